@@ -1,0 +1,163 @@
+//! Carries a machine's requests out on a core's io_uring. Even opening a file does not block.
+
+use std::collections::VecDeque;
+use std::ffi::CString;
+use std::io;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use tailrace_uring::{Completion, Fd, Output, Token, Uring};
+
+use crate::Directory;
+use crate::disk::{Done, FileId, Operation, Outcome, Request};
+
+const OPEN_FILES_MAX: usize = 64;
+
+/// The system call that a request is at. Each request takes some of them, in this order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Open,
+    Allocate,
+    SyncFile,
+    SyncDirectory,
+    Transfer,
+}
+
+struct Job {
+    request: Request,
+    step: Step,
+    file: Option<Fd>,
+}
+
+pub struct Device {
+    directory: Fd,
+    open_flags: i32,
+    owner: u32,
+    jobs: Slab<Job>,
+    /// Jobs whose next step is to be started.
+    ready: VecDeque<usize>,
+    /// Files that are being opened or allocated, and the jobs that wait for that.
+    busy: FxHashMap<FileId, Vec<usize>>,
+    /// Most recently used last.
+    open: Vec<(FileId, Fd)>,
+}
+
+impl Device {
+    /// Completions for this device will carry `owner` in their token.
+    pub fn new(directory: Directory, owner: u32) -> Self {
+        Self {
+            directory: Rc::new(directory.handle.into()),
+            open_flags: directory.open_flags,
+            owner,
+            jobs: Slab::new(),
+            ready: VecDeque::new(),
+            busy: FxHashMap::default(),
+            open: Vec::new(),
+        }
+    }
+
+    pub fn submit(&mut self, request: Request) {
+        let key = self.jobs.insert(Job { request, step: Step::Open, file: None });
+        self.route(key);
+    }
+
+    /// Decides a job's first step, or makes it wait for its file.
+    fn route(&mut self, key: usize) {
+        let job = &mut self.jobs[key];
+        let id = job.request.file;
+        if let Some(waiting) = self.busy.get_mut(&id) {
+            return waiting.push(key);
+        }
+        let allocating = matches!(job.request.operation, Operation::Allocate { .. });
+        match self.open.iter().rposition(|(open, _)| *open == id) {
+            Some(at) if !allocating => {
+                (job.step, job.file) = (Step::Transfer, Some(self.open[at].1.clone()));
+                self.open[at..].rotate_left(1);
+            }
+            _ => drop(self.busy.insert(id, Vec::new())),
+        }
+        self.ready.push_back(key);
+    }
+
+    /// Starts every step that is due.
+    pub fn flush(&mut self, uring: &mut Uring) {
+        while let Some(key) = self.ready.pop_front() {
+            let token = Token { owner: self.owner, kind: 0, subject: key as u64 };
+            let Job { request, step, file } = &self.jobs[key];
+            let Some(file) = file else {
+                let name = CString::new(request.file.to_string()).expect("a name has no NUL");
+                let allocating = matches!(request.operation, Operation::Allocate { .. });
+                let create = if allocating { libc::O_CREAT } else { 0 };
+                uring.open(&self.directory, name, libc::O_RDWR | create | self.open_flags, token);
+                continue;
+            };
+            match (step, &request.operation) {
+                (Step::SyncFile, _) => uring.sync(file, token),
+                (Step::SyncDirectory, _) => uring.sync(&self.directory, token),
+                (_, &Operation::Allocate { bytes }) => uring.allocate(file, bytes, token),
+                (_, &Operation::Read { offset, bytes }) => uring.read(file, offset, bytes, token),
+                (_, Operation::Write { offset, buffer }) => {
+                    uring.write_synced(file, *offset, buffer.clone(), token);
+                }
+            }
+        }
+    }
+
+    /// Takes one of this device's completions. Returns the request's end, if this is it.
+    pub fn complete(&mut self, Completion { token, result, output, .. }: Completion) -> Option<Done> {
+        let key = token.subject as usize;
+        let job = &mut self.jobs[key];
+        let (id, step) = (job.request.file, job.step);
+        let allocating = matches!(job.request.operation, Operation::Allocate { .. });
+        let next = match step {
+            _ if result.is_err() => None,
+            Step::Open if allocating => Some(Step::Allocate),
+            Step::Open => Some(Step::Transfer),
+            Step::Allocate => Some(Step::SyncFile),
+            Step::SyncFile => Some(Step::SyncDirectory),
+            Step::SyncDirectory | Step::Transfer => None,
+        };
+        let mut buffer = None;
+        match output {
+            Output::Opened(file) => job.file = Some(Rc::new(file)),
+            Output::Read(read) => buffer = Some(read),
+            _ => {}
+        }
+        if let Some(next) = next {
+            job.step = next;
+            self.ready.push_back(key);
+        }
+        if step != Step::Transfer && matches!(next, None | Some(Step::Transfer)) {
+            let file = job.file.clone();
+            self.unblock(id, file);
+        }
+        next.is_none().then(|| finish(self.jobs.remove(key).request, result, buffer))
+    }
+
+    fn unblock(&mut self, id: FileId, file: Option<Fd>) {
+        self.open.retain(|(open, _)| *open != id);
+        self.open.extend(file.map(|file| (id, file)));
+        if self.open.len() > OPEN_FILES_MAX {
+            self.open.remove(0);
+        }
+        for key in self.busy.remove(&id).unwrap_or_default() {
+            self.route(key);
+        }
+    }
+}
+
+fn finish(
+    Request { file, id, operation }: Request,
+    result: io::Result<usize>,
+    read: Option<tailrace_uring::Buffer>,
+) -> Done {
+    let outcome = match operation {
+        Operation::Allocate { .. } => Outcome::Allocated(result.map(drop)),
+        Operation::Write { buffer, .. } => Outcome::Written(result.and_then(|written| {
+            (written == buffer.len()).then_some(()).ok_or(io::ErrorKind::WriteZero.into())
+        })),
+        Operation::Read { .. } => Outcome::Read(result.map(|_| read.expect("a read has a buffer"))),
+    };
+    Done { file, id, outcome }
+}

@@ -1,0 +1,81 @@
+//! A role's directory on a real file system.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use tailrace_uring::{Buffer, PAGE_BYTES};
+
+use crate::disk::{FileId, Volume};
+
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    pub(crate) handle: File,
+    /// `O_DIRECT`, unless the file system refuses it.
+    pub(crate) open_flags: i32,
+}
+
+impl Directory {
+    /// Durably makes the directory if there is none.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        fs::create_dir_all(path)?;
+        File::open(path.join(".."))?.sync_all()?;
+        let probe = path.join("probe");
+        let direct = options(libc::O_DIRECT).create(true).truncate(true).open(&probe);
+        let open_flags = match direct {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                tracing::warn!(
+                    "the file system of {} refuses O_DIRECT: writes go through the page cache, \
+                     and are still synced",
+                    path.display()
+                );
+                0
+            }
+            other => other.map(|_| libc::O_DIRECT)?,
+        };
+        fs::remove_file(probe)?;
+        Ok(Self { path: path.to_owned(), handle: File::open(path)?, open_flags })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn options(flags: i32) -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).custom_flags(flags);
+    options
+}
+
+impl Volume for Directory {
+    fn list(&self) -> io::Result<Vec<FileId>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            files.extend(entry?.file_name().to_str().and_then(FileId::from_name));
+        }
+        Ok(files)
+    }
+
+    fn read(&self, file: FileId) -> io::Result<Option<Buffer>> {
+        let mut file = match options(self.open_flags).open(self.path.join(file.to_string())) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        let bytes = file.metadata()?.len() as usize / PAGE_BYTES * PAGE_BYTES;
+        let mut buffer = Buffer::with_capacity(bytes);
+        buffer.pad_to(bytes);
+        file.read_exact(&mut buffer)?;
+        Ok(Some(buffer))
+    }
+
+    fn create(&mut self, file: FileId, buffer: &Buffer, copies: u64) -> io::Result<()> {
+        let path = self.path.join(file.to_string());
+        let mut file = options(self.open_flags).create(true).truncate(true).open(path)?;
+        (0..copies).try_for_each(|_| file.write_all(buffer))?;
+        file.sync_all()?;
+        self.handle.sync_all()
+    }
+}

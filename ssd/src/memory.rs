@@ -1,0 +1,66 @@
+//! A disk in memory, for driving the machines without I/O.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use tailrace_uring::Buffer;
+
+use crate::disk::{DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume};
+
+/// Holds only what is durable. A request that is never executed is one that a power loss ate.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryDisk {
+    pub files: BTreeMap<FileId, Vec<u8>>,
+    pub bytes_read: usize,
+}
+
+impl MemoryDisk {
+    pub fn execute(&mut self, Request { file, id, operation }: Request) -> Done {
+        let outcome = match operation {
+            Operation::Allocate { bytes } => {
+                let contents = self.files.entry(file).or_default();
+                contents.resize(contents.len().max(bytes as usize), 0);
+                Outcome::Allocated(Ok(()))
+            }
+            Operation::Write { offset, buffer } => Outcome::Written(
+                self.range(file, offset, buffer.len()).map(|range| range.copy_from_slice(&buffer)),
+            ),
+            Operation::Read { offset, bytes } => {
+                self.bytes_read += bytes;
+                Outcome::Read(self.range(file, offset, bytes).map(|range| Buffer::padded(range)))
+            }
+        };
+        Done { file, id, outcome }
+    }
+
+    /// Executes the machine's requests until it has none. Returns whether it had any.
+    pub fn serve(&mut self, machine: &mut dyn DiskMachine) -> Result<bool, StorageError> {
+        let mut any = false;
+        while let Some(request) = machine.poll_request() {
+            machine.handle_done(self.execute(request))?;
+            any = true;
+        }
+        Ok(any)
+    }
+
+    fn range(&mut self, file: FileId, offset: u64, bytes: usize) -> io::Result<&mut [u8]> {
+        let contents = self.files.get_mut(&file).ok_or(io::ErrorKind::NotFound)?;
+        let range = offset as usize..offset as usize + bytes;
+        contents.get_mut(range).ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+impl Volume for MemoryDisk {
+    fn list(&self) -> io::Result<Vec<FileId>> {
+        Ok(self.files.keys().copied().collect())
+    }
+
+    fn read(&self, file: FileId) -> io::Result<Option<Buffer>> {
+        Ok(self.files.get(&file).map(|contents| Buffer::padded(contents)))
+    }
+
+    fn create(&mut self, file: FileId, buffer: &Buffer, copies: u64) -> io::Result<()> {
+        self.files.insert(file, buffer.repeat(copies as usize));
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! The stream index on disk.
+//!
+//! A sealed segment's index file has one *node* for each stream with records in the segment, and
+//! one for the whole log, whose offsets are positions. A stream's nodes form a binomial forest in
+//! offset order: a new node adopts the newest roots of heights 0, 1, 2 and so on, for as long as
+//! they are there. So memory holds only a logarithm of roots for each stream, a seek reads a
+//! logarithm of nodes, a scan reads each of its own stream's nodes once, and nothing is rewritten.
+//!
+//! The file is a run of blocks. The last is a summary, from which start-up takes all roots.
+//!
+//! ```text
+//! node     │ kind = 1: 8 │ stream: 8 │ children: 8 │ Link × children │ Extent … │
+//! summary  │ kind = 2: 8 │ end: 8 │ next: 16 │ ( stream: 8 │ Link ) … │
+//! Link     │ last offset: 8 │ segment: 4 │ offset in index: 4 │ bytes: 4 │ height: 4 │
+//! Extent   │ last offset: 8 │ offset in segment: 4 │ bytes: 4 │
+//! ```
+
+use std::collections::BTreeMap;
+
+use tailrace_uring::Buffer;
+use tailrace_wire::{Malformed, Offset, Position, StreamId, items, take, take_bytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::open_index::OpenIndex;
+use crate::block::{Block, Header, Location, Mark};
+use crate::tape::Shape;
+
+const NODE: u64 = 1;
+const SUMMARY: u64 = 2;
+
+/// A block of a segment, and the last offset that one stream has in it.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Extent {
+    pub last: Offset,
+    pub offset: u32,
+    pub bytes: u32,
+}
+
+/// Where a node is, and the last offset under it.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Link {
+    pub last: Offset,
+    pub segment: u32,
+    pub offset: u32,
+    pub bytes: u32,
+    height: u32,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Root {
+    stream: StreamId,
+    link: Link,
+}
+
+const _: () = assert!(size_of::<Extent>() == 16 && size_of::<Link>() == 24);
+
+/// The location that is written into the block at `offset` of a segment's index.
+fn location(segment: u32, offset: usize) -> Location {
+    Location(u64::from(segment) << 32).plus(offset)
+}
+
+/// A stream's blocks in one segment, and links to the nodes just before it, oldest first.
+pub(super) struct Node {
+    pub link: Link,
+    pub children: Vec<Link>,
+    pub extents: Vec<Extent>,
+}
+
+impl Node {
+    /// The node that `link` points to, from bytes that start with it.
+    pub fn decode(shape: Shape, stream: StreamId, link: Link, bytes: &[u8]) -> Option<Self> {
+        let location = location(link.segment, link.offset as usize);
+        let mut payload = Block::parse(shape.salt, bytes, 0, location)?.payload;
+        let [kind, owner, children]: [u64; 3] = take(&mut payload).ok()?;
+        let children_bytes = (children as usize).checked_mul(size_of::<Link>())?;
+        let children: Vec<Link> = items(take_bytes(&mut payload, children_bytes).ok()?).ok()?.collect();
+        let extents: Vec<Extent> = items(payload).ok()?.collect();
+        // These make every step of a scan move forward.
+        let sound = (kind, owner) == (NODE, stream.0)
+            && extents.last()?.last == link.last
+            && extents.is_sorted_by_key(|extent| extent.last)
+            && children.iter().all(|child| child.segment < link.segment);
+        sound.then_some(Self { link, children, extents })
+    }
+}
+
+/// The roots of every stream's nodes, oldest first.
+#[derive(Default)]
+pub(super) struct Forest {
+    roots: BTreeMap<StreamId, Vec<Link>>,
+}
+
+impl Forest {
+    pub fn roots(&self, stream: StreamId) -> &[Link] {
+        self.roots.get(&stream).map_or(&[], Vec::as_slice)
+    }
+
+    /// Adds a full segment, and returns its index file.
+    pub fn seal(&mut self, shape: Shape, full: &OpenIndex, next: Mark, end: Position) -> Buffer {
+        let segment = shape.lap(full.start);
+        let mut file = Vec::new();
+        for stream in full.streams() {
+            let extents: Vec<Extent> = full.extents(stream, Offset(0)).collect();
+            let Some(&Extent { last, .. }) = extents.last() else { continue };
+            let roots = self.roots.entry(stream).or_default();
+            let height = (0..).zip(roots.iter().rev()).take_while(|(h, root)| root.height == *h);
+            let height = height.count();
+            let children = roots.split_off(roots.len() - height);
+
+            let (offset, head) = (file.len(), [NODE, stream.0, height as u64]);
+            let payload = [head.as_bytes(), children.as_bytes(), extents.as_bytes()];
+            let bytes = Header::lone(location(segment, offset)).append(shape.salt, &mut file, &payload);
+            let [offset, bytes, height] = [offset, bytes, height].map(|value| value as u32);
+            roots.push(Link { last, segment, offset, bytes, height });
+        }
+
+        let roots: Vec<Root> = (self.roots.iter())
+            .flat_map(|(&stream, links)| links.iter().map(move |&link| Root { stream, link }))
+            .collect();
+        let summary = [SUMMARY.as_bytes(), end.as_bytes(), next.as_bytes(), roots.as_bytes()];
+        Header::lone(location(segment, file.len())).append(shape.salt, &mut file, &summary);
+        Buffer::padded(&file)
+    }
+
+    /// The forest, the next segment's first block and the end of the records, as of an index
+    /// file. Fails unless every block of the file is intact.
+    pub fn load(shape: Shape, segment: u32, file: &[u8]) -> Result<(Self, Mark, Position), Malformed> {
+        let mut offset = 0;
+        loop {
+            let block = Block::parse(shape.salt, file, offset, location(segment, offset))
+                .ok_or(Malformed("an index block fails its checksum"))?;
+            offset += block.header.length as usize;
+            let mut payload = block.payload;
+            if take::<u64>(&mut payload)? == SUMMARY {
+                let (end, next) = (take(&mut payload)?, take(&mut payload)?);
+                let mut forest = Self::default();
+                for Root { stream, link } in items(payload)? {
+                    forest.roots.entry(stream).or_default().push(link);
+                }
+                return Ok((forest, next, end));
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The index of a segment that is still being written, in memory.
+
+use rustc_hash::FxHashMap;
+use tailrace_wire::record::Header;
+use tailrace_wire::{Offset, Position, StreamId};
+
+use super::index::Extent;
+use crate::block::{HEADER_BYTES, Location, Mark};
+
+/// A block that holds some of a stream's records.
+#[derive(Clone, Copy)]
+struct Visit {
+    last: Offset,
+    block: usize,
+}
+
+pub(super) struct OpenIndex {
+    pub start: Location,
+    /// Once the segment is full: the next one's first block, and the end of this one's records.
+    pub next: Option<(Mark, Position)>,
+    /// Every block with records, and the last position in each.
+    blocks: Vec<Extent>,
+    streams: FxHashMap<StreamId, Vec<Visit>>,
+}
+
+impl OpenIndex {
+    pub fn new(start: Location) -> Self {
+        Self { start, next: None, blocks: Vec::new(), streams: FxHashMap::default() }
+    }
+
+    /// Takes note of the next record, which lies at the end of the block at `location`.
+    #[inline]
+    pub fn note(&mut self, location: Location, header: &Header) {
+        let offset = (location.0 - self.start.0) as u32;
+        if self.blocks.last().is_none_or(|last| last.offset != offset) {
+            self.blocks.push(Extent { last: Offset(0), offset, bytes: HEADER_BYTES as u32 });
+        }
+        let block = self.blocks.len() - 1;
+        self.blocks[block].last = Offset(header.position.0);
+        self.blocks[block].bytes += header.record_bytes() as u32;
+
+        let visits = self.streams.entry(header.stream).or_default();
+        match visits.last_mut() {
+            Some(visit) if visit.block == block => visit.last = header.offset,
+            _ => visits.push(Visit { last: header.offset, block }),
+        }
+    }
+
+    /// Just past the last record in a block that starts below `location`.
+    pub fn end_below(&self, location: Location) -> Option<Position> {
+        let below = |block: &&Extent| self.start.plus(block.offset as usize) < location;
+        self.blocks.iter().rfind(below).map(|block| Position(block.last.0).next())
+    }
+
+    /// The whole log, then the streams that have records here, by id.
+    pub fn streams(&self) -> Vec<StreamId> {
+        let mut streams: Vec<_> = self.streams.keys().copied().chain([StreamId::LOG]).collect();
+        streams.sort_unstable();
+        streams
+    }
+
+    /// The blocks that hold the stream's records from offset `from` on.
+    pub fn extents(&self, stream: StreamId, from: Offset) -> impl Iterator<Item = Extent> {
+        let blocks = if stream == StreamId::LOG { &self.blocks[..] } else { &[] };
+        let visits = self.streams.get(&stream).map_or(&[][..], Vec::as_slice);
+        let blocks = &blocks[blocks.partition_point(|block| block.last < from)..];
+        let visits = &visits[visits.partition_point(|visit| visit.last < from)..];
+        let visited = |visit: &Visit| Extent { last: visit.last, ..self.blocks[visit.block] };
+        blocks.iter().copied().chain(visits.iter().map(visited))
+    }
+}

@@ -1,0 +1,235 @@
+//! Reading one stream, or the whole log, forward from an offset.
+//!
+//! A scan runs in three stages that overlap: it *plans* blocks from the index, *fetches* runs of
+//! them from the disk, and *copies* their records out. Blocks still in memory are only copied.
+
+use std::collections::VecDeque;
+
+use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::record::Records;
+use tailrace_wire::{Offset, StreamId};
+
+use super::Store;
+use super::index::{Extent, Link, Node};
+use super::reads::Read;
+use crate::block::Block;
+use crate::disk::{FileId, StorageError};
+
+const PLANNED_BLOCKS_MAX: usize = 256;
+/// One read from the disk, and about as much as one call copies.
+const FETCH_BYTES: usize = 512 * KIB;
+const READ_AHEAD_BYTES: usize = 2 * MIB;
+/// Unwanted bytes that are cheaper to read than to skip.
+const GAP_BYTES_MAX: u32 = 8 * KIB as u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Records were copied, and more may be ready.
+    Moved,
+    /// Try again when a disk request is done.
+    Waiting,
+    /// The store has no more records in the range, for now.
+    CaughtUp,
+}
+
+/// A reader's place. Hand it to [`Store::release`] before it is dropped.
+pub struct Scan {
+    stream: StreamId,
+    /// Every record below this has been copied.
+    next: Offset,
+    until: Offset,
+    /// Every record below this has been copied or is in `blocks`.
+    planned: Offset,
+    /// Nodes from a root down, each an ancestor of the next.
+    path: Vec<Node>,
+    loading: Option<(Read, Link)>,
+    /// Planned blocks and their segments. The first `fetching` belong to `fetches`.
+    blocks: VecDeque<(u32, Extent)>,
+    fetching: usize,
+    /// Reads in flight or unclaimed, and how many blocks each covers.
+    fetches: VecDeque<(Read, usize)>,
+}
+
+impl Scan {
+    pub fn new(stream: StreamId, from: Offset, until: Offset) -> Self {
+        Self {
+            stream,
+            next: from,
+            until,
+            planned: from,
+            path: Vec::new(),
+            loading: None,
+            blocks: VecDeque::new(),
+            fetching: 0,
+            fetches: VecDeque::new(),
+        }
+    }
+
+    fn wants_plan(&self) -> bool {
+        self.planned < self.until && self.blocks.len() < PLANNED_BLOCKS_MAX
+    }
+
+    fn plan(&mut self, segment: u32, extent: Extent) {
+        self.blocks.push_back((segment, extent));
+        self.planned = extent.last.next();
+    }
+
+    /// Copies the wanted records of one block, neighbours together.
+    fn copy(&mut self, payload: &[u8], extent: Extent, sink: &mut Vec<u8>) -> Option<()> {
+        let (mut run, wanted) = (0..0, self.next..self.until);
+        for record in Records(payload) {
+            let record = record.ok()?;
+            let end = run.end + record.bytes().len();
+            if record.header.offset_in(self.stream).is_some_and(|at| wanted.contains(&at)) {
+                run.end = end;
+            } else {
+                sink.extend_from_slice(&payload[run]);
+                run = end..end;
+            }
+        }
+        sink.extend_from_slice(&payload[run]);
+        self.next = extent.last.next();
+        self.planned = self.planned.max(self.next);
+        Some(())
+    }
+}
+
+impl Store {
+    /// Appends the scan's next records to `sink`. They are whole and checked, even on an error.
+    pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
+        let copied = self.copy_fetched(scan, sink)?;
+        let past_disk = self.plan_sealed(scan)? && self.plan_open(scan);
+        self.fetch(scan);
+        Ok(if copied {
+            Progress::Moved
+        } else if !past_disk || !scan.blocks.is_empty() {
+            Progress::Waiting
+        } else if self.copy_cached(scan, sink) {
+            Progress::Moved
+        } else {
+            Progress::CaughtUp
+        })
+    }
+
+    /// Whether scans are short of memory, so that idle ones should be released.
+    pub fn is_short_of_read_room(&self) -> bool {
+        !self.reads.has_room()
+    }
+
+    /// Gives up what the scan has read ahead, and says whether there was any. It may go on later.
+    pub fn release(&mut self, scan: &mut Scan) -> bool {
+        let held = scan.loading.is_some() || !scan.fetches.is_empty();
+        let loading = scan.loading.map(|(read, _)| read);
+        for read in scan.fetches.iter().map(|&(read, _)| read).chain(loading) {
+            self.reads.abandon(read);
+        }
+        *scan = Scan::new(scan.stream, scan.next, scan.until);
+        held
+    }
+
+    /// Plans from the index files. Returns whether they have nothing more for the scan.
+    fn plan_sealed(&mut self, scan: &mut Scan) -> Result<bool, StorageError> {
+        if let Some((read, link)) = scan.loading {
+            let Some(result) = self.reads.take(read) else { return Ok(false) };
+            scan.loading = None;
+            let node = (result?.get((u64::from(link.offset) - read.offset) as usize..))
+                .and_then(|bytes| Node::decode(self.tape.shape, scan.stream, link, bytes));
+            scan.path.push(node.ok_or(damaged(FileId::Index(link.segment), link.offset))?);
+        }
+        while scan.wants_plan() {
+            while scan.path.pop_if(|node| node.link.last < scan.planned).is_some() {}
+            let roots = || self.catalog.forest.roots(scan.stream);
+            let links = scan.path.last().map_or_else(roots, |node| &node.children[..]);
+            if let Some(&link) = links.iter().find(|link| link.last >= scan.planned) {
+                if self.sealing != Some(link.segment) && self.reads.has_room() {
+                    let (file, from) = (FileId::Index(link.segment), u64::from(link.offset));
+                    let read = self.reads.start(file, from, from + u64::from(link.bytes));
+                    scan.loading = Some((read, link));
+                }
+                return Ok(false);
+            }
+            let Some(node) = scan.path.last() else { return Ok(true) };
+            let next = node.extents.partition_point(|extent| extent.last < scan.planned);
+            scan.plan(node.link.segment, node.extents[next]);
+        }
+        Ok(scan.planned >= scan.until)
+    }
+
+    /// Plans the unsealed blocks that have left memory. Returns whether none is left to plan.
+    fn plan_open(&self, scan: &mut Scan) -> bool {
+        for open in &self.catalog.open {
+            for extent in open.extents(scan.stream, scan.planned) {
+                if self.tape.cached_block(open.start.plus(extent.offset as usize)).is_some() {
+                    return true;
+                }
+                if !scan.wants_plan() {
+                    return scan.planned >= scan.until;
+                }
+                scan.plan(self.tape.shape.lap(open.start), extent);
+            }
+        }
+        true
+    }
+
+    fn fetch(&mut self, scan: &mut Scan) {
+        while let Some(&(segment, first)) = scan.blocks.get(scan.fetching) {
+            let ahead_bytes: usize = scan.fetches.iter().map(|(read, _)| read.bytes).sum();
+            if ahead_bytes >= READ_AHEAD_BYTES || !self.reads.has_room() {
+                return;
+            }
+            let (mut end, mut count) = (first.offset.saturating_add(first.bytes), 1);
+            for &(next_segment, next) in scan.blocks.range(scan.fetching + 1..) {
+                let next_end = next.offset.saturating_add(next.bytes);
+                let near = next.offset.checked_sub(end).is_some_and(|gap| gap <= GAP_BYTES_MAX);
+                let page_slack = 2 * tailrace_uring::PAGE_BYTES;
+                if next_segment != segment
+                    || !near
+                    || (next_end - first.offset) as usize + page_slack > FETCH_BYTES
+                {
+                    break;
+                }
+                (end, count) = (next_end, count + 1);
+            }
+            let read = self.reads.start(FileId::Segment(segment), first.offset.into(), end.into());
+            scan.fetches.push_back((read, count));
+            scan.fetching += count;
+        }
+    }
+
+    fn copy_fetched(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<bool, StorageError> {
+        let Some(&(read, count)) = scan.fetches.front() else { return Ok(false) };
+        let Some(result) = self.reads.take(read) else { return Ok(false) };
+        scan.fetches.pop_front();
+        scan.fetching -= count;
+        let (buffer, shape) = (result?, self.tape.shape);
+        for _ in 0..count {
+            let (segment, extent) = scan.blocks.pop_front().expect("a fetch has its blocks");
+            let location = shape.start(segment).plus(extent.offset as usize);
+            let offset = (u64::from(extent.offset) - read.offset) as usize;
+            Block::parse(shape.salt, &buffer, offset, location)
+                .and_then(|block| scan.copy(block.payload, extent, sink))
+                .ok_or(damaged(FileId::Segment(segment), extent.offset))?;
+        }
+        Ok(true)
+    }
+
+    fn copy_cached(&self, scan: &mut Scan, sink: &mut Vec<u8>) -> bool {
+        let mut walked_bytes = 0;
+        for open in &self.catalog.open {
+            for extent in open.extents(scan.stream, scan.next) {
+                if scan.next >= scan.until || walked_bytes >= FETCH_BYTES {
+                    return walked_bytes > 0;
+                }
+                let payload = self.tape.cached_block(open.start.plus(extent.offset as usize));
+                let payload = payload.expect("the blocks that left memory were planned");
+                scan.copy(payload, extent, sink).expect("records were checked on their way in");
+                walked_bytes += extent.bytes as usize;
+            }
+        }
+        walked_bytes > 0
+    }
+}
+
+fn damaged(file: FileId, offset: u32) -> StorageError {
+    StorageError::Damaged { file, offset: offset.into(), cause: "a block fails its checksum" }
+}

@@ -1,0 +1,208 @@
+//! The writing end of a chain of blocks, shared by the journal and the segments.
+//!
+//! A tape is an endless run of [`Location`]s, divided into laps. A lap is one pass over the
+//! journal, or one segment. No block or write crosses from one lap to the next.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use tailrace_uring::{Buffer, PAGE_BYTES};
+use tailrace_wire::limits::MIB;
+use zerocopy::FromBytes;
+
+use crate::block::{HEADER_BYTES, Header, Location, Mark, Salt};
+use crate::disk::{FileId, Operation, Request};
+
+/// The usual size of a write under load. One block that needs more gets a write of its own.
+const WRITE_BYTES: usize = MIB;
+const WRITES_IN_FLIGHT_MAX: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub salt: Salt,
+    pub lap_bytes: u64,
+    /// The file that holds each lap.
+    pub file: fn(u32) -> FileId,
+}
+
+impl Shape {
+    pub fn lap(&self, location: Location) -> u32 {
+        (location.0 / self.lap_bytes) as u32
+    }
+
+    pub fn offset(&self, location: Location) -> u64 {
+        location.0 % self.lap_bytes
+    }
+
+    pub fn start(&self, lap: u32) -> Location {
+        Location(u64::from(lap) * self.lap_bytes)
+    }
+}
+
+struct Write {
+    start: Location,
+    end: Mark,
+    buffer: Rc<Buffer>,
+    done: bool,
+}
+
+pub(crate) struct Tape {
+    pub shape: Shape,
+    /// Oldest first: `cached` writes that are durable, `issued` ones, then those still queued.
+    writes: VecDeque<Write>,
+    cached: usize,
+    cached_max: usize,
+    issued: usize,
+    durable: Mark,
+    /// The next write. Unless it is empty, its last block is open: it can grow, and has no header.
+    filling: Buffer,
+    filling_start: Location,
+    /// The length that `filling` may reach within its capacity and its lap.
+    filling_bytes_max: usize,
+    open_start: usize,
+    /// The checksum of the last block that was closed.
+    previous: u32,
+}
+
+impl Tape {
+    /// Continues at `end`, and keeps the last `cached_max` durable writes in memory.
+    pub fn new(shape: Shape, end: Mark, cached_max: usize) -> Self {
+        assert!(end.location.0.is_multiple_of(PAGE_BYTES as u64));
+        Self {
+            shape,
+            writes: VecDeque::new(),
+            cached: 0,
+            cached_max,
+            issued: 0,
+            durable: end,
+            filling: Buffer::with_capacity(WRITE_BYTES),
+            filling_start: end.location,
+            filling_bytes_max: 0,
+            open_start: 0,
+            previous: end.previous,
+        }
+    }
+
+    /// Makes room for `bytes` in one block, and returns where that block starts. The open block
+    /// is used if that keeps it within `block_bytes_max`.
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize, block_bytes_max: usize) -> Mark {
+        let end = self.filling.len() + bytes;
+        let fits = end <= self.filling_bytes_max && end - self.open_start <= block_bytes_max;
+        if !fits || self.filling.is_empty() {
+            self.open_block(HEADER_BYTES + bytes);
+        }
+        Mark::new(self.filling_start.plus(self.open_start), self.previous)
+    }
+
+    /// Adds reserved bytes to the open block.
+    #[inline]
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.filling.extend(bytes);
+    }
+
+    fn open_block(&mut self, bytes: usize) {
+        assert!(bytes as u64 <= self.shape.lap_bytes);
+        if self.filling.len() + bytes > self.filling_bytes_max {
+            self.cut();
+        }
+        if self.filling.is_empty() {
+            let next_lap = self.shape.start(self.shape.lap(self.filling_start) + 1);
+            if self.filling_start.plus(bytes) > next_lap {
+                self.filling_start = next_lap;
+            }
+            if bytes > self.filling.capacity() {
+                self.filling = Buffer::with_capacity(bytes);
+            }
+            let lap_room = self.shape.lap_bytes - self.shape.offset(self.filling_start);
+            self.filling_bytes_max = self.filling.capacity().min(lap_room as usize);
+        } else {
+            self.close_block(false);
+        }
+        self.open_start = self.filling.len();
+        self.filling.pad_to(self.open_start + HEADER_BYTES);
+    }
+
+    fn close_block(&mut self, ends_write: bool) {
+        let at = Mark::new(self.filling_start.plus(self.open_start), self.previous);
+        let header = Header::new(at, self.durable.location, ends_write);
+        self.previous = header.seal(self.shape.salt, &mut self.filling[self.open_start..]);
+    }
+
+    /// Queues all that was added as one write.
+    pub fn cut(&mut self) {
+        if self.filling.is_empty() {
+            return;
+        }
+        self.close_block(true);
+        self.filling.pad_to(self.filling.len().next_multiple_of(PAGE_BYTES));
+        let buffer = std::mem::replace(&mut self.filling, Buffer::with_capacity(WRITE_BYTES));
+        let (start, end) = (self.filling_start, self.filling_start.plus(buffer.len()));
+        let (end, buffer) = (Mark::new(end, self.previous), Rc::new(buffer));
+        self.writes.push_back(Write { start, end, buffer, done: false });
+        (self.filling_start, self.open_start) = (end.location, 0);
+    }
+
+    /// The next write to issue, unless it would pass `limit`.
+    pub fn poll_write(&mut self, limit: Location) -> Option<Request> {
+        let write = self.writes.get(self.cached + self.issued)?;
+        if self.issued == WRITES_IN_FLIGHT_MAX || write.end.location > limit {
+            return None;
+        }
+        self.issued += 1;
+        let (offset, buffer) = (self.shape.offset(write.start), write.buffer.clone());
+        let file = (self.shape.file)(self.shape.lap(write.start));
+        Some(Request { file, id: write.start.0, operation: Operation::Write { offset, buffer } })
+    }
+
+    /// Takes note of a finished write. A write counts as durable once all before it are.
+    pub fn handle_written(&mut self, id: u64) {
+        let write = self.writes.iter_mut().find(|write| write.start.0 == id);
+        write.expect("only an issued write can finish").done = true;
+        while let Some(write) = self.writes.get(self.cached).filter(|write| write.done) {
+            self.durable = write.end;
+            self.issued -= 1;
+            self.cached += 1;
+        }
+        self.writes.drain(..self.cached.saturating_sub(self.cached_max));
+        self.cached = self.cached.min(self.cached_max);
+    }
+
+    pub fn durable(&self) -> Mark {
+        self.durable
+    }
+
+    pub fn head(&self) -> Location {
+        self.filling_start.plus(self.filling.len())
+    }
+
+    /// Whether anything was added since the last cut.
+    pub fn is_filling(&self) -> bool {
+        !self.filling.is_empty()
+    }
+
+    /// The writes that are queued or in flight.
+    pub fn writes_pending(&self) -> usize {
+        self.writes.len() - self.cached
+    }
+
+    pub fn is_all_durable(&self) -> bool {
+        !self.is_filling() && self.writes_pending() == 0
+    }
+
+    /// The payload of the block at `location`, if it is in memory. If not, it is on the disk.
+    pub fn cached_block(&self, location: Location) -> Option<&[u8]> {
+        let (start, bytes) = if location >= self.filling_start {
+            (self.filling_start, &self.filling)
+        } else {
+            let write = self.writes.iter().rfind(|write| write.start <= location)?;
+            (write.start, &*write.buffer)
+        };
+        let block = &bytes[(location.0 - start.0) as usize..];
+        if location == self.filling_start.plus(self.open_start) {
+            return Some(&block[HEADER_BYTES..]);
+        }
+        let (header, _) = Header::read_from_prefix(block).expect("the tape wrote this block");
+        Some(&block[HEADER_BYTES..header.length as usize])
+    }
+}

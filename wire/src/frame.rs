@@ -1,0 +1,173 @@
+//! Frames: how messages follow one another on a connection, and in the journal.
+//!
+//! ```text
+//! 0        4      6      8              16
+//! ┌────────┬──────┬──────┬──────────────┬─────────────────┬───────────┐
+//! │ length │ kind │ zero │ view         │ head, by `kind` │ payload … │
+//! └────────┴──────┴──────┴──────────────┴─────────────────┴───────────┘
+//! ```
+//!
+//! Integers are little-endian, nothing is aligned, and `length` counts the whole frame.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::ViewNumber;
+use crate::limits::FRAME_BYTES_MAX;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    length: u32,
+    kind: u16,
+    zero: u16,
+    view: ViewNumber,
+}
+
+const HEADER_BYTES: usize = size_of::<Header>();
+const _: () = assert!(HEADER_BYTES == 16);
+
+/// Bytes that break the protocol or the format. A connection that brings them is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);
+
+/// The fixed part of a message.
+pub trait Message: FromBytes + IntoBytes + Immutable {
+    const KIND: u16;
+}
+
+/// One whole frame, borrowed from the bytes that it arrived in.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    pub kind: u16,
+    pub view: ViewNumber,
+    bytes: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The frame at the start of `bytes`, or `None` if it has not all arrived.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
+        let Ok((header, _)) = Header::read_from_prefix(bytes) else { return Ok(None) };
+        let length = header.length as usize;
+        if !(HEADER_BYTES..=FRAME_BYTES_MAX).contains(&length) || header.zero != 0 {
+            return Err(Malformed("not a frame, or a frame past the size limit"));
+        }
+        Ok(bytes.get(..length).map(|bytes| Self { kind: header.kind, view: header.view, bytes }))
+    }
+
+    /// The frame as it travels, header included.
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The head and the payload.
+    #[inline]
+    pub fn split<M: Message>(self) -> Result<(M, &'a [u8]), Malformed> {
+        debug_assert_eq!(self.kind, M::KIND);
+        let mut body = &self.bytes[HEADER_BYTES..];
+        Ok((take(&mut body)?, body))
+    }
+
+    /// The head of a message that has no payload.
+    #[inline]
+    pub fn head<M: Message>(self) -> Result<M, Malformed> {
+        self.split().map(|(head, _)| head)
+    }
+
+    /// Refuses a frame that was sent in any view but `view`.
+    #[inline]
+    pub fn expect_view(self, view: ViewNumber) -> Result<(), Malformed> {
+        if self.view == view { Ok(()) } else { Err(Malformed("a message from another view")) }
+    }
+}
+
+/// The frames of a buffer that must hold nothing but whole frames.
+pub struct Frames<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = Result<Frame<'a>, Malformed>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let bytes = std::mem::take(&mut self.0);
+        if bytes.is_empty() {
+            return None;
+        }
+        let frame = Frame::parse(bytes).and_then(|frame| frame.ok_or(Malformed("a cut frame")));
+        Some(frame.inspect(|frame| self.0 = &bytes[frame.bytes.len()..]))
+    }
+}
+
+/// A frame whose payload is still being appended to its buffer.
+#[must_use = "a frame has no length until it is finished"]
+pub struct OpenFrame {
+    start: usize,
+    payload_start: usize,
+}
+
+impl OpenFrame {
+    #[inline]
+    pub fn begin<M: Message>(buffer: &mut Vec<u8>, view: ViewNumber, head: &M) -> Self {
+        let start = buffer.len();
+        buffer.extend_from_slice(Header { length: 0, kind: M::KIND, zero: 0, view }.as_bytes());
+        buffer.extend_from_slice(head.as_bytes());
+        Self { start, payload_start: buffer.len() }
+    }
+
+    pub fn payload_bytes(&self, buffer: &[u8]) -> usize {
+        buffer.len() - self.payload_start
+    }
+
+    #[inline]
+    pub fn finish(self, buffer: &mut [u8]) {
+        let payload_bytes = self.payload_bytes(buffer);
+        self.finish_detached(buffer, payload_bytes);
+    }
+
+    /// Finishes a frame whose payload the caller will place behind the head by itself.
+    #[inline]
+    pub fn finish_detached(self, buffer: &mut [u8], payload_bytes: usize) {
+        let length = self.payload_start - self.start + payload_bytes;
+        assert!(length <= FRAME_BYTES_MAX);
+        buffer[self.start..][..4].copy_from_slice((length as u32).as_bytes());
+    }
+
+    /// Takes the frame back if it has gained no payload.
+    pub fn finish_unless_empty(self, buffer: &mut Vec<u8>) {
+        match self.payload_bytes(buffer) {
+            0 => buffer.truncate(self.start),
+            _ => self.finish(buffer),
+        }
+    }
+}
+
+/// Appends one whole frame to `buffer`.
+#[inline]
+pub fn encode<M: Message>(buffer: &mut Vec<u8>, view: ViewNumber, head: &M, payload: &[u8]) {
+    let frame = OpenFrame::begin(buffer, view, head);
+    buffer.extend_from_slice(payload);
+    frame.finish(buffer);
+}
+
+/// Takes one value off the front of `bytes`.
+#[inline]
+pub fn take<T: FromBytes>(bytes: &mut &[u8]) -> Result<T, Malformed> {
+    let (value, rest) = T::read_from_prefix(bytes).map_err(|_| Malformed("a field is cut"))?;
+    *bytes = rest;
+    Ok(value)
+}
+
+/// Takes `count` bytes off the front of `bytes`.
+#[inline]
+pub fn take_bytes<'a>(bytes: &mut &'a [u8], count: usize) -> Result<&'a [u8], Malformed> {
+    bytes.split_off(..count).ok_or(Malformed("a field is cut"))
+}
+
+/// The values of a payload that is an array of `T`.
+pub fn items<T: FromBytes>(bytes: &[u8]) -> Result<impl Iterator<Item = T> + Clone, Malformed> {
+    if !bytes.len().is_multiple_of(size_of::<T>()) {
+        return Err(Malformed("an array is cut"));
+    }
+    Ok(bytes.chunks_exact(size_of::<T>()).filter_map(|item| T::read_from_bytes(item).ok()))
+}

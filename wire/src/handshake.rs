@@ -1,0 +1,171 @@
+//! The first exchange on every connection. The caller sends a [`Hello`]:
+//!
+//! ```text
+//! 0            8         12        14      16        24   28     32
+//! ┌────────────┬─────────┬─────────┬───────┬─────────┬────┬──────┐
+//! │ "TAILRACE" │ version │ service │ shard │ cluster │ to │ from │
+//! └────────────┴─────────┴─────────┴───────┴─────────┴────┴──────┘
+//! ```
+//!
+//! The node answers with a [`Welcome`], and `length` bytes of text: the reason if it refuses, a
+//! [`Directory`] as JSON if that was asked for, and otherwise nothing.
+//!
+//! ```text
+//! 0            8         12        16       20
+//! ┌────────────┬─────────┬─────────┬────────┬────────┐
+//! │ "TAILRACE" │ version │ refused │ length │ text … │
+//! └────────────┴─────────┴─────────┴────────┴────────┘
+//! ```
+//!
+//! Both layouts are the same in every version, so that any two can tell that they differ.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::limits::MIB;
+use crate::{ClusterId, ClusterMap, Malformed, NodeId, ShardId};
+
+/// The version of the handshake, the frames and the messages.
+pub const VERSION: u32 = 1;
+const MAGIC: [u8; 8] = *b"TAILRACE";
+/// The socket in a node's data directory over which it hands out rings.
+pub const RING_SOCKET: &str = "ring.sock";
+
+/// What a connection is for. Each ends on the core that runs its service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Service {
+    /// Answers with a [`Directory`], and closes.
+    Directory,
+    Sequencer,
+    Shard(ShardId),
+    Agent,
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Directory => formatter.write_str("directory"),
+            Self::Sequencer => formatter.write_str("sequencer"),
+            Self::Shard(shard) => write!(formatter, "shard {shard}"),
+            Self::Agent => formatter.write_str("agent"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Endpoint {
+    pub node: NodeId,
+    pub service: Service,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "node {}'s {}", self.node, self.service)
+    }
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Hello {
+    magic: [u8; 8],
+    pub version: u32,
+    service: u16,
+    shard: ShardId,
+    pub cluster: ClusterId,
+    pub to: NodeId,
+    from: NodeId,
+}
+
+const _: () = assert!(size_of::<Hello>() == 32);
+
+impl Hello {
+    /// `from` is the calling node, or `None` for a client.
+    pub fn new(cluster: ClusterId, to: Endpoint, from: Option<NodeId>) -> Self {
+        let (service, shard) = match to.service {
+            Service::Directory => (1, ShardId(0)),
+            Service::Sequencer => (2, ShardId(0)),
+            Service::Shard(shard) => (3, shard),
+            Service::Agent => (4, ShardId(0)),
+        };
+        let from = from.unwrap_or_default();
+        Self { magic: MAGIC, version: VERSION, service, shard, cluster, to: to.node, from }
+    }
+
+    /// Asks whichever node answers for its [`Directory`].
+    pub fn directory() -> Self {
+        Self::new(ClusterId(0), Endpoint { node: NodeId(0), service: Service::Directory }, None)
+    }
+
+    /// Whether a connection that has sent `bytes` so far may yet turn out to be Tailrace's.
+    pub fn may_start_with(bytes: &[u8]) -> bool {
+        bytes.iter().zip(MAGIC).all(|(&byte, expected)| byte == expected)
+    }
+
+    pub fn service(&self) -> Option<Service> {
+        match self.service {
+            1 => Some(Service::Directory),
+            2 => Some(Service::Sequencer),
+            3 => Some(Service::Shard(self.shard)),
+            4 => Some(Service::Agent),
+            _ => None,
+        }
+    }
+
+    pub fn from(&self) -> Option<NodeId> {
+        (self.from != NodeId(0)).then_some(self.from)
+    }
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Welcome {
+    magic: [u8; 8],
+    version: u32,
+    refused: u32,
+    length: u32,
+}
+
+const _: () = assert!(size_of::<Welcome>() == 20);
+
+impl Welcome {
+    /// The whole answer: `Ok` with its text, or `Err` with the reason for a refusal.
+    pub fn encode(answer: Result<&str, &str>) -> Vec<u8> {
+        let (Ok(text) | Err(text)) = answer;
+        let (refused, length) = (answer.is_err().into(), text.len() as u32);
+        let head = Self { magic: MAGIC, version: VERSION, refused, length };
+        [head.as_bytes(), text.as_bytes()].concat()
+    }
+
+    /// The length of the text that follows.
+    pub fn text_bytes(&self) -> Result<usize, Malformed> {
+        let sound = self.magic == MAGIC && self.length as usize <= MIB;
+        sound.then_some(self.length as usize).ok_or(Malformed("it is not a Tailrace node"))
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        self.refused != 0
+    }
+}
+
+/// One life of a node's data directory. Random, and new whenever the directory is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incarnation(pub u64);
+
+/// The members that founded a cluster.
+pub type Roster = BTreeMap<NodeId, Incarnation>;
+
+/// What a node tells anyone who asks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Directory {
+    pub node: NodeId,
+    pub pid: u32,
+    pub incarnation: Incarnation,
+    /// `None` until the node has founded the cluster with the others.
+    pub roster: Option<Roster>,
+    /// Whether its cores take connections.
+    pub serving: bool,
+    pub map: ClusterMap,
+}

@@ -1,0 +1,27 @@
+//! Tailrace's vocabulary: ids, records, messages, limits and the cluster map.
+//!
+//! This crate is internal, and does no I/O. The bytes that it describes are public, and carry
+//! [`handshake::VERSION`].
+//!
+//! A connection starts with a [`handshake::Hello`], then carries [`Frame`]s. Each frame holds one
+//! [`Message`] head and that message's payload. Protocol machines take frames in and write frames
+//! to an [`Outbox`].
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("Tailrace's formats are the memory layout of a 64-bit little-endian machine");
+
+mod frame;
+pub mod handshake;
+mod ids;
+pub mod limits;
+mod map;
+pub mod message;
+mod outbox;
+pub mod record;
+mod refusal;
+
+pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};
+pub use ids::*;
+pub use map::{Ceilings, ClusterMap, Durability, Layout, NodeInfo, View};
+pub use outbox::{Handled, LinkId, MemoryOutbox, Outbox};
+pub use refusal::Refusal;

@@ -1,0 +1,49 @@
+//! Every limit that a user can meet. `docs/reference.md` lists them.
+
+use crate::Refusal;
+use crate::record::HEADER_BYTES;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+pub const VALUE_BYTES_MAX: usize = MIB;
+pub const KEY_BYTES_MAX: usize = KIB;
+/// The keys and values of one atomic entry, together.
+pub const ENTRY_BYTES_MAX: usize = 4 * MIB;
+pub const ENTRY_RECORDS_MAX: usize = 65_536;
+pub const STREAM_NAME_BYTES_MAX: usize = 255;
+pub const STREAMS_MAX: usize = 65_536;
+/// Writers that are open at once.
+pub const WRITERS_MAX: usize = 65_536;
+/// Entries that a writer has sent and not yet seen complete.
+pub const ENTRIES_IN_FLIGHT_MAX: usize = 16_384;
+/// Reads that are open at once on one shard replica.
+pub const SUBSCRIPTIONS_MAX: usize = 16_384;
+/// Connections to one core, rings included.
+pub const LINKS_MAX: usize = 32_768;
+/// Rings to one core. Each takes shared memory.
+pub const RINGS_MAX: usize = 512;
+pub const NODES_MAX: usize = 100;
+pub const SHARDS_MAX: usize = 256;
+/// f, the number of nodes that may be lost.
+pub const FAULTS_MAX: usize = 3;
+pub const SEQUENCERS_MAX: usize = FAULTS_MAX + 1;
+
+/// The records of one append message, headers included: enough for the largest entry.
+pub const APPEND_BYTES_MAX: usize = ENTRY_BYTES_MAX + ENTRY_RECORDS_MAX * HEADER_BYTES;
+/// A whole frame. What one sender has batched, plus one largest append, stays below it.
+pub const FRAME_BYTES_MAX: usize = 9 * MIB;
+
+/// Checks that `name` may name a stream.
+pub fn stream_name(name: &[u8]) -> Result<&str, Refusal> {
+    str::from_utf8(name)
+        .ok()
+        .filter(|name| (1..=STREAM_NAME_BYTES_MAX).contains(&name.len()))
+        .filter(|name| !name.chars().any(char::is_control))
+        .ok_or(Refusal::BadStreamName)
+}
+
+/// Whether the stream belongs to Tailrace itself, and so is hidden from users.
+pub fn is_system_stream(name: &str) -> bool {
+    name.starts_with('_')
+}

@@ -1,0 +1,163 @@
+//! The head of every message. Fields lie in the order written, without padding.
+//!
+//! A kind is never reused. [`Entries`] and [`Order`] are also what the journal stores.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{
+    BatchNumber, EntryNumber, Malformed, Message, Offset, Position, RequestId, Round, StreamId,
+    Timestamp, WriterId, limits, take, take_bytes,
+};
+
+macro_rules! layouts {
+    ($($(#[$doc:meta])* $name:ident $(= $kind:literal)? { $($field:ident: $type:ty),* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
+        pub struct $name { $(pub $field: $type),* }
+
+        $(impl Message for $name { const KIND: u16 = $kind; })?
+    )*};
+}
+
+// Between a writer and every sequencer, directly or through an agent.
+layouts! {
+    /// Payload: the records of whole entries, numbered from `first`. The writer has seen every
+    /// entry through `confirmed` complete, so their outcomes may be forgotten.
+    Append = 1 { writer: WriterId, first: EntryNumber, confirmed: EntryNumber }
+    /// The sender holds every entry through this one. From an agent: all sequencers do.
+    Admitted = 2 { writer: WriterId, through: EntryNumber }
+    /// From the leader. Payload: an array of [`Outcome`].
+    Outcomes = 3 { writer: WriterId }
+    AppendRefused = 4 { writer: WriterId, code: u64 }
+    /// To an agent: the client is done with this writer.
+    Release = 5 { writer: WriterId }
+
+    /// Where an eager entry's first record went.
+    Outcome { entry: EntryNumber, position: Position, offset: Offset, timestamp: Timestamp }
+}
+
+// Between a client and the leader. Every answer reveals only what is final.
+layouts! {
+    OpenWriter = 16 { request: RequestId }
+    WriterOpened = 17 { request: RequestId, writer: WriterId }
+    CloseWriter = 18 { request: RequestId, writer: WriterId }
+    WriterClosed = 19 { request: RequestId, last: EntryNumber }
+    /// Payload: the name. A nonzero `create` makes the stream if there is none.
+    FindStream = 20 { request: RequestId, create: u64 }
+    StreamFound = 21 { request: RequestId, stream: StreamId }
+    CheckTail = 22 { request: RequestId, stream: StreamId }
+    Tail = 23 { request: RequestId, position: Position, offset: Offset }
+    ListStreams = 24 { request: RequestId, after: StreamId }
+    /// Payload: [`Listed`] streams, by id. A nonzero `more` says that the page is not the last.
+    Streams = 25 { request: RequestId, more: u64 }
+    /// The answer to any request, a subscription included, that cannot be met.
+    Refused = 26 { request: RequestId, code: u64 }
+
+    /// A stream in a listing. Its name follows.
+    Listed { stream: StreamId, next_offset: Offset, name_bytes: u64 }
+}
+
+// Between the leader and a follower.
+layouts! {
+    /// One step of the order. `action` and the payload make an [`Action`].
+    Order = 32 {
+        batch: BatchNumber, first: Position, timestamp: Timestamp, action: u64, subject: u64
+    }
+    /// The follower has applied every batch through this one.
+    Ordered = 33 { through: BatchNumber }
+    /// The shards have every batch through this one on disk.
+    Free = 34 { through: BatchNumber }
+    Probe = 35 { round: Round }
+    Echo = 36 { round: Round }
+    /// The follower lacks these entries of a batch.
+    Fetch = 37 { writer: WriterId, first: EntryNumber, last: EntryNumber }
+    /// Payload: the records of whole entries, numbered from `first`.
+    Entries = 38 { writer: WriterId, first: EntryNumber }
+
+    /// In an [`Order`]: the writer's entries that are not yet ordered, through `last`.
+    Span { writer: WriterId, last: EntryNumber }
+}
+
+// Between the leader and a shard replica.
+layouts! {
+    /// Payload: the shard's final records below `progress`. The shard's last record before
+    /// them lies just below `previous`.
+    Store = 48 { previous: Position, progress: Position }
+    /// The replica has all of its records below `through` on disk.
+    Stored = 49 { through: Position }
+    /// Nonzero while a reader waits at the replica's tail.
+    Demand = 50 { waiting: u64 }
+}
+
+// Between a reader and a shard replica.
+layouts! {
+    /// Asks for the stream's records with offsets in `from..until`. They all lie below `tail`,
+    /// which is [`Position::MAX`] for a reader that waits for records still to be appended.
+    Subscribe = 64 {
+        request: RequestId, stream: StreamId, from: Offset, until: Offset, tail: Position,
+        credit_bytes: u64
+    }
+    /// The reader has room for this much more.
+    Credit = 65 { request: RequestId, bytes: u64 }
+    Cancel = 66 { request: RequestId }
+    /// Payload: records.
+    Records = 67 { request: RequestId }
+    /// The shard has sent all that it has of the range.
+    End = 68 { request: RequestId }
+}
+
+/// What one batch does to the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action<'a> {
+    /// Gives positions to entries. Holds an array of [`Span`].
+    Place(&'a [u8]),
+    OpenWriter(WriterId),
+    CloseWriter(WriterId),
+    CreateStream(StreamId, &'a str),
+}
+
+impl<'a> Action<'a> {
+    pub fn decode(order: &Order, payload: &'a [u8]) -> Result<Self, Malformed> {
+        match order.action {
+            1 => Ok(Self::Place(payload)),
+            2 => Ok(Self::OpenWriter(WriterId(order.subject))),
+            3 => Ok(Self::CloseWriter(WriterId(order.subject))),
+            4 => Ok(Self::CreateStream(StreamId(order.subject), name(payload)?)),
+            _ => Err(Malformed("a batch of an unknown kind")),
+        }
+    }
+
+    pub fn encode(
+        self,
+        batch: BatchNumber,
+        first: Position,
+        timestamp: Timestamp,
+    ) -> (Order, &'a [u8]) {
+        let (action, subject, payload) = match self {
+            Self::Place(spans) => (1, 0, spans),
+            Self::OpenWriter(writer) => (2, writer.0, &[][..]),
+            Self::CloseWriter(writer) => (3, writer.0, &[][..]),
+            Self::CreateStream(stream, name) => (4, stream.0, name.as_bytes()),
+        };
+        (Order { batch, first, timestamp, action, subject }, payload)
+    }
+}
+
+impl Listed {
+    pub fn encode(buffer: &mut Vec<u8>, stream: StreamId, next_offset: Offset, name: &str) {
+        let head = Self { stream, next_offset, name_bytes: name.len() as u64 };
+        buffer.extend_from_slice(head.as_bytes());
+        buffer.extend_from_slice(name.as_bytes());
+    }
+
+    /// Takes one stream and its name off the front of `bytes`.
+    pub fn take<'a>(bytes: &mut &'a [u8]) -> Result<(Self, &'a str), Malformed> {
+        let head: Self = take(bytes)?;
+        Ok((head, name(take_bytes(bytes, head.name_bytes as usize)?)?))
+    }
+}
+
+fn name(bytes: &[u8]) -> Result<&str, Malformed> {
+    limits::stream_name(bytes).map_err(|_| Malformed("a stream's name is not valid"))
+}

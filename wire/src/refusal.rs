@@ -1,0 +1,45 @@
+//! Why a request was refused. A code is never reused.
+
+macro_rules! refusals {
+    ($($name:ident = $code:literal, $text:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        pub enum Refusal {
+            $(#[error($text)] $name,)*
+            #[error("the node refused with code {0}, which this client is too old to know")]
+            Other(u64),
+        }
+
+        impl Refusal {
+            pub fn code(self) -> u64 {
+                match self {
+                    $(Self::$name => $code,)*
+                    Self::Other(code) => code,
+                }
+            }
+
+            pub fn from_code(code: u64) -> Self {
+                match code {
+                    $($code => Self::$name,)*
+                    _ => Self::Other(code),
+                }
+            }
+        }
+    };
+}
+
+refusals! {
+    ValueTooLarge = 1, "a record's value is larger than the limit of 1 MiB";
+    KeyTooLarge = 2, "a record's key is larger than the limit of 1 KiB";
+    EntryTooLarge = 3, "an atomic entry is larger than the limit of 4 MiB or 65,536 records";
+    EntryEmpty = 4, "an entry needs at least one record";
+    BadStreamName = 5, "a stream's name must be 1 to 255 bytes of UTF-8 without control characters";
+    SystemStreamName = 6, "stream names that start with `_` belong to the system";
+    NoSuchStream = 7, "the stream does not exist";
+    TooManyStreams = 8, "the log already has the limit of 65,536 streams";
+    TooManyWriters = 9, "the log already has the limit of 65,536 open writers";
+    TooManySubscriptions = 10, "the shard already serves the limit of 16,384 reads";
+    WriterClosed = 11, "the writer is closed";
+    OutOfSequence = 12, "the writer's entries did not arrive in sequence";
+    NotLeader = 13, "the sequencer is not the leader";
+    Damaged = 14, "the stored records are damaged or unreadable";
+}
