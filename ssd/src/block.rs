@@ -26,8 +26,9 @@ pub const FORMAT_VERSION: u16 = 1;
 const ENDS_WRITE: u16 = 1;
 
 /// A byte's place among all that were ever written to a journal, or to a shard's segments.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable,
+)]
 #[repr(transparent)]
 pub struct Location(pub u64);
 

@@ -105,7 +105,10 @@ impl Device {
     }
 
     /// Takes one of this device's completions. Returns the request's end, if this is it.
-    pub fn complete(&mut self, Completion { token, result, output, .. }: Completion) -> Option<Done> {
+    pub fn complete(
+        &mut self,
+        Completion { token, result, output, .. }: Completion,
+    ) -> Option<Done> {
         let key = token.subject as usize;
         let job = &mut self.jobs[key];
         let (id, step) = (job.request.file, job.step);

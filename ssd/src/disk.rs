@@ -43,10 +43,18 @@ impl fmt::Display for FileId {
 pub enum Operation {
     /// Durably makes the file, if need be, and reserves its space. Later requests for the same
     /// file wait for this one.
-    Allocate { bytes: u64 },
+    Allocate {
+        bytes: u64,
+    },
     /// Done once the bytes would survive a power loss.
-    Write { offset: u64, buffer: Rc<Buffer> },
-    Read { offset: u64, bytes: usize },
+    Write {
+        offset: u64,
+        buffer: Rc<Buffer>,
+    },
+    Read {
+        offset: u64,
+        bytes: usize,
+    },
 }
 
 /// Requests may finish in any order.
@@ -92,8 +100,8 @@ pub trait Volume {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
-    #[error("cannot list the directory: {0}")]
-    List(io::Error),
+    #[error("cannot open the directory: {0}")]
+    Open(io::Error),
     #[error("cannot read {0}: {1}")]
     Read(FileId, io::Error),
     #[error("cannot write {0}: {1}")]

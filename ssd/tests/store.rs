@@ -105,8 +105,11 @@ fn every_range_reads_back_from_memory_and_disk_across_restarts() {
         for stream in [StreamId::LOG, StreamId(1), StreamId(2), RARE, StreamId(9)] {
             let all = positions_of(stream, end);
             let count = all.len();
-            for range in [0..count + 5, count / 3..count / 3 + 1, count / 2..count, count..count + 1] {
-                let found = read(&mut disk, &mut store, stream, range.start as u64..range.end as u64);
+            for range in
+                [0..count + 5, count / 3..count / 3 + 1, count / 2..count, count..count + 1]
+            {
+                let found =
+                    read(&mut disk, &mut store, stream, range.start as u64..range.end as u64);
                 assert_eq!(found.unwrap(), all[range.start..range.end.min(count)]);
             }
         }

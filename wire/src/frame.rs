@@ -62,11 +62,17 @@ impl<'a> Frame<'a> {
         self.bytes
     }
 
+    /// The head and the payload, unparsed.
+    #[inline]
+    pub fn body(self) -> &'a [u8] {
+        &self.bytes[HEADER_BYTES..]
+    }
+
     /// The head and the payload.
     #[inline]
     pub fn split<M: Message>(self) -> Result<(M, &'a [u8]), Malformed> {
         debug_assert_eq!(self.kind, M::KIND);
-        let mut body = &self.bytes[HEADER_BYTES..];
+        let mut body = self.body();
         Ok((take(&mut body)?, body))
     }
 

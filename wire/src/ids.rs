@@ -83,8 +83,19 @@ pub struct Now {
 }
 
 /// The random id that tells one cluster from another. Written as 16 hexadecimal digits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[derive(FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 #[repr(transparent)]
 pub struct ClusterId(pub u64);

@@ -19,7 +19,7 @@ pub const WRITERS_MAX: usize = 65_536;
 pub const ENTRIES_IN_FLIGHT_MAX: usize = 16_384;
 /// Reads that are open at once on one shard replica.
 pub const SUBSCRIPTIONS_MAX: usize = 16_384;
-/// Connections to one core, rings included.
+/// TCP connections to one core.
 pub const LINKS_MAX: usize = 32_768;
 /// Rings to one core. Each takes shared memory.
 pub const RINGS_MAX: usize = 512;

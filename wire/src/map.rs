@@ -124,7 +124,8 @@ impl ClusterMap {
     ) -> Self {
         assert!(faults < nodes.len());
         nodes.sort_by_key(|node| node.id);
-        let group = |first: usize| (first..=first + faults).map(|at| nodes[at % nodes.len()].id).collect();
+        let group =
+            |first: usize| (first..=first + faults).map(|at| nodes[at % nodes.len()].id).collect();
         let view = View { number: ViewNumber(1), sequencers: group(0) };
         let shards = (0..shards).map(|shard| group(nodes.len() - 1 + shard)).collect();
         Self { cluster, durability, nodes, view, layout: Layout { shards } }

@@ -1,5 +1,6 @@
 //! The head of every message. Fields lie in the order written, without padding.
 //!
+//! A message to a client starts with the writer or the request that it is about.
 //! A kind is never reused. [`Entries`] and [`Order`] are also what the journal stores.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};

@@ -124,9 +124,8 @@ impl<'a> Iterator for Records<'a> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let bytes = std::mem::take(&mut self.0);
-        (!bytes.is_empty()).then(|| {
-            Record::parse(bytes).inspect(|record| self.0 = &bytes[record.bytes.len()..])
-        })
+        (!bytes.is_empty())
+            .then(|| Record::parse(bytes).inspect(|record| self.0 = &bytes[record.bytes.len()..]))
     }
 }
 

@@ -76,7 +76,8 @@ impl Node {
         let mut payload = Block::parse(shape.salt, bytes, 0, location)?.payload;
         let [kind, owner, children]: [u64; 3] = take(&mut payload).ok()?;
         let children_bytes = (children as usize).checked_mul(size_of::<Link>())?;
-        let children: Vec<Link> = items(take_bytes(&mut payload, children_bytes).ok()?).ok()?.collect();
+        let children: Vec<Link> =
+            items(take_bytes(&mut payload, children_bytes).ok()?).ok()?.collect();
         let extents: Vec<Extent> = items(payload).ok()?.collect();
         // These make every step of a scan move forward.
         let sound = (kind, owner) == (NODE, stream.0)
@@ -112,7 +113,8 @@ impl Forest {
 
             let (offset, head) = (file.len(), [NODE, stream.0, height as u64]);
             let payload = [head.as_bytes(), children.as_bytes(), extents.as_bytes()];
-            let bytes = Header::lone(location(segment, offset)).append(shape.salt, &mut file, &payload);
+            let bytes =
+                Header::lone(location(segment, offset)).append(shape.salt, &mut file, &payload);
             let [offset, bytes, height] = [offset, bytes, height].map(|value| value as u32);
             roots.push(Link { last, segment, offset, bytes, height });
         }
@@ -127,7 +129,11 @@ impl Forest {
 
     /// The forest, the next segment's first block and the end of the records, as of an index
     /// file. Fails unless every block of the file is intact.
-    pub fn load(shape: Shape, segment: u32, file: &[u8]) -> Result<(Self, Mark, Position), Malformed> {
+    pub fn load(
+        shape: Shape,
+        segment: u32,
+        file: &[u8],
+    ) -> Result<(Self, Mark, Position), Malformed> {
         let mut offset = 0;
         loop {
             let block = Block::parse(shape.salt, file, offset, location(segment, offset))

@@ -42,8 +42,11 @@ impl Store {
     }
 }
 
-fn newest_index(volume: &dyn Volume, shape: Shape) -> Result<(Forest, Mark, Position), StorageError> {
-    let mut files = volume.list().map_err(StorageError::List)?;
+fn newest_index(
+    volume: &dyn Volume,
+    shape: Shape,
+) -> Result<(Forest, Mark, Position), StorageError> {
+    let mut files = volume.list().map_err(StorageError::Open)?;
     files.sort_unstable();
     for &file in files.iter().rev() {
         if let FileId::Index(segment) = file

@@ -1,0 +1,21 @@
+//! The client's side of the protocol, without I/O, clock or randomness.
+//!
+//! This crate is internal. A [`Session`] holds one client's calls, writers and readers. Frames,
+//! link events and ticks go in; frames, links to dial and [`Topic`]s that have news come out.
+//! [`Fanout`] is the rule for when an append is complete, which a node's agent runs for its ring
+//! clients. [`Merge`] puts the shards' records back in order.
+
+mod calls;
+mod fanout;
+mod merge;
+mod reader;
+mod routes;
+mod session;
+mod writer;
+
+pub use calls::{Answer, ListedStream, Question};
+pub use fanout::Fanout;
+pub use merge::{Merge, Step};
+pub use reader::ReadRange;
+pub use session::{Failure, Session, Topic};
+pub use writer::{Fate, Writer};

@@ -1,0 +1,228 @@
+//! One writer: it numbers entries, keeps them until they are complete, and sends them again
+//! with the same numbers whenever a link breaks.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
+use tailrace_wire::message::{Append, Outcome};
+use tailrace_wire::record::{Draft, encode_entry};
+use tailrace_wire::{EntryNumber, LinkId, Malformed, Outbox, ViewNumber, WriterId};
+
+use crate::{Failure, Fanout};
+
+const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
+/// The most that one message carries, unless one entry alone is larger.
+const MESSAGE_BYTES: usize = 128 * KIB;
+
+/// What is known of an entry whose append failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It never left the client.
+    NotWritten,
+    /// Some sequencer may hold it. Only the writer's close can tell.
+    Unknown,
+}
+
+struct Entry {
+    /// Where its bytes end, among all that the writer ever had.
+    end: usize,
+    eager: bool,
+}
+
+pub struct Writer {
+    id: WriterId,
+    /// The entries after `complete`.
+    entries: VecDeque<Entry>,
+    complete: EntryNumber,
+    /// Their bytes, and some before them. `bytes[0]` is byte `dropped_bytes` of all.
+    bytes: Vec<u8>,
+    dropped_bytes: usize,
+    complete_bytes: usize,
+    /// The last entry sent on the present links.
+    sent: EntryNumber,
+    ever_sent: EntryNumber,
+    fanout: Fanout,
+    admitted: EntryNumber,
+    /// The last eager entry whose outcome has come.
+    placed: EntryNumber,
+    /// The eager entries whose outcome someone will take.
+    outcomes: BTreeMap<EntryNumber, Option<Outcome>>,
+    failure: Option<Failure>,
+    ticks: u32,
+    /// Whether the session has it listed for sending.
+    pub(crate) listed: bool,
+}
+
+impl Writer {
+    pub(crate) fn new(id: WriterId, targets: usize) -> Self {
+        Self {
+            id,
+            entries: VecDeque::new(),
+            complete: EntryNumber(0),
+            bytes: Vec::new(),
+            dropped_bytes: 0,
+            complete_bytes: 0,
+            sent: EntryNumber(0),
+            ever_sent: EntryNumber(0),
+            fanout: Fanout::new(targets),
+            admitted: EntryNumber(0),
+            placed: EntryNumber(0),
+            outcomes: BTreeMap::new(),
+            failure: None,
+            ticks: 0,
+            listed: false,
+        }
+    }
+
+    /// The number of the last entry that was submitted.
+    #[inline]
+    pub fn last(&self) -> EntryNumber {
+        self.complete.plus(self.entries.len() as u64)
+    }
+
+    /// The last entry that is complete. All before it are too.
+    #[inline]
+    pub fn complete(&self) -> EntryNumber {
+        self.complete
+    }
+
+    /// Why the writer takes no more entries.
+    #[inline]
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.entries.len() < ENTRIES_IN_FLIGHT_MAX
+            && self.end_of(self.last()) - self.complete_bytes < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// Whether a full message's worth waits to be sent.
+    #[inline]
+    pub fn has_full_message(&self) -> bool {
+        self.end_of(self.last()) - self.end_of(self.sent) >= MESSAGE_BYTES
+    }
+
+    /// How the append of `entry` ended, if it has.
+    #[inline]
+    pub fn result(&self, entry: EntryNumber) -> Option<Result<(), (Failure, Fate)>> {
+        if entry <= self.complete {
+            return Some(Ok(()));
+        }
+        let fate = if entry <= self.ever_sent { Fate::Unknown } else { Fate::NotWritten };
+        self.failure.clone().map(|failure| Err((failure, fate)))
+    }
+
+    /// The outcome of an eager entry that is complete. For one that is not, discards it.
+    pub fn take_outcome(&mut self, entry: EntryNumber) -> Option<Outcome> {
+        self.outcomes.remove(&entry).flatten()
+    }
+
+    #[inline]
+    fn end_of(&self, entry: EntryNumber) -> usize {
+        match entry.since(self.complete) {
+            0 => self.complete_bytes,
+            ahead => self.entries[ahead as usize - 1].end,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn submit<'a>(
+        &mut self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        eager: bool,
+    ) -> EntryNumber {
+        assert!(self.failure.is_none() && self.has_room());
+        encode_entry(&mut self.bytes, drafts, eager);
+        self.entries.push_back(Entry { end: self.dropped_bytes + self.bytes.len(), eager });
+        if eager {
+            self.outcomes.insert(self.last(), None);
+        }
+        self.last()
+    }
+
+    #[inline]
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.sent < self.last() && self.failure.is_none()
+    }
+
+    /// Sends one message to every target.
+    #[inline]
+    pub(crate) fn transmit(
+        &mut self,
+        view: ViewNumber,
+        targets: impl Iterator<Item = LinkId>,
+        outbox: &mut dyn Outbox,
+    ) {
+        let (first, start) = (self.sent.next(), self.end_of(self.sent));
+        let fitting = self.entries.partition_point(|entry| entry.end <= start + MESSAGE_BYTES);
+        self.sent = self.complete.plus(fitting as u64).max(first);
+        self.ever_sent = self.ever_sent.max(self.sent);
+        let bytes =
+            &self.bytes[start - self.dropped_bytes..self.end_of(self.sent) - self.dropped_bytes];
+        let head = Append { writer: self.id, first, confirmed: self.complete };
+        targets.for_each(|link| outbox.send(link, view, &head, bytes));
+    }
+
+    #[inline]
+    pub(crate) fn handle_admitted(
+        &mut self,
+        target: usize,
+        through: EntryNumber,
+    ) -> Result<(), Malformed> {
+        self.expect_sent(through)?;
+        if let Some(through) = self.fanout.handle_admitted(target, through) {
+            self.admitted = self.admitted.max(through);
+            self.advance();
+        }
+        Ok(())
+    }
+
+    /// An outcome is final, so every sequencer holds its entry and all before it.
+    pub(crate) fn handle_outcome(&mut self, outcome: Outcome) -> Result<(), Malformed> {
+        self.expect_sent(outcome.entry)?;
+        self.outcomes.entry(outcome.entry).and_modify(|slot| *slot = Some(outcome));
+        self.placed = self.placed.max(outcome.entry);
+        self.admitted = self.admitted.max(outcome.entry);
+        self.advance();
+        Ok(())
+    }
+
+    #[inline]
+    fn expect_sent(&self, entry: EntryNumber) -> Result<(), Malformed> {
+        (entry <= self.ever_sent).then_some(()).ok_or(Malformed("an answer to an entry never sent"))
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        while self.failure.is_none()
+            && self.complete < self.admitted
+            && let Some(entry) =
+                self.entries.pop_front_if(|e| !e.eager || self.complete < self.placed)
+        {
+            (self.complete, self.complete_bytes, self.ticks) = (self.complete.next(), entry.end, 0);
+        }
+        self.sent = self.sent.max(self.complete);
+        let done_bytes = self.complete_bytes - self.dropped_bytes;
+        if done_bytes >= 2 * (self.bytes.len() - done_bytes) {
+            self.bytes.drain(..done_bytes);
+            self.dropped_bytes = self.complete_bytes;
+        }
+    }
+
+    pub(crate) fn handle_down(&mut self) {
+        self.sent = self.complete;
+    }
+
+    /// Returns whether the writer has now waited for more than `patience` ticks.
+    pub(crate) fn handle_tick(&mut self, patience: u32) -> bool {
+        let waiting = !self.entries.is_empty() && self.failure.is_none();
+        self.ticks = if waiting { self.ticks + 1 } else { 0 };
+        self.ticks > patience
+    }
+
+    pub(crate) fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+    }
+}

@@ -1,0 +1,171 @@
+//! Finding the cluster, and choosing the way to it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+use tailrace_nic::{Connection, dial};
+use tailrace_wire::handshake::{Endpoint, Hello};
+use tailrace_wire::{ClusterMap, NodeId};
+
+use crate::{Client, Error, ErrorKind};
+
+/// How a client talks to the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// A ring if a node runs on this host and lets this user in, and otherwise TCP.
+    #[default]
+    Auto,
+    /// Shared memory to a node on this host, which passes requests on. Never falls back.
+    Ring,
+    /// TCP, straight to each node.
+    Tcp,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Auto => "auto",
+            Self::Ring => "ring",
+            Self::Tcp => "tcp",
+        })
+    }
+}
+
+/// What the cluster's acknowledgements mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// The entry is on the disk of every sequencer.
+    Disk,
+    /// The entry is in the memory of every sequencer.
+    Memory,
+}
+
+impl fmt::Display for Durability {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Disk => "disk",
+            Self::Memory => "memory",
+        })
+    }
+}
+
+/// The settings of a [`Client`]. Made by [`Client::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    cluster: String,
+    transport: Transport,
+    timeout: Duration,
+}
+
+impl Builder {
+    pub(crate) fn new(cluster: &str) -> Self {
+        Self {
+            cluster: cluster.into(),
+            transport: Transport::Auto,
+            timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// The default is [`Transport::Auto`].
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// How long a call goes on without progress before it fails. The default is 10 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.max(Duration::from_millis(1)), ..self }
+    }
+
+    /// Asks the addresses in turn for the cluster's map. Other connections are made as needed.
+    pub fn connect(self) -> Result<Client, Error> {
+        let directory = dial::any_directory(&self.cluster, self.timeout);
+        let map =
+            directory.map_err(|error| Error::new(ErrorKind::Unreachable, error.to_string()))?.map;
+        let (local, fallback) = match self.transport {
+            Transport::Tcp => (None, None),
+            _ => match self.find_local(&map) {
+                Ok(local) => (Some(local), None),
+                Err(cause) if self.transport == Transport::Auto => (None, Some(cause)),
+                Err(cause) => return Err(Error::new(ErrorKind::Unreachable, cause)),
+            },
+        };
+        Client::new(Dialler { map, local, fallback, timeout: self.timeout })
+    }
+
+    /// Like [`connect`](Self::connect).
+    pub async fn connect_async(self) -> Result<Client, Error> {
+        type Slot = (Option<Result<Client, Error>>, Option<Waker>);
+        let slot = Arc::new(Mutex::new(Slot::default()));
+        let filled = slot.clone();
+        spawn("tailrace-connect", move || {
+            let client = self.connect();
+            let mut slot = filled.lock().expect("no holder panics");
+            slot.0 = Some(client);
+            slot.1.take().into_iter().for_each(Waker::wake);
+        })?;
+        std::future::poll_fn(|context| {
+            let mut slot = slot.lock().expect("no holder panics");
+            slot.1 = Some(context.waker().clone());
+            slot.0.take().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// A node on this host, by preference a sequencer. Hosts may use the same path for their
+    /// data, so it is the node that answers there that says who it is.
+    fn find_local(&self, map: &ClusterMap) -> Result<(NodeId, PathBuf), String> {
+        let mut nodes: Vec<_> = map.nodes.iter().collect();
+        nodes.sort_by_key(|node| !map.view.sequencers.contains(&node.id));
+        let (mut tried, mut cause) = (BTreeSet::new(), String::new());
+        for dir in nodes.iter().map(|node| &node.dir).filter(|&dir| tried.insert(dir)) {
+            match dial::local_directory(dir, self.timeout) {
+                Ok(found) if found.map.cluster == map.cluster => {
+                    return Ok((found.node, dir.clone()));
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound && cause.is_empty() => {
+                    cause = format!(" ({}: {error})", dir.display());
+                }
+                _ => {}
+            }
+        }
+        Err(format!("no node of the cluster offers a ring on this host{cause}"))
+    }
+}
+
+/// Makes a client's connections.
+#[derive(Debug)]
+pub(crate) struct Dialler {
+    pub map: ClusterMap,
+    /// The node that all rings go to, and its directory.
+    pub local: Option<(NodeId, PathBuf)>,
+    /// Why `auto` did not choose a ring.
+    pub fallback: Option<String>,
+    pub timeout: Duration,
+}
+
+impl Dialler {
+    pub fn dial(&self, endpoint: Endpoint) -> io::Result<Connection> {
+        let hello = Hello::new(self.map.cluster, endpoint, None);
+        match &self.local {
+            Some((_, dir)) => dial::ring(dir, &hello, self.timeout),
+            None => {
+                let node = self.map.node(endpoint.node).expect("the map was checked");
+                dial::tcp(&node.address, &hello, self.timeout)
+            }
+        }
+    }
+}
+
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    match thread::Builder::new().name(name.into()).spawn(body) {
+        Ok(_detached) => Ok(()),
+        Err(error) => Err(Error::new(ErrorKind::Other, format!("cannot start a thread: {error}"))),
+    }
+}

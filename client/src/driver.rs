@@ -1,0 +1,385 @@
+//! Runs a [`Session`] on real connections, for any mix of threads and tasks.
+//!
+//! At any time at most one thread *drives*: it reads the links, and spins or sleeps when they are
+//! quiet. A blocking call drives if nobody else does, so a lone caller never changes threads.
+//! Other threads wait on a condition variable, and tasks leave a waker. While only tasks wait, a
+//! background thread drives. Anyone may send.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use tailrace_client_machines::{Session, Topic};
+use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
+use tailrace_wire::handshake::Endpoint;
+use tailrace_wire::{EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, Outbox};
+
+use crate::connect::{Dialler, spawn};
+use crate::{Error, ErrorKind};
+
+const TICK_MAX: Duration = Duration::from_millis(100);
+/// How long the background thread outlives the last task that waited.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// How a call waits. Each call is written once, as an `async fn` that takes this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// On the calling thread. The future is then ready when it is first polled.
+    Blocking,
+    Async,
+}
+
+/// Runs a call that was made in [`Mode::Blocking`].
+#[inline]
+pub(crate) fn blocking<T>(call: impl Future<Output = T>) -> T {
+    match std::pin::pin!(call).poll(&mut task::Context::from_waker(task::Waker::noop())) {
+        Poll::Ready(value) => value,
+        Poll::Pending => unreachable!("a blocking call never yields"),
+    }
+}
+
+/// What a task waits for. For a writer, that is the completion of one entry.
+pub(crate) type Interest = (Topic, EntryNumber);
+
+pub(crate) struct State {
+    pub session: Session,
+    pub links: Links,
+    clock: Clock,
+    idler: Idler,
+    next_tick: Monotonic,
+    /// `None` while a thread drives.
+    watch: Option<Watch>,
+    threads_waiting: usize,
+    tasks: BTreeMap<Interest, Vec<task::Waker>>,
+    /// Woken once the lock is released, since a waker may run its task at once.
+    to_wake: Vec<task::Waker>,
+    background_runs: bool,
+}
+
+pub(crate) struct Driver {
+    pub dialler: Dialler,
+    tick: Duration,
+    state: Mutex<State>,
+    /// For threads that wait while another drives.
+    changed: Condvar,
+    /// For the background thread.
+    tasks_wait: Condvar,
+    /// Ends the sleep of the thread that drives.
+    waker: Waker,
+}
+
+type Guard<'a> = MutexGuard<'a, State>;
+const POISONED: &str = "no thread panics while it holds the client's lock";
+
+struct Inbound<'a>(&'a mut Session);
+
+impl Receiver for Inbound<'_> {
+    #[inline]
+    fn frame(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        _: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        self.0.handle_frame(link, frame).map(|()| Handled::Done)
+    }
+
+    fn closed(&mut self, link: LinkId, cause: Closed, _: &mut dyn Outbox) {
+        self.0.handle_down(link, cause.to_string());
+    }
+}
+
+impl Driver {
+    pub fn new(dialler: Dialler) -> Result<Arc<Self>, Error> {
+        let tick = (dialler.timeout / 10).min(TICK_MAX);
+        let patience = dialler.timeout.div_duration_f64(tick).round().min(1e9) as u32;
+        let local = dialler.local.as_ref().map(|&(node, _)| node);
+        let state = Mutex::new(State {
+            session: Session::new(&dialler.map, local, patience),
+            links: Links::default(),
+            clock: Clock::default(),
+            idler: Idler::default(),
+            next_tick: Monotonic(0),
+            watch: Some(Watch::default()),
+            threads_waiting: 0,
+            tasks: BTreeMap::new(),
+            to_wake: Vec::new(),
+            background_runs: false,
+        });
+        let waker = Waker::new().map_err(|error| {
+            Error::new(ErrorKind::Other, format!("cannot make an eventfd: {error}"))
+        })?;
+        let (changed, tasks_wait) = (Condvar::new(), Condvar::new());
+        Ok(Arc::new(Self { dialler, tick, state, changed, tasks_wait, waker }))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_> {
+        self.state.lock().expect(POISONED)
+    }
+
+    /// Sends what the session has queued, as far as that can be done without blocking. Returns
+    /// whether any bytes left.
+    #[inline]
+    pub fn send(self: &Arc<Self>, state: &mut State) -> bool {
+        let mut any = false;
+        loop {
+            state.session.transmit(&mut state.links);
+            while let Some((link, endpoint)) = state.session.poll_dial() {
+                self.dial(state, link, endpoint);
+            }
+            let moved = state.links.flush();
+            any |= moved;
+            if !moved || !state.session.has_unsent() {
+                break;
+            }
+        }
+        if state.watch.is_none() && state.links.has_backlog() {
+            self.waker.wake();
+        }
+        any
+    }
+
+    fn dial(self: &Arc<Self>, state: &mut State, link: LinkId, endpoint: Endpoint) {
+        let driver = self.clone();
+        let spawned = spawn("tailrace-dial", move || {
+            let connection = driver.dialler.dial(endpoint);
+            let mut state = driver.lock();
+            match connection {
+                Ok(connection) => {
+                    state.links.install(link, connection);
+                    state.session.handle_up(link);
+                }
+                Err(error) => state.session.handle_down(link, error.to_string()),
+            }
+            driver.send(&mut state);
+            driver.waker.wake();
+        });
+        if let Err(error) = spawned {
+            state.session.handle_down(link, error.to_string());
+        }
+    }
+
+    /// Waits until `ready` gives a value. It is asked again whenever `interest` has news.
+    #[inline]
+    pub async fn wait<T>(
+        self: &Arc<Self>,
+        mode: Mode,
+        interest: Interest,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> T {
+        match mode {
+            Mode::Blocking => self.block(ready),
+            Mode::Async => {
+                std::future::poll_fn(|context| self.poll(context, interest, &mut ready)).await
+            }
+        }
+    }
+
+    #[inline]
+    pub fn block<T>(self: &Arc<Self>, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        let mut state = self.lock();
+        loop {
+            if let Some(value) = ready(&mut state) {
+                return value;
+            }
+            self.send(&mut state);
+            if let Some(watch) = state.watch.take() {
+                return self.drive(state, watch, ready);
+            }
+            state.threads_waiting += 1;
+            state = self.changed.wait(state).expect(POISONED);
+            state.threads_waiting -= 1;
+        }
+    }
+
+    pub fn poll<T>(
+        self: &Arc<Self>,
+        context: &mut task::Context,
+        interest: Interest,
+        ready: impl FnOnce(&mut State) -> Option<T>,
+    ) -> Poll<T> {
+        let mut state = self.lock();
+        if let Some(value) = ready(&mut state) {
+            return Poll::Ready(value);
+        }
+        self.send(&mut state);
+        let was_empty = state.tasks.is_empty();
+        let wakers = state.tasks.entry(interest).or_default();
+        if !wakers.iter().any(|waker| waker.will_wake(context.waker())) {
+            wakers.push(context.waker().clone());
+        }
+        if !state.background_runs {
+            let driver = self.clone();
+            state.background_runs = spawn("tailrace-driver", move || driver.serve_tasks()).is_ok();
+            if !state.background_runs {
+                // No thread can be had just now. The next poll tries again.
+                drop(state);
+                context.waker().wake_by_ref();
+            }
+        } else if was_empty {
+            self.tasks_wait.notify_one();
+        }
+        Poll::Pending
+    }
+
+    /// Drops the wakers of tasks that no longer wait on `topic`.
+    pub fn forget(&self, state: &mut State, topic: Topic) {
+        let gone = state.take_tasks(topic, EntryNumber::MAX);
+        if gone > 0 {
+            self.waker.wake();
+        }
+    }
+
+    fn serve_tasks(self: Arc<Self>) {
+        let is_idle = |state: &mut State| state.tasks.is_empty() && state.to_wake.is_empty();
+        loop {
+            self.block(|state| is_idle(state).then_some(()));
+            let (mut state, wait) =
+                self.tasks_wait.wait_timeout_while(self.lock(), LINGER, is_idle).expect(POISONED);
+            if wait.timed_out() {
+                state.background_runs = false;
+                return;
+            }
+        }
+    }
+
+    /// Takes what has arrived, without waiting, unless another thread is doing so.
+    pub fn receive_now(self: &Arc<Self>) {
+        let mut state = self.lock();
+        let Some(mut watch) = state.watch.take() else { return };
+        self.send(&mut state);
+        self.check_sockets(&mut state, &mut watch);
+        self.read_clock(&mut state, &mut watch);
+        (state, _) = self.turn(state, &mut watch);
+        self.hand_over(&mut state, watch);
+    }
+
+    #[inline]
+    fn drive<'a, T>(
+        self: &'a Arc<Self>,
+        mut state: Guard<'a>,
+        mut watch: Watch,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> T {
+        loop {
+            let now = self.read_clock(&mut state, &mut watch);
+            let worked;
+            (state, worked) = self.turn(state, &mut watch);
+            if let Some(value) = ready(&mut state) {
+                state.idler.worked(now);
+                self.hand_over(&mut state, watch);
+                return value;
+            }
+            if worked {
+                state.idler.worked(now);
+            } else {
+                state = self.rest(state, &mut watch, now);
+            }
+        }
+    }
+
+    /// Returns the time, and gives the session a tick if one is due.
+    #[inline]
+    fn read_clock(&self, state: &mut State, watch: &mut Watch) -> Monotonic {
+        let now = state.clock.now().monotonic;
+        if now >= state.next_tick {
+            state.next_tick = now.plus(self.tick.as_nanos() as u64);
+            state.session.handle_tick();
+            // A ring's peer may have died, and only its socket tells.
+            state.links.watch(watch);
+            watch.wait(None, Duration::ZERO);
+        }
+        now
+    }
+
+    /// Receives, sends, and tells those who wait. Returns whether anything happened.
+    #[inline]
+    fn turn<'a>(self: &'a Arc<Self>, mut guard: Guard<'a>, watch: &mut Watch) -> (Guard<'a>, bool) {
+        let state = &mut *guard;
+        state.links.read_sockets(watch);
+        let worked = state.links.deliver(&mut Inbound(&mut state.session)) | self.send(state);
+        let mut any_news = false;
+        while let Some(topic) = state.session.poll_news() {
+            any_news = true;
+            state.take_ready_tasks(topic);
+        }
+        let to_wake = std::mem::take(&mut state.to_wake);
+        if state.threads_waiting > 0 && (any_news || !to_wake.is_empty()) {
+            self.changed.notify_all();
+        }
+        if !to_wake.is_empty() {
+            drop(guard);
+            to_wake.into_iter().for_each(task::Waker::wake);
+            guard = self.lock();
+        }
+        (guard, worked)
+    }
+
+    #[inline]
+    fn hand_over(&self, state: &mut State, watch: Watch) {
+        state.watch = Some(watch);
+        if state.threads_waiting > 0 {
+            self.changed.notify_all();
+        }
+    }
+
+    #[inline]
+    fn check_sockets(&self, state: &mut State, watch: &mut Watch) {
+        if self.dialler.local.is_none() {
+            state.links.watch(watch);
+            watch.wait(None, Duration::ZERO);
+        }
+    }
+
+    #[inline]
+    fn rest<'a>(&'a self, mut state: Guard<'a>, watch: &mut Watch, now: Monotonic) -> Guard<'a> {
+        match state.idler.rest(now) {
+            Rest::Spin => std::hint::spin_loop(),
+            Rest::Yield => {
+                drop(state);
+                std::thread::yield_now();
+                state = self.lock();
+            }
+            Rest::Sleep => {
+                if state.links.arm() {
+                    state.links.watch(watch);
+                    let timeout = Duration::from_nanos(state.next_tick.since(now));
+                    self.waker.arm();
+                    drop(state);
+                    watch.wait(Some(&self.waker), timeout);
+                    self.waker.disarm();
+                    state = self.lock();
+                }
+                state.links.disarm();
+                return state;
+            }
+        }
+        self.check_sockets(&mut state, watch);
+        state
+    }
+}
+
+impl State {
+    #[inline]
+    fn take_ready_tasks(&mut self, topic: Topic) {
+        if self.tasks.range((topic, EntryNumber(0))..=(topic, EntryNumber::MAX)).next().is_none() {
+            return;
+        }
+        let through = match topic {
+            Topic::Writer(id) if self.session.writer(id).failure().is_none() => {
+                self.session.writer(id).complete()
+            }
+            _ => EntryNumber::MAX,
+        };
+        self.take_tasks(topic, through);
+    }
+
+    fn take_tasks(&mut self, topic: Topic, through: EntryNumber) -> usize {
+        let before = self.to_wake.len();
+        let taken = self.tasks.extract_if((topic, EntryNumber(0))..=(topic, through), |_, _| true);
+        self.to_wake.extend(taken.flat_map(|(_, wakers)| wakers));
+        self.to_wake.len() - before
+    }
+}

@@ -1,0 +1,45 @@
+//! The client library of Tailrace, a replicated, totally ordered log that acknowledges an append
+//! in one round trip.
+//!
+//! A [`Client`] names [`Stream`]s, and opens [`Writer`]s and [`Reader`]s.
+//!
+//! ```no_run
+//! use tailrace_client::{Client, Read};
+//!
+//! let client = Client::connect("127.0.0.1:7460")?;
+//! let orders = client.create_stream("orders")?;
+//!
+//! let mut writer = client.writer()?;
+//! writer.append(&orders, b"one pizza")?;
+//! writer.close()?;
+//!
+//! let mut reader = client.read(Read::stream(&orders))?;
+//! while let Some(record) = reader.receive()? {
+//!     println!("{}: {:?}", record.offset(), record.value());
+//! }
+//! # Ok::<(), tailrace_client::Error>(())
+//! ```
+//!
+//! There are three ways to call it, and they mix freely:
+//!
+//! - **Blocking** calls do their I/O on the calling thread, so no other thread adds latency.
+//! - **Pipelined** appends go through [`Writer::submit`], which returns a [`Pending`].
+//! - **Async** calls end in `_async`, and a [`Pending`] is a future too. They run on any executor.
+//!   The first one that has to wait starts a thread that does the I/O and wakes the tasks.
+//!
+//! The library does not use io_uring, so it works where that is forbidden.
+
+#![warn(missing_docs)]
+
+mod client;
+mod connect;
+mod driver;
+mod error;
+mod reader;
+mod writer;
+
+pub use client::{Client, Stream, StreamInfo};
+pub use connect::{Builder, Durability, Transport};
+pub use error::{Error, ErrorKind, Fate};
+pub use reader::{Read, Reader, Record};
+pub use writer::{Draft, Pending, Placed, Writer};

@@ -1,0 +1,73 @@
+//! What every role looks like to whatever drives it.
+
+use tailrace_ssd::{Done, Request, StorageError};
+use tailrace_wire::handshake::Endpoint;
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Now, Outbox};
+
+/// Who is at the other end of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// One of the machine's own [`calls`](Machine::calls).
+    Called(Endpoint),
+    Node(NodeId),
+    Client,
+    /// Whoever it is, its frames belong on this other link.
+    Joined(LinkId),
+}
+
+/// A protocol machine. Frames, disk results and the time go in; frames, disk requests and a
+/// deadline come out.
+///
+/// The `handle_` methods do what someone is waiting for, such as acknowledging. `poll` does the
+/// rest, and is called only after those answers have left.
+pub trait Machine {
+    /// The links that the machine wants open. Each is dialled again whenever it closes.
+    fn calls(&self) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
+    fn handle_open(&mut self, link: LinkId, peer: Peer);
+
+    fn handle_close(&mut self, link: LinkId, outbox: &mut dyn Outbox);
+
+    /// An error closes the link, and leaves the machine sound.
+    fn handle_frame(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed>;
+
+    /// An error means that the disk is retired, and the machine with it.
+    fn handle_done(&mut self, _done: Done, _outbox: &mut dyn Outbox) -> Result<(), StorageError> {
+        Ok(())
+    }
+
+    /// Does a bounded slice of background work. Returns whether there was any.
+    fn poll(&mut self, _now: Now, _outbox: &mut dyn Outbox) -> bool {
+        false
+    }
+
+    fn poll_request(&mut self) -> Option<Request> {
+        None
+    }
+
+    /// Stored data that was found unreadable, and was not served.
+    fn poll_damage(&mut self) -> Option<StorageError> {
+        None
+    }
+
+    /// When `poll` is next due, if nothing else happens first.
+    fn deadline(&self) -> Option<Monotonic> {
+        None
+    }
+
+    /// Begins a clean stop. From here on only `poll_request` and `handle_done` are called.
+    fn stop(&mut self) {}
+
+    /// Whether all that the machine answers for is on its disk.
+    fn is_stopped(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,152 @@
+//! A core's loop.
+
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_nic::{Clock, Idler, Nic, Rest, Waker};
+use tailrace_uring::{Fd, Token, Uring};
+use tailrace_wire::{MemoryOutbox, Monotonic};
+
+use super::roles::Roles;
+use super::switchboard::Switchboard;
+use super::{DataplaneError, cpus, system};
+
+/// Owners of operations, beside the roles' disks.
+const NIC: u32 = u32::MAX;
+const WAKER: u32 = u32::MAX - 1;
+/// Enough for a ring's append to reach the sequencer of this core, and its answer to come back.
+const DELIVERY_PASSES_MAX: usize = 3;
+const TRIM_INTERVAL_NS: u64 = 1_000_000_000;
+
+pub(super) struct Core {
+    switchboard: Arc<Switchboard>,
+    waker: Arc<Waker>,
+    waker_fd: Fd,
+    uring: Uring,
+    nic: Nic,
+    roles: Roles,
+    clock: Clock,
+    idler: Idler,
+    next_trim: Monotonic,
+}
+
+impl Core {
+    /// Pins the calling thread, and reads its roles' files.
+    pub fn open(switchboard: Arc<Switchboard>, index: usize) -> Result<Self, DataplaneError> {
+        let cpu = switchboard.settings.cpus[index];
+        cpus::pin(cpu).map_err(|error| DataplaneError::Pin(cpu, error))?;
+        let waker = switchboard.mailboxes[index].waker.clone();
+        Ok(Self {
+            waker_fd: Rc::new(
+                waker.as_fd().try_clone_to_owned().map_err(system("copy an eventfd"))?,
+            ),
+            waker,
+            uring: Uring::new().map_err(DataplaneError::Uring)?,
+            nic: Nic::new(NIC),
+            roles: Roles::open(switchboard.clone(), index)?,
+            clock: Clock::default(),
+            idler: Idler::new(switchboard.settings.polling),
+            next_trim: Monotonic(0),
+            switchboard,
+        })
+    }
+
+    pub fn run(mut self) -> Result<(), DataplaneError> {
+        self.watch_waker();
+        self.roles.make_calls();
+        while !self.switchboard.is_stopping() {
+            self.roles.now = self.clock.now();
+            let now = self.roles.now.monotonic;
+            if now >= self.next_trim {
+                self.nic.trim();
+                self.next_trim = now.plus(TRIM_INTERVAL_NS);
+            }
+            if self.turn()? {
+                self.idler.worked(now);
+            } else {
+                self.rest(now)?;
+            }
+        }
+        self.stop()
+    }
+
+    fn watch_waker(&mut self) {
+        self.uring.watch(&self.waker_fd, Token { owner: WAKER, kind: 0, subject: 0 });
+    }
+
+    /// Takes all that has arrived, answers it with one system call at most, and only then does
+    /// background work. Returns whether anything happened.
+    #[inline]
+    fn turn(&mut self) -> Result<bool, DataplaneError> {
+        let mut worked = self.take_completions()?;
+        worked |= self.roles.adopt_links(&mut self.nic);
+        worked |= self.nic.poll();
+        for _ in 0..DELIVERY_PASSES_MAX {
+            let delivered = self.nic.deliver(&mut self.roles);
+            worked |= delivered | self.nic.flush(&mut self.uring);
+            if !delivered || !self.nic.has_input() {
+                break;
+            }
+        }
+        self.roles.start_disk_requests(&mut self.uring);
+        worked |= self.uring.enter().map_err(system("enter io_uring"))?;
+        Ok(worked | self.roles.poll(&mut self.nic))
+    }
+
+    #[inline]
+    fn take_completions(&mut self) -> Result<bool, DataplaneError> {
+        let mut any = false;
+        while let Some(completion) = self.uring.completion() {
+            any = true;
+            match completion.token.owner {
+                NIC => self.nic.complete(completion),
+                WAKER if completion.more => {}
+                WAKER => self.watch_waker(),
+                _ => self.roles.complete(completion, &mut self.nic)?,
+            }
+        }
+        Ok(any)
+    }
+
+    #[inline]
+    fn rest(&mut self, now: Monotonic) -> Result<(), DataplaneError> {
+        match self.idler.rest(now) {
+            Rest::Spin => std::hint::spin_loop(),
+            Rest::Yield => std::thread::yield_now(),
+            Rest::Sleep => {
+                self.waker.arm();
+                let stirred =
+                    self.switchboard.is_stopping() || self.roles.adopt_links(&mut self.nic);
+                if !stirred && self.nic.arm() {
+                    // A poll that found nothing to send may still have asked for a disk read.
+                    self.roles.start_disk_requests(&mut self.uring);
+                    let timeout =
+                        self.roles.deadline().map(|time| Duration::from_nanos(time.since(now)));
+                    self.uring.sleep(timeout).map_err(system("enter io_uring"))?;
+                }
+                self.waker.disarm();
+            }
+        }
+        Ok(())
+    }
+
+    fn stop(self) -> Result<(), DataplaneError> {
+        let Self { mut uring, nic, mut roles, .. } = self;
+        drop(nic);
+        roles.stop();
+        loop {
+            roles.start_disk_requests(&mut uring);
+            if roles.are_stopped() {
+                return Ok(());
+            }
+            uring.sleep(None).map_err(system("enter io_uring"))?;
+            while let Some(completion) = uring.completion() {
+                if !matches!(completion.token.owner, NIC | WAKER) {
+                    roles.complete(completion, &mut MemoryOutbox::default())?;
+                }
+            }
+        }
+    }
+}

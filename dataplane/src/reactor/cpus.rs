@@ -1,0 +1,58 @@
+//! Choosing CPUs, and pinning threads to them: by the machine's topology with the `hwloc`
+//! feature, and along the affinity mask without.
+
+pub use imp::{available, pin};
+
+#[cfg(feature = "hwloc")]
+mod imp {
+    use std::io;
+
+    use hwlocality::Topology;
+    use hwlocality::cpu::binding::CpuBindingFlags;
+    use hwlocality::cpu::cpuset::CpuSet;
+    use hwlocality::object::types::ObjectType;
+
+    /// The CPUs that this thread may use: one of each physical core, then their siblings.
+    pub fn available() -> io::Result<Vec<usize>> {
+        let topology = Topology::new().map_err(io::Error::other)?;
+        let allowed = topology.cpu_binding(CpuBindingFlags::THREAD).map_err(io::Error::other)?;
+        let mut cpus: Vec<(usize, usize)> = (topology.objects_with_type(ObjectType::PU))
+            .filter_map(|cpu| Some((cpu.sibling_rank(), cpu.os_index()?)))
+            .filter(|&(_, cpu)| allowed.is_set(cpu))
+            .collect();
+        cpus.sort_by_key(|&(sibling, _)| sibling);
+        Ok(cpus.into_iter().map(|(_, cpu)| cpu).collect())
+    }
+
+    /// Pins the calling thread. Memory that it touches first is then on its own NUMA node.
+    pub fn pin(cpu: usize) -> io::Result<()> {
+        let topology = Topology::new().map_err(io::Error::other)?;
+        let unit =
+            topology.pu_with_os_index(cpu).ok_or(io::Error::other("there is no such CPU"))?;
+        let set: CpuSet = unit.cpuset().expect("a CPU has a CPU set").clone_target();
+        topology.bind_cpu(&set, CpuBindingFlags::THREAD).map_err(io::Error::other)
+    }
+}
+
+#[cfg(not(feature = "hwloc"))]
+mod imp {
+    use std::io;
+
+    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use nix::unistd::Pid;
+
+    const THIS_THREAD: Pid = Pid::from_raw(0);
+
+    /// The CPUs that this thread may use.
+    pub fn available() -> io::Result<Vec<usize>> {
+        let allowed = sched_getaffinity(THIS_THREAD)?;
+        Ok((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect())
+    }
+
+    /// Pins the calling thread. Memory that it touches first is then on its own NUMA node.
+    pub fn pin(cpu: usize) -> io::Result<()> {
+        let mut set = CpuSet::new();
+        set.set(cpu)?;
+        Ok(sched_setaffinity(THIS_THREAD, &set)?)
+    }
+}

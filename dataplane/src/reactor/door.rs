@@ -1,0 +1,90 @@
+//! Answers handshakes, and passes each connection to the core that serves it.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use tailrace_nic::{Caller, Entrance};
+use tailrace_wire::handshake::{Endpoint, Hello, Service, VERSION};
+
+use super::switchboard::{Carrier, Delivery, Permit, Switchboard};
+use super::{dial, spawn};
+use crate::Peer;
+
+enum Verdict {
+    Directory(String),
+    Serve { service: Service, core: usize, permit: Permit },
+    Relay { to: Endpoint, permit: Permit },
+}
+
+pub(super) fn run(switchboard: &Arc<Switchboard>, mut entrance: Entrance) {
+    loop {
+        match entrance.wait(switchboard.door.as_fd()) {
+            Ok(Some(callers)) => callers.into_iter().for_each(|caller| answer(switchboard, caller)),
+            Ok(None) => return,
+            Err(error) => return tracing::error!("no longer taking connections: {error}"),
+        }
+    }
+}
+
+fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
+    match judge(switchboard, &caller.hello, caller.wants_ring()) {
+        Err(reason) => caller.answer(Err(&reason)),
+        Ok(Verdict::Directory(json)) => caller.answer(Ok(&json)),
+        Ok(Verdict::Serve { service, core, permit }) => {
+            let peer = caller.hello.from().map_or(Peer::Client, Peer::Node);
+            if let Ok(carrier) = caller.accept(service).map(Carrier::Connection) {
+                switchboard
+                    .deliver(core, Delivery::Link { service, peer, carrier, permit: Some(permit) });
+            }
+        }
+        Ok(Verdict::Relay { to, permit }) => {
+            let switchboard = switchboard.clone();
+            if let Err(error) =
+                spawn("relay".into(), move || relay(&switchboard, caller, to, permit))
+            {
+                tracing::warn!("turned a ring away: {error}");
+            }
+        }
+    }
+}
+
+fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict, String> {
+    let (node, map) = (switchboard.settings.node, &switchboard.settings.map);
+    if hello.version != VERSION {
+        return Err(format!("the node speaks protocol version {VERSION}, not {}", hello.version));
+    }
+    let service = hello.service().ok_or("the node has no such service")?;
+    let directory = switchboard.directory();
+    if service == Service::Directory {
+        return serde_json::to_string(&*directory)
+            .map(Verdict::Directory)
+            .map_err(|error| error.to_string());
+    }
+    if hello.cluster != map.cluster {
+        return Err(format!("the node belongs to cluster {}, not {}", map.cluster, hello.cluster));
+    }
+    if !directory.serving {
+        return Err(format!("node {node} is still starting"));
+    }
+    let to = Endpoint { node: hello.to, service };
+    match switchboard.core_of(to) {
+        Some(core) => Ok(Verdict::Serve { service, core, permit: switchboard.permit(core, ring)? }),
+        None if ring && to.node != node && map.node(to.node).is_some() => {
+            let permit = switchboard.permit(switchboard.core_of_own(Service::Agent), ring)?;
+            Ok(Verdict::Relay { to, permit })
+        }
+        None => Err(format!("this is node {node}, which does not run {to}")),
+    }
+}
+
+fn relay(switchboard: &Switchboard, caller: Caller, to: Endpoint, permit: Permit) {
+    match dial::connect(switchboard, to, None) {
+        Err(error) => caller.answer(Err(&error.to_string())),
+        Ok(onward) => {
+            if let Ok(ring) = caller.accept(to.service) {
+                let core = switchboard.core_of_own(Service::Agent);
+                switchboard.deliver(core, Delivery::Relay { ring, onward, permit });
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Runs the roles on real cores, connections and disks.
+//!
+//! Each core is one pinned thread with its own io_uring, links and roles (`core`). Connections
+//! are made elsewhere, by the `door` and by `dial` threads, and reach their core through the
+//! `switchboard`.
+
+mod core;
+pub mod cpus;
+mod dial;
+mod door;
+mod roles;
+mod switchboard;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{io, process};
+
+use tailrace_nic::{Entrance, Polling};
+use tailrace_ssd::StorageError;
+use tailrace_wire::handshake::{Directory, Incarnation, Roster};
+use tailrace_wire::{Ceilings, ClusterMap, NodeId};
+
+use self::core::Core;
+use self::switchboard::Switchboard;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node: NodeId,
+    pub incarnation: Incarnation,
+    pub map: ClusterMap,
+    pub ceilings: Ceilings,
+    /// Locked by the caller.
+    pub dir: PathBuf,
+    /// The CPU of each core.
+    pub cpus: Vec<usize>,
+    pub polling: Polling,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DataplaneError {
+    #[error(
+        "cannot set up io_uring: {0}. A node needs Linux 6.1 or later with io_uring allowed: check \
+         the sysctl kernel.io_uring_disabled, and in a container, its seccomp profile"
+    )]
+    Uring(io::Error),
+    #[error("cannot pin a core to CPU {0}: {1}. Set `cores` to CPUs that this process may use")]
+    Pin(usize, io::Error),
+    #[error("in {dir}: {1}", dir = .0.display())]
+    Storage(PathBuf, StorageError),
+    #[error("cannot {0}: {1}")]
+    System(&'static str, io::Error),
+}
+
+fn system(action: &'static str) -> impl Fn(io::Error) -> DataplaneError {
+    move |error| DataplaneError::System(action, error)
+}
+
+fn spawn<T: Send + 'static>(
+    name: String,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, DataplaneError> {
+    thread::Builder::new().name(name).spawn(body).map_err(system("start a thread"))
+}
+
+/// A node's threads. They start in steps, so that the caller can keep its own records in between:
+/// [`listen`](Self::listen), [`format`](Self::format) for a new node, [`open`](Self::open),
+/// [`serve`](Self::serve) and [`stop`](Self::stop).
+pub struct Dataplane {
+    switchboard: Arc<Switchboard>,
+    cores: Vec<JoinHandle<Result<(), DataplaneError>>>,
+    /// A message lets a core serve. A hang-up makes it end without having written anything.
+    starts: Vec<mpsc::Sender<()>>,
+}
+
+impl Dataplane {
+    /// Begins to answer directory requests, and no others yet.
+    pub fn listen(
+        settings: Settings,
+        listener: TcpListener,
+        roster: Option<Roster>,
+    ) -> Result<Self, DataplaneError> {
+        drop(tailrace_uring::Uring::new().map_err(DataplaneError::Uring)?);
+        let entrance =
+            Entrance::new(listener, &settings.dir).map_err(system("make the ring socket"))?;
+        let Settings { node, incarnation, map, .. } = settings.clone();
+        let directory =
+            Directory { node, pid: process::id(), incarnation, roster, serving: false, map };
+        let (calls, to_dial) = mpsc::channel();
+        let switchboard =
+            Switchboard::new(settings, directory, calls).map_err(system("make an eventfd"))?;
+        let switchboard = Arc::new(switchboard);
+        let (for_door, for_dial) = (switchboard.clone(), switchboard.clone());
+        spawn("door".into(), move || door::run(&for_door, entrance))?;
+        spawn("dial".into(), move || dial::run(&for_dial, &to_dial))?;
+        Ok(Self { switchboard, cores: Vec::new(), starts: Vec::new() })
+    }
+
+    /// Makes the files of a node that is about to found a cluster.
+    pub fn format(&self) -> Result<(), DataplaneError> {
+        roles::format(&self.switchboard.settings)
+    }
+
+    /// Lets the other founders see that this node has founded the cluster.
+    pub fn announce(&self, roster: Roster) {
+        self.switchboard.directory().roster = Some(roster);
+    }
+
+    /// Starts the cores, and waits until they have read their roles' files. `on_failure` is
+    /// called if a core later ends by itself.
+    pub fn open(
+        &mut self,
+        on_failure: impl Fn() + Clone + Send + 'static,
+    ) -> Result<(), DataplaneError> {
+        let (opened, results) = mpsc::channel();
+        for index in 0..self.switchboard.settings.cpus.len() {
+            let (switchboard, opened, on_failure) =
+                (self.switchboard.clone(), opened.clone(), on_failure.clone());
+            let (start, started) = mpsc::channel();
+            self.starts.push(start);
+            self.cores.push(spawn(format!("core-{index}"), move || {
+                let (core, result) = match Core::open(switchboard, index) {
+                    Ok(core) => (Some(core), Ok(())),
+                    Err(error) => (None, Err(error)),
+                };
+                match (opened.send(result), core) {
+                    (Ok(()), Some(core)) if started.recv().is_ok() => {
+                        core.run().inspect_err(|_| on_failure())
+                    }
+                    _ => Ok(()),
+                }
+            })?);
+        }
+        results.iter().take(self.cores.len()).collect()
+    }
+
+    pub fn serve(&mut self) {
+        for start in self.starts.drain(..) {
+            start.send(()).expect("a core that has opened waits for its start");
+        }
+        self.switchboard.directory().serving = true;
+    }
+
+    /// Closes every link, and waits until all that the roles answer for is on the disk.
+    pub fn stop(self) -> Result<(), DataplaneError> {
+        drop(self.starts);
+        self.switchboard.stop();
+        let results: Vec<_> = self
+            .cores
+            .into_iter()
+            .map(|core| core.join().expect("a panic ends the process"))
+            .collect();
+        results.into_iter().collect()
+    }
+}

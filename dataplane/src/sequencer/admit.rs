@@ -1,0 +1,125 @@
+//! Admission: the one round trip of an append. Sequencers exchange nothing here.
+
+use tailrace_ssd::Location;
+use tailrace_wire::limits::{APPEND_BYTES_MAX, MIB};
+use tailrace_wire::message::{Admitted, Append, AppendRefused};
+use tailrace_wire::record::Run;
+use tailrace_wire::{
+    EntryNumber, Frame, Handled, LinkId, Malformed, Now, Outbox, Refusal, WriterId,
+};
+
+use super::ledger::Ledger;
+use super::{Part, Sequencer};
+
+/// The unfreed entries at which a leader stops admitting: the window of the whole log.
+const LEADER_ROOM_BYTES: usize = 32 * MIB;
+/// More, since a follower frees later. What it fetches from the leader needs no room, so dead
+/// writers' leftovers cannot keep it from following.
+const FOLLOWER_ROOM_BYTES: usize = 48 * MIB;
+const HELD_ACKS_MAX: usize = 1 << 20;
+
+pub(super) struct HeldAck {
+    location: Location,
+    link: LinkId,
+    ack: Admitted,
+}
+
+impl Ledger {
+    /// The part of a run that is not held yet. Entry n is admitted only after entry n − 1.
+    #[inline]
+    pub(super) fn unheld<'a>(
+        &self,
+        writer: WriterId,
+        first: EntryNumber,
+        run: Run<'a>,
+    ) -> Result<Option<Run<'a>>, Refusal> {
+        let next = self.open_writer(writer).ok_or(Refusal::WriterClosed)?.admitted.next();
+        if first > next || first == EntryNumber(0) {
+            return Err(Refusal::OutOfSequence);
+        }
+        if run.highest_stream > self.head.stream {
+            return Err(Refusal::NoSuchStream);
+        }
+        Ok(run.skip(next.since(first)))
+    }
+}
+
+/// The head and the checked entries of an `Append`.
+#[inline]
+pub(crate) fn parse_append(frame: Frame<'_>) -> Result<(Append, Run<'_>), Malformed> {
+    let (head, records) = frame.split()?;
+    if records.len() > APPEND_BYTES_MAX {
+        return Err(Malformed("an append past the size limit"));
+    }
+    Ok((head, Run::parse(records)?))
+}
+
+impl Sequencer {
+    #[inline]
+    pub(super) fn handle_append(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let state = &mut self.state;
+        let room_bytes = match self.part {
+            Part::Leader(_) => LEADER_ROOM_BYTES,
+            Part::Follower(_) => FOLLOWER_ROOM_BYTES,
+        };
+        if state.ledger.held_bytes >= room_bytes || self.held_acks.len() >= HELD_ACKS_MAX {
+            return Ok(Handled::Later);
+        }
+        let (Append { writer: id, first, confirmed }, run) = parse_append(frame)?;
+        let unheld = match state.ledger.unheld(id, first, run) {
+            Ok(unheld) => unheld,
+            Err(refusal) => {
+                outbox.send(
+                    link,
+                    state.view,
+                    &AppendRefused { writer: id, code: refusal.code() },
+                    &[],
+                );
+                return Ok(Handled::Done);
+            }
+        };
+        if let Some(run) = unheld {
+            state.admit(id, run);
+        }
+
+        // A duplicate waits too: its original may not be durable yet.
+        let (ack, location) = (
+            Admitted { writer: id, through: first.plus(run.entries - 1) },
+            state.ledger.last_location,
+        );
+        if state.journal.is_durable(location) {
+            outbox.send(link, state.view, &ack, &[]);
+        } else {
+            self.held_acks.push_back(HeldAck { location, link, ack });
+        }
+
+        let writer = state.ledger.writers.get_mut(&id).expect("it is open");
+        while writer.outcomes.pop_front_if(|(_, outcome)| outcome.entry <= confirmed).is_some() {}
+        writer.route = Some(link);
+        if let Part::Leader(leader) = &mut self.part {
+            if unheld.is_none_or(|unheld| unheld.entries < run.entries) {
+                // The client sends again, so it may have missed outcomes as well.
+                writer.revealed = confirmed;
+                leader.reveal(state.view, id, writer, outbox);
+            }
+            if let Some(run) = unheld {
+                leader.handle_arrival(&state.ledger, run.eager, now);
+            }
+        }
+        Ok(Handled::Done)
+    }
+
+    pub(super) fn release_acks(&mut self, outbox: &mut dyn Outbox) {
+        let journal = &self.state.journal;
+        while let Some(held) = self.held_acks.pop_front_if(|held| journal.is_durable(held.location))
+        {
+            outbox.send(held.link, self.state.view, &held.ack, &[]);
+        }
+    }
+}

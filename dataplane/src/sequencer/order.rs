@@ -1,0 +1,314 @@
+//! The leader's ordering. A batch is final once every follower has it, and only then does anyone
+//! outside the sequencers learn of it.
+
+use std::collections::VecDeque;
+
+use tailrace_wire::handshake::{Endpoint, Service};
+use tailrace_wire::limits::MIB;
+use tailrace_wire::message::{
+    Action, Demand, Echo, Entries, Fetch, Free, Ordered, Outcomes, Probe, Span, Stored,
+};
+use tailrace_wire::record::Records;
+use tailrace_wire::{
+    BatchNumber, Ceilings, ClusterMap, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
+    OpenFrame, Outbox, Round, ViewNumber, WriterId,
+};
+use zerocopy::IntoBytes;
+
+use super::State;
+use super::feed::Feed;
+use super::ledger::{Arrival, Ledger, Writer};
+use super::questions::Answer;
+
+/// With nobody waiting, entries are ordered when they are this old or this many.
+const LAZY_NS: u64 = 10_000_000;
+const BATCH_BYTES: usize = MIB;
+/// Past this many batches that are not final, urgent entries gather instead of each taking one.
+const URGENT_BATCHES_MAX: u64 = 32;
+/// The batches that a follower may have been sent and not have applied.
+pub(super) const BATCHES_IN_FLIGHT_MAX: u64 = 1024;
+
+/// A follower, as its leader knows it.
+struct Member {
+    endpoint: Endpoint,
+    link: Option<LinkId>,
+    applied: BatchNumber,
+    echoed: Round,
+    // What has been sent on the present link.
+    sent: BatchNumber,
+    sent_free: BatchNumber,
+    probed: Round,
+}
+
+pub(super) struct Leader {
+    pub ceilings: Ceilings,
+    followers: Vec<Member>,
+    feed: Feed,
+    pending: VecDeque<Arrival>,
+    pending_bytes: usize,
+    /// When the pending entries are ordered at the latest.
+    due: Monotonic,
+    /// Whether a writer waits for the position of one of them.
+    eager: bool,
+    final_batch: BatchNumber,
+    /// The last round that was begun.
+    pub round: Round,
+    pub answers: VecDeque<Answer>,
+    spans: Vec<Span>,
+}
+
+impl Leader {
+    pub fn new(map: &ClusterMap, ceilings: Ceilings, ledger: &Ledger) -> Self {
+        let is_pending = |arrival: &&Arrival| {
+            ledger
+                .open_writer(arrival.writer)
+                .is_some_and(|writer| arrival.last > writer.ordered.entry)
+        };
+        let pending: VecDeque<Arrival> =
+            ledger.arrivals.iter().filter(is_pending).cloned().collect();
+        let freed = ledger.freed.batch;
+        let follower = |endpoint| Member {
+            endpoint,
+            link: None,
+            applied: freed,
+            echoed: Round(0),
+            sent: freed,
+            sent_free: BatchNumber(0),
+            probed: Round(0),
+        };
+        Self {
+            ceilings,
+            followers: map.sequencers().skip(1).map(follower).collect(),
+            feed: Feed::new(map),
+            pending_bytes: pending.iter().map(|arrival| arrival.bytes.len()).sum(),
+            pending,
+            due: Monotonic(0),
+            eager: false,
+            final_batch: freed,
+            round: Round(0),
+            answers: VecDeque::new(),
+            spans: Vec::new(),
+        }
+    }
+
+    pub fn calls(&self) -> Vec<Endpoint> {
+        self.followers.iter().map(|follower| follower.endpoint).chain(self.feed.calls()).collect()
+    }
+
+    pub fn handle_open(&mut self, link: LinkId, endpoint: Endpoint) {
+        if endpoint.service != Service::Sequencer {
+            return self.feed.handle_open(link, endpoint);
+        }
+        for follower in self.followers.iter_mut().filter(|follower| follower.endpoint == endpoint) {
+            (follower.link, follower.sent) = (Some(link), follower.applied);
+            (follower.sent_free, follower.probed) = (BatchNumber(0), follower.echoed);
+        }
+    }
+
+    pub fn handle_close(&mut self, link: LinkId) {
+        self.followers
+            .iter_mut()
+            .for_each(|follower| _ = follower.link.take_if(|own| *own == link));
+        self.feed.handle_close(link);
+    }
+
+    /// Takes note of the entries that the ledger has just admitted.
+    #[inline]
+    pub fn handle_arrival(&mut self, ledger: &Ledger, eager: bool, now: Now) {
+        let arrival = ledger.arrivals.back().expect("one was just admitted");
+        if self.pending.is_empty() {
+            self.due = now.monotonic.plus(LAZY_NS);
+        }
+        self.pending_bytes += arrival.bytes.len();
+        self.eager |= eager;
+        self.pending.push_back(arrival.clone());
+    }
+
+    /// Takes a message from a follower or a shard.
+    pub fn handle_reply(
+        &mut self,
+        state: &State,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let follower = self.followers.iter_mut().find(|follower| follower.link == Some(link));
+        match (frame.kind, follower) {
+            (Ordered::KIND, Some(follower)) => {
+                let through = frame.head::<Ordered>()?.through;
+                if through > state.ledger.head.batch {
+                    return Err(Malformed("a follower is ahead of its leader"));
+                }
+                follower.applied = follower.applied.max(through);
+                follower.sent = follower.sent.max(through);
+            }
+            (Echo::KIND, Some(follower)) => {
+                follower.echoed = frame.head::<Echo>()?.round.min(follower.probed)
+            }
+            (Fetch::KIND, Some(_)) => send_entries(state, link, frame.head()?, outbox),
+            (Stored::KIND | Demand::KIND, None) => self.feed.handle_reply(link, frame)?,
+            _ => return Err(Malformed("a message that a leader does not take from this sender")),
+        }
+        Ok(Handled::Done)
+    }
+
+    /// Adds a batch to the order.
+    pub fn order(&mut self, state: &mut State, action: Action, now: Now) {
+        let head = state.ledger.head;
+        let (order, payload) =
+            action.encode(head.batch.next(), head.position, head.timestamp.max(now.wall));
+        state.order(order, payload);
+    }
+
+    /// Orders every pending entry. Returns false if a ceiling is in the way.
+    pub fn order_all(&mut self, state: &mut State, now: Now) -> bool {
+        while self.order_some(state, now) {}
+        self.pending.is_empty()
+    }
+
+    /// Orders one batch of the oldest pending entries, if there are any that may be.
+    fn order_some(&mut self, state: &mut State, now: Now) -> bool {
+        let mut spans = std::mem::take(&mut self.spans);
+        let (mut bytes, mut room) = (0, self.ceilings.position.since(state.ledger.head.position));
+        while let Some(arrival) =
+            self.pending.pop_front_if(|next| bytes < BATCH_BYTES && next.records <= room)
+        {
+            (bytes, room) = (bytes + arrival.bytes.len(), room - arrival.records);
+            spans.pop_if(|span| span.writer == arrival.writer);
+            spans.push(Span { writer: arrival.writer, last: arrival.last });
+        }
+        if bytes > 0 {
+            self.order(state, Action::Place(spans.as_bytes()), now);
+        }
+        self.pending_bytes -= bytes;
+        self.eager &= !self.pending.is_empty();
+        spans.clear();
+        self.spans = spans;
+        bytes > 0
+    }
+
+    pub fn deadline(&self, ledger: &Ledger) -> Option<Monotonic> {
+        let room = self.ceilings.position.since(ledger.head.position);
+        self.pending.front().filter(|next| next.records <= room).map(|_| self.due)
+    }
+
+    #[inline]
+    pub fn poll(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
+        let urgent = (self.eager || self.feed.has_demand())
+            && state.ledger.head.batch.since(self.final_batch) < URGENT_BATCHES_MAX;
+        let due = urgent || self.pending_bytes >= BATCH_BYTES || now.monotonic >= self.due;
+        let mut worked = !self.pending.is_empty() && due && self.order_some(state, now);
+        if self.answers.back().is_some_and(|answer| answer.round > self.round) {
+            self.round = self.round.next();
+        }
+        worked |= self.finalise(state, outbox);
+        worked |= self.feed.poll(state, self.final_batch, outbox);
+        while state.ledger.freed.batch < self.final_batch
+            && self.feed.has_stored(state.ledger.batches[0].after.position)
+        {
+            state.ledger.free();
+            worked = true;
+        }
+        worked | self.send_to_followers(state, outbox)
+    }
+
+    #[inline]
+    fn send_to_followers(&mut self, state: &State, outbox: &mut dyn Outbox) -> bool {
+        let (ledger, mut any) = (&state.ledger, false);
+        for follower in &mut self.followers {
+            let Some(link) = follower.link else { continue };
+            let before = (follower.sent, follower.sent_free, follower.probed);
+            while follower.sent
+                < ledger.head.batch.min(follower.applied.plus(BATCHES_IN_FLIGHT_MAX))
+            {
+                follower.sent = follower.sent.next();
+                let batch = ledger.batch(follower.sent);
+                outbox.send(link, state.view, &batch.order, &batch.payload);
+            }
+            if std::mem::replace(&mut follower.sent_free, ledger.freed.batch) < ledger.freed.batch {
+                outbox.send(link, state.view, &Free { through: ledger.freed.batch }, &[]);
+            }
+            if std::mem::replace(&mut follower.probed, self.round) < self.round {
+                outbox.send(link, state.view, &Probe { round: self.round }, &[]);
+            }
+            any |= before != (follower.sent, follower.sent_free, follower.probed);
+        }
+        any
+    }
+
+    /// Moves `final_batch` on, and sends the outcomes and answers that waited for it.
+    #[inline]
+    fn finalise(&mut self, state: &mut State, outbox: &mut dyn Outbox) -> bool {
+        let State { view, ledger, journal, .. } = state;
+        let applied = self.followers.iter().map(|follower| follower.applied);
+        let (applied, before) =
+            (applied.fold(ledger.head.batch, Ord::min), (self.final_batch, self.answers.len()));
+        while self.final_batch < applied
+            && journal.is_durable(ledger.batch(self.final_batch.next()).location)
+        {
+            self.final_batch = self.final_batch.next();
+            let batch = &ledger.batches[self.final_batch.since(ledger.freed.batch) as usize - 1];
+            for piece in batch.pieces.iter().filter(|_| batch.has_eager) {
+                let writer = ledger.writers.get_mut(&piece.writer).expect("its batch is not freed");
+                self.reveal(*view, piece.writer, writer, outbox);
+            }
+        }
+        let echoed =
+            self.followers.iter().map(|follower| follower.echoed).fold(self.round, Ord::min);
+        let is_due =
+            |answer: &mut Answer| answer.batch <= self.final_batch && answer.round <= echoed;
+        while let Some(answer) = self.answers.pop_front_if(is_due) {
+            outbox.buffer(answer.link).extend_from_slice(&answer.frame);
+        }
+        before != (self.final_batch, self.answers.len())
+    }
+
+    /// Sends a writer those of its outcomes that are final and that it has not been sent.
+    pub fn reveal(
+        &self,
+        view: ViewNumber,
+        id: WriterId,
+        writer: &mut Writer,
+        outbox: &mut dyn Outbox,
+    ) {
+        let Some(link) = writer.route else { return };
+        let unrevealed =
+            writer.outcomes.partition_point(|(_, outcome)| outcome.entry <= writer.revealed);
+        let buffer = outbox.buffer(link);
+        let frame = OpenFrame::begin(buffer, view, &Outcomes { writer: id });
+        for (_, outcome) in
+            writer.outcomes.range(unrevealed..).take_while(|(batch, _)| *batch <= self.final_batch)
+        {
+            buffer.extend_from_slice(outcome.as_bytes());
+            writer.revealed = outcome.entry;
+        }
+        frame.finish_unless_empty(buffer);
+    }
+}
+
+/// Answers a follower's `Fetch`.
+fn send_entries(
+    state: &State,
+    link: LinkId,
+    Fetch { writer: id, first, last }: Fetch,
+    outbox: &mut dyn Outbox,
+) {
+    let Some(writer) = state.ledger.writers.get(&id) else { return };
+    let mut entry = writer.freed.entry.next();
+    for bytes in writer.queue.slices(writer.freed.byte..writer.ordered.byte) {
+        let (from, mut wanted) = (entry.max(first), 0..0);
+        for record in Records(bytes).flatten() {
+            if entry > last {
+                break;
+            }
+            wanted.end += record.bytes().len();
+            if entry < first {
+                wanted.start = wanted.end;
+            }
+            entry = entry.plus(record.header.ends_entry().into());
+        }
+        if !wanted.is_empty() {
+            outbox.send(link, state.view, &Entries { writer: id, first: from }, &bytes[wanted]);
+        }
+    }
+}

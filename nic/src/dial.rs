@@ -1,0 +1,125 @@
+//! The calling side of the handshake. These calls block, so a core never makes them.
+
+use std::io::{self, ErrorKind, IoSliceMut, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use tailrace_wire::handshake::{Directory, Hello, Welcome};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::Connection;
+use crate::connection::at_ring_socket;
+use crate::ring::RingEnd;
+
+/// Asks the node at `address` who it is, and for its map.
+pub fn directory(address: &str, timeout: Duration) -> io::Result<Directory> {
+    let (_, text) = greet_tcp(address, &Hello::directory(), timeout)?;
+    parse_directory(&text)
+}
+
+/// The same, of the first node that answers among addresses with commas between them.
+pub fn any_directory(addresses: &str, timeout: Duration) -> io::Result<Directory> {
+    let mut causes = Vec::new();
+    for address in addresses.split(',').map(str::trim) {
+        match directory(address, timeout) {
+            Ok(directory) => return Ok(directory),
+            Err(error) => causes.push(format!("{address}: {error}")),
+        }
+    }
+    Err(io::Error::other(format!("no Tailrace node answers at {}", causes.join("; nor at "))))
+}
+
+/// The same, of the node on this host whose data is in `dir`.
+pub fn local_directory(dir: &Path, timeout: Duration) -> io::Result<Directory> {
+    let (_, text, _) = greet_local(dir, &Hello::directory(), timeout)?;
+    parse_directory(&text)
+}
+
+pub fn tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<Connection> {
+    greet_tcp(address, hello, timeout).map(|(stream, _)| Connection::Tcp(stream))
+}
+
+/// A ring to the node on this host whose data is in `dir`.
+pub fn ring(dir: &Path, hello: &Hello, timeout: Duration) -> io::Result<Connection> {
+    let (socket, memory) = ring_memory(dir, hello, timeout)?;
+    Ok(Connection::Ring(socket, RingEnd::attach(memory)?))
+}
+
+/// Like [`ring`], but leaves the memory unmapped.
+pub fn ring_memory(
+    dir: &Path,
+    hello: &Hello,
+    timeout: Duration,
+) -> io::Result<(UnixStream, OwnedFd)> {
+    let (socket, _, memory) = greet_local(dir, hello, timeout)?;
+    Ok((socket, memory.ok_or(io::Error::other("the node's ring did not arrive"))?))
+}
+
+fn parse_directory(text: &str) -> io::Result<Directory> {
+    let directory: Directory = serde_json::from_str(text)?;
+    directory.map.check().map_err(io::Error::other)?;
+    Ok(directory)
+}
+
+fn greet_tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<(TcpStream, String)> {
+    let mut stream = Err(io::Error::other("the name has no address"));
+    for address in address.to_socket_addrs()? {
+        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+    }
+    let mut stream = stream?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.write_all(hello.as_bytes())?;
+    let text = welcome(&mut stream).map_err(explain)?;
+    Ok((stream, text))
+}
+
+#[allow(unsafe_code)]
+fn greet_local(
+    dir: &Path,
+    hello: &Hello,
+    timeout: Duration,
+) -> io::Result<(UnixStream, String, Option<OwnedFd>)> {
+    let mut socket = at_ring_socket(dir, |path| UnixStream::connect(path))?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.write_all(hello.as_bytes())?;
+
+    // The memory comes with the first byte.
+    let (mut first, mut space) = ([0], nix::cmsg_space!(RawFd));
+    let mut into = [IoSliceMut::new(&mut first)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut into, Some(&mut space), flags)
+        .map_err(|errno| explain(errno.into()))?;
+    let mut memory = None;
+    for control in message.cmsgs()? {
+        if let ControlMessageOwned::ScmRights(fds) = control {
+            for fd in fds {
+                // SAFETY: the kernel has just made this descriptor for us.
+                memory = Some(unsafe { OwnedFd::from_raw_fd(fd) });
+            }
+        }
+    }
+    let text = welcome(&mut first.chain(&socket)).map_err(explain)?;
+    Ok((socket, text, memory))
+}
+
+fn welcome(stream: &mut impl Read) -> io::Result<String> {
+    let mut head = Welcome::new_zeroed();
+    stream.read_exact(head.as_mut_bytes())?;
+    let mut text = vec![0; head.text_bytes().map_err(io::Error::other)?];
+    stream.read_exact(&mut text)?;
+    let text = String::from_utf8_lossy(&text).into_owned();
+    if head.is_refusal() { Err(io::Error::other(text)) } else { Ok(text) }
+}
+
+fn explain(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::WouldBlock => io::Error::new(ErrorKind::TimedOut, "it did not answer in time"),
+        ErrorKind::UnexpectedEof => io::Error::other("it closed the connection without an answer"),
+        _ => error,
+    }
+}

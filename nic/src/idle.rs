@@ -1,0 +1,145 @@
+//! What a thread does while it has nothing to do, and the clock that it decides by.
+
+use std::time::{Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tailrace_wire::{Monotonic, Now, Timestamp};
+
+/// Long enough for an answer from another core's cache, and no more.
+const SPIN_NS: u64 = 5_000;
+/// Long enough for an answer that waits on a synced write.
+const YIELD_NS: u64 = 400_000;
+const SPINS_SKIPPED_MAX: u32 = 1024;
+/// Long waits in a row after which yielding is given up.
+const LONG_WAITS_MAX: u8 = 3;
+const WALL_CLOCK_READ_NS: u64 = 100_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Polling {
+    /// Stays awake only while waits have lately been short.
+    #[default]
+    Adaptive,
+    /// Never sleeps.
+    Busy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// Look again at once, without a system call.
+    Spin,
+    /// Let any other thread on this CPU run, then look again.
+    Yield,
+    Sleep,
+}
+
+/// A wait goes from spinning to yielding to sleeping, and skips a stage that has not been paying.
+/// Spinning is dropped soonest: on a shared CPU it keeps the awaited thread from running.
+#[derive(Debug, Default)]
+pub struct Idler {
+    polling: Polling,
+    /// When the current wait began.
+    since: Option<Monotonic>,
+    /// Whether the current wait has done nothing but spin.
+    spinning: bool,
+    spins_to_skip: u32,
+    backoff: u32,
+    long_waits: u8,
+}
+
+impl Idler {
+    pub fn new(polling: Polling) -> Self {
+        Self { polling, ..Self::default() }
+    }
+
+    /// Ends the current wait, if there is one.
+    #[inline]
+    pub fn worked(&mut self, now: Monotonic) {
+        let Some(since) = self.since.take() else { return };
+        if self.spinning {
+            self.backoff /= 2;
+        }
+        let long = now.since(since) > YIELD_NS;
+        self.long_waits = if long { self.long_waits.saturating_add(1) } else { 0 };
+    }
+
+    #[inline]
+    pub fn rest(&mut self, now: Monotonic) -> Rest {
+        let since = *self.since.get_or_insert_with(|| {
+            self.spinning = self.spins_to_skip == 0;
+            self.spins_to_skip = self.spins_to_skip.saturating_sub(1);
+            now
+        });
+        let waited_ns = now.since(since);
+        if self.spinning {
+            if waited_ns < SPIN_NS {
+                return Rest::Spin;
+            }
+            self.spinning = false;
+            self.spins_to_skip = self.backoff;
+            self.backoff = (self.backoff * 2 + 1).min(SPINS_SKIPPED_MAX);
+        }
+        let pays = waited_ns < YIELD_NS && self.long_waits < LONG_WAITS_MAX;
+        if pays || self.polling == Polling::Busy { Rest::Yield } else { Rest::Sleep }
+    }
+}
+
+/// Gives both kinds of time for one read of the system's clock.
+#[derive(Debug)]
+pub struct Clock {
+    start: Instant,
+    wall_read: Now,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self { start: Instant::now(), wall_read: Now { monotonic: Monotonic(0), wall: wall() } }
+    }
+}
+
+impl Clock {
+    #[inline]
+    pub fn now(&mut self) -> Now {
+        let monotonic = Monotonic(self.start.elapsed().as_nanos() as u64);
+        if monotonic.since(self.wall_read.monotonic) > WALL_CLOCK_READ_NS {
+            self.wall_read = Now { monotonic, wall: wall() };
+        }
+        Now { monotonic, wall: self.wall_read.wall.plus(monotonic.since(self.wall_read.monotonic)) }
+    }
+}
+
+fn wall() -> Timestamp {
+    Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first thing that `idler` does in each of some waits of `wait_ns`.
+    fn first_rests(idler: &mut Idler, wait_ns: u64, waits: usize) -> Vec<Rest> {
+        let wait = |_| {
+            let first = idler.rest(Monotonic(0));
+            idler.rest(Monotonic(wait_ns));
+            idler.worked(Monotonic(wait_ns));
+            first
+        };
+        (0..waits).map(wait).collect()
+    }
+
+    #[test]
+    fn each_stage_is_used_while_it_pays_and_tried_again_later() {
+        let count = |rests: Vec<Rest>, rest| rests.iter().filter(|&&each| each == rest).count();
+        let mut idler = Idler::new(Polling::Adaptive);
+        assert_eq!(count(first_rests(&mut idler, 1_000, 100), Rest::Spin), 100);
+        assert!(count(first_rests(&mut idler, 30_000, 5000), Rest::Yield) > 4980);
+        assert!(count(first_rests(&mut idler, 9_000_000, 100), Rest::Sleep) > 95);
+        assert!(count(first_rests(&mut idler, 1_000, 5000), Rest::Spin) > 3900);
+    }
+
+    #[test]
+    fn a_busy_poller_never_sleeps() {
+        let mut idler = Idler::new(Polling::Busy);
+        assert!(!first_rests(&mut idler, 9_000_000_000, 100).contains(&Rest::Sleep));
+    }
+}

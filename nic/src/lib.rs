@@ -1,0 +1,28 @@
+//! Frames over shared-memory rings, TCP and core-to-core pipes, behind one interface.
+//!
+//! This crate is internal. The ring's layout is public, and carries its own version.
+//!
+//! A [`Connection`] is made off the cores, with plain sockets: by [`dial`] on the calling side and
+//! by an [`Entrance`] on the answering side. A core then adopts it into its [`Nic`], which runs on
+//! io_uring. A client adopts it into its [`Links`], which need no io_uring. Both are an
+//! [`Outbox`](tailrace_wire::Outbox), and both hand what arrives to a [`Receiver`].
+
+mod buffers;
+mod channel;
+mod connection;
+pub mod dial;
+mod entrance;
+mod idle;
+mod links;
+mod nic;
+pub mod ring;
+mod waker;
+
+pub use buffers::{Closed, Receiver};
+pub use channel::pipe::Pipe;
+pub use connection::Connection;
+pub use entrance::{Caller, Entrance};
+pub use idle::{Clock, Idler, Polling, Rest};
+pub use links::{Links, Watch};
+pub use nic::{Nic, Side};
+pub use waker::Waker;

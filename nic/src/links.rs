@@ -1,0 +1,238 @@
+//! A client's links. They use only `send`, `recv` and `poll`, so they work where io_uring is
+//! forbidden, and from any thread.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, send};
+use tailrace_wire::limits::KIB;
+use tailrace_wire::{LinkId, Outbox};
+
+use crate::buffers::Queue;
+use crate::ring::RingEnd;
+use crate::{Closed, Connection, Receiver, Waker};
+
+const RECEIVE_BYTES: usize = 256 * KIB;
+
+struct Link {
+    socket: Arc<OwnedFd>,
+    ring: Option<RingEnd>,
+    inbox: Queue,
+    outgoing: Queue,
+    ending: Option<Closed>,
+}
+
+impl Link {
+    fn send(socket: &OwnedFd, bytes: &[u8]) -> io::Result<usize> {
+        match send(socket.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) {
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(0),
+            other => Ok(other?),
+        }
+    }
+
+    /// Returns whether any bytes left.
+    #[inline]
+    fn flush(&mut self) -> Result<bool, Closed> {
+        let pending = self.outgoing.pending();
+        let sent = match &mut self.ring {
+            None if pending.is_empty() => 0,
+            None => Self::send(&self.socket, pending)?,
+            Some(ring) => {
+                let sent = ring.send(pending)?;
+                if ring.take_doorbell() {
+                    Self::send(&self.socket, &[0])?;
+                }
+                sent
+            }
+        };
+        self.outgoing.advance(sent);
+        Ok(sent > 0)
+    }
+
+    fn read_socket(&mut self) -> Result<(), Closed> {
+        let bytes = &mut self.inbox.bytes;
+        bytes.reserve(if self.ring.is_some() { 64 } else { RECEIVE_BYTES });
+        let (socket, spare) = (self.socket.as_raw_fd(), bytes.spare_capacity_mut());
+        // SAFETY: the kernel writes only within the spare capacity that it is given.
+        let count = unsafe {
+            libc::recv(socket, spare.as_mut_ptr().cast(), spare.len(), libc::MSG_DONTWAIT)
+        };
+        match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
+            Ok(0) => Err(Closed::ByPeer),
+            // A doorbell means nothing more than that the thread is awake.
+            Ok(_) if self.ring.is_some() => Ok(()),
+            Ok(count) => {
+                // SAFETY: the kernel has written this many bytes of the spare capacity.
+                unsafe { bytes.set_len(bytes.len() + count) };
+                Ok(())
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                Ok(())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    #[inline]
+    fn note<T: Default>(&mut self, result: Result<T, Closed>) -> T {
+        result.unwrap_or_else(|cause| {
+            self.ending.get_or_insert(cause);
+            T::default()
+        })
+    }
+}
+
+/// The sockets to wait on. It stands apart from [`Links`] so that no lock is held in the wait.
+#[derive(Default)]
+pub struct Watch {
+    fds: Vec<libc::pollfd>,
+    sockets: Vec<(LinkId, Arc<OwnedFd>)>,
+}
+
+impl Watch {
+    /// Waits until a socket is ready, `waker` is woken or `timeout` has passed.
+    pub fn wait(&mut self, waker: Option<&Waker>, timeout: Duration) {
+        let fd = waker.map_or(-1, |waker| waker.as_fd().as_raw_fd());
+        self.fds.push(libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let timeout_ms = timeout.as_micros().div_ceil(1000).min(i32::MAX as u128) as i32;
+        // SAFETY: the pointer and the count are those of `fds`. After an error, such as a signal,
+        // nothing is marked ready, and the caller simply comes again.
+        unsafe { libc::poll(self.fds.as_mut_ptr(), self.fds.len() as _, timeout_ms) };
+        if self.fds.pop().is_some_and(|event| event.revents != 0) {
+            waker.into_iter().for_each(Waker::clear);
+        }
+    }
+}
+
+/// Links under small ids that their owner chooses.
+#[derive(Default)]
+pub struct Links {
+    links: Vec<Option<Link>>,
+    void: Vec<u8>,
+}
+
+impl Links {
+    pub fn install(&mut self, id: LinkId, connection: Connection) {
+        let (socket, ring) = match connection {
+            Connection::Tcp(stream) => (stream.into(), None),
+            Connection::Ring(socket, ring) => (socket.into(), Some(ring)),
+        };
+        let (socket, inbox, outgoing) = (Arc::new(socket), Queue::default(), Queue::default());
+        self.links.resize_with(self.links.len().max(id.0 as usize + 1), || None);
+        self.links[id.0 as usize] = Some(Link { socket, ring, inbox, outgoing, ending: None });
+    }
+
+    fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.links.get_mut(id.0 as usize)?.as_mut()
+    }
+
+    /// Sends what it can without blocking. Returns whether any bytes left.
+    #[inline]
+    pub fn flush(&mut self) -> bool {
+        let mut any = false;
+        for link in self.links.iter_mut().flatten() {
+            let flushed = link.flush();
+            any |= link.note(flushed);
+        }
+        any
+    }
+
+    /// Whether any bytes or any news of a broken link still wait.
+    pub fn has_backlog(&self) -> bool {
+        let waits = |link: &Link| !link.outgoing.pending().is_empty() || link.ending.is_some();
+        self.links.iter().flatten().any(waits)
+    }
+
+    /// Asks every ring for a doorbell. Returns false if one has work instead.
+    pub fn arm(&mut self) -> bool {
+        self.links.iter_mut().flatten().all(|link| {
+            let room = !link.outgoing.pending().is_empty();
+            link.ending.is_none() && link.ring.as_mut().is_none_or(|ring| ring.arm(true, room))
+        })
+    }
+
+    pub fn disarm(&mut self) {
+        self.links.iter_mut().flatten().flat_map(|link| &mut link.ring).for_each(RingEnd::disarm);
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        watch.fds.clear();
+        watch.sockets.clear();
+        for (index, link) in self.links.iter().enumerate() {
+            let Some(link) = link else { continue };
+            let blocked = link.ring.is_none() && !link.outgoing.pending().is_empty();
+            let events = libc::POLLIN | if blocked { libc::POLLOUT } else { 0 };
+            watch.fds.push(libc::pollfd { fd: link.socket.as_raw_fd(), events, revents: 0 });
+            watch.sockets.push((LinkId(index as u64), link.socket.clone()));
+        }
+    }
+
+    /// Reads the sockets that a wait found ready. Returns whether there were any.
+    pub fn read_sockets(&mut self, watch: &mut Watch) -> bool {
+        let mut any = false;
+        for (event, (id, _)) in watch.fds.drain(..).zip(watch.sockets.drain(..)) {
+            if let Some(link) = self.get_mut(id).filter(|_| event.revents & !libc::POLLOUT != 0) {
+                let read = link.read_socket();
+                link.note(read);
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Reads the rings, and hands over every whole frame. A client takes each at once. Returns
+    /// whether anything arrived or closed.
+    #[inline]
+    pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
+        let mut any = false;
+        for index in 0..self.links.len() {
+            let (id, Some(link)) = (LinkId(index as u64), &mut self.links[index]) else { continue };
+            if let Some(ring) = &mut link.ring {
+                let received = ring.receive(&mut link.inbox.bytes).map_err(Closed::from);
+                any |= link.note(received);
+            }
+            if link.inbox.pending().is_empty() && link.ending.is_none() {
+                continue;
+            }
+            let mut inbox = std::mem::take(&mut link.inbox);
+            let delivered = inbox.deliver(|frame| receiver.frame(id, frame, self));
+            let link = self.links[index].as_mut().expect("only this loop removes a link");
+            link.inbox = inbox;
+            any |= delivered.any;
+            if let Some(cause) = delivered.last.err().map(Closed::from).or(link.ending.take()) {
+                self.links[index] = None;
+                receiver.closed(id, cause, self);
+                any = true;
+            }
+        }
+        any
+    }
+}
+
+impl Outbox for Links {
+    #[inline]
+    fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
+        self.void.clear();
+        let link = self.links.get_mut(id.0 as usize).and_then(Option::as_mut);
+        link.map_or(&mut self.void, |link| &mut link.outgoing.bytes)
+    }
+
+    #[inline]
+    fn backlog_bytes(&self, id: LinkId) -> usize {
+        let link = self.links.get(id.0 as usize).and_then(Option::as_ref);
+        link.map_or(0, |link| link.outgoing.pending().len())
+    }
+
+    fn close(&mut self, id: LinkId) {
+        if let Some(link) = self.get_mut(id) {
+            link.ending.get_or_insert(Closed::ByOwner);
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! All of a core's links, whatever carries them.
+//!
+//! A turn of the core's loop calls `complete` for each completion, then `poll`, `deliver` and
+//! `flush`. Each works through a list of the links that need it, so idle links cost nothing.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+use tailrace_uring::{Completion, Token, Uring};
+use tailrace_wire::limits::MIB;
+use tailrace_wire::{Handled, LinkId, Outbox};
+
+use crate::buffers::{Delivered, Queue, shrink};
+use crate::channel::Channel;
+use crate::{Closed, Connection, Pipe, Receiver};
+
+/// A caller's requests wait while this much of its answers does.
+const ANSWER_BACKLOG_BYTES_MAX: usize = 4 * MIB;
+
+/// Which end of the handshake a link is. Only the answering end ever stops reading because its
+/// own output is stuck, so two ends cannot wait for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Calling,
+    Answering,
+}
+
+struct Link {
+    id: LinkId,
+    side: Side,
+    channel: Channel,
+    inbox: Queue,
+    outgoing: Queue,
+    /// Its next frame was not taken, so no more are read.
+    stalled: bool,
+    /// It closes once what has arrived is delivered.
+    ending: Option<Closed>,
+    /// Whether it has moved anything since the last `trim`.
+    active: bool,
+    // Whether it is on each of the lists.
+    polled: bool,
+    readable: bool,
+    dirty: bool,
+}
+
+#[derive(Default)]
+struct Lists {
+    polled: Vec<LinkId>,
+    readable: VecDeque<LinkId>,
+    dirty: VecDeque<LinkId>,
+}
+
+impl Link {
+    #[inline]
+    fn mark_polled(&mut self, lists: &mut Lists) {
+        if !self.polled && self.channel.is_polled() {
+            self.polled = true;
+            lists.polled.push(self.id);
+        }
+    }
+
+    #[inline]
+    fn mark_readable(&mut self, lists: &mut Lists) {
+        self.active = true;
+        if !std::mem::replace(&mut self.readable, true) {
+            lists.readable.push_back(self.id);
+        }
+    }
+
+    #[inline]
+    fn mark_dirty(&mut self, lists: &mut Lists) {
+        self.active = true;
+        if !std::mem::replace(&mut self.dirty, true) {
+            lists.dirty.push_back(self.id);
+        }
+    }
+
+    fn end(&mut self, cause: Closed, lists: &mut Lists) {
+        self.ending.get_or_insert(cause);
+        self.mark_readable(lists);
+    }
+
+    /// Arms a wake-up. A ring is then not polled again until its doorbell comes.
+    fn park(&mut self) -> bool {
+        let quiet = self.channel.arm(!self.stalled, !self.outgoing.pending().is_empty());
+        self.polled = !(quiet && matches!(self.channel, Channel::Ring(..)));
+        quiet
+    }
+}
+
+/// An id is a slot and a count, so that a late completion cannot reach the slot's next link.
+#[derive(Default)]
+struct Table(Slab<Link>);
+
+impl Table {
+    #[inline]
+    fn get(&self, id: LinkId) -> Option<&Link> {
+        self.0.get(Nic::slot(id)).filter(|link| link.id == id)
+    }
+
+    #[inline]
+    fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.0.get_mut(Nic::slot(id)).filter(|link| link.id == id)
+    }
+}
+
+pub struct Nic {
+    owner: u32,
+    links: Table,
+    links_made: u32,
+    lists: Lists,
+    /// Takes what is sent to a closed link.
+    void: Vec<u8>,
+}
+
+impl Nic {
+    /// Completions for these links will carry `owner` in their token.
+    pub fn new(owner: u32) -> Self {
+        Self {
+            owner,
+            links: Table::default(),
+            links_made: 0,
+            lists: Lists::default(),
+            void: Vec::new(),
+        }
+    }
+
+    /// A small number that no other open link has.
+    #[inline]
+    pub fn slot(id: LinkId) -> usize {
+        id.0 as u32 as usize
+    }
+
+    pub fn adopt(&mut self, connection: Connection, side: Side) -> LinkId {
+        self.add(connection.into(), side)
+    }
+
+    pub fn adopt_pipe(&mut self, pipe: Pipe, side: Side) -> LinkId {
+        self.add(Channel::Pipe(pipe), side)
+    }
+
+    /// Two links of this core that lead to each other: the calling end, and the answering end.
+    pub fn add_loop(&mut self) -> (LinkId, LinkId) {
+        let calling = self.add(Channel::Loop(LinkId(0)), Side::Calling);
+        let answering = self.add(Channel::Loop(calling), Side::Answering);
+        self.links.0[Self::slot(calling)].channel = Channel::Loop(answering);
+        (calling, answering)
+    }
+
+    fn add(&mut self, channel: Channel, side: Side) -> LinkId {
+        self.links_made = self.links_made.wrapping_add(1);
+        let entry = self.links.0.vacant_entry();
+        let id = LinkId(u64::from(self.links_made) << 32 | entry.key() as u64);
+        let link = entry.insert(Link {
+            id,
+            side,
+            channel,
+            inbox: Queue::default(),
+            outgoing: Queue::default(),
+            stalled: false,
+            ending: None,
+            active: true,
+            polled: false,
+            readable: false,
+            dirty: false,
+        });
+        link.mark_polled(&mut self.lists);
+        link.mark_dirty(&mut self.lists);
+        id
+    }
+
+    pub fn complete(&mut self, completion: Completion) {
+        let Some(link) = self.links.get_mut(LinkId(completion.token.subject)) else { return };
+        let before = link.inbox.bytes.len();
+        if let Err(cause) = link.channel.complete(completion, &mut link.inbox) {
+            link.end(cause, &mut self.lists);
+        } else if link.inbox.bytes.len() > before {
+            link.mark_readable(&mut self.lists);
+        }
+        link.mark_polled(&mut self.lists);
+        link.mark_dirty(&mut self.lists);
+    }
+
+    /// Takes input from rings and pipes. Returns whether there was any.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let mut any = false;
+        for index in 0..self.lists.polled.len() {
+            let link = &mut self.links.0[Self::slot(self.lists.polled[index])];
+            if link.stalled {
+                continue;
+            }
+            match link.channel.poll(&mut link.inbox) {
+                Ok(false) => continue,
+                Ok(true) => {
+                    link.mark_readable(&mut self.lists);
+                    link.mark_dirty(&mut self.lists);
+                }
+                Err(cause) => link.end(cause, &mut self.lists),
+            }
+            any = true;
+        }
+        any
+    }
+
+    /// Hands over the frames that have arrived, and offers again those put off. Returns whether
+    /// any was taken or a link closed.
+    #[inline]
+    pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
+        let (mut any, mut unserved) = (false, 0);
+        let count = self.lists.readable.len();
+        for _ in 0..count {
+            // Links that got nothing stay at the front, so that scarce room goes round.
+            let id = self.lists.readable.remove(unserved).expect("`count` links are listed");
+            let Delivered { any: served, last } = self.deliver_link(id, receiver);
+            let link = &mut self.links.0[Self::slot(id)];
+            if let Some(cause) = last.err().map(Closed::from).or(link.ending.take()) {
+                self.remove(id);
+                receiver.closed(id, cause, self);
+                any = true;
+                continue;
+            }
+            let stalled = last == Ok(Handled::Later);
+            if std::mem::replace(&mut link.stalled, stalled) != stalled {
+                link.mark_polled(&mut self.lists);
+                link.mark_dirty(&mut self.lists);
+            }
+            link.readable = stalled;
+            if stalled && served {
+                self.lists.readable.push_back(id);
+            } else if stalled {
+                self.lists.readable.insert(unserved, id);
+                unserved += 1;
+            }
+            any |= served;
+        }
+        any
+    }
+
+    #[inline]
+    fn deliver_link(&mut self, id: LinkId, receiver: &mut impl Receiver) -> Delivered {
+        let link = &mut self.links.0[Self::slot(id)];
+        let (mut inbox, side) = (std::mem::take(&mut link.inbox), link.side);
+        let delivered = inbox.deliver(|frame| {
+            if side == Side::Answering && self.backlog_bytes(id) > ANSWER_BACKLOG_BYTES_MAX {
+                return Ok(Handled::Later);
+            }
+            receiver.frame(id, frame, self)
+        });
+        self.links.0[Self::slot(id)].inbox = inbox;
+        delivered
+    }
+
+    fn remove(&mut self, id: LinkId) {
+        let link = self.links.0.remove(Self::slot(id));
+        self.lists.polled.retain(|&other| other != id);
+        if let Channel::Loop(peer) = link.channel
+            && let Some(peer) = self.links.get_mut(peer)
+        {
+            peer.end(Closed::ByPeer, &mut self.lists);
+        }
+    }
+
+    /// Sends what the machines have written. Returns whether anything moved.
+    #[inline]
+    pub fn flush(&mut self, uring: &mut Uring) -> bool {
+        let mut any = false;
+        for _ in 0..self.lists.dirty.len() {
+            let id = self.lists.dirty.pop_front().expect("this many links are listed");
+            let Some(link) = self.links.get_mut(id) else { continue };
+            let before = link.outgoing.pending().len();
+            if let Channel::Loop(peer) = link.channel {
+                self.flush_loop(id, peer);
+            }
+            let link = &mut self.links.0[Self::slot(id)];
+            let token = Token { owner: self.owner, kind: 0, subject: id.0 };
+            link.dirty = false;
+            match link.channel.flush(&mut link.outgoing, !link.stalled, uring, token) {
+                Ok(false) => {}
+                Ok(true) => {
+                    link.mark_polled(&mut self.lists);
+                    link.mark_dirty(&mut self.lists);
+                }
+                Err(cause) => link.end(cause, &mut self.lists),
+            }
+            any |= link.outgoing.pending().len() != before || link.ending.is_some();
+        }
+        any
+    }
+
+    #[inline]
+    fn flush_loop(&mut self, id: LinkId, peer: LinkId) {
+        if let Some((link, other)) = self.links.0.get2_mut(Self::slot(id), Self::slot(peer))
+            && other.id == peer
+            && !other.stalled
+            && !link.outgoing.bytes.is_empty()
+        {
+            other.inbox.absorb(&mut link.outgoing.bytes);
+            other.mark_readable(&mut self.lists);
+        }
+    }
+
+    /// Whether `deliver` has anything to offer.
+    #[inline]
+    pub fn has_input(&self) -> bool {
+        !self.lists.readable.is_empty()
+    }
+
+    /// Arms a wake-up on every ring and pipe. Returns false if there is work after all.
+    pub fn arm(&mut self) -> bool {
+        let mut quiet = true;
+        self.lists.polled.retain(|&id| {
+            let link = &mut self.links.0[Self::slot(id)];
+            quiet &= link.park();
+            link.polled
+        });
+        quiet
+    }
+
+    /// Parks and shrinks the links that have been idle since the last call.
+    pub fn trim(&mut self) {
+        for (_, link) in &mut self.links.0 {
+            if std::mem::take(&mut link.active) {
+                continue;
+            }
+            shrink(&mut link.inbox.bytes);
+            shrink(&mut link.outgoing.bytes);
+            match &mut link.channel {
+                Channel::Tcp(socket) => socket.shrink(),
+                Channel::Ring(..) if link.polled => _ = link.park(),
+                _ => {}
+            }
+        }
+        self.lists.polled.retain(|&id| self.links.0[Self::slot(id)].polled);
+    }
+}
+
+impl Outbox for Nic {
+    #[inline]
+    fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
+        let Some(link) = self.links.get_mut(id) else {
+            self.void.clear();
+            return &mut self.void;
+        };
+        link.mark_dirty(&mut self.lists);
+        &mut link.outgoing.bytes
+    }
+
+    #[inline]
+    fn backlog_bytes(&self, id: LinkId) -> usize {
+        let backlog = |link: &Link| link.outgoing.pending().len() + link.channel.unsent_bytes();
+        self.links.get(id).map_or(0, backlog)
+    }
+
+    fn close(&mut self, id: LinkId) {
+        if let Some(link) = self.links.get_mut(id) {
+            link.end(Closed::ByOwner, &mut self.lists);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `tailrace bench`
+
+mod load;
+mod workloads;
+
+use std::io::Write;
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use serde::Serialize;
+use tailrace_client::Client;
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
+
+use self::load::{Measured, Pace, Workload};
+use self::workloads::{Appends, Reads, Tail};
+use crate::connection::{Connection, duration, stream_name};
+use crate::output::{json_line, progress, stdout};
+
+const CLIENTS_MAX: u64 = 1024;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Time from sending a record to its acknowledgement
+    Append {
+        /// Wait for each record's position
+        #[arg(long)]
+        eager: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Read a stream from its start, again and again. An empty one is filled first
+    Read(Options),
+    /// Time from sending a record to its arrival at a reader that follows the stream
+    Tail(Options),
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The size of each value
+    #[arg(long, value_name = "BYTES", default_value_t = 128, value_parser = up_to(0, VALUE_BYTES_MAX as u64))]
+    size: usize,
+    /// Requests that each client keeps in flight
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(1, ENTRIES_IN_FLIGHT_MAX as u64))]
+    in_flight: usize,
+    /// Send on a schedule, over all clients, and count latency from when a request was due
+    #[arg(long, value_name = "PER_SECOND", conflicts_with = "in_flight", value_parser = up_to(1, 1_000_000_000))]
+    rate: Option<usize>,
+    /// Threads, each with its own connections
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(1, CLIENTS_MAX))]
+    clients: usize,
+    /// How long to go on
+    #[arg(long, value_name = "D", default_value = "5s", value_parser = duration)]
+    duration: Duration,
+    /// Stop sooner, after this many requests from each client
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// The stream to use. Its records stay in the log [default: bench-SIZE]
+    #[arg(long, value_parser = stream_name)]
+    stream: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn up_to(min: u64, max: u64) -> RangedU64ValueParser<usize> {
+    (min..=max).into()
+}
+
+#[derive(Serialize)]
+struct Report {
+    p50_us: f64,
+    p99_us: f64,
+    p999_us: f64,
+    per_second: f64,
+    mib_per_second: f64,
+    records: u64,
+    transport: String,
+    durability: String,
+}
+
+pub fn run(command: &Command) -> Result<()> {
+    let (Command::Append { options, .. } | Command::Read(options) | Command::Tail(options)) =
+        command;
+    let client = options.connection.connect()?;
+    let name = options.stream.clone().unwrap_or_else(|| format!("bench-{}", options.size));
+    let value: Vec<u8> = (b'a'..=b'z').cycle().take(options.size).collect();
+    let measured = match *command {
+        Command::Append { eager, .. } => {
+            measure(options, |client, _| Appends::open(client, &name, &value, eager))
+        }
+        Command::Tail(_) => measure(options, |client, index| {
+            Tail::open(client, &format!("{name}-tail-{index}"), &value)
+        }),
+        Command::Read(_) => {
+            let stream = Reads::prepare(&client, &name, &value)?;
+            measure(options, |client, _| Reads::open(client, &stream))
+        }
+    }?;
+
+    let (seconds, records) = (measured.elapsed.as_secs_f64(), measured.latency_ns.len());
+    let quantile_us = |quantile| measured.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
+    let report = Report {
+        p50_us: quantile_us(0.5),
+        p99_us: quantile_us(0.99),
+        p999_us: quantile_us(0.999),
+        per_second: (records as f64 / seconds * 10.0).round() / 10.0,
+        mib_per_second: (measured.bytes as f64 / seconds / 1024.0 / 1024.0 * 1e3).round() / 1e3,
+        records,
+        transport: client.transport().to_string(),
+        durability: client.durability().to_string(),
+    };
+    let mut out = stdout();
+    if options.json {
+        json_line(&mut out, &report)?;
+    } else {
+        let Report {
+            p50_us,
+            p99_us,
+            p999_us,
+            per_second,
+            mib_per_second,
+            transport,
+            durability,
+            ..
+        } = report;
+        writeln!(out, "p50 {p50_us:.1} µs, p99 {p99_us:.1} µs, p99.9 {p999_us:.1} µs")?;
+        writeln!(
+            out,
+            "{per_second:.0} records a second, {mib_per_second:.1} MiB/s, by {transport}, with {durability} durability"
+        )?;
+    }
+    Ok(out.flush()?)
+}
+
+/// Opens a workload on each client's thread, starts them together, and adds up what they saw.
+fn measure<W: Workload>(
+    options: &Options,
+    open: impl Fn(Client, usize) -> Result<W> + Sync,
+) -> Result<Measured> {
+    let barrier = Barrier::new(options.clients);
+    let drive = |index: usize| {
+        let workload = options.connection.connect_quietly().and_then(|client| open(client, index));
+        barrier.wait();
+        let pace = match options.rate {
+            Some(rate) => {
+                Pace::Scheduled { per_second: rate as f64, clients: options.clients, index }
+            }
+            None => Pace::InFlight(options.in_flight),
+        };
+        load::drive(workload?, pace, options.duration, options.count.unwrap_or(u64::MAX))
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..options.clients).map(|index| scope.spawn(move || drive(index))).collect();
+        let (bar, start) =
+            (progress(options.duration.as_millis() as u64, "{elapsed}"), Instant::now());
+        while !bar.is_hidden() && !threads.iter().all(|thread| thread.is_finished()) {
+            bar.set_position(start.elapsed().as_millis() as u64);
+            thread::sleep(Duration::from_millis(200));
+        }
+        let mut results =
+            threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
+        results.try_fold(Measured::default(), |sum, each| sum.plus(&each?))
+    })
+}

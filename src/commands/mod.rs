@@ -1,0 +1,10 @@
+//! One module for each subcommand.
+
+pub mod append;
+pub mod bench;
+pub mod check_tail;
+pub mod dev;
+pub mod node;
+pub mod read;
+pub mod status;
+pub mod stream;

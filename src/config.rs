@@ -1,0 +1,148 @@
+//! `cluster.toml`: the one file that describes a cluster, the same on every node.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use tailrace_nic::Polling;
+use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
+use tailrace_wire::{ClusterId, ClusterMap, Durability, NodeId, NodeInfo};
+
+use crate::connection::check_address;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub cluster_id: ClusterId,
+    pub durability: Durability,
+    pub faults: Option<usize>,
+    pub shards: Option<usize>,
+    #[serde(default)]
+    pub polling: Polling,
+    #[serde(rename = "node")]
+    pub nodes: Vec<NodeConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeConfig {
+    pub id: NodeId,
+    pub address: String,
+    /// Relative to the config file.
+    pub dir: PathBuf,
+    pub cores: Option<Vec<usize>>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text =
+            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(&text).with_context(|| format!("in {}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let config: Self = toml::from_str(text).map_err(|error| {
+            let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count());
+            anyhow!("line {}: {}", line + 1, error.message())
+        })?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        let (nodes, faults) = (self.nodes.len(), self.faults());
+        ensure!((1..=NODES_MAX).contains(&nodes), "there must be 1 to {NODES_MAX} [[node]] tables");
+        ensure!(faults <= FAULTS_MAX, "`faults` may be {FAULTS_MAX} at most");
+        ensure!(
+            nodes > 2 * faults,
+            "`faults = {faults}` needs {} nodes, but there are {nodes}",
+            2 * faults + 1
+        );
+        ensure!((1..=SHARDS_MAX).contains(&self.shards()), "`shards` must be 1 to {SHARDS_MAX}");
+        let (mut ids, mut addresses) = (BTreeSet::new(), BTreeSet::new());
+        for NodeConfig { id, address, cores, .. } in &self.nodes {
+            ensure!(id.0 > 0, "node ids start at 1");
+            ensure!(ids.insert(id), "two nodes have the id {id}");
+            check_address(address).map_err(|cause| anyhow!("node {id}: {cause}"))?;
+            ensure!(addresses.insert(address), "two nodes have the address {address}");
+            ensure!(
+                cores.as_ref().is_none_or(|cores| !cores.is_empty()),
+                "node {id}: `cores` is empty"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn faults(&self) -> usize {
+        self.faults.unwrap_or((self.nodes.len().saturating_sub(1) / 2).min(FAULTS_MAX))
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards.unwrap_or(1)
+    }
+
+    /// The map at founding, for a config that was loaded from `path`.
+    pub fn map(&self, path: &Path) -> Result<ClusterMap> {
+        let base = std::path::absolute(path)?.with_file_name("");
+        ensure!(base.to_str().is_some(), "the path {} is not UTF-8", base.display());
+        let info = |node: &NodeConfig| NodeInfo {
+            id: node.id,
+            address: node.address.clone(),
+            dir: base.join(&node.dir),
+        };
+        let nodes = self.nodes.iter().map(info).collect();
+        Ok(ClusterMap::founding(
+            self.cluster_id,
+            self.durability,
+            nodes,
+            self.faults(),
+            self.shards(),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOOD: &str = "cluster_id = \"5f0c1d0e9b7a4c21\"\ndurability = \"memory\"\n\n\
+        [[node]]\nid = 1\naddress = \"a:7460\"\ndir = \"data\"\n\
+        [[node]]\nid = 2\naddress = \"b:7460\"\ndir = \"data\"\n\
+        [[node]]\nid = 3\naddress = \"c:7460\"\ndir = \"/srv/data\"\n";
+
+    #[test]
+    fn three_nodes_default_to_two_sequencers_and_one_shard() {
+        let map =
+            Config::parse(GOOD).unwrap().map(Path::new("/etc/tailrace/cluster.toml")).unwrap();
+        assert_eq!(map.view.sequencers, [NodeId(1), NodeId(2)]);
+        assert_eq!(map.layout.shards, [[NodeId(3), NodeId(1)]]);
+        assert_eq!(map.nodes[0].dir, Path::new("/etc/tailrace/data"));
+        assert_eq!(map.nodes[2].dir, Path::new("/srv/data"));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_means_the_same() {
+        let saved = format!("\u{feff}{}", GOOD.replace('\n', "\r\n"));
+        assert_eq!(Config::parse(&saved).unwrap(), Config::parse(GOOD).unwrap());
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (from, to, expected) in [
+            ("durability", "durabilty", "line 2: unknown field `durabilty`, expected one of"),
+            ("durability = \"memory\"", "", "missing field `durability`"),
+            ("\"memory\"", "\"ram\"", "line 2: unknown variant `ram`, expected `disk` or `memory`"),
+            ("5f0c", "", "line 1: a cluster id is 16 hexadecimal digits"),
+            ("\n\n", "\nfaults = 2\n", "`faults = 2` needs 5 nodes, but there are 3"),
+            ("\n\n", "\nshards = 0\n", "`shards` must be 1 to 256"),
+            ("id = 2", "id = 1", "two nodes have the id 1"),
+            ("b:7460", "b", "node 2: \"b\" is not HOST:PORT"),
+            ("b:7460", "a:7460", "two nodes have the address a:7460"),
+        ] {
+            let error = Config::parse(&GOOD.replacen(from, to, 1)).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

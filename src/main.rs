@@ -1,0 +1,73 @@
+//! The `tailrace` command: the server, and its client tools.
+
+mod commands;
+mod config;
+mod connection;
+mod data_dir;
+mod founding;
+mod json_record;
+mod lines;
+mod output;
+mod signals;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{append, bench, check_tail, dev, node, read, status, stream};
+
+/// A replicated, totally ordered log that acknowledges an append in one round trip
+#[derive(Parser)]
+#[command(name = "tailrace", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine, for trying things out
+    Dev(dev::Arguments),
+    /// Run one node of a cluster
+    Node(node::Arguments),
+    /// Show the view, the nodes and the shards
+    Status(status::Arguments),
+    /// Append a file to a stream, one record a line
+    Append(append::Arguments),
+    /// Print a stream's records, or the whole log's
+    Read(read::Arguments),
+    /// Print a stream's next offset, or the log's next position
+    CheckTail(check_tail::Arguments),
+    /// Look at streams
+    #[command(subcommand)]
+    Stream(stream::Command),
+    /// Measure a running cluster
+    #[command(subcommand)]
+    Bench(bench::Command),
+}
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Dev(arguments) => dev::run(&arguments),
+        Command::Node(arguments) => node::run(&arguments),
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Append(arguments) => append::run(&arguments),
+        Command::Read(arguments) => read::run(&arguments),
+        Command::CheckTail(arguments) => check_tail::run(&arguments),
+        Command::Stream(command) => stream::run(&command),
+        Command::Bench(command) => bench::run(&command),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

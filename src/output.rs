@@ -1,0 +1,54 @@
+//! How commands print. Data goes to standard output, and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+pub type Stdout = BufWriter<StdoutLock<'static>>;
+
+pub fn stdout() -> Stdout {
+    BufWriter::with_capacity(256 << 10, io::stdout().lock())
+}
+
+/// Writes one JSON object and a line end.
+pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    out.write_all(b"\n")
+}
+
+/// Tells the user something. Nobody listening is no reason to fail.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+/// "1 record", "2 records".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Writes rows in columns that line up.
+pub fn table<const N: usize>(
+    out: &mut impl Write,
+    heads: [&str; N],
+    rows: &[[String; N]],
+) -> io::Result<()> {
+    let heads = heads.map(String::from);
+    let rows = || [&heads].into_iter().chain(rows);
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    for row in rows() {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+/// A bar that shows only on a terminal, and goes away at the end.
+pub fn progress(total: u64, counts: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{eta}} left"));
+    let style = style.expect("the template is ours");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
