@@ -95,9 +95,10 @@ impl Client {
         if self.driver.dialler.local.is_some() { Transport::Ring } else { Transport::Tcp }
     }
 
-    /// Why [`Transport::Auto`] fell back to a slower transport, if it did.
+    /// Why [`Transport::Auto`] fell back to TCP, if it did: for all connections, or for those that
+    /// the local node had no more rings for.
     pub fn fallback_reason(&self) -> Option<&str> {
-        self.driver.dialler.fallback.as_deref()
+        self.driver.dialler.fallback.get().map(String::as_str)
     }
 
     /// What this cluster's acknowledgements mean.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
 use tailrace_nic::{Connection, dial};
-use tailrace_wire::handshake::{Endpoint, Hello};
+use tailrace_wire::handshake::{Denial, Endpoint, Hello};
 use tailrace_wire::{ClusterMap, NodeId};
 
 use crate::{Client, Error, ErrorKind};
@@ -88,15 +88,14 @@ impl Builder {
         let directory = dial::any_directory(&self.cluster, self.timeout);
         let map =
             directory.map_err(|error| Error::new(ErrorKind::Unreachable, error.to_string()))?.map;
-        let (local, fallback) = match self.transport {
-            Transport::Tcp => (None, None),
-            _ => match self.find_local(&map) {
-                Ok(local) => (Some(local), None),
-                Err(cause) if self.transport == Transport::Auto => (None, Some(cause)),
-                Err(cause) => return Err(Error::new(ErrorKind::Unreachable, cause)),
-            },
+        let (may_fall_back, fallback) = (self.transport == Transport::Auto, OnceLock::new());
+        let local = match (self.transport != Transport::Tcp).then(|| self.find_local(&map)) {
+            Some(Err(cause)) if !may_fall_back => {
+                return Err(Error::new(ErrorKind::Unreachable, cause));
+            }
+            found => found.and_then(|found| found.map_err(|cause| fallback.set(cause)).ok()),
         };
-        Client::new(Dialler { map, local, fallback, timeout: self.timeout })
+        Client::new(Dialler { map, local, may_fall_back, fallback, timeout: self.timeout })
     }
 
     /// Like [`connect`](Self::connect).
@@ -145,21 +144,23 @@ pub(crate) struct Dialler {
     pub map: ClusterMap,
     /// The node that all rings go to, and its directory.
     pub local: Option<(NodeId, PathBuf)>,
-    /// Why `auto` did not choose a ring.
-    pub fallback: Option<String>,
+    pub may_fall_back: bool,
+    /// Why `auto` first did without a ring.
+    pub fallback: OnceLock<String>,
     pub timeout: Duration,
 }
 
 impl Dialler {
-    pub fn dial(&self, endpoint: Endpoint) -> io::Result<Connection> {
+    pub fn dial(&self, endpoint: Endpoint) -> Result<Connection, Denial> {
         let hello = Hello::new(self.map.cluster, endpoint, None);
-        match &self.local {
-            Some((_, dir)) => dial::ring(dir, &hello, self.timeout),
-            None => {
-                let node = self.map.node(endpoint.node).expect("the map was checked");
-                dial::tcp(&node.address, &hello, self.timeout)
+        if let Some((_, dir)) = &self.local {
+            match dial::ring(dir, &hello, self.timeout).map_err(Denial::from) {
+                Err(Denial::Limit(cause)) if self.may_fall_back => _ = self.fallback.set(cause),
+                ring => return ring,
             }
         }
+        let node = self.map.node(endpoint.node).expect("the map was checked");
+        Ok(dial::tcp(&node.address, &hello, self.timeout)?)
     }
 }
 

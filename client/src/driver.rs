@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tailrace_client_machines::{Session, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
-use tailrace_wire::handshake::Endpoint;
+use tailrace_wire::handshake::{Denial, Endpoint};
 use tailrace_wire::{EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, Outbox};
 
 use crate::connect::{Dialler, spawn};
@@ -86,7 +86,7 @@ impl Receiver for Inbound<'_> {
     }
 
     fn closed(&mut self, link: LinkId, cause: Closed, _: &mut dyn Outbox) {
-        self.0.handle_down(link, cause.to_string());
+        self.0.handle_down(link, Denial::Other(cause.to_string()));
     }
 }
 
@@ -151,13 +151,13 @@ impl Driver {
                     state.links.install(link, connection);
                     state.session.handle_up(link);
                 }
-                Err(error) => state.session.handle_down(link, error.to_string()),
+                Err(denial) => state.session.handle_down(link, denial),
             }
             driver.send(&mut state);
             driver.waker.wake();
         });
         if let Err(error) = spawned {
-            state.session.handle_down(link, error.to_string());
+            state.session.handle_down(link, Denial::Other(error.to_string()));
         }
     }
 
@@ -327,7 +327,7 @@ impl Driver {
 
     #[inline]
     fn check_sockets(&self, state: &mut State, watch: &mut Watch) {
-        if self.dialler.local.is_none() {
+        if state.links.has_tcp() {
             state.links.watch(watch);
             watch.wait(None, Duration::ZERO);
         }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use tailrace_client_machines::{self as machines, Failure};
 use tailrace_wire::Refusal;
+use tailrace_wire::handshake::Denial;
 
 /// The kind of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,11 +77,14 @@ impl Error {
     pub(crate) fn failed(failure: Failure) -> Self {
         match failure {
             Failure::Refused(refusal) => Self::refused(refusal),
-            Failure::TimedOut(None) => Self::new(
+            Failure::TimedOut => Self::new(
                 ErrorKind::TimedOut,
                 "timed out: the cluster made no progress, so one of its nodes may be down or stalled",
             ),
-            Failure::TimedOut(Some((endpoint, cause))) => Self::new(
+            Failure::Unreachable(endpoint, Denial::Limit(cause)) => {
+                Self::new(ErrorKind::Limit, format!("cannot reach {endpoint}: {cause}"))
+            }
+            Failure::Unreachable(endpoint, cause) => Self::new(
                 ErrorKind::TimedOut,
                 format!("timed out: cannot reach {endpoint}: {cause}"),
             ),

@@ -113,7 +113,7 @@ fn welcome(stream: &mut impl Read) -> io::Result<String> {
     let mut text = vec![0; head.text_bytes().map_err(io::Error::other)?];
     stream.read_exact(&mut text)?;
     let text = String::from_utf8_lossy(&text).into_owned();
-    if head.is_refusal() { Err(io::Error::other(text)) } else { Ok(text) }
+    head.decode(text).map_err(io::Error::other)
 }
 
 fn explain(error: io::Error) -> io::Error {

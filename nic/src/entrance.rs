@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{Backlog, ControlMessage, MsgFlags, listen, sendmsg, setsockopt, sockopt};
-use tailrace_wire::handshake::{Hello, Service, Welcome};
+use tailrace_wire::handshake::{Denial, Hello, Service, Welcome};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::Connection;
@@ -21,7 +21,7 @@ use crate::connection::at_ring_socket;
 use crate::ring::{Capacity, RingEnd};
 
 /// Connections that have not said hello. Past this many, the oldest is dropped.
-const STRANGERS_MAX: usize = 512;
+const STRANGERS_MAX: usize = 256;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after `accept` fails, as it does while the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
@@ -46,6 +46,8 @@ pub struct Caller {
 }
 
 impl Entrance {
+    pub const DESCRIPTORS_MAX: usize = STRANGERS_MAX + 4;
+
     /// The caller must have locked `dir`, since a ring socket that is there is replaced.
     pub fn new(tcp: TcpListener, dir: &Path) -> io::Result<Self> {
         let local = at_ring_socket(dir, |path| {
@@ -124,8 +126,8 @@ impl Caller {
         self.wants_ring
     }
 
-    /// Sends `Ok` text or the `Err` reason for a refusal, and hangs up.
-    pub fn answer(self, answer: Result<&str, &str>) {
+    /// Hangs up after the answer.
+    pub fn answer(self, answer: Result<&str, &Denial>) {
         // A caller that has left, or does not read, has nothing more to be told.
         let _ = self.send(answer, None);
     }
@@ -143,13 +145,16 @@ impl Caller {
         };
         let (ring, memory) =
             RingEnd::create(Capacity { up_slots, down_slots }).inspect_err(|error| {
-                let _ = self.send(Err(&format!("the node cannot make a ring: {error}")), None);
+                let _ = self.send(
+                    Err(&Denial::Limit(format!("the node cannot make a ring: {error}"))),
+                    None,
+                );
             })?;
         self.send(Ok(""), Some(&memory))?;
         Ok(Connection::Ring(OwnedFd::from(self.socket).into(), ring))
     }
 
-    fn send(&self, answer: Result<&str, &str>, memory: Option<&OwnedFd>) -> io::Result<()> {
+    fn send(&self, answer: Result<&str, &Denial>, memory: Option<&OwnedFd>) -> io::Result<()> {
         let bytes = Welcome::encode(answer);
         let fds = memory.map(|memory| [memory.as_raw_fd()]);
         let rights = fds.as_ref().map(|fds| ControlMessage::ScmRights(fds));

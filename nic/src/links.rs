@@ -150,6 +150,12 @@ impl Links {
         self.links.iter().flatten().any(waits)
     }
 
+    /// Whether any link brings its data by a socket.
+    #[inline]
+    pub fn has_tcp(&self) -> bool {
+        self.links.iter().flatten().any(|link| link.ring.is_none())
+    }
+
     /// Asks every ring for a doorbell. Returns false if one has work instead.
     pub fn arm(&mut self) -> bool {
         self.links.iter_mut().flatten().all(|link| {

@@ -14,6 +14,8 @@ use crate::buffers::{Delivered, Queue, shrink};
 use crate::channel::Channel;
 use crate::{Closed, Connection, Pipe, Receiver};
 
+/// Enough for every link that the limits allow a core.
+const SLOT_BITS: u32 = 20;
 /// A caller's requests wait while this much of its answers does.
 const ANSWER_BACKLOG_BYTES_MAX: usize = 4 * MIB;
 
@@ -48,6 +50,8 @@ struct Lists {
     polled: Vec<LinkId>,
     readable: VecDeque<LinkId>,
     dirty: VecDeque<LinkId>,
+    /// Empty outside `deliver`.
+    unserved: Vec<LinkId>,
 }
 
 impl Link {
@@ -107,7 +111,7 @@ impl Table {
 pub struct Nic {
     owner: u32,
     links: Table,
-    links_made: u32,
+    links_made: u64,
     lists: Lists,
     /// Takes what is sent to a closed link.
     void: Vec<u8>,
@@ -128,7 +132,7 @@ impl Nic {
     /// A small number that no other open link has.
     #[inline]
     pub fn slot(id: LinkId) -> usize {
-        id.0 as u32 as usize
+        id.0 as usize % (1 << SLOT_BITS)
     }
 
     pub fn adopt(&mut self, connection: Connection, side: Side) -> LinkId {
@@ -148,9 +152,9 @@ impl Nic {
     }
 
     fn add(&mut self, channel: Channel, side: Side) -> LinkId {
-        self.links_made = self.links_made.wrapping_add(1);
+        self.links_made += 1;
         let entry = self.links.0.vacant_entry();
-        let id = LinkId(u64::from(self.links_made) << 32 | entry.key() as u64);
+        let id = LinkId(self.links_made << SLOT_BITS | entry.key() as u64);
         let link = entry.insert(Link {
             id,
             side,
@@ -207,11 +211,9 @@ impl Nic {
     /// any was taken or a link closed.
     #[inline]
     pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
-        let (mut any, mut unserved) = (false, 0);
-        let count = self.lists.readable.len();
-        for _ in 0..count {
-            // Links that got nothing stay at the front, so that scarce room goes round.
-            let id = self.lists.readable.remove(unserved).expect("`count` links are listed");
+        let mut any = false;
+        for _ in 0..self.lists.readable.len() {
+            let id = self.lists.readable.pop_front().expect("this many links are listed");
             let Delivered { any: served, last } = self.deliver_link(id, receiver);
             let link = &mut self.links.0[Self::slot(id)];
             if let Some(cause) = last.err().map(Closed::from).or(link.ending.take()) {
@@ -229,10 +231,13 @@ impl Nic {
             if stalled && served {
                 self.lists.readable.push_back(id);
             } else if stalled {
-                self.lists.readable.insert(unserved, id);
-                unserved += 1;
+                self.lists.unserved.push(id);
             }
             any |= served;
+        }
+        // Links that got nothing stay at the front, so that scarce room goes round.
+        while let Some(id) = self.lists.unserved.pop() {
+            self.lists.readable.push_front(id);
         }
         any
     }
@@ -242,7 +247,10 @@ impl Nic {
         let link = &mut self.links.0[Self::slot(id)];
         let (mut inbox, side) = (std::mem::take(&mut link.inbox), link.side);
         let delivered = inbox.deliver(|frame| {
-            if side == Side::Answering && self.backlog_bytes(id) > ANSWER_BACKLOG_BYTES_MAX {
+            let refused = matches!(self.links.0[Self::slot(id)].ending, Some(Closed::ByOwner));
+            if refused
+                || side == Side::Answering && self.backlog_bytes(id) > ANSWER_BACKLOG_BYTES_MAX
+            {
                 return Ok(Handled::Later);
             }
             receiver.frame(id, frame, self)
@@ -354,7 +362,8 @@ impl Outbox for Nic {
 
     fn close(&mut self, id: LinkId) {
         if let Some(link) = self.links.get_mut(id) {
-            link.end(Closed::ByOwner, &mut self.lists);
+            link.ending = Some(Closed::ByOwner);
+            link.mark_readable(&mut self.lists);
         }
     }
 }

@@ -64,10 +64,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // What came before a bad line is still appended, and the user is told how far that was.
     let drained = pipeline.drain();
     drop(bar);
-    let Pipeline { writer, appended, last_line, .. } = pipeline;
+    let Pipeline { writer, appended, last_line, acks, .. } = pipeline;
     let appended = counted(appended, "record");
     let blank = drained.and(fed).map_err(|error| match last_line {
-        _ if error.is::<io::Error>() => error,
         0 => anyhow!("{error:#}. No line was acknowledged"),
         _ => anyhow!("{error:#}. Acknowledged: {appended}, through line {last_line}"),
     })?;
@@ -80,7 +79,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         String::new()
     };
-    note(format_args!("appended {appended} to {}{skipped}", arguments.stream));
+    if arguments.acks == acks.is_some() {
+        note(format_args!("appended {appended} to {}{skipped}", arguments.stream));
+    }
     Ok(())
 }
 
@@ -106,10 +107,12 @@ fn feed(
     bar: &ProgressBar,
     pipeline: &mut Pipeline,
 ) -> Result<u64> {
+    let is_endless = !file.metadata()?.is_file();
     let line_bytes_max = if arguments.json { JSON_LINE_BYTES_MAX } else { VALUE_BYTES_MAX };
     let (mut lines, mut blank, mut atomic) =
         (Lines::new(file, line_bytes_max), 0, Atomic::default());
-    loop {
+    // Input that may never end is given up when the acks' pipe closes, as in any pipeline.
+    while !(is_endless && arguments.acks && pipeline.acks.is_none()) {
         let (number, line) =
             match lines.next().map_err(|error| anyhow!("cannot read the input: {error}"))? {
                 Next::Line(number, line) => (number, line),
@@ -230,8 +233,19 @@ impl Pipeline {
         if completed.is_err() {
             self.entries.clear();
         }
-        self.acks.as_mut().map_or(Ok(()), Write::flush)?;
-        completed
+        let flushed = self.acks.as_mut().map_or(Ok(()), Write::flush);
+        completed.and(self.handle_printed(flushed))
+    }
+
+    /// Nobody reading the acks any more is no reason to leave a file half appended.
+    fn handle_printed(&mut self, result: io::Result<()>) -> Result<()> {
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.acks = None;
+                Ok(())
+            }
+            other => other.context("cannot print the acks"),
+        }
     }
 
     fn complete_one(&mut self) -> Result<()> {
@@ -242,12 +256,14 @@ impl Pipeline {
             InFlight::Eager(pending) => pending.wait().map(Some),
         };
         let placed = placed.with_context(|| format!("line {} and later", self.lines[0]))?;
-        for (index, line) in (0..).zip(self.lines.drain(..records)) {
+        for index in 0..records as u64 {
+            let line = self.lines.pop_front().expect("each record has its line");
             (self.appended, self.last_line) = (self.appended + 1, line);
             if let Some(out) = &mut self.acks {
                 let (position, offset) =
                     placed.map(|first| (first.position() + index, first.offset() + index)).unzip();
-                json_line(out, &Ack { line, position, offset })?;
+                let printed = json_line(out, &Ack { line, position, offset });
+                self.handle_printed(printed)?;
             }
         }
         Ok(())

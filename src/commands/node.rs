@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
 use nix::sys::signal::Signal;
 use tailrace_dataplane::{Dataplane, Settings, cpus};
 use tailrace_wire::{Ceilings, NodeId};
@@ -39,8 +39,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(cores) => cores.clone(),
         None => default_cpus(config.nodes.iter().take_while(|each| each.id != node).count())?,
     };
-    let (_, descriptors_max) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, descriptors_max, descriptors_max)?;
+
     let _log = start_log();
 
     let (incarnation, polling, ceilings) = (dir.incarnation(), config.polling, Ceilings::NONE);

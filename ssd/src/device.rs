@@ -12,7 +12,10 @@ use tailrace_uring::{Completion, Fd, Output, Token, Uring};
 use crate::Directory;
 use crate::disk::{Done, FileId, Operation, Outcome, Request};
 
-const OPEN_FILES_MAX: usize = 64;
+/// Files that are kept open for reuse.
+const OPEN_FILES_MAX: usize = 16;
+/// Further reads wait, since each may need a file of its own.
+const READS_MAX: usize = 32;
 
 /// The system call that a request is at. Each request takes some of them, in this order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,9 +44,14 @@ pub struct Device {
     busy: FxHashMap<FileId, Vec<usize>>,
     /// Most recently used last.
     open: Vec<(FileId, Fd)>,
+    reads: usize,
+    reads_waiting: VecDeque<Request>,
 }
 
 impl Device {
+    /// The most that a device has open, with room for its writes in flight.
+    pub const DESCRIPTORS_MAX: usize = OPEN_FILES_MAX + READS_MAX + 12;
+
     /// Completions for this device will carry `owner` in their token.
     pub fn new(directory: Directory, owner: u32) -> Self {
         Self {
@@ -54,10 +62,18 @@ impl Device {
             ready: VecDeque::new(),
             busy: FxHashMap::default(),
             open: Vec::new(),
+            reads: 0,
+            reads_waiting: VecDeque::new(),
         }
     }
 
     pub fn submit(&mut self, request: Request) {
+        if matches!(request.operation, Operation::Read { .. }) {
+            if self.reads == READS_MAX {
+                return self.reads_waiting.push_back(request);
+            }
+            self.reads += 1;
+        }
         let key = self.jobs.insert(Job { request, step: Step::Open, file: None });
         self.route(key);
     }
@@ -135,7 +151,12 @@ impl Device {
             let file = job.file.clone();
             self.unblock(id, file);
         }
-        next.is_none().then(|| finish(self.jobs.remove(key).request, result, buffer))
+        let done = next.is_none().then(|| finish(self.jobs.remove(key).request, result, buffer))?;
+        if matches!(done.outcome, Outcome::Read(_)) {
+            self.reads -= 1;
+            self.reads_waiting.pop_front().into_iter().for_each(|request| self.submit(request));
+        }
+        Some(done)
     }
 
     fn unblock(&mut self, id: FileId, file: Option<Fd>) {

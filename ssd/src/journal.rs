@@ -182,13 +182,10 @@ impl Journal {
         if self.writing.is_some() {
             return None;
         }
-        if let Some(left) = self.last_checkpoints {
-            let all = if self.is_recording() {
-                self.tape.durable()
-            } else {
-                Mark::new(Location(u64::MAX), 0)
-            };
-            return (left > 0 && self.tape.is_all_durable()).then_some(Cut(all));
+        if let Some(left) = self.last_checkpoints.filter(|_| self.tape.is_all_durable()) {
+            let everything = Mark::new(Location(u64::MAX), 0);
+            let cut = if self.is_recording() { self.tape.durable() } else { everything };
+            return (left > 0).then_some(Cut(cut));
         }
         let (head, eighth) = (self.tape.head().0, self.tape.shape.lap_bytes / 8);
         let cut = self.newest.cut.location;
@@ -209,7 +206,9 @@ impl Journal {
             self.requests.push_back(Request { file: head.file(), id: 0, operation });
         }
         self.writing = Some(head);
-        if let Some(left) = &mut self.last_checkpoints {
+        if let Some(left) =
+            self.last_checkpoints.as_mut().filter(|_| cut.location >= self.tape.head())
+        {
             *left -= 1;
         }
     }

@@ -139,3 +139,19 @@ fn a_failed_write_retires_the_disk() {
     assert!(matches!(disk.serve(&mut journal), Err(StorageError::Write(FileId::Journal, _))));
     assert!(!journal.is_durable(location));
 }
+
+#[test]
+fn a_journal_that_is_full_still_stops() {
+    let (mut disk, mut journal) = fresh();
+    for _ in 0..60 {
+        commit(&mut disk, &mut journal, &[0; 30_000]);
+    }
+    journal.stop();
+    while !journal.is_stopped() {
+        if let Some(cut) = journal.checkpoint_due() {
+            journal.checkpoint(cut, b"state");
+        }
+        assert!(disk.serve(&mut journal).unwrap(), "it is stuck");
+    }
+    assert_eq!(open(&disk).unwrap().1, b"state");
+}

@@ -236,3 +236,20 @@ fn a_real_disk_gives_back_what_it_was_given() {
     let found = scan(&mut store, StreamId(2), 0..u64::MAX, &mut serve).unwrap();
     assert_eq!(found, positions_of(StreamId(2), 20_000));
 }
+
+#[test]
+fn many_scans_share_the_read_room_fairly() {
+    let mut disk = filled(60_000);
+    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut scans: Vec<_> =
+        (0..200).map(|_| (Scan::new(StreamId::LOG, Offset(0), Offset::MAX), 0)).collect();
+    while scans.iter().all(|&(_, bytes)| bytes < 4 << 20) {
+        for (scan, bytes) in &mut scans {
+            let mut sink = Vec::new();
+            store.read(scan, &mut sink).unwrap();
+            *bytes += sink.len();
+        }
+        disk.serve(&mut store).unwrap();
+    }
+    assert!(scans.iter().all(|&(_, bytes)| bytes > 1 << 20));
+}

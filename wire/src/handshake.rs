@@ -131,10 +131,14 @@ pub struct Welcome {
 const _: () = assert!(size_of::<Welcome>() == 20);
 
 impl Welcome {
-    /// The whole answer: `Ok` with its text, or `Err` with the reason for a refusal.
-    pub fn encode(answer: Result<&str, &str>) -> Vec<u8> {
-        let (Ok(text) | Err(text)) = answer;
-        let (refused, length) = (answer.is_err().into(), text.len() as u32);
+    /// The whole answer.
+    pub fn encode(answer: Result<&str, &Denial>) -> Vec<u8> {
+        let (refused, text) = match answer {
+            Ok(text) => (0, text),
+            Err(Denial::Other(text)) => (1, &text[..]),
+            Err(Denial::Limit(text)) => (2, &text[..]),
+        };
+        let length = text.len() as u32;
         let head = Self { magic: MAGIC, version: VERSION, refused, length };
         [head.as_bytes(), text.as_bytes()].concat()
     }
@@ -145,8 +149,29 @@ impl Welcome {
         sound.then_some(self.length as usize).ok_or(Malformed("it is not a Tailrace node"))
     }
 
-    pub fn is_refusal(&self) -> bool {
-        self.refused != 0
+    /// The answer that this head and its `text` make.
+    pub fn decode(&self, text: String) -> Result<String, Denial> {
+        match self.refused {
+            0 => Ok(text),
+            2 => Err(Denial::Limit(text)),
+            _ => Err(Denial::Other(text)),
+        }
+    }
+}
+
+/// Why there is no connection.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    /// The node has no room for it, so the caller should not wait.
+    #[error("{0}")]
+    Limit(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<std::io::Error> for Denial {
+    fn from(error: std::io::Error) -> Self {
+        error.downcast().unwrap_or_else(|other| Self::Other(other.to_string()))
     }
 }
 

@@ -58,6 +58,8 @@ ids! {
     WriterId(u64);
     /// An entry's place among its writer's. From 1, without gaps; 0 is "none yet".
     EntryNumber(u64);
+    /// One pass of a writer over its incomplete entries. From 1, and higher after each broken link.
+    Attempt(u64);
     /// An ordering message's place among all. From 1, without gaps; 0 is "none yet".
     BatchNumber(u64);
     /// One exchange by which a leader learns that it still leads.

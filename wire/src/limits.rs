@@ -19,9 +19,9 @@ pub const WRITERS_MAX: usize = 65_536;
 pub const ENTRIES_IN_FLIGHT_MAX: usize = 16_384;
 /// Reads that are open at once on one shard replica.
 pub const SUBSCRIPTIONS_MAX: usize = 16_384;
-/// TCP connections to one core.
-pub const LINKS_MAX: usize = 32_768;
-/// Rings to one core. Each takes shared memory.
+/// Clients' connections to one node, rings included, if its limit of open files allows as many.
+pub const LINKS_MAX: usize = 65_536;
+/// Rings to one node. Each takes shared memory.
 pub const RINGS_MAX: usize = 512;
 pub const NODES_MAX: usize = 100;
 pub const SHARDS_MAX: usize = 256;

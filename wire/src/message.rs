@@ -6,8 +6,8 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
-    BatchNumber, EntryNumber, Malformed, Message, Offset, Position, RequestId, Round, StreamId,
-    Timestamp, WriterId, limits, take, take_bytes,
+    Attempt, BatchNumber, EntryNumber, Malformed, Message, Offset, Position, RequestId, Round,
+    StreamId, Timestamp, WriterId, limits, take, take_bytes,
 };
 
 macro_rules! layouts {
@@ -25,12 +25,14 @@ macro_rules! layouts {
 layouts! {
     /// Payload: the records of whole entries, numbered from `first`. The writer has seen every
     /// entry through `confirmed` complete, so their outcomes may be forgotten.
-    Append = 1 { writer: WriterId, first: EntryNumber, confirmed: EntryNumber }
+    /// What is left of an earlier `attempt` on a broken link is ignored, so that it cannot draw
+    /// the answers there.
+    Append = 1 { writer: WriterId, attempt: Attempt, first: EntryNumber, confirmed: EntryNumber }
     /// The sender holds every entry through this one. From an agent: all sequencers do.
     Admitted = 2 { writer: WriterId, through: EntryNumber }
     /// From the leader. Payload: an array of [`Outcome`].
     Outcomes = 3 { writer: WriterId }
-    AppendRefused = 4 { writer: WriterId, code: u64 }
+    AppendRefused = 4 { writer: WriterId, attempt: Attempt, code: u64 }
     /// To an agent: the client is done with this writer.
     Release = 5 { writer: WriterId }
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Message, ViewNumber, encode};
 
-/// One connection, by any transport. It delivers frames in order until it closes.
+/// One connection, by any transport. It delivers frames in order until it closes. On a node, a
+/// later link has a greater id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
@@ -23,7 +24,8 @@ pub trait Outbox {
     /// The bytes that wait to leave on `link`. A sender of bulk data stops when there are many.
     fn backlog_bytes(&self, link: LinkId) -> usize;
 
-    /// Closes `link`. Its owner hears of that later, as of any other close.
+    /// Closes `link`, and delivers nothing more from it. Its owner hears of that later, as of any
+    /// other close.
     fn close(&mut self, link: LinkId);
 }
 

@@ -12,14 +12,19 @@ fn draft(value: &[u8]) -> Draft<'_> {
 fn an_append_has_the_bytes_of_version_1() {
     let mut records = Vec::new();
     encode_entry(&mut records, [Draft { key: Some(b"k"), ..draft(b"vv") }].into_iter(), true);
-    let head = Append { writer: WriterId(2), first: EntryNumber(4), confirmed: EntryNumber(3) };
+    let head = Append {
+        writer: WriterId(2),
+        attempt: Attempt(5),
+        first: EntryNumber(4),
+        confirmed: EntryNumber(3),
+    };
     let mut frame = Vec::new();
     encode(&mut frame, ViewNumber(9), &head, &records);
 
     let words = |words: &[u64]| words.iter().flat_map(|w| w.to_le_bytes()).collect::<Vec<_>>();
     let expected = [
-        &[83, 0, 0, 0, 1, 0, 0, 0][..],
-        &words(&[9, 2, 4, 3, 0, 0, 0, 7]),
+        &[91, 0, 0, 0, 1, 0, 0, 0][..],
+        &words(&[9, 2, 5, 4, 3, 0, 0, 0, 7]),
         &[2, 0, 0, 0, 1, 0, 7, 0],
         b"kvv",
     ];

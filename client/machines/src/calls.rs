@@ -146,13 +146,13 @@ impl Calls {
         self.unsent = self.open.keys().copied().collect();
     }
 
-    pub fn handle_tick(&mut self, patience: u32, routes: &Routes, news: &mut Vec<Topic>) {
+    pub fn handle_tick(&mut self, routes: &Routes, news: &mut Vec<Topic>) {
         self.open.values_mut().for_each(|call| call.ticks += 1);
         // The oldest call has the lowest id.
-        while let Some((&request, _)) =
-            self.open.first_key_value().filter(|(_, call)| call.ticks > patience)
+        while let Some((&request, call)) = self.open.first_key_value()
+            && let Some(failure) = routes.failure([CALLS].into_iter(), call.ticks)
         {
-            self.finish(request, Err(routes.timed_out([CALLS])), news);
+            self.finish(request, Err(failure), news);
         }
         self.unsent.retain(|request| self.open.contains_key(request));
     }

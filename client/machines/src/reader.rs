@@ -134,7 +134,7 @@ impl Reader {
                     offset.map(Offset::next).ok_or(Malformed("a record that was not asked for"))
                 })?;
                 lane.records.extend_from_slice(bytes);
-                (lane.refusals, self.starved) = (0, false);
+                (lane.refusals, self.starved, self.ticks) = (0, false, 0);
             }
             End::KIND => lane.ended = true,
             Refused::KIND => {
@@ -154,19 +154,16 @@ impl Reader {
         self.lanes.iter_mut().filter(|lane| lane.link(routes) == link).for_each(Lane::move_on);
     }
 
-    /// Returns whether the reader has now timed out. One that follows the log may wait for ever,
+    /// Returns whether the reader has now given up. One that follows the log may wait for ever,
     /// as long as it is connected.
-    pub fn handle_tick(&mut self, patience: u32, routes: &Routes) -> bool {
+    pub fn handle_tick(&mut self, routes: &Routes) -> bool {
         let links =
             || self.lanes.iter().filter(|lane| lane.is_open()).map(|lane| lane.link(routes));
         let at_ease = self.range.tail == Position::MAX && links().all(|link| routes.is_up(link));
         self.ticks = if self.starved && !at_ease { self.ticks + 1 } else { 0 };
-        let timed_out = self.ticks > patience;
-        if timed_out {
-            self.failure = Some(routes.timed_out(links()));
-            self.starved = false;
-        }
-        timed_out
+        let Some(failure) = routes.failure(links(), self.ticks) else { return false };
+        (self.failure, self.starved) = (Some(failure), false);
+        true
     }
 
     /// Feeds a merge that is starved. Returns `None` if there is nothing for it yet.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tailrace_wire::handshake::{Endpoint, Service};
+use tailrace_wire::handshake::{Denial, Endpoint, Service};
 use tailrace_wire::{ClusterMap, LinkId, NodeId, ShardId};
 
 use crate::Failure;
@@ -23,7 +23,7 @@ enum State {
 struct Route {
     endpoint: Endpoint,
     state: State,
-    trouble: Option<String>,
+    trouble: Option<Denial>,
 }
 
 pub(crate) struct Routes {
@@ -31,11 +31,13 @@ pub(crate) struct Routes {
     appends: Range<u64>,
     shards: Vec<Range<u64>>,
     to_dial: VecDeque<LinkId>,
+    /// The ticks that anything may go without progress.
+    patience: u32,
 }
 
 impl Routes {
     /// Appends go through the agent of `local` if there is one, and else to every sequencer.
-    pub fn new(map: &ClusterMap, local: Option<NodeId>) -> Self {
+    pub fn new(map: &ClusterMap, local: Option<NodeId>, patience: u32) -> Self {
         let mut endpoints: Vec<Endpoint> = map.sequencers().take(1).collect();
         match local {
             Some(node) => endpoints.push(Endpoint { node, service: Service::Agent }),
@@ -52,7 +54,7 @@ impl Routes {
         let shards = shards.collect();
         let route = |endpoint| Route { endpoint, state: State::Down, trouble: None };
         let routes = endpoints.into_iter().map(route).collect();
-        Self { routes, appends, shards, to_dial: VecDeque::new() }
+        Self { routes, appends, shards, to_dial: VecDeque::new(), patience }
     }
 
     #[inline]
@@ -107,7 +109,7 @@ impl Routes {
         (route.state, route.trouble) = (State::Up, None);
     }
 
-    pub fn handle_down(&mut self, link: LinkId, cause: String) {
+    pub fn handle_down(&mut self, link: LinkId, cause: Denial) {
         let route = &mut self.routes[link.0 as usize];
         (route.state, route.trouble) = (State::Resting, Some(cause));
     }
@@ -118,11 +120,23 @@ impl Routes {
         }
     }
 
-    /// A timeout, with what is known to be wrong with any of `links`.
-    pub fn timed_out(&self, links: impl IntoIterator<Item = LinkId>) -> Failure {
-        Failure::TimedOut(links.into_iter().find_map(|link| {
-            let route = &self.routes[link.0 as usize];
-            route.trouble.clone().map(|trouble| (route.endpoint, trouble))
-        }))
+    /// Whether something that has waited for `links` for `ticks` should now give up, and why.
+    pub fn failure(
+        &self,
+        links: impl Iterator<Item = LinkId> + Clone,
+        ticks: u32,
+    ) -> Option<Failure> {
+        let routes = links.map(|link| &self.routes[link.0 as usize]);
+        let mut troubles = routes.filter(|route| route.trouble.is_some());
+        let is_full = |route: &&Route| {
+            route.state == State::Resting && matches!(route.trouble, Some(Denial::Limit(_)))
+        };
+        let full = troubles.clone().find(is_full).filter(|_| ticks > 0);
+        let cause = |route: &Route| route.trouble.clone().map(|denial| (route.endpoint, denial));
+        (full.is_some() || ticks > self.patience).then(|| {
+            full.or(troubles.next())
+                .and_then(cause)
+                .map_or(Failure::TimedOut, |(to, why)| Failure::Unreachable(to, why))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
-use tailrace_wire::handshake::Endpoint;
+use tailrace_wire::handshake::{Denial, Endpoint};
 use tailrace_wire::message::{Admitted, AppendRefused, Outcomes, Release};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
@@ -18,8 +18,9 @@ use crate::{Answer, Fanout, Merge, Question, ReadRange, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// With the link that was down at the time, and why, if one was.
-    TimedOut(Option<(Endpoint, String)>),
+    /// There was no progress, though no link was known to be down.
+    TimedOut,
+    Unreachable(Endpoint, Denial),
     Refused(Refusal),
     /// No shard has this record, though the log has passed it.
     Missing(Offset),
@@ -39,8 +40,6 @@ pub struct Session {
     view: ViewNumber,
     layout: Layout,
     through_agent: bool,
-    /// The ticks that anything may go without progress.
-    patience: u32,
     routes: Routes,
     next_request: RequestId,
     calls: Calls,
@@ -52,14 +51,14 @@ pub struct Session {
 }
 
 impl Session {
-    /// `local` is the node whose agent takes the appends, if any.
+    /// `local` is the node whose agent takes the appends, if any. Whatever goes without progress
+    /// for more than `patience` ticks fails.
     pub fn new(map: &ClusterMap, local: Option<NodeId>, patience: u32) -> Self {
         Self {
             view: map.view.number,
             layout: map.layout.clone(),
             through_agent: local.is_some(),
-            patience,
-            routes: Routes::new(map, local),
+            routes: Routes::new(map, local, patience),
             next_request: RequestId(1),
             calls: Calls::default(),
             writers: FxHashMap::default(),
@@ -177,8 +176,8 @@ impl Session {
                 items(outcomes)?.try_for_each(|outcome| writer.handle_outcome(outcome))
             }
             AppendRefused::KIND => {
-                let AppendRefused { code, .. } = frame.head()?;
-                writer.fail(Failure::Refused(Refusal::from_code(code)));
+                let AppendRefused { attempt, code, .. } = frame.head()?;
+                writer.handle_refused(attempt, Refusal::from_code(code));
                 Ok(())
             }
             _ => Err(Malformed("a message that answers no append")),
@@ -190,7 +189,7 @@ impl Session {
     }
 
     /// The link closed, or could not be dialled.
-    pub fn handle_down(&mut self, link: LinkId, cause: String) {
+    pub fn handle_down(&mut self, link: LinkId, cause: Denial) {
         self.routes.handle_down(link, cause);
         if link == CALLS {
             self.calls.handle_down();
@@ -208,15 +207,14 @@ impl Session {
     }
 
     pub fn handle_tick(&mut self) {
-        self.calls.handle_tick(self.patience, &self.routes, &mut self.news);
+        self.calls.handle_tick(&self.routes, &mut self.news);
         for (&id, writer) in &mut self.writers {
-            if writer.handle_tick(self.patience) {
-                writer.fail(self.routes.timed_out(self.routes.appends()));
+            if writer.handle_tick(&self.routes) {
                 self.news.push(Topic::Writer(id));
             }
         }
         for (&id, reader) in &mut self.readers {
-            if reader.handle_tick(self.patience, &self.routes) {
+            if reader.handle_tick(&self.routes) {
                 self.news.push(Topic::Reader(id));
             }
         }

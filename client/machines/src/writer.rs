@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, VecDeque};
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
 use tailrace_wire::message::{Append, Outcome};
 use tailrace_wire::record::{Draft, encode_entry};
-use tailrace_wire::{EntryNumber, LinkId, Malformed, Outbox, ViewNumber, WriterId};
+use tailrace_wire::{
+    Attempt, EntryNumber, LinkId, Malformed, Outbox, Refusal, ViewNumber, WriterId,
+};
 
+use crate::routes::Routes;
 use crate::{Failure, Fanout};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
@@ -38,7 +41,8 @@ pub struct Writer {
     bytes: Vec<u8>,
     dropped_bytes: usize,
     complete_bytes: usize,
-    /// The last entry sent on the present links.
+    attempt: Attempt,
+    /// The last entry sent in this attempt.
     sent: EntryNumber,
     ever_sent: EntryNumber,
     fanout: Fanout,
@@ -62,6 +66,7 @@ impl Writer {
             bytes: Vec::new(),
             dropped_bytes: 0,
             complete_bytes: 0,
+            attempt: Attempt(1),
             sent: EntryNumber(0),
             ever_sent: EntryNumber(0),
             fanout: Fanout::new(targets),
@@ -161,7 +166,8 @@ impl Writer {
         self.ever_sent = self.ever_sent.max(self.sent);
         let bytes =
             &self.bytes[start - self.dropped_bytes..self.end_of(self.sent) - self.dropped_bytes];
-        let head = Append { writer: self.id, first, confirmed: self.complete };
+        let head =
+            Append { writer: self.id, attempt: self.attempt, first, confirmed: self.complete };
         targets.for_each(|link| outbox.send(link, view, &head, bytes));
     }
 
@@ -211,18 +217,25 @@ impl Writer {
         }
     }
 
-    pub(crate) fn handle_down(&mut self) {
-        self.sent = self.complete;
+    /// What is left of an earlier attempt may well be refused, for the gap before it.
+    pub(crate) fn handle_refused(&mut self, attempt: Attempt, refusal: Refusal) {
+        if attempt == self.attempt {
+            self.fail(Failure::Refused(refusal));
+        }
     }
 
-    /// Returns whether the writer has now waited for more than `patience` ticks.
-    pub(crate) fn handle_tick(&mut self, patience: u32) -> bool {
+    pub(crate) fn handle_down(&mut self) {
+        (self.attempt, self.sent) = (self.attempt.next(), self.complete);
+    }
+
+    /// Returns whether the writer has now given up.
+    pub(crate) fn handle_tick(&mut self, routes: &Routes) -> bool {
         let waiting = !self.entries.is_empty() && self.failure.is_none();
         self.ticks = if waiting { self.ticks + 1 } else { 0 };
-        self.ticks > patience
+        routes.failure(routes.appends(), self.ticks).map(|failure| self.fail(failure)).is_some()
     }
 
-    pub(crate) fn fail(&mut self, failure: Failure) {
+    fn fail(&mut self, failure: Failure) {
         self.failure.get_or_insert(failure);
     }
 }

@@ -12,7 +12,8 @@ use tailrace_wire::handshake::Endpoint;
 use tailrace_wire::limits::WRITERS_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused, Outcomes, Release};
 use tailrace_wire::{
-    ClusterMap, Frame, Handled, LinkId, Malformed, Message, Now, Outbox, ViewNumber, WriterId, take,
+    Attempt, ClusterMap, Frame, Handled, LinkId, Malformed, Message, Now, Outbox, ViewNumber,
+    WriterId, take,
 };
 
 pub use self::relay::Relay;
@@ -21,6 +22,7 @@ use crate::{Machine, Peer};
 
 struct Route {
     client: LinkId,
+    attempt: Attempt,
     fanout: Fanout,
 }
 
@@ -51,12 +53,17 @@ impl Agent {
             return Ok(Handled::Later);
         }
         // Checked here, or one client's garbage would make a sequencer hang up on all of them.
-        let (Append { writer, .. }, _) = parse_append(frame)?;
-        if self.routes.get(&writer).is_none_or(|route| route.client != client) {
-            if self.routes.len() >= 2 * WRITERS_MAX {
+        let (Append { writer, attempt, .. }, _) = parse_append(frame)?;
+        match self.routes.get(&writer) {
+            Some(route) if attempt < route.attempt => return Ok(Handled::Done),
+            Some(route) if attempt == route.attempt => {}
+            None if self.routes.len() >= 2 * WRITERS_MAX => {
                 return Err(Malformed("more writers than the log can have"));
             }
-            self.routes.insert(writer, Route { client, fanout: Fanout::new(self.links.len()) });
+            _ => {
+                let fanout = Fanout::new(self.links.len());
+                self.routes.insert(writer, Route { client, attempt, fanout });
+            }
         }
         links.for_each(|link| outbox.buffer(link).extend_from_slice(frame.bytes()));
         Ok(Handled::Done)
@@ -70,7 +77,9 @@ impl Agent {
         outbox: &mut dyn Outbox,
     ) -> Result<(), Malformed> {
         let writer = take(&mut frame.body())?;
-        let Some(Route { client, fanout }) = self.routes.get_mut(&writer) else { return Ok(()) };
+        let Some(Route { client, fanout, .. }) = self.routes.get_mut(&writer) else {
+            return Ok(());
+        };
         match frame.kind {
             Admitted::KIND => {
                 if let Some(through) =

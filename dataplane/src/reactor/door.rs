@@ -1,12 +1,14 @@
 //! Answers handshakes, and passes each connection to the core that serves it.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use tailrace_nic::{Caller, Entrance};
-use tailrace_wire::handshake::{Endpoint, Hello, Service, VERSION};
+use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service, VERSION};
 
-use super::switchboard::{Carrier, Delivery, Permit, Switchboard};
+use super::budget::{Permit, Use};
+use super::switchboard::{Carrier, Delivery, Switchboard};
 use super::{dial, spawn};
 use crate::Peer;
 
@@ -48,38 +50,40 @@ fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
     }
 }
 
-fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict, String> {
-    let (node, map) = (switchboard.settings.node, &switchboard.settings.map);
+fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict, Denial> {
+    let (node, map, budget) =
+        (switchboard.settings.node, &switchboard.settings.map, &switchboard.budget);
+    let deny = |reason: String| Err(Denial::Other(reason));
     if hello.version != VERSION {
-        return Err(format!("the node speaks protocol version {VERSION}, not {}", hello.version));
+        return deny(format!("the node speaks protocol version {VERSION}, not {}", hello.version));
     }
-    let service = hello.service().ok_or("the node has no such service")?;
+    let Some(service) = hello.service() else { return deny("the node has no such service".into()) };
     let directory = switchboard.directory();
     if service == Service::Directory {
-        return serde_json::to_string(&*directory)
-            .map(Verdict::Directory)
-            .map_err(|error| error.to_string());
+        return Ok(Verdict::Directory(
+            serde_json::to_string(&*directory).map_err(io::Error::from)?,
+        ));
     }
     if hello.cluster != map.cluster {
-        return Err(format!("the node belongs to cluster {}, not {}", map.cluster, hello.cluster));
+        return deny(format!("the node belongs to cluster {}, not {}", map.cluster, hello.cluster));
     }
     if !directory.serving {
-        return Err(format!("node {node} is still starting"));
+        return deny(format!("node {node} is still starting"));
     }
     let to = Endpoint { node: hello.to, service };
+    let wanted = if ring { Use::Ring } else { hello.from().map_or(Use::Tcp, |_| Use::Node) };
     match switchboard.core_of(to) {
-        Some(core) => Ok(Verdict::Serve { service, core, permit: switchboard.permit(core, ring)? }),
+        Some(core) => Ok(Verdict::Serve { service, core, permit: budget.permit(wanted)? }),
         None if ring && to.node != node && map.node(to.node).is_some() => {
-            let permit = switchboard.permit(switchboard.core_of_own(Service::Agent), ring)?;
-            Ok(Verdict::Relay { to, permit })
+            Ok(Verdict::Relay { to, permit: budget.permit(Use::Relay)? })
         }
-        None => Err(format!("this is node {node}, which does not run {to}")),
+        None => deny(format!("this is node {node}, which does not run {to}")),
     }
 }
 
 fn relay(switchboard: &Switchboard, caller: Caller, to: Endpoint, permit: Permit) {
     match dial::connect(switchboard, to, None) {
-        Err(error) => caller.answer(Err(&error.to_string())),
+        Err(error) => caller.answer(Err(&error.into())),
         Ok(onward) => {
             if let Ok(ring) = caller.accept(to.service) {
                 let core = switchboard.core_of_own(Service::Agent);

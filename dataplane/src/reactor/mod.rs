@@ -4,6 +4,7 @@
 //! are made elsewhere, by the `door` and by `dial` threads, and reach their core through the
 //! `switchboard`.
 
+mod budget;
 mod core;
 pub mod cpus;
 mod dial;
@@ -89,7 +90,7 @@ impl Dataplane {
             Directory { node, pid: process::id(), incarnation, roster, serving: false, map };
         let (calls, to_dial) = mpsc::channel();
         let switchboard =
-            Switchboard::new(settings, directory, calls).map_err(system("make an eventfd"))?;
+            Switchboard::new(settings, directory, calls).map_err(system("start the node"))?;
         let switchboard = Arc::new(switchboard);
         let (for_door, for_dial) = (switchboard.clone(), switchboard.clone());
         spawn("door".into(), move || door::run(&for_door, entrance))?;

@@ -9,7 +9,8 @@ use tailrace_uring::{Completion, Uring};
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox};
 
-use super::switchboard::{Call, Carrier, Delivery, Permit, Switchboard};
+use super::budget::Permit;
+use super::switchboard::{Call, Carrier, Delivery, Switchboard};
 use super::{DataplaneError, Settings};
 use crate::{Agent, Machine, Peer, Relay, Sequencer, Shard};
 

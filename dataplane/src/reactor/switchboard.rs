@@ -1,6 +1,6 @@
 //! All that a node's threads share: who runs what, and a mailbox for each core.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 use std::{io, thread};
@@ -8,21 +8,12 @@ use std::{io, thread};
 use crossbeam_queue::ArrayQueue;
 use tailrace_nic::{Connection, Pipe, Waker};
 use tailrace_wire::handshake::{Directory, Endpoint, Service};
-use tailrace_wire::limits::{LINKS_MAX, RINGS_MAX};
 
 use super::Settings;
+use super::budget::{Budget, Permit};
 use crate::Peer;
 
 const MAILBOX_LINKS: usize = 256;
-
-/// One link's share of a core's limit, given back when the link closes.
-pub(super) struct Permit(Arc<AtomicUsize>);
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
 
 pub(super) enum Carrier {
     Connection(Connection),
@@ -47,8 +38,6 @@ pub(super) struct Call {
 pub(super) struct Mailbox {
     pub deliveries: ArrayQueue<Delivery>,
     pub waker: Arc<Waker>,
-    sockets: Arc<AtomicUsize>,
-    rings: Arc<AtomicUsize>,
 }
 
 pub(super) struct Switchboard {
@@ -56,6 +45,7 @@ pub(super) struct Switchboard {
     /// This node's services, and the core of each.
     pub placement: Vec<(Service, usize)>,
     pub mailboxes: Vec<Mailbox>,
+    pub budget: Arc<Budget>,
     /// To the thread that dials. Never longer than the roles have calls.
     pub calls: mpsc::Sender<Call>,
     /// Ends the door's wait.
@@ -85,12 +75,14 @@ impl Switchboard {
     ) -> io::Result<Self> {
         let mailbox = |_| {
             let (deliveries, waker) = (ArrayQueue::new(MAILBOX_LINKS), Arc::new(Waker::new()?));
-            Ok(Mailbox { deliveries, waker, sockets: Arc::default(), rings: Arc::default() })
+            Ok(Mailbox { deliveries, waker })
         };
         let door = Waker::new()?;
         door.arm();
+        let placement = place(&settings);
         Ok(Self {
-            placement: place(&settings),
+            budget: Budget::new(&settings, placement.len())?,
+            placement,
             mailboxes: settings.cpus.iter().map(mailbox).collect::<io::Result<_>>()?,
             settings,
             calls,
@@ -114,20 +106,6 @@ impl Switchboard {
     /// The core that runs one of this node's own services.
     pub fn core_of_own(&self, service: Service) -> usize {
         self.core_of(Endpoint { node: self.settings.node, service }).expect("the node runs it")
-    }
-
-    /// Room for one more link on `core`, or the limit that forbids it.
-    pub fn permit(&self, core: usize, ring: bool) -> Result<Permit, String> {
-        let Mailbox { sockets, rings, .. } = &self.mailboxes[core];
-        let (count, limit, what) = if ring {
-            (rings, RINGS_MAX, "rings")
-        } else {
-            (sockets, LINKS_MAX, "TCP connections")
-        };
-        let (before, permit) = (count.fetch_add(1, Ordering::Relaxed), Permit(count.clone()));
-        (before < limit)
-            .then_some(permit)
-            .ok_or_else(|| format!("the core already has the limit of {limit} {what}"))
     }
 
     /// Waits for room in the mailbox, so a core never calls this.

@@ -68,17 +68,27 @@ impl Sequencer {
             Part::Leader(_) => LEADER_ROOM_BYTES,
             Part::Follower(_) => FOLLOWER_ROOM_BYTES,
         };
-        if state.ledger.held_bytes >= room_bytes || self.held_acks.len() >= HELD_ACKS_MAX {
+        let Append { writer: id, attempt, first, confirmed } = frame.head()?;
+        let known = state.ledger.writers.get(&id);
+        if known.is_some_and(|writer| attempt < writer.attempt) {
+            return Ok(Handled::Done);
+        }
+        // Entries that a full follower has since fetched need no room, and are acknowledged.
+        let is_full = state.ledger.held_bytes >= room_bytes;
+        if is_full && known.is_some_and(|writer| !writer.closed && first > writer.admitted)
+            || self.held_acks.len() >= HELD_ACKS_MAX
+        {
             return Ok(Handled::Later);
         }
-        let (Append { writer: id, first, confirmed }, run) = parse_append(frame)?;
+        let (_, run) = parse_append(frame)?;
         let unheld = match state.ledger.unheld(id, first, run) {
+            Ok(Some(_)) if is_full => return Ok(Handled::Later),
             Ok(unheld) => unheld,
             Err(refusal) => {
                 outbox.send(
                     link,
                     state.view,
-                    &AppendRefused { writer: id, code: refusal.code() },
+                    &AppendRefused { writer: id, attempt, code: refusal.code() },
                     &[],
                 );
                 return Ok(Handled::Done);
@@ -102,9 +112,10 @@ impl Sequencer {
         let writer = state.ledger.writers.get_mut(&id).expect("it is open");
         while writer.outcomes.pop_front_if(|(_, outcome)| outcome.entry <= confirmed).is_some() {}
         writer.route = Some(link);
+        let is_new_attempt = std::mem::replace(&mut writer.attempt, attempt) < attempt;
         if let Part::Leader(leader) = &mut self.part {
-            if unheld.is_none_or(|unheld| unheld.entries < run.entries) {
-                // The client sends again, so it may have missed outcomes as well.
+            if is_new_attempt {
+                // Outcomes may have been lost with the last attempt's link.
                 writer.revealed = confirmed;
                 leader.reveal(state.view, id, writer, outbox);
             }

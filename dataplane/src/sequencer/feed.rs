@@ -15,6 +15,9 @@ const BACKLOG_BYTES_MAX: usize = MIB;
 /// Small batches share a message up to about this size.
 const MESSAGE_BYTES: usize = 256 * KIB;
 
+/// One `poll` sends to this many replicas at most.
+const SLICE_REPLICAS: usize = 8;
+
 struct Replica {
     node: NodeId,
     shard: ShardId,
@@ -35,6 +38,8 @@ pub(super) struct Feed {
     layout: Layout,
     replicas: Vec<Replica>,
     by_link: FxHashMap<LinkId, usize>,
+    /// The replica that was last looked at.
+    turn: usize,
     /// The replicas with a waiting reader.
     demand: usize,
     /// Set while every connected replica has been sent this batch, so that an idle `poll` need
@@ -62,6 +67,7 @@ impl Feed {
             layout,
             replicas,
             by_link: FxHashMap::default(),
+            turn: 0,
             demand: 0,
             all_sent: None,
             stored: None,
@@ -114,7 +120,8 @@ impl Feed {
         *self.stored.get_or_insert_with(least) >= position
     }
 
-    /// Sends each replica that is behind and has room one message. Returns whether any was sent.
+    /// Sends one message each to some replicas that are behind and have room, in turn. Returns
+    /// whether any was sent.
     #[inline]
     pub fn poll(
         &mut self,
@@ -125,9 +132,13 @@ impl Feed {
         if self.all_sent == Some(final_batch) {
             return false;
         }
-        self.all_sent = Some(final_batch);
-        let mut any = false;
-        for replica in &mut self.replicas {
+        let (mut served, mut behind) = (0, false);
+        for _ in 0..self.replicas.len() {
+            if served == SLICE_REPLICAS {
+                return true;
+            }
+            self.turn = (self.turn + 1) % self.replicas.len();
+            let replica = &mut self.replicas[self.turn];
             let Some(link) = replica.link.filter(|_| replica.sent != Some(final_batch)) else {
                 continue;
             };
@@ -142,13 +153,12 @@ impl Feed {
                     final_batch,
                     buffer,
                 ));
-                any = true;
+                served += 1;
             }
-            if replica.sent != Some(final_batch) {
-                self.all_sent = None;
-            }
+            behind |= replica.sent != Some(final_batch);
         }
-        any
+        self.all_sent = (!behind).then_some(final_batch);
+        served > 0
     }
 }
 

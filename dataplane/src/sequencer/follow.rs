@@ -83,6 +83,8 @@ impl Follower {
             if !self.links_from_leader.contains(&link) {
                 return Err(Malformed("a leader's message from elsewhere"));
             }
+            // Whatever is left on the links that the leader has given up is of no use.
+            self.links_from_leader.retain(|&other| other >= link);
             self.use_link(Some(link));
         }
         match frame.kind {

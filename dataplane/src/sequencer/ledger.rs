@@ -11,8 +11,8 @@ use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, WRITERS_MAX};
 use tailrace_wire::message::{Action, Order, Outcome, Span};
 use tailrace_wire::record::{Header, Run};
 use tailrace_wire::{
-    BatchNumber, EntryNumber, Layout, LinkId, Malformed, Offset, Position, StreamId, Timestamp,
-    WriterId, items,
+    Attempt, BatchNumber, EntryNumber, Layout, LinkId, Malformed, Offset, Position, StreamId,
+    Timestamp, WriterId, items,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -51,7 +51,8 @@ pub(super) struct Writer {
     pub closed: bool,
     /// Of eager entries, until the client confirms them.
     pub outcomes: VecDeque<(BatchNumber, Outcome)>,
-    /// The link that its last append came by, and the last outcome sent there.
+    /// Its latest attempt, the link that this came by, and the last outcome sent there.
+    pub attempt: Attempt,
     pub route: Option<LinkId>,
     pub revealed: EntryNumber,
 }

@@ -1,7 +1,7 @@
 //! Reads. Every read is a subscription: the shard pushes records for as long as the reader has
 //! credit, and one that is past what the shard has simply waits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::ops::Bound;
 
@@ -12,8 +12,9 @@ use tailrace_wire::{LinkId, OpenFrame, Outbox, Position, Refusal, RequestId, Vie
 
 /// A reader that gives credit and then does not read is held back by this instead.
 const BACKLOG_BYTES_MAX: usize = MIB;
-/// One `poll` stops after sending this much.
+/// One `poll` stops after sending this much. A visit counts as some bytes, even if it sends none.
 const SLICE_BYTES: usize = MIB / 2;
+const VISIT_BYTES: usize = SLICE_BYTES / 256;
 
 type Key = (LinkId, RequestId);
 
@@ -33,9 +34,8 @@ pub(super) struct Subscriptions {
     /// They are visited in turn, in passes. A pass is followed by another if anything happened.
     last_visited: Option<Key>,
     pass_again: bool,
-    /// Nothing announces that a link's backlog has drained, so a pass begins on every turn that
-    /// the core takes for other reasons.
-    any_backlogged: bool,
+    /// Links that held a subscription back. Nothing announces that a backlog has drained.
+    backlogged: BTreeSet<LinkId>,
     /// The last damage that a read met, until it is reported.
     pub damage: Option<StorageError>,
 }
@@ -102,9 +102,10 @@ impl Subscriptions {
         store: &mut Store,
         outbox: &mut dyn Outbox,
     ) -> bool {
-        if self.last_visited.is_none()
-            && !(take(&mut self.pass_again) | take(&mut self.any_backlogged))
-        {
+        let drained =
+            self.backlogged.extract_if(.., |&link| outbox.backlog_bytes(link) < BACKLOG_BYTES_MAX);
+        self.pass_again |= drained.count() > 0;
+        if self.last_visited.is_none() && !take(&mut self.pass_again) {
             return false;
         }
         let mut sent_bytes = 0;
@@ -121,9 +122,10 @@ impl Subscriptions {
                 Visit::AtTail => {
                     self.followers += usize::from(!replace(&mut subscription.follows, true))
                 }
-                Visit::Backlogged => self.any_backlogged = true,
+                Visit::Backlogged => _ = self.backlogged.insert(key.0),
                 Visit::Waits => {}
             }
+            sent_bytes += VISIT_BYTES;
         }
         true
     }

@@ -1,6 +1,6 @@
 //! The disk reads that scans have asked for, and the memory that they may take together.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 use tailrace_uring::{Buffer, PAGE_BYTES};
@@ -19,6 +19,10 @@ pub(super) struct Read {
     pub bytes: usize,
 }
 
+/// A place in the queue of scans that wait for room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn(u64);
+
 enum State {
     InFlight,
     Finished(Result<Buffer, StorageError>),
@@ -30,12 +34,29 @@ pub(super) struct Reads {
     states: FxHashMap<u64, State>,
     next_id: u64,
     bytes: usize,
+    waiting: BTreeSet<Turn>,
     requests: VecDeque<Request>,
 }
 
 impl Reads {
-    pub fn has_room(&self) -> bool {
-        self.bytes < BYTES_MAX
+    pub fn is_short(&self) -> bool {
+        self.bytes >= BYTES_MAX || !self.waiting.is_empty()
+    }
+
+    /// Whether a scan may start a read now. If not it joins the queue, so that scans which free
+    /// room cannot keep taking it back.
+    pub fn may_start(&mut self, turn: &mut Option<Turn>) -> bool {
+        if self.bytes < BYTES_MAX && self.waiting.first() == turn.as_ref() {
+            self.give_up(turn.take());
+            return true;
+        }
+        self.next_id += 1;
+        self.waiting.insert(*turn.get_or_insert(Turn(self.next_id)));
+        false
+    }
+
+    pub fn give_up(&mut self, turn: Option<Turn>) {
+        turn.inspect(|turn| _ = self.waiting.remove(turn));
     }
 
     pub fn start(&mut self, file: FileId, from: u64, until: u64) -> Read {

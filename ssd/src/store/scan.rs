@@ -11,7 +11,7 @@ use tailrace_wire::{Offset, StreamId};
 
 use super::Store;
 use super::index::{Extent, Link, Node};
-use super::reads::Read;
+use super::reads::{Read, Turn};
 use crate::block::Block;
 use crate::disk::{FileId, StorageError};
 
@@ -48,6 +48,7 @@ pub struct Scan {
     fetching: usize,
     /// Reads in flight or unclaimed, and how many blocks each covers.
     fetches: VecDeque<(Read, usize)>,
+    turn: Option<Turn>,
 }
 
 impl Scan {
@@ -62,6 +63,7 @@ impl Scan {
             blocks: VecDeque::new(),
             fetching: 0,
             fetches: VecDeque::new(),
+            turn: None,
         }
     }
 
@@ -100,11 +102,14 @@ impl Store {
         let copied = self.copy_fetched(scan, sink)?;
         let past_disk = self.plan_sealed(scan)? && self.plan_open(scan);
         self.fetch(scan);
+        if past_disk && scan.fetching == scan.blocks.len() {
+            self.reads.give_up(scan.turn.take());
+        }
         Ok(if copied {
             Progress::Moved
         } else if !past_disk || !scan.blocks.is_empty() {
             Progress::Waiting
-        } else if self.copy_cached(scan, sink) {
+        } else if self.copy_cached(scan, sink)? {
             Progress::Moved
         } else {
             Progress::CaughtUp
@@ -113,12 +118,13 @@ impl Store {
 
     /// Whether scans are short of memory, so that idle ones should be released.
     pub fn is_short_of_read_room(&self) -> bool {
-        !self.reads.has_room()
+        self.reads.is_short()
     }
 
     /// Gives up what the scan has read ahead, and says whether there was any. It may go on later.
     pub fn release(&mut self, scan: &mut Scan) -> bool {
-        let held = scan.loading.is_some() || !scan.fetches.is_empty();
+        let held = scan.loading.is_some() || !scan.fetches.is_empty() || scan.turn.is_some();
+        self.reads.give_up(scan.turn);
         let loading = scan.loading.map(|(read, _)| read);
         for read in scan.fetches.iter().map(|&(read, _)| read).chain(loading) {
             self.reads.abandon(read);
@@ -141,7 +147,7 @@ impl Store {
             let roots = || self.catalog.forest.roots(scan.stream);
             let links = scan.path.last().map_or_else(roots, |node| &node.children[..]);
             if let Some(&link) = links.iter().find(|link| link.last >= scan.planned) {
-                if self.sealing != Some(link.segment) && self.reads.has_room() {
+                if self.sealing != Some(link.segment) && self.reads.may_start(&mut scan.turn) {
                     let (file, from) = (FileId::Index(link.segment), u64::from(link.offset));
                     let read = self.reads.start(file, from, from + u64::from(link.bytes));
                     scan.loading = Some((read, link));
@@ -174,7 +180,7 @@ impl Store {
     fn fetch(&mut self, scan: &mut Scan) {
         while let Some(&(segment, first)) = scan.blocks.get(scan.fetching) {
             let ahead_bytes: usize = scan.fetches.iter().map(|(read, _)| read.bytes).sum();
-            if ahead_bytes >= READ_AHEAD_BYTES || !self.reads.has_room() {
+            if ahead_bytes >= READ_AHEAD_BYTES || !self.reads.may_start(&mut scan.turn) {
                 return;
             }
             let (mut end, mut count) = (first.offset.saturating_add(first.bytes), 1);
@@ -213,23 +219,27 @@ impl Store {
         Ok(true)
     }
 
-    fn copy_cached(&self, scan: &mut Scan, sink: &mut Vec<u8>) -> bool {
+    fn copy_cached(&self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<bool, StorageError> {
         let mut walked_bytes = 0;
         for open in &self.catalog.open {
             for extent in open.extents(scan.stream, scan.next) {
                 if scan.next >= scan.until || walked_bytes >= FETCH_BYTES {
-                    return walked_bytes > 0;
+                    return Ok(walked_bytes > 0);
                 }
-                let payload = self.tape.cached_block(open.start.plus(extent.offset as usize));
-                let payload = payload.expect("the blocks that left memory were planned");
-                scan.copy(payload, extent, sink).expect("records were checked on their way in");
+                // Blocks that have left memory were planned, unless offsets do not rise.
+                (self.tape.cached_block(open.start.plus(extent.offset as usize)))
+                    .and_then(|payload| scan.copy(payload, extent, sink))
+                    .ok_or(damaged(
+                        FileId::Segment(self.tape.shape.lap(open.start)),
+                        extent.offset,
+                    ))?;
                 walked_bytes += extent.bytes as usize;
             }
         }
-        walked_bytes > 0
+        Ok(walked_bytes > 0)
     }
 }
 
 fn damaged(file: FileId, offset: u32) -> StorageError {
-    StorageError::Damaged { file, offset: offset.into(), cause: "a block fails its checksum" }
+    StorageError::Damaged { file, offset: offset.into(), cause: "a block fails its checks" }
 }

@@ -1,0 +1,72 @@
+//! Measures the product beside its floors and peers, and prints the ratios.
+//!
+//! This crate is internal. `scripts/bench` builds and runs it, and `docs/performance.md` gives the
+//! method.
+
+mod floors;
+mod large_log;
+mod measure;
+mod ratios;
+mod redis;
+mod round;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// One request in flight
+    Latency,
+    /// Many in flight, and the disk's bandwidth
+    Sustained,
+    /// A cluster with nothing to do
+    Idle,
+    /// Memory, restart and a sparse read, on a large log
+    LargeLog,
+}
+
+/// Measures Tailrace beside its floors and peers, and prints the ratios
+#[derive(Parser)]
+#[command(name = "scripts/bench")]
+struct Options {
+    /// What to measure
+    #[arg(value_enum, default_values = ["latency", "sustained", "idle"])]
+    parts: Vec<Part>,
+    /// A ratio is the median of this many rounds
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of each measurement. Those of bandwidth take twice as long
+    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// The size of the large log. It takes twice this on the disk
+    #[arg(long, default_value_t = 10.0)]
+    gib: f64,
+    /// A directory on the disk to measure
+    #[arg(long, default_value = "/var/tmp")]
+    dir: PathBuf,
+    /// The binary to measure
+    #[arg(long, default_value = "target/release/tailrace")]
+    tailrace: PathBuf,
+    /// The Redis to compare with
+    #[arg(long, default_value = "redis-server")]
+    redis: PathBuf,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut rounds = Vec::new();
+    for number in 1..=options.rounds {
+        if options.parts != [Part::LargeLog] {
+            eprintln!("round {number} of {}", options.rounds);
+            rounds.push(round::run(&options)?);
+        }
+    }
+    ratios::print(&rounds);
+    if options.parts.contains(&Part::LargeLog) {
+        large_log::run(&options)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,42 @@
+use tailrace_client_machines::{Failure, ReadRange, Session, Step};
+use tailrace_wire::message::Records;
+use tailrace_wire::record::{Draft, Header, encode_entry};
+use tailrace_wire::*;
+
+#[test]
+fn a_read_times_out_only_without_progress_however_long_it_takes() {
+    let nodes = vec![NodeInfo { id: NodeId(1), address: String::new(), dir: "".into() }];
+    let map = ClusterMap::founding(ClusterId(1), Durability::Memory, nodes, 0, 1);
+    let (mut session, mut outbox) = (Session::new(&map, None, 3), MemoryOutbox::default());
+    let range =
+        ReadRange { stream: StreamId::LOG, from: Offset(0), until: Offset(99), tail: Position(99) };
+    let (request, mut merge) = session.add_reader(range);
+    session.transmit(&mut outbox);
+    let (link, _) = session.poll_dial().unwrap();
+    session.handle_up(link);
+    session.transmit(&mut outbox);
+
+    for position in 0..20 {
+        assert_eq!(session.refill(request, &mut merge), None);
+        (0..3).for_each(|_| session.handle_tick());
+        let (mut record, mut frame) = (Vec::new(), Vec::new());
+        encode_entry(
+            &mut record,
+            [Draft { stream: StreamId(1), key: None, value: b"" }].into_iter(),
+            false,
+        );
+        let mut header = Header::parse(&record).unwrap();
+        header.position = Position(position);
+        header.store(&mut record);
+        encode(&mut frame, map.view.number, &Records { request }, &record);
+        session.handle_frame(link, Frame::parse(&frame).unwrap().unwrap()).unwrap();
+        assert_eq!(
+            (session.refill(request, &mut merge), merge.step()),
+            (Some(Ok(())), Step::Ready(StreamId(1)))
+        );
+        merge.take();
+    }
+    assert_eq!(session.refill(request, &mut merge), None);
+    (0..4).for_each(|_| session.handle_tick());
+    assert_eq!(session.refill(request, &mut merge), Some(Err(Failure::TimedOut)));
+}

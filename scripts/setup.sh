@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Shared by the scripts: installs what is missing, and builds.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+RELEASE=${CARGO_TARGET_DIR:-$ROOT/target}/release
+BUILD_PACKAGES=(gcc libc6-dev pkg-config libhwloc-dev libudev-dev)
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Installs those of the named Debian packages that are missing.
+need() {
+    command -v cargo >/dev/null || die "Rust is missing. Install 1.95 or later: https://rustup.rs"
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian, so nothing is installed. Needed: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing with apt-get: ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Builds the named packages into $RELEASE.
+build_release() {
+    echo "Building. The first time takes a few minutes." >&2
+    cargo build --quiet --release --locked --manifest-path "$ROOT/Cargo.toml" \
+        --target-dir "${RELEASE%/release}" --features tailrace/hwloc "${@/#/--package=}"
+}

@@ -1,0 +1,219 @@
+//! The log's promises, with many writers and readers at once.
+
+use std::collections::VecDeque;
+use std::io::{self, Read as _, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use nix::sys::signal::Signal;
+use tailrace_client::{Client, Draft, Pending, Read, Stream, Transport};
+use tailrace_harness::history::{self, Appended, Seen};
+use tailrace_harness::{Ports, Process, await_value, signal};
+use tailrace_wire::NodeId;
+use tailrace_wire::handshake::{Hello, Service};
+use zerocopy::FromBytes;
+
+use crate::support::*;
+
+const WRITERS: u64 = 8;
+const RECORDS_EACH: u64 = 3000;
+
+fn write(client: &Client, streams: &[Stream], id: u64, clock: &AtomicU64) -> Vec<Appended> {
+    let now = || clock.fetch_add(1, Ordering::SeqCst);
+    let (mut writer, mut appended) = (client.writer().unwrap(), Vec::new());
+    let (window, mut in_flight) =
+        ([1, 1, 16, 500][id as usize / 2], VecDeque::<(Pending<()>, Appended)>::new());
+    for number in 0..RECORDS_EACH {
+        let (stream, began) = ((id + number * number) % 3, now());
+        let value = format!("{id} {number}");
+        let pending =
+            writer.submit(&[Draft::new(&streams[stream as usize], value.as_bytes())]).unwrap();
+        in_flight
+            .push_back((pending, Appended { name: (id, number), stream, began, acknowledged: 0 }));
+        let keep = if number + 1 == RECORDS_EACH { 0 } else { window - 1 };
+        for (pending, append) in in_flight.drain(..in_flight.len().saturating_sub(keep)) {
+            pending.wait().unwrap();
+            appended.push(Appended { acknowledged: now(), ..append });
+        }
+    }
+    assert_eq!(writer.close().unwrap(), RECORDS_EACH);
+    appended
+}
+
+fn read(client: &Client, read: Read) -> Vec<Seen> {
+    let (mut reader, mut seen, mut latest) = (client.read(read).unwrap(), Vec::new(), None);
+    while let Some(record) = reader.receive().unwrap() {
+        let (writer, number) = str::from_utf8(record.value()).unwrap().split_once(' ').unwrap();
+        let (name, stream) = (
+            (writer.parse().unwrap(), number.parse().unwrap()),
+            record.stream().name().parse().unwrap(),
+        );
+        seen.push(Seen { name, stream, position: record.position(), offset: record.offset() });
+        assert!(latest.replace(record.timestamp()) <= Some(record.timestamp()));
+    }
+    seen
+}
+
+#[test]
+fn eight_writers_on_three_streams_and_two_shards_keep_every_promise() {
+    for (flags, followers) in
+        [("--durability disk --cores 2", 2), ("--durability memory", 2), ("--durability memory", 0)]
+    {
+        let cluster = start(&format!("--shards 2 {flags}"));
+        let client = |index: u64| cluster.client(TRANSPORTS[index as usize % 2]).unwrap();
+        let streams = ["0", "1", "2"].map(|name| client(0).create_stream(name).unwrap());
+        let (clock, streams) = (&AtomicU64::new(1), &streams);
+        let (appended, followed) = thread::scope(|scope| {
+            let follow = Read::log().follow().count(WRITERS * RECORDS_EACH);
+            let follower = |(index, follow)| scope.spawn(move || read(&client(index), follow));
+            let followers: Vec<_> =
+                (0..followers).map(|index| (index, follow.clone())).map(follower).collect();
+            let writers: Vec<_> = (0..WRITERS)
+                .map(|id| scope.spawn(move || write(&client(id), streams, id, clock)))
+                .collect();
+            let appended: Vec<_> =
+                writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect();
+            (
+                appended,
+                followers.into_iter().map(|reader| reader.join().unwrap()).collect::<Vec<_>>(),
+            )
+        });
+
+        let log = read(&client(0), Read::log());
+        assert_eq!(appended.len() as u64, WRITERS * RECORDS_EACH);
+        assert_eq!(history::check(&appended, &log), Ok(()));
+        assert!(followed.iter().chain([&read(&client(1), Read::log())]).all(|other| *other == log));
+        for (index, stream) in (0..).zip(streams) {
+            let expected: Vec<_> =
+                log.iter().filter(|seen| seen.stream == index).copied().collect();
+            assert!(read(&client(index), Read::stream(stream)) == expected);
+        }
+    }
+}
+
+#[test]
+fn a_read_that_starts_after_an_ack_sees_the_record() {
+    for flags in ["--durability memory --shards 2", "--durability disk --shards 2"] {
+        let cluster = start(flags);
+        let clients = TRANSPORTS.map(|transport| cluster.client(transport).unwrap());
+        let stream = clients[0].create_stream("s").unwrap();
+        let mut writers = clients.each_ref().map(|client| client.writer().unwrap());
+        for offset in 0..1000 {
+            let value = offset.to_string().into_bytes();
+            writers[offset % 2].append(&stream, &value).unwrap();
+            let read = if offset % 3 == 0 { Read::log() } else { Read::stream(&stream) };
+            assert_eq!(values(&clients[offset / 2 % 2], read.from(offset as u64)), [value]);
+        }
+    }
+}
+
+/// Passes connections on to `target`. Replies to node 1's sequencer wait while `gate` is locked.
+fn proxy(listener: TcpListener, target: String, gate: Arc<Mutex<()>>) {
+    let serve = move |mut caller: TcpStream| -> io::Result<()> {
+        let mut hello = [0; size_of::<Hello>()];
+        caller.read_exact(&mut hello)?;
+        let mut node = TcpStream::connect(&target)?;
+        node.write_all(&hello)?;
+        let hello = Hello::read_from_bytes(&hello).unwrap();
+        let is_ordering =
+            hello.from() == Some(NodeId(1)) && hello.service() == Some(Service::Sequencer);
+        let gate = if is_ordering { gate.clone() } else { Arc::default() };
+        for (mut from, mut to, gate) in
+            [(caller.try_clone()?, node.try_clone()?, Arc::default()), (node, caller, gate)]
+        {
+            to.set_nodelay(true)?;
+            thread::spawn(move || {
+                let mut bytes = [0; 4096];
+                while let Ok(count @ 1..) = from.read(&mut bytes) {
+                    drop(gate.lock());
+                    let _ = to.write_all(&bytes[..count]);
+                }
+                let _ = to.shutdown(std::net::Shutdown::Both);
+            });
+        }
+        Ok(())
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(|caller| _ = serve(caller)));
+}
+
+#[test]
+fn lazy_appends_complete_while_the_followers_ordering_replies_are_held_back() {
+    let mut cluster = in_memory();
+    cluster.stop().unwrap();
+    let (ports, gate) = (Ports::claim().unwrap(), Arc::new(Mutex::new(())));
+    proxy(TcpListener::bind(ports.address(0)).unwrap(), cluster.ports.address(1), gate.clone());
+    let (config, proxied) = (config_of(&cluster), cluster.dir.path().join("proxied.toml"));
+    let text = std::fs::read_to_string(&config).unwrap();
+    std::fs::write(&proxied, text.replace(&cluster.ports.address(1), &ports.address(0))).unwrap();
+    let _nodes = [(&proxied, 1), (&config, 2), (&config, 3)]
+        .map(|(config, id)| Process::spawn(&mut node(config, id)).unwrap());
+
+    let client = await_value("node 1", || cluster.client(Transport::Tcp).ok()).unwrap();
+    let (stream, mut writer) = (client.create_stream("s").unwrap(), client.writer().unwrap());
+    let mut reader = client.read(Read::stream(&stream).follow()).unwrap();
+    let held = gate.lock().unwrap();
+    for _ in 0..1000 {
+        writer.append(&stream, b"lazy").unwrap();
+    }
+    let eager = writer.submit_eager(&[Draft::new(&stream, b"eager")]).unwrap();
+    assert!(!eager.is_done() && !reader.is_ready(), "nothing can be final yet");
+
+    drop(held);
+    assert_eq!(eager.wait().unwrap().position(), 1000);
+    assert_eq!(reader.receive().unwrap().unwrap().value(), b"lazy");
+}
+
+#[test]
+fn a_producer_that_outruns_a_shard_is_slowed_and_loses_nothing() {
+    const RECORDS: u64 = 4096;
+    let cluster = in_memory();
+    let pids = cluster.pids().unwrap();
+    for transport in TRANSPORTS {
+        let (client, observer) =
+            (cluster.client(transport).unwrap(), cluster.client(transport).unwrap());
+        let (stream, submitted) =
+            (client.create_stream(&transport.to_string()).unwrap(), AtomicU64::new(0));
+        signal(pids[2], Signal::SIGSTOP).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut writer = client.writer().unwrap();
+                for _ in 0..RECORDS {
+                    writer.submit(&[Draft::new(&stream, &[7; 64 << 10])]).unwrap();
+                    submitted.fetch_add(1, Ordering::Relaxed);
+                }
+                writer.flush().unwrap();
+            });
+            // The calls show that the leader is alive, and give the producer time to go on.
+            let stalled_at = await_value("the producer to stall", || {
+                let before = submitted.load(Ordering::Relaxed);
+                (0..500).for_each(|_| _ = observer.check_tail(None).unwrap());
+                Some(before)
+                    .filter(|&before| before > 100 && before == submitted.load(Ordering::Relaxed))
+            });
+            signal(pids[2], Signal::SIGCONT).unwrap();
+            assert!(stalled_at.unwrap() * (64 << 10) < 40 << 20);
+        });
+        assert_eq!(client.check_tail(Some(&stream)).unwrap(), RECORDS);
+    }
+    assert!(cluster.memory_mib("VmHWM").unwrap() < 200.0);
+}
+
+#[test]
+fn a_subscriber_that_stops_reading_costs_bounded_memory_and_resumes_in_order() {
+    let cluster = in_memory();
+    let (slow, client) =
+        (cluster.client(Transport::Tcp).unwrap(), cluster.client(Transport::Ring).unwrap());
+    let stream = client.create_stream("s").unwrap();
+    let mut reader = slow.read(Read::stream(&stream).follow()).unwrap();
+    let mut writer = client.writer().unwrap();
+    for index in 0..5000 {
+        writer.submit(&[Draft::new(&stream, &[index as u8; 64 << 10])]).unwrap();
+    }
+    writer.flush().unwrap();
+    for index in 0..5000 {
+        assert_eq!(reader.receive().unwrap().unwrap().value(), [index as u8; 64 << 10]);
+    }
+    assert!(cluster.memory_mib("VmHWM").unwrap() < 200.0);
+}

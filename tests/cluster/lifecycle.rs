@@ -1,0 +1,156 @@
+//! Founding, stopping and starting.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+
+use nix::sys::signal::Signal;
+use tailrace_client::{Draft, Read};
+use tailrace_harness::{Cluster, Process, await_value, signal};
+
+use crate::support::*;
+
+fn await_end(cluster: &Cluster, id: u32) {
+    await_value("the node to end", || {
+        cluster.log().contains(&format!("node {id} has ended")).then_some(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn writers_and_readers_carry_on_through_clean_restarts_of_each_node_and_of_all() {
+    for flags in ["--durability memory --shards 2", "--durability disk --shards 2 --cores 2"] {
+        let mut cluster = start(flags);
+        let (stop, acknowledged) = (&AtomicBool::new(false), &[0, 0].map(AtomicU64::new));
+        let clients = TRANSPORTS.map(|transport| cluster.client(transport).unwrap());
+        let await_progress = || {
+            let goals = acknowledged.each_ref().map(|count| count.load(Ordering::Relaxed) + 2000);
+            let reached = || {
+                acknowledged
+                    .iter()
+                    .zip(goals)
+                    .all(|(count, goal)| count.load(Ordering::Relaxed) >= goal)
+            };
+            await_value("appends to go on", || reached().then_some(())).unwrap();
+        };
+        thread::scope(|scope| {
+            for (client, count) in clients.iter().zip(acknowledged) {
+                let stream = client.create_stream(&client.transport().to_string()).unwrap();
+                let mut reader = client.read(Read::stream(&stream).follow()).unwrap();
+                let mut writer = client.writer().unwrap();
+                scope.spawn(move || {
+                    for number in (0u64..5_000_000).take_while(|_| !stop.load(Ordering::Relaxed)) {
+                        let pending =
+                            writer.submit(&[Draft::new(&stream, &number.to_le_bytes())]).unwrap();
+                        if number % 50 == 49 {
+                            pending.wait().unwrap();
+                            count.store(number, Ordering::Relaxed);
+                        }
+                    }
+                    writer.append(&stream, b"").unwrap();
+                });
+                scope.spawn(move || {
+                    for number in 0u64.. {
+                        match reader.receive().unwrap().unwrap().value() {
+                            [] => return assert!(number > count.load(Ordering::Relaxed)),
+                            value => assert_eq!(value, number.to_le_bytes()),
+                        }
+                    }
+                });
+            }
+            await_progress();
+            cluster.stop().unwrap();
+            let start_node = |id| Process::spawn(&mut node(&config_of(&cluster), id)).unwrap();
+            let mut nodes = [1, 2, 3].map(start_node);
+            for id in [2, 3, 1] {
+                await_progress();
+                assert!(nodes[id as usize - 1].stop().unwrap().success());
+                nodes[id as usize - 1] = start_node(id);
+            }
+            await_progress();
+            stop.store(true, Ordering::Relaxed);
+            nodes
+        });
+    }
+}
+
+#[test]
+fn a_dead_node_stays_dead_and_its_next_start_is_refused() {
+    let mut cluster = in_memory();
+    run(&cluster, "append s", b"kept\n");
+    assert_eq!(run(&cluster, "read s", b""), b"kept\n");
+    signal(cluster.pids().unwrap()[2], Signal::SIGKILL).unwrap();
+    await_end(&cluster, 3);
+    assert_eq!(json_lines(&run(&cluster, "status --json", b""))[0]["nodes"][2]["state"], "down");
+    assert_eq!(run(&cluster, "read s --transport tcp", b""), b"kept\n", "the other replica serves");
+
+    cluster.stop().unwrap();
+    assert_fails(&cluster.dev_command().output().unwrap(), 1, "node 3 did not stop cleanly");
+}
+
+#[test]
+fn a_node_that_has_lost_its_directory_cannot_pass_for_a_new_one() {
+    let cluster = in_memory();
+    signal(cluster.pids().unwrap()[1], Signal::SIGTERM).unwrap();
+    await_end(&cluster, 2);
+    fs::remove_dir_all(cluster.dir.path().join("node-2")).unwrap();
+    assert_fails(
+        &node(&config_of(&cluster), 2).output().unwrap(),
+        1,
+        "has already founded the cluster",
+    );
+}
+
+#[test]
+fn what_was_fixed_at_founding_cannot_be_changed() {
+    let mut cluster = in_memory();
+    cluster.stop().unwrap();
+    assert_fails(
+        &cluster.dev_command().args(["--shards", "2"]).output().unwrap(),
+        1,
+        "3 nodes, 1 shard and memory",
+    );
+    let (changed, config) =
+        (cluster.dir.path().join("changed.toml"), fs::read_to_string(config_of(&cluster)).unwrap());
+    for (from, to, expected) in [
+        ("\"memory\"", "\"disk\"", "has durability `memory`, not `disk`"),
+        ("faults = 1", "faults = 0", "has other `faults`, `shards` or nodes"),
+        ("node-1", "node-2", "holds the data of node 2, not 1"),
+        ("node-1", ".", "A new node needs an empty directory"),
+    ] {
+        fs::write(&changed, config.replace(from, to)).unwrap();
+        assert_fails(&node(&changed, 1).output().unwrap(), 1, expected);
+    }
+    cluster.resume(&["--cores", "2"]).unwrap();
+    assert_serves(&cluster);
+}
+
+#[test]
+fn a_damaged_block_is_read_from_the_other_replica_and_never_served() {
+    let cluster = in_memory();
+    let input = sample(100_000);
+    run(&cluster, "append s", &input);
+    let damage = |id| {
+        let path = cluster.dir.path().join(format!("node-{id}/shard-0/0000000000.segment"));
+        let is_written = |file: &fs::File| {
+            let mut page = [0; 8192];
+            file.read_exact_at(&mut page, 16 << 20).is_ok() && page.iter().any(|&byte| byte != 0)
+        };
+        let open =
+            || fs::File::options().read(true).write(true).open(&path).ok().filter(is_written);
+        let file = await_value("the segment", open).unwrap();
+        file.write_all_at(&[0x55; 8192], 1 << 20).and_then(|()| file.sync_all()).unwrap();
+    };
+    damage(3);
+    assert!(run(&cluster, "read s --transport tcp", b"") == input);
+    await_value("the report", || {
+        cluster.log().contains("0000000000.segment is damaged").then_some(())
+    })
+    .unwrap();
+
+    damage(1);
+    let output = attempt(&cluster, "read s", b"");
+    assert_fails(&output, 1, "damaged");
+    assert!(output.stdout.len() > 500_000 && input.starts_with(&output.stdout));
+}

@@ -1,0 +1,8 @@
+//! The binary and the client library, against real node processes.
+
+mod bad_input;
+mod commands;
+mod concurrency;
+mod library;
+mod lifecycle;
+mod support;

@@ -1,0 +1,119 @@
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdout, Command, Output, Stdio};
+
+use serde_json::Value;
+use tailrace_client::{Client, Read, Transport};
+use tailrace_harness::{Cluster, Process};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");
+pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+pub const TRANSPORTS: [Transport; 2] = [Transport::Ring, Transport::Tcp];
+
+pub fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+pub fn start(flags: &str) -> Cluster {
+    Cluster::start(Path::new(BINARY), Path::new(SCRATCH), &words(flags)).unwrap()
+}
+
+pub fn in_memory() -> Cluster {
+    start("--durability memory")
+}
+
+/// Runs a client command with `input`, however it ends.
+pub fn attempt(cluster: &Cluster, line: &str, input: &[u8]) -> Output {
+    let mut command = cluster.command(&words(line));
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    std::thread::scope(|scope| {
+        // A command that refuses its input need not read all of it.
+        scope.spawn(move || _ = stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    })
+}
+
+/// The standard output of a client command that must succeed.
+pub fn run(cluster: &Cluster, line: &str, input: &[u8]) -> Vec<u8> {
+    let output = attempt(cluster, line, input);
+    assert!(output.status.success(), "{line}: {}", text(&output.stderr));
+    output.stdout
+}
+
+pub fn json_lines(bytes: &[u8]) -> Vec<Value> {
+    text(bytes).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[track_caller]
+pub fn assert_fails(output: &Output, status: i32, expected: &str) {
+    let errors = text(&output.stderr);
+    assert!(
+        output.status.code() == Some(status) && errors.contains(expected),
+        "{}: {errors}",
+        output.status
+    );
+}
+
+/// A client command that goes on running, and its output.
+pub fn spawn(cluster: &Cluster, line: &str) -> (Process, BufReader<ChildStdout>) {
+    let mut command = cluster.command(&words(line));
+    let mut process =
+        Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+            .unwrap();
+    let output = BufReader::new(process.0.stdout.take().unwrap());
+    (process, output)
+}
+
+pub fn next_line(output: &mut impl BufRead) -> String {
+    output.lines().next().unwrap().unwrap()
+}
+
+pub fn config_of(cluster: &Cluster) -> PathBuf {
+    cluster.dir.path().join("cluster.toml")
+}
+
+pub fn node(config: &Path, id: u32) -> Command {
+    let mut command = Command::new(BINARY);
+    command.arg("node").arg("--config").arg(config).args(["--id", &id.to_string()]);
+    command
+}
+
+pub fn values(client: &Client, read: Read) -> Vec<Vec<u8>> {
+    let (mut reader, mut values) = (client.read(read).unwrap(), Vec::new());
+    while let Some(record) = reader.receive().unwrap() {
+        values.push(record.value().to_vec());
+    }
+    values
+}
+
+/// Lines of many lengths, with every byte that a line can hold.
+pub fn sample(lines: usize) -> Vec<u8> {
+    let line = |number: usize| {
+        let bytes = (0..number * 31 % 400)
+            .map(move |at| (at * 7 + number) as u8)
+            .filter(|&byte| byte != b'\n');
+        bytes.chain(format!("#{number}\n").into_bytes())
+    };
+    (0..lines).flat_map(line).collect()
+}
+
+/// Checks that records still go in and come out, by both transports.
+pub fn assert_serves(cluster: &Cluster) {
+    for transport in TRANSPORTS {
+        let client = cluster.client(transport).unwrap();
+        let stream = client.create_stream("still-serves").unwrap();
+        let from = client.check_tail(Some(&stream)).unwrap();
+        client.writer().unwrap().append(&stream, b"yes").unwrap();
+        assert_eq!(values(&client, Read::stream(&stream).from(from)), [b"yes"]);
+    }
+}
