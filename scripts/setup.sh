@@ -3,15 +3,15 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 RELEASE=${CARGO_TARGET_DIR:-$ROOT/target}/release
-BUILD_PACKAGES=(gcc libc6-dev pkg-config libhwloc-dev libudev-dev)
 
 die() {
     echo "error: $*" >&2
     exit 1
 }
 
-# Installs those of the named Debian packages that are missing.
+# Installs what a build needs, and the named Debian packages, where they are missing.
 need() {
+    set -- gcc libc6-dev pkg-config libhwloc-dev libudev-dev "$@"
     command -v cargo >/dev/null || die "Rust is missing. Install 1.95 or later: https://rustup.rs"
     if ! command -v dpkg-query >/dev/null; then
         echo "This is not Debian, so nothing is installed. Needed: $*" >&2

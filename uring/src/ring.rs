@@ -121,7 +121,9 @@ impl Uring {
     }
 
     /// Submits what was started and collects what is due, in one system call. Makes none if there
-    /// is nothing of either. Returns whether it made one.
+    /// is nothing of either. Returns whether anything is left to do.
+    ///
+    /// The kernel's flag can stay up with nothing due, so it is no sign of work.
     #[inline]
     pub fn enter(&mut self) -> io::Result<bool> {
         let queue = self.ring.submission();
@@ -130,7 +132,7 @@ impl Uring {
         if needed {
             self.enter_kernel(0, None)?;
         }
-        Ok(needed)
+        Ok(!self.ring.completion().is_empty() || !self.ring.submission().is_empty())
     }
 
     /// Like [`enter`](Self::enter), but sleeps until there is a completion or `timeout` passes.
