@@ -130,18 +130,18 @@ impl Writer {
     /// 4 MiB or 16,384 entries are unacknowledged, which slows a producer to the cluster's pace.
     #[inline]
     pub fn submit(&mut self, entry: &[Draft]) -> Result<Pending<()>, Error> {
-        blocking(self.enqueue(Mode::Blocking, entry, false, |_| Some(())))
+        self.enqueue(entry, false).map(|entry| self.lazy(entry))
     }
 
     /// Like [`submit`](Self::submit).
     pub async fn submit_async(&mut self, entry: &[Draft<'_>]) -> Result<Pending<()>, Error> {
-        self.enqueue(Mode::Async, entry, false, |_| Some(())).await
+        self.enqueue_async(entry, false).await.map(|entry| self.lazy(entry))
     }
 
     /// Like [`submit`](Self::submit), but the append completes only when the entry has its final
     /// place in the log. That takes a second round trip.
     pub fn submit_eager(&mut self, entry: &[Draft]) -> Result<Pending<Placed>, Error> {
-        blocking(self.enqueue(Mode::Blocking, entry, true, |outcome| outcome.map(Placed)))
+        self.enqueue(entry, true).map(|entry| self.eager(entry))
     }
 
     /// Like [`submit_eager`](Self::submit_eager).
@@ -149,7 +149,7 @@ impl Writer {
         &mut self,
         entry: &[Draft<'_>],
     ) -> Result<Pending<Placed>, Error> {
-        self.enqueue(Mode::Async, entry, true, |outcome| outcome.map(Placed)).await
+        self.enqueue_async(entry, true).await.map(|entry| self.eager(entry))
     }
 
     /// Sends what is queued, as far as the connections take it without blocking.
@@ -182,35 +182,55 @@ impl Writer {
     }
 
     fn last(&self) -> Pending<()> {
-        let entry = self.0.client.driver.lock().session.writer(self.0.id).last();
-        Pending { open: self.0.clone(), entry, holds_outcome: false, finish: |_| Some(()) }
+        self.lazy(self.0.client.driver.lock().session.writer(self.0.id).last())
+    }
+
+    /// Queues an entry if there is room for it.
+    #[inline]
+    fn try_enqueue(
+        &self,
+        state: &mut State,
+        entry: &[Draft],
+        eager: bool,
+    ) -> Option<Result<EntryNumber, Error>> {
+        let drafts = entry.iter().map(|draft| draft.0);
+        let submitted = state.session.submit(self.0.id, drafts, eager)?;
+        if submitted.as_ref().is_ok_and(|submitted| submitted.fills_message) {
+            self.0.client.driver.send(state);
+        }
+        Some(
+            submitted
+                .map(|submitted| submitted.entry)
+                .map_err(|failure| Error::failed(failure).with_fate(Fate::NotWritten)),
+        )
     }
 
     #[inline]
-    async fn enqueue<T>(
+    fn enqueue(&mut self, entry: &[Draft], eager: bool) -> Result<EntryNumber, Error> {
+        self.0.client.driver.block(|state| self.try_enqueue(state, entry, eager))
+    }
+
+    async fn enqueue_async(
         &mut self,
-        mode: Mode,
-        drafts: &[Draft<'_>],
+        entry: &[Draft<'_>],
         eager: bool,
-        finish: fn(Option<Outcome>) -> Option<T>,
-    ) -> Result<Pending<T>, Error> {
-        let (id, driver) = (self.0.id, &self.0.client.driver);
-        let drafts = || drafts.iter().map(|draft| draft.0);
-        let not_written = |error: Error| error.with_fate(Fate::NotWritten);
-        record::check_entry(drafts()).map_err(|refusal| not_written(Error::refused(refusal)))?;
-        let submitted = driver.wait(mode, (Topic::Writer(id), EntryNumber(0)), |state| {
-            let writer = state.session.writer(id);
-            if let Some(failure) = writer.failure() {
-                return Some(Err(not_written(Error::failed(failure.clone()))));
-            }
-            let was_full = writer.has_full_message();
-            let entry = writer.has_room().then(|| state.session.submit(id, drafts(), eager))?;
-            if !was_full && state.session.writer(id).has_full_message() {
-                driver.send(state);
-            }
-            Some(Ok(entry))
-        });
-        Ok(Pending { entry: submitted.await?, open: self.0.clone(), holds_outcome: eager, finish })
+    ) -> Result<EntryNumber, Error> {
+        let (driver, room) = (&self.0.client.driver, (Topic::Writer(self.0.id), EntryNumber(0)));
+        driver.wait(Mode::Async, room, |state| self.try_enqueue(state, entry, eager)).await
+    }
+
+    #[inline]
+    fn lazy(&self, entry: EntryNumber) -> Pending<()> {
+        Pending { open: self.0.clone(), entry, holds_outcome: false, finish: |_| Some(()) }
+    }
+
+    fn eager(&self, entry: EntryNumber) -> Pending<Placed> {
+        Pending {
+            open: self.0.clone(),
+            entry,
+            holds_outcome: true,
+            finish: |outcome| outcome.map(Placed),
+        }
     }
 
     async fn close_in(self, mode: Mode) -> Result<u64, Error> {

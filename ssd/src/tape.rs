@@ -13,8 +13,8 @@ use zerocopy::FromBytes;
 use crate::block::{HEADER_BYTES, Header, Location, Mark, Salt};
 use crate::disk::{FileId, Operation, Request};
 
-/// The usual size of a write under load. One block that needs more gets a write of its own.
-const WRITE_BYTES: usize = MIB;
+/// What may gather while the disk is busy. One block that needs more gets a write of its own.
+const WRITE_BYTES_MAX: usize = 4 * MIB;
 const WRITES_IN_FLIGHT_MAX: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +57,7 @@ pub(crate) struct Tape {
     /// The next write. Unless it is empty, its last block is open: it can grow, and has no header.
     filling: Buffer,
     filling_start: Location,
-    /// The length that `filling` may reach within its capacity and its lap.
+    /// The length that `filling` may reach, within its lap.
     filling_bytes_max: usize,
     open_start: usize,
     /// The checksum of the last block that was closed.
@@ -75,7 +75,7 @@ impl Tape {
             cached_max,
             issued: 0,
             durable: end,
-            filling: Buffer::with_capacity(WRITE_BYTES),
+            filling: Buffer::with_capacity(PAGE_BYTES),
             filling_start: end.location,
             filling_bytes_max: 0,
             open_start: 0,
@@ -92,6 +92,7 @@ impl Tape {
         if !fits || self.filling.is_empty() {
             self.open_block(HEADER_BYTES + bytes);
         }
+        self.make_room(bytes);
         Mark::new(self.filling_start.plus(self.open_start), self.previous)
     }
 
@@ -111,16 +112,24 @@ impl Tape {
             if self.filling_start.plus(bytes) > next_lap {
                 self.filling_start = next_lap;
             }
-            if bytes > self.filling.capacity() {
-                self.filling = Buffer::with_capacity(bytes);
-            }
             let lap_room = self.shape.lap_bytes - self.shape.offset(self.filling_start);
-            self.filling_bytes_max = self.filling.capacity().min(lap_room as usize);
+            self.filling_bytes_max = WRITE_BYTES_MAX.max(bytes).min(lap_room as usize);
         } else {
             self.close_block(false);
         }
+        self.make_room(bytes);
         self.open_start = self.filling.len();
         self.filling.pad_to(self.open_start + HEADER_BYTES);
+    }
+
+    /// Buffers grow with the load, so that a quiet shard takes little memory.
+    #[inline]
+    fn make_room(&mut self, bytes: usize) {
+        if bytes > self.filling.room() {
+            let mut larger = Buffer::with_capacity(self.filling.len() + bytes);
+            larger.extend(&self.filling);
+            self.filling = larger;
+        }
     }
 
     fn close_block(&mut self, ends_write: bool) {
@@ -136,7 +145,8 @@ impl Tape {
         }
         self.close_block(true);
         self.filling.pad_to(self.filling.len().next_multiple_of(PAGE_BYTES));
-        let buffer = std::mem::replace(&mut self.filling, Buffer::with_capacity(WRITE_BYTES));
+        let next = Buffer::with_capacity((2 * self.filling.len()).min(WRITE_BYTES_MAX));
+        let buffer = std::mem::replace(&mut self.filling, next);
         let (start, end) = (self.filling_start, self.filling_start.plus(buffer.len()));
         let (end, buffer) = (Mark::new(end, self.previous), Rc::new(buffer));
         self.writes.push_back(Write { start, end, buffer, done: false });
@@ -176,9 +186,9 @@ impl Tape {
         self.filling_start.plus(self.filling.len())
     }
 
-    /// Whether anything was added since the last cut.
-    pub fn is_filling(&self) -> bool {
-        !self.filling.is_empty()
+    /// What was added since the last cut.
+    pub fn filling_bytes(&self) -> usize {
+        self.filling.len()
     }
 
     /// The writes that are queued or in flight.
@@ -187,7 +197,7 @@ impl Tape {
     }
 
     pub fn is_all_durable(&self) -> bool {
-        !self.is_filling() && self.writes_pending() == 0
+        self.filling.is_empty() && self.writes_pending() == 0
     }
 
     /// The payload of the block at `location`, if it is in memory. If not, it is on the disk.

@@ -8,6 +8,7 @@ use std::{fmt, slice};
 
 /// The alignment of direct I/O: in memory, in a file and in length.
 pub const PAGE_BYTES: usize = 4096;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 const CAPACITY_BYTES_MIN: usize = 512;
 /// Larger buffers are rare, and go back to the allocator.
 const CACHED_CAPACITY_BYTES_MAX: usize = 8 << 20;
@@ -21,11 +22,18 @@ struct Allocation {
 
 impl Allocation {
     fn new(capacity: usize) -> Self {
-        let layout = Layout::from_size_align(capacity, capacity.min(PAGE_BYTES))
-            .expect("a capacity is a power of two or a number of pages");
+        let huge = capacity >= HUGE_PAGE_BYTES;
+        let alignment = if huge { HUGE_PAGE_BYTES } else { capacity.min(PAGE_BYTES) };
+        let layout = Layout::from_size_align(capacity, alignment).expect("it is a power of two");
         // SAFETY: `Buffer::with_capacity` never asks for zero bytes.
         let start = NonNull::new(unsafe { alloc::alloc(layout) });
-        Self { start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)), layout }
+        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        if huge {
+            // A device takes a huge page as one piece, where small ones would split its request.
+            // SAFETY: the range is our own, and the advice, taken or not, changes no byte of it.
+            unsafe { libc::madvise(start.as_ptr().cast(), capacity, libc::MADV_HUGEPAGE) };
+        }
+        Self { start, layout }
     }
 }
 

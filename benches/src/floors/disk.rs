@@ -17,8 +17,9 @@ use crate::measure::{Timing, time};
 const MIB: u64 = 1 << 20;
 const JOURNAL_MIB: u64 = 64;
 const BULK_MIB_MAX: u64 = 8192;
-/// Transfers of 1 MiB in flight.
+/// Transfers in flight, and the size of each. Buffers of this size are on huge pages.
 const DEPTH: usize = 4;
+const TRANSFER_MIB: u64 = 4;
 
 /// A new file that has no name, and so leaves nothing behind.
 fn scratch(dir: &Path, flags: i32) -> io::Result<File> {
@@ -30,7 +31,7 @@ fn scratch(dir: &Path, flags: i32) -> io::Result<File> {
 }
 
 fn filled(bytes: u64) -> Buffer {
-    Buffer::padded(&(b'a'..=b'z').cycle().take(bytes as usize).collect::<Vec<_>>())
+    Buffer::padded(&b"0123456789abcdef".repeat(bytes as usize / 16))
 }
 
 /// One synced page to each of some pre-written files at once, until all are done.
@@ -91,9 +92,9 @@ fn transfer(
 ) -> io::Result<u64> {
     let (next, start) = (AtomicU64::new(0), Instant::now());
     let work = || {
-        let mut chunk = filled(MIB);
+        let mut chunk = filled(TRANSFER_MIB * MIB);
         while start.elapsed() < duration {
-            match next.fetch_add(1, Ordering::Relaxed) {
+            match next.fetch_add(TRANSFER_MIB, Ordering::Relaxed) {
                 index if index < mib_max => each(&mut chunk, index * MIB)?,
                 _ => break,
             }

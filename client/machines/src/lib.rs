@@ -18,4 +18,4 @@ pub use fanout::Fanout;
 pub use merge::{Merge, Step};
 pub use reader::ReadRange;
 pub use session::{Failure, Session, Topic};
-pub use writer::{Fate, Writer};
+pub use writer::{Fate, Submitted, Writer};

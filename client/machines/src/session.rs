@@ -7,14 +7,14 @@ use tailrace_wire::handshake::{Denial, Endpoint};
 use tailrace_wire::message::{Admitted, AppendRefused, Outcomes, Release};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
-    ClusterMap, EntryNumber, Frame, Layout, LinkId, Malformed, Message, NodeId, Offset, Outbox,
-    Refusal, RequestId, ViewNumber, WriterId, items, take,
+    ClusterMap, Frame, Layout, LinkId, Malformed, Message, NodeId, Offset, Outbox, Refusal,
+    RequestId, ViewNumber, WriterId, items, take,
 };
 
 use crate::calls::Calls;
 use crate::reader::Reader;
 use crate::routes::{CALLS, Routes};
-use crate::{Answer, Fanout, Merge, Question, ReadRange, Writer};
+use crate::{Answer, Fanout, Merge, Question, ReadRange, Submitted, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -108,20 +108,21 @@ impl Session {
         self.writers.get_mut(&id).expect("a writer is used between its adding and its removal")
     }
 
-    /// Queues an entry that is within the limits, for a writer that has room and has not failed.
+    /// Queues an entry. Returns `None` while the writer has no room. After an error the entry is
+    /// not written.
     #[inline]
     pub fn submit<'a>(
         &mut self,
         id: WriterId,
-        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
         eager: bool,
-    ) -> EntryNumber {
+    ) -> Option<Result<Submitted, Failure>> {
         let writer = self.writer(id);
-        let entry = writer.submit(drafts, eager);
+        let submitted = writer.submit(drafts, eager);
         if !std::mem::replace(&mut writer.listed, true) {
             self.writers_to_send.push_back(id);
         }
-        entry
+        submitted
     }
 
     pub fn add_reader(&mut self, range: ReadRange) -> (RequestId, Merge) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
 use tailrace_wire::message::{Append, Outcome};
-use tailrace_wire::record::{Draft, encode_entry};
+use tailrace_wire::record::{Draft, check_entry, encode_entry};
 use tailrace_wire::{
     Attempt, EntryNumber, LinkId, Malformed, Outbox, Refusal, ViewNumber, WriterId,
 };
@@ -24,6 +24,13 @@ pub enum Fate {
     NotWritten,
     /// Some sequencer may hold it. Only the writer's close can tell.
     Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Submitted {
+    pub entry: EntryNumber,
+    /// Whether it brought what waits to be sent up to a message's worth.
+    pub fills_message: bool,
 }
 
 struct Entry {
@@ -100,13 +107,7 @@ impl Writer {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.entries.len() < ENTRIES_IN_FLIGHT_MAX
-            && self.end_of(self.last()) - self.complete_bytes < IN_FLIGHT_BYTES_MAX
-    }
-
-    /// Whether a full message's worth waits to be sent.
-    #[inline]
-    pub fn has_full_message(&self) -> bool {
-        self.end_of(self.last()) - self.end_of(self.sent) >= MESSAGE_BYTES
+            && self.end() - self.complete_bytes < IN_FLIGHT_BYTES_MAX
     }
 
     /// How the append of `entry` ended, if it has.
@@ -125,6 +126,11 @@ impl Writer {
     }
 
     #[inline]
+    fn end(&self) -> usize {
+        self.dropped_bytes + self.bytes.len()
+    }
+
+    #[inline]
     fn end_of(&self, entry: EntryNumber) -> usize {
         match entry.since(self.complete) {
             0 => self.complete_bytes,
@@ -135,16 +141,27 @@ impl Writer {
     #[inline]
     pub(crate) fn submit<'a>(
         &mut self,
-        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
         eager: bool,
-    ) -> EntryNumber {
-        assert!(self.failure.is_none() && self.has_room());
+    ) -> Option<Result<Submitted, Failure>> {
+        if let Some(failure) =
+            check_entry(drafts.clone()).err().map(Failure::Refused).or_else(|| self.failure.clone())
+        {
+            return Some(Err(failure));
+        }
+        if !self.has_room() {
+            return None;
+        }
+        let (full_at, start) = (self.end_of(self.sent) + MESSAGE_BYTES, self.end());
         encode_entry(&mut self.bytes, drafts, eager);
-        self.entries.push_back(Entry { end: self.dropped_bytes + self.bytes.len(), eager });
+        self.entries.push_back(Entry { end: self.end(), eager });
         if eager {
             self.outcomes.insert(self.last(), None);
         }
-        self.last()
+        Some(Ok(Submitted {
+            entry: self.last(),
+            fills_message: start < full_at && full_at <= self.end(),
+        }))
     }
 
     #[inline]

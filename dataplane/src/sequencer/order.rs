@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use tailrace_wire::handshake::{Endpoint, Service};
-use tailrace_wire::limits::MIB;
+use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{
     Action, Demand, Echo, Entries, Fetch, Free, Ordered, Outcomes, Probe, Span, Stored,
 };
@@ -22,6 +22,10 @@ use super::questions::Answer;
 
 /// With nobody waiting, entries are ordered when they are this old or this many.
 const LAZY_NS: u64 = 10_000_000;
+/// Under load, a slice of this size fits the gap before the next appends, and is still in the
+/// CPU's cache when it goes to the shards.
+const LAZY_BYTES: usize = 64 * KIB;
+/// A batch takes no more entries once it is this large.
 const BATCH_BYTES: usize = MIB;
 /// Past this many batches that are not final, urgent entries gather instead of each taking one.
 const URGENT_BATCHES_MAX: u64 = 32;
@@ -196,7 +200,7 @@ impl Leader {
     pub fn poll(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
         let urgent = (self.eager || self.feed.has_demand())
             && state.ledger.head.batch.since(self.final_batch) < URGENT_BATCHES_MAX;
-        let due = urgent || self.pending_bytes >= BATCH_BYTES || now.monotonic >= self.due;
+        let due = urgent || self.pending_bytes >= LAZY_BYTES || now.monotonic >= self.due;
         let mut worked = !self.pending.is_empty() && due && self.order_some(state, now);
         if self.answers.back().is_some_and(|answer| answer.round > self.round) {
             self.round = self.round.next();

@@ -388,7 +388,7 @@ impl World {
         eager: bool,
     ) -> EntryNumber {
         let drafts = records.iter().map(|&(stream, value)| Draft { stream, key: None, value });
-        self.session(client).submit(writer, drafts, eager)
+        self.session(client).submit(writer, drafts, eager).unwrap().unwrap().entry
     }
 
     /// What the shards give of a range, with no help from the leader.

@@ -84,10 +84,16 @@ impl<W: Workload> Run<W> {
 
     fn closed_loop(&mut self, window: usize, duration: Duration, count: u64) -> Result<()> {
         for _ in 0..count {
-            if self.in_flight.len() == window && self.finish_one()? >= duration {
+            // A request counts from the end of the one that made room for it.
+            let now = if self.in_flight.len() == window {
+                self.finish_one()?
+            } else {
+                self.start.elapsed()
+            };
+            if now >= duration {
                 break;
             }
-            self.begin(self.start.elapsed())?;
+            self.begin(now)?;
         }
         Ok(())
     }

@@ -27,8 +27,12 @@ use crate::tape::{Shape, Tape};
 /// The most that is read and checked to get at one small record.
 const BLOCK_BYTES: usize = 32 * KIB;
 /// Durable writes kept in memory, for readers just behind the tail.
-const WRITES_CACHED: usize = 4;
-const WRITES_PENDING_MAX: usize = 8;
+const WRITES_CACHED: usize = 2;
+/// A write starts unasked at this size, unless `WRITES_BUSY` are pending. It then grows, which
+/// saves syncs just when the disk is the limit.
+const WRITE_BYTES: usize = MIB;
+const WRITES_BUSY: usize = 2;
+const WRITES_PENDING_MAX: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoreOptions {
@@ -130,7 +134,7 @@ impl Store {
 
     /// Whether `flush` would start a write.
     pub fn can_flush(&self) -> bool {
-        self.tape.is_filling() && self.tape.writes_pending() == 0
+        self.tape.filling_bytes() > 0 && self.tape.writes_pending() == 0
     }
 
     /// Writes what has gathered, without waiting for a full write's worth.
@@ -187,6 +191,9 @@ impl DiskMachine for Store {
     fn poll_request(&mut self) -> Option<Request> {
         if self.stopping && !self.catalog.witnessed && self.tape.is_all_durable() {
             self.catalog.enter(self.tape.reserve(0, BLOCK_BYTES));
+            self.tape.cut();
+        }
+        if self.tape.filling_bytes() >= WRITE_BYTES && self.tape.writes_pending() < WRITES_BUSY {
             self.tape.cut();
         }
         self.allocate_ahead();
