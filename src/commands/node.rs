@@ -19,7 +19,7 @@ pub struct Arguments {
     /// The cluster's config, the same on every node
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// Which [[node]] of the config this is
+    /// Which node of the config this is
     #[arg(long, value_name = "N")]
     id: u32,
 }

@@ -9,7 +9,8 @@
 //! ```
 //!
 //! A writer leaves the first three fields zero. Each sequencer stamps them in place when it
-//! orders the record. An entry is a run of records, of which the last has [`ENDS_ENTRY`].
+//! orders the record. An entry is a run of records, of which the last has `ENDS_ENTRY`.
+//! From the lowest bit, the flags are `HAS_KEY`, `ENDS_ENTRY` and `EAGER`.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -19,7 +20,7 @@ use crate::{Malformed, Offset, Position, Refusal, StreamId, Timestamp};
 /// The record has a key, which may be empty.
 const HAS_KEY: u16 = 1 << 0;
 const ENDS_ENTRY: u16 = 1 << 1;
-/// Set beside [`ENDS_ENTRY`] when the writer waits for the entry's position.
+/// Set beside `ENDS_ENTRY` when the writer waits for the entry's position.
 const EAGER: u16 = 1 << 2;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]

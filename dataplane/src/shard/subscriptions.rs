@@ -6,14 +6,14 @@ use std::mem::{replace, take};
 use std::ops::Bound;
 
 use tailrace_ssd::{Progress, Scan, StorageError, Store};
-use tailrace_wire::limits::{MIB, SUBSCRIPTIONS_MAX};
+use tailrace_wire::limits::{KIB, MIB, SUBSCRIPTIONS_MAX};
 use tailrace_wire::message::{Credit, End, Records, Refused, Subscribe};
 use tailrace_wire::{LinkId, OpenFrame, Outbox, Position, Refusal, RequestId, ViewNumber};
 
 /// A reader that gives credit and then does not read is held back by this instead.
 const BACKLOG_BYTES_MAX: usize = MIB;
 /// One `poll` stops after sending this much. A visit counts as some bytes, even if it sends none.
-const SLICE_BYTES: usize = MIB / 2;
+const SLICE_BYTES: usize = 128 * KIB;
 const VISIT_BYTES: usize = SLICE_BYTES / 256;
 
 type Key = (LinkId, RequestId);

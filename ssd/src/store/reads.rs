@@ -8,7 +8,7 @@ use tailrace_wire::limits::MIB;
 
 use crate::disk::{FileId, Operation, Request, StorageError};
 
-const BYTES_MAX: usize = 16 * MIB;
+const BYTES_MAX: usize = 32 * MIB;
 
 /// A read of some bytes, rounded out to whole pages.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +25,11 @@ pub(super) struct Turn(u64);
 
 enum State {
     InFlight,
-    Finished(Result<Buffer, StorageError>),
-    Abandoned { bytes: usize },
+    /// The error is there until it has been reported.
+    Finished(Result<Buffer, Option<StorageError>>),
+    Abandoned {
+        bytes: usize,
+    },
 }
 
 #[derive(Default)]
@@ -77,27 +80,26 @@ impl Reads {
     pub fn finish(&mut self, id: u64, result: Result<Buffer, StorageError>) {
         match self.states.remove(&id).expect("only a started read can finish") {
             State::Abandoned { bytes } => self.bytes -= bytes,
-            _ => drop(self.states.insert(id, State::Finished(result))),
+            _ => drop(self.states.insert(id, State::Finished(result.map_err(Some)))),
         }
     }
 
-    /// The result, if it is there. The read is then over.
-    pub fn take(&mut self, read: Read) -> Option<Result<Buffer, StorageError>> {
-        match self.states.remove(&read.id)? {
-            State::Finished(result) => {
-                self.bytes -= read.bytes;
-                Some(result)
-            }
-            state => {
-                self.states.insert(read.id, state);
-                None
-            }
+    /// The bytes, if they have come. They count against the room until `end` is called.
+    pub fn result(&mut self, read: Read) -> Result<Option<&Buffer>, StorageError> {
+        match self.states.get_mut(&read.id) {
+            Some(State::Finished(Ok(buffer))) => Ok(Some(buffer)),
+            Some(State::Finished(Err(error))) => error.take().map_or(Ok(None), Err),
+            _ => Ok(None),
         }
     }
 
-    pub fn abandon(&mut self, read: Read) {
-        if self.take(read).is_none() {
-            self.states.insert(read.id, State::Abandoned { bytes: read.bytes });
+    /// Gives a read's room back, now or when it finishes.
+    pub fn end(&mut self, read: Read) {
+        match self.states.remove(&read.id) {
+            Some(State::InFlight) => {
+                drop(self.states.insert(read.id, State::Abandoned { bytes: read.bytes }))
+            }
+            _ => self.bytes -= read.bytes,
         }
     }
 }

@@ -15,10 +15,13 @@ use super::reads::{Read, Turn};
 use crate::block::Block;
 use crate::disk::{FileId, StorageError};
 
-const PLANNED_BLOCKS_MAX: usize = 256;
-/// One read from the disk, and about as much as one call copies.
-const FETCH_BYTES: usize = 512 * KIB;
-const READ_AHEAD_BYTES: usize = 2 * MIB;
+const PLANNED_BLOCKS_MAX: usize = 512;
+/// One read from the disk: a huge page, which a device takes as one piece.
+const FETCH_BYTES: usize = 2 * MIB;
+const READ_AHEAD_BYTES: usize = 7 * MIB;
+/// One call goes through about this much, so that what it copies is still in the CPU's cache
+/// when it is sent.
+const COPY_BYTES: usize = 200 * KIB;
 /// Unwanted bytes that are cheaper to read than to skip.
 const GAP_BYTES_MAX: u32 = 8 * KIB as u32;
 
@@ -46,7 +49,7 @@ pub struct Scan {
     /// Planned blocks and their segments. The first `fetching` belong to `fetches`.
     blocks: VecDeque<(u32, Extent)>,
     fetching: usize,
-    /// Reads in flight or unclaimed, and how many blocks each covers.
+    /// Reads that have blocks still to be copied, and how many.
     fetches: VecDeque<(Read, usize)>,
     turn: Option<Turn>,
 }
@@ -98,6 +101,7 @@ impl Scan {
 
 impl Store {
     /// Appends the scan's next records to `sink`. They are whole and checked, even on an error.
+    /// After an error the scan can only be released.
     pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
         let copied = self.copy_fetched(scan, sink)?;
         let past_disk = self.plan_sealed(scan)? && self.plan_open(scan);
@@ -127,7 +131,7 @@ impl Store {
         self.reads.give_up(scan.turn);
         let loading = scan.loading.map(|(read, _)| read);
         for read in scan.fetches.iter().map(|&(read, _)| read).chain(loading) {
-            self.reads.abandon(read);
+            self.reads.end(read);
         }
         *scan = Scan::new(scan.stream, scan.next, scan.until);
         held
@@ -136,10 +140,11 @@ impl Store {
     /// Plans from the index files. Returns whether they have nothing more for the scan.
     fn plan_sealed(&mut self, scan: &mut Scan) -> Result<bool, StorageError> {
         if let Some((read, link)) = scan.loading {
-            let Some(result) = self.reads.take(read) else { return Ok(false) };
-            scan.loading = None;
-            let node = (result?.get((u64::from(link.offset) - read.offset) as usize..))
+            let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
+            let node = (buffer.get((u64::from(link.offset) - read.offset) as usize..))
                 .and_then(|bytes| Node::decode(self.tape.shape, scan.stream, link, bytes));
+            scan.loading = None;
+            self.reads.end(read);
             scan.path.push(node.ok_or(damaged(FileId::Index(link.segment), link.offset))?);
         }
         while scan.wants_plan() {
@@ -203,18 +208,22 @@ impl Store {
     }
 
     fn copy_fetched(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<bool, StorageError> {
-        let Some(&(read, count)) = scan.fetches.front() else { return Ok(false) };
-        let Some(result) = self.reads.take(read) else { return Ok(false) };
-        scan.fetches.pop_front();
-        scan.fetching -= count;
-        let (buffer, shape) = (result?, self.tape.shape);
-        for _ in 0..count {
+        let Some(&(read, mut left)) = scan.fetches.front() else { return Ok(false) };
+        let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
+        let (shape, mut walked_bytes) = (self.tape.shape, 0);
+        while left > 0 && walked_bytes < COPY_BYTES {
             let (segment, extent) = scan.blocks.pop_front().expect("a fetch has its blocks");
             let location = shape.start(segment).plus(extent.offset as usize);
             let offset = (u64::from(extent.offset) - read.offset) as usize;
-            Block::parse(shape.salt, &buffer, offset, location)
+            Block::parse(shape.salt, buffer, offset, location)
                 .and_then(|block| scan.copy(block.payload, extent, sink))
                 .ok_or(damaged(FileId::Segment(segment), extent.offset))?;
+            (left, scan.fetching) = (left - 1, scan.fetching - 1);
+            walked_bytes += extent.bytes as usize;
+        }
+        scan.fetches[0].1 = left;
+        if scan.fetches.pop_front_if(|_| left == 0).is_some() {
+            self.reads.end(read);
         }
         Ok(true)
     }
@@ -223,7 +232,7 @@ impl Store {
         let mut walked_bytes = 0;
         for open in &self.catalog.open {
             for extent in open.extents(scan.stream, scan.next) {
-                if scan.next >= scan.until || walked_bytes >= FETCH_BYTES {
+                if scan.next >= scan.until || walked_bytes >= COPY_BYTES {
                     return Ok(walked_bytes > 0);
                 }
                 // Blocks that have left memory were planned, unless offsets do not rise.
