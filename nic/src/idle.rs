@@ -7,6 +7,10 @@ use tailrace_wire::{Monotonic, Now, Timestamp};
 
 /// Long enough for an answer from another core's cache, and no more.
 const SPIN_NS: u64 = 5_000;
+/// After this many answers within `SPIN_NS`, the other end plainly has a CPU of its own, and one
+/// slow answer is waited out for `TRUSTED_SPIN_NS`.
+const TRUSTED_AFTER: u8 = 16;
+const TRUSTED_SPIN_NS: u64 = 200_000;
 /// Long enough for an answer that waits on a synced write.
 const YIELD_NS: u64 = 400_000;
 const SPINS_SKIPPED_MAX: u32 = 1024;
@@ -44,6 +48,7 @@ pub struct Idler {
     spinning: bool,
     spins_to_skip: u32,
     backoff: u32,
+    quick_waits: u8,
     long_waits: u8,
 }
 
@@ -59,6 +64,9 @@ impl Idler {
         if self.spinning {
             self.backoff /= 2;
         }
+        let quick = self.spinning && now.since(since) < SPIN_NS;
+        self.quick_waits =
+            if quick { self.quick_waits.saturating_add(1) } else { self.quick_waits / 4 };
         let long = now.since(since) > YIELD_NS;
         self.long_waits = if long { self.long_waits.saturating_add(1) } else { 0 };
     }
@@ -72,7 +80,8 @@ impl Idler {
         });
         let waited_ns = now.since(since);
         if self.spinning {
-            if waited_ns < SPIN_NS {
+            if waited_ns < if self.quick_waits >= TRUSTED_AFTER { TRUSTED_SPIN_NS } else { SPIN_NS }
+            {
                 return Rest::Spin;
             }
             self.spinning = false;

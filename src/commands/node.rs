@@ -41,6 +41,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
 
     let _log = start_log();
+    abort_on_panic();
 
     let (incarnation, polling, ceilings) = (dir.incarnation(), config.polling, Ceilings::NONE);
     let settings = Settings {
@@ -100,4 +101,13 @@ fn start_log() -> WorkerGuard {
         NonBlockingBuilder::default().buffered_lines_limit(1024).finish(std::io::stderr());
     tracing_subscriber::fmt().with_writer(writer).with_target(false).init();
     guard
+}
+
+/// A node whose invariant is broken must neither go on nor stop as if it were sound.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }

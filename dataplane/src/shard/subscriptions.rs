@@ -65,8 +65,9 @@ impl Subscriptions {
             let code = Refusal::TooManySubscriptions.code();
             return outbox.send(link, view, &Refused { request, code }, &[]);
         }
-        let (scan, credit_bytes) =
-            (Scan::new(stream, from, until), 0i64.saturating_add_unsigned(credit_bytes));
+        let scan =
+            Scan::new(stream, from, until).reading_ahead((credit_bytes as usize).saturating_mul(4));
+        let credit_bytes = 0i64.saturating_add_unsigned(credit_bytes);
         self.all.insert((link, request), Subscription { scan, tail, credit_bytes, follows: false });
     }
 

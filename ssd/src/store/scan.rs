@@ -4,6 +4,7 @@
 //! them from the disk, and *copies* their records out. Blocks still in memory are only copied.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::record::Records;
@@ -18,7 +19,7 @@ use crate::disk::{FileId, StorageError};
 const PLANNED_BLOCKS_MAX: usize = 512;
 /// One read from the disk: a huge page, which a device takes as one piece.
 const FETCH_BYTES: usize = 2 * MIB;
-const READ_AHEAD_BYTES: usize = 7 * MIB;
+const READ_AHEAD_BYTES: RangeInclusive<usize> = 256 * KIB..=7 * MIB;
 /// One call goes through about this much, so that what it copies is still in the CPU's cache
 /// when it is sent.
 const COPY_BYTES: usize = 200 * KIB;
@@ -38,6 +39,7 @@ pub enum Progress {
 /// A reader's place. Hand it to [`Store::release`] before it is dropped.
 pub struct Scan {
     stream: StreamId,
+    read_ahead_bytes: usize,
     /// Every record below this has been copied.
     next: Offset,
     until: Offset,
@@ -58,6 +60,7 @@ impl Scan {
     pub fn new(stream: StreamId, from: Offset, until: Offset) -> Self {
         Self {
             stream,
+            read_ahead_bytes: *READ_AHEAD_BYTES.end(),
             next: from,
             until,
             planned: from,
@@ -67,6 +70,15 @@ impl Scan {
             fetching: 0,
             fetches: VecDeque::new(),
             turn: None,
+        }
+    }
+
+    /// Reads ahead by about `bytes` only. A reader of many shards needs little from each.
+    #[must_use]
+    pub fn reading_ahead(self, bytes: usize) -> Self {
+        Self {
+            read_ahead_bytes: bytes.clamp(*READ_AHEAD_BYTES.start(), *READ_AHEAD_BYTES.end()),
+            ..self
         }
     }
 
@@ -133,7 +145,7 @@ impl Store {
         for read in scan.fetches.iter().map(|&(read, _)| read).chain(loading) {
             self.reads.end(read);
         }
-        *scan = Scan::new(scan.stream, scan.next, scan.until);
+        *scan = Scan::new(scan.stream, scan.next, scan.until).reading_ahead(scan.read_ahead_bytes);
         held
     }
 
@@ -185,7 +197,7 @@ impl Store {
     fn fetch(&mut self, scan: &mut Scan) {
         while let Some(&(segment, first)) = scan.blocks.get(scan.fetching) {
             let ahead_bytes: usize = scan.fetches.iter().map(|(read, _)| read.bytes).sum();
-            if ahead_bytes >= READ_AHEAD_BYTES || !self.reads.may_start(&mut scan.turn) {
+            if ahead_bytes >= scan.read_ahead_bytes || !self.reads.may_start(&mut scan.turn) {
                 return;
             }
             let (mut end, mut count) = (first.offset.saturating_add(first.bytes), 1);
@@ -195,7 +207,8 @@ impl Store {
                 let page_slack = 2 * tailrace_uring::PAGE_BYTES;
                 if next_segment != segment
                     || !near
-                    || (next_end - first.offset) as usize + page_slack > FETCH_BYTES
+                    || (next_end - first.offset) as usize + page_slack
+                        > FETCH_BYTES.min(scan.read_ahead_bytes / 2)
                 {
                     break;
                 }
