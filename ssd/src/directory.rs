@@ -38,10 +38,6 @@ impl Directory {
         fs::remove_file(probe)?;
         Ok(Self { path: path.to_owned(), handle: File::open(path)?, open_flags })
     }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
 }
 
 fn options(flags: i32) -> OpenOptions {
