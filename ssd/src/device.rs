@@ -129,7 +129,11 @@ impl Device {
         let job = &mut self.jobs[key];
         let (id, step) = (job.request.file, job.step);
         let allocating = matches!(job.request.operation, Operation::Allocate { .. });
+        let cannot_reserve =
+            matches!(&result, Err(error) if error.kind() == io::ErrorKind::Unsupported);
         let next = match step {
+            // Such a file system finds the space at each write instead.
+            Step::Allocate if cannot_reserve => Some(Step::SyncFile),
             _ if result.is_err() => None,
             Step::Open if allocating => Some(Step::Allocate),
             Step::Open => Some(Step::Transfer),

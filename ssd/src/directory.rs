@@ -4,6 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
 
@@ -24,17 +25,19 @@ impl Directory {
         File::open(path.join(".."))?.sync_all()?;
         let probe = path.join("probe");
         let direct = options(libc::O_DIRECT).create(true).truncate(true).open(&probe);
-        let open_flags = match direct {
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                tracing::warn!(
+        let open_flags =
+            match direct {
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    static ANNOUNCED: Once = Once::new();
+                    ANNOUNCED.call_once(|| tracing::warn!(
                     "the file system of {} refuses O_DIRECT: writes go through the page cache, \
                      and are still synced",
                     path.display()
-                );
-                0
-            }
-            other => other.map(|_| libc::O_DIRECT)?,
-        };
+                ));
+                    0
+                }
+                other => other.map(|_| libc::O_DIRECT)?,
+            };
         fs::remove_file(probe)?;
         Ok(Self { path: path.to_owned(), handle: File::open(path)?, open_flags })
     }

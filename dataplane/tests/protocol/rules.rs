@@ -359,3 +359,33 @@ fn in_disk_mode_the_journal_alone_brings_back_all_that_was_acknowledged() {
         "the leftover is kept"
     );
 }
+
+#[test]
+fn what_is_left_of_an_earlier_attempt_does_not_draw_the_outcomes() {
+    let mut scene = Scene::new(Memory);
+    scene.submit(b"a", false);
+    let old = scene.wire(scene.client, LEADER);
+    let old_end = scene.world.wires[old][1];
+    scene.world.held.push((FOLLOWER, LEADER));
+    scene.world.abandon(old);
+    let entry = scene.submit(b"b", true);
+
+    let mut bytes = Vec::new();
+    let (writer, first) = (scene.writer, EntryNumber(1));
+    let head = Append { writer, attempt: Attempt(1), first, confirmed: EntryNumber(0) };
+    let frame = OpenFrame::begin(&mut bytes, ViewNumber(1), &head);
+    encode_entry(
+        &mut bytes,
+        [Draft { stream: scene.stream, key: None, value: b"a" }].into_iter(),
+        false,
+    );
+    frame.finish(&mut bytes);
+    assert_eq!(
+        scene.world.offer(old_end, Frame::parse(&bytes).unwrap().unwrap()),
+        Ok(Handled::Done)
+    );
+
+    scene.world.held.clear();
+    scene.world.run();
+    assert_eq!(scene.result(entry), Some(Ok(())));
+}
