@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,9 @@ use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
 use tailrace_wire::{ClusterId, ClusterMap, Durability, NodeId, NodeInfo};
 
 use crate::connection::check_address;
+
+const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +26,7 @@ pub struct Config {
     pub shards: Option<usize>,
     #[serde(default)]
     pub polling: Polling,
+    pub failure_timeout: Option<String>,
     #[serde(rename = "node")]
     pub nodes: Vec<NodeConfig>,
 }
@@ -61,6 +67,7 @@ impl Config {
             2 * faults + 1
         );
         ensure!((1..=SHARDS_MAX).contains(&self.shards()), "`shards` must be 1 to {SHARDS_MAX}");
+        self.failure_timeout()?;
         let (mut ids, mut addresses) = (BTreeSet::new(), BTreeSet::new());
         for NodeConfig { id, address, cores, .. } in &self.nodes {
             ensure!(id.0 > 0, "node ids start at 1");
@@ -81,6 +88,12 @@ impl Config {
 
     pub fn shards(&self) -> usize {
         self.shards.unwrap_or(1)
+    }
+
+    pub fn failure_timeout(&self) -> Result<Duration> {
+        let timeout = humantime::parse_duration(self.failure_timeout.as_deref().unwrap_or("500ms"));
+        (timeout.ok().filter(|timeout| FAILURE_TIMEOUTS.contains(timeout)))
+            .context("`failure_timeout` must be from \"50ms\" to \"60s\"")
     }
 
     /// The map at founding, for a config that was loaded from `path`.
@@ -116,8 +129,8 @@ mod tests {
     fn three_nodes_default_to_two_sequencers_and_one_shard() {
         let map =
             Config::parse(GOOD).unwrap().map(Path::new("/etc/tailrace/cluster.toml")).unwrap();
-        assert_eq!(map.view.sequencers, [NodeId(1), NodeId(2)]);
-        assert_eq!(map.layout.shards, [[NodeId(3), NodeId(1)]]);
+        assert_eq!(map.state.view.sequencers, [NodeId(1), NodeId(2)]);
+        assert_eq!(Vec::from_iter(map.state.replicas().map(|its| its.node.0)), [3, 1]);
         assert_eq!(map.nodes[0].dir, Path::new("/etc/tailrace/data"));
         assert_eq!(map.nodes[2].dir, Path::new("/srv/data"));
     }
@@ -137,6 +150,7 @@ mod tests {
             ("5f0c", "", "line 1: a cluster id is 16 hexadecimal digits"),
             ("\n\n", "\nfaults = 2\n", "`faults = 2` needs 5 nodes, but there are 3"),
             ("\n\n", "\nshards = 0\n", "`shards` must be 1 to 256"),
+            ("\n\n", "\nfailure_timeout = \"1ms\"\n", "`failure_timeout` must be from"),
             ("id = 2", "id = 1", "two nodes have the id 1"),
             ("b:7460", "b", "node 2: \"b\" is not HOST:PORT"),
             ("b:7460", "a:7460", "two nodes have the address a:7460"),

@@ -5,9 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tailrace_client::{Client, ErrorKind, Transport};
+use tailrace_nic::dial;
+use tailrace_wire::handshake::Directory;
 use tailrace_wire::limits;
 
 use crate::output::note;
+
+const REMEDY: &str = "Start a cluster with `tailrace dev`, or check --cluster";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -42,11 +46,15 @@ impl Connection {
         let builder =
             Client::builder(&self.cluster).transport(self.transport).timeout(self.timeout);
         builder.connect().map_err(|error| match error.kind() {
-            ErrorKind::Unreachable => anyhow!(
-                "{error}. Start a cluster with `tailrace dev`, or check --cluster and --transport"
-            ),
+            ErrorKind::Unreachable => anyhow!("{error}. {REMEDY} and --transport"),
             _ => error.into(),
         })
+    }
+
+    /// What the first node to answer says of itself and the cluster.
+    pub fn directory(&self) -> Result<Directory> {
+        dial::any_directory(&self.cluster, self.timeout)
+            .map_err(|error| anyhow!("{error}. {REMEDY}"))
     }
 }
 

@@ -4,18 +4,20 @@ mod commands;
 mod config;
 mod connection;
 mod data_dir;
-mod founding;
 mod json_record;
 mod lines;
 mod output;
 mod signals;
+mod survey;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{append, bench, check_tail, dev, node, read, status, stream};
+use crate::commands::{
+    append, bench, check_tail, cluster, dev, node, read, status, stream, verify,
+};
 
 /// A replicated, totally ordered log that acknowledges an append in one round trip
 #[derive(Parser)]
@@ -33,6 +35,11 @@ enum Command {
     Node(node::Arguments),
     /// Show the view, the nodes and the shards
     Status(status::Arguments),
+    /// Change a running cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Check every replica's files, repair them, and compare the replicas' checksums
+    Verify(verify::Arguments),
     /// Append a file to a stream, one record a line
     Append(append::Arguments),
     /// Print a stream's records, or the whole log's
@@ -52,6 +59,8 @@ fn main() -> ExitCode {
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Node(arguments) => node::run(&arguments),
         Command::Status(arguments) => status::run(&arguments),
+        Command::Cluster(command) => cluster::run(&command),
+        Command::Verify(arguments) => verify::run(&arguments),
         Command::Append(arguments) => append::run(&arguments),
         Command::Read(arguments) => read::run(&arguments),
         Command::CheckTail(arguments) => check_tail::run(&arguments),

@@ -90,9 +90,9 @@ impl Client {
         Driver::new(dialler).map(|driver| Self { driver })
     }
 
-    /// The transport in use. Never [`Transport::Auto`].
+    /// The transport in use now. Never [`Transport::Auto`].
     pub fn transport(&self) -> Transport {
-        if self.driver.dialler.local.is_some() { Transport::Ring } else { Transport::Tcp }
+        if self.driver.lock().session.local().is_some() { Transport::Ring } else { Transport::Tcp }
     }
 
     /// Why [`Transport::Auto`] fell back to TCP, if it did: for all connections, or for those that

@@ -1,17 +1,20 @@
 //! Finding the cluster, and choosing the way to it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+use tailrace_client_machines::{Dial, Paths};
 use tailrace_nic::{Connection, dial};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello};
-use tailrace_wire::{ClusterMap, NodeId};
+use tailrace_wire::handshake::{Denial, Hello, Service};
+use tailrace_wire::{ClusterMap, NodeId, NodeInfo};
 
 use crate::{Client, Error, ErrorKind};
+
+/// A local node that takes longer than this to say who it is may be paused.
+const LOCAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How a client talks to the cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,7 +23,8 @@ pub enum Transport {
     /// A ring if a node runs on this host and lets this user in, and otherwise TCP.
     #[default]
     Auto,
-    /// Shared memory to a node on this host, which passes requests on. Never falls back.
+    /// Shared memory to a node on this host, which passes requests on. Never falls back, but
+    /// moves to another such node if that one fails.
     Ring,
     /// TCP, straight to each node.
     Tcp,
@@ -88,14 +92,13 @@ impl Builder {
         let directory = dial::any_directory(&self.cluster, self.timeout);
         let map =
             directory.map_err(|error| Error::new(ErrorKind::Unreachable, error.to_string()))?.map;
-        let (may_fall_back, fallback) = (self.transport == Transport::Auto, OnceLock::new());
-        let local = match (self.transport != Transport::Tcp).then(|| self.find_local(&map)) {
-            Some(Err(cause)) if !may_fall_back => {
-                return Err(Error::new(ErrorKind::Unreachable, cause));
-            }
+        let (direct, fallback) = (self.transport != Transport::Ring, OnceLock::new());
+        let locals = match (self.transport != Transport::Tcp).then(|| self.find_locals(&map)) {
+            Some(Err(cause)) if !direct => return Err(Error::new(ErrorKind::Unreachable, cause)),
             found => found.and_then(|found| found.map_err(|cause| fallback.set(cause)).ok()),
         };
-        Client::new(Dialler { map, local, may_fall_back, fallback, timeout: self.timeout })
+        let paths = Paths { locals: locals.unwrap_or_default(), direct };
+        Client::new(Dialler { map, paths, fallback, timeout: self.timeout })
     }
 
     /// Like [`connect`](Self::connect).
@@ -117,16 +120,23 @@ impl Builder {
         .await
     }
 
-    /// A node on this host, by preference a sequencer. Hosts may use the same path for their
-    /// data, so it is the node that answers there that says who it is.
-    fn find_local(&self, map: &ClusterMap) -> Result<(NodeId, PathBuf), String> {
+    /// The nodes on this host. Hosts may use the same path for their data, so it is the node that
+    /// answers there that says who it is.
+    fn find_locals(&self, map: &ClusterMap) -> Result<Vec<NodeId>, String> {
         let mut nodes: Vec<_> = map.nodes.iter().collect();
-        nodes.sort_by_key(|node| !map.view.sequencers.contains(&node.id));
+        nodes.sort_by_key(|node| map.state.is_down(node.id));
+        let host = |node: &NodeInfo| node.address.rsplit_once(':').map(|(host, _)| host.to_owned());
         let (mut tried, mut cause) = (BTreeSet::new(), String::new());
         for dir in nodes.iter().map(|node| &node.dir).filter(|&dir| tried.insert(dir)) {
-            match dial::local_directory(dir, self.timeout) {
+            match dial::local_directory(dir, self.timeout.min(LOCAL_TIMEOUT)) {
                 Ok(found) if found.map.cluster == map.cluster => {
-                    return Ok((found.node, dir.clone()));
+                    let own = map.node(found.node).and_then(host);
+                    return Ok(map
+                        .nodes
+                        .iter()
+                        .filter(|node| host(node) == own)
+                        .map(|node| node.id)
+                        .collect());
                 }
                 Err(error) if error.kind() != io::ErrorKind::NotFound && cause.is_empty() => {
                     cause = format!(" ({}: {error})", dir.display());
@@ -141,26 +151,33 @@ impl Builder {
 /// Makes a client's connections.
 #[derive(Debug)]
 pub(crate) struct Dialler {
+    /// Its state is the one at connecting. The session has the latest.
     pub map: ClusterMap,
-    /// The node that all rings go to, and its directory.
-    pub local: Option<(NodeId, PathBuf)>,
-    pub may_fall_back: bool,
+    pub paths: Paths,
     /// Why `auto` first did without a ring.
     pub fallback: OnceLock<String>,
     pub timeout: Duration,
 }
 
 impl Dialler {
-    pub fn dial(&self, endpoint: Endpoint) -> Result<Connection, Denial> {
-        let hello = Hello::new(self.map.cluster, endpoint, None);
-        if let Some((_, dir)) = &self.local {
-            match dial::ring(dir, &hello, self.timeout).map_err(Denial::from) {
-                Err(Denial::Limit(cause)) if self.may_fall_back => _ = self.fallback.set(cause),
-                ring => return ring,
-            }
+    pub fn dial(&self, Dial { to, via, .. }: Dial) -> Result<Connection, Denial> {
+        let hello = Hello::new(self.map.cluster, to, None);
+        let node = |id| self.map.node(id).expect("the map was checked");
+        match via
+            .map(|local| dial::ring(&node(local).dir, &hello, self.timeout).map_err(Denial::from))
+        {
+            Some(Err(Denial::Limit(cause))) if self.paths.direct => _ = self.fallback.set(cause),
+            Some(ring) => return ring,
+            None if self.paths.locals.is_empty() || to.service == Service::Herald => {}
+            None => _ = self.fallback.set("no node on this host is up".into()),
         }
-        let node = self.map.node(endpoint.node).expect("the map was checked");
-        Ok(dial::tcp(&node.address, &hello, self.timeout)?)
+        // The local node, if there is one, is not to blame for what TCP meets.
+        dial::tcp(&node(to.node).address, &hello, self.timeout).map_err(|error| {
+            match error.into() {
+                Denial::Absent(cause) => Denial::Other(cause),
+                denial => denial,
+            }
+        })
     }
 }
 

@@ -10,9 +10,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::{self, Poll};
 use std::time::Duration;
 
-use tailrace_client_machines::{Session, Topic};
+use tailrace_client_machines::{Dial, Session, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
-use tailrace_wire::handshake::{Denial, Endpoint};
+use tailrace_wire::handshake::Denial;
 use tailrace_wire::{EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, Outbox};
 
 use crate::connect::{Dialler, spawn};
@@ -94,9 +94,9 @@ impl Driver {
     pub fn new(dialler: Dialler) -> Result<Arc<Self>, Error> {
         let tick = (dialler.timeout / 10).min(TICK_MAX);
         let patience = dialler.timeout.div_duration_f64(tick).round().min(1e9) as u32;
-        let local = dialler.local.as_ref().map(|&(node, _)| node);
+
         let state = Mutex::new(State {
-            session: Session::new(&dialler.map, local, patience),
+            session: Session::new(dialler.map.state.clone(), dialler.paths.clone(), patience),
             links: Links::default(),
             clock: Clock::default(),
             idler: Idler::default(),
@@ -126,8 +126,8 @@ impl Driver {
         let mut any = false;
         loop {
             state.session.transmit(&mut state.links);
-            while let Some((link, endpoint)) = state.session.poll_dial() {
-                self.dial(state, link, endpoint);
+            while let Some(dial) = state.session.poll_dial() {
+                self.dial(state, dial);
             }
             let moved = state.links.flush();
             any |= moved;
@@ -141,16 +141,16 @@ impl Driver {
         any
     }
 
-    fn dial(self: &Arc<Self>, state: &mut State, link: LinkId, endpoint: Endpoint) {
-        let driver = self.clone();
+    fn dial(self: &Arc<Self>, state: &mut State, dial: Dial) {
+        let (driver, link) = (self.clone(), dial.link);
         let spawned = spawn("tailrace-dial", move || {
-            let connection = driver.dialler.dial(endpoint);
+            let connection = driver.dialler.dial(dial);
             let mut state = driver.lock();
             match connection {
-                Ok(connection) => {
-                    state.links.install(link, connection);
-                    state.session.handle_up(link);
+                Ok(connection) if state.session.handle_up(link) => {
+                    state.links.install(link, connection)
                 }
+                Ok(_) => {}
                 Err(denial) => state.session.handle_down(link, denial),
             }
             driver.send(&mut state);

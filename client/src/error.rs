@@ -1,6 +1,7 @@
 //! What can go wrong.
 
 use std::fmt;
+use std::ops::Range;
 
 use tailrace_client_machines::{self as machines, Failure};
 use tailrace_wire::Refusal;
@@ -24,6 +25,11 @@ pub enum ErrorKind {
     WriterClosed,
     /// No replica has an intact copy of the next record.
     Damaged,
+    /// Every sequencer failed at once, in `memory` mode, and the log has a gap. A reader says so
+    /// once, with [`Error::lost`], and can go on. A writer that was open then cannot.
+    Lost,
+    /// A node's disk is full. A new writer can append once there is space again.
+    DiskFull,
     /// Any other failure.
     Other,
 }
@@ -42,6 +48,7 @@ pub enum Fate {
 pub struct Error {
     kind: ErrorKind,
     fate: Option<Fate>,
+    lost: Option<Box<Range<u64>>>,
     message: Box<str>,
 }
 
@@ -56,8 +63,23 @@ impl Error {
         self.fate
     }
 
+    /// For a reader that has met a gap, the offsets that it covers, or the positions. Any records
+    /// that had them are lost, and no record will have them again.
+    pub fn lost(&self) -> Option<Range<u64>> {
+        self.lost.as_deref().cloned()
+    }
+
+    pub(crate) fn gap(unit: &str, lost: Range<u64>) -> Self {
+        let message = format!(
+            "the log has a gap: every sequencer failed at once, and any records at {unit} {} to {} are lost",
+            lost.start,
+            lost.end - 1
+        );
+        Self { lost: Some(Box::new(lost)), ..Self::new(ErrorKind::Lost, message) }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
-        Self { kind, fate: None, message: message.into() }
+        Self { kind, fate: None, lost: None, message: message.into() }
     }
 
     pub(crate) fn refused(refusal: Refusal) -> Self {
@@ -69,6 +91,9 @@ impl Error {
             NoSuchStream => ErrorKind::NoSuchStream,
             WriterClosed => ErrorKind::WriterClosed,
             Damaged => ErrorKind::Damaged,
+            Behind => ErrorKind::TimedOut,
+            DiskFull => ErrorKind::DiskFull,
+            WriterLost => ErrorKind::Lost,
             OutOfSequence | NotLeader | Other(_) => ErrorKind::Other,
         };
         Self::new(kind, refusal.to_string())
@@ -80,6 +105,10 @@ impl Error {
             Failure::TimedOut => Self::new(
                 ErrorKind::TimedOut,
                 "timed out: the cluster made no progress, so one of its nodes may be down or stalled",
+            ),
+            Failure::NoView => Self::new(
+                ErrorKind::TimedOut,
+                "timed out: the cluster has no sequencers at work. `tailrace status` says why",
             ),
             Failure::Unreachable(endpoint, Denial::Limit(cause)) => {
                 Self::new(ErrorKind::Limit, format!("cannot reach {endpoint}: {cause}"))

@@ -119,6 +119,9 @@ impl Reader {
     }
 
     /// The next record, or `None` at the end of the read.
+    ///
+    /// A gap is an error of the kind [`Lost`](crate::ErrorKind::Lost). The next call goes on
+    /// behind it.
     #[inline]
     pub fn receive(&mut self) -> Result<Option<Record<'_>>, Error> {
         blocking(self.receive_in(Mode::Blocking))
@@ -154,6 +157,11 @@ impl Reader {
             match self.merge.step() {
                 Step::Finished => return Ok(None),
                 Step::Starved => self.refill(mode).await?,
+                Step::Gap(from, until) => {
+                    self.merge.take_gap();
+                    let unit = if self.whole_log { "positions" } else { "offsets" };
+                    return Err(Error::gap(unit, from.0..until.0));
+                }
                 Step::Ready(id) => match self.streams.binary_search_by_key(&id, |stream| stream.id)
                 {
                     Ok(index) if self.whole_log && self.streams[index].is_system() => {

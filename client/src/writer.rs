@@ -77,9 +77,9 @@ impl Drop for Open {
         let state = &mut *driver.lock();
         driver.send(state);
         driver.forget(state, Topic::Writer(self.id));
-        state.session.remove_writer(self.id, &mut state.links);
+        let id = state.session.remove_writer(self.id, &mut state.links);
         if !*self.closed.get_mut() {
-            let request = state.session.ask(Question::CloseWriter(self.id));
+            let request = state.session.ask(Question::CloseWriter(id));
             state.session.abandon(request);
         }
         driver.send(state);
@@ -102,7 +102,7 @@ impl fmt::Debug for Writer {
 
 impl Writer {
     pub(crate) async fn open(client: &Client, mode: Mode) -> Result<Self, Error> {
-        let Answer::WriterOpened(id) = client.ask(mode, Question::OpenWriter).await? else {
+        let Answer::WriterOpened(id, _) = client.ask(mode, Question::OpenWriter).await? else {
             return Err(Error::unexpected());
         };
         let mut state = client.driver.lock();
@@ -238,8 +238,8 @@ impl Writer {
         let interest = (Topic::Writer(open.id), entry);
         // If they failed, the close is how the caller learns what became of them.
         let _ = open.client.driver.wait(mode, interest, |state| open.result(state, entry)).await;
-        let Answer::WriterClosed(last) =
-            open.client.ask(mode, Question::CloseWriter(open.id)).await?
+        let id = open.client.driver.lock().session.writer(open.id).id();
+        let Answer::WriterClosed(last) = open.client.ask(mode, Question::CloseWriter(id)).await?
         else {
             return Err(Error::unexpected());
         };

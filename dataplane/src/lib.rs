@@ -1,17 +1,19 @@
 //! The per-core reactor, and the roles that it runs.
 //!
-//! This crate is internal. A role is a [`Machine`]: [`Sequencer`], [`Shard`], [`Agent`] or
-//! [`Relay`]. None has I/O, a clock or randomness in it. [`Dataplane`] runs them on pinned threads,
-//! each with its own io_uring.
+//! This crate is internal. A role is a [`Machine`]: a sequencer, a shard, an agent, a relay or a
+//! herald. A [`Host`] holds the roles of one core. None of them has I/O, a clock or randomness in
+//! it. [`Dataplane`] runs hosts on pinned threads, each with its own io_uring.
 
 mod agent;
+mod herald;
+mod host;
 mod machine;
 mod reactor;
 mod sequencer;
+mod setup;
 mod shard;
 
-pub use agent::{Agent, Relay};
+pub use host::{Call, Host, RoleIndex};
 pub use machine::{Machine, Peer};
-pub use reactor::{Dataplane, DataplaneError, Settings, cpus};
-pub use sequencer::Sequencer;
-pub use shard::Shard;
+pub use reactor::{ControlPort, Dataplane, DataplaneError, Handle, Settings, cpus};
+pub use setup::{Setup, Tuning};

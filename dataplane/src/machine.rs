@@ -1,6 +1,7 @@
 //! What every role looks like to whatever drives it.
 
 use tailrace_ssd::{Done, Request, StorageError};
+use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::handshake::Endpoint;
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Now, Outbox};
 
@@ -21,7 +22,8 @@ pub enum Peer {
 /// The `handle_` methods do what someone is waiting for, such as acknowledging. `poll` does the
 /// rest, and is called only after those answers have left.
 pub trait Machine {
-    /// The links that the machine wants open. Each is dialled again whenever it closes.
+    /// The links that the machine wants open. Each is dialled again whenever it closes, and closed
+    /// when it is no longer wanted. This may change with a directive, or with news.
     fn calls(&self) -> Vec<Endpoint> {
         Vec::new()
     }
@@ -38,6 +40,17 @@ pub trait Machine {
         now: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed>;
+
+    fn handle_directive(&mut self, _directive: &Directive, _now: Now, _outbox: &mut dyn Outbox) {}
+
+    /// Adds the machine's part. Its host has measured `disk_lag`.
+    fn report(&self, _disk_lag: u32, _report: &mut RolesReport) {}
+
+    /// Asked after a `poll` that had work: whether its calls or its report have changed in a way
+    /// that should not wait for a tick, or it has damage to tell of.
+    fn poll_news(&mut self) -> bool {
+        false
+    }
 
     /// An error means that the disk is retired, and the machine with it.
     fn handle_done(&mut self, _done: Done, _outbox: &mut dyn Outbox) -> Result<(), StorageError> {
@@ -61,6 +74,11 @@ pub trait Machine {
     /// When `poll` is next due, if nothing else happens first.
     fn deadline(&self) -> Option<Monotonic> {
         None
+    }
+
+    /// The memory that entries take until they are on the shards.
+    fn held_bytes(&self) -> usize {
+        0
     }
 
     /// Begins a clean stop. From here on only `poll_request` and `handle_done` are called.

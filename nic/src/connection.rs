@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use tailrace_wire::handshake::RING_SOCKET;
 
 use crate::ring::RingEnd;
@@ -15,6 +16,15 @@ pub enum Connection {
     Tcp(TcpStream),
     /// The socket carries only doorbells. Its closing is what frees the ring.
     Ring(UnixStream, RingEnd),
+}
+
+/// No delay, and probes that find in about 25 seconds that the host at the other end has gone.
+pub(crate) fn tune_tcp(socket: &impl AsFd) -> io::Result<()> {
+    setsockopt(socket, sockopt::TcpNoDelay, &true)?;
+    setsockopt(socket, sockopt::KeepAlive, &true)?;
+    setsockopt(socket, sockopt::TcpKeepIdle, &10)?;
+    setsockopt(socket, sockopt::TcpKeepInterval, &5)?;
+    Ok(setsockopt(socket, sockopt::TcpKeepCount, &3)?)
 }
 
 /// Calls `with` on a path to the ring socket in `dir` that fits a socket address, however long

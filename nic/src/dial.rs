@@ -5,6 +5,8 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
@@ -12,7 +14,7 @@ use tailrace_wire::handshake::{Directory, Hello, Welcome};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::Connection;
-use crate::connection::at_ring_socket;
+use crate::connection::{at_ring_socket, tune_tcp};
 use crate::ring::RingEnd;
 
 /// Asks the node at `address` who it is, and for its map.
@@ -21,16 +23,28 @@ pub fn directory(address: &str, timeout: Duration) -> io::Result<Directory> {
     parse_directory(&text)
 }
 
-/// The same, of the first node that answers among addresses with commas between them.
+/// The same, of the first node that answers among addresses with commas between them. One that
+/// is slow to answer does not keep the next from being asked.
 pub fn any_directory(addresses: &str, timeout: Duration) -> io::Result<Directory> {
+    const HEAD_START: Duration = Duration::from_millis(100);
+    let (answer, answers) = mpsc::channel();
     let mut causes = Vec::new();
-    for address in addresses.split(',').map(str::trim) {
-        match directory(address, timeout) {
-            Ok(directory) => return Ok(directory),
-            Err(error) => causes.push(format!("{address}: {error}")),
+    let mut take = |(address, result): (String, io::Result<Directory>)| {
+        result.map_err(|error| causes.push(format!("{address}: {error}"))).ok()
+    };
+    for address in addresses.split(',').map(|address| address.trim().to_owned()) {
+        let answer = answer.clone();
+        thread::Builder::new()
+            .spawn(move || answer.send((address.clone(), directory(&address, timeout))).ok())?;
+        if let Some(directory) = answers.recv_timeout(HEAD_START).ok().and_then(&mut take) {
+            return Ok(directory);
         }
     }
-    Err(io::Error::other(format!("no Tailrace node answers at {}", causes.join("; nor at "))))
+    drop(answer);
+    let directory = answers.into_iter().find_map(take);
+    directory.ok_or_else(|| {
+        io::Error::other(format!("no Tailrace node answers at {}", causes.join("; nor at ")))
+    })
 }
 
 /// The same, of the node on this host whose data is in `dir`.
@@ -71,7 +85,7 @@ fn greet_tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<(Tcp
         stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
     let mut stream = stream?;
-    stream.set_nodelay(true)?;
+    tune_tcp(&stream)?;
     stream.set_read_timeout(Some(timeout))?;
     stream.write_all(hello.as_bytes())?;
     let text = welcome(&mut stream).map_err(explain)?;

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{Backlog, ControlMessage, MsgFlags, listen, sendmsg, setsockopt, sockopt};
+use nix::sys::socket::{Backlog, ControlMessage, MsgFlags, listen, sendmsg};
 use tailrace_wire::handshake::{Denial, Hello, Service, Welcome};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::Connection;
-use crate::connection::at_ring_socket;
+use crate::connection::{at_ring_socket, tune_tcp};
 use crate::ring::{Capacity, RingEnd};
 
 /// Connections that have not said hello. Past this many, the oldest is dropped.
@@ -134,14 +134,14 @@ impl Caller {
 
     pub fn accept(self, service: Service) -> io::Result<Connection> {
         if !self.wants_ring {
-            setsockopt(&self.socket, sockopt::TcpNoDelay, &true)?;
+            tune_tcp(&self.socket)?;
             self.send(Ok(""), None)?;
             return Ok(Connection::Tcp(OwnedFd::from(self.socket).into()));
         }
         let (up_slots, down_slots) = match service {
             Service::Agent => (512, 128),
             Service::Shard(_) => (32, 512),
-            Service::Sequencer | Service::Directory => (32, 128),
+            _ => (32, 128),
         };
         let (ring, memory) =
             RingEnd::create(Capacity { up_slots, down_slots }).inspect_err(|error| {

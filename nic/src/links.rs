@@ -20,6 +20,7 @@ use crate::{Closed, Connection, Receiver, Waker};
 const RECEIVE_BYTES: usize = 256 * KIB;
 
 struct Link {
+    id: LinkId,
     socket: Arc<OwnedFd>,
     ring: Option<RingEnd>,
     inbox: Queue,
@@ -111,7 +112,8 @@ impl Watch {
     }
 }
 
-/// Links under small ids that their owner chooses.
+/// Links under ids that their owner chooses, with small slots. A link takes the place of any
+/// earlier one in its slot.
 #[derive(Default)]
 pub struct Links {
     links: Vec<Option<Link>>,
@@ -125,12 +127,12 @@ impl Links {
             Connection::Ring(socket, ring) => (socket.into(), Some(ring)),
         };
         let (socket, inbox, outgoing) = (Arc::new(socket), Queue::default(), Queue::default());
-        self.links.resize_with(self.links.len().max(id.0 as usize + 1), || None);
-        self.links[id.0 as usize] = Some(Link { socket, ring, inbox, outgoing, ending: None });
+        self.links.resize_with(self.links.len().max(id.slot() + 1), || None);
+        self.links[id.slot()] = Some(Link { id, socket, ring, inbox, outgoing, ending: None });
     }
 
     fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
-        self.links.get_mut(id.0 as usize)?.as_mut()
+        self.links.get_mut(id.slot())?.as_mut().filter(|link| link.id == id)
     }
 
     /// Sends what it can without blocking. Returns whether any bytes left.
@@ -171,12 +173,11 @@ impl Links {
     pub fn watch(&self, watch: &mut Watch) {
         watch.fds.clear();
         watch.sockets.clear();
-        for (index, link) in self.links.iter().enumerate() {
-            let Some(link) = link else { continue };
+        for link in self.links.iter().flatten() {
             let blocked = link.ring.is_none() && !link.outgoing.pending().is_empty();
             let events = libc::POLLIN | if blocked { libc::POLLOUT } else { 0 };
             watch.fds.push(libc::pollfd { fd: link.socket.as_raw_fd(), events, revents: 0 });
-            watch.sockets.push((LinkId(index as u64), link.socket.clone()));
+            watch.sockets.push((link.id, link.socket.clone()));
         }
     }
 
@@ -199,7 +200,8 @@ impl Links {
     pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
         let mut any = false;
         for index in 0..self.links.len() {
-            let (id, Some(link)) = (LinkId(index as u64), &mut self.links[index]) else { continue };
+            let Some(link) = &mut self.links[index] else { continue };
+            let id = link.id;
             if let Some(ring) = &mut link.ring {
                 let received = ring.receive(&mut link.inbox.bytes).map_err(Closed::from);
                 any |= link.note(received);
@@ -226,13 +228,14 @@ impl Outbox for Links {
     #[inline]
     fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
         self.void.clear();
-        let link = self.links.get_mut(id.0 as usize).and_then(Option::as_mut);
+        let link =
+            self.links.get_mut(id.slot()).and_then(Option::as_mut).filter(|link| link.id == id);
         link.map_or(&mut self.void, |link| &mut link.outgoing.bytes)
     }
 
     #[inline]
     fn backlog_bytes(&self, id: LinkId) -> usize {
-        let link = self.links.get(id.0 as usize).and_then(Option::as_ref);
+        let link = self.links.get(id.slot()).and_then(Option::as_ref).filter(|link| link.id == id);
         link.map_or(0, |link| link.outgoing.pending().len())
     }
 

@@ -14,8 +14,6 @@ use crate::buffers::{Delivered, Queue, shrink};
 use crate::channel::Channel;
 use crate::{Closed, Connection, Pipe, Receiver};
 
-/// Enough for every link that the limits allow a core.
-const SLOT_BITS: u32 = 20;
 /// A caller's requests wait while this much of its answers does.
 const ANSWER_BACKLOG_BYTES_MAX: usize = 4 * MIB;
 
@@ -99,12 +97,12 @@ struct Table(Slab<Link>);
 impl Table {
     #[inline]
     fn get(&self, id: LinkId) -> Option<&Link> {
-        self.0.get(Nic::slot(id)).filter(|link| link.id == id)
+        self.0.get(id.slot()).filter(|link| link.id == id)
     }
 
     #[inline]
     fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
-        self.0.get_mut(Nic::slot(id)).filter(|link| link.id == id)
+        self.0.get_mut(id.slot()).filter(|link| link.id == id)
     }
 }
 
@@ -129,12 +127,6 @@ impl Nic {
         }
     }
 
-    /// A small number that no other open link has.
-    #[inline]
-    pub fn slot(id: LinkId) -> usize {
-        id.0 as usize % (1 << SLOT_BITS)
-    }
-
     pub fn adopt(&mut self, connection: Connection, side: Side) -> LinkId {
         self.add(connection.into(), side)
     }
@@ -147,14 +139,14 @@ impl Nic {
     pub fn add_loop(&mut self) -> (LinkId, LinkId) {
         let calling = self.add(Channel::Loop(LinkId(0)), Side::Calling);
         let answering = self.add(Channel::Loop(calling), Side::Answering);
-        self.links.0[Self::slot(calling)].channel = Channel::Loop(answering);
+        self.links.0[calling.slot()].channel = Channel::Loop(answering);
         (calling, answering)
     }
 
     fn add(&mut self, channel: Channel, side: Side) -> LinkId {
         self.links_made += 1;
         let entry = self.links.0.vacant_entry();
-        let id = LinkId(self.links_made << SLOT_BITS | entry.key() as u64);
+        let id = LinkId::new(self.links_made, entry.key());
         let link = entry.insert(Link {
             id,
             side,
@@ -190,7 +182,7 @@ impl Nic {
     pub fn poll(&mut self) -> bool {
         let mut any = false;
         for index in 0..self.lists.polled.len() {
-            let link = &mut self.links.0[Self::slot(self.lists.polled[index])];
+            let link = &mut self.links.0[self.lists.polled[index].slot()];
             if link.stalled {
                 continue;
             }
@@ -215,7 +207,7 @@ impl Nic {
         for _ in 0..self.lists.readable.len() {
             let id = self.lists.readable.pop_front().expect("this many links are listed");
             let Delivered { any: served, last } = self.deliver_link(id, receiver);
-            let link = &mut self.links.0[Self::slot(id)];
+            let link = &mut self.links.0[id.slot()];
             if let Some(cause) = last.err().map(Closed::from).or(link.ending.take()) {
                 self.remove(id);
                 receiver.closed(id, cause, self);
@@ -244,10 +236,10 @@ impl Nic {
 
     #[inline]
     fn deliver_link(&mut self, id: LinkId, receiver: &mut impl Receiver) -> Delivered {
-        let link = &mut self.links.0[Self::slot(id)];
+        let link = &mut self.links.0[id.slot()];
         let (mut inbox, side) = (std::mem::take(&mut link.inbox), link.side);
         let delivered = inbox.deliver(|frame| {
-            let refused = matches!(self.links.0[Self::slot(id)].ending, Some(Closed::ByOwner));
+            let refused = matches!(self.links.0[id.slot()].ending, Some(Closed::ByOwner));
             if refused
                 || side == Side::Answering && self.backlog_bytes(id) > ANSWER_BACKLOG_BYTES_MAX
             {
@@ -255,12 +247,12 @@ impl Nic {
             }
             receiver.frame(id, frame, self)
         });
-        self.links.0[Self::slot(id)].inbox = inbox;
+        self.links.0[id.slot()].inbox = inbox;
         delivered
     }
 
     fn remove(&mut self, id: LinkId) {
-        let link = self.links.0.remove(Self::slot(id));
+        let link = self.links.0.remove(id.slot());
         self.lists.polled.retain(|&other| other != id);
         if let Channel::Loop(peer) = link.channel
             && let Some(peer) = self.links.get_mut(peer)
@@ -280,7 +272,7 @@ impl Nic {
             if let Channel::Loop(peer) = link.channel {
                 self.flush_loop(id, peer);
             }
-            let link = &mut self.links.0[Self::slot(id)];
+            let link = &mut self.links.0[id.slot()];
             let token = Token { owner: self.owner, kind: 0, subject: id.0 };
             link.dirty = false;
             match link.channel.flush(&mut link.outgoing, !link.stalled, uring, token) {
@@ -298,7 +290,7 @@ impl Nic {
 
     #[inline]
     fn flush_loop(&mut self, id: LinkId, peer: LinkId) {
-        if let Some((link, other)) = self.links.0.get2_mut(Self::slot(id), Self::slot(peer))
+        if let Some((link, other)) = self.links.0.get2_mut(id.slot(), peer.slot())
             && other.id == peer
             && !other.stalled
             && !link.outgoing.bytes.is_empty()
@@ -318,7 +310,7 @@ impl Nic {
     pub fn arm(&mut self) -> bool {
         let mut quiet = true;
         self.lists.polled.retain(|&id| {
-            let link = &mut self.links.0[Self::slot(id)];
+            let link = &mut self.links.0[id.slot()];
             quiet &= link.park();
             link.polled
         });
@@ -339,7 +331,7 @@ impl Nic {
                 _ => {}
             }
         }
-        self.lists.polled.retain(|&id| self.links.0[Self::slot(id)].polled);
+        self.lists.polled.retain(|&id| self.links.0[id.slot()].polled);
     }
 }
 

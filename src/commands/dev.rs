@@ -16,6 +16,7 @@ use nix::unistd::Pid;
 use tailrace_client::{Client, Transport};
 use tailrace_dataplane::cpus;
 use tailrace_nic::{Polling, dial};
+use tailrace_wire::handshake::Directory;
 use tailrace_wire::limits::{NODES_MAX, SHARDS_MAX};
 use tailrace_wire::{ClusterId, Durability, NodeId};
 
@@ -102,6 +103,7 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 faults: None,
                 shards: arguments.shards,
                 polling: Polling::default(),
+                failure_timeout: None,
                 nodes: (1..=arguments.nodes.unwrap_or(3) as u32).map(node).collect(),
             }
         }
@@ -147,9 +149,20 @@ fn serve(
         nodes.start(path, node.id)?;
     }
     let addresses: Vec<&str> = config.nodes.iter().map(|node| node.address.as_str()).collect();
-    let serves =
-        |address: &&str| dial::directory(address, ASK_TIMEOUT).is_ok_and(|found| found.serving);
-    while !addresses.iter().all(serves) {
+    let mut told = None;
+    loop {
+        let found: Vec<_> = addresses
+            .iter()
+            .map_while(|address| dial::directory(address, ASK_TIMEOUT).ok())
+            .collect();
+        if found.len() == addresses.len() && found.iter().all(is_at_work) {
+            break;
+        }
+        let trouble =
+            found.into_iter().find_map(|its| its.standing.controller.and(its.standing.trouble));
+        if let Some(trouble) = trouble.filter(|trouble| told.as_ref() != Some(trouble)) {
+            note(format_args!("waiting: {}", told.insert(trouble)));
+        }
         if let Some(id) = nodes.reap()?.first() {
             bail!("node {id} could not start, for the reason above");
         }
@@ -172,6 +185,11 @@ fn serve(
         ensure!(!nodes.0.is_empty(), "every node has ended");
     }
     Ok(())
+}
+
+fn is_at_work(Directory { node, standing, map, .. }: &Directory) -> bool {
+    let has_changed_view = standing.last_change.is_some() && standing.trouble.is_none();
+    has_changed_view && map.state.has_view() && !map.state.is_down(*node)
 }
 
 /// The node processes that still run.

@@ -3,8 +3,10 @@
 pub mod append;
 pub mod bench;
 pub mod check_tail;
+pub mod cluster;
 pub mod dev;
 pub mod node;
 pub mod read;
 pub mod status;
 pub mod stream;
+pub mod verify;

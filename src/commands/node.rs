@@ -1,18 +1,24 @@
 //! `tailrace node`
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow};
-
+use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::Signal;
-use tailrace_dataplane::{Dataplane, Settings, cpus};
-use tailrace_wire::{Ceilings, NodeId};
+use tailrace_control::Control;
+use tailrace_dataplane::{ControlPort, Dataplane, Handle, Settings, Setup, Tuning, cpus};
+use tailrace_wire::control::{Directive, RolesReport, Standing};
+use tailrace_wire::{Boot, NodeId};
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::Config;
-use crate::data_dir::DataDir;
-use crate::{founding, signals};
+use crate::{data_dir, signals};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,7 +39,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     })?;
     let map = config.map(&arguments.config)?;
     let path = map.node(node).expect("the map has the config's nodes").dir.clone();
-    let mut dir = DataDir::open(&path, node, &map)?;
+    let _lock = data_dir::lock(&path, "node")?;
+    let vault = data_dir::open(&path, node, &map)?;
     let listener = listen(&own.address, "change this node's `address`")?;
     let cpus = match &own.cores {
         Some(cores) => cores.clone(),
@@ -43,36 +50,64 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let _log = start_log();
     abort_on_panic();
 
-    let (incarnation, polling, ceilings) = (dir.incarnation(), config.polling, Ceilings::NONE);
-    let settings = Settings {
-        node,
-        incarnation,
-        map: map.clone(),
-        ceilings,
-        dir: path,
-        cpus: cpus.clone(),
-        polling,
-    };
-    let mut dataplane = Dataplane::listen(settings, listener, dir.roster().cloned())?;
-    if dir.roster().is_none() {
-        let pause = |time| stops.recv_timeout(time).is_err();
-        let Some(roster) = founding::await_roster(node, incarnation, &map, pause)? else {
-            return Ok(());
-        };
-        dataplane.format()?;
-        dir.set_founded(roster.clone())?;
-        dataplane.announce(roster);
-    }
-    dataplane.open(move || _ = stop.send(Signal::SIGTERM))?;
-    dir.set_running(true)?;
+    let (boot, tuning, control) =
+        (Boot(getrandom::u64()?), Tuning::new(map.durability), Control::default());
+    let setup = Setup { node, incarnation: vault.incarnation(), boot, map: map.clone(), tuning };
+    let settings = Settings { setup, dir: path, cpus: cpus.clone(), polling: config.polling };
+    let (port, on_failure) = (control.port(), stop.clone());
+    let mut dataplane = Dataplane::listen(settings, listener, Box::new(ToControl(control.port())))?;
+    dataplane.open(move || _ = on_failure.send(Signal::SIGTERM))?;
     dataplane.serve();
+
+    let failure = Arc::new(OnceLock::new());
+    let to_node = FromControl { dataplane: dataplane.handle(), failure: failure.clone(), stop };
+    let failure_timeout = config.failure_timeout()?;
+    let settings =
+        tailrace_control::Settings { node, boot, map, cores: cpus.len(), failure_timeout };
+    control.start(settings, vault, to_node).context("cannot start the control plane")?;
     tracing::info!("node {node} serves on {}, with CPUs {cpus:?}", own.address);
 
     stops.recv()?;
+    port.retire();
     dataplane.stop().with_context(|| format!("node {node} has failed"))?;
-    dir.set_running(false)?;
+    if let Some(cause) = failure.get() {
+        bail!("node {node} has failed: {cause}");
+    }
     tracing::info!("node {node} has stopped cleanly");
     Ok(())
+}
+
+struct ToControl(tailrace_control::Port);
+
+impl ControlPort for ToControl {
+    fn report(&self, core: usize, report: RolesReport) {
+        self.0.report(core, report);
+    }
+
+    fn connect(&self, from: Option<NodeId>, stream: TcpStream) {
+        self.0.connect(from, stream);
+    }
+}
+
+struct FromControl {
+    dataplane: Handle,
+    failure: Arc<OnceLock<String>>,
+    stop: Sender<Signal>,
+}
+
+impl tailrace_control::Node for FromControl {
+    fn direct(&self, directive: &Directive) {
+        self.dataplane.direct(directive);
+    }
+
+    fn publish(&self, standing: Standing) {
+        self.dataplane.publish(standing);
+    }
+
+    fn fail(&self, cause: String) {
+        self.failure.get_or_init(|| cause);
+        let _ = self.stop.send(Signal::SIGTERM);
+    }
 }
 
 pub fn listen(address: &str, remedy: &str) -> Result<TcpListener> {
@@ -99,7 +134,8 @@ fn default_cpus(node_index: usize) -> Result<Vec<usize>> {
 fn start_log() -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(1024).finish(std::io::stderr());
-    tracing_subscriber::fmt().with_writer(writer).with_target(false).init();
+    let lines = tracing_subscriber::fmt().with_writer(writer).with_target(false).finish();
+    lines.with(Targets::new().with_target("tailrace", Level::INFO)).init();
     guard
 }
 

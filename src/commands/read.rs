@@ -63,7 +63,16 @@ fn print(reader: &mut Reader, out: &mut Stdout, json: bool) -> Result<()> {
         if !reader.is_ready() {
             out.flush()?;
         }
-        let Some(record) = reader.receive()? else { break };
+        let record = match reader.receive() {
+            Ok(Some(record)) => record,
+            Ok(None) => break,
+            Err(gap) if gap.lost().is_some() => {
+                out.flush()?;
+                bar.suspend(|| note(format_args!("{gap}")));
+                continue;
+            }
+            Err(error) => return Err(error.into()),
+        };
         if json {
             json_line(out, &Printed::from(record))?;
         } else {

@@ -2,19 +2,15 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use tailrace_nic::dial;
-use tailrace_wire::{ClusterId, Durability, NodeId, NodeInfo, ShardId, ViewNumber};
+use tailrace_wire::control::ChangeTimes;
+use tailrace_wire::{ClusterId, Durability, NodeId, NodeInfo, Position, ShardId, ViewNumber};
 
 use crate::connection::Connection;
-use crate::output::{json_line, stdout, table};
-
-/// A node that takes longer than this to say who it is counts as down.
-const NODE_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::output::{counted, json_line, stdout, table};
+use crate::survey::Survey;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,14 +25,18 @@ pub struct Arguments {
 struct Status {
     cluster_id: ClusterId,
     durability: Durability,
-    transport: String,
+    /// `None` if the nodes answer, and take no client yet.
+    transport: Option<String>,
     view: ViewNumber,
     leader: NodeId,
     sequencers: Vec<NodeId>,
-    /// No node is one while the view is fixed.
     controller: Option<NodeId>,
+    /// What keeps the cluster from working, or from getting over a failure.
+    trouble: Option<String>,
+    last_change: Option<ChangeTimes>,
     nodes: Vec<Node>,
     shards: Vec<Shard>,
+    gaps: Vec<Gap>,
 }
 
 #[derive(Serialize)]
@@ -46,35 +46,50 @@ struct Node {
     pid: Option<u32>,
     state: &'static str,
     dir: PathBuf,
+    disk_full: bool,
+    /// Damaged places that are not yet repaired.
+    damaged: u64,
 }
 
 #[derive(Serialize)]
 struct Shard {
     id: ShardId,
     replicas: Vec<NodeId>,
+    /// The replicas that still copy its history.
+    catching_up: Vec<NodeId>,
+}
+
+#[derive(Serialize)]
+struct Gap {
+    from: Position,
+    until: Position,
 }
 
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
-    let transport = connection.connect()?.transport().to_string();
-    let map = dial::any_directory(&connection.cluster, connection.timeout)?.map;
-    let timeout = connection.timeout.min(NODE_TIMEOUT);
-    let nodes = thread::scope(|scope| {
-        let asked: Vec<_> =
-            map.nodes.iter().map(|node| scope.spawn(|| ask(node, map.cluster, timeout))).collect();
-        asked.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
-    });
-    let shards =
-        map.layout.shard_ids().map(|id| Shard { id, replicas: map.layout.replicas(id).to_vec() });
+    let survey = Survey::take(connection)?;
+    let (Survey { map, standing, .. }, state) = (&survey, &survey.map.state);
+    // Without a view there is nothing to connect to, and the status matters most.
+    let is_working = state.has_view() && standing.trouble.is_none();
+    let client = is_working.then(|| connection.connect()).transpose()?;
+    let shard = |id| {
+        let replicas = state.layout.replicas(id).iter();
+        let catching_up =
+            replicas.clone().filter(|its| !its.complete).map(|its| its.node).collect();
+        Shard { id, replicas: replicas.map(|its| its.node).collect(), catching_up }
+    };
     let status = Status {
         cluster_id: map.cluster,
         durability: map.durability,
-        transport,
-        view: map.view.number,
-        leader: map.view.leader(),
-        sequencers: map.view.sequencers.clone(),
-        controller: None,
-        nodes,
-        shards: shards.collect(),
+        transport: client.map(|client| client.transport().to_string()),
+        view: state.view.number,
+        leader: state.view.leader(),
+        sequencers: state.view.sequencers.clone(),
+        controller: standing.controller,
+        trouble: standing.trouble.clone(),
+        last_change: standing.last_change,
+        nodes: map.nodes.iter().map(|node| describe(node, &survey)).collect(),
+        shards: state.layout.shard_ids().map(shard).collect(),
+        gaps: state.gaps.iter().map(|gap| Gap { from: gap.from, until: gap.until }).collect(),
     };
     let mut out = stdout();
     if *json {
@@ -85,43 +100,61 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     Ok(out.flush()?)
 }
 
-fn ask(NodeInfo { id, address, dir }: &NodeInfo, cluster: ClusterId, timeout: Duration) -> Node {
-    let found = dial::directory(address, timeout)
-        .ok()
-        .filter(|found| (found.map.cluster, found.node) == (cluster, *id));
-    let state =
-        found.as_ref().map_or("down", |found| if found.serving { "up" } else { "starting" });
-    let own_dir = found.as_ref().and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir);
+fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
+    let (found, cluster) = (survey.answer(*id), &survey.map.state);
+    let incarnation = cluster.members[id].incarnation;
+    let state = match found {
+        None => "down",
+        Some(found) if !found.serving => "starting",
+        Some(found) if cluster.is_down(*id) || incarnation != Some(found.incarnation) => "joining",
+        Some(found) if found.standing.controller.is_none() => "joining",
+        Some(_) => "up",
+    };
     Node {
         id: *id,
         address: address.clone(),
-        dir: own_dir.clone(),
         pid: found.map(|found| found.pid),
         state,
+        dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
+        disk_full: found.is_some_and(|found| found.standing.disk_full),
+        damaged: found.map_or(0, |found| found.standing.damaged),
     }
+}
+
+fn roles(node: NodeId, status: &Status) -> String {
+    let part = if node == status.leader { "leader" } else { "follower" };
+    let sequencer = status.sequencers.contains(&node).then(|| part.to_owned());
+    let controller = (status.controller == Some(node)).then(|| "controller".to_owned());
+    let shards = status.shards.iter().filter(|shard| shard.replicas.contains(&node)).map(|shard| {
+        let remark = if shard.catching_up.contains(&node) { " (catching up)" } else { "" };
+        format!("shard {}{remark}", shard.id)
+    });
+    Vec::from_iter(sequencer.into_iter().chain(controller).chain(shards)).join(", ")
 }
 
 fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
     let Status { cluster_id, durability, transport, view, .. } = status;
-    writeln!(
-        out,
-        "cluster {cluster_id}: view {view}, {durability} durability, reached by {transport}\n"
-    )?;
-    let row = |node: &Node| {
-        let part = if node.id == status.leader { "leader" } else { "follower" };
-        let sequencer = status.sequencers.contains(&node.id).then(|| part.to_owned());
-        let shards = status.shards.iter().filter(|shard| shard.replicas.contains(&node.id));
-        let roles: Vec<_> = sequencer
-            .into_iter()
-            .chain(shards.map(|shard| format!("shard {}", shard.id)))
-            .collect();
-        let (pid, dir) =
-            (node.pid.map_or("-".into(), |pid| pid.to_string()), node.dir.display().to_string());
-        [node.id.to_string(), node.address.clone(), node.state.into(), pid, roles.join(", "), dir]
+    let reached = transport.as_ref().map(|name| format!(", reached by {name}")).unwrap_or_default();
+    writeln!(out, "cluster {cluster_id}: view {view}, {durability} durability{reached}")?;
+    if let Some(trouble) = &status.trouble {
+        writeln!(out, "trouble: {trouble}")?;
+    }
+    for Gap { from, until } in &status.gaps {
+        writeln!(out, "gap: any records at positions {from} to {} are lost", until.0 - 1)?;
+    }
+    for Node { id, disk_full, damaged, .. } in &status.nodes {
+        if *disk_full {
+            writeln!(out, "node {id}: its disk is full")?;
+        }
+        if *damaged > 0 {
+            writeln!(out, "node {id}: {} to repair", counted(*damaged, "damaged place"))?;
+        }
+    }
+    writeln!(out)?;
+    let row = |Node { id, address, state, pid, dir, .. }: &Node| {
+        let (pid, dir) = (pid.map_or("-".into(), |pid| pid.to_string()), dir.display().to_string());
+        [id.to_string(), address.clone(), (*state).into(), pid, roles(*id, status), dir]
     };
-    table(
-        out,
-        ["NODE", "ADDRESS", "STATE", "PID", "ROLES", "DIR"],
-        &status.nodes.iter().map(row).collect::<Vec<_>>(),
-    )
+    let head = ["NODE", "ADDRESS", "STATE", "PID", "ROLES", "DIR"];
+    table(out, head, &Vec::from_iter(status.nodes.iter().map(row)))
 }

@@ -16,14 +16,20 @@
 //!   damage from a torn tail.
 //!
 //! Blocks follow one another without a gap, except that after one with [`ENDS_WRITE`] the next
-//! starts on a page boundary. No page is ever written twice while it holds live data.
+//! starts on a page boundary. No page is ever written twice while it holds live data, except to
+//! mend it.
+//!
+//! A [`MENDED`] block replaces damaged ones, whose headers are lost. It bridges the chain: its
+//! `durable` is where the next block starts, and its `previous` is the checksum that that one names.
 
+use tailrace_uring::PAGE_BYTES;
 use tailrace_wire::ClusterId;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The version of every file that this crate writes.
 pub const FORMAT_VERSION: u16 = 1;
 const ENDS_WRITE: u16 = 1;
+const MENDED: u16 = 2;
 
 /// A byte's place among all that were ever written to a journal, or to a shard's segments.
 #[derive(
@@ -48,7 +54,10 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
-    pub fn new(location: Location, previous: u32) -> Self {
+    /// Past every block.
+    pub const END: Self = Self::new(Location(u64::MAX), 0);
+
+    pub const fn new(location: Location, previous: u32) -> Self {
         Self { location, previous, zero: 0 }
     }
 }
@@ -92,6 +101,27 @@ impl Header {
     /// The header of a block that is part of no chain.
     pub fn lone(location: Location) -> Self {
         Self::new(Mark::new(location, 0), Location(0), false)
+    }
+
+    pub fn mended(location: Location, next: Mark) -> Self {
+        let header = Self::new(Mark::new(location, next.previous), next.location, true);
+        Self { flags: header.flags | MENDED, ..header }
+    }
+
+    pub fn continues(&self, at: Mark) -> bool {
+        self.previous == at.previous || self.flags & MENDED != 0
+    }
+
+    /// Where the next block starts, unless a lap ends first.
+    pub fn next(&self) -> Mark {
+        let end = self.location.plus(self.length as usize);
+        if self.flags & MENDED != 0 {
+            Mark::new(self.durable.max(end), self.previous)
+        } else if self.ends_write() {
+            Mark::new(Location(end.0.next_multiple_of(PAGE_BYTES as u64)), self.checksum)
+        } else {
+            Mark::new(end, self.checksum)
+        }
     }
 
     pub fn ends_write(&self) -> bool {

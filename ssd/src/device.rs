@@ -113,6 +113,9 @@ impl Device {
                 (Step::SyncDirectory, _) => uring.sync(&self.directory, token),
                 (_, &Operation::Allocate { bytes }) => uring.allocate(file, bytes, token),
                 (_, &Operation::Read { offset, bytes }) => uring.read(file, offset, bytes, token),
+                (_, &Operation::Discard { offset, bytes }) => {
+                    uring.discard(file, offset, bytes, token)
+                }
                 (_, Operation::Write { offset, buffer }) => {
                     uring.write_synced(file, *offset, buffer.clone(), token);
                 }
@@ -182,6 +185,7 @@ fn finish(
 ) -> Done {
     let outcome = match operation {
         Operation::Allocate { .. } => Outcome::Allocated(result.map(drop)),
+        Operation::Discard { .. } => Outcome::Discarded,
         Operation::Write { buffer, .. } => Outcome::Written(result.and_then(|written| {
             (written == buffer.len()).then_some(()).ok_or(io::ErrorKind::WriteZero.into())
         })),

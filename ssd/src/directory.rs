@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use tailrace_uring::{Buffer, PAGE_BYTES};
 
 use crate::disk::{FileId, Volume};
@@ -63,6 +64,10 @@ impl Volume for Directory {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
+        // A killed process leaves writes that can be read and are not synced, and a failed sync
+        // leaves pages in the cache that the disk never got.
+        file.sync_data()?;
+        posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
         let bytes = file.metadata()?.len() as usize / PAGE_BYTES * PAGE_BYTES;
         let mut buffer = Buffer::with_capacity(bytes);
         buffer.pad_to(bytes);

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::{fmt, io};
 
 use tailrace_uring::Buffer;
+use tailrace_wire::Position;
 
 /// A file in a role's own directory. Displays as its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,17 +12,24 @@ pub enum FileId {
     Journal,
     /// 0 or 1.
     Checkpoint(u8),
-    Segment(u32),
-    Index(u32),
+    /// Of the run that starts at this position.
+    Segment(Position, u32),
+    Index(Position, u32),
 }
 
 impl FileId {
     pub(crate) fn from_name(name: &str) -> Option<Self> {
-        match name.split_once('.') {
-            None if name == "journal" => Some(Self::Journal),
-            Some((number, "checkpoint")) => number.parse().ok().map(Self::Checkpoint),
-            Some((number, "segment")) => number.parse().ok().map(Self::Segment),
-            Some((number, "index")) => number.parse().ok().map(Self::Index),
+        let Some((stem, kind)) = name.split_once('.') else {
+            return (name == "journal").then_some(Self::Journal);
+        };
+        if kind == "checkpoint" {
+            return stem.parse().ok().map(Self::Checkpoint);
+        }
+        let (run, number) = stem.split_once('-')?;
+        let (run, number) = (Position(run.parse().ok()?), number.parse().ok()?);
+        match kind {
+            "segment" => Some(Self::Segment(run, number)),
+            "index" => Some(Self::Index(run, number)),
             _ => None,
         }
     }
@@ -32,8 +40,8 @@ impl fmt::Display for FileId {
         match self {
             Self::Journal => formatter.write_str("journal"),
             Self::Checkpoint(slot) => write!(formatter, "{slot}.checkpoint"),
-            Self::Segment(number) => write!(formatter, "{number:010}.segment"),
-            Self::Index(number) => write!(formatter, "{number:010}.index"),
+            Self::Segment(run, number) => write!(formatter, "{run}-{number:06}.segment"),
+            Self::Index(run, number) => write!(formatter, "{run}-{number:06}.index"),
         }
     }
 }
@@ -43,18 +51,13 @@ impl fmt::Display for FileId {
 pub enum Operation {
     /// Durably makes the file, if need be, and reserves its space. Later requests for the same
     /// file wait for this one.
-    Allocate {
-        bytes: u64,
-    },
+    Allocate { bytes: u64 },
     /// Done once the bytes would survive a power loss.
-    Write {
-        offset: u64,
-        buffer: Rc<Buffer>,
-    },
-    Read {
-        offset: u64,
-        bytes: usize,
-    },
+    Write { offset: u64, buffer: Rc<Buffer> },
+    /// Gives fewer bytes at the end of the file.
+    Read { offset: u64, bytes: usize },
+    /// Gives unused space back, if the file system can.
+    Discard { offset: u64, bytes: u64 },
 }
 
 /// Requests may finish in any order.
@@ -70,6 +73,7 @@ pub enum Outcome {
     Allocated(io::Result<()>),
     Written(io::Result<()>),
     Read(io::Result<Buffer>),
+    Discarded,
 }
 
 #[derive(Debug)]
@@ -91,7 +95,7 @@ pub trait DiskMachine {
 pub trait Volume {
     fn list(&self) -> io::Result<Vec<FileId>>;
 
-    /// The whole file, or `None` if there is none.
+    /// The whole file, or `None` if there is none. All that it gives is durable.
     fn read(&self, file: FileId) -> io::Result<Option<Buffer>>;
 
     /// Durably makes `file` hold `copies` of `buffer`.

@@ -1,4 +1,4 @@
-//! A sequencer's durable state: a checkpoint, and in `disk` mode the records written since.
+//! A sequencer's durable state: a checkpoint, and the records written since.
 //!
 //! The journal is a tape over one pre-written file, which it laps. A checkpoint is one block, in
 //! whichever of two files does not hold the newest. Its payload:
@@ -17,37 +17,45 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
-use tailrace_wire::limits::MIB;
-use tailrace_wire::{ClusterId, Durability, Malformed, take};
+use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::{ClusterId, Malformed, take};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::block::{Block, Header, Location, Mark, Salt};
 use crate::disk::{
     DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume, read_file,
 };
-use crate::replay::replay;
+use crate::replay::{Found, Tail, replay};
 use crate::tape::{Shape, Tape};
 
 /// Group commit: what arrives while this many writes are pending goes into the next one.
 const COMMITS_IN_FLIGHT_MAX: usize = 2;
 
+/// The tape starts here, so that the default location is always durable and always covered.
+const FIRST: Location = Location(PAGE_BYTES as u64);
+
 #[derive(Clone, Copy, Debug)]
 pub struct JournalOptions {
     pub cluster: ClusterId,
-    pub durability: Durability,
     /// The size of the file. A record may take a sixteenth of it.
     pub bytes: u64,
 }
 
 impl JournalOptions {
-    pub fn new(cluster: ClusterId, durability: Durability) -> Self {
-        Self { cluster, durability, bytes: 128 * MIB as u64 }
-    }
-
     fn shape(&self) -> Shape {
-        let salt = Salt::new(self.cluster, "sequencer");
-        Shape { salt, lap_bytes: self.bytes, file: |_| FileId::Journal }
+        Shape { salt: Salt::new(self.cluster, "sequencer"), lap_bytes: self.bytes, run: None }
     }
+}
+
+/// The state in which start-up found a journal.
+#[derive(Debug)]
+pub enum Condition {
+    Intact,
+    /// Its last write is unreadable. A crash does that, but so could damage.
+    Torn,
+    /// What was replayed is not all. Nothing is overwritten before the next checkpoint, and no
+    /// record may be appended until then.
+    Damaged(StorageError),
 }
 
 /// What start-up finds, in this order.
@@ -64,6 +72,9 @@ pub enum Replayed<'a> {
 pub struct Cut(Mark);
 
 impl Cut {
+    /// Covers every record.
+    pub const ALL: Self = Self(Mark::END);
+
     /// Whether the record at `location` will be gone, so that the checkpoint must stand for it.
     pub fn covers(&self, location: Location) -> bool {
         location < self.0.location
@@ -94,75 +105,84 @@ impl CheckpointHead {
     }
 }
 
-/// In `memory` mode nothing is appended, and every record counts as durable at once.
 pub struct Journal {
     tape: Tape,
-    durability: Durability,
     newest: CheckpointHead,
     writing: Option<CheckpointHead>,
+    /// The space that each checkpoint's file is known to have.
+    checkpoint_bytes: [usize; 2],
     /// Durable places where the journal could be cut, a sixteenth of it apart.
     marks: VecDeque<Mark>,
-    /// Set by `stop`: the checkpoints still to be written.
-    last_checkpoints: Option<u8>,
+    /// The checkpoints of everything that are still to be begun.
+    whole_checkpoints: u8,
     requests: VecDeque<Request>,
 }
 
 impl Journal {
-    /// Makes an empty journal. Writing the file now keeps the file system out of every commit.
-    pub fn format(volume: &mut dyn Volume, options: JournalOptions) -> Result<(), StorageError> {
-        let mut create = |file, buffer: &Buffer, copies| {
-            volume.create(file, buffer, copies).map_err(|error| StorageError::Write(file, error))
-        };
-        if options.durability == Durability::Disk {
-            let zeros = Buffer::padded(&vec![0; options.bytes as usize / 16]);
-            create(FileId::Journal, &zeros, 16)?;
-        }
-        let first = CheckpointHead { generation: 0, cut: Mark::default() };
-        create(first.file(), &first.encode(options.shape().salt, &[]), 1)
-    }
-
+    /// Replays the journal, or makes one if the volume is empty. Writing all its files now keeps
+    /// the file system out of every commit.
     pub fn open(
-        volume: &dyn Volume,
+        volume: &mut dyn Volume,
         options: JournalOptions,
         mut visit: impl FnMut(Replayed) -> Result<(), Malformed>,
-    ) -> Result<Self, StorageError> {
+    ) -> Result<(Self, Condition), StorageError> {
         assert!(options.bytes.is_multiple_of(16 * PAGE_BYTES as u64));
-        let shape = options.shape();
+        let (shape, files) = (options.shape(), volume.list().map_err(StorageError::Open)?);
+        if files.is_empty() {
+            format(volume, shape)?;
+        }
         let damaged = |file, cause| StorageError::Damaged { file, offset: 0, cause };
         let read = |slot| read_file(volume, FileId::Checkpoint(slot));
-        let files = [read(0)?, read(1)?];
-        let (newest, state) = (files.iter().flatten())
+        let checkpoints = [read(0)?, read(1)?];
+        let newest = (checkpoints.iter().flatten())
             .filter_map(|file| CheckpointHead::decode(shape.salt, file))
-            .max_by_key(|(head, _)| head.generation)
-            .ok_or(damaged(FileId::Checkpoint(0), "neither checkpoint is there and intact"))?;
-        visit(Replayed::Checkpoint(state)).map_err(|cause| damaged(newest.file(), cause.0))?;
+            .max_by_key(|(head, _)| head.generation);
+        let replayed = (|| {
+            let (head, state) =
+                newest.ok_or(damaged(FileId::Checkpoint(0), "neither checkpoint is intact"))?;
+            visit(Replayed::Checkpoint(state)).map_err(|cause| damaged(head.file(), cause.0))?;
+            if !files.is_empty() && !files.contains(&FileId::Journal) {
+                return Err(damaged(FileId::Journal, "it is missing"));
+            }
+            let tail = replay(shape, volume, head.cut, |found| match found {
+                Found::Block(block) => {
+                    visit(Replayed::Records(block.header.location, block.payload))
+                }
+                Found::Damage(..) => Err(Malformed("a write that was synced fails its checksum")),
+            })?;
+            match tail.file_bytes == shape.lap_bytes {
+                true => Ok((head, tail)),
+                false => Err(damaged(FileId::Journal, "it has the wrong length")),
+            }
+        })();
 
-        let end = match options.durability {
-            Durability::Memory => Mark::default(),
-            Durability::Disk => replay(shape, volume, newest.cut, |block| {
-                visit(Replayed::Records(block.header.location, block.payload))
-            })?,
+        let (newest, end, condition) = match replayed {
+            Ok((head, Tail { end, torn, .. })) => {
+                (head, end, if torn { Condition::Torn } else { Condition::Intact })
+            }
+            Err(error @ StorageError::Damaged { .. }) => {
+                reached(Rare::JournalDamaged);
+                let (generation, past) =
+                    newest.map_or((0, FIRST), |(head, _)| (head.generation, head.cut.location));
+                let cut = fresh_start(volume, shape, past)?;
+                (CheckpointHead { generation, cut }, cut, Condition::Damaged(error))
+            }
+            Err(error) => return Err(error),
         };
-        Ok(Self {
+        let journal = Self {
             tape: Tape::new(shape, end, 0),
-            durability: options.durability,
             newest,
             writing: None,
+            checkpoint_bytes: checkpoints.map(|file| file.map_or(0, |bytes| bytes.len())),
             marks: VecDeque::from([end]),
-            last_checkpoints: None,
+            whole_checkpoints: 0,
             requests: VecDeque::new(),
-        })
-    }
-
-    /// Whether `append` keeps anything.
-    #[inline]
-    pub fn is_recording(&self) -> bool {
-        self.durability == Durability::Disk
+        };
+        Ok((journal, condition))
     }
 
     /// Adds one record, given in two parts, to the next commit.
     pub fn append(&mut self, head: &[u8], payload: &[u8]) -> Location {
-        assert!(self.is_recording() && self.last_checkpoints.is_none());
         let block = self.tape.reserve(head.len() + payload.len(), usize::MAX);
         self.tape.extend(head);
         self.tape.extend(payload);
@@ -171,7 +191,7 @@ impl Journal {
 
     #[inline]
     pub fn is_durable(&self, location: Location) -> bool {
-        !self.is_recording() || location < self.tape.durable().location
+        location < self.tape.durable().location
     }
 
     /// Whether the owner should now call `checkpoint`, and with which cut.
@@ -182,10 +202,8 @@ impl Journal {
         if self.writing.is_some() {
             return None;
         }
-        if let Some(left) = self.last_checkpoints.filter(|_| self.tape.is_all_durable()) {
-            let everything = Mark::new(Location(u64::MAX), 0);
-            let cut = if self.is_recording() { self.tape.durable() } else { everything };
-            return (left > 0).then_some(Cut(cut));
+        if self.whole_checkpoints > 0 && self.tape.is_all_durable() {
+            return Some(Cut(self.tape.durable()));
         }
         let (head, eighth) = (self.tape.head().0, self.tape.shape.lap_bytes / 8);
         let cut = self.newest.cut.location;
@@ -201,26 +219,32 @@ impl Journal {
         assert!(self.writing.is_none());
         let head = CheckpointHead { generation: self.newest.generation + 1, cut };
         let buffer = Rc::new(head.encode(self.tape.shape.salt, state));
-        let allocate = Operation::Allocate { bytes: buffer.len() as u64 };
-        for operation in [allocate, Operation::Write { offset: 0, buffer }] {
-            self.requests.push_back(Request { file: head.file(), id: 0, operation });
+        let (file, room) = (head.file(), &mut self.checkpoint_bytes[head.generation as usize % 2]);
+        let allocate =
+            (buffer.len() > *room).then(|| Operation::Allocate { bytes: buffer.len() as u64 });
+        *room = buffer.len().max(*room);
+        for operation in allocate.into_iter().chain([Operation::Write { offset: 0, buffer }]) {
+            self.requests.push_back(Request { file, id: 0, operation });
         }
         self.writing = Some(head);
-        if let Some(left) =
-            self.last_checkpoints.as_mut().filter(|_| cut.location >= self.tape.head())
-        {
-            *left -= 1;
+        if self.is_whole(Cut(cut)) {
+            self.whole_checkpoints = self.whole_checkpoints.saturating_sub(1);
         }
+        reached_if(self.tape.shape.lap(cut.location) > 0, Rare::JournalLapped);
     }
 
-    /// Begins a clean stop. The last state goes into both checkpoint files: were one damaged
-    /// later, an older state in the other would pass for the newest.
-    pub fn stop(&mut self) {
-        self.last_checkpoints = Some(2);
+    /// Whether `cut` covers every record, so that its checkpoint may hold any state at all.
+    pub fn is_whole(&self, Cut(cut): Cut) -> bool {
+        cut.location >= self.tape.head()
     }
 
-    pub fn is_stopped(&self) -> bool {
-        self.last_checkpoints == Some(0) && self.writing.is_none()
+    /// Asks for checkpoints that cover every record. The owner appends none meanwhile.
+    pub fn settle(&mut self, checkpoints: u8) {
+        self.whole_checkpoints = checkpoints;
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.whole_checkpoints == 0 && self.writing.is_none()
     }
 
     fn handle_committed(&mut self, id: u64) {
@@ -230,6 +254,51 @@ impl Journal {
             self.marks.push_back(durable);
         }
     }
+}
+
+fn create(
+    volume: &mut dyn Volume,
+    file: FileId,
+    buffer: &Buffer,
+    copies: u64,
+) -> Result<(), StorageError> {
+    volume.create(file, buffer, copies).map_err(|error| StorageError::Write(file, error))
+}
+
+fn create_tape(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
+    let zeros = Buffer::padded(&vec![0; shape.lap_bytes as usize / 16]);
+    create(volume, FileId::Journal, &zeros, 16)
+}
+
+/// Checkpoints get some room too, so that a node whose disk is full can still join a view.
+fn format(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
+    create_tape(volume, shape)?;
+    (0..2).try_for_each(|generation| {
+        let head = CheckpointHead { generation, cut: Mark::new(FIRST, 0) };
+        let copies = shape.lap_bytes.min(32 << 20) / 8 / PAGE_BYTES as u64;
+        let buffer = Buffer::padded(&head.encode(shape.salt, &[]).repeat(copies as usize));
+        create(volume, head.file(), &buffer, 1)
+    })
+}
+
+/// A place to write on from that is past `past` and every block in the file, so that none of
+/// them is taken for a later one.
+fn fresh_start(
+    volume: &mut dyn Volume,
+    shape: Shape,
+    past: Location,
+) -> Result<Mark, StorageError> {
+    let file = read_file(volume, FileId::Journal)?;
+    let bytes = file.as_deref().unwrap_or_default();
+    let locations = (0..bytes.len()).step_by(PAGE_BYTES).filter_map(|offset| {
+        let (Header { location, .. }, _) = Header::read_from_prefix(&bytes[offset..]).ok()?;
+        Block::parse(shape.salt, bytes, offset, location).map(|_| location)
+    });
+    let lap = shape.lap(locations.fold(past, Ord::max));
+    if bytes.len() as u64 != shape.lap_bytes {
+        create_tape(volume, shape)?;
+    }
+    Ok(Mark::new(shape.start(lap + 1), 0))
 }
 
 impl DiskMachine for Journal {
@@ -251,7 +320,7 @@ impl DiskMachine for Journal {
                 self.newest = self.writing.take().expect("a checkpoint was being written");
                 self.marks.retain(|mark| mark.location >= self.newest.cut.location);
             }
-            Outcome::Allocated(Ok(())) | Outcome::Read(_) => {}
+            Outcome::Allocated(Ok(())) | Outcome::Read(_) | Outcome::Discarded => {}
         }
         Ok(())
     }

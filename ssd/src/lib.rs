@@ -2,7 +2,7 @@
 //!
 //! This crate is internal. The files that it writes are public, and carry [`FORMAT_VERSION`].
 //!
-//! [`Journal`] keeps a sequencer's state and [`Store`] keeps a shard's records. Both are
+//! [`Journal`] keeps a sequencer's state and [`Store`] keeps a run of a shard's records. Both are
 //! [`DiskMachine`]s without I/O: they give out [`Request`]s and take in what is [`Done`], and at
 //! start-up read through a [`Volume`]. [`Directory`] and [`Device`] connect them to a real disk;
 //! [`MemoryDisk`] to one that a test controls.
@@ -21,6 +21,6 @@ pub use block::{FORMAT_VERSION, Location};
 pub use device::Device;
 pub use directory::Directory;
 pub use disk::{DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume};
-pub use journal::{Cut, Journal, JournalOptions, Replayed};
+pub use journal::{Condition, Cut, Journal, JournalOptions, Replayed};
 pub use memory::MemoryDisk;
 pub use store::{Progress, Scan, Store, StoreOptions};

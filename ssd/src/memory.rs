@@ -27,7 +27,16 @@ impl MemoryDisk {
             ),
             Operation::Read { offset, bytes } => {
                 self.bytes_read += bytes;
-                Outcome::Read(self.range(file, offset, bytes).map(|range| Buffer::padded(range)))
+                let left =
+                    self.files.get(&file).map_or(0, Vec::len).saturating_sub(offset as usize);
+                let range = self.range(file, offset, bytes.min(left));
+                Outcome::Read(range.map(|range| Buffer::padded(range)))
+            }
+            Operation::Discard { offset, bytes } => {
+                self.range(file, offset, bytes as usize)
+                    .into_iter()
+                    .for_each(|range| range.fill(0));
+                Outcome::Discarded
             }
         };
         Done { file, id, outcome }

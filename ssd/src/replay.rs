@@ -4,17 +4,36 @@
 //! |---------------------------------------------|----------------|---------------------------|
 //! | an intact block that continues the chain    | data           | take it                   |
 //! | none, but one at the start of the next lap  | a lap ended    | go on there               |
-//! | none, and a later block calls this durable  | damage         | fail, and change nothing  |
+//! | none, and a later block calls this durable  | damage         | report it, go on past it  |
 //! | none, and no later block does               | the tail       | write on from here        |
 //!
-//! A write counts only if all of its blocks are there. Nobody was told of one that is not.
+//! At the tail a write counts only if all of its blocks are there. Nobody was told of one that is
+//! not.
+
+use std::ops::Range;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
 use tailrace_wire::Malformed;
+use tailrace_wire::probe::{Rare, reached_if};
+use zerocopy::FromBytes;
 
-use crate::block::{Block, Location, Mark};
+use crate::block::{Block, Header, Location, Mark};
 use crate::disk::{FileId, StorageError, Volume, read_file};
 use crate::tape::Shape;
+
+pub(crate) enum Found<'a> {
+    Block(Block<'a>),
+    /// From where to the next intact block.
+    Damage(Location, Mark),
+}
+
+pub(crate) struct Tail {
+    pub end: Mark,
+    /// Whether a part of a write lies past the end.
+    pub torn: bool,
+    /// The length of the file that the end is in.
+    pub file_bytes: u64,
+}
 
 /// The contents of one lap's file at a time.
 struct Laps<'a> {
@@ -26,69 +45,121 @@ struct Laps<'a> {
 
 impl Laps<'_> {
     fn read(&mut self, lap: u32) -> Result<&[u8], StorageError> {
-        let file = (self.shape.file)(lap);
+        let file = self.shape.file(lap);
         if self.file != Some(file) {
             (self.file, self.bytes) = (Some(file), None);
             self.bytes = read_file(self.volume, file)?;
         }
         Ok(self.bytes.as_deref().unwrap_or_default())
     }
+
+    /// The laps that can hold blocks past `end`. A journal can have gone round twice since an old
+    /// checkpoint's cut, and any segment that exists is a candidate.
+    fn after(&self, end: Location) -> Result<Range<u32>, StorageError> {
+        let (lap, files) = (self.shape.lap(end), self.volume.list().map_err(StorageError::Open)?);
+        let last = files.into_iter().filter_map(|file| match file {
+            FileId::Segment(run, number) if Some(run) == self.shape.run => Some(number),
+            FileId::Journal => Some(lap + 2),
+            _ => None,
+        });
+        Ok(lap..last.max().unwrap_or(lap) + 1)
+    }
+
+    /// How far the writes past `end` say that the tape was synced, and whether there is any sign
+    /// of one.
+    fn witness(&mut self, end: Mark) -> Result<(Location, bool), StorageError> {
+        let (shape, mut durable, mut any) = (self.shape, end.location, false);
+        for lap in self.after(end.location)?.rev() {
+            let (bytes, start) = (self.read(lap)?, shape.start(lap));
+            let first = end.location.0.saturating_sub(start.0) as usize;
+            for offset in (first.next_multiple_of(PAGE_BYTES)..bytes.len()).step_by(PAGE_BYTES) {
+                let location = start.plus(offset);
+                any |= Header::read_from_prefix(&bytes[offset..]).is_ok_and(|(header, _)| {
+                    header.length > 0
+                        && (header.location == location || header.previous == end.previous)
+                });
+                let block = Block::parse(shape.salt, bytes, offset, location);
+                durable = block.map_or(durable, |block| durable.max(block.header.durable));
+            }
+        }
+        Ok((durable, any))
+    }
+
+    /// The first intact block that is not before `from`.
+    fn next_intact(&mut self, from: Location) -> Result<Option<Location>, StorageError> {
+        let shape = self.shape;
+        for lap in self.after(from)? {
+            let (bytes, start) = (self.read(lap)?, shape.start(lap));
+            let is_block =
+                |&at: &usize| Block::parse(shape.salt, bytes, at, start.plus(at)).is_some();
+            if let Some(at) = (from.0.saturating_sub(start.0) as usize..bytes.len()).find(is_block)
+            {
+                return Ok(Some(start.plus(at)));
+            }
+        }
+        Ok(None)
+    }
 }
 
-/// Calls `visit` with each block after `from`, and returns where the next one belongs.
+/// Calls `visit` with all that lies after `from`. An error from it ends the replay.
 pub(crate) fn replay(
     shape: Shape,
     volume: &dyn Volume,
     from: Mark,
-    mut visit: impl FnMut(Block) -> Result<(), Malformed>,
-) -> Result<Mark, StorageError> {
-    let damaged = |location, cause| {
-        let (file, offset) = ((shape.file)(shape.lap(location)), shape.offset(location));
-        StorageError::Damaged { file, offset, cause }
+    mut visit: impl FnMut(Found) -> Result<(), Malformed>,
+) -> Result<Tail, StorageError> {
+    let mut visit = |location, found: Found| {
+        let (file, offset) = (shape.file(shape.lap(location)), shape.offset(location));
+        visit(found).map_err(|cause| StorageError::Damaged { file, offset, cause: cause.0 })
     };
     let mut laps = Laps { shape, volume, file: None, bytes: None };
-    let mut end = from;
+    let (mut end, mut synced) = (from, from.location);
     loop {
         let lap = shape.lap(end.location);
-        let mut at = end;
-        let mut write = whole_write(shape, laps.read(lap)?, &mut at);
+        let mut write = whole_write(shape, laps.read(lap)?, end);
         if write.is_none() {
-            at = Mark::new(shape.start(lap + 1), end.previous);
-            write = whole_write(shape, laps.read(lap + 1)?, &mut at);
+            let at = Mark::new(shape.start(lap + 1), end.previous);
+            write = whole_write(shape, laps.read(lap + 1)?, at);
+            // A mended block continues any chain, so it does not show that the lap ended here.
+            write.take_if(|blocks| blocks[0].header.previous != end.previous);
         }
-        let Some(blocks) = write else { break };
-        for block in blocks {
-            visit(block).map_err(|cause| damaged(block.header.location, cause.0))?;
+        if let Some(blocks) = write {
+            for block in blocks {
+                visit(block.header.location, Found::Block(block))?;
+                end = block.header.next();
+            }
+            continue;
         }
-        end = at;
-    }
-
-    let lap = shape.lap(end.location);
-    for lap in [lap + 1, lap] {
-        let bytes = laps.read(lap)?;
-        let is_witness = |offset| {
-            let location = shape.start(lap).plus(offset);
-            location > end.location
-                && Block::parse(shape.salt, bytes, offset, location)
-                    .is_some_and(|block| block.header.durable > end.location)
+        let mut torn = false;
+        if synced <= end.location {
+            (synced, torn) = laps.witness(end)?;
+        }
+        let intact = if synced > end.location { laps.next_intact(end.location)? } else { None };
+        let Some(location) = intact else {
+            reached_if(torn, Rare::TornTailCut);
+            end.location = Location(end.location.0.next_multiple_of(PAGE_BYTES as u64));
+            return Ok(Tail { end, torn, file_bytes: laps.read(lap)?.len() as u64 });
         };
-        if (0..bytes.len()).step_by(PAGE_BYTES).any(is_witness) {
-            return Err(damaged(end.location, "a write that was synced fails its checksum"));
+        let (bytes, offset) = (laps.read(shape.lap(location))?, shape.offset(location) as usize);
+        let block = Block::parse(shape.salt, bytes, offset, location).expect("it was just found");
+        if location > end.location && block.header.previous != end.previous {
+            let next = Mark::new(location, block.header.previous);
+            visit(end.location, Found::Damage(end.location, next))?;
         }
+        visit(location, Found::Block(block))?;
+        end = block.header.next();
     }
-    Ok(end)
 }
 
-/// The blocks of the write at `at`, if all are intact. Moves `at` past them.
-fn whole_write<'a>(shape: Shape, lap: &'a [u8], at: &mut Mark) -> Option<Vec<Block<'a>>> {
+/// The blocks of the write at `at`, if all are intact.
+fn whole_write(shape: Shape, lap: &[u8], mut at: Mark) -> Option<Vec<Block<'_>>> {
     let mut blocks = Vec::new();
     loop {
         let block = Block::parse(shape.salt, lap, shape.offset(at.location) as usize, at.location)
-            .filter(|block| block.header.previous == at.previous)?;
-        *at = Mark::new(at.location.plus(block.header.length as usize), block.header.checksum);
+            .filter(|block| block.header.continues(at))?;
+        at = block.header.next();
         blocks.push(block);
         if block.header.ends_write() {
-            at.location = Location(at.location.0.next_multiple_of(PAGE_BYTES as u64));
             return Some(blocks);
         }
     }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
+use tailrace_wire::Position;
 use tailrace_wire::limits::MIB;
 use zerocopy::FromBytes;
 
@@ -21,11 +22,16 @@ const WRITES_IN_FLIGHT_MAX: usize = 4;
 pub(crate) struct Shape {
     pub salt: Salt,
     pub lap_bytes: u64,
-    /// The file that holds each lap.
-    pub file: fn(u32) -> FileId,
+    /// Of a shard's run, where that starts. `None` for a journal.
+    pub run: Option<Position>,
 }
 
 impl Shape {
+    /// The file that holds a lap.
+    pub fn file(&self, lap: u32) -> FileId {
+        self.run.map_or(FileId::Journal, |run| FileId::Segment(run, lap))
+    }
+
     pub fn lap(&self, location: Location) -> u32 {
         (location.0 / self.lap_bytes) as u32
     }
@@ -161,7 +167,7 @@ impl Tape {
         }
         self.issued += 1;
         let (offset, buffer) = (self.shape.offset(write.start), write.buffer.clone());
-        let file = (self.shape.file)(self.shape.lap(write.start));
+        let file = self.shape.file(self.shape.lap(write.start));
         Some(Request { file, id: write.start.0, operation: Operation::Write { offset, buffer } })
     }
 
@@ -194,6 +200,15 @@ impl Tape {
     /// The writes that are queued or in flight.
     pub fn writes_pending(&self) -> usize {
         self.writes.len() - self.cached
+    }
+
+    pub fn has_writes_in_flight(&self) -> bool {
+        self.issued > 0
+    }
+
+    pub fn drop_cache(&mut self) {
+        self.writes.drain(..std::mem::take(&mut self.cached));
+        self.cached_max = 0;
     }
 
     pub fn is_all_durable(&self) -> bool {

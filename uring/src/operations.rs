@@ -79,6 +79,14 @@ impl Uring {
         unsafe { self.start(entry, file, Held::Nothing, token) };
     }
 
+    /// Gives a range's space back to the file system. It then reads as zeros.
+    pub fn discard(&mut self, file: &Fd, offset: u64, bytes: u64, token: Token) {
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        let entry = opcode::Fallocate::new(raw(file), bytes).offset(offset).mode(mode).build();
+        // SAFETY: the entry points to nothing.
+        unsafe { self.start(entry, file, Held::Nothing, token) };
+    }
+
     pub fn sync(&mut self, file: &Fd, token: Token) {
         // SAFETY: the entry points to nothing.
         unsafe { self.start(opcode::Fsync::new(raw(file)).build(), file, Held::Nothing, token) };

@@ -19,14 +19,14 @@
 //!
 //! Both layouts are the same in every version, so that any two can tell that they differ.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::control::Standing;
 use crate::limits::MIB;
-use crate::{ClusterId, ClusterMap, Malformed, NodeId, ShardId};
+use crate::{ClusterId, ClusterMap, Incarnation, Malformed, NodeId, ShardId};
 
 /// The version of the handshake, the frames and the messages.
 pub const VERSION: u32 = 1;
@@ -42,6 +42,10 @@ pub enum Service {
     Sequencer,
     Shard(ShardId),
     Agent,
+    /// Sends the cluster's state, and then each new one.
+    Herald,
+    /// Ends on the control plane's thread.
+    Control,
 }
 
 impl fmt::Display for Service {
@@ -51,6 +55,8 @@ impl fmt::Display for Service {
             Self::Sequencer => formatter.write_str("sequencer"),
             Self::Shard(shard) => write!(formatter, "shard {shard}"),
             Self::Agent => formatter.write_str("agent"),
+            Self::Herald => formatter.write_str("herald"),
+            Self::Control => formatter.write_str("control plane"),
         }
     }
 }
@@ -89,6 +95,8 @@ impl Hello {
             Service::Sequencer => (2, ShardId(0)),
             Service::Shard(shard) => (3, shard),
             Service::Agent => (4, ShardId(0)),
+            Service::Herald => (5, ShardId(0)),
+            Service::Control => (6, ShardId(0)),
         };
         let from = from.unwrap_or_default();
         Self { magic: MAGIC, version: VERSION, service, shard, cluster, to: to.node, from }
@@ -110,6 +118,8 @@ impl Hello {
             2 => Some(Service::Sequencer),
             3 => Some(Service::Shard(self.shard)),
             4 => Some(Service::Agent),
+            5 => Some(Service::Herald),
+            6 => Some(Service::Control),
             _ => None,
         }
     }
@@ -135,7 +145,7 @@ impl Welcome {
     pub fn encode(answer: Result<&str, &Denial>) -> Vec<u8> {
         let (refused, text) = match answer {
             Ok(text) => (0, text),
-            Err(Denial::Other(text)) => (1, &text[..]),
+            Err(Denial::Other(text) | Denial::Absent(text)) => (1, &text[..]),
             Err(Denial::Limit(text)) => (2, &text[..]),
         };
         let length = text.len() as u32;
@@ -165,22 +175,18 @@ pub enum Denial {
     /// The node has no room for it, so the caller should not wait.
     #[error("{0}")]
     Limit(String),
+    /// No node answered at all.
+    #[error("{0}")]
+    Absent(String),
     #[error("{0}")]
     Other(String),
 }
 
 impl From<std::io::Error> for Denial {
     fn from(error: std::io::Error) -> Self {
-        error.downcast().unwrap_or_else(|other| Self::Other(other.to_string()))
+        error.downcast().unwrap_or_else(|other| Self::Absent(other.to_string()))
     }
 }
-
-/// One life of a node's data directory. Random, and new whenever the directory is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Incarnation(pub u64);
-
-/// The members that founded a cluster.
-pub type Roster = BTreeMap<NodeId, Incarnation>;
 
 /// What a node tells anyone who asks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,8 +194,7 @@ pub struct Directory {
     pub node: NodeId,
     pub pid: u32,
     pub incarnation: Incarnation,
-    /// `None` until the node has founded the cluster with the others.
-    pub roster: Option<Roster>,
+    pub standing: Standing,
     /// Whether its cores take connections.
     pub serving: bool,
     pub map: ClusterMap,

@@ -46,8 +46,14 @@ ids! {
     NodeId(u32);
     /// A shard. From 0.
     ShardId(u16);
-    /// One membership of the sequencers. From 1.
+    /// One life of a node's data directory. Random, and new whenever the directory is.
+    Incarnation(u64);
+    /// One run of a node's process. Random.
+    Boot(u64);
+    /// One membership of the sequencers. From 1; 0 is "none yet".
     ViewNumber(u64);
+    /// The changes that the cluster's state has had.
+    StateVersion(u64);
     /// A record's place in the whole log. From 0.
     Position(u64);
     /// A record's place in its stream. From 0.

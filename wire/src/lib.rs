@@ -10,6 +10,7 @@
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("Tailrace's formats are the memory layout of a 64-bit little-endian machine");
 
+pub mod control;
 mod frame;
 pub mod handshake;
 mod ids;
@@ -17,11 +18,14 @@ pub mod limits;
 mod map;
 pub mod message;
 mod outbox;
+pub mod probe;
 pub mod record;
 mod refusal;
+mod state;
 
 pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};
 pub use ids::*;
-pub use map::{Ceilings, ClusterMap, Durability, Layout, NodeInfo, View};
+pub use map::{Charter, ClusterMap, Durability, NodeInfo};
 pub use outbox::{Handled, LinkId, MemoryOutbox, Outbox};
 pub use refusal::Refusal;
+pub use state::{ClusterState, Gap, Layout, Member, Replica, View};

@@ -1,13 +1,13 @@
 //! The head of every message. Fields lie in the order written, without padding.
 //!
 //! A message to a client starts with the writer or the request that it is about.
-//! A kind is never reused. [`Entries`] and [`Order`] are also what the journal stores.
+//! A kind is never reused. The journal stores [`Entries`], [`Order`] and [`Named`].
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
-    Attempt, BatchNumber, EntryNumber, Malformed, Message, Offset, Position, RequestId, Round,
-    StreamId, Timestamp, WriterId, limits, take, take_bytes,
+    Attempt, BatchNumber, Boot, EntryNumber, Malformed, Message, Offset, Position, RequestId,
+    Round, StateVersion, StreamId, Timestamp, WriterId, limits, take, take_bytes,
 };
 
 macro_rules! layouts {
@@ -33,7 +33,7 @@ layouts! {
     /// From the leader. Payload: an array of [`Outcome`].
     Outcomes = 3 { writer: WriterId }
     AppendRefused = 4 { writer: WriterId, attempt: Attempt, code: u64 }
-    /// To an agent: the client is done with this writer.
+    /// To an agent, and from it to the leader: the client is done with this writer, or gone.
     Release = 5 { writer: WriterId }
 
     /// Where an eager entry's first record went.
@@ -43,7 +43,8 @@ layouts! {
 // Between a client and the leader. Every answer reveals only what is final.
 layouts! {
     OpenWriter = 16 { request: RequestId }
-    WriterOpened = 17 { request: RequestId, writer: WriterId }
+    /// Its entries are numbered on from `last`.
+WriterOpened = 17 { request: RequestId, writer: WriterId, last: EntryNumber }
     CloseWriter = 18 { request: RequestId, writer: WriterId }
     WriterClosed = 19 { request: RequestId, last: EntryNumber }
     /// Payload: the name. A nonzero `create` makes the stream if there is none.
@@ -56,6 +57,8 @@ layouts! {
     Streams = 25 { request: RequestId, more: u64 }
     /// The answer to any request, a subscription included, that cannot be met.
     Refused = 26 { request: RequestId, code: u64 }
+    /// Opens a writer that goes on where an expired one ended.
+    ReopenWriter = 27 { request: RequestId, writer: WriterId }
 
     /// A stream in a listing. Its name follows.
     Listed { stream: StreamId, next_offset: Offset, name_bytes: u64 }
@@ -77,6 +80,12 @@ layouts! {
     Fetch = 37 { writer: WriterId, first: EntryNumber, last: EntryNumber }
     /// Payload: the records of whole entries, numbered from `first`.
     Entries = 38 { writer: WriterId, first: EntryNumber }
+    /// From a member of the frame's view to that view's source, which must still be this process.
+    Pull = 39 { boot: Boot }
+    /// Payload: the next piece of the source's state.
+    Image = 40 { bytes_left: u64 }
+    /// All that a journal keeps in `memory` mode. Payload: the new stream's name.
+    Named = 41 { stream: StreamId }
 
     /// In an [`Order`]: the writer's entries that are not yet ordered, through `last`.
     Span { writer: WriterId, last: EntryNumber }
@@ -85,12 +94,12 @@ layouts! {
 // Between the leader and a shard replica.
 layouts! {
     /// Payload: the shard's final records below `progress`. The shard's last record before
-    /// them lies just below `previous`.
-    Store = 48 { previous: Position, progress: Position }
+    /// them lies just below `previous`. The leader goes by the state of this `version`.
+    Store = 48 { version: StateVersion, previous: Position, progress: Position }
     /// The replica has all of its records below `through` on disk.
     Stored = 49 { through: Position }
-    /// Nonzero while a reader waits at the replica's tail.
-    Demand = 50 { waiting: u64 }
+    /// Each is nonzero while it holds: a reader waits at the replica's tail; its disk is full.
+    Demand = 50 { waiting: u64, full: u64 }
 }
 
 // Between a reader and a shard replica.
@@ -108,6 +117,20 @@ layouts! {
     Records = 67 { request: RequestId }
     /// The shard has sent all that it has of the range.
     End = 68 { request: RequestId }
+    /// The shard has sent all that it has below a gap. The stream's next offset is `until`.
+    Lost = 69 { request: RequestId, from: Position, until: Offset }
+    /// Has the replica check and repair its files, then sum up its records below `until`.
+    Verify = 70 { request: RequestId, until: Position }
+    /// Sent now and then, and last with a nonzero `done`. `checksum` is of all the `records`.
+    Verified = 71 {
+        request: RequestId, done: u64, read_bytes: u64, repaired: u64, records: u64, checksum: u64
+    }
+}
+
+// From a herald.
+layouts! {
+    /// Payload: a [`ClusterState`](crate::ClusterState), as JSON.
+    State = 80 { version: StateVersion }
 }
 
 /// What one batch does to the log.
@@ -115,8 +138,11 @@ layouts! {
 pub enum Action<'a> {
     /// Gives positions to entries. Holds an array of [`Span`].
     Place(&'a [u8]),
-    OpenWriter(WriterId),
+    /// With the number that its entries go on from.
+    OpenWriter(WriterId, EntryNumber),
     CloseWriter(WriterId),
+    /// A close that its client did not ask for.
+    ExpireWriter(WriterId),
     CreateStream(StreamId, &'a str),
 }
 
@@ -124,24 +150,26 @@ impl<'a> Action<'a> {
     pub fn decode(order: &Order, payload: &'a [u8]) -> Result<Self, Malformed> {
         match order.action {
             1 => Ok(Self::Place(payload)),
-            2 => Ok(Self::OpenWriter(WriterId(order.subject))),
+            2 => Ok(Self::OpenWriter(WriterId(order.subject), take(&mut { payload })?)),
             3 => Ok(Self::CloseWriter(WriterId(order.subject))),
             4 => Ok(Self::CreateStream(StreamId(order.subject), name(payload)?)),
+            5 => Ok(Self::ExpireWriter(WriterId(order.subject))),
             _ => Err(Malformed("a batch of an unknown kind")),
         }
     }
 
     pub fn encode(
-        self,
+        &self,
         batch: BatchNumber,
         first: Position,
         timestamp: Timestamp,
-    ) -> (Order, &'a [u8]) {
+    ) -> (Order, &[u8]) {
         let (action, subject, payload) = match self {
-            Self::Place(spans) => (1, 0, spans),
-            Self::OpenWriter(writer) => (2, writer.0, &[][..]),
+            Self::Place(spans) => (1, 0, *spans),
+            Self::OpenWriter(writer, last) => (2, writer.0, last.as_bytes()),
             Self::CloseWriter(writer) => (3, writer.0, &[][..]),
             Self::CreateStream(stream, name) => (4, stream.0, name.as_bytes()),
+            Self::ExpireWriter(writer) => (5, writer.0, &[][..]),
         };
         (Order { batch, first, timestamp, action, subject }, payload)
     }
@@ -161,6 +189,7 @@ impl Listed {
     }
 }
 
-fn name(bytes: &[u8]) -> Result<&str, Malformed> {
+/// A stream's name, from a peer or a disk.
+pub fn name(bytes: &[u8]) -> Result<&str, Malformed> {
     limits::stream_name(bytes).map_err(|_| Malformed("a stream's name is not valid"))
 }

@@ -9,6 +9,23 @@ use crate::{Message, ViewNumber, encode};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
+impl LinkId {
+    /// Enough for every link that the limits allow a core.
+    const SLOT_BITS: u32 = 20;
+
+    /// `count` tells the link from earlier ones in its slot.
+    #[inline]
+    pub const fn new(count: u64, slot: usize) -> Self {
+        Self(count << Self::SLOT_BITS | slot as u64)
+    }
+
+    /// A small number that no other open link of the same owner has.
+    #[inline]
+    pub const fn slot(self) -> usize {
+        self.0 as usize % (1 << Self::SLOT_BITS)
+    }
+}
+
 /// What a machine did with a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handled {

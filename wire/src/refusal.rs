@@ -42,4 +42,7 @@ refusals! {
     OutOfSequence = 12, "the writer's entries did not arrive in sequence";
     NotLeader = 13, "the sequencer is not the leader";
     Damaged = 14, "the stored records are damaged or unreadable";
+    Behind = 15, "no replica that is up has these records: start the nodes that are down";
+    DiskFull = 16, "a node's disk is full: `tailrace status` shows which. Free some space there";
+    WriterLost = 17, "every sequencer failed at once, so even acknowledged appends may be lost";
 }

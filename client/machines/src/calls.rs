@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::message::*;
 use tailrace_wire::{
-    EntryNumber, Frame, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId, StreamId,
-    ViewNumber, WriterId,
+    EntryNumber, Frame, LinkId, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId,
+    StreamId, ViewNumber, WriterId,
 };
 
-use crate::routes::{CALLS, Routes};
+use crate::routes::Routes;
 use crate::{Failure, Topic};
 
 #[derive(Clone, Debug)]
 pub enum Question {
     OpenWriter,
+    ReopenWriter(WriterId),
     CloseWriter(WriterId),
     FindStream { name: String, create: bool },
     CheckTail(StreamId),
@@ -29,7 +30,8 @@ pub struct ListedStream {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    WriterOpened(WriterId),
+    /// With the number that its entries go on from.
+    WriterOpened(WriterId, EntryNumber),
     /// With the number of its last entry in the log.
     WriterClosed(EntryNumber),
     StreamFound(StreamId),
@@ -41,21 +43,22 @@ pub enum Answer {
 }
 
 impl Question {
-    fn send(&self, request: RequestId, view: ViewNumber, outbox: &mut dyn Outbox) {
+    fn send(&self, link: LinkId, request: RequestId, view: ViewNumber, outbox: &mut dyn Outbox) {
         match *self {
-            Self::OpenWriter => outbox.send(CALLS, view, &OpenWriter { request }, &[]),
+            Self::OpenWriter => outbox.send(link, view, &OpenWriter { request }, &[]),
+            Self::ReopenWriter(writer) => {
+                outbox.send(link, view, &ReopenWriter { request, writer }, &[])
+            }
             Self::CloseWriter(writer) => {
-                outbox.send(CALLS, view, &CloseWriter { request, writer }, &[])
+                outbox.send(link, view, &CloseWriter { request, writer }, &[])
             }
             Self::FindStream { ref name, create } => {
                 let head = FindStream { request, create: create.into() };
-                outbox.send(CALLS, view, &head, name.as_bytes());
+                outbox.send(link, view, &head, name.as_bytes());
             }
-            Self::CheckTail(stream) => {
-                outbox.send(CALLS, view, &CheckTail { request, stream }, &[])
-            }
+            Self::CheckTail(stream) => outbox.send(link, view, &CheckTail { request, stream }, &[]),
             Self::ListStreams { after } => {
-                outbox.send(CALLS, view, &ListStreams { request, after }, &[])
+                outbox.send(link, view, &ListStreams { request, after }, &[])
             }
         }
     }
@@ -64,8 +67,8 @@ impl Question {
 fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>), Malformed> {
     let (request, answer) = match frame.kind {
         WriterOpened::KIND => {
-            let WriterOpened { request, writer } = frame.head()?;
-            (request, Answer::WriterOpened(writer))
+            let WriterOpened { request, writer, last } = frame.head()?;
+            (request, Answer::WriterOpened(writer, last))
         }
         WriterClosed::KIND => {
             let WriterClosed { request, last } = frame.head()?;
@@ -146,11 +149,15 @@ impl Calls {
         self.unsent = self.open.keys().copied().collect();
     }
 
+    pub fn waited_ticks(&self) -> u32 {
+        self.open.first_key_value().map_or(0, |(_, call)| call.ticks)
+    }
+
     pub fn handle_tick(&mut self, routes: &Routes, news: &mut Vec<Topic>) {
         self.open.values_mut().for_each(|call| call.ticks += 1);
         // The oldest call has the lowest id.
         while let Some((&request, call)) = self.open.first_key_value()
-            && let Some(failure) = routes.failure([CALLS].into_iter(), call.ticks)
+            && let Some(failure) = routes.failure([routes.calls()].into_iter(), call.ticks)
         {
             self.finish(request, Err(failure), news);
         }
@@ -159,12 +166,12 @@ impl Calls {
 
     #[inline]
     pub fn transmit(&mut self, view: ViewNumber, routes: &mut Routes, outbox: &mut dyn Outbox) {
-        if self.unsent.is_empty() || !routes.want(CALLS) {
+        if self.unsent.is_empty() || !routes.want(routes.calls()) {
             return;
         }
         for request in self.unsent.drain(..) {
             if let Some(call) = self.open.get(&request) {
-                call.question.send(request, view, outbox);
+                call.question.send(routes.calls(), request, view, outbox);
             }
         }
     }

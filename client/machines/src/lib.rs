@@ -17,5 +17,6 @@ pub use calls::{Answer, ListedStream, Question};
 pub use fanout::Fanout;
 pub use merge::{Merge, Step};
 pub use reader::ReadRange;
+pub use routes::{Dial, Paths};
 pub use session::{Failure, Session, Topic};
 pub use writer::{Fate, Submitted, Writer};

@@ -3,6 +3,9 @@
 //! Offsets have no gaps, so a reader always knows which one comes next, and can take it the
 //! moment any shard has sent it. It never waits for a shard that has nothing to say.
 
+use std::cmp::Ordering;
+
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::{Header, Record};
 use tailrace_wire::{Offset, StreamId};
 
@@ -18,6 +21,8 @@ struct Lane {
 pub enum Step {
     /// The next record is at hand.
     Ready(StreamId),
+    /// Any records that had the offsets from the first to the second are lost.
+    Gap(Offset, Offset),
     /// It has to be refilled first.
     Starved,
     Finished,
@@ -28,6 +33,8 @@ pub struct Merge {
     stream: StreamId,
     next: Offset,
     until: Offset,
+    /// The end of a gap that starts at `next`.
+    gap: Option<Offset>,
     lanes: Vec<Lane>,
     /// The lane that had the last record, and most likely has the next.
     current: usize,
@@ -36,7 +43,14 @@ pub struct Merge {
 impl Merge {
     pub(crate) fn new(range: ReadRange, shards: usize) -> Self {
         let lanes = (0..shards).map(|_| Lane::default()).collect();
-        Self { stream: range.stream, next: range.from, until: range.until, lanes, current: 0 }
+        Self {
+            stream: range.stream,
+            next: range.from,
+            until: range.until,
+            gap: None,
+            lanes,
+            current: 0,
+        }
     }
 
     pub fn next_offset(&self) -> Offset {
@@ -52,16 +66,32 @@ impl Merge {
         if self.next >= self.until {
             return Step::Finished;
         }
+        if let Some(until) = self.gap {
+            return Step::Gap(self.next, until);
+        }
         for _ in 0..self.lanes.len() {
-            let lane = &self.lanes[self.current];
-            if let Ok(header) = Header::parse(&lane.records[lane.taken_bytes..])
-                && header.offset_in(self.stream) == Some(self.next)
-            {
-                return Step::Ready(header.stream);
+            let lane = &mut self.lanes[self.current];
+            while let Ok(header) = Header::parse(&lane.records[lane.taken_bytes..]) {
+                match header.offset_in(self.stream).cmp(&Some(self.next)) {
+                    Ordering::Equal => return Step::Ready(header.stream),
+                    Ordering::Greater => break,
+                    // It was sent before a gap overrode it.
+                    Ordering::Less => lane.taken_bytes += header.record_bytes(),
+                }
             }
             self.current = (self.current + 1) % self.lanes.len();
         }
         Step::Starved
+    }
+
+    pub(crate) fn skip_to(&mut self, until: Offset) {
+        self.gap = Some(until).filter(|&until| until > self.next);
+    }
+
+    /// Goes on behind the gap that `step` found.
+    pub fn take_gap(&mut self) {
+        reached(Rare::ReaderToldOfGap);
+        self.next = self.gap.take().expect("`step` found it");
     }
 
     /// The record that `step` found ready.

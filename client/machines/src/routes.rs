@@ -1,123 +1,336 @@
 //! The links that a client may need. Each is dialled when it is first used.
+//!
+//! A link's id is its slot and a count, and is never used twice. So whatever still arrives for a
+//! link that has been given up finds no route.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::sync::Arc;
 
 use tailrace_wire::handshake::{Denial, Endpoint, Service};
-use tailrace_wire::{ClusterMap, LinkId, NodeId, ShardId};
+use tailrace_wire::limits::SEQUENCERS_MAX;
+use tailrace_wire::probe::{Rare, reached_if};
+use tailrace_wire::{ClusterState, LinkId, NodeId, Outbox, ShardId};
 
 use crate::Failure;
 
 /// To the leader, apart from appends so that calls never wait behind them.
-pub(crate) const CALLS: LinkId = LinkId(0);
+const CALLS: usize = 0;
+const APPENDS: usize = 1;
+/// To f + 1 heralds, so that one is alive. They are dialled at the first sign of trouble.
+const HERALDS: usize = APPENDS + SEQUENCERS_MAX;
+const SHARDS: usize = HERALDS + SEQUENCERS_MAX;
+
+/// The ways that a client has into the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Paths {
+    /// The nodes on its own host, which it can have rings to.
+    pub locals: Vec<NodeId>,
+    /// Whether it may go straight to each node if none of those is up.
+    pub direct: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dial {
+    pub link: LinkId,
+    pub to: Endpoint,
+    /// The local node to ask for a ring, or `None` for TCP.
+    pub via: Option<NodeId>,
+}
+
+/// What a link is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Calls,
+    /// To this target of the fan-out.
+    Appends(usize),
+    Herald,
+    Reads,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Down,
     Dialling,
     Up,
-    /// It failed, and is not dialled again before the next tick.
+    /// It failed, and is not dialled again before the next tick or the next state.
     Resting,
 }
 
 struct Route {
-    endpoint: Endpoint,
+    link: LinkId,
+    to: Option<Endpoint>,
     state: State,
     trouble: Option<Denial>,
 }
 
 pub(crate) struct Routes {
+    pub cluster: Arc<ClusterState>,
+    paths: Paths,
+    /// The node that all rings go to.
+    pub local: Option<NodeId>,
+    /// Local nodes that have not answered since the state last changed.
+    absent: Vec<NodeId>,
     routes: Vec<Route>,
-    appends: Range<u64>,
-    shards: Vec<Range<u64>>,
-    to_dial: VecDeque<LinkId>,
+    targets: usize,
+    links_made: u64,
+    heralds_tried: usize,
+    watching: bool,
+    to_dial: VecDeque<usize>,
+    to_close: Vec<LinkId>,
     /// The ticks that anything may go without progress.
     patience: u32,
 }
 
 impl Routes {
-    /// Appends go through the agent of `local` if there is one, and else to every sequencer.
-    pub fn new(map: &ClusterMap, local: Option<NodeId>, patience: u32) -> Self {
-        let mut endpoints: Vec<Endpoint> = map.sequencers().take(1).collect();
-        match local {
-            Some(node) => endpoints.push(Endpoint { node, service: Service::Agent }),
-            None => endpoints.extend(map.sequencers()),
+    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
+        let slots = SHARDS + cluster.layout.shards.len() * cluster.view.sequencers.len();
+        let route = |slot| Route {
+            link: LinkId::new(0, slot),
+            to: None,
+            state: State::Down,
+            trouble: None,
+        };
+        let mut routes = Self {
+            cluster,
+            paths,
+            local: None,
+            absent: Vec::new(),
+            routes: (0..slots).map(route).collect(),
+            targets: 0,
+            links_made: 0,
+            heralds_tried: 0,
+            watching: false,
+            to_dial: VecDeque::new(),
+            to_close: Vec::new(),
+            patience,
+        };
+        routes.lay(true);
+        (HERALDS..HERALDS + routes.copies()).for_each(|slot| routes.move_herald(slot));
+        routes
+    }
+
+    /// f + 1.
+    pub fn copies(&self) -> usize {
+        self.cluster.view.sequencers.len()
+    }
+
+    /// By preference the node in use, or a sequencer.
+    fn choose_local(&self) -> Option<NodeId> {
+        let is_usable = |node: &NodeId| !self.absent.contains(node) && !self.cluster.is_down(*node);
+        let rank = |node: &NodeId| {
+            (
+                !is_usable(node),
+                !self.cluster.view.sequencers.contains(node),
+                Some(*node) != self.local,
+            )
+        };
+        self.paths
+            .locals
+            .iter()
+            .copied()
+            .min_by_key(rank)
+            .filter(|node| is_usable(node) || !self.paths.direct)
+    }
+
+    /// Points every route where the state and the path say. Returns whether those to the
+    /// sequencers start afresh.
+    fn lay(&mut self, is_new_view: bool) -> bool {
+        let (local, cluster) = (self.choose_local(), self.cluster.clone());
+        reached_if(self.local.is_some_and(|old| Some(old) != local), Rare::AgentLeft);
+        let moved = std::mem::replace(&mut self.local, local) != local;
+        if is_new_view || moved {
+            let agent = local.map(|node| Endpoint { node, service: Service::Agent });
+            let mut targets =
+                agent.into_iter().chain(cluster.sequencers().filter(|_| local.is_none()));
+            self.targets = if local.is_some() { 1 } else { self.copies() };
+            self.reset(CALLS, cluster.sequencers().next());
+            (APPENDS..HERALDS).for_each(|slot| self.reset(slot, targets.next()));
         }
-        let appends = 1..endpoints.len() as u64;
-        let shards = map.layout.shard_ids().map(|shard| {
-            let first = endpoints.len();
-            let replica = |&node| Endpoint { node, service: Service::Shard(shard) };
-            endpoints.extend(map.layout.replicas(shard).iter().map(replica));
-            endpoints[first..].sort_by_key(|replica| Some(replica.node) != local);
-            first as u64..endpoints.len() as u64
-        });
-        let shards = shards.collect();
-        let route = |endpoint| Route { endpoint, state: State::Down, trouble: None };
-        let routes = endpoints.into_iter().map(route).collect();
-        Self { routes, appends, shards, to_dial: VecDeque::new(), patience }
+        for (slot, replica) in (SHARDS..).zip(cluster.replicas()) {
+            if moved || self.routes[slot].to != Some(replica) || cluster.is_down(replica.node) {
+                self.reset(slot, Some(replica));
+            }
+        }
+        is_new_view || moved
+    }
+
+    fn reset(&mut self, slot: usize, to: Option<Endpoint>) {
+        self.links_made += 1;
+        let route = Route {
+            link: LinkId::new(self.links_made, slot),
+            to,
+            state: State::Down,
+            trouble: None,
+        };
+        let old = std::mem::replace(&mut self.routes[slot], route);
+        self.to_close.extend((old.state == State::Up).then_some(old.link));
+        self.to_dial.retain(|&other| other != slot);
+    }
+
+    /// Points a herald's route at the next node that no other is at.
+    fn move_herald(&mut self, slot: usize) {
+        let nodes: Vec<_> = self.cluster.members.keys().rev().copied().collect();
+        let is_taken = |node| {
+            (HERALDS..SHARDS).any(|other| {
+                other != slot && self.routes[other].to.is_some_and(|to| to.node == node)
+            })
+        };
+        let turns = (self.heralds_tried..self.heralds_tried + nodes.len())
+            .filter(|turn| !is_taken(nodes[turn % nodes.len()]));
+        let turn = turns.min().unwrap_or(self.heralds_tried);
+        self.heralds_tried = turn + 1;
+        self.reset(
+            slot,
+            Some(Endpoint { node: nodes[turn % nodes.len()], service: Service::Herald }),
+        );
+    }
+
+    /// Takes a newer state. Returns whether the links to the sequencers start afresh.
+    pub fn handle_state(&mut self, cluster: Arc<ClusterState>) -> bool {
+        let is_new_view = cluster.view.number != self.cluster.view.number;
+        self.cluster = cluster;
+        self.absent.clear();
+        self.end_rests();
+        self.lay(is_new_view)
+    }
+
+    /// Listens for new states from now on.
+    pub fn watch(&mut self) {
+        self.watching = true;
+        (HERALDS..HERALDS + self.copies()).for_each(|slot| _ = self.want_slot(slot));
+    }
+
+    /// What `link` is for, unless it has been given up.
+    #[inline]
+    pub fn purpose(&self, link: LinkId) -> Option<Purpose> {
+        self.routes.get(link.slot()).filter(|route| route.link == link).map(|_| match link.slot() {
+            CALLS => Purpose::Calls,
+            slot @ ..HERALDS => Purpose::Appends(slot - APPENDS),
+            ..SHARDS => Purpose::Herald,
+            _ => Purpose::Reads,
+        })
     }
 
     #[inline]
-    pub fn appends(&self) -> impl Iterator<Item = LinkId> + Clone + use<> {
-        self.appends.clone().map(LinkId)
+    pub fn calls(&self) -> LinkId {
+        self.routes[CALLS].link
     }
 
-    /// Which of the append links this is, if any.
     #[inline]
-    pub fn append_target(&self, link: LinkId) -> Option<usize> {
-        self.appends.contains(&link.0).then(|| (link.0 - self.appends.start) as usize)
-    }
-
-    pub fn replica_count(&self, shard: ShardId) -> usize {
-        self.shards[usize::from(shard.0)].clone().count()
+    pub fn appends(&self) -> impl ExactSizeIterator<Item = LinkId> + Clone {
+        self.routes[APPENDS..][..self.targets].iter().map(|route| route.link)
     }
 
     /// The link to use for `shard` after `moves` failures.
     pub fn replica(&self, shard: ShardId, moves: usize) -> LinkId {
-        let first = self.shards[usize::from(shard.0)].start;
-        LinkId(first + (moves % self.replica_count(shard)) as u64)
+        let mut replicas: Vec<_> = self.cluster.layout.replicas(shard).iter().enumerate().collect();
+        replicas.sort_by_key(|(_, replica)| {
+            (
+                self.cluster.is_down(replica.node),
+                !replica.complete,
+                Some(replica.node) != self.local,
+            )
+        });
+        self.routes
+            [SHARDS + usize::from(shard.0) * self.copies() + replicas[moves % replicas.len()].0]
+            .link
     }
 
     #[inline]
     pub fn is_up(&self, link: LinkId) -> bool {
-        self.routes[link.0 as usize].state == State::Up
+        let route = &self.routes[link.slot()];
+        route.link == link && route.state == State::Up
+    }
+
+    pub fn is_resting(&self, link: LinkId) -> bool {
+        self.routes[link.slot()].state == State::Resting
     }
 
     /// Whether `link` is up. If not, has it dialled.
     #[inline]
     pub fn want(&mut self, link: LinkId) -> bool {
-        let route = &mut self.routes[link.0 as usize];
+        self.want_slot(link.slot())
+    }
+
+    #[inline]
+    fn want_slot(&mut self, slot: usize) -> bool {
+        let route = &mut self.routes[slot];
         if route.state == State::Down {
             route.state = State::Dialling;
-            self.to_dial.push_back(link);
+            self.to_dial.push_back(slot);
         }
         route.state == State::Up
     }
 
     #[inline]
     pub fn want_appends(&mut self) -> bool {
-        self.appends().filter(|&link| !self.want(link)).count() == 0
+        (APPENDS..APPENDS + self.targets).filter(|&slot| !self.want_slot(slot)).count() == 0
     }
 
     #[inline]
-    pub fn poll_dial(&mut self) -> Option<(LinkId, Endpoint)> {
-        self.to_dial.pop_front().map(|link| (link, self.routes[link.0 as usize].endpoint))
+    pub fn close_old(&mut self, outbox: &mut dyn Outbox) {
+        while let Some(link) = self.to_close.pop() {
+            outbox.close(link);
+        }
+    }
+
+    #[inline]
+    pub fn poll_dial(&mut self) -> Option<Dial> {
+        let route = &self.routes[self.to_dial.pop_front()?];
+        let to = route.to.expect("only a route that leads somewhere is wanted");
+        Some(Dial {
+            link: route.link,
+            to,
+            via: self.local.filter(|_| to.service != Service::Herald),
+        })
     }
 
     pub fn handle_up(&mut self, link: LinkId) {
-        let route = &mut self.routes[link.0 as usize];
+        let route = &mut self.routes[link.slot()];
         (route.state, route.trouble) = (State::Up, None);
     }
 
-    pub fn handle_down(&mut self, link: LinkId, cause: Denial) {
-        let route = &mut self.routes[link.0 as usize];
-        (route.state, route.trouble) = (State::Resting, Some(cause));
+    /// Returns whether the client has changed its path for it.
+    pub fn handle_down(&mut self, link: LinkId, cause: Denial) -> bool {
+        let (slot, is_absent) = (link.slot(), matches!(cause, Denial::Absent(_)));
+        self.routes[slot].state = State::Down;
+        let is_herald = self.purpose(link) == Some(Purpose::Herald);
+        if is_herald {
+            self.move_herald(slot)
+        } else {
+            self.reset(slot, self.routes[slot].to)
+        }
+        (self.routes[slot].state, self.routes[slot].trouble) = (State::Resting, Some(cause));
+        self.watch();
+        let Some(local) = self.local.filter(|_| is_absent && !is_herald) else { return false };
+        if !self.absent.contains(&local) {
+            self.absent.push(local);
+        }
+        self.lay(false)
     }
 
-    pub fn handle_tick(&mut self) {
-        for route in self.routes.iter_mut().filter(|route| route.state == State::Resting) {
-            route.state = State::Down;
+    /// `waited_ticks` is the longest that anything has gone without progress. Returns whether the
+    /// client has changed its path.
+    pub fn handle_tick(&mut self, waited_ticks: u32) -> bool {
+        const HERALD_TICKS: u32 = 10;
+        self.end_rests();
+        if waited_ticks > 0 && waited_ticks.is_multiple_of(HERALD_TICKS) {
+            // Those that it listens to may be cut off, without their links having broken.
+            self.move_herald(HERALDS + (waited_ticks / HERALD_TICKS) as usize % self.copies());
         }
+        if self.watching || waited_ticks > 1 {
+            self.watch();
+        }
+        let are_all_absent = !self.paths.direct && self.absent.len() >= self.paths.locals.len();
+        if are_all_absent {
+            self.absent.drain(..self.absent.len().min(1));
+        }
+        are_all_absent && self.lay(false)
+    }
+
+    fn end_rests(&mut self) {
+        let resting = self.routes.iter_mut().filter(|route| route.state == State::Resting);
+        resting.for_each(|route| route.state = State::Down);
     }
 
     /// Whether something that has waited for `links` for `ticks` should now give up, and why.
@@ -126,17 +339,18 @@ impl Routes {
         links: impl Iterator<Item = LinkId> + Clone,
         ticks: u32,
     ) -> Option<Failure> {
-        let routes = links.map(|link| &self.routes[link.0 as usize]);
+        let routes = links.map(|link| &self.routes[link.slot()]);
         let mut troubles = routes.filter(|route| route.trouble.is_some());
         let is_full = |route: &&Route| {
             route.state == State::Resting && matches!(route.trouble, Some(Denial::Limit(_)))
         };
         let full = troubles.clone().find(is_full).filter(|_| ticks > 0);
-        let cause = |route: &Route| route.trouble.clone().map(|denial| (route.endpoint, denial));
         (full.is_some() || ticks > self.patience).then(|| {
-            full.or(troubles.next())
-                .and_then(cause)
-                .map_or(Failure::TimedOut, |(to, why)| Failure::Unreachable(to, why))
+            match full.or(troubles.next()).and_then(|route| route.to.zip(route.trouble.clone())) {
+                _ if full.is_none() && self.watching && !self.cluster.has_view() => Failure::NoView,
+                Some((to, why)) => Failure::Unreachable(to, why),
+                None => Failure::TimedOut,
+            }
         })
     }
 }

@@ -1,25 +1,28 @@
 //! One client's calls, writers and readers, over shared links.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tailrace_wire::handshake::{Denial, Endpoint};
-use tailrace_wire::message::{Admitted, AppendRefused, Outcomes, Release};
+use tailrace_wire::message::{Admitted, AppendRefused, Outcomes, Release, State};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
-    ClusterMap, Frame, Layout, LinkId, Malformed, Message, NodeId, Offset, Outbox, Refusal,
-    RequestId, ViewNumber, WriterId, items, take,
+    ClusterState, Frame, LinkId, Malformed, Message, NodeId, Offset, Outbox, Refusal, RequestId,
+    WriterId, items, take,
 };
 
 use crate::calls::Calls;
 use crate::reader::Reader;
-use crate::routes::{CALLS, Routes};
-use crate::{Answer, Fanout, Merge, Question, ReadRange, Submitted, Writer};
+use crate::routes::{Purpose, Routes};
+use crate::{Answer, Dial, Fanout, Merge, Paths, Question, ReadRange, Submitted, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
     /// There was no progress, though no link was known to be down.
     TimedOut,
+    /// The last view has been sealed, and the next has not begun.
+    NoView,
     Unreachable(Endpoint, Denial),
     Refused(Refusal),
     /// No shard has this record, though the log has passed it.
@@ -37,13 +40,14 @@ pub enum Topic {
 /// Time passes only in ticks, which come only while someone waits. So a program that is paused,
 /// or busy with other things, does not see a timeout for it.
 pub struct Session {
-    view: ViewNumber,
-    layout: Layout,
-    through_agent: bool,
     routes: Routes,
     next_request: RequestId,
     calls: Calls,
+    /// By the id that each was opened with.
     writers: FxHashMap<WriterId, Writer>,
+    /// That id, of those that now have another, and of those that have asked for one.
+    first_ids: FxHashMap<WriterId, WriterId>,
+    reopening: BTreeMap<RequestId, WriterId>,
     writers_to_send: VecDeque<WriterId>,
     readers: BTreeMap<RequestId, Reader>,
     readers_to_send: BTreeSet<RequestId>,
@@ -51,22 +55,25 @@ pub struct Session {
 }
 
 impl Session {
-    /// `local` is the node whose agent takes the appends, if any. Whatever goes without progress
-    /// for more than `patience` ticks fails.
-    pub fn new(map: &ClusterMap, local: Option<NodeId>, patience: u32) -> Self {
+    /// Whatever goes without progress for more than `patience` ticks fails.
+    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
         Self {
-            view: map.view.number,
-            layout: map.layout.clone(),
-            through_agent: local.is_some(),
-            routes: Routes::new(map, local, patience),
+            routes: Routes::new(cluster, paths, patience),
             next_request: RequestId(1),
             calls: Calls::default(),
             writers: FxHashMap::default(),
+            first_ids: FxHashMap::default(),
+            reopening: BTreeMap::new(),
             writers_to_send: VecDeque::new(),
             readers: BTreeMap::new(),
             readers_to_send: BTreeSet::new(),
             news: Vec::new(),
         }
+    }
+
+    /// The node that the client has its rings to, if any.
+    pub fn local(&self) -> Option<NodeId> {
+        self.routes.local
     }
 
     fn take_requests(&mut self, count: usize) -> RequestId {
@@ -96,11 +103,14 @@ impl Session {
         self.routes.want_appends();
     }
 
-    pub fn remove_writer(&mut self, writer: WriterId, outbox: &mut dyn Outbox) {
-        self.writers.remove(&writer);
-        for agent in self.routes.appends().filter(|_| self.through_agent) {
-            outbox.send(agent, self.view, &Release { writer }, &[]);
+    /// Returns the id to close it by.
+    pub fn remove_writer(&mut self, id: WriterId, outbox: &mut dyn Outbox) -> WriterId {
+        let writer = self.writers.remove(&id).map_or(id, |writer| writer.id());
+        self.first_ids.remove(&writer);
+        for agent in self.routes.appends().filter(|_| self.routes.local.is_some()) {
+            outbox.send(agent, self.routes.cluster.view.number, &Release { writer }, &[]);
         }
+        writer
     }
 
     #[inline]
@@ -117,18 +127,15 @@ impl Session {
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
         eager: bool,
     ) -> Option<Result<Submitted, Failure>> {
-        let writer = self.writer(id);
-        let submitted = writer.submit(drafts, eager);
-        if !std::mem::replace(&mut writer.listed, true) {
-            self.writers_to_send.push_back(id);
-        }
-        submitted
+        let writer = self.writers.get_mut(&id).expect("the writer has been added");
+        list(id, writer, &mut self.writers_to_send);
+        writer.submit(drafts, eager)
     }
 
     pub fn add_reader(&mut self, range: ReadRange) -> (RequestId, Merge) {
-        let shards = self.layout.shards.len();
+        let shards = self.routes.cluster.layout.shards.len();
         let id = self.take_requests(shards);
-        self.readers.insert(id, Reader::new(id, range, &self.layout));
+        self.readers.insert(id, Reader::new(id, range, &self.routes.cluster.layout));
         self.readers_to_send.insert(id);
         (id, Merge::new(range, shards))
     }
@@ -136,7 +143,7 @@ impl Session {
     pub fn remove_reader(&mut self, id: RequestId, outbox: &mut dyn Outbox) {
         self.readers_to_send.remove(&id);
         if let Some(reader) = self.readers.remove(&id) {
-            reader.cancel(self.view, &self.routes, outbox);
+            reader.cancel(outbox);
         }
     }
 
@@ -149,26 +156,36 @@ impl Session {
 
     #[inline]
     pub fn handle_frame(&mut self, link: LinkId, frame: Frame) -> Result<(), Malformed> {
-        frame.expect_view(self.view)?;
-        if let Some(target) = self.routes.append_target(link) {
-            return self.handle_writer_frame(target, frame);
+        match self.routes.purpose(link) {
+            None => Ok(()),
+            Some(Purpose::Appends(target)) => self.handle_writer_frame(target, frame),
+            Some(Purpose::Calls) => {
+                frame.expect_view(self.routes.cluster.view.number)?;
+                self.calls.handle_frame(frame, &mut self.news)?;
+                self.take_reopenings();
+                Ok(())
+            }
+            Some(Purpose::Herald) => self.handle_state(frame),
+            Some(Purpose::Reads) => {
+                let request = take(&mut frame.body())?;
+                if let Some((&id, reader)) = self.readers.range_mut(..=request).next_back() {
+                    reader.handle_frame(request, link, frame, &self.routes)?;
+                    self.readers_to_send.insert(id);
+                    self.news.push(Topic::Reader(id));
+                }
+                Ok(())
+            }
         }
-        if link == CALLS {
-            return self.calls.handle_frame(frame, &mut self.news);
-        }
-        let request = take(&mut frame.body())?;
-        if let Some((&id, reader)) = self.readers.range_mut(..=request).next_back() {
-            reader.handle_frame(request, link, frame, &self.routes)?;
-            self.readers_to_send.insert(id);
-            self.news.push(Topic::Reader(id));
-        }
-        Ok(())
     }
 
     #[inline]
     fn handle_writer_frame(&mut self, target: usize, frame: Frame) -> Result<(), Malformed> {
-        let id = take(&mut frame.body())?;
-        let Some(writer) = self.writers.get_mut(&id) else { return Ok(()) };
+        frame.expect_view(self.routes.cluster.view.number)?;
+        let named = take(&mut frame.body())?;
+        let id = self.first_ids.get(&named).copied().unwrap_or(named);
+        let Some(writer) = self.writers.get_mut(&id).filter(|writer| writer.id() == named) else {
+            return Ok(());
+        };
         self.news.push(Topic::Writer(id));
         match frame.kind {
             Admitted::KIND => writer.handle_admitted(target, frame.head::<Admitted>()?.through),
@@ -178,61 +195,118 @@ impl Session {
             }
             AppendRefused::KIND => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
-                writer.handle_refused(attempt, Refusal::from_code(code));
+                if writer.handle_refused(attempt, Refusal::from_code(code)) {
+                    let request = self.ask(Question::ReopenWriter(named));
+                    self.reopening.insert(request, id);
+                }
                 Ok(())
             }
             _ => Err(Malformed("a message that answers no append")),
         }
     }
 
-    pub fn handle_up(&mut self, link: LinkId) {
-        self.routes.handle_up(link);
+    fn take_reopenings(&mut self) {
+        self.reopening.retain(|&request, &mut id| {
+            let Some(answer) = self.calls.take(request) else { return true };
+            let Some(writer) = self.writers.get_mut(&id) else { return false };
+            self.first_ids.remove(&writer.id());
+            match answer {
+                Ok(Answer::WriterOpened(new, last)) => {
+                    writer.handle_reopened(new, last, self.routes.appends().len())
+                }
+                Ok(_) => writer.fail(Failure::Refused(Refusal::WriterClosed)),
+                Err(failure) => writer.fail(failure),
+            }
+            self.first_ids.insert(writer.id(), id);
+            list(id, writer, &mut self.writers_to_send);
+            self.news.push(Topic::Writer(id));
+            false
+        });
+    }
+
+    fn handle_state(&mut self, frame: Frame) -> Result<(), Malformed> {
+        if frame.kind != State::KIND {
+            return Err(Malformed("a message that a herald does not send"));
+        }
+        let (State { version }, bytes) = frame.split()?;
+        if version > self.routes.cluster.version {
+            let state = ClusterState::decode(bytes, &self.routes.cluster)?;
+            let afresh = self.routes.handle_state(Arc::new(state));
+            self.handle_rerouted(afresh);
+        }
+        Ok(())
+    }
+
+    /// Any link may have been given up, and with `afresh` those to the sequencers have.
+    fn handle_rerouted(&mut self, afresh: bool) {
+        if afresh {
+            self.calls.handle_down();
+            for (&id, writer) in &mut self.writers {
+                writer.start_afresh(self.routes.appends().len());
+                list(id, writer, &mut self.writers_to_send);
+            }
+        }
+        self.readers.values_mut().for_each(|reader| reader.handle_rerouted(&self.routes));
+        self.readers_to_send.extend(self.readers.keys());
+    }
+
+    /// Returns whether the link is still wanted.
+    pub fn handle_up(&mut self, link: LinkId) -> bool {
+        self.routes.purpose(link).inspect(|_| self.routes.handle_up(link)).is_some()
     }
 
     /// The link closed, or could not be dialled.
     pub fn handle_down(&mut self, link: LinkId, cause: Denial) {
-        self.routes.handle_down(link, cause);
-        if link == CALLS {
-            self.calls.handle_down();
-        } else if self.routes.append_target(link).is_some() {
-            for (&id, writer) in &mut self.writers {
-                writer.handle_down();
-                if !std::mem::replace(&mut writer.listed, true) {
-                    self.writers_to_send.push_back(id);
+        let Some(purpose) = self.routes.purpose(link) else { return };
+        let afresh = self.routes.handle_down(link, cause);
+        match purpose {
+            Purpose::Calls => self.calls.handle_down(),
+            Purpose::Appends(_) => {
+                for (&id, writer) in &mut self.writers {
+                    writer.handle_down();
+                    list(id, writer, &mut self.writers_to_send);
                 }
             }
-        } else {
-            self.readers.values_mut().for_each(|reader| reader.handle_down(link, &self.routes));
-            self.readers_to_send.extend(self.readers.keys());
+            Purpose::Herald | Purpose::Reads => {}
         }
+        self.handle_rerouted(afresh);
     }
 
     pub fn handle_tick(&mut self) {
         self.calls.handle_tick(&self.routes, &mut self.news);
+        self.take_reopenings();
+        let mut waited_ticks = self.calls.waited_ticks();
         for (&id, writer) in &mut self.writers {
             if writer.handle_tick(&self.routes) {
                 self.news.push(Topic::Writer(id));
             }
+            waited_ticks = waited_ticks.max(writer.waited_ticks());
         }
         for (&id, reader) in &mut self.readers {
             if reader.handle_tick(&self.routes) {
                 self.news.push(Topic::Reader(id));
             }
+            waited_ticks = waited_ticks.max(reader.waited_ticks());
         }
-        self.routes.handle_tick();
+        if self.routes.handle_tick(waited_ticks) {
+            self.handle_rerouted(true);
+        }
     }
 
     /// Sends all that can be sent now. Writers take turns, a message each.
     #[inline]
     pub fn transmit(&mut self, outbox: &mut dyn Outbox) {
+        self.routes.close_old(outbox);
+        let view = self.routes.cluster.view.number;
         while let Some(&id) = self.writers_to_send.front() {
             match self.writers.get_mut(&id) {
                 Some(writer) if writer.has_unsent() => {
-                    let targets = self.routes.appends();
-                    if !self.routes.want_appends() || !Fanout::has_room(targets.clone(), outbox) {
+                    if !self.routes.want_appends()
+                        || !Fanout::has_room(self.routes.appends(), outbox)
+                    {
                         break;
                     }
-                    writer.transmit(self.view, targets, outbox);
+                    writer.transmit(view, self.routes.appends(), outbox);
                     self.writers_to_send.rotate_left(1);
                 }
                 done => {
@@ -241,11 +315,11 @@ impl Session {
                 }
             }
         }
-        self.calls.transmit(self.view, &mut self.routes, outbox);
+        self.calls.transmit(view, &mut self.routes, outbox);
         if !self.readers_to_send.is_empty() {
             self.readers_to_send.retain(|id| {
                 let reader = self.readers.get_mut(id).expect("a removed reader is not listed");
-                !reader.transmit(self.view, &mut self.routes, outbox)
+                !reader.transmit(&mut self.routes, outbox)
             });
         }
     }
@@ -257,12 +331,19 @@ impl Session {
 
     /// A link to dial. Its fate comes back through `handle_up` or `handle_down`.
     #[inline]
-    pub fn poll_dial(&mut self) -> Option<(LinkId, Endpoint)> {
+    pub fn poll_dial(&mut self) -> Option<Dial> {
         self.routes.poll_dial()
     }
 
     #[inline]
     pub fn poll_news(&mut self) -> Option<Topic> {
         self.news.pop()
+    }
+}
+
+#[inline]
+fn list(id: WriterId, writer: &mut Writer, to_send: &mut VecDeque<WriterId>) {
+    if !std::mem::replace(&mut writer.listed, true) {
+        to_send.push_back(id);
     }
 }

@@ -1,10 +1,11 @@
 //! One writer: it numbers entries, keeps them until they are complete, and sends them again
-//! with the same numbers whenever a link breaks.
+//! with the same numbers whenever a link breaks or the view changes.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
 use tailrace_wire::message::{Append, Outcome};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
 use tailrace_wire::record::{Draft, check_entry, encode_entry};
 use tailrace_wire::{
     Attempt, EntryNumber, LinkId, Malformed, Outbox, Refusal, ViewNumber, WriterId,
@@ -36,11 +37,14 @@ pub struct Submitted {
 struct Entry {
     /// Where its bytes end, among all that the writer ever had.
     end: usize,
-    eager: bool,
+    /// A later outcome is no proof that this one has come: an agent may have dropped it.
+    awaits_outcome: bool,
 }
 
 pub struct Writer {
+    /// What the sequencers know it as. It changes if it expires and is reopened.
     id: WriterId,
+    reopening: bool,
     /// The entries after `complete`.
     entries: VecDeque<Entry>,
     complete: EntryNumber,
@@ -54,8 +58,6 @@ pub struct Writer {
     ever_sent: EntryNumber,
     fanout: Fanout,
     admitted: EntryNumber,
-    /// The last eager entry whose outcome has come.
-    placed: EntryNumber,
     /// The eager entries whose outcome someone will take.
     outcomes: BTreeMap<EntryNumber, Option<Outcome>>,
     failure: Option<Failure>,
@@ -68,6 +70,7 @@ impl Writer {
     pub(crate) fn new(id: WriterId, targets: usize) -> Self {
         Self {
             id,
+            reopening: false,
             entries: VecDeque::new(),
             complete: EntryNumber(0),
             bytes: Vec::new(),
@@ -78,12 +81,15 @@ impl Writer {
             ever_sent: EntryNumber(0),
             fanout: Fanout::new(targets),
             admitted: EntryNumber(0),
-            placed: EntryNumber(0),
             outcomes: BTreeMap::new(),
             failure: None,
             ticks: 0,
             listed: false,
         }
+    }
+
+    pub fn id(&self) -> WriterId {
+        self.id
     }
 
     /// The number of the last entry that was submitted.
@@ -154,7 +160,7 @@ impl Writer {
         }
         let (full_at, start) = (self.end_of(self.sent) + MESSAGE_BYTES, self.end());
         encode_entry(&mut self.bytes, drafts, eager);
-        self.entries.push_back(Entry { end: self.end(), eager });
+        self.entries.push_back(Entry { end: self.end(), awaits_outcome: eager });
         if eager {
             self.outcomes.insert(self.last(), None);
         }
@@ -166,7 +172,7 @@ impl Writer {
 
     #[inline]
     pub(crate) fn has_unsent(&self) -> bool {
-        self.sent < self.last() && self.failure.is_none()
+        self.sent < self.last() && self.failure.is_none() && !self.reopening
     }
 
     /// Sends one message to every target.
@@ -206,7 +212,9 @@ impl Writer {
     pub(crate) fn handle_outcome(&mut self, outcome: Outcome) -> Result<(), Malformed> {
         self.expect_sent(outcome.entry)?;
         self.outcomes.entry(outcome.entry).and_modify(|slot| *slot = Some(outcome));
-        self.placed = self.placed.max(outcome.entry);
+        if let Some(index) = outcome.entry.since(self.complete).checked_sub(1) {
+            self.entries[index as usize].awaits_outcome = false;
+        }
         self.admitted = self.admitted.max(outcome.entry);
         self.advance();
         Ok(())
@@ -221,8 +229,7 @@ impl Writer {
     fn advance(&mut self) {
         while self.failure.is_none()
             && self.complete < self.admitted
-            && let Some(entry) =
-                self.entries.pop_front_if(|e| !e.eager || self.complete < self.placed)
+            && let Some(entry) = self.entries.pop_front_if(|entry| !entry.awaits_outcome)
         {
             (self.complete, self.complete_bytes, self.ticks) = (self.complete.next(), entry.end, 0);
         }
@@ -234,15 +241,50 @@ impl Writer {
         }
     }
 
-    /// What is left of an earlier attempt may well be refused, for the gap before it.
-    pub(crate) fn handle_refused(&mut self, attempt: Attempt, refusal: Refusal) {
-        if attempt == self.attempt {
-            self.fail(Failure::Refused(refusal));
+    /// What is left of an earlier attempt may well be refused, for the gap before it. Returns
+    /// whether the writer may have expired, and so should be reopened.
+    pub(crate) fn handle_refused(&mut self, attempt: Attempt, refusal: Refusal) -> bool {
+        let is_news = attempt == self.attempt && !self.reopening && self.failure.is_none();
+        match refusal {
+            Refusal::WriterClosed if is_news => self.reopening = true,
+            _ if is_news => self.fail(Failure::Refused(refusal)),
+            _ => {}
+        }
+        is_news && self.reopening
+    }
+
+    /// Goes on as the writer `id`. The expired one has all entries through `last` in the log.
+    pub(crate) fn handle_reopened(&mut self, id: WriterId, last: EntryNumber, targets: usize) {
+        reached(Rare::WriterReopened);
+        if !(self.complete..=self.ever_sent).contains(&last) {
+            return self.fail(Failure::Refused(Refusal::WriterClosed));
+        }
+        self.admitted = last;
+        self.advance();
+        // The outcome of an eager entry went with the expired writer.
+        if self.complete < last {
+            self.fail(Failure::Refused(Refusal::WriterClosed));
+        }
+        if self.failure.is_none() {
+            (self.id, self.reopening) = (id, false);
+            self.start_afresh(targets);
         }
     }
 
     pub(crate) fn handle_down(&mut self) {
         (self.attempt, self.sent) = (self.attempt.next(), self.complete);
+    }
+
+    /// Acknowledgements count only among the same targets, in the same view.
+    pub(crate) fn start_afresh(&mut self, targets: usize) {
+        self.handle_down();
+        if !(has_bug(Bug::AddAcksAcrossViews) && targets > 1 && self.fanout.targets() > 1) {
+            self.fanout = Fanout::new(targets);
+        }
+    }
+
+    pub(crate) fn waited_ticks(&self) -> u32 {
+        self.ticks
     }
 
     /// Returns whether the writer has now given up.
@@ -252,7 +294,7 @@ impl Writer {
         routes.failure(routes.appends(), self.ticks).map(|failure| self.fail(failure)).is_some()
     }
 
-    fn fail(&mut self, failure: Failure) {
+    pub(crate) fn fail(&mut self, failure: Failure) {
         self.failure.get_or_insert(failure);
     }
 }

@@ -2,21 +2,23 @@
 //! once all of them have.
 //!
 //! It keeps no entries. Those stay with the client, which numbers them. When a link to a
-//! sequencer breaks, the agent hangs up on its clients, and they send again.
+//! sequencer breaks, or the view changes, the agent hangs up on its clients, and they send again.
 
 mod relay;
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 use tailrace_client_machines::Fanout;
+use tailrace_wire::control::Directive;
 use tailrace_wire::handshake::Endpoint;
 use tailrace_wire::limits::WRITERS_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused, Outcomes, Release};
 use tailrace_wire::{
-    Attempt, ClusterMap, Frame, Handled, LinkId, Malformed, Message, Now, Outbox, ViewNumber,
-    WriterId, take,
+    Attempt, Frame, Handled, LinkId, Malformed, Message, Now, Outbox, ViewNumber, WriterId, take,
 };
 
-pub use self::relay::Relay;
+pub(crate) use self::relay::Relay;
 use crate::sequencer::parse_append;
 use crate::{Machine, Peer};
 
@@ -26,19 +28,26 @@ struct Route {
     fanout: Fanout,
 }
 
-pub struct Agent {
+#[derive(Default)]
+pub(crate) struct Agent {
     view: ViewNumber,
     sequencers: Vec<Endpoint>,
     /// One for each sequencer, shared by all clients so that their appends leave together.
     links: Vec<Option<LinkId>>,
+    clients: BTreeSet<LinkId>,
     routes: FxHashMap<WriterId, Route>,
 }
 
 impl Agent {
-    pub fn new(map: &ClusterMap) -> Self {
-        let sequencers: Vec<_> = map.sequencers().collect();
-        let links = vec![None; sequencers.len()];
-        Self { view: map.view.number, sequencers, links, routes: FxHashMap::default() }
+    fn hang_up(&mut self, outbox: &mut dyn Outbox) {
+        self.routes.drain().for_each(|(_, route)| outbox.close(route.client));
+    }
+
+    /// Lets the leader know that this link no longer speaks for the writer.
+    fn release(&self, writer: WriterId, outbox: &mut dyn Outbox) {
+        if let Some(&Some(leader)) = self.links.first() {
+            outbox.send(leader, self.view, &Release { writer }, &[]);
+        }
     }
 
     #[inline]
@@ -103,18 +112,31 @@ impl Machine for Agent {
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
-        if let Some(index) = self.sequencers.iter().position(|&each| peer == Peer::Called(each)) {
-            self.links[index] = Some(link);
+        match self.sequencers.iter().position(|&each| peer == Peer::Called(each)) {
+            Some(index) => self.links[index] = Some(link),
+            None => _ = self.clients.insert(link),
         }
     }
 
     fn handle_close(&mut self, link: LinkId, outbox: &mut dyn Outbox) {
-        match self.links.iter_mut().find(|each| **each == Some(link)) {
-            Some(sequencer) => {
-                *sequencer = None;
-                self.routes.drain().for_each(|(_, route)| outbox.close(route.client));
-            }
-            None => self.routes.retain(|_, route| route.client != link),
+        if self.clients.remove(&link) {
+            let gone: Vec<_> = self.routes.extract_if(|_, route| route.client == link).collect();
+            gone.into_iter().for_each(|(writer, _)| self.release(writer, outbox));
+        } else if let Some(index) = self.links.iter().position(|&each| each == Some(link)) {
+            self.links[index] = None;
+            self.routes.keys().for_each(|&writer| self.release(writer, outbox));
+            self.hang_up(outbox);
+        }
+    }
+
+    fn handle_directive(&mut self, directive: &Directive, _: Now, outbox: &mut dyn Outbox) {
+        let Directive::State(state) = directive else { return };
+        let sequencers: Vec<_> = state.sequencers().filter(|_| state.has_view()).collect();
+        if (state.view.number, &sequencers) != (self.view, &self.sequencers) {
+            self.hang_up(outbox);
+            self.links.drain(..).flatten().for_each(|link| outbox.close(link));
+            self.links.resize(sequencers.len(), None);
+            (self.view, self.sequencers) = (state.view.number, sequencers);
         }
     }
 
@@ -126,7 +148,13 @@ impl Machine for Agent {
         _: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        frame.expect_view(self.view)?;
+        if frame.view > self.view {
+            return Ok(Handled::Later);
+        }
+        if frame.view < self.view || self.links.is_empty() {
+            outbox.close(link);
+            return Ok(Handled::Done);
+        }
         match (self.links.iter().position(|&each| each == Some(link)), frame.kind) {
             (Some(sequencer), _) => self.handle_answer(sequencer, frame, outbox)?,
             (None, Append::KIND) => return self.handle_append(link, frame, outbox),
@@ -134,6 +162,7 @@ impl Machine for Agent {
                 let Release { writer } = frame.head()?;
                 if self.routes.get(&writer).is_some_and(|route| route.client == link) {
                     self.routes.remove(&writer);
+                    self.release(writer, outbox);
                 }
             }
             (None, _) => return Err(Malformed("a message that an agent does not take")),

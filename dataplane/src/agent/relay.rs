@@ -9,7 +9,7 @@ use crate::{Machine, Peer};
 const BACKLOG_BYTES_MAX: usize = MIB / 2;
 
 #[derive(Default)]
-pub struct Relay {
+pub(crate) struct Relay {
     other_end: FxHashMap<LinkId, LinkId>,
 }
 
@@ -31,7 +31,7 @@ impl Machine for Relay {
         _: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        let other = self.other_end[&link];
+        let &other = self.other_end.get(&link).ok_or(Malformed("a link that leads nowhere"))?;
         if outbox.backlog_bytes(other) >= BACKLOG_BYTES_MAX {
             return Ok(Handled::Later);
         }

@@ -41,14 +41,16 @@ pub(super) struct Permit(Arc<Budget>, [usize; 3]);
 
 impl Budget {
     /// Raises the process's limit of open files as far as it may.
-    pub fn new(Settings { map, cpus, .. }: &Settings, roles: usize) -> io::Result<Arc<Self>> {
+    pub fn new(Settings { setup, cpus, .. }: &Settings) -> io::Result<Arc<Self>> {
         let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
         // Twice as many as nodes need, since a new link may come before the old one has gone.
-        let from_nodes = 2 * (roles + map.nodes.len());
-        let to_nodes = map.replicas().count() + 2 * map.view.sequencers.len();
+        let (nodes, state) = (setup.map.nodes.len(), &setup.map.state);
+        let (shards, copies) = (state.layout.shards.len(), state.view.sequencers.len());
+        let from_nodes = 2 * (shards * (1 + copies) + 2 * nodes + copies);
+        let to_nodes = shards * (1 + copies) + 2 * copies + nodes;
         let kept = (DESCRIPTORS_OF_PROCESS + Entrance::DESCRIPTORS_MAX + from_nodes + to_nodes)
-            + (cpus.len() * DESCRIPTORS_OF_CORE + (roles - 1) * Device::DESCRIPTORS_MAX);
+            + (cpus.len() * DESCRIPTORS_OF_CORE + (1 + shards) * Device::DESCRIPTORS_MAX);
         let links = (limit as usize).saturating_sub(kept).min(LINKS_MAX);
         if links < LINKS_MIN {
             let needed = kept + LINKS_MIN;

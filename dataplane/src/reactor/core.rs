@@ -55,7 +55,7 @@ impl Core {
 
     pub fn run(mut self) -> Result<(), DataplaneError> {
         self.watch_waker();
-        self.roles.make_calls();
+
         while !self.switchboard.is_stopping() {
             self.roles.now = self.clock.now();
             let now = self.roles.now.monotonic;
@@ -81,7 +81,7 @@ impl Core {
     #[inline]
     fn turn(&mut self) -> Result<bool, DataplaneError> {
         let mut worked = self.take_completions()?;
-        worked |= self.roles.adopt_links(&mut self.nic);
+        worked |= self.roles.take_mail(&mut self.nic);
         worked |= self.nic.poll();
         for _ in 0..DELIVERY_PASSES_MAX {
             let delivered = self.nic.deliver(&mut self.roles);
@@ -117,13 +117,15 @@ impl Core {
             Rest::Yield => std::thread::yield_now(),
             Rest::Sleep => {
                 self.waker.arm();
-                let stirred =
-                    self.switchboard.is_stopping() || self.roles.adopt_links(&mut self.nic);
+                let stirred = self.switchboard.is_stopping() || self.roles.take_mail(&mut self.nic);
                 if !stirred && self.nic.arm() {
                     // A poll that found nothing to send may still have asked for a disk read.
                     self.roles.start_disk_requests(&mut self.uring);
-                    let timeout =
-                        self.roles.deadline().map(|time| Duration::from_nanos(time.since(now)));
+                    let timeout = self
+                        .roles
+                        .host
+                        .deadline()
+                        .map(|time| Duration::from_nanos(time.since(now)));
                     self.uring.sleep(timeout).map_err(system("enter io_uring"))?;
                 }
                 self.waker.disarm();
@@ -135,10 +137,10 @@ impl Core {
     fn stop(self) -> Result<(), DataplaneError> {
         let Self { mut uring, nic, mut roles, .. } = self;
         drop(nic);
-        roles.stop();
+        roles.host.stop();
         loop {
             roles.start_disk_requests(&mut uring);
-            if roles.are_stopped() {
+            if roles.host.is_stopped() {
                 return Ok(());
             }
             uring.sleep(None).map_err(system("enter io_uring"))?;

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use tailrace_nic::{Caller, Entrance};
+use tailrace_nic::{Caller, Connection, Entrance};
 use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service, VERSION};
 
 use super::budget::{Permit, Use};
@@ -16,6 +16,7 @@ enum Verdict {
     Directory(String),
     Serve { service: Service, core: usize, permit: Permit },
     Relay { to: Endpoint, permit: Permit },
+    Control,
 }
 
 pub(super) fn run(switchboard: &Arc<Switchboard>, mut entrance: Entrance) {
@@ -39,6 +40,12 @@ fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
                     .deliver(core, Delivery::Link { service, peer, carrier, permit: Some(permit) });
             }
         }
+        Ok(Verdict::Control) => {
+            let from = caller.hello.from();
+            if let Ok(Connection::Tcp(stream)) = caller.accept(Service::Control) {
+                switchboard.control.connect(from, stream);
+            }
+        }
         Ok(Verdict::Relay { to, permit }) => {
             let switchboard = switchboard.clone();
             if let Err(error) =
@@ -52,7 +59,7 @@ fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
 
 fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict, Denial> {
     let (node, map, budget) =
-        (switchboard.settings.node, &switchboard.settings.map, &switchboard.budget);
+        (switchboard.settings.setup.node, &switchboard.settings.setup.map, &switchboard.budget);
     let deny = |reason: String| Err(Denial::Other(reason));
     if hello.version != VERSION {
         return deny(format!("the node speaks protocol version {VERSION}, not {}", hello.version));
@@ -73,6 +80,7 @@ fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict
     let to = Endpoint { node: hello.to, service };
     let wanted = if ring { Use::Ring } else { hello.from().map_or(Use::Tcp, |_| Use::Node) };
     match switchboard.core_of(to) {
+        None if service == Service::Control && to.node == node && !ring => Ok(Verdict::Control),
         Some(core) => Ok(Verdict::Serve { service, core, permit: budget.permit(wanted)? }),
         None if ring && to.node != node && map.node(to.node).is_some() => {
             Ok(Verdict::Relay { to, permit: budget.permit(Use::Relay)? })

@@ -12,7 +12,7 @@ mod door;
 mod roles;
 mod switchboard;
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -20,18 +20,43 @@ use std::{io, process};
 
 use tailrace_nic::{Entrance, Polling};
 use tailrace_ssd::StorageError;
-use tailrace_wire::handshake::{Directory, Incarnation, Roster};
-use tailrace_wire::{Ceilings, ClusterMap, NodeId};
+use tailrace_wire::NodeId;
+use tailrace_wire::control::{Directive, RolesReport, Standing};
+use tailrace_wire::handshake::Directory;
 
 use self::core::Core;
 use self::switchboard::Switchboard;
+use crate::Setup;
+
+/// The way to the control plane. Neither call may block.
+pub trait ControlPort: Send + Sync {
+    fn report(&self, core: usize, report: RolesReport);
+
+    /// Takes a connection from a node, or with `None` from an operator's command.
+    fn connect(&self, from: Option<NodeId>, stream: TcpStream);
+}
+
+/// The way from the control plane.
+#[derive(Clone)]
+pub struct Handle(Arc<Switchboard>);
+
+impl Handle {
+    /// Tells every core.
+    pub fn direct(&self, directive: &Directive) {
+        self.0.direct(directive);
+        if let Directive::State(state) = directive {
+            self.0.directory().map.state = state.clone();
+        }
+    }
+
+    pub fn publish(&self, standing: Standing) {
+        self.0.directory().standing = standing;
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub node: NodeId,
-    pub incarnation: Incarnation,
-    pub map: ClusterMap,
-    pub ceilings: Ceilings,
+    pub setup: Setup,
     /// Locked by the caller.
     pub dir: PathBuf,
     /// The CPU of each core.
@@ -66,8 +91,7 @@ fn spawn<T: Send + 'static>(
 }
 
 /// A node's threads. They start in steps, so that the caller can keep its own records in between:
-/// [`listen`](Self::listen), [`format`](Self::format) for a new node, [`open`](Self::open),
-/// [`serve`](Self::serve) and [`stop`](Self::stop).
+/// [`listen`](Self::listen), [`open`](Self::open), [`serve`](Self::serve) and [`stop`](Self::stop).
 pub struct Dataplane {
     switchboard: Arc<Switchboard>,
     cores: Vec<JoinHandle<Result<(), DataplaneError>>>,
@@ -80,17 +104,18 @@ impl Dataplane {
     pub fn listen(
         settings: Settings,
         listener: TcpListener,
-        roster: Option<Roster>,
+        control: Box<dyn ControlPort>,
     ) -> Result<Self, DataplaneError> {
         drop(tailrace_uring::Uring::new().map_err(DataplaneError::Uring)?);
         let entrance =
             Entrance::new(listener, &settings.dir).map_err(system("make the ring socket"))?;
-        let Settings { node, incarnation, map, .. } = settings.clone();
+        let Setup { node, incarnation, map, .. } = settings.setup.clone();
+        let standing = Standing::default();
         let directory =
-            Directory { node, pid: process::id(), incarnation, roster, serving: false, map };
+            Directory { node, pid: process::id(), incarnation, standing, serving: false, map };
         let (calls, to_dial) = mpsc::channel();
-        let switchboard =
-            Switchboard::new(settings, directory, calls).map_err(system("start the node"))?;
+        let switchboard = Switchboard::new(settings, directory, calls, control)
+            .map_err(system("start the node"))?;
         let switchboard = Arc::new(switchboard);
         let (for_door, for_dial) = (switchboard.clone(), switchboard.clone());
         spawn("door".into(), move || door::run(&for_door, entrance))?;
@@ -98,14 +123,8 @@ impl Dataplane {
         Ok(Self { switchboard, cores: Vec::new(), starts: Vec::new() })
     }
 
-    /// Makes the files of a node that is about to found a cluster.
-    pub fn format(&self) -> Result<(), DataplaneError> {
-        roles::format(&self.switchboard.settings)
-    }
-
-    /// Lets the other founders see that this node has founded the cluster.
-    pub fn announce(&self, roster: Roster) {
-        self.switchboard.directory().roster = Some(roster);
+    pub fn handle(&self) -> Handle {
+        Handle(self.switchboard.clone())
     }
 
     /// Starts the cores, and waits until they have read their roles' files. `on_failure` is

@@ -1,184 +1,117 @@
-//! A core's machines with their disks, and which of them each link belongs to.
+//! A core's host, joined to real links and disks.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_nic::{Closed, Nic, Receiver, Side};
-use tailrace_ssd::{Device, Directory, Journal, JournalOptions, StorageError, Store, StoreOptions};
+use tailrace_ssd::{Device, Directory, StorageError, Volume};
 use tailrace_uring::{Completion, Uring};
-use tailrace_wire::handshake::{Endpoint, Service};
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox};
+use tailrace_wire::handshake::Service;
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Now, Outbox};
 
+use super::DataplaneError;
 use super::budget::Permit;
-use super::switchboard::{Call, Carrier, Delivery, Switchboard};
-use super::{DataplaneError, Settings};
-use crate::{Agent, Machine, Peer, Relay, Sequencer, Shard};
-
-/// Every core has a relay, as its first role.
-const RELAY: usize = 0;
-
-struct Role {
-    /// `None` for the relay.
-    service: Option<Service>,
-    machine: Box<dyn Machine>,
-    disk: Option<(PathBuf, Device)>,
-}
-
-struct Owner {
-    role: usize,
-    peer: Peer,
-    _permit: Option<Permit>,
-}
+use super::switchboard::{Carrier, Delivery, Switchboard};
+use crate::{Host, Peer, RoleIndex, Setup};
 
 pub(super) struct Roles {
     switchboard: Arc<Switchboard>,
     core: usize,
-    roles: Vec<Role>,
+    pub host: Host,
+    /// By role. A disk's completions carry that index as their owner.
+    disks: Vec<Option<(PathBuf, Device)>>,
     /// By the slot of the link.
-    owners: Vec<Option<Owner>>,
-    /// Calls to other roles of this core, which need no thread to make.
-    loops_wanted: Vec<Call>,
+    permits: Vec<Option<Permit>>,
     pub now: Now,
-}
-
-fn directory(
-    settings: &Settings,
-    service: Service,
-) -> Result<(PathBuf, Directory), DataplaneError> {
-    let path = settings.dir.join(service.to_string().replace(' ', "-"));
-    let directory = Directory::open(&path).map_err(StorageError::Open).map_err(storage(&path))?;
-    Ok((path, directory))
 }
 
 fn storage(path: &Path) -> impl Fn(StorageError) -> DataplaneError {
     move |error| DataplaneError::Storage(path.to_owned(), error)
 }
 
-fn journal_options(settings: &Settings) -> JournalOptions {
-    JournalOptions::new(settings.map.cluster, settings.map.durability)
-}
-
-pub(super) fn format(settings: &Settings) -> Result<(), DataplaneError> {
-    if settings.map.view.sequencers.contains(&settings.node) {
-        let (path, mut directory) = directory(settings, Service::Sequencer)?;
-        Journal::format(&mut directory, journal_options(settings)).map_err(storage(&path))?;
-    }
-    Ok(())
-}
-
-impl Role {
-    fn open(settings: &Settings, service: Service, index: usize) -> Result<Self, DataplaneError> {
-        let Settings { node, map, ceilings, .. } = settings;
-        if service == Service::Agent {
-            return Ok(Self {
-                service: Some(service),
-                machine: Box::new(Agent::new(map)),
-                disk: None,
-            });
-        }
-        let (path, directory) = directory(settings, service)?;
-        let machine: Result<Box<dyn Machine>, _> = match service {
-            Service::Shard(shard) => Store::open(&directory, StoreOptions::new(map.cluster, shard))
-                .map(|store| Box::new(Shard::new(&map.view, store)) as _),
-            _ => Sequencer::open(*node, map, *ceilings, &directory, journal_options(settings))
-                .map(|sequencer| Box::new(sequencer) as _),
-        };
-        let machine = machine.map_err(storage(&path))?;
-        Ok(Self {
-            service: Some(service),
-            machine,
-            disk: Some((path, Device::new(directory, index as u32))),
-        })
-    }
-}
-
 impl Roles {
-    /// A role's disk completions carry its index as their owner.
     pub fn open(switchboard: Arc<Switchboard>, core: usize) -> Result<Self, DataplaneError> {
-        let mut roles =
-            vec![Role { service: None, machine: Box::new(Relay::default()), disk: None }];
+        let (settings, mut machines, mut disks) = (&switchboard.settings, Vec::new(), vec![None]);
         for &(service, _) in switchboard.placement.iter().filter(|(_, placed)| *placed == core) {
-            roles.push(Role::open(&switchboard.settings, service, roles.len())?);
+            let path = settings.dir.join(service.to_string().replace(' ', "-"));
+            let directory: io::Result<_> =
+                Setup::keeps_files(service).then(|| Directory::open(&path)).transpose();
+            let mut directory = directory.map_err(StorageError::Open).map_err(storage(&path))?;
+            let volume = directory.as_mut().map(|directory| directory as &mut dyn Volume);
+            machines.push((service, settings.setup.open(service, volume).map_err(storage(&path))?));
+            disks.push(
+                directory.map(|directory| (path, Device::new(directory, disks.len() as u32))),
+            );
         }
         Ok(Self {
             switchboard,
             core,
-            roles,
-            owners: Vec::new(),
-            loops_wanted: Vec::new(),
+            host: Host::new(machines),
+            disks,
+            permits: Vec::new(),
             now: Now::default(),
         })
     }
 
-    pub fn make_calls(&mut self) {
-        let calls = |role: &Role| {
-            let from = role.service?;
-            Some(role.machine.calls().into_iter().map(move |to| Call { from, to, again: false }))
-        };
-        let calls: Vec<Call> = self.roles.iter().filter_map(calls).flatten().collect();
-        calls.into_iter().for_each(|call| self.call(call));
-    }
-
-    fn call(&mut self, call: Call) {
-        // A link that has failed is made again by the dialler, which knows how to pause.
-        if self.switchboard.core_of(call.to) == Some(self.core) && !call.again {
-            self.loops_wanted.push(call);
-        } else {
-            self.switchboard
-                .calls
-                .send(call)
-                .expect("the dialler lives as long as the switchboard");
-        }
-    }
-
-    /// Adopts the links that have been made for this core. Returns whether there were any.
+    /// Takes what other threads have for this core, and starts the calls that are due. Returns
+    /// whether there was anything.
     #[inline]
-    pub fn adopt_links(&mut self, nic: &mut Nic) -> bool {
-        let deliveries = &self.switchboard.mailboxes[self.core].deliveries;
-        if deliveries.is_empty() && self.loops_wanted.is_empty() {
-            return false;
+    pub fn take_mail(&mut self, nic: &mut Nic) -> bool {
+        let mut any = false;
+        while let Some(directive) = self.switchboard.mailboxes[self.core].pop_directive() {
+            self.host.handle_directive(&directive, self.now, nic);
+            any = true;
         }
-        if let Some(delivery) = deliveries.pop() {
+        if let Some(delivery) = self.switchboard.mailboxes[self.core].pop_delivery() {
             self.adopt(delivery, nic);
+            any = true;
         }
-        while let Some(Call { from, to: to @ Endpoint { node, service }, .. }) =
-            self.loops_wanted.pop()
-        {
-            let (calling, answering) = nic.add_loop();
-            self.assign(answering, self.role_of(service), Peer::Node(node), None);
-            self.assign(calling, self.role_of(from), Peer::Called(to), None);
+        while let Some(call) = self.host.poll_call(self.now) {
+            if self.switchboard.core_of(call.to) == Some(self.core) {
+                let (calling, answering) = nic.add_loop();
+                self.answer(answering, call.to.service, Peer::Node(call.to.node), None);
+                self.host.handle_dialled(call, Some(calling), self.now, nic);
+            } else {
+                let sent = self.switchboard.calls.send((self.core, call));
+                sent.expect("the dialler lives as long as the switchboard");
+            }
+            any = true;
         }
-        true
+        any
     }
 
     fn adopt(&mut self, delivery: Delivery, nic: &mut Nic) {
+        let mut adopt = |carrier, side| match carrier {
+            Carrier::Connection(connection) => nic.adopt(connection, side),
+            Carrier::Pipe(pipe) => nic.adopt_pipe(pipe, side),
+        };
         match delivery {
             Delivery::Link { service, peer, carrier, permit } => {
-                let side =
-                    if matches!(peer, Peer::Called(_)) { Side::Calling } else { Side::Answering };
-                let link = match carrier {
-                    Carrier::Connection(connection) => nic.adopt(connection, side),
-                    Carrier::Pipe(pipe) => nic.adopt_pipe(pipe, side),
-                };
-                self.assign(link, self.role_of(service), peer, permit);
+                self.answer(adopt(carrier, Side::Answering), service, peer, permit);
+            }
+            Delivery::Dialled { call, carrier } => {
+                let link = carrier.map(|carrier| adopt(carrier, Side::Calling));
+                self.host.handle_dialled(call, link, self.now, nic);
             }
             Delivery::Relay { ring, onward, permit } => {
                 let (ring, onward) =
                     (nic.adopt(ring, Side::Answering), nic.adopt(onward, Side::Calling));
-                self.assign(ring, RELAY, Peer::Joined(onward), Some(permit));
-                self.assign(onward, RELAY, Peer::Joined(ring), None);
+                self.keep(ring, Some(permit));
+                self.host.handle_open(ring, Host::RELAY, Peer::Joined(onward));
+                self.host.handle_open(onward, Host::RELAY, Peer::Joined(ring));
             }
         }
     }
 
-    fn role_of(&self, service: Service) -> usize {
-        self.roles.iter().position(|role| role.service == Some(service)).expect("this core runs it")
+    fn answer(&mut self, link: LinkId, service: Service, peer: Peer, permit: Option<Permit>) {
+        self.keep(link, permit);
+        self.host.handle_open(link, self.host.role_of(service).expect("this core runs it"), peer);
     }
 
-    fn assign(&mut self, link: LinkId, role: usize, peer: Peer, _permit: Option<Permit>) {
-        self.owners.resize_with(self.owners.len().max(Nic::slot(link) + 1), || None);
-        self.owners[Nic::slot(link)] = Some(Owner { role, peer, _permit });
-        self.roles[role].machine.handle_open(link, peer);
+    fn keep(&mut self, link: LinkId, permit: Option<Permit>) {
+        self.permits.resize_with(self.permits.len().max(link.slot() + 1), || None);
+        self.permits[link.slot()] = permit;
     }
 
     pub fn complete(
@@ -186,50 +119,37 @@ impl Roles {
         completion: Completion,
         outbox: &mut dyn Outbox,
     ) -> Result<(), DataplaneError> {
-        let Role { machine, disk, .. } = &mut self.roles[completion.token.owner as usize];
-        let (path, device) = disk.as_mut().expect("only a role with a disk has completions");
-        device
-            .complete(completion)
-            .map_or(Ok(()), |done| machine.handle_done(done, outbox).map_err(storage(path)))
+        let role = RoleIndex(completion.token.owner as usize);
+        let (path, device) =
+            self.disks[role.0].as_mut().expect("only a role with a disk has completions");
+        let Some(done) = device.complete(completion) else { return Ok(()) };
+        self.host.handle_done(role, done, outbox).map_err(storage(path))
     }
 
     #[inline]
     pub fn start_disk_requests(&mut self, uring: &mut Uring) {
-        for Role { machine, disk, .. } in &mut self.roles {
-            if let Some((_, device)) = disk {
-                while let Some(request) = machine.poll_request() {
-                    device.submit(request);
-                }
-                device.flush(uring);
-            }
-        }
+        self.host.drain_requests(|role, request| {
+            self.disks[role.0]
+                .as_mut()
+                .expect("only a role with a disk has requests")
+                .1
+                .submit(request);
+        });
+        self.disks.iter_mut().flatten().for_each(|(_, device)| device.flush(uring));
     }
 
     /// Gives each role a slice of background work. Returns whether any had some.
     #[inline]
     pub fn poll(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let mut any = false;
-        for Role { machine, disk, .. } in &mut self.roles {
-            if machine.poll(self.now, outbox) {
-                any = true;
-                if let Some((damage, (path, _))) = machine.poll_damage().zip(disk.as_ref()) {
-                    tracing::error!("refused a read: {}", storage(path)(damage));
-                }
-            }
+        let worked = self.host.poll(self.now, outbox, |role, damage| {
+            let (path, _) =
+                self.disks[role.0].as_ref().expect("only a role with a disk has damage");
+            tracing::error!("{}; other nodes are asked for what it held", storage(path)(damage));
+        });
+        if let Some(report) = self.host.poll_report() {
+            self.switchboard.control.report(self.core, report);
         }
-        any
-    }
-
-    pub fn deadline(&self) -> Option<Monotonic> {
-        self.roles.iter().filter_map(|role| role.machine.deadline()).min()
-    }
-
-    pub fn stop(&mut self) {
-        self.roles.iter_mut().for_each(|role| role.machine.stop());
-    }
-
-    pub fn are_stopped(&self) -> bool {
-        self.roles.iter().all(|role| role.machine.is_stopped())
+        worked
     }
 }
 
@@ -241,21 +161,15 @@ impl Receiver for Roles {
         frame: Frame,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        let owner = self.owners[Nic::slot(link)].as_ref().expect("every link is assigned");
-        self.roles[owner.role].machine.handle_frame(link, frame, self.now, outbox)
+        self.host.handle_frame(link, frame, self.now, outbox)
     }
 
     fn closed(&mut self, link: LinkId, cause: Closed, outbox: &mut dyn Outbox) {
-        let Owner { role, peer, .. } =
-            self.owners[Nic::slot(link)].take().expect("every link is assigned");
-        let Role { service, machine, .. } = &mut self.roles[role];
-        machine.handle_close(link, outbox);
         if let Closed::Malformed(cause) = cause {
-            let role = service.map_or("relay".into(), |service| service.to_string());
+            let role = self.host.owner(link).map_or("relay".into(), |service| service.to_string());
             tracing::warn!("the {role} closed a connection: {cause}");
         }
-        if let (Peer::Called(to), Some(from)) = (peer, *service) {
-            self.call(Call { from, to, again: true });
-        }
+        self.keep(link, None);
+        self.host.handle_close(link, self.now, outbox);
     }
 }

@@ -7,13 +7,15 @@ use std::{io, thread};
 
 use crossbeam_queue::ArrayQueue;
 use tailrace_nic::{Connection, Pipe, Waker};
+use tailrace_wire::control::Directive;
 use tailrace_wire::handshake::{Directory, Endpoint, Service};
 
-use super::Settings;
 use super::budget::{Budget, Permit};
-use crate::Peer;
+use super::{ControlPort, Settings};
+use crate::{Call, Peer};
 
 const MAILBOX_LINKS: usize = 256;
+const MAILBOX_DIRECTIVES: usize = 16;
 
 pub(super) enum Carrier {
     Connection(Connection),
@@ -22,22 +24,41 @@ pub(super) enum Carrier {
 
 /// A link for a core to adopt.
 pub(super) enum Delivery {
-    Link { service: Service, peer: Peer, carrier: Carrier, permit: Option<Permit> },
-    Relay { ring: Connection, onward: Connection, permit: Permit },
-}
-
-/// A role's wish for a link.
-#[derive(Clone, Copy)]
-pub(super) struct Call {
-    pub from: Service,
-    pub to: Endpoint,
-    /// Whether an earlier link for it has closed.
-    pub again: bool,
+    Link {
+        service: Service,
+        peer: Peer,
+        carrier: Carrier,
+        permit: Option<Permit>,
+    },
+    /// The end of a dial.
+    Dialled {
+        call: Call,
+        carrier: Option<Carrier>,
+    },
+    Relay {
+        ring: Connection,
+        onward: Connection,
+        permit: Permit,
+    },
 }
 
 pub(super) struct Mailbox {
-    pub deliveries: ArrayQueue<Delivery>,
+    deliveries: ArrayQueue<Delivery>,
+    directives: ArrayQueue<Directive>,
     pub waker: Arc<Waker>,
+}
+
+/// A look costs less than a failed `pop`, which has a fence in it.
+impl Mailbox {
+    #[inline]
+    pub fn pop_delivery(&self) -> Option<Delivery> {
+        (!self.deliveries.is_empty()).then(|| self.deliveries.pop())?
+    }
+
+    #[inline]
+    pub fn pop_directive(&self) -> Option<Directive> {
+        (!self.directives.is_empty()).then(|| self.directives.pop())?
+    }
 }
 
 pub(super) struct Switchboard {
@@ -46,8 +67,9 @@ pub(super) struct Switchboard {
     pub placement: Vec<(Service, usize)>,
     pub mailboxes: Vec<Mailbox>,
     pub budget: Arc<Budget>,
-    /// To the thread that dials. Never longer than the roles have calls.
-    pub calls: mpsc::Sender<Call>,
+    /// To the thread that dials, with the calling core. Never longer than the roles have calls.
+    pub calls: mpsc::Sender<(usize, Call)>,
+    pub control: Box<dyn ControlPort>,
     /// Ends the door's wait.
     pub door: Waker,
     directory: Mutex<Directory>,
@@ -56,36 +78,36 @@ pub(super) struct Switchboard {
 
 /// The sequencer and the agent share the first core, which saves a ring append two hops. Shard
 /// replicas are dealt over the other cores, so that their work never delays an acknowledgement.
-fn place(Settings { node, map, cpus, .. }: &Settings) -> Vec<(Service, usize)> {
-    let is_sequencer = map.view.sequencers.contains(node);
-    let first = usize::from(is_sequencer && cpus.len() > 1);
-    let shards =
-        map.replicas().filter(|replica| replica.node == *node).map(|replica| replica.service);
-    (is_sequencer.then_some((Service::Sequencer, 0)).into_iter())
-        .chain([(Service::Agent, 0)])
-        .chain(shards.zip((first..cpus.len()).rev().cycle()))
-        .collect()
+fn place(Settings { setup, cpus, .. }: &Settings) -> Vec<(Service, usize)> {
+    let mut others = (usize::from(cpus.len() > 1)..cpus.len()).rev().cycle();
+    let core = |service| match service {
+        Service::Shard(_) => (service, others.next().expect("there is a core")),
+        _ => (service, 0),
+    };
+    setup.services().map(core).collect()
 }
 
 impl Switchboard {
     pub fn new(
         settings: Settings,
         directory: Directory,
-        calls: mpsc::Sender<Call>,
+        calls: mpsc::Sender<(usize, Call)>,
+        control: Box<dyn ControlPort>,
     ) -> io::Result<Self> {
         let mailbox = |_| {
             let (deliveries, waker) = (ArrayQueue::new(MAILBOX_LINKS), Arc::new(Waker::new()?));
-            Ok(Mailbox { deliveries, waker })
+            Ok(Mailbox { deliveries, directives: ArrayQueue::new(MAILBOX_DIRECTIVES), waker })
         };
         let door = Waker::new()?;
         door.arm();
         let placement = place(&settings);
         Ok(Self {
-            budget: Budget::new(&settings, placement.len())?,
+            budget: Budget::new(&settings)?,
             placement,
             mailboxes: settings.cpus.iter().map(mailbox).collect::<io::Result<_>>()?,
             settings,
             calls,
+            control,
             door,
             directory: Mutex::new(directory),
             stopping: AtomicBool::new(false),
@@ -100,12 +122,13 @@ impl Switchboard {
     /// The core of this node that runs `endpoint`, if any does.
     pub fn core_of(&self, endpoint: Endpoint) -> Option<usize> {
         let placed = self.placement.iter().find(|(service, _)| *service == endpoint.service);
-        placed.filter(|_| endpoint.node == self.settings.node).map(|&(_, core)| core)
+        placed.filter(|_| endpoint.node == self.settings.setup.node).map(|&(_, core)| core)
     }
 
     /// The core that runs one of this node's own services.
     pub fn core_of_own(&self, service: Service) -> usize {
-        self.core_of(Endpoint { node: self.settings.node, service }).expect("the node runs it")
+        self.core_of(Endpoint { node: self.settings.setup.node, service })
+            .expect("the node runs it")
     }
 
     /// Waits for room in the mailbox, so a core never calls this.
@@ -119,6 +142,14 @@ impl Switchboard {
             thread::sleep(Duration::from_millis(1));
         }
         mailbox.waker.wake();
+    }
+
+    /// A core that is too far behind misses it, and is told again after a tick.
+    pub fn direct(&self, directive: &Directive) {
+        for mailbox in &self.mailboxes {
+            let _ = mailbox.directives.push(directive.clone());
+            mailbox.waker.wake();
+        }
     }
 
     pub fn stop(&self) {

@@ -1,8 +1,9 @@
 //! Admission: the one round trip of an append. Sequencers exchange nothing here.
 
 use tailrace_ssd::Location;
-use tailrace_wire::limits::{APPEND_BYTES_MAX, MIB};
+use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
     EntryNumber, Frame, Handled, LinkId, Malformed, Now, Outbox, Refusal, WriterId,
@@ -11,11 +12,6 @@ use tailrace_wire::{
 use super::ledger::Ledger;
 use super::{Part, Sequencer};
 
-/// The unfreed entries at which a leader stops admitting: the window of the whole log.
-const LEADER_ROOM_BYTES: usize = 32 * MIB;
-/// More, since a follower frees later. What it fetches from the leader needs no room, so dead
-/// writers' leftovers cannot keep it from following.
-const FOLLOWER_ROOM_BYTES: usize = 48 * MIB;
 const HELD_ACKS_MAX: usize = 1 << 20;
 
 pub(super) struct HeldAck {
@@ -33,7 +29,8 @@ impl Ledger {
         first: EntryNumber,
         run: Run<'a>,
     ) -> Result<Option<Run<'a>>, Refusal> {
-        let next = self.open_writer(writer).ok_or(Refusal::WriterClosed)?.admitted.next();
+        let next =
+            self.open_writer(writer).ok_or_else(|| self.refusal_for(writer))?.admitted.next();
         if first > next || first == EntryNumber(0) {
             return Err(Refusal::OutOfSequence);
         }
@@ -64,9 +61,13 @@ impl Sequencer {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let state = &mut self.state;
-        let room_bytes = match self.part {
-            Part::Leader(_) => LEADER_ROOM_BYTES,
-            Part::Follower(_) => FOLLOWER_ROOM_BYTES,
+        // A follower has more room, since it frees later. What it fetches from the leader needs
+        // none, so dead writers' leftovers cannot keep it from following.
+        let window_bytes = self.setup.tuning.window_bytes;
+        let (room_bytes, is_disk_full) = match &self.part {
+            Part::Leader(leader) => (window_bytes, leader.feed.is_full()),
+            _ if self.promised > state.view => return Ok(Handled::Later),
+            _ => (window_bytes + window_bytes / 2, false),
         };
         let Append { writer: id, attempt, first, confirmed } = frame.head()?;
         let known = state.ledger.writers.get(&id);
@@ -74,7 +75,7 @@ impl Sequencer {
             return Ok(Handled::Done);
         }
         // Entries that a full follower has since fetched need no room, and are acknowledged.
-        let is_full = state.ledger.held_bytes >= room_bytes;
+        let is_full = state.ledger.held_bytes >= room_bytes && !is_disk_full;
         if is_full && known.is_some_and(|writer| !writer.closed && first > writer.admitted)
             || self.held_acks.len() >= HELD_ACKS_MAX
         {
@@ -82,6 +83,10 @@ impl Sequencer {
         }
         let (_, run) = parse_append(frame)?;
         let unheld = match state.ledger.unheld(id, first, run) {
+            Ok(Some(_)) if is_disk_full => Err(Refusal::DiskFull),
+            unheld => unheld,
+        };
+        let unheld = match unheld {
             Ok(Some(_)) if is_full => return Ok(Handled::Later),
             Ok(unheld) => unheld,
             Err(refusal) => {
@@ -98,12 +103,13 @@ impl Sequencer {
             state.admit(id, run);
         }
 
+        reached_if(unheld.is_none(), Rare::DuplicateAcknowledged);
         // A duplicate waits too: its original may not be durable yet.
         let (ack, location) = (
             Admitted { writer: id, through: first.plus(run.entries - 1) },
             state.ledger.last_location,
         );
-        if state.journal.is_durable(location) {
+        if state.journal.is_durable(location) || has_bug(Bug::AckBeforeSync) {
             outbox.send(link, state.view, &ack, &[]);
         } else {
             self.held_acks.push_back(HeldAck { location, link, ack });

@@ -2,35 +2,110 @@
 //!
 //! A checkpoint is the ledger as of its last freed batch, then the unfreed entries and batches
 //! that lie before the journal's cut, as the frames that the journal held, in its order. Restoring
-//! replays those frames and the journal's alike.
+//! replays those frames and the journal's alike. The image that a view is installed from is a
+//! checkpoint that covers everything.
 //!
 //! ```text
-//! │ view: 8 │ Counters: 40 │ closed: 8 │ writers: 8 │
-//! │ ( Listed │ name ) for each stream │ Span for each closed writer │
+//! │ view: 8 │ holding: 8 │ Counters: 48 │ closed: 8 │ writers: 8 │
+//! │ ( Listed │ name ) for each stream │ Closed for each closed writer │
 //! │ ( Span │ outcomes: 8 │ Outcome … ) for each writer │ Entries and Order frames … │
 //! ```
+//!
+//! `holding` is 0 if there are only the streams' names, 1 after a torn write, and otherwise 2.
 
 use tailrace_ssd::{Cut, Location, Replayed};
-use tailrace_wire::message::{Entries, Listed, Order, Span};
+use tailrace_wire::control::Holding;
+use tailrace_wire::message::{Entries, Listed, Named, Order, Span, name};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
-    Frames, Malformed, Message, OpenFrame, Refusal, StreamId, ViewNumber, encode, take,
+    Frames, Gap, Malformed, Message, Offset, OpenFrame, Refusal, StreamId, ViewNumber, encode, take,
 };
 use zerocopy::IntoBytes;
 
-use super::ledger::{Cursor, Ledger, Writer};
+use super::ledger::{Counters, Ledger, Writer};
+
+const HOLDINGS: [Holding; 3] = [Holding::Names, Holding::Torn, Holding::Whole];
+
+/// What a checkpoint and the records after it come to.
+pub(super) struct Saved {
+    pub view: ViewNumber,
+    pub holding: Holding,
+    pub ledger: Ledger,
+}
+
+impl Default for Saved {
+    fn default() -> Self {
+        Self { view: ViewNumber(0), holding: Holding::Names, ledger: Ledger::default() }
+    }
+}
+
+impl Saved {
+    pub fn from_image(mut bytes: &[u8]) -> Result<Self, Malformed> {
+        let (view, holding) = (take(&mut bytes)?, take::<u64>(&mut bytes)?);
+        let &holding =
+            HOLDINGS.get(holding as usize).ok_or(Malformed("a state of an unknown kind"))?;
+        let mut ledger = Ledger::default();
+        ledger.restore_tables(&mut bytes)?;
+        ledger.replay(view, Location::default(), bytes)?;
+        Ok(Self { view, holding, ledger })
+    }
+
+    pub fn restore(&mut self, replayed: Replayed) -> Result<(), Malformed> {
+        match replayed {
+            Replayed::Checkpoint([]) => Ok(()),
+            Replayed::Checkpoint(bytes) => Self::from_image(bytes).map(|saved| *self = saved),
+            Replayed::Records(location, bytes) => self.ledger.replay(self.view, location, bytes),
+        }
+    }
+}
 
 impl Ledger {
-    pub(super) fn save(&self, view: ViewNumber, cut: Cut) -> Vec<u8> {
+    /// An empty ledger with the same streams.
+    pub(super) fn names_only(&self) -> Self {
+        let mut ledger = Self::default();
+        self.streams.iter().for_each(|stream| ledger.restore_stream(&stream.name, Offset(0)));
+        ledger
+    }
+
+    /// The ledger that the log goes on with behind `gap`.
+    pub(super) fn after_gap(&self, gap: Gap) -> Self {
+        let head = Counters {
+            position: gap.until,
+            timestamp: gap.timestamp,
+            writer: gap.writers,
+            lost_writers: gap.writers,
+            ..Counters::default()
+        };
+        let mut ledger = Self::default();
+        (ledger.head, ledger.freed) = (head, head);
+        for id in (1..=gap.streams.0).map(StreamId) {
+            // A shard may have records of a stream whose name was lost with every journal.
+            let stand_in = || format!("recovered-{}-{id}", gap.view).into();
+            let name = self.stream(id).map_or_else(stand_in, |stream| stream.name.clone());
+            ledger.restore_stream(&name, Offset(gap.until.0));
+        }
+        ledger
+    }
+
+    fn restore_stream(&mut self, name: &str, next: Offset) {
+        self.head.stream = self.add_stream(name, next);
+        self.freed.stream = self.head.stream;
+    }
+
+    pub(super) fn save(&self, view: ViewNumber, holding: Holding, cut: Cut) -> Vec<u8> {
         let mut writers: Vec<_> =
             self.writers.iter().filter(|(id, _)| **id <= self.freed.writer).collect();
         writers.sort_unstable_by_key(|(id, _)| **id);
         let counts = [self.closed.len() as u64, writers.len() as u64];
-        let mut bytes = [view.as_bytes(), self.freed.as_bytes(), counts.as_bytes()].concat();
+        let mut bytes = Vec::with_capacity(self.held_bytes);
+        let head = [view.0, holding as u64];
+        for part in [head.as_bytes(), self.freed.as_bytes(), counts.as_bytes()] {
+            bytes.extend_from_slice(part);
+        }
         for (id, stream) in (1..=self.freed.stream.0).zip(&self.streams) {
             Listed::encode(&mut bytes, StreamId(id), stream.freed_next, &stream.name);
         }
-        self.closed.iter().for_each(|span| bytes.extend_from_slice(span.as_bytes()));
+        self.closed.iter().for_each(|closed| bytes.extend_from_slice(closed.as_bytes()));
         for (&id, writer) in writers {
             let outcomes = writer.outcomes.iter().filter(|(batch, _)| *batch <= self.freed.batch);
             bytes.extend_from_slice(Span { writer: id, last: writer.freed.entry }.as_bytes());
@@ -57,24 +132,6 @@ impl Ledger {
         bytes
     }
 
-    pub(super) fn restore(
-        &mut self,
-        view: ViewNumber,
-        replayed: Replayed,
-    ) -> Result<(), Malformed> {
-        match replayed {
-            Replayed::Checkpoint([]) => Ok(()),
-            Replayed::Checkpoint(mut bytes) => {
-                if take::<ViewNumber>(&mut bytes)? != view {
-                    return Err(Malformed("the checkpoint is of another view"));
-                }
-                self.restore_tables(&mut bytes)?;
-                self.replay(view, Location::default(), bytes)
-            }
-            Replayed::Records(location, bytes) => self.replay(view, location, bytes),
-        }
-    }
-
     fn restore_tables(&mut self, bytes: &mut &[u8]) -> Result<(), Malformed> {
         self.freed = take(bytes)?;
         self.head = self.freed;
@@ -87,11 +144,8 @@ impl Ledger {
         for _ in 0..writers {
             let (Span { writer, last }, outcomes) = (take(bytes)?, take::<u64>(bytes)?);
             let outcomes = (0..outcomes).map(|_| Ok((self.freed.batch, take(bytes)?)));
-            let (outcomes, freed) =
-                (outcomes.collect::<Result<_, _>>()?, Cursor { entry: last, byte: 0 });
-            let restored =
-                Writer { admitted: last, ordered: freed, freed, outcomes, ..Writer::default() };
-            self.writers.insert(writer, restored);
+            let outcomes = outcomes.collect::<Result<_, _>>()?;
+            self.writers.insert(writer, Writer { outcomes, ..Writer::after(last) });
         }
         Ok(())
     }
@@ -109,6 +163,12 @@ impl Ledger {
             match frame.kind {
                 Entries::KIND => self.replay_entries(frame.split()?, location)?,
                 Order::KIND => self.replay_order(frame.split()?, location)?,
+                Named::KIND => {
+                    let (Named { stream }, text) = frame.split()?;
+                    if stream == self.head.stream.next() {
+                        self.restore_stream(name(text)?, Offset(0));
+                    }
+                }
                 _ => return Err(Malformed("a journal record of an unknown kind")),
             }
         }
@@ -122,7 +182,7 @@ impl Ledger {
     ) -> Result<(), Malformed> {
         match self.unheld(head.writer, head.first, Run::parse(records)?) {
             Ok(Some(run)) => self.admit(head.writer, run, location),
-            Ok(None) | Err(Refusal::WriterClosed) => {}
+            Ok(None) | Err(Refusal::WriterClosed | Refusal::WriterLost) => {}
             Err(_) => return Err(Malformed("records are missing from the journal")),
         }
         Ok(())

@@ -1,12 +1,13 @@
 //! The leader sends final records to every shard replica, each at that replica's own pace.
 
 use rustc_hash::FxHashMap;
+use tailrace_wire::control::{SILENCE_TICKS, STUCK_TICKS};
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{Demand, Store, Stored};
 use tailrace_wire::{
-    BatchNumber, ClusterMap, Frame, Layout, LinkId, Malformed, Message, NodeId, OpenFrame, Outbox,
-    Position, ShardId,
+    BatchNumber, ClusterState, Frame, Layout, LinkId, Malformed, Message, NodeId, OpenFrame,
+    Outbox, Position, ShardId, StateVersion,
 };
 
 use super::State;
@@ -18,14 +19,42 @@ const MESSAGE_BYTES: usize = 256 * KIB;
 /// One `poll` sends to this many replicas at most.
 const SLICE_REPLICAS: usize = 8;
 
+/// The ticks for which the leader has waited for a peer, without progress.
+#[derive(Default)]
+pub(super) struct Patience(u32);
+
+impl Patience {
+    #[inline]
+    pub fn note(&mut self, progress: bool) {
+        self.0 = if progress { 0 } else { self.0 };
+    }
+
+    /// Halfway, it tries a new link: TCP can take far longer to get over a partition.
+    pub fn handle_tick(&mut self, waiting: bool, link: Option<LinkId>, outbox: &mut dyn Outbox) {
+        self.0 = if waiting { self.0.saturating_add(1) } else { 0 };
+        if let Some(link) = link.filter(|_| self.0 % STUCK_TICKS == 2 * SILENCE_TICKS) {
+            outbox.close(link);
+        }
+    }
+
+    pub fn is_out(&self) -> bool {
+        self.0 >= STUCK_TICKS
+    }
+}
+
 struct Replica {
     node: NodeId,
     shard: ShardId,
+    since: StateVersion,
     link: Option<LinkId>,
     /// The last batch sent on the present link. `None` until the replica has been told anything.
     sent: Option<BatchNumber>,
     stored: Position,
+    /// `stored` as last heard on any link. To say it again on a new one is no progress.
+    furthest: Position,
     has_waiting_reader: bool,
+    is_full: bool,
+    patience: Patience,
 }
 
 impl Replica {
@@ -35,13 +64,15 @@ impl Replica {
 }
 
 pub(super) struct Feed {
+    version: StateVersion,
     layout: Layout,
     replicas: Vec<Replica>,
     by_link: FxHashMap<LinkId, usize>,
     /// The replica that was last looked at.
     turn: usize,
-    /// The replicas with a waiting reader.
-    demand: usize,
+    /// Whether any replica has a waiting reader, and whether any has a full disk.
+    has_demand: bool,
+    is_full: bool,
     /// Set while every connected replica has been sent this batch, so that an idle `poll` need
     /// not look at each.
     all_sent: Option<BatchNumber>,
@@ -50,28 +81,66 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(map: &ClusterMap) -> Self {
-        let layout = map.layout.clone();
-        let replicas = layout.shard_ids().flat_map(|shard| {
-            layout.replicas(shard).iter().map(move |&node| Replica {
-                node,
-                shard,
-                link: None,
-                sent: None,
-                stored: Position(0),
-                has_waiting_reader: false,
-            })
-        });
-        let replicas = replicas.collect();
-        Self {
-            layout,
-            replicas,
+    pub fn new(cluster: &ClusterState) -> Self {
+        let mut feed = Self {
+            version: cluster.version,
+            layout: cluster.layout.clone(),
+            replicas: Vec::new(),
             by_link: FxHashMap::default(),
             turn: 0,
-            demand: 0,
+            has_demand: false,
+            is_full: false,
             all_sent: None,
             stored: None,
+        };
+        feed.handle_state(cluster);
+        feed
+    }
+
+    /// A new replica is sent all that is not freed, and nothing more is freed until it has that.
+    pub fn handle_state(&mut self, cluster: &ClusterState) {
+        let mut old: FxHashMap<_, _> =
+            self.replicas.drain(..).map(|replica| (replica.endpoint(), replica)).collect();
+        (self.version, self.layout) = (cluster.version, cluster.layout.clone());
+        for shard in self.layout.shard_ids() {
+            for &tailrace_wire::Replica { node, since, .. } in self.layout.replicas(shard) {
+                let old = old.remove(&Endpoint { node, service: Service::Shard(shard) });
+                let mut replica = old.unwrap_or(Replica {
+                    node,
+                    shard,
+                    since,
+                    link: None,
+                    sent: None,
+                    stored: Position(0),
+                    furthest: Position(0),
+                    has_waiting_reader: false,
+                    is_full: false,
+                    patience: Patience::default(),
+                });
+                if std::mem::replace(&mut replica.since, since) != since {
+                    replica.sent = None;
+                }
+                self.replicas.push(replica);
+            }
         }
+        let links = self
+            .replicas
+            .iter()
+            .enumerate()
+            .filter_map(|(index, replica)| Some((replica.link?, index)));
+        (self.by_link, self.all_sent, self.stored) = (links.collect(), None, None);
+        self.sum_up();
+    }
+
+    /// `position` is how far the order is final.
+    pub fn handle_tick(&mut self, position: Position, outbox: &mut dyn Outbox) {
+        for Replica { link, stored, is_full, patience, .. } in &mut self.replicas {
+            patience.handle_tick(*stored < position && !*is_full, *link, outbox);
+        }
+    }
+
+    pub fn stuck_on(&self) -> impl Iterator<Item = NodeId> {
+        self.replicas.iter().filter(|replica| replica.patience.is_out()).map(|replica| replica.node)
     }
 
     pub fn calls(&self) -> impl Iterator<Item = Endpoint> {
@@ -87,30 +156,44 @@ impl Feed {
 
     pub fn handle_close(&mut self, link: LinkId) {
         if let Some(index) = self.by_link.remove(&link) {
-            self.replicas[index].link = None;
-            self.set_demand(index, false);
+            let replica = &mut self.replicas[index];
+            // What it has said may not be true of whatever answers there next.
+            (replica.link, replica.stored, self.stored) = (None, Position(0), None);
+            (replica.has_waiting_reader, replica.is_full) = (false, false);
+            self.sum_up();
         }
     }
 
     pub fn handle_reply(&mut self, link: LinkId, frame: Frame) -> Result<(), Malformed> {
         let &index =
             self.by_link.get(&link).ok_or(Malformed("a shard's message from elsewhere"))?;
+        let replica = &mut self.replicas[index];
         if frame.kind == Stored::KIND {
-            (self.replicas[index].stored, self.stored) = (frame.head::<Stored>()?.through, None);
+            (replica.stored, self.stored) = (frame.head::<Stored>()?.through, None);
+            replica
+                .patience
+                .note(std::mem::replace(&mut replica.furthest, replica.stored) < replica.stored);
         } else {
-            self.set_demand(index, frame.head::<Demand>()?.waiting != 0);
+            let Demand { waiting, full } = frame.head()?;
+            (replica.has_waiting_reader, replica.is_full) = (waiting != 0, full != 0);
+            self.sum_up();
         }
         Ok(())
     }
 
-    fn set_demand(&mut self, index: usize, waiting: bool) {
-        let before = std::mem::replace(&mut self.replicas[index].has_waiting_reader, waiting);
-        self.demand = self.demand + usize::from(waiting) - usize::from(before);
+    fn sum_up(&mut self) {
+        self.has_demand = self.replicas.iter().any(|replica| replica.has_waiting_reader);
+        self.is_full = self.replicas.iter().any(|replica| replica.is_full);
     }
 
     #[inline]
     pub fn has_demand(&self) -> bool {
-        self.demand > 0
+        self.has_demand
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.is_full
     }
 
     /// Whether every replica has its records below `position` on disk.
@@ -147,7 +230,7 @@ impl Feed {
                 let buffer = outbox.buffer(link);
                 replica.sent = Some(encode_store(
                     state,
-                    &self.layout,
+                    (self.version, &self.layout),
                     replica.shard,
                     after,
                     final_batch,
@@ -165,14 +248,12 @@ impl Feed {
 /// Encodes the shard's part of some batches that follow `after`, and returns the last of them.
 fn encode_store(
     State { view, ledger, .. }: &State,
-    layout: &Layout,
+    (version, layout): (StateVersion, &Layout),
     shard: ShardId,
     after: BatchNumber,
     final_batch: BatchNumber,
     buffer: &mut Vec<u8>,
 ) -> BatchNumber {
-    let end_of =
-        |batch| if batch == ledger.freed.batch { ledger.freed } else { ledger.batch(batch).after };
     let pieces = |batch| {
         ledger.batch(batch).pieces.iter().filter(|piece| layout.shard_of(piece.position) == shard)
     };
@@ -182,9 +263,12 @@ fn encode_store(
         bytes += pieces(last).map(|piece| piece.bytes.len()).sum::<usize>();
     }
 
-    let previous = layout.end_below(shard, end_of(after).position);
-    let frame =
-        OpenFrame::begin(buffer, *view, &Store { previous, progress: end_of(last).position });
+    let previous = layout.end_below(shard, ledger.counters(after).position);
+    let frame = OpenFrame::begin(
+        buffer,
+        *view,
+        &Store { version, previous, progress: ledger.counters(last).position },
+    );
     buffer.reserve(bytes);
     for piece in (after.next().0..=last.0).map(BatchNumber).flat_map(pieces) {
         let slices = ledger.writers[&piece.writer].queue.slices(piece.bytes.clone());

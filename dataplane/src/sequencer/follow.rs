@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::message::{Echo, Entries, Fetch, Free, Order, Ordered, Probe, Span};
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
     BatchNumber, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now, Outbox, items,
@@ -48,7 +49,7 @@ impl Follower {
             link: None,
             waiting: VecDeque::new(),
             wait: Wait::NotBegun,
-            durable: ledger.freed.batch,
+            durable: ledger.head.batch,
             told: BatchNumber(0),
         }
     }
@@ -83,8 +84,11 @@ impl Follower {
             if !self.links_from_leader.contains(&link) {
                 return Err(Malformed("a leader's message from elsewhere"));
             }
-            // Whatever is left on the links that the leader has given up is of no use.
-            self.links_from_leader.retain(|&other| other >= link);
+            // Whatever is left on a link that the leader has given up is of no use.
+            if self.link > Some(link) {
+                outbox.close(link);
+                return Ok(Handled::Done);
+            }
             self.use_link(Some(link));
         }
         match frame.kind {
@@ -170,6 +174,7 @@ impl Follower {
                 self.wait = Wait::FetchAt(now.monotonic.plus(FETCH_DELAY_NS))
             }
             (Ok(false), Wait::FetchAt(time)) if now.monotonic >= time => {
+                reached(Rare::FollowerFetched);
                 fetch(state, link, payload, outbox);
                 self.wait = Wait::Fetched;
             }

@@ -11,8 +11,8 @@ use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, WRITERS_MAX};
 use tailrace_wire::message::{Action, Order, Outcome, Span};
 use tailrace_wire::record::{Header, Run};
 use tailrace_wire::{
-    Attempt, BatchNumber, EntryNumber, Layout, LinkId, Malformed, Offset, Position, StreamId,
-    Timestamp, WriterId, items,
+    Attempt, BatchNumber, EntryNumber, Layout, LinkId, Malformed, Offset, Position, Refusal,
+    StreamId, Timestamp, WriterId, items,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -32,6 +32,19 @@ pub(super) struct Counters {
     /// The last writer that was opened, and the last stream that was made.
     pub writer: WriterId,
     pub stream: StreamId,
+    /// Every writer through this one went with a gap.
+    pub lost_writers: WriterId,
+}
+
+/// A writer that has been closed.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Closed {
+    pub writer: WriterId,
+    /// Its last entry in the log.
+    pub last: EntryNumber,
+    /// Nonzero if it was an expiry, after which its client may go on with another writer.
+    pub expired: u64,
 }
 
 /// The end of an entry, as a number and as a place in its writer's queue.
@@ -49,12 +62,27 @@ pub(super) struct Writer {
     pub freed: Cursor,
     /// Its close has been applied. Entries past `ordered` will never be.
     pub closed: bool,
+    pub expired: bool,
+    /// The leader's sweeps since a link last spoke for it.
+    pub unattended: u8,
     /// Of eager entries, until the client confirms them.
     pub outcomes: VecDeque<(BatchNumber, Outcome)>,
     /// Its latest attempt, the link that this came by, and the last outcome sent there.
     pub attempt: Attempt,
     pub route: Option<LinkId>,
     pub revealed: EntryNumber,
+}
+
+impl Writer {
+    /// One whose entries through `last` are all freed.
+    pub fn after(last: EntryNumber) -> Self {
+        let cursor = Cursor { entry: last, byte: 0 };
+        Self { admitted: last, ordered: cursor, freed: cursor, ..Self::default() }
+    }
+
+    fn as_closed(&self, writer: WriterId) -> Closed {
+        Closed { writer, last: self.ordered.entry, expired: self.expired.into() }
+    }
 }
 
 pub(super) struct Stream {
@@ -101,8 +129,8 @@ pub(super) struct Batch {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub writers: FxHashMap<WriterId, Writer>,
-    /// The last entry of each writer that closed lately, for a close that is asked again.
-    pub closed: VecDeque<Span>,
+    /// The writers that closed lately, for a close that is asked again.
+    pub closed: VecDeque<Closed>,
     /// Stream n is at index n − 1.
     pub streams: Vec<Stream>,
     pub names: BTreeMap<Box<str>, StreamId>,
@@ -130,9 +158,42 @@ impl Ledger {
         self.writers.get(&id).filter(|writer| !writer.closed)
     }
 
+    pub fn closed_writer(&self, id: WriterId) -> Option<Closed> {
+        let freed = || self.closed.iter().rfind(|closed| closed.writer == id).copied();
+        self.writers
+            .get(&id)
+            .filter(|writer| writer.closed)
+            .map(|writer| writer.as_closed(id))
+            .or_else(freed)
+    }
+
+    /// Why a writer that is not open takes no entries.
+    pub fn refusal_for(&self, id: WriterId) -> Refusal {
+        if id <= self.head.lost_writers { Refusal::WriterLost } else { Refusal::WriterClosed }
+    }
+
+    /// Takes note that `link` no longer speaks for a writer.
+    pub fn release(&mut self, id: WriterId, link: LinkId) {
+        self.writers.entry(id).and_modify(|writer| _ = writer.route.take_if(|own| *own == link));
+    }
+
+    /// The pending list.
+    pub fn pending(&self) -> impl Iterator<Item = &Arrival> {
+        self.arrivals.iter().filter(|arrival| {
+            self.open_writer(arrival.writer)
+                .is_some_and(|writer| arrival.last > writer.ordered.entry)
+        })
+    }
+
     #[inline]
     pub fn batch(&self, number: BatchNumber) -> &Batch {
         &self.batches[number.since(self.freed.batch) as usize - 1]
+    }
+
+    /// As of a batch that is not freed, or the last that is.
+    #[inline]
+    pub fn counters(&self, batch: BatchNumber) -> &Counters {
+        if batch == self.freed.batch { &self.freed } else { &self.batch(batch).after }
     }
 
     /// Puts the writer's next entries at the end of the pending list.
@@ -171,8 +232,10 @@ impl Ledger {
                     .inspect(|writer| ready &= writer.admitted >= last)
                     .is_some()
             }),
-            Action::OpenWriter(writer) => writer > head.writer,
-            Action::CloseWriter(writer) => self.open_writer(writer).is_some(),
+            Action::OpenWriter(writer, _) => writer > head.writer,
+            Action::CloseWriter(writer) | Action::ExpireWriter(writer) => {
+                self.open_writer(writer).is_some()
+            }
             Action::CreateStream(id, name) => {
                 id == head.stream.next() && !self.names.contains_key(name)
             }
@@ -202,12 +265,13 @@ impl Ledger {
                     .expect("the batch was checked")
                     .for_each(|span| self.place(span, &mut batch));
             }
-            Action::OpenWriter(id) => {
-                self.writers.insert(id, Writer::default());
+            Action::OpenWriter(id, last) => {
+                self.writers.insert(id, Writer::after(last));
                 self.head.writer = id;
             }
-            Action::CloseWriter(id) => {
-                _ = self.writers.entry(id).and_modify(|writer| writer.closed = true)
+            action @ (Action::CloseWriter(id) | Action::ExpireWriter(id)) => {
+                let writer = self.writers.get_mut(&id).expect("the batch was checked");
+                (writer.closed, writer.expired) = (true, action == Action::ExpireWriter(id));
             }
             Action::CreateStream(_, name) => self.head.stream = self.add_stream(name, Offset(0)),
         }
@@ -290,13 +354,15 @@ impl Ledger {
         for (stream, next) in batch.offsets.drain(..) {
             self.streams[stream.0 as usize - 1].freed_next = next;
         }
-        if let Ok(Action::CloseWriter(id)) = Action::decode(&batch.order, &batch.payload) {
+        if let Ok(Action::CloseWriter(id) | Action::ExpireWriter(id)) =
+            Action::decode(&batch.order, &batch.payload)
+        {
             let writer = self.writers.remove(&id).expect("a writer closes once");
             self.held_bytes -= writer.queue.capacity_bytes();
             if self.closed.len() == WRITERS_MAX {
                 self.closed.pop_front();
             }
-            self.closed.push_back(Span { writer: id, last: writer.ordered.entry });
+            self.closed.push_back(writer.as_closed(id));
         }
         self.freed = batch.after;
         if self.spare_batches.len() < SPARE_BATCHES_MAX {

@@ -7,12 +7,16 @@
 //! | `follow`     | A follower applies the leader's order                              |
 //! | `questions`  | The leader answers opens, closes, stream look-ups and `check_tail` |
 //! | `feed`       | The leader sends final records to the shards                       |
+//! | `expiry`     | The leader closes the writers of clients that have gone            |
+//! | `change`     | A view change: seal, install, start                                |
 //! | `checkpoint` | Saving and restoring                                               |
 //!
 //! `ledger` is the state that all of them work on, and `queue` holds one writer's bytes.
 
 mod admit;
+mod change;
 mod checkpoint;
+mod expiry;
 mod feed;
 mod follow;
 mod ledger;
@@ -20,29 +24,38 @@ mod order;
 mod questions;
 mod queue;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_ssd::{
-    DiskMachine, Done, Journal, JournalOptions, Location, Request, StorageError, Volume,
+    Condition, Cut, DiskMachine, Done, Journal, JournalOptions, Location, Request, StorageError,
+    Volume,
 };
+use tailrace_wire::control::{Directive, Holding, Phase, RolesReport, SequencerReport};
 use tailrace_wire::handshake::Endpoint;
-use tailrace_wire::message::{Append, Entries, Order};
+use tailrace_wire::message::{Action, Append, Entries, Named, Order, Release};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
-    Ceilings, ClusterMap, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now,
-    OpenFrame, Outbox, ViewNumber, WriterId,
+    Durability, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, OpenFrame, Outbox,
+    ViewNumber, WriterId,
 };
 
 use self::admit::HeldAck;
 pub(crate) use self::admit::parse_append;
+use self::change::{Install, Sending};
+use self::checkpoint::Saved;
 use self::follow::Follower;
 use self::ledger::Ledger;
 use self::order::Leader;
-use crate::{Machine, Peer};
+use crate::{Machine, Peer, Setup};
 
 /// The ledger, and the journal that each change goes into first.
+///
+/// In `memory` mode the journal keeps only the names of streams, which no shard has. All else gets
+/// the default location, which counts as durable.
 struct State {
     view: ViewNumber,
+    holding: Holding,
+    durability: Durability,
     ledger: Ledger,
     journal: Journal,
     scratch: Vec<u8>,
@@ -51,9 +64,6 @@ struct State {
 impl State {
     #[inline]
     fn record(&mut self, head: &impl Message, payload: &[u8]) -> Location {
-        if !self.journal.is_recording() {
-            return Location::default();
-        }
         self.scratch.clear();
         OpenFrame::begin(&mut self.scratch, self.view, head)
             .finish_detached(&mut self.scratch, payload.len());
@@ -63,60 +73,92 @@ impl State {
     /// Takes the entries that come right after those held of an open writer.
     #[inline]
     fn admit(&mut self, writer: WriterId, run: Run) {
-        let first = self.ledger.writers[&writer].admitted.next();
-        let location = self.record(&Entries { writer, first }, run.bytes);
+        let location = match self.durability {
+            Durability::Memory => Location::default(),
+            Durability::Disk => {
+                let first = self.ledger.writers[&writer].admitted.next();
+                self.record(&Entries { writer, first }, run.bytes)
+            }
+        };
         self.ledger.admit(writer, run, location);
     }
 
     /// Applies the next batch, which [`Ledger::is_ready_for`] must have passed.
     fn order(&mut self, order: Order, payload: &[u8]) {
-        let location = self.record(&order, payload);
+        let location = match (self.durability, Action::decode(&order, payload)) {
+            (Durability::Disk, _) => self.record(&order, payload),
+            (_, Ok(Action::CreateStream(stream, _))) => self.record(&Named { stream }, payload),
+            _ => Location::default(),
+        };
         self.ledger.apply(order, payload, location);
+    }
+
+    fn checkpoint(&mut self, cut: Cut, stopping: bool) {
+        let is_kept = self.durability == Durability::Disk || stopping && self.journal.is_whole(cut);
+        let image = if is_kept && self.holding > Holding::Names {
+            self.ledger.save(self.view, self.holding, cut)
+        } else {
+            self.ledger.names_only().save(self.view, Holding::Names, cut)
+        };
+        self.journal.checkpoint(cut, &image);
     }
 }
 
 enum Part {
+    /// Also after every start. A sequencer never takes its view up again, so a seal need not be
+    /// on the disk.
+    Sealed,
+    Installing(Box<Install>),
+    Installed,
     Leader(Box<Leader>),
     Follower(Follower),
 }
 
-pub struct Sequencer {
+pub(crate) struct Sequencer {
+    setup: Setup,
     state: State,
     part: Part,
+    promised: ViewNumber,
+    links: BTreeMap<LinkId, Peer>,
     /// Acknowledgements that wait for the journal, oldest first.
     held_acks: VecDeque<HeldAck>,
+    sending: Vec<Sending>,
+    stopping: bool,
+    has_news: bool,
+    damage: Option<StorageError>,
 }
 
 impl Sequencer {
-    /// The sequencer of `node` in the map's view, with the state that `volume` holds.
-    pub fn open(
-        node: NodeId,
-        map: &ClusterMap,
-        ceilings: Ceilings,
-        volume: &dyn Volume,
-        options: JournalOptions,
-    ) -> Result<Self, StorageError> {
-        assert!(map.view.sequencers.contains(&node));
-        let (view, mut ledger) = (map.view.number, Ledger::default());
-        let journal = Journal::open(volume, options, |replayed| ledger.restore(view, replayed))?;
-        let part = match map.view.leader() {
-            leader if leader == node => Part::Leader(Box::new(Leader::new(map, ceilings, &ledger))),
-            leader => Part::Follower(Follower::new(leader, &ledger)),
+    pub fn open(setup: Setup, volume: &mut dyn Volume) -> Result<Self, StorageError> {
+        let options =
+            JournalOptions { cluster: setup.map.cluster, bytes: setup.tuning.journal_bytes };
+        let mut saved = Saved::default();
+        let (journal, condition) =
+            Journal::open(volume, options, |replayed| saved.restore(replayed))?;
+        let Saved { view, holding, ledger } = saved;
+        let (holding, damage) = match condition {
+            Condition::Intact => (holding, None),
+            Condition::Torn => (holding.min(Holding::Torn), None),
+            Condition::Damaged(damage) => (Holding::Names, Some(damage)),
         };
-        let state = State { view, ledger, journal, scratch: Vec::new() };
-        Ok(Self { state, part, held_acks: VecDeque::new() })
+        let ledger = if holding == Holding::Names { ledger.names_only() } else { ledger };
+        let durability = setup.map.durability;
+        Ok(Self {
+            setup,
+            state: State { view, holding, durability, ledger, journal, scratch: Vec::new() },
+            part: Part::Sealed,
+            promised: view,
+            links: BTreeMap::new(),
+            held_acks: VecDeque::new(),
+            sending: Vec::new(),
+            stopping: false,
+            has_news: damage.is_some(),
+            damage,
+        })
     }
 
-    /// Lets a leader number things up to new ceilings.
-    pub fn handle_ceilings(&mut self, ceilings: Ceilings) {
-        if let Part::Leader(leader) = &mut self.part {
-            leader.ceilings = ceilings;
-        }
-    }
-
-    /// The memory that unfreed entries take.
-    pub fn held_bytes(&self) -> usize {
-        self.state.ledger.held_bytes
+    fn is_running(&self) -> bool {
+        matches!(self.part, Part::Leader(_) | Part::Follower(_))
     }
 }
 
@@ -124,22 +166,29 @@ impl Machine for Sequencer {
     fn calls(&self) -> Vec<Endpoint> {
         match &self.part {
             Part::Leader(leader) => leader.calls(),
-            Part::Follower(_) => Vec::new(),
+            Part::Installing(install) => Vec::from_iter(install.call()),
+            _ => Vec::new(),
         }
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
+        self.links.insert(link, peer);
         match (&mut self.part, peer) {
             (Part::Leader(leader), Peer::Called(endpoint)) => leader.handle_open(link, endpoint),
             (Part::Follower(follower), Peer::Node(node)) => follower.handle_open(link, node),
+            (Part::Installing(install), Peer::Called(_)) => install.use_link(Some(link)),
             _ => {}
         }
     }
 
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
+        self.links.remove(&link);
+        self.sending.retain(|sending| sending.link != link);
         match &mut self.part {
             Part::Leader(leader) => leader.handle_close(link),
             Part::Follower(follower) => follower.handle_close(link),
+            Part::Installing(install) if install.link == Some(link) => install.use_link(None),
+            _ => {}
         }
     }
 
@@ -151,21 +200,72 @@ impl Machine for Sequencer {
         now: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        frame.expect_view(self.state.view)?;
+        if frame.view != self.state.view || !self.is_running() {
+            return self.handle_outside_view(link, frame, outbox);
+        }
         if frame.kind == Append::KIND {
             return self.handle_append(link, frame, now, outbox);
         }
         let state = &mut self.state;
         match &mut self.part {
+            Part::Leader(_) if frame.kind == Release::KIND => {
+                state.ledger.release(frame.head::<Release>()?.writer, link);
+                Ok(Handled::Done)
+            }
             Part::Leader(leader) if questions::is_question(frame.kind) => {
                 leader.handle_question(state, link, frame, now)
             }
+            _ if questions::is_question(frame.kind) => questions::refuse(link, frame, outbox),
+            _ if change::is_transfer(frame.kind) => self.handle_outside_view(link, frame, outbox),
             Part::Leader(leader) => leader.handle_reply(state, link, frame, outbox),
-            Part::Follower(_) if questions::is_question(frame.kind) => {
-                questions::refuse(link, frame, outbox)
-            }
             Part::Follower(follower) => follower.handle_frame(state, link, frame, outbox),
+            _ => unreachable!("it is running"),
         }
+    }
+
+    fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
+        match (directive, &mut self.part) {
+            (Directive::State(cluster), _) => self.handle_state(cluster, outbox),
+            (Directive::Task(task), _) => self.handle_task(task),
+            (Directive::Tick, Part::Leader(leader)) => {
+                leader.handle_tick(&self.state.ledger, outbox);
+                let is_open = |link| self.links.contains_key(&link);
+                leader.expire(&mut self.state, self.setup.tuning.writer_ticks, is_open, now);
+            }
+            (Directive::Tick, _) => {}
+        }
+    }
+
+    fn report(&self, disk_lag: u32, report: &mut RolesReport) {
+        let (phase, stuck_on) = match &self.part {
+            Part::Sealed => (Phase::Sealed, Vec::new()),
+            Part::Installing(_) => (Phase::Installing, Vec::new()),
+            Part::Installed => (Phase::Installed, Vec::new()),
+            Part::Leader(leader) => (Phase::Running, leader.stuck_on()),
+            Part::Follower(_) => (Phase::Running, Vec::new()),
+        };
+        let State { view, holding, ref ledger, .. } = self.state;
+        let (promised, streams, position) =
+            (self.promised, ledger.head.stream, ledger.head.position);
+        report.sequencer = Some(SequencerReport {
+            phase,
+            view,
+            promised,
+            holding,
+            streams,
+            position,
+            stuck_on,
+            disk_lag,
+        });
+    }
+
+    #[inline]
+    fn poll_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
+    fn poll_damage(&mut self) -> Option<StorageError> {
+        self.damage.take()
     }
 
     fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {
@@ -177,32 +277,41 @@ impl Machine for Sequencer {
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
         match &mut self.part {
-            Part::Leader(leader) => leader.poll(&mut self.state, now, outbox),
-            Part::Follower(follower) => follower.poll(&mut self.state, now, outbox),
+            Part::Leader(leader) => leader.poll(&mut self.state, now, outbox) | self.has_news,
+            Part::Follower(follower) => follower.poll(&mut self.state, now, outbox) | self.has_news,
+            _ => self.poll_change(outbox) | self.has_news,
         }
     }
 
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
-        let State { view, ledger, journal, .. } = &mut self.state;
-        if let Some(cut) = journal.checkpoint_due() {
-            journal.checkpoint(cut, &ledger.save(*view, cut));
+        if let Some(cut) = self.state.journal.checkpoint_due() {
+            self.take_over(cut);
+            self.state.checkpoint(cut, self.stopping);
         }
-        journal.poll_request()
+        self.state.journal.poll_request()
     }
 
     fn deadline(&self) -> Option<Monotonic> {
         match &self.part {
             Part::Leader(leader) => leader.deadline(&self.state.ledger),
             Part::Follower(follower) => follower.deadline(),
+            _ => None,
         }
     }
 
+    fn held_bytes(&self) -> usize {
+        self.state.ledger.held_bytes
+    }
+
+    /// The last state goes into both checkpoint files: were one damaged later, an older state in
+    /// the other would pass for the newest. Files that were found damaged are left as they are.
     fn stop(&mut self) {
-        self.state.journal.stop();
+        (self.stopping, self.part) = (true, Part::Sealed);
+        self.state.journal.settle(if self.state.holding == Holding::Names { 0 } else { 2 });
     }
 
     fn is_stopped(&self) -> bool {
-        self.state.journal.is_stopped()
+        self.state.journal.is_settled()
     }
 }

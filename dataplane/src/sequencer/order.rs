@@ -8,15 +8,17 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{
     Action, Demand, Echo, Entries, Fetch, Free, Ordered, Outcomes, Probe, Span, Stored,
 };
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::record::Records;
 use tailrace_wire::{
-    BatchNumber, Ceilings, ClusterMap, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
-    OpenFrame, Outbox, Round, ViewNumber, WriterId,
+    BatchNumber, ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now,
+    OpenFrame, Outbox, Position, Round, ViewNumber, WriterId,
 };
 use zerocopy::IntoBytes;
 
 use super::State;
-use super::feed::Feed;
+use super::expiry::Expiry;
+use super::feed::{Feed, Patience};
 use super::ledger::{Arrival, Ledger, Writer};
 use super::questions::Answer;
 
@@ -38,6 +40,7 @@ struct Member {
     link: Option<LinkId>,
     applied: BatchNumber,
     echoed: Round,
+    patience: Patience,
     // What has been sent on the present link.
     sent: BatchNumber,
     sent_free: BatchNumber,
@@ -45,9 +48,10 @@ struct Member {
 }
 
 pub(super) struct Leader {
-    pub ceilings: Ceilings,
+    ceiling: Position,
     followers: Vec<Member>,
-    feed: Feed,
+    pub feed: Feed,
+    pub expiry: Expiry,
     pending: VecDeque<Arrival>,
     pending_bytes: usize,
     /// When the pending entries are ordered at the latest.
@@ -62,37 +66,62 @@ pub(super) struct Leader {
 }
 
 impl Leader {
-    pub fn new(map: &ClusterMap, ceilings: Ceilings, ledger: &Ledger) -> Self {
-        let is_pending = |arrival: &&Arrival| {
-            ledger
-                .open_writer(arrival.writer)
-                .is_some_and(|writer| arrival.last > writer.ordered.entry)
-        };
-        let pending: VecDeque<Arrival> =
-            ledger.arrivals.iter().filter(is_pending).cloned().collect();
-        let freed = ledger.freed.batch;
+    /// The leader of a view that every member has installed, so that all of its batches are final.
+    pub fn new(cluster: &ClusterState, ledger: &Ledger) -> Self {
+        let pending: VecDeque<Arrival> = ledger.pending().cloned().collect();
         let follower = |endpoint| Member {
             endpoint,
             link: None,
-            applied: freed,
+            applied: ledger.head.batch,
             echoed: Round(0),
-            sent: freed,
+            patience: Patience::default(),
+            sent: ledger.head.batch,
             sent_free: BatchNumber(0),
             probed: Round(0),
         };
         Self {
-            ceilings,
-            followers: map.sequencers().skip(1).map(follower).collect(),
-            feed: Feed::new(map),
+            ceiling: cluster.ceiling,
+            followers: cluster.sequencers().skip(1).map(follower).collect(),
+            feed: Feed::new(cluster),
+            expiry: Expiry::default(),
             pending_bytes: pending.iter().map(|arrival| arrival.bytes.len()).sum(),
             pending,
             due: Monotonic(0),
             eager: false,
-            final_batch: freed,
+            final_batch: ledger.head.batch,
             round: Round(0),
             answers: VecDeque::new(),
             spans: Vec::new(),
         }
+    }
+
+    pub fn handle_state(&mut self, cluster: &ClusterState) {
+        self.ceiling = cluster.ceiling;
+        self.feed.handle_state(cluster);
+    }
+
+    pub fn handle_tick(&mut self, ledger: &Ledger, outbox: &mut dyn Outbox) {
+        for Member { link, applied, echoed, patience, .. } in &mut self.followers {
+            patience.handle_tick(
+                *applied < ledger.head.batch || *echoed < self.round,
+                *link,
+                outbox,
+            );
+        }
+        self.feed.handle_tick(ledger.counters(self.final_batch).position, outbox);
+        reached_if(
+            !self.pending.is_empty() && self.deadline(ledger).is_none(),
+            Rare::CeilingReached,
+        );
+    }
+
+    pub fn stuck_on(&self) -> Vec<NodeId> {
+        let followers = self.followers.iter().filter(|follower| follower.patience.is_out());
+        let mut nodes: Vec<_> =
+            followers.map(|follower| follower.endpoint.node).chain(self.feed.stuck_on()).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
     }
 
     pub fn calls(&self) -> Vec<Endpoint> {
@@ -143,11 +172,13 @@ impl Leader {
                 if through > state.ledger.head.batch {
                     return Err(Malformed("a follower is ahead of its leader"));
                 }
+                follower.patience.note(through > follower.applied);
                 follower.applied = follower.applied.max(through);
                 follower.sent = follower.sent.max(through);
             }
             (Echo::KIND, Some(follower)) => {
-                follower.echoed = frame.head::<Echo>()?.round.min(follower.probed)
+                follower.echoed = frame.head::<Echo>()?.round.min(follower.probed);
+                follower.patience.note(follower.applied == state.ledger.head.batch);
             }
             (Fetch::KIND, Some(_)) => send_entries(state, link, frame.head()?, outbox),
             (Stored::KIND | Demand::KIND, None) => self.feed.handle_reply(link, frame)?,
@@ -173,7 +204,7 @@ impl Leader {
     /// Orders one batch of the oldest pending entries, if there are any that may be.
     fn order_some(&mut self, state: &mut State, now: Now) -> bool {
         let mut spans = std::mem::take(&mut self.spans);
-        let (mut bytes, mut room) = (0, self.ceilings.position.since(state.ledger.head.position));
+        let (mut bytes, mut room) = (0, self.ceiling.since(state.ledger.head.position));
         while let Some(arrival) =
             self.pending.pop_front_if(|next| bytes < BATCH_BYTES && next.records <= room)
         {
@@ -192,7 +223,7 @@ impl Leader {
     }
 
     pub fn deadline(&self, ledger: &Ledger) -> Option<Monotonic> {
-        let room = self.ceilings.position.since(ledger.head.position);
+        let room = self.ceiling.since(ledger.head.position);
         self.pending.front().filter(|next| next.records <= room).map(|_| self.due)
     }
 
@@ -245,6 +276,7 @@ impl Leader {
     fn finalise(&mut self, state: &mut State, outbox: &mut dyn Outbox) -> bool {
         let State { view, ledger, journal, .. } = state;
         let applied = self.followers.iter().map(|follower| follower.applied);
+        let applied = applied.filter(|_| !has_bug(Bug::ExposeBeforeAllAcks));
         let (applied, before) =
             (applied.fold(ledger.head.batch, Ord::min), (self.final_batch, self.answers.len()));
         while self.final_batch < applied

@@ -7,8 +7,8 @@
 use tailrace_wire::limits::{KIB, STREAMS_MAX, WRITERS_MAX, stream_name};
 use tailrace_wire::message::*;
 use tailrace_wire::{
-    BatchNumber, Frame, Handled, LinkId, Malformed, Message, Now, Offset, Outbox, Refusal,
-    RequestId, Round, StreamId, ViewNumber, encode, take,
+    BatchNumber, EntryNumber, Frame, Handled, LinkId, Malformed, Message, Now, Offset, Outbox,
+    Refusal, RequestId, Round, StreamId, ViewNumber, encode, take,
 };
 
 use super::State;
@@ -29,6 +29,7 @@ pub(super) fn is_question(kind: u16) -> bool {
     matches!(
         kind,
         OpenWriter::KIND
+            | ReopenWriter::KIND
             | CloseWriter::KIND
             | FindStream::KIND
             | CheckTail::KIND
@@ -47,20 +48,7 @@ pub(super) fn refuse(
     Ok(Handled::Done)
 }
 
-/// Why a question has no answer.
-enum Unanswered {
-    Refused(Refusal),
-    /// It has to wait for a ceiling to rise.
-    Ceiling,
-}
-
-impl From<Refusal> for Unanswered {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-type Reply = Result<Vec<u8>, Unanswered>;
+type Reply = Result<Vec<u8>, Refusal>;
 
 fn reply(view: ViewNumber, head: impl Message, payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
@@ -82,34 +70,51 @@ impl Leader {
         }
         let request: RequestId = take(&mut frame.body())?;
         let answer = match frame.kind {
-            OpenWriter::KIND => self.open_writer(state, request, now),
+            OpenWriter::KIND => self.open_writer(state, link, request, EntryNumber(0), now),
+            ReopenWriter::KIND => self.reopen_writer(state, link, frame.head()?, now),
             CloseWriter::KIND => self.close_writer(state, frame.head()?, now),
             FindStream::KIND => self.find_stream(state, frame.split()?, now),
             CheckTail::KIND => check_tail(state, frame.head()?),
             _ => Ok(list_streams(state, frame.head()?)),
         };
-        let frame = match answer {
-            Ok(frame) => frame,
-            Err(Unanswered::Refused(why)) => {
-                reply(state.view, Refused { request, code: why.code() }, &[])
-            }
-            Err(Unanswered::Ceiling) => return Ok(Handled::Later),
-        };
+        let refusal = |why: Refusal| reply(state.view, Refused { request, code: why.code() }, &[]);
+        let frame = answer.unwrap_or_else(refusal);
         let (batch, round) = (state.ledger.head.batch, self.round.next());
         self.answers.push_back(Answer { batch, round, link, frame });
         Ok(Handled::Done)
     }
 
-    fn open_writer(&mut self, state: &mut State, request: RequestId, now: Now) -> Reply {
+    fn open_writer(
+        &mut self,
+        state: &mut State,
+        link: LinkId,
+        request: RequestId,
+        last: EntryNumber,
+        now: Now,
+    ) -> Reply {
         let writer = state.ledger.head.writer.next();
         if state.ledger.writers.len() >= WRITERS_MAX {
-            return Err(Refusal::TooManyWriters.into());
+            return Err(Refusal::TooManyWriters);
         }
-        if writer >= self.ceilings.writer {
-            return Err(Unanswered::Ceiling);
+        self.order(state, Action::OpenWriter(writer, last), now);
+        state.ledger.writers.entry(writer).and_modify(|writer| writer.route = Some(link));
+        Ok(reply(state.view, WriterOpened { request, writer, last }, &[]))
+    }
+
+    fn reopen_writer(
+        &mut self,
+        state: &mut State,
+        link: LinkId,
+        ReopenWriter { request, writer }: ReopenWriter,
+        now: Now,
+    ) -> Reply {
+        // The expiry that the client met may have been undone by a view change.
+        if state.ledger.open_writer(writer).is_some() {
+            self.order(state, Action::ExpireWriter(writer), now);
         }
-        self.order(state, Action::OpenWriter(writer), now);
-        Ok(reply(state.view, WriterOpened { request, writer }, &[]))
+        let expired = state.ledger.closed_writer(writer).filter(|closed| closed.expired != 0);
+        let last = expired.ok_or(state.ledger.refusal_for(writer))?.last;
+        self.open_writer(state, link, request, last, now)
     }
 
     fn close_writer(
@@ -121,15 +126,8 @@ impl Leader {
         if state.ledger.open_writer(writer).is_some() {
             self.order(state, Action::CloseWriter(writer), now);
         }
-        let ledger = &state.ledger;
-        let freed =
-            || ledger.closed.iter().rfind(|span| span.writer == writer).map(|span| span.last);
-        let last = ledger.writers.get(&writer).map(|writer| writer.ordered.entry).or_else(freed);
-        Ok(reply(
-            state.view,
-            WriterClosed { request, last: last.ok_or(Refusal::WriterClosed)? },
-            &[],
-        ))
+        let last = state.ledger.closed_writer(writer).ok_or(state.ledger.refusal_for(writer))?.last;
+        Ok(reply(state.view, WriterClosed { request, last }, &[]))
     }
 
     fn find_stream(
@@ -141,11 +139,11 @@ impl Leader {
         let (name, new) = (stream_name(name)?, state.ledger.head.stream.next());
         let stream = match state.ledger.names.get(name) {
             Some(&stream) => stream,
-            None if question.create == 0 => return Err(Refusal::NoSuchStream.into()),
+            None if question.create == 0 => return Err(Refusal::NoSuchStream),
             None if state.ledger.streams.len() >= STREAMS_MAX => {
-                return Err(Refusal::TooManyStreams.into());
+                return Err(Refusal::TooManyStreams);
             }
-            None if new >= self.ceilings.stream => return Err(Unanswered::Ceiling),
+
             None => {
                 self.order(state, Action::CreateStream(new, name), now);
                 new

@@ -5,10 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::ops::Bound;
 
-use tailrace_ssd::{Progress, Scan, StorageError, Store};
+use tailrace_ssd::StorageError;
 use tailrace_wire::limits::{KIB, MIB, SUBSCRIPTIONS_MAX};
-use tailrace_wire::message::{Credit, End, Records, Refused, Subscribe};
-use tailrace_wire::{LinkId, OpenFrame, Outbox, Position, Refusal, RequestId, ViewNumber};
+use tailrace_wire::message::{Credit, End, Lost, Records, Refused, Subscribe};
+use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, RequestId, ViewNumber};
+
+use super::runs::{Cursor, Read, Runs};
+
+/// Final records are the same in every view, so a read belongs to none.
+const VIEW: ViewNumber = ViewNumber(0);
 
 /// A reader that gives credit and then does not read is held back by this instead.
 const BACKLOG_BYTES_MAX: usize = MIB;
@@ -19,7 +24,7 @@ const VISIT_BYTES: usize = SLICE_BYTES / 256;
 type Key = (LinkId, RequestId);
 
 struct Subscription {
-    scan: Scan,
+    cursor: Cursor,
     tail: Position,
     /// May go below zero, by one message.
     credit_bytes: i64,
@@ -56,19 +61,18 @@ impl Subscriptions {
         &mut self,
         link: LinkId,
         Subscribe { request, stream, from, until, tail, credit_bytes }: Subscribe,
-        view: ViewNumber,
-        store: &mut Store,
+        runs: &mut Runs,
         outbox: &mut dyn Outbox,
     ) {
-        self.remove((link, request), store);
+        self.remove((link, request), runs);
         if self.all.len() >= SUBSCRIPTIONS_MAX {
             let code = Refusal::TooManySubscriptions.code();
-            return outbox.send(link, view, &Refused { request, code }, &[]);
+            return outbox.send(link, VIEW, &Refused { request, code }, &[]);
         }
-        let scan =
-            Scan::new(stream, from, until).reading_ahead((credit_bytes as usize).saturating_mul(4));
+        let cursor = Cursor::new(stream, from..until, (credit_bytes as usize).saturating_mul(4));
         let credit_bytes = 0i64.saturating_add_unsigned(credit_bytes);
-        self.all.insert((link, request), Subscription { scan, tail, credit_bytes, follows: false });
+        self.all
+            .insert((link, request), Subscription { cursor, tail, credit_bytes, follows: false });
     }
 
     pub fn credit(&mut self, link: LinkId, Credit { request, bytes }: Credit) {
@@ -78,29 +82,29 @@ impl Subscriptions {
         }
     }
 
-    pub fn remove(&mut self, key: Key, store: &mut Store) {
+    pub fn remove(&mut self, key: Key, runs: &mut Runs) {
         if let Some(mut subscription) = self.all.remove(&key) {
-            store.release(&mut subscription.scan);
+            runs.release(&mut subscription.cursor);
             self.followers -= usize::from(subscription.follows);
         }
         self.stir();
     }
 
-    pub fn handle_close(&mut self, link: LinkId, store: &mut Store) {
+    pub fn handle_close(&mut self, link: LinkId, runs: &mut Runs) {
         while let Some((&key, _)) =
             self.all.range((link, RequestId(0))..=(link, RequestId::MAX)).next()
         {
-            self.remove(key, store);
+            self.remove(key, runs);
         }
     }
 
     /// Serves a slice of the current pass. Returns whether it should be called again at once.
+    /// `progress` is `None` on a node that is no replica, and so gets no more records.
     #[inline]
     pub fn poll(
         &mut self,
-        view: ViewNumber,
-        progress: Position,
-        store: &mut Store,
+        progress: Option<Position>,
+        runs: &mut Runs,
         outbox: &mut dyn Outbox,
     ) -> bool {
         let drained =
@@ -115,11 +119,11 @@ impl Subscriptions {
             let next = self.all.range_mut((after, Bound::Unbounded)).next();
             self.last_visited = next.as_ref().map(|(key, _)| **key);
             let Some((&key, subscription)) = next else { return self.pass_again };
-            match subscription.serve(key, view, progress, store, &mut self.damage, outbox) {
+            match subscription.serve(key, progress, runs, &mut self.damage, outbox) {
                 Visit::Moved { bytes } => {
                     (sent_bytes, self.pass_again) = (sent_bytes + bytes, true)
                 }
-                Visit::Over => self.remove(key, store),
+                Visit::Over => self.remove(key, runs),
                 Visit::AtTail => {
                     self.followers += usize::from(!replace(&mut subscription.follows, true))
                 }
@@ -148,15 +152,14 @@ impl Subscription {
     fn serve(
         &mut self,
         (link, request): Key,
-        view: ViewNumber,
-        progress: Position,
-        store: &mut Store,
+        progress: Option<Position>,
+        runs: &mut Runs,
         damage: &mut Option<StorageError>,
         outbox: &mut dyn Outbox,
     ) -> Visit {
         let backlogged = outbox.backlog_bytes(link) >= BACKLOG_BYTES_MAX;
         if backlogged || self.credit_bytes <= 0 {
-            return if store.is_short_of_read_room() && store.release(&mut self.scan) {
+            return if runs.is_short_of_read_room(&self.cursor) && runs.release(&mut self.cursor) {
                 Visit::Moved { bytes: 0 }
             } else if backlogged {
                 Visit::Backlogged
@@ -165,24 +168,36 @@ impl Subscription {
             };
         }
         let buffer = outbox.buffer(link);
-        let frame = OpenFrame::begin(buffer, view, &Records { request });
-        let read = store.read(&mut self.scan, buffer);
+        let frame = OpenFrame::begin(buffer, VIEW, &Records { request });
+        let read = runs.read(&mut self.cursor, buffer);
         let bytes = frame.payload_bytes(buffer);
         frame.finish_unless_empty(buffer);
         self.credit_bytes -= bytes as i64;
-        match read {
-            Ok(Progress::Moved) => Visit::Moved { bytes },
-            Ok(Progress::CaughtUp) if self.tail == Position::MAX => Visit::AtTail,
-            Ok(Progress::CaughtUp) if progress >= self.tail => {
-                outbox.send(link, view, &End { request }, &[]);
-                Visit::Over
+        let refusal = match (read, progress) {
+            (Ok(Read::Moved), _) => return Visit::Moved { bytes },
+            (Ok(Read::Lost(gap)), _) => {
+                outbox.send(
+                    link,
+                    VIEW,
+                    &Lost { request, from: gap.from, until: Offset(gap.until.0) },
+                    &[],
+                );
+                return Visit::Moved { bytes };
             }
-            Ok(Progress::CaughtUp | Progress::Waiting) => Visit::Waits,
-            Err(error) => {
+            (Ok(Read::Waiting), _) => return Visit::Waits,
+            (Ok(Read::AtEnd), Some(_)) if self.tail == Position::MAX => return Visit::AtTail,
+            (Ok(Read::AtEnd), Some(progress)) if progress < self.tail => return Visit::Waits,
+            (Ok(Read::AtEnd), Some(_)) | (Ok(Read::Done), _) => None,
+            (Ok(Read::AtEnd), None) | (Ok(Read::Hole), _) => Some(Refusal::Behind),
+            (Err(error), _) => {
                 *damage = Some(error);
-                outbox.send(link, view, &Refused { request, code: Refusal::Damaged.code() }, &[]);
-                Visit::Over
+                Some(Refusal::Damaged)
             }
+        };
+        match refusal {
+            Some(why) => outbox.send(link, VIEW, &Refused { request, code: why.code() }, &[]),
+            None => outbox.send(link, VIEW, &End { request }, &[]),
         }
+        Visit::Over
     }
 }

@@ -10,7 +10,7 @@
 //!
 //! ```text
 //! node     │ kind = 1: 8 │ stream: 8 │ children: 8 │ Link × children │ Extent … │
-//! summary  │ kind = 2: 8 │ end: 8 │ next: 16 │ ( stream: 8 │ Link ) … │
+//! summary  │ kind = 2: 8 │ next: 16 │ end: 8 × segments so far │ ( stream: 8 │ Link ) … │
 //! Link     │ last offset: 8 │ segment: 4 │ offset in index: 4 │ bytes: 4 │ height: 4 │
 //! Extent   │ last offset: 8 │ offset in segment: 4 │ bytes: 4 │
 //! ```
@@ -92,9 +92,15 @@ impl Node {
 #[derive(Default)]
 pub(super) struct Forest {
     roots: BTreeMap<StreamId, Vec<Link>>,
+    /// Just past the last record of each sealed segment.
+    pub ends: Vec<Position>,
 }
 
 impl Forest {
+    pub fn highest_stream(&self) -> StreamId {
+        self.roots.keys().next_back().copied().unwrap_or_default()
+    }
+
     pub fn roots(&self, stream: StreamId) -> &[Link] {
         self.roots.get(&stream).map_or(&[], Vec::as_slice)
     }
@@ -122,32 +128,45 @@ impl Forest {
         let roots: Vec<Root> = (self.roots.iter())
             .flat_map(|(&stream, links)| links.iter().map(move |&link| Root { stream, link }))
             .collect();
-        let summary = [SUMMARY.as_bytes(), end.as_bytes(), next.as_bytes(), roots.as_bytes()];
+        self.ends.push(end);
+        let summary = [SUMMARY.as_bytes(), next.as_bytes(), self.ends.as_bytes(), roots.as_bytes()];
         Header::lone(location(segment, file.len())).append(shape.salt, &mut file, &summary);
         Buffer::padded(&file)
     }
+}
 
-    /// The forest, the next segment's first block and the end of the records, as of an index
-    /// file. Fails unless every block of the file is intact.
-    pub fn load(
-        shape: Shape,
-        segment: u32,
-        file: &[u8],
-    ) -> Result<(Self, Mark, Position), Malformed> {
-        let mut offset = 0;
-        loop {
-            let block = Block::parse(shape.salt, file, offset, location(segment, offset))
-                .ok_or(Malformed("an index block fails its checksum"))?;
+/// An index file in which every block is intact.
+pub(super) struct IndexFile {
+    /// As of this segment.
+    pub forest: Forest,
+    /// The next segment's first block, or [`Mark::END`] if the run is finished.
+    pub next: Mark,
+    /// The segment's blocks with records.
+    pub blocks: Vec<Extent>,
+}
+
+impl IndexFile {
+    pub fn decode(shape: Shape, segment: u32, file: &[u8]) -> Result<Self, Malformed> {
+        let (mut offset, unsound) = (0, Malformed("an index block fails its checks"));
+        let mut summary = loop {
+            let block =
+                Block::parse(shape.salt, file, offset, location(segment, offset)).ok_or(unsound)?;
             offset += block.header.length as usize;
             let mut payload = block.payload;
             if take::<u64>(&mut payload)? == SUMMARY {
-                let (end, next) = (take(&mut payload)?, take(&mut payload)?);
-                let mut forest = Self::default();
-                for Root { stream, link } in items(payload)? {
-                    forest.roots.entry(stream).or_default().push(link);
-                }
-                return Ok((forest, next, end));
+                break payload;
             }
+        };
+        let (next, mut forest) = (take(&mut summary)?, Forest::default());
+        forest.ends = (0..=segment).map(|_| take(&mut summary)).collect::<Result<_, _>>()?;
+        for Root { stream, link } in items(summary)? {
+            forest.roots.entry(stream).or_default().push(link);
         }
+        let blocks = match forest.roots(StreamId::LOG).last().filter(|link| link.segment == segment)
+        {
+            Some(&link) => Node::decode(shape, StreamId::LOG, link, file).ok_or(unsound)?.extents,
+            None => Vec::new(),
+        };
+        Ok(Self { forest, next, blocks })
     }
 }

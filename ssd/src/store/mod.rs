@@ -1,22 +1,29 @@
-//! A shard replica's records: a tape whose laps are segment files, and an index beside each.
+//! A *run* of a shard's records, without a hole: a tape whose laps are segment files, and an
+//! index beside each. A replica has one run, and one more for each stretch that it was absent for.
 //!
 //! A block's payload is whole records in log order. A record can be read as soon as it is
 //! appended: from memory at first, and from the disk later.
 
+mod check;
+mod errands;
 mod index;
+mod mend;
 mod open_index;
 mod reads;
 mod recover;
 mod scan;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 
 use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::{self, Records};
 use tailrace_wire::{ClusterId, Malformed, Position, ShardId, StreamId};
 
+use self::check::Check;
+use self::errands::{Errands, Kind};
 use self::index::Forest;
+use self::mend::Wounds;
 use self::open_index::OpenIndex;
 use self::reads::Reads;
 pub use self::scan::{Progress, Scan};
@@ -43,13 +50,9 @@ pub struct StoreOptions {
 }
 
 impl StoreOptions {
-    pub fn new(cluster: ClusterId, shard: ShardId) -> Self {
-        Self { cluster, shard, segment_bytes: 64 * MIB as u64 }
-    }
-
-    fn shape(&self) -> Shape {
-        let salt = Salt::new(self.cluster, &format!("shard {}", self.shard.0));
-        Shape { salt, lap_bytes: self.segment_bytes, file: FileId::Segment }
+    fn shape(&self, start: Position) -> Shape {
+        let salt = Salt::new(self.cluster, &format!("shard {} from {start}", self.shard));
+        Shape { salt, lap_bytes: self.segment_bytes, run: Some(start) }
     }
 }
 
@@ -57,7 +60,8 @@ impl StoreOptions {
 struct Catalog {
     shape: Shape,
     forest: Forest,
-    /// Oldest first. All but the last are full, and wait for their records to be durable.
+    /// Oldest first. All but the last are full, and wait for their records to be durable. A
+    /// finished run has none.
     open: VecDeque<OpenIndex>,
     /// Just past the last record.
     end: Position,
@@ -71,8 +75,11 @@ impl Catalog {
     fn enter(&mut self, block: Mark) -> &mut OpenIndex {
         let last = self.open.back_mut().expect("the last segment's index is always open");
         if block.location.0 - last.start.0 >= self.shape.lap_bytes {
-            last.next = Some((block, self.end));
-            self.open.push_back(OpenIndex::new(block.location));
+            let start = self.shape.start(self.shape.lap(last.start) + 1);
+            last.next = Some((Mark::new(start, block.previous), self.end));
+            self.open.push_back(OpenIndex::new(start));
+            // Damage can hide whole segments.
+            return self.enter(block);
         }
         self.witnessed = true;
         self.open.back_mut().expect("it was there or was just added")
@@ -80,27 +87,51 @@ impl Catalog {
 
     #[inline]
     fn note(&mut self, block: Mark, header: &record::Header) {
-        self.enter(block).note(block.location, header);
+        self.enter(block).note(block, header);
         self.end = header.position.next();
         self.witnessed = false;
     }
 }
 
 pub struct Store {
+    start: Position,
     tape: Tape,
     catalog: Catalog,
     durable_end: Position,
-    /// The first segment that has not been asked for.
-    unallocated: u32,
-    allocations_pending: usize,
-    /// The segment whose index file is being written.
-    sealing: Option<u32>,
+    /// The segments that have their space.
+    allocated: u32,
+    errands: Errands,
     stopping: bool,
+    finishing: bool,
     reads: Reads,
-    requests: VecDeque<Request>,
+    check: Check,
+    wounds: Wounds,
+    discards: Vec<Request>,
 }
 
 impl Store {
+    /// The run has no record below this.
+    #[inline]
+    pub fn start(&self) -> Position {
+        self.start
+    }
+
+    pub fn highest_stream(&self) -> StreamId {
+        let open = self.catalog.open.iter().map(OpenIndex::highest_stream);
+        open.fold(self.catalog.forest.highest_stream(), Ord::max)
+    }
+
+    /// Whether the disk has no space for what comes next. Half a segment is left at first.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.errands.is_full()
+    }
+
+    /// Tries again what a full disk has refused.
+    pub fn retry(&mut self) {
+        self.errands.retry();
+    }
+
     /// Just past the last record.
     pub fn end(&self) -> Position {
         self.catalog.end
@@ -124,12 +155,21 @@ impl Store {
                 return Err(Malformed("a record without a stream"));
             }
             if record.header.position >= self.catalog.end {
+                if self.finishing {
+                    return Err(Malformed("a record past the end of a finished run"));
+                }
+                self.wounds.handle_record(record.header.position);
                 let block = self.tape.reserve(record.bytes().len(), BLOCK_BYTES);
                 self.tape.extend(record.bytes());
                 self.catalog.note(block, &record.header);
             }
         }
         Ok(())
+    }
+
+    /// Whether it takes no more records.
+    pub fn is_finished(&self) -> bool {
+        self.finishing
     }
 
     /// Whether `flush` would start a write.
@@ -149,45 +189,72 @@ impl Store {
         self.flush();
     }
 
+    /// What a full disk has no space for is given up. The sequencers still hold it.
     pub fn is_stopped(&self) -> bool {
-        let quiet = self.sealing.is_none() && self.allocations_pending == 0;
-        self.stopping && quiet && self.catalog.witnessed && self.tape.is_all_durable()
+        let written = self.catalog.witnessed && self.tape.is_all_durable();
+        let stuck = self.is_full() && !self.tape.has_writes_in_flight();
+        self.stopping && self.errands.are_quiet() && (written || stuck)
     }
 
-    fn allocate(&mut self, file: FileId, bytes: u64) {
-        self.allocations_pending += 1;
-        self.requests.push_back(Request { file, id: 0, operation: Operation::Allocate { bytes } });
+    /// Says that no record will follow. The last segment gets its index, so that start-up need not
+    /// read it, and the space after it is given back.
+    pub fn finish(&mut self) {
+        self.finishing = self.catalog.end > self.start;
+        self.flush();
+    }
+
+    fn index_file(&self, segment: u32) -> FileId {
+        FileId::Index(self.start, segment)
     }
 
     /// Asks for each segment half a segment before it is needed.
+    #[inline]
     fn allocate_ahead(&mut self) {
-        let shape = self.tape.shape;
-        let needed = Location(self.tape.head().0 + shape.lap_bytes / 2);
-        while shape.start(self.unallocated) <= needed {
-            self.allocate(FileId::Segment(self.unallocated), shape.lap_bytes);
-            self.unallocated += 1;
+        let (shape, head) = (self.tape.shape, self.tape.head());
+        let needed = head.0 + if self.finishing { 0 } else { shape.lap_bytes / 2 };
+        if head > Location(0)
+            && shape.start(self.allocated).0 < needed
+            && !self.errands.is_running(Kind::Segment)
+        {
+            self.errands.start(Kind::Segment, shape.file(self.allocated), shape.lap_bytes, None);
         }
     }
 
-    /// Moves the oldest full segment's index to the disk, once its records are there.
+    /// Moves the oldest full segment's index to the disk, once all its records are there.
+    #[inline]
     fn seal(&mut self) {
-        let Some((next, end)) = self.catalog.open[0].next else { return };
-        if self.sealing.is_some() || self.durable_end < end {
+        let Some(oldest) = self.catalog.open.front() else { return };
+        let is_last = self.finishing && self.tape.is_all_durable();
+        let Some((next, end)) = oldest.next.or(is_last.then_some((Mark::END, self.catalog.end)))
+        else {
+            return;
+        };
+        if self.errands.is_running(Kind::Seal)
+            || self.durable_end < end
+            || self.wounds.any_unindexed()
+        {
             return;
         }
-        let full = self.catalog.open.pop_front().expect("it was just looked at");
-        let shape = self.tape.shape;
-        let (segment, buffer) =
-            (shape.lap(full.start), Rc::new(self.catalog.forest.seal(shape, &full, next, end)));
-        let file = FileId::Index(segment);
-        self.allocate(file, buffer.len() as u64);
-        let operation = Operation::Write { offset: 0, buffer };
-        self.requests.push_back(Request { file, id: 0, operation });
-        self.sealing = Some(segment);
+        let (shape, full) = (self.tape.shape, self.catalog.open.pop_front().expect("it is there"));
+        let (segment, index) =
+            (shape.lap(full.start), self.catalog.forest.seal(shape, &full, next, end));
+        self.errands.write_file(Kind::Seal, self.index_file(segment), index);
+        if self.catalog.open.is_empty() {
+            reached(Rare::RunFinished);
+            self.catalog.witnessed = true;
+            self.tape.drop_cache();
+            let head = self.tape.head();
+            for lap in shape.lap(head)..=segment + 1 {
+                let offset = head.0.saturating_sub(shape.start(lap).0);
+                let operation = Operation::Discard { offset, bytes: shape.lap_bytes - offset };
+                self.discards.push(Request { file: shape.file(lap), id: 0, operation });
+            }
+        }
     }
 }
 
 impl DiskMachine for Store {
+    #[inline]
     fn poll_request(&mut self) -> Option<Request> {
         if self.stopping && !self.catalog.witnessed && self.tape.is_all_durable() {
             self.catalog.enter(self.tape.reserve(0, BLOCK_BYTES));
@@ -198,19 +265,25 @@ impl DiskMachine for Store {
         }
         self.allocate_ahead();
         self.seal();
-        (self.requests.pop_front())
-            .or_else(|| self.tape.poll_write(Location(u64::MAX)))
+        (self.errands.poll_request())
+            .or_else(|| self.tape.poll_write(self.tape.shape.start(self.allocated)))
             .or_else(|| self.reads.poll_request())
+            .or_else(|| self.discards.pop())
     }
 
-    fn handle_done(&mut self, Done { file, id, outcome }: Done) -> Result<(), StorageError> {
-        match outcome {
-            Outcome::Allocated(Err(error)) | Outcome::Written(Err(error)) => {
-                return Err(StorageError::Write(file, error));
+    fn handle_done(&mut self, done: Done) -> Result<(), StorageError> {
+        if Errands::owns(&done) {
+            match self.errands.handle_done(done)? {
+                Some(Kind::Segment) => self.allocated += 1,
+                Some(Kind::Repair) => self.handle_repaired(),
+                Some(Kind::Seal) | None => {}
             }
-            Outcome::Allocated(Ok(())) => self.allocations_pending -= 1,
-            Outcome::Written(Ok(())) if matches!(file, FileId::Index(_)) => self.sealing = None,
-            Outcome::Written(Ok(())) => {
+            return Ok(());
+        }
+        let Done { file, id, outcome } = done;
+        match outcome {
+            Outcome::Written(result) => {
+                result.map_err(|error| StorageError::Write(file, error))?;
                 self.tape.handle_written(id);
                 let durable = self.tape.durable().location;
                 let end = self.catalog.open.iter().rev().find_map(|open| open.end_below(durable));
@@ -219,6 +292,7 @@ impl DiskMachine for Store {
             Outcome::Read(result) => {
                 self.reads.finish(id, result.map_err(|error| StorageError::Read(file, error)));
             }
+            Outcome::Allocated(_) | Outcome::Discarded => {}
         }
         Ok(())
     }

@@ -19,31 +19,67 @@ pub(super) struct OpenIndex {
     /// Once the segment is full: the next one's first block, and the end of this one's records.
     pub next: Option<(Mark, Position)>,
     /// Every block with records, and the last position in each.
-    blocks: Vec<Extent>,
+    pub blocks: Vec<Extent>,
+    /// The checksum that each of them names.
+    previous: Vec<u32>,
     streams: FxHashMap<StreamId, Vec<Visit>>,
 }
 
 impl OpenIndex {
     pub fn new(start: Location) -> Self {
-        Self { start, next: None, blocks: Vec::new(), streams: FxHashMap::default() }
+        Self {
+            start,
+            next: None,
+            blocks: Vec::new(),
+            previous: Vec::new(),
+            streams: FxHashMap::default(),
+        }
     }
 
-    /// Takes note of the next record, which lies at the end of the block at `location`.
+    /// Takes note of a record that lies at the end of the block at `mark`. That is the last block,
+    /// unless it is one that was mended.
     #[inline]
-    pub fn note(&mut self, location: Location, header: &Header) {
-        let offset = (location.0 - self.start.0) as u32;
-        if self.blocks.last().is_none_or(|last| last.offset != offset) {
-            self.blocks.push(Extent { last: Offset(0), offset, bytes: HEADER_BYTES as u32 });
-        }
-        let block = self.blocks.len() - 1;
+    pub fn note(&mut self, mark: Mark, header: &Header) {
+        let offset = (mark.location.0 - self.start.0) as u32;
+        let block = match self.blocks.last() {
+            Some(last) if last.offset == offset => self.blocks.len() - 1,
+            _ => self.find_or_add(offset, mark.previous),
+        };
         self.blocks[block].last = Offset(header.position.0);
         self.blocks[block].bytes += header.record_bytes() as u32;
 
         let visits = self.streams.entry(header.stream).or_default();
-        match visits.last_mut() {
+        let after = visits.iter().rposition(|visit| visit.block <= block).map_or(0, |at| at + 1);
+        match visits[..after].last_mut() {
             Some(visit) if visit.block == block => visit.last = header.offset,
-            _ => visits.push(Visit { last: header.offset, block }),
+            _ => visits.insert(after, Visit { last: header.offset, block }),
         }
+    }
+
+    fn find_or_add(&mut self, offset: u32, previous: u32) -> usize {
+        self.blocks.binary_search_by_key(&offset, |block| block.offset).unwrap_or_else(|block| {
+            if block < self.blocks.len() {
+                let later =
+                    self.streams.values_mut().flatten().filter(|visit| visit.block >= block);
+                later.for_each(|visit| visit.block += 1);
+            }
+            self.blocks
+                .insert(block, Extent { last: Offset(0), offset, bytes: HEADER_BYTES as u32 });
+            self.previous.insert(block, previous);
+            block
+        })
+    }
+
+    /// Where each block with records starts.
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        let mark = |(block, &previous): (&Extent, _)| {
+            Mark::new(self.start.plus(block.offset as usize), previous)
+        };
+        self.blocks.iter().zip(&self.previous).map(mark)
+    }
+
+    pub fn highest_stream(&self) -> StreamId {
+        self.streams.keys().copied().max().unwrap_or_default()
     }
 
     /// Just past the last record in a block that starts below `location`.

@@ -93,6 +93,18 @@ impl Reads {
         }
     }
 
+    /// Ends a read that has finished, and returns its bytes unless it failed.
+    pub fn take(&mut self, read: Read) -> Option<Option<Buffer>> {
+        if matches!(self.states.get(&read.id), Some(State::InFlight)) {
+            return None;
+        }
+        self.bytes -= read.bytes;
+        match self.states.remove(&read.id) {
+            Some(State::Finished(result)) => Some(result.ok()),
+            _ => Some(None),
+        }
+    }
+
     /// Gives a read's room back, now or when it finishes.
     pub fn end(&mut self, read: Read) {
         match self.states.remove(&read.id) {

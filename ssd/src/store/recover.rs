@@ -1,60 +1,100 @@
 //! Opening a store. It reads the newest intact index file and the segments after it, however
 //! long the log is. An index that was torn or damaged there is made again from its segment.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use tailrace_wire::Position;
 use tailrace_wire::record::Records;
 
-use super::index::Forest;
+use super::index::{Forest, IndexFile};
+use super::mend::Wounds;
 use super::open_index::OpenIndex;
-use super::reads::Reads;
 use super::{Catalog, Store, StoreOptions, WRITES_CACHED};
 use crate::block::Mark;
 use crate::disk::{FileId, StorageError, Volume, read_file};
-use crate::replay::replay;
+use crate::replay::{Found, replay};
 use crate::tape::{Shape, Tape};
 
 impl Store {
-    /// A volume without files opens as an empty store.
-    pub fn open(volume: &dyn Volume, options: StoreOptions) -> Result<Self, StorageError> {
-        let shape = options.shape();
-        let (forest, from, end) = newest_index(volume, shape)?;
-        let open = VecDeque::from([OpenIndex::new(from.location)]);
-        let mut catalog = Catalog { shape, forest, open, end, witnessed: true };
-        let tail = replay(shape, volume, from, |block| {
+    /// An empty run. It has no files until it has records.
+    pub fn new(options: StoreOptions, start: Position) -> Self {
+        Self::from_index(options.shape(start), Forest::default(), Mark::default())
+    }
+
+    /// Every run that the volume has files of, in order.
+    pub fn open_all(volume: &dyn Volume, options: StoreOptions) -> Result<Vec<Self>, StorageError> {
+        let files: BTreeSet<_> = volume.list().map_err(StorageError::Open)?.into_iter().collect();
+        let starts = files.iter().filter_map(|file| match *file {
+            FileId::Segment(start, _) | FileId::Index(start, _) => Some(start),
+            _ => None,
+        });
+        let starts: BTreeSet<_> = starts.collect();
+        starts.into_iter().map(|start| Self::open(volume, &files, options, start)).collect()
+    }
+
+    fn open(
+        volume: &dyn Volume,
+        files: &BTreeSet<FileId>,
+        options: StoreOptions,
+        start: Position,
+    ) -> Result<Self, StorageError> {
+        let (shape, mut store, mut from) =
+            (options.shape(start), Self::new(options, start), Mark::default());
+        for &file in files.range(FileId::Index(start, 0)..=FileId::Index(start, u32::MAX)).rev() {
+            if let (FileId::Index(_, segment), Some(bytes)) = (file, read_file(volume, file)?)
+                && let Ok(IndexFile { forest, next, .. }) =
+                    IndexFile::decode(shape, segment, &bytes)
+            {
+                (store, from) = (Self::from_index(shape, forest, next), next);
+                break;
+            }
+        }
+        if store.finishing {
+            return Ok(store);
+        }
+        let Self { catalog, wounds, .. } = &mut store;
+        let tail = replay(shape, volume, from, |found| {
+            let block = match found {
+                Found::Block(block) => block,
+                Found::Damage(from, next) => {
+                    return Ok(wounds.add_unindexed(shape, from, next, catalog.end));
+                }
+            };
             let mark = Mark::new(block.header.location, block.header.previous);
             catalog.enter(mark);
-            Records(block.payload)
-                .try_for_each(|record| record.map(|record| catalog.note(mark, &record.header)))
+            for record in Records(block.payload) {
+                let header = record?.header;
+                wounds.handle_record(header.position);
+                catalog.note(mark, &header);
+            }
+            Ok(())
         })?;
-        Ok(Self {
-            tape: Tape::new(shape, tail, WRITES_CACHED),
-            durable_end: catalog.end,
-            catalog,
-            unallocated: shape.lap(tail.location),
-            allocations_pending: 0,
-            sealing: None,
-            stopping: false,
-            reads: Reads::default(),
-            requests: VecDeque::new(),
-        })
+        store.tape = Tape::new(shape, tail.end, WRITES_CACHED);
+        (store.durable_end, store.allocated) = (store.catalog.end, shape.lap(tail.end.location));
+        Ok(store)
     }
-}
 
-fn newest_index(
-    volume: &dyn Volume,
-    shape: Shape,
-) -> Result<(Forest, Mark, Position), StorageError> {
-    let mut files = volume.list().map_err(StorageError::Open)?;
-    files.sort_unstable();
-    for &file in files.iter().rev() {
-        if let FileId::Index(segment) = file
-            && let Some(bytes) = read_file(volume, file)?
-            && let Ok(found) = Forest::load(shape, segment, &bytes)
-        {
-            return Ok(found);
+    /// The store as it was when the last segment of `forest` was sealed.
+    fn from_index(shape: Shape, forest: Forest, next: Mark) -> Self {
+        let start = shape.run.expect("a store's tape is a run's");
+        let (end, finishing) =
+            (forest.ends.last().copied().unwrap_or(start), next.location == Mark::END.location);
+        let allocated = forest.ends.len() as u32;
+        let next = Mark::new(shape.start(allocated), next.previous);
+        let open = VecDeque::from_iter((!finishing).then(|| OpenIndex::new(next.location)));
+        Self {
+            start,
+            tape: Tape::new(shape, next, WRITES_CACHED),
+            catalog: Catalog { shape, forest, open, end, witnessed: true },
+            durable_end: end,
+            allocated,
+            errands: Default::default(),
+            stopping: false,
+            finishing,
+            reads: Default::default(),
+            check: Default::default(),
+            wounds: Wounds::default(),
+            discards: Vec::new(),
         }
     }
-    Ok(Default::default())
 }

@@ -4,11 +4,11 @@
 //! them from the disk, and *copies* their records out. Blocks still in memory are only copied.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::record::Records;
-use tailrace_wire::{Offset, StreamId};
+use tailrace_wire::{Offset, Position, StreamId};
 
 use super::Store;
 use super::index::{Extent, Link, Node};
@@ -43,6 +43,9 @@ pub struct Scan {
     /// Every record below this has been copied.
     next: Offset,
     until: Offset,
+    /// Records from this position on do not count, and `capped` is set at the first.
+    below: Position,
+    capped: bool,
     /// Every record below this has been copied or is in `blocks`.
     planned: Offset,
     /// Nodes from a root down, each an ancestor of the next.
@@ -63,6 +66,8 @@ impl Scan {
             read_ahead_bytes: *READ_AHEAD_BYTES.end(),
             next: from,
             until,
+            below: Position::MAX,
+            capped: false,
             planned: from,
             path: Vec::new(),
             loading: None,
@@ -82,6 +87,21 @@ impl Scan {
         }
     }
 
+    pub fn stream(&self) -> StreamId {
+        self.stream
+    }
+
+    /// The offsets that are left.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.next..self.until
+    }
+
+    /// Makes the scan end at the first record that is not below `position`.
+    #[inline]
+    pub fn cap(&mut self, position: Position) {
+        self.below = position;
+    }
+
     fn wants_plan(&self) -> bool {
         self.planned < self.until && self.blocks.len() < PLANNED_BLOCKS_MAX
     }
@@ -96,16 +116,23 @@ impl Scan {
         let (mut run, wanted) = (0..0, self.next..self.until);
         for record in Records(payload) {
             let record = record.ok()?;
+            self.capped |= record.header.position >= self.below;
+            if self.capped {
+                break;
+            }
             let end = run.end + record.bytes().len();
-            if record.header.offset_in(self.stream).is_some_and(|at| wanted.contains(&at)) {
-                run.end = end;
-            } else {
-                sink.extend_from_slice(&payload[run]);
-                run = end..end;
+            match record.header.offset_in(self.stream).filter(|at| wanted.contains(at)) {
+                Some(offset) => (run.end, self.next) = (end, offset.next()),
+                None => {
+                    sink.extend_from_slice(&payload[run]);
+                    run = end..end;
+                }
             }
         }
         sink.extend_from_slice(&payload[run]);
-        self.next = extent.last.next();
+        // A block that was mended lacks the records that a gap had overridden.
+        self.capped |= Position(extent.last.0) >= self.below;
+        self.next = if self.capped { self.next } else { extent.last.next() };
         self.planned = self.planned.max(self.next);
         Some(())
     }
@@ -113,10 +140,33 @@ impl Scan {
 
 impl Store {
     /// Appends the scan's next records to `sink`. They are whole and checked, even on an error.
-    /// After an error the scan can only be released.
+    /// After an error the scan can only be released, and the store looks into the damage.
     pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
+        self.try_read(scan, sink).inspect_err(|error| {
+            if let StorageError::Read(file, _) | StorageError::Damaged { file, .. } = error
+                && let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
+            {
+                self.check.suspect(*segment);
+            }
+        })
+    }
+
+    #[inline]
+    fn try_read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
+        if scan.capped {
+            return Ok(Progress::CaughtUp);
+        }
         let copied = self.copy_fetched(scan, sink)?;
-        let past_disk = self.plan_sealed(scan)? && self.plan_open(scan);
+        let past_sealed = self.plan_sealed(scan)?;
+        if past_sealed && self.may_meet_unindexed(scan) {
+            let file = self.tape.shape.file(self.catalog.forest.ends.len() as u32);
+            if !copied && scan.blocks.is_empty() {
+                return Err(StorageError::Damaged { file, offset: 0, cause: "a block is lost" });
+            }
+            self.fetch(scan);
+            return Ok(if copied { Progress::Moved } else { Progress::Waiting });
+        }
+        let past_disk = past_sealed && self.plan_open(scan);
         self.fetch(scan);
         if past_disk && scan.fetching == scan.blocks.len() {
             self.reads.give_up(scan.turn.take());
@@ -130,6 +180,17 @@ impl Store {
         } else {
             Progress::CaughtUp
         })
+    }
+
+    /// Whether records that the index lacks could be among those that the scan has yet to plan.
+    #[inline]
+    fn may_meet_unindexed(&self, scan: &Scan) -> bool {
+        let overlaps =
+            |lost: &Range<Position>| lost.start.0 < scan.until.0 && scan.planned.0 < lost.end.0;
+        // A lost tail hides nothing: the run simply ends before it.
+        let mut lost =
+            self.wounds.unindexed().filter(|lost| lost.end != Position::MAX && !lost.is_empty());
+        scan.planned < scan.until && lost.any(|lost| scan.stream != StreamId::LOG || overlaps(lost))
     }
 
     /// Whether scans are short of memory, so that idle ones should be released.
@@ -157,15 +218,21 @@ impl Store {
                 .and_then(|bytes| Node::decode(self.tape.shape, scan.stream, link, bytes));
             scan.loading = None;
             self.reads.end(read);
-            scan.path.push(node.ok_or(damaged(FileId::Index(link.segment), link.offset))?);
+            scan.path.push(node.ok_or(damaged(self.index_file(link.segment), link.offset))?);
         }
         while scan.wants_plan() {
             while scan.path.pop_if(|node| node.link.last < scan.planned).is_some() {}
             let roots = || self.catalog.forest.roots(scan.stream);
             let links = scan.path.last().map_or_else(roots, |node| &node.children[..]);
             if let Some(&link) = links.iter().find(|link| link.last >= scan.planned) {
-                if self.sealing != Some(link.segment) && self.reads.may_start(&mut scan.turn) {
-                    let (file, from) = (FileId::Index(link.segment), u64::from(link.offset));
+                let (file, from) = (self.index_file(link.segment), u64::from(link.offset));
+                if let Some(index) = self.errands.sealing(file) {
+                    let node =
+                        Node::decode(self.tape.shape, scan.stream, link, &index[from as usize..]);
+                    scan.path.push(node.ok_or(damaged(file, link.offset))?);
+                    continue;
+                }
+                if self.reads.may_start(&mut scan.turn) {
                     let read = self.reads.start(file, from, from + u64::from(link.bytes));
                     scan.loading = Some((read, link));
                 }
@@ -214,7 +281,8 @@ impl Store {
                 }
                 (end, count) = (next_end, count + 1);
             }
-            let read = self.reads.start(FileId::Segment(segment), first.offset.into(), end.into());
+            let read =
+                self.reads.start(self.tape.shape.file(segment), first.offset.into(), end.into());
             scan.fetches.push_back((read, count));
             scan.fetching += count;
         }
@@ -224,13 +292,13 @@ impl Store {
         let Some(&(read, mut left)) = scan.fetches.front() else { return Ok(false) };
         let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
         let (shape, mut walked_bytes) = (self.tape.shape, 0);
-        while left > 0 && walked_bytes < COPY_BYTES {
+        while left > 0 && walked_bytes < COPY_BYTES && !scan.capped {
             let (segment, extent) = scan.blocks.pop_front().expect("a fetch has its blocks");
             let location = shape.start(segment).plus(extent.offset as usize);
             let offset = (u64::from(extent.offset) - read.offset) as usize;
             Block::parse(shape.salt, buffer, offset, location)
                 .and_then(|block| scan.copy(block.payload, extent, sink))
-                .ok_or(damaged(FileId::Segment(segment), extent.offset))?;
+                .ok_or(damaged(shape.file(segment), extent.offset))?;
             (left, scan.fetching) = (left - 1, scan.fetching - 1);
             walked_bytes += extent.bytes as usize;
         }
@@ -245,14 +313,14 @@ impl Store {
         let mut walked_bytes = 0;
         for open in &self.catalog.open {
             for extent in open.extents(scan.stream, scan.next) {
-                if scan.next >= scan.until || walked_bytes >= COPY_BYTES {
+                if scan.next >= scan.until || scan.capped || walked_bytes >= COPY_BYTES {
                     return Ok(walked_bytes > 0);
                 }
                 // Blocks that have left memory were planned, unless offsets do not rise.
                 (self.tape.cached_block(open.start.plus(extent.offset as usize)))
                     .and_then(|payload| scan.copy(payload, extent, sink))
                     .ok_or(damaged(
-                        FileId::Segment(self.tape.shape.lap(open.start)),
+                        self.tape.shape.file(self.tape.shape.lap(open.start)),
                         extent.offset,
                     ))?;
                 walked_bytes += extent.bytes as usize;

@@ -1,0 +1,265 @@
+//! The controller's side of a view change.
+//!
+//! | Step        | Ends when                                                                 |
+//! |-------------|---------------------------------------------------------------------------|
+//! | `Numbering` | Raft has committed the new view's number. To hear of it is to be sealed   |
+//! | `Sealing`   | A sealed node has the last view's state, or a gap has been committed      |
+//! | `Installing`| Every new member has that state in place of its own                       |
+//! | `Committing`| Raft has committed the view. To hear of it is to start                    |
+//!
+//! Only the controller that took a number gives orders for it. Whatever goes wrong, the next
+//! attempt takes a new one.
+
+use std::cmp::Reverse;
+
+use tailrace_wire::control::{ChangeTimes, Holding, Phase, STUCK_TICKS, Task};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
+use tailrace_wire::{Boot, ClusterState, Gap, Monotonic, NodeId, Now, View, ViewNumber};
+
+use super::gap::{self, Survey};
+use super::{Controller, Trouble};
+use crate::roll::{Census, Witness, name_nodes};
+
+/// An install gets twice the time after each that ran out, this many times.
+const DOUBLINGS_MAX: u32 = 5;
+
+struct Install {
+    source: (NodeId, Boot),
+    /// The leader first.
+    members: Vec<(NodeId, Boot)>,
+    gap: Option<Gap>,
+}
+
+enum Step {
+    Numbering,
+    Sealing(Option<Survey>),
+    Installing(Install),
+    Committing,
+}
+
+pub(super) struct Change {
+    step: Step,
+    step_began: Monotonic,
+    step_ticks: u32,
+    times: ChangeTimes,
+}
+
+impl Change {
+    pub fn handle_tick(&mut self) {
+        self.step_ticks = self.step_ticks.saturating_add(1);
+        if let Step::Sealing(Some(survey)) = &mut self.step {
+            survey.handle_tick();
+        }
+    }
+
+    pub fn task(&self, node: NodeId) -> Option<Task> {
+        let view = self.times.view;
+        match &self.step {
+            Step::Sealing(Some(survey)) => {
+                Some(Task::Survey { view, positions: survey.positions() })
+            }
+            &Step::Installing(Install { source: (source, source_boot), ref members, gap }) => {
+                let &(_, boot) = members.iter().find(|&&(member, _)| member == node)?;
+                Some(Task::Install { view, boot, source, source_boot, gap })
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the microseconds since the last call.
+    fn advance(&mut self, step: Step, now: Now) -> u64 {
+        (self.step, self.step_ticks) = (step, 0);
+        now.monotonic.since(std::mem::replace(&mut self.step_began, now.monotonic)) / 1000
+    }
+}
+
+impl Controller {
+    pub fn handle_proposed(&mut self, committed: bool, now: Now) {
+        let Some(mut change) = self.change.take().filter(|_| committed) else { return };
+        match change.step {
+            Step::Numbering => change.step = Step::Sealing(None),
+            Step::Committing => {
+                let commit_us = change.advance(Step::Committing, now);
+                self.last_change = Some(ChangeTimes { commit_us, ..change.times });
+                self.timeouts = 0;
+                return;
+            }
+            Step::Sealing(_) | Step::Installing(_) => {}
+        }
+        self.change = Some(change);
+    }
+
+    /// Takes the view change a step further, or begins one if it is needed.
+    pub(super) fn tend_view(
+        &mut self,
+        state: &ClusterState,
+        next: &mut ClusterState,
+        census: &Census,
+        now: Now,
+    ) -> Result<(), Trouble> {
+        if let Some(mut change) = self.change.take().filter(|own| own.times.view == state.attempt) {
+            let result = self.go_on(&mut change, state, next, census, now);
+            if !matches!(result, Ok(false)) {
+                self.change = Some(change);
+                return result.map(drop);
+            }
+            reached(Rare::AttemptAbandoned);
+        }
+        let Some(reason) = self.reason_to_change(state, census) else { return Ok(()) };
+        self.choose_members(state, census)?;
+        next.attempt = state.attempt.next();
+        self.notes.push(format!("beginning view {}: {reason}", next.attempt));
+        let times =
+            ChangeTimes { view: next.attempt, detected: now.wall, ..ChangeTimes::default() };
+        self.change =
+            Some(Change { step: Step::Numbering, step_began: now.monotonic, step_ticks: 0, times });
+        Ok(())
+    }
+
+    fn reason_to_change(&self, state: &ClusterState, census: &Census) -> Option<String> {
+        let View { number, sequencers } = &state.view;
+        if !state.has_view() {
+            return Some("no view is running".to_owned());
+        }
+        let is_shunned = |node| self.evictions.is_shunned(node);
+        let has_spare =
+            census.up().any(|its| !sequencers.contains(&its.node) && !is_shunned(its.node));
+        sequencers.iter().find_map(|&node| {
+            let fault = match census.get(node).map(|witness| witness.sequencer) {
+                None => "is down",
+                Some(its) if its.phase == Phase::Sealed || its.view != *number => "has restarted",
+                Some(_) if is_shunned(node) && has_spare => "is evicted",
+                Some(_) => return None,
+            };
+            Some(format!("node {node} {fault}"))
+        })
+    }
+
+    /// Sequencers stay if they can, in their order. The controller's node comes last.
+    fn choose_members(
+        &self,
+        state: &ClusterState,
+        census: &Census,
+    ) -> Result<Vec<(NodeId, Boot)>, Trouble> {
+        let old = &state.view.sequencers;
+        let mut nodes: Vec<_> = census.up().map(|its| (its.node, its.identity.boot)).collect();
+        if nodes.len() < old.len() {
+            let down = name_nodes(census.down_among(state.members.keys().copied()));
+            let text = format!("a view needs {} sequencers: start or reconnect {down}", old.len());
+            return Err(Trouble { text, is_loss: false });
+        }
+        nodes.sort_by_key(|&(node, _)| {
+            let rank = old.iter().position(|&sequencer| sequencer == node).unwrap_or(old.len());
+            (self.evictions.disfavour(node), rank, node == self.node)
+        });
+        nodes.truncate(old.len());
+        Ok(nodes)
+    }
+
+    /// Returns whether the attempt is still worth pursuing.
+    fn go_on(
+        &mut self,
+        change: &mut Change,
+        state: &ClusterState,
+        next: &mut ClusterState,
+        census: &Census,
+        now: Now,
+    ) -> Result<bool, Trouble> {
+        match &mut change.step {
+            Step::Sealing(survey) => {
+                let members = self.choose_members(state, census)?;
+                if let Some(source) = self.choose_source(state, census)? {
+                    let source = (source.node, source.identity.boot);
+                    let install = Install { source, members, gap: state.pending_gap() };
+                    change.times.seal_us = change.advance(Step::Installing(install), now);
+                } else if are_all_sealed(state, census) {
+                    let accepted = self.accepted == Some(state.view.number);
+                    let found = gap::find(survey, state, next, census, self.durability, accepted)?;
+                    if let Some(gap @ Gap { from, until, .. }) = found {
+                        self.notes.push(format!("positions from {from} to below {until} are lost"));
+                        next.gaps.push(gap);
+                    }
+                }
+                Ok(true)
+            }
+            Step::Installing(Install { source, members, .. }) => {
+                let witness =
+                    |&(node, boot)| census.get(node).filter(|its| its.identity.boot == boot);
+                let Some(witnesses) = members.iter().map(witness).collect::<Option<Vec<_>>>()
+                else {
+                    return Ok(false);
+                };
+                let is_done = |its: &&Witness| {
+                    (its.sequencer.phase, its.sequencer.view) == (Phase::Installed, state.attempt)
+                };
+                let late: Vec<_> =
+                    witnesses.iter().filter(|its| !is_done(its)).map(|its| its.node).collect();
+                if late.is_empty() {
+                    let sequencers = members.iter().map(|&(node, _)| node).collect();
+                    next.view = View { number: state.attempt, sequencers };
+                    change.times.install_us = change.advance(Step::Committing, now);
+                    return Ok(true);
+                }
+                if change.step_ticks < (STUCK_TICKS / 2) << self.timeouts.min(DOUBLINGS_MAX) {
+                    return Ok(witness(source).is_some());
+                }
+                self.notes.push(format!(
+                    "view {} was not installed by {}",
+                    state.attempt,
+                    name_nodes(late.clone())
+                ));
+                // Every other time, the fault is laid at the source's door too.
+                self.timeouts += 1;
+                let source = Some(source.0).filter(|_| self.timeouts.is_multiple_of(2));
+                late.into_iter().chain(source).for_each(|node| self.evictions.shun(node, None));
+                Ok(false)
+            }
+            Step::Numbering | Step::Committing => unreachable!("its proposal is still out"),
+        }
+    }
+
+    /// Any sealed node with the last view's whole state will do, even one that got it in a failed
+    /// attempt. Whatever is less certain waits until all that are up have answered.
+    fn choose_source<'a>(
+        &self,
+        state: &ClusterState,
+        census: &Census<'a>,
+    ) -> Result<Option<Witness<'a>>, Trouble> {
+        let (last, are_all_sealed) = (state.view.number, are_all_sealed(state, census));
+        let sealed = census.up().filter(|its| its.sequencer.promised == state.attempt);
+        if last == ViewNumber(0) || has_bug(Bug::EmptiedSource) {
+            let is_fit =
+                |its: &Witness| last == ViewNumber(0) || state.view.sequencers.contains(&its.node);
+            return Ok(sealed.filter(is_fit).min_by_key(|its| self.evictions.disfavour(its.node)));
+        }
+        if state.pending_gap().is_some() {
+            return Ok(gap::best_names(state, census).filter(|_| are_all_sealed));
+        }
+        let best = sealed
+            .filter(|its| its.sequencer.view >= last && its.sequencer.holding > Holding::Names)
+            .min_by_key(|its| (Reverse(its.sequencer.holding), self.evictions.disfavour(its.node)));
+        let Some(source) = best else { return Ok(None) };
+        let is_torn = source.sequencer.holding == Holding::Torn;
+        if (is_torn || self.evictions.is_shunned(source.node)) && !are_all_sealed {
+            return Ok(None);
+        }
+        // Damage to a journal's last write looks like a tear, so another's word comes first.
+        let down = census.down_among(state.view.sequencers.iter().copied());
+        if is_torn && !down.is_empty() && self.accepted != Some(last) {
+            let text = format!(
+                "the last write of node {}'s journal is unreadable, and only {} can tell whether \
+                 it was acknowledged: start that, or run `tailrace cluster accept-loss`",
+                source.node,
+                name_nodes(down)
+            );
+            return Err(Trouble { text, is_loss: true });
+        }
+        reached_if(source.sequencer.view > last, Rare::SourceFromFailedAttempt);
+        reached_if(source.node != state.view.leader(), Rare::SourceIsFollower);
+        Ok(Some(source))
+    }
+}
+
+fn are_all_sealed(state: &ClusterState, census: &Census) -> bool {
+    census.up().all(|its| its.sequencer.promised == state.attempt)
+}

@@ -1,0 +1,91 @@
+//! Nodes that are up, yet hold the log back. A *shunned* node loses its roles wherever another can
+//! take them, and is the last choice for new ones.
+
+use std::collections::BTreeMap;
+
+use tailrace_wire::control::{SILENCE_TICKS, STUCK_TICKS};
+use tailrace_wire::probe::{Rare, reached};
+use tailrace_wire::{ClusterState, NodeId};
+
+use crate::roll::{Census, Witness};
+
+/// A leader that is stuck on one node after another is more likely at fault itself.
+const ACCUSATIONS_MAX: usize = 2;
+
+struct Shunned {
+    ticks_left: u32,
+    accuser: Option<NodeId>,
+}
+
+pub(super) struct Evictions {
+    shun_ticks: u32,
+    shunned: BTreeMap<NodeId, Shunned>,
+}
+
+impl Evictions {
+    pub fn new(shun_ticks: u32) -> Self {
+        Self { shun_ticks, shunned: BTreeMap::new() }
+    }
+
+    pub fn handle_tick(&mut self) {
+        self.shunned.retain(|_, shunned| {
+            shunned.ticks_left -= 1;
+            shunned.ticks_left > 0
+        });
+    }
+
+    pub fn is_shunned(&self, node: NodeId) -> bool {
+        self.shunned.contains_key(&node)
+    }
+
+    /// Higher for a node that was shunned more lately, so that choices go round.
+    pub fn disfavour(&self, node: NodeId) -> u32 {
+        self.shunned.get(&node).map_or(0, |shunned| shunned.ticks_left)
+    }
+
+    pub fn shun(&mut self, node: NodeId, accuser: Option<NodeId>) {
+        self.shunned.insert(node, Shunned { ticks_left: self.shun_ticks, accuser });
+    }
+
+    pub fn review(&mut self, state: &ClusterState, census: &Census, notes: &mut Vec<String>) {
+        // A slow disk counts only beside a quick one. Nodes that share a busy disk are all slow.
+        let is_quick = |its: Witness| its.disk_lag() < SILENCE_TICKS && is_at_work(state, its.node);
+        for slow in census.up().filter(|its| its.disk_lag() >= STUCK_TICKS) {
+            if !self.is_shunned(slow.node) && census.up().any(is_quick) {
+                reached(Rare::EvictedAsSlow);
+                notes.push(format!("evicting node {}: its disk is slow", slow.node));
+                self.shun(slow.node, None);
+            }
+        }
+        let leader = census.get(state.view.leader());
+        if let Some(leader) =
+            leader.filter(|its| state.has_view() && its.roles.version == state.version)
+        {
+            let accused =
+                leader.sequencer.stuck_on.iter().filter(|&&node| census.get(node).is_some());
+            accused.for_each(|&node| self.hear_accusation(leader.node, node, notes));
+        }
+    }
+
+    fn hear_accusation(&mut self, leader: NodeId, accused: NodeId, notes: &mut Vec<String>) {
+        if self.is_shunned(accused) || self.is_shunned(leader) {
+            return;
+        }
+        let earlier = self.shunned.values().filter(|shunned| shunned.accuser == Some(leader));
+        if earlier.count() + 1 < ACCUSATIONS_MAX || accused == leader {
+            reached(Rare::EvictedAsStuck);
+            notes.push(format!("evicting node {accused}: the leader waits for it in vain"));
+            self.shun(accused, Some(leader));
+        } else {
+            reached(Rare::AccuserEvicted);
+            notes.push(format!("evicting node {leader}: as leader it reaches too few others"));
+            self.shunned.retain(|_, shunned| shunned.accuser != Some(leader));
+            self.shun(leader, None);
+        }
+    }
+}
+
+/// Whether the node has writes to do. An idle disk says nothing about a busy one.
+fn is_at_work(state: &ClusterState, node: NodeId) -> bool {
+    state.replicas().any(|replica| replica.node == node)
+}

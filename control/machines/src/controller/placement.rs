@@ -1,0 +1,100 @@
+//! Who is a member, and who holds each shard. Both functions edit the state that is to come.
+
+use std::cmp::Reverse;
+
+use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::{ClusterState, NodeId, Replica, ShardId, ViewNumber};
+
+use super::evict::Evictions;
+use crate::raft::Voters;
+use crate::roll::{Census, Witness};
+
+/// A node with a new directory is a new member. It counts as down until it can vote.
+pub(super) fn tend_members(
+    next: &mut ClusterState,
+    census: &Census,
+    voters: &Voters,
+    notes: &mut Vec<String>,
+) {
+    for (&node, member) in &mut next.members {
+        let seen = census.get(node).map(|witness| witness.identity.incarnation);
+        if seen.is_some() && seen != member.incarnation {
+            if member.incarnation.is_some() {
+                reached(Rare::NodeWiped);
+                notes.push(format!("node {node} has a new directory, and joins as a new member"));
+            }
+            member.incarnation = seen;
+            let replicas = next.layout.shards.iter_mut().flatten();
+            for replica in replicas.filter(|replica| replica.node == node) {
+                let complete = next.view.number == ViewNumber(0);
+                *replica = Replica { node, since: next.version, complete };
+            }
+        }
+        let down = seen.is_none() || seen.as_ref() != voters.get(&node);
+        if std::mem::replace(&mut member.down, down) != down {
+            notes.push(format!("node {node} is {}", if down { "down" } else { "up" }));
+        }
+    }
+}
+
+pub(super) fn tend_replicas(
+    next: &mut ClusterState,
+    census: &Census,
+    evictions: &Evictions,
+    notes: &mut Vec<String>,
+) {
+    let since = next.version;
+    for shard in next.layout.shard_ids() {
+        for index in 0..next.layout.replicas(shard).len() {
+            let Replica { node, since: old, complete } = next.layout.replicas(shard)[index];
+            let witness = census.get(node);
+            let wants_out = witness.is_none() || evictions.is_shunned(node);
+            let spare = wants_out.then(|| choose_spare(next, shard, census, evictions)).flatten();
+            let spare = spare.filter(|&spare| witness.is_none() || !evictions.is_shunned(spare));
+            // Only a replica that knows every gap can tell a hole from one.
+            let witness = witness.filter(|its| its.roles.version.next() == since && old < since);
+            let replica = &mut next.layout.shards[usize::from(shard.0)][index];
+            match (spare, witness.and_then(|witness| witness.replica(shard))) {
+                (Some(spare), _) => {
+                    reached(Rare::ReplicaReplaced);
+                    notes.push(format!("node {spare} takes shard {shard} over from node {node}"));
+                    *replica = Replica { node: spare, since, complete: false };
+                }
+                (None, Some(report)) if report.has_holes => {
+                    reached_if(complete, Rare::ReplicaFoundShort);
+                    *replica = Replica {
+                        node,
+                        since: if complete { since } else { old },
+                        complete: false,
+                    };
+                }
+                // A leader that feeds it frees nothing without it.
+                (None, Some(report)) if !complete && report.fed >= old => {
+                    notes.push(format!("node {node} has caught up on shard {shard}"));
+                    replica.complete = true;
+                }
+                (None, _) => {}
+            }
+        }
+    }
+}
+
+/// The best has the least to copy, and then the least to do.
+fn choose_spare(
+    state: &ClusterState,
+    shard: ShardId,
+    census: &Census,
+    evictions: &Evictions,
+) -> Option<NodeId> {
+    let cost = |its: &Witness| {
+        (
+            evictions.disfavour(its.node),
+            its.roles.replicas.iter().any(|replica| replica.full),
+            Reverse(its.replica(shard).map(|kept| kept.end)),
+            state.replicas().filter(|replica| replica.node == its.node).count(),
+            state.view.sequencers.contains(&its.node),
+        )
+    };
+    let spares = census.up().filter(|its| state.layout.replica(shard, its.node).is_none());
+    spares.min_by_key(cost).map(|its| its.node)
+}

@@ -1,0 +1,45 @@
+//! A node's cores, as its warden sees them.
+
+use tailrace_wire::StateVersion;
+use tailrace_wire::control::{RolesReport, STUCK_TICKS};
+
+use crate::pulse::Report;
+
+#[derive(Clone, Default)]
+struct Core {
+    report: Option<RolesReport>,
+    /// A core answers every tick.
+    silent_ticks: u32,
+}
+
+pub(crate) struct Cores(Vec<Core>);
+
+impl Cores {
+    pub fn new(count: usize) -> Self {
+        Self(vec![Core::default(); count])
+    }
+
+    /// Returns whether the report is news.
+    pub fn handle_report(&mut self, core: usize, report: RolesReport) -> bool {
+        let core = &mut self.0[core];
+        let is_news = core.report.as_ref() != Some(&report);
+        *core = Core { report: Some(report), silent_ticks: 0 };
+        is_news
+    }
+
+    pub fn handle_tick(&mut self) {
+        self.0.iter_mut().for_each(|core| core.silent_ticks = core.silent_ticks.saturating_add(1));
+    }
+
+    /// The reports of all cores as one, once each has made its first.
+    pub fn report(&self) -> Option<Report> {
+        let mut roles = RolesReport { version: StateVersion::MAX, ..RolesReport::default() };
+        for core in &self.0 {
+            let report = core.report.as_ref()?;
+            roles.version = roles.version.min(report.version);
+            roles.sequencer = roles.sequencer.or_else(|| report.sequencer.clone());
+            roles.replicas.extend_from_slice(&report.replicas);
+        }
+        Some(Report { roles, stalled: self.0.iter().any(|core| core.silent_ticks >= STUCK_TICKS) })
+    }
+}

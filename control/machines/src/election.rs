@@ -1,0 +1,110 @@
+//! When a warden founds the cluster, or stands for election.
+//!
+//! It stands only when a majority says that it has no controller. So a node that is cut off never
+//! unseats one, and a controller that dies is replaced without waiting for a timer.
+
+use std::cmp::Reverse;
+
+use tailrace_wire::control::SILENCE_TICKS;
+use tailrace_wire::{ClusterState, NodeId};
+
+use crate::pulse::Stance;
+use crate::raft::{RaftRequest, RaftStatus};
+use crate::roll::{Roll, name_nodes};
+
+/// Longer than Raft waits for a vote, or withholds one after hearing from a leader.
+const ROUND_TICKS: u32 = SILENCE_TICKS / 2 + 2;
+
+/// Sorts the best controller first: one that can win, and does not die with a sequencer.
+pub(crate) fn rank(node: NodeId, stance: &Stance, state: &ClusterState) -> impl Ord + use<> {
+    (Reverse(stance.log), state.view.sequencers.contains(&node), Reverse(node))
+}
+
+#[derive(Default)]
+pub(crate) struct Election {
+    /// For how long a majority has been without a controller.
+    vacant_ticks: u32,
+    rest_ticks: u32,
+}
+
+impl Election {
+    pub fn handle_tick(&mut self) {
+        self.vacant_ticks = self.vacant_ticks.saturating_add(1);
+        self.rest_ticks = self.rest_ticks.saturating_sub(1);
+    }
+
+    /// The node has voted, or otherwise met an election. That one gets time to end.
+    pub fn handle_new_term(&mut self) {
+        self.rest_ticks = ROUND_TICKS;
+    }
+
+    pub fn poll(
+        &mut self,
+        own: NodeId,
+        raft: &RaftStatus,
+        roll: &Roll,
+        state: &ClusterState,
+    ) -> Option<RaftRequest> {
+        let pulse = roll.pulse(own)?;
+        let request = match pulse.stance.follows {
+            None if !pulse.stance.founded => founding(own, roll),
+            None => self.is_own_turn(own, raft, roll, state).then_some(RaftRequest::Elect),
+            Some(controller) => {
+                self.vacant_ticks = 0;
+                let orders = roll.pulse(controller)?.orders.as_ref()?;
+                orders.succeed.then_some(RaftRequest::Elect)
+            }
+        };
+        request.filter(|_| self.rest_ticks == 0).inspect(|_| self.rest_ticks = ROUND_TICKS)
+    }
+
+    /// The others wait a little longer each, in case the best is cut off from some voters.
+    fn is_own_turn(
+        &mut self,
+        own: NodeId,
+        raft: &RaftStatus,
+        roll: &Roll,
+        state: &ClusterState,
+    ) -> bool {
+        let mut free: Vec<_> =
+            roll.heard_voters(&raft.voters).filter(|(_, said)| said.follows.is_none()).collect();
+        if free.len() < roll.majority() {
+            self.vacant_ticks = 0;
+            return false;
+        }
+        free.sort_by_key(|(node, stance)| rank(*node, stance, state));
+        // One that cannot win would only keep raising the term ahead of one that can.
+        let can_win =
+            free.iter().filter(|(_, said)| said.log <= raft.log).count() >= roll.majority();
+        let turn =
+            free.iter().position(|&(node, _)| node == own).filter(|_| can_win && !raft.leads);
+        turn.is_some_and(|turn| self.vacant_ticks >= turn as u32 * SILENCE_TICKS)
+    }
+}
+
+/// The last node founds, since it is the least likely to be a sequencer.
+fn founding(own: NodeId, roll: &Roll) -> Option<RaftRequest> {
+    let may_found = roll.unheard().next().is_none()
+        && roll.heard().all(|(node, _, pulse)| node <= own && !pulse.stance.founded);
+    let voters = roll.heard().map(|(node, identity, _)| (node, identity.incarnation));
+    may_found.then(|| RaftRequest::Found(voters.collect()))
+}
+
+/// Why there is no controller.
+pub(crate) fn trouble(roll: &Roll) -> String {
+    let absent: Vec<_> = roll.unheard().collect();
+    let members = roll.heard().filter(|(.., pulse)| pulse.stance.founded).count();
+    match (members, absent.is_empty()) {
+        (0, true) => "the cluster is being founded".to_owned(),
+        (0, false) => {
+            format!("a cluster is founded only with all its nodes: start {}", name_nodes(absent))
+        }
+        _ if members >= roll.majority() => "a controller is being elected".to_owned(),
+        (_, true) => "too few nodes still have their data to elect a controller".to_owned(),
+        (_, false) => format!(
+            "a controller needs {} nodes that have their data: start or reconnect {}",
+            roll.majority(),
+            name_nodes(absent)
+        ),
+    }
+}

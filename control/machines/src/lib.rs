@@ -1,0 +1,21 @@
+//! The control plane's decisions, without I/O, clock or randomness. Internal to Tailrace.
+//!
+//! Every node has a [`Warden`]. It trades a [`Pulse`] with each other warden on every tick, passes
+//! the cluster's state on to its node's roles, and calls an election when there is no controller.
+//! The warden whose node leads Raft is also the controller, which makes every change of state.
+//!
+//! Raft is outside this crate. It is used as one register with compare-and-swap: see
+//! [`RaftRequest`].
+
+mod controller;
+mod cores;
+mod election;
+mod pulse;
+mod raft;
+mod roll;
+mod warden;
+
+pub use controller::Policy;
+pub use pulse::{Identity, Pulse};
+pub use raft::{LogEnd, RaftRequest, RaftStatus, Term, Voters};
+pub use warden::{Output, Warden};

@@ -1,0 +1,57 @@
+//! The one message between wardens. It says all that its sender has to say, so any may be lost.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_wire::control::{ChangeTimes, RolesReport, Task};
+use tailrace_wire::{Boot, ClusterState, Incarnation, NodeId, StateVersion};
+
+use crate::{LogEnd, Term};
+
+/// Which directory and which process answer for a node. It is fixed for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub incarnation: Incarnation,
+    pub boot: Boot,
+}
+
+/// What a warden tells everyone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stance {
+    pub term: Term,
+    pub log: LogEnd,
+    /// Whether the node has any trace of a cluster.
+    pub founded: bool,
+    /// Its controller, which may be itself.
+    pub follows: Option<NodeId>,
+    /// How many nodes it hears.
+    pub hears: usize,
+    pub version: StateVersion,
+}
+
+/// What a warden tells its controller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub roles: RolesReport,
+    /// Whether one of its cores has long been silent.
+    pub stalled: bool,
+}
+
+/// What the controller tells a warden.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Orders {
+    pub task: Option<Task>,
+    /// Take the lead of Raft over.
+    pub succeed: bool,
+    pub trouble: Option<String>,
+    pub last_change: Option<ChangeTimes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub(crate) stance: Stance,
+    pub(crate) report: Option<Report>,
+    pub(crate) orders: Option<Orders>,
+    /// From the controller, to a warden that is behind. It has been committed.
+    pub(crate) state: Option<Arc<ClusterState>>,
+}

@@ -1,0 +1,43 @@
+//! What a warden asks of Raft, and hears from it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_wire::{ClusterState, Incarnation, NodeId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Term(pub u64);
+
+/// The last entry of a node's Raft log. A node wins no vote from one whose log ends later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub term: Term,
+    pub entries: u64,
+}
+
+/// Raft knows a node by its incarnation, so one that has lost its votes cannot cast them again.
+pub type Voters = BTreeMap<NodeId, Incarnation>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RaftStatus {
+    pub term: Term,
+    pub leads: bool,
+    pub log: LogEnd,
+    /// A node whose incarnation is being replaced is left out until that is done.
+    pub voters: Voters,
+}
+
+/// Raft keeps no timers of its own: the wardens know sooner, and better, who has failed.
+#[derive(Clone, Debug)]
+pub enum RaftRequest {
+    /// Begin the log, and stand for election.
+    Found(Voters),
+    Elect,
+    /// Contact the followers, so as to learn of a later term.
+    Heartbeat,
+    /// Make this the state, if its version is the next. The term comes back with the answer.
+    Propose(Term, Arc<ClusterState>),
+    /// Make these the voters. It is asked again until they are.
+    Seat(Voters),
+}

@@ -1,0 +1,160 @@
+//! Failure detection: which nodes a warden hears, and what each last said.
+
+use std::collections::BTreeMap;
+
+use tailrace_wire::control::{ReplicaReport, RolesReport, SILENCE_TICKS, SequencerReport};
+use tailrace_wire::{ClusterState, NodeId, ShardId};
+
+use crate::pulse::{Identity, Pulse, Stance};
+use crate::raft::Voters;
+
+/// Nodes that start together get this long to find each other.
+const FIRST_CONTACT_TICKS: u32 = 4 * SILENCE_TICKS;
+
+struct Peer {
+    /// While there is a connection.
+    identity: Option<Identity>,
+    /// While it is heard.
+    pulse: Option<Pulse>,
+    /// The ticks of silence that it has left.
+    patience_ticks: u32,
+    /// For how long it has been heard without a report.
+    aloof_ticks: u32,
+}
+
+/// Every node, the warden's own too.
+pub(crate) struct Roll(BTreeMap<NodeId, Peer>);
+
+impl Roll {
+    pub fn new(nodes: impl Iterator<Item = NodeId>) -> Self {
+        let patience_ticks = FIRST_CONTACT_TICKS;
+        let peer = || Peer { identity: None, pulse: None, patience_ticks, aloof_ticks: 0 };
+        Self(nodes.map(|node| (node, peer())).collect())
+    }
+
+    /// A connection has been made or, with `None`, has broken. That is a failure at once.
+    pub fn handle_link(&mut self, node: NodeId, identity: Option<Identity>) {
+        let Some(peer) = self.0.get_mut(&node) else { return };
+        if peer.identity.is_some() {
+            peer.patience_ticks = 0;
+        }
+        (peer.identity, peer.pulse) = (identity, None);
+    }
+
+    /// Returns whether the pulse is news.
+    pub fn handle_pulse(&mut self, node: NodeId, pulse: Pulse) -> bool {
+        let Some(peer) = self.0.get_mut(&node).filter(|peer| peer.identity.is_some()) else {
+            return false;
+        };
+        let is_news = peer.pulse.as_ref() != Some(&pulse);
+        if pulse.report.is_some() {
+            peer.aloof_ticks = 0;
+        }
+        (peer.pulse, peer.patience_ticks) = (Some(pulse), SILENCE_TICKS);
+        is_news
+    }
+
+    pub fn handle_tick(&mut self) {
+        for peer in self.0.values_mut() {
+            peer.patience_ticks = peer.patience_ticks.saturating_sub(1);
+            peer.pulse.take_if(|_| peer.patience_ticks == 0);
+            peer.aloof_ticks = peer.aloof_ticks.saturating_add(peer.pulse.is_some().into());
+        }
+    }
+
+    /// Gives everyone time to notice a new controller.
+    pub fn expect_reports(&mut self) {
+        self.0.values_mut().for_each(|peer| peer.aloof_ticks = 0);
+    }
+
+    pub fn connected(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().filter(|(_, peer)| peer.identity.is_some()).map(|(&node, _)| node)
+    }
+
+    pub fn pulse(&self, node: NodeId) -> Option<&Pulse> {
+        self.0.get(&node)?.pulse.as_ref()
+    }
+
+    pub fn heard(&self) -> impl Iterator<Item = (NodeId, Identity, &Pulse)> {
+        self.0.iter().filter_map(|(&node, peer)| Some((node, peer.identity?, peer.pulse.as_ref()?)))
+    }
+
+    pub fn unheard(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().filter(|(_, peer)| peer.pulse.is_none()).map(|(&node, _)| node)
+    }
+
+    pub fn heard_voters(&self, voters: &Voters) -> impl Iterator<Item = (NodeId, Stance)> {
+        self.heard()
+            .filter(|(node, identity, _)| voters.get(node) == Some(&identity.incarnation))
+            .map(|(node, _, pulse)| (node, pulse.stance))
+    }
+
+    pub fn majority(&self) -> usize {
+        self.0.len() / 2 + 1
+    }
+
+    /// The controller's view of the roll. It is `None` while a node may yet be up or down.
+    pub fn census(&self, state: &ClusterState) -> Option<Census<'_>> {
+        let mut up = Vec::with_capacity(self.0.len());
+        for (&node, peer) in &self.0 {
+            let said = peer.identity.zip(peer.pulse.as_ref());
+            match said.and_then(|(identity, pulse)| Some((identity, pulse, pulse.report.as_ref()?)))
+            {
+                Some((identity, Pulse { stance, .. }, report)) => {
+                    let roles = &report.roles;
+                    let sequencer = roles.sequencer.as_ref().filter(|_| !report.stalled);
+                    let witness = |sequencer| Witness { node, identity, stance, roles, sequencer };
+                    up.extend(sequencer.map(witness));
+                }
+                None if peer.patience_ticks == 0 || peer.aloof_ticks >= SILENCE_TICKS => {}
+                None if state.is_down(node) => {}
+                None => return None,
+            }
+        }
+        Some(Census(up))
+    }
+}
+
+/// A node that is up, and what it says.
+#[derive(Clone, Copy)]
+pub(crate) struct Witness<'a> {
+    pub node: NodeId,
+    pub identity: Identity,
+    pub stance: &'a Stance,
+    pub roles: &'a RolesReport,
+    pub sequencer: &'a SequencerReport,
+}
+
+impl<'a> Witness<'a> {
+    pub fn replica(&self, shard: ShardId) -> Option<&'a ReplicaReport> {
+        self.roles.replicas.iter().find(|replica| replica.shard == shard)
+    }
+
+    /// The worst of its roles'.
+    pub fn disk_lag(&self) -> u32 {
+        self.roles.replicas.iter().fold(self.sequencer.disk_lag, |lag, of| lag.max(of.disk_lag))
+    }
+}
+
+/// The nodes that are up, by id. All others are down.
+pub(crate) struct Census<'a>(Vec<Witness<'a>>);
+
+impl<'a> Census<'a> {
+    pub fn up(&self) -> impl Iterator<Item = Witness<'a>> + Clone {
+        self.0.iter().copied()
+    }
+
+    pub fn get(&self, node: NodeId) -> Option<Witness<'a>> {
+        self.up().find(|witness| witness.node == node)
+    }
+
+    pub fn down_among(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
+        nodes.into_iter().filter(|&node| self.get(node).is_none()).collect()
+    }
+}
+
+/// "node 1", or "nodes 1, 2".
+pub(crate) fn name_nodes(nodes: impl IntoIterator<Item = NodeId>) -> String {
+    let ids: Vec<_> = nodes.into_iter().map(|node| node.to_string()).collect();
+    format!("node{} {}", if ids.len() == 1 { "" } else { "s" }, ids.join(", "))
+}

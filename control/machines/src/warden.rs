@@ -1,0 +1,281 @@
+//! A node's part in the control plane.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use tailrace_wire::control::{Directive, RolesReport, STUCK_TICKS, Standing, Task};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::{ClusterMap, ClusterState, Durability, Malformed, NodeId, Now, ViewNumber};
+
+use crate::controller::{Controller, Policy};
+use crate::cores::Cores;
+use crate::election::{self, Election};
+use crate::pulse::{Identity, Orders, Pulse, Report, Stance};
+use crate::raft::{RaftRequest, RaftStatus, Term};
+use crate::roll::Roll;
+
+#[derive(Debug)]
+pub enum Output {
+    Send(NodeId, Pulse),
+    /// For every core.
+    Direct(Directive),
+    Raft(RaftRequest),
+    Publish(Standing),
+    /// A decision and its reason, for the operator's log.
+    Note(String),
+}
+
+struct Proposal {
+    state: Arc<ClusterState>,
+    waited_ticks: u32,
+}
+
+pub struct Warden {
+    node: NodeId,
+    durability: Durability,
+    policy: Policy,
+    state: Arc<ClusterState>,
+    raft: RaftStatus,
+    roll: Roll,
+    cores: Cores,
+    election: Election,
+    controller: Option<Controller>,
+    /// At most one is out, and it is of the present term.
+    proposal: Option<Proposal>,
+    /// A pulse goes out when it differs from the last, and on every tick.
+    sent: BTreeMap<NodeId, Pulse>,
+    task: Option<Task>,
+    standing: Standing,
+    has_news: bool,
+    has_ticked: bool,
+    outputs: VecDeque<Output>,
+}
+
+impl Warden {
+    pub fn new(
+        node: NodeId,
+        identity: Identity,
+        map: &ClusterMap,
+        cores: usize,
+        policy: Policy,
+    ) -> Self {
+        let mut roll = Roll::new(map.state.members.keys().copied());
+        roll.handle_link(node, Some(identity));
+        Self {
+            node,
+            durability: map.durability,
+            policy,
+            state: map.state.clone(),
+            raft: RaftStatus::default(),
+            roll,
+            cores: Cores::new(cores),
+            election: Election::default(),
+            controller: None,
+            proposal: None,
+            sent: BTreeMap::new(),
+            task: None,
+            standing: Standing::default(),
+            has_news: true,
+            has_ticked: false,
+            outputs: VecDeque::new(),
+        }
+    }
+
+    pub fn state(&self) -> &Arc<ClusterState> {
+        &self.state
+    }
+
+    pub fn handle_tick(&mut self) {
+        self.roll.handle_tick();
+        self.cores.handle_tick();
+        self.election.handle_tick();
+        self.controller.iter_mut().for_each(Controller::handle_tick);
+        if let Some(Proposal { waited_ticks, .. }) = &mut self.proposal {
+            *waited_ticks = waited_ticks.saturating_add(1);
+        }
+        // A core's mailbox drops what does not fit, so whatever matters is said again.
+        if self.cores.report().is_some_and(|own| own.roles.version < self.state.version) {
+            self.outputs.push_back(Output::Direct(Directive::State(self.state.clone())));
+        }
+        self.outputs.push_back(Output::Direct(Directive::Tick));
+        self.sent.clear();
+        (self.task, self.has_news, self.has_ticked) = (None, true, true);
+    }
+
+    pub fn handle_report(&mut self, core: usize, report: RolesReport) {
+        self.has_news |= self.cores.handle_report(core, report);
+    }
+
+    /// A connection to another warden has been made or, with `None`, has broken.
+    pub fn handle_link(&mut self, node: NodeId, identity: Option<Identity>) {
+        assert_ne!(node, self.node);
+        self.roll.handle_link(node, identity);
+        self.sent.remove(&node);
+        self.has_news = true;
+    }
+
+    pub fn handle_pulse(&mut self, node: NodeId, mut pulse: Pulse) -> Result<(), Malformed> {
+        if let Some(Orders { task: Some(Task::Install { source, .. }), .. }) = &pulse.orders
+            && !self.state.members.contains_key(source)
+        {
+            return Err(Malformed("a source that is no node"));
+        }
+        pulse.state.take().map_or(Ok(()), |state| self.handle_committed(state))?;
+        self.has_news |= self.roll.handle_pulse(node, pulse);
+        Ok(())
+    }
+
+    pub fn handle_raft(&mut self, status: RaftStatus) {
+        if !status.leads || status.term != self.raft.term {
+            (self.controller, self.proposal) = (None, None);
+        }
+        if status.term > self.raft.term && self.raft != RaftStatus::default() {
+            self.election.handle_new_term();
+        }
+        self.has_news |= self.raft != status;
+        self.raft = status;
+    }
+
+    pub fn handle_committed(&mut self, state: Arc<ClusterState>) -> Result<(), Malformed> {
+        if state.version > self.state.version {
+            state.check(&self.state)?;
+            self.outputs.push_back(Output::Direct(Directive::State(state.clone())));
+            (self.state, self.has_news) = (state, true);
+        }
+        Ok(())
+    }
+
+    /// Takes the answer to [`RaftRequest::Propose`]. `false` may also mean that it is unknown.
+    pub fn handle_proposed(&mut self, term: Term, committed: bool, now: Now) {
+        let Some(Proposal { state, .. }) = self.proposal.take_if(|_| term == self.raft.term) else {
+            return;
+        };
+        if committed {
+            self.handle_committed(state).expect("the controller makes sound states");
+        }
+        self.controller.iter_mut().for_each(|own| own.handle_proposed(committed, now));
+        self.has_news |= committed;
+    }
+
+    /// The operator gives up what only nodes that are down may have.
+    pub fn accept_loss(&mut self) -> Result<(), &'static str> {
+        self.has_news = true;
+        self.controller.as_mut().ok_or("this node is not the controller")?.accept_loss(&self.state)
+    }
+
+    pub fn poll(&mut self, now: Now) -> Option<Output> {
+        if self.outputs.is_empty() && std::mem::take(&mut self.has_news) {
+            self.think(now);
+        }
+        self.outputs.pop_front()
+    }
+
+    fn think(&mut self, now: Now) {
+        // Until the cores have spoken, it cannot say whether the node is empty.
+        let Some(report) = self.cores.report() else { return };
+        let has_ticked = std::mem::take(&mut self.has_ticked);
+        let stance = self.take_stance(&report, has_ticked);
+        let own = Pulse { stance, report: Some(report.clone()), ..Pulse::default() };
+        self.roll.handle_pulse(self.node, own);
+        let request = self.election.poll(self.node, &self.raft, &self.roll, &self.state);
+        self.outputs.extend(request.map(Output::Raft));
+        self.control(now, has_ticked);
+        self.speak(stance, &report);
+        let orders = match &self.controller {
+            Some(controller) => Some(controller.orders(self.node)),
+            None => stance.follows.and_then(|node| self.roll.pulse(node)?.orders.clone()),
+        };
+        self.obey(orders, stance, &report.roles);
+    }
+
+    /// Takes the controller's office up, or lays it down.
+    fn take_stance(&mut self, report: &Report, has_ticked: bool) -> Stance {
+        let (node, raft) = (self.node, &self.raft);
+        let others = || self.roll.heard().filter(|&(other, ..)| other != node);
+        let is_outranked = others().any(|(.., pulse)| pulse.stance.term > raft.term);
+        let backers = self.roll.heard_voters(&raft.voters).filter(|&(other, _)| other != node);
+        let is_able = 1 + backers.count() >= self.roll.majority()
+            && self.proposal.as_ref().is_none_or(|out| out.waited_ticks < STUCK_TICKS);
+        let leads = raft.leads && is_able && !is_outranked;
+        let rivals = others().filter(|(.., pulse)| pulse.orders.is_some());
+        let rival = rivals.max_by_key(|(.., pulse)| pulse.stance.term).map(|(node, ..)| node);
+        let has_had_view = report.roles.sequencer.iter().any(|own| own.view > ViewNumber(0));
+        let stance = Stance {
+            term: raft.term,
+            log: raft.log,
+            founded: raft.log.entries > 0 || has_had_view,
+            follows: if leads { Some(node) } else { rival },
+            hears: 1 + others().count(),
+            version: self.state.version,
+        };
+        if raft.leads && is_outranked && has_ticked {
+            self.outputs.push_back(Output::Raft(RaftRequest::Heartbeat));
+        }
+        if !leads {
+            reached_if(self.controller.take().is_some() && !is_able, Rare::ControllerAbdicated);
+        } else if self.controller.is_none() {
+            self.roll.expect_reports();
+            let last_change = self.standing.last_change;
+            self.controller =
+                Some(Controller::new(node, self.durability, self.policy, last_change));
+        }
+        stance
+    }
+
+    fn control(&mut self, now: Now, has_ticked: bool) {
+        let Some(controller) = &mut self.controller else { return };
+        let Some(census) = self.roll.census(&self.state).filter(|_| self.proposal.is_none()) else {
+            return;
+        };
+        let next = controller.decide(&self.state, &census, &self.raft, now).map(Arc::new);
+        self.outputs.extend(controller.take_notes().map(Output::Note));
+        let voters = controller.seating(&self.state, &self.raft, has_ticked);
+        self.outputs.extend(voters.map(|voters| Output::Raft(RaftRequest::Seat(voters))));
+        if let Some(state) = next {
+            self.outputs
+                .push_back(Output::Raft(RaftRequest::Propose(self.raft.term, state.clone())));
+            if has_bug(Bug::StartBeforeCommit) && state.view != self.state.view {
+                self.handle_committed(state.clone()).expect("the controller makes sound states");
+            }
+            self.proposal = Some(Proposal { state, waited_ticks: 0 });
+        }
+    }
+
+    fn speak(&mut self, stance: Stance, report: &Report) {
+        for node in self.roll.connected().filter(|&node| node != self.node) {
+            let orders = self.controller.as_ref().map(|controller| controller.orders(node));
+            let report = (stance.follows == Some(node)).then(|| report.clone());
+            let pulse = Pulse { stance, report, orders, state: None };
+            if self.sent.get(&node) != Some(&pulse) {
+                let is_behind =
+                    self.roll.pulse(node).is_none_or(|its| its.stance.version < stance.version);
+                let state = (is_behind && pulse.orders.is_some()).then(|| self.state.clone());
+                self.outputs.push_back(Output::Send(node, Pulse { state, ..pulse.clone() }));
+                self.sent.insert(node, pulse);
+            }
+        }
+    }
+
+    fn obey(&mut self, orders: Option<Orders>, stance: Stance, roles: &RolesReport) {
+        let Orders { task, trouble, last_change, .. } = orders.unwrap_or_else(|| Orders {
+            trouble: Some(election::trouble(&self.roll)),
+            ..Orders::default()
+        });
+        if self.task != task {
+            self.outputs.extend(task.clone().map(|task| Output::Direct(Directive::Task(task))));
+            self.task = task;
+        }
+        let standing = Standing {
+            founded: stance.founded,
+            controller: stance.follows,
+            trouble,
+            last_change: last_change.or(self.standing.last_change),
+            disk_full: roles.replicas.iter().any(|replica| replica.full),
+            damaged: roles.replicas.iter().map(|replica| replica.damaged).sum(),
+        };
+        if self.standing != standing {
+            self.outputs.push_back(Output::Publish(standing.clone()));
+            self.standing = standing;
+        }
+    }
+}

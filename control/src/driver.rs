@@ -1,0 +1,214 @@
+//! The loop that feeds a warden, and carries out what it asks.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::TcpStream;
+use std::time::{Instant, SystemTime};
+
+use tailrace_control_machines::{Identity, Output, Policy, Pulse, RaftRequest, Term, Warden};
+use tailrace_wire::control::{RolesReport, SILENCE_TICKS};
+use tailrace_wire::{Monotonic, NodeId, Now, Timestamp};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use crate::links::{Exchange, Greeting, Link, Links, Ticket};
+use crate::raft::{self, Answer, Store};
+use crate::{Node, Settings, operator};
+
+pub(crate) enum Event {
+    Report(usize, RolesReport),
+    Accepted(Option<NodeId>, TcpStream),
+    Retire,
+    Linked(NodeId, Link),
+    Unlinked(Ticket),
+    /// The node turned a connection away, for this reason.
+    Denied(NodeId, String),
+    /// The node's config differs in this.
+    Differs(NodeId, String),
+    Pulse(Ticket, Pulse),
+    Answer(Ticket, u64, Answer),
+    Proposed(Term, bool),
+    AcceptLoss(oneshot::Sender<Result<(), &'static str>>),
+}
+
+struct Driver<'a, N> {
+    settings: Settings,
+    node: &'a N,
+    warden: Warden,
+    exchange: Exchange,
+    links: Links,
+    epoch: Instant,
+    seating: Option<JoinHandle<()>>,
+    /// The last complaint about each node, so that it is logged once.
+    complaints: BTreeMap<NodeId, String>,
+    is_retired: bool,
+}
+
+/// Returns only with the reason why it cannot go on.
+pub(crate) async fn run(
+    settings: Settings,
+    store: Store,
+    node: &impl Node,
+    sender: mpsc::Sender<Event>,
+    mut events: mpsc::Receiver<Event>,
+) -> Result<Infallible, String> {
+    let Settings { node: own, boot, ref map, cores, failure_timeout } = settings;
+    let (tick, links) = (failure_timeout / SILENCE_TICKS, Links::default());
+    let (identity, mut committed) =
+        (Identity { incarnation: store.incarnation(), boot }, store.committed());
+    let raft = raft::start(store, links.clone(), tick).await.map_err(|error| error.to_string())?;
+    let exchange = Exchange {
+        node: own,
+        greeting: Greeting { identity, charter: map.charter() },
+        raft: raft.clone(),
+        events: sender,
+        tick,
+        patience: 2 * failure_timeout,
+    };
+    for lower in map.nodes.iter().filter(|other| other.id < own) {
+        tokio::spawn(exchange.clone().keep_dialling(lower.clone()));
+    }
+    let mut driver = Driver {
+        warden: Warden::new(own, identity, map, cores, Policy::default()),
+        settings,
+        node,
+        exchange,
+        links,
+        epoch: Instant::now(),
+        seating: None,
+        complaints: BTreeMap::new(),
+        is_retired: false,
+    };
+    // Ticks that were missed are not made up, so time spent paused counts against no one.
+    let mut ticks = interval(tick);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut server, mut data) = (raft.server_metrics(), raft.data_metrics());
+    committed.mark_changed();
+    // Raft's first status follows its start. Before it, a member would pass for an empty node.
+    let mut running = raft.metrics().changed().await;
+    while running.is_ok() {
+        driver.warden.handle_raft(raft::status(&raft));
+        driver.carry_out();
+        tokio::select! {
+            Some(event) = events.recv() => driver.handle(event)?,
+            _ = ticks.tick(), if !driver.is_retired => driver.warden.handle_tick(),
+            changed = server.changed() => running = changed,
+            changed = data.changed() => running = changed,
+            Ok(()) = committed.changed() => if let Some(state) = committed.borrow().clone() {
+                driver.warden.handle_committed(state).map_err(|error| error.to_string())?;
+            },
+        }
+        while let Ok(event) = events.try_recv() {
+            driver.handle(event)?;
+        }
+    }
+    let cause = raft.metrics().borrow().running_state.clone().err();
+    Err(cause.map_or("Raft has ended".to_owned(), |cause| cause.to_string()))
+}
+
+impl<N: Node> Driver<'_, N> {
+    fn now(&self) -> Now {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let monotonic = Monotonic(self.epoch.elapsed().as_nanos() as u64);
+        Now { monotonic, wall: Timestamp(wall.as_nanos() as u64) }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), String> {
+        match event {
+            Event::Report(core, report) => self.warden.handle_report(core, report),
+            Event::Accepted(None, stream) => {
+                let served = operator::serve(stream, self.exchange.events.clone());
+                tokio::spawn(timeout(self.exchange.patience, served));
+            }
+            Event::Accepted(Some(from), stream) => {
+                if from > self.settings.node && self.settings.map.node(from).is_some() {
+                    tokio::spawn(self.exchange.clone().converse(from, stream));
+                }
+            }
+            Event::Retire => self.is_retired = true,
+            Event::Linked(node, link) => {
+                self.warden.handle_link(node, Some(link.identity));
+                self.links.lock().insert(node, link);
+                self.complaints.remove(&node);
+            }
+            Event::Unlinked(ticket) | Event::Pulse(ticket, _) | Event::Answer(ticket, ..)
+                if !self.links.is_current(&ticket) => {}
+            Event::Unlinked(Ticket(node, ..)) => self.unlink(node),
+            Event::Denied(node, reason) => self.complain(node, reason),
+            Event::Differs(node, difference) => {
+                let text = format!("node {node} {difference}. Give every node the same config");
+                // A member has its data to show that it is right.
+                if raft::status(&self.exchange.raft).log.entries == 0 {
+                    return Err(text);
+                }
+                self.complain(node, text);
+            }
+            Event::Pulse(Ticket(node, ..), pulse) => {
+                if let Err(malformed) = self.warden.handle_pulse(node, pulse) {
+                    self.complain(node, malformed.to_string());
+                    self.unlink(node);
+                }
+            }
+            Event::Answer(Ticket(node, ..), id, answer) => {
+                self.links.handle_answer(node, id, answer)
+            }
+            Event::Proposed(term, committed) => {
+                self.warden.handle_proposed(term, committed, self.now())
+            }
+            Event::AcceptLoss(reply) => _ = reply.send(self.warden.accept_loss()),
+        }
+        Ok(())
+    }
+
+    fn unlink(&mut self, node: NodeId) {
+        self.links.lock().remove(&node);
+        self.warden.handle_link(node, None);
+    }
+
+    fn complain(&mut self, node: NodeId, text: String) {
+        if self.complaints.get(&node) != Some(&text) {
+            tracing::warn!("no link to node {node}: {text}");
+            self.complaints.insert(node, text);
+        }
+    }
+
+    fn carry_out(&mut self) {
+        let now = self.now();
+        while !self.is_retired
+            && let Some(output) = self.warden.poll(now)
+        {
+            match output {
+                Output::Send(node, pulse) => self.links.send(node, pulse),
+                Output::Direct(directive) => self.node.direct(&directive),
+                Output::Publish(standing) => self.node.publish(standing),
+                Output::Note(text) => tracing::info!("{text}"),
+                Output::Raft(request) => self.request(request),
+            }
+        }
+    }
+
+    fn request(&mut self, request: RaftRequest) {
+        let (raft, events) = (self.exchange.raft.clone(), self.exchange.events.clone());
+        match request {
+            RaftRequest::Found(voters) => _ = tokio::spawn(raft::found(raft, voters)),
+            RaftRequest::Elect => _ = tokio::spawn(async move { raft.trigger().elect().await }),
+            RaftRequest::Heartbeat => {
+                _ = tokio::spawn(async move { raft.trigger().heartbeat().await })
+            }
+            RaftRequest::Propose(term, state) => {
+                tokio::spawn(async move {
+                    let committed =
+                        raft.client_write(state).await.is_ok_and(|written| written.data);
+                    let _ = events.send(Event::Proposed(term, committed)).await;
+                });
+            }
+            RaftRequest::Seat(voters) => {
+                if self.seating.as_ref().is_none_or(JoinHandle::is_finished) {
+                    let seated = timeout(4 * self.exchange.patience, raft::seat(raft, voters));
+                    self.seating = Some(tokio::spawn(async { _ = seated.await }));
+                }
+            }
+        }
+    }
+}

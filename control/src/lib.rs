@@ -1,0 +1,98 @@
+//! The control plane of one node. Internal to Tailrace.
+//!
+//! It gives a [`Warden`](tailrace_control_machines::Warden) what that does without: a clock,
+//! connections to the other nodes, and Raft with a [`Vault`] on disk. [`Control`] runs all of it on
+//! one thread, with a second for the disk, so no core ever waits for it.
+
+mod driver;
+mod links;
+mod operator;
+mod raft;
+mod vault;
+
+use std::net::TcpStream;
+use std::time::Duration;
+use std::{io, thread};
+
+use tailrace_wire::control::{Directive, RolesReport, Standing};
+use tailrace_wire::{Boot, ClusterMap, NodeId};
+use tokio::sync::mpsc;
+
+use self::driver::Event;
+pub use self::operator::accept_loss;
+pub use self::vault::{Vault, VaultError};
+
+/// What does not fit is dropped, and said again on the next tick.
+const EVENTS_MAX: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node: NodeId,
+    pub boot: Boot,
+    /// Its state is the founding one.
+    pub map: ClusterMap,
+    pub cores: usize,
+    /// A node that is silent for this long has failed.
+    pub failure_timeout: Duration,
+}
+
+/// The rest of the node, as the control plane sees it. No call may block.
+pub trait Node: Send + 'static {
+    fn direct(&self, directive: &Directive);
+
+    fn publish(&self, standing: Standing);
+
+    /// The control plane has ended, and the node must.
+    fn fail(&self, cause: String);
+}
+
+/// The way into a control plane. It can be handed out before that runs.
+#[derive(Clone)]
+pub struct Port(mpsc::Sender<Event>);
+
+impl Port {
+    pub fn report(&self, core: usize, report: RolesReport) {
+        let _ = self.0.try_send(Event::Report(core, report));
+    }
+
+    /// Takes a connection from a node, or with `None` from an operator's command.
+    pub fn connect(&self, from: Option<NodeId>, stream: TcpStream) {
+        let _ = self.0.try_send(Event::Accepted(from, stream));
+    }
+
+    /// Ends all decisions, and leaves the connections open. So nodes that are stopped together
+    /// do not take each other for failed, and a node that stops alone is missed as it exits.
+    pub fn retire(&self) {
+        let _ = self.0.blocking_send(Event::Retire);
+    }
+}
+
+pub struct Control {
+    port: Port,
+    events: mpsc::Receiver<Event>,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        let (sender, events) = mpsc::channel(EVENTS_MAX);
+        Self { port: Port(sender), events }
+    }
+}
+
+impl Control {
+    pub fn port(&self) -> Port {
+        self.port.clone()
+    }
+
+    /// Its threads last as long as the process.
+    pub fn start(self, settings: Settings, vault: Vault, node: impl Node) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let store = raft::Store::start(vault)?;
+        let run = move || {
+            let ended = driver::run(settings, store, &node, self.port.0, self.events);
+            let Err(cause) = runtime.block_on(ended);
+            node.fail(cause);
+        };
+        thread::Builder::new().name("control".into()).spawn(run).map(drop)
+    }
+}

@@ -1,0 +1,209 @@
+//! One TCP connection between each two nodes, dialled by the higher id.
+//!
+//! After the node's own handshake, each side sends a [`Greeting`], and then [`Packet`]s. Each is one
+//! line of JSON.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use nix::sys::socket::{setsockopt, sockopt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tailrace_control_machines::{Identity, Pulse};
+use tailrace_nic::{Connection, dial};
+use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
+use tailrace_wire::limits::MIB;
+use tailrace_wire::{Charter, Incarnation, NodeId, NodeInfo};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_util::codec::{Framed, LinesCodec};
+
+use crate::driver::Event;
+use crate::raft::{self, Answer, Call, Raft};
+
+const LINE_BYTES_MAX: usize = 8 * MIB;
+/// Past these, packets and calls are dropped. Their senders repeat them.
+const PACKETS_MAX: usize = 64;
+const CALLS_MAX: usize = 16;
+
+pub(crate) type Lines = Framed<TcpStream, LinesCodec>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Greeting {
+    pub identity: Identity,
+    pub charter: Charter,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Packet {
+    Pulse(Pulse),
+    Call(u64, Call),
+    Answer(u64, Answer),
+}
+
+/// To drop it closes the connection.
+pub(crate) struct Link {
+    pub identity: Identity,
+    packets: mpsc::Sender<Packet>,
+    last_call: u64,
+    calls: BTreeMap<u64, oneshot::Sender<Answer>>,
+}
+
+/// Tells a connection from a later one to the same node.
+#[derive(Clone)]
+pub(crate) struct Ticket(pub NodeId, pub mpsc::WeakSender<Packet>);
+
+#[derive(Clone, Default)]
+pub(crate) struct Links(Arc<Mutex<BTreeMap<NodeId, Link>>>);
+
+impl Links {
+    pub fn lock(&self) -> MutexGuard<'_, BTreeMap<NodeId, Link>> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    pub fn is_current(&self, Ticket(node, packets): &Ticket) -> bool {
+        let same = |(link, own): (&Link, mpsc::Sender<_>)| link.packets.same_channel(&own);
+        self.lock().get(node).zip(packets.upgrade()).is_some_and(same)
+    }
+
+    pub fn send(&self, node: NodeId, pulse: Pulse) {
+        if let Some(link) = self.lock().get(&node) {
+            let _ = link.packets.try_send(Packet::Pulse(pulse));
+        }
+    }
+
+    /// A call reaches only the incarnation that it is for.
+    pub fn call(
+        &self,
+        node: NodeId,
+        to: Incarnation,
+        call: Call,
+    ) -> Option<oneshot::Receiver<Answer>> {
+        let (mut links, (sender, receiver)) = (self.lock(), oneshot::channel());
+        let link = links.get_mut(&node).filter(|link| link.identity.incarnation == to)?;
+        link.last_call += 1;
+        link.packets.try_send(Packet::Call(link.last_call, call)).ok()?;
+        link.calls.retain(|_, waiting| !waiting.is_closed());
+        link.calls.insert(link.last_call, sender);
+        Some(receiver)
+    }
+
+    pub fn handle_answer(&self, node: NodeId, id: u64, answer: Answer) {
+        if let Some(waiting) = self.lock().get_mut(&node).and_then(|link| link.calls.remove(&id)) {
+            let _ = waiting.send(answer);
+        }
+    }
+}
+
+pub(crate) fn lines(stream: std::net::TcpStream, bytes_max: usize) -> io::Result<Lines> {
+    stream.set_nonblocking(true)?;
+    Ok(Framed::new(TcpStream::from_std(stream)?, LinesCodec::new_with_max_length(bytes_max)))
+}
+
+pub(crate) async fn send(lines: &mut Lines, value: impl Serialize) -> io::Result<()> {
+    lines.send(serde_json::to_string(&value)?).await.map_err(io::Error::other)
+}
+
+pub(crate) async fn receive<T: DeserializeOwned>(lines: &mut Lines) -> io::Result<T> {
+    let line = lines.next().await.ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(serde_json::from_str(&line.map_err(io::Error::other)?)?)
+}
+
+/// What the task of any connection needs.
+#[derive(Clone)]
+pub(crate) struct Exchange {
+    pub node: NodeId,
+    pub greeting: Greeting,
+    pub raft: Raft,
+    pub events: mpsc::Sender<Event>,
+    pub tick: Duration,
+    /// A connection that is this long without an answer is given up. A new one gets over a
+    /// partition far sooner than TCP's own retries would.
+    pub patience: Duration,
+}
+
+impl Exchange {
+    pub async fn keep_dialling(self, NodeInfo { id, address, .. }: NodeInfo) {
+        let to = Endpoint { node: id, service: Service::Control };
+        let hello = Hello::new(self.greeting.charter.cluster, to, Some(self.node));
+        loop {
+            let (address, patience) = (address.clone(), self.patience);
+            let dialled =
+                tokio::task::spawn_blocking(move || dial::tcp(&address, &hello, patience));
+            match dialled.await.expect("a panic ends the process").map_err(Denial::from) {
+                Ok(Connection::Tcp(stream)) => self.clone().converse(id, stream).await,
+                Err(Denial::Other(reason)) => _ = self.events.send(Event::Denied(id, reason)).await,
+                Ok(Connection::Ring(..)) | Err(Denial::Absent(_) | Denial::Limit(_)) => {}
+            }
+            sleep(self.tick).await;
+        }
+    }
+
+    pub async fn converse(self, node: NodeId, stream: std::net::TcpStream) {
+        let Ok(Ok((lines, Greeting { identity, charter }))) =
+            timeout(self.patience, self.greet(stream)).await
+        else {
+            return;
+        };
+        if let Some(difference) = self.greeting.charter.difference(&charter) {
+            let _ = self.events.send(Event::Differs(node, difference)).await;
+            return;
+        }
+        let (packets, outgoing) = mpsc::channel(PACKETS_MAX);
+        let ticket = Ticket(node, packets.downgrade());
+        let link = Link { identity, packets, last_call: 0, calls: BTreeMap::new() };
+        let _ = self.events.send(Event::Linked(node, link)).await;
+        let _ = self.carry(lines, &ticket, outgoing).await;
+        let _ = self.events.send(Event::Unlinked(ticket)).await;
+    }
+
+    async fn greet(&self, stream: std::net::TcpStream) -> io::Result<(Lines, Greeting)> {
+        setsockopt(&stream, sockopt::TcpUserTimeout, &(self.patience.as_millis() as u32))?;
+        let mut lines = lines(stream, LINE_BYTES_MAX)?;
+        send(&mut lines, &self.greeting).await?;
+        receive(&mut lines).await.map(|greeting| (lines, greeting))
+    }
+
+    async fn carry(
+        &self,
+        mut lines: Lines,
+        ticket: &Ticket,
+        mut outgoing: mpsc::Receiver<Packet>,
+    ) -> io::Result<()> {
+        let turns = Arc::new(Semaphore::new(CALLS_MAX));
+        loop {
+            let event = tokio::select! {
+                packet = outgoing.recv() => {
+                    send(&mut lines, packet.ok_or(io::ErrorKind::ConnectionAborted)?).await?;
+                    continue;
+                }
+                packet = receive(&mut lines) => match packet? {
+                    Packet::Pulse(pulse) => Event::Pulse(ticket.clone(), pulse),
+                    Packet::Answer(id, answer) => Event::Answer(ticket.clone(), id, answer),
+                    Packet::Call(id, call) => {
+                        self.answer(id, call, ticket, &turns);
+                        continue;
+                    }
+                },
+            };
+            let _ = self.events.send(event).await;
+        }
+    }
+
+    /// In a task of its own, since it waits for the disk and pulses must not.
+    fn answer(&self, id: u64, call: Call, Ticket(_, packets): &Ticket, turns: &Arc<Semaphore>) {
+        let Ok(turn) = turns.clone().try_acquire_owned() else { return };
+        let (raft, packets) = (self.raft.clone(), packets.clone());
+        tokio::spawn(async move {
+            if let Some((answer, packets)) = raft::answer(&raft, call).await.zip(packets.upgrade())
+            {
+                let _ = packets.try_send(Packet::Answer(id, answer));
+            }
+            drop(turn);
+        });
+    }
+}

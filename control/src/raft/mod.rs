@@ -1,0 +1,88 @@
+//! openraft, as the register that a warden expects.
+//!
+//! A command is a whole state, and applies only if its version is the next. Raft's id for a node is
+//! the node's incarnation.
+
+mod network;
+mod store;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::error::Fatal;
+use openraft::{ChangeMembers, Config, ServerState, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
+use tailrace_control_machines::{LogEnd, RaftStatus, Term, Voters};
+use tailrace_wire::{ClusterState, Incarnation, NodeId};
+
+use self::network::Network;
+pub(crate) use self::network::{Answer, Call, answer};
+pub(crate) use self::store::{Saved, Store};
+use crate::links::Links;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Seat(NodeId);
+
+openraft::declare_raft_types!(
+    pub(crate) Types:
+        D = Arc<ClusterState>,
+        R = bool,
+        NodeId = u64,
+        Node = Seat,
+        SnapshotData = Option<Arc<ClusterState>>,
+);
+
+pub(crate) type Raft = openraft::Raft<Types>;
+
+pub(crate) async fn start(store: Store, links: Links, tick: Duration) -> Result<Raft, Fatal<u64>> {
+    let tick_ms = tick.as_millis() as u64;
+    // With its timers off, these are only how long Raft waits for the answer to an append and to a
+    // vote, and how long it withholds its vote after hearing from a leader.
+    let config = Config {
+        heartbeat_interval: 4 * tick_ms,
+        election_timeout_min: 5 * tick_ms - 1,
+        election_timeout_max: 5 * tick_ms,
+        install_snapshot_timeout: 20 * tick_ms,
+        enable_tick: false,
+        enable_heartbeat: false,
+        enable_elect: false,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(2),
+        max_in_snapshot_log_to_keep: 2,
+        ..Config::default()
+    };
+    let config = Arc::new(config.validate().expect("a tick is 2 ms at least"));
+    let network = Network { links, tick };
+    Raft::new(store.incarnation().0, config, network, store.clone(), store).await
+}
+
+pub(crate) fn status(raft: &Raft) -> RaftStatus {
+    let (server, last) =
+        (raft.server_metrics().borrow().clone(), raft.data_metrics().borrow().last_log);
+    let membership = server.membership_config.membership();
+    let votes = |id: &u64| membership.get_joint_config().iter().all(|config| config.contains(id));
+    let voters = membership.nodes().filter(|(id, _)| votes(id));
+    let log = last.map(|last| LogEnd { term: Term(last.leader_id.term), entries: last.index + 1 });
+    RaftStatus {
+        term: Term(server.vote.leader_id.term),
+        leads: server.state == ServerState::Leader,
+        log: log.unwrap_or_default(),
+        voters: voters.map(|(&id, &Seat(node))| (node, Incarnation(id))).collect(),
+    }
+}
+
+fn seats(voters: &Voters) -> std::collections::BTreeMap<u64, Seat> {
+    voters.iter().map(|(&node, incarnation)| (incarnation.0, Seat(node))).collect()
+}
+
+/// Like the other requests, it is made again if it fails.
+pub(crate) async fn found(raft: Raft, voters: Voters) {
+    let _ = raft.initialize(seats(&voters)).await;
+}
+
+pub(crate) async fn seat(raft: Raft, voters: Voters) {
+    let seats = seats(&voters);
+    let ids = seats.keys().copied().collect();
+    if raft.change_membership(ChangeMembers::AddNodes(seats), false).await.is_ok() {
+        let _ = raft.change_membership(ChangeMembers::ReplaceAllVoters(ids), false).await;
+    }
+}

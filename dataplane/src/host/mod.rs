@@ -1,0 +1,224 @@
+//! The roles of one core, without its I/O: which of them each link belongs to, whom they call,
+//! and what they report to the control plane.
+
+mod calls;
+
+use tailrace_ssd::{Done, FileId, Operation, Request, StorageError};
+use tailrace_wire::control::{Directive, RolesReport, STUCK_TICKS};
+use tailrace_wire::handshake::Service;
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, StateVersion};
+
+pub use self::calls::Call;
+use self::calls::Calls;
+use crate::agent::Relay;
+use crate::{Machine, Peer};
+
+/// A write that is still out at its third tick is late.
+const LATE_TICKS: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RoleIndex(pub usize);
+
+struct Role {
+    /// `None` for the relay.
+    service: Option<Service>,
+    machine: Box<dyn Machine>,
+    /// Writes in flight, oldest first, with the tick at which each began.
+    writes: Vec<(FileId, u64, u64)>,
+    disk_lag: u32,
+}
+
+pub struct Host {
+    roles: Vec<Role>,
+    /// By the slot of the link.
+    owners: Vec<Option<(RoleIndex, Peer)>>,
+    calls: Calls,
+    version: StateVersion,
+    ticks: u64,
+    report_due: bool,
+}
+
+impl Host {
+    /// Every host has a relay.
+    pub const RELAY: RoleIndex = RoleIndex(0);
+
+    pub fn new(machines: impl IntoIterator<Item = (Service, Box<dyn Machine>)>) -> Self {
+        let role = |service, machine| Role { service, machine, writes: Vec::new(), disk_lag: 0 };
+        let mut roles = vec![role(None, Box::new(Relay::default()) as _)];
+        roles.extend(machines.into_iter().map(|(service, machine)| role(Some(service), machine)));
+        let (owners, calls, version) = Default::default();
+        Self { roles, owners, calls, version, ticks: 0, report_due: true }
+    }
+
+    pub fn role_of(&self, service: Service) -> Option<RoleIndex> {
+        self.roles.iter().position(|role| role.service == Some(service)).map(RoleIndex)
+    }
+
+    /// The name of the role that an open link belongs to.
+    pub fn owner(&self, link: LinkId) -> Option<Service> {
+        self.owners[link.slot()].and_then(|(role, _)| self.roles[role.0].service)
+    }
+
+    pub fn handle_open(&mut self, link: LinkId, role: RoleIndex, peer: Peer) {
+        self.owners.resize(self.owners.len().max(link.slot() + 1), None);
+        self.owners[link.slot()] = Some((role, peer));
+        self.roles[role.0].machine.handle_open(link, peer);
+    }
+
+    /// Takes the end of a dial: a link, or none.
+    pub fn handle_dialled(
+        &mut self,
+        call: Call,
+        link: Option<LinkId>,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) {
+        match link {
+            None => self.calls.handle_down(call, None, now.monotonic),
+            Some(link) if self.calls.handle_up(call, link, now.monotonic) => {
+                self.handle_open(link, call.from, Peer::Called(call.to));
+            }
+            Some(link) => {
+                self.handle_open(link, Self::RELAY, Peer::Client);
+                outbox.close(link);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn handle_frame(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let (role, _) = self.owners[link.slot()].expect("every link has an owner");
+        self.roles[role.0].machine.handle_frame(link, frame, now, outbox)
+    }
+
+    pub fn handle_close(&mut self, link: LinkId, now: Now, outbox: &mut dyn Outbox) {
+        let (from, peer) = self.owners[link.slot()].take().expect("every link has an owner");
+        self.roles[from.0].machine.handle_close(link, outbox);
+        if let Peer::Called(to) = peer {
+            self.calls.handle_down(Call { from, to }, Some(link), now.monotonic);
+        }
+    }
+
+    pub fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
+        match directive {
+            Directive::State(state) if state.version <= self.version => return,
+            Directive::State(state) => {
+                self.version = state.version;
+                self.calls.hurry();
+            }
+            Directive::Tick => self.ticks += 1,
+            Directive::Task(_) => {}
+        }
+        for (index, role) in self.roles.iter_mut().enumerate() {
+            if matches!(directive, Directive::Tick) {
+                let late = role
+                    .writes
+                    .first()
+                    .is_some_and(|&(.., began)| self.ticks - began >= LATE_TICKS);
+                role.disk_lag =
+                    (role.disk_lag + 2 * u32::from(late)).saturating_sub(1).min(2 * STUCK_TICKS);
+            }
+            role.machine.handle_directive(directive, now, outbox);
+            self.calls.set(RoleIndex(index), role.machine.calls(), outbox);
+        }
+        self.report_due |= !matches!(directive, Directive::Task(_));
+    }
+
+    /// Hands over every disk request that the roles have.
+    #[inline]
+    pub fn drain_requests(&mut self, mut submit: impl FnMut(RoleIndex, Request)) {
+        for (index, role) in self.roles.iter_mut().enumerate() {
+            while let Some(request) = role.machine.poll_request() {
+                if matches!(request.operation, Operation::Write { .. } | Operation::Allocate { .. })
+                {
+                    role.writes.push((request.file, request.id, self.ticks));
+                }
+                submit(RoleIndex(index), request);
+            }
+        }
+    }
+
+    /// An error means that the disk is retired, and the node with it.
+    pub fn handle_done(
+        &mut self,
+        role: RoleIndex,
+        done: Done,
+        outbox: &mut dyn Outbox,
+    ) -> Result<(), StorageError> {
+        let Role { machine, writes, .. } = &mut self.roles[role.0];
+        if let Some(at) =
+            writes.iter().position(|&(file, id, _)| (file, id) == (done.file, done.id))
+        {
+            writes.remove(at);
+        }
+        machine.handle_done(done, outbox)
+    }
+
+    /// Gives each role a slice of background work. Returns whether any had some.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        now: Now,
+        outbox: &mut dyn Outbox,
+        mut on_damage: impl FnMut(RoleIndex, StorageError),
+    ) -> bool {
+        let mut any = false;
+        for (index, Role { machine, .. }) in self.roles.iter_mut().enumerate() {
+            if !machine.poll(now, outbox) {
+                continue;
+            }
+            any = true;
+            if machine.poll_news() {
+                self.report_due = true;
+                self.calls.set(RoleIndex(index), machine.calls(), outbox);
+                machine
+                    .poll_damage()
+                    .into_iter()
+                    .for_each(|damage| on_damage(RoleIndex(index), damage));
+            }
+        }
+        any
+    }
+
+    /// A link to dial. Its fate comes back through `handle_dialled`.
+    #[inline]
+    pub fn poll_call(&mut self, now: Now) -> Option<Call> {
+        self.calls.poll(now.monotonic)
+    }
+
+    #[inline]
+    pub fn poll_report(&mut self) -> Option<RolesReport> {
+        std::mem::take(&mut self.report_due).then(|| {
+            let mut report = RolesReport { version: self.version, ..RolesReport::default() };
+            self.roles.iter().for_each(|role| role.machine.report(role.disk_lag, &mut report));
+            report
+        })
+    }
+
+    pub fn deadline(&self) -> Option<Monotonic> {
+        self.roles
+            .iter()
+            .filter_map(|role| role.machine.deadline())
+            .chain(self.calls.deadline())
+            .min()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.roles.iter().map(|role| role.machine.held_bytes()).sum()
+    }
+
+    /// Begins a clean stop. From here on only disk requests pass.
+    pub fn stop(&mut self) {
+        self.roles.iter_mut().for_each(|role| role.machine.stop());
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.roles.iter().all(|role| role.machine.is_stopped())
+    }
+}

@@ -1,0 +1,259 @@
+//! A sequencer's side of a view change.
+//!
+//! | It learns                     | And so                                                      |
+//! |-------------------------------|-------------------------------------------------------------|
+//! | a later attempt has begun     | It seals: it drops every link, and its state stays as it is |
+//! | a member pulls its state      | It sends an image of it, for the promised view only         |
+//! | it is to install a view       | It pulls the source's image, which replaces all its own     |
+//! | that view has been committed  | It starts, as the leader or a follower                      |
+
+use tailrace_ssd::Cut;
+use tailrace_wire::control::{Holding, Task};
+use tailrace_wire::handshake::{Endpoint, Service};
+use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::message::{Image, Pull};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::{
+    Boot, ClusterState, Frame, Gap, Handled, LinkId, Malformed, Message, NodeId, Outbox, ViewNumber,
+};
+
+use super::checkpoint::Saved;
+use super::follow::Follower;
+use super::ledger::Ledger;
+use super::order::Leader;
+use super::{Part, Sequencer};
+use crate::Peer;
+
+const PIECE_BYTES: usize = 256 * KIB;
+const BACKLOG_BYTES_MAX: usize = MIB;
+/// Far more than a full window, and the outcomes that every writer may have, come to.
+const IMAGE_BYTES_MAX: usize = 2048 * MIB;
+
+enum Stage {
+    Pulling {
+        asked: bool,
+        image: Vec<u8>,
+    },
+    /// It takes over with the next checkpoint that covers the whole journal.
+    Ready(Ledger),
+    Syncing,
+}
+
+pub(super) struct Install {
+    view: ViewNumber,
+    source: NodeId,
+    source_boot: Boot,
+    gap: Option<Gap>,
+    pub link: Option<LinkId>,
+    stage: Stage,
+}
+
+/// An image on its way to a member.
+pub(super) struct Sending {
+    pub link: LinkId,
+    image: Vec<u8>,
+    sent_bytes: usize,
+}
+
+pub(super) fn is_transfer(kind: u16) -> bool {
+    matches!(kind, Pull::KIND | Image::KIND)
+}
+
+impl Install {
+    pub fn call(&self) -> Option<Endpoint> {
+        let source = Endpoint { node: self.source, service: Service::Sequencer };
+        matches!(self.stage, Stage::Pulling { .. }).then_some(source)
+    }
+
+    pub fn use_link(&mut self, link: Option<LinkId>) {
+        self.link = link;
+        if let Stage::Pulling { asked, image } = &mut self.stage {
+            (*asked, *image) = (false, Vec::new());
+        }
+    }
+}
+
+impl Sequencer {
+    pub(super) fn handle_state(&mut self, cluster: &ClusterState, outbox: &mut dyn Outbox) {
+        if cluster.attempt > self.promised {
+            self.promised = cluster.attempt;
+            if !(has_bug(Bug::OrderWhileSealed) && matches!(self.part, Part::Follower(_))) {
+                self.seal(outbox);
+            }
+        }
+        let (node, view, ledger) = (self.setup.node, &cluster.view, &mut self.state.ledger);
+        match &mut self.part {
+            Part::Leader(leader) => leader.handle_state(cluster),
+            Part::Installed if view.number == self.state.view && view.leader() == node => {
+                self.part = Part::Leader(Box::new(Leader::new(cluster, ledger)));
+            }
+            Part::Installed if view.number == self.state.view => {
+                let mut follower = Follower::new(view.leader(), ledger);
+                for (&link, _) in
+                    self.links.iter().filter(|(_, peer)| **peer == Peer::Node(view.leader()))
+                {
+                    follower.handle_open(link, view.leader());
+                }
+                self.part = Part::Follower(follower);
+            }
+            // The others hold all that this one did.
+            Part::Sealed
+                if view.number > self.state.view && self.state.holding > Holding::Names =>
+            {
+                (*ledger, self.state.holding) = (ledger.names_only(), Holding::Names);
+            }
+            _ => {}
+        }
+    }
+
+    /// Closing the links is what sends clients to look for the next view.
+    fn seal(&mut self, outbox: &mut dyn Outbox) {
+        self.links.keys().for_each(|&link| outbox.close(link));
+        self.held_acks.clear();
+        self.sending.clear();
+        self.part = Part::Sealed;
+    }
+
+    pub(super) fn handle_task(&mut self, task: &Task) {
+        let &Task::Install { view, boot, source, source_boot, gap } = task else { return };
+        let is_idle = match self.part {
+            Part::Follower(_) => has_bug(Bug::OrderWhileSealed),
+            ref part => matches!(part, Part::Sealed),
+        };
+        if boot != self.setup.boot || view != self.promised || view <= self.state.view || !is_idle {
+            return;
+        }
+        let stage = Stage::Pulling { asked: false, image: Vec::new() };
+        let mut install = Box::new(Install { view, source, source_boot, gap, link: None, stage });
+        if source == self.setup.node {
+            self.prepare(&mut install, &self.image()).expect("it restores what it has saved");
+        }
+        (self.part, self.has_news) = (Part::Installing(install), true);
+    }
+
+    fn image(&self) -> Vec<u8> {
+        self.state.ledger.save(self.state.view, self.state.holding, Cut::ALL)
+    }
+
+    fn prepare(&mut self, install: &mut Install, image: &[u8]) -> Result<(), Malformed> {
+        let Saved { ledger, .. } = Saved::from_image(image)?;
+        install.stage = Stage::Ready(match install.gap {
+            Some(gap) => ledger.after_gap(gap),
+            None => ledger,
+        });
+        self.state.journal.settle(1);
+        self.has_news = true;
+        Ok(())
+    }
+
+    /// The checkpoint at `cut` is about to be made. Its write is what makes an install atomic.
+    pub(super) fn take_over(&mut self, cut: Cut) {
+        let Part::Installing(install) = &mut self.part else { return };
+        if !matches!(install.stage, Stage::Ready(_)) || !self.state.journal.is_whole(cut) {
+            return;
+        }
+        let Stage::Ready(ledger) = std::mem::replace(&mut install.stage, Stage::Syncing) else {
+            return;
+        };
+        let is_ahead = self.state.ledger.head.batch > ledger.head.batch && install.gap.is_none();
+        reached_if(is_ahead, Rare::InstalledOverLaterBatches);
+        reached_if(ledger.pending().next().is_some(), Rare::InstalledPendingEntries);
+        if !(is_ahead && has_bug(Bug::MergeAtInstall)) {
+            self.state.ledger = ledger;
+        }
+        (self.state.view, self.state.holding) = (install.view, Holding::Whole);
+        self.state.journal.settle(1);
+    }
+
+    /// Takes a frame that is not for the running view.
+    #[cold]
+    pub(super) fn handle_outside_view(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let is_promised = frame.view == self.promised;
+        let is_node = matches!(self.links.get(&link), Some(Peer::Node(_)));
+        match &self.part {
+            _ if frame.view > self.promised => return Ok(Handled::Later),
+            _ if is_promised && frame.kind == Pull::KIND && is_node => {
+                let started = self.is_running() && self.state.view == self.promised;
+                if !started && frame.head::<Pull>()?.boot == self.setup.boot {
+                    self.sending.retain(|sending| sending.link != link);
+                    self.sending.push(Sending { link, image: self.image(), sent_bytes: 0 });
+                    if self.is_running() {
+                        while self.send_images(outbox) {}
+                    }
+                    return Ok(Handled::Done);
+                }
+            }
+            Part::Installing(install) if is_promised && install.link == Some(link) => {
+                return self.handle_image(frame).map(|()| Handled::Done);
+            }
+            // Its sender has heard of the commit first.
+            Part::Installed if is_promised && !is_transfer(frame.kind) => {
+                return Ok(Handled::Later);
+            }
+            _ => {}
+        }
+        outbox.close(link);
+        Ok(Handled::Done)
+    }
+
+    fn handle_image(&mut self, frame: Frame) -> Result<(), Malformed> {
+        let Part::Installing(mut install) = std::mem::replace(&mut self.part, Part::Sealed) else {
+            unreachable!("only an install takes an image")
+        };
+        let result = (|| {
+            let (Image::KIND, Stage::Pulling { image, .. }) = (frame.kind, &mut install.stage)
+            else {
+                return Err(Malformed("a message that is no part of an image"));
+            };
+            let (Image { bytes_left }, piece) = frame.split()?;
+            if image.len() > IMAGE_BYTES_MAX {
+                return Err(Malformed("an image past the size limit"));
+            }
+            image.reserve((bytes_left as usize).min(64 * MIB) + piece.len());
+            image.extend_from_slice(piece);
+            if bytes_left > 0 {
+                return Ok(());
+            }
+            let image = std::mem::take(image);
+            self.prepare(&mut install, &image)
+        })();
+        self.part = Part::Installing(install);
+        result
+    }
+
+    fn send_images(&mut self, outbox: &mut dyn Outbox) -> bool {
+        let mut any = false;
+        self.sending.retain_mut(|Sending { link, image, sent_bytes }| {
+            if outbox.backlog_bytes(*link) < BACKLOG_BYTES_MAX {
+                let piece = &image[*sent_bytes..image.len().min(*sent_bytes + PIECE_BYTES)];
+                (*sent_bytes, any) = (*sent_bytes + piece.len(), true);
+                let bytes_left = (image.len() - *sent_bytes) as u64;
+                outbox.send(*link, self.promised, &Image { bytes_left }, piece);
+            }
+            *sent_bytes < image.len()
+        });
+        any
+    }
+
+    /// The background work of a sequencer that is not running.
+    pub(super) fn poll_change(&mut self, outbox: &mut dyn Outbox) -> bool {
+        let sent = self.send_images(outbox);
+        let Part::Installing(install) = &mut self.part else { return sent };
+        match (&mut install.stage, install.link) {
+            (Stage::Pulling { asked: asked @ false, .. }, Some(link)) => {
+                *asked = true;
+                outbox.send(link, install.view, &Pull { boot: install.source_boot }, &[]);
+            }
+            (Stage::Syncing, _) if self.state.journal.is_settled() => {
+                (self.part, self.has_news) = (Part::Installed, true);
+            }
+            _ => return sent,
+        }
+        true
+    }
+}

@@ -1,0 +1,207 @@
+//! A replica's records, as runs in order of position.
+//!
+//! The last run takes what the leader sends. A new one starts wherever the leader has freed
+//! records that this replica never got, and behind each gap. A run that ends short of the next
+//! has a *hole* after it, which `copy` fills by appending to that run.
+//!
+//! ```text
+//! │ run ──────────── │ hole │ run ───────────┊─ overridden │ gap │ run ──────►
+//! ```
+
+use std::ops::Range;
+
+use tailrace_ssd::{
+    DiskMachine, Done, FileId, Progress, Request, Scan, StorageError, Store, StoreOptions,
+};
+use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::{ClusterState, Gap, Layout, Offset, Position, StreamId};
+
+/// A reader's place among the runs. Hand it to [`Runs::release`] before it is dropped.
+pub(super) struct Cursor {
+    run: Position,
+    scan: Scan,
+    read_ahead_bytes: usize,
+}
+
+impl Cursor {
+    pub fn new(stream: StreamId, offsets: Range<Offset>, read_ahead_bytes: usize) -> Self {
+        let scan = Scan::new(stream, offsets.start, offsets.end).reading_ahead(read_ahead_bytes);
+        Self { run: Position(0), scan, read_ahead_bytes }
+    }
+
+    pub fn of_log(positions: Range<Position>) -> Self {
+        Self::new(StreamId::LOG, Offset(positions.start.0)..Offset(positions.end.0), usize::MAX)
+    }
+}
+
+pub(super) enum Read {
+    Moved,
+    /// For the disk.
+    Waiting,
+    /// It has had all that the replica has so far.
+    AtEnd,
+    /// It has had every position that it wanted of this shard.
+    Done,
+    /// It has passed a gap.
+    Lost(Gap),
+    /// The replica lacks what may come next.
+    Hole,
+}
+
+pub(super) struct Runs {
+    options: StoreOptions,
+    layout: Layout,
+    gaps: Vec<Gap>,
+    /// Never empty: the first starts at 0.
+    stores: Vec<Store>,
+}
+
+impl Runs {
+    pub fn new(options: StoreOptions, layout: Layout, stores: Vec<Store>) -> Self {
+        let mut runs = Self { options, layout, gaps: Vec::new(), stores };
+        // A run may have been finished while the next was still only in memory.
+        let ends = runs.stores.iter().filter(|run| run.is_finished()).map(Store::end);
+        Vec::from_iter(ends.chain([Position(0)]))
+            .into_iter()
+            .for_each(|start| runs.start_run(start));
+        runs
+    }
+
+    pub fn handle_state(&mut self, cluster: &ClusterState) {
+        for gap in cluster.gaps.iter().skip(self.gaps.len()) {
+            let overrides = |run: &Store| run.start() < gap.until && run.end() > gap.from;
+            reached_if(self.stores.iter().any(overrides), Rare::GapOverrodeRecords);
+            self.start_run(gap.until);
+        }
+        self.gaps.clone_from(&cluster.gaps);
+    }
+
+    pub fn start_run(&mut self, start: Position) {
+        if let Err(index) = self.stores.binary_search_by_key(&start, Store::start) {
+            self.stores.insert(index, Store::new(self.options, start));
+        }
+    }
+
+    pub fn all(&self) -> &[Store] {
+        &self.stores
+    }
+
+    #[inline]
+    pub fn all_mut(&mut self) -> &mut [Store] {
+        &mut self.stores
+    }
+
+    #[inline]
+    pub fn last(&self) -> &Store {
+        self.stores.last().expect("there is always a run")
+    }
+
+    #[inline]
+    pub fn last_mut(&mut self) -> &mut Store {
+        self.stores.last_mut().expect("there is always a run")
+    }
+
+    #[inline]
+    fn index_of(&self, start: Position) -> usize {
+        self.stores.partition_point(|run| run.start() <= start) - 1
+    }
+
+    #[inline]
+    pub fn run_mut(&mut self, start: Position) -> &mut Store {
+        let index = self.index_of(start);
+
+        &mut self.stores[index]
+    }
+
+    /// From here on a gap overrides the records of the run that starts at `start`.
+    #[inline]
+    pub fn cap(&self, start: Position) -> Position {
+        let gap = self.gaps.iter().find(|gap| gap.until > start);
+        gap.map_or(Position::MAX, |gap| gap.from.max(start))
+    }
+
+    /// Just past the last record that a run should have, unless it is the last run.
+    fn wanted_end(&self, index: usize) -> Option<Position> {
+        let (start, next) = (self.stores[index].start(), self.stores.get(index + 1)?.start());
+        Some(self.layout.end_below(self.options.shard, next.min(self.cap(start))))
+    }
+
+    /// Each run that has a hole after it, and the hole.
+    pub fn holes(&self) -> impl Iterator<Item = (Position, Range<Position>)> {
+        let hole =
+            |(index, run): (usize, &Store)| Some((run.start(), run.end()..self.wanted_end(index)?));
+        self.stores.iter().enumerate().filter_map(hole).filter(|(_, hole)| !hole.is_empty())
+    }
+
+    /// Whether there would be a hole after a power loss.
+    pub fn has_holes_on_disk(&self) -> bool {
+        (0..self.stores.len())
+            .any(|index| self.wanted_end(index) > Some(self.stores[index].durable_end()))
+    }
+
+    /// Finishes the runs that will get no more records.
+    pub fn finish_whole(&mut self) {
+        for index in 0..self.stores.len() {
+            if self.wanted_end(index).is_some_and(|end| end <= self.stores[index].end()) {
+                self.stores[index].finish();
+            }
+        }
+    }
+
+    /// The shard's first position that is not below `position`.
+    pub fn first_from(&self, position: Position) -> Position {
+        self.layout.first_from(self.options.shard, position)
+    }
+
+    /// Appends the cursor's next records to `sink`.
+    #[inline]
+    pub fn read(&mut self, cursor: &mut Cursor, sink: &mut Vec<u8>) -> Result<Read, StorageError> {
+        cursor.scan.cap(self.cap(cursor.run));
+        match self.run_mut(cursor.run).read(&mut cursor.scan, sink)? {
+            Progress::Moved => return Ok(Read::Moved),
+            Progress::Waiting => return Ok(Read::Waiting),
+            Progress::CaughtUp => {}
+        }
+        let (index, stream, left) =
+            (self.index_of(cursor.run), cursor.scan.stream(), cursor.scan.offsets());
+        let positions =
+            (stream == StreamId::LOG).then_some(Position(left.start.0)..Position(left.end.0));
+        if positions.clone().is_some_and(|left| !self.layout.has_any(self.options.shard, left)) {
+            return Ok(Read::Done);
+        }
+        let Some(wanted_end) = self.wanted_end(index) else { return Ok(Read::AtEnd) };
+        if self.stores[index].end() < wanted_end
+            && positions.is_none_or(|left| left.start < wanted_end)
+        {
+            reached(Rare::ReadMetHole);
+            return Ok(Read::Hole);
+        }
+        self.release(cursor);
+        let run = self.stores[index + 1].start();
+        *cursor = Cursor { run, ..Cursor::new(stream, left.clone(), cursor.read_ahead_bytes) };
+        let is_passed =
+            |gap: &&Gap| gap.until == run && stream <= gap.streams && left.start.0 < run.0;
+        Ok(self.gaps.iter().find(is_passed).map_or(Read::Moved, |&gap| Read::Lost(gap)))
+    }
+
+    /// Gives up what the cursor has read ahead, and says whether there was any.
+    pub fn release(&mut self, cursor: &mut Cursor) -> bool {
+        self.run_mut(cursor.run).release(&mut cursor.scan)
+    }
+
+    pub fn is_short_of_read_room(&self, cursor: &Cursor) -> bool {
+        self.stores[self.index_of(cursor.run)].is_short_of_read_room()
+    }
+
+    #[inline]
+    pub fn poll_request(&mut self) -> Option<Request> {
+        self.stores.iter_mut().find_map(Store::poll_request)
+    }
+
+    pub fn handle_done(&mut self, done: Done) -> Result<(), StorageError> {
+        let (FileId::Segment(run, _) | FileId::Index(run, _)) = done.file else {
+            unreachable!("a shard has no other files")
+        };
+        self.run_mut(run).handle_done(done)
+    }
+}

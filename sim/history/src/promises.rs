@@ -1,0 +1,174 @@
+//! One checker for each promise.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{History, Item, Name, Promise, Seen, Violation};
+
+type Checked = Result<(), String>;
+/// The position of each entry's first record in the final log.
+type Places = BTreeMap<Name, u64>;
+
+macro_rules! require {
+    ($condition:expr, $($evidence:tt)*) => {
+        if !$condition {
+            return Err(format!($($evidence)*));
+        }
+    };
+}
+
+pub(crate) fn check(history: &History) -> Vec<Violation> {
+    let firsts = history.log.records().filter(|seen| seen.part == 0);
+    let places = firsts.map(|seen| (seen.name, seen.position)).collect();
+    let results = [
+        (Promise::ExactlyOnce, exactly_once(history, &places)),
+        (Promise::Order, order(history)),
+        (Promise::OnePositionOneRecord, one_position_one_record(history)),
+        (Promise::TailCovers, tail_covers(history, &places)),
+        (Promise::HonestFailure, honest_failure(history, &places)),
+        (Promise::NoSilentSkip, no_silent_skip(history)),
+    ];
+    let broken =
+        |(promise, result): (_, Checked)| Some(Violation { promise, evidence: result.err()? });
+    results.into_iter().filter_map(broken).collect()
+}
+
+/// An acknowledged entry is in the log once, and whole. A gap may take only the log's end.
+fn exactly_once(history: &History, places: &Places) -> Checked {
+    let mut parts = BTreeSet::new();
+    for seen in history.log.records() {
+        let stream =
+            history.appends.get(&seen.name).and_then(|its| its.streams.get(seen.part as usize));
+        require!(stream == Some(&seen.stream), "nobody appended {seen:?}");
+        require!(parts.insert((seen.name, seen.part)), "{seen:?} is there twice");
+        let place = places.get(&seen.name).map(|first| first + seen.part);
+        require!(place == Some(seen.position), "{seen:?} is apart from its entry");
+    }
+    let last_began_below = |position| {
+        let kept = places.iter().filter(|(_, place)| **place < position);
+        kept.map(|(name, _)| history.appends[name].began).max().unwrap_or(0)
+    };
+    let excuses: Vec<_> = history
+        .gaps
+        .iter()
+        .map(|gap| (gap.recorded, last_began_below(gap.positions.start)))
+        .collect();
+    for (&name, append) in &history.appends {
+        if places.contains_key(&name) {
+            let found = parts.range((name, 0)..=(name, u64::MAX)).count();
+            require!(found == append.streams.len(), "only {found} records of {name:?} are there");
+        } else if let Some(acknowledged) = append.acknowledged {
+            let is_excuse =
+                |&(recorded, last_began)| append.began <= recorded && last_began <= acknowledged;
+            require!(excuses.iter().any(is_excuse), "{name:?} is lost: {append:?}");
+        }
+    }
+    Ok(())
+}
+
+/// The log keeps real time, and each writer's own order without leaving an entry out.
+fn order(history: &History) -> Checked {
+    let (mut last_entries, mut last_began) = (BTreeMap::new(), 0);
+    for &Seen { name: name @ (writer, entry), .. } in
+        history.log.records().filter(|its| its.part == 0)
+    {
+        let before = last_entries.insert(writer, entry).unwrap_or(0);
+        require!(before + 1 == entry, "{name:?} follows its writer's entry {before}");
+        let Some(append) = history.appends.get(&name) else { continue };
+        let is_in_time = append.acknowledged.is_none_or(|time| time >= last_began);
+        require!(is_in_time, "{name:?} follows an entry that began after it was acknowledged");
+        last_began = last_began.max(append.began);
+    }
+    Ok(())
+}
+
+/// All who saw a position saw the same record there, and it is still there unless a gap took it.
+fn one_position_one_record(history: &History) -> Checked {
+    let mut known = BTreeMap::new();
+    history.log.records().for_each(|seen| _ = known.insert(seen.position, seen));
+    let is_lost = |position| history.gaps.iter().any(|gap| gap.positions.contains(&position));
+    for seen in history.readings.iter().flat_map(|reading| reading.records()) {
+        require!(known.contains_key(&seen.position) || is_lost(seen.position), "{seen:?} has gone");
+        let other = *known.entry(seen.position).or_insert(seen);
+        require!(other == seen, "{seen:?} and {other:?}");
+    }
+    for (name, position) in
+        history.appends.iter().filter_map(|(name, its)| Some((name, its.position?)))
+    {
+        let there = known.get(&position);
+        let agrees = there.map_or(is_lost(position), |seen| (seen.name, seen.part) == (*name, 0));
+        require!(agrees, "{name:?} was told position {position}, which has {there:?}");
+    }
+    let mut offsets = BTreeMap::new();
+    for seen in known.values() {
+        let before = offsets.insert(seen.stream, seen.offset);
+        require!(before < Some(seen.offset), "{seen:?} has an offset that was used before");
+    }
+    require!(history.log.records().map(|seen| seen.timestamp).is_sorted(), "a timestamp falls");
+    Ok(())
+}
+
+/// `check_tail` covers every earlier answer, and every append that was acknowledged before it.
+fn tail_covers(history: &History, places: &Places) -> Checked {
+    let acknowledged = places.iter().filter_map(|(name, first)| {
+        let append = history.appends.get(name)?;
+        Some((append.acknowledged?, first + append.streams.len() as u64))
+    });
+    let mut facts: Vec<_> =
+        acknowledged.chain(history.tails.iter().map(|tail| (tail.ended, tail.position))).collect();
+    facts.sort_unstable();
+    let mut floor = 0;
+    for (_, position) in &mut facts {
+        floor = floor.max(*position);
+        *position = floor;
+    }
+    for tail in &history.tails {
+        let earlier = &facts[..facts.partition_point(|&(time, _)| time < tail.began)];
+        let floor = earlier.last().map_or(0, |&(_, position)| position);
+        require!(tail.position >= floor, "{tail:?} is short of position {floor}");
+    }
+    Ok(())
+}
+
+/// What was said not to be written never shows up.
+fn honest_failure(history: &History, places: &Places) -> Checked {
+    let read = history.readings.iter().flat_map(|reading| reading.records());
+    let read: BTreeSet<_> = read.map(|seen| seen.name).collect();
+    for (name, append) in history.appends.iter().filter(|(_, append)| append.not_written) {
+        let is_written =
+            places.contains_key(name) || read.contains(name) || append.acknowledged.is_some();
+        require!(!is_written, "{name:?} was said not to be written: {append:?}");
+    }
+    Ok(())
+}
+
+/// A reader is given every offset in turn, or told that a gap has taken it.
+fn no_silent_skip(history: &History) -> Checked {
+    for reading in history.readings.iter().chain([&history.log]) {
+        let offset = |seen: &Seen| match reading.stream {
+            None => Some(seen.position),
+            Some(stream) => (stream == seen.stream).then_some(seen.offset),
+        };
+        let mut next = reading.from;
+        for item in &reading.items {
+            match item {
+                Item::Record(seen) => {
+                    require!(offset(seen) == Some(next), "{seen:?} came in place of offset {next}");
+                    next += 1;
+                }
+                Item::Lost(lost) => {
+                    let is_gap = history.gaps.iter().any(|gap| gap.positions.end == lost.end);
+                    require!(is_gap && lost.start == next, "{lost:?} at offset {next} is no gap");
+                    let kept = history
+                        .log
+                        .records()
+                        .find(|seen| offset(seen).is_some_and(|at| lost.contains(&at)));
+                    require!(kept.is_none(), "{kept:?} was said to be lost");
+                    next = lost.end;
+                }
+            }
+        }
+        let later = history.log.records().find(|seen| offset(seen) >= Some(next));
+        require!(!reading.is_whole || later.is_none(), "a read ended before {later:?}");
+    }
+    Ok(())
+}

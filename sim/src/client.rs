@@ -1,0 +1,124 @@
+//! A client process: a real session, driven by a workload or by a test.
+
+use std::collections::BTreeMap;
+
+use tailrace_client_machines::{Paths, Session};
+use tailrace_dataplane::Peer;
+use tailrace_wire::handshake::{Denial, Endpoint};
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, NodeId, Outbox};
+
+use crate::dial::Caller;
+use crate::net::{Port, Receiver};
+use crate::workload::Workload;
+use crate::world::{MS, Party, World};
+
+const TICK: u64 = 100 * MS;
+
+pub(crate) struct Client {
+    session: Session,
+    paths: Paths,
+    patience_ticks: u32,
+    /// How often it has crashed.
+    pub life: u32,
+    next_tick: u64,
+    pub workload: Option<Workload>,
+    /// What has come on each link that bypasses the session.
+    bare: BTreeMap<LinkId, Vec<u8>>,
+}
+
+impl Receiver for Client {
+    fn frame(&mut self, link: LinkId, frame: Frame, _: &mut Port) -> Result<Handled, Malformed> {
+        match self.bare.get_mut(&link) {
+            Some(received) => received.extend_from_slice(frame.bytes()),
+            None => self.session.handle_frame(link, frame)?,
+        }
+        Ok(Handled::Done)
+    }
+
+    fn closed(&mut self, link: LinkId, _: &mut Port) {
+        self.session.handle_down(link, Denial::Other("it closed the connection".into()));
+    }
+}
+
+impl World {
+    /// Whatever it waits for fails after `patience_ticks` tenths of a second without progress.
+    pub fn add_client(&mut self, paths: Paths, patience_ticks: u32) -> Party {
+        let session = Session::new(self.raft.state.clone(), paths.clone(), patience_ticks);
+        let (life, workload, bare) = Default::default();
+        self.clients.push(Client {
+            session,
+            paths,
+            patience_ticks,
+            life,
+            next_tick: self.now + TICK,
+            workload,
+            bare,
+        });
+        self.net.add_party()
+    }
+
+    pub(crate) fn client(&mut self, party: Party) -> &mut Client {
+        self.net.wake(party, self.now);
+        &mut self.clients[party - self.nodes.len()]
+    }
+
+    pub fn session(&mut self, client: Party) -> &mut Session {
+        &mut self.client(client).session
+    }
+
+    pub fn session_and_outbox(&mut self, client: Party) -> (&mut Session, &mut dyn Outbox) {
+        self.net.wake(client, self.now);
+        (&mut self.clients[client - self.nodes.len()].session, &mut self.net.ports[client])
+    }
+
+    /// A link for a test's own frames. It may claim to be from a node.
+    pub fn open_bare(&mut self, client: Party, to: Endpoint, from: Option<NodeId>) -> LinkId {
+        let bare = &mut self.client(client).bare;
+        let link = LinkId(u64::MAX - bare.len() as u64);
+        bare.insert(link, Vec::new());
+        self.open((client, link), to, from.map_or(Peer::Client, Peer::Node), false);
+        link
+    }
+
+    /// All that has come on such a link.
+    pub fn bare_frames(&self, client: Party, link: LinkId) -> &[u8] {
+        &self.clients[client - self.nodes.len()].bare[&link]
+    }
+
+    /// The client dies without closing its writer, and another takes its place.
+    pub(crate) fn replace_client(&mut self, party: Party) {
+        self.net.unplug(party, self.now + self.random.spread(1..100 * MS), &mut self.random);
+        let state = self.raft.state.clone();
+        let client = self.client(party);
+        client.session = Session::new(state, client.paths.clone(), client.patience_ticks);
+        client.life += 1;
+        client.workload.iter_mut().for_each(Workload::forget);
+    }
+
+    pub(crate) fn client_turn(&mut self, party: Party) {
+        let (now, client) = (self.now, &mut self.clients[party - self.nodes.len()]);
+        if client.next_tick <= now {
+            client.next_tick = now + TICK;
+            client.session.handle_tick();
+        }
+        while self.net.deliver(party, now, &mut self.random, client) {}
+        let port = &mut self.net.ports[party];
+        let due = client.workload.as_mut().map_or(u64::MAX, |workload| {
+            workload.poll(
+                &mut client.session,
+                port,
+                &mut self.observer.history,
+                &mut self.random,
+                now,
+            )
+        });
+        client.session.transmit(port);
+        while client.session.poll_news().is_some() {}
+        self.net.wake(party, due.min(client.next_tick));
+        let life = client.life;
+        for dial in Vec::from_iter(std::iter::from_fn(|| client.session.poll_dial())) {
+            self.dial(party, Caller::Client(life, dial), dial.to);
+        }
+        self.net.flush(party, now, &mut self.random);
+    }
+}

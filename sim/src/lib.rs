@@ -1,0 +1,24 @@
+//! The deterministic simulator. Internal to Tailrace.
+//!
+//! A [`World`] runs the real roles, stores, client sessions, wardens and controller, on a network,
+//! disks, clocks and a Raft that are modelled here. [`run`] draws a cluster, a workload and faults
+//! from a seed, and judges what came of them. Nothing else goes in, so a seed replays exactly.
+
+mod client;
+mod dial;
+mod disk;
+mod faults;
+mod nemesis;
+mod net;
+mod node;
+mod observer;
+mod raft;
+mod random;
+mod trial;
+mod workload;
+mod world;
+
+pub use faults::{Crash, Fault};
+pub use observer::Moment;
+pub use trial::{Failure, Outcome, run};
+pub use world::{MS, Party, Shape, US, World};

@@ -1,0 +1,292 @@
+//! Chooses a run's faults, and their times.
+//!
+//! Each run has only some kinds, so that those meet often. Any number of nodes may crash or be cut
+//! off at once. Only f of them ever lose stored data, which is all that the log promises to survive.
+
+use std::collections::BTreeSet;
+
+use tailrace_ssd::FileId;
+use tailrace_wire::handshake::Service;
+use tailrace_wire::{Durability, Position, ShardId};
+
+use crate::faults::{Crash, Fault};
+use crate::observer::Moment;
+use crate::random::Random;
+use crate::world::{Event, MS, Party, US, World};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Crash,
+    CrashMany,
+    Wipe,
+    Pause,
+    Isolate,
+    Split,
+    CutPair,
+    Hold,
+    Reset,
+    SlowNetwork,
+    SlowDisk,
+    HungDisk,
+    FullDisk,
+    FailedWrite,
+    FlipInStore,
+    FlipInJournal,
+    ClockStep,
+    ClientCrash,
+    AcceptLoss,
+}
+
+const KINDS: [Kind; 22] = {
+    use Kind::*;
+    [
+        Crash,
+        Crash,
+        Crash,
+        CrashMany,
+        CrashMany,
+        Wipe,
+        Pause,
+        Isolate,
+        Split,
+        CutPair,
+        Hold,
+        Reset,
+        SlowNetwork,
+        SlowDisk,
+        HungDisk,
+        FullDisk,
+        FailedWrite,
+        FlipInStore,
+        FlipInJournal,
+        ClockStep,
+        ClientCrash,
+        AcceptLoss,
+    ]
+};
+
+pub(crate) struct Nemesis {
+    kinds: Vec<Kind>,
+    /// The nodes that may lose stored data.
+    fragile: Vec<Party>,
+    /// A segment is mended with the help of its index, so only one of the two is damaged.
+    flipped: BTreeSet<(Party, Service, Position, u32)>,
+    strikes_left: usize,
+    /// Whether the clients have been hurried for the next strike.
+    has_warned: bool,
+    ambush: Option<Moment>,
+    pub faults: usize,
+    /// When the last fault so far is healed.
+    pub calm_at: u64,
+}
+
+impl Nemesis {
+    pub fn new(nodes: usize, faults: usize, random: &mut Random) -> Self {
+        let mut kinds: Vec<_> = (0..1 + random.below(6)).map(|_| random.pick(&KINDS)).collect();
+        kinds.push(random.pick(&[
+            Kind::Crash,
+            Kind::Crash,
+            Kind::Isolate,
+            Kind::Pause,
+            Kind::Reset,
+        ]));
+        // Damage to a journal's last write looks like a tear. With a true tear on every other
+        // sequencer too, or those given up, nothing can tell which journal is whole.
+        if kinds.contains(&Kind::FlipInJournal) {
+            kinds.retain(|kind| !matches!(kind, Kind::FailedWrite | Kind::AcceptLoss));
+        }
+        if kinds.contains(&Kind::AcceptLoss) {
+            kinds.push(Kind::CrashMany);
+        }
+        let (fragile, strikes_left) =
+            ((0..faults).map(|_| random.below(nodes)).collect(), 2 + random.below(10));
+        let (flipped, has_warned, ambush, faults, calm_at) = Default::default();
+        Self { kinds, fragile, flipped, strikes_left, has_warned, ambush, faults, calm_at }
+    }
+
+    pub fn is_done(&self, now: u64) -> bool {
+        self.strikes_left == 0 && now > self.calm_at
+    }
+}
+
+impl World {
+    fn nemesis(&mut self) -> &mut Nemesis {
+        self.nemesis.as_mut().expect("only a nemesis strikes")
+    }
+
+    pub(crate) fn strike(&mut self) {
+        if !std::mem::replace(&mut self.nemesis().has_warned, true) {
+            if !self.random.one_in(4) {
+                self.rush_clients();
+            }
+            let delay = self.random.spread(50 * US..3 * MS);
+            return self.plan(delay, Event::Strike);
+        }
+        let sequencers = self.sequencers();
+        let victim = if self.random.one_in(2) {
+            self.random.pick(&sequencers)
+        } else {
+            self.random.below(self.nodes.len())
+        };
+        self.hit(victim);
+        let moments = [
+            Moment::Numbering,
+            Moment::Sealing,
+            Moment::Installing,
+            Moment::Committing,
+            Moment::Starting,
+        ];
+        let ambush = self.random.one_in(2).then(|| self.random.pick(&moments));
+        let nemesis = self.nemesis();
+        // A run is not over before it has had a fault.
+        nemesis.strikes_left -= usize::from(nemesis.faults > 0);
+        (nemesis.has_warned, nemesis.ambush) = (false, ambush.filter(|_| nemesis.strikes_left > 0));
+        if nemesis.strikes_left > 0 {
+            let delay = self.random.spread(200 * US..2000 * MS);
+            self.plan(delay, Event::Strike);
+        }
+    }
+
+    /// Strikes in the middle of a view change, if the awaited moment has just passed.
+    pub(crate) fn spring_ambush(&mut self) {
+        while let Some((moment, node)) = self.observer.moments.pop() {
+            if let Some((_, fault)) = self.trap.take_if(|(awaited, _)| *awaited == moment) {
+                self.inflict(&fault(node));
+            }
+            let is_turning_point = matches!(moment, Moment::Numbering | Moment::Committing);
+            if is_turning_point && self.nemesis.is_some() && self.random.one_in(2) {
+                self.rush_clients();
+            }
+            if self
+                .nemesis
+                .as_mut()
+                .is_some_and(|own| own.ambush.take_if(|its| *its == moment).is_some())
+            {
+                let victim =
+                    if self.random.one_in(3) { self.random.below(self.nodes.len()) } else { node };
+                self.rush_clients();
+                self.hit(victim);
+            }
+        }
+    }
+
+    /// Inflicts a fault, given the node concerned, the next time that `moment` passes.
+    pub fn set_trap(&mut self, moment: Moment, fault: impl FnOnce(Party) -> Fault + 'static) {
+        self.trap = Some((moment, Box::new(fault)));
+    }
+
+    fn rush_clients(&mut self) {
+        let until = self.now + self.random.spread(MS..6 * MS);
+        self.clients
+            .iter_mut()
+            .flat_map(|client| &mut client.workload)
+            .for_each(|its| its.rush(until));
+        self.net.wake_all();
+    }
+
+    fn hit(&mut self, victim: Party) {
+        let Some(fault) = self.choose(victim) else { return };
+        self.inflict(&fault);
+        let parts = match fault {
+            // They come back one by one.
+            Fault::Crash(nodes, crash) => {
+                nodes.into_iter().map(|node| Fault::Crash(vec![node], crash)).collect()
+            }
+            fault => vec![fault],
+        };
+        for part in parts {
+            let shortest =
+                if matches!(part, Fault::Crash(..) | Fault::Wipe(_)) { MS } else { 40 * MS };
+            let lasts = if self.random.one_in(4) {
+                self.random.spread(2000 * MS..6000 * MS)
+            } else {
+                self.random.spread(shortest..2000 * MS)
+            };
+            self.plan(lasts, Event::Heal(part));
+            self.nemesis().calm_at = self.nemesis().calm_at.max(self.now + lasts);
+        }
+        self.nemesis().faults += 1;
+    }
+
+    fn choose(&mut self, node: Party) -> Option<Fault> {
+        let (nodes, parties, sequencers) =
+            (self.nodes.len(), self.net.ports.len(), self.sequencers());
+        // What is kept before a gap may have only one copy, until the replicas have caught up.
+        let may_gap = self.shape.durability == Durability::Memory;
+        let is_near_gap = !self.state().gaps.is_empty()
+            || may_gap && self.observer.have_all_crashed(&self.state().view);
+        let is_all_freed = self.is_whole() && (0..nodes).all(|node| self.held_bytes(node) == 0);
+        let (random, Nemesis { kinds, fragile, .. }) = (&mut self.random, self.nemesis.as_ref()?);
+        let fragile = fragile.get(random.below(fragile.len().max(1))).copied();
+        let crash = match random.pick(&[
+            Crash::CleanStop,
+            Crash::Kill,
+            Crash::Kill,
+            Crash::PowerLoss,
+            Crash::PowerLoss,
+        ]) {
+            Crash::PowerLoss if kinds.contains(&Kind::FlipInJournal) => Crash::Kill,
+            crash => crash,
+        };
+        let other = (node + 1 + random.below(parties - 1)) % parties;
+        Some(match random.pick(kinds) {
+            Kind::Crash => Fault::Crash(vec![node], crash),
+            Kind::CrashMany if random.one_in(3) => Fault::Crash(sequencers, crash),
+            Kind::CrashMany => Fault::Crash((0..nodes).collect(), crash),
+            Kind::Wipe | Kind::FlipInStore if is_near_gap => return None,
+            Kind::FlipInStore
+                if !is_all_freed && (may_gap || kinds.contains(&Kind::AcceptLoss)) =>
+            {
+                return None;
+            }
+            Kind::Wipe => Fault::Wipe(fragile?),
+            Kind::Pause => Fault::Pause(node),
+            Kind::Isolate => {
+                Fault::partition(&[node], if random.one_in(2) { nodes } else { parties })
+            }
+            Kind::Split => Fault::partition(
+                &Vec::from_iter((0..parties).filter(|_| random.one_in(2))),
+                parties,
+            ),
+            Kind::CutPair if random.one_in(2) => Fault::Cut(vec![(node, other), (other, node)]),
+            Kind::CutPair => Fault::Cut(vec![random.pick(&[(node, other), (other, node)])]),
+            Kind::Hold if random.one_in(2) => Fault::Hold(node, other),
+            Kind::Hold => Fault::Hold(other, node),
+            Kind::Reset => Fault::Reset(random.pick(&[node, other]), None),
+            Kind::SlowNetwork => Fault::SlowNetwork(node),
+            Kind::SlowDisk => Fault::SlowDisk(node),
+            Kind::HungDisk => Fault::HungDisk(node),
+            Kind::FullDisk => Fault::FullDisk(node),
+            Kind::FailedWrite => Fault::FailedWrite(node),
+            Kind::FlipInStore => {
+                let shard = ShardId(random.below(self.shape.shards) as u16);
+                return self.choose_flip(fragile?, Service::Shard(shard));
+            }
+            Kind::FlipInJournal => return self.choose_flip(fragile?, Service::Sequencer),
+            Kind::ClockStep => Fault::ClockStep(node),
+            Kind::ClientCrash => Fault::ClientCrash(nodes + random.below(parties - nodes)),
+            Kind::AcceptLoss => {
+                // An operator makes sure that what does not answer is really dead.
+                let is_clear = self.net.cuts.is_empty() && self.net.slow.is_empty();
+                if is_clear
+                    && self.nodes.iter().all(|node| node.is_running() || node.process.is_none())
+                {
+                    self.accept_loss();
+                }
+                return None;
+            }
+        })
+    }
+
+    fn choose_flip(&mut self, node: Party, service: Service) -> Option<Fault> {
+        let used = |(file, bytes): (FileId, &[u8])| {
+            Some((file, bytes.iter().rposition(|&byte| byte != 0)? + 1))
+        };
+        let files: Vec<_> = self.files(node, service).into_iter().filter_map(used).collect();
+        let &(file, used_bytes) = files.get(self.random.below(files.len().max(1)))?;
+        if let FileId::Segment(run, number) | FileId::Index(run, number) = file {
+            self.nemesis().flipped.insert((node, service, run, number)).then_some(())?;
+        }
+        Some(Fault::Flip(node, service, file, self.random.below(used_bytes)))
+    }
+}

@@ -1,0 +1,344 @@
+//! A node: its disk, and the process that runs its roles and its warden.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tailrace_control_machines::{Identity, Output, Pulse, RaftStatus, Term, Warden};
+use tailrace_dataplane::{Host, Setup};
+use tailrace_ssd::{StorageError, Volume};
+use tailrace_wire::control::{Directive, Standing};
+use tailrace_wire::handshake::Service;
+use tailrace_wire::{
+    Boot, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now, Timestamp,
+};
+
+use crate::dial::Caller;
+use crate::disk::Disk;
+use crate::faults::Crash;
+use crate::net::{Port, Receiver};
+use crate::raft::Ballot;
+use crate::random::Random;
+use crate::world::{MS, Party, TICK, US, World, node_of, party_of};
+
+/// A control link that is cut for this long breaks.
+const LINK_TICKS: u32 = 20;
+
+/// What reaches a process, apart from frames and its disk.
+pub(crate) enum Mail {
+    Link(Party, Option<Identity>),
+    Pulse(Party, Boot, Pulse),
+    Raft(RaftStatus),
+    Committed(Arc<ClusterState>),
+    Proposed(Term, bool),
+    Direct(Directive),
+}
+
+pub(crate) struct Process {
+    boot: Boot,
+    pub host: Host,
+    /// By the index of the role, after the relay.
+    services: Vec<Service>,
+    pub warden: Warden,
+    pub standing: Standing,
+    /// One queue for each node's link, then the warden's own, then the core's.
+    mail: Vec<VecDeque<(u64, Mail)>>,
+    /// The process that it has a control link to on each node, and the ticks that it was cut.
+    links: Vec<(Option<Boot>, u32)>,
+    next_tick: u64,
+    pub is_paused: bool,
+}
+
+pub(crate) struct Node {
+    pub incarnation: Incarnation,
+    pub disk: Disk,
+    pub ballot: Ballot,
+    pub process: Option<Process>,
+    /// Nothing answers for it, not even its kernel.
+    pub is_off: bool,
+    pub wall_offset: u64,
+}
+
+impl Node {
+    pub fn new(random: &mut Random) -> Self {
+        let (disk, ballot, process, is_off) = Default::default();
+        let wall_offset = 1_000_000 * MS + random.spread(1..5000 * MS);
+        Self { incarnation: Incarnation(random.any()), disk, ballot, process, is_off, wall_offset }
+    }
+
+    pub fn boot(&self) -> Option<Boot> {
+        self.process.as_ref().map(|process| process.boot)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| !process.is_paused)
+    }
+
+    pub fn can_write(&self) -> bool {
+        self.is_running() && !self.disk.is_hung
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(Identity { incarnation: self.incarnation, boot: self.boot()? })
+    }
+}
+
+struct Roles<'a>(&'a mut Host, Now);
+
+impl Receiver for Roles<'_> {
+    fn frame(&mut self, link: LinkId, frame: Frame, port: &mut Port) -> Result<Handled, Malformed> {
+        self.0.handle_frame(link, frame, self.1, port)
+    }
+
+    fn closed(&mut self, link: LinkId, port: &mut Port) {
+        self.0.handle_close(link, self.1, port);
+    }
+}
+
+impl World {
+    pub(crate) fn clock(&self, node: Party) -> Now {
+        Now {
+            monotonic: Monotonic(self.now),
+            wall: Timestamp(self.now + self.nodes[node].wall_offset),
+        }
+    }
+
+    /// Starts the node's process from what its disk has, unless it runs.
+    pub fn start(&mut self, party: Party) {
+        let (node, nodes, boot) = (node_of(party), self.nodes.len(), Boot(self.random.any()));
+        let Node { incarnation, disk, ballot, process: process @ None, is_off, .. } =
+            &mut self.nodes[party]
+        else {
+            return;
+        };
+        let setup = Setup {
+            node,
+            incarnation: *incarnation,
+            boot,
+            map: self.map.clone(),
+            tuning: self.shape.tuning,
+        };
+        let services: Vec<_> = setup.services().collect();
+        let open = |&service: &Service| {
+            let volume = Setup::keeps_files(service)
+                .then(|| disk.volumes.entry(service).or_default() as &mut dyn Volume);
+            let machine = setup.open(service, volume);
+            (service, machine.unwrap_or_else(|error| panic!("node {node} cannot start: {error}")))
+        };
+        let identity = Identity { incarnation: *incarnation, boot };
+        let mut warden = Warden::new(node, identity, &self.map, 1, self.shape.policy);
+        ballot.forget_proposal();
+        warden.handle_raft(ballot.status());
+        *is_off = false;
+        *process = Some(Process {
+            boot,
+            host: Host::new(services.iter().map(open)),
+            services,
+            warden,
+            standing: Standing::default(),
+            mail: (0..nodes + 2).map(|_| VecDeque::new()).collect(),
+            links: vec![(None, 0); nodes],
+            next_tick: self.now + self.random.spread(US..TICK),
+            is_paused: false,
+        });
+        self.net.wake(party, self.now);
+    }
+
+    /// Ends the node's process, unless it has none.
+    pub(crate) fn end(&mut self, party: Party, mut crash: Crash) {
+        let Some(mut process) = self.nodes[party].process.take() else { return };
+        if crash == Crash::CleanStop && self.stop_cleanly(party, &mut process).is_none() {
+            crash = Crash::Kill;
+        }
+        self.observer.note_end(party, crash, self.now);
+        self.nodes[party].disk.interrupt(crash, &mut self.random);
+        self.nodes[party].is_off = crash == Crash::PowerLoss;
+        let longest = if crash == Crash::PowerLoss { 3000 * MS } else { 100 * US };
+        let noticed = self.now + self.random.spread(longest / 8..longest);
+        self.net.unplug(party, noticed, &mut self.random);
+        (0..self.nodes.len()).for_each(|other| self.tend_link(other, party, false));
+    }
+
+    fn stop_cleanly(&mut self, party: Party, process: &mut Process) -> Option<()> {
+        process.host.stop();
+        loop {
+            let disk = &mut self.nodes[party].disk;
+            process.submit_requests(disk, self.now, &mut self.random);
+            if process.host.is_stopped() {
+                return Some(());
+            }
+            let done = disk.poll_done(u64::MAX, &mut self.random);
+            assert!(done.is_some() || disk.is_hung, "a clean stop waits for nothing");
+            let (role, done) = done?;
+            process.host.handle_done(role, done, &mut Port::default()).ok()?;
+        }
+    }
+
+    pub(crate) fn mail(&mut self, to: Party, mail: Mail) {
+        let nodes = self.nodes.len();
+        let (queue, from) = match mail {
+            Mail::Link(from, _) | Mail::Pulse(from, ..) => (from, from),
+            Mail::Direct(_) => (nodes + 1, to),
+            _ => (nodes, to),
+        };
+        let time = self.now + self.net.latency(from, to, &mut self.random);
+        let Some(process) = &mut self.nodes[to].process else { return };
+        process.mail[queue].push_back((time, mail));
+        self.net.wake(to, time);
+    }
+
+    /// Makes or breaks `party`'s control link to `other`, as TCP and the dialler would.
+    fn tend_link(&mut self, party: Party, other: Party, is_tick: bool) {
+        let (its, can_dial) = (self.nodes[other].identity(), self.nodes[other].is_running());
+        let is_silent = !self.net.reaches(party, other) || self.nodes[other].is_off;
+        let own = self.nodes[party].identity();
+        let Some(process) = self.nodes[party].process.as_mut().filter(|_| party != other) else {
+            return;
+        };
+        let (boot, cut_ticks) = &mut process.links[other];
+        *cut_ticks = if is_silent { *cut_ticks + u32::from(is_tick) } else { 0 };
+        if boot.is_some()
+            && (*cut_ticks > LINK_TICKS || !is_silent && *boot != its.map(|its| its.boot))
+        {
+            self.set_link(party, other, None);
+        } else if boot.is_none() && !is_silent && can_dial && is_tick {
+            self.set_link(party, other, its);
+            self.set_link(other, party, own);
+        }
+    }
+
+    pub(crate) fn set_link(&mut self, party: Party, other: Party, to: Option<Identity>) {
+        if let Some(process) = &mut self.nodes[party].process {
+            process.links[other] = (to.map(|to| to.boot), 0);
+            self.mail(party, Mail::Link(other, to));
+        }
+    }
+
+    pub(crate) fn node_turn(&mut self, party: Party) {
+        let Some(process) = self.nodes[party].process.as_mut().filter(|own| !own.is_paused) else {
+            return;
+        };
+        if process.next_tick <= self.now {
+            process.next_tick = self.now + TICK;
+            process.warden.handle_tick();
+            (0..self.nodes.len()).for_each(|other| self.tend_link(party, other, true));
+            self.replicate(party, false);
+        }
+        for passes in 0.. {
+            assert!(passes < 100_000, "node {} spins", node_of(party));
+            match self.pass(party) {
+                Ok(worked) if self.carry_out(party) || worked => {}
+                Ok(_) => break,
+                Err(error) => return self.retire(party, &error),
+            }
+        }
+        self.net.flush(party, self.now, &mut self.random);
+        let Node { disk, process: Some(process), .. } = &self.nodes[party] else { unreachable!() };
+        let mail = process.mail.iter().filter_map(|queue| Some(queue.front()?.0));
+        let deadline = process.host.deadline().map(|time| time.0.max(self.now + US));
+        self.net.wake(
+            party,
+            mail.chain(disk.next_due()).chain(deadline).fold(process.next_tick, u64::min),
+        );
+    }
+
+    /// One turn of the node's core. Returns whether anything happened.
+    fn pass(&mut self, party: Party) -> Result<bool, StorageError> {
+        let (clock, now, random) = (self.clock(party), self.now, &mut self.random);
+        let Node { disk, process: Some(process), .. } = &mut self.nodes[party] else {
+            unreachable!()
+        };
+        let mut worked = process.take_mail(clock, &mut self.net.ports[party]);
+        while let Some((role, done)) = disk.poll_done(now, random) {
+            process.host.handle_done(role, done, &mut self.net.ports[party])?;
+            worked = true;
+        }
+        worked |= self.net.deliver(party, now, random, &mut Roles(&mut process.host, clock));
+        process.submit_requests(disk, now, random);
+        worked |= process.host.poll(clock, &mut self.net.ports[party], |_, _| {});
+        process.submit_requests(disk, now, random);
+        if let Some(report) = process.host.poll_report() {
+            self.observer.note_report(party, &report, process.host.held_bytes());
+            process.warden.handle_report(0, report);
+        }
+        let boot = process.boot;
+        for call in Vec::from_iter(std::iter::from_fn(|| process.host.poll_call(clock))) {
+            self.dial(party, Caller::Node(boot, call), call.to);
+        }
+        Ok(worked)
+    }
+
+    /// Does what the warden asks. Returns whether it asked anything.
+    fn carry_out(&mut self, party: Party) -> bool {
+        let (clock, mut any) = (self.clock(party), false);
+        while let Some(process) = &mut self.nodes[party].process
+            && let Some(output) = process.warden.poll(clock)
+        {
+            any = true;
+            self.observer.note_output(party, &output, process.warden.state(), self.now);
+            let is_lost = self.net.is_rough && self.random.one_in(100);
+            match output {
+                Output::Send(to, _) if is_lost || self.net.is_cut(party, party_of(to)) => {}
+                Output::Send(to, pulse) => {
+                    let boot = process.boot;
+                    if self.net.is_rough && self.random.one_in(50) {
+                        self.mail(party_of(to), Mail::Pulse(party, boot, pulse.clone()));
+                    }
+                    self.mail(party_of(to), Mail::Pulse(party, boot, pulse));
+                }
+                Output::Direct(_) if is_lost => {}
+                Output::Direct(directive) => self.mail(party, Mail::Direct(directive)),
+                Output::Raft(request) => self.ask_raft(party, request),
+                Output::Publish(standing) => process.standing = standing,
+                Output::Note(_) => {}
+            }
+        }
+        any
+    }
+
+    /// Gives a node's roles a directive that no warden gave.
+    pub fn direct(&mut self, node: Party, directive: Directive) {
+        self.mail(node, Mail::Direct(directive));
+    }
+
+    pub fn standing(&self, node: Party) -> Option<&Standing> {
+        self.nodes[node].process.as_ref().map(|process| &process.standing)
+    }
+
+    pub fn boot(&self, node: Party) -> Option<Boot> {
+        self.nodes[node].boot()
+    }
+
+    /// The memory that entries take on a node.
+    pub fn held_bytes(&self, node: Party) -> usize {
+        self.nodes[node].process.as_ref().map_or(0, |process| process.host.held_bytes())
+    }
+}
+
+impl Process {
+    fn submit_requests(&mut self, disk: &mut Disk, now: u64, random: &mut Random) {
+        self.host.drain_requests(|role, request| {
+            disk.submit(role, self.services[role.0 - 1], request, now, random)
+        });
+    }
+
+    fn take_mail(&mut self, now: Now, port: &mut Port) -> bool {
+        let (warden, mut any) = (&mut self.warden, false);
+        for queue in &mut self.mail {
+            while let Some((_, mail)) = queue.pop_front_if(|(time, _)| *time <= now.monotonic.0) {
+                any = true;
+                match mail {
+                    Mail::Link(from, identity) => warden.handle_link(node_of(from), identity),
+                    Mail::Pulse(from, boot, _) if self.links[from].0 != Some(boot) => {}
+                    Mail::Pulse(from, _, pulse) => {
+                        warden.handle_pulse(node_of(from), pulse).expect("it is sound")
+                    }
+                    Mail::Raft(status) => warden.handle_raft(status),
+                    Mail::Committed(state) => warden.handle_committed(state).expect("it is sound"),
+                    Mail::Proposed(term, committed) => warden.handle_proposed(term, committed, now),
+                    Mail::Direct(directive) => self.host.handle_directive(&directive, now, port),
+                }
+            }
+        }
+        any
+    }
+}

@@ -1,0 +1,128 @@
+//! What is known of a run from outside: the clients' history, and whether each gap was called for.
+
+use std::collections::BTreeMap;
+
+use tailrace_control_machines::{Output, RaftRequest};
+use tailrace_history::{Gap, History};
+use tailrace_wire::control::{Directive, Phase, RolesReport, Task};
+use tailrace_wire::{ClusterState, Durability, Position, View, ViewNumber};
+
+use crate::faults::Crash;
+use crate::world::{Party, World, node_of, party_of};
+
+/// A point in a view change, for a fault to aim at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// The controller proposes the view's number.
+    Numbering,
+    /// A node hears of that, and is about to be sealed.
+    Sealing,
+    /// A node is told to install.
+    Installing,
+    /// The controller proposes the view.
+    Committing,
+    /// The view has been committed.
+    Starting,
+}
+
+#[derive(Default)]
+pub(crate) struct Observer {
+    pub history: History,
+    /// Sums up every step, to show that a replay is exact.
+    pub digest: u64,
+    pub is_tracing: bool,
+    /// The last of each node, for the trace.
+    pub reports: BTreeMap<Party, RolesReport>,
+    /// The moments that have passed in this step, and on which node.
+    pub moments: Vec<(Moment, Party)>,
+    /// When each node last lost its memory, and when each view's number was taken.
+    crashed: BTreeMap<Party, u64>,
+    numbered: BTreeMap<ViewNumber, u64>,
+    /// The log was on all its replicas' disks as far as this.
+    freed: Position,
+    /// The operator has accepted a loss, or stored records have been damaged.
+    pub is_loss_accepted: bool,
+    pub is_store_damaged: bool,
+    pub wrong_gap: Option<String>,
+}
+
+impl Observer {
+    pub fn note_step(&mut self, now: u64, party: Party) {
+        self.digest =
+            (self.digest.rotate_left(5) ^ now ^ party as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    pub fn trace(&self, now: u64, text: std::fmt::Arguments) {
+        if self.is_tracing {
+            eprintln!("{:>6}.{:03} ms  {text}", now / 1_000_000, now / 1000 % 1000);
+        }
+    }
+
+    pub fn note_end(&mut self, node: Party, crash: Crash, now: u64) {
+        if crash != Crash::CleanStop {
+            self.crashed.insert(node, now);
+        }
+    }
+
+    pub fn have_all_crashed(&self, view: &View) -> bool {
+        let numbered = self.numbered.get(&view.number);
+        view.sequencers.iter().all(|&node| self.crashed.get(&party_of(node)) >= numbered)
+    }
+
+    pub fn note_report(&mut self, node: Party, report: &RolesReport, held_bytes: usize) {
+        if self.is_tracing {
+            self.reports.insert(node, report.clone());
+        }
+        let running =
+            report.sequencer.iter().filter(|its| its.phase == Phase::Running && held_bytes == 0);
+        self.freed = running.map(|its| its.position).fold(self.freed, Position::max);
+    }
+
+    pub fn note_output(&mut self, node: Party, output: &Output, known: &ClusterState, now: u64) {
+        let moment = match output {
+            Output::Raft(RaftRequest::Propose(_, next)) if next.attempt > known.attempt => {
+                Moment::Numbering
+            }
+            Output::Raft(RaftRequest::Propose(_, next)) if brings_view(next, known) => {
+                Moment::Committing
+            }
+            Output::Direct(Directive::State(state)) if !state.has_view() => Moment::Sealing,
+            Output::Direct(Directive::Task(Task::Install { .. })) => Moment::Installing,
+            Output::Note(text) => {
+                return self.trace(now, format_args!("node {}: {text}", node_of(node)));
+            }
+            Output::Publish(its) => {
+                let (node, controller, trouble) = (node_of(node), its.controller, &its.trouble);
+                return self
+                    .trace(now, format_args!("node {node}: follows {controller:?}; {trouble:?}"));
+            }
+            _ => return,
+        };
+        self.moments.push((moment, node));
+    }
+}
+
+/// A warden that has jumped the gun already knows its own proposal.
+fn brings_view(next: &ClusterState, known: &ClusterState) -> bool {
+    next.view != known.view || next.version == known.version
+}
+
+impl World {
+    /// `next` is about to become the committed state.
+    pub(crate) fn observe_commit(&mut self, next: &ClusterState) {
+        let (observer, state) = (&mut self.observer, &self.raft.state);
+        observer.numbered.entry(next.attempt).or_insert(self.now);
+        if next.view != state.view {
+            observer.trace(self.now, format_args!("committed {:?}", next.view));
+            observer.moments.push((Moment::Starting, party_of(next.view.leader())));
+        }
+        let Some(gap) = next.gaps.get(state.gaps.len()) else { return };
+        observer.history.gaps.push(Gap { positions: gap.from.0..gap.until.0, recorded: self.now });
+        let is_called_for = self.shape.durability == Durability::Memory
+            && observer.have_all_crashed(&state.view)
+            && (gap.from >= observer.freed || observer.is_store_damaged);
+        if !is_called_for && !observer.is_loss_accepted {
+            observer.wrong_gap = Some(format!("{gap:?}, with the log freed to {}", observer.freed));
+        }
+    }
+}

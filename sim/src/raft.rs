@@ -1,0 +1,252 @@
+//! A model of Raft, as the wardens use it.
+//!
+//! It keeps what they can observe: terms, leaders that do not know of their fall, entries whose
+//! fate is unknown, votes withheld after a leader was heard, and voters known by incarnation. Every
+//! step needs the network and the disks that the real one would.
+
+use std::sync::Arc;
+
+use tailrace_control_machines::{LogEnd, RaftRequest, RaftStatus, Term, Voters};
+use tailrace_wire::{Boot, ClusterState};
+
+use crate::node::Mail;
+use crate::world::{Event, Party, TICK, World, node_of, party_of};
+
+const LEASE: u64 = 5 * TICK;
+
+#[derive(Clone)]
+enum Command {
+    Blank,
+    State(Arc<ClusterState>),
+    Voters(Voters),
+}
+
+/// What a node keeps on its disk, and a little that a restart may as well keep.
+#[derive(Default)]
+pub(crate) struct Ballot {
+    term: Term,
+    leads: bool,
+    log: Vec<(Term, Command)>,
+    heard_leader: u64,
+    /// As a leader: how much of its log each node is known to have, and which entry is proposed.
+    copied: Vec<usize>,
+    proposed: Option<usize>,
+}
+
+impl Ballot {
+    fn voters(&self) -> Voters {
+        let voters = self.log.iter().rev().find_map(|(_, command)| match command {
+            Command::Voters(voters) => Some(voters.clone()),
+            _ => None,
+        });
+        voters.unwrap_or_default()
+    }
+
+    fn end(&self) -> LogEnd {
+        let term = self.log.last().map(|&(term, _)| term).unwrap_or_default();
+        LogEnd { term, entries: self.log.len() as u64 }
+    }
+
+    pub fn status(&self) -> RaftStatus {
+        RaftStatus { term: self.term, leads: self.leads, log: self.end(), voters: self.voters() }
+    }
+
+    pub fn forget_proposal(&mut self) {
+        self.proposed = None;
+    }
+}
+
+/// What has been committed.
+pub(crate) struct Register {
+    pub state: Arc<ClusterState>,
+    terms: Vec<Term>,
+}
+
+impl Register {
+    pub fn new(state: Arc<ClusterState>) -> Self {
+        Self { state, terms: Vec::new() }
+    }
+}
+
+pub(crate) struct Step {
+    node: Party,
+    boot: Boot,
+    action: Action,
+}
+
+enum Action {
+    Request(RaftRequest),
+    Copy(Term, Party),
+    Copied(Term, Party, usize),
+}
+
+impl World {
+    pub(crate) fn ask_raft(&mut self, node: Party, request: RaftRequest) {
+        self.plan_step(node, node, Action::Request(request));
+    }
+
+    /// A step of `node`'s that takes a trip to `other`, and a write there.
+    fn plan_step(&mut self, node: Party, other: Party, action: Action) {
+        let Some(boot) = self.nodes[node].boot() else { return };
+        let delay = self.net.latency(node, other, &mut self.random)
+            + self.nodes[other].disk.latency(&mut self.random);
+        self.plan(delay, Event::Raft(Step { node, boot, action }));
+    }
+
+    /// The other voters of `node`'s log that would answer it now.
+    fn answering(&self, node: Party) -> Vec<Party> {
+        let answers = |&(other, incarnation): &(Party, _)| {
+            let its = &self.nodes[other];
+            other != node
+                && its.incarnation == incarnation
+                && its.can_write()
+                && self.net.reaches(node, other)
+        };
+        let voters = self.nodes[node].ballot.voters().into_iter();
+        voters
+            .map(|(id, incarnation)| (party_of(id), incarnation))
+            .filter(answers)
+            .map(|(other, _)| other)
+            .collect()
+    }
+
+    fn tell_status(&mut self, node: Party) {
+        self.mail(node, Mail::Raft(self.nodes[node].ballot.status()));
+    }
+
+    fn raise_term(&mut self, node: Party, term: Term) {
+        let ballot = &mut self.nodes[node].ballot;
+        if term > ballot.term {
+            (ballot.term, ballot.leads, ballot.proposed) = (term, false, None);
+            self.tell_status(node);
+        }
+    }
+
+    /// A leader sends its log to those that lack some of it, or with `all` to everyone.
+    pub(crate) fn replicate(&mut self, node: Party, all: bool) {
+        let Ballot { term, leads: true, ref log, ref copied, .. } = self.nodes[node].ballot else {
+            return;
+        };
+        let behind: Vec<_> =
+            (0..copied.len()).filter(|&other| all || copied[other] < log.len()).collect();
+        behind.into_iter().for_each(|other| self.plan_step(node, other, Action::Copy(term, other)));
+    }
+
+    fn append(&mut self, node: Party, command: Command) {
+        let ballot = &mut self.nodes[node].ballot;
+        ballot.log.push((ballot.term, command));
+        self.tell_status(node);
+        self.replicate(node, false);
+    }
+
+    pub(crate) fn raft_step(&mut self, step: Step) {
+        let node = step.node;
+        if self.nodes[node].boot() != Some(step.boot) {
+            return;
+        }
+        if !self.nodes[node].can_write() {
+            return self.plan(TICK, Event::Raft(step));
+        }
+        let ballot = &mut self.nodes[node].ballot;
+        match step.action {
+            Action::Request(RaftRequest::Found(voters)) if ballot.log.is_empty() => {
+                ballot.log.push((Term(0), Command::Voters(voters)));
+                self.elect(node);
+            }
+            Action::Request(RaftRequest::Elect) if !ballot.leads => self.elect(node),
+            Action::Request(RaftRequest::Heartbeat) => self.replicate(node, true),
+            Action::Request(RaftRequest::Propose(term, state))
+                if ballot.leads && ballot.term == term =>
+            {
+                ballot.proposed = Some(ballot.log.len());
+                self.append(node, Command::State(state));
+            }
+            Action::Request(RaftRequest::Seat(voters))
+                if ballot.leads && ballot.voters() != voters =>
+            {
+                let old = ballot.voters();
+                let moved = |other| old.get(&node_of(other)) != voters.get(&node_of(other));
+                (0..ballot.copied.len())
+                    .filter(|&other| moved(other))
+                    .for_each(|other| ballot.copied[other] = 0);
+                self.append(node, Command::Voters(voters));
+            }
+            Action::Copy(term, to) if ballot.leads && ballot.term == term => self.copy(node, to),
+            Action::Copied(term, from, entries) if ballot.leads && ballot.term == term => {
+                ballot.copied[from] = ballot.copied[from].max(entries);
+                self.commit(node);
+            }
+            _ => {}
+        }
+    }
+
+    fn elect(&mut self, node: Party) {
+        let (term, end) = (Term(self.nodes[node].ballot.term.0 + 1), self.nodes[node].ballot.end());
+        self.raise_term(node, term);
+        let mut votes = 1;
+        for other in self.answering(node) {
+            let its = &self.nodes[other].ballot;
+            if its.term >= term {
+                self.raise_term(node, its.term);
+            } else if its.end() <= end
+                && (its.heard_leader == 0 || self.now > its.heard_leader + LEASE)
+            {
+                self.raise_term(other, term);
+                votes += 1;
+            }
+        }
+        let (nodes, ballot) = (self.nodes.len(), &mut self.nodes[node].ballot);
+        if votes > nodes / 2 && ballot.term == term {
+            (ballot.leads, ballot.copied) = (true, vec![0; nodes]);
+            self.append(node, Command::Blank);
+        }
+    }
+
+    fn copy(&mut self, node: Party, to: Party) {
+        let (term, log) = (self.nodes[node].ballot.term, self.nodes[node].ballot.log.clone());
+        let entries = log.len();
+        if to != node {
+            if !self.answering(node).contains(&to) {
+                return;
+            }
+            if self.nodes[to].ballot.term > term {
+                return self.raise_term(node, self.nodes[to].ballot.term);
+            }
+            self.raise_term(to, term);
+            (self.nodes[to].ballot.log, self.nodes[to].ballot.heard_leader) = (log, self.now);
+            self.tell_status(to);
+        }
+        self.plan_step(node, node, Action::Copied(term, to, entries));
+    }
+
+    fn commit(&mut self, node: Party) {
+        let ballot = &mut self.nodes[node].ballot;
+        let mut copied = ballot.copied.clone();
+        copied.sort_unstable();
+        let (entries, term) = (copied[(copied.len() - 1) / 2], ballot.term);
+        if entries == 0 || ballot.log[entries - 1].0 != term {
+            return;
+        }
+        let (log, proposed) =
+            (ballot.log[..entries].to_vec(), ballot.proposed.take_if(|at| *at < entries));
+        let mut applied = None;
+        for (index, (term, command)) in log.into_iter().enumerate() {
+            if let Some(&committed) = self.raft.terms.get(index) {
+                assert_eq!(committed, term, "the model of Raft has lost an entry");
+                continue;
+            }
+            self.raft.terms.push(term);
+            if let Command::State(state) = command
+                && state.version == self.raft.state.version.next()
+            {
+                self.observe_commit(&state);
+                (self.raft.state, applied) =
+                    (state, applied.or(proposed.filter(|&at| at == index)));
+            }
+        }
+        self.mail(node, Mail::Committed(self.raft.state.clone()));
+        if proposed.is_some() {
+            self.mail(node, Mail::Proposed(term, applied.is_some()));
+        }
+    }
+}

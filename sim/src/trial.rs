@@ -1,0 +1,330 @@
+//! One seed's run: faults under load, then calm, then judgement.
+
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+
+use tailrace_client_machines::{Answer, Paths, Question, ReadRange};
+use tailrace_control_machines::Policy;
+use tailrace_dataplane::Tuning;
+use tailrace_history::{History, Reading, Violation};
+use tailrace_wire::message::{Refused, Verified, Verify};
+use tailrace_wire::probe::{self, Bug, Counts};
+use tailrace_wire::{
+    Durability, Frames, Malformed, Message, Offset, Position, RequestId, StreamId, ViewNumber,
+};
+
+use crate::nemesis::Nemesis;
+use crate::random::Random;
+use crate::workload::{Sizes, Workload, take_items};
+use crate::world::{Event, MS, Party, Shape, World, node_of};
+
+const APPENDS_MIN: usize = 200;
+/// For each thing that has to happen once the faults have stopped.
+const PATIENCE: u64 = 60_000 * MS;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    Promise(Violation),
+    /// Records were given up that the faults do not account for.
+    Gap(String),
+    /// This did not happen after the faults had stopped.
+    Liveness(&'static str),
+    Replicas(String),
+    /// One machine took another's message for a bad one.
+    Protocol(Malformed),
+    Panic(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Promise(violation) => violation.fmt(formatter),
+            Self::Gap(gap) => write!(formatter, "a gap without cause: {gap}"),
+            Self::Liveness(what) => write!(formatter, "the faults stopped, and yet not: {what}"),
+            Self::Replicas(sums) => write!(formatter, "replicas are not whole and alike: {sums}"),
+            Self::Protocol(malformed) => write!(formatter, "a message was refused: {malformed}"),
+            Self::Panic(text) => write!(formatter, "a panic: {text}"),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub result: Result<(), Failure>,
+    pub acknowledged: usize,
+    pub faults: usize,
+    pub views: u64,
+    pub simulated_ms: u64,
+    pub reached: Counts,
+    pub digest: u64,
+}
+
+/// With `trace`, it tells on standard error what happens.
+pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
+    probe::set_bug(bug);
+    probe::take_counts();
+    let mut random = Random::new(seed);
+    let mut world = World::new(draw_shape(&mut random), random.any());
+    world.observer.is_tracing = trace;
+    world.observer.trace(0, format_args!("{:?}", world.shape));
+    let result = panic::catch_unwind(AssertUnwindSafe(|| {
+        world.add_workloads();
+        world.suffer();
+        world.judge()
+    }));
+    probe::set_bug(None);
+    let text = |panic: Box<dyn std::any::Any + Send>| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        text.unwrap_or_default().to_owned()
+    };
+    Outcome {
+        result: result.unwrap_or_else(|panic| Err(Failure::Panic(text(panic)))),
+        acknowledged: world.observer.history.acknowledged(),
+        faults: world.nemesis.as_ref().map_or(0, |nemesis| nemesis.faults),
+        views: world.state().attempt.0,
+        simulated_ms: world.now / MS,
+        reached: probe::take_counts(),
+        digest: world.observer.digest,
+    }
+}
+
+fn draw_shape(random: &mut Random) -> Shape {
+    let (nodes, faults) = random.pick(&[
+        (3, 1),
+        (3, 1),
+        (3, 1),
+        (3, 1),
+        (3, 1),
+        (5, 2),
+        (5, 2),
+        (4, 1),
+        (5, 1),
+        (1, 0),
+    ]);
+    let tuning = Tuning {
+        journal_bytes: random.pick(&[128 << 10, 256 << 10]),
+        segment_bytes: random.pick(&[32 << 10, 128 << 10]),
+        window_bytes: random.pick(&[16 << 10, 1 << 20]),
+        writer_ticks: random.pick(&[8, 40]),
+        scrub_bytes_per_tick: 32 << 10,
+        scrub_rest_ticks: random.pick(&[20, 200]),
+    };
+    let policy = Policy {
+        ceiling_step: random.pick(&[400, 100_000_000]),
+        shun_ticks: random.pick(&[100, 600]),
+    };
+    let durability = random.pick(&[Durability::Disk, Durability::Memory]);
+    Shape { nodes, faults, shards: random.pick(&[1, 1, 2, 3]), durability, tuning, policy }
+}
+
+impl World {
+    /// Adds clients that write and read until [`judge`](Self::judge) is called.
+    pub fn add_workloads(&mut self) {
+        // All that a writer has in flight must fit under half a step of the ceiling.
+        let entry_records = self.random.pick(&[8, 150]).min(self.shape.policy.ceiling_step / 32);
+        let (nodes, sizes) = (
+            self.nodes.len(),
+            Sizes { value_bytes: self.random.pick(&[100, 600, 6000]), entry_records },
+        );
+        for _ in 0..2 + self.random.below(3) {
+            let locals = match self.random.below(4) {
+                0 => vec![node_of(self.random.below(nodes))],
+                1 => (0..nodes).map(node_of).collect(),
+                _ => Vec::new(),
+            };
+            let (direct, patience) =
+                (locals.is_empty() || self.random.one_in(2), self.random.pick(&[5, 30, 100]));
+            let (client, pause) = (
+                self.add_client(Paths { locals, direct }, patience),
+                self.random.spread(60 * MS..600 * MS),
+            );
+            self.client(client).workload = Some(Workload::new(client, pause, sizes));
+        }
+    }
+
+    pub fn history(&self) -> &History {
+        &self.observer.history
+    }
+
+    fn workloads(&mut self) -> impl Iterator<Item = &mut Workload> {
+        self.clients.iter_mut().flat_map(|client| &mut client.workload)
+    }
+
+    fn set_rough(&mut self, is_rough: bool) {
+        self.net.is_rough = is_rough;
+        self.nodes.iter_mut().for_each(|node| node.disk.is_rough = is_rough);
+    }
+
+    fn suffer(&mut self) {
+        self.set_rough(true);
+        self.net.weight = self.random.pick(&[1, 1, 200]);
+        self.nemesis = Some(Nemesis::new(self.shape.nodes, self.shape.faults, &mut self.random));
+        let delay = self.random.spread(60 * MS..1500 * MS);
+        self.plan(delay, Event::Strike);
+        let is_done =
+            |world: &mut Self| world.nemesis.as_ref().is_some_and(|its| its.is_done(world.now));
+        assert!(self.run_until(10 * PATIENCE, is_done), "the faults never end");
+    }
+
+    fn expect(
+        &mut self,
+        what: &'static str,
+        is_so: impl FnMut(&mut Self) -> bool,
+    ) -> Result<(), Failure> {
+        if self.run_until(PATIENCE, is_so) {
+            return Ok(());
+        }
+        self.observer
+            .trace(self.now, format_args!("waited in vain until {what}, with {:?}", self.state()));
+        for (node, report) in &self.observer.reports {
+            self.observer.trace(self.now, format_args!("node {}: {report:?}", node_of(*node)));
+        }
+        for workload in self.clients.iter().flat_map(|client| &client.workload) {
+            self.observer.trace(self.now, format_args!("{workload}"));
+        }
+        Err(Failure::Liveness(what))
+    }
+
+    /// Ends the workloads of a world whose faults are healed, and runs every checker.
+    pub fn judge(&mut self) -> Result<(), Failure> {
+        let live = self.recover();
+        let read = self.read_everything();
+        if let Some(gap) = self.observer.wrong_gap.take() {
+            return Err(Failure::Gap(gap));
+        }
+        if read.is_ok()
+            && let Some(violation) = self.observer.history.violations().into_iter().next()
+        {
+            return Err(Failure::Promise(violation));
+        }
+        self.net
+            .malformed
+            .first()
+            .map_or(Ok(()), |&malformed| Err(Failure::Protocol(malformed)))?;
+        if self.workloads().any(|its| its.has_missed()) {
+            return Err(Failure::Replicas("a reader found a record on no shard".into()));
+        }
+        self.compare_replicas(live.and(read)?)
+    }
+
+    /// The liveness checker.
+    fn recover(&mut self) -> Result<(), Failure> {
+        let calm = self.now;
+        self.observer.trace(calm, format_args!("the faults have stopped"));
+        self.expect("every client appends", |world| {
+            world.workloads().all(|its| its.last_success() > calm)
+        })?;
+        self.workloads().for_each(|its| its.set_pause(4 * MS));
+        let has_workloads = self.workloads().next().is_some();
+        self.expect("appends go on", |world| {
+            world.history().acknowledged() >= APPENDS_MIN || !has_workloads
+        })?;
+        self.workloads().for_each(Workload::end);
+        self.net.wake_all();
+        self.expect("every append ends", |world| world.workloads().all(|its| its.has_ended()))?;
+        self.set_rough(false);
+        self.expect("memory drains", |world| {
+            (0..world.nodes.len()).all(|node| world.held_bytes(node) == 0)
+        })?;
+        self.expect("every node rejoins, and every replica catches up", Self::is_whole)
+    }
+
+    pub fn is_whole(&mut self) -> bool {
+        let (state, mut replicas) = (self.state(), self.state().layout.shards.iter().flatten());
+        let is_member = |(member, node): (&tailrace_wire::Member, &crate::node::Node)| {
+            !member.down && node.is_running() && member.incarnation == Some(node.incarnation)
+        };
+        state.has_view()
+            && state.members.values().zip(&self.nodes).all(is_member)
+            && replicas.all(|its| its.complete)
+    }
+
+    /// Returns the tail.
+    fn read_everything(&mut self) -> Result<Position, Failure> {
+        let client = self.add_client(Paths { locals: Vec::new(), direct: true }, u32::MAX - 1);
+        let (log, tail) = self.read_whole(client, StreamId::LOG)?;
+        let streams: std::collections::BTreeSet<_> =
+            log.records().map(|seen| seen.stream).collect();
+        for stream in streams {
+            let reading = self.read_whole(client, StreamId(stream))?.0;
+            self.observer.history.readings.push(reading);
+        }
+        self.observer.history.log = log;
+        Ok(tail)
+    }
+
+    fn read_whole(
+        &mut self,
+        client: Party,
+        stream: StreamId,
+    ) -> Result<(Reading, Position), Failure> {
+        let (request, mut answer) = (self.session(client).ask(Question::CheckTail(stream)), None);
+        self.expect("check_tail is answered", |world| {
+            answer = world.session(client).take_answer(request);
+            answer.is_some()
+        })?;
+        let Some(Ok(Answer::Tail(tail, until))) = answer else {
+            return Err(Failure::Liveness("the tail is known"));
+        };
+        let (id, mut merge) =
+            self.session(client).add_reader(ReadRange { stream, from: Offset(0), until, tail });
+        let (mut items, mut ended) = (Vec::new(), None);
+        self.expect("a read ends", |world| {
+            ended = take_items(world.session(client), id, &mut merge, &mut items);
+            ended.is_some()
+        })?;
+        ended.and_then(Result::ok).ok_or(Failure::Liveness("the log can be read"))?;
+        let (session, outbox) = self.session_and_outbox(client);
+        session.remove_reader(id, outbox);
+        Ok((
+            Reading {
+                stream: (stream != StreamId::LOG).then_some(stream.0),
+                from: 0,
+                items,
+                is_whole: true,
+            },
+            tail,
+        ))
+    }
+
+    /// Does what `tailrace verify` does, until no replica is damaged or behind.
+    fn compare_replicas(&mut self, until: Position) -> Result<(), Failure> {
+        let (client, deadline) = (self.net.ports.len() - 1, self.now + PATIENCE);
+        loop {
+            let mut sums = Vec::new();
+            for replica in Vec::from_iter(self.state().replicas()) {
+                let link = self.open_bare(client, replica, None);
+                let verify = Verify { request: RequestId(1), until };
+                self.session_and_outbox(client).1.send(link, ViewNumber(0), &verify, &[]);
+                let mut sum = None;
+                self.expect("a replica verifies", |world| {
+                    sum = Frames(world.bare_frames(client, link)).flatten().find_map(|frame| {
+                        match frame.kind {
+                            Refused::KIND => Some(None),
+                            _ => frame
+                                .head()
+                                .ok()
+                                .filter(|its: &Verified| its.done != 0)
+                                .map(|its| Some((its.records, its.checksum))),
+                        }
+                    });
+                    sum.is_some()
+                })?;
+                sums.push(sum.flatten());
+            }
+            let is_whole = sums.iter().all(Option::is_some);
+            if is_whole
+                && sums
+                    .chunks(self.shape.faults + 1)
+                    .all(|group| group.iter().all(|sum| *sum == group[0]))
+            {
+                return Ok(());
+            }
+            if is_whole || self.now > deadline {
+                return Err(Failure::Replicas(format!("{sums:?}")));
+            }
+            self.run_for(500 * MS);
+        }
+    }
+}

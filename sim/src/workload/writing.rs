@@ -1,0 +1,173 @@
+//! One writer after another: find streams, open, append, and close to learn what was written.
+
+use std::collections::VecDeque;
+
+use tailrace_client_machines::{Answer, Failure, Fate, Question};
+use tailrace_history::{Append, value};
+use tailrace_wire::record::Draft;
+use tailrace_wire::{EntryNumber, RequestId, StreamId, WriterId};
+
+use super::{Sizes, Turn};
+
+const STREAM_NAMES: usize = 5;
+const IN_FLIGHT_MAX: usize = 12;
+
+#[derive(Debug)]
+pub(super) enum Stage {
+    Idle,
+    Finding(RequestId),
+    Opening(RequestId),
+    /// With the entries that have not ended, and whether each is eager.
+    Appending(WriterId, VecDeque<(EntryNumber, bool)>),
+    Closing(WriterId, RequestId),
+}
+
+pub(super) struct Writing {
+    pub stage: Stage,
+    /// The present writer's name in the history.
+    name: u64,
+    sizes: Sizes,
+    pub streams: Vec<StreamId>,
+    pub due: u64,
+    pub last_success: u64,
+    pub last_failure: Option<Failure>,
+}
+
+impl Writing {
+    pub fn new(client: usize, sizes: Sizes) -> Self {
+        let name = client as u64 * 1_000_000;
+        Self {
+            stage: Stage::Idle,
+            name,
+            sizes,
+            streams: Vec::new(),
+            due: 0,
+            last_success: 0,
+            last_failure: None,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.stage, Stage::Idle)
+    }
+
+    pub fn forget(&mut self) {
+        self.stage = Stage::Idle;
+    }
+
+    pub fn poll(&mut self, turn: &mut Turn) {
+        let answer = match self.stage {
+            Stage::Finding(request) | Stage::Opening(request) | Stage::Closing(_, request) => {
+                let Some(answer) = turn.session.take_answer(request) else { return };
+                Some(answer.inspect_err(|failure| self.last_failure = Some(failure.clone())))
+            }
+            _ => None,
+        };
+        self.stage = match (std::mem::replace(&mut self.stage, Stage::Idle), answer) {
+            (Stage::Idle, _) if turn.pace.is_ending || turn.now < self.due => Stage::Idle,
+            (Stage::Idle, _) => {
+                self.streams.clear();
+                find_stream(turn)
+            }
+            (_, Some(Ok(Answer::StreamFound(stream)))) => {
+                self.streams.push(stream);
+                match turn.random.one_in(2) {
+                    true => find_stream(turn),
+                    false => Stage::Opening(turn.session.ask(Question::OpenWriter)),
+                }
+            }
+            (_, Some(Ok(Answer::WriterOpened(writer, _)))) => {
+                turn.session.add_writer(writer);
+                self.name += 1;
+                self.append(turn, writer, VecDeque::new())
+            }
+            (Stage::Appending(writer, open), _) => self.append(turn, writer, open),
+            (_, Some(Ok(Answer::WriterClosed(last)))) => {
+                for (&(_, entry), append) in
+                    turn.history.appends.range_mut((self.name, 0)..(self.name + 1, 0))
+                {
+                    if entry <= last.0 {
+                        append.acknowledged.get_or_insert(turn.now);
+                    }
+                    append.not_written |= entry > last.0;
+                }
+                self.rest(turn)
+            }
+            (_, Some(Err(Failure::Refused(_)))) => self.rest(turn),
+            (Stage::Closing(writer, _), _) => close(turn, writer),
+            _ => self.rest(turn),
+        };
+    }
+
+    fn rest(&mut self, turn: &mut Turn) -> Stage {
+        self.due = turn.after_pause();
+        Stage::Idle
+    }
+
+    fn append(
+        &mut self,
+        turn: &mut Turn,
+        id: WriterId,
+        mut open: VecDeque<(EntryNumber, bool)>,
+    ) -> Stage {
+        let writer = turn.session.writer(id);
+        while let Some(&(entry, eager)) = open.front()
+            && let Some(result) = writer.result(entry)
+        {
+            open.pop_front();
+            let append =
+                turn.history.appends.get_mut(&(self.name, entry.0)).expect("it was recorded");
+            match result {
+                Ok(()) => {
+                    (append.acknowledged, self.last_success) = (Some(turn.now), append.began);
+                    append.position =
+                        eager.then(|| writer.take_outcome(entry).expect("it is placed").position.0);
+                }
+                Err((failure, fate)) => {
+                    (append.not_written, self.last_failure) =
+                        (fate == Fate::NotWritten, Some(failure))
+                }
+            }
+        }
+        let is_due = turn.now >= self.due;
+        let is_done = open.is_empty() && turn.pace.is_ending || is_due && turn.random.one_in(60);
+        if is_done || writer.failure().is_some() {
+            let writer = turn.session.remove_writer(id, turn.outbox);
+            return close(turn, writer);
+        }
+        if is_due && !turn.pace.is_ending && open.len() < IN_FLIGHT_MAX {
+            for _ in 0..turn.random.pick(&[1, 1, 1, 2, 4]) {
+                open.extend(self.submit(turn, id));
+            }
+            self.due = turn.after_pause();
+        }
+        Stage::Appending(id, open)
+    }
+
+    fn submit(&mut self, turn: &mut Turn, id: WriterId) -> Option<(EntryNumber, bool)> {
+        let (name, random) =
+            ((self.name, turn.session.writer(id).last().next().0), &mut *turn.random);
+        let parts = if random.one_in(6) { random.spread(2..self.sizes.entry_records) } else { 1 };
+        let bytes_max = if parts > 8 { 64 } else { self.sizes.value_bytes };
+        let record = |part| {
+            (random.pick(&self.streams), value(name, part, random.spread(32..bytes_max) as usize))
+        };
+        let (records, eager): (Vec<_>, _) = ((0..parts).map(record).collect(), random.one_in(5));
+        let drafts =
+            records.iter().map(|(stream, value)| Draft { stream: *stream, key: None, value });
+        let entry =
+            turn.session.submit(id, drafts, eager)?.expect("the writer has not failed").entry;
+        let streams = records.iter().map(|(stream, _)| stream.0).collect();
+        turn.history.appends.insert(name, Append { streams, began: turn.now, ..Append::default() });
+        Some((entry, eager))
+    }
+}
+
+fn find_stream(turn: &mut Turn) -> Stage {
+    let name = format!("stream-{}", turn.random.below(STREAM_NAMES));
+    Stage::Finding(turn.session.ask(Question::FindStream { name, create: true }))
+}
+
+fn close(turn: &mut Turn, writer: WriterId) -> Stage {
+    Stage::Closing(writer, turn.session.ask(Question::CloseWriter(writer)))
+}

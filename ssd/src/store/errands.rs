@@ -1,0 +1,130 @@
+//! The disk work of a store that needs space first: the next segment, an index, a mended block.
+//!
+//! One of each kind runs at a time. One that finds the disk full waits to be tried again.
+
+use std::io::ErrorKind;
+use std::rc::Rc;
+
+use tailrace_uring::Buffer;
+use tailrace_wire::probe::{Rare, reached};
+
+use crate::disk::{Done, FileId, Operation, Outcome, Request, StorageError};
+
+/// Past the id of any write of the tape.
+const FIRST_ID: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Segment,
+    Seal,
+    Repair,
+}
+
+const KINDS: [Kind; 3] = [Kind::Segment, Kind::Seal, Kind::Repair];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Allocate,
+    Write,
+    InFlight,
+    Starved,
+}
+
+struct Errand {
+    file: FileId,
+    file_bytes: u64,
+    write: Option<(u64, Rc<Buffer>)>,
+    step: Step,
+    found_full: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Errands([Option<Errand>; KINDS.len()]);
+
+impl Errands {
+    pub fn start(
+        &mut self,
+        kind: Kind,
+        file: FileId,
+        file_bytes: u64,
+        write: Option<(u64, Buffer)>,
+    ) {
+        let write = write.map(|(offset, buffer)| (offset, Rc::new(buffer)));
+        let errand = Errand { file, file_bytes, write, step: Step::Allocate, found_full: false };
+        assert!(self.0[kind as usize].replace(errand).is_none());
+    }
+
+    pub fn write_file(&mut self, kind: Kind, file: FileId, contents: Buffer) {
+        self.start(kind, file, contents.len() as u64, Some((0, contents)));
+    }
+
+    #[inline]
+    pub fn is_running(&self, kind: Kind) -> bool {
+        self.0[kind as usize].is_some()
+    }
+
+    /// The contents of the index file that is being written, if it is this one.
+    pub fn sealing(&self, file: FileId) -> Option<&Buffer> {
+        let errand = self.0[Kind::Seal as usize].as_ref().filter(|errand| errand.file == file)?;
+        errand.write.as_ref().map(|(_, contents)| &**contents)
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.0.iter().flatten().any(|errand| errand.found_full)
+    }
+
+    /// Whether none can get any further by itself.
+    pub fn are_quiet(&self) -> bool {
+        self.0.iter().flatten().all(|errand| errand.step == Step::Starved)
+    }
+
+    pub fn retry(&mut self) {
+        let starved = self.0.iter_mut().flatten().filter(|errand| errand.step == Step::Starved);
+        starved.for_each(|errand| errand.step = Step::Allocate);
+    }
+
+    #[inline]
+    pub fn poll_request(&mut self) -> Option<Request> {
+        self.0.iter_mut().zip(FIRST_ID..).find_map(|(errand, id)| {
+            let errand = errand.as_mut()?;
+            let operation = match errand.step {
+                Step::Allocate => Operation::Allocate { bytes: errand.file_bytes },
+                Step::Write => errand
+                    .write
+                    .clone()
+                    .map(|(offset, buffer)| Operation::Write { offset, buffer })?,
+                Step::InFlight | Step::Starved => return None,
+            };
+            errand.step = Step::InFlight;
+            Some(Request { file: errand.file, id, operation })
+        })
+    }
+
+    pub fn owns(done: &Done) -> bool {
+        done.id >= FIRST_ID
+    }
+
+    /// Returns the errand that this ends, if any.
+    pub fn handle_done(
+        &mut self,
+        Done { file, id, outcome }: Done,
+    ) -> Result<Option<Kind>, StorageError> {
+        let index = (id - FIRST_ID) as usize;
+        let errand = self.0[index].as_mut().expect("only a started errand can finish");
+        match outcome {
+            Outcome::Allocated(Err(error))
+                if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
+            {
+                reached(Rare::DiskFull);
+                (errand.step, errand.found_full) = (Step::Starved, true);
+            }
+            Outcome::Allocated(Err(error)) | Outcome::Written(Err(error)) => {
+                return Err(StorageError::Write(file, error));
+            }
+            Outcome::Allocated(Ok(())) if errand.write.is_some() => errand.step = Step::Write,
+            _ => self.0[index] = None,
+        }
+        Ok(self.0[index].is_none().then_some(KINDS[index]))
+    }
+}

@@ -1,0 +1,137 @@
+//! What passes between the control plane and a node's roles.
+//!
+//! Both directions state a whole situation, and never a step. Either may be lost or repeated: the
+//! next tick says it again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Boot, ClusterState, Gap, NodeId, Position, ShardId, StateVersion, StreamId, Timestamp,
+    ViewNumber,
+};
+
+/// The control plane counts time in ticks, so a node that was paused blames nobody for it. A node
+/// that is silent for this many has failed.
+pub const SILENCE_TICKS: u32 = 10;
+/// What waits this long for a disk, a core or a peer is stuck. Disks need more slack than links.
+pub const STUCK_TICKS: u32 = 4 * SILENCE_TICKS;
+
+#[derive(Clone, Debug)]
+pub enum Directive {
+    State(Arc<ClusterState>),
+    Task(Task),
+    Tick,
+}
+
+/// A step of the attempt at `view`. It is void in any other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Task {
+    /// Take the sealed source's state for your own, or with a gap only its streams. Both
+    /// processes are named, since one that has started again may have forgotten a promise.
+    Install { view: ViewNumber, boot: Boot, source: NodeId, source_boot: Boot, gap: Option<Gap> },
+    /// Find the last entry that ends within these positions, which are all one shard's.
+    Survey { view: ViewNumber, positions: Range<Position> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// It takes neither appends nor ordering. Every sequencer starts so.
+    Sealed,
+    Installing,
+    /// It waits for the view's commit.
+    Installed,
+    Running,
+}
+
+/// How much a sequencer still has of its view, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Holding {
+    /// The names of streams, and no more.
+    Names,
+    /// All, unless the unreadable last write of its journal was damaged rather than cut short.
+    Torn,
+    Whole,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SequencerReport {
+    pub phase: Phase,
+    /// The view that its state is of.
+    pub view: ViewNumber,
+    /// It refuses all from lower views.
+    pub promised: ViewNumber,
+    pub holding: Holding,
+    pub streams: StreamId,
+    pub position: Position,
+    /// Nodes that a leader has long waited for in vain.
+    pub stuck_on: Vec<NodeId>,
+    /// See [`ReplicaReport::disk_lag`].
+    pub disk_lag: u32,
+}
+
+/// The answer to a [`Task::Survey`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Surveyed {
+    pub view: ViewNumber,
+    pub below: Position,
+    /// Just past the entry, if there is one, and its time.
+    pub entry_end: Option<(Position, Timestamp)>,
+}
+
+/// Of a shard that the node has a replica of, or has records left of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaReport {
+    pub shard: ShardId,
+    /// Just past its last record on the disk.
+    pub end: Position,
+    /// Whether more are on their way to the disk.
+    pub writing: bool,
+    /// Whether it lacks records below `end`.
+    pub has_holes: bool,
+    /// The state that the last leader to feed it went by.
+    pub fed: StateVersion,
+    pub highest_stream: StreamId,
+    pub surveyed: Option<Surveyed>,
+    pub full: bool,
+    /// Damaged places that are not yet repaired.
+    pub damaged: u64,
+    /// Rises by one for each tick in which a write has waited too long, and falls for any other.
+    pub disk_lag: u32,
+}
+
+/// What the roles of one core, or of a whole node, say of themselves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolesReport {
+    /// The state that they go by.
+    pub version: StateVersion,
+    pub sequencer: Option<SequencerReport>,
+    pub replicas: Vec<ReplicaReport>,
+}
+
+/// How long the steps of a view change took, by the controller's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeTimes {
+    pub view: ViewNumber,
+    /// When the controller saw the need for it.
+    pub detected: Timestamp,
+    /// Taking the view number through Raft, and hearing from a sealed source.
+    pub seal_us: u64,
+    pub install_us: u64,
+    pub commit_us: u64,
+}
+
+/// What a node knows of the control plane, for `tailrace status`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Whether its Raft log has begun.
+    pub founded: bool,
+    pub controller: Option<NodeId>,
+    /// From the controller: why there is no view, and the remedy.
+    pub trouble: Option<String>,
+    pub last_change: Option<ChangeTimes>,
+    pub disk_full: bool,
+    pub damaged: u64,
+}

@@ -1,0 +1,204 @@
+//! The cluster's state: who plays each role. Raft replicates it, and everyone else holds a copy
+//! that may be old.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::handshake::{Endpoint, Service};
+use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX};
+use crate::{
+    Incarnation, Malformed, NodeId, Position, ShardId, StateVersion, StreamId, Timestamp,
+    ViewNumber, WriterId,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// `None` until the controller has first heard of the node.
+    pub incarnation: Option<Incarnation>,
+    pub down: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    pub number: ViewNumber,
+    /// The leader, then its followers.
+    pub sequencers: Vec<NodeId>,
+}
+
+impl View {
+    pub fn leader(&self) -> NodeId {
+        self.sequencers[0]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replica {
+    pub node: NodeId,
+    /// The version that made it a replica, or last found it short. What it said before is void.
+    pub since: StateVersion,
+    /// Whether it has all the shard's records that the sequencers have freed.
+    pub complete: bool,
+}
+
+/// Inline placement: positions go to the shards in turn, a stripe at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// The replicas of each shard.
+    pub shards: Vec<Vec<Replica>>,
+}
+
+impl Layout {
+    /// Long enough to copy in bulk, and short enough to spread a batch over the shards.
+    pub const STRIPE_RECORDS: u64 = 64;
+
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.shards.len() as u16).map(ShardId)
+    }
+
+    pub fn replicas(&self, shard: ShardId) -> &[Replica] {
+        &self.shards[usize::from(shard.0)]
+    }
+
+    pub fn replica(&self, shard: ShardId, node: NodeId) -> Option<Replica> {
+        self.replicas(shard).iter().find(|replica| replica.node == node).copied()
+    }
+
+    #[inline]
+    pub fn shard_of(&self, position: Position) -> ShardId {
+        ShardId((position.0 / Self::STRIPE_RECORDS % self.shards.len() as u64) as u16)
+    }
+
+    /// The first position of `shard` that is not below `position`.
+    pub fn first_from(&self, shard: ShardId, position: Position) -> Position {
+        let shards = self.shards.len() as u64;
+        let ahead = (u64::from(shard.0) + shards - u64::from(self.shard_of(position).0)) % shards;
+        let stripe = Position(position.0 - position.0 % Self::STRIPE_RECORDS);
+        stripe.plus(ahead * Self::STRIPE_RECORDS).max(position)
+    }
+
+    /// The position just past the last one that `shard` has below `position`, or 0 if it has none.
+    pub fn end_below(&self, shard: ShardId, position: Position) -> Position {
+        let cycle = Self::STRIPE_RECORDS * self.shards.len() as u64;
+        let first = Self::STRIPE_RECORDS * u64::from(shard.0);
+        let Some(past_first) = position.0.checked_sub(first + 1) else { return Position(0) };
+        Position(first + past_first / cycle * cycle).plus(Self::STRIPE_RECORDS).min(position)
+    }
+
+    pub fn has_any(&self, shard: ShardId, positions: Range<Position>) -> bool {
+        self.end_below(shard, positions.end) > positions.start
+    }
+}
+
+/// Positions that hold no record, because every sequencer lost its state at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    /// The view whose state was lost.
+    pub view: ViewNumber,
+    pub from: Position,
+    /// Also the next offset of every stream through `streams`. None was higher, since no offset
+    /// exceeds the position of its record.
+    pub until: Position,
+    pub streams: StreamId,
+    /// Every writer through this one is closed.
+    pub writers: WriterId,
+    /// Of the last record before the gap.
+    pub timestamp: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterState {
+    pub version: StateVersion,
+    /// Every node of the config.
+    pub members: BTreeMap<NodeId, Member>,
+    /// The last view number that was taken. It seals every lower view.
+    pub attempt: ViewNumber,
+    /// The last view that was committed.
+    pub view: View,
+    pub layout: Layout,
+    /// No position at or past this has been given out.
+    pub ceiling: Position,
+    pub gaps: Vec<Gap>,
+}
+
+impl ClusterState {
+    /// Version 0. Its view never runs, and only says who the first sequencers should be.
+    ///
+    /// Sequencers take the first nodes. Shards start at the last, so that the spare has work and
+    /// the first shard has a replica beside the leader, which costs no network hop.
+    pub fn founding(nodes: &[NodeId], faults: usize, shards: usize) -> Self {
+        assert!(faults < nodes.len());
+        let group = |first: usize| (first..=first + faults).map(|at| nodes[at % nodes.len()]);
+        let replica = |node| Replica { node, since: StateVersion(0), complete: true };
+        let shards = (0..shards).map(|shard| group(nodes.len() - 1 + shard).map(replica).collect());
+        Self {
+            version: StateVersion(0),
+            members: nodes.iter().map(|&node| (node, Member::default())).collect(),
+            attempt: ViewNumber(0),
+            view: View { number: ViewNumber(0), sequencers: group(0).collect() },
+            layout: Layout { shards: shards.collect() },
+            ceiling: Position(0),
+            gaps: Vec::new(),
+        }
+    }
+
+    /// Checks a state from a peer against an `earlier` one, so that its users may index it freely.
+    pub fn check(&self, earlier: &Self) -> Result<(), Malformed> {
+        let (copies, shards) = (earlier.view.sequencers.len(), &self.layout.shards);
+        let is_member = |node: &NodeId| self.members.contains_key(node);
+        let is_group = |group: &Vec<Replica>| {
+            group.len() == copies && group.iter().all(|replica| is_member(&replica.node))
+        };
+        let sound = (1..=SEQUENCERS_MAX).contains(&copies)
+            && (1..=SHARDS_MAX).contains(&shards.len())
+            && shards.len() == earlier.layout.shards.len()
+            && self.members.keys().eq(earlier.members.keys())
+            && self.view.sequencers.len() == copies
+            && self.view.sequencers.iter().all(is_member)
+            && shards.iter().all(is_group)
+            && self.gaps.iter().all(|gap| gap.from < gap.until)
+            && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);
+        sound.then_some(()).ok_or(Malformed("a cluster state that contradicts itself"))
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a state has no value that JSON lacks")
+    }
+
+    pub fn decode(bytes: &[u8], earlier: &Self) -> Result<Self, Malformed> {
+        let state: Self =
+            serde_json::from_slice(bytes).map_err(|_| Malformed("not a cluster state"))?;
+        state.check(earlier).map(|()| state)
+    }
+
+    pub fn is_down(&self, node: NodeId) -> bool {
+        self.members.get(&node).is_none_or(|member| member.down)
+    }
+
+    /// Whether the committed view is the one to use: it exists, and no later attempt has begun.
+    pub fn has_view(&self) -> bool {
+        self.view.number == self.attempt && self.attempt > ViewNumber(0)
+    }
+
+    /// The gap that the next view has to start behind.
+    pub fn pending_gap(&self) -> Option<Gap> {
+        self.gaps.last().filter(|gap| gap.view == self.view.number).copied()
+    }
+
+    /// The sequencers, leader first.
+    pub fn sequencers(&self) -> impl Iterator<Item = Endpoint> {
+        self.view.sequencers.iter().map(|&node| Endpoint { node, service: Service::Sequencer })
+    }
+
+    /// Every replica of every shard.
+    pub fn replicas(&self) -> impl Iterator<Item = Endpoint> {
+        self.layout.shard_ids().flat_map(|shard| {
+            let endpoint = move |replica: &Replica| Endpoint {
+                node: replica.node,
+                service: Service::Shard(shard),
+            };
+            self.layout.replicas(shard).iter().map(endpoint)
+        })
+    }
+}
