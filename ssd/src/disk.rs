@@ -18,7 +18,12 @@ pub enum FileId {
 }
 
 impl FileId {
+    /// Only the very name that the file displays as.
     pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::parse(name).filter(|file| file.to_string() == name)
+    }
+
+    fn parse(name: &str) -> Option<Self> {
         let Some((stem, kind)) = name.split_once('.') else {
             return (name == "journal").then_some(Self::Journal);
         };

@@ -162,8 +162,8 @@ impl Journal {
             }
             Err(error @ StorageError::Damaged { .. }) => {
                 reached(Rare::JournalDamaged);
-                let (generation, past) =
-                    newest.map_or((0, FIRST), |(head, _)| (head.generation, head.cut.location));
+                let (generation, past) = newest
+                    .map_or((0, Mark::new(FIRST, 0)), |(head, _)| (head.generation, head.cut));
                 let cut = fresh_start(volume, shape, past)?;
                 (CheckpointHead { generation, cut }, cut, Condition::Damaged(error))
             }
@@ -265,14 +265,10 @@ fn create(
     volume.create(file, buffer, copies).map_err(|error| StorageError::Write(file, error))
 }
 
-fn create_tape(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
-    let zeros = Buffer::padded(&vec![0; shape.lap_bytes as usize / 16]);
-    create(volume, FileId::Journal, &zeros, 16)
-}
-
 /// Checkpoints get some room too, so that a node whose disk is full can still join a view.
 fn format(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
-    create_tape(volume, shape)?;
+    let zeros = Buffer::padded(&vec![0; shape.lap_bytes as usize / 16]);
+    create(volume, FileId::Journal, &zeros, 16)?;
     (0..2).try_for_each(|generation| {
         let head = CheckpointHead { generation, cut: Mark::new(FIRST, 0) };
         let copies = shape.lap_bytes.min(32 << 20) / 8 / PAGE_BYTES as u64;
@@ -281,24 +277,32 @@ fn format(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
     })
 }
 
-/// A place to write on from that is past `past` and every block in the file, so that none of
+/// A place to write on from that is past `cut` and every block in the file, so that none of
 /// them is taken for a later one.
-fn fresh_start(
-    volume: &mut dyn Volume,
-    shape: Shape,
-    past: Location,
-) -> Result<Mark, StorageError> {
-    let file = read_file(volume, FileId::Journal)?;
-    let bytes = file.as_deref().unwrap_or_default();
-    let locations = (0..bytes.len()).step_by(PAGE_BYTES).filter_map(|offset| {
-        let (Header { location, .. }, _) = Header::read_from_prefix(&bytes[offset..]).ok()?;
-        Block::parse(shape.salt, bytes, offset, location).map(|_| location)
+fn fresh_start(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Mark, StorageError> {
+    let file = match read_file(volume, FileId::Journal)? {
+        Some(file) if file.len() as u64 == shape.lap_bytes => file,
+        _ => replace_tape(volume, shape, cut)?,
+    };
+    let locations = (0..file.len()).step_by(PAGE_BYTES).filter_map(|offset| {
+        let (Header { location, .. }, _) = Header::read_from_prefix(&file[offset..]).ok()?;
+        Block::parse(shape.salt, &file, offset, location).map(|_| location)
     });
-    let lap = shape.lap(locations.fold(past, Ord::max));
-    if bytes.len() as u64 != shape.lap_bytes {
-        create_tape(volume, shape)?;
-    }
-    Ok(Mark::new(shape.start(lap + 1), 0))
+    let lap = shape.lap(locations.fold(cut.location, Ord::max)) + 1;
+    // No old block names this as its `previous`, so none looks like a torn write after it.
+    Ok(Mark::new(shape.start(lap), lap))
+}
+
+/// Stands in for a file that is missing or has the wrong length. Its one block says that writes
+/// past `cut` were synced, so every start finds the loss until a checkpoint has passed it.
+fn replace_tape(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Buffer, StorageError> {
+    let (location, mut witness) = (shape.start(shape.lap(cut.location) + 1), Vec::new());
+    let header = Header::new(Mark::new(location, !cut.previous), location, true);
+    header.append(shape.salt, &mut witness, &[]);
+    let mut file = Buffer::with_capacity(shape.lap_bytes as usize);
+    file.extend(&witness);
+    file.pad_to(shape.lap_bytes as usize);
+    create(volume, FileId::Journal, &file, 1).map(|()| file)
 }
 
 impl DiskMachine for Journal {

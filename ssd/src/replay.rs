@@ -10,7 +10,7 @@
 //! At the tail a write counts only if all of its blocks are there. Nobody was told of one that is
 //! not.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
 use tailrace_wire::Malformed;
@@ -55,21 +55,21 @@ impl Laps<'_> {
 
     /// The laps that can hold blocks past `end`. A journal can have gone round twice since an old
     /// checkpoint's cut, and any segment that exists is a candidate.
-    fn after(&self, end: Location) -> Result<Range<u32>, StorageError> {
+    fn after(&self, end: Location) -> Result<BTreeSet<u32>, StorageError> {
         let (lap, files) = (self.shape.lap(end), self.volume.list().map_err(StorageError::Open)?);
-        let last = files.into_iter().filter_map(|file| match file {
-            FileId::Segment(run, number) if Some(run) == self.shape.run => Some(number),
-            FileId::Journal => Some(lap + 2),
+        let laps = files.into_iter().filter_map(|file| match file {
+            FileId::Segment(run, number) if Some(run) == self.shape.run => Some(number..=number),
+            FileId::Journal => Some(lap..=lap + 2),
             _ => None,
         });
-        Ok(lap..last.max().unwrap_or(lap) + 1)
+        Ok(laps.flatten().filter(|&later| later >= lap).collect())
     }
 
     /// How far the writes past `end` say that the tape was synced, and whether there is any sign
     /// of one.
     fn witness(&mut self, end: Mark) -> Result<(Location, bool), StorageError> {
         let (shape, mut durable, mut any) = (self.shape, end.location, false);
-        for lap in self.after(end.location)?.rev() {
+        for lap in self.after(end.location)?.into_iter().rev() {
             let (bytes, start) = (self.read(lap)?, shape.start(lap));
             let first = end.location.0.saturating_sub(start.0) as usize;
             for offset in (first.next_multiple_of(PAGE_BYTES)..bytes.len()).step_by(PAGE_BYTES) {

@@ -1,104 +1,16 @@
-use std::ops::Range;
+mod common;
 
+use common::*;
 use tailrace_ssd::*;
 use tailrace_uring::Uring;
-use tailrace_wire::record::{Draft, Header, Records, encode_entry};
 use tailrace_wire::*;
-
-const OPTIONS: StoreOptions =
-    StoreOptions { cluster: ClusterId(1), shard: ShardId(0), segment_bytes: 128 << 10 };
-const RARE: StreamId = StreamId(3);
-
-/// Streams 1 and 2 alternate, but every 1,000th record belongs to `RARE`.
-fn stream_of(position: u64) -> StreamId {
-    if position % 1000 == 999 { RARE } else { StreamId(1 + position % 2) }
-}
-
-fn positions_of(stream: StreamId, end: u64) -> Vec<u64> {
-    (0..end).filter(|&at| stream == StreamId::LOG || stream_of(at) == stream).collect()
-}
-
-fn value(position: u64) -> Vec<u8> {
-    vec![position as u8; (position * 37 % 600) as usize]
-}
-
-fn records(positions: Range<u64>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for at in positions {
-        let (start, stream) = (bytes.len(), stream_of(at));
-        let value = value(at);
-        encode_entry(&mut bytes, [Draft { stream, key: None, value: &value }].into_iter(), false);
-        let mut header = Header::parse(&bytes[start..]).unwrap();
-        let offset = [at / 2, at / 2 - at / 1000, at / 1000][stream.0 as usize - 1];
-        (header.position, header.offset) = (Position(at), Offset(offset));
-        header.store(&mut bytes[start..]);
-    }
-    bytes
-}
-
-fn fill(disk: &mut MemoryDisk, store: &mut Store, positions: Range<u64>) {
-    for first in positions.clone().step_by(100) {
-        store.append(&records(first..positions.end.min(first + 100))).unwrap();
-        if first % 300 == 0 {
-            store.flush();
-        }
-        disk.serve(store).unwrap();
-    }
-}
-
-fn stop(disk: &mut MemoryDisk, mut store: Store) {
-    store.stop();
-    disk.serve(&mut store).unwrap();
-    assert!(store.is_stopped());
-}
-
-fn filled(end: u64) -> MemoryDisk {
-    let mut disk = MemoryDisk::default();
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
-    fill(&mut disk, &mut store, 0..end);
-    stop(&mut disk, store);
-    disk
-}
-
-/// The positions that a scan gives. `wait` is called when the store waits for its disk.
-fn scan(
-    store: &mut Store,
-    stream: StreamId,
-    offsets: Range<u64>,
-    mut wait: impl FnMut(&mut Store),
-) -> Result<Vec<u64>, StorageError> {
-    let mut scan = Scan::new(stream, Offset(offsets.start), Offset(offsets.end));
-    let mut bytes = Vec::new();
-    loop {
-        match store.read(&mut scan, &mut bytes)? {
-            Progress::Moved => {}
-            Progress::Waiting => wait(store),
-            Progress::CaughtUp => break,
-        }
-    }
-    let checked = Records(&bytes).map(|record| {
-        let record = record.unwrap();
-        assert_eq!(record.value(), value(record.header.position.0));
-        record.header.position.0
-    });
-    Ok(checked.collect())
-}
-
-fn read(
-    disk: &mut MemoryDisk,
-    store: &mut Store,
-    stream: StreamId,
-    offsets: Range<u64>,
-) -> Result<Vec<u64>, StorageError> {
-    scan(store, stream, offsets, |store| assert!(disk.serve(store).unwrap()))
-}
 
 #[test]
 fn every_range_reads_back_from_memory_and_disk_across_restarts() {
     let mut disk = MemoryDisk::default();
     let mut end = 0;
     for more in [1, 50, 7000, 1, 9000] {
-        let mut store = Store::open(&disk, OPTIONS).unwrap();
+        let mut store = open(&disk);
         assert_eq!(store.end(), Position(end));
         fill(&mut disk, &mut store, end.saturating_sub(20)..end + more);
         end += more;
@@ -120,7 +32,7 @@ fn every_range_reads_back_from_memory_and_disk_across_restarts() {
 #[test]
 fn a_record_is_readable_at_once_and_durable_only_after_its_write() {
     let mut disk = MemoryDisk::default();
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut store = open(&disk);
     store.append(&records(0..3)).unwrap();
     assert_eq!(scan(&mut store, StreamId::LOG, 0..9, |_| panic!("waited")).unwrap(), [0, 1, 2]);
     store.flush();
@@ -134,7 +46,7 @@ fn a_read_costs_in_proportion_to_its_stream_and_a_seek_a_logarithm() {
     let mut disk = filled(100_000);
     let segments = disk.files.len() / 2;
     assert!(segments > 250);
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut store = open(&disk);
     assert_eq!(read(&mut disk, &mut store, RARE, 0..u64::MAX).unwrap().len(), 100);
     assert!(disk.bytes_read <= 100 * (40 + 8) * 1024, "{}", disk.bytes_read);
     disk.bytes_read = 0;
@@ -143,16 +55,20 @@ fn a_read_costs_in_proportion_to_its_stream_and_a_seek_a_logarithm() {
 }
 
 #[test]
-fn a_flipped_bit_is_never_served_and_never_shortens_the_store() {
+fn a_flipped_bit_is_never_served_and_never_silently_shortens_the_store() {
     let clean = filled(1200);
     let (mut refused, mut harmless) = (0, 0);
     for (&file, contents) in &clean.files {
         for at in (0..contents.len()).step_by(if contents.len() > 8192 { 1531 } else { 29 }) {
             let mut disk = clean.clone();
             disk.files.get_mut(&file).unwrap()[at] ^= 0x10;
-            let found = Store::open(&disk, OPTIONS)
-                .and_then(|mut store| read(&mut disk, &mut store, StreamId::LOG, 0..u64::MAX));
-            match found {
+            let mut store = open(&disk);
+            if store.end() != Position(1200) {
+                assert_eq!(store.damaged(), 1, "{file} at {at}");
+                refused += 1;
+                continue;
+            }
+            match read(&mut disk, &mut store, StreamId::LOG, 0..u64::MAX) {
                 Ok(found) => {
                     assert_eq!(found, positions_of(StreamId::LOG, 1200), "{file} at {at}");
                     harmless += 1;
@@ -167,20 +83,20 @@ fn a_flipped_bit_is_never_served_and_never_shortens_the_store() {
 #[test]
 fn a_write_that_is_cut_short_goes_whole_and_appends_continue() {
     let mut disk = filled(100);
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
-    let before = disk.files[&FileId::Segment(0)].clone();
+    let mut store = open(&disk);
+    let before = disk.files[&segment(0)].clone();
     store.append(&records(100..250)).unwrap();
     store.flush();
     disk.serve(&mut store).unwrap();
-    let segment = disk.files.get_mut(&FileId::Segment(0)).unwrap();
+    let segment = disk.files.get_mut(&segment(0)).unwrap();
     let last = (0..before.len()).rfind(|&at| before[at] != segment[at]).unwrap();
     segment[last / 4096 * 4096..].fill(0);
 
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut store = open(&disk);
     assert_eq!(store.end(), Position(100));
     fill(&mut disk, &mut store, 100..120);
     stop(&mut disk, store);
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut store = open(&disk);
     let found = read(&mut disk, &mut store, StreamId::LOG, 0..u64::MAX).unwrap();
     assert_eq!(found, positions_of(StreamId::LOG, 120));
 }
@@ -188,7 +104,7 @@ fn a_write_that_is_cut_short_goes_whole_and_appends_continue() {
 #[test]
 fn a_released_scan_goes_on_where_it_was() {
     let mut disk = filled(5000);
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut store = open(&disk);
     let (mut scan, mut bytes) = (Scan::new(StreamId::LOG, Offset(0), Offset::MAX), Vec::new());
     loop {
         match store.read(&mut scan, &mut bytes).unwrap() {
@@ -226,13 +142,13 @@ fn a_real_disk_gives_back_what_it_was_given() {
             }
         }
     };
-    let mut store = Store::open(&directory(), OPTIONS).unwrap();
+    let mut store = Store::new(OPTIONS, Position(0));
     store.append(&records(0..20_000)).unwrap();
     store.stop();
     serve(&mut store);
     assert!(store.is_stopped());
 
-    let mut store = Store::open(&directory(), OPTIONS).unwrap();
+    let mut store = Store::open_all(&directory(), OPTIONS).unwrap().remove(0);
     let found = scan(&mut store, StreamId(2), 0..u64::MAX, &mut serve).unwrap();
     assert_eq!(found, positions_of(StreamId(2), 20_000));
 }
@@ -240,7 +156,7 @@ fn a_real_disk_gives_back_what_it_was_given() {
 #[test]
 fn many_scans_share_the_read_room_fairly() {
     let mut disk = filled(60_000);
-    let mut store = Store::open(&disk, OPTIONS).unwrap();
+    let mut store = open(&disk);
     let mut scans: Vec<_> =
         (0..200).map(|_| (Scan::new(StreamId::LOG, Offset(0), Offset::MAX), 0)).collect();
     while scans.iter().all(|&(_, bytes)| bytes < 4 << 20) {
@@ -252,4 +168,39 @@ fn many_scans_share_the_read_room_fairly() {
         disk.serve(&mut store).unwrap();
     }
     assert!(scans.iter().all(|&(_, bytes)| bytes > 1 << 20));
+}
+
+#[test]
+fn a_finished_run_reopens_as_finished() {
+    for end in [1, 300, 1200] {
+        let (mut disk, mut store) = (MemoryDisk::default(), Store::new(OPTIONS, Position(0)));
+        fill(&mut disk, &mut store, 0..end);
+        store.finish();
+        disk.serve(&mut store).unwrap();
+
+        let mut store = open(&disk);
+        assert!(store.is_finished() && store.poll_request().is_none());
+        assert_eq!(store.durable_end(), Position(end));
+        assert_eq!(store.append(&records(0..end)), Ok(()), "it has these");
+        assert!(store.append(&records(end..end + 1)).is_err());
+        assert_whole(&mut disk, &mut store, end);
+    }
+}
+
+#[test]
+fn runs_reopen_apart_and_in_order() {
+    let (mut disk, runs) = (MemoryDisk::default(), [0..500, 900..950, 10_000..10_700]);
+    for run in runs.iter().rev() {
+        let mut store = Store::new(OPTIONS, Position(run.start));
+        fill(&mut disk, &mut store, run.clone());
+        stop(&mut disk, store);
+    }
+    let mut stores = Store::open_all(&disk, OPTIONS).unwrap();
+    assert!(stores.iter().map(|store| store.start().0..store.end().0).eq(runs.clone()));
+    for (store, run) in stores.iter_mut().zip(runs) {
+        assert_eq!(
+            read(&mut disk, store, StreamId::LOG, 0..u64::MAX).unwrap(),
+            Vec::from_iter(run)
+        );
+    }
 }

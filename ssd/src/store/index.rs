@@ -22,7 +22,7 @@ use tailrace_wire::{Malformed, Offset, Position, StreamId, items, take, take_byt
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::open_index::OpenIndex;
-use crate::block::{Block, Header, Location, Mark};
+use crate::block::{Block, HEADER_BYTES, Header, Location, Mark};
 use crate::tape::Shape;
 
 const NODE: u64 = 1;
@@ -79,10 +79,14 @@ impl Node {
         let children: Vec<Link> =
             items(take_bytes(&mut payload, children_bytes).ok()?).ok()?.collect();
         let extents: Vec<Extent> = items(payload).ok()?.collect();
-        // These make every step of a scan move forward.
+        let end = |extent: &Extent| u64::from(extent.offset) + u64::from(extent.bytes);
+        // These make every step of a scan or a check move forward, within the segment.
         let sound = (kind, owner) == (NODE, stream.0)
             && extents.last()?.last == link.last
             && extents.is_sorted_by_key(|extent| extent.last)
+            && extents.iter().all(|extent| extent.bytes as usize >= HEADER_BYTES)
+            && extents.is_sorted_by(|earlier, later| end(earlier) <= later.offset.into())
+            && end(extents.last()?) <= shape.lap_bytes
             && children.iter().all(|child| child.segment < link.segment);
         sound.then_some(Self { link, children, extents })
     }
@@ -157,7 +161,11 @@ impl IndexFile {
                 break payload;
             }
         };
-        let (next, mut forest) = (take(&mut summary)?, Forest::default());
+        let (next, mut forest) = (take::<Mark>(&mut summary)?, Forest::default());
+        let end = shape.start(segment).plus(shape.lap_bytes as usize);
+        if next.location != end && next.location != Mark::END.location {
+            return Err(unsound);
+        }
         forest.ends = (0..=segment).map(|_| take(&mut summary)).collect::<Result<_, _>>()?;
         for Root { stream, link } in items(summary)? {
             forest.roots.entry(stream).or_default().push(link);

@@ -57,7 +57,8 @@ impl Store {
             let block = match found {
                 Found::Block(block) => block,
                 Found::Damage(from, next) => {
-                    return Ok(wounds.add_unindexed(shape, from, next, catalog.end));
+                    wounds.add_unindexed(shape, from, next, catalog.end);
+                    return Ok(());
                 }
             };
             let mark = Mark::new(block.header.location, block.header.previous);
