@@ -16,6 +16,7 @@ mod idle;
 mod links;
 mod nic;
 pub mod ring;
+mod shared;
 mod waker;
 
 pub use buffers::{Closed, Receiver};

@@ -19,18 +19,14 @@
 //!
 //! Neither end trusts the other. Each keeps its own counts, checks every word that it reads, and
 //! copies bytes out before anything parses them.
+//!
+//! `tests/ring_model.rs` compiles this file over loom's memory, in place of the `shared` module.
 
-#![allow(unsafe_code)]
+use std::sync::atomic::Ordering;
 
-use std::fs::File;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
-
-use memmap2::MmapRaw;
-use nix::fcntl::{FcntlArg, SealFlag, fcntl, posix_fallocate};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use tailrace_wire::Malformed;
+
+use crate::shared::{Memory, fence};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"TAILRING");
 const VERSION: u64 = 1;
@@ -57,43 +53,10 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    fn bytes(self) -> Option<usize> {
+    pub(crate) fn bytes(self) -> Option<usize> {
         let sound = |slots: u64| slots.is_power_of_two() && slots <= SLOTS_MAX;
         (sound(self.up_slots) && sound(self.down_slots))
             .then(|| SLOTS_START + (self.up_slots + self.down_slots) as usize * SLOT_BYTES)
-    }
-}
-
-struct Memory(MmapRaw);
-
-impl Memory {
-    #[inline]
-    fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset + 8 <= self.0.len() && offset.is_multiple_of(8));
-        // SAFETY: the word is aligned and inside the mapping, which the seals keep from shrinking.
-        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(offset).cast()) }
-    }
-
-    #[inline]
-    fn write(&self, offset: usize, bytes: &[u8]) {
-        assert!(offset + bytes.len() <= self.0.len());
-        // SAFETY: the range is inside the mapping, and no reference to it exists.
-        unsafe {
-            self.0.as_mut_ptr().add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
-    }
-
-    #[inline]
-    fn read(&self, offset: usize, count: usize, into: &mut Vec<u8>) {
-        assert!(offset + count <= self.0.len());
-        into.reserve(count);
-        // SAFETY: both ranges are in bounds. A peer that writes meanwhile changes only which
-        // bytes are copied, and the copy is what gets checked.
-        unsafe {
-            let end = into.as_mut_ptr().add(into.len());
-            end.copy_from_nonoverlapping(self.0.as_ptr().add(offset), count);
-            into.set_len(into.len() + count);
-        }
     }
 }
 
@@ -128,41 +91,30 @@ pub struct RingEnd {
 }
 
 impl RingEnd {
-    /// The node's end, and the memory to hand to the client. All of it is allocated now, so that
-    /// a shortage is an error here and never a SIGBUS later.
-    pub fn create(capacity: Capacity) -> io::Result<(Self, OwnedFd)> {
-        let bytes = capacity.bytes().expect("the node picks a valid capacity");
-        let fd =
-            memfd_create("tailrace-ring", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
-        posix_fallocate(&fd, 0, bytes as i64)?;
-        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
-        fcntl(&fd, FcntlArg::F_ADD_SEALS(seals))?;
-        let memory = Memory(MmapRaw::map_raw(&fd)?);
+    /// Lays the rings out in `memory`, which is all zeros.
+    pub(crate) fn for_node(memory: Memory, capacity: Capacity) -> Self {
         let head = [MAGIC, VERSION, capacity.up_slots, capacity.down_slots];
         for (index, word) in head.into_iter().enumerate() {
             memory.word(index * 8).store(word, Ordering::Relaxed);
         }
-        Ok((Self::node_end(memory, capacity), fd))
+        Self::node_end(memory, capacity)
     }
 
-    /// The client's end.
-    pub fn attach(fd: OwnedFd) -> io::Result<Self> {
-        let unknown = || io::Error::other("the node offered a ring of an unknown layout");
-        let seals = SealFlag::from_bits_truncate(fcntl(&fd, FcntlArg::F_GET_SEALS)?);
-        let memory = Memory(MmapRaw::map_raw(&File::from(fd))?);
-        if !seals.contains(SealFlag::F_SEAL_SHRINK) || memory.0.len() < SLOTS_START {
-            return Err(unknown());
+    /// `None` if the memory has an unknown layout.
+    pub(crate) fn for_client(memory: Memory) -> Option<Self> {
+        if memory.bytes() < SLOTS_START {
+            return None;
         }
         let [magic, version, up_slots, down_slots] =
             [0, 8, 16, 24].map(|offset| memory.word(offset).load(Ordering::Relaxed));
         let capacity = Capacity { up_slots, down_slots };
-        if (magic, version, capacity.bytes()) != (MAGIC, VERSION, Some(memory.0.len())) {
-            return Err(unknown());
+        if (magic, version, capacity.bytes()) != (MAGIC, VERSION, Some(memory.bytes())) {
+            return None;
         }
         let mut end = Self::node_end(memory, capacity);
         std::mem::swap(&mut end.outgoing, &mut end.incoming);
         std::mem::swap(&mut end.own_sleep, &mut end.peer_sleep);
-        Ok(end)
+        Some(end)
     }
 
     fn node_end(memory: Memory, Capacity { up_slots, down_slots }: Capacity) -> Self {
@@ -281,60 +233,5 @@ impl RingEnd {
 
     pub fn disarm(&mut self) {
         self.memory.word(self.own_sleep).store(0, Ordering::Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pair() -> (RingEnd, RingEnd) {
-        let (node, fd) = RingEnd::create(Capacity { up_slots: 4, down_slots: 2 }).unwrap();
-        (node, RingEnd::attach(fd).unwrap())
-    }
-
-    #[test]
-    fn a_full_ring_takes_nothing_until_it_is_read() {
-        let (mut node, mut client) = pair();
-        let bytes: Vec<u8> = (0..10_000).map(|at| (at % 251) as u8).collect();
-        let (mut sent, mut received) = (client.send(&bytes).unwrap(), Vec::new());
-        assert_eq!((sent, client.send(&bytes[sent..])), (4 * SLOT_DATA_BYTES, Ok(0)));
-        while node.receive(&mut received).unwrap() {
-            sent += client.send(&bytes[sent..]).unwrap();
-        }
-        assert_eq!(received, bytes);
-    }
-
-    #[test]
-    fn only_a_peer_that_sleeps_on_what_happened_gets_a_doorbell_and_only_one() {
-        let (mut node, mut client) = pair();
-        client.send(b"a").unwrap();
-        assert!(!client.take_doorbell());
-        assert!(!node.arm(true, false), "there is data to read");
-        assert!(client.arm(true, false));
-        node.receive(&mut Vec::new()).unwrap();
-        assert!(!node.take_doorbell(), "the client does not wait for room");
-        for expected in [true, false] {
-            node.send(b"b").unwrap();
-            assert_eq!(node.take_doorbell(), expected);
-        }
-    }
-
-    #[test]
-    fn a_scribbled_word_is_an_error() {
-        for word in [1 << 16 | 505, 2 << 16 | 1, u64::MAX] {
-            let (mut node, client) = pair();
-            client.memory.word(SLOTS_START).store(word, Ordering::Relaxed);
-            assert_eq!(node.receive(&mut Vec::new()), Err(SCRIBBLED));
-        }
-        let (mut node, client) = pair();
-        client.memory.word(DOWN_CONSUMED).store(3, Ordering::Relaxed);
-        assert_eq!(node.send(&[0; 2000]), Err(SCRIBBLED));
-    }
-
-    #[test]
-    fn a_client_cannot_shrink_the_memory() {
-        let (_node, fd) = RingEnd::create(Capacity { up_slots: 4, down_slots: 2 }).unwrap();
-        assert!(File::from(fd).set_len(0).is_err());
     }
 }
