@@ -8,6 +8,10 @@ fn draft(value: &[u8]) -> Draft<'_> {
     Draft { stream: StreamId(7), key: None, value }
 }
 
+fn layout(shards: usize) -> Layout {
+    ClusterState::founding(&[NodeId(1)], 0, shards).layout
+}
+
 #[test]
 fn an_append_has_the_bytes_of_version_1() {
     let mut records = Vec::new();
@@ -70,10 +74,24 @@ fn stream_names() {
 proptest! {
     #[test]
     fn end_below_agrees_with_shard_of(shards in 1..5usize, shard in 0..5u16, below in 0..900u64) {
-        let layout = Layout { shards: vec![vec![NodeId(1)]; shards] };
+        let layout = layout(shards);
         let shard = ShardId(shard % shards as u16);
         let last = (0..below).rfind(|&at| layout.shard_of(Position(at)) == shard);
         prop_assert_eq!(layout.end_below(shard, Position(below)).0, last.map_or(0, |at| at + 1));
+    }
+
+    #[test]
+    fn first_from_agrees_with_shard_of(
+        shards in prop_oneof![1..5usize, 1..=SHARDS_MAX],
+        shard: u16,
+        from in prop_oneof![0..900u64, any::<u64>(), u64::MAX - 900..],
+    ) {
+        let (layout, shard) = (layout(shards), ShardId(shard % shards as u16));
+        let first = (from..=u64::MAX).find(|&at| layout.shard_of(Position(at)) == shard);
+        let found = layout.first_from(shard, Position(from));
+        prop_assert_eq!(found, first.map_or(Position::MAX, Position));
+        prop_assert!(!layout.has_any(shard, Position(from)..found));
+        prop_assert!(found == Position::MAX || layout.has_any(shard, found..found.next()));
     }
 
     #[test]

@@ -1,18 +1,19 @@
-use tailrace_client_machines::{Failure, ReadRange, Session, Step};
+use tailrace_client_machines::{Failure, Paths, ReadRange, Session, Step};
 use tailrace_wire::message::Records;
 use tailrace_wire::record::{Draft, Header, encode_entry};
 use tailrace_wire::*;
 
 #[test]
 fn a_read_times_out_only_without_progress_however_long_it_takes() {
-    let nodes = vec![NodeInfo { id: NodeId(1), address: String::new(), dir: "".into() }];
-    let map = ClusterMap::founding(ClusterId(1), Durability::Memory, nodes, 0, 1);
-    let (mut session, mut outbox) = (Session::new(&map, None, 3), MemoryOutbox::default());
+    let (mut state, view) = (ClusterState::founding(&[NodeId(1)], 0, 1), ViewNumber(1));
+    (state.attempt, state.view.number) = (view, view);
+    let mut session = Session::new(state.into(), Paths { locals: Vec::new(), direct: true }, 3);
+    let mut outbox = MemoryOutbox::default();
     let range =
         ReadRange { stream: StreamId::LOG, from: Offset(0), until: Offset(99), tail: Position(99) };
     let (request, mut merge) = session.add_reader(range);
     session.transmit(&mut outbox);
-    let (link, _) = session.poll_dial().unwrap();
+    let link = session.poll_dial().unwrap().link;
     session.handle_up(link);
     session.transmit(&mut outbox);
 
@@ -28,7 +29,7 @@ fn a_read_times_out_only_without_progress_however_long_it_takes() {
         let mut header = Header::parse(&record).unwrap();
         header.position = Position(position);
         header.store(&mut record);
-        encode(&mut frame, map.view.number, &Records { request }, &record);
+        encode(&mut frame, view, &Records { request }, &record);
         session.handle_frame(link, Frame::parse(&frame).unwrap().unwrap()).unwrap();
         assert_eq!(
             (session.refill(request, &mut merge), merge.step()),
