@@ -3,6 +3,7 @@
 //! This crate is internal. `scripts/bench` builds and runs it, and `docs/performance.md` gives the
 //! method.
 
+mod failover;
 mod floors;
 mod large_log;
 mod measure;
@@ -26,6 +27,10 @@ enum Part {
     Idle,
     /// Memory, restart and a sparse read, on a large log
     LargeLog,
+    /// The pause in acknowledgements when a sequencer is killed or paused
+    Failover,
+    /// That five minutes at full load change no view
+    Saturation,
 }
 
 /// Measures Tailrace beside its floors and peers, and prints the ratios
@@ -59,7 +64,11 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let mut rounds = Vec::new();
     for number in 1..=options.rounds {
-        if options.parts != [Part::LargeLog] {
+        if options
+            .parts
+            .iter()
+            .any(|part| matches!(part, Part::Latency | Part::Sustained | Part::Idle))
+        {
             eprintln!("round {number} of {}", options.rounds);
             rounds.push(round::run(&options)?);
         }
@@ -67,6 +76,12 @@ fn main() -> Result<()> {
     ratios::print(&rounds);
     if options.parts.contains(&Part::LargeLog) {
         large_log::run(&options)?;
+    }
+    if options.parts.contains(&Part::Failover) {
+        failover::run(&options)?;
+    }
+    if options.parts.contains(&Part::Saturation) {
+        failover::saturate(&options)?;
     }
     Ok(())
 }

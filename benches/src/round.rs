@@ -37,7 +37,7 @@ pub fn run(options: &Options) -> Result<Round> {
             Part::Latency => latency(options, &mut round)?,
             Part::Sustained => sustained(options, &mut round)?,
             Part::Idle => idle(options, &mut round)?,
-            Part::LargeLog => {}
+            Part::LargeLog | Part::Failover | Part::Saturation => {}
         }
     }
     Ok(round)

@@ -26,7 +26,7 @@ pub(crate) enum Event {
     Denied(NodeId, String),
     /// The node's config differs in this.
     Differs(NodeId, String),
-    Pulse(Ticket, Pulse),
+    Pulse(Ticket, Box<Pulse>),
     Answer(Ticket, u64, Answer),
     Proposed(Term, bool),
     AcceptLoss(oneshot::Sender<Result<(), &'static str>>),
@@ -57,20 +57,22 @@ pub(crate) async fn run(
     let (tick, links) = (failure_timeout / SILENCE_TICKS, Links::default());
     let (identity, mut committed) =
         (Identity { incarnation: store.incarnation(), boot }, store.committed());
-    let raft = raft::start(store, links.clone(), tick).await.map_err(|error| error.to_string())?;
+    let raft = raft::start(store, links.clone()).await.map_err(|error| error.to_string())?;
+    // Raft's first status follows its start. Before it, a member would pass for an empty node.
+    let mut running = raft.metrics().changed().await;
     let exchange = Exchange {
         node: own,
         greeting: Greeting { identity, charter: map.charter() },
+        founding: map.state.clone(),
         raft: raft.clone(),
         events: sender,
-        tick,
         patience: 2 * failure_timeout,
     };
     for lower in map.nodes.iter().filter(|other| other.id < own) {
         tokio::spawn(exchange.clone().keep_dialling(lower.clone()));
     }
     let mut driver = Driver {
-        warden: Warden::new(own, identity, map, cores, Policy::default()),
+        warden: Warden::new(own, identity, map, cores, Policy::default(), raft::status(&raft)),
         settings,
         node,
         exchange,
@@ -85,8 +87,6 @@ pub(crate) async fn run(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut server, mut data) = (raft.server_metrics(), raft.data_metrics());
     committed.mark_changed();
-    // Raft's first status follows its start. Before it, a member would pass for an empty node.
-    let mut running = raft.metrics().changed().await;
     while running.is_ok() {
         driver.warden.handle_raft(raft::status(&raft));
         driver.carry_out();
@@ -145,7 +145,7 @@ impl<N: Node> Driver<'_, N> {
                 self.complain(node, text);
             }
             Event::Pulse(Ticket(node, ..), pulse) => {
-                if let Err(malformed) = self.warden.handle_pulse(node, pulse) {
+                if let Err(malformed) = self.warden.handle_pulse(node, *pulse) {
                     self.complain(node, malformed.to_string());
                     self.unlink(node);
                 }

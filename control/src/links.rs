@@ -16,7 +16,7 @@ use tailrace_control_machines::{Identity, Pulse};
 use tailrace_nic::{Connection, dial};
 use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
 use tailrace_wire::limits::MIB;
-use tailrace_wire::{Charter, Incarnation, NodeId, NodeInfo};
+use tailrace_wire::{Charter, ClusterState, Incarnation, NodeId, NodeInfo};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -25,6 +25,8 @@ use tokio_util::codec::{Framed, LinesCodec};
 use crate::driver::Event;
 use crate::raft::{self, Answer, Call, Raft};
 
+/// The pause before a node that did not answer is tried again.
+pub(crate) const RETRY: Duration = Duration::from_millis(25);
 const LINE_BYTES_MAX: usize = 8 * MIB;
 /// Past these, packets and calls are dropped. Their senders repeat them.
 const PACKETS_MAX: usize = 64;
@@ -40,7 +42,7 @@ pub(crate) struct Greeting {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Packet {
-    Pulse(Pulse),
+    Pulse(Box<Pulse>),
     Call(u64, Call),
     Answer(u64, Answer),
 }
@@ -70,7 +72,7 @@ impl Links {
         self.lock().get(node).zip(packets.upgrade()).is_some_and(same)
     }
 
-    pub fn send(&self, node: NodeId, pulse: Pulse) {
+    pub fn send(&self, node: NodeId, pulse: Box<Pulse>) {
         if let Some(link) = self.lock().get(&node) {
             let _ = link.packets.try_send(Packet::Pulse(pulse));
         }
@@ -118,9 +120,9 @@ pub(crate) async fn receive<T: DeserializeOwned>(lines: &mut Lines) -> io::Resul
 pub(crate) struct Exchange {
     pub node: NodeId,
     pub greeting: Greeting,
+    pub founding: Arc<ClusterState>,
     pub raft: Raft,
     pub events: mpsc::Sender<Event>,
-    pub tick: Duration,
     /// A connection that is this long without an answer is given up. A new one gets over a
     /// partition far sooner than TCP's own retries would.
     pub patience: Duration,
@@ -139,7 +141,7 @@ impl Exchange {
                 Err(Denial::Other(reason)) => _ = self.events.send(Event::Denied(id, reason)).await,
                 Ok(Connection::Ring(..)) | Err(Denial::Absent(_) | Denial::Limit(_)) => {}
             }
-            sleep(self.tick).await;
+            sleep(RETRY).await;
         }
     }
 
@@ -157,7 +159,7 @@ impl Exchange {
         let ticket = Ticket(node, packets.downgrade());
         let link = Link { identity, packets, last_call: 0, calls: BTreeMap::new() };
         let _ = self.events.send(Event::Linked(node, link)).await;
-        let _ = self.carry(lines, &ticket, outgoing).await;
+        let _ = self.carry(lines, identity.incarnation, &ticket, outgoing).await;
         let _ = self.events.send(Event::Unlinked(ticket)).await;
     }
 
@@ -171,6 +173,7 @@ impl Exchange {
     async fn carry(
         &self,
         mut lines: Lines,
+        from: Incarnation,
         ticket: &Ticket,
         mut outgoing: mpsc::Receiver<Packet>,
     ) -> io::Result<()> {
@@ -183,11 +186,12 @@ impl Exchange {
                 }
                 packet = receive(&mut lines) => match packet? {
                     Packet::Pulse(pulse) => Event::Pulse(ticket.clone(), pulse),
-                    Packet::Answer(id, answer) => Event::Answer(ticket.clone(), id, answer),
-                    Packet::Call(id, call) => {
+                    Packet::Answer(id, answer) if answer.is_sound() => Event::Answer(ticket.clone(), id, answer),
+                    Packet::Call(id, call) if call.is_sound(from, &self.founding) => {
                         self.answer(id, call, ticket, &turns);
                         continue;
                     }
+                    Packet::Answer(..) | Packet::Call(..) => return Err(io::ErrorKind::InvalidData.into()),
                 },
             };
             let _ = self.events.send(event).await;

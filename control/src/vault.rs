@@ -8,7 +8,7 @@
 //! ```
 //!
 //! The checksum covers the length and the JSON. A write goes over the first copy and is synced, and
-//! then over the second. So the first that is intact is the right one, whether the other was torn
+//! then over the second, and only then is it done. So the first that is intact is the right one, whether the other was torn
 //! or damaged. The files are made with room to spare, so that a full disk stops no election.
 
 use std::fs::{self, File};
@@ -128,7 +128,8 @@ impl Vault {
         fresh: Incarnation,
     ) -> Result<Self, VaultError> {
         let charter = map.charter();
-        let contents = match read(dir)? {
+        let (found, intact) = read(dir)?.unzip();
+        let contents = match found {
             None => Contents { node, incarnation: fresh, charter, raft: Saved::default() },
             Some(found) if found.node != node => {
                 return Err(VaultError::OtherNode(dir.into(), found.node, node));
@@ -141,9 +142,14 @@ impl Vault {
             },
         };
         let (bytes, room_bytes) = (contents.encode(), 16 * map.state.encode().len() + (64 << 10));
-        let [first, second] = COPIES;
-        let first = Copy::open(dir, first, &bytes, room_bytes)?;
-        Ok(Self { contents, copies: [first, Copy::open(dir, second, &bytes, room_bytes)?] })
+        // The copy that was read may be the only one, so the other is written first.
+        let (open, intact) = (
+            |index: usize| Copy::open(dir, COPIES[index], &bytes, room_bytes),
+            intact.unwrap_or(1),
+        );
+        let mut copies = [open(1 - intact)?, open(intact)?];
+        copies.rotate_left(1 - intact);
+        Ok(Self { contents, copies })
     }
 
     pub fn incarnation(&self) -> Incarnation {
@@ -151,11 +157,12 @@ impl Vault {
     }
 }
 
-fn read(dir: &Path) -> Result<Option<Contents>, VaultError> {
+/// With the index of the copy that it is from.
+fn read(dir: &Path) -> Result<Option<(Contents, usize)>, VaultError> {
     let mut failure = Vault::is_in(dir).then(|| VaultError::Damaged(dir.into()));
-    for path in COPIES.map(|name| dir.join(name)) {
+    for (index, path) in COPIES.iter().map(|name| dir.join(name)).enumerate() {
         match fs::read(&path).map(|bytes| Contents::decode(&bytes)) {
-            Ok(Some(Ok(contents))) => return Ok(Some(contents)),
+            Ok(Some(Ok(contents))) => return Ok(Some((contents, index))),
             Ok(Some(Err(format))) => failure = Some(VaultError::Format(path, format)),
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 failure = Some(VaultError::Io(path, error));

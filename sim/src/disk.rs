@@ -87,6 +87,7 @@ impl Disk {
         for Pending { service, request, .. } in std::mem::take(&mut self.pending) {
             let volume = self.volumes.entry(service).or_default();
             match random.below(3) {
+                _ if crash == Crash::PowerLoss && self.is_hung => {}
                 0 if crash == Crash::PowerLoss => {}
                 1 if crash == Crash::PowerLoss => tear(volume, request, random),
                 _ => drop(volume.execute(request)),

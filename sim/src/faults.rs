@@ -21,6 +21,8 @@ pub enum Fault {
     /// The node comes back with an empty directory.
     Wipe(Party),
     Pause(Party),
+    /// The node's core hears nothing from its warden.
+    DeafCore(Party),
     /// Nothing passes from the first of each pair to the second.
     Cut(Vec<(Party, Party)>),
     /// The same for one pair, but the control plane still gets through.
@@ -59,8 +61,8 @@ impl World {
                 self.end(party, Crash::Kill);
                 self.observer.note_end(party, Crash::Kill, self.now);
                 let node = &mut self.nodes[party];
-                (node.incarnation, node.ballot, node.disk.volumes) =
-                    (Incarnation(self.random.any()), Default::default(), Default::default());
+                node.incarnation = Incarnation(self.random.any());
+                (node.ballot, node.saved_state, node.disk.volumes) = Default::default();
             }
             Fault::Cut(ref pairs) => self.net.cuts.extend(pairs),
             Fault::Hold(from, to) => self.net.holds.push((from, to)),
@@ -111,6 +113,9 @@ impl World {
             Fault::Pause(node) => {
                 self.nodes[node].process.iter_mut().for_each(|its| its.is_paused = on)
             }
+            Fault::DeafCore(node) => {
+                self.nodes[node].process.iter_mut().for_each(|its| its.is_deaf = on)
+            }
             Fault::SlowNetwork(party) if on => _ = self.net.slow.insert(party),
             Fault::SlowNetwork(party) => _ = self.net.slow.remove(&party),
             Fault::SlowDisk(node) => self.nodes[node].disk.is_slow = on,
@@ -157,5 +162,9 @@ impl World {
     /// Changes a byte in one frame of this many. A node must survive that, though the log need not.
     pub fn garble(&mut self, one_in: usize) {
         self.net.garble_one_in = one_in;
+    }
+
+    pub fn refused_frames(&self) -> usize {
+        self.net.malformed.len()
     }
 }

@@ -13,6 +13,7 @@ use tailrace_wire::probe::{Bug, Rare};
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
+#[command(name = "scripts/simulate")]
 struct Arguments {
     /// The first seed
     #[arg(long, default_value_t = 0)]

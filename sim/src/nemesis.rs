@@ -20,9 +20,12 @@ enum Kind {
     CrashMany,
     Wipe,
     Pause,
+    DeafCore,
     Isolate,
     Split,
     CutPair,
+    /// The leader goes on without hearing that it is replaced.
+    CutLeaderFromController,
     Hold,
     Reset,
     SlowNetwork,
@@ -37,7 +40,7 @@ enum Kind {
     AcceptLoss,
 }
 
-const KINDS: [Kind; 22] = {
+const KINDS: [Kind; 25] = {
     use Kind::*;
     [
         Crash,
@@ -47,9 +50,12 @@ const KINDS: [Kind; 22] = {
         CrashMany,
         Wipe,
         Pause,
+        DeafCore,
         Isolate,
         Split,
         CutPair,
+        CutLeaderFromController,
+        CutLeaderFromController,
         Hold,
         Reset,
         SlowNetwork,
@@ -153,8 +159,8 @@ impl World {
             if let Some((_, fault)) = self.trap.take_if(|(awaited, _)| *awaited == moment) {
                 self.inflict(&fault(node));
             }
-            let is_turning_point = matches!(moment, Moment::Numbering | Moment::Committing);
-            if is_turning_point && self.nemesis.is_some() && self.random.one_in(2) {
+            let is_turning_point = moment != Moment::Sealing;
+            if is_turning_point && self.nemesis.is_some() && self.random.one_in(3) {
                 self.rush_clients();
             }
             if self
@@ -216,6 +222,7 @@ impl World {
         let is_near_gap = !self.state().gaps.is_empty()
             || may_gap && self.observer.have_all_crashed(&self.state().view);
         let is_all_freed = self.is_whole() && (0..nodes).all(|node| self.held_bytes(node) == 0);
+        let controller = self.controller().filter(|&controller| controller != sequencers[0]);
         let (random, Nemesis { kinds, fragile, .. }) = (&mut self.random, self.nemesis.as_ref()?);
         let fragile = fragile.get(random.below(fragile.len().max(1))).copied();
         let crash = match random.pick(&[
@@ -241,6 +248,7 @@ impl World {
             }
             Kind::Wipe => Fault::Wipe(fragile?),
             Kind::Pause => Fault::Pause(node),
+            Kind::DeafCore => Fault::DeafCore(node),
             Kind::Isolate => {
                 Fault::partition(&[node], if random.one_in(2) { nodes } else { parties })
             }
@@ -250,6 +258,9 @@ impl World {
             ),
             Kind::CutPair if random.one_in(2) => Fault::Cut(vec![(node, other), (other, node)]),
             Kind::CutPair => Fault::Cut(vec![random.pick(&[(node, other), (other, node)])]),
+            Kind::CutLeaderFromController => {
+                Fault::Cut(vec![(sequencers[0], controller?), (controller?, sequencers[0])])
+            }
             Kind::Hold if random.one_in(2) => Fault::Hold(node, other),
             Kind::Hold => Fault::Hold(other, node),
             Kind::Reset => Fault::Reset(random.pick(&[node, other]), None),

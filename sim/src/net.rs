@@ -72,6 +72,8 @@ pub(crate) struct Net {
     pub slow: BTreeSet<Party>,
     /// Whether messages are now and then very late, or come twice.
     pub is_rough: bool,
+    /// Whether a core then also hears late from its own warden.
+    pub are_cores_late: bool,
     /// One frame in this many gets a byte changed, unless it is 0.
     pub garble_one_in: usize,
     pub weight: usize,
@@ -122,7 +124,7 @@ impl Net {
 
     pub fn latency(&self, from: Party, to: Party, random: &mut Random) -> u64 {
         if from != to && (self.slow.contains(&from) || self.slow.contains(&to)) {
-            random.spread(MS..200 * MS)
+            random.spread(60 * MS..200 * MS)
         } else if self.is_rough {
             let longest = if random.one_in(50) { 30 * MS } else { 300 * US };
             random.spread(5 * US..longest)

@@ -26,7 +26,7 @@ const LINK_TICKS: u32 = 20;
 /// What reaches a process, apart from frames and its disk.
 pub(crate) enum Mail {
     Link(Party, Option<Identity>),
-    Pulse(Party, Boot, Pulse),
+    Pulse(Party, Boot, Box<Pulse>),
     Raft(RaftStatus),
     Committed(Arc<ClusterState>),
     Proposed(Term, bool),
@@ -46,12 +46,15 @@ pub(crate) struct Process {
     links: Vec<(Option<Boot>, u32)>,
     next_tick: u64,
     pub is_paused: bool,
+    pub is_deaf: bool,
 }
 
 pub(crate) struct Node {
     pub incarnation: Incarnation,
     pub disk: Disk,
     pub ballot: Ballot,
+    /// The state that its last process went by.
+    pub saved_state: Option<Arc<ClusterState>>,
     pub process: Option<Process>,
     /// Nothing answers for it, not even its kernel.
     pub is_off: bool,
@@ -60,9 +63,17 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn new(random: &mut Random) -> Self {
-        let (disk, ballot, process, is_off) = Default::default();
+        let (disk, ballot, saved_state, process, is_off) = Default::default();
         let wall_offset = 1_000_000 * MS + random.spread(1..5000 * MS);
-        Self { incarnation: Incarnation(random.any()), disk, ballot, process, is_off, wall_offset }
+        Self {
+            incarnation: Incarnation(random.any()),
+            disk,
+            ballot,
+            saved_state,
+            process,
+            is_off,
+            wall_offset,
+        }
     }
 
     pub fn boot(&self) -> Option<Boot> {
@@ -125,9 +136,8 @@ impl World {
             (service, machine.unwrap_or_else(|error| panic!("node {node} cannot start: {error}")))
         };
         let identity = Identity { incarnation: *incarnation, boot };
-        let mut warden = Warden::new(node, identity, &self.map, 1, self.shape.policy);
+        let warden = Warden::new(node, identity, &self.map, 1, self.shape.policy, ballot.status());
         ballot.forget_proposal();
-        warden.handle_raft(ballot.status());
         *is_off = false;
         *process = Some(Process {
             boot,
@@ -139,7 +149,11 @@ impl World {
             links: vec![(None, 0); nodes],
             next_tick: self.now + self.random.spread(US..TICK),
             is_paused: false,
+            is_deaf: false,
         });
+        if let Some(state) = self.nodes[party].saved_state.clone() {
+            self.mail(party, Mail::Committed(state));
+        }
         self.net.wake(party, self.now);
     }
 
@@ -148,6 +162,10 @@ impl World {
         let Some(mut process) = self.nodes[party].process.take() else { return };
         if crash == Crash::CleanStop && self.stop_cleanly(party, &mut process).is_none() {
             crash = Crash::Kill;
+        }
+        // Raft saves what it has applied only now and then.
+        if self.random.one_in(2) && process.warden.state().version <= self.state().version {
+            self.nodes[party].saved_state = Some(process.warden.state().clone());
         }
         self.observer.note_end(party, crash, self.now);
         self.nodes[party].disk.interrupt(crash, &mut self.random);
@@ -180,7 +198,10 @@ impl World {
             Mail::Direct(_) => (nodes + 1, to),
             _ => (nodes, to),
         };
-        let time = self.now + self.net.latency(from, to, &mut self.random);
+        let is_late =
+            self.net.is_rough && self.net.are_cores_late && matches!(mail, Mail::Direct(_));
+        let lag = if is_late { self.random.spread(US..20 * MS) } else { 0 };
+        let time = self.now + lag + self.net.latency(from, to, &mut self.random);
         let Some(process) = &mut self.nodes[to].process else { return };
         process.mail[queue].push_back((time, mail));
         self.net.wake(to, time);
@@ -285,7 +306,7 @@ impl World {
                     }
                     self.mail(party_of(to), Mail::Pulse(party, boot, pulse));
                 }
-                Output::Direct(_) if is_lost => {}
+                Output::Direct(_) if is_lost || process.is_deaf => {}
                 Output::Direct(directive) => self.mail(party, Mail::Direct(directive)),
                 Output::Raft(request) => self.ask_raft(party, request),
                 Output::Publish(standing) => process.standing = standing,
@@ -298,6 +319,13 @@ impl World {
     /// Gives a node's roles a directive that no warden gave.
     pub fn direct(&mut self, node: Party, directive: Directive) {
         self.mail(node, Mail::Direct(directive));
+    }
+
+    /// A node that takes itself for the controller.
+    pub fn controller(&self) -> Option<Party> {
+        (0..self.nodes.len()).find(|&node| {
+            self.standing(node).is_some_and(|its| its.controller == Some(node_of(node)))
+        })
     }
 
     pub fn standing(&self, node: Party) -> Option<&Standing> {
@@ -330,7 +358,7 @@ impl Process {
                     Mail::Link(from, identity) => warden.handle_link(node_of(from), identity),
                     Mail::Pulse(from, boot, _) if self.links[from].0 != Some(boot) => {}
                     Mail::Pulse(from, _, pulse) => {
-                        warden.handle_pulse(node_of(from), pulse).expect("it is sound")
+                        warden.handle_pulse(node_of(from), *pulse).expect("it is sound")
                     }
                     Mail::Raft(status) => warden.handle_raft(status),
                     Mail::Committed(state) => warden.handle_committed(state).expect("it is sound"),

@@ -10,9 +10,9 @@ use tailrace_control_machines::{LogEnd, RaftRequest, RaftStatus, Term, Voters};
 use tailrace_wire::{Boot, ClusterState};
 
 use crate::node::Mail;
-use crate::world::{Event, Party, TICK, World, node_of, party_of};
+use crate::world::{Event, MS, Party, TICK, World, node_of, party_of};
 
-const LEASE: u64 = 5 * TICK;
+const LEASE: u64 = MS;
 
 #[derive(Clone)]
 enum Command {
@@ -28,6 +28,8 @@ pub(crate) struct Ballot {
     leads: bool,
     log: Vec<(Term, Command)>,
     heard_leader: u64,
+    /// As a candidate in this term.
+    votes: usize,
     /// As a leader: how much of its log each node is known to have, and which entry is proposed.
     copied: Vec<usize>,
     proposed: Option<usize>,
@@ -76,6 +78,8 @@ pub(crate) struct Step {
 
 enum Action {
     Request(RaftRequest),
+    Canvass(Term, Party),
+    Granted(Term),
     Copy(Term, Party),
     Copied(Term, Party, usize),
 }
@@ -171,6 +175,14 @@ impl World {
                     .for_each(|other| ballot.copied[other] = 0);
                 self.append(node, Command::Voters(voters));
             }
+            Action::Canvass(term, voter) if ballot.term == term => self.canvass(node, voter),
+            Action::Granted(term) if ballot.term == term && !ballot.leads => {
+                ballot.votes += 1;
+                if ballot.votes > self.shape.nodes / 2 {
+                    (ballot.leads, ballot.copied) = (true, vec![0; self.shape.nodes]);
+                    self.append(node, Command::Blank);
+                }
+            }
             Action::Copy(term, to) if ballot.leads && ballot.term == term => self.copy(node, to),
             Action::Copied(term, from, entries) if ballot.leads && ballot.term == term => {
                 ballot.copied[from] = ballot.copied[from].max(entries);
@@ -181,24 +193,27 @@ impl World {
     }
 
     fn elect(&mut self, node: Party) {
-        let (term, end) = (Term(self.nodes[node].ballot.term.0 + 1), self.nodes[node].ballot.end());
+        let term = Term(self.nodes[node].ballot.term.0 + 1);
         self.raise_term(node, term);
-        let mut votes = 1;
-        for other in self.answering(node) {
-            let its = &self.nodes[other].ballot;
-            if its.term >= term {
-                self.raise_term(node, its.term);
-            } else if its.end() <= end
-                && (its.heard_leader == 0 || self.now > its.heard_leader + LEASE)
-            {
-                self.raise_term(other, term);
-                votes += 1;
-            }
+        self.nodes[node].ballot.votes = 0;
+        self.plan_step(node, node, Action::Granted(term));
+        for voter in (0..self.nodes.len()).filter(|&voter| voter != node) {
+            self.plan_step(node, voter, Action::Canvass(term, voter));
         }
-        let (nodes, ballot) = (self.nodes.len(), &mut self.nodes[node].ballot);
-        if votes > nodes / 2 && ballot.term == term {
-            (ballot.leads, ballot.copied) = (true, vec![0; nodes]);
-            self.append(node, Command::Blank);
+    }
+
+    /// A node has cast its vote for a term once it has that term.
+    fn canvass(&mut self, node: Party, voter: Party) {
+        if !self.answering(node).contains(&voter) {
+            return;
+        }
+        let (own, its) = (&self.nodes[node].ballot, &self.nodes[voter].ballot);
+        let term = own.term;
+        if its.term >= term {
+            self.raise_term(node, its.term);
+        } else if its.end() <= own.end() && self.now > its.heard_leader + LEASE {
+            self.raise_term(voter, term);
+            self.plan_step(node, voter, Action::Granted(term));
         }
     }
 

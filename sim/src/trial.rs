@@ -159,6 +159,7 @@ impl World {
     fn suffer(&mut self) {
         self.set_rough(true);
         self.net.weight = self.random.pick(&[1, 1, 200]);
+        self.net.are_cores_late = self.random.one_in(3);
         self.nemesis = Some(Nemesis::new(self.shape.nodes, self.shape.faults, &mut self.random));
         let delay = self.random.spread(60 * MS..1500 * MS);
         self.plan(delay, Event::Strike);

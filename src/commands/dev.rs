@@ -149,13 +149,17 @@ fn serve(
         nodes.start(path, node.id)?;
     }
     let addresses: Vec<&str> = config.nodes.iter().map(|node| node.address.as_str()).collect();
+    // Just after a start, nodes still tell of the view that they had before.
+    let client =
+        || Client::builder(addresses[0]).transport(Transport::Tcp).timeout(ASK_TIMEOUT).connect();
+    let has_tail = || client().and_then(|client| client.check_tail(None)).is_ok();
     let mut told = None;
     loop {
         let found: Vec<_> = addresses
             .iter()
             .map_while(|address| dial::directory(address, ASK_TIMEOUT).ok())
             .collect();
-        if found.len() == addresses.len() && found.iter().all(is_at_work) {
+        if found.len() == addresses.len() && found.iter().all(is_at_work) && has_tail() {
             break;
         }
         let trouble =
@@ -174,7 +178,6 @@ fn serve(
         }
     }
     let addresses = addresses.join(",");
-    Client::builder(&addresses).transport(Transport::Tcp).connect()?.check_tail(None)?;
     // The cluster is of use even if nobody reads this.
     let _ = writeln!(io::stdout(), "ready on {addresses}, with {}", describe(config));
 
@@ -188,8 +191,10 @@ fn serve(
 }
 
 fn is_at_work(Directory { node, standing, map, .. }: &Directory) -> bool {
-    let has_changed_view = standing.last_change.is_some() && standing.trouble.is_none();
-    has_changed_view && map.state.has_view() && !map.state.is_down(*node)
+    standing.controller.is_some()
+        && standing.trouble.is_none()
+        && map.state.has_view()
+        && !map.state.is_down(*node)
 }
 
 /// The node processes that still run.

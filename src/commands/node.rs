@@ -6,7 +6,7 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use tailrace_control::Control;
 use tailrace_dataplane::{ControlPort, Dataplane, Handle, Settings, Setup, Tuning, cpus};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
@@ -31,6 +31,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    // A write past `ulimit -f` then fails like any other.
+    SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let (stop, stops) = signals::catch(signals::STOP)?;
     let (node, config) = (NodeId(arguments.id), Config::load(&arguments.config)?);
     let own = config.nodes.iter().find(|each| each.id == node);

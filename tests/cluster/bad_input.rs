@@ -123,7 +123,7 @@ fn garbage_on_the_port_closes_only_its_own_connection() {
 }
 
 #[test]
-fn garbage_in_a_ring_closes_only_that_ring() {
+fn ring_a_client_that_scribbles_closes_only_its_own_ring() {
     let cluster = in_memory();
     let dir = cluster.dir.path().join("node-1");
     let ring_doorbell = |mut socket: UnixStream| {
@@ -150,7 +150,30 @@ fn garbage_in_a_ring_closes_only_that_ring() {
 }
 
 #[test]
-fn a_killed_ring_client_leaves_a_prefix_with_all_its_acks_and_its_rings_are_freed() {
+fn ring_a_client_that_pauses_in_the_middle_of_a_write_holds_up_nobody_else() {
+    let cluster = in_memory();
+    let dir = cluster.dir.path().join("node-1");
+    let Ok(Connection::Ring(_socket, mut ring)) =
+        dial::ring(&dir, &hello(&cluster, Service::Agent), PATIENCE)
+    else {
+        panic!()
+    };
+    // The head of a frame whose body never comes.
+    ring.send(&[200, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0]).unwrap();
+    let (mut client, mut acks) = spawn(&cluster, "append s --acks --transport ring");
+    let mut input = client.0.stdin.take().unwrap();
+    let feeder = std::thread::spawn(move || input.write_all(&b"line\n".repeat(1_000_000)));
+    next_line(&mut acks);
+    tailrace_harness::signal(client.0.id(), nix::sys::signal::Signal::SIGSTOP).unwrap();
+    assert_serves(&cluster);
+
+    tailrace_harness::signal(client.0.id(), nix::sys::signal::Signal::SIGCONT).unwrap();
+    assert_eq!(std::io::BufRead::lines(acks).count(), 999_999);
+    feeder.join().unwrap().unwrap();
+}
+
+#[test]
+fn ring_a_killed_client_leaves_a_prefix_with_all_its_acks_and_its_rings_are_freed() {
     let cluster = in_memory();
     let maps = format!("/proc/{}/maps", cluster.pids().unwrap()[0]);
     let rings = || std::fs::read_to_string(&maps).unwrap().matches("tailrace-ring").count();

@@ -146,7 +146,10 @@ fn status_shows_the_view_the_nodes_and_the_shards() {
     );
     assert_eq!(
         status["shards"],
-        json!([{"id": 0, "replicas": [3, 1]}, {"id": 1, "replicas": [1, 2]}])
+        json!([
+            {"id": 0, "replicas": [3, 1], "catching_up": []},
+            {"id": 1, "replicas": [1, 2], "catching_up": []}
+        ])
     );
     let third = &status["nodes"][2];
     assert_eq!(

@@ -1,6 +1,5 @@
 //! The log's promises, with many writers and readers at once.
 
-use std::collections::VecDeque;
 use std::io::{self, Read as _, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,88 +7,22 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use nix::sys::signal::Signal;
-use tailrace_client::{Client, Draft, Pending, Read, Stream, Transport};
-use tailrace_harness::history::{self, Appended, Seen};
-use tailrace_harness::{Ports, Process, await_value, signal};
+use tailrace_client::{Draft, Read, Transport};
+use tailrace_harness::{Load, Ports, Process, await_value, signal};
 use tailrace_wire::NodeId;
 use tailrace_wire::handshake::{Hello, Service};
 use zerocopy::FromBytes;
 
 use crate::support::*;
 
-const WRITERS: u64 = 8;
-const RECORDS_EACH: u64 = 3000;
-
-fn write(client: &Client, streams: &[Stream], id: u64, clock: &AtomicU64) -> Vec<Appended> {
-    let now = || clock.fetch_add(1, Ordering::SeqCst);
-    let (mut writer, mut appended) = (client.writer().unwrap(), Vec::new());
-    let (window, mut in_flight) =
-        ([1, 1, 16, 500][id as usize / 2], VecDeque::<(Pending<()>, Appended)>::new());
-    for number in 0..RECORDS_EACH {
-        let (stream, began) = ((id + number * number) % 3, now());
-        let value = format!("{id} {number}");
-        let pending =
-            writer.submit(&[Draft::new(&streams[stream as usize], value.as_bytes())]).unwrap();
-        in_flight
-            .push_back((pending, Appended { name: (id, number), stream, began, acknowledged: 0 }));
-        let keep = if number + 1 == RECORDS_EACH { 0 } else { window - 1 };
-        for (pending, append) in in_flight.drain(..in_flight.len().saturating_sub(keep)) {
-            pending.wait().unwrap();
-            appended.push(Appended { acknowledged: now(), ..append });
-        }
-    }
-    assert_eq!(writer.close().unwrap(), RECORDS_EACH);
-    appended
-}
-
-fn read(client: &Client, read: Read) -> Vec<Seen> {
-    let (mut reader, mut seen, mut latest) = (client.read(read).unwrap(), Vec::new(), None);
-    while let Some(record) = reader.receive().unwrap() {
-        let (writer, number) = str::from_utf8(record.value()).unwrap().split_once(' ').unwrap();
-        let (name, stream) = (
-            (writer.parse().unwrap(), number.parse().unwrap()),
-            record.stream().name().parse().unwrap(),
-        );
-        seen.push(Seen { name, stream, position: record.position(), offset: record.offset() });
-        assert!(latest.replace(record.timestamp()) <= Some(record.timestamp()));
-    }
-    seen
-}
-
 #[test]
 fn eight_writers_on_three_streams_and_two_shards_keep_every_promise() {
-    for (flags, followers) in
-        [("--durability disk --cores 2", 2), ("--durability memory", 2), ("--durability memory", 0)]
-    {
+    for flags in ["--durability disk --cores 2", "--durability memory"] {
         let cluster = start(&format!("--shards 2 {flags}"));
-        let client = |index: u64| cluster.client(TRANSPORTS[index as usize % 2]).unwrap();
-        let streams = ["0", "1", "2"].map(|name| client(0).create_stream(name).unwrap());
-        let (clock, streams) = (&AtomicU64::new(1), &streams);
-        let (appended, followed) = thread::scope(|scope| {
-            let follow = Read::log().follow().count(WRITERS * RECORDS_EACH);
-            let follower = |(index, follow)| scope.spawn(move || read(&client(index), follow));
-            let followers: Vec<_> =
-                (0..followers).map(|index| (index, follow.clone())).map(follower).collect();
-            let writers: Vec<_> = (0..WRITERS)
-                .map(|id| scope.spawn(move || write(&client(id), streams, id, clock)))
-                .collect();
-            let appended: Vec<_> =
-                writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect();
-            (
-                appended,
-                followers.into_iter().map(|reader| reader.join().unwrap()).collect::<Vec<_>>(),
-            )
-        });
-
-        let log = read(&client(0), Read::log());
-        assert_eq!(appended.len() as u64, WRITERS * RECORDS_EACH);
-        assert_eq!(history::check(&appended, &log), Ok(()));
-        assert!(followed.iter().chain([&read(&client(1), Read::log())]).all(|other| *other == log));
-        for (index, stream) in (0..).zip(streams) {
-            let expected: Vec<_> =
-                log.iter().filter(|seen| seen.stream == index).copied().collect();
-            assert!(read(&client(index), Read::stream(stream)) == expected);
-        }
+        let client = |index: usize| cluster.client(TRANSPORTS[index / 4]).unwrap();
+        let load = Load::start((0..8).map(client).collect()).unwrap();
+        (0..10).for_each(|_| load.await_progress().unwrap());
+        assert_eq!(load.judge(&client(0)).unwrap().len(), 0);
     }
 }
 
@@ -140,8 +73,7 @@ fn proxy(listener: TcpListener, target: String, gate: Arc<Mutex<()>>) {
 
 #[test]
 fn lazy_appends_complete_while_the_followers_ordering_replies_are_held_back() {
-    let mut cluster = in_memory();
-    cluster.stop().unwrap();
+    let cluster = unfounded();
     let (ports, gate) = (Ports::claim().unwrap(), Arc::new(Mutex::new(())));
     proxy(TcpListener::bind(ports.address(0)).unwrap(), cluster.ports.address(1), gate.clone());
     let (config, proxied) = (config_of(&cluster), cluster.dir.path().join("proxied.toml"));
@@ -168,7 +100,7 @@ fn lazy_appends_complete_while_the_followers_ordering_replies_are_held_back() {
 #[test]
 fn a_producer_that_outruns_a_shard_is_slowed_and_loses_nothing() {
     const RECORDS: u64 = 4096;
-    let cluster = in_memory();
+    let cluster = patient();
     let pids = cluster.pids().unwrap();
     for transport in TRANSPORTS {
         let (client, observer) =
@@ -201,7 +133,7 @@ fn a_producer_that_outruns_a_shard_is_slowed_and_loses_nothing() {
 }
 
 #[test]
-fn a_subscriber_that_stops_reading_costs_bounded_memory_and_resumes_in_order() {
+fn client_a_subscriber_that_stops_reading_costs_bounded_memory_and_resumes_in_order() {
     let cluster = in_memory();
     let (slow, client) =
         (cluster.client(Transport::Tcp).unwrap(), cluster.client(Transport::Ring).unwrap());

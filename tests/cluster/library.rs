@@ -114,8 +114,8 @@ fn ten_thousand_writers_and_streams_work_and_survive_a_restart() {
 }
 
 #[test]
-fn a_failed_append_says_what_is_known_and_the_close_settles_it() {
-    let cluster = in_memory();
+fn client_a_failed_append_says_what_is_known_and_the_close_settles_it() {
+    let cluster = patient();
     let follower = cluster.pids().unwrap()[1];
     let client =
         Client::builder(&cluster.address()).timeout(Duration::from_secs(5)).connect().unwrap();

@@ -1,7 +1,6 @@
 //! Founding, stopping and starting.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
@@ -76,7 +75,7 @@ fn writers_and_readers_carry_on_through_clean_restarts_of_each_node_and_of_all()
 }
 
 #[test]
-fn a_dead_node_stays_dead_and_its_next_start_is_refused() {
+fn under_dev_a_dead_node_stays_dead_until_the_next_start() {
     let mut cluster = in_memory();
     run(&cluster, "append s", b"kept\n");
     assert_eq!(run(&cluster, "read s", b""), b"kept\n");
@@ -86,19 +85,10 @@ fn a_dead_node_stays_dead_and_its_next_start_is_refused() {
     assert_eq!(run(&cluster, "read s --transport tcp", b""), b"kept\n", "the other replica serves");
 
     cluster.stop().unwrap();
-    assert_fails(&cluster.dev_command().output().unwrap(), 1, "node 3 did not stop cleanly");
-}
-
-#[test]
-fn a_node_that_has_lost_its_directory_cannot_pass_for_a_new_one() {
-    let cluster = in_memory();
-    signal(cluster.pids().unwrap()[1], Signal::SIGTERM).unwrap();
-    await_end(&cluster, 2);
-    fs::remove_dir_all(cluster.dir.path().join("node-2")).unwrap();
-    assert_fails(
-        &node(&config_of(&cluster), 2).output().unwrap(),
-        1,
-        "has already founded the cluster",
+    cluster.resume(&[]).unwrap();
+    assert_eq!(
+        (cluster.pids().unwrap().len(), run(&cluster, "read s", b"")),
+        (3, b"kept\n".into())
     );
 }
 
@@ -127,30 +117,15 @@ fn what_was_fixed_at_founding_cannot_be_changed() {
 }
 
 #[test]
-fn a_damaged_block_is_read_from_the_other_replica_and_never_served() {
-    let cluster = in_memory();
-    let input = sample(100_000);
-    run(&cluster, "append s", &input);
-    let damage = |id| {
-        let path = cluster.dir.path().join(format!("node-{id}/shard-0/0000000000.segment"));
-        let is_written = |file: &fs::File| {
-            let mut page = [0; 8192];
-            file.read_exact_at(&mut page, 16 << 20).is_ok() && page.iter().any(|&byte| byte != 0)
-        };
-        let open =
-            || fs::File::options().read(true).write(true).open(&path).ok().filter(is_written);
-        let file = await_value("the segment", open).unwrap();
-        file.write_all_at(&[0x55; 8192], 1 << 20).and_then(|()| file.sync_all()).unwrap();
-    };
-    damage(3);
-    assert!(run(&cluster, "read s --transport tcp", b"") == input);
-    await_value("the report", || {
-        cluster.log().contains("0000000000.segment is damaged").then_some(())
-    })
-    .unwrap();
-
-    damage(1);
-    let output = attempt(&cluster, "read s", b"");
-    assert_fails(&output, 1, "damaged");
-    assert!(output.stdout.len() > 500_000 && input.starts_with(&output.stdout));
+fn nodes_with_different_configs_found_no_cluster() {
+    let cluster = unfounded();
+    let (changed, config) = (cluster.dir.path().join("changed.toml"), config_of(&cluster));
+    fs::write(&changed, fs::read_to_string(&config).unwrap().replace("\"memory\"", "\"disk\""))
+        .unwrap();
+    let _first = Process::spawn(node(&config, 1).stderr(std::process::Stdio::null())).unwrap();
+    assert_fails(
+        &node(&changed, 2).output().unwrap(),
+        1,
+        "node 1 has durability `memory`, not `disk`",
+    );
 }

@@ -3,6 +3,8 @@
 mod bad_input;
 mod commands;
 mod concurrency;
+mod failover;
 mod library;
 mod lifecycle;
+mod storage;
 mod support;

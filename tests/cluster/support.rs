@@ -4,7 +4,7 @@ use std::process::{ChildStdout, Command, Output, Stdio};
 
 use serde_json::Value;
 use tailrace_client::{Client, Read, Transport};
-use tailrace_harness::{Cluster, Process};
+use tailrace_harness::{Cluster, Fleet, Process};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");
 pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
@@ -20,6 +20,28 @@ pub fn start(flags: &str) -> Cluster {
 
 pub fn in_memory() -> Cluster {
     start("--durability memory")
+}
+
+/// A cluster that is stopped and emptied. It will evict no node in the time that a test takes.
+pub fn unfounded() -> Cluster {
+    let mut cluster = in_memory();
+    cluster.stop().unwrap();
+    let config = std::fs::read_to_string(config_of(&cluster)).unwrap();
+    std::fs::write(config_of(&cluster), format!("failure_timeout = \"60s\"\n{config}")).unwrap();
+    (1..=3).for_each(|id| {
+        std::fs::remove_dir_all(cluster.dir.path().join(format!("node-{id}"))).unwrap()
+    });
+    cluster
+}
+
+pub fn patient() -> Cluster {
+    let mut cluster = unfounded();
+    cluster.resume(&[]).unwrap();
+    cluster
+}
+
+pub fn fleet(nodes: u32, settings: &str) -> Fleet {
+    Fleet::start(Path::new(BINARY), Path::new(SCRATCH), nodes, settings).unwrap()
 }
 
 /// Runs a client command with `input`, however it ends.

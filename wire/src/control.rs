@@ -19,6 +19,12 @@ pub const SILENCE_TICKS: u32 = 10;
 /// What waits this long for a disk, a core or a peer is stuck. Disks need more slack than links.
 pub const STUCK_TICKS: u32 = 4 * SILENCE_TICKS;
 
+/// A lag rises by one for each tick that finds something late, and falls for any other. So only
+/// what is late most of the time ever counts as stuck.
+pub fn next_lag(lag: u32, is_late: bool) -> u32 {
+    if is_late { (lag + 1).min(2 * STUCK_TICKS) } else { lag.saturating_sub(1) }
+}
+
 #[derive(Clone, Debug)]
 pub enum Directive {
     State(Arc<ClusterState>),
@@ -98,7 +104,7 @@ pub struct ReplicaReport {
     pub full: bool,
     /// Damaged places that are not yet repaired.
     pub damaged: u64,
-    /// Rises by one for each tick in which a write has waited too long, and falls for any other.
+    /// Of its writes. See [`next_lag`].
     pub disk_lag: u32,
 }
 

@@ -1,13 +1,13 @@
 //! The cluster's state: who plays each role. Raft replicates it, and everyone else holds a copy
 //! that may be old.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::handshake::{Endpoint, Service};
-use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX};
+use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX, STREAMS_MAX};
 use crate::{
     Incarnation, Malformed, NodeId, Position, ShardId, StateVersion, StreamId, Timestamp,
     ViewNumber, WriterId,
@@ -107,6 +107,12 @@ pub struct Gap {
     pub timestamp: Timestamp,
 }
 
+impl Gap {
+    pub fn is_sound(&self) -> bool {
+        self.from < self.until && self.streams.0 <= STREAMS_MAX as u64
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterState {
     pub version: StateVersion,
@@ -146,18 +152,19 @@ impl ClusterState {
     /// Checks a state from a peer against an `earlier` one, so that its users may index it freely.
     pub fn check(&self, earlier: &Self) -> Result<(), Malformed> {
         let (copies, shards) = (earlier.view.sequencers.len(), &self.layout.shards);
-        let is_member = |node: &NodeId| self.members.contains_key(node);
-        let is_group = |group: &Vec<Replica>| {
-            group.len() == copies && group.iter().all(|replica| is_member(&replica.node))
+        let is_group = |nodes: BTreeSet<NodeId>, count: usize| {
+            (nodes.len(), count) == (copies, copies)
+                && nodes.iter().all(|node| self.members.contains_key(node))
         };
         let sound = (1..=SEQUENCERS_MAX).contains(&copies)
             && (1..=SHARDS_MAX).contains(&shards.len())
             && shards.len() == earlier.layout.shards.len()
             && self.members.keys().eq(earlier.members.keys())
-            && self.view.sequencers.len() == copies
-            && self.view.sequencers.iter().all(is_member)
-            && shards.iter().all(is_group)
-            && self.gaps.iter().all(|gap| gap.from < gap.until)
+            && is_group(self.view.sequencers.iter().copied().collect(), self.view.sequencers.len())
+            && shards
+                .iter()
+                .all(|group| is_group(group.iter().map(|its| its.node).collect(), group.len()))
+            && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);
         sound.then_some(()).ok_or(Malformed("a cluster state that contradicts itself"))
     }

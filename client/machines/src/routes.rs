@@ -205,8 +205,8 @@ impl Routes {
     pub fn purpose(&self, link: LinkId) -> Option<Purpose> {
         self.routes.get(link.slot()).filter(|route| route.link == link).map(|_| match link.slot() {
             CALLS => Purpose::Calls,
-            slot @ ..HERALDS => Purpose::Appends(slot - APPENDS),
-            ..SHARDS => Purpose::Herald,
+            slot @ APPENDS..HERALDS => Purpose::Appends(slot - APPENDS),
+            HERALDS..SHARDS => Purpose::Herald,
             _ => Purpose::Reads,
         })
     }

@@ -6,28 +6,37 @@
 use std::cmp::Reverse;
 
 use tailrace_wire::control::SILENCE_TICKS;
-use tailrace_wire::{ClusterState, NodeId};
+use tailrace_wire::{Boot, ClusterState, NodeId};
 
-use crate::pulse::Stance;
+use crate::pulse::{Pulse, Stance};
 use crate::raft::{RaftRequest, RaftStatus};
 use crate::roll::{Roll, name_nodes};
 
-/// Longer than Raft waits for a vote, or withholds one after hearing from a leader.
-const ROUND_TICKS: u32 = SILENCE_TICKS / 2 + 2;
+/// An election gets from one to two times this to end. After each that failed it gets twice as
+/// long, since a vote waits for two disks.
+const ROUND_TICKS: u32 = 4;
+const DOUBLINGS_MAX: u32 = 4;
 
 /// Sorts the best controller first: one that can win, and does not die with a sequencer.
 pub(crate) fn rank(node: NodeId, stance: &Stance, state: &ClusterState) -> impl Ord + use<> {
     (Reverse(stance.log), state.view.sequencers.contains(&node), Reverse(node))
 }
 
-#[derive(Default)]
 pub(crate) struct Election {
+    /// Sets this node's waits apart from others', or two that split a vote would do so for ever.
+    jitter: u64,
+    /// Terms since there was a controller.
+    rounds: u32,
     /// For how long a majority has been without a controller.
     vacant_ticks: u32,
     rest_ticks: u32,
 }
 
 impl Election {
+    pub fn new(boot: Boot) -> Self {
+        Self { jitter: boot.0, rounds: 0, vacant_ticks: 0, rest_ticks: 0 }
+    }
+
     pub fn handle_tick(&mut self) {
         self.vacant_ticks = self.vacant_ticks.saturating_add(1);
         self.rest_ticks = self.rest_ticks.saturating_sub(1);
@@ -35,7 +44,14 @@ impl Election {
 
     /// The node has voted, or otherwise met an election. That one gets time to end.
     pub fn handle_new_term(&mut self) {
-        self.rest_ticks = ROUND_TICKS;
+        self.rest();
+        self.rounds += 1;
+    }
+
+    fn rest(&mut self) {
+        let least = ROUND_TICKS << self.rounds.min(DOUBLINGS_MAX);
+        self.jitter = self.jitter.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+        self.rest_ticks = least + (self.jitter >> 32) as u32 % least;
     }
 
     pub fn poll(
@@ -51,11 +67,15 @@ impl Election {
             None => self.is_own_turn(own, raft, roll, state).then_some(RaftRequest::Elect),
             Some(controller) => {
                 self.vacant_ticks = 0;
-                let orders = roll.pulse(controller)?.orders.as_ref()?;
-                orders.succeed.then_some(RaftRequest::Elect)
+                let Pulse { stance, orders, .. } = roll.pulse(controller)?;
+                let is_heir = orders.as_ref().is_some_and(|orders| orders.succeed);
+                if !is_heir && stance.term >= raft.term {
+                    (self.rounds, self.rest_ticks) = (0, 0);
+                }
+                is_heir.then_some(RaftRequest::Elect)
             }
         };
-        request.filter(|_| self.rest_ticks == 0).inspect(|_| self.rest_ticks = ROUND_TICKS)
+        request.filter(|_| self.rest_ticks == 0).inspect(|_| self.rest())
     }
 
     /// The others wait a little longer each, in case the best is cut off from some voters.

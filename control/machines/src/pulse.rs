@@ -29,6 +29,14 @@ pub(crate) struct Stance {
     pub version: StateVersion,
 }
 
+/// Measures the round trip in ticks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Beats {
+    /// The sender's ticks so far, and the last count that it had from the receiver.
+    pub own: u64,
+    pub echo: u64,
+}
+
 /// What a warden tells its controller.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Report {
@@ -54,4 +62,5 @@ pub struct Pulse {
     pub(crate) orders: Option<Orders>,
     /// From the controller, to a warden that is behind. It has been committed.
     pub(crate) state: Option<Arc<ClusterState>>,
+    pub(crate) beats: Beats,
 }

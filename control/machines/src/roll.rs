@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_wire::control::{ReplicaReport, RolesReport, SILENCE_TICKS, SequencerReport};
+use tailrace_wire::control::{
+    ReplicaReport, RolesReport, SILENCE_TICKS, SequencerReport, next_lag,
+};
 use tailrace_wire::{ClusterState, NodeId, ShardId};
 
-use crate::pulse::{Identity, Pulse, Stance};
+use crate::pulse::{Beats, Identity, Pulse, Stance};
 use crate::raft::Voters;
 
 /// Nodes that start together get this long to find each other.
 const FIRST_CONTACT_TICKS: u32 = 4 * SILENCE_TICKS;
+/// Ticks do not line up, so even the quickest echo may be one behind.
+const LATE_ECHO_TICKS: u64 = 3;
 
 struct Peer {
     /// While there is a connection.
@@ -20,21 +24,34 @@ struct Peer {
     patience_ticks: u32,
     /// For how long it has been heard without a report.
     aloof_ticks: u32,
+    beats: Beats,
+    /// Of its echoes.
+    lag: u32,
 }
 
 /// Every node, the warden's own too.
-pub(crate) struct Roll(BTreeMap<NodeId, Peer>);
+pub(crate) struct Roll {
+    peers: BTreeMap<NodeId, Peer>,
+    ticks: u64,
+}
 
 impl Roll {
     pub fn new(nodes: impl Iterator<Item = NodeId>) -> Self {
         let patience_ticks = FIRST_CONTACT_TICKS;
-        let peer = || Peer { identity: None, pulse: None, patience_ticks, aloof_ticks: 0 };
-        Self(nodes.map(|node| (node, peer())).collect())
+        let peer = || Peer {
+            identity: None,
+            pulse: None,
+            patience_ticks,
+            aloof_ticks: 0,
+            beats: Beats::default(),
+            lag: 0,
+        };
+        Self { peers: nodes.map(|node| (node, peer())).collect(), ticks: 0 }
     }
 
     /// A connection has been made or, with `None`, has broken. That is a failure at once.
     pub fn handle_link(&mut self, node: NodeId, identity: Option<Identity>) {
-        let Some(peer) = self.0.get_mut(&node) else { return };
+        let Some(peer) = self.peers.get_mut(&node) else { return };
         if peer.identity.is_some() {
             peer.patience_ticks = 0;
         }
@@ -42,10 +59,11 @@ impl Roll {
     }
 
     /// Returns whether the pulse is news.
-    pub fn handle_pulse(&mut self, node: NodeId, pulse: Pulse) -> bool {
-        let Some(peer) = self.0.get_mut(&node).filter(|peer| peer.identity.is_some()) else {
+    pub fn handle_pulse(&mut self, node: NodeId, mut pulse: Pulse) -> bool {
+        let Some(peer) = self.peers.get_mut(&node).filter(|peer| peer.identity.is_some()) else {
             return false;
         };
+        peer.beats = std::mem::take(&mut pulse.beats);
         let is_news = peer.pulse.as_ref() != Some(&pulse);
         if pulse.report.is_some() {
             peer.aloof_ticks = 0;
@@ -55,32 +73,42 @@ impl Roll {
     }
 
     pub fn handle_tick(&mut self) {
-        for peer in self.0.values_mut() {
+        for peer in self.peers.values_mut() {
             peer.patience_ticks = peer.patience_ticks.saturating_sub(1);
             peer.pulse.take_if(|_| peer.patience_ticks == 0);
             peer.aloof_ticks = peer.aloof_ticks.saturating_add(peer.pulse.is_some().into());
+            let is_late = self.ticks.saturating_sub(peer.beats.echo) >= LATE_ECHO_TICKS;
+            peer.lag = next_lag(peer.lag, is_late && peer.pulse.is_some());
         }
+        self.ticks += 1;
+    }
+
+    /// For a pulse to `node`.
+    pub fn beats(&self, node: NodeId) -> Beats {
+        Beats { own: self.ticks, echo: self.peers[&node].beats.own }
     }
 
     /// Gives everyone time to notice a new controller.
     pub fn expect_reports(&mut self) {
-        self.0.values_mut().for_each(|peer| peer.aloof_ticks = 0);
+        self.peers.values_mut().for_each(|peer| peer.aloof_ticks = 0);
     }
 
     pub fn connected(&self) -> impl Iterator<Item = NodeId> {
-        self.0.iter().filter(|(_, peer)| peer.identity.is_some()).map(|(&node, _)| node)
+        self.peers.iter().filter(|(_, peer)| peer.identity.is_some()).map(|(&node, _)| node)
     }
 
     pub fn pulse(&self, node: NodeId) -> Option<&Pulse> {
-        self.0.get(&node)?.pulse.as_ref()
+        self.peers.get(&node)?.pulse.as_ref()
     }
 
     pub fn heard(&self) -> impl Iterator<Item = (NodeId, Identity, &Pulse)> {
-        self.0.iter().filter_map(|(&node, peer)| Some((node, peer.identity?, peer.pulse.as_ref()?)))
+        self.peers
+            .iter()
+            .filter_map(|(&node, peer)| Some((node, peer.identity?, peer.pulse.as_ref()?)))
     }
 
     pub fn unheard(&self) -> impl Iterator<Item = NodeId> {
-        self.0.iter().filter(|(_, peer)| peer.pulse.is_none()).map(|(&node, _)| node)
+        self.peers.iter().filter(|(_, peer)| peer.pulse.is_none()).map(|(&node, _)| node)
     }
 
     pub fn heard_voters(&self, voters: &Voters) -> impl Iterator<Item = (NodeId, Stance)> {
@@ -90,20 +118,27 @@ impl Roll {
     }
 
     pub fn majority(&self) -> usize {
-        self.0.len() / 2 + 1
+        self.peers.len() / 2 + 1
     }
 
     /// The controller's view of the roll. It is `None` while a node may yet be up or down.
     pub fn census(&self, state: &ClusterState) -> Option<Census<'_>> {
-        let mut up = Vec::with_capacity(self.0.len());
-        for (&node, peer) in &self.0 {
+        let mut up = Vec::with_capacity(self.peers.len());
+        for (&node, peer) in &self.peers {
             let said = peer.identity.zip(peer.pulse.as_ref());
             match said.and_then(|(identity, pulse)| Some((identity, pulse, pulse.report.as_ref()?)))
             {
                 Some((identity, Pulse { stance, .. }, report)) => {
                     let roles = &report.roles;
                     let sequencer = roles.sequencer.as_ref().filter(|_| !report.stalled);
-                    let witness = |sequencer| Witness { node, identity, stance, roles, sequencer };
+                    let witness = |sequencer| Witness {
+                        node,
+                        identity,
+                        stance,
+                        roles,
+                        sequencer,
+                        link_lag: peer.lag,
+                    };
                     up.extend(sequencer.map(witness));
                 }
                 None if peer.patience_ticks == 0 || peer.aloof_ticks >= SILENCE_TICKS => {}
@@ -123,6 +158,7 @@ pub(crate) struct Witness<'a> {
     pub stance: &'a Stance,
     pub roles: &'a RolesReport,
     pub sequencer: &'a SequencerReport,
+    pub link_lag: u32,
 }
 
 impl<'a> Witness<'a> {

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use tailrace_wire::control::{Directive, RolesReport, STUCK_TICKS, Standing, Task};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
-use tailrace_wire::{ClusterMap, ClusterState, Durability, Malformed, NodeId, Now, ViewNumber};
+use tailrace_wire::{
+    ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now, ViewNumber,
+};
 
 use crate::controller::{Controller, Policy};
 use crate::cores::Cores;
 use crate::election::{self, Election};
-use crate::pulse::{Identity, Orders, Pulse, Report, Stance};
+use crate::pulse::{Beats, Identity, Orders, Pulse, Report, Stance};
 use crate::raft::{RaftRequest, RaftStatus, Term};
 use crate::roll::Roll;
 
 #[derive(Debug)]
 pub enum Output {
-    Send(NodeId, Pulse),
+    Send(NodeId, Box<Pulse>),
     /// For every core.
     Direct(Directive),
     Raft(RaftRequest),
@@ -28,6 +30,8 @@ pub enum Output {
 struct Proposal {
     state: Arc<ClusterState>,
     waited_ticks: u32,
+    /// They are true only if it is committed.
+    notes: Vec<String>,
 }
 
 pub struct Warden {
@@ -58,6 +62,7 @@ impl Warden {
         map: &ClusterMap,
         cores: usize,
         policy: Policy,
+        raft: RaftStatus,
     ) -> Self {
         let mut roll = Roll::new(map.state.members.keys().copied());
         roll.handle_link(node, Some(identity));
@@ -66,10 +71,10 @@ impl Warden {
             durability: map.durability,
             policy,
             state: map.state.clone(),
-            raft: RaftStatus::default(),
+            raft,
             roll,
             cores: Cores::new(cores),
-            election: Election::default(),
+            election: Election::new(identity.boot),
             controller: None,
             proposal: None,
             sent: BTreeMap::new(),
@@ -115,10 +120,10 @@ impl Warden {
     }
 
     pub fn handle_pulse(&mut self, node: NodeId, mut pulse: Pulse) -> Result<(), Malformed> {
-        if let Some(Orders { task: Some(Task::Install { source, .. }), .. }) = &pulse.orders
-            && !self.state.members.contains_key(source)
+        if let Some(Orders { task: Some(Task::Install { source, gap, .. }), .. }) = &pulse.orders
+            && !(self.state.members.contains_key(source) && gap.iter().all(Gap::is_sound))
         {
-            return Err(Malformed("a source that is no node"));
+            return Err(Malformed("an install that cannot be done"));
         }
         pulse.state.take().map_or(Ok(()), |state| self.handle_committed(state))?;
         self.has_news |= self.roll.handle_pulse(node, pulse);
@@ -129,7 +134,7 @@ impl Warden {
         if !status.leads || status.term != self.raft.term {
             (self.controller, self.proposal) = (None, None);
         }
-        if status.term > self.raft.term && self.raft != RaftStatus::default() {
+        if status.term > self.raft.term {
             self.election.handle_new_term();
         }
         self.has_news |= self.raft != status;
@@ -147,11 +152,13 @@ impl Warden {
 
     /// Takes the answer to [`RaftRequest::Propose`]. `false` may also mean that it is unknown.
     pub fn handle_proposed(&mut self, term: Term, committed: bool, now: Now) {
-        let Some(Proposal { state, .. }) = self.proposal.take_if(|_| term == self.raft.term) else {
+        let Some(Proposal { state, notes, .. }) = self.proposal.take_if(|_| term == self.raft.term)
+        else {
             return;
         };
         if committed {
             self.handle_committed(state).expect("the controller makes sound states");
+            self.outputs.extend(notes.into_iter().map(Output::Note));
         }
         self.controller.iter_mut().for_each(|own| own.handle_proposed(committed, now));
         self.has_news |= committed;
@@ -175,7 +182,9 @@ impl Warden {
         let Some(report) = self.cores.report() else { return };
         let has_ticked = std::mem::take(&mut self.has_ticked);
         let stance = self.take_stance(&report, has_ticked);
-        let own = Pulse { stance, report: Some(report.clone()), ..Pulse::default() };
+        let ticks = self.roll.beats(self.node).own;
+        let beats = Beats { own: ticks, echo: ticks };
+        let own = Pulse { stance, report: Some(report.clone()), beats, ..Pulse::default() };
         self.roll.handle_pulse(self.node, own);
         let request = self.election.poll(self.node, &self.raft, &self.roll, &self.state);
         self.outputs.extend(request.map(Output::Raft));
@@ -228,16 +237,21 @@ impl Warden {
             return;
         };
         let next = controller.decide(&self.state, &census, &self.raft, now).map(Arc::new);
-        self.outputs.extend(controller.take_notes().map(Output::Note));
+        let notes = controller.take_notes();
         let voters = controller.seating(&self.state, &self.raft, has_ticked);
         self.outputs.extend(voters.map(|voters| Output::Raft(RaftRequest::Seat(voters))));
-        if let Some(state) = next {
+        if next.as_ref().is_some_and(|next| next.check(&self.state).is_err()) {
+            // Some node has reported nonsense.
+            controller.handle_proposed(false, now);
+        } else if let Some(state) = next {
             self.outputs
                 .push_back(Output::Raft(RaftRequest::Propose(self.raft.term, state.clone())));
             if has_bug(Bug::StartBeforeCommit) && state.view != self.state.view {
                 self.handle_committed(state.clone()).expect("the controller makes sound states");
             }
-            self.proposal = Some(Proposal { state, waited_ticks: 0 });
+            self.proposal = Some(Proposal { state, waited_ticks: 0, notes });
+        } else {
+            self.outputs.extend(notes.into_iter().map(Output::Note));
         }
     }
 
@@ -245,12 +259,15 @@ impl Warden {
         for node in self.roll.connected().filter(|&node| node != self.node) {
             let orders = self.controller.as_ref().map(|controller| controller.orders(node));
             let report = (stance.follows == Some(node)).then(|| report.clone());
-            let pulse = Pulse { stance, report, orders, state: None };
+            let pulse = Pulse { stance, report, orders, ..Pulse::default() };
             if self.sent.get(&node) != Some(&pulse) {
                 let is_behind =
                     self.roll.pulse(node).is_none_or(|its| its.stance.version < stance.version);
                 let state = (is_behind && pulse.orders.is_some()).then(|| self.state.clone());
-                self.outputs.push_back(Output::Send(node, Pulse { state, ..pulse.clone() }));
+                self.outputs.push_back(Output::Send(
+                    node,
+                    Box::new(Pulse { state, beats: self.roll.beats(node), ..pulse.clone() }),
+                ));
                 self.sent.insert(node, pulse);
             }
         }

@@ -4,10 +4,10 @@
 //! the node's incarnation.
 
 mod network;
+mod runtime;
 mod store;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use openraft::error::Fatal;
 use openraft::{ChangeMembers, Config, ServerState, SnapshotPolicy};
@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use tailrace_control_machines::{LogEnd, RaftStatus, Term, Voters};
 use tailrace_wire::{ClusterState, Incarnation, NodeId};
 
-use self::network::Network;
 pub(crate) use self::network::{Answer, Call, answer};
 pub(crate) use self::store::{Saved, Store};
 use crate::links::Links;
@@ -30,19 +29,19 @@ openraft::declare_raft_types!(
         NodeId = u64,
         Node = Seat,
         SnapshotData = Option<Arc<ClusterState>>,
+        AsyncRuntime = runtime::Patient,
 );
 
 pub(crate) type Raft = openraft::Raft<Types>;
 
-pub(crate) async fn start(store: Store, links: Links, tick: Duration) -> Result<Raft, Fatal<u64>> {
-    let tick_ms = tick.as_millis() as u64;
-    // With its timers off, these are only how long Raft waits for the answer to an append and to a
-    // vote, and how long it withholds its vote after hearing from a leader.
+pub(crate) async fn start(store: Store, links: Links) -> Result<Raft, Fatal<u64>> {
+    // With its timers off, these only say how long it waits for answers and withholds votes.
+    let wait_ms = runtime::WAIT_MIN.as_millis() as u64;
     let config = Config {
-        heartbeat_interval: 4 * tick_ms,
-        election_timeout_min: 5 * tick_ms - 1,
-        election_timeout_max: 5 * tick_ms,
-        install_snapshot_timeout: 20 * tick_ms,
+        heartbeat_interval: wait_ms,
+        install_snapshot_timeout: wait_ms,
+        election_timeout_min: 0,
+        election_timeout_max: 1,
         enable_tick: false,
         enable_heartbeat: false,
         enable_elect: false,
@@ -50,9 +49,7 @@ pub(crate) async fn start(store: Store, links: Links, tick: Duration) -> Result<
         max_in_snapshot_log_to_keep: 2,
         ..Config::default()
     };
-    let config = Arc::new(config.validate().expect("a tick is 2 ms at least"));
-    let network = Network { links, tick };
-    Raft::new(store.incarnation().0, config, network, store.clone(), store).await
+    Raft::new(store.incarnation().0, Arc::new(config), links, store.clone(), store).await
 }
 
 pub(crate) fn status(raft: &Raft) -> RaftStatus {

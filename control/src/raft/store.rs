@@ -57,17 +57,15 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn start(Vault { contents, copies: [first, second] }: Vault) -> io::Result<Self> {
+    pub fn start(Vault { contents, copies }: Vault) -> io::Result<Self> {
         let (disk, writes) = mpsc::channel::<Write>();
         // After one failure, no later sync is trusted.
         let mut health = Ok(());
         thread::Builder::new().name("control-disk".into()).spawn(move || {
             for (bytes, done) in writes {
-                health =
-                    health.and_then(|()| first.write(&bytes).map_err(|error| error.to_string()));
+                let write = || copies.iter().try_for_each(|copy| copy.write(&bytes));
+                health = health.and_then(|()| write().map_err(|error| error.to_string()));
                 let _ = done.send(health.clone());
-                health =
-                    health.and_then(|()| second.write(&bytes).map_err(|error| error.to_string()));
             }
         })?;
         let committed = watch::Sender::new(contents.raft.state.clone());

@@ -3,18 +3,24 @@
 
 mod calls;
 
+use std::collections::BTreeMap;
+
 use tailrace_ssd::{Done, FileId, Operation, Request, StorageError};
-use tailrace_wire::control::{Directive, RolesReport, STUCK_TICKS};
+use tailrace_wire::control::{Directive, RolesReport, next_lag};
 use tailrace_wire::handshake::Service;
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, StateVersion};
+use tailrace_wire::{
+    Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, StateVersion, ViewNumber,
+};
 
 pub use self::calls::Call;
 use self::calls::Calls;
 use crate::agent::Relay;
 use crate::{Machine, Peer};
 
-/// A write that is still out at its third tick is late.
-const LATE_TICKS: u64 = 3;
+/// A write that is still out at its second tick is late.
+const LATE_TICKS: u64 = 2;
+/// News of a view takes far less than this to reach a node that is not cut off.
+const EARLY_TICKS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RoleIndex(pub usize);
@@ -34,6 +40,9 @@ pub struct Host {
     owners: Vec<Option<(RoleIndex, Peer)>>,
     calls: Calls,
     version: StateVersion,
+    attempt: ViewNumber,
+    /// Links that wait with a frame of a view that this node has not heard of, and since when.
+    early: BTreeMap<LinkId, u64>,
     ticks: u64,
     report_due: bool,
 }
@@ -46,8 +55,8 @@ impl Host {
         let role = |service, machine| Role { service, machine, writes: Vec::new(), disk_lag: 0 };
         let mut roles = vec![role(None, Box::new(Relay::default()) as _)];
         roles.extend(machines.into_iter().map(|(service, machine)| role(Some(service), machine)));
-        let (owners, calls, version) = Default::default();
-        Self { roles, owners, calls, version, ticks: 0, report_due: true }
+        let (owners, calls, version, attempt, early) = Default::default();
+        Self { roles, owners, calls, version, attempt, early, ticks: 0, report_due: true }
     }
 
     pub fn role_of(&self, service: Service) -> Option<RoleIndex> {
@@ -94,11 +103,16 @@ impl Host {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (role, _) = self.owners[link.slot()].expect("every link has an owner");
-        self.roles[role.0].machine.handle_frame(link, frame, now, outbox)
+        let handled = self.roles[role.0].machine.handle_frame(link, frame, now, outbox);
+        if handled == Ok(Handled::Later) && frame.view > self.attempt {
+            self.early.entry(link).or_insert(self.ticks);
+        }
+        handled
     }
 
     pub fn handle_close(&mut self, link: LinkId, now: Now, outbox: &mut dyn Outbox) {
         let (from, peer) = self.owners[link.slot()].take().expect("every link has an owner");
+        self.early.remove(&link);
         self.roles[from.0].machine.handle_close(link, outbox);
         if let Peer::Called(to) = peer {
             self.calls.handle_down(Call { from, to }, Some(link), now.monotonic);
@@ -109,10 +123,17 @@ impl Host {
         match directive {
             Directive::State(state) if state.version <= self.version => return,
             Directive::State(state) => {
-                self.version = state.version;
+                (self.version, self.attempt) = (state.version, state.attempt);
+                self.early.clear();
                 self.calls.hurry();
             }
-            Directive::Tick => self.ticks += 1,
+            Directive::Tick => {
+                self.ticks += 1;
+                // A link that waits is not read, so not even its end would be noticed.
+                let overdue =
+                    self.early.extract_if(.., |_, since| self.ticks - *since > EARLY_TICKS);
+                overdue.for_each(|(link, _)| outbox.close(link));
+            }
             Directive::Task(_) => {}
         }
         for (index, role) in self.roles.iter_mut().enumerate() {
@@ -121,8 +142,7 @@ impl Host {
                     .writes
                     .first()
                     .is_some_and(|&(.., began)| self.ticks - began >= LATE_TICKS);
-                role.disk_lag =
-                    (role.disk_lag + 2 * u32::from(late)).saturating_sub(1).min(2 * STUCK_TICKS);
+                role.disk_lag = next_lag(role.disk_lag, late);
             }
             role.machine.handle_directive(directive, now, outbox);
             self.calls.set(RoleIndex(index), role.machine.calls(), outbox);

@@ -146,7 +146,11 @@ impl Dataplane {
                 };
                 match (opened.send(result), core) {
                     (Ok(()), Some(core)) if started.recv().is_ok() => {
-                        core.run().inspect_err(|_| on_failure())
+                        core.run().inspect_err(|error| {
+                            // The stop that follows may wait for ever, if the disk has hung.
+                            tracing::error!("stopping: {error}");
+                            on_failure();
+                        })
                     }
                     _ => Ok(()),
                 }

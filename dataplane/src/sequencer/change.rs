@@ -35,7 +35,7 @@ enum Stage {
         image: Vec<u8>,
     },
     /// It takes over with the next checkpoint that covers the whole journal.
-    Ready(Ledger),
+    Ready(Box<Ledger>),
     Syncing,
 }
 
@@ -137,10 +137,10 @@ impl Sequencer {
 
     fn prepare(&mut self, install: &mut Install, image: &[u8]) -> Result<(), Malformed> {
         let Saved { ledger, .. } = Saved::from_image(image)?;
-        install.stage = Stage::Ready(match install.gap {
+        install.stage = Stage::Ready(Box::new(match install.gap {
             Some(gap) => ledger.after_gap(gap),
             None => ledger,
-        });
+        }));
         self.state.journal.settle(1);
         self.has_news = true;
         Ok(())
@@ -159,7 +159,7 @@ impl Sequencer {
         reached_if(is_ahead, Rare::InstalledOverLaterBatches);
         reached_if(ledger.pending().next().is_some(), Rare::InstalledPendingEntries);
         if !(is_ahead && has_bug(Bug::MergeAtInstall)) {
-            self.state.ledger = ledger;
+            self.state.ledger = *ledger;
         }
         (self.state.view, self.state.holding) = (install.view, Holding::Whole);
         self.state.journal.settle(1);

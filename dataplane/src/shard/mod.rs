@@ -102,7 +102,7 @@ impl Shard {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (message::Store { version, previous, progress }, records) = frame.split()?;
-        if version > self.version {
+        if version > self.version && self.node_links.contains(&link) {
             return Ok(Handled::Later);
         }
         let present = self.leader.as_ref().map(|leader| (leader.view, leader.link));

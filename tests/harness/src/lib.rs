@@ -1,6 +1,8 @@
-//! Real clusters on loopback, for tests and benchmarks. This crate is internal.
+//! Real clusters, for tests and benchmarks. This crate is internal.
 
-pub mod history;
+mod fleet;
+mod hosts;
+mod load;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -14,6 +16,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tailrace_client::{Client, Transport};
 use tempfile::TempDir;
+
+pub use self::fleet::{Change, Fleet, Status};
+pub use self::hosts::{Hosts, is_in_own_namespaces, mount_tmpfs};
+pub use self::load::Load;
 
 /// Long enough that only a fault, never a loaded machine, runs it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -197,6 +197,11 @@ impl Controller {
                 if late.is_empty() {
                     let sequencers = members.iter().map(|&(node, _)| node).collect();
                     next.view = View { number: state.attempt, sequencers };
+                    self.notes.push(format!(
+                        "view {} runs on {}",
+                        state.attempt,
+                        name_nodes(next.view.sequencers.clone())
+                    ));
                     change.times.install_us = change.advance(Step::Committing, now);
                     return Ok(true);
                 }

@@ -47,15 +47,31 @@ impl Evictions {
         self.shunned.insert(node, Shunned { ticks_left: self.shun_ticks, accuser });
     }
 
-    pub fn review(&mut self, state: &ClusterState, census: &Census, notes: &mut Vec<String>) {
-        // A slow disk counts only beside a quick one. Nodes that share a busy disk are all slow.
-        let is_quick = |its: Witness| its.disk_lag() < SILENCE_TICKS && is_at_work(state, its.node);
-        for slow in census.up().filter(|its| its.disk_lag() >= STUCK_TICKS) {
-            if !self.is_shunned(slow.node) && census.up().any(is_quick) {
-                reached(Rare::EvictedAsSlow);
-                notes.push(format!("evicting node {}: its disk is slow", slow.node));
-                self.shun(slow.node, None);
-            }
+    /// Slowness counts only beside another node that is quick. Nodes that share a busy disk are all
+    /// slow, and so are all links of a slow controller.
+    pub fn review(
+        &mut self,
+        controller: NodeId,
+        state: &ClusterState,
+        census: &Census,
+        notes: &mut Vec<String>,
+    ) {
+        let has_quick_disk =
+            |its: Witness| its.disk_lag() < SILENCE_TICKS && is_at_work(state, its.node);
+        let has_quick_link = |its: Witness| its.link_lag < SILENCE_TICKS && its.node != controller;
+        for its in census.up() {
+            let fault = match self.is_shunned(its.node) {
+                false if its.disk_lag() >= STUCK_TICKS && census.up().any(has_quick_disk) => {
+                    "its disk is slow"
+                }
+                false if its.link_lag >= STUCK_TICKS && census.up().any(has_quick_link) => {
+                    "it is slow to answer"
+                }
+                _ => continue,
+            };
+            reached(Rare::EvictedAsSlow);
+            notes.push(format!("evicting node {}: {fault}", its.node));
+            self.shun(its.node, None);
         }
         let leader = census.get(state.view.leader());
         if let Some(leader) =

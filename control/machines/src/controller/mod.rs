@@ -115,7 +115,7 @@ impl Controller {
         now: Now,
     ) -> Option<ClusterState> {
         let mut next = ClusterState { version: state.version.next(), ..state.clone() };
-        self.evictions.review(state, census, &mut self.notes);
+        self.evictions.review(self.node, state, census, &mut self.notes);
         placement::tend_members(&mut next, census, &raft.voters, &mut self.notes);
         placement::tend_replicas(&mut next, census, &self.evictions, &mut self.notes);
         self.trouble = self.tend_view(state, &mut next, census, now).err();
@@ -139,8 +139,8 @@ impl Controller {
         next.ceiling = next.ceiling.max(Position(used.plus(step / 2).0 / step * step).plus(step));
     }
 
-    /// A controller beside a sequencer would add an election to that sequencer's failure. Raft
-    /// grants no vote soon after it was used, so the handover waits for quiet.
+    /// A controller beside a sequencer would add an election to that sequencer's failure. The
+    /// handover waits for quiet, so that it cuts nothing short.
     fn choose_successor(&self, state: &ClusterState, census: &Census) -> Option<NodeId> {
         let is_sequencer = |node| state.view.sequencers.contains(&node);
         if !state.has_view() || !is_sequencer(self.node) || self.quiet_ticks < SILENCE_TICKS {
@@ -151,7 +151,9 @@ impl Controller {
             .up()
             .filter(|its| !is_sequencer(its.node) && !state.is_down(its.node))
             .filter(|its| its.stance.log == own.log && its.stance.hears >= own.hears)
-            .filter(|its| its.disk_lag() == 0 && !self.evictions.is_shunned(its.node))
+            .filter(|its| {
+                its.disk_lag().max(its.link_lag) == 0 && !self.evictions.is_shunned(its.node)
+            })
             .min_by_key(|its| election::rank(its.node, its.stance, state))
             .map(|its| its.node)
     }
@@ -184,7 +186,7 @@ impl Controller {
         }
     }
 
-    pub fn take_notes(&mut self) -> impl Iterator<Item = String> + use<> {
-        std::mem::take(&mut self.notes).into_iter()
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
     }
 }

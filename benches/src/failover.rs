@@ -1,0 +1,169 @@
+//! The pause in acknowledgements when a sequencer fails, and that load alone is no failure.
+
+use std::collections::VecDeque;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use tailrace_client::{Client, Draft, Pending, Transport};
+use tailrace_harness::{Fleet, Status};
+
+use crate::Options;
+use crate::measure::spread;
+
+/// Before a fault, and after it.
+const WARM_UP: Duration = Duration::from_millis(100);
+const SATURATION: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    KillLeader,
+    KillFollower,
+    /// A sequencer that has not yet handed the controller over.
+    KillController,
+    PauseLeader,
+}
+
+struct Case(&'static str, Fault, &'static str, Transport, usize);
+
+const CASES: [Case; 8] = [
+    Case("Leader killed", Fault::KillLeader, "memory", Transport::Tcp, 1),
+    Case("Follower killed", Fault::KillFollower, "memory", Transport::Tcp, 1),
+    Case("Leader killed, ring client", Fault::KillLeader, "memory", Transport::Ring, 1),
+    Case("Leader killed, `disk` mode", Fault::KillLeader, "disk", Transport::Tcp, 1),
+    Case("Leader killed, 256 in flight", Fault::KillLeader, "memory", Transport::Tcp, 256),
+    Case("Sequencer killed that also led Raft", Fault::KillController, "memory", Transport::Tcp, 1),
+    Case("Leader paused", Fault::PauseLeader, "memory", Transport::Tcp, 1),
+    Case("Leader paused, ring client", Fault::PauseLeader, "memory", Transport::Ring, 1),
+];
+
+fn start(options: &Options, durability: &str) -> Result<Fleet> {
+    Fleet::start(&options.tailrace, &options.dir, 3, &format!("durability = \"{durability}\""))
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    println!("\n| Fault | Pause, ms | Range | Detect | Seal | Install | Commit | Resume |");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    for case @ Case(name, _, durability, ..) in &CASES {
+        let mut fleet = start(options, durability)?;
+        let trials = (0..3 * options.rounds).map(|_| trial(&mut fleet, case));
+        let trials: Vec<_> = trials.collect::<Result<_>>()?;
+        let column =
+            |index: usize| spread(trials.iter().map(|ms| ms[index])).expect("there is a round");
+        let [least, pause, most] = column(0);
+        let parts = [1, 2, 3, 4, 5].map(|index| format!("{:.1}", column(index)[1])).join(" | ");
+        println!("| {name} | {pause:.1} | {least:.1} to {most:.1} | {parts} |");
+    }
+    Ok(())
+}
+
+/// Returns the pause and its five parts, in milliseconds.
+fn trial(fleet: &mut Fleet, &Case(_, fault, _, transport, in_flight): &Case) -> Result<[f64; 6]> {
+    let victim = choose(fleet, fault)?;
+    let (client, is_over) = (fleet.client(transport)?, AtomicBool::new(false));
+    let signal = if fault == Fault::PauseLeader { Signal::SIGSTOP } else { Signal::SIGKILL };
+    let (struck, acks) = thread::scope(|scope| {
+        let appender = scope.spawn(|| append(&client, in_flight, &is_over));
+        sleep(WARM_UP);
+        let struck = SystemTime::now();
+        let sent = fleet.signal(&[victim], signal);
+        sleep(WARM_UP * if signal == Signal::SIGSTOP { 9 } else { 1 });
+        is_over.store(true, Relaxed);
+        sent.and(appender.join().expect("it does not panic")).map(|acks| (struck, acks))
+    })?;
+    let change = fleet.status()?.last_change.context("there was no view change")?;
+    let (detected, steps_us) = (
+        UNIX_EPOCH + Duration::from_nanos(change.detected),
+        [change.seal_us, change.install_us, change.commit_us],
+    );
+    // No append can complete while the view is being sealed and installed.
+    let installed = detected + Duration::from_micros(steps_us[0] + steps_us[1]);
+    let &(before, after) =
+        acks.iter().find(|(_, after)| *after > installed).context("appends did not go on")?;
+    fleet.end(&[victim], Signal::SIGKILL)?;
+    fleet.start_nodes(&[victim])?;
+
+    let ms = |later: SystemTime, earlier| {
+        later.duration_since(earlier).map(|time| time.as_secs_f64() * 1e3)
+    };
+    let [seal, install, commit] = steps_us.map(|us| us as f64 / 1e3);
+    Ok([
+        ms(after, before)?,
+        ms(detected, struck)?,
+        seal,
+        install,
+        commit,
+        ms(after, installed)? - commit,
+    ])
+}
+
+fn choose(fleet: &mut Fleet, fault: Fault) -> Result<u32> {
+    let is_settled = |its: &Status| its.controller.is_some_and(|id| !its.sequencers.contains(&id));
+    fleet.await_whole()?;
+    let Status { sequencers, controller, .. } = fleet.await_status("the handover", is_settled)?;
+    if fault != Fault::KillController {
+        return Ok(sequencers[usize::from(fault == Fault::KillFollower)]);
+    }
+    // That makes the controller a sequencer, for half a second after the node is back.
+    fleet.end(&sequencers[..1], Signal::SIGKILL)?;
+    fleet.start_nodes(&sequencers[..1])?;
+    let status = fleet.await_whole()?;
+    sleep(2 * WARM_UP);
+    controller.filter(|id| status.sequencers.contains(id)).context("the controller is no sequencer")
+}
+
+/// Returns the start and the end of each wait of a millisecond or more between acknowledgements.
+fn append(
+    client: &Client,
+    in_flight: usize,
+    is_over: &AtomicBool,
+) -> Result<Vec<(SystemTime, SystemTime)>> {
+    let (stream, mut writer) = (client.create_stream("bench")?, client.writer()?);
+    let (mut pending, mut waits, mut last) =
+        (VecDeque::<Pending<()>>::new(), Vec::new(), SystemTime::now());
+    while !is_over.load(Relaxed) {
+        while pending.len() < in_flight {
+            pending.push_back(writer.submit(&[Draft::new(&stream, &[0; 128])])?);
+        }
+        pending.pop_front().expect("one is in flight").wait()?;
+        let before = std::mem::replace(&mut last, SystemTime::now());
+        if last > before + Duration::from_millis(1) {
+            waits.push((before, last));
+        }
+    }
+    Ok(waits)
+}
+
+/// A small window of large records would fill the disk in that time, so the records are small.
+pub fn saturate(options: &Options) -> Result<()> {
+    println!(
+        "\n| Five minutes at full load | Appends a second | CPUs busy | View changes |\n|---|--:|--:|--:|"
+    );
+    for durability in ["memory", "disk"] {
+        let fleet = start(options, durability)?;
+        let (view, began, idle) = (fleet.status()?.view, Instant::now(), idle_time()?);
+        let load = format!(
+            "bench append --json --size 16 --clients 8 --in-flight 16 --transport tcp --duration {}s",
+            SATURATION.as_secs()
+        );
+        let output = fleet.command(&load).stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "the load failed");
+        let cpus = thread::available_parallelism()?.get() as f64;
+        let busy = 1.0 - (idle_time()? - idle) / cpus / began.elapsed().as_secs_f64();
+        let rate = serde_json::from_slice::<serde_json::Value>(&output.stdout)?["per_second"]
+            .as_f64()
+            .context("no rate")?;
+        let changes = fleet.status()?.view - view;
+        println!("| `{durability}` mode | {rate:.0} | {:.0}% | {changes} |", 100.0 * busy);
+    }
+    Ok(())
+}
+
+/// In seconds, of all CPUs together.
+fn idle_time() -> Result<f64> {
+    let text = std::fs::read_to_string("/proc/uptime")?;
+    Ok(text.split_whitespace().nth(1).context("no idle time")?.parse()?)
+}

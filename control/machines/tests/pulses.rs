@@ -1,0 +1,128 @@
+//! A warden takes pulses from the network, so none may make it panic.
+
+use std::collections::VecDeque;
+
+use proptest::prelude::*;
+use serde_json::Value;
+use tailrace_control_machines::*;
+use tailrace_wire::control::*;
+use tailrace_wire::*;
+
+const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
+
+fn identity(node: NodeId) -> Identity {
+    Identity { incarnation: Incarnation(node.0.into()), boot: Boot(node.0.into()) }
+}
+
+/// Roles that do at once whatever they are told, and have lost their state in the first view.
+fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
+    let phase = if installed == state.attempt { Phase::Installed } else { Phase::Sealed };
+    let (streams, position, stuck_on, disk_lag) = Default::default();
+    let (promised, holding) = (state.attempt, Holding::Names);
+    let sequencer = SequencerReport {
+        phase,
+        view: installed,
+        promised,
+        holding,
+        streams,
+        position,
+        stuck_on,
+        disk_lag,
+    };
+    let (shard, writing, has_holes, fed, highest_stream, full, damaged) = Default::default();
+    let (end, surveyed) =
+        (Position(9), Some(Surveyed { view: state.attempt, below: Position(9), entry_end: None }));
+    let replica = ReplicaReport {
+        shard,
+        end,
+        writing,
+        has_holes,
+        fed,
+        highest_stream,
+        surveyed,
+        full,
+        damaged,
+        disk_lag,
+    };
+    RolesReport { version: state.version, sequencer: Some(sequencer), replicas: vec![replica] }
+}
+
+fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| numbers(item, found)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| numbers(field, found)),
+        Value::Number(_) => found.push(value),
+        _ => {}
+    }
+}
+
+/// Runs three wardens, and changes one number in some of their pulses. Returns the last state.
+fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
+    let infos = NODES.map(|id| NodeInfo { id, address: String::new(), dir: "".into() });
+    let map = ClusterMap::founding(ClusterId(1), Durability::Memory, infos.into(), 1, 1);
+    let voters: Voters = NODES.map(|node| (node, identity(node).incarnation)).into();
+    let mut wardens = NODES.map(|node| {
+        let log = LogEnd { term: Term(1), entries: 1 };
+        let raft =
+            RaftStatus { term: Term(1), leads: node == NodeId(3), log, voters: voters.clone() };
+        let mut warden = Warden::new(node, identity(node), &map, 1, Policy::default(), raft);
+        NODES
+            .iter()
+            .filter(|&&other| other != node)
+            .for_each(|&other| warden.handle_link(other, Some(identity(other))));
+        warden
+    });
+    let (mut installed, mut pulses, mut count) = ([ViewNumber(0); 3], VecDeque::new(), 0);
+    for round in 0..60 {
+        for (index, warden) in wardens.iter_mut().enumerate() {
+            if round == 20 {
+                installed[index] = ViewNumber(0);
+            }
+            warden.handle_report(0, report(warden.state(), installed[index]));
+            warden.handle_tick();
+            while let Some(output) = warden.poll(Now::default()) {
+                match output {
+                    Output::Send(to, pulse) => pulses.push_back((NODES[index], to, pulse)),
+                    Output::Direct(Directive::Task(Task::Install { view, .. })) => {
+                        installed[index] = view
+                    }
+                    Output::Raft(RaftRequest::Propose(term, _)) => {
+                        warden.handle_proposed(term, true, Now::default())
+                    }
+                    _ => {}
+                }
+            }
+        }
+        for (from, to, pulse) in pulses.drain(..) {
+            let (mut value, mut found) = (serde_json::to_value(pulse).unwrap(), Vec::new());
+            numbers(&mut value, &mut found);
+            for &(_, which, number) in changes.iter().filter(|change| count % change.0 == 0) {
+                let which = which % found.len();
+                *found[which] = number.into();
+            }
+            count += 1;
+            if let Ok(pulse) = serde_json::from_value(value) {
+                let _ = wardens[to.0 as usize - 1].handle_pulse(from, pulse);
+            }
+        }
+    }
+    ClusterState::clone(wardens[2].state())
+}
+
+#[test]
+fn unchanged_pulses_lead_to_a_view_and_then_to_a_gap() {
+    let state = run(&[]);
+    assert_eq!((state.view.number, state.gaps.len()), (ViewNumber(2), 1));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(1000))]
+
+    #[test]
+    fn whatever_pulses_say_the_controller_makes_sound_states(
+        changes in prop::collection::vec((1..8usize, 0..60usize, prop_oneof![0..5u64, Just(u64::MAX), Just(u64::from(u32::MAX))]), 1..4),
+    ) {
+        let state = run(&changes);
+        prop_assert!(state.check(&state).is_ok());
+    }
+}

@@ -1,0 +1,7 @@
+//! The protocol code in a simulated world: seeded runs, and schedules made by hand.
+
+mod failures;
+mod rules;
+mod scene;
+mod seeds;
+mod view_change;

@@ -1,0 +1,122 @@
+//! Real files that are damaged, and a real file system that fills up.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use tailrace_client::{Draft, ErrorKind, Read, Transport};
+use tailrace_harness::{Fleet, await_value, is_in_own_namespaces, mount_tmpfs};
+
+use crate::support::*;
+
+const SEGMENT: &str = "shard-0/0-000000.segment";
+
+/// Three nodes whose replicas are on the nodes returned, and all of whose records are on disk.
+fn filled() -> (Fleet, Vec<u8>, [u32; 2]) {
+    let (mut fleet, input) = (fleet(3, "durability = \"memory\""), sample(100_000));
+    let path = fleet.dir.path().join("input");
+    fs::write(&path, &input).unwrap();
+    assert!(fleet.command("append s").arg(path).output().unwrap().status.success());
+    assert!(fleet.run("verify").unwrap().status.success());
+    fleet.end(&[1, 2, 3], SIGTERM).unwrap();
+    fleet.start_nodes(&[1, 2, 3]).unwrap();
+    let replicas = &fleet.await_whole().unwrap().shards[0].replicas;
+    (fleet, input, [replicas[0], replicas[1]])
+}
+
+fn damage(fleet: &Fleet, id: u32, name: &str, at: u64, bytes: &[u8]) {
+    let file = File::options().write(true).open(fleet.node_dir(id).join(name)).unwrap();
+    file.write_all_at(bytes, at).and_then(|()| file.sync_all()).unwrap();
+}
+
+#[test]
+fn storage_damage_is_never_served_and_is_repaired_from_the_other_replica() {
+    let (mut fleet, input, [first, second]) = filled();
+    damage(&fleet, first, SEGMENT, 1 << 20, &[0x55; 8192]);
+    damage(&fleet, second, SEGMENT, 5 << 20, &[0x55]);
+    assert!(fleet.run("read s --transport tcp").unwrap().stdout == input);
+
+    let verified = fleet.run("verify --json").unwrap();
+    let rows = json_lines(&verified.stdout);
+    assert!(verified.status.success() && rows[0]["checksum"] == rows[1]["checksum"], "{rows:?}");
+    fleet.end(&[second], SIGKILL).unwrap();
+    assert!(fleet.run("read s").unwrap().stdout == input);
+}
+
+#[test]
+fn storage_the_scrub_repairs_damage_that_nobody_reads() {
+    let (mut fleet, _, [first, _]) = filled();
+    fleet.end(&[1, 2, 3], SIGTERM).unwrap();
+    damage(&fleet, first, SEGMENT, 1 << 20, &[0x55; 8192]);
+    fleet.start_nodes(&[1, 2, 3]).unwrap();
+    let (file, mut page) = (File::open(fleet.node_dir(first).join(SEGMENT)).unwrap(), [0; 4096]);
+    await_value("the repair", || {
+        file.read_exact_at(&mut page, 1 << 20).ok().filter(|()| page != [0x55; 4096])
+    })
+    .unwrap();
+    assert!(fleet.run("verify").unwrap().status.success());
+}
+
+#[test]
+fn storage_what_every_copy_has_lost_is_an_error_for_readers_and_for_verify() {
+    let (fleet, input, replicas) = filled();
+    replicas.iter().for_each(|&id| damage(&fleet, id, SEGMENT, 2 << 20, &vec![0x55; 2 << 20]));
+    let spare = (1..=3).find(|id| !replicas.contains(id)).unwrap();
+    if fleet.node_dir(spare).join(SEGMENT).exists() {
+        damage(&fleet, spare, SEGMENT, 2 << 20, &vec![0x55; 2 << 20]);
+    }
+    let read = fleet.run("read s").unwrap();
+    assert_fails(&read, 1, "damaged");
+    assert!(read.stdout.len() > 500_000 && input.starts_with(&read.stdout));
+    assert_fails(&fleet.run("verify").unwrap(), 1, "2 replicas could not be verified");
+}
+
+#[test]
+fn storage_a_damaged_control_file_or_journal_does_not_keep_a_node_out() {
+    let (mut fleet, input, _) = filled();
+    fleet.end(&[1, 2, 3], SIGTERM).unwrap();
+    for name in ["control-a", "sequencer/0.checkpoint", "sequencer/1.checkpoint"] {
+        damage(&fleet, 1, name, 40, &[0x55]);
+    }
+    fleet.start_nodes(&[1, 2, 3]).unwrap();
+    assert!(fleet.await_whole().unwrap().gaps.is_empty());
+    assert!(fleet.run("read s").unwrap().stdout == input);
+}
+
+#[test]
+fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
+    if !is_in_own_namespaces().unwrap() {
+        return;
+    }
+    assert!(
+        std::process::Command::new("ip").args(words("link set lo up")).status().unwrap().success()
+    );
+    mount_tmpfs(SCRATCH, "size=300m").unwrap();
+    let ballast = format!("{SCRATCH}/ballast");
+    fs::write(&ballast, vec![1; 140 << 20]).unwrap();
+    let mut fleet = fleet(1, "durability = \"memory\"");
+    let client = fleet.client(Transport::Tcp).unwrap();
+    let stream = client.create_stream("s").unwrap();
+    let append = |count| {
+        let mut writer = client.writer().unwrap();
+        let mut results = (0..count)
+            .map(|_| writer.submit_eager(&[Draft::new(&stream, &[7; 256 << 10])])?.wait());
+        (results.find_map(Result::err).map(|error| error.kind()), writer.close().unwrap())
+    };
+    let readable = || values(&client, Read::stream(&stream)).len() as u64;
+
+    let (error, mut written) = append(2000);
+    assert_eq!((error, readable()), (Some(ErrorKind::DiskFull), written));
+    fleet.await_status("the report", |status| status.nodes[0].disk_full).unwrap();
+
+    fleet.end(&[1], SIGTERM).unwrap();
+    fleet.start_nodes(&[1]).unwrap();
+    let (error, more) = append(2000);
+    written += more;
+    assert_eq!((error, readable()), (Some(ErrorKind::DiskFull), written));
+
+    fs::remove_file(ballast).unwrap();
+    fleet.await_status("room", |status| !status.nodes[0].disk_full).unwrap();
+    await_value("appends", || (append(1) == (None, 1)).then_some(())).unwrap();
+    assert_eq!(readable(), written + 1);
+}
