@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::TcpStream;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tailrace_control_machines::{Identity, Output, Policy, Pulse, RaftRequest, Term, Warden};
 use tailrace_wire::control::{RolesReport, SILENCE_TICKS};
 use tailrace_wire::{Monotonic, NodeId, Now, Timestamp};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{Interval, MissedTickBehavior, interval_at, timeout};
 
 use crate::links::{Exchange, Greeting, Link, Links, Ticket};
 use crate::raft::{self, Answer, Store};
@@ -82,9 +82,7 @@ pub(crate) async fn run(
         complaints: BTreeMap::new(),
         is_retired: false,
     };
-    // Ticks that were missed are not made up, so time spent paused counts against no one.
-    let mut ticks = interval(tick);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ticks = ticks(tick);
     let (mut server, mut data) = (raft.server_metrics(), raft.data_metrics());
     committed.mark_changed();
     while running.is_ok() {
@@ -105,6 +103,19 @@ pub(crate) async fn run(
     }
     let cause = raft.metrics().borrow().running_state.clone().err();
     Err(cause.map_or("Raft has ended".to_owned(), |cause| cause.to_string()))
+}
+
+/// Ticks that were missed are not made up, so time spent paused counts against no one.
+///
+/// They fall on round times of the wall clock. All nodes then trade their pulses in one burst, which
+/// disturbs far fewer requests on CPUs that they share with cores.
+fn ticks(period: Duration) -> Interval {
+    let into_period =
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() % period.as_nanos();
+    let first = Instant::now() + period - Duration::from_nanos(into_period as u64);
+    let mut ticks = interval_at(first.into(), period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    ticks
 }
 
 impl<N: Node> Driver<'_, N> {

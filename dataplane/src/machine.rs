@@ -57,7 +57,8 @@ pub trait Machine {
         Ok(())
     }
 
-    /// Does a bounded slice of background work. Returns whether there was any.
+    /// Does a bounded slice of background work. Returns whether there was any. After none, it is
+    /// called again only for an input, at the deadline, or if it has looked at a backlog.
     fn poll(&mut self, _now: Now, _outbox: &mut dyn Outbox) -> bool {
         false
     }

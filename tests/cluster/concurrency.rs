@@ -100,9 +100,10 @@ fn lazy_appends_complete_while_the_followers_ordering_replies_are_held_back() {
 #[test]
 fn a_producer_that_outruns_a_shard_is_slowed_and_loses_nothing() {
     const RECORDS: u64 = 4096;
-    let cluster = patient();
-    let pids = cluster.pids().unwrap();
     for transport in TRANSPORTS {
+        // A cluster that has just taken one such load may still have its window full.
+        let cluster = patient();
+        let pids = cluster.pids().unwrap();
         let (client, observer) =
             (cluster.client(transport).unwrap(), cluster.client(transport).unwrap());
         let (stream, submitted) =
@@ -128,8 +129,8 @@ fn a_producer_that_outruns_a_shard_is_slowed_and_loses_nothing() {
             assert!(stalled_at.unwrap() * (64 << 10) < 40 << 20);
         });
         assert_eq!(client.check_tail(Some(&stream)).unwrap(), RECORDS);
+        assert!(cluster.memory_mib("VmHWM").unwrap() < 200.0);
     }
-    assert!(cluster.memory_mib("VmHWM").unwrap() < 200.0);
 }
 
 #[test]

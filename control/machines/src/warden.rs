@@ -233,8 +233,12 @@ impl Warden {
 
     fn control(&mut self, now: Now, has_ticked: bool) {
         let Some(controller) = &mut self.controller else { return };
-        let Some(census) = self.roll.census(&self.state).filter(|_| self.proposal.is_none()) else {
+        if self.proposal.is_some() {
             return;
+        }
+        let Some(census) = self.roll.census(&self.state) else {
+            return controller
+                .wait_for(self.roll.unheard().filter(|&its| !self.state.is_down(its)));
         };
         let next = controller.decide(&self.state, &census, &self.raft, now).map(Arc::new);
         let notes = controller.take_notes();

@@ -2,11 +2,12 @@
 //! and what they report to the control plane.
 
 mod calls;
+mod role;
 
 use std::collections::BTreeMap;
 
-use tailrace_ssd::{Done, FileId, Operation, Request, StorageError};
-use tailrace_wire::control::{Directive, RolesReport, next_lag};
+use tailrace_ssd::{Done, Request, StorageError};
+use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{
     Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, StateVersion, ViewNumber,
@@ -14,25 +15,15 @@ use tailrace_wire::{
 
 pub use self::calls::Call;
 use self::calls::Calls;
+use self::role::Role;
 use crate::agent::Relay;
 use crate::{Machine, Peer};
 
-/// A write that is still out at its second tick is late.
-const LATE_TICKS: u64 = 2;
 /// News of a view takes far less than this to reach a node that is not cut off.
 const EARLY_TICKS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RoleIndex(pub usize);
-
-struct Role {
-    /// `None` for the relay.
-    service: Option<Service>,
-    machine: Box<dyn Machine>,
-    /// Writes in flight, oldest first, with the tick at which each began.
-    writes: Vec<(FileId, u64, u64)>,
-    disk_lag: u32,
-}
 
 pub struct Host {
     roles: Vec<Role>,
@@ -52,9 +43,10 @@ impl Host {
     pub const RELAY: RoleIndex = RoleIndex(0);
 
     pub fn new(machines: impl IntoIterator<Item = (Service, Box<dyn Machine>)>) -> Self {
-        let role = |service, machine| Role { service, machine, writes: Vec::new(), disk_lag: 0 };
-        let mut roles = vec![role(None, Box::new(Relay::default()) as _)];
-        roles.extend(machines.into_iter().map(|(service, machine)| role(Some(service), machine)));
+        let mut roles = vec![Role::new(None, Box::new(Relay::default()))];
+        roles.extend(
+            machines.into_iter().map(|(service, machine)| Role::new(Some(service), machine)),
+        );
         let (owners, calls, version, attempt, early) = Default::default();
         Self { roles, owners, calls, version, attempt, early, ticks: 0, report_due: true }
     }
@@ -71,7 +63,7 @@ impl Host {
     pub fn handle_open(&mut self, link: LinkId, role: RoleIndex, peer: Peer) {
         self.owners.resize(self.owners.len().max(link.slot() + 1), None);
         self.owners[link.slot()] = Some((role, peer));
-        self.roles[role.0].machine.handle_open(link, peer);
+        self.roles[role.0].stir().handle_open(link, peer);
     }
 
     /// Takes the end of a dial: a link, or none.
@@ -103,7 +95,7 @@ impl Host {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (role, _) = self.owners[link.slot()].expect("every link has an owner");
-        let handled = self.roles[role.0].machine.handle_frame(link, frame, now, outbox);
+        let handled = self.roles[role.0].stir().handle_frame(link, frame, now, outbox);
         if handled == Ok(Handled::Later) && frame.view > self.attempt {
             self.early.entry(link).or_insert(self.ticks);
         }
@@ -113,7 +105,7 @@ impl Host {
     pub fn handle_close(&mut self, link: LinkId, now: Now, outbox: &mut dyn Outbox) {
         let (from, peer) = self.owners[link.slot()].take().expect("every link has an owner");
         self.early.remove(&link);
-        self.roles[from.0].machine.handle_close(link, outbox);
+        self.roles[from.0].stir().handle_close(link, outbox);
         if let Peer::Called(to) = peer {
             self.calls.handle_down(Call { from, to }, Some(link), now.monotonic);
         }
@@ -138,14 +130,10 @@ impl Host {
         }
         for (index, role) in self.roles.iter_mut().enumerate() {
             if matches!(directive, Directive::Tick) {
-                let late = role
-                    .writes
-                    .first()
-                    .is_some_and(|&(.., began)| self.ticks - began >= LATE_TICKS);
-                role.disk_lag = next_lag(role.disk_lag, late);
+                role.measure_disk(self.ticks);
             }
-            role.machine.handle_directive(directive, now, outbox);
-            self.calls.set(RoleIndex(index), role.machine.calls(), outbox);
+            role.stir().handle_directive(directive, now, outbox);
+            self.calls.set(RoleIndex(index), role.machine().calls(), outbox);
         }
         self.report_due |= !matches!(directive, Directive::Task(_));
     }
@@ -154,13 +142,7 @@ impl Host {
     #[inline]
     pub fn drain_requests(&mut self, mut submit: impl FnMut(RoleIndex, Request)) {
         for (index, role) in self.roles.iter_mut().enumerate() {
-            while let Some(request) = role.machine.poll_request() {
-                if matches!(request.operation, Operation::Write { .. } | Operation::Allocate { .. })
-                {
-                    role.writes.push((request.file, request.id, self.ticks));
-                }
-                submit(RoleIndex(index), request);
-            }
+            role.drain_requests(self.ticks, |request| submit(RoleIndex(index), request));
         }
     }
 
@@ -171,13 +153,7 @@ impl Host {
         done: Done,
         outbox: &mut dyn Outbox,
     ) -> Result<(), StorageError> {
-        let Role { machine, writes, .. } = &mut self.roles[role.0];
-        if let Some(at) =
-            writes.iter().position(|&(file, id, _)| (file, id) == (done.file, done.id))
-        {
-            writes.remove(at);
-        }
-        machine.handle_done(done, outbox)
+        self.roles[role.0].handle_done(done, outbox)
     }
 
     /// Gives each role a slice of background work. Returns whether any had some.
@@ -189,11 +165,12 @@ impl Host {
         mut on_damage: impl FnMut(RoleIndex, StorageError),
     ) -> bool {
         let mut any = false;
-        for (index, Role { machine, .. }) in self.roles.iter_mut().enumerate() {
-            if !machine.poll(now, outbox) {
+        for (index, role) in self.roles.iter_mut().enumerate() {
+            if !role.poll(now, outbox) {
                 continue;
             }
             any = true;
+            let machine = role.stir();
             if machine.poll_news() {
                 self.report_due = true;
                 self.calls.set(RoleIndex(index), machine.calls(), outbox);
@@ -216,29 +193,25 @@ impl Host {
     pub fn poll_report(&mut self) -> Option<RolesReport> {
         std::mem::take(&mut self.report_due).then(|| {
             let mut report = RolesReport { version: self.version, ..RolesReport::default() };
-            self.roles.iter().for_each(|role| role.machine.report(role.disk_lag, &mut report));
+            self.roles.iter().for_each(|role| role.report(&mut report));
             report
         })
     }
 
     pub fn deadline(&self) -> Option<Monotonic> {
-        self.roles
-            .iter()
-            .filter_map(|role| role.machine.deadline())
-            .chain(self.calls.deadline())
-            .min()
+        self.roles.iter().filter_map(|role| role.deadline).chain(self.calls.deadline()).min()
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.roles.iter().map(|role| role.machine.held_bytes()).sum()
+        self.roles.iter().map(|role| role.machine().held_bytes()).sum()
     }
 
     /// Begins a clean stop. From here on only disk requests pass.
     pub fn stop(&mut self) {
-        self.roles.iter_mut().for_each(|role| role.machine.stop());
+        self.roles.iter_mut().for_each(|role| role.stir().stop());
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.roles.iter().all(|role| role.machine.is_stopped())
+        self.roles.iter().all(|role| role.machine().is_stopped())
     }
 }

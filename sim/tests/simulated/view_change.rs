@@ -189,6 +189,9 @@ fn a_member_that_does_not_return_is_waited_for_until_its_loss_is_accepted() {
     scene.append(b"lost");
     scene.crash(&ALL, Crash::Kill);
     [LEADER, SPARE].iter().for_each(|&node| scene.start(node));
+    scene.run_for(1500 * MS);
+    assert_eq!(scene.trouble(), "the controller gives node 2 a moment to start");
+    assert!(!scene.accept_loss());
     scene.run_for(10_000 * MS);
     assert!(scene.trouble().starts_with("only node 2 may still have"), "{}", scene.trouble());
     assert_eq!(scene.try_ask(Question::CheckTail(StreamId::LOG), 1000 * MS), None);

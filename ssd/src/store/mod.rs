@@ -71,7 +71,7 @@ struct Catalog {
 
 impl Catalog {
     /// The index of the segment that `block` is in.
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, block: Mark) -> &mut OpenIndex {
         let last = self.open.back_mut().expect("the last segment's index is always open");
         if block.location.0 - last.start.0 >= self.shape.lap_bytes {

@@ -23,7 +23,7 @@ use self::evict::Evictions;
 use crate::election;
 use crate::pulse::Orders;
 use crate::raft::{RaftStatus, Voters};
-use crate::roll::Census;
+use crate::roll::{Census, name_nodes};
 
 /// Sizes and periods. The simulator shrinks them, to get to their edges in a short run.
 #[derive(Clone, Copy, Debug)]
@@ -96,9 +96,18 @@ impl Controller {
         self.quiet_ticks = self.quiet_ticks.saturating_add(1);
     }
 
+    /// There is no census while `nodes` may be starting, and so no view change.
+    pub fn wait_for(&mut self, nodes: impl Iterator<Item = NodeId>) {
+        let mut nodes = nodes.peekable();
+        if nodes.peek().is_some() {
+            let text = format!("the controller gives {} a moment to start", name_nodes(nodes));
+            self.trouble = Some(Trouble { text, is_loss: false });
+        }
+    }
+
     pub fn accept_loss(&mut self, state: &ClusterState) -> Result<(), &'static str> {
-        if !self.trouble.as_ref().is_some_and(|trouble| trouble.is_loss) {
-            return Err("there is no loss to accept");
+        if !self.trouble.as_ref().ok_or("there is no loss to accept")?.is_loss {
+            return Err("the cluster waits for something else, which `tailrace status` names");
         }
         reached(Rare::LossAccepted);
         self.accepted = Some(state.view.number);
