@@ -41,9 +41,26 @@ fn is_caught(bug: Bug, known: u64) {
     assert_eq!(run(seed, None, false).result, Ok(()));
 }
 
+/// For a bug that chance shows too seldom. The seed only varies the load and the timing.
+fn is_caught_by(bug: Bug, schedule: fn(&mut World)) {
+    let judge = |seed, bug| {
+        set_bug(bug);
+        let mut world = World::new(Shape::new(Memory, 1), seed);
+        world.add_workloads();
+        world.run_for(2000 * MS);
+        schedule(&mut world);
+        [LEADER, FOLLOWER, SPARE].into_iter().for_each(|node| world.start(node));
+        world.judge()
+    };
+    let breaks_a_promise = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Promise(_)));
+    let seed = (0..100).find(breaks_a_promise).expect("no checker noticed");
+    println!("{bug:?} shows in seed {seed} of its schedule");
+    assert_eq!(judge(seed, None), Ok(()));
+}
+
 #[test]
 fn a_record_exposed_before_all_followers_ack_is_caught() {
-    is_caught(Bug::ExposeBeforeAllAcks, 72);
+    is_caught(Bug::ExposeBeforeAllAcks, 134);
 }
 
 #[test]
@@ -53,36 +70,32 @@ fn acks_added_across_views_are_caught() {
 
 #[test]
 fn state_merged_at_install_is_caught() {
-    is_caught(Bug::MergeAtInstall, 84);
+    is_caught(Bug::MergeAtInstall, 770);
 }
 
 #[test]
 fn a_sealed_replica_that_takes_ordering_is_caught() {
     // Chance finds members that disagree. To reach a client, that takes three more failures.
-    let schedule = |seed, bug| {
-        set_bug(bug);
-        let mut world = World::new(Shape::new(Memory, 1), seed);
-        world.add_workloads();
-        world.run_for(2000 * MS);
+    is_caught_by(Bug::OrderWhileSealed, |world| {
         let cut = Fault::Cut(vec![(LEADER, SPARE), (SPARE, LEADER)]);
         world.inflict(&cut);
         world.set_trap(Moment::Installing, |_| Fault::DeafCore(FOLLOWER));
         world.run_for(1400 * MS);
         world.inflict(&Fault::Crash(vec![LEADER, FOLLOWER], Crash::Kill));
         world.heal(cut);
-        [LEADER, FOLLOWER].into_iter().for_each(|node| world.start(node));
-        world.judge()
-    };
-    let breaks_a_promise = |&seed: &u64| {
-        matches!(schedule(seed, Some(Bug::OrderWhileSealed)), Err(Failure::Promise(_)))
-    };
-    let seed = (0..100).find(breaks_a_promise).expect("no checker noticed");
-    assert_eq!(schedule(seed, None), Ok(()));
+    });
 }
 
 #[test]
 fn a_view_started_before_its_commit_is_caught() {
-    is_caught(Bug::StartBeforeCommit, 4477);
+    // The commit never comes, so the follower of the view before is taken for a whole source.
+    is_caught_by(Bug::StartBeforeCommit, |world| {
+        world.set_trap(Moment::Committing, Fault::HungDisk);
+        world.inflict(&Fault::Crash(vec![FOLLOWER], Crash::CleanStop));
+        world.run_for(400 * MS);
+        world.inflict(&Fault::Crash(vec![LEADER, SPARE], Crash::PowerLoss));
+        world.heal(Fault::HungDisk(SPARE));
+    });
 }
 
 #[test]
