@@ -32,6 +32,13 @@ impl Shape {
         self.run.map_or(FileId::Journal, |run| FileId::Segment(run, lap))
     }
 
+    /// A journal's write waits until a checkpoint has freed its place. For one that took most of a
+    /// lap, no checkpoint could.
+    fn write_bytes_max(&self) -> usize {
+        let quarter = self.run.is_none().then_some(self.lap_bytes as usize / 4);
+        quarter.map_or(WRITE_BYTES_MAX, |quarter| quarter.min(WRITE_BYTES_MAX))
+    }
+
     pub fn lap(&self, location: Location) -> u32 {
         (location.0 / self.lap_bytes) as u32
     }
@@ -119,7 +126,7 @@ impl Tape {
                 self.filling_start = next_lap;
             }
             let lap_room = self.shape.lap_bytes - self.shape.offset(self.filling_start);
-            self.filling_bytes_max = WRITE_BYTES_MAX.max(bytes).min(lap_room as usize);
+            self.filling_bytes_max = self.shape.write_bytes_max().max(bytes).min(lap_room as usize);
         } else {
             self.close_block(false);
         }

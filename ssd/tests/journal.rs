@@ -106,6 +106,21 @@ fn damage_before_the_tail_is_reported_and_not_cut() {
 }
 
 #[test]
+fn a_burst_of_more_than_a_lap_becomes_durable_wherever_it_starts() {
+    for commits in (0..256).step_by(5).chain(250..256) {
+        let (mut disk, mut journal) = fresh();
+        (0..commits).for_each(|_| _ = commit(&mut disk, &mut journal, b"x"));
+        let last = (0..2500).map(|_| journal.append(&[0; 1000], b"")).max().unwrap();
+        while !journal.is_durable(last) {
+            if let Some(cut) = journal.checkpoint_due() {
+                journal.checkpoint(cut, b"");
+            }
+            assert!(disk.serve(&mut journal).unwrap(), "it is stuck after {commits} commits");
+        }
+    }
+}
+
+#[test]
 fn space_is_reused_only_behind_a_durable_checkpoint() {
     let (mut disk, mut journal) = fresh();
     let mut records = Vec::new();
