@@ -32,6 +32,8 @@ pub(super) struct Follower {
     links_from_leader: Vec<LinkId>,
     /// The one that ordering comes by.
     link: Option<LinkId>,
+    /// The last that it came by, even if that has closed.
+    newest_link: Option<LinkId>,
     /// Batches that wait for entries, or behind one that does.
     waiting: VecDeque<(Order, Vec<u8>)>,
     wait: Wait,
@@ -47,6 +49,7 @@ impl Follower {
             leader,
             links_from_leader: Vec::new(),
             link: None,
+            newest_link: None,
             waiting: VecDeque::new(),
             wait: Wait::NotBegun,
             durable: ledger.head.batch,
@@ -85,10 +88,11 @@ impl Follower {
                 return Err(Malformed("a leader's message from elsewhere"));
             }
             // Whatever is left on a link that the leader has given up is of no use.
-            if self.link > Some(link) {
+            if self.newest_link > Some(link) {
                 outbox.close(link);
                 return Ok(Handled::Done);
             }
+            self.newest_link = Some(link);
             self.use_link(Some(link));
         }
         match frame.kind {

@@ -5,7 +5,8 @@ use tailrace_control_machines::Policy;
 use tailrace_sim::Fault::{ClockStep, Hold, HungDisk, Pause, Reset};
 use tailrace_sim::{Crash, MS, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
-use tailrace_wire::message::{AppendRefused, Store};
+use tailrace_wire::handshake::{Endpoint, Service};
+use tailrace_wire::message::{Action, AppendRefused, Probe, Store};
 use tailrace_wire::*;
 
 use crate::scene::*;
@@ -129,6 +130,30 @@ fn a_follower_fetches_the_entries_that_it_lacks() {
     scene.heal(hold);
     assert_eq!(scene.values().len(), 3);
     assert_eq!(scene.result(entries[1]), Some(Ok(())));
+}
+
+#[test]
+fn a_follower_takes_nothing_from_a_link_older_than_one_that_has_closed() {
+    let mut scene = Scene::new(Memory);
+    let (client, follower) =
+        (scene.client, Endpoint { node: id(FOLLOWER), service: Service::Sequencer });
+    let old = scene.open_bare(client, follower, Some(id(LEADER)));
+    let new = scene.offer(
+        Some(LEADER),
+        (FOLLOWER, Service::Sequencer),
+        1,
+        Probe { round: Round(0) },
+        &[],
+    );
+    scene.session_and_outbox(client).1.close(new);
+    scene.settle();
+    let close = Action::CloseWriter(scene.writer);
+    let (order, payload) = close.encode(BatchNumber(99), Position(0), Timestamp(0));
+    scene.session_and_outbox(client).1.send(old, ViewNumber(1), &order, payload);
+    scene.settle();
+    assert_eq!(scene.refused_frames(), 0);
+    scene.append(b"a");
+    assert_eq!(scene.values(), [b"a"]);
 }
 
 #[test]
