@@ -85,6 +85,8 @@ pub struct Surveyed {
     pub below: Position,
     /// Just past the entry, if there is one, and its time.
     pub entry_end: Option<(Position, Timestamp)>,
+    /// Whether the replica could read all the positions. If not, it tells of those that came first.
+    pub is_whole: bool,
 }
 
 /// Of a shard that the node has a replica of, or has records left of.

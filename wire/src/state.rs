@@ -164,6 +164,7 @@ impl ClusterState {
             && shards
                 .iter()
                 .all(|group| is_group(group.iter().map(|its| its.node).collect(), group.len()))
+            && (self.version < StateVersion::MAX && self.attempt < ViewNumber::MAX)
             && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);
         sound.then_some(()).ok_or(Malformed("a cluster state that contradicts itself"))

@@ -60,7 +60,7 @@ pub struct Pulse {
     pub(crate) stance: Stance,
     pub(crate) report: Option<Report>,
     pub(crate) orders: Option<Orders>,
-    /// From the controller, to a warden that is behind. It has been committed.
+    /// Between the controller and a warden, to whichever is behind. It has been committed.
     pub(crate) state: Option<Arc<ClusterState>>,
     pub(crate) beats: Beats,
 }

@@ -267,7 +267,9 @@ impl Warden {
             if self.sent.get(&node) != Some(&pulse) {
                 let is_behind =
                     self.roll.pulse(node).is_none_or(|its| its.stance.version < stance.version);
-                let state = (is_behind && pulse.orders.is_some()).then(|| self.state.clone());
+                // A controller that has restarted may have forgotten what it committed.
+                let must_know = pulse.orders.is_some() || pulse.report.is_some();
+                let state = (is_behind && must_know).then(|| self.state.clone());
                 self.outputs.push_back(Output::Send(
                     node,
                     Box::new(Pulse { state, beats: self.roll.beats(node), ..pulse.clone() }),

@@ -30,8 +30,10 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         disk_lag,
     };
     let (shard, writing, has_holes, fed, highest_stream, full, damaged) = Default::default();
-    let (end, surveyed) =
-        (Position(9), Some(Surveyed { view: state.attempt, below: Position(9), entry_end: None }));
+    let (end, surveyed) = (
+        Position(9),
+        Some(Surveyed { view: state.attempt, below: Position(9), entry_end: None, is_whole: true }),
+    );
     let replica = ReplicaReport {
         shard,
         end,
@@ -56,12 +58,12 @@ fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
     }
 }
 
-/// Runs three wardens, and changes one number in some of their pulses. Returns the last state.
-fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
+/// The third leads Raft.
+fn wardens() -> [Warden; 3] {
     let infos = NODES.map(|id| NodeInfo { id, address: String::new(), dir: "".into() });
     let map = ClusterMap::founding(ClusterId(1), Durability::Memory, infos.into(), 1, 1);
     let voters: Voters = NODES.map(|node| (node, identity(node).incarnation)).into();
-    let mut wardens = NODES.map(|node| {
+    NODES.map(|node| {
         let log = LogEnd { term: Term(1), entries: 1 };
         let raft =
             RaftStatus { term: Term(1), leads: node == NodeId(3), log, voters: voters.clone() };
@@ -71,7 +73,12 @@ fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
             .filter(|&&other| other != node)
             .for_each(|&other| warden.handle_link(other, Some(identity(other))));
         warden
-    });
+    })
+}
+
+/// Runs three wardens, and changes one number in some of their pulses. Returns the last state.
+fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
+    let mut wardens = wardens();
     let (mut installed, mut pulses, mut count) = ([ViewNumber(0); 3], VecDeque::new(), 0);
     for round in 0..60 {
         for (index, warden) in wardens.iter_mut().enumerate() {
@@ -113,6 +120,24 @@ fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
 fn unchanged_pulses_lead_to_a_view_and_then_to_a_gap() {
     let state = run(&[]);
     assert_eq!((state.view.number, state.gaps.len()), (ViewNumber(2), 1));
+}
+
+#[test]
+fn a_controller_that_has_forgotten_a_commit_hears_of_it_from_a_warden() {
+    let (mut wardens, later) = (wardens(), std::sync::Arc::new(run(&[])));
+    wardens[0].handle_committed(later.clone()).unwrap();
+    for from in [2, 0, 2, 0] {
+        let own = report(wardens[from].state(), ViewNumber(0));
+        wardens[from].handle_report(0, own);
+        while let Some(output) = wardens[from].poll(Now::default()) {
+            if let Output::Send(to, pulse) = output {
+                wardens[to.0 as usize - 1].handle_pulse(NODES[from], *pulse).unwrap();
+            }
+        }
+        // It takes office once it hears a majority.
+        wardens[from].handle_tick();
+    }
+    assert_eq!(*wardens[2].state(), later);
 }
 
 proptest! {

@@ -107,8 +107,8 @@ impl Survey {
         Self { view, below: positions.end, cursor: Cursor::of_log(positions), entry_end: None }
     }
 
-    /// Returns `None` while it waits, and then the answer if this replica can give one.
-    pub fn poll(&mut self, runs: &mut Runs) -> Option<Option<Surveyed>> {
+    /// Returns `None` while it waits.
+    pub fn poll(&mut self, runs: &mut Runs) -> Option<Surveyed> {
         loop {
             let mut records = Vec::new();
             let read = runs.read(&mut self.cursor, &mut records);
@@ -119,14 +119,13 @@ impl Survey {
             self.entry_end =
                 ends.last().map(|last| (last.position.next(), last.timestamp)).or(self.entry_end);
             let Self { view, below, entry_end, .. } = *self;
-            let answer = match read {
+            let is_whole = match read {
                 Ok(Read::Moved) => continue,
                 Ok(Read::Waiting) => return None,
-                Ok(Read::Done) => Some(Surveyed { view, below, entry_end }),
-                _ => None,
+                other => matches!(other, Ok(Read::Done)),
             };
             runs.release(&mut self.cursor);
-            return Some(answer);
+            return Some(Surveyed { view, below, entry_end, is_whole });
         }
     }
 }

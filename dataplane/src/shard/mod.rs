@@ -186,7 +186,8 @@ impl Shard {
         }
         if let Some(surveyed) = self.survey.as_mut().and_then(|survey| survey.poll(&mut self.runs))
         {
-            (self.survey, self.surveyed, self.has_news, worked) = (None, surveyed, true, true);
+            (self.survey, self.surveyed, self.has_news, worked) =
+                (None, Some(surveyed), true, true);
         }
         worked
     }
@@ -268,10 +269,12 @@ impl Machine for Shard {
             Directive::State(cluster) => self.handle_state(cluster, outbox),
             Directive::Tick => self.handle_tick(outbox),
             Directive::Task(Task::Survey { view, positions }) => {
-                let asked = (*view, positions.end);
+                let settled = (*view, positions.end, true);
                 if self.runs.first_from(positions.start) == positions.start
                     && self.survey.is_none()
-                    && self.surveyed.is_none_or(|last| (last.view, last.below) != asked)
+                    && self
+                        .surveyed
+                        .is_none_or(|last| (last.view, last.below, last.is_whole) != settled)
                 {
                     (self.survey, self.has_upkeep) =
                         (Some(Survey::new(*view, positions.clone())), true);

@@ -181,6 +181,22 @@ fn a_gap_begins_after_the_last_whole_entry() {
 }
 
 #[test]
+fn a_gap_takes_no_records_that_a_hung_disk_may_have() {
+    let mut scene = Scene::of(Shape { nodes: 5, ..Shape::new(Memory, 1) });
+    scene.append(b"kept");
+    scene.run();
+    let (all, replicas) = (Vec::from_iter(0..5), scene.replicas());
+    scene.crash(&all, Crash::Kill);
+    replicas.iter().for_each(|&node| scene.inflict(&HungDisk(node)));
+    all.iter().for_each(|&node| scene.start(node));
+    scene.run_for(20_000 * MS);
+    assert!(scene.trouble().contains("any disk that hangs"), "{:?}", scene.state());
+    replicas.iter().for_each(|&node| scene.heal(HungDisk(node)));
+    scene.await_that(|world| world.is_whole());
+    assert_eq!(scene.state().gaps[0].from, Position(1));
+}
+
+#[test]
 fn a_member_that_does_not_return_is_waited_for_until_its_loss_is_accepted() {
     let mut scene = Scene::new(Memory);
     assert!(!scene.accept_loss());

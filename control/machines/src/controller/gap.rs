@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use tailrace_wire::control::STUCK_TICKS;
+use tailrace_wire::control::{STUCK_TICKS, Surveyed};
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, Durability, Gap, Layout, Position, ShardId, WriterId};
 
@@ -77,24 +77,31 @@ pub(super) fn find(
         if search.below <= floor {
             break (floor, earlier.map(|gap| gap.timestamp).unwrap_or_default());
         }
-        let mut answers = replicas().filter_map(|replica| replica.surveyed);
-        match answers.find(|answer| (answer.view, answer.below) == (state.attempt, search.below)) {
-            Some(answer) => match answer.entry_end {
-                Some(end) if (floor..=missing).contains(&end.0) => break end,
-                _ => {}
-            },
-            None if search.waited_ticks < STUCK_TICKS => return Ok(None),
-            None if accepted || census.up().count() == state.members.len() => {}
-            None => {
+        let start = search.positions().start;
+        let holders =
+            replicas().filter(|its| its.shard == state.layout.shard_of(start) && its.end > start);
+        let is_current = |its: &Surveyed| (its.view, its.below) == (state.attempt, search.below);
+        let answers: Vec<_> = holders.map(|its| its.surveyed.filter(is_current)).collect();
+        if !answers.iter().flatten().any(|answer| answer.is_whole) {
+            // One may yet be mended from another.
+            if search.waited_ticks < STUCK_TICKS {
+                return Ok(None);
+            }
+            // Only a replica's own word shows that it lacks the records. Silence does not.
+            if !accepted && (census.up().count() < state.members.len() || answers.contains(&None)) {
                 let text = format!(
                     "no node that is up can read the log just below position {}: start those \
-                     that are down, or {REMEDY}",
+                     that are down, free any disk that hangs, or {REMEDY}",
                     search.below
                 );
                 return Err(Trouble { text, is_loss: true });
             }
         }
-        (search.below, search.waited_ticks) = (search.positions().start, 0);
+        let ends = answers.iter().filter_map(|answer| answer.as_ref()?.entry_end);
+        if let Some(end) = ends.filter(|end| (floor..=missing).contains(&end.0)).max() {
+            break end;
+        }
+        (search.below, search.waited_ticks) = (start, 0);
     };
     *survey = None;
     reached(Rare::GapRecorded);
