@@ -9,27 +9,32 @@ die() {
     exit 1
 }
 
+as_root() {
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "that needs root, and there is no sudo"
+        set -- sudo "$@"
+    fi
+    "$@"
+}
+
 # Installs what a build needs, and the named Debian packages, where they are missing.
 need() {
-    set -- gcc libc6-dev pkg-config libhwloc-dev libudev-dev "$@"
+    set -- gcc libc6-dev pkg-config libhwloc-dev libudev-dev \
+        libibverbs-dev librdmacm-dev libclang-dev ibverbs-providers "$@"
     command -v cargo >/dev/null || die "Rust is missing. Install 1.95 or later: https://rustup.rs"
     if ! command -v dpkg-query >/dev/null; then
         echo "This is not Debian, so nothing is installed. Needed: $*" >&2
         return
     fi
-    local package missing=() as_root=()
+    local package missing=()
     for package in "$@"; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
             missing+=("$package")
     done
     ((${#missing[@]})) || return 0
-    if ((EUID != 0)); then
-        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
-        as_root=(sudo)
-    fi
     echo "Installing with apt-get: ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq >&2
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -37,5 +42,5 @@ need() {
 build_release() {
     echo "Building. The first time takes a few minutes." >&2
     cargo build --quiet --release --locked --manifest-path "$ROOT/Cargo.toml" \
-        --target-dir "${RELEASE%/release}" --features tailrace/hwloc "${@/#/--package=}"
+        --target-dir "${RELEASE%/release}" --features tailrace/hwloc,tailrace/rdma "${@/#/--package=}"
 }

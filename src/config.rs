@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use tailrace_nic::Polling;
+use tailrace_nic::{Polling, Transport, rdma};
 use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
 use tailrace_wire::{ClusterId, ClusterMap, Durability, NodeId, NodeInfo};
 
@@ -27,6 +27,8 @@ pub struct Config {
     #[serde(default)]
     pub polling: Polling,
     pub failure_timeout: Option<String>,
+    pub transport: Option<Transport>,
+    pub rdma: Option<rdma::Settings>,
     #[serde(rename = "node")]
     pub nodes: Vec<NodeConfig>,
 }
@@ -39,6 +41,7 @@ pub struct NodeConfig {
     /// Relative to the config file.
     pub dir: PathBuf,
     pub cores: Option<Vec<usize>>,
+    pub rdma: Option<rdma::Settings>,
 }
 
 impl Config {
@@ -69,10 +72,11 @@ impl Config {
         ensure!((1..=SHARDS_MAX).contains(&self.shards()), "`shards` must be 1 to {SHARDS_MAX}");
         self.failure_timeout()?;
         let (mut ids, mut addresses) = (BTreeSet::new(), BTreeSet::new());
-        for NodeConfig { id, address, cores, .. } in &self.nodes {
+        for node @ NodeConfig { id, address, cores, .. } in &self.nodes {
             ensure!(id.0 > 0, "node ids start at 1");
             ensure!(ids.insert(id), "two nodes have the id {id}");
             check_address(address).map_err(|cause| anyhow!("node {id}: {cause}"))?;
+            self.rdma(node).check().map_err(|fault| anyhow!("node {id}: {fault}"))?;
             ensure!(addresses.insert(address), "two nodes have the address {address}");
             ensure!(
                 cores.as_ref().is_none_or(|cores| !cores.is_empty()),
@@ -88,6 +92,11 @@ impl Config {
 
     pub fn shards(&self) -> usize {
         self.shards.unwrap_or(1)
+    }
+
+    /// The node's own settings, and the cluster's for what they leave out.
+    pub fn rdma(&self, node: &NodeConfig) -> rdma::Settings {
+        node.rdma.clone().unwrap_or_default().or(self.rdma.clone().unwrap_or_default())
     }
 
     pub fn failure_timeout(&self) -> Result<Duration> {
@@ -142,6 +151,18 @@ mod tests {
     }
 
     #[test]
+    fn a_nodes_rdma_settings_override_the_clusters() {
+        let text = GOOD.replacen("\n\n", "\n[rdma]\ndevice = \"mlx5_0\"\nmtu = 1024\n", 1);
+        let config = Config::parse(&format!("{text}rdma.device = \"mlx5_1\"\n")).unwrap();
+        let of = |index: usize| config.rdma(&config.nodes[index]);
+        assert_eq!(
+            (of(0).device.unwrap(), of(2).device.unwrap()),
+            ("mlx5_0".into(), "mlx5_1".into())
+        );
+        assert_eq!(of(2).mtu, Some(1024));
+    }
+
+    #[test]
     fn each_mistake_is_named() {
         for (from, to, expected) in [
             ("durability", "durabilty", "line 2: unknown field `durabilty`, expected one of"),
@@ -151,6 +172,9 @@ mod tests {
             ("\n\n", "\nfaults = 2\n", "`faults = 2` needs 5 nodes, but there are 3"),
             ("\n\n", "\nshards = 0\n", "`shards` must be 1 to 256"),
             ("\n\n", "\nfailure_timeout = \"1ms\"\n", "`failure_timeout` must be from"),
+            ("\n\n", "\ntransport = \"roce\"\n", "expected one of `auto`, `rdma`, `tcp`"),
+            ("\n\n", "\n[rdma]\nmtu = 1500\n", "node 1: an RDMA MTU is one of [256, "),
+            ("\n\n", "\n[rdma]\ngid = 3\n", "line 4: unknown field `gid`, expected one of"),
             ("id = 2", "id = 1", "two nodes have the id 1"),
             ("b:7460", "b", "node 2: \"b\" is not HOST:PORT"),
             ("b:7460", "a:7460", "two nodes have the address a:7460"),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tailrace_client::{Client, ErrorKind, Transport};
-use tailrace_nic::dial;
+use tailrace_client::{Builder, Client, ErrorKind, Transport};
+use tailrace_nic::{dial, rdma};
 use tailrace_wire::handshake::Directory;
 use tailrace_wire::limits;
 
@@ -31,6 +31,38 @@ pub struct Connection {
     /// How long to go on without progress
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    rdma: Rdma,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "RDMA")]
+struct Rdma {
+    /// [default: the one with this host's address]
+    #[arg(long, value_name = "NAME", env = "TAILRACE_RDMA_DEVICE")]
+    rdma_device: Option<String>,
+    /// [default: one that is up]
+    #[arg(long, value_name = "N", env = "TAILRACE_RDMA_PORT")]
+    rdma_port: Option<u8>,
+    /// [default: RoCE v2 with this host's address, or InfiniBand's first]
+    #[arg(long, value_name = "N", env = "TAILRACE_RDMA_GID_INDEX")]
+    rdma_gid_index: Option<u8>,
+    /// [default: the port's]
+    #[arg(long, value_name = "BYTES", env = "TAILRACE_RDMA_MTU", value_parser = mtu)]
+    rdma_mtu: Option<u32>,
+    /// [default: each node's]
+    #[arg(long, value_name = "N", env = "TAILRACE_RDMA_TRAFFIC_CLASS")]
+    rdma_traffic_class: Option<u8>,
+}
+
+impl Rdma {
+    fn apply(&self, builder: Builder) -> Builder {
+        let builder = self.rdma_device.as_deref().into_iter().fold(builder, Builder::rdma_device);
+        let builder = self.rdma_port.into_iter().fold(builder, Builder::rdma_port);
+        let builder = self.rdma_gid_index.into_iter().fold(builder, Builder::rdma_gid_index);
+        let builder = self.rdma_mtu.into_iter().fold(builder, Builder::rdma_mtu);
+        self.rdma_traffic_class.into_iter().fold(builder, Builder::rdma_traffic_class)
+    }
 }
 
 impl Connection {
@@ -39,13 +71,17 @@ impl Connection {
         if let Some(reason) = client.fallback_reason() {
             note(format_args!("using {}: {reason}", client.transport()));
         }
+        // Later changes of transport are told as they happen.
+        let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time();
+        let lines = lines.with_level(false).with_target(false).log_internal_errors(false);
+        let _ = lines.try_init();
         Ok(client)
     }
 
     pub fn connect_quietly(&self) -> Result<Client> {
         let builder =
             Client::builder(&self.cluster).transport(self.transport).timeout(self.timeout);
-        builder.connect().map_err(|error| match error.kind() {
+        self.rdma.apply(builder).connect().map_err(|error| match error.kind() {
             ErrorKind::Unreachable => anyhow!("{error}. {REMEDY} and --transport"),
             _ => error.into(),
         })
@@ -59,11 +95,18 @@ impl Connection {
 }
 
 fn transports() -> impl TypedValueParser<Value = Transport> {
-    PossibleValuesParser::new(["auto", "ring", "tcp"]).map(|name| match name.as_str() {
+    PossibleValuesParser::new(["auto", "ring", "tcp", "rdma"]).map(|name| match name.as_str() {
         "ring" => Transport::Ring,
         "tcp" => Transport::Tcp,
+        "rdma" => Transport::Rdma,
         _ => Transport::Auto,
     })
+}
+
+fn mtu(text: &str) -> Result<u32> {
+    let mtu = text.parse()?;
+    rdma::Settings { mtu: Some(mtu), ..rdma::Settings::default() }.check()?;
+    Ok(mtu)
 }
 
 fn addresses(text: &str) -> Result<String, String> {

@@ -90,15 +90,26 @@ impl Client {
         Driver::new(dialler).map(|driver| Self { driver })
     }
 
-    /// The transport in use now. Never [`Transport::Auto`].
+    /// The transport in use now. Never [`Transport::Auto`], and TCP if RDMA has given way to it for
+    /// any node.
     pub fn transport(&self) -> Transport {
-        if self.driver.lock().session.local().is_some() { Transport::Ring } else { Transport::Tcp }
+        match self.driver.lock().session.local() {
+            Some(_) => Transport::Ring,
+            None if self.driver.dialler.network.uses_rdma() => Transport::Rdma,
+            None => Transport::Tcp,
+        }
     }
 
-    /// Why [`Transport::Auto`] fell back to TCP, if it did: for all connections, or for those that
-    /// the local node had no more rings for.
-    pub fn fallback_reason(&self) -> Option<&str> {
-        self.driver.dialler.fallback.get().map(String::as_str)
+    /// Why [`Transport::Auto`] has done without a ring, and why it now does without RDMA, for some
+    /// connections or for all. Changes in the latter are also `tracing` events.
+    pub fn fallback_reason(&self) -> Option<String> {
+        let Dialler { no_ring, network, .. } = &self.driver.dialler;
+        let no_ring = no_ring.get()?;
+        Some(
+            network
+                .fault()
+                .map_or_else(|| no_ring.clone(), |fault| format!("{no_ring}, and {fault}")),
+        )
     }
 
     /// What this cluster's acknowledgements mean.

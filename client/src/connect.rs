@@ -7,8 +7,9 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use tailrace_client_machines::{Dial, Paths};
-use tailrace_nic::{Connection, dial};
-use tailrace_wire::handshake::{Denial, Hello, Service};
+use tailrace_nic::rdma::{self, Pools};
+use tailrace_nic::{Connection, Network, dial};
+use tailrace_wire::handshake::{Denial, Directory, Hello, Service};
 use tailrace_wire::{ClusterMap, NodeId, NodeInfo};
 
 use crate::{Client, Error, ErrorKind};
@@ -20,7 +21,8 @@ const LOCAL_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Transport {
-    /// A ring if a node runs on this host and lets this user in, and otherwise TCP.
+    /// A ring if a node runs on this host and lets this user in. Otherwise RDMA to each node that it
+    /// works to, and TCP to the others until it does.
     #[default]
     Auto,
     /// Shared memory to a node on this host, which passes requests on. Never falls back, but
@@ -28,6 +30,8 @@ pub enum Transport {
     Ring,
     /// TCP, straight to each node.
     Tcp,
+    /// RDMA, straight to each node. Never falls back. Needs the crate's `rdma` feature.
+    Rdma,
 }
 
 impl fmt::Display for Transport {
@@ -36,6 +40,7 @@ impl fmt::Display for Transport {
             Self::Auto => "auto",
             Self::Ring => "ring",
             Self::Tcp => "tcp",
+            Self::Rdma => "rdma",
         })
     }
 }
@@ -66,6 +71,7 @@ pub struct Builder {
     cluster: String,
     transport: Transport,
     timeout: Duration,
+    rdma: rdma::Settings,
 }
 
 impl Builder {
@@ -74,6 +80,7 @@ impl Builder {
             cluster: cluster.into(),
             transport: Transport::Auto,
             timeout: Duration::from_secs(10),
+            rdma: rdma::Settings::default(),
         }
     }
 
@@ -87,18 +94,66 @@ impl Builder {
         Self { timeout: timeout.max(Duration::from_millis(1)), ..self }
     }
 
-    /// Asks the addresses in turn for the cluster's map. Other connections are made as needed.
+    /// The RDMA device, such as `mlx5_0`. The default is the one with this host's address.
+    pub fn rdma_device(mut self, name: &str) -> Self {
+        self.rdma.device = Some(name.into());
+        self
+    }
+
+    /// The RDMA device's port, from 1. The default is one that is up.
+    pub fn rdma_port(mut self, port: u8) -> Self {
+        self.rdma.port = Some(port);
+        self
+    }
+
+    /// The RDMA port's GID. The default is RoCE v2 with this host's address, or InfiniBand's first.
+    pub fn rdma_gid_index(mut self, index: u8) -> Self {
+        self.rdma.gid_index = Some(index);
+        self
+    }
+
+    /// The most bytes in an RDMA packet: a power of two from 256 to 4096. The default is the port's.
+    pub fn rdma_mtu(mut self, bytes: u32) -> Self {
+        self.rdma.mtu = Some(bytes);
+        self
+    }
+
+    /// The traffic class of RDMA packets. The default is that of the node at the other end.
+    pub fn rdma_traffic_class(mut self, class: u8) -> Self {
+        self.rdma.traffic_class = Some(class);
+        self
+    }
+
+    /// Asks the addresses in turn for the cluster's map, and tries RDMA if that is to be used.
+    /// Other connections are made as needed.
     pub fn connect(self) -> Result<Client, Error> {
+        self.rdma.check().map_err(|fault| Error::new(ErrorKind::Invalid, fault.to_string()))?;
+        let unreachable = |cause: String| Error::new(ErrorKind::Unreachable, cause);
         let directory = dial::any_directory(&self.cluster, self.timeout);
-        let map =
-            directory.map_err(|error| Error::new(ErrorKind::Unreachable, error.to_string()))?.map;
-        let (direct, fallback) = (self.transport != Transport::Ring, OnceLock::new());
-        let locals = match (self.transport != Transport::Tcp).then(|| self.find_locals(&map)) {
-            Some(Err(cause)) if !direct => return Err(Error::new(ErrorKind::Unreachable, cause)),
-            found => found.and_then(|found| found.map_err(|cause| fallback.set(cause)).ok()),
+        let Directory { node, map, .. } =
+            directory.map_err(|error| unreachable(error.to_string()))?;
+        let (direct, no_ring) = (self.transport != Transport::Ring, OnceLock::new());
+        let wants_ring = matches!(self.transport, Transport::Auto | Transport::Ring);
+        let locals = match wants_ring.then(|| self.find_locals(&map)) {
+            Some(Err(cause)) if !direct => return Err(unreachable(cause)),
+            found => found.and_then(|found| found.map_err(|cause| no_ring.set(cause)).ok()),
         };
-        let paths = Paths { locals: locals.unwrap_or_default(), direct };
-        Client::new(Dialler { map, paths, fallback, timeout: self.timeout })
+        let transport = match self.transport {
+            Transport::Auto => tailrace_nic::Transport::Auto,
+            Transport::Rdma => tailrace_nic::Transport::Rdma,
+            Transport::Ring | Transport::Tcp => tailrace_nic::Transport::Tcp,
+        };
+        let network = Network::new(transport, self.rdma, &map, None, self.timeout);
+        // Anything else is that node's trouble, and the others may do without it.
+        if locals.is_none()
+            && map.node(node).is_some()
+            && let Err(Denial::NoRdma(cause) | Denial::Limit(cause)) = network.check(node)
+        {
+            return Err(Error::new(ErrorKind::NoRdma, format!("cannot use RDMA: {cause}")));
+        }
+        let (paths, pools) =
+            (Paths { locals: locals.unwrap_or_default(), direct }, Pools::default());
+        Client::new(Dialler { map, paths, no_ring, network, pools, timeout: self.timeout })
     }
 
     /// Like [`connect`](Self::connect).
@@ -155,7 +210,9 @@ pub(crate) struct Dialler {
     pub map: ClusterMap,
     pub paths: Paths,
     /// Why `auto` first did without a ring.
-    pub fallback: OnceLock<String>,
+    pub no_ring: OnceLock<String>,
+    pub network: Arc<Network>,
+    pools: Pools,
     pub timeout: Duration,
 }
 
@@ -166,17 +223,15 @@ impl Dialler {
         match via
             .map(|local| dial::ring(&node(local).dir, &hello, self.timeout).map_err(Denial::from))
         {
-            Some(Err(Denial::Limit(cause))) if self.paths.direct => _ = self.fallback.set(cause),
+            Some(Err(Denial::Limit(cause))) if self.paths.direct => _ = self.no_ring.set(cause),
             Some(ring) => return ring,
             None if self.paths.locals.is_empty() || to.service == Service::Herald => {}
-            None => _ = self.fallback.set("no node on this host is up".into()),
+            None => _ = self.no_ring.set("no node on this host is up".into()),
         }
-        // The local node, if there is one, is not to blame for what TCP meets.
-        dial::tcp(&node(to.node).address, &hello, self.timeout).map_err(|error| {
-            match error.into() {
-                Denial::Absent(cause) => Denial::Other(cause),
-                denial => denial,
-            }
+        // The local node, if there is one, is not to blame for what the network meets.
+        self.network.dial(to, None, &self.pools).map_err(|denial| match denial {
+            Denial::Absent(cause) => Denial::Other(cause),
+            denial => denial,
         })
     }
 }

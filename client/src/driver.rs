@@ -286,6 +286,8 @@ impl Driver {
         let now = state.clock.now().monotonic;
         if now >= state.next_tick {
             state.next_tick = now.plus(self.tick.as_nanos() as u64);
+            self.dialler.network.tick();
+            state.links.trim(&mut Inbound(&mut state.session));
             state.session.handle_tick();
             // A ring's peer may have died, and only its socket tells.
             state.links.watch(watch);

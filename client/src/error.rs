@@ -11,8 +11,10 @@ use tailrace_wire::handshake::Denial;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No node answered, or none by the transport that was asked for.
+    /// No node answered, or none offers the ring that was asked for.
     Unreachable,
+    /// RDMA was asked for, and does not work. The message has the remedy.
+    NoRdma,
     /// There was no progress for as long as the client's timeout.
     TimedOut,
     /// A size or a count is past a limit, which the message names.

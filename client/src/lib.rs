@@ -27,7 +27,8 @@
 //! - **Async** calls end in `_async`, and a [`Pending`] is a future too. They run on any executor.
 //!   The first one that has to wait starts a thread that does the I/O and wakes the tasks.
 //!
-//! The library does not use io_uring, so it works where that is forbidden.
+//! The library does not use io_uring, so it works where that is forbidden. With the `rdma` feature
+//! it can use RDMA.
 
 #![warn(missing_docs)]
 

@@ -13,7 +13,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tailrace_control_machines::{Identity, Pulse};
-use tailrace_nic::{Connection, dial};
+use tailrace_nic::dial;
 use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
 use tailrace_wire::limits::MIB;
 use tailrace_wire::{Charter, ClusterState, Incarnation, NodeId, NodeInfo};
@@ -137,9 +137,9 @@ impl Exchange {
             let dialled =
                 tokio::task::spawn_blocking(move || dial::tcp(&address, &hello, patience));
             match dialled.await.expect("a panic ends the process").map_err(Denial::from) {
-                Ok(Connection::Tcp(stream)) => self.clone().converse(id, stream).await,
+                Ok(stream) => self.clone().converse(id, stream).await,
                 Err(Denial::Other(reason)) => _ = self.events.send(Event::Denied(id, reason)).await,
-                Ok(Connection::Ring(..)) | Err(Denial::Absent(_) | Denial::Limit(_)) => {}
+                Err(_) => {}
             }
             sleep(RETRY).await;
         }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tailrace_nic::{Connection, dial};
+use tailrace_nic::dial;
 use tailrace_wire::handshake::{Endpoint, Hello, Service};
 use tailrace_wire::{ClusterId, NodeInfo};
 use tokio::sync::{mpsc, oneshot};
@@ -24,9 +24,7 @@ enum Command {
 pub fn accept_loss(cluster: ClusterId, controller: &NodeInfo, timeout: Duration) -> io::Result<()> {
     let hello =
         Hello::new(cluster, Endpoint { node: controller.id, service: Service::Control }, None);
-    let Connection::Tcp(mut stream) = dial::tcp(&controller.address, &hello, timeout)? else {
-        unreachable!("it was dialled by TCP")
-    };
+    let mut stream = dial::tcp(&controller.address, &hello, timeout)?;
     writeln!(stream, "{}", serde_json::to_string(&Command::AcceptLoss)?)?;
     let mut line = String::new();
     BufReader::new(stream.take(LINE_BYTES_MAX as u64)).read_line(&mut line)?;

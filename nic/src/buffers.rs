@@ -5,6 +5,8 @@ use std::io;
 use tailrace_wire::limits::KIB;
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox};
 
+use crate::rdma::Fault;
+
 /// What an idle link may keep of each buffer.
 const IDLE_CAPACITY_BYTES: usize = 4 * KIB;
 
@@ -17,6 +19,10 @@ pub enum Closed {
     ByOwner,
     #[error("{0}")]
     Io(#[from] io::Error),
+    #[error("{0}")]
+    Rdma(Fault),
+    #[error("RDMA is to take the connection's place")]
+    Superseded,
     #[error("the other end broke the protocol: {0}")]
     Malformed(#[from] Malformed),
 }

@@ -53,8 +53,8 @@ pub fn local_directory(dir: &Path, timeout: Duration) -> io::Result<Directory> {
     parse_directory(&text)
 }
 
-pub fn tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<Connection> {
-    greet_tcp(address, hello, timeout).map(|(stream, _)| Connection::Tcp(stream))
+pub fn tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<TcpStream> {
+    greet_tcp(address, hello, timeout).map(|(stream, _)| stream)
 }
 
 /// A ring to the node on this host whose data is in `dir`.
@@ -79,16 +79,21 @@ fn parse_directory(text: &str) -> io::Result<Directory> {
     Ok(directory)
 }
 
-fn greet_tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<(TcpStream, String)> {
+pub(crate) fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     let mut stream = Err(io::Error::other("the name has no address"));
     for address in address.to_socket_addrs()? {
         stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
-    let mut stream = stream?;
+    let stream = stream?;
     tune_tcp(&stream)?;
     stream.set_read_timeout(Some(timeout))?;
+    Ok(stream)
+}
+
+fn greet_tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<(TcpStream, String)> {
+    let mut stream = connect(address, timeout)?;
     stream.write_all(hello.as_bytes())?;
-    let text = welcome(&mut stream).map_err(explain)?;
+    let text = welcome(&mut stream)?;
     Ok((stream, text))
 }
 
@@ -117,15 +122,15 @@ fn greet_local(
             }
         }
     }
-    let text = welcome(&mut first.chain(&socket)).map_err(explain)?;
+    let text = welcome(&mut first.chain(&socket))?;
     Ok((socket, text, memory))
 }
 
-fn welcome(stream: &mut impl Read) -> io::Result<String> {
+pub(crate) fn welcome(stream: &mut impl Read) -> io::Result<String> {
     let mut head = Welcome::new_zeroed();
-    stream.read_exact(head.as_mut_bytes())?;
+    stream.read_exact(head.as_mut_bytes()).map_err(explain)?;
     let mut text = vec![0; head.text_bytes().map_err(io::Error::other)?];
-    stream.read_exact(&mut text)?;
+    stream.read_exact(&mut text).map_err(explain)?;
     let text = String::from_utf8_lossy(&text).into_owned();
     head.decode(text).map_err(io::Error::other)
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Read};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -22,7 +22,7 @@ use crate::ring::{Capacity, RingEnd};
 
 /// Connections that have not said hello. Past this many, the oldest is dropped.
 const STRANGERS_MAX: usize = 256;
-const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after `accept` fails, as it does while the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -152,6 +152,14 @@ impl Caller {
             })?;
         self.send(Ok(""), Some(&memory))?;
         Ok(Connection::Ring(OwnedFd::from(self.socket).into(), ring))
+    }
+
+    /// For a handshake that has more steps.
+    pub(crate) fn into_stream(self) -> io::Result<TcpStream> {
+        let stream = TcpStream::from(OwnedFd::from(self.socket));
+        tune_tcp(&stream)?;
+        stream.set_read_timeout(Some(HELLO_TIMEOUT))?;
+        Ok(stream)
     }
 
     fn send(&self, answer: Result<&str, &Denial>, memory: Option<&OwnedFd>) -> io::Result<()> {

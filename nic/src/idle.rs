@@ -16,6 +16,8 @@ const YIELD_NS: u64 = 400_000;
 const SPINS_SKIPPED_MAX: u32 = 1024;
 /// Long waits in a row after which yielding is given up.
 const LONG_WAITS_MAX: u8 = 3;
+/// A thread that loses its CPU less often than this in a second has it to itself.
+const PREEMPTIONS_MAX: u64 = 100;
 const WALL_CLOCK_READ_NS: u64 = 100_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub enum Polling {
     /// Stays awake only while waits have lately been short.
     #[default]
     Adaptive,
-    /// Never sleeps.
+    /// Never sleeps, and on a CPU of its own makes no system call to wait.
     Busy,
 }
 
@@ -50,11 +52,19 @@ pub struct Idler {
     backoff: u32,
     quick_waits: u8,
     long_waits: u8,
+    preemptions: u64,
+    is_alone: bool,
 }
 
 impl Idler {
     pub fn new(polling: Polling) -> Self {
         Self { polling, ..Self::default() }
+    }
+
+    /// Takes the thread's count of involuntary context switches, once a second.
+    pub fn handle_preemptions(&mut self, count: u64) {
+        let lately = count - std::mem::replace(&mut self.preemptions, count);
+        self.is_alone = self.polling == Polling::Busy && lately < PREEMPTIONS_MAX;
     }
 
     /// Ends the current wait, if there is one.
@@ -73,6 +83,9 @@ impl Idler {
 
     #[inline]
     pub fn rest(&mut self, now: Monotonic) -> Rest {
+        if self.is_alone {
+            return Rest::Spin;
+        }
         let since = *self.since.get_or_insert_with(|| {
             self.spinning = self.spins_to_skip == 0;
             self.spins_to_skip = self.spins_to_skip.saturating_sub(1);
@@ -144,6 +157,16 @@ mod tests {
         assert!(count(first_rests(&mut idler, 30_000, 5000), Rest::Yield) > 4980);
         assert!(count(first_rests(&mut idler, 9_000_000, 100), Rest::Sleep) > 95);
         assert!(count(first_rests(&mut idler, 1_000, 5000), Rest::Spin) > 3900);
+    }
+
+    #[test]
+    fn a_busy_poller_yields_only_while_it_shares_its_cpu() {
+        let (mut busy, mut adaptive) = (Idler::new(Polling::Busy), Idler::new(Polling::Adaptive));
+        [&mut busy, &mut adaptive].into_iter().for_each(|idler| idler.handle_preemptions(20));
+        assert_eq!(first_rests(&mut busy, 9_000_000, 100), [Rest::Spin; 100]);
+        assert!(first_rests(&mut adaptive, 9_000_000, 100).contains(&Rest::Sleep));
+        busy.handle_preemptions(300);
+        assert!(first_rests(&mut busy, 9_000_000, 100).contains(&Rest::Yield));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! A client's links. They use only `send`, `recv` and `poll`, so they work where io_uring is
+//! A client's links. They use only `send`, `recv`, `poll` and verbs, so they work where io_uring is
 //! forbidden, and from any thread.
 
 #![allow(unsafe_code)]
@@ -14,15 +14,26 @@ use tailrace_wire::limits::KIB;
 use tailrace_wire::{LinkId, Outbox};
 
 use crate::buffers::Queue;
+use crate::network::Path;
+use crate::rdma::{Pair, Poller, Pool};
 use crate::ring::RingEnd;
 use crate::{Closed, Connection, Receiver, Waker};
 
 const RECEIVE_BYTES: usize = 256 * KIB;
 
+/// What a link's frames go by.
+enum Medium {
+    Socket,
+    Ring(RingEnd),
+    Rdma(Box<Pair>),
+}
+
 struct Link {
     id: LinkId,
     socket: Arc<OwnedFd>,
-    ring: Option<RingEnd>,
+    medium: Medium,
+    /// Of a link that is by TCP only until RDMA works.
+    fallback: Option<Arc<Path>>,
     inbox: Queue,
     outgoing: Queue,
     ending: Option<Closed>,
@@ -40,10 +51,11 @@ impl Link {
     #[inline]
     fn flush(&mut self) -> Result<bool, Closed> {
         let pending = self.outgoing.pending();
-        let sent = match &mut self.ring {
-            None if pending.is_empty() => 0,
-            None => Self::send(&self.socket, pending)?,
-            Some(ring) => {
+        let sent = match &mut self.medium {
+            Medium::Socket if pending.is_empty() => 0,
+            Medium::Socket => Self::send(&self.socket, pending)?,
+            Medium::Rdma(pair) => pair.flush(pending, true, self.socket.as_fd())?,
+            Medium::Ring(ring) => {
                 let sent = ring.send(pending)?;
                 if ring.take_doorbell() {
                     Self::send(&self.socket, &[0])?;
@@ -57,7 +69,7 @@ impl Link {
 
     fn read_socket(&mut self) -> Result<(), Closed> {
         let bytes = &mut self.inbox.bytes;
-        bytes.reserve(if self.ring.is_some() { 64 } else { RECEIVE_BYTES });
+        bytes.reserve(if matches!(self.medium, Medium::Socket) { RECEIVE_BYTES } else { 64 });
         let (socket, spare) = (self.socket.as_raw_fd(), bytes.spare_capacity_mut());
         // SAFETY: the kernel writes only within the spare capacity that it is given.
         let count = unsafe {
@@ -65,11 +77,16 @@ impl Link {
         };
         match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
             Ok(0) => Err(Closed::ByPeer),
-            // A doorbell means nothing more than that the thread is awake.
-            Ok(_) if self.ring.is_some() => Ok(()),
             Ok(count) => {
+                let before = bytes.len();
                 // SAFETY: the kernel has written this many bytes of the spare capacity.
-                unsafe { bytes.set_len(bytes.len() + count) };
+                unsafe { bytes.set_len(before + count) };
+                match &mut self.medium {
+                    Medium::Socket => {}
+                    // A doorbell means nothing more than that the thread is awake.
+                    Medium::Ring(_) => bytes.truncate(before),
+                    Medium::Rdma(pair) => pair.handle_signs(bytes.drain(before..).as_slice())?,
+                }
                 Ok(())
             }
             Err(error)
@@ -79,6 +96,11 @@ impl Link {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    #[inline]
+    fn ring(&mut self) -> Option<&mut RingEnd> {
+        if let Medium::Ring(ring) = &mut self.medium { Some(ring) } else { None }
     }
 
     #[inline]
@@ -94,7 +116,9 @@ impl Link {
 #[derive(Default)]
 pub struct Watch {
     fds: Vec<libc::pollfd>,
+    /// These keep the descriptors open, in their order.
     sockets: Vec<(LinkId, Arc<OwnedFd>)>,
+    pools: Vec<Arc<Pool>>,
 }
 
 impl Watch {
@@ -117,33 +141,79 @@ impl Watch {
 #[derive(Default)]
 pub struct Links {
     links: Vec<Option<Link>>,
+    rdma: Poller<()>,
+    /// Whether completions have been taken since the last `deliver`.
+    is_stirred: bool,
     void: Vec<u8>,
+}
+
+#[inline]
+fn find(links: &mut [Option<Link>], id: LinkId) -> Option<&mut Link> {
+    links.get_mut(id.slot())?.as_mut().filter(|link| link.id == id)
 }
 
 impl Links {
     pub fn install(&mut self, id: LinkId, connection: Connection) {
-        let (socket, ring) = match connection {
-            Connection::Tcp(stream) => (stream.into(), None),
-            Connection::Ring(socket, ring) => (socket.into(), Some(ring)),
+        let fallback = connection.settle(id, &mut self.rdma);
+        let (socket, medium) = match connection {
+            Connection::Tcp(stream) | Connection::Fallback(stream, _) => {
+                (stream.into(), Medium::Socket)
+            }
+            Connection::Ring(socket, ring) => (socket.into(), Medium::Ring(ring)),
+            Connection::Rdma(stream, pair) => (stream.into(), Medium::Rdma(pair)),
         };
         let (socket, inbox, outgoing) = (Arc::new(socket), Queue::default(), Queue::default());
         self.links.resize_with(self.links.len().max(id.slot() + 1), || None);
-        self.links[id.slot()] = Some(Link { id, socket, ring, inbox, outgoing, ending: None });
+        self.links[id.slot()] =
+            Some(Link { id, socket, medium, fallback, inbox, outgoing, ending: None });
     }
 
+    #[inline]
     fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
-        self.links.get_mut(id.slot())?.as_mut().filter(|link| link.id == id)
+        find(&mut self.links, id)
+    }
+
+    #[inline]
+    fn poll_rdma(&mut self) {
+        self.is_stirred |= self.rdma.poll(|id, completed| {
+            if let Some(link) = find(&mut self.links, id)
+                && let Medium::Rdma(pair) = &mut link.medium
+            {
+                let result = pair.complete(completed, &mut link.inbox, link.socket.as_fd());
+                link.note(result);
+            }
+        });
     }
 
     /// Sends what it can without blocking. Returns whether any bytes left.
     #[inline]
     pub fn flush(&mut self) -> bool {
         let mut any = false;
-        for link in self.links.iter_mut().flatten() {
+        for index in 0..self.links.len() {
+            let Some(link) = &mut self.links[index] else { continue };
             let flushed = link.flush();
             any |= link.note(flushed);
+            // A program that only sends must still get its credits back.
+            if matches!(link.medium, Medium::Rdma(_)) && !link.outgoing.pending().is_empty() {
+                self.poll_rdma();
+                let link = self.links[index].as_mut().expect("polling removes no link");
+                let flushed = link.flush();
+                any |= link.note(flushed);
+            }
         }
         any
+    }
+
+    /// Ends the links that RDMA can now replace, and frees what is not in use.
+    pub fn trim(&mut self, receiver: &mut impl Receiver) {
+        self.rdma.trim().for_each(drop);
+        for index in 0..self.links.len() {
+            let is_superseded =
+                |link: &mut Link| link.fallback.as_ref().is_some_and(|path| path.is_superseded());
+            if let Some(Link { id, .. }) = self.links[index].take_if(is_superseded) {
+                receiver.closed(id, Closed::Superseded, self);
+            }
+        }
     }
 
     /// Whether any bytes or any news of a broken link still wait.
@@ -152,57 +222,79 @@ impl Links {
         self.links.iter().flatten().any(waits)
     }
 
-    /// Whether any link brings its data by a socket.
+    /// Whether any link needs its socket read to make progress.
     #[inline]
     pub fn has_tcp(&self) -> bool {
-        self.links.iter().flatten().any(|link| link.ring.is_none())
-    }
-
-    /// Asks every ring for a doorbell. Returns false if one has work instead.
-    pub fn arm(&mut self) -> bool {
-        self.links.iter_mut().flatten().all(|link| {
-            let room = !link.outgoing.pending().is_empty();
-            link.ending.is_none() && link.ring.as_mut().is_none_or(|ring| ring.arm(true, room))
+        self.links.iter().flatten().any(|link| match &link.medium {
+            Medium::Socket => true,
+            Medium::Ring(_) => false,
+            Medium::Rdma(pair) => !pair.is_ready(),
         })
     }
 
-    pub fn disarm(&mut self) {
-        self.links.iter_mut().flatten().flat_map(|link| &mut link.ring).for_each(RingEnd::disarm);
+    /// Asks every completion queue and ring for a wake-up. Returns false if one has work instead.
+    pub fn arm(&mut self) -> bool {
+        self.rdma.arm();
+        self.poll_rdma();
+        !self.is_stirred
+            && self.links.iter_mut().flatten().all(|link| {
+                let room = !link.outgoing.pending().is_empty();
+                link.ending.is_none() && link.ring().is_none_or(|ring| ring.arm(true, room))
+            })
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn disarm(&mut self) {
+        self.links.iter_mut().flatten().flat_map(Link::ring).for_each(RingEnd::disarm);
+    }
+
+    pub fn watch(&mut self, watch: &mut Watch) {
         watch.fds.clear();
         watch.sockets.clear();
+        watch.pools.clear();
         for link in self.links.iter().flatten() {
-            let blocked = link.ring.is_none() && !link.outgoing.pending().is_empty();
+            let blocked =
+                matches!(link.medium, Medium::Socket) && !link.outgoing.pending().is_empty();
             let events = libc::POLLIN | if blocked { libc::POLLOUT } else { 0 };
             watch.fds.push(libc::pollfd { fd: link.socket.as_raw_fd(), events, revents: 0 });
             watch.sockets.push((link.id, link.socket.clone()));
+        }
+        for (pool, ()) in self.rdma.watches() {
+            watch.fds.push(libc::pollfd {
+                fd: pool.events().as_raw_fd(),
+                events: libc::POLLIN,
+                revents: 0,
+            });
+            watch.pools.push(pool.clone());
         }
     }
 
     /// Reads the sockets that a wait found ready. Returns whether there were any.
     pub fn read_sockets(&mut self, watch: &mut Watch) -> bool {
         let mut any = false;
-        for (event, (id, _)) in watch.fds.drain(..).zip(watch.sockets.drain(..)) {
+        let mut events = watch.fds.drain(..);
+        for ((id, _), event) in watch.sockets.drain(..).zip(&mut events) {
             if let Some(link) = self.get_mut(id).filter(|_| event.revents & !libc::POLLOUT != 0) {
                 let read = link.read_socket();
                 link.note(read);
                 any = true;
             }
         }
+        for (pool, _) in watch.pools.drain(..).zip(events).filter(|(_, event)| event.revents != 0) {
+            self.rdma.handle_events(pool.number);
+        }
         any
     }
 
-    /// Reads the rings, and hands over every whole frame. A client takes each at once. Returns
+    /// Reads the completion queues and rings, and hands over every whole frame. A client takes each at once. Returns
     /// whether anything arrived or closed.
     #[inline]
     pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
-        let mut any = false;
+        self.poll_rdma();
+        let mut any = std::mem::take(&mut self.is_stirred);
         for index in 0..self.links.len() {
             let Some(link) = &mut self.links[index] else { continue };
             let id = link.id;
-            if let Some(ring) = &mut link.ring {
+            if let Medium::Ring(ring) = &mut link.medium {
                 let received = ring.receive(&mut link.inbox.bytes).map_err(Closed::from);
                 any |= link.note(received);
             }
@@ -228,9 +320,7 @@ impl Outbox for Links {
     #[inline]
     fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
         self.void.clear();
-        let link =
-            self.links.get_mut(id.slot()).and_then(Option::as_mut).filter(|link| link.id == id);
-        link.map_or(&mut self.void, |link| &mut link.outgoing.bytes)
+        find(&mut self.links, id).map_or(&mut self.void, |link| &mut link.outgoing.bytes)
     }
 
     #[inline]

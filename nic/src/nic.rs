@@ -4,6 +4,8 @@
 //! `flush`. Each works through a list of the links that need it, so idle links cost nothing.
 
 use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use slab::Slab;
 use tailrace_uring::{Completion, Token, Uring};
@@ -12,6 +14,9 @@ use tailrace_wire::{Handled, LinkId, Outbox};
 
 use crate::buffers::{Delivered, Queue, shrink};
 use crate::channel::Channel;
+use crate::channel::events::{self, Events};
+use crate::network::Path;
+use crate::rdma::Poller;
 use crate::{Closed, Connection, Pipe, Receiver};
 
 /// A caller's requests wait while this much of its answers does.
@@ -29,6 +34,8 @@ struct Link {
     id: LinkId,
     side: Side,
     channel: Channel,
+    /// Of a link that is by TCP only until RDMA works.
+    fallback: Option<Arc<Path>>,
     inbox: Queue,
     outgoing: Queue,
     /// Its next frame was not taken, so no more are read.
@@ -111,6 +118,7 @@ pub struct Nic {
     links: Table,
     links_made: u64,
     lists: Lists,
+    rdma: Poller<Events>,
     /// Takes what is sent to a closed link.
     void: Vec<u8>,
 }
@@ -123,12 +131,16 @@ impl Nic {
             links: Table::default(),
             links_made: 0,
             lists: Lists::default(),
+            rdma: Poller::default(),
             void: Vec::new(),
         }
     }
 
     pub fn adopt(&mut self, connection: Connection, side: Side) -> LinkId {
-        self.add(connection.into(), side)
+        let fallback = connection.settle(self.next_id(), &mut self.rdma);
+        let id = self.add(connection.into(), side);
+        self.links.0[id.slot()].fallback = fallback;
+        id
     }
 
     pub fn adopt_pipe(&mut self, pipe: Pipe, side: Side) -> LinkId {
@@ -143,14 +155,18 @@ impl Nic {
         (calling, answering)
     }
 
+    fn next_id(&self) -> LinkId {
+        LinkId::new(self.links_made + 1, self.links.0.vacant_key())
+    }
+
     fn add(&mut self, channel: Channel, side: Side) -> LinkId {
+        let id = self.next_id();
         self.links_made += 1;
-        let entry = self.links.0.vacant_entry();
-        let id = LinkId::new(self.links_made, entry.key());
-        let link = entry.insert(Link {
+        let link = self.links.0.vacant_entry().insert(Link {
             id,
             side,
             channel,
+            fallback: None,
             inbox: Queue::default(),
             outgoing: Queue::default(),
             stalled: false,
@@ -166,6 +182,9 @@ impl Nic {
     }
 
     pub fn complete(&mut self, completion: Completion) {
+        if completion.token.kind == events::KIND {
+            return events::complete(&mut self.rdma, &completion);
+        }
         let Some(link) = self.links.get_mut(LinkId(completion.token.subject)) else { return };
         let before = link.inbox.bytes.len();
         if let Err(cause) = link.channel.complete(completion, &mut link.inbox) {
@@ -177,10 +196,24 @@ impl Nic {
         link.mark_dirty(&mut self.lists);
     }
 
-    /// Takes input from rings and pipes. Returns whether there was any.
+    #[inline]
+    fn poll_rdma(&mut self) -> bool {
+        self.rdma.poll(|id, completed| {
+            let Some(link) = self.links.get_mut(id) else { return };
+            let Channel::Rdma(socket, pair) = &mut link.channel else { return };
+            match pair.complete(completed, &mut link.inbox, socket.as_fd()) {
+                Ok(()) if link.inbox.pending().is_empty() => {}
+                Ok(()) => link.mark_readable(&mut self.lists),
+                Err(cause) => link.end(cause, &mut self.lists),
+            }
+            link.mark_dirty(&mut self.lists);
+        })
+    }
+
+    /// Takes input from completion queues, rings and pipes. Returns whether there was any.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        let mut any = false;
+        let mut any = self.poll_rdma();
         for index in 0..self.lists.polled.len() {
             let link = &mut self.links.0[self.lists.polled[index].slot()];
             if link.stalled {
@@ -306,9 +339,11 @@ impl Nic {
         !self.lists.readable.is_empty()
     }
 
-    /// Arms a wake-up on every ring and pipe. Returns false if there is work after all.
-    pub fn arm(&mut self) -> bool {
-        let mut quiet = true;
+    /// Arms a wake-up on every completion queue, ring and pipe. Returns false if there is work
+    /// after all.
+    pub fn arm(&mut self, uring: &mut Uring) -> bool {
+        events::arm(&mut self.rdma, uring, self.owner);
+        let mut quiet = !self.poll_rdma();
         self.lists.polled.retain(|&id| {
             let link = &mut self.links.0[id.slot()];
             quiet &= link.park();
@@ -317,9 +352,17 @@ impl Nic {
         quiet
     }
 
-    /// Parks and shrinks the links that have been idle since the last call.
-    pub fn trim(&mut self) {
+    /// Parks and shrinks the links that have been idle since the last call, and ends those that
+    /// RDMA can now replace.
+    pub fn trim(&mut self, uring: &mut Uring) {
+        events::trim(&mut self.rdma, uring);
         for (_, link) in &mut self.links.0 {
+            if link.fallback.as_ref().is_some_and(|path| path.is_superseded()) {
+                link.end(Closed::Superseded, &mut self.lists);
+            }
+            if let Channel::Rdma(_, pair) = &mut link.channel {
+                pair.publish_counts();
+            }
             if std::mem::take(&mut link.active) {
                 continue;
             }

@@ -68,14 +68,20 @@ impl Memory {
 
     #[inline]
     pub fn read(&self, offset: usize, count: usize, into: &mut Vec<u8>) {
-        assert!(offset + count <= self.0.len());
-        into.reserve(count);
-        // SAFETY: both ranges are in bounds. A peer that writes meanwhile changes only which
-        // bytes are copied, and the copy is what gets checked.
-        unsafe {
-            let end = into.as_mut_ptr().add(into.len());
-            end.copy_from_nonoverlapping(self.0.as_ptr().add(offset), count);
-            into.set_len(into.len() + count);
-        }
+        copy_out(&self.0, offset, count, into);
+    }
+}
+
+/// Appends to `into` some bytes of memory that others may write to.
+#[inline]
+pub(crate) fn copy_out(memory: &MmapRaw, offset: usize, count: usize, into: &mut Vec<u8>) {
+    assert!(offset + count <= memory.len());
+    into.reserve(count);
+    // SAFETY: both ranges are in bounds. A peer that writes meanwhile changes only which bytes are
+    // copied, and the copy is what gets checked.
+    unsafe {
+        let end = into.as_mut_ptr().add(into.len());
+        end.copy_from_nonoverlapping(memory.as_ptr().add(offset), count);
+        into.set_len(into.len() + count);
     }
 }

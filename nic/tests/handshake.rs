@@ -24,6 +24,7 @@ fn welcome() -> Vec<u8> {
         incarnation: Incarnation(1),
         standing: Default::default(),
         serving: true,
+        rdma: Default::default(),
         map: ClusterMap::founding(ClusterId(1), Durability::Disk, nodes, 1, 2),
     };
     Welcome::encode(Ok(&serde_json::to_string(&directory).unwrap()))

@@ -96,6 +96,7 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 address: String::new(),
                 dir: format!("node-{id}").into(),
                 cores: None,
+                rdma: None,
             };
             Config {
                 cluster_id: ClusterId(getrandom::u64()?),
@@ -104,6 +105,8 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 shards: arguments.shards,
                 polling: Polling::default(),
                 failure_timeout: None,
+                transport: None,
+                rdma: None,
                 nodes: (1..=arguments.nodes.unwrap_or(3) as u32).map(node).collect(),
             }
         }

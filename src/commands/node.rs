@@ -1,14 +1,16 @@
 //! `tailrace node`
 
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{SigSet, Signal};
 use tailrace_control::Control;
 use tailrace_dataplane::{ControlPort, Dataplane, Handle, Settings, Setup, Tuning, cpus};
+use tailrace_nic::{Network, Transport, rdma};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
 use tailrace_wire::{Boot, NodeId};
 use tracing::Level;
@@ -19,6 +21,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::Config;
 use crate::{data_dir, signals};
+
+const HANDSHAKE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,10 +48,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let _lock = data_dir::lock(&path, "node")?;
     let vault = data_dir::open(&path, node, &map)?;
     let listener = listen(&own.address, "change this node's `address`")?;
+    let (transport, rdma) = (config.transport.unwrap_or_default(), config.rdma(own));
     let cpus = match &own.cores {
         Some(cores) => cores.clone(),
-        None => default_cpus(config.nodes.iter().take_while(|each| each.id != node).count())?,
+        None => {
+            let ip = listener.local_addr()?.ip();
+            let near = (transport != Transport::Tcp).then(|| rdma::numa_node(&rdma, ip)).flatten();
+            default_cpus(config.nodes.iter().take_while(|each| each.id != node).count(), near)?
+        }
     };
+    let failure_timeout = config.failure_timeout()?;
+    let handshake_timeout = (2 * failure_timeout).max(HANDSHAKE_TIMEOUT_MIN);
+    let network = Network::new(transport, rdma, &map, Some(node), handshake_timeout);
+    if transport == Transport::Rdma {
+        network.check(node).context("the config has `transport = \"rdma\"`")?;
+    }
 
     let _log = start_log();
     abort_on_panic();
@@ -55,7 +70,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (boot, tuning, control) =
         (Boot(getrandom::u64()?), Tuning::new(map.durability), Control::default());
     let setup = Setup { node, incarnation: vault.incarnation(), boot, map: map.clone(), tuning };
-    let settings = Settings { setup, dir: path, cpus: cpus.clone(), polling: config.polling };
+    let settings =
+        Settings { setup, dir: path, cpus: cpus.clone(), polling: config.polling, network };
     let (port, on_failure) = (control.port(), stop.clone());
     let mut dataplane = Dataplane::listen(settings, listener, Box::new(ToControl(control.port())))?;
     dataplane.open(move || _ = on_failure.send(Signal::SIGTERM))?;
@@ -63,7 +79,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let failure = Arc::new(OnceLock::new());
     let to_node = FromControl { dataplane: dataplane.handle(), failure: failure.clone(), stop };
-    let failure_timeout = config.failure_timeout()?;
     let settings =
         tailrace_control::Settings { node, boot, map, cores: cpus.len(), failure_timeout };
     control.start(settings, vault, to_node).context("cannot start the control plane")?;
@@ -125,10 +140,11 @@ pub fn listen(address: &str, remedy: &str) -> Result<TcpListener> {
     })
 }
 
-/// One CPU. Nodes that share a host take different ones, counting from the last, since the first
-/// tend to take the interrupts.
-fn default_cpus(node_index: usize) -> Result<Vec<usize>> {
+/// One CPU, on the NIC's NUMA node if it has one. Nodes that share a host take different ones,
+/// counting from the last, since the first tend to take the interrupts.
+fn default_cpus(node_index: usize, numa_node: Option<usize>) -> Result<Vec<usize>> {
     let available = cpus::available().context("cannot list this host's CPUs")?;
+    let available = cpus::near(available, numa_node, Path::new("/sys"));
     Ok(available.into_iter().rev().cycle().skip(node_index).take(1).collect())
 }
 

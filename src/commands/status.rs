@@ -1,5 +1,6 @@
 //! `tailrace status`
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -49,6 +50,10 @@ struct Node {
     disk_full: bool,
     /// Damaged places that are not yet repaired.
     damaged: u64,
+    /// Of its links to other nodes.
+    transport: Option<&'static str>,
+    rdma_fault: Option<String>,
+    rdma_counts: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize)]
@@ -118,6 +123,9 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
         dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
         disk_full: found.is_some_and(|found| found.standing.disk_full),
         damaged: found.map_or(0, |found| found.standing.damaged),
+        transport: found.map(|found| if found.rdma.is_used { "rdma" } else { "tcp" }),
+        rdma_fault: found.and_then(|found| found.rdma.fault.clone()),
+        rdma_counts: found.map(|found| found.rdma.counts.clone()).unwrap_or_default(),
     }
 }
 
@@ -150,11 +158,19 @@ fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
             writeln!(out, "node {id}: {} to repair", counted(*damaged, "damaged place"))?;
         }
     }
+    let mut faults = BTreeMap::<_, Vec<_>>::new();
+    for Node { id, rdma_fault, .. } in &status.nodes {
+        rdma_fault.iter().for_each(|fault| faults.entry(fault).or_default().push(id.to_string()));
+    }
+    for (fault, ids) in faults {
+        writeln!(out, "no RDMA from node {}: {fault}", ids.join(", "))?;
+    }
     writeln!(out)?;
-    let row = |Node { id, address, state, pid, dir, .. }: &Node| {
+    let row = |Node { id, address, state, pid, dir, transport, .. }: &Node| {
         let (pid, dir) = (pid.map_or("-".into(), |pid| pid.to_string()), dir.display().to_string());
-        [id.to_string(), address.clone(), (*state).into(), pid, roles(*id, status), dir]
+        let links = transport.unwrap_or("-").into();
+        [id.to_string(), address.clone(), (*state).into(), pid, links, roles(*id, status), dir]
     };
-    let head = ["NODE", "ADDRESS", "STATE", "PID", "ROLES", "DIR"];
+    let head = ["NODE", "ADDRESS", "STATE", "PID", "LINKS", "ROLES", "DIR"];
     table(out, head, &Vec::from_iter(status.nodes.iter().map(row)))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
-use tailrace_nic::{Connection as Link, dial};
+use tailrace_nic::dial;
 use tailrace_wire::handshake::{Endpoint, Hello, Service};
 use tailrace_wire::message::{Refused, Verified, Verify};
 use tailrace_wire::{
@@ -116,10 +116,7 @@ fn ask(
     last: &mut Verified,
 ) -> Result<()> {
     let address = &map.node(to.node).expect("a checked map has every replica's node").address;
-    let Link::Tcp(mut stream) = dial::tcp(address, &Hello::new(map.cluster, to, None), timeout)?
-    else {
-        unreachable!("it was dialled by TCP")
-    };
+    let mut stream = dial::tcp(address, &Hello::new(map.cluster, to, None), timeout)?;
     let mut bytes = Vec::new();
     encode(&mut bytes, ViewNumber(0), &Verify { request: RequestId(1), until }, &[]);
     stream.write_all(&std::mem::take(&mut bytes))?;

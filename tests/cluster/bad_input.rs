@@ -97,10 +97,7 @@ fn garbage_on_the_port_closes_only_its_own_connection() {
     let _silent = TcpStream::connect(cluster.address()).unwrap();
     for bytes in garbage() {
         let greeted = SERVICES.map(|service| {
-            match dial::tcp(&cluster.address(), &hello(&cluster, service), PATIENCE) {
-                Ok(Connection::Tcp(stream)) => stream,
-                _ => panic!("no connection"),
-            }
+            dial::tcp(&cluster.address(), &hello(&cluster, service), PATIENCE).unwrap()
         });
         for mut stream in
             greeted.into_iter().chain([TcpStream::connect(cluster.address()).unwrap()])

@@ -32,10 +32,10 @@ impl Uring {
     }
 
     /// Completes each time that `fd` becomes readable.
-    pub fn watch(&mut self, fd: &Fd, token: Token) {
+    pub fn watch(&mut self, fd: &Fd, token: Token) -> OperationId {
         let entry = opcode::PollAdd::new(raw(fd), libc::POLLIN as u32).multi(true).build();
         // SAFETY: the entry points to nothing.
-        unsafe { self.start(entry, fd, Held::Nothing, token) };
+        unsafe { self.start(entry, fd, Held::Nothing, token) }
     }
 
     /// Ends an operation early. It still has its last completion.

@@ -1,14 +1,15 @@
 //! The first exchange on every connection. The caller sends a [`Hello`]:
 //!
 //! ```text
-//! 0            8         12        14      16        24   28     32
-//! ┌────────────┬─────────┬─────────┬───────┬─────────┬────┬──────┐
-//! │ "TAILRACE" │ version │ service │ shard │ cluster │ to │ from │
-//! └────────────┴─────────┴─────────┴───────┴─────────┴────┴──────┘
+//! 0            8         12        13     14      16        24   28     32
+//! ┌────────────┬─────────┬─────────┬──────┬───────┬─────────┬────┬──────┐
+//! │ "TAILRACE" │ version │ service │ rdma │ shard │ cluster │ to │ from │
+//! └────────────┴─────────┴─────────┴──────┴───────┴─────────┴────┴──────┘
 //! ```
 //!
 //! The node answers with a [`Welcome`], and `length` bytes of text: the reason if it refuses, a
-//! [`Directory`] as JSON if that was asked for, and otherwise nothing.
+//! [`Directory`] as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
+//! otherwise nothing.
 //!
 //! ```text
 //! 0            8         12        16       20
@@ -19,6 +20,7 @@
 //!
 //! Both layouts are the same in every version, so that any two can tell that they differ.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -46,6 +48,8 @@ pub enum Service {
     Herald,
     /// Ends on the control plane's thread.
     Control,
+    /// Echoes one frame, to show that RDMA works.
+    Probe,
 }
 
 impl fmt::Display for Service {
@@ -57,6 +61,7 @@ impl fmt::Display for Service {
             Self::Agent => formatter.write_str("agent"),
             Self::Herald => formatter.write_str("herald"),
             Self::Control => formatter.write_str("control plane"),
+            Self::Probe => formatter.write_str("probe"),
         }
     }
 }
@@ -78,7 +83,8 @@ impl fmt::Display for Endpoint {
 pub struct Hello {
     magic: [u8; 8],
     pub version: u32,
-    service: u16,
+    service: u8,
+    rdma: u8,
     shard: ShardId,
     pub cluster: ClusterId,
     pub to: NodeId,
@@ -97,9 +103,18 @@ impl Hello {
             Service::Agent => (4, ShardId(0)),
             Service::Herald => (5, ShardId(0)),
             Service::Control => (6, ShardId(0)),
+            Service::Probe => (7, ShardId(0)),
         };
         let from = from.unwrap_or_default();
-        Self { magic: MAGIC, version: VERSION, service, shard, cluster, to: to.node, from }
+        Self { magic: MAGIC, version: VERSION, service, rdma: 0, shard, cluster, to: to.node, from }
+    }
+
+    pub fn by_rdma(self) -> Self {
+        Self { rdma: 1, ..self }
+    }
+
+    pub fn wants_rdma(&self) -> bool {
+        self.rdma != 0
     }
 
     /// Asks whichever node answers for its [`Directory`].
@@ -120,6 +135,7 @@ impl Hello {
             4 => Some(Service::Agent),
             5 => Some(Service::Herald),
             6 => Some(Service::Control),
+            7 => Some(Service::Probe),
             _ => None,
         }
     }
@@ -147,6 +163,7 @@ impl Welcome {
             Ok(text) => (0, text),
             Err(Denial::Other(text) | Denial::Absent(text)) => (1, &text[..]),
             Err(Denial::Limit(text)) => (2, &text[..]),
+            Err(Denial::NoRdma(text)) => (3, &text[..]),
         };
         let length = text.len() as u32;
         let head = Self { magic: MAGIC, version: VERSION, refused, length };
@@ -164,6 +181,7 @@ impl Welcome {
         match self.refused {
             0 => Ok(text),
             2 => Err(Denial::Limit(text)),
+            3 => Err(Denial::NoRdma(text)),
             _ => Err(Denial::Other(text)),
         }
     }
@@ -175,6 +193,9 @@ pub enum Denial {
     /// The node has no room for it, so the caller should not wait.
     #[error("{0}")]
     Limit(String),
+    /// One end cannot use RDMA, so TCP may do.
+    #[error("{0}")]
+    NoRdma(String),
     /// No node answered at all.
     #[error("{0}")]
     Absent(String),
@@ -197,5 +218,16 @@ pub struct Directory {
     pub standing: Standing,
     /// Whether its cores take connections.
     pub serving: bool,
+    pub rdma: RdmaStanding,
     pub map: ClusterMap,
+}
+
+/// Of the links that a node makes to other nodes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RdmaStanding {
+    pub is_used: bool,
+    /// Why it does not work, to one node or to all.
+    pub fault: Option<String>,
+    /// Of the work on all its RDMA links, those of clients too.
+    pub counts: BTreeMap<String, u64>,
 }

@@ -23,6 +23,8 @@ pub const SUBSCRIPTIONS_MAX: usize = 16_384;
 pub const LINKS_MAX: usize = 65_536;
 /// Rings to one node. Each takes shared memory.
 pub const RINGS_MAX: usize = 512;
+/// Clients' RDMA links to one node. Each takes locked memory.
+pub const RDMA_LINKS_MAX: usize = 4096;
 pub const NODES_MAX: usize = 100;
 pub const SHARDS_MAX: usize = 256;
 /// f, the number of nodes that may be lost.

@@ -129,7 +129,15 @@ fn map() -> ClusterMap {
 
 fn directory() -> Directory {
     let (node, incarnation, standing) = (NodeId(1), Incarnation(1), Default::default());
-    Directory { node, pid: 1, incarnation, standing, serving: true, map: map() }
+    Directory {
+        node,
+        pid: 1,
+        incarnation,
+        standing,
+        serving: true,
+        rdma: Default::default(),
+        map: map(),
+    }
 }
 
 fn near_both_ways(valid: Value) -> impl Strategy<Value = Vec<u8>> {

@@ -33,7 +33,7 @@ pub struct Paths {
 pub struct Dial {
     pub link: LinkId,
     pub to: Endpoint,
-    /// The local node to ask for a ring, or `None` for TCP.
+    /// The local node to ask for a ring, or `None` for the network.
     pub via: Option<NodeId>,
 }
 

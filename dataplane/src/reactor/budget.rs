@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tailrace_nic::Entrance;
 use tailrace_ssd::Device;
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::limits::{LINKS_MAX, RINGS_MAX};
+use tailrace_wire::limits::{LINKS_MAX, RDMA_LINKS_MAX, RINGS_MAX};
 
 use super::Settings;
 
@@ -21,6 +21,8 @@ const DESCRIPTORS_OF_CORE: usize = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Use {
     Tcp,
+    /// A socket, and a share of the descriptors of a completion queue.
+    Rdma,
     Ring,
     /// A ring, and a connection onward.
     Relay,
@@ -34,10 +36,10 @@ struct Count {
     what: &'static str,
 }
 
-pub(super) struct Budget([Count; 3]);
+pub(super) struct Budget([Count; 4]);
 
 /// One connection's share of the budget, given back when it closes.
-pub(super) struct Permit(Arc<Budget>, [usize; 3]);
+pub(super) struct Permit(Arc<Budget>, [usize; 4]);
 
 impl Budget {
     /// Raises the process's limit of open files as far as it may.
@@ -58,8 +60,12 @@ impl Budget {
                 format!("it needs {needed} open files, and may have {limit}. Raise `ulimit -Hn`");
             return Err(io::Error::other(remedy));
         }
-        let counts =
-            [(links, "connections"), (RINGS_MAX, "rings"), (from_nodes, "links from nodes")];
+        let counts = [
+            (links, "connections"),
+            (RINGS_MAX, "rings"),
+            (from_nodes, "links from nodes"),
+            (RDMA_LINKS_MAX, "RDMA links"),
+        ];
         Ok(Arc::new(Self(counts.map(|(limit, what)| Count {
             used: AtomicUsize::new(0),
             limit,
@@ -69,10 +75,11 @@ impl Budget {
 
     pub fn permit(self: &Arc<Self>, wanted: Use) -> Result<Permit, Denial> {
         let shares = match wanted {
-            Use::Tcp => [1, 0, 0],
-            Use::Ring => [1, 1, 0],
-            Use::Relay => [2, 1, 0],
-            Use::Node => [0, 0, 1],
+            Use::Tcp => [1, 0, 0, 0],
+            Use::Rdma => [2, 0, 0, 1],
+            Use::Ring => [1, 1, 0, 0],
+            Use::Relay => [2, 1, 0, 0],
+            Use::Node => [0, 0, 1, 0],
         };
         let mut passed = None;
         for (count, share) in self.0.iter().zip(shares).filter(|&(_, share)| share > 0) {

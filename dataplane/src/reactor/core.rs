@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
 use tailrace_nic::{Clock, Idler, Nic, Rest, Waker};
 use tailrace_uring::{Fd, Token, Uring};
 use tailrace_wire::{MemoryOutbox, Monotonic};
@@ -60,7 +61,10 @@ impl Core {
             self.roles.now = self.clock.now();
             let now = self.roles.now.monotonic;
             if now >= self.next_trim {
-                self.nic.trim();
+                self.nic.trim(&mut self.uring);
+                if let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) {
+                    self.idler.handle_preemptions(usage.involuntary_context_switches() as u64);
+                }
                 self.next_trim = now.plus(TRIM_INTERVAL_NS);
             }
             if self.turn()? {
@@ -118,7 +122,7 @@ impl Core {
             Rest::Sleep => {
                 self.waker.arm();
                 let stirred = self.switchboard.is_stopping() || self.roles.take_mail(&mut self.nic);
-                if !stirred && self.nic.arm() {
+                if !stirred && self.nic.arm(&mut self.uring) {
                     // A poll that found nothing to send may still have asked for a disk read.
                     self.roles.start_disk_requests(&mut self.uring);
                     let timeout = self

@@ -1,7 +1,17 @@
 //! Choosing CPUs, and pinning threads to them: by the machine's topology with the `hwloc`
 //! feature, and along the affinity mask without.
 
+use std::path::Path;
+
 pub use imp::{available, pin};
+
+/// Those of `cpus` that are on a NUMA node, or all of them if none is.
+pub fn near(cpus: Vec<usize>, numa_node: Option<usize>, sysfs: &Path) -> Vec<usize> {
+    let Some(node) = numa_node else { return cpus };
+    let is_near =
+        |cpu: &usize| sysfs.join(format!("devices/system/node/node{node}/cpu{cpu}")).exists();
+    if cpus.iter().any(is_near) { cpus.into_iter().filter(is_near).collect() } else { cpus }
+}
 
 #[cfg(feature = "hwloc")]
 mod imp {
@@ -54,5 +64,22 @@ mod imp {
         let mut set = CpuSet::new();
         set.set(cpu)?;
         Ok(sched_setaffinity(THIS_THREAD, &set)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpus_near_the_nic_are_preferred_if_any_may_be_used() {
+        let sysfs = tempfile::tempdir().unwrap();
+        for cpu in [1, 3] {
+            let path = format!("devices/system/node/node1/cpu{cpu}");
+            std::fs::create_dir_all(sysfs.path().join(path)).unwrap();
+        }
+        assert_eq!(near(vec![0, 1, 2, 3], Some(1), sysfs.path()), [1, 3]);
+        assert_eq!(near(vec![0, 2], Some(1), sysfs.path()), [0, 2]);
+        assert_eq!(near(vec![0, 1], None, sysfs.path()), [0, 1]);
     }
 }

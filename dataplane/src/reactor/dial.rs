@@ -1,21 +1,25 @@
 //! Makes the links that roles call for, on threads that may block.
 
-use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use tailrace_nic::{Connection, Pipe, dial};
-use tailrace_wire::NodeId;
-use tailrace_wire::handshake::{Endpoint, Hello};
+use tailrace_nic::Pipe;
 
 use super::spawn;
 use super::switchboard::{Carrier, Delivery, Switchboard};
 use crate::{Call, Peer};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
+const NETWORK_TICK: Duration = Duration::from_millis(500);
 
 pub(super) fn run(switchboard: &Arc<Switchboard>, calls: &mpsc::Receiver<(usize, Call)>) {
-    for (core, call) in calls {
+    loop {
+        switchboard.settings.network.tick();
+        let (core, call) = match calls.recv_timeout(NETWORK_TICK) {
+            Ok(call) => call,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
         let for_thread = switchboard.clone();
         if spawn("dial".into(), move || serve(&for_thread, core, call)).is_err() {
             switchboard.deliver(core, Delivery::Dialled { call, carrier: None });
@@ -35,18 +39,15 @@ fn serve(switchboard: &Switchboard, core: usize, call: Call) {
             switchboard.deliver(other, Delivery::Link { service, peer, carrier, permit: None });
             Some(Carrier::Pipe(calling))
         }
-        None => connect(switchboard, call.to, Some(node)).ok().map(Carrier::Connection),
+        None => {
+            let pools = &switchboard.mailboxes[core].pools;
+            switchboard
+                .settings
+                .network
+                .dial(call.to, Some(node), pools)
+                .ok()
+                .map(Carrier::Connection)
+        }
     };
     switchboard.deliver(core, Delivery::Dialled { call, carrier });
-}
-
-/// `from` is `None` for a link that is made for a client.
-pub(super) fn connect(
-    switchboard: &Switchboard,
-    to: Endpoint,
-    from: Option<NodeId>,
-) -> io::Result<Connection> {
-    let map = &switchboard.settings.setup.map;
-    let address = &map.node(to.node).expect("calls are to nodes of the map").address;
-    dial::tcp(address, &Hello::new(map.cluster, to, from), HANDSHAKE_TIMEOUT)
 }

@@ -4,18 +4,19 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use tailrace_nic::{Caller, Connection, Entrance};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service, VERSION};
+use tailrace_nic::{Caller, Connection, Entrance, rdma};
+use tailrace_wire::handshake::{Denial, Endpoint, Hello, RdmaStanding, Service, VERSION};
 
 use super::budget::{Permit, Use};
+use super::spawn;
 use super::switchboard::{Carrier, Delivery, Switchboard};
-use super::{dial, spawn};
 use crate::Peer;
 
 enum Verdict {
     Directory(String),
     Serve { service: Service, core: usize, permit: Permit },
     Relay { to: Endpoint, permit: Permit },
+    Probe(Permit),
     Control,
 }
 
@@ -35,11 +36,25 @@ fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
         Ok(Verdict::Directory(json)) => caller.answer(Ok(&json)),
         Ok(Verdict::Serve { service, core, permit }) => {
             let peer = caller.hello.from().map_or(Peer::Client, Peer::Node);
-            if let Ok(carrier) = caller.accept(service).map(Carrier::Connection) {
-                switchboard
-                    .deliver(core, Delivery::Link { service, peer, carrier, permit: Some(permit) });
+            let deliver = move |switchboard: &Switchboard, connection| {
+                let (carrier, permit) = (Carrier::Connection(connection), Some(permit));
+                switchboard.deliver(core, Delivery::Link { service, peer, carrier, permit });
+            };
+            if caller.hello.wants_rdma() {
+                aside(switchboard, move |switchboard| {
+                    let pools = &switchboard.mailboxes[core].pools;
+                    if let Ok(connection) = switchboard.settings.network.answer(caller, pools) {
+                        deliver(switchboard, connection);
+                    }
+                });
+            } else if let Ok(connection) = caller.accept(service) {
+                deliver(switchboard, connection);
             }
         }
+        Ok(Verdict::Probe(permit)) => aside(switchboard, move |switchboard| {
+            switchboard.settings.network.answer_probe(caller);
+            drop(permit);
+        }),
         Ok(Verdict::Control) => {
             let from = caller.hello.from();
             if let Ok(Connection::Tcp(stream)) = caller.accept(Service::Control) {
@@ -47,13 +62,16 @@ fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
             }
         }
         Ok(Verdict::Relay { to, permit }) => {
-            let switchboard = switchboard.clone();
-            if let Err(error) =
-                spawn("relay".into(), move || relay(&switchboard, caller, to, permit))
-            {
-                tracing::warn!("turned a ring away: {error}");
-            }
+            aside(switchboard, move |switchboard| relay(switchboard, caller, to, permit));
         }
+    }
+}
+
+/// For a handshake that waits for others. Its permit bounds how many there are.
+fn aside(switchboard: &Arc<Switchboard>, body: impl FnOnce(&Switchboard) + Send + 'static) {
+    let switchboard = switchboard.clone();
+    if let Err(error) = spawn("handshake".into(), move || body(&switchboard)) {
+        tracing::warn!("turned a connection away: {error}");
     }
 }
 
@@ -65,8 +83,17 @@ fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict
         return deny(format!("the node speaks protocol version {VERSION}, not {}", hello.version));
     }
     let Some(service) = hello.service() else { return deny("the node has no such service".into()) };
-    let directory = switchboard.directory();
+    let is_rdma = hello.wants_rdma();
+    let may_be_rdma = !ring && !matches!(service, Service::Directory | Service::Control);
+    if is_rdma && !may_be_rdma || !is_rdma && service == Service::Probe {
+        return deny(format!("the {service} is not served by that transport"));
+    }
+    let mut directory = switchboard.directory();
     if service == Service::Directory {
+        let network = &switchboard.settings.network;
+        let fault = network.fault().map(|fault| fault.to_string());
+        directory.rdma =
+            RdmaStanding { is_used: network.uses_rdma(), fault, counts: rdma::counts() };
         return Ok(Verdict::Directory(
             serde_json::to_string(&*directory).map_err(io::Error::from)?,
         ));
@@ -78,9 +105,17 @@ fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict
         return deny(format!("node {node} is still starting"));
     }
     let to = Endpoint { node: hello.to, service };
-    let wanted = if ring { Use::Ring } else { hello.from().map_or(Use::Tcp, |_| Use::Node) };
+    let wanted = match hello.from() {
+        _ if ring => Use::Ring,
+        Some(_) => Use::Node,
+        None if is_rdma => Use::Rdma,
+        None => Use::Tcp,
+    };
     match switchboard.core_of(to) {
         None if service == Service::Control && to.node == node && !ring => Ok(Verdict::Control),
+        None if service == Service::Probe && to.node == node => {
+            Ok(Verdict::Probe(budget.permit(wanted)?))
+        }
         Some(core) => Ok(Verdict::Serve { service, core, permit: budget.permit(wanted)? }),
         None if ring && to.node != node && map.node(to.node).is_some() => {
             Ok(Verdict::Relay { to, permit: budget.permit(Use::Relay)? })
@@ -90,11 +125,11 @@ fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict
 }
 
 fn relay(switchboard: &Switchboard, caller: Caller, to: Endpoint, permit: Permit) {
-    match dial::connect(switchboard, to, None) {
-        Err(error) => caller.answer(Err(&error.into())),
+    let core = switchboard.core_of_own(Service::Agent);
+    match switchboard.settings.network.dial(to, None, &switchboard.mailboxes[core].pools) {
+        Err(denial) => caller.answer(Err(&denial)),
         Ok(onward) => {
             if let Ok(ring) = caller.accept(to.service) {
-                let core = switchboard.core_of_own(Service::Agent);
                 switchboard.deliver(core, Delivery::Relay { ring, onward, permit });
             }
         }

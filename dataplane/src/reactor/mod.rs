@@ -18,7 +18,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, process};
 
-use tailrace_nic::{Entrance, Polling};
+use tailrace_nic::{Entrance, Network, Polling};
 use tailrace_ssd::StorageError;
 use tailrace_wire::NodeId;
 use tailrace_wire::control::{Directive, RolesReport, Standing};
@@ -62,6 +62,7 @@ pub struct Settings {
     /// The CPU of each core.
     pub cpus: Vec<usize>,
     pub polling: Polling,
+    pub network: Arc<Network>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -110,9 +111,16 @@ impl Dataplane {
         let entrance =
             Entrance::new(listener, &settings.dir).map_err(system("make the ring socket"))?;
         let Setup { node, incarnation, map, .. } = settings.setup.clone();
-        let standing = Standing::default();
-        let directory =
-            Directory { node, pid: process::id(), incarnation, standing, serving: false, map };
+        let (standing, rdma) = Default::default();
+        let directory = Directory {
+            node,
+            pid: process::id(),
+            incarnation,
+            standing,
+            serving: false,
+            rdma,
+            map,
+        };
         let (calls, to_dial) = mpsc::channel();
         let switchboard = Switchboard::new(settings, directory, calls, control)
             .map_err(system("start the node"))?;

@@ -165,9 +165,13 @@ impl Receiver for Roles {
     }
 
     fn closed(&mut self, link: LinkId, cause: Closed, outbox: &mut dyn Outbox) {
-        if let Closed::Malformed(cause) = cause {
-            let role = self.host.owner(link).map_or("relay".into(), |service| service.to_string());
-            tracing::warn!("the {role} closed a connection: {cause}");
+        let role = || self.host.owner(link).map_or("relay".into(), |service| service.to_string());
+        match cause {
+            Closed::Malformed(cause) => {
+                tracing::warn!("the {} closed a connection: {cause}", role())
+            }
+            Closed::Rdma(cause) => tracing::warn!("the {} lost an RDMA link: {cause}", role()),
+            _ => {}
         }
         self.keep(link, None);
         self.host.handle_close(link, self.now, outbox);

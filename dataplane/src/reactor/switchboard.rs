@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use crossbeam_queue::ArrayQueue;
+use tailrace_nic::rdma::Pools;
 use tailrace_nic::{Connection, Pipe, Waker};
 use tailrace_wire::control::Directive;
 use tailrace_wire::handshake::{Directory, Endpoint, Service};
@@ -46,6 +47,8 @@ pub(super) struct Mailbox {
     deliveries: ArrayQueue<Delivery>,
     directives: ArrayQueue<Directive>,
     pub waker: Arc<Waker>,
+    /// Where the core's RDMA links are seated.
+    pub pools: Pools,
 }
 
 /// A look costs less than a failed `pop`, which has a fence in it.
@@ -96,7 +99,8 @@ impl Switchboard {
     ) -> io::Result<Self> {
         let mailbox = |_| {
             let (deliveries, waker) = (ArrayQueue::new(MAILBOX_LINKS), Arc::new(Waker::new()?));
-            Ok(Mailbox { deliveries, directives: ArrayQueue::new(MAILBOX_DIRECTIVES), waker })
+            let directives = ArrayQueue::new(MAILBOX_DIRECTIVES);
+            Ok(Mailbox { deliveries, directives, waker, pools: Pools::default() })
         };
         let door = Waker::new()?;
         door.arm();

@@ -1,7 +1,10 @@
 //! What carries one of a core's links. A new transport is a new variant of [`Channel`].
 
+pub(crate) mod events;
 pub(crate) mod pipe;
 pub(crate) mod socket;
+
+use std::os::fd::AsFd;
 
 use tailrace_uring::{Completion, Token, Uring};
 use tailrace_wire::LinkId;
@@ -9,12 +12,15 @@ use tailrace_wire::LinkId;
 use self::pipe::Pipe;
 use self::socket::Socket;
 use crate::buffers::Queue;
+use crate::rdma::Pair;
 use crate::ring::RingEnd;
 use crate::{Closed, Connection};
 
 pub(crate) enum Channel {
     Tcp(Socket),
     Ring(Socket, RingEnd),
+    /// Its input comes from the `Nic`'s poller.
+    Rdma(Socket, Box<Pair>),
     /// To another core of this node.
     Pipe(Pipe),
     /// To another link of this core. The `Nic` itself moves the bytes.
@@ -24,7 +30,10 @@ pub(crate) enum Channel {
 impl From<Connection> for Channel {
     fn from(connection: Connection) -> Self {
         match connection {
-            Connection::Tcp(stream) => Self::Tcp(Socket::new(stream.into())),
+            Connection::Tcp(stream) | Connection::Fallback(stream, _) => {
+                Self::Tcp(Socket::new(stream.into()))
+            }
+            Connection::Rdma(stream, pair) => Self::Rdma(Socket::new(stream.into()), pair),
             Connection::Ring(socket, ring) => Self::Ring(Socket::new(socket.into()), ring),
         }
     }
@@ -42,7 +51,7 @@ impl Channel {
         match self {
             Self::Ring(_, ring) => Ok(ring.receive(&mut inbox.bytes)?),
             Self::Pipe(pipe) => pipe.receive(inbox),
-            Self::Tcp(_) | Self::Loop(_) => Ok(false),
+            Self::Tcp(_) | Self::Rdma(..) | Self::Loop(_) => Ok(false),
         }
     }
 
@@ -57,6 +66,7 @@ impl Channel {
                     let _ = ring.receive(&mut inbox.bytes);
                 }
             }),
+            Self::Rdma(socket, pair) => pair.handle_signs(socket.complete(completion)?),
             Self::Pipe(_) | Self::Loop(_) => Ok(()),
         }
     }
@@ -75,6 +85,11 @@ impl Channel {
             Self::Tcp(socket) => {
                 socket.send(&mut outgoing.bytes, uring, token);
                 socket.listen(wants_input, uring, token);
+                return Ok(false);
+            }
+            Self::Rdma(socket, pair) => {
+                outgoing.advance(pair.flush(outgoing.pending(), wants_input, socket.as_fd())?);
+                socket.listen(true, uring, token);
                 return Ok(false);
             }
             Self::Ring(socket, ring) => {
@@ -96,7 +111,7 @@ impl Channel {
         match self {
             Self::Ring(_, ring) => ring.arm(input, room),
             Self::Pipe(pipe) => pipe.arm(input, room),
-            Self::Tcp(_) | Self::Loop(_) => true,
+            Self::Tcp(_) | Self::Rdma(..) | Self::Loop(_) => true,
         }
     }
 

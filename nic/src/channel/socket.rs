@@ -1,7 +1,7 @@
 //! A stream socket on io_uring: one multishot receive, and one send at a time that takes all that
 //! has gathered.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
 use nix::sys::socket::{Shutdown, shutdown};
@@ -115,6 +115,13 @@ impl Socket {
 
     pub fn shrink(&mut self) {
         self.buffer.iter_mut().for_each(shrink);
+    }
+}
+
+impl AsFd for Socket {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use tailrace_client::Transport;
 use tailrace_wire::limits::ENTRIES_IN_FLIGHT_MAX;
 
 /// A sleep may overshoot by about this much, so the rest of a wait is spent awake.
@@ -36,12 +37,14 @@ pub struct Measured {
     pub latency_ns: Histogram<u64>,
     pub bytes: u64,
     pub elapsed: Duration,
+    /// At the end. Of several clients', TCP if any has fallen back to it.
+    pub transport: Option<Transport>,
 }
 
 impl Default for Measured {
     fn default() -> Self {
         let latency_ns = Histogram::new(3).expect("three digits are a valid precision");
-        Self { latency_ns, bytes: 0, elapsed: Duration::ZERO }
+        Self { latency_ns, bytes: 0, elapsed: Duration::ZERO, transport: None }
     }
 }
 
@@ -51,6 +54,7 @@ impl Measured {
         Ok(Self {
             bytes: self.bytes + other.bytes,
             elapsed: self.elapsed.max(other.elapsed),
+            transport: self.transport.filter(|&own| own == Transport::Tcp).or(other.transport),
             ..self
         })
     }

@@ -3,6 +3,7 @@
 mod load;
 mod workloads;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Barrier;
 use std::thread;
@@ -11,7 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
-use tailrace_client::Client;
+use tailrace_client::{Client, Transport};
+use tailrace_nic::rdma;
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
 
 use self::load::{Measured, Pace, Workload};
@@ -81,6 +83,9 @@ struct Report {
     records: u64,
     transport: String,
     durability: String,
+    /// This process's work for each request.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    rdma_counts: BTreeMap<String, f64>,
 }
 
 pub fn run(command: &Command) -> Result<()> {
@@ -111,8 +116,12 @@ pub fn run(command: &Command) -> Result<()> {
         per_second: (records as f64 / seconds * 10.0).round() / 10.0,
         mib_per_second: (measured.bytes as f64 / seconds / 1024.0 / 1024.0 * 1e3).round() / 1e3,
         records,
-        transport: client.transport().to_string(),
+        transport: measured.transport.unwrap_or(client.transport()).to_string(),
         durability: client.durability().to_string(),
+        rdma_counts: (rdma::counts().into_iter())
+            .filter(|_| measured.transport == Some(Transport::Rdma))
+            .map(|(name, count)| (name, (count as f64 / records as f64 * 1e3).round() / 1e3))
+            .collect(),
     };
     let mut out = stdout();
     if options.json {
@@ -144,7 +153,10 @@ fn measure<W: Workload>(
 ) -> Result<Measured> {
     let barrier = Barrier::new(options.clients);
     let drive = |index: usize| {
-        let workload = options.connection.connect_quietly().and_then(|client| open(client, index));
+        let opened = options
+            .connection
+            .connect_quietly()
+            .and_then(|client| Ok((open(client.clone(), index)?, client)));
         barrier.wait();
         let pace = match options.rate {
             Some(rate) => {
@@ -152,7 +164,10 @@ fn measure<W: Workload>(
             }
             None => Pace::InFlight(options.in_flight),
         };
-        load::drive(workload?, pace, options.duration, options.count.unwrap_or(u64::MAX))
+        let (workload, client) = opened?;
+        let measured =
+            load::drive(workload, pace, options.duration, options.count.unwrap_or(u64::MAX));
+        measured.map(|measured| Measured { transport: Some(client.transport()), ..measured })
     };
     thread::scope(|scope| {
         let threads: Vec<_> =

@@ -1,5 +1,6 @@
 //! A cluster whose nodes are started one by one, so that each can be killed, paused or wiped.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use tailrace_client::{Client, Transport};
 use tempfile::TempDir;
 
-use crate::{Hosts, PATIENCE, Ports, Process, await_value, signal};
+use crate::{Hosts, PATIENCE, Ports, Process, await_value, guest, signal};
 
 /// What `tailrace status --json` prints, as far as tests need it.
 #[derive(Debug, Deserialize)]
@@ -39,6 +40,10 @@ pub struct Change {
 pub struct NodeStatus {
     pub state: String,
     pub disk_full: bool,
+    pub pid: Option<u32>,
+    pub transport: Option<String>,
+    pub rdma_fault: Option<String>,
+    pub rdma_counts: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -51,6 +56,11 @@ pub struct ShardStatus {
 pub struct Gap {
     pub from: u64,
     pub until: u64,
+}
+
+/// For a question that is asked again if it fails.
+fn ask_timeout() -> &'static str {
+    if guest::is_inside() { "10s" } else { "1s" }
 }
 
 pub struct Fleet {
@@ -175,7 +185,9 @@ impl Fleet {
     }
 
     pub fn status(&self) -> Result<Status> {
-        Ok(serde_json::from_slice(&self.run("status --json --timeout 1s")?.stdout)?)
+        Ok(serde_json::from_slice(
+            &self.run(&format!("status --json --timeout {}", ask_timeout()))?.stdout,
+        )?)
     }
 
     pub fn await_status(&self, what: &str, is_so: impl Fn(&Status) -> bool) -> Result<Status> {
@@ -185,8 +197,11 @@ impl Fleet {
 
     /// Until a view runs, every node is a member, and every replica has caught up.
     pub fn await_whole(&self) -> Result<Status> {
-        let is_answered =
-            || self.run("check-tail --timeout 1s").ok().filter(|its| its.status.success());
+        let is_answered = || {
+            self.run(&format!("check-tail --timeout {}", ask_timeout()))
+                .ok()
+                .filter(|its| its.status.success())
+        };
         await_value("a view", is_answered).with_context(|| self.log())?;
         self.await_status("a whole cluster", |status| {
             status.trouble.is_none()

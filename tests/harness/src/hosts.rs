@@ -14,16 +14,22 @@ pub fn is_in_own_namespaces() -> Result<bool> {
     if env::var_os(INSIDE).is_some() {
         return Ok(true);
     }
-    let name = thread::current().name().context("a test's thread has its name")?.to_owned();
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "--mount"]).arg(env::current_exe()?);
-    let output = run(command.args(["--exact", &name]).env(INSIDE, "1"))?;
+    run_again(command.args(["--map-root-user", "--net", "--mount"]).env(INSIDE, "1"))
+        .map(|()| false)
+}
+
+/// Has `wrapper` run the calling test.
+pub(crate) fn run_again(wrapper: &mut Command) -> Result<()> {
+    let name = thread::current().name().context("a test's thread has its name")?.to_owned();
+    let output = run(wrapper.arg(env::current_exe()?).args(["--exact", &name, "--nocapture"]))?;
     ensure!(output.contains("1 passed"), "the test did not run: {output}");
-    Ok(false)
+    println!("{output}");
+    Ok(())
 }
 
 /// Returns its standard output.
-fn run(command: &mut Command) -> Result<String> {
+pub(crate) fn run(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     let [out, errors] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));

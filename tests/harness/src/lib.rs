@@ -1,6 +1,7 @@
 //! Real clusters, for tests and benchmarks. This crate is internal.
 
 mod fleet;
+pub mod guest;
 mod hosts;
 mod load;
 

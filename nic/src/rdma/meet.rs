@@ -1,0 +1,181 @@
+//! Setting a queue pair up over a TCP connection. These calls block, so a core never makes them.
+//!
+//! ```text
+//! caller                          node
+//!   Hello, asking for RDMA  ──►
+//!                           ◄──   its card, or a denial
+//!   its card                ──►
+//!                           ◄──   nothing once it is connected, or a denial
+//! ```
+//!
+//! All after the hello have the layout of a `Welcome`, and a card is JSON. So the node spends
+//! nothing on RDMA before it has accepted the hello.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::{IpAddr, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tailrace_wire::handshake::{Denial, Hello, Service, Welcome};
+use tailrace_wire::limits::KIB;
+use zerocopy::IntoBytes;
+
+use super::device::Device;
+use super::pair::{Shape, Unpaired};
+use super::ports::{Fabric, Gid, MTUS};
+use super::verbs::Context;
+use super::work::{Address, Route};
+use super::{Fault, Pair, Pools, Settings};
+use crate::network::Path;
+use crate::{Connection, Side, dial};
+
+/// All that an end must know of the other.
+#[derive(Serialize, Deserialize)]
+struct Card {
+    address: Address,
+    gid: Gid,
+    mtu: u32,
+    traffic_class: Option<u8>,
+    depth: u32,
+    receive_bytes: u32,
+}
+
+/// A client's link is wide in one direction only, which keeps a node's memory for each small.
+fn shape(hello: &Hello, side: Side) -> Shape {
+    let (up, down) = match (hello.service(), hello.from()) {
+        (Some(Service::Probe), _) => (4 * KIB, KIB / 2),
+        (_, Some(_)) => (16 * KIB, 16 * KIB),
+        (Some(Service::Shard(_)), None) => (KIB / 2, 4 * KIB),
+        (_, None) => (4 * KIB, KIB / 2),
+    };
+    match side {
+        Side::Calling => Shape { receive_bytes: down, send_bytes: up },
+        Side::Answering => Shape { receive_bytes: up, send_bytes: down },
+    }
+}
+
+struct End {
+    queues: Unpaired,
+    device: Arc<Device>,
+    card: Card,
+}
+
+impl End {
+    fn new(settings: &Settings, pools: &Pools, local: IpAddr, shape: Shape) -> Result<Self, Fault> {
+        let device = Device::open(settings, local)?;
+        let queues = Unpaired::new(&device, pools, shape)?;
+        let card = Card {
+            address: queues.address(),
+            gid: device.gid,
+            mtu: settings.mtu.unwrap_or(device.port.mtu),
+            traffic_class: settings.traffic_class,
+            depth: queues.depth,
+            receive_bytes: shape.receive_bytes as u32,
+        };
+        Ok(Self { queues, device, card })
+    }
+
+    fn card(&self) -> String {
+        serde_json::to_string(&self.card).expect("it is plain data")
+    }
+
+    fn connect(self, card: &str, path: Arc<Path>) -> Result<Pair, Fault> {
+        let is_sound =
+            |card: &Card| MTUS.contains(&card.mtu) && card.depth.min(card.receive_bytes) > 0;
+        let peer = serde_json::from_str(card).ok().filter(is_sound);
+        let peer = peer.ok_or(Fault("the other end's RDMA address makes no sense".into()))?;
+        let (own, port) = (&self.card, &self.device.port);
+        let advice = "Set a GID index at each end, of one kind and on one network";
+        if !own.gid.suits(&peer.gid) {
+            return Err(Fault(format!("{port} {} cannot talk to {}. {advice}", own.gid, peer.gid)));
+        }
+        let subnet = |card: &Card| card.gid.address.to_bits() >> 64;
+        let traffic_class = own.traffic_class.or(peer.traffic_class);
+        let route = Route {
+            to: peer.address,
+            is_global: own.gid.fabric != Fabric::InfiniBand
+                || port.needs_global_header
+                || traffic_class.is_some()
+                || subnet(own) != subnet(&peer),
+            gid_index: own.gid.index,
+            mtu: own.mtu.min(peer.mtu),
+            traffic_class: traffic_class.unwrap_or(0),
+        };
+        (self.queues.connect(&route, peer.depth, peer.receive_bytes as usize, path)).map_err(
+            |fault| {
+                Fault(format!("{port} {} does not reach {}: {fault}. {advice}", own.gid, peer.gid))
+            },
+        )
+    }
+}
+
+fn say(stream: &mut TcpStream, answer: Result<&str, &Denial>) -> io::Result<()> {
+    stream.write_all(&Welcome::encode(answer))
+}
+
+/// A step that hangs may be waiting for a device, so TCP is worth a try.
+fn hear(stream: &mut TcpStream) -> Result<String, Denial> {
+    dial::welcome(stream).map_err(|error| match error.kind() {
+        ErrorKind::TimedOut => Denial::NoRdma("setting up RDMA took too long".into()),
+        _ => error.into(),
+    })
+}
+
+/// Whether this host could make its end of a link.
+pub(crate) fn rehearse(settings: &Settings, local: IpAddr, hello: &Hello) -> Result<(), Fault> {
+    End::new(settings, &Pools::default(), local, shape(hello, Side::Answering)).map(drop)
+}
+
+/// The connection to set a link up over. It gives each later step `step_timeout`.
+pub(crate) fn connect(
+    address: &str,
+    timeout: Duration,
+    step_timeout: Duration,
+) -> Result<TcpStream, Denial> {
+    Context::check_host()?;
+    let stream = dial::connect(address, timeout)?;
+    stream.set_read_timeout(Some(step_timeout))?;
+    Ok(stream)
+}
+
+pub(crate) fn call(
+    mut stream: TcpStream,
+    hello: Hello,
+    settings: &Settings,
+    pools: &Pools,
+    path: Arc<Path>,
+) -> Result<Connection, Denial> {
+    let end = End::new(settings, pools, stream.local_addr()?.ip(), shape(&hello, Side::Calling))?;
+    stream.write_all(hello.by_rdma().as_bytes())?;
+    let own = end.card();
+    let pair = end.connect(&hear(&mut stream)?, path)?;
+    say(&mut stream, Ok(&own))?;
+    hear(&mut stream)?;
+    Ok(Connection::Rdma(stream, Box::new(pair)))
+}
+
+/// `settings` is an error on a node that is not to use RDMA. The caller is told of any fault.
+pub(crate) fn answer(
+    mut stream: TcpStream,
+    hello: &Hello,
+    settings: Result<&Settings, Fault>,
+    pools: &Pools,
+) -> Result<Connection, Denial> {
+    let pair = (|| {
+        let local = stream.local_addr()?.ip();
+        let end = End::new(settings?, pools, local, shape(hello, Side::Answering))?;
+        say(&mut stream, Ok(&end.card()))?;
+        Ok(end.connect(&hear(&mut stream)?, Arc::default())?)
+    })();
+    match pair {
+        Ok(pair) => {
+            say(&mut stream, Ok("")).map(|()| Ok(Connection::Rdma(stream, Box::new(pair))))?
+        }
+        Err(Denial::NoRdma(cause)) => {
+            let denial = Denial::NoRdma(format!("on node {}, {cause}", hello.to));
+            say(&mut stream, Err(&denial)).map(|()| Err(denial))?
+        }
+        Err(denial) => Err(denial),
+    }
+}
