@@ -114,7 +114,7 @@ impl Hello {
     }
 
     pub fn wants_rdma(&self) -> bool {
-        self.rdma != 0
+        self.rdma == 1
     }
 
     /// Asks whichever node answers for its [`Directory`].
@@ -127,8 +127,10 @@ impl Hello {
         bytes.iter().zip(MAGIC).all(|(&byte, expected)| byte == expected)
     }
 
+    /// `None` if this version knows no such service, or no such way to reach it.
     pub fn service(&self) -> Option<Service> {
         match self.service {
+            _ if self.rdma > 1 => None,
             1 => Some(Service::Directory),
             2 => Some(Service::Sequencer),
             3 => Some(Service::Shard(self.shard)),

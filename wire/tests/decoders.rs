@@ -100,14 +100,18 @@ fn name() -> impl Strategy<Value = String> {
 fn endpoint() -> impl Strategy<Value = Endpoint> {
     use Service::*;
     (any::<u32>(), any::<u16>(), any::<Index>()).prop_map(|(node, shard, which)| {
-        let services = [Directory, Sequencer, Shard(ShardId(shard)), Agent, Herald, Control];
+        let services = [Directory, Sequencer, Shard(ShardId(shard)), Agent, Herald, Control, Probe];
         Endpoint { node: NodeId(node), service: *which.get(&services) }
     })
 }
 
 fn denial() -> impl Strategy<Value = Result<String, Denial>> {
     let text = || ".{0,20}";
-    let denial = prop_oneof![text().prop_map(Denial::Limit), text().prop_map(Denial::Other)];
+    let denial = prop_oneof![
+        text().prop_map(Denial::Limit),
+        text().prop_map(Denial::NoRdma),
+        text().prop_map(Denial::Other),
+    ];
     proptest::result::maybe_ok(text(), denial)
 }
 
@@ -200,6 +204,19 @@ fn zeros_never_parse() {
         assert!(!Hello::may_start_with(zeros));
         assert!(take::<Welcome>(&mut { zeros }).unwrap().text_bytes().is_err());
     }
+}
+
+#[test]
+fn a_hello_asks_for_rdma_or_not_and_for_nothing_else() {
+    let to = Endpoint { node: NodeId(1), service: Service::Sequencer };
+    let with_flag = |flag| {
+        let mut hello = Hello::new(ClusterId(1), to, None);
+        hello.as_mut_bytes()[13] = flag;
+        (hello.service(), hello.wants_rdma())
+    };
+    assert_eq!(with_flag(0), (Some(to.service), false));
+    assert_eq!(with_flag(1), (Some(to.service), true));
+    assert!((2..=u8::MAX).all(|flag| with_flag(flag) == (None, false)));
 }
 
 #[test]
@@ -358,6 +375,7 @@ proptest! {
         prop_assert_eq!(Hello::may_start_with(&bytes), bytes.starts_with(b"TAILRACE"));
         if let Some(service) = hello.service() {
             let again = Hello::new(hello.cluster, Endpoint { node: hello.to, service }, hello.from());
+            let again = if hello.wants_rdma() { again.by_rdma() } else { again };
             prop_assert_eq!(&again.as_bytes()[12..14], &bytes[12..14]);
             prop_assert_eq!(&again.as_bytes()[16..], &bytes[16..32]);
             prop_assert_eq!(again.service(), Some(service));
