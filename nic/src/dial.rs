@@ -93,7 +93,7 @@ pub(crate) fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream>
 fn greet_tcp(address: &str, hello: &Hello, timeout: Duration) -> io::Result<(TcpStream, String)> {
     let mut stream = connect(address, timeout)?;
     stream.write_all(hello.as_bytes())?;
-    let text = welcome(&mut stream)?;
+    let text = welcome(&mut stream, usize::MAX)?;
     Ok((stream, text))
 }
 
@@ -122,14 +122,18 @@ fn greet_local(
             }
         }
     }
-    let text = welcome(&mut first.chain(&socket))?;
+    let text = welcome(&mut first.chain(&socket), usize::MAX)?;
     Ok((socket, text, memory))
 }
 
-pub(crate) fn welcome(stream: &mut impl Read) -> io::Result<String> {
+pub(crate) fn welcome(stream: &mut impl Read, text_bytes_max: usize) -> io::Result<String> {
     let mut head = Welcome::new_zeroed();
     stream.read_exact(head.as_mut_bytes()).map_err(explain)?;
-    let mut text = vec![0; head.text_bytes().map_err(io::Error::other)?];
+    let text_bytes = head.text_bytes().map_err(io::Error::other)?;
+    if text_bytes > text_bytes_max {
+        return Err(io::Error::other("its answer is too long"));
+    }
+    let mut text = vec![0; text_bytes];
     stream.read_exact(&mut text).map_err(explain)?;
     let text = String::from_utf8_lossy(&text).into_owned();
     head.decode(text).map_err(io::Error::other)

@@ -159,6 +159,7 @@ impl Caller {
         let stream = TcpStream::from(OwnedFd::from(self.socket));
         tune_tcp(&stream)?;
         stream.set_read_timeout(Some(HELLO_TIMEOUT))?;
+        stream.set_write_timeout(Some(HELLO_TIMEOUT))?;
         Ok(stream)
     }
 

@@ -178,6 +178,8 @@ impl Links {
         self.is_stirred |= self.rdma.poll(|id, completed| {
             if let Some(link) = find(&mut self.links, id)
                 && let Medium::Rdma(pair) = &mut link.medium
+                // Sends to a peer that has gone fail through no fault of RDMA's.
+                && (link.ending.is_none() || completed.result.is_ok())
             {
                 let result = pair.complete(completed, &mut link.inbox, link.socket.as_fd());
                 link.note(result);

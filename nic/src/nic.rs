@@ -201,6 +201,10 @@ impl Nic {
         self.rdma.poll(|id, completed| {
             let Some(link) = self.links.get_mut(id) else { return };
             let Channel::Rdma(socket, pair) = &mut link.channel else { return };
+            // Sends to a peer that has gone fail through no fault of RDMA's.
+            if link.ending.is_some() && completed.result.is_err() {
+                return;
+            }
             match pair.complete(completed, &mut link.inbox, socket.as_fd()) {
                 Ok(()) if link.inbox.pending().is_empty() => {}
                 Ok(()) => link.mark_readable(&mut self.lists),

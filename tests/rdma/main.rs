@@ -1,6 +1,8 @@
 //! Clusters on Soft-RoCE, each in a guest of its own. No time that is taken there means anything.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{self, Command, Output};
 use std::time::Instant;
@@ -10,6 +12,9 @@ use serde_json::Value;
 use tailrace_client::{Client, Transport};
 use tailrace_harness::guest::{self, SCRATCH, is_in_guest};
 use tailrace_harness::{Fleet, Load, Status, await_value};
+use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service, Welcome};
+use tailrace_wire::{ClusterId, NodeId};
+use zerocopy::IntoBytes;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");
 
@@ -137,7 +142,7 @@ fn queue_pairs_that_break_under_load_give_way_to_tcp_and_come_back() {
         await_rdma(&fleet, &clients, &load);
     }
     let log = fleet.log();
-    assert!(log.contains("using TCP to node") && log.contains("works again"), "{log}");
+    assert!(log.contains("so TCP is used") && log.contains("works again"), "{log}");
     assert_eq!(fleet.status().unwrap().view, view);
     judge(load, &fleet);
 }
@@ -215,7 +220,19 @@ fn each_mistake_has_its_remedy_and_auto_goes_on_by_tcp() {
     }
     succeed(&fleet, "check-tail --transport rdma --rdma-mtu 256 --rdma-traffic-class 106");
 
-    // The same mistake in a node's config.
+    // A peer that says anything in place of its card is hung up on.
+    let to = Endpoint { node: NodeId(1), service: Service::Sequencer };
+    let flood = Welcome::encode(Err(&Denial::NoRdma("x".repeat(1 << 20))));
+    for card in [Welcome::encode(Ok("{}")), flood, vec![0xff; 100]] {
+        let mut stream = TcpStream::connect(fleet.address(1)).unwrap();
+        stream.write_all(Hello::new(ClusterId(0xf1), to, None).by_rdma().as_bytes()).unwrap();
+        let (_, mut answer) = (stream.write_all(&card), Vec::new());
+        let _ = stream.read_to_end(&mut answer);
+        assert!(answer.len() < 1000, "{}", answer.len());
+    }
+    succeed(&fleet, "check-tail --transport rdma");
+
+    // A wrong GID in a node's config.
     let config = fleet.dir.path().join("cluster.toml");
     let sound = fs::read_to_string(&config).unwrap();
     let mut fleet = fleet;

@@ -8,13 +8,15 @@ use std::ops::Deref;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::ports::{Gid, Port, choose};
 use super::verbs::Context;
 use super::{Fault, Settings};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// Long enough for links to follow a probe without opening it again.
+const OPEN_MIN: Duration = Duration::from_secs(1);
 
 static OPEN: Mutex<Vec<(Settings, IpAddr, Weak<Device>)>> = Mutex::new(Vec::new());
 
@@ -25,6 +27,8 @@ pub(super) struct Device {
     pub port: Port,
     pub gid: Gid,
     scrap: mpsc::Sender<Scrap>,
+    /// Queue pairs that exist, whether in use or waiting to be destroyed, share this.
+    pub queue_pairs: Arc<()>,
 }
 
 /// The NUMA node of the device that a host with the address `local` would use.
@@ -44,23 +48,26 @@ impl Device {
             return Ok(device);
         }
 
-        let contexts = Context::open_all()?;
+        let contexts = Context::open_all(settings.device.as_deref())?;
         let ports = contexts.iter().flat_map(Context::ports).collect::<Vec<_>>();
         let (port, gid) = choose(&ports, settings, local)?;
         let context = contexts.into_iter().find(|context| context.name() == port.device);
         let context = Arc::new(context.expect("the port is of one of them"));
         let (scrap, heap) = mpsc::channel();
-        let device = Arc::new(Self { context, port: port.clone(), gid, scrap });
-        let for_thread = Arc::downgrade(&device);
+        let device =
+            Arc::new(Self { context, port: port.clone(), gid, scrap, queue_pairs: Arc::default() });
+        let for_thread = device.clone();
         (thread::Builder::new().name("tailrace-rdma".into()))
-            .spawn(move || Self::keep(&for_thread, &heap))
+            .spawn(move || Self::keep(for_thread, &heap))
             .map_err(|error| Fault(format!("cannot start a thread: {error}")))?;
         open.push((settings.clone(), local, Arc::downgrade(&device)));
         Ok(device)
     }
 
-    fn keep(device: &Weak<Self>, heap: &mpsc::Receiver<Scrap>) {
+    fn keep(device: Arc<Self>, heap: &mpsc::Receiver<Scrap>) {
+        let (opened, device, mut held) = (Instant::now(), Arc::downgrade(&device), Some(device));
         while heap.recv_timeout(CHECK_INTERVAL).err() != Some(RecvTimeoutError::Disconnected) {
+            held.take_if(|_| opened.elapsed() > OPEN_MIN);
             if let Some(device) = device.upgrade()
                 && device.context.take_events()
                 && !device.context.ports().iter().any(|port| device.is_as_chosen(port))

@@ -11,7 +11,7 @@
 //! All after the hello have the layout of a `Welcome`, and a card is JSON. So the node spends
 //! nothing on RDMA before it has accepted the hello.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::net::{IpAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +30,16 @@ use super::{Fault, Pair, Pools, Settings};
 use crate::network::Path;
 use crate::{Connection, Side, dial};
 
+/// Of a card or a denial.
+const TEXT_BYTES_MAX: usize = 16 * KIB;
+
 /// All that an end must know of the other.
 #[derive(Serialize, Deserialize)]
 struct Card {
     address: Address,
     gid: Gid,
     mtu: u32,
+    needs_global_header: bool,
     traffic_class: Option<u8>,
     depth: u32,
     receive_bytes: u32,
@@ -69,6 +73,7 @@ impl End {
             address: queues.address(),
             gid: device.gid,
             mtu: settings.mtu.unwrap_or(device.port.mtu),
+            needs_global_header: device.port.needs_global_header,
             traffic_class: settings.traffic_class,
             depth: queues.depth,
             receive_bytes: shape.receive_bytes as u32,
@@ -95,7 +100,7 @@ impl End {
         let route = Route {
             to: peer.address,
             is_global: own.gid.fabric != Fabric::InfiniBand
-                || port.needs_global_header
+                || (own.needs_global_header || peer.needs_global_header)
                 || traffic_class.is_some()
                 || subnet(own) != subnet(&peer),
             gid_index: own.gid.index,
@@ -114,11 +119,13 @@ fn say(stream: &mut TcpStream, answer: Result<&str, &Denial>) -> io::Result<()> 
     stream.write_all(&Welcome::encode(answer))
 }
 
-/// A step that hangs may be waiting for a device, so TCP is worth a try.
+/// The other end may hang, or hang up, for want of something that TCP does not need.
 fn hear(stream: &mut TcpStream) -> Result<String, Denial> {
-    dial::welcome(stream).map_err(|error| match error.kind() {
-        ErrorKind::TimedOut => Denial::NoRdma("setting up RDMA took too long".into()),
-        _ => error.into(),
+    dial::welcome(stream, TEXT_BYTES_MAX).map_err(|error| match error.into() {
+        Denial::Absent(cause) => {
+            Denial::NoRdma(format!("the other end did not set RDMA up: {cause}"))
+        }
+        denial => denial,
     })
 }
 

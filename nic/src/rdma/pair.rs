@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use nix::sys::socket::{MsgFlags, send};
 use tailrace_wire::Malformed;
+use tailrace_wire::limits::RDMA_LINKS_MAX;
 
 use super::counts::{Count, Tally};
 use super::device::{Device, SlowToDrop};
@@ -32,6 +33,8 @@ const READY: u8 = 1;
 /// This end's queue pair has failed. The other may not have noticed anything.
 const BROKEN: u8 = 2;
 
+/// Links may close faster than a device destroys their queue pairs.
+const QUEUE_PAIRS_MAX: usize = 4 * RDMA_LINKS_MAX;
 const DEPTH_MAX: u32 = REQUESTS_MAX as u32 - Window::SPARE_RECEIVES;
 /// A request's id is its seat, and then a byte: its receive buffer, or this.
 const SEND: u8 = u8::MAX;
@@ -59,10 +62,17 @@ pub(super) struct Unpaired {
 struct Queues {
     pair: QueuePair,
     seat: Seat,
+    _counted: Arc<()>,
 }
 
 impl Unpaired {
     pub fn new(device: &Arc<Device>, pools: &Pools, shape: Shape) -> Result<Self, Fault> {
+        let _counted = device.queue_pairs.clone();
+        if Arc::strong_count(&_counted) > QUEUE_PAIRS_MAX {
+            return Err(Fault(format!(
+                "this process has its limit of {QUEUE_PAIRS_MAX} queue pairs"
+            )));
+        }
         let room = device.context.limits().requests.saturating_sub(Window::SPARE_RECEIVES);
         let depth = room.clamp(1, DEPTH_MAX);
         let receives = depth + Window::SPARE_RECEIVES;
@@ -71,7 +81,8 @@ impl Unpaired {
             pools.seat(device, receives as usize * (shape.receive_bytes + shape.send_bytes))?;
         let (completions, region) = (&seat.pool.completions, &seat.pool.region);
         let pair = QueuePair::new(completions, region, device.port.number, depth, receives)?;
-        let end = Self { queues: device.slow_to_drop(Queues { pair, seat }), shape, depth };
+        let end =
+            Self { queues: device.slow_to_drop(Queues { pair, seat, _counted }), shape, depth };
         end.post_receives((1 << receives) - 1)?;
         Ok(end)
     }
@@ -250,5 +261,12 @@ impl Pair {
 
     pub(crate) fn publish_counts(&mut self) {
         self.tally.publish();
+    }
+}
+
+impl Drop for Pair {
+    /// A link may be given up for its silence before the device has run out of retries.
+    fn drop(&mut self) {
+        self.path.doubt();
     }
 }

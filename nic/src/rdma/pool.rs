@@ -71,7 +71,14 @@ impl Pools {
         let limits = device.context.limits();
         let most = (POOL_BYTES_MAX.min(limits.region_bytes) / bytes)
             .min(limits.completions as usize / SEAT_COMPLETIONS);
-        let pool = Arc::new(Pool::new(device, seats.max(self.seats_min).min(most).max(1), bytes)?);
+        let mut seats = seats.max(self.seats_min).min(most).max(1);
+        // Locked memory may be too short for as many, and still do for some.
+        let pool = loop {
+            match Pool::new(device, seats, bytes) {
+                Err(_) if seats > 1 => seats /= 2,
+                made => break Arc::new(made?),
+            }
+        };
         pools.push(Arc::downgrade(&pool));
         Ok(Seat { index: pool.free.pop().expect("it has a seat"), pool })
     }

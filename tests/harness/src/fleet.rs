@@ -113,6 +113,10 @@ impl Fleet {
         (1..=self.nodes.len() as u32).collect()
     }
 
+    pub fn address(&self, id: u32) -> &str {
+        &self.addresses[id as usize - 1]
+    }
+
     pub fn node_dir(&self, id: u32) -> PathBuf {
         self.dir.path().join(format!("node-{id}"))
     }

@@ -29,7 +29,7 @@ impl Context {
         Err(Fault("this build has no RDMA. Build it with `--features rdma`".into()))
     }
 
-    pub fn open_all() -> Result<Vec<Self>, Fault> {
+    pub fn open_all(_: Option<&str>) -> Result<Vec<Self>, Fault> {
         Self::check_host().map(|()| Vec::new())
     }
 }

@@ -61,13 +61,21 @@ impl Context {
     }
 
     /// Every RoCE or InfiniBand device that opens. iWARP takes no queue pair that is set up by hand.
-    pub fn open_all() -> Result<Vec<Self>, Fault> {
+    ///
+    /// If one has the name `wanted`, only that.
+    pub fn open_all(wanted: Option<&str>) -> Result<Vec<Self>, Fault> {
         Self::check_host()?;
         let (mut contexts, mut cause, mut count) = (Vec::new(), no_device(), 0);
         // SAFETY: the list has `count` devices, which are used only until it is freed.
         unsafe {
             let list = NonNull::new(ibv_get_device_list(&mut count)).ok_or_else(no_device)?;
-            for &device in std::slice::from_raw_parts(list.as_ptr(), count as usize) {
+            let devices = std::slice::from_raw_parts(list.as_ptr(), count as usize);
+            let is_wanted = |&device: &*mut ibv_device| {
+                CStr::from_ptr((*device).name.as_ptr()).to_str().ok() == wanted
+            };
+            for &device in
+                devices.iter().find(|its| is_wanted(its)).map_or(devices, std::slice::from_ref)
+            {
                 if (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IB {
                     Self::open(device).map_or_else(|fault| cause = fault, |its| contexts.push(its));
                 }

@@ -14,7 +14,7 @@ use crate::rdma::work::{Piece, REQUESTS_MAX, Receive, Route};
 /// No query gives the inline limit, so these are tried in turn. The first is an append of 128
 /// bytes and a little more, in a request of 256. Longer ones are slower inline than not.
 const INLINE_BYTES: [u32; 5] = [236, 128, 64, 32, 0];
-/// 4.096 µs × 2¹⁴ = 67 ms for each try of a packet.
+/// 4.096 µs × 2¹⁴ = 67 ms for each try of a packet. A device may have a higher floor.
 const ACK_TIMEOUT: u8 = 14;
 /// Not the most, 7, which Soft-RoCE takes to mean for ever.
 const RETRIES: u8 = 6;

@@ -5,10 +5,11 @@
 //! links to the node are made by TCP. Later probes find out when RDMA works again, and the TCP
 //! links are then closed in their turn. So no link ever changes its transport.
 
+mod verdict;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, TcpStream, ToSocketAddrs};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,12 +17,10 @@ use serde::{Deserialize, Serialize};
 use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
 use tailrace_wire::{ClusterId, ClusterMap, NodeId};
 
+pub use self::verdict::Path;
+use self::verdict::{News, Verdict};
 use crate::rdma::{self, Fault, Pools, meet, probe};
 use crate::{Caller, Connection, dial};
-
-/// Before a probe. It doubles with each failure, since going back to RDMA costs a resend.
-const PAUSE_MIN: Duration = Duration::from_secs(1);
-const PAUSE_MAX: Duration = Duration::from_secs(256);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,51 +31,12 @@ pub enum Transport {
     Tcp,
 }
 
-/// One spell of RDMA to a node: it works, until it fails, until a later one works. Links share it.
-#[derive(Debug, Default)]
-pub struct Path {
-    failure: OnceLock<Fault>,
-    is_superseded: AtomicBool,
-}
-
-impl Path {
-    pub(crate) fn fail(&self, fault: Fault) {
-        let _ = self.failure.set(fault);
-    }
-
-    fn works(&self) -> bool {
-        self.failure.get().is_none()
-    }
-
-    pub(crate) fn is_superseded(&self) -> bool {
-        self.is_superseded.load(Ordering::Relaxed)
-    }
-}
-
 #[derive(Debug)]
 struct Peer {
     address: String,
     /// Held for a whole probe, so that links that are dialled together share one.
     probing: Mutex<()>,
-    state: Mutex<PeerState>,
-}
-
-#[derive(Debug)]
-struct PeerState {
-    /// `None` until the node has answered a probe, one way or the other.
-    path: Option<Arc<Path>>,
-    /// Once the path's failure has been noticed: why the latest try failed.
-    fault: Option<Fault>,
-    next_probe: Option<Instant>,
-    last_probe: Instant,
-    pause: Duration,
-}
-
-impl PeerState {
-    fn plan_probe(&mut self) {
-        self.next_probe = Some(Instant::now() + self.pause);
-        self.pause = (2 * self.pause).min(PAUSE_MAX);
-    }
+    verdict: Mutex<Verdict>,
 }
 
 #[derive(Debug)]
@@ -105,24 +65,11 @@ impl Network {
         own: Option<NodeId>,
         timeout: Duration,
     ) -> Arc<Self> {
-        let now = Instant::now();
-        let next_probe = (own.is_some() && transport != Transport::Tcp).then_some(now);
+        let is_eager = own.is_some() && transport != Transport::Tcp;
         let peers = map.nodes.iter().map(|node| {
-            let state = PeerState {
-                path: None,
-                fault: None,
-                next_probe,
-                last_probe: now,
-                pause: PAUSE_MIN,
-            };
-            (
-                node.id,
-                Peer {
-                    address: node.address.clone(),
-                    probing: Mutex::new(()),
-                    state: state.into(),
-                },
-            )
+            let (address, verdict) =
+                (node.address.clone(), Verdict::new(is_eager, Instant::now()).into());
+            (node.id, Peer { address, probing: Mutex::new(()), verdict })
         });
         let (cluster, peers, last_logged) = (map.cluster, peers.collect(), Mutex::new(None));
         Arc::new(Self { transport, settings, cluster, own, timeout, peers, last_logged })
@@ -141,7 +88,7 @@ impl Network {
             return Ok(Connection::Tcp(dial::tcp(address, &hello, self.timeout)?));
         }
         let path = self.path(to.node)?;
-        if path.works() {
+        if path.failure().is_none() {
             let called = self
                 .connect(address)
                 .and_then(|stream| meet::call(stream, hello, &self.settings, pools, path.clone()));
@@ -151,7 +98,7 @@ impl Network {
             }
         }
         drop(self.notice(to.node));
-        match path.failure.get() {
+        match path.failure() {
             Some(fault) if self.transport == Transport::Rdma => Err(fault.clone().into()),
             _ => Ok(Connection::Fallback(dial::tcp(address, &hello, self.timeout)?, path)),
         }
@@ -162,7 +109,7 @@ impl Network {
         if self.transport == Transport::Tcp {
             return Ok(());
         }
-        let fault = self.path(node)?.failure.get().cloned();
+        let fault = self.path(node)?.failure().cloned();
         fault
             .filter(|_| self.transport == Transport::Rdma)
             .map_or(Ok(()), |fault| Err(fault.into()))
@@ -188,108 +135,81 @@ impl Network {
     }
 
     fn path(&self, node: NodeId) -> Result<Arc<Path>, Denial> {
-        let peer = &self.peers[&node];
+        let (path, probes) = {
+            let verdict = self.notice(node);
+            (verdict.path.clone(), verdict.probes)
+        };
         // With nothing to fall back on, there is no point in a pause before the next probe.
-        let is_of_use = |path: &Arc<Path>| self.transport == Transport::Auto || path.works();
-        let known = || lock(&peer.state).path.clone().filter(is_of_use);
-        if let Some(path) = known() {
-            return Ok(path);
-        }
-        let _probing = lock(&peer.probing);
-        known().map_or_else(|| self.probe(node), Ok)
+        let is_of_use =
+            |path: &Arc<Path>| self.transport == Transport::Auto || path.failure().is_none();
+        path.filter(is_of_use).map_or_else(|| self.probe(node, probes), Ok)
     }
 
-    /// The caller holds the peer's `probing`.
-    fn probe(&self, node: NodeId) -> Result<Arc<Path>, Denial> {
-        let peer = &self.peers[&node];
-        let hello = Hello::new(self.cluster, Endpoint { node, service: Service::Probe }, self.own);
-        let probed = self.blame(match self.own == Some(node) {
-            true => {
-                ip_of(&peer.address).and_then(|ip| Ok(meet::rehearse(&self.settings, ip, &hello)?))
+    /// Takes another's result if there have been more than `probes` by the time it may begin.
+    fn probe(&self, node: NodeId, probes: u64) -> Result<Arc<Path>, Denial> {
+        let Peer { address, probing, verdict } = &self.peers[&node];
+        let _probing = lock(probing);
+        if lock(verdict).probes == probes {
+            let hello =
+                Hello::new(self.cluster, Endpoint { node, service: Service::Probe }, self.own);
+            let call = |stream| probe::call(stream, hello, &self.settings, self.rdma_timeout());
+            let result = self.blame(match self.own == Some(node) {
+                true => {
+                    ip_of(address).and_then(|ip| Ok(meet::rehearse(&self.settings, ip, &hello)?))
+                }
+                false => self.connect(address).and_then(call),
+            });
+            self.tell(node, lock(verdict).handle_probed(result, Instant::now()));
+        }
+        lock(verdict).outcome()
+    }
+
+    fn notice(&self, node: NodeId) -> MutexGuard<'_, Verdict> {
+        let mut verdict = lock(&self.peers[&node].verdict);
+        self.tell(node, verdict.notice(Instant::now()));
+        verdict
+    }
+
+    fn tell(&self, node: NodeId, news: Option<News>) {
+        let to = || if self.own == Some(node) { String::new() } else { format!(" to node {node}") };
+        match news {
+            Some(News::Failed(fault))
+                if lock(&self.last_logged).replace(fault.clone()).as_ref() != Some(&fault) =>
+            {
+                let instead =
+                    if self.transport == Transport::Auto { ", so TCP is used" } else { "" };
+                tracing::warn!("RDMA{} does not work{instead}: {fault}", to());
             }
-            false => self
-                .connect(&peer.address)
-                .and_then(|stream| probe::call(stream, hello, &self.settings, self.rdma_timeout())),
-        });
-
-        let mut state = lock(&peer.state);
-        (state.next_probe, state.last_probe) = (None, Instant::now());
-        if let Ok(Err(fault)) = probed {
-            let path = state.path.get_or_insert_default().clone();
-            path.fail(fault.clone());
-            self.note(node, &mut state, fault);
-            return Ok(path);
-        }
-        // Nor does a failure outlive its node. Whatever answers there next gets a new probe.
-        state.path.take().inspect(|old| old.is_superseded.store(true, Ordering::Relaxed));
-        let had_failed = state.fault.take().is_some();
-        if probed.is_err() && self.own.is_some() {
-            state.plan_probe();
-        }
-        probed.map(drop)?;
-        if had_failed {
-            tracing::info!("RDMA to node {node} works again");
-            *lock(&self.last_logged) = None;
-        }
-        Ok(state.path.insert(Arc::default()).clone())
-    }
-
-    /// Takes note of a failure that a link has left on the node's path.
-    fn notice(&self, node: NodeId) -> MutexGuard<'_, PeerState> {
-        let mut state = lock(&self.peers[&node].state);
-        let fault = state.path.as_ref().and_then(|path| path.failure.get().cloned());
-        if let Some(fault) = fault.filter(|_| state.fault.is_none()) {
-            if state.last_probe.elapsed() > PAUSE_MAX {
-                state.pause = PAUSE_MIN;
+            Some(News::Mended) => {
+                *lock(&self.last_logged) = None;
+                tracing::info!("RDMA{} works again", to());
             }
-            self.note(node, &mut state, fault);
+            _ => {}
         }
-        state
-    }
-
-    fn note(&self, node: NodeId, state: &mut PeerState, fault: Fault) {
-        if state.fault.as_ref() != Some(&fault)
-            && lock(&self.last_logged).replace(fault.clone()).as_ref() != Some(&fault)
-        {
-            let action = if self.transport == Transport::Auto { "using TCP" } else { "no link" };
-            let to =
-                if self.own == Some(node) { String::new() } else { format!(" to node {node}") };
-            tracing::warn!("{action}{to}: {fault}");
-        }
-        state.fault = Some(fault);
-        state.plan_probe();
     }
 
     /// Starts the probes that are due, on threads of their own. Call it every second or sooner.
     pub fn tick(self: &Arc<Self>) {
         for &node in self.peers.keys() {
-            let mut state = self.notice(node);
-            if state.next_probe.take_if(|due| *due <= Instant::now()).is_none() {
-                continue;
-            }
-            let network = self.clone();
-            let spawned = thread::Builder::new().name("tailrace-probe".into()).spawn(move || {
-                let peer = &network.peers[&node];
-                let _probing = lock(&peer.probing);
-                // A dial may have got there first.
-                if !lock(&peer.state).path.as_deref().is_some_and(Path::works) {
-                    let _ = network.probe(node);
+            let (mut verdict, now) = (self.notice(node), Instant::now());
+            if verdict.poll_probe(now) {
+                let (network, probes) = (self.clone(), verdict.probes);
+                let thread = thread::Builder::new().name("tailrace-probe".into());
+                if let Err(error) = thread.spawn(move || drop(network.probe(node, probes))) {
+                    verdict.handle_probed(Err(error.into()), now);
                 }
-            });
-            if spawned.is_err() {
-                state.plan_probe();
             }
         }
     }
 
     /// Why RDMA does not work now, to some node that it was tried to.
     pub fn fault(&self) -> Option<Fault> {
-        self.peers.keys().find_map(|&node| self.notice(node).fault.clone())
+        self.peers.keys().find_map(|&node| self.notice(node).fault().cloned())
     }
 
     /// Whether all links that are made now are by RDMA, as far as is known.
     pub fn uses_rdma(&self) -> bool {
-        let is_tried = || self.peers.values().any(|peer| lock(&peer.state).path.is_some());
+        let is_tried = || self.peers.values().any(|peer| lock(&peer.verdict).path.is_some());
         match self.transport {
             Transport::Auto => self.fault().is_none() && is_tried(),
             transport => transport == Transport::Rdma,
