@@ -287,6 +287,7 @@ impl Driver {
         if now >= state.next_tick {
             state.next_tick = now.plus(self.tick.as_nanos() as u64);
             self.dialler.network.tick();
+            // Before the tick, so that it may dial again what this closes.
             state.links.trim(&mut Inbound(&mut state.session));
             state.session.handle_tick();
             // A ring's peer may have died, and only its socket tells.
@@ -329,7 +330,7 @@ impl Driver {
 
     #[inline]
     fn check_sockets(&self, state: &mut State, watch: &mut Watch) {
-        if state.links.has_tcp() {
+        if state.links.needs_sockets() {
             state.links.watch(watch);
             watch.wait(None, Duration::ZERO);
         }

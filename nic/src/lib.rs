@@ -3,10 +3,9 @@
 //! This crate is internal. The ring's layout is public, and carries its own version.
 //!
 //! A [`Connection`] is made off the cores, with plain sockets: by [`dial`] or a [`Network`] on the
-//! calling side, and by an [`Entrance`] on the answering side.
-//! A core then adopts it into its [`Nic`], which runs on
-//! io_uring. A client adopts it into its [`Links`], which need no io_uring. Both are an
-//! [`Outbox`](tailrace_wire::Outbox), and both hand what arrives to a [`Receiver`].
+//! calling side, and by an [`Entrance`] on the answering side. A core then adopts it into its
+//! [`Nic`], which runs on io_uring. A client adopts it into its [`Links`], which need no io_uring.
+//! Both are an [`Outbox`](tailrace_wire::Outbox), and both hand what arrives to a [`Receiver`].
 
 mod buffers;
 mod channel;
@@ -28,6 +27,6 @@ pub use connection::Connection;
 pub use entrance::{Caller, Entrance};
 pub use idle::{Clock, Idler, Polling, Rest};
 pub use links::{Links, Watch};
-pub use network::{Network, Transport, ip_of};
+pub use network::{Network, Transport};
 pub use nic::{Nic, Side};
 pub use waker::Waker;

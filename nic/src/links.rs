@@ -226,7 +226,7 @@ impl Links {
 
     /// Whether any link needs its socket read to make progress.
     #[inline]
-    pub fn has_tcp(&self) -> bool {
+    pub fn needs_sockets(&self) -> bool {
         self.links.iter().flatten().any(|link| match &link.medium {
             Medium::Socket => true,
             Medium::Ring(_) => false,
@@ -287,8 +287,8 @@ impl Links {
         any
     }
 
-    /// Reads the completion queues and rings, and hands over every whole frame. A client takes each at once. Returns
-    /// whether anything arrived or closed.
+    /// Reads the completion queues and rings, and hands over every whole frame. A client takes each
+    /// at once. Returns whether anything arrived or closed.
     #[inline]
     pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
         self.poll_rdma();

@@ -4,6 +4,7 @@ use std::process::{ChildStdout, Command, Output, Stdio};
 
 use serde_json::Value;
 use tailrace_client::{Client, Read, Transport};
+pub use tailrace_harness::text;
 use tailrace_harness::{Cluster, Fleet, Process};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");
@@ -70,10 +71,6 @@ pub fn run(cluster: &Cluster, line: &str, input: &[u8]) -> Vec<u8> {
 
 pub fn json_lines(bytes: &[u8]) -> Vec<Value> {
     text(bytes).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-pub fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }
 
 #[track_caller]

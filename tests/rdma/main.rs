@@ -11,8 +11,8 @@ use nix::sys::signal::Signal::SIGKILL;
 use serde_json::Value;
 use tailrace_client::{Client, Transport};
 use tailrace_harness::guest::{self, SCRATCH, is_in_guest};
-use tailrace_harness::{Fleet, Load, Status, await_value};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service, Welcome};
+use tailrace_harness::{Fleet, Load, Status, await_value, text};
+use tailrace_wire::handshake::{Denial, Endpoint, Hello, RING_SOCKET, Service, Welcome};
 use tailrace_wire::{ClusterId, NodeId};
 use zerocopy::IntoBytes;
 
@@ -28,11 +28,7 @@ fn hide_rings(fleet: &Fleet) {
     fleet
         .ids()
         .into_iter()
-        .for_each(|id| fs::remove_file(fleet.node_dir(id).join("ring.sock")).unwrap());
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+        .for_each(|id| fs::remove_file(fleet.node_dir(id).join(RING_SOCKET)).unwrap());
 }
 
 #[track_caller]

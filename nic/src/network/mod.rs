@@ -231,7 +231,7 @@ impl Network {
 }
 
 /// The first that a `HOST:PORT` stands for.
-pub fn ip_of(address: &str) -> Result<IpAddr, Denial> {
+fn ip_of(address: &str) -> Result<IpAddr, Denial> {
     let first = address.to_socket_addrs()?.next();
     first.map(|address| address.ip()).ok_or(Denial::Absent("the name has no address".into()))
 }

@@ -26,6 +26,10 @@ pub use self::load::Load;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const PORTS_PER_BLOCK: u16 = 16;
 
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
 /// Polls `condition` until it gives a value.
 pub fn await_value<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> Result<T> {
     let start = Instant::now();
