@@ -96,7 +96,7 @@ impl Error {
             Behind => ErrorKind::TimedOut,
             DiskFull => ErrorKind::DiskFull,
             WriterLost => ErrorKind::Lost,
-            OutOfSequence | NotLeader | Other(_) => ErrorKind::Other,
+            OutOfSequence | NotLeader | StaleLayout | Other(_) => ErrorKind::Other,
         };
         Self::new(kind, refusal.to_string())
     }

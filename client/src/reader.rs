@@ -157,8 +157,8 @@ impl Reader {
             match self.merge.step() {
                 Step::Finished => return Ok(None),
                 Step::Starved => self.refill(mode).await?,
-                Step::Gap(from, until) => {
-                    self.merge.take_gap();
+                Step::Skip(_, from, until) => {
+                    self.merge.take_skip();
                     let unit = if self.whole_log { "positions" } else { "offsets" };
                     return Err(Error::gap(unit, from.0..until.0));
                 }

@@ -7,13 +7,17 @@
 mod agent;
 mod herald;
 mod host;
+mod line;
 mod machine;
 mod reactor;
 mod sequencer;
 mod setup;
 mod shard;
+mod trims;
+mod tuning;
 
 pub use host::{Call, Host, RoleIndex};
 pub use machine::{Machine, Peer};
 pub use reactor::{ControlPort, Dataplane, DataplaneError, Handle, Settings, cpus};
-pub use setup::{Setup, Tuning};
+pub use setup::Setup;
+pub use tuning::Tuning;

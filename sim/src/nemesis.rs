@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use tailrace_ssd::FileId;
 use tailrace_wire::handshake::Service;
-use tailrace_wire::{Durability, Position, ShardId};
+use tailrace_wire::{Durability, ShardId};
 
 use crate::faults::{Crash, Fault};
 use crate::observer::Moment;
@@ -76,7 +76,7 @@ pub(crate) struct Nemesis {
     /// The nodes that may lose stored data.
     fragile: Vec<Party>,
     /// A segment is mended with the help of its index, so only one of the two is damaged.
-    flipped: BTreeSet<(Party, Service, Position, u32)>,
+    flipped: BTreeSet<(Party, Service, FileId)>,
     strikes_left: usize,
     /// Whether the clients have been hurried for the next strike.
     has_warned: bool,
@@ -296,7 +296,10 @@ impl World {
         let files: Vec<_> = self.files(node, service).into_iter().filter_map(used).collect();
         let &(file, used_bytes) = files.get(self.random.below(files.len().max(1)))?;
         if let FileId::Segment(run, number) | FileId::Index(run, number) = file {
-            self.nemesis().flipped.insert((node, service, run, number)).then_some(())?;
+            self.nemesis()
+                .flipped
+                .insert((node, service, FileId::Segment(run, number)))
+                .then_some(())?;
         }
         Some(Fault::Flip(node, service, file, self.random.below(used_bytes)))
     }

@@ -232,7 +232,8 @@ impl World {
     }
 
     pub fn is_whole(&mut self) -> bool {
-        let (state, mut replicas) = (self.state(), self.state().layout.shards.iter().flatten());
+        let (state, mut replicas) =
+            (self.state(), self.state().layout.shards.iter().flat_map(|its| &its.replicas));
         let is_member = |(member, node): (&tailrace_wire::Member, &crate::node::Node)| {
             !member.down && node.is_running() && member.incarnation == Some(node.incarnation)
         };

@@ -3,14 +3,13 @@
 //! Both directions state a whole situation, and never a step. Either may be lost or repeated: the
 //! next tick says it again.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Boot, ClusterState, Gap, NodeId, Position, ShardId, StateVersion, StreamId, Timestamp,
-    ViewNumber,
+    Boot, CatalogVersion, ClusterState, Gap, NodeId, Position, ShardId, StateVersion, StreamId,
+    Timestamp, ViewNumber,
 };
 
 /// The control plane counts time in ticks, so a node that was paused blames nobody for it. A node
@@ -29,7 +28,19 @@ pub fn next_lag(lag: u32, is_late: bool) -> u32 {
 pub enum Directive {
     State(Arc<ClusterState>),
     Task(Task),
+    Collect(Collect),
     Tick,
+}
+
+/// The controller's direction of garbage collection. There is one while a view runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collect {
+    /// Whenever this changes, the leader applies every stream's retention.
+    pub round: u64,
+    /// The leader's [`SequencerReport::trims`]. A shard that has others asks for these.
+    pub trims: CatalogVersion,
+    /// Some disk is full, so any dead space is worth having back.
+    pub is_pressed: bool,
 }
 
 /// A step of the attempt at `view`. It is void in any other.
@@ -38,8 +49,6 @@ pub enum Task {
     /// Take the sealed source's state for your own, or with a gap only its streams. Both
     /// processes are named, since one that has started again may have forgotten a promise.
     Install { view: ViewNumber, boot: Boot, source: NodeId, source_boot: Boot, gap: Option<Gap> },
-    /// Find the last entry that ends within these positions, which are all one shard's.
-    Survey { view: ViewNumber, positions: Range<Position> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,30 +80,26 @@ pub struct SequencerReport {
     pub promised: ViewNumber,
     pub holding: Holding,
     pub streams: StreamId,
+    /// Of the last change to its catalog, and of the last that trimmed or deleted a stream.
+    pub catalog: CatalogVersion,
+    pub trims: CatalogVersion,
     pub position: Position,
+    /// The shards that its pending split entries are for.
+    pub awaited_shards: Vec<ShardId>,
     /// Nodes that a leader has long waited for in vain.
     pub stuck_on: Vec<NodeId>,
     /// See [`ReplicaReport::disk_lag`].
     pub disk_lag: u32,
 }
 
-/// The answer to a [`Task::Survey`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Surveyed {
-    pub view: ViewNumber,
-    pub below: Position,
-    /// Just past the entry, if there is one, and its time.
-    pub entry_end: Option<(Position, Timestamp)>,
-    /// Whether the replica could read all the positions. If not, it tells of those that came first.
-    pub is_whole: bool,
-}
-
 /// Of a shard that the node has a replica of, or has records left of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicaReport {
     pub shard: ShardId,
-    /// Just past its last record on the disk.
+    /// The last end of an entry that its disk has got to.
     pub end: Position,
+    /// None of its records has a later one.
+    pub timestamp: Timestamp,
     /// Whether more are on their way to the disk.
     pub writing: bool,
     /// Whether it lacks records below `end`.
@@ -102,7 +107,6 @@ pub struct ReplicaReport {
     /// The state that the last leader to feed it went by.
     pub fed: StateVersion,
     pub highest_stream: StreamId,
-    pub surveyed: Option<Surveyed>,
     pub full: bool,
     /// Damaged places that are not yet repaired.
     pub damaged: u64,

@@ -131,6 +131,12 @@ impl OpenFrame {
         self.finish_detached(buffer, payload_bytes);
     }
 
+    /// Finishes a frame whose head was not known when it began.
+    pub fn finish_with<M: Message>(self, buffer: &mut [u8], head: &M) {
+        buffer[self.start + HEADER_BYTES..self.payload_start].copy_from_slice(head.as_bytes());
+        self.finish(buffer);
+    }
+
     /// Finishes a frame whose payload the caller will place behind the head by itself.
     #[inline]
     pub fn finish_detached(self, buffer: &mut [u8], payload_bytes: usize) {

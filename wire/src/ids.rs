@@ -54,6 +54,8 @@ ids! {
     ViewNumber(u64);
     /// The changes that the cluster's state has had.
     StateVersion(u64);
+    /// The changes that the catalog of streams has had.
+    CatalogVersion(u64);
     /// A record's place in the whole log. From 0.
     Position(u64);
     /// A record's place in its stream. From 0.

@@ -14,6 +14,7 @@ pub mod control;
 mod frame;
 pub mod handshake;
 mod ids;
+mod layout;
 pub mod limits;
 mod map;
 pub mod message;
@@ -25,7 +26,8 @@ mod state;
 
 pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};
 pub use ids::*;
+pub use layout::{BlackBox, Layout, Replica, Shard, Stripes};
 pub use map::{Charter, ClusterMap, Durability, NodeInfo};
 pub use outbox::{Handled, LinkId, MemoryOutbox, Outbox};
 pub use refusal::Refusal;
-pub use state::{ClusterState, Gap, Layout, Member, Replica, View};
+pub use state::{ClusterState, Gap, Member, View};

@@ -72,7 +72,7 @@ impl ClusterMap {
             durability: self.durability,
             nodes: self.nodes.iter().map(|node| node.id).collect(),
             sequencers: self.state.view.sequencers.len(),
-            shards: self.state.layout.shards.len(),
+            shards: self.state.layout.founded,
         }
     }
 

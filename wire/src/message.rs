@@ -6,8 +6,8 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
-    Attempt, BatchNumber, Boot, EntryNumber, Malformed, Message, Offset, Position, RequestId,
-    Round, StateVersion, StreamId, Timestamp, WriterId, limits, take, take_bytes,
+    Attempt, BatchNumber, Boot, CatalogVersion, EntryNumber, Malformed, Message, Offset, Position,
+    RequestId, Round, StateVersion, StreamId, Timestamp, WriterId, limits, take, take_bytes,
 };
 
 macro_rules! layouts {
@@ -93,22 +93,31 @@ layouts! {
 
 // Between the leader and a shard replica.
 layouts! {
-    /// Payload: the shard's final records below `progress`. The shard's last record before
-    /// them lies just below `previous`. The leader goes by the state of this `version`.
+    /// Payload: all the shard's final records from `previous` to below `progress`. Both are ends
+    /// of entries. The leader goes by the state of this `version`.
     Store = 48 { version: StateVersion, previous: Position, progress: Position }
     /// The replica has all of its records below `through` on disk.
     Stored = 49 { through: Position }
-    /// Each is nonzero while it holds: a reader waits at the replica's tail; its disk is full.
-    Demand = 50 { waiting: u64, full: u64 }
+    /// Each is nonzero while it holds: a reader waits at the replica's tail; its disk is full; it
+    /// waits for something that no other node would do better at.
+    Demand = 50 { waiting: u64, full: u64, excused: u64 }
+    /// A question to the leader: which trim points have moved since this version?
+    AskTrims = 51 { request: RequestId, since: CatalogVersion }
+    /// Payload: an array of [`TrimPoint`], by stream. With a nonzero `whole` it has every stream,
+    /// so that any other through `last_stream` has been deleted.
+    Trims = 52 { request: RequestId, version: CatalogVersion, last_stream: StreamId, whole: u64 }
+
+    TrimPoint { stream: StreamId, before: Offset }
 }
 
 // Between a reader and a shard replica.
 layouts! {
     /// Asks for the stream's records with offsets in `from..until`. They all lie below `tail`,
     /// which is [`Position::MAX`] for a reader that waits for records still to be appended.
+    /// Such a reader is refused if the log has more `shards` than it knows of.
     Subscribe = 64 {
         request: RequestId, stream: StreamId, from: Offset, until: Offset, tail: Position,
-        credit_bytes: u64
+        credit_bytes: u64, shards: u64
     }
     /// The reader has room for this much more.
     Credit = 65 { request: RequestId, bytes: u64 }
@@ -125,6 +134,11 @@ layouts! {
     Verified = 71 {
         request: RequestId, done: u64, read_bytes: u64, repaired: u64, records: u64, checksum: u64
     }
+    /// To a reader of the whole log: the shard has sent all that it has below `until`. To any other
+    /// it only shows that the shard is at work.
+    Passed = 72 { request: RequestId, until: Position }
+    /// The stream's records below this offset are trimmed. [`Offset::MAX`] if it is deleted.
+    Trimmed = 73 { request: RequestId, before: Offset }
 }
 
 // From a herald.

@@ -26,7 +26,6 @@ listed! {
         FollowerFetched,
         DuplicateAcknowledged,
         GapRecorded,
-        GapCutAnEntry,
         GapOverrodeRecords,
         LossAccepted,
         EvictedAsStuck,
@@ -52,6 +51,13 @@ listed! {
         AgentLeft,
         ReaderToldOfGap,
         CeilingReached,
+        RunCleaned,
+        RunsMerged,
+        CleaningUndone,
+        ShardAdded,
+        ShardRetired,
+        ReaderLayoutStale,
+        BlackBoxConflict,
     }
 }
 

@@ -11,8 +11,10 @@
 //! A writer leaves the first three fields zero. Each sequencer stamps them in place when it
 //! orders the record. An entry is a run of records, of which the last has `ENDS_ENTRY`.
 //! From the lowest bit, the flags are `HAS_KEY`, `ENDS_ENTRY` and `EAGER`.
+//!
+//! A header without a stream is a *mark*, which only a shard's own files hold.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::limits::{ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use crate::{Malformed, Offset, Position, Refusal, StreamId, Timestamp};
@@ -39,6 +41,18 @@ pub const HEADER_BYTES: usize = size_of::<Header>();
 const _: () = assert!(HEADER_BYTES == 40);
 
 impl Header {
+    /// Says that a shard has no other records below `until`, and whether an entry ends there.
+    pub fn mark(until: Position, ends_entry: bool, timestamp: Timestamp) -> Self {
+        let flags = if ends_entry { ENDS_ENTRY } else { 0 };
+        let position = Position(until.since(Position(1)));
+        Self { position, timestamp, flags, ..Self::new_zeroed() }
+    }
+
+    #[inline]
+    pub fn is_mark(&self) -> bool {
+        self.stream == StreamId::LOG
+    }
+
     /// The header at the start of `bytes`, if the whole record is there and within the limits.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -73,7 +87,7 @@ impl Header {
     #[inline]
     pub fn offset_in(&self, stream: StreamId) -> Option<Offset> {
         match stream {
-            StreamId::LOG => Some(Offset(self.position.0)),
+            StreamId::LOG => (!self.is_mark()).then_some(Offset(self.position.0)),
             _ => (self.stream == stream).then_some(self.offset),
         }
     }

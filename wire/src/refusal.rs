@@ -45,4 +45,5 @@ refusals! {
     Behind = 15, "no replica that is up has these records: start the nodes that are down";
     DiskFull = 16, "a node's disk is full: `tailrace status` shows which. Free some space there";
     WriterLost = 17, "every sequencer failed at once, so even acknowledged appends may be lost";
+    StaleLayout = 18, "the log has a shard that this client has not heard of";
 }

@@ -2,15 +2,14 @@
 //! that may be old.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::handshake::{Endpoint, Service};
-use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX, STREAMS_MAX};
+use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX};
 use crate::{
-    Incarnation, Malformed, NodeId, Position, ShardId, StateVersion, StreamId, Timestamp,
-    ViewNumber, WriterId,
+    Incarnation, Layout, Malformed, NodeId, Position, Replica, Shard, StateVersion, StreamId,
+    Timestamp, ViewNumber, WriterId,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,64 +32,6 @@ impl View {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Replica {
-    pub node: NodeId,
-    /// The version that made it a replica, or last found it short. What it said before is void.
-    pub since: StateVersion,
-    /// Whether it has all the shard's records that the sequencers have freed.
-    pub complete: bool,
-}
-
-/// Inline placement: positions go to the shards in turn, a stripe at a time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Layout {
-    /// The replicas of each shard.
-    pub shards: Vec<Vec<Replica>>,
-}
-
-impl Layout {
-    /// Long enough to copy in bulk, and short enough to spread a batch over the shards.
-    pub const STRIPE_RECORDS: u64 = 64;
-
-    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
-        (0..self.shards.len() as u16).map(ShardId)
-    }
-
-    pub fn replicas(&self, shard: ShardId) -> &[Replica] {
-        &self.shards[usize::from(shard.0)]
-    }
-
-    pub fn replica(&self, shard: ShardId, node: NodeId) -> Option<Replica> {
-        self.replicas(shard).iter().find(|replica| replica.node == node).copied()
-    }
-
-    #[inline]
-    pub fn shard_of(&self, position: Position) -> ShardId {
-        ShardId((position.0 / Self::STRIPE_RECORDS % self.shards.len() as u64) as u16)
-    }
-
-    /// The first position of `shard` that is not below `position`.
-    pub fn first_from(&self, shard: ShardId, position: Position) -> Position {
-        let shards = self.shards.len() as u64;
-        let ahead = (u64::from(shard.0) + shards - u64::from(self.shard_of(position).0)) % shards;
-        let stripe = Position(position.0 - position.0 % Self::STRIPE_RECORDS);
-        stripe.plus(ahead * Self::STRIPE_RECORDS).max(position)
-    }
-
-    /// The position just past the last one that `shard` has below `position`, or 0 if it has none.
-    pub fn end_below(&self, shard: ShardId, position: Position) -> Position {
-        let cycle = Self::STRIPE_RECORDS * self.shards.len() as u64;
-        let first = Self::STRIPE_RECORDS * u64::from(shard.0);
-        let Some(past_first) = position.0.checked_sub(first + 1) else { return Position(0) };
-        Position(first + past_first / cycle * cycle).plus(Self::STRIPE_RECORDS).min(position)
-    }
-
-    pub fn has_any(&self, shard: ShardId, positions: Range<Position>) -> bool {
-        self.end_below(shard, positions.end) > positions.start
-    }
-}
-
 /// Positions that hold no record, because every sequencer lost its state at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
@@ -103,13 +44,13 @@ pub struct Gap {
     pub streams: StreamId,
     /// Every writer through this one is closed.
     pub writers: WriterId,
-    /// Of the last record before the gap.
+    /// No record before the gap has a later one.
     pub timestamp: Timestamp,
 }
 
 impl Gap {
     pub fn is_sound(&self) -> bool {
-        self.from < self.until && self.streams.0 <= STREAMS_MAX as u64
+        self.from < self.until
     }
 }
 
@@ -137,13 +78,14 @@ impl ClusterState {
         assert!(faults < nodes.len());
         let group = |first: usize| (first..=first + faults).map(|at| nodes[at % nodes.len()]);
         let replica = |node| Replica { node, since: StateVersion(0), complete: true };
-        let shards = (0..shards).map(|shard| group(nodes.len() - 1 + shard).map(replica).collect());
+        let replicas = |shard| group(nodes.len() - 1 + shard).map(replica).collect();
+        let all = (0..shards).map(|shard| Shard::new(replicas(shard), Position(0)));
         Self {
             version: StateVersion(0),
             members: nodes.iter().map(|&node| (node, Member::default())).collect(),
             attempt: ViewNumber(0),
             view: View { number: ViewNumber(0), sequencers: group(0).collect() },
-            layout: Layout { shards: shards.collect() },
+            layout: Layout { shards: all.collect(), founded: shards },
             ceiling: Position(0),
             gaps: Vec::new(),
         }
@@ -152,18 +94,21 @@ impl ClusterState {
     /// Checks a state from a peer against an `earlier` one, so that its users may index it freely.
     pub fn check(&self, earlier: &Self) -> Result<(), Malformed> {
         let (copies, shards) = (earlier.view.sequencers.len(), &self.layout.shards);
-        let is_group = |nodes: BTreeSet<NodeId>, count: usize| {
-            (nodes.len(), count) == (copies, copies)
+        let is_group = |nodes: Vec<NodeId>, count: usize| {
+            (nodes.len(), BTreeSet::from_iter(&nodes).len()) == (count, count)
                 && nodes.iter().all(|node| self.members.contains_key(node))
         };
+        let is_held = |shard: &Shard| {
+            let count = if shard.black_box.is_some() { 1 } else { copies };
+            is_group(shard.replicas.iter().map(|its| its.node).collect(), count)
+        };
         let sound = (1..=SEQUENCERS_MAX).contains(&copies)
-            && (1..=SHARDS_MAX).contains(&shards.len())
-            && shards.len() == earlier.layout.shards.len()
+            && (earlier.layout.shards.len()..=SHARDS_MAX).contains(&shards.len())
+            && self.layout.founded == earlier.layout.founded
             && self.members.keys().eq(earlier.members.keys())
-            && is_group(self.view.sequencers.iter().copied().collect(), self.view.sequencers.len())
-            && shards
-                .iter()
-                .all(|group| is_group(group.iter().map(|its| its.node).collect(), group.len()))
+            && is_group(self.view.sequencers.clone(), copies)
+            && shards.iter().all(is_held)
+            && self.layout.is_seamless()
             && (self.version < StateVersion::MAX && self.attempt < ViewNumber::MAX)
             && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);

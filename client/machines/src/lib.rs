@@ -15,7 +15,7 @@ mod writer;
 
 pub use calls::{Answer, ListedStream, Question};
 pub use fanout::Fanout;
-pub use merge::{Merge, Step};
+pub use merge::{Absence, Merge, Step};
 pub use reader::ReadRange;
 pub use routes::{Dial, Paths};
 pub use session::{Failure, Session, Topic};

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use tailrace_wire::probe::{Rare, reached};
+use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::record::{Header, Record};
 use tailrace_wire::{Offset, StreamId};
 
@@ -17,12 +17,20 @@ struct Lane {
     taken_bytes: usize,
 }
 
+/// Why records are not there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// In a gap.
+    Lost,
+    Trimmed,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// The next record is at hand.
     Ready(StreamId),
-    /// Any records that had the offsets from the first to the second are lost.
-    Gap(Offset, Offset),
+    /// There are no records from the first offset to below the second.
+    Skip(Absence, Offset, Offset),
     /// It has to be refilled first.
     Starved,
     Finished,
@@ -33,22 +41,21 @@ pub struct Merge {
     stream: StreamId,
     next: Offset,
     until: Offset,
-    /// The end of a gap that starts at `next`.
-    gap: Option<Offset>,
+    /// The end of an absence that starts at `next`.
+    skip: Option<(Absence, Offset)>,
     lanes: Vec<Lane>,
     /// The lane that had the last record, and most likely has the next.
     current: usize,
 }
 
 impl Merge {
-    pub(crate) fn new(range: ReadRange, shards: usize) -> Self {
-        let lanes = (0..shards).map(|_| Lane::default()).collect();
+    pub(crate) fn new(range: ReadRange) -> Self {
         Self {
             stream: range.stream,
             next: range.from,
             until: range.until,
-            gap: None,
-            lanes,
+            skip: None,
+            lanes: Vec::new(),
             current: 0,
         }
     }
@@ -66,8 +73,8 @@ impl Merge {
         if self.next >= self.until {
             return Step::Finished;
         }
-        if let Some(until) = self.gap {
-            return Step::Gap(self.next, until);
+        if let Some((why, until)) = self.skip {
+            return Step::Skip(why, self.next, until);
         }
         for _ in 0..self.lanes.len() {
             let lane = &mut self.lanes[self.current];
@@ -75,7 +82,7 @@ impl Merge {
                 match header.offset_in(self.stream).cmp(&Some(self.next)) {
                     Ordering::Equal => return Step::Ready(header.stream),
                     Ordering::Greater => break,
-                    // It was sent before a gap overrode it.
+                    // It was sent before it was trimmed, or a gap overrode it.
                     Ordering::Less => lane.taken_bytes += header.record_bytes(),
                 }
             }
@@ -84,14 +91,21 @@ impl Merge {
         Step::Starved
     }
 
-    pub(crate) fn skip_to(&mut self, until: Offset) {
-        self.gap = Some(until).filter(|&until| until > self.next);
+    pub(crate) fn skip_to(&mut self, why: Absence, until: Offset) {
+        self.skip = Some((why, until)).filter(|_| until > self.next);
     }
 
-    /// Goes on behind the gap that `step` found.
-    pub fn take_gap(&mut self) {
-        reached(Rare::ReaderToldOfGap);
-        self.next = self.gap.take().expect("`step` found it");
+    /// Goes on behind the absence that `step` found.
+    pub fn take_skip(&mut self) {
+        let (why, until) = self.skip.take().expect("`step` found it");
+        reached_if(why == Absence::Lost, Rare::ReaderToldOfGap);
+        self.next = until;
+    }
+
+    /// The offset of the next record that the lane holds.
+    pub(crate) fn first_in(&self, index: usize) -> Option<Offset> {
+        let lane = self.lanes.get(index)?;
+        Header::parse(&lane.records[lane.taken_bytes..]).ok()?.offset_in(self.stream)
     }
 
     /// The record that `step` found ready.
@@ -106,6 +120,7 @@ impl Merge {
 
     /// The lane's buffer, emptied, if all of it has been taken.
     pub(crate) fn drained_lane(&mut self, index: usize) -> Option<&mut Vec<u8>> {
+        self.lanes.resize_with(self.lanes.len().max(index + 1), Lane::default);
         let lane = &mut self.lanes[index];
         (lane.taken_bytes == lane.records.len()).then(|| {
             lane.taken_bytes = 0;

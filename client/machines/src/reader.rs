@@ -1,11 +1,13 @@
 //! One reader: a subscription at one replica of each shard, resumed at another if that fails.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{
-    Cancel, Credit, End, Lost, Records as RecordsHead, Refused, Subscribe,
+    Cancel, Credit, End, Lost, Passed, Records as RecordsHead, Refused, Subscribe, Trimmed,
 };
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
 use tailrace_wire::{
     Frame, Layout, LinkId, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId,
@@ -13,7 +15,7 @@ use tailrace_wire::{
 };
 
 use crate::routes::Routes;
-use crate::{Failure, Merge};
+use crate::{Absence, Failure, Merge};
 
 /// Final records are the same in every view, so a read belongs to none.
 const VIEW: ViewNumber = ViewNumber(0);
@@ -42,12 +44,14 @@ struct Lane {
     /// Set once every replica has refused, until the next tick.
     resting: bool,
     subscribed: Option<LinkId>,
+    /// How many shards it knew of then.
+    shards: u64,
     ended: bool,
     /// Just past the last record or gap received.
     next: Offset,
     records: Vec<u8>,
-    /// The ends of the gaps that the shard has passed, and the merge has not.
-    gaps: VecDeque<Offset>,
+    /// The positions of the gaps that the shard has passed, and the merge has not.
+    gaps: VecDeque<Range<Offset>>,
     /// Bytes taken by the merge, and not yet given back as credit.
     owed_bytes: usize,
 }
@@ -63,9 +67,12 @@ impl Lane {
 }
 
 pub(crate) struct Reader {
+    first: RequestId,
     range: ReadRange,
     lanes: Vec<Lane>,
     window_bytes: usize,
+    /// The highest trim point that any shard has told of.
+    trimmed: Offset,
     /// Whether the merge has asked for records since any last came.
     starved: bool,
     /// The ticks for which it has been starved, and those of them that count towards a timeout.
@@ -75,41 +82,50 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Takes one request id for each shard, from `first`.
+    /// Takes a request id for every shard that the log may come to have, from `first`.
     pub fn new(first: RequestId, range: ReadRange, layout: &Layout) -> Self {
-        let positions = Position(range.from.0)..Position(range.until.0);
-        let lane = |shard: ShardId| Lane {
-            shard,
-            request: first.plus(shard.0.into()),
-            moves: 0,
-            refusals: 0,
-            refusal: None,
-            resting: false,
-            subscribed: None,
-
-            ended: range.from >= range.until
-                || range.stream == StreamId::LOG && !layout.has_any(shard, positions.clone()),
-            next: range.from,
-            gaps: VecDeque::new(),
-            records: Vec::new(),
-            owed_bytes: 0,
-        };
-        let lanes: Vec<Lane> = layout.shard_ids().map(lane).collect();
-        let window_bytes = (8 * MIB / lanes.len()).clamp(128 * KIB, 2 * MIB);
-        Self {
+        let mut reader = Self {
+            first,
             range,
-            lanes,
-            window_bytes,
+            lanes: Vec::new(),
+            window_bytes: (8 * MIB / layout.shards.len()).clamp(128 * KIB, 2 * MIB),
+            trimmed: Offset(0),
             starved: false,
             starved_ticks: 0,
             ticks: 0,
             failure: None,
+        };
+        reader.add_lanes(layout);
+        reader
+    }
+
+    fn add_lanes(&mut self, layout: &Layout) {
+        let ReadRange { stream, from, until, tail } = self.range;
+        // No offset exceeds the position of its record.
+        let end = if stream == StreamId::LOG { tail.min(Position(until.0)) } else { tail };
+        for shard in layout.shard_ids().skip(self.lanes.len()) {
+            let own = &layout.shard(shard).positions;
+            self.lanes.push(Lane {
+                shard,
+                request: self.first.plus(shard.0.into()),
+                moves: 0,
+                refusals: 0,
+                refusal: None,
+                resting: false,
+                subscribed: None,
+                shards: 0,
+                ended: from >= until || own.start >= end || own.end.0 <= from.0,
+                next: from,
+                gaps: VecDeque::new(),
+                records: Vec::new(),
+                owed_bytes: 0,
+            });
         }
     }
 
     /// Returns whether all that there was to send has been sent.
     pub fn transmit(&mut self, routes: &mut Routes, outbox: &mut dyn Outbox) -> bool {
-        let ReadRange { stream, until, tail, .. } = self.range;
+        let (ReadRange { stream, until, tail, .. }, shards) = (self.range, self.lanes.len() as u64);
         for lane in self.lanes.iter_mut().filter(|lane| !lane.ended && !lane.resting) {
             let request = lane.request;
 
@@ -127,10 +143,17 @@ impl Reader {
             if routes.want(link) {
                 // What is still held is given back when it is taken, like any other bytes.
                 let credit_bytes = self.window_bytes.saturating_sub(lane.records.len()) as u64;
-                let head =
-                    Subscribe { request, stream, from: lane.next, until, tail, credit_bytes };
+                let head = Subscribe {
+                    request,
+                    stream,
+                    from: lane.next,
+                    until,
+                    tail,
+                    credit_bytes,
+                    shards,
+                };
                 outbox.send(link, VIEW, &head, &[]);
-                (lane.subscribed, lane.owed_bytes) = (Some(link), 0);
+                (lane.subscribed, lane.shards, lane.owed_bytes) = (Some(link), shards, 0);
             }
         }
         self.lanes.iter().all(|lane| lane.subscribed.is_some() || lane.ended)
@@ -150,9 +173,9 @@ impl Reader {
         request: RequestId,
         link: LinkId,
         frame: Frame,
-        routes: &Routes,
+        routes: &mut Routes,
     ) -> Result<(), Malformed> {
-        let index = request.since(self.lanes[0].request) as usize;
+        let index = request.since(self.first) as usize;
         let current = |lane: &&mut Lane| lane.subscribed == Some(link);
         let Some(lane) = self.lanes.get_mut(index).filter(current) else { return Ok(()) };
         match frame.kind {
@@ -166,14 +189,24 @@ impl Reader {
                 lane.records.extend_from_slice(bytes);
             }
             Lost::KIND => {
-                let Lost { until, .. } = frame.head()?;
+                let Lost { from, until, .. } = frame.head()?;
                 if until <= lane.next || lane.gaps.len() == GAPS_MAX {
                     return Err(Malformed("a gap that was not asked for"));
                 }
-                lane.gaps.push_back(until);
+                lane.gaps.push_back(Offset(from.0)..until);
                 lane.next = until;
             }
+            Passed::KIND if self.range.stream != StreamId::LOG => {}
+            Passed::KIND => lane.next = lane.next.max(Offset(frame.head::<Passed>()?.until.0)),
+            Trimmed::KIND => self.trimmed = self.trimmed.max(frame.head::<Trimmed>()?.before),
             End::KIND => lane.ended = true,
+            Refused::KIND if frame.head::<Refused>()?.code == Refusal::StaleLayout.code() => {
+                reached(Rare::ReaderLayoutStale);
+                let is_still_stale = routes.cluster.layout.shards.len() as u64 == lane.shards;
+                (lane.subscribed, lane.resting) = (None, is_still_stale);
+                routes.watch();
+                return Ok(());
+            }
             Refused::KIND => {
                 let refusal = Refusal::from_code(frame.head::<Refused>()?.code);
                 // That a replica lacks records says least of why the read cannot go on.
@@ -192,6 +225,10 @@ impl Reader {
     }
 
     pub fn handle_rerouted(&mut self, routes: &Routes) {
+        if self.lanes.len() < routes.cluster.layout.shards.len() {
+            self.lanes.iter_mut().for_each(|lane| lane.resting = false);
+            self.add_lanes(&routes.cluster.layout);
+        }
         let is_cut = |lane: &&mut Lane| lane.subscribed.is_some_and(|link| !routes.is_up(link));
         self.lanes.iter_mut().filter(is_cut).for_each(|lane| lane.subscribed = None);
     }
@@ -230,29 +267,54 @@ impl Reader {
 
     /// Feeds a merge that is starved. Returns `None` if there is nothing for it yet.
     pub fn refill(&mut self, merge: &mut Merge) -> Option<Result<(), Failure>> {
-        let (mut fed, mut awaited) = (false, false);
-        // A gap is passed once no shard can still send the record before it.
-        let gap = self.lanes.iter().filter_map(|lane| lane.gaps.front().copied()).min();
+        let mut fed = false;
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             let Some(buffer) = merge.drained_lane(index) else { continue };
             std::mem::swap(buffer, &mut lane.records);
             lane.owed_bytes += buffer.len();
             fed |= !buffer.is_empty();
-            awaited |= !lane.ended && gap.is_none_or(|until| lane.next < until);
         }
-        self.starved = !fed && awaited;
-        match (gap, &self.failure) {
-            _ if fed => Some(Ok(())),
-            (Some(until), _) if !awaited => {
-                self.lanes
-                    .iter_mut()
-                    .for_each(|lane| _ = lane.gaps.pop_front_if(|own| *own == until));
-                merge.skip_to(until);
-                Some(Ok(()))
+        let result = if fed { Some(Ok(())) } else { self.explain(merge) };
+        self.starved = result.is_none();
+        result.or_else(|| self.failure.clone().map(Err))
+    }
+
+    /// Works out why no lane has the merge's next record, unless it may yet come.
+    fn explain(&mut self, merge: &mut Merge) -> Option<Result<(), Failure>> {
+        let next = merge.next_offset();
+        if self.trimmed == Offset::MAX {
+            return Some(Err(Failure::Refused(Refusal::NoSuchStream)));
+        }
+        if self.trimmed > next {
+            merge.skip_to(Absence::Trimmed, self.trimmed);
+            return Some(Ok(()));
+        }
+        let gaps = self.lanes.iter().filter_map(|lane| lane.gaps.front());
+        let gap = gaps.min_by_key(|gap| gap.end).cloned();
+        let held = |index| merge.first_in(index);
+        let to_come = |lane: &Lane| if lane.ended { Offset::MAX } else { lane.next };
+        let lanes = || self.lanes.iter().enumerate();
+        if self.range.stream == StreamId::LOG {
+            // A position that every shard has passed, and that is in no gap, has been trimmed.
+            let passed = lanes().map(|(index, lane)| held(index).unwrap_or(to_come(lane)));
+            let until =
+                passed.chain(gap.clone().map(|gap| gap.start)).fold(merge.until(), Ord::min);
+            if until > next {
+                merge.skip_to(Absence::Trimmed, until);
+                return Some(Ok(()));
             }
-            (_, Some(failure)) => Some(Err(failure.clone())),
-            _ if !awaited => Some(Err(Failure::Missing(merge.next_offset()))),
-            _ => None,
         }
+        // A gap is passed once no shard can still send the record before it.
+        let end = gap.as_ref().map_or(Offset::MAX, |gap| gap.end);
+        if lanes().any(|(index, lane)| held(index).is_none() && to_come(lane) < end) {
+            return None;
+        }
+        if gap.is_none() {
+            // A reader that follows may lack a lane, or word of a trim.
+            return (self.range.tail != Position::MAX).then_some(Err(Failure::Missing(next)));
+        }
+        self.lanes.iter_mut().for_each(|lane| _ = lane.gaps.pop_front_if(|own| own.end == end));
+        merge.skip_to(Absence::Lost, end);
+        Some(Ok(()))
     }
 }

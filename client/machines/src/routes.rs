@@ -83,19 +83,12 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
-        let slots = SHARDS + cluster.layout.shards.len() * cluster.view.sequencers.len();
-        let route = |slot| Route {
-            link: LinkId::new(0, slot),
-            to: None,
-            state: State::Down,
-            trouble: None,
-        };
         let mut routes = Self {
             cluster,
             paths,
             local: None,
             absent: Vec::new(),
-            routes: (0..slots).map(route).collect(),
+            routes: Vec::new(),
             targets: 0,
             links_made: 0,
             heralds_tried: 0,
@@ -136,6 +129,14 @@ impl Routes {
     /// sequencers start afresh.
     fn lay(&mut self, is_new_view: bool) -> bool {
         let (local, cluster) = (self.choose_local(), self.cluster.clone());
+        let slots = SHARDS + cluster.layout.shards.len() * self.copies();
+        let route = |slot| Route {
+            link: LinkId::new(0, slot),
+            to: None,
+            state: State::Down,
+            trouble: None,
+        };
+        self.routes.extend((self.routes.len()..slots).map(route));
         reached_if(self.local.is_some_and(|old| Some(old) != local), Rare::AgentLeft);
         let moved = std::mem::replace(&mut self.local, local) != local;
         if is_new_view || moved {
@@ -146,12 +147,19 @@ impl Routes {
             self.reset(CALLS, cluster.sequencers().next());
             (APPENDS..HERALDS).for_each(|slot| self.reset(slot, targets.next()));
         }
-        for (slot, replica) in (SHARDS..).zip(cluster.replicas()) {
-            if moved || self.routes[slot].to != Some(replica) || cluster.is_down(replica.node) {
-                self.reset(slot, Some(replica));
+        for shard in cluster.layout.shard_ids() {
+            for (slot, replica) in (self.first_slot(shard)..).zip(cluster.layout.replicas(shard)) {
+                let to = Some(Endpoint { node: replica.node, service: Service::Shard(shard) });
+                if moved || self.routes[slot].to != to || cluster.is_down(replica.node) {
+                    self.reset(slot, to);
+                }
             }
         }
         is_new_view || moved
+    }
+
+    fn first_slot(&self, shard: ShardId) -> usize {
+        SHARDS + usize::from(shard.0) * self.copies()
     }
 
     fn reset(&mut self, slot: usize, to: Option<Endpoint>) {
@@ -231,9 +239,7 @@ impl Routes {
                 Some(replica.node) != self.local,
             )
         });
-        self.routes
-            [SHARDS + usize::from(shard.0) * self.copies() + replicas[moves % replicas.len()].0]
-            .link
+        self.routes[self.first_slot(shard) + replicas[moves % replicas.len()].0].link
     }
 
     #[inline]

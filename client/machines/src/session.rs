@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tailrace_wire::handshake::{Denial, Endpoint};
+use tailrace_wire::limits::SHARDS_MAX;
 use tailrace_wire::message::{Admitted, AppendRefused, Outcomes, Release, State};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
@@ -133,11 +134,10 @@ impl Session {
     }
 
     pub fn add_reader(&mut self, range: ReadRange) -> (RequestId, Merge) {
-        let shards = self.routes.cluster.layout.shards.len();
-        let id = self.take_requests(shards);
+        let id = self.take_requests(SHARDS_MAX);
         self.readers.insert(id, Reader::new(id, range, &self.routes.cluster.layout));
         self.readers_to_send.insert(id);
-        (id, Merge::new(range, shards))
+        (id, Merge::new(range))
     }
 
     pub fn remove_reader(&mut self, id: RequestId, outbox: &mut dyn Outbox) {
@@ -169,7 +169,7 @@ impl Session {
             Some(Purpose::Reads) => {
                 let request = take(&mut frame.body())?;
                 if let Some((&id, reader)) = self.readers.range_mut(..=request).next_back() {
-                    reader.handle_frame(request, link, frame, &self.routes)?;
+                    reader.handle_frame(request, link, frame, &mut self.routes)?;
                     self.readers_to_send.insert(id);
                     self.news.push(Topic::Reader(id));
                 }

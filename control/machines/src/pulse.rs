@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tailrace_wire::control::{ChangeTimes, RolesReport, Task};
+use tailrace_wire::control::{ChangeTimes, Collect, RolesReport, Task};
 use tailrace_wire::{Boot, ClusterState, Incarnation, NodeId, StateVersion};
 
 use crate::{LogEnd, Term};
@@ -49,6 +49,7 @@ pub(crate) struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Orders {
     pub task: Option<Task>,
+    pub collect: Option<Collect>,
     /// Take the lead of Raft over.
     pub succeed: bool,
     pub trouble: Option<String>,

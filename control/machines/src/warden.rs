@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_wire::control::{Directive, RolesReport, STUCK_TICKS, Standing, Task};
+use tailrace_wire::control::{Collect, Directive, RolesReport, STUCK_TICKS, Standing, Task};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::{
     ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now, ViewNumber,
@@ -49,6 +49,7 @@ pub struct Warden {
     /// A pulse goes out when it differs from the last, and on every tick.
     sent: BTreeMap<NodeId, Pulse>,
     task: Option<Task>,
+    collect: Option<Collect>,
     standing: Standing,
     has_news: bool,
     has_ticked: bool,
@@ -79,6 +80,7 @@ impl Warden {
             proposal: None,
             sent: BTreeMap::new(),
             task: None,
+            collect: None,
             standing: Standing::default(),
             has_news: true,
             has_ticked: false,
@@ -280,13 +282,17 @@ impl Warden {
     }
 
     fn obey(&mut self, orders: Option<Orders>, stance: Stance, roles: &RolesReport) {
-        let Orders { task, trouble, last_change, .. } = orders.unwrap_or_else(|| Orders {
+        let Orders { task, collect, trouble, last_change, .. } = orders.unwrap_or_else(|| Orders {
             trouble: Some(election::trouble(&self.roll)),
             ..Orders::default()
         });
         if self.task != task {
             self.outputs.extend(task.clone().map(|task| Output::Direct(Directive::Task(task))));
             self.task = task;
+        }
+        if self.collect != collect {
+            self.outputs.extend(collect.clone().map(Directive::Collect).map(Output::Direct));
+            self.collect = collect;
         }
         let standing = Standing {
             founded: stance.founded,

@@ -26,14 +26,14 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         holding,
         streams,
         position,
+        catalog: CatalogVersion(1),
+        trims: CatalogVersion(1),
+        awaited_shards: Vec::new(),
         stuck_on,
         disk_lag,
     };
     let (shard, writing, has_holes, fed, highest_stream, full, damaged) = Default::default();
-    let (end, surveyed) = (
-        Position(9),
-        Some(Surveyed { view: state.attempt, below: Position(9), entry_end: None, is_whole: true }),
-    );
+    let (end, timestamp) = (Position(9), Timestamp(1));
     let replica = ReplicaReport {
         shard,
         end,
@@ -41,7 +41,7 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         has_holes,
         fed,
         highest_stream,
-        surveyed,
+        timestamp,
         full,
         damaged,
         disk_lag,

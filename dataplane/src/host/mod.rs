@@ -126,7 +126,7 @@ impl Host {
                     self.early.extract_if(.., |_, since| self.ticks - *since > EARLY_TICKS);
                 overdue.for_each(|(link, _)| outbox.close(link));
             }
-            Directive::Task(_) => {}
+            Directive::Task(_) | Directive::Collect(_) => {}
         }
         for (index, role) in self.roles.iter_mut().enumerate() {
             if matches!(directive, Directive::Tick) {
@@ -135,7 +135,7 @@ impl Host {
             role.stir().handle_directive(directive, now, outbox);
             self.calls.set(RoleIndex(index), role.machine().calls(), outbox);
         }
-        self.report_due |= !matches!(directive, Directive::Task(_));
+        self.report_due |= matches!(directive, Directive::State(_) | Directive::Tick);
     }
 
     /// Hands over every disk request that the roles have.

@@ -115,7 +115,7 @@ impl Sequencer {
     }
 
     pub(super) fn handle_task(&mut self, task: &Task) {
-        let &Task::Install { view, boot, source, source_boot, gap } = task else { return };
+        let &Task::Install { view, boot, source, source_boot, gap } = task;
         let is_idle = match self.part {
             Part::Follower(_) => has_bug(Bug::OrderWhileSealed),
             ref part => matches!(part, Part::Sealed),

@@ -1,5 +1,7 @@
 //! The leader sends final records to every shard replica, each at that replica's own pace.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use tailrace_wire::control::{SILENCE_TICKS, STUCK_TICKS};
 use tailrace_wire::handshake::{Endpoint, Service};
@@ -7,7 +9,7 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{Demand, Store, Stored};
 use tailrace_wire::{
     BatchNumber, ClusterState, Frame, Layout, LinkId, Malformed, Message, NodeId, OpenFrame,
-    Outbox, Position, ShardId, StateVersion,
+    Outbox, Position, ShardId, StateVersion, Stripes,
 };
 
 use super::State;
@@ -46,6 +48,8 @@ struct Replica {
     node: NodeId,
     shard: ShardId,
     since: StateVersion,
+    /// Where its shard has retired, or [`Position::MAX`].
+    until: Position,
     link: Option<LinkId>,
     /// The last batch sent on the present link. `None` until the replica has been told anything.
     sent: Option<BatchNumber>,
@@ -54,10 +58,16 @@ struct Replica {
     furthest: Position,
     has_waiting_reader: bool,
     is_full: bool,
+    is_excused: bool,
     patience: Patience,
 }
 
 impl Replica {
+    /// A retired shard that has all its records holds nothing back.
+    fn reach(&self) -> Position {
+        if self.stored >= self.until { Position::MAX } else { self.stored }
+    }
+
     fn endpoint(&self) -> Endpoint {
         Endpoint { node: self.node, service: Service::Shard(self.shard) }
     }
@@ -66,6 +76,8 @@ impl Replica {
 pub(super) struct Feed {
     version: StateVersion,
     layout: Layout,
+    /// Those that were last needed.
+    stripes: Stripes,
     replicas: Vec<Replica>,
     by_link: FxHashMap<LinkId, usize>,
     /// The replica that was last looked at.
@@ -85,6 +97,7 @@ impl Feed {
         let mut feed = Self {
             version: cluster.version,
             layout: cluster.layout.clone(),
+            stripes: Stripes::default(),
             replicas: Vec::new(),
             by_link: FxHashMap::default(),
             turn: 0,
@@ -109,17 +122,20 @@ impl Feed {
                     node,
                     shard,
                     since,
+                    until: Position::MAX,
                     link: None,
                     sent: None,
                     stored: Position(0),
                     furthest: Position(0),
                     has_waiting_reader: false,
                     is_full: false,
+                    is_excused: false,
                     patience: Patience::default(),
                 });
                 if std::mem::replace(&mut replica.since, since) != since {
                     replica.sent = None;
                 }
+                replica.until = self.layout.shard(shard).positions.end;
                 self.replicas.push(replica);
             }
         }
@@ -134,8 +150,9 @@ impl Feed {
 
     /// `position` is how far the order is final.
     pub fn handle_tick(&mut self, position: Position, outbox: &mut dyn Outbox) {
-        for Replica { link, stored, is_full, patience, .. } in &mut self.replicas {
-            patience.handle_tick(*stored < position && !*is_full, *link, outbox);
+        for replica in &mut self.replicas {
+            let is_late = replica.reach() < position && !replica.is_full && !replica.is_excused;
+            replica.patience.handle_tick(is_late, replica.link, outbox);
         }
     }
 
@@ -159,7 +176,7 @@ impl Feed {
             let replica = &mut self.replicas[index];
             // What it has said may not be true of whatever answers there next.
             (replica.link, replica.stored, self.stored) = (None, Position(0), None);
-            (replica.has_waiting_reader, replica.is_full) = (false, false);
+            (replica.has_waiting_reader, replica.is_full, replica.is_excused) = Default::default();
             self.sum_up();
         }
     }
@@ -174,8 +191,9 @@ impl Feed {
                 .patience
                 .note(std::mem::replace(&mut replica.furthest, replica.stored) < replica.stored);
         } else {
-            let Demand { waiting, full } = frame.head()?;
+            let Demand { waiting, full, excused } = frame.head()?;
             (replica.has_waiting_reader, replica.is_full) = (waiting != 0, full != 0);
+            replica.is_excused = excused != 0;
             self.sum_up();
         }
         Ok(())
@@ -183,7 +201,7 @@ impl Feed {
 
     fn sum_up(&mut self) {
         self.has_demand = self.replicas.iter().any(|replica| replica.has_waiting_reader);
-        self.is_full = self.replicas.iter().any(|replica| replica.is_full);
+        self.is_full = self.replicas.iter().any(|its| its.is_full && its.reach() < Position::MAX);
     }
 
     #[inline]
@@ -199,7 +217,7 @@ impl Feed {
     /// Whether every replica has its records below `position` on disk.
     #[inline]
     pub fn has_stored(&mut self, position: Position) -> bool {
-        let least = || self.replicas.iter().map(|replica| replica.stored).min().unwrap_or_default();
+        let least = || self.replicas.iter().map(Replica::reach).min().unwrap_or_default();
         *self.stored.get_or_insert_with(least) >= position
     }
 
@@ -225,55 +243,49 @@ impl Feed {
             let Some(link) = replica.link.filter(|_| replica.sent != Some(final_batch)) else {
                 continue;
             };
-            if outbox.backlog_bytes(link) < BACKLOG_BYTES_MAX {
-                let after = replica.sent.unwrap_or_default().max(state.ledger.freed.batch);
-                let buffer = outbox.buffer(link);
-                replica.sent = Some(encode_store(
-                    state,
-                    (self.version, &self.layout),
-                    replica.shard,
-                    after,
-                    final_batch,
-                    buffer,
-                ));
+            let after = replica.sent.unwrap_or_default().max(state.ledger.freed.batch);
+            if replica.sent.is_some() && replica.reach() == Position::MAX {
+                replica.sent = Some(final_batch);
+            } else if outbox.backlog_bytes(link) < BACKLOG_BYTES_MAX {
+                let shard = replica.shard;
+                let sent = self.encode(state, shard, after..final_batch, outbox.buffer(link));
+                self.replicas[self.turn].sent = Some(sent);
                 served += 1;
             }
-            behind |= replica.sent != Some(final_batch);
+            behind |= self.replicas[self.turn].sent != Some(final_batch);
         }
         self.all_sent = (!behind).then_some(final_batch);
         served > 0
     }
-}
 
-/// Encodes the shard's part of some batches that follow `after`, and returns the last of them.
-fn encode_store(
-    State { view, ledger, .. }: &State,
-    (version, layout): (StateVersion, &Layout),
-    shard: ShardId,
-    after: BatchNumber,
-    final_batch: BatchNumber,
-    buffer: &mut Vec<u8>,
-) -> BatchNumber {
-    let pieces = |batch| {
-        ledger.batch(batch).pieces.iter().filter(|piece| layout.shard_of(piece.position) == shard)
-    };
-    let (mut last, mut bytes) = (after, 0);
-    while last < final_batch && bytes < MESSAGE_BYTES {
-        last = last.next();
-        bytes += pieces(last).map(|piece| piece.bytes.len()).sum::<usize>();
+    /// Encodes the shard's part of some batches that follow `batches.start`, and returns the last
+    /// of them.
+    fn encode(
+        &mut self,
+        State { view, ledger, .. }: &State,
+        shard: ShardId,
+        batches: Range<BatchNumber>,
+        buffer: &mut Vec<u8>,
+    ) -> BatchNumber {
+        let until = self.layout.shard(shard).positions.end;
+        let end_of = |batch| ledger.counters(batch).position.min(until);
+        let previous = end_of(batches.start);
+        let head = |progress| Store { version: self.version, previous, progress };
+        let frame = OpenFrame::begin(buffer, *view, &head(previous));
+        let mut last = batches.start;
+        while last < batches.end && frame.payload_bytes(buffer) < MESSAGE_BYTES {
+            last = last.next();
+            for piece in &ledger.batch(last).pieces {
+                if !self.stripes.positions.contains(&piece.position) {
+                    self.stripes = self.layout.stripes(piece.position);
+                }
+                if self.stripes.shard_of(piece.position) == shard {
+                    let slices = ledger.writers[&piece.writer].queue.slices(piece.bytes.clone());
+                    slices.for_each(|records| buffer.extend_from_slice(records));
+                }
+            }
+        }
+        frame.finish_with(buffer, &head(end_of(last)));
+        last
     }
-
-    let previous = layout.end_below(shard, ledger.counters(after).position);
-    let frame = OpenFrame::begin(
-        buffer,
-        *view,
-        &Store { version, previous, progress: ledger.counters(last).position },
-    );
-    buffer.reserve(bytes);
-    for piece in (after.next().0..=last.0).map(BatchNumber).flat_map(pieces) {
-        let slices = ledger.writers[&piece.writer].queue.slices(piece.bytes.clone());
-        slices.for_each(|records| buffer.extend_from_slice(records));
-    }
-    frame.finish(buffer);
-    last
 }

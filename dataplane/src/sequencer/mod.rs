@@ -232,7 +232,7 @@ impl Machine for Sequencer {
                 let is_open = |link| self.links.contains_key(&link);
                 leader.expire(&mut self.state, self.setup.tuning.writer_ticks, is_open, now);
             }
-            (Directive::Tick, _) => {}
+            (Directive::Tick | Directive::Collect(_), _) => {}
         }
     }
 
@@ -253,7 +253,10 @@ impl Machine for Sequencer {
             promised,
             holding,
             streams,
+            catalog: tailrace_wire::CatalogVersion(streams.0),
+            trims: Default::default(),
             position,
+            awaited_shards: Vec::new(),
             stuck_on,
             disk_lag,
         });

@@ -1,14 +1,10 @@
-//! Reads that a replica makes for itself: the sum for `tailrace verify`, and the survey that finds
-//! where a gap has to begin.
-
-use std::ops::Range;
+//! The sum of a replica's records, for `tailrace verify`.
 
 use crc_fast::{CrcAlgorithm, Digest};
 use tailrace_ssd::Store;
-use tailrace_wire::control::Surveyed;
 use tailrace_wire::message::{Refused, Verified, Verify};
 use tailrace_wire::record::Records;
-use tailrace_wire::{LinkId, Outbox, Position, Refusal, Timestamp, ViewNumber};
+use tailrace_wire::{LinkId, Outbox, Position, Refusal, ViewNumber};
 
 use super::runs::{Cursor, Read, Runs};
 
@@ -92,40 +88,5 @@ impl Verification {
             );
         }
         None
-    }
-}
-
-pub(super) struct Survey {
-    view: ViewNumber,
-    below: Position,
-    cursor: Cursor,
-    entry_end: Option<(Position, Timestamp)>,
-}
-
-impl Survey {
-    pub fn new(view: ViewNumber, positions: Range<Position>) -> Self {
-        Self { view, below: positions.end, cursor: Cursor::of_log(positions), entry_end: None }
-    }
-
-    /// Returns `None` while it waits.
-    pub fn poll(&mut self, runs: &mut Runs) -> Option<Surveyed> {
-        loop {
-            let mut records = Vec::new();
-            let read = runs.read(&mut self.cursor, &mut records);
-            let ends = Records(&records)
-                .flatten()
-                .map(|record| record.header)
-                .filter(|header| header.ends_entry());
-            self.entry_end =
-                ends.last().map(|last| (last.position.next(), last.timestamp)).or(self.entry_end);
-            let Self { view, below, entry_end, .. } = *self;
-            let is_whole = match read {
-                Ok(Read::Moved) => continue,
-                Ok(Read::Waiting) => return None,
-                other => matches!(other, Ok(Read::Done)),
-            };
-            runs.release(&mut self.cursor);
-            return Some(Surveyed { view, below, entry_end, is_whole });
-        }
     }
 }

@@ -9,7 +9,7 @@ use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::limits::MIB;
 use tailrace_wire::message::{
-    Cancel, Credit, End, Lost, Records as RecordsHead, Refused, Subscribe,
+    Cancel, Credit, End, Lost, Passed, Records as RecordsHead, Refused, Subscribe,
 };
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
@@ -148,23 +148,25 @@ impl Copier {
                     &[],
                 );
             }
-            End::KIND if runs.first_from(fetch.left.start) >= fetch.left.end => {
-                self.finish(runs)?
-            }
+            End::KIND => self.finish(runs)?,
+            Passed::KIND => {}
             // The peer has a hole there too, or knows of a gap that this node has yet to hear of.
-            End::KIND | Refused::KIND | Lost::KIND => self.fail(runs),
+            Refused::KIND | Lost::KIND => self.fail(runs),
             _ => return Err(Malformed("a message that a shard does not send")),
         }
         Ok(Handled::Done)
     }
 
     fn finish(&mut self, runs: &mut Runs) -> Result<(), Malformed> {
-        let Fetch { run, wound, .. } = self.fetch.take().expect("there is a job");
+        let Fetch { run, wound, left, .. } = self.fetch.take().expect("there is a job");
         self.failures %= self.peers.len().max(1);
         self.stirred = true;
         match wound {
             Some((positions, records)) => runs.run_mut(run).mend(positions, &records)?,
-            None => reached(Rare::HoleFilled),
+            None => {
+                reached(Rare::HoleFilled);
+                runs.cover(run, left.end);
+            }
         }
         runs.finish_whole();
         Ok(())
@@ -191,11 +193,7 @@ impl Copier {
         let mut worked = false;
         if self.fetch.is_none() && !self.resting && std::mem::take(&mut self.stirred) {
             self.fetch = self.next_job(runs, fills_holes);
-            if self
-                .fetch
-                .as_ref()
-                .is_some_and(|fetch| runs.first_from(fetch.left.start) >= fetch.left.end)
-            {
+            if self.fetch.as_ref().is_some_and(|fetch| fetch.left.is_empty()) {
                 self.finish(runs).expect("no records fit anywhere");
                 return true;
             }
@@ -219,7 +217,15 @@ impl Copier {
         outbox.send(
             link,
             view,
-            &Subscribe { request, stream, from, until, tail, credit_bytes: WINDOW_BYTES },
+            &Subscribe {
+                request,
+                stream,
+                from,
+                until,
+                tail,
+                credit_bytes: WINDOW_BYTES,
+                shards: 0,
+            },
             &[],
         );
         true
@@ -227,11 +233,10 @@ impl Copier {
 }
 
 impl Fetch {
-    /// Takes records only if they are exactly the next ones, so that no run ever hides a hole.
     fn take(&mut self, records: &[u8], runs: &mut Runs) -> Result<(), Malformed> {
         self.left.start = Records(records).try_fold(self.left.start, |next, record| {
             let position = record?.header.position;
-            let is_next = position == runs.first_from(next) && position < self.left.end;
+            let is_next = (next..self.left.end).contains(&position);
             is_next.then_some(position.next()).ok_or(Malformed("a record that was not asked for"))
         })?;
         match &mut self.wound {

@@ -12,7 +12,7 @@ mod subscriptions;
 use std::collections::BTreeSet;
 
 use tailrace_ssd::{Done, Request, StorageError, Store, StoreOptions, Volume};
-use tailrace_wire::control::{Directive, ReplicaReport, RolesReport, Surveyed, Task};
+use tailrace_wire::control::{Directive, ReplicaReport, RolesReport};
 use tailrace_wire::handshake::Endpoint;
 use tailrace_wire::message::{self, Cancel, Credit, Demand, Stored, Subscribe, Verify};
 use tailrace_wire::{
@@ -20,10 +20,12 @@ use tailrace_wire::{
     ShardId, StateVersion, ViewNumber,
 };
 
-use self::audit::{Survey, Verification};
+use self::audit::Verification;
 use self::copy::Copier;
 use self::runs::Runs;
-use self::subscriptions::Subscriptions;
+use self::subscriptions::{Facts, Subscriptions};
+use crate::line::Line;
+use crate::trims::Trims;
 use crate::{Machine, Peer, Setup};
 
 /// How long records may gather before they are written. No acknowledgement waits for this.
@@ -47,8 +49,11 @@ pub(crate) struct Shard {
     leader: Option<LeaderLink>,
     fed: StateVersion,
     runs: Runs,
-    /// The last run has all of the shard's records from its start to this.
-    progress: Position,
+    line: Line,
+    trims: Trims,
+    /// How many shards and gaps the log has.
+    shards: usize,
+    gaps: usize,
     flush_at: Option<Monotonic>,
     subscriptions: Subscriptions,
     copier: Copier,
@@ -57,8 +62,6 @@ pub(crate) struct Shard {
     scrub_allowance_bytes: i64,
     scrub_rest_ticks: u32,
     verification: Option<Verification>,
-    survey: Option<Survey>,
-    surveyed: Option<Surveyed>,
     has_news: bool,
 }
 
@@ -69,8 +72,7 @@ impl Shard {
             shard: id,
             segment_bytes: setup.tuning.segment_bytes,
         };
-        let runs =
-            Runs::new(options, setup.map.state.layout.clone(), Store::open_all(volume, options)?);
+        let runs = Runs::new(options, Store::open_all(volume, options)?);
         Ok(Self {
             id,
             version: StateVersion(0),
@@ -78,7 +80,10 @@ impl Shard {
             node_links: BTreeSet::new(),
             leader: None,
             fed: StateVersion(0),
-            progress: Position(0),
+            line: Line::default(),
+            trims: Trims::default(),
+            shards: 1,
+            gaps: 0,
             runs,
             flush_at: None,
             subscriptions: Subscriptions::default(),
@@ -88,11 +93,13 @@ impl Shard {
             // The first scrub comes early, since disks fail while they are off too.
             scrub_rest_ticks: setup.tuning.scrub_rest_ticks / 10,
             verification: None,
-            survey: None,
-            surveyed: None,
             has_news: false,
             setup,
         })
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.is_replica || self.runs.all().iter().any(|run| run.end() > run.start())
     }
 
     fn handle_store(
@@ -126,7 +133,8 @@ impl Shard {
         }
         self.subscriptions.stir();
         self.runs.last_mut().append(records)?;
-        (self.progress, self.fed) = (self.progress.max(progress), self.fed.max(version));
+        self.runs.last_mut().cover(progress, true);
+        self.fed = self.fed.max(version);
         self.has_upkeep |= self.verification.is_some();
         Ok(Handled::Done)
     }
@@ -140,7 +148,14 @@ impl Shard {
             outbox.close(leader.link);
         }
         self.runs.handle_state(cluster);
-        self.progress = self.progress.max(self.runs.last().end());
+        if self.line.handle_state(cluster, outbox) {
+            self.trims.handle_close();
+        }
+        // What the sequencers knew of the streams may have gone with a gap.
+        if std::mem::replace(&mut self.gaps, cluster.gaps.len()) != self.gaps {
+            self.trims = Trims::default();
+        }
+        self.shards = cluster.layout.shards.len();
         self.copier.handle_state(node, cluster);
         self.subscriptions.stir();
     }
@@ -151,6 +166,7 @@ impl Shard {
             return;
         }
         self.runs.finish_whole();
+        self.subscriptions.handle_tick();
         self.copier.handle_tick(&mut self.runs, outbox);
         self.verification.iter_mut().for_each(|verification| verification.tell(&self.runs, outbox));
         let (tuning, runs) = (self.setup.tuning, self.runs.all_mut());
@@ -161,7 +177,7 @@ impl Shard {
                 tuning.scrub_rest_ticks
             });
         }
-        let share = tuning.scrub_bytes_per_tick / self.setup.map.state.layout.shards.len();
+        let share = tuning.scrub_bytes_per_tick / self.shards;
         self.scrub_allowance_bytes = self.scrub_allowance_bytes.min(0) + share as i64;
         self.has_upkeep = true;
     }
@@ -175,19 +191,11 @@ impl Shard {
             }
         }
         if let Some(verification) = &mut self.verification {
-            let polled = verification.poll(
-                &mut self.runs,
-                self.progress,
-                self.copier.is_at_a_loss(),
-                outbox,
-            );
+            let progress = self.runs.progress();
+            let polled =
+                verification.poll(&mut self.runs, progress, self.copier.is_at_a_loss(), outbox);
             self.verification.take_if(|_| polled.is_none());
             worked |= polled != Some(false);
-        }
-        if let Some(surveyed) = self.survey.as_mut().and_then(|survey| survey.poll(&mut self.runs))
-        {
-            (self.survey, self.surveyed, self.has_news, worked) =
-                (None, Some(surveyed), true, true);
         }
         worked
     }
@@ -195,16 +203,17 @@ impl Shard {
     #[inline]
     fn tell_leader(&mut self, outbox: &mut dyn Outbox) -> bool {
         let Some(leader) = &mut self.leader else { return false };
-        let run = self.runs.last();
-        let through =
-            if run.durable_end() == run.end() { self.progress } else { run.durable_end() };
+        let (run, through) = (self.runs.last(), self.runs.stored());
         let stored = through > leader.told_stored;
         if stored {
             leader.told_stored = through;
             outbox.send(leader.link, leader.view, &Stored { through }, &[]);
         }
-        let demand =
-            Demand { waiting: self.subscriptions.any_follows().into(), full: run.is_full().into() };
+        let demand = Demand {
+            waiting: self.subscriptions.any_follows().into(),
+            full: run.is_full().into(),
+            excused: 0,
+        };
         let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;
         if changed {
             outbox.send(leader.link, leader.view, &demand, &[]);
@@ -215,12 +224,13 @@ impl Shard {
 
 impl Machine for Shard {
     fn calls(&self) -> Vec<Endpoint> {
-        Vec::from_iter(self.copier.call())
+        self.copier.call().into_iter().chain(self.line.call()).collect()
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
         match peer {
             Peer::Called(to) if self.copier.call() == Some(to) => self.copier.link = Some(link),
+            Peer::Called(to) if self.line.call() == Some(to) => self.line.handle_open(link),
             Peer::Node(_) => _ = self.node_links.insert(link),
             _ => {}
         }
@@ -228,6 +238,9 @@ impl Machine for Shard {
 
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.node_links.remove(&link);
+        if self.line.handle_close(link) {
+            self.trims.handle_close();
+        }
         self.leader.take_if(|leader| leader.link == link);
         self.subscriptions.handle_close(link, &mut self.runs);
         self.copier.handle_close(link, &mut self.runs);
@@ -251,6 +264,10 @@ impl Machine for Shard {
                 self.has_upkeep = true;
                 return self.copier.handle_frame(frame, runs, outbox);
             }
+            message::Trims::KIND if self.line.is(link) => {
+                self.trims.handle_frame(frame)?;
+                subscriptions.stir();
+            }
             Subscribe::KIND => subscriptions.subscribe(link, frame.head()?, runs, outbox),
             Credit::KIND => subscriptions.credit(link, frame.head()?),
             Cancel::KIND => subscriptions.remove((link, frame.head::<Cancel>()?.request), runs),
@@ -268,33 +285,27 @@ impl Machine for Shard {
         match directive {
             Directive::State(cluster) => self.handle_state(cluster, outbox),
             Directive::Tick => self.handle_tick(outbox),
-            Directive::Task(Task::Survey { view, positions }) => {
-                let settled = (*view, positions.end, true);
-                if self.runs.first_from(positions.start) == positions.start
-                    && self.survey.is_none()
-                    && self
-                        .surveyed
-                        .is_none_or(|last| (last.view, last.below, last.is_whole) != settled)
-                {
-                    (self.survey, self.has_upkeep) =
-                        (Some(Survey::new(*view, positions.clone())), true);
+            Directive::Collect(collect) if self.is_in_use() => {
+                self.trims.want(collect.trims);
+                if self.trims.is_behind() {
+                    self.line.want();
                 }
             }
-            Directive::Task(Task::Install { .. }) => {}
+            Directive::Collect(_) | Directive::Task(_) => {}
         }
     }
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
         let (runs, last) = (self.runs.all(), self.runs.last());
-        if self.is_replica || runs.iter().any(|run| run.end() > run.start()) {
+        if self.is_in_use() {
             report.replicas.push(ReplicaReport {
                 shard: self.id,
-                end: last.durable_end(),
-                writing: last.durable_end() < last.end() && !last.is_full(),
+                end: self.runs.stored(),
+                timestamp: runs.iter().map(Store::timestamp).max().unwrap_or_default(),
+                writing: last.is_writing() && !last.is_full(),
                 has_holes: self.runs.has_holes_on_disk(),
                 fed: self.fed,
                 highest_stream: runs.iter().map(Store::highest_stream).max().unwrap_or_default(),
-                surveyed: self.surveyed,
                 full: runs.iter().any(Store::is_full),
                 damaged: runs.iter().map(Store::damaged).sum(),
                 disk_lag,
@@ -316,8 +327,10 @@ impl Machine for Shard {
 
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
-        let progress = self.is_replica.then_some(self.progress);
-        let mut worked = self.subscriptions.poll(progress, &mut self.runs, outbox);
+        let progress = self.is_replica.then(|| self.runs.progress());
+        let facts = Facts { progress, shards: self.shards, trims: &self.trims };
+        let mut worked = self.subscriptions.poll(facts, &mut self.runs, outbox);
+        worked |= self.line.get().is_some_and(|line| self.trims.poll(line, outbox));
         if self.has_upkeep || self.subscriptions.damage.is_some() {
             self.has_upkeep = self.poll_upkeep(outbox);
             worked |= self.has_upkeep || self.subscriptions.damage.is_some();

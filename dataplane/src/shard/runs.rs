@@ -14,7 +14,7 @@ use tailrace_ssd::{
     DiskMachine, Done, FileId, Progress, Request, Scan, StorageError, Store, StoreOptions,
 };
 use tailrace_wire::probe::{Rare, reached, reached_if};
-use tailrace_wire::{ClusterState, Gap, Layout, Offset, Position, StreamId};
+use tailrace_wire::{ClusterState, Gap, Offset, Position, StreamId};
 
 /// A reader's place among the runs. Hand it to [`Runs::release`] before it is dropped.
 pub(super) struct Cursor {
@@ -27,6 +27,20 @@ impl Cursor {
     pub fn new(stream: StreamId, offsets: Range<Offset>, read_ahead_bytes: usize) -> Self {
         let scan = Scan::new(stream, offsets.start, offsets.end).reading_ahead(read_ahead_bytes);
         Self { run: Position(0), scan, read_ahead_bytes }
+    }
+
+    pub fn stream(&self) -> StreamId {
+        self.scan.stream()
+    }
+
+    /// The offsets that are left.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.scan.offsets()
+    }
+
+    /// A cursor for what is left of this one from `offset` on.
+    pub fn skipping_to(&self, offset: Offset) -> Self {
+        Self::new(self.stream(), offset..self.offsets().end, self.read_ahead_bytes)
     }
 
     pub fn of_log(positions: Range<Position>) -> Self {
@@ -50,15 +64,17 @@ pub(super) enum Read {
 
 pub(super) struct Runs {
     options: StoreOptions,
-    layout: Layout,
+    /// The shard has no records outside these.
+    positions: Range<Position>,
     gaps: Vec<Gap>,
     /// Never empty: the first starts at 0.
     stores: Vec<Store>,
 }
 
 impl Runs {
-    pub fn new(options: StoreOptions, layout: Layout, stores: Vec<Store>) -> Self {
-        let mut runs = Self { options, layout, gaps: Vec::new(), stores };
+    pub fn new(options: StoreOptions, stores: Vec<Store>) -> Self {
+        let mut runs =
+            Self { options, positions: Position(0)..Position::MAX, gaps: Vec::new(), stores };
         // A run may have been finished while the next was still only in memory.
         let ends = runs.stores.iter().filter(|run| run.is_finished()).map(Store::end);
         Vec::from_iter(ends.chain([Position(0)]))
@@ -74,6 +90,8 @@ impl Runs {
             self.start_run(gap.until);
         }
         self.gaps.clone_from(&cluster.gaps);
+        self.positions = cluster.layout.shard(self.options.shard).positions.clone();
+        self.start_run(self.positions.start);
     }
 
     pub fn start_run(&mut self, start: Position) {
@@ -120,10 +138,11 @@ impl Runs {
         gap.map_or(Position::MAX, |gap| gap.from.max(start))
     }
 
-    /// Just past the last record that a run should have, unless it is the last run.
+    /// How far a run should reach, unless it is the last run.
     fn wanted_end(&self, index: usize) -> Option<Position> {
         let (start, next) = (self.stores[index].start(), self.stores.get(index + 1)?.start());
-        Some(self.layout.end_below(self.options.shard, next.min(self.cap(start))))
+        let end = next.min(self.cap(start)).min(self.positions.end);
+        Some(if end <= self.positions.start { start } else { end })
     }
 
     /// Each run that has a hole after it, and the hole.
@@ -148,9 +167,23 @@ impl Runs {
         }
     }
 
-    /// The shard's first position that is not below `position`.
-    pub fn first_from(&self, position: Position) -> Position {
-        self.layout.first_from(self.options.shard, position)
+    /// How far the leader has brought the replica. [`Position::MAX`] once no more can come.
+    #[inline]
+    pub fn progress(&self) -> Position {
+        Some(self.last().end()).filter(|&end| end < self.positions.end).unwrap_or(Position::MAX)
+    }
+
+    /// The last end of an entry that the replica has got to on its disk.
+    #[inline]
+    pub fn stored(&self) -> Position {
+        self.last().durable_entry_end()
+    }
+
+    /// Takes note that a run has been given all its records below `until`.
+    pub fn cover(&mut self, run: Position, until: Position) {
+        let index = self.index_of(run);
+        let ends_entry = self.wanted_end(index) == Some(until);
+        self.stores[index].cover(until, ends_entry);
     }
 
     /// Appends the cursor's next records to `sink`.
@@ -166,7 +199,8 @@ impl Runs {
             (self.index_of(cursor.run), cursor.scan.stream(), cursor.scan.offsets());
         let positions =
             (stream == StreamId::LOG).then_some(Position(left.start.0)..Position(left.end.0));
-        if positions.clone().is_some_and(|left| !self.layout.has_any(self.options.shard, left)) {
+        let end = self.stores[index].end().min(self.cap(cursor.run));
+        if positions.as_ref().is_some_and(|left| left.end <= end) {
             return Ok(Read::Done);
         }
         let Some(wanted_end) = self.wanted_end(index) else { return Ok(Read::AtEnd) };

@@ -7,10 +7,13 @@ use std::ops::Bound;
 
 use tailrace_ssd::StorageError;
 use tailrace_wire::limits::{KIB, MIB, SUBSCRIPTIONS_MAX};
-use tailrace_wire::message::{Credit, End, Lost, Records, Refused, Subscribe};
-use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, RequestId, ViewNumber};
+use tailrace_wire::message::{Credit, End, Lost, Passed, Records, Refused, Subscribe, Trimmed};
+use tailrace_wire::{
+    LinkId, Offset, OpenFrame, Outbox, Position, Refusal, RequestId, StreamId, ViewNumber,
+};
 
 use super::runs::{Cursor, Read, Runs};
+use crate::trims::Trims;
 
 /// Final records are the same in every view, so a read belongs to none.
 const VIEW: ViewNumber = ViewNumber(0);
@@ -23,6 +26,15 @@ const VISIT_BYTES: usize = SLICE_BYTES / 256;
 
 type Key = (LinkId, RequestId);
 
+/// What a read depends on, beside the records.
+#[derive(Clone, Copy)]
+pub(super) struct Facts<'a> {
+    /// `None` on a node that is no replica, and so gets no more records.
+    pub progress: Option<Position>,
+    pub shards: usize,
+    pub trims: &'a Trims,
+}
+
 struct Subscription {
     cursor: Cursor,
     tail: Position,
@@ -30,6 +42,12 @@ struct Subscription {
     credit_bytes: i64,
     /// Whether it has reached the tail and waits for more, now or at any time before.
     follows: bool,
+    /// How many shards its reader knows of.
+    shards: u64,
+    /// Its reader needs no word of a trim point, or of the shard's progress, up to this.
+    told: Offset,
+    /// Progress is told once a tick at most. It matters only where records have been trimmed.
+    may_tell: bool,
 }
 
 #[derive(Default)]
@@ -57,10 +75,15 @@ impl Subscriptions {
         self.followers > 0
     }
 
+    pub fn handle_tick(&mut self) {
+        let silenced = self.all.values_mut().filter(|its| !its.may_tell);
+        self.pass_again |= silenced.map(|its| its.may_tell = true).count() > 0;
+    }
+
     pub fn subscribe(
         &mut self,
         link: LinkId,
-        Subscribe { request, stream, from, until, tail, credit_bytes }: Subscribe,
+        Subscribe { request, stream, from, until, tail, credit_bytes, shards }: Subscribe,
         runs: &mut Runs,
         outbox: &mut dyn Outbox,
     ) {
@@ -71,8 +94,18 @@ impl Subscriptions {
         }
         let cursor = Cursor::new(stream, from..until, (credit_bytes as usize).saturating_mul(4));
         let credit_bytes = 0i64.saturating_add_unsigned(credit_bytes);
-        self.all
-            .insert((link, request), Subscription { cursor, tail, credit_bytes, follows: false });
+        self.all.insert(
+            (link, request),
+            Subscription {
+                cursor,
+                tail,
+                credit_bytes,
+                follows: false,
+                shards,
+                told: from,
+                may_tell: true,
+            },
+        );
     }
 
     pub fn credit(&mut self, link: LinkId, Credit { request, bytes }: Credit) {
@@ -99,14 +132,8 @@ impl Subscriptions {
     }
 
     /// Serves a slice of the current pass. Returns whether it should be called again at once.
-    /// `progress` is `None` on a node that is no replica, and so gets no more records.
     #[inline]
-    pub fn poll(
-        &mut self,
-        progress: Option<Position>,
-        runs: &mut Runs,
-        outbox: &mut dyn Outbox,
-    ) -> bool {
+    pub fn poll(&mut self, facts: Facts, runs: &mut Runs, outbox: &mut dyn Outbox) -> bool {
         let drained =
             self.backlogged.extract_if(.., |&link| outbox.backlog_bytes(link) < BACKLOG_BYTES_MAX);
         self.pass_again |= drained.count() > 0;
@@ -119,7 +146,7 @@ impl Subscriptions {
             let next = self.all.range_mut((after, Bound::Unbounded)).next();
             self.last_visited = next.as_ref().map(|(key, _)| **key);
             let Some((&key, subscription)) = next else { return self.pass_again };
-            match subscription.serve(key, progress, runs, &mut self.damage, outbox) {
+            match subscription.serve(key, facts, runs, &mut self.damage, outbox) {
                 Visit::Moved { bytes } => {
                     (sent_bytes, self.pass_again) = (sent_bytes + bytes, true)
                 }
@@ -152,7 +179,7 @@ impl Subscription {
     fn serve(
         &mut self,
         (link, request): Key,
-        progress: Option<Position>,
+        facts: Facts,
         runs: &mut Runs,
         damage: &mut Option<StorageError>,
         outbox: &mut dyn Outbox,
@@ -167,13 +194,26 @@ impl Subscription {
                 Visit::Waits
             };
         }
+        if self.tail == Position::MAX && self.shards < facts.shards as u64 {
+            outbox.send(link, VIEW, &Refused { request, code: Refusal::StaleLayout.code() }, &[]);
+            return Visit::Over;
+        }
+        let before = facts.trims.before(self.cursor.stream());
+        if before > self.told {
+            self.told = before;
+            outbox.send(link, VIEW, &Trimmed { request, before }, &[]);
+            if before > self.cursor.offsets().start {
+                runs.release(&mut self.cursor);
+                self.cursor = self.cursor.skipping_to(before);
+            }
+        }
         let buffer = outbox.buffer(link);
         let frame = OpenFrame::begin(buffer, VIEW, &Records { request });
         let read = runs.read(&mut self.cursor, buffer);
         let bytes = frame.payload_bytes(buffer);
         frame.finish_unless_empty(buffer);
         self.credit_bytes -= bytes as i64;
-        let refusal = match (read, progress) {
+        let refusal = match (read, facts.progress) {
             (Ok(Read::Moved), _) => return Visit::Moved { bytes },
             (Ok(Read::Lost(gap)), _) => {
                 outbox.send(
@@ -185,8 +225,14 @@ impl Subscription {
                 return Visit::Moved { bytes };
             }
             (Ok(Read::Waiting), _) => return Visit::Waits,
-            (Ok(Read::AtEnd), Some(_)) if self.tail == Position::MAX => return Visit::AtTail,
-            (Ok(Read::AtEnd), Some(progress)) if progress < self.tail => return Visit::Waits,
+            (Ok(Read::AtEnd), Some(until)) if until < self.tail => {
+                let is_news = self.cursor.stream() == StreamId::LOG && until.0 > self.told.0;
+                if is_news && take(&mut self.may_tell) {
+                    self.told = Offset(until.0);
+                    outbox.send(link, VIEW, &Passed { request, until }, &[]);
+                }
+                return if self.tail == Position::MAX { Visit::AtTail } else { Visit::Waits };
+            }
             (Ok(Read::AtEnd), Some(_)) | (Ok(Read::Done), _) => None,
             (Ok(Read::AtEnd), None) | (Ok(Read::Hole), _) => Some(Refusal::Behind),
             (Err(error), _) => {

@@ -107,8 +107,8 @@ pub(crate) fn take_items(
                     return Some(Err(failure));
                 }
             }
-            Step::Gap(from, until) => {
-                merge.take_gap();
+            Step::Skip(_, from, until) => {
+                merge.take_skip();
                 items.push(Item::Lost(from.0..until.0));
             }
             Step::Ready(_) => {

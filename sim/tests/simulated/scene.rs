@@ -166,8 +166,8 @@ impl Scene {
                         return false;
                     }
                     Step::Starved => {}
-                    Step::Gap(from, until) => {
-                        merge.take_gap();
+                    Step::Skip(_, from, until) => {
+                        merge.take_skip();
                         gaps.push((from.0, until.0));
                     }
                     Step::Ready(_) => {

@@ -10,7 +10,8 @@
 //!
 //! ```text
 //! node     │ kind = 1: 8 │ stream: 8 │ children: 8 │ Link × children │ Extent … │
-//! summary  │ kind = 2: 8 │ next: 16 │ end: 8 × segments so far │ ( stream: 8 │ Link ) … │
+//! summary  │ kind = 2: 8 │ next: 16 │ Reach │ end: 8 × segments so far │ ( stream: 8 │ Link ) … │
+//! Reach    │ entry end: 8 │ timestamp: 8 │
 //! Link     │ last offset: 8 │ segment: 4 │ offset in index: 4 │ bytes: 4 │ height: 4 │
 //! Extent   │ last offset: 8 │ offset in segment: 4 │ bytes: 4 │
 //! ```
@@ -18,7 +19,7 @@
 use std::collections::BTreeMap;
 
 use tailrace_uring::Buffer;
-use tailrace_wire::{Malformed, Offset, Position, StreamId, items, take, take_bytes};
+use tailrace_wire::{Malformed, Offset, Position, StreamId, Timestamp, items, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::open_index::OpenIndex;
@@ -46,6 +47,23 @@ pub(super) struct Link {
     pub offset: u32,
     pub bytes: u32,
     height: u32,
+}
+
+/// The last end of an entry that a mark has named, and the latest time of any record.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Reach {
+    pub entry_end: Position,
+    pub timestamp: Timestamp,
+}
+
+impl Reach {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            entry_end: self.entry_end.max(other.entry_end),
+            timestamp: self.timestamp.max(other.timestamp),
+        }
+    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -98,6 +116,7 @@ pub(super) struct Forest {
     roots: BTreeMap<StreamId, Vec<Link>>,
     /// Just past the last record of each sealed segment.
     pub ends: Vec<Position>,
+    pub reach: Reach,
 }
 
 impl Forest {
@@ -133,7 +152,14 @@ impl Forest {
             .flat_map(|(&stream, links)| links.iter().map(move |&link| Root { stream, link }))
             .collect();
         self.ends.push(end);
-        let summary = [SUMMARY.as_bytes(), next.as_bytes(), self.ends.as_bytes(), roots.as_bytes()];
+        self.reach = self.reach.max(full.reach);
+        let summary = [
+            SUMMARY.as_bytes(),
+            next.as_bytes(),
+            self.reach.as_bytes(),
+            self.ends.as_bytes(),
+            roots.as_bytes(),
+        ];
         Header::lone(location(segment, file.len())).append(shape.salt, &mut file, &summary);
         Buffer::padded(&file)
     }
@@ -166,6 +192,7 @@ impl IndexFile {
         if next.location != end && next.location != Mark::END.location {
             return Err(unsound);
         }
+        forest.reach = take(&mut summary)?;
         forest.ends = (0..=segment).map(|_| take(&mut summary)).collect::<Result<_, _>>()?;
         for Root { stream, link } in items(summary)? {
             forest.roots.entry(stream).or_default().push(link);

@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use tailrace_uring::Buffer;
 use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::record::Records;
+use tailrace_wire::record::{self, Records};
 use tailrace_wire::{Malformed, Position};
+use zerocopy::IntoBytes;
 
 use super::Store;
 use super::errands::Kind;
@@ -80,7 +81,7 @@ impl Wounds {
         }
     }
 
-    /// Takes note of the run's next record.
+    /// Takes note that the run goes on at `position`.
     #[inline]
     pub fn handle_record(&mut self, position: Position) {
         for wound in self.all.iter_mut().filter(|wound| wound.positions.end == Position::MAX) {
@@ -137,7 +138,7 @@ impl Store {
         positions: Range<Position>,
         mut records: &[u8],
     ) -> Result<(), Malformed> {
-        if self.wound() != Some(positions) {
+        if self.wound().as_ref() != Some(&positions) {
             return Ok(());
         }
         let mut patches = VecDeque::new();
@@ -151,6 +152,15 @@ impl Store {
         }
         if !records.is_empty() {
             return Err(Malformed("records that do not fit the place that they are to mend"));
+        }
+        // A mark may have shown how far the wound reached. If so, it has left room for itself.
+        let ends_entry = positions.end == self.marks.durable;
+        let mark = record::Header::mark(positions.end, ends_entry, self.timestamp());
+        if let Some(Patch { region, records, .. }) = patches.back_mut()
+            && HEADER_BYTES + records.len() + size_of_val(&mark) <= region.bytes
+            && positions.end > self.start
+        {
+            records.extend_from_slice(mark.as_bytes());
         }
         self.wounds.patches = patches;
         Ok(())

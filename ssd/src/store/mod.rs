@@ -7,6 +7,7 @@
 mod check;
 mod errands;
 mod index;
+mod marks;
 mod mend;
 mod open_index;
 mod reads;
@@ -23,6 +24,7 @@ use tailrace_wire::{ClusterId, Malformed, Position, ShardId, StreamId};
 use self::check::Check;
 use self::errands::{Errands, Kind};
 use self::index::Forest;
+use self::marks::Marks;
 use self::mend::Wounds;
 use self::open_index::OpenIndex;
 use self::reads::Reads;
@@ -63,7 +65,7 @@ struct Catalog {
     /// Oldest first. All but the last are full, and wait for their records to be durable. A
     /// finished run has none.
     open: VecDeque<OpenIndex>,
-    /// Just past the last record.
+    /// Just past the last record or mark.
     end: Position,
     /// Whether no block with records is the last. See [`Store::stop`].
     witnessed: bool,
@@ -98,6 +100,7 @@ pub struct Store {
     tape: Tape,
     catalog: Catalog,
     durable_end: Position,
+    marks: Marks,
     /// The segments that have their space.
     allocated: u32,
     errands: Errands,
@@ -132,14 +135,20 @@ impl Store {
         self.errands.retry();
     }
 
-    /// Just past the last record.
+    /// The run has all of the shard's records from its start to below this.
+    #[inline]
     pub fn end(&self) -> Position {
-        self.catalog.end
+        self.marks.due.map_or(self.catalog.end, |(until, _)| until)
     }
 
-    /// Just past the last record that is on the disk.
+    /// What `end` would be after a power loss.
     pub fn durable_end(&self) -> Position {
         self.durable_end
+    }
+
+    /// Whether anything is on its way to the disk.
+    pub fn is_writing(&self) -> bool {
+        !self.tape.is_all_durable() || self.marks.due.is_some()
     }
 
     /// False while the disk is behind. The caller then holds its appends back.
@@ -151,20 +160,28 @@ impl Store {
     pub fn append(&mut self, records: &[u8]) -> Result<(), Malformed> {
         for record in Records(records) {
             let record = record?;
-            if record.header.stream == StreamId::LOG {
+            if record.header.is_mark() {
                 return Err(Malformed("a record without a stream"));
             }
-            if record.header.position >= self.catalog.end {
+            if record.header.position >= self.end() {
                 if self.finishing {
                     return Err(Malformed("a record past the end of a finished run"));
                 }
-                self.wounds.handle_record(record.header.position);
-                let block = self.tape.reserve(record.bytes().len(), BLOCK_BYTES);
-                self.tape.extend(record.bytes());
-                self.catalog.note(block, &record.header);
+                self.wounds.handle_record(self.end());
+                self.marks.due = None;
+                self.put(&record.header, record.bytes());
             }
         }
         Ok(())
+    }
+
+    /// Returns where its block starts.
+    #[inline]
+    fn put(&mut self, header: &record::Header, bytes: &[u8]) -> Location {
+        let block = self.tape.reserve(bytes.len(), BLOCK_BYTES);
+        self.tape.extend(bytes);
+        self.catalog.note(block, header);
+        block.location
     }
 
     /// Whether it takes no more records.
@@ -174,11 +191,13 @@ impl Store {
 
     /// Whether `flush` would start a write.
     pub fn can_flush(&self) -> bool {
-        self.tape.filling_bytes() > 0 && self.tape.writes_pending() == 0
+        (self.tape.filling_bytes() > 0 || self.marks.due.is_some())
+            && self.tape.writes_pending() == 0
     }
 
     /// Writes what has gathered, without waiting for a full write's worth.
     pub fn flush(&mut self) {
+        self.write_mark();
         self.tape.cut();
     }
 
@@ -199,7 +218,7 @@ impl Store {
     /// Says that no record will follow. The last segment gets its index, so that start-up need not
     /// read it, and the space after it is given back.
     pub fn finish(&mut self) {
-        self.finishing = self.catalog.end > self.start;
+        self.finishing = self.end() > self.start;
         self.flush();
     }
 
@@ -261,7 +280,7 @@ impl DiskMachine for Store {
             self.tape.cut();
         }
         if self.tape.filling_bytes() >= WRITE_BYTES && self.tape.writes_pending() < WRITES_BUSY {
-            self.tape.cut();
+            self.flush();
         }
         self.allocate_ahead();
         self.seal();
@@ -286,6 +305,7 @@ impl DiskMachine for Store {
                 result.map_err(|error| StorageError::Write(file, error))?;
                 self.tape.handle_written(id);
                 let durable = self.tape.durable().location;
+                self.marks.handle_durable(durable);
                 let end = self.catalog.open.iter().rev().find_map(|open| open.end_below(durable));
                 self.durable_end = end.unwrap_or(self.durable_end);
             }

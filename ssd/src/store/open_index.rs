@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tailrace_wire::record::Header;
 use tailrace_wire::{Offset, Position, StreamId};
 
-use super::index::Extent;
+use super::index::{Extent, Reach};
 use crate::block::{HEADER_BYTES, Location, Mark};
 
 /// A block that holds some of a stream's records.
@@ -23,6 +23,7 @@ pub(super) struct OpenIndex {
     /// The checksum that each of them names.
     previous: Vec<u32>,
     streams: FxHashMap<StreamId, Vec<Visit>>,
+    pub reach: Reach,
 }
 
 impl OpenIndex {
@@ -33,6 +34,7 @@ impl OpenIndex {
             blocks: Vec::new(),
             previous: Vec::new(),
             streams: FxHashMap::default(),
+            reach: Reach::default(),
         }
     }
 
@@ -47,6 +49,12 @@ impl OpenIndex {
         };
         self.blocks[block].last = Offset(header.position.0);
         self.blocks[block].bytes += header.record_bytes() as u32;
+        self.reach.timestamp = self.reach.timestamp.max(header.timestamp);
+        if header.is_mark() {
+            let entry_end = if header.ends_entry() { header.position.next() } else { Position(0) };
+            self.reach.entry_end = self.reach.entry_end.max(entry_end);
+            return;
+        }
 
         let visits = self.streams.entry(header.stream).or_default();
         let after = visits.iter().rposition(|visit| visit.block <= block).map_or(0, |at| at + 1);

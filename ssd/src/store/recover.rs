@@ -49,6 +49,7 @@ impl Store {
                 break;
             }
         }
+        store.marks.durable = store.catalog.reach().entry_end;
         if store.finishing {
             return Ok(store);
         }
@@ -65,11 +66,12 @@ impl Store {
             catalog.enter(mark);
             for record in Records(block.payload) {
                 let header = record?.header;
-                wounds.handle_record(header.position);
+                wounds.handle_record(header.position.plus(header.is_mark().into()));
                 catalog.note(mark, &header);
             }
             Ok(())
         })?;
+        store.marks.durable = store.catalog.reach().entry_end;
         store.tape = Tape::new(shape, tail.end, WRITES_CACHED);
         (store.durable_end, store.allocated) = (store.catalog.end, shape.lap(tail.end.location));
         Ok(store)
@@ -88,6 +90,7 @@ impl Store {
             tape: Tape::new(shape, next, WRITES_CACHED),
             catalog: Catalog { shape, forest, open, end, witnessed: true },
             durable_end: end,
+            marks: Default::default(),
             allocated,
             errands: Default::default(),
             stopping: false,

@@ -16,7 +16,7 @@ use tailrace_wire::control::{ChangeTimes, Holding, Phase, STUCK_TICKS, Task};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
 use tailrace_wire::{Boot, ClusterState, Gap, Monotonic, NodeId, Now, View, ViewNumber};
 
-use super::gap::{self, Survey};
+use super::gap;
 use super::{Controller, Trouble};
 use crate::roll::{Census, Witness, name_nodes};
 
@@ -32,7 +32,7 @@ struct Install {
 
 enum Step {
     Numbering,
-    Sealing(Option<Survey>),
+    Sealing,
     Installing(Install),
     Committing,
 }
@@ -47,17 +47,11 @@ pub(super) struct Change {
 impl Change {
     pub fn handle_tick(&mut self) {
         self.step_ticks = self.step_ticks.saturating_add(1);
-        if let Step::Sealing(Some(survey)) = &mut self.step {
-            survey.handle_tick();
-        }
     }
 
     pub fn task(&self, node: NodeId) -> Option<Task> {
         let view = self.times.view;
         match &self.step {
-            Step::Sealing(Some(survey)) => {
-                Some(Task::Survey { view, positions: survey.positions() })
-            }
             &Step::Installing(Install { source: (source, source_boot), ref members, gap }) => {
                 let &(_, boot) = members.iter().find(|&&(member, _)| member == node)?;
                 Some(Task::Install { view, boot, source, source_boot, gap })
@@ -77,14 +71,14 @@ impl Controller {
     pub fn handle_proposed(&mut self, committed: bool, now: Now) {
         let Some(mut change) = self.change.take().filter(|_| committed) else { return };
         match change.step {
-            Step::Numbering => change.step = Step::Sealing(None),
+            Step::Numbering => change.step = Step::Sealing,
             Step::Committing => {
                 let commit_us = change.advance(Step::Committing, now);
                 self.last_change = Some(ChangeTimes { commit_us, ..change.times });
                 self.timeouts = 0;
                 return;
             }
-            Step::Sealing(_) | Step::Installing(_) => {}
+            Step::Sealing | Step::Installing(_) => {}
         }
         self.change = Some(change);
     }
@@ -166,7 +160,7 @@ impl Controller {
         now: Now,
     ) -> Result<bool, Trouble> {
         match &mut change.step {
-            Step::Sealing(survey) => {
+            Step::Sealing => {
                 let members = self.choose_members(state, census)?;
                 if let Some(source) = self.choose_source(state, census)? {
                     let source = (source.node, source.identity.boot);
@@ -174,7 +168,7 @@ impl Controller {
                     change.times.seal_us = change.advance(Step::Installing(install), now);
                 } else if are_all_sealed(state, census) {
                     let accepted = self.accepted == Some(state.view.number);
-                    let found = gap::find(survey, state, next, census, self.durability, accepted)?;
+                    let found = gap::find(state, next, census, self.durability, accepted)?;
                     if let Some(gap @ Gap { from, until, .. }) = found {
                         self.notes.push(format!("positions from {from} to below {until} are lost"));
                         next.gaps.push(gap);

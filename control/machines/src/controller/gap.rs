@@ -3,11 +3,9 @@
 //! The log is kept as far as the shards have whole entries without a break. The gap runs from
 //! there to the ceiling, so no position that was given out is used again.
 
-use std::ops::Range;
-
-use tailrace_wire::control::{STUCK_TICKS, Surveyed};
-use tailrace_wire::probe::{Rare, reached, reached_if};
-use tailrace_wire::{ClusterState, Durability, Gap, Layout, Position, ShardId, WriterId};
+use tailrace_wire::control::STUCK_TICKS;
+use tailrace_wire::probe::{Rare, reached};
+use tailrace_wire::{ClusterState, Durability, Gap, Position, ShardId, WriterId};
 
 use super::Trouble;
 use crate::roll::{Census, Witness, name_nodes};
@@ -16,36 +14,14 @@ use crate::roll::{Census, Witness, name_nodes};
 const WRITERS_PER_GAP: u64 = 1 << 40;
 const REMEDY: &str = "run `tailrace cluster accept-loss` to go on behind a gap";
 
-/// The search for the last end of an entry, backwards, one stripe at a time.
-pub(super) struct Survey {
-    /// The end of the gap before.
-    floor: Position,
-    /// The first position that no shard has.
-    missing: Position,
-    below: Position,
-    waited_ticks: u32,
-}
-
-impl Survey {
-    pub fn handle_tick(&mut self) {
-        self.waited_ticks = self.waited_ticks.saturating_add(1);
-    }
-
-    pub fn positions(&self) -> Range<Position> {
-        let stripe = self.below.0.saturating_sub(1) / Layout::STRIPE_RECORDS;
-        Position(stripe * Layout::STRIPE_RECORDS).max(self.floor)..self.below
-    }
-}
-
-/// The node that knows the most names of streams. One from an older view may know some that
+/// The node that knows the most of the streams. One from an older view may know of changes that
 /// never became final, so it comes second.
 pub(super) fn best_names<'a>(state: &ClusterState, census: &Census<'a>) -> Option<Witness<'a>> {
-    census.up().max_by_key(|its| (its.sequencer.view.min(state.view.number), its.sequencer.streams))
+    census.up().max_by_key(|its| (its.sequencer.view.min(state.view.number), its.sequencer.catalog))
 }
 
 /// Returns the gap once it is known. Every node that is up must have been sealed.
 pub(super) fn find(
-    survey: &mut Option<Survey>,
     state: &ClusterState,
     next: &ClusterState,
     census: &Census,
@@ -53,7 +29,6 @@ pub(super) fn find(
     accepted: bool,
 ) -> Result<Option<Gap>, Trouble> {
     if let Some(text) = objection(next, census, durability).filter(|_| !accepted) {
-        *survey = None;
         return Err(Trouble { text, is_loss: true });
     }
     let replicas = || census.up().flat_map(|its| &its.roles.replicas);
@@ -65,47 +40,16 @@ pub(super) fn find(
     }
     let earlier = state.gaps.last();
     let floor = earlier.map_or(Position(0), |gap| gap.until);
-    let first_missing = |shard| {
-        let ends = replicas().filter(|replica| replica.shard == shard).map(|replica| replica.end);
-        state.layout.first_from(shard, ends.fold(floor, Position::max))
+    let reach = |id| {
+        let positions = &state.layout.shard(id).positions;
+        let ends = replicas().filter(|replica| replica.shard == id).map(|replica| replica.end);
+        Some(ends.fold(floor.max(positions.start), Position::max))
+            .filter(|&end| end < positions.end)
     };
-    let missing = state.layout.shard_ids().map(first_missing).min().unwrap_or(floor);
-    survey.take_if(|survey| survey.missing != missing);
-    let search = survey.get_or_insert(Survey { floor, missing, below: missing, waited_ticks: 0 });
-
-    let (from, timestamp) = loop {
-        if search.below <= floor {
-            break (floor, earlier.map(|gap| gap.timestamp).unwrap_or_default());
-        }
-        let start = search.positions().start;
-        let holders =
-            replicas().filter(|its| its.shard == state.layout.shard_of(start) && its.end > start);
-        let is_current = |its: &Surveyed| (its.view, its.below) == (state.attempt, search.below);
-        let answers: Vec<_> = holders.map(|its| its.surveyed.filter(is_current)).collect();
-        if !answers.iter().flatten().any(|answer| answer.is_whole) {
-            // One may yet be mended from another.
-            if search.waited_ticks < STUCK_TICKS {
-                return Ok(None);
-            }
-            // Only a replica's own word shows that it lacks the records. Silence does not.
-            if !accepted && (census.up().count() < state.members.len() || answers.contains(&None)) {
-                let text = format!(
-                    "no node that is up can read the log just below position {}: start those \
-                     that are down, free any disk that hangs, or {REMEDY}",
-                    search.below
-                );
-                return Err(Trouble { text, is_loss: true });
-            }
-        }
-        let ends = answers.iter().filter_map(|answer| answer.as_ref()?.entry_end);
-        if let Some(end) = ends.filter(|end| (floor..=missing).contains(&end.0)).max() {
-            break end;
-        }
-        (search.below, search.waited_ticks) = (start, 0);
-    };
-    *survey = None;
+    let from = state.layout.shard_ids().filter_map(reach).min().unwrap_or(floor);
+    let timestamps = replicas().map(|replica| replica.timestamp);
+    let timestamp = timestamps.chain(earlier.map(|gap| gap.timestamp)).max().unwrap_or_default();
     reached(Rare::GapRecorded);
-    reached_if(from < missing, Rare::GapCutAnEntry);
     let named = best_names(state, census).map(|its| its.sequencer.streams);
     let streams = replicas().map(|replica| replica.highest_stream).chain(named);
     Ok(Some(Gap {

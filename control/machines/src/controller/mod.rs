@@ -6,15 +6,17 @@
 //! | `placement` | Who is a member, and who holds each shard                  |
 //! | `change`    | The steps of a view change                                 |
 //! | `gap`       | What is lost, once no sequencer has the last view's state  |
+//! | `collect`   | When garbage is collected                                  |
 //!
 //! It stores nothing outside the state. Its successor starts whatever was unfinished again.
 
 mod change;
+mod collect;
 mod evict;
 mod gap;
 mod placement;
 
-use tailrace_wire::control::{ChangeTimes, SILENCE_TICKS};
+use tailrace_wire::control::{ChangeTimes, Collect, SILENCE_TICKS};
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, Durability, NodeId, Now, Position, StateVersion, ViewNumber};
 
@@ -59,6 +61,8 @@ pub(crate) struct Controller {
     accepted: Option<ViewNumber>,
     trouble: Option<Trouble>,
     last_change: Option<ChangeTimes>,
+    collect: Option<Collect>,
+    ticks: u64,
     /// Since Raft was last used.
     quiet_ticks: u32,
     successor: Option<NodeId>,
@@ -83,6 +87,8 @@ impl Controller {
             accepted: None,
             trouble: None,
             last_change,
+            collect: None,
+            ticks: 0,
             quiet_ticks: 0,
             successor: None,
             seated_at: StateVersion(0),
@@ -91,6 +97,7 @@ impl Controller {
     }
 
     pub fn handle_tick(&mut self) {
+        self.ticks += 1;
         self.evictions.handle_tick();
         self.change.iter_mut().for_each(Change::handle_tick);
         self.quiet_ticks = self.quiet_ticks.saturating_add(1);
@@ -129,6 +136,7 @@ impl Controller {
         placement::tend_replicas(&mut next, census, &self.evictions, &mut self.notes);
         self.trouble = self.tend_view(state, &mut next, census, now).err();
         self.tend_ceiling(&mut next, census);
+        self.collect = collect::direct(state, census, self.ticks);
 
         let version = std::mem::replace(&mut next.version, state.version);
         if next != *state {
@@ -189,6 +197,7 @@ impl Controller {
     pub fn orders(&self, node: NodeId) -> Orders {
         Orders {
             task: self.change.as_ref().and_then(|change| change.task(node)),
+            collect: self.collect.clone(),
             succeed: self.successor == Some(node),
             trouble: self.trouble.as_ref().map(|trouble| trouble.text.clone()),
             last_change: self.last_change,

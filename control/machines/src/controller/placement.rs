@@ -24,7 +24,7 @@ pub(super) fn tend_members(
                 notes.push(format!("node {node} has a new directory, and joins as a new member"));
             }
             member.incarnation = seen;
-            let replicas = next.layout.shards.iter_mut().flatten();
+            let replicas = next.layout.shards.iter_mut().flat_map(|shard| &mut shard.replicas);
             for replica in replicas.filter(|replica| replica.node == node) {
                 let complete = next.view.number == ViewNumber(0);
                 *replica = Replica { node, since: next.version, complete };
@@ -53,7 +53,7 @@ pub(super) fn tend_replicas(
             let spare = spare.filter(|&spare| witness.is_none() || !evictions.is_shunned(spare));
             // Only a replica that knows every gap can tell a hole from one.
             let witness = witness.filter(|its| its.roles.version.next() == since && old < since);
-            let replica = &mut next.layout.shards[usize::from(shard.0)][index];
+            let replica = &mut next.layout.shards[usize::from(shard.0)].replicas[index];
             match (spare, witness.and_then(|witness| witness.replica(shard))) {
                 (Some(spare), _) => {
                     reached(Rare::ReplicaReplaced);

@@ -1,0 +1,33 @@
+//! The sizes and periods that the roles go by.
+
+use tailrace_wire::Durability;
+use tailrace_wire::limits::{KIB, MIB};
+
+/// The simulator shrinks them, to get to their edges in a short run.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub journal_bytes: u64,
+    pub segment_bytes: u64,
+    /// The unfreed entries at which a leader stops admitting.
+    pub window_bytes: usize,
+    /// A writer that no link speaks for expires after about this long.
+    pub writer_ticks: u32,
+    /// For all of a node's replicas together.
+    pub scrub_bytes_per_tick: usize,
+    /// Between the end of one scrub and the start of the next.
+    pub scrub_rest_ticks: u32,
+}
+
+impl Tuning {
+    pub fn new(durability: Durability) -> Self {
+        let journal_mib = if durability == Durability::Disk { 128 } else { 4 };
+        Self {
+            journal_bytes: journal_mib * MIB as u64,
+            segment_bytes: 64 * MIB as u64,
+            window_bytes: 32 * MIB,
+            writer_ticks: 600,
+            scrub_bytes_per_tick: 200 * KIB,
+            scrub_rest_ticks: 600,
+        }
+    }
+}

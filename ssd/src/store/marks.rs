@@ -1,0 +1,76 @@
+//! How far a run reaches.
+//!
+//! Its records do not show that, since the positions after its last one may be other shards'. So a
+//! write ends with a *mark*, which says that the run lacks nothing below some position.
+
+use std::collections::VecDeque;
+
+use tailrace_wire::limits::KIB;
+use tailrace_wire::record::Header;
+use tailrace_wire::{Position, Timestamp};
+use zerocopy::IntoBytes;
+
+use super::index::Reach;
+use super::{Catalog, Store};
+use crate::block::Location;
+
+/// Under load there is a mark about this often, wherever the writes are cut.
+const APART_BYTES: u64 = 256 * KIB as u64;
+
+#[derive(Default)]
+pub(super) struct Marks {
+    /// One that is not on the tape yet, since a later one may do for both.
+    pub due: Option<(Position, bool)>,
+    last: Location,
+    /// The ends of entries that are on their way to the disk, and the last that has got there.
+    writing: VecDeque<(Location, Position)>,
+    pub durable: Position,
+}
+
+impl Marks {
+    pub fn handle_durable(&mut self, location: Location) {
+        while let Some((_, end)) = self.writing.pop_front_if(|(at, _)| *at < location) {
+            self.durable = end;
+        }
+    }
+}
+
+impl Catalog {
+    pub(super) fn reach(&self) -> Reach {
+        self.open.iter().map(|open| open.reach).fold(self.forest.reach, Reach::max)
+    }
+}
+
+impl Store {
+    /// Takes note that the run has been given all its records below `until`.
+    #[inline]
+    pub fn cover(&mut self, until: Position, ends_entry: bool) {
+        let named = self.marks.writing.back().map_or(self.durable_entry_end(), |&(_, end)| end);
+        let is_news = until > self.end() || until == self.end() && ends_entry && until > named;
+        if is_news && !self.finishing {
+            self.wounds.handle_record(self.end());
+            self.marks.due = Some((until, ends_entry));
+            if self.tape.head().0 >= self.marks.last.0 + APART_BYTES {
+                self.write_mark();
+            }
+        }
+    }
+
+    /// The last end of an entry that the run has got to on the disk. It starts at one.
+    #[inline]
+    pub fn durable_entry_end(&self) -> Position {
+        self.marks.durable.max(self.start)
+    }
+
+    /// No record of the run has a later time.
+    pub fn timestamp(&self) -> Timestamp {
+        self.catalog.reach().timestamp
+    }
+
+    pub(super) fn write_mark(&mut self) {
+        let Some((until, ends_entry)) = self.marks.due.take() else { return };
+        let mark = Header::mark(until, ends_entry, self.timestamp());
+        self.marks.last = self.put(&mark, mark.as_bytes());
+        self.marks.writing.extend(ends_entry.then_some((self.marks.last, until)));
+    }
+}

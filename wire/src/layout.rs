@@ -1,0 +1,109 @@
+//! The shards: who holds each, and which positions it takes.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{NodeId, Position, ShardId, StateVersion};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replica {
+    pub node: NodeId,
+    /// The version that made it a replica, or last found it short. What it said before is void.
+    pub since: StateVersion,
+    /// Whether it has all the shard's records that the sequencers have freed.
+    pub complete: bool,
+}
+
+/// Another system that keeps a shard's records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BlackBox {
+    JetStream { servers: Vec<String>, stream: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    /// For a black box, the one node that is its gateway.
+    pub replicas: Vec<Replica>,
+    /// All its records lie in these. Each end is where a view began, or is [`Position::MAX`].
+    pub positions: Range<Position>,
+    /// It takes no new split entries, and retires once those that it has are ordered.
+    pub retiring: bool,
+    pub black_box: Option<BlackBox>,
+}
+
+impl Shard {
+    pub fn new(replicas: Vec<Replica>, from: Position) -> Self {
+        Self { replicas, positions: from..Position::MAX, retiring: false, black_box: None }
+    }
+
+    /// It still serves what it has, and takes no more.
+    pub fn is_retired(&self) -> bool {
+        self.positions.end != Position::MAX
+    }
+
+    pub fn takes_payloads(&self) -> bool {
+        !self.retiring && !self.is_retired() && self.black_box.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// By id. None is ever removed.
+    pub shards: Vec<Shard>,
+    /// How many of them the cluster was founded with.
+    pub founded: usize,
+}
+
+impl Layout {
+    /// Long enough to copy in bulk, and short enough to spread a batch over the shards.
+    pub const STRIPE_RECORDS: u64 = 64;
+
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + Clone + use<> {
+        (0..self.shards.len() as u16).map(ShardId)
+    }
+
+    pub fn shard(&self, shard: ShardId) -> &Shard {
+        &self.shards[usize::from(shard.0)]
+    }
+
+    pub fn replicas(&self, shard: ShardId) -> &[Replica] {
+        &self.shard(shard).replicas
+    }
+
+    pub fn replica(&self, shard: ShardId, node: NodeId) -> Option<Replica> {
+        self.replicas(shard).iter().find(|replica| replica.node == node).copied()
+    }
+
+    /// The stripes that `position` lies among.
+    pub fn stripes(&self, position: Position) -> Stripes {
+        let ends = self.shards.iter().flat_map(|its| [its.positions.start, its.positions.end]);
+        let from = ends.clone().filter(|&end| end <= position).max().unwrap_or_default();
+        let until = ends.filter(|&end| end > position).min().unwrap_or(Position::MAX);
+        let shards = self.shard_ids().filter(|&id| self.shard(id).positions.contains(&position));
+        Stripes { positions: from..until, shards: shards.collect() }
+    }
+
+    /// Whether every position has a shard.
+    pub(crate) fn is_seamless(&self) -> bool {
+        let ends = self.shards.iter().filter(|its| its.is_retired()).map(|its| its.positions.end);
+        let has_shard = |end| self.shards.iter().any(|its| its.positions.contains(&end));
+        ends.chain([Position(0)]).all(has_shard)
+            && self.shards.iter().all(|its| its.positions.start <= its.positions.end)
+    }
+}
+
+/// Inline placement, between two changes of layout: positions go to the shards in turn.
+#[derive(Clone, Debug, Default)]
+pub struct Stripes {
+    pub positions: Range<Position>,
+    shards: Vec<ShardId>,
+}
+
+impl Stripes {
+    #[inline]
+    pub fn shard_of(&self, position: Position) -> ShardId {
+        self.shards[(position.0 / Layout::STRIPE_RECORDS % self.shards.len() as u64) as usize]
+    }
+}
