@@ -153,14 +153,13 @@ fn assert_safe_to_index(state: &ClusterState, position: Position) {
     let (layout, copies) = (&state.layout, state.view.sequencers.len());
     assert!((1..=SEQUENCERS_MAX).contains(&copies));
     assert!(state.members.contains_key(&state.view.leader()));
-    assert_eq!(layout.replicas(layout.shard_of(position)).len(), copies);
-    assert_eq!(state.replicas().count(), layout.shards.len() * copies);
+    let position = position.min(Position(u64::MAX - 1));
+    let shard = layout.shard(layout.stripes(position).shard_of(position));
+    assert!(shard.positions.contains(&position) && (1..=copies).contains(&shard.replicas.len()));
     for Endpoint { node, service } in state.sequencers().chain(state.replicas()) {
         assert_eq!(state.is_down(node), state.members[&node].down);
         if let Service::Shard(shard) = service {
             assert!(layout.replica(shard, node).is_some());
-            assert!(layout.end_below(shard, position) <= position);
-            assert!(layout.first_from(shard, position) >= position);
         }
     }
     let bounds: Vec<_> = state.gaps.iter().flat_map(|gap| [gap.from, gap.until]).collect();

@@ -71,29 +71,19 @@ fn stream_names() {
     }
 }
 
+#[test]
+fn stripes_go_in_turn_to_the_shards_that_their_position_has() {
+    let mut layout = layout(3);
+    layout.shards[0].positions.end = Position(1000);
+    layout.shards[2].positions.start = Position(200);
+    let shard_of = |at| layout.stripes(Position(at)).shard_of(Position(at)).0;
+    assert_eq!([0, 63, 64, 128, 199].map(shard_of), [0, 0, 1, 0, 1]);
+    assert_eq!([200, 256, 320, 999].map(shard_of), [0, 1, 2, 0]);
+    assert_eq!([1000, 1024, 1088].map(shard_of), [2, 1, 2]);
+    assert_eq!(layout.stripes(Position(200)).positions, Position(200)..Position(1000));
+}
+
 proptest! {
-    #[test]
-    fn end_below_agrees_with_shard_of(shards in 1..5usize, shard in 0..5u16, below in 0..900u64) {
-        let layout = layout(shards);
-        let shard = ShardId(shard % shards as u16);
-        let last = (0..below).rfind(|&at| layout.shard_of(Position(at)) == shard);
-        prop_assert_eq!(layout.end_below(shard, Position(below)).0, last.map_or(0, |at| at + 1));
-    }
-
-    #[test]
-    fn first_from_agrees_with_shard_of(
-        shards in prop_oneof![1..5usize, 1..=SHARDS_MAX],
-        shard: u16,
-        from in prop_oneof![0..900u64, any::<u64>(), u64::MAX - 900..],
-    ) {
-        let (layout, shard) = (layout(shards), ShardId(shard % shards as u16));
-        let first = (from..=u64::MAX).find(|&at| layout.shard_of(Position(at)) == shard);
-        let found = layout.first_from(shard, Position(from));
-        prop_assert_eq!(found, first.map_or(Position::MAX, Position));
-        prop_assert!(!layout.has_any(shard, Position(from)..found));
-        prop_assert!(found == Position::MAX || layout.has_any(shard, found..found.next()));
-    }
-
     #[test]
     fn changed_records_are_refused_or_cover_their_bytes(at in 0..90usize, byte: u8) {
         let mut bytes = Vec::new();
