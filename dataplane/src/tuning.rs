@@ -8,6 +8,8 @@ use tailrace_wire::limits::{KIB, MIB};
 pub struct Tuning {
     pub journal_bytes: u64,
     pub segment_bytes: u64,
+    /// Of each of a spool's files.
+    pub spool_bytes: u64,
     /// The unfreed entries at which a leader stops admitting.
     pub window_bytes: usize,
     /// A writer that no link speaks for expires after about this long.
@@ -24,6 +26,7 @@ impl Tuning {
         Self {
             journal_bytes: journal_mib * MIB as u64,
             segment_bytes: 64 * MIB as u64,
+            spool_bytes: 16 * MIB as u64,
             window_bytes: 32 * MIB,
             writer_ticks: 600,
             scrub_bytes_per_tick: 200 * KIB,

@@ -105,6 +105,7 @@ fn draw_shape(random: &mut Random) -> Shape {
     let tuning = Tuning {
         journal_bytes: random.pick(&[128 << 10, 256 << 10]),
         segment_bytes: random.pick(&[32 << 10, 128 << 10]),
+        spool_bytes: 64 << 10,
         window_bytes: random.pick(&[16 << 10, 1 << 20]),
         writer_ticks: random.pick(&[8, 40]),
         scrub_bytes_per_tick: 32 << 10,

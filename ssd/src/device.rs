@@ -23,6 +23,7 @@ enum Step {
     Open,
     Allocate,
     SyncFile,
+    Unlink,
     SyncDirectory,
     Transfer,
 }
@@ -40,7 +41,7 @@ pub struct Device {
     jobs: Slab<Job>,
     /// Jobs whose next step is to be started.
     ready: VecDeque<usize>,
-    /// Files that are being opened or allocated, and the jobs that wait for that.
+    /// Files that are being opened, allocated or removed, and the jobs that wait for that.
     busy: FxHashMap<FileId, Vec<usize>>,
     /// Most recently used last.
     open: Vec<(FileId, Fd)>,
@@ -87,6 +88,12 @@ impl Device {
         }
         let allocating = matches!(job.request.operation, Operation::Allocate { .. });
         match self.open.iter().rposition(|(open, _)| *open == id) {
+            // Closed first, or freeing the file's space would fall to this thread.
+            at if matches!(job.request.operation, Operation::Remove) => {
+                job.step = Step::Unlink;
+                at.map(|at| self.open.remove(at));
+                self.busy.insert(id, Vec::new());
+            }
             Some(at) if !allocating => {
                 (job.step, job.file) = (Step::Transfer, Some(self.open[at].1.clone()));
                 self.open[at..].rotate_left(1);
@@ -104,8 +111,12 @@ impl Device {
             let Some(file) = file else {
                 let name = CString::new(request.file.to_string()).expect("a name has no NUL");
                 let allocating = matches!(request.operation, Operation::Allocate { .. });
-                let create = if allocating { libc::O_CREAT } else { 0 };
-                uring.open(&self.directory, name, libc::O_RDWR | create | self.open_flags, token);
+                let flags = self.open_flags | if allocating { libc::O_CREAT } else { 0 };
+                match step {
+                    Step::Unlink => uring.unlink(&self.directory, name, token),
+                    Step::SyncDirectory => uring.sync(&self.directory, token),
+                    _ => uring.open(&self.directory, name, libc::O_RDWR | flags, token),
+                }
                 continue;
             };
             match (step, &request.operation) {
@@ -119,6 +130,7 @@ impl Device {
                 (_, Operation::Write { offset, buffer }) => {
                     uring.write_synced(file, *offset, buffer.clone(), token);
                 }
+                (_, Operation::Remove) => unreachable!("a removal opens no file"),
             }
         }
     }
@@ -132,16 +144,16 @@ impl Device {
         let job = &mut self.jobs[key];
         let (id, step) = (job.request.file, job.step);
         let allocating = matches!(job.request.operation, Operation::Allocate { .. });
-        let cannot_reserve =
-            matches!(&result, Err(error) if error.kind() == io::ErrorKind::Unsupported);
+        let error = result.as_ref().err().map(io::Error::kind);
         let next = match step {
             // Such a file system finds the space at each write instead.
-            Step::Allocate if cannot_reserve => Some(Step::SyncFile),
+            Step::Allocate if error == Some(io::ErrorKind::Unsupported) => Some(Step::SyncFile),
+            Step::Unlink if error == Some(io::ErrorKind::NotFound) => Some(Step::SyncDirectory),
             _ if result.is_err() => None,
             Step::Open if allocating => Some(Step::Allocate),
             Step::Open => Some(Step::Transfer),
             Step::Allocate => Some(Step::SyncFile),
-            Step::SyncFile => Some(Step::SyncDirectory),
+            Step::SyncFile | Step::Unlink => Some(Step::SyncDirectory),
             Step::SyncDirectory | Step::Transfer => None,
         };
         let mut buffer = None;
@@ -186,6 +198,7 @@ fn finish(
     let outcome = match operation {
         Operation::Allocate { .. } => Outcome::Allocated(result.map(drop)),
         Operation::Discard { .. } => Outcome::Discarded,
+        Operation::Remove => Outcome::Removed(result.map(drop)),
         Operation::Write { buffer, .. } => Outcome::Written(result.and_then(|written| {
             (written == buffer.len()).then_some(()).ok_or(io::ErrorKind::WriteZero.into())
         })),

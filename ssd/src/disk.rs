@@ -15,6 +15,8 @@ pub enum FileId {
     /// Of the run that starts at this position.
     Segment(Position, u32),
     Index(Position, u32),
+    /// One lap.
+    Spool(u32),
 }
 
 impl FileId {
@@ -27,8 +29,10 @@ impl FileId {
         let Some((stem, kind)) = name.split_once('.') else {
             return (name == "journal").then_some(Self::Journal);
         };
-        if kind == "checkpoint" {
-            return stem.parse().ok().map(Self::Checkpoint);
+        match kind {
+            "checkpoint" => return stem.parse().ok().map(Self::Checkpoint),
+            "spool" => return stem.parse().ok().map(Self::Spool),
+            _ => {}
         }
         let (run, number) = stem.split_once('-')?;
         let (run, number) = (Position(run.parse().ok()?), number.parse().ok()?);
@@ -47,6 +51,7 @@ impl fmt::Display for FileId {
             Self::Checkpoint(slot) => write!(formatter, "{slot}.checkpoint"),
             Self::Segment(run, number) => write!(formatter, "{run}-{number:06}.segment"),
             Self::Index(run, number) => write!(formatter, "{run}-{number:06}.index"),
+            Self::Spool(lap) => write!(formatter, "{lap:06}.spool"),
         }
     }
 }
@@ -63,6 +68,8 @@ pub enum Operation {
     Read { offset: u64, bytes: usize },
     /// Gives unused space back, if the file system can.
     Discard { offset: u64, bytes: u64 },
+    /// Durably removes the file, if there is one. Reads of it that are still out may fail.
+    Remove,
 }
 
 /// Requests may finish in any order.
@@ -79,6 +86,7 @@ pub enum Outcome {
     Written(io::Result<()>),
     Read(io::Result<Buffer>),
     Discarded,
+    Removed(io::Result<()>),
 }
 
 #[derive(Debug)]
@@ -117,6 +125,10 @@ pub enum StorageError {
     Write(FileId, io::Error),
     #[error("{file} is damaged at byte {offset}: {cause}")]
     Damaged { file: FileId, offset: u64, cause: &'static str },
+}
+
+pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 pub(crate) fn read_file(volume: &dyn Volume, file: FileId) -> Result<Option<Buffer>, StorageError> {

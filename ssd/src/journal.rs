@@ -23,13 +23,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::block::{Block, Header, Location, Mark, Salt};
 use crate::disk::{
-    DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume, read_file,
+    DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume, is_out_of_space,
+    read_file,
 };
 use crate::replay::{Found, Tail, replay};
-use crate::tape::{Shape, Tape};
-
-/// Group commit: what arrives while this many writes are pending goes into the next one.
-const COMMITS_IN_FLIGHT_MAX: usize = 2;
+use crate::tape::{COMMITS_IN_FLIGHT_MAX, Files, Shape, Tape};
 
 /// The tape starts here, so that the default location is always durable and always covered.
 const FIRST: Location = Location(PAGE_BYTES as u64);
@@ -43,7 +41,11 @@ pub struct JournalOptions {
 
 impl JournalOptions {
     fn shape(&self) -> Shape {
-        Shape { salt: Salt::new(self.cluster, "sequencer"), lap_bytes: self.bytes, run: None }
+        Shape {
+            salt: Salt::new(self.cluster, "sequencer"),
+            lap_bytes: self.bytes,
+            files: Files::Journal,
+        }
     }
 }
 
@@ -219,18 +221,31 @@ impl Journal {
         assert!(self.writing.is_none());
         let head = CheckpointHead { generation: self.newest.generation + 1, cut };
         let buffer = Rc::new(head.encode(self.tape.shape.salt, state));
+        let bytes = buffer.len();
         let (file, room) = (head.file(), &mut self.checkpoint_bytes[head.generation as usize % 2]);
-        let allocate =
-            (buffer.len() > *room).then(|| Operation::Allocate { bytes: buffer.len() as u64 });
-        *room = buffer.len().max(*room);
+        let allocate = (bytes > *room).then_some(Operation::Allocate { bytes: bytes as u64 });
+        *room = bytes.max(*room);
         for operation in allocate.into_iter().chain([Operation::Write { offset: 0, buffer }]) {
             self.requests.push_back(Request { file, id: 0, operation });
         }
+        self.grow_ahead(bytes);
         self.writing = Some(head);
         if self.is_whole(Cut(cut)) {
             self.whole_checkpoints = self.whole_checkpoints.saturating_sub(1);
         }
         reached_if(self.tape.shape.lap(cut.location) > 0, Rare::JournalLapped);
+    }
+
+    /// A checkpoint that has to grow its file on a full disk retires it, so each file is kept at
+    /// over twice the size in use. Such a request has its size for an id, and may fail.
+    fn grow_ahead(&mut self, used_bytes: usize) {
+        for (slot, room) in (0..).zip(self.checkpoint_bytes) {
+            if room < 2 * used_bytes {
+                let bytes = 2 * room.max(used_bytes) as u64;
+                let (file, operation) = (FileId::Checkpoint(slot), Operation::Allocate { bytes });
+                self.requests.push_back(Request { file, id: bytes, operation });
+            }
+        }
     }
 
     /// Whether `cut` covers every record, so that its checkpoint may hold any state at all.
@@ -316,6 +331,11 @@ impl DiskMachine for Journal {
 
     fn handle_done(&mut self, Done { file, id, outcome }: Done) -> Result<(), StorageError> {
         match outcome {
+            Outcome::Allocated(Err(error)) if id > 0 && is_out_of_space(&error) => {}
+            Outcome::Allocated(Ok(())) => {
+                let room = &mut self.checkpoint_bytes[usize::from(file == FileId::Checkpoint(1))];
+                *room = (id as usize).max(*room);
+            }
             Outcome::Allocated(Err(error)) | Outcome::Written(Err(error)) => {
                 return Err(StorageError::Write(file, error));
             }
@@ -324,7 +344,7 @@ impl DiskMachine for Journal {
                 self.newest = self.writing.take().expect("a checkpoint was being written");
                 self.marks.retain(|mark| mark.location >= self.newest.cut.location);
             }
-            Outcome::Allocated(Ok(())) | Outcome::Read(_) | Outcome::Discarded => {}
+            Outcome::Read(_) | Outcome::Discarded | Outcome::Removed(_) => {}
         }
         Ok(())
     }

@@ -2,10 +2,11 @@
 //!
 //! This crate is internal. The files that it writes are public, and carry [`FORMAT_VERSION`].
 //!
-//! [`Journal`] keeps a sequencer's state and [`Store`] keeps a run of a shard's records. Both are
-//! [`DiskMachine`]s without I/O: they give out [`Request`]s and take in what is [`Done`], and at
-//! start-up read through a [`Volume`]. [`Directory`] and [`Device`] connect them to a real disk;
-//! [`MemoryDisk`] to one that a test controls.
+//! [`Journal`] keeps a sequencer's state, [`Store`] a run of a shard's records, and [`Spool`] the
+//! payloads that wait for their positions. All are [`DiskMachine`]s without I/O: they give out
+//! [`Request`]s and take in what is [`Done`], and at start-up read through a [`Volume`].
+//! [`Directory`] and [`Device`] connect them to a real disk; [`MemoryDisk`] to one that a test
+//! controls.
 
 mod block;
 mod device;
@@ -14,6 +15,7 @@ mod disk;
 mod journal;
 mod memory;
 mod replay;
+mod spool;
 mod store;
 mod tape;
 
@@ -23,4 +25,5 @@ pub use directory::Directory;
 pub use disk::{DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume};
 pub use journal::{Condition, Cut, Journal, JournalOptions, Replayed};
 pub use memory::MemoryDisk;
+pub use spool::{Spool, SpoolOptions};
 pub use store::{Progress, Scan, Store, StoreOptions};

@@ -38,6 +38,10 @@ impl MemoryDisk {
                     .for_each(|range| range.fill(0));
                 Outcome::Discarded
             }
+            Operation::Remove => {
+                self.files.remove(&file);
+                Outcome::Removed(Ok(()))
+            }
         };
         Done { file, id, outcome }
     }

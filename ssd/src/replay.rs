@@ -54,13 +54,12 @@ impl Laps<'_> {
     }
 
     /// The laps that can hold blocks past `end`. A journal can have gone round twice since an old
-    /// checkpoint's cut, and any segment that exists is a candidate.
+    /// checkpoint's cut, and any other lap that exists is a candidate.
     fn after(&self, end: Location) -> Result<BTreeSet<u32>, StorageError> {
         let (lap, files) = (self.shape.lap(end), self.volume.list().map_err(StorageError::Open)?);
         let laps = files.into_iter().filter_map(|file| match file {
-            FileId::Segment(run, number) if Some(run) == self.shape.run => Some(number..=number),
             FileId::Journal => Some(lap..=lap + 2),
-            _ => None,
+            _ => self.shape.lap_of(file).map(|lap| lap..=lap),
         });
         Ok(laps.flatten().filter(|&later| later >= lap).collect())
     }

@@ -1,7 +1,7 @@
-//! The writing end of a chain of blocks, shared by the journal and the segments.
+//! The writing end of a chain of blocks, shared by the journal, the spool and the segments.
 //!
 //! A tape is an endless run of [`Location`]s, divided into laps. A lap is one pass over the
-//! journal, or one segment. No block or write crosses from one lap to the next.
+//! journal, or else one file. No block or write crosses from one lap to the next.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -17,25 +17,45 @@ use crate::disk::{FileId, Operation, Request};
 /// What may gather while the disk is busy. One block that needs more gets a write of its own.
 const WRITE_BYTES_MAX: usize = 4 * MIB;
 const WRITES_IN_FLIGHT_MAX: usize = 4;
+/// Group commit: what arrives while this many writes are pending goes into the next one.
+pub(crate) const COMMITS_IN_FLIGHT_MAX: usize = 2;
+
+/// Where a tape's laps are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Files {
+    Journal,
+    Spool,
+    /// The segments of the run that starts here.
+    Run(Position),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
     pub salt: Salt,
     pub lap_bytes: u64,
-    /// Of a shard's run, where that starts. `None` for a journal.
-    pub run: Option<Position>,
+    pub files: Files,
 }
 
 impl Shape {
     /// The file that holds a lap.
     pub fn file(&self, lap: u32) -> FileId {
-        self.run.map_or(FileId::Journal, |run| FileId::Segment(run, lap))
+        match self.files {
+            Files::Journal => FileId::Journal,
+            Files::Spool => FileId::Spool(lap),
+            Files::Run(run) => FileId::Segment(run, lap),
+        }
+    }
+
+    /// The lap that `file` holds, if it holds just one of this tape's.
+    pub fn lap_of(&self, file: FileId) -> Option<u32> {
+        let (FileId::Segment(_, lap) | FileId::Spool(lap)) = file else { return None };
+        (self.file(lap) == file).then_some(lap)
     }
 
     /// A journal's write waits until a checkpoint has freed its place. For one that took most of a
     /// lap, no checkpoint could.
     fn write_bytes_max(&self) -> usize {
-        let quarter = self.run.is_none().then_some(self.lap_bytes as usize / 4);
+        let quarter = (self.files == Files::Journal).then_some(self.lap_bytes as usize / 4);
         quarter.map_or(WRITE_BYTES_MAX, |quarter| quarter.min(WRITE_BYTES_MAX))
     }
 
@@ -211,6 +231,12 @@ impl Tape {
 
     pub fn has_writes_in_flight(&self) -> bool {
         self.issued > 0
+    }
+
+    /// Whether no write is in flight, and none can begin without passing `limit`.
+    pub fn is_held_up_at(&self, limit: Location) -> bool {
+        let next = self.writes.get(self.cached);
+        self.issued == 0 && next.is_some_and(|write| write.end.location > limit)
     }
 
     pub fn drop_cache(&mut self) {

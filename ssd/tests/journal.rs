@@ -288,13 +288,34 @@ fn commits_and_small_checkpoints_need_no_space_on_a_full_disk() {
     let mut disk = fresh().0;
     let sizes = |disk: &MemoryDisk| disk.files.values().map(Vec::len).collect::<Vec<_>>();
     let before = sizes(&disk);
-    for state in [[1; 100_000], [2; 100_000]] {
+    for state in [[1; 60_000], [2; 60_000]] {
         let mut journal = open_intact(&mut disk).0;
         commit(&mut disk, &mut journal, b"record");
         settle(&mut disk, &mut journal, 1, &state);
         assert!(open_intact(&mut disk).1 == state);
     }
     assert_eq!(sizes(&disk), before);
+}
+
+#[test]
+fn checkpoint_files_grow_ahead_of_need_unless_the_disk_is_full() {
+    let (mut disk, mut journal) = fresh();
+    let sizes = |disk: &MemoryDisk| [0, 1].map(|slot| disk.files[&FileId::Checkpoint(slot)].len());
+    journal.settle(1);
+    journal.checkpoint(journal.checkpoint_due().unwrap(), &[1; 100_000]);
+    while let Some(request) = journal.poll_request() {
+        let Request { file, id, .. } = request;
+        let done = match request.operation {
+            Operation::Allocate { .. } => {
+                Done { file, id, outcome: Outcome::Allocated(Err(ErrorKind::StorageFull.into())) }
+            }
+            _ => disk.execute(request),
+        };
+        journal.handle_done(done).unwrap();
+    }
+    assert_eq!((open_intact(&mut disk).1.len(), sizes(&disk)), (100_000, [128 << 10; 2]));
+    settle(&mut disk, &mut journal, 2, &[2; 100_000]);
+    assert_eq!(sizes(&disk), [256 << 10; 2]);
 }
 
 #[test]

@@ -72,6 +72,12 @@ impl Uring {
         unsafe { self.start(entry, directory, Held::Opening { _name: name }, token) };
     }
 
+    pub fn unlink(&mut self, directory: &Fd, name: CString, token: Token) {
+        let entry = opcode::UnlinkAt::new(raw(directory), name.as_ptr()).build();
+        // SAFETY: the entry points into `name`.
+        unsafe { self.start(entry, directory, Held::Unlinking { _name: name }, token) };
+    }
+
     /// Reserves the file's first `bytes` on the disk, without writing them.
     pub fn allocate(&mut self, file: &Fd, bytes: u64, token: Token) {
         let entry = opcode::Fallocate::new(raw(file), bytes).build();

@@ -43,6 +43,7 @@ pub(crate) enum Held {
     Reading(Buffer),
     Writing { _buffer: Rc<Buffer> },
     Opening { _name: CString },
+    Unlinking { _name: CString },
 }
 
 struct Operation {

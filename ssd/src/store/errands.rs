@@ -2,13 +2,12 @@
 //!
 //! One of each kind runs at a time. One that finds the disk full waits to be tried again.
 
-use std::io::ErrorKind;
 use std::rc::Rc;
 
 use tailrace_uring::Buffer;
 use tailrace_wire::probe::{Rare, reached};
 
-use crate::disk::{Done, FileId, Operation, Outcome, Request, StorageError};
+use crate::disk::{Done, FileId, Operation, Outcome, Request, StorageError, is_out_of_space};
 
 /// Past the id of any write of the tape.
 const FIRST_ID: u64 = 1 << 63;
@@ -113,9 +112,7 @@ impl Errands {
         let index = (id - FIRST_ID) as usize;
         let errand = self.0[index].as_mut().expect("only a started errand can finish");
         match outcome {
-            Outcome::Allocated(Err(error))
-                if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
-            {
+            Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {
                 reached(Rare::DiskFull);
                 (errand.step, errand.found_full) = (Step::Starved, true);
             }

@@ -31,7 +31,7 @@ use self::reads::Reads;
 pub use self::scan::{Progress, Scan};
 use crate::block::{Location, Mark, Salt};
 use crate::disk::{DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError};
-use crate::tape::{Shape, Tape};
+use crate::tape::{Files, Shape, Tape};
 
 /// The most that is read and checked to get at one small record.
 const BLOCK_BYTES: usize = 32 * KIB;
@@ -54,7 +54,7 @@ pub struct StoreOptions {
 impl StoreOptions {
     fn shape(&self, start: Position) -> Shape {
         let salt = Salt::new(self.cluster, &format!("shard {} from {start}", self.shard));
-        Shape { salt, lap_bytes: self.segment_bytes, run: Some(start) }
+        Shape { salt, lap_bytes: self.segment_bytes, files: Files::Run(start) }
     }
 }
 
@@ -312,7 +312,7 @@ impl DiskMachine for Store {
             Outcome::Read(result) => {
                 self.reads.finish(id, result.map_err(|error| StorageError::Read(file, error)));
             }
-            Outcome::Allocated(_) | Outcome::Discarded => {}
+            Outcome::Allocated(_) | Outcome::Discarded | Outcome::Removed(_) => {}
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::{Catalog, Store, StoreOptions, WRITES_CACHED};
 use crate::block::Mark;
 use crate::disk::{FileId, StorageError, Volume, read_file};
 use crate::replay::{Found, replay};
-use crate::tape::{Shape, Tape};
+use crate::tape::{Files, Shape, Tape};
 
 impl Store {
     /// An empty run. It has no files until it has records.
@@ -79,7 +79,7 @@ impl Store {
 
     /// The store as it was when the last segment of `forest` was sealed.
     fn from_index(shape: Shape, forest: Forest, next: Mark) -> Self {
-        let start = shape.run.expect("a store's tape is a run's");
+        let Files::Run(start) = shape.files else { unreachable!("a store's tape is a run's") };
         let (end, finishing) =
             (forest.ends.last().copied().unwrap_or(start), next.location == Mark::END.location);
         let allocated = forest.ends.len() as u32;
