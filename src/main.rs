@@ -9,6 +9,7 @@ mod lines;
 mod output;
 mod signals;
 mod survey;
+mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    append, bench, check_tail, cluster, dev, node, read, status, stream, verify,
+    append, bench, check_tail, cluster, cursor, dev, node, read, status, stream, trim, verify,
 };
 
 /// A replicated, totally ordered log that acknowledges an append in one round trip
@@ -46,9 +47,14 @@ enum Command {
     Read(read::Arguments),
     /// Print a stream's next offset, or the log's next position
     CheckTail(check_tail::Arguments),
-    /// Look at streams
+    /// Give up a stream's oldest records
+    Trim(trim::Arguments),
+    /// List, make and delete streams, and set their retention
     #[command(subcommand)]
     Stream(stream::Command),
+    /// List and delete the places that `read --cursor` remembers
+    #[command(subcommand)]
+    Cursor(cursor::Command),
     /// Measure a running cluster
     #[command(subcommand)]
     Bench(bench::Command),
@@ -65,6 +71,8 @@ fn main() -> ExitCode {
         Command::Read(arguments) => read::run(&arguments),
         Command::CheckTail(arguments) => check_tail::run(&arguments),
         Command::Stream(command) => stream::run(&command),
+        Command::Trim(arguments) => trim::run(&arguments),
+        Command::Cursor(command) => cursor::run(&command),
         Command::Bench(command) => bench::run(&command),
     };
     match result {

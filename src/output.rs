@@ -46,6 +46,21 @@ pub fn table<const N: usize>(
     Ok(())
 }
 
+/// Prints a list as JSON Lines, or as a table.
+pub fn list<T: Serialize, const N: usize>(
+    items: &[T],
+    json: bool,
+    heads: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> io::Result<()> {
+    let mut out = stdout();
+    match json {
+        true => items.iter().try_for_each(|item| json_line(&mut out, item))?,
+        false => table(&mut out, heads, &Vec::from_iter(items.iter().map(row)))?,
+    }
+    out.flush()
+}
+
 /// A bar that shows only on a terminal, and goes away at the end.
 pub fn progress(total: u64, counts: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{eta}} left"));

@@ -1,52 +1,15 @@
 //! The client, and its calls to the leader.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use tailrace_client_machines::{Answer, ListedStream, Question, Topic};
-use tailrace_wire::limits::{is_system_stream, stream_name};
-use tailrace_wire::{EntryNumber, Offset, Position, Refusal, RequestId, StreamId};
+use tailrace_client_machines::{Answer, Failure, Question, Topic};
+use tailrace_wire::{EntryNumber, Offset, Position, RequestId, StreamId};
 
 use crate::connect::Dialler;
 use crate::driver::{Driver, Mode, blocking};
-use crate::{Builder, Durability, Error, ErrorKind, Read, Reader, Transport, Writer};
-
-/// A stream of the log. Cheap to clone, and good for any client of the same cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
-    pub(crate) id: StreamId,
-    name: Arc<str>,
-}
-
-impl Stream {
-    /// The name that it was made with.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn is_system(&self) -> bool {
-        is_system_stream(&self.name)
-    }
-}
-
-/// A stream, as [`Client::streams`] found it.
-#[derive(Clone, Debug)]
-pub struct StreamInfo {
-    pub(crate) stream: Stream,
-    next_offset: u64,
-}
-
-impl StreamInfo {
-    /// The stream itself.
-    pub fn stream(&self) -> &Stream {
-        &self.stream
-    }
-
-    /// The offset that its next record will get.
-    pub fn next_offset(&self) -> u64 {
-        self.next_offset
-    }
-}
+use crate::{Builder, Durability, Error, Read, Reader, Stream, Transport, Writer};
 
 /// A connection to a cluster.
 ///
@@ -120,58 +83,50 @@ impl Client {
         }
     }
 
-    /// The stream of this name, which is made if there is none.
-    ///
-    /// A name is 1 to 255 bytes without control characters, and does not start with `_`.
-    pub fn create_stream(&self, name: &str) -> Result<Stream, Error> {
-        blocking(self.find_stream(Mode::Blocking, name, true))
-    }
-
-    /// Like [`create_stream`](Self::create_stream).
-    pub async fn create_stream_async(&self, name: &str) -> Result<Stream, Error> {
-        self.find_stream(Mode::Async, name, true).await
-    }
-
-    /// The stream of this name, or [`ErrorKind::NoSuchStream`].
-    pub fn stream(&self, name: &str) -> Result<Stream, Error> {
-        blocking(self.find_stream(Mode::Blocking, name, false))
-    }
-
-    /// Like [`stream`](Self::stream).
-    pub async fn stream_async(&self, name: &str) -> Result<Stream, Error> {
-        self.find_stream(Mode::Async, name, false).await
-    }
-
-    /// All users' streams, oldest first.
-    pub fn streams(&self) -> Result<Vec<StreamInfo>, Error> {
-        blocking(self.user_streams(Mode::Blocking))
-    }
-
-    /// Like [`streams`](Self::streams).
-    pub async fn streams_async(&self) -> Result<Vec<StreamInfo>, Error> {
-        self.user_streams(Mode::Async).await
-    }
-
     /// The next offset of `stream`, or with `None` the next position of the log.
     ///
     /// It never goes back, and covers every append that was acknowledged before the call.
     pub fn check_tail(&self, stream: Option<&Stream>) -> Result<u64, Error> {
-        blocking(self.tail(Mode::Blocking, stream)).map(|(_, offset)| offset.0)
+        blocking(self.tail(Mode::Blocking, stream)).map(|(_, offsets)| offsets.end.0)
     }
 
     /// Like [`check_tail`](Self::check_tail).
     pub async fn check_tail_async(&self, stream: Option<&Stream>) -> Result<u64, Error> {
-        self.tail(Mode::Async, stream).await.map(|(_, offset)| offset.0)
+        self.tail(Mode::Async, stream).await.map(|(_, offsets)| offsets.end.0)
     }
 
     /// Opens a writer, which may append to any stream. That is an ordered entry, so keep it.
     pub fn writer(&self) -> Result<Writer, Error> {
-        blocking(Writer::open(self, Mode::Blocking))
+        blocking(Writer::open(self, Mode::Blocking, None))
     }
 
     /// Like [`writer`](Self::writer).
     pub async fn writer_async(&self) -> Result<Writer, Error> {
-        Writer::open(self, Mode::Async).await
+        Writer::open(self, Mode::Async, None).await
+    }
+
+    /// Opens a writer that has `stream` to itself, until it is closed or its client has been gone
+    /// for 30 s. Meanwhile other writers' appends to it, and this call, fail with
+    /// [`InUse`](crate::ErrorKind::InUse).
+    pub fn exclusive_writer(&self, stream: &Stream) -> Result<Writer, Error> {
+        blocking(Writer::open(self, Mode::Blocking, Some((stream, false))))
+    }
+
+    /// Like [`exclusive_writer`](Self::exclusive_writer).
+    pub async fn exclusive_writer_async(&self, stream: &Stream) -> Result<Writer, Error> {
+        Writer::open(self, Mode::Async, Some((stream, false))).await
+    }
+
+    /// Like [`exclusive_writer`](Self::exclusive_writer), but a writer that has the stream is
+    /// fenced. All that it will ever have written is in the log when this returns, and its later
+    /// appends fail with [`Fenced`](crate::ErrorKind::Fenced).
+    pub fn take_over(&self, stream: &Stream) -> Result<Writer, Error> {
+        blocking(Writer::open(self, Mode::Blocking, Some((stream, true))))
+    }
+
+    /// Like [`take_over`](Self::take_over).
+    pub async fn take_over_async(&self, stream: &Stream) -> Result<Writer, Error> {
+        Writer::open(self, Mode::Async, Some((stream, true))).await
     }
 
     /// Starts a read. It sees every append that was acknowledged before the call.
@@ -185,65 +140,26 @@ impl Client {
     }
 
     pub(crate) async fn ask(&self, mode: Mode, question: Question) -> Result<Answer, Error> {
+        self.try_ask(mode, question).await.map_err(Error::failed)
+    }
+
+    pub(crate) async fn try_ask(&self, mode: Mode, question: Question) -> Result<Answer, Failure> {
         let request = self.driver.lock().session.ask(question);
         let _asked = Asked(&self.driver, request);
         let interest = (Topic::Call(request), EntryNumber(0));
         let answer = self.driver.wait(mode, interest, |state| state.session.take_answer(request));
-        answer.await.map_err(Error::failed)
-    }
-
-    async fn find_stream(&self, mode: Mode, name: &str, create: bool) -> Result<Stream, Error> {
-        stream_name(name.as_bytes()).map_err(Error::refused)?;
-        if create && is_system_stream(name) {
-            return Err(Error::refused(Refusal::SystemStreamName));
-        }
-        match self.ask(mode, Question::FindStream { name: name.into(), create }).await {
-            Ok(Answer::StreamFound(id)) => Ok(Stream { id, name: name.into() }),
-            Ok(_) => Err(Error::unexpected()),
-            Err(error) if error.kind() == ErrorKind::NoSuchStream => {
-                Err(Error::new(error.kind(), format!("there is no stream named {name:?}")))
-            }
-            Err(error) => Err(error),
-        }
+        answer.await
     }
 
     pub(crate) async fn tail(
         &self,
         mode: Mode,
         stream: Option<&Stream>,
-    ) -> Result<(Position, Offset), Error> {
+    ) -> Result<(Position, Range<Offset>), Error> {
         let id = stream.map_or(StreamId::LOG, |stream| stream.id);
         match self.ask(mode, Question::CheckTail(id)).await? {
-            Answer::Tail(position, offset) => Ok((position, offset)),
+            Answer::Tail(position, offsets) => Ok((position, offsets)),
             _ => Err(Error::unexpected()),
-        }
-    }
-
-    async fn user_streams(&self, mode: Mode) -> Result<Vec<StreamInfo>, Error> {
-        let mut streams = self.streams_after(mode, StreamId::LOG).await?;
-        streams.retain(|info| !info.stream.is_system());
-        Ok(streams)
-    }
-
-    pub(crate) async fn streams_after(
-        &self,
-        mode: Mode,
-        first_after: StreamId,
-    ) -> Result<Vec<StreamInfo>, Error> {
-        let mut streams = Vec::<StreamInfo>::new();
-        loop {
-            let after = streams.last().map_or(first_after, |info| info.stream.id);
-            let Answer::Streams { page, more } =
-                self.ask(mode, Question::ListStreams { after }).await?
-            else {
-                return Err(Error::unexpected());
-            };
-            streams.extend(page.into_iter().map(|ListedStream { id, name, next_offset }| {
-                StreamInfo { stream: Stream { id, name: name.into() }, next_offset: next_offset.0 }
-            }));
-            if !more {
-                return Ok(streams);
-            }
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use tailrace_client_machines::{self as machines, Failure};
-use tailrace_wire::Refusal;
+use tailrace_client_machines::{self as machines, Absence, Failure};
 use tailrace_wire::handshake::Denial;
+use tailrace_wire::{Offset, Refusal};
 
 /// The kind of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +27,20 @@ pub enum ErrorKind {
     WriterClosed,
     /// No replica has an intact copy of the next record.
     Damaged,
-    /// Every sequencer failed at once, in `memory` mode, and the log has a gap. A reader says so
+    /// Too many nodes failed at once, in `memory` mode, and the log has a gap. A reader says so
     /// once, with [`Error::lost`], and can go on. A writer that was open then cannot.
     Lost,
     /// A node's disk is full. A new writer can append once there is space again.
     DiskFull,
+    /// The records are trimmed. A reader says so once for each range, with [`Error::trimmed`], and
+    /// can go on.
+    Trimmed,
+    /// The stream was not at the offset that a conditional append named. The writer can go on.
+    ConditionFailed,
+    /// Another writer has taken the stream over from this exclusive one.
+    Fenced,
+    /// An exclusive writer has the stream, or cursors keep it from being deleted.
+    InUse,
     /// Any other failure.
     Other,
 }
@@ -50,7 +59,8 @@ pub enum Fate {
 pub struct Error {
     kind: ErrorKind,
     fate: Option<Fate>,
-    lost: Option<Box<Range<u64>>>,
+    /// What they mean depends on the kind.
+    offsets: Option<Box<Range<u64>>>,
     message: Box<str>,
 }
 
@@ -68,35 +78,82 @@ impl Error {
     /// For a reader that has met a gap, the offsets that it covers, or the positions. Any records
     /// that had them are lost, and no record will have them again.
     pub fn lost(&self) -> Option<Range<u64>> {
-        self.lost.as_deref().cloned()
+        self.offsets_of(ErrorKind::Lost)
     }
 
-    pub(crate) fn gap(unit: &str, lost: Range<u64>) -> Self {
-        let message = format!(
-            "the log has a gap: every sequencer failed at once, and any records at {unit} {} to {} are lost",
-            lost.start,
-            lost.end - 1
-        );
-        Self { lost: Some(Box::new(lost)), ..Self::new(ErrorKind::Lost, message) }
+    /// For a reader that has met trimmed records, their offsets, or their positions. The range ends
+    /// at the first that is left.
+    pub fn trimmed(&self) -> Option<Range<u64>> {
+        self.offsets_of(ErrorKind::Trimmed)
+    }
+
+    /// For a condition that has failed, the next offset that the stream had instead.
+    pub fn next_offset(&self) -> Option<u64> {
+        self.offsets_of(ErrorKind::ConditionFailed).map(|offsets| offsets.end)
+    }
+
+    fn offsets_of(&self, kind: ErrorKind) -> Option<Range<u64>> {
+        self.offsets.as_deref().filter(|_| self.kind == kind).cloned()
+    }
+
+    /// `unit` is "offset" or "position".
+    pub(crate) fn absent(why: Absence, unit: &str, range: Range<u64>) -> Self {
+        let (first, last, next) = (range.start, range.end - 1, range.end);
+        let error = match why {
+            Absence::Lost => Self::new(
+                ErrorKind::Lost,
+                format!(
+                    "the log has a gap: too many nodes failed at once, and any records at {unit}s {first} to {last} are lost"
+                ),
+            ),
+            Absence::Trimmed => Self::new(
+                ErrorKind::Trimmed,
+                format!(
+                    "{unit}s {first} to {last} have been trimmed: the first that is left is {unit} {next}"
+                ),
+            ),
+        };
+        Self { offsets: Some(Box::new(range)), ..error }
+    }
+
+    pub(crate) fn condition_failed(Offset(next): Offset) -> Self {
+        let error = match next {
+            u64::MAX => Self::refused(Refusal::NoSuchStream),
+            _ => Self {
+                offsets: Some(Box::new(next..next)),
+                ..Self::new(
+                    ErrorKind::ConditionFailed,
+                    format!("the condition has failed: the stream's next offset is {next}"),
+                )
+            },
+        };
+        error.with_fate(machines::Fate::NotWritten)
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
-        Self { kind, fate: None, lost: None, message: message.into() }
+        Self { kind, fate: None, offsets: None, message: message.into() }
     }
 
     pub(crate) fn refused(refusal: Refusal) -> Self {
         use Refusal::*;
         let kind = match refusal {
             ValueTooLarge | KeyTooLarge | EntryTooLarge => ErrorKind::Limit,
-            TooManyStreams | TooManyWriters | TooManySubscriptions => ErrorKind::Limit,
-            EntryEmpty | BadStreamName | SystemStreamName => ErrorKind::Invalid,
+            TooManyStreams | TooManyWriters | TooManySubscriptions | TooManyCursors => {
+                ErrorKind::Limit
+            }
+            EntryEmpty | BadStreamName | SystemStreamName | BadCursorName | PastTail => {
+                ErrorKind::Invalid
+            }
+            StreamOwned | StreamHeld => ErrorKind::InUse,
+            Fenced => ErrorKind::Fenced,
+            BelowTrim => ErrorKind::Trimmed,
             NoSuchStream => ErrorKind::NoSuchStream,
             WriterClosed => ErrorKind::WriterClosed,
             Damaged => ErrorKind::Damaged,
             Behind => ErrorKind::TimedOut,
             DiskFull => ErrorKind::DiskFull,
             WriterLost => ErrorKind::Lost,
-            OutOfSequence | NotLeader | StaleLayout | Other(_) => ErrorKind::Other,
+            OutOfSequence | NotLeader | StaleLayout | Revised | Other(_) => ErrorKind::Other,
         };
         Self::new(kind, refusal.to_string())
     }

@@ -34,13 +34,22 @@
 
 mod client;
 mod connect;
+mod cursors;
 mod driver;
 mod error;
+mod pending;
+mod range;
 mod reader;
+mod record;
+mod streams;
 mod writer;
 
-pub use client::{Client, Stream, StreamInfo};
+pub use client::Client;
 pub use connect::{Builder, Durability, Transport};
+pub use cursors::CursorInfo;
 pub use error::{Error, ErrorKind, Fate};
-pub use reader::{Read, Reader, Record};
-pub use writer::{Draft, Pending, Placed, Writer};
+pub use pending::{Pending, Placed};
+pub use reader::{Read, Reader};
+pub use record::Record;
+pub use streams::{Retention, Stream, StreamInfo};
+pub use writer::{Draft, Placement, Writer};

@@ -1,21 +1,30 @@
 //! Reading.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use tailrace_client_machines::{Failure, Merge, ReadRange, Step, Topic};
-use tailrace_wire::{EntryNumber, Offset, Position, RequestId, StreamId, record};
+use tailrace_client_machines::{Absence, Failure, ReadRange, Step};
+use tailrace_wire::{Offset, Position, StreamId, Timestamp};
 
-use crate::driver::{Driver, Mode, State, blocking};
-use crate::{Client, Error, Stream};
+use crate::driver::{Mode, blocking};
+use crate::range::{OpenRange, seek};
+use crate::{Client, Error, Record, Stream};
 
-/// What to read. By default, from the start to the tail at the time of [`Client::read`].
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    First,
+    At(u64),
+    Last(u64),
+    Since(SystemTime),
+}
+
+/// What to read. By default, from the first record that is left to the tail at the time of
+/// [`Client::read`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Read {
     stream: Option<Stream>,
-    from: u64,
+    start: Start,
     count: u64,
     follow: bool,
 }
@@ -28,12 +37,22 @@ impl Read {
 
     /// All users' streams, by position.
     pub fn log() -> Self {
-        Self { stream: None, from: 0, count: u64::MAX, follow: false }
+        Self { stream: None, start: Start::First, count: u64::MAX, follow: false }
     }
 
     /// Starts at this offset, or position.
     pub fn from(self, from: u64) -> Self {
-        Self { from, ..self }
+        Self { start: Start::At(from), ..self }
+    }
+
+    /// Starts this many offsets, or positions, before the tail.
+    pub fn last(self, count: u64) -> Self {
+        Self { start: Start::Last(count), ..self }
+    }
+
+    /// Starts at the first record whose timestamp is not before `time`, or at the tail.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self { start: Start::Since(time), ..self }
     }
 
     /// Ends after this many records at most.
@@ -47,81 +66,62 @@ impl Read {
     }
 }
 
-/// A record of the log, borrowed from its [`Reader`].
-#[derive(Clone, Copy, Debug)]
-pub struct Record<'a> {
-    record: record::Record<'a>,
-    stream: &'a Stream,
-}
-
-impl<'a> Record<'a> {
-    /// Its place in the log.
-    pub fn position(&self) -> u64 {
-        self.record.header.position.0
-    }
-
-    /// The stream that it belongs to.
-    pub fn stream(&self) -> &'a Stream {
-        self.stream
-    }
-
-    /// Its place in its stream.
-    pub fn offset(&self) -> u64 {
-        self.record.header.offset.0
-    }
-
-    /// When it was ordered, by the leader's clock. It never falls as positions rise.
-    pub fn timestamp(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.record.header.timestamp.0)
-    }
-
-    /// Its key, if it was given one.
-    pub fn key(&self) -> Option<&'a [u8]> {
-        self.record.key()
-    }
-
-    /// Its value.
-    #[inline]
-    pub fn value(&self) -> &'a [u8] {
-        self.record.value()
-    }
-}
-
 /// Gives records in order, and never skips one silently. It reads a few MiB ahead at most.
 pub struct Reader {
-    client: Client,
-    id: RequestId,
-    merge: Merge,
-    /// The stream that is read, or for the whole log all that are known so far. By id.
-    streams: Vec<Stream>,
-    whole_log: bool,
+    /// All that it may read. `range` is a part of that, until records turn out to be absent.
+    whole: ReadRange,
+    range: OpenRange,
+    /// The records that it may still give.
+    left: u64,
+    /// The stream that is read, or for the whole log all that there are through `known`. They are
+    /// by id, each with its trim point.
+    streams: Vec<(Stream, Offset)>,
+    known: StreamId,
+    /// An absence that is yet to be reported starts here, and ends where `range` has got to.
+    trimmed: Option<Offset>,
 }
 
 impl fmt::Debug for Reader {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Reader(at {})", self.merge.next_offset())
+        write!(formatter, "Reader(at {})", self.next_offset())
     }
 }
 
 impl Reader {
     pub(crate) async fn open(client: &Client, mode: Mode, read: Read) -> Result<Self, Error> {
-        let (tail, next) = match read.follow {
-            true => (Position::MAX, Offset::MAX),
-            false => client.tail(mode, read.stream.as_ref()).await?,
-        };
+        let (tail, left) = client.tail(mode, read.stream.as_ref()).await?;
         let stream = read.stream.as_ref().map_or(StreamId::LOG, |stream| stream.id);
-        let (from, until) = (Offset(read.from), Offset(read.from).plus(read.count).min(next));
-        let mut state = client.driver.lock();
-        let (id, merge) = state.session.add_reader(ReadRange { stream, from, until, tail });
-        client.driver.send(&mut state);
-        let (whole_log, streams) = (read.stream.is_none(), read.stream.into_iter().collect());
-        Ok(Self { client: client.clone(), id, merge, streams, whole_log })
+        let mut whole = ReadRange { stream, from: left.start, until: left.end, tail };
+        let asked = match read.start {
+            Start::First => left.start,
+            Start::At(offset) => Offset(offset),
+            Start::Last(count) => Offset(left.end.0.saturating_sub(count)).max(left.start),
+            Start::Since(time) => {
+                let ns = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+                seek(client, mode, whole, Timestamp(ns.try_into().unwrap_or(u64::MAX))).await?
+            }
+        };
+        whole.from = asked.max(left.start);
+        if read.follow {
+            (whole.until, whole.tail) = (Offset::MAX, Position::MAX);
+        }
+        Ok(Self {
+            whole,
+            range: OpenRange::new(
+                client,
+                ReadRange { until: whole.from.plus(read.count).min(whole.until), ..whole },
+            ),
+            left: read.count,
+            streams: read.stream.into_iter().map(|stream| (stream, Offset(0))).collect(),
+            known: stream,
+            trimmed: (asked < left.start).then_some(asked),
+        })
     }
 
     /// The next record, or `None` at the end of the read.
     ///
-    /// A gap is an error of the kind [`Lost`](crate::ErrorKind::Lost). The next call goes on
-    /// behind it.
+    /// Records that are absent make an error of the kind [`Lost`](crate::ErrorKind::Lost) or
+    /// [`Trimmed`](crate::ErrorKind::Trimmed). The next call goes on behind them.
     #[inline]
     pub fn receive(&mut self) -> Result<Option<Record<'_>>, Error> {
         blocking(self.receive_in(Mode::Blocking))
@@ -136,78 +136,119 @@ impl Reader {
     /// blocks. When it is false, a program that buffers its output should flush it.
     #[inline]
     pub fn is_ready(&mut self) -> bool {
-        if self.merge.step() != Step::Starved {
-            return true;
-        }
-        let driver = &self.client.driver;
-        driver.receive_now();
-        let refilled = try_refill(driver, &mut driver.lock(), self.id, &mut self.merge);
-        matches!(refilled, Some(Err(_))) || self.merge.step() != Step::Starved
+        self.is_at_hand() || self.range.try_refill() || self.is_at_hand()
+    }
+
+    /// The offset, or the position, that it has got to. That is where its cursor belongs.
+    pub fn next_offset(&self) -> u64 {
+        self.trimmed.unwrap_or(self.range.merge.next_offset()).0
     }
 
     /// How many records are left at most, or `None` for a read without an end.
     pub fn remaining(&self) -> Option<u64> {
-        let until = self.merge.until();
-        (until != Offset::MAX).then(|| until.since(self.merge.next_offset()))
+        let until = self.range.merge.next_offset().plus(self.left).min(self.whole.until);
+        (until != Offset::MAX).then(|| until.since(self.range.merge.next_offset()))
+    }
+
+    #[inline]
+    fn is_at_hand(&mut self) -> bool {
+        self.step() != Step::Starved || self.trimmed.is_some()
+    }
+
+    #[inline]
+    fn step(&mut self) -> Step {
+        match self.range.merge.step() {
+            _ if self.left == 0 => Step::Finished,
+            Step::Finished if self.range.merge.next_offset() < self.whole.until => {
+                self.go_on(self.range.merge.next_offset());
+                Step::Starved
+            }
+            step => step,
+        }
+    }
+
+    fn go_on(&mut self, from: Offset) {
+        self.range = OpenRange::new(&self.range.client, ReadRange { from, ..self.whole });
     }
 
     #[inline]
     async fn receive_in(&mut self, mode: Mode) -> Result<Option<Record<'_>>, Error> {
         let index = loop {
-            match self.merge.step() {
-                Step::Finished => return Ok(None),
-                Step::Starved => self.refill(mode).await?,
-                Step::Skip(_, from, until) => {
-                    self.merge.take_skip();
-                    let unit = if self.whole_log { "positions" } else { "offsets" };
-                    return Err(Error::gap(unit, from.0..until.0));
+            let (step, next) = (self.step(), self.range.merge.next_offset());
+            let mut index = None;
+            match step {
+                Step::Ready(id) if id > self.known => {
+                    self.learn_streams(mode, id).await?;
+                    continue;
                 }
-                Step::Ready(id) => match self.streams.binary_search_by_key(&id, |stream| stream.id)
-                {
-                    Ok(index) if self.whole_log && self.streams[index].is_system() => {
-                        self.merge.take();
+                Step::Ready(id) => {
+                    // The shards give a trimmed record for as long as it is not cleaned away.
+                    let found =
+                        self.streams.binary_search_by_key(&id, |(stream, _)| stream.id).ok();
+                    index =
+                        found.filter(|&at| self.range.merge.peek().offset >= self.streams[at].1);
+                    if index.is_none() {
+                        self.range.merge.take();
+                        self.trimmed.get_or_insert(next);
+                        continue;
                     }
-                    Ok(index) => break index,
-                    Err(_) => self.learn_streams(mode).await?,
-                },
+                }
+                Step::Skip(Absence::Trimmed, ..) => {
+                    self.range.merge.take_skip();
+                    self.trimmed.get_or_insert(next);
+                    continue;
+                }
+                _ => {}
+            }
+            if let Some(from) = self.trimmed.take() {
+                return Err(self.absent(Absence::Trimmed, from, next));
+            }
+            match (step, index) {
+                (_, Some(index))
+                    if self.whole.stream == StreamId::LOG && self.streams[index].0.is_system() =>
+                {
+                    self.range.merge.take();
+                }
+                (_, Some(index)) => break index,
+                (Step::Skip(why, from, until), _) => {
+                    self.range.merge.take_skip();
+                    return Err(self.absent(why, from, until));
+                }
+                (Step::Starved, _) => self.refill(mode).await?,
+                _ => return Ok(None),
             }
         };
-        Ok(Some(Record { record: self.merge.take(), stream: &self.streams[index] }))
+        self.left -= 1;
+        Ok(Some(Record { record: self.range.merge.take(), stream: &self.streams[index].0 }))
+    }
+
+    fn absent(&self, why: Absence, from: Offset, until: Offset) -> Error {
+        let unit = if self.whole.stream == StreamId::LOG { "position" } else { "offset" };
+        Error::absent(why, unit, from.0..until.0)
     }
 
     async fn refill(&mut self, mode: Mode) -> Result<(), Error> {
-        let (driver, id, merge) = (&self.client.driver, self.id, &mut self.merge);
-        let refill = |state: &mut State| try_refill(driver, state, id, merge);
-        driver.wait(mode, (Topic::Reader(id), EntryNumber(0)), refill).await.map_err(Error::failed)
-    }
-
-    async fn learn_streams(&mut self, mode: Mode) -> Result<(), Error> {
-        let after = self.streams.last().map_or(StreamId::LOG, |stream| stream.id);
-        let newer = self.client.streams_after(mode, after).await?;
-        if newer.is_empty() {
-            return Err(Error::unexpected());
+        match self.range.refill(mode).await {
+            // A replica may have cleaned a record away, and have restarted before it could say so.
+            Err(Failure::Missing(offset)) if self.whole.stream != StreamId::LOG => {
+                let (_, left) = self.range.client.tail(mode, Some(&self.streams[0].0)).await?;
+                if left.start <= offset {
+                    return Err(Error::failed(Failure::Missing(offset)));
+                }
+                self.trimmed = Some(offset);
+                self.go_on(left.start);
+                Ok(())
+            }
+            result => result.map_err(Error::failed),
         }
-        self.streams.extend(newer.into_iter().map(|info| info.stream));
-        Ok(())
     }
-}
 
-/// Feeds a starved merge, and gives the shards credit for what it took.
-fn try_refill(
-    driver: &Arc<Driver>,
-    state: &mut State,
-    id: RequestId,
-    merge: &mut Merge,
-) -> Option<Result<(), Failure>> {
-    state.session.refill(id, merge).inspect(|_| _ = driver.send(state))
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        let driver = &self.client.driver;
-        let state = &mut *driver.lock();
-        driver.forget(state, Topic::Reader(self.id));
-        state.session.remove_reader(self.id, &mut state.links);
-        driver.send(state);
+    /// A record of the stream `id` has come, so if that is not listed it has been deleted.
+    async fn learn_streams(&mut self, mode: Mode, id: StreamId) -> Result<(), Error> {
+        let newer = self.range.client.streams_after(mode, self.known).await?;
+        self.known = newer.last().map_or(id, |last| last.stream.id.max(id));
+        self.streams
+            .extend(newer.into_iter().map(|its| (its.stream.clone(), Offset(its.first_offset()))));
+        Ok(())
     }
 }

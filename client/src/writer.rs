@@ -1,18 +1,15 @@
 //! Appending.
 
 use std::fmt;
-use std::pin::Pin;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
 
-use tailrace_client_machines::{Answer, Fate, Question, Topic};
-use tailrace_wire::message::Outcome;
-use tailrace_wire::{EntryNumber, WriterId, record};
+use tailrace_client_machines::{Answer, Fate, Question, Tenure, Terms, Topic};
+use tailrace_wire::{Claim, EntryNumber, Offset, WriterId, record};
 
 use crate::driver::{Mode, State, blocking};
-use crate::{Client, Error, Stream};
+use crate::{Client, Error, Pending, Placed, Stream};
 
 /// A record that is about to be appended.
 #[derive(Clone, Copy, Debug)]
@@ -31,39 +28,38 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Where an eager entry's first record went. Its other records have the next positions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Placed(Outcome);
-
-impl Placed {
-    /// Its place in the log.
-    pub fn position(&self) -> u64 {
-        self.0.position.0
-    }
-
-    /// Its place in its stream.
-    pub fn offset(&self) -> u64 {
-        self.0.offset.0
-    }
-
-    /// When it was ordered, by the leader's clock.
-    pub fn timestamp(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.0.timestamp.0)
-    }
+/// The way that an entry's records take to their shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placement {
+    /// Through the sequencers.
+    #[default]
+    Inline,
+    /// Straight there, in the same round trip, while the sequencers get 72 bytes for each. Entries
+    /// with a condition go inline all the same, as all do if every shard is a black box.
+    Split,
+    /// Split if an entry's records average 2 KiB or more, and otherwise inline.
+    Auto,
 }
 
+/// `docs/performance.md` has the measurement.
+const SPLIT_BYTES_MIN: usize = 2048;
+
+const LAZY: Terms = Terms { eager: false, split: false, condition: None };
+const EAGER: Terms = Terms { eager: true, ..LAZY };
+
 /// Shared by a writer and its pending appends. The writer is closed when the last of them goes.
-struct Open {
-    client: Client,
-    id: WriterId,
+pub(crate) struct Open {
+    pub client: Client,
+    pub id: WriterId,
     /// An entry known to be complete, so that most waits in a pipeline need no lock.
-    complete: AtomicU64,
+    pub complete: AtomicU64,
     closed: AtomicBool,
 }
 
 impl Open {
     #[inline]
-    fn result(&self, state: &mut State, entry: EntryNumber) -> Option<Result<(), Error>> {
+    pub fn result(&self, state: &mut State, entry: EntryNumber) -> Option<Result<(), Error>> {
         let writer = state.session.writer(self.id);
         self.complete.store(writer.complete().0, Ordering::Relaxed);
         let result = writer.result(entry)?;
@@ -89,27 +85,48 @@ impl Drop for Open {
 /// Appends entries, which keep their order in the log. An entry is one or more records, of any
 /// streams, that enter the log together or not at all.
 ///
-/// Once an append has failed for any reason but its own size, all later ones do too: close the
+/// Once an append has failed for any reason but its own size or condition, all later ones do too: close the
 /// writer to learn which entries were written, and open another. Dropping a writer closes it
 /// without waiting, so entries that were not yet acknowledged may or may not be written.
-pub struct Writer(Arc<Open>);
+pub struct Writer {
+    open: Arc<Open>,
+    placement: Placement,
+}
 
 impl fmt::Debug for Writer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Writer({})", self.0.id)
+        write!(formatter, "Writer({})", self.open.id)
     }
 }
 
 impl Writer {
-    pub(crate) async fn open(client: &Client, mode: Mode) -> Result<Self, Error> {
-        let Answer::WriterOpened(id, _) = client.ask(mode, Question::OpenWriter).await? else {
+    /// `exclusive` is a stream, and whether to take it over.
+    pub(crate) async fn open(
+        client: &Client,
+        mode: Mode,
+        exclusive: Option<(&Stream, bool)>,
+    ) -> Result<Self, Error> {
+        let claim = Claim(RandomState::new().hash_one(()));
+        let tenure =
+            exclusive.map(|(stream, _)| Tenure { stream: stream.id, claim }).unwrap_or_default();
+        let question = exclusive.map_or(Question::OpenWriter, |(_, takeover)| {
+            Question::OpenExclusive { tenure, takeover }
+        });
+        let Answer::WriterOpened(id, _) = client.ask(mode, question).await? else {
             return Err(Error::unexpected());
         };
         let mut state = client.driver.lock();
         state.session.add_writer(id);
+        state.session.writer(id).tenure = tenure;
         client.driver.send(&mut state);
         let (complete, closed) = Default::default();
-        Ok(Self(Arc::new(Open { client: client.clone(), id, complete, closed })))
+        let open = Arc::new(Open { client: client.clone(), id, complete, closed });
+        Ok(Self { open, placement: Placement::default() })
+    }
+
+    /// For the entries that are submitted from now on. They keep their order whatever their ways.
+    pub fn set_placement(&mut self, placement: Placement) {
+        self.placement = placement;
     }
 
     /// Appends one record, and waits one round trip for the acknowledgement.
@@ -130,18 +147,18 @@ impl Writer {
     /// 4 MiB or 16,384 entries are unacknowledged, which slows a producer to the cluster's pace.
     #[inline]
     pub fn submit(&mut self, entry: &[Draft]) -> Result<Pending<()>, Error> {
-        self.enqueue(entry, false).map(|entry| self.lazy(entry))
+        self.enqueue(entry, LAZY).map(|entry| self.lazy(entry))
     }
 
     /// Like [`submit`](Self::submit).
     pub async fn submit_async(&mut self, entry: &[Draft<'_>]) -> Result<Pending<()>, Error> {
-        self.enqueue_async(entry, false).await.map(|entry| self.lazy(entry))
+        self.enqueue_async(entry, LAZY).await.map(|entry| self.lazy(entry))
     }
 
     /// Like [`submit`](Self::submit), but the append completes only when the entry has its final
     /// place in the log. That takes a second round trip.
     pub fn submit_eager(&mut self, entry: &[Draft]) -> Result<Pending<Placed>, Error> {
-        self.enqueue(entry, true).map(|entry| self.eager(entry))
+        self.enqueue(entry, EAGER).map(|entry| self.eager(entry))
     }
 
     /// Like [`submit_eager`](Self::submit_eager).
@@ -149,12 +166,30 @@ impl Writer {
         &mut self,
         entry: &[Draft<'_>],
     ) -> Result<Pending<Placed>, Error> {
-        self.enqueue_async(entry, true).await.map(|entry| self.eager(entry))
+        self.enqueue_async(entry, EAGER).await.map(|entry| self.eager(entry))
+    }
+
+    /// Like [`submit_eager`](Self::submit_eager), but the entry is written only if its first record
+    /// gets this `offset`. Otherwise it takes no place, and fails with
+    /// [`ConditionFailed`](crate::ErrorKind::ConditionFailed).
+    pub fn submit_if(&mut self, entry: &[Draft], offset: u64) -> Result<Pending<Placed>, Error> {
+        let terms = Terms { condition: Some(Offset(offset)), ..EAGER };
+        self.enqueue(entry, terms).map(|entry| self.eager(entry))
+    }
+
+    /// Like [`submit_if`](Self::submit_if).
+    pub async fn submit_if_async(
+        &mut self,
+        entry: &[Draft<'_>],
+        offset: u64,
+    ) -> Result<Pending<Placed>, Error> {
+        let terms = Terms { condition: Some(Offset(offset)), ..EAGER };
+        self.enqueue_async(entry, terms).await.map(|entry| self.eager(entry))
     }
 
     /// Sends what is queued, as far as the connections take it without blocking.
     pub fn send(&mut self) {
-        let driver = &self.0.client.driver;
+        let driver = &self.open.client.driver;
         driver.send(&mut driver.lock());
     }
 
@@ -170,8 +205,8 @@ impl Writer {
 
     /// Waits for the entries in flight, then closes the writer for good.
     ///
-    /// Returns how many of its entries are in the log. That settles every failed append: an entry
-    /// was written exactly if its [`Pending::number`] is no higher.
+    /// Returns how many of its entries were ordered. That settles every failed append: an entry
+    /// was written exactly if its [`Pending::number`] is no higher, and any condition held.
     pub fn close(self) -> Result<u64, Error> {
         blocking(self.close_in(Mode::Blocking))
     }
@@ -182,7 +217,7 @@ impl Writer {
     }
 
     fn last(&self) -> Pending<()> {
-        self.lazy(self.0.client.driver.lock().session.writer(self.0.id).last())
+        self.lazy(self.open.client.driver.lock().session.writer(self.open.id).last())
     }
 
     /// Queues an entry if there is room for it.
@@ -191,12 +226,18 @@ impl Writer {
         &self,
         state: &mut State,
         entry: &[Draft],
-        eager: bool,
+        terms: Terms,
     ) -> Option<Result<EntryNumber, Error>> {
         let drafts = entry.iter().map(|draft| draft.0);
-        let submitted = state.session.submit(self.0.id, drafts, eager)?;
+        let bytes = drafts.clone().map(|its| its.key.map_or(0, <[u8]>::len) + its.value.len());
+        let split = match self.placement {
+            Placement::Inline => false,
+            Placement::Split => true,
+            Placement::Auto => bytes.sum::<usize>() >= entry.len() * SPLIT_BYTES_MIN,
+        };
+        let submitted = state.session.submit(self.open.id, drafts, Terms { split, ..terms })?;
         if submitted.as_ref().is_ok_and(|submitted| submitted.fills_message) {
-            self.0.client.driver.send(state);
+            self.open.client.driver.send(state);
         }
         Some(
             submitted
@@ -206,35 +247,31 @@ impl Writer {
     }
 
     #[inline]
-    fn enqueue(&mut self, entry: &[Draft], eager: bool) -> Result<EntryNumber, Error> {
-        self.0.client.driver.block(|state| self.try_enqueue(state, entry, eager))
+    fn enqueue(&mut self, entry: &[Draft], terms: Terms) -> Result<EntryNumber, Error> {
+        self.open.client.driver.block(|state| self.try_enqueue(state, entry, terms))
     }
 
     async fn enqueue_async(
         &mut self,
         entry: &[Draft<'_>],
-        eager: bool,
+        terms: Terms,
     ) -> Result<EntryNumber, Error> {
-        let (driver, room) = (&self.0.client.driver, (Topic::Writer(self.0.id), EntryNumber(0)));
-        driver.wait(Mode::Async, room, |state| self.try_enqueue(state, entry, eager)).await
+        let (driver, room) =
+            (&self.open.client.driver, (Topic::Writer(self.open.id), EntryNumber(0)));
+        driver.wait(Mode::Async, room, |state| self.try_enqueue(state, entry, terms)).await
     }
 
     #[inline]
     fn lazy(&self, entry: EntryNumber) -> Pending<()> {
-        Pending { open: self.0.clone(), entry, holds_outcome: false, finish: |_| Some(()) }
+        Pending::lazy(self.open.clone(), entry)
     }
 
     fn eager(&self, entry: EntryNumber) -> Pending<Placed> {
-        Pending {
-            open: self.0.clone(),
-            entry,
-            holds_outcome: true,
-            finish: |outcome| outcome.map(Placed),
-        }
+        Pending::eager(self.open.clone(), entry)
     }
 
     async fn close_in(self, mode: Mode) -> Result<u64, Error> {
-        let (open, entry) = (&*self.0, self.last().entry);
+        let (open, entry) = (&*self.open, self.last().entry);
         let interest = (Topic::Writer(open.id), entry);
         // If they failed, the close is how the caller learns what became of them.
         let _ = open.client.driver.wait(mode, interest, |state| open.result(state, entry)).await;
@@ -245,87 +282,5 @@ impl Writer {
         };
         open.closed.store(true, Ordering::Relaxed);
         Ok(last.0)
-    }
-}
-
-/// An append in flight. [`wait`](Self::wait) for it, or `.await` it.
-///
-/// A writer's appends complete in order. Dropping this does not take the append back.
-pub struct Pending<T> {
-    open: Arc<Open>,
-    entry: EntryNumber,
-    /// Whether the session keeps an outcome for us.
-    holds_outcome: bool,
-    finish: fn(Option<Outcome>) -> Option<T>,
-}
-
-impl<T> fmt::Debug for Pending<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Pending(entry {} of writer {})", self.entry, self.open.id)
-    }
-}
-
-impl<T> Pending<T> {
-    /// The entry's place among its writer's, from 1.
-    pub fn number(&self) -> u64 {
-        self.entry.0
-    }
-
-    /// Whether [`wait`](Self::wait) would return at once. Sends and receives, but never blocks.
-    pub fn is_done(&self) -> bool {
-        let driver = &self.open.client.driver;
-        self.is_known_complete() || {
-            driver.receive_now();
-            self.open.result(&mut driver.lock(), self.entry).is_some()
-        }
-    }
-
-    /// Waits for the acknowledgement. An error says what is known of the entry's [`Fate`](crate::Fate).
-    #[inline]
-    pub fn wait(mut self) -> Result<T, Error> {
-        if !self.is_known_complete() {
-            self.open.client.driver.block(|state| self.open.result(state, self.entry))?;
-        }
-        self.value()
-    }
-
-    #[inline]
-    fn is_known_complete(&self) -> bool {
-        self.entry.0 <= self.open.complete.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    fn value(&mut self) -> Result<T, Error> {
-        (self.finish)(self.take_outcome())
-            .ok_or_else(|| Error::unexpected().with_fate(Fate::Unknown))
-    }
-
-    #[inline]
-    fn take_outcome(&mut self) -> Option<Outcome> {
-        std::mem::take(&mut self.holds_outcome).then(|| {
-            self.open.client.driver.lock().session.writer(self.open.id).take_outcome(self.entry)
-        })?
-    }
-}
-
-impl<T> Future for Pending<T> {
-    type Output = Result<T, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        if !self.is_known_complete() {
-            let (open, entry) = (&self.open, self.entry);
-            let interest = (Topic::Writer(open.id), entry);
-            let result =
-                open.client.driver.poll(context, interest, |state| open.result(state, entry));
-            std::task::ready!(result)?;
-        }
-        Poll::Ready(self.value())
-    }
-}
-
-impl<T> Drop for Pending<T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.take_outcome();
     }
 }

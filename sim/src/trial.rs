@@ -1,12 +1,14 @@
 //! One seed's run: faults under load, then calm, then judgement.
 
 use std::fmt;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 
 use tailrace_client_machines::{Answer, Paths, Question, ReadRange};
 use tailrace_control_machines::Policy;
 use tailrace_dataplane::Tuning;
 use tailrace_history::{History, Reading, Violation};
+use tailrace_wire::catalog::{Amendment, Listed, Retention};
 use tailrace_wire::message::{Refused, Verified, Verify};
 use tailrace_wire::probe::{self, Bug, Counts};
 use tailrace_wire::{
@@ -15,7 +17,7 @@ use tailrace_wire::{
 
 use crate::nemesis::Nemesis;
 use crate::random::Random;
-use crate::workload::{Sizes, Workload, take_items};
+use crate::workload::{Habits, Workload, take_items};
 use crate::world::{Event, MS, Party, Shape, World, node_of};
 
 const APPENDS_MIN: usize = 200;
@@ -124,9 +126,15 @@ impl World {
     pub fn add_workloads(&mut self) {
         // All that a writer has in flight must fit under half a step of the ceiling.
         let entry_records = self.random.pick(&[8, 150]).min(self.shape.policy.ceiling_step / 32);
-        let (nodes, sizes) = (
+        let (nodes, habits) = (
             self.nodes.len(),
-            Sizes { value_bytes: self.random.pick(&[100, 600, 6000]), entry_records },
+            Habits {
+                value_bytes: self.random.pick(&[100, 600, 6000]),
+                entry_records,
+                splits: false,
+                trims: self.random.one_in(2),
+                contends: self.random.one_in(3),
+            },
         );
         for _ in 0..2 + self.random.below(3) {
             let locals = match self.random.below(4) {
@@ -140,7 +148,7 @@ impl World {
                 self.add_client(Paths { locals, direct }, patience),
                 self.random.spread(60 * MS..600 * MS),
             );
-            self.client(client).workload = Some(Workload::new(client, pause, sizes));
+            self.client(client).workload = Some(Workload::new(client, pause, habits));
         }
     }
 
@@ -204,7 +212,12 @@ impl World {
             .malformed
             .first()
             .map_or(Ok(()), |&malformed| Err(Failure::Protocol(malformed)))?;
-        if self.workloads().any(|its| its.has_missed()) {
+        let missed = Vec::from_iter(self.workloads().flat_map(|its| its.missed().to_vec()));
+        let trims = &self.observer.history.trims;
+        if missed
+            .iter()
+            .any(|(stream, offset)| trims.get(&stream.0).is_none_or(|its| offset.0 >= its.first))
+        {
             return Err(Failure::Replicas("a reader found a record on no shard".into()));
         }
         self.compare_replicas(live.and(read)?)
@@ -246,15 +259,44 @@ impl World {
     /// Returns the tail.
     fn read_everything(&mut self) -> Result<Position, Failure> {
         let client = self.add_client(Paths { locals: Vec::new(), direct: true }, u32::MAX - 1);
+        let streams = self.end_trims(client)?;
         let (log, tail) = self.read_whole(client, StreamId::LOG)?;
-        let streams: std::collections::BTreeSet<_> =
-            log.records().map(|seen| seen.stream).collect();
-        for stream in streams {
-            let reading = self.read_whole(client, StreamId(stream))?.0;
+        for Listed { stream, .. } in streams {
+            let reading = self.read_whole(client, stream)?.0;
             self.observer.history.readings.push(reading);
         }
         self.observer.history.log = log;
         Ok(tail)
+    }
+
+    fn inquire(&mut self, client: Party, question: Question) -> Result<Answer, Failure> {
+        let (request, mut answer) = (self.session(client).ask(question), None);
+        self.expect("a question is answered", |world| {
+            answer = world.session(client).take_answer(request);
+            answer.is_some()
+        })?;
+        answer.and_then(Result::ok).ok_or(Failure::Liveness("a question is granted"))
+    }
+
+    /// Takes all retention away, and notes where each stream then starts.
+    fn end_trims(&mut self, client: Party) -> Result<Vec<Listed>, Failure> {
+        let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+        let Answer::Streams { page, .. } = self.inquire(client, list)? else {
+            return Err(Failure::Liveness("the streams are listed"));
+        };
+        let streams = Vec::from_iter(page.into_iter().map(|its| its.facts));
+        let mut retained = streams.iter().filter(|its| its.retention != Retention::default());
+        if let Some(&Listed { stream, revision, .. }) = retained.next() {
+            self.inquire(
+                client,
+                Question::amend(stream, revision, Amendment::Retain(Retention::default())),
+            )?;
+            return self.end_trims(client);
+        }
+        let trims = &mut self.observer.history.trims;
+        trims.values_mut().for_each(|deleted| deleted.first = u64::MAX);
+        streams.iter().for_each(|its| trims.entry(its.stream.0).or_default().first = its.first.0);
+        Ok(streams)
     }
 
     fn read_whole(
@@ -262,12 +304,9 @@ impl World {
         client: Party,
         stream: StreamId,
     ) -> Result<(Reading, Position), Failure> {
-        let (request, mut answer) = (self.session(client).ask(Question::CheckTail(stream)), None);
-        self.expect("check_tail is answered", |world| {
-            answer = world.session(client).take_answer(request);
-            answer.is_some()
-        })?;
-        let Some(Ok(Answer::Tail(tail, until))) = answer else {
+        let Answer::Tail(tail, Range { end: until, .. }) =
+            self.inquire(client, Question::CheckTail(stream))?
+        else {
             return Err(Failure::Liveness("the tail is known"));
         };
         let (id, mut merge) =

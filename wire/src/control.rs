@@ -71,6 +71,14 @@ pub enum Holding {
     Whole,
 }
 
+/// A leader has found no pool with a payload that may have been acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Shortage {
+    /// Some have not answered.
+    Unheard,
+    Lost,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SequencerReport {
     pub phase: Phase,
@@ -86,6 +94,9 @@ pub struct SequencerReport {
     pub position: Position,
     /// The shards that its pending split entries are for.
     pub awaited_shards: Vec<ShardId>,
+    /// The shards for which a leader wants to hear from every node's pool.
+    pub summons: Vec<ShardId>,
+    pub shortage: Option<Shortage>,
     /// Nodes that a leader has long waited for in vain.
     pub stuck_on: Vec<NodeId>,
     /// See [`ReplicaReport::disk_lag`].

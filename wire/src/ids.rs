@@ -64,6 +64,8 @@ ids! {
     StreamId(u64);
     /// A writer. From 1, and never reused.
     WriterId(u64);
+    /// A client's hold on a stream, through all the writers that it has for that. Random.
+    Claim(u64);
     /// An entry's place among its writer's. From 1, without gaps; 0 is "none yet".
     EntryNumber(u64);
     /// One pass of a writer over its incomplete entries. From 1, and higher after each broken link.

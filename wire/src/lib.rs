@@ -10,6 +10,8 @@
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("Tailrace's formats are the memory layout of a 64-bit little-endian machine");
 
+mod action;
+pub mod catalog;
 pub mod control;
 mod frame;
 pub mod handshake;
@@ -22,8 +24,10 @@ mod outbox;
 pub mod probe;
 pub mod record;
 mod refusal;
+mod run;
 mod state;
 
+pub use action::{Action, Ending, Opening};
 pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};
 pub use ids::*;
 pub use layout::{BlackBox, Layout, Replica, Shard, Stripes};

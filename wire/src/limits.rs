@@ -13,6 +13,7 @@ pub const ENTRY_BYTES_MAX: usize = 4 * MIB;
 pub const ENTRY_RECORDS_MAX: usize = 65_536;
 pub const STREAM_NAME_BYTES_MAX: usize = 255;
 pub const STREAMS_MAX: usize = 65_536;
+pub const CURSORS_MAX: usize = 65_536;
 /// Writers that are open at once.
 pub const WRITERS_MAX: usize = 65_536;
 /// Entries that a writer has sent and not yet seen complete.

@@ -1,14 +1,13 @@
 //! The head of every message. Fields lie in the order written, without padding.
 //!
 //! A message to a client starts with the writer or the request that it is about.
-//! A kind is never reused. The journal stores [`Entries`], [`Order`] and [`Named`].
+//! A kind is never reused. The journal stores [`Entries`], [`Order`] and [`Amended`].
+//! A spool stores [`Recalled`], [`Settled`] and [`Bequest`].
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{
-    Attempt, BatchNumber, Boot, CatalogVersion, EntryNumber, Malformed, Message, Offset, Position,
-    RequestId, Round, StateVersion, StreamId, Timestamp, WriterId, limits, take, take_bytes,
-};
+use crate::Message;
+use crate::ids::*;
 
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident $(= $kind:literal)? { $($field:ident: $type:ty),* })*) => {$(
@@ -36,37 +35,44 @@ layouts! {
     /// To an agent, and from it to the leader: the client is done with this writer, or gone.
     Release = 5 { writer: WriterId }
 
-    /// Where an eager entry's first record went.
+    /// Where an eager entry's first record went. If its condition has failed, `position` is
+    /// [`Position::MAX`] and `offset` is the one that the stream was at.
     Outcome { entry: EntryNumber, position: Position, offset: Offset, timestamp: Timestamp }
 }
 
 // Between a client and the leader. Every answer reveals only what is final.
 layouts! {
-    OpenWriter = 16 { request: RequestId }
+    /// Unless `stream` is [`StreamId::LOG`], the writer has it to itself. If another has, a nonzero
+    /// `takeover` fences that one.
+    OpenWriter = 16 { request: RequestId, stream: StreamId, claim: Claim, takeover: u64 }
     /// Its entries are numbered on from `last`.
-WriterOpened = 17 { request: RequestId, writer: WriterId, last: EntryNumber }
+    WriterOpened = 17 { request: RequestId, writer: WriterId, last: EntryNumber }
     CloseWriter = 18 { request: RequestId, writer: WriterId }
     WriterClosed = 19 { request: RequestId, last: EntryNumber }
     /// Payload: the name. A nonzero `create` makes the stream if there is none.
     FindStream = 20 { request: RequestId, create: u64 }
     StreamFound = 21 { request: RequestId, stream: StreamId }
     CheckTail = 22 { request: RequestId, stream: StreamId }
-    Tail = 23 { request: RequestId, position: Position, offset: Offset }
-    ListStreams = 24 { request: RequestId, after: StreamId }
-    /// Payload: [`Listed`] streams, by id. A nonzero `more` says that the page is not the last.
+    Tail = 23 { request: RequestId, position: Position, first: Offset, next: Offset }
+    ListStreams = 24 { request: RequestId, after: StreamId, through: StreamId }
+    /// Payload: [listed](crate::catalog) streams, by id. A nonzero `more` says that the page is not the last.
     Streams = 25 { request: RequestId, more: u64 }
     /// The answer to any request, a subscription included, that cannot be met.
     Refused = 26 { request: RequestId, code: u64 }
     /// Opens a writer that goes on where an expired one ended.
-    ReopenWriter = 27 { request: RequestId, writer: WriterId }
-
-    /// A stream in a listing. Its name follows.
-    Listed { stream: StreamId, next_offset: Offset, name_bytes: u64 }
+    ReopenWriter = 27 { request: RequestId, writer: WriterId, stream: StreamId, claim: Claim }
+    /// Payload: an [amendment](crate::catalog). One of retention needs the stream's `revision`.
+    /// The answer is [`Streams`], with the stream if there still is one.
+    Amend = 28 { request: RequestId, stream: StreamId, revision: CatalogVersion }
+    /// Payload: a name. Asks for the cursors from this one on, by stream and then by name.
+    ListCursors = 29 { request: RequestId, stream: StreamId }
+    /// Payload: [listed](crate::catalog) cursors.
+    Cursors = 30 { request: RequestId, more: u64 }
 }
 
 // Between the leader and a follower.
 layouts! {
-    /// One step of the order. `action` and the payload make an [`Action`].
+    /// One step of the order. `action` and the payload make an [`Action`](crate::Action).
     Order = 32 {
         batch: BatchNumber, first: Position, timestamp: Timestamp, action: u64, subject: u64
     }
@@ -84,8 +90,8 @@ layouts! {
     Pull = 39 { boot: Boot }
     /// Payload: the next piece of the source's state.
     Image = 40 { bytes_left: u64 }
-    /// All that a journal keeps in `memory` mode. Payload: the new stream's name.
-    Named = 41 { stream: StreamId }
+    /// All that a journal keeps in `memory` mode. Payload: an [amendment](crate::catalog).
+    Amended = 41 { stream: StreamId, version: CatalogVersion }
 
     /// In an [`Order`]: the writer's entries that are not yet ordered, through `last`.
     Span { writer: WriterId, last: EntryNumber }
@@ -141,69 +147,46 @@ layouts! {
     Trimmed = 73 { request: RequestId, before: Offset }
 }
 
+// Split placement: between a writer and a shard's pool.
+layouts! {
+    /// Payload: the records of whole entries, numbered from `first`. It may be refused as an
+    /// [`Append`] is. The writer goes by the state of this `version`.
+    Payloads = 112 { writer: WriterId, attempt: Attempt, first: EntryNumber, version: StateVersion }
+    Kept = 113 { writer: WriterId, attempt: Attempt, first: EntryNumber, last: EntryNumber }
+}
+
+// Split placement: between a pool and the leader.
+layouts! {
+    /// Payload: an array of [`Entrants`], which is all that the pool has. It has lost nothing since
+    /// the view `born`, but for what was freed below `freed`.
+    Join = 114 { shard: u64, born: ViewNumber, freed: Position }
+    /// The pool has these too.
+    Held = 115 { entrants: Entrants }
+    /// A question: may the pool acknowledge this writer's payloads?
+    Enrol = 116 { request: RequestId, writer: WriterId }
+    Enrolled = 117 { request: RequestId, writer: WriterId, open: u64 }
+    /// Payload: an array of [`Span`] that the pool no longer needs, since the log is freed below
+    /// `freed`. [`EntryNumber::MAX`] says that the writer is gone.
+    Settled = 118 { freed: Position }
+    /// Payload: an array of [`Span`] that ordering waits for, so the pool is to make room.
+    Await = 119 { zero: u64 }
+    /// The pool is to acknowledge no more of this writer's, and to send this back once it has told
+    /// of all that it has.
+    Fence = 120 { writer: WriterId }
+    /// The shard has been sent this entry's place, and has no payload for it.
+    Lack = 121 { writer: WriterId, entry: EntryNumber }
+    Recall = 122 { entrants: Entrants }
+    /// Payload: the records of as many of the recalled entries as the pool has, from `first`. The
+    /// leader passes it on.
+    Recalled = 123 { writer: WriterId, first: EntryNumber }
+    /// In a spool: what comes before is all that this process had when it stopped.
+    Bequest = 124 { boot: Boot }
+
+    Entrants { writer: WriterId, first: EntryNumber, last: EntryNumber }
+}
+
 // From a herald.
 layouts! {
     /// Payload: a [`ClusterState`](crate::ClusterState), as JSON.
     State = 80 { version: StateVersion }
-}
-
-/// What one batch does to the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action<'a> {
-    /// Gives positions to entries. Holds an array of [`Span`].
-    Place(&'a [u8]),
-    /// With the number that its entries go on from.
-    OpenWriter(WriterId, EntryNumber),
-    CloseWriter(WriterId),
-    /// A close that its client did not ask for.
-    ExpireWriter(WriterId),
-    CreateStream(StreamId, &'a str),
-}
-
-impl<'a> Action<'a> {
-    pub fn decode(order: &Order, payload: &'a [u8]) -> Result<Self, Malformed> {
-        match order.action {
-            1 => Ok(Self::Place(payload)),
-            2 => Ok(Self::OpenWriter(WriterId(order.subject), take(&mut { payload })?)),
-            3 => Ok(Self::CloseWriter(WriterId(order.subject))),
-            4 => Ok(Self::CreateStream(StreamId(order.subject), name(payload)?)),
-            5 => Ok(Self::ExpireWriter(WriterId(order.subject))),
-            _ => Err(Malformed("a batch of an unknown kind")),
-        }
-    }
-
-    pub fn encode(
-        &self,
-        batch: BatchNumber,
-        first: Position,
-        timestamp: Timestamp,
-    ) -> (Order, &[u8]) {
-        let (action, subject, payload) = match self {
-            Self::Place(spans) => (1, 0, *spans),
-            Self::OpenWriter(writer, last) => (2, writer.0, last.as_bytes()),
-            Self::CloseWriter(writer) => (3, writer.0, &[][..]),
-            Self::CreateStream(stream, name) => (4, stream.0, name.as_bytes()),
-            Self::ExpireWriter(writer) => (5, writer.0, &[][..]),
-        };
-        (Order { batch, first, timestamp, action, subject }, payload)
-    }
-}
-
-impl Listed {
-    pub fn encode(buffer: &mut Vec<u8>, stream: StreamId, next_offset: Offset, name: &str) {
-        let head = Self { stream, next_offset, name_bytes: name.len() as u64 };
-        buffer.extend_from_slice(head.as_bytes());
-        buffer.extend_from_slice(name.as_bytes());
-    }
-
-    /// Takes one stream and its name off the front of `bytes`.
-    pub fn take<'a>(bytes: &mut &'a [u8]) -> Result<(Self, &'a str), Malformed> {
-        let head: Self = take(bytes)?;
-        Ok((head, name(take_bytes(bytes, head.name_bytes as usize)?)?))
-    }
-}
-
-/// A stream's name, from a peer or a disk.
-pub fn name(bytes: &[u8]) -> Result<&str, Malformed> {
-    limits::stream_name(bytes).map_err(|_| Malformed("a stream's name is not valid"))
 }

@@ -58,6 +58,13 @@ listed! {
         ShardRetired,
         ReaderLayoutStale,
         BlackBoxConflict,
+        RetentionTrimmed,
+        ReaderToldOfTrim,
+        WriterFenced,
+        NoOp,
+        PayloadRecalled,
+        PayloadLost,
+        OrphansCollected,
     }
 }
 
@@ -71,6 +78,8 @@ listed! {
         StartBeforeCommit,
         EmptiedSource,
         AckBeforeSync,
+        NoOpOnOneWord,
+        TrustEmptiedPool,
     }
 }
 

@@ -10,20 +10,62 @@
 //!
 //! A writer leaves the first three fields zero. Each sequencer stamps them in place when it
 //! orders the record. An entry is a run of records, of which the last has `ENDS_ENTRY`.
-//! From the lowest bit, the flags are `HAS_KEY`, `ENDS_ENTRY` and `EAGER`.
+//! From the lowest bit, the flags are `HAS_KEY`, `ENDS_ENTRY`, `EAGER`, `CONDITIONAL` and `SPLIT`.
+//!
+//! The sequencers get only a *stub* of each record of a split entry. It has `SPLIT`, no key, and a
+//! [`Ticket`] for its value:
+//!
+//! ```text
+//! 0        8       16     24      28      30     32
+//! ┌────────┬───────┬──────┬───────┬───────┬──────┐
+//! │ writer │ entry │ view │ bytes │ shard │ zero │
+//! └────────┴───────┴──────┴───────┴───────┴──────┘
+//! ```
 //!
 //! A header without a stream is a *mark*, which only a shard's own files hold.
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::limits::{ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, VALUE_BYTES_MAX};
-use crate::{Malformed, Offset, Position, Refusal, StreamId, Timestamp};
+pub use crate::run::Run;
+use crate::{
+    EntryNumber, Malformed, Offset, Position, Refusal, ShardId, StreamId, Timestamp, ViewNumber,
+    WriterId,
+};
 
 /// The record has a key, which may be empty.
 const HAS_KEY: u16 = 1 << 0;
 const ENDS_ENTRY: u16 = 1 << 1;
 /// Set beside `ENDS_ENTRY` when the writer waits for the entry's position.
 const EAGER: u16 = 1 << 2;
+/// On an entry's first record, which then names the offset that it must get.
+const CONDITIONAL: u16 = 1 << 3;
+const SPLIT: u16 = 1 << 4;
+
+/// Says where a stub's record is.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Ticket {
+    /// Stamped, like a position.
+    pub writer: WriterId,
+    pub entry: EntryNumber,
+    /// No pool has acknowledged the record in an earlier one.
+    pub view: ViewNumber,
+    /// Of the record, with its header.
+    pub bytes: u32,
+    pub shard: ShardId,
+    zero: u16,
+}
+
+pub const STUB_BYTES: usize = HEADER_BYTES + size_of::<Ticket>();
+const _: () = assert!(STUB_BYTES == 72);
+
+impl Ticket {
+    /// Writes the ticket back into the stub that it was read from.
+    pub fn store(&self, stub: &mut [u8]) {
+        stub[HEADER_BYTES..STUB_BYTES].copy_from_slice(self.as_bytes());
+    }
+}
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -60,7 +102,7 @@ impl Header {
         let key_bytes_max = if header.flags & HAS_KEY == 0 { 0 } else { KEY_BYTES_MAX };
         if header.value_bytes as usize > VALUE_BYTES_MAX
             || header.key_bytes as usize > key_bytes_max
-            || header.flags & !(HAS_KEY | ENDS_ENTRY | EAGER) != 0
+            || header.flags & !(HAS_KEY | ENDS_ENTRY | EAGER | CONDITIONAL | SPLIT) != 0
             || header.record_bytes() > bytes.len()
         {
             return Err(Malformed("a record that is cut, or past the size limit"));
@@ -81,6 +123,19 @@ impl Header {
     #[inline]
     pub fn is_eager(&self) -> bool {
         self.flags & EAGER != 0
+    }
+
+    /// The offset that the record must get, if its entry is to be written.
+    #[inline]
+    pub fn condition(&self) -> Option<Offset> {
+        (self.flags & CONDITIONAL != 0).then_some(self.offset)
+    }
+
+    /// Of the `record` that this header was parsed from, if that is a stub.
+    #[inline]
+    pub fn ticket(&self, record: &[u8]) -> Option<Ticket> {
+        let is_stub = self.flags & SPLIT != 0 && self.record_bytes() == STUB_BYTES;
+        is_stub.then(|| Ticket::read_from_bytes(&record[HEADER_BYTES..STUB_BYTES]).ok())?
     }
 
     /// The record's offset as a reader of `stream` counts, if that reader wants it at all.
@@ -116,6 +171,34 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
+    }
+
+    #[inline]
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.header.ticket(self.bytes)
+    }
+
+    /// Appends the stub that stands for this record to `buffer`.
+    #[inline]
+    pub fn encode_stub(&self, buffer: &mut Vec<u8>, shard: ShardId, view: ViewNumber) {
+        let (value_bytes, flags) =
+            (size_of::<Ticket>() as u32, self.header.flags & !HAS_KEY | SPLIT);
+        let header = Header { value_bytes, key_bytes: 0, flags, ..self.header };
+        let ticket = Ticket { view, bytes: self.bytes.len() as u32, shard, ..Ticket::default() };
+        buffer.extend_from_slice(header.as_bytes());
+        buffer.extend_from_slice(ticket.as_bytes());
+    }
+
+    /// Appends to `buffer` the record that this stamped stub stands for. Only the key and the value
+    /// come from the `payload`, so no client can break the log's order with it.
+    #[inline]
+    pub fn bind(&self, payload: Option<Record>, buffer: &mut Vec<u8>) {
+        let Header { value_bytes, key_bytes, flags, .. } =
+            payload.map_or(Header::new_zeroed(), |payload| payload.header);
+        let flags = self.header.flags & (ENDS_ENTRY | EAGER) | flags & HAS_KEY;
+        buffer
+            .extend_from_slice(Header { value_bytes, key_bytes, flags, ..self.header }.as_bytes());
+        buffer.extend_from_slice(payload.map_or(&[], |payload| &payload.bytes[HEADER_BYTES..]));
     }
 
     #[inline]
@@ -199,56 +282,8 @@ pub fn encode_entry<'a>(
     }
 }
 
-/// Whole entries that have been checked, and what a sequencer needs to know of them.
-#[derive(Clone, Copy, Debug)]
-pub struct Run<'a> {
-    pub bytes: &'a [u8],
-    pub entries: u64,
-    pub records: u64,
-    pub eager: bool,
-    pub highest_stream: StreamId,
-}
-
-impl<'a> Run<'a> {
-    #[inline]
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut run =
-            Self { bytes, entries: 0, records: 0, eager: false, highest_stream: StreamId::LOG };
-        let (mut entry_records, mut entry_bytes) = (0, 0);
-        for record in Records(bytes) {
-            let header = record?.header;
-            entry_records += 1;
-            entry_bytes += header.record_bytes() - HEADER_BYTES;
-            if entry_records > ENTRY_RECORDS_MAX || entry_bytes > ENTRY_BYTES_MAX {
-                return Err(Malformed("an entry past the size limit"));
-            }
-            if header.stream == StreamId::LOG {
-                return Err(Malformed("a record without a stream"));
-            }
-            run.records += 1;
-            run.eager |= header.is_eager();
-            run.highest_stream = run.highest_stream.max(header.stream);
-            if header.ends_entry() {
-                run.entries += 1;
-                (entry_records, entry_bytes) = (0, 0);
-            }
-        }
-        if entry_records != 0 || run.entries == 0 {
-            return Err(Malformed("an entry without an end"));
-        }
-        Ok(run)
-    }
-
-    /// The run without its first `entries`, or `None` if that leaves nothing.
-    #[inline]
-    pub fn skip(mut self, entries: u64) -> Option<Self> {
-        let left = self.entries.checked_sub(entries).filter(|&left| left > 0)?;
-        while self.entries > left {
-            let header = Header::parse(self.bytes).expect("a run was checked when it was made");
-            self.bytes = &self.bytes[header.record_bytes()..];
-            self.records -= 1;
-            self.entries -= u64::from(header.ends_entry());
-        }
-        Some(self)
-    }
+/// Makes the entry that `bytes` start with conditional on its first record getting `offset`.
+pub fn set_condition(bytes: &mut [u8], offset: Offset) {
+    let header = Header::parse(bytes).expect("the entry has just been encoded");
+    Header { offset, flags: header.flags | CONDITIONAL, ..header }.store(bytes);
 }

@@ -43,7 +43,15 @@ refusals! {
     NotLeader = 13, "the sequencer is not the leader";
     Damaged = 14, "the stored records are damaged or unreadable";
     Behind = 15, "no replica that is up has these records: start the nodes that are down";
-    DiskFull = 16, "a node's disk is full: `tailrace status` shows which. Free some space there";
-    WriterLost = 17, "every sequencer failed at once, so even acknowledged appends may be lost";
+    DiskFull = 16, "a node's disk is full: `tailrace status` shows which. Trim a stream, or free some space there";
+    WriterLost = 17, "too many nodes failed at once, so even acknowledged appends may be lost";
     StaleLayout = 18, "the log has a shard that this client has not heard of";
+    StreamOwned = 19, "an exclusive writer has the stream: close that one, or take the stream over";
+    Fenced = 20, "another writer has taken the stream over";
+    StreamHeld = 21, "the stream has cursors: delete those first";
+    TooManyCursors = 22, "the log already has the limit of 65,536 cursors";
+    PastTail = 23, "that offset is past the stream's next one";
+    BelowTrim = 24, "that offset has been trimmed";
+    Revised = 25, "the stream's retention has changed meanwhile";
+    BadCursorName = 26, "a cursor's name must be 1 to 255 bytes of UTF-8 without control characters";
 }

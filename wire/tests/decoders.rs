@@ -198,7 +198,7 @@ fn zeros_never_parse() {
     for length in [40, 80, 4096] {
         let zeros = &vec![0; length][..];
         assert!(Frame::parse(zeros).is_err() && Run::parse(zeros).is_err());
-        assert!(Listed::take(&mut { zeros }).is_err() && message::name(zeros).is_err());
+        assert!(catalog::take_name(&mut { zeros }).is_err() && catalog::name(zeros).is_err());
         assert!(Action::decode(&Order::default(), zeros).is_err());
         assert!(!Hello::may_start_with(zeros));
         assert!(take::<Welcome>(&mut { zeros }).unwrap().text_bytes().is_err());
@@ -256,11 +256,12 @@ proptest! {
         let kinds = kinds!(
             Append Admitted Outcomes AppendRefused Release
             OpenWriter WriterOpened CloseWriter WriterClosed FindStream StreamFound CheckTail Tail
-            ListStreams Streams Refused ReopenWriter
-            Order Ordered Free Probe Echo Fetch Entries Pull Image Named
-            Store Stored Demand
-            Subscribe Credit Cancel Records End Lost Verify Verified
+            ListStreams Streams Refused ReopenWriter Amend ListCursors Cursors
+            Order Ordered Free Probe Echo Fetch Entries Pull Image Amended
+            Store Stored Demand AskTrims Trims
+            Subscribe Credit Cancel Records End Lost Verify Verified Passed Trimmed
             State
+            Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled Bequest
         );
         prop_assert!(kinds.is_sorted_by(|earlier, later| earlier < later));
     }
@@ -316,39 +317,41 @@ proptest! {
     fn a_name_is_short_printable_text(bytes in near(name().prop_map(String::into_bytes))) {
         let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains(char::is_control));
         let expected = text.filter(|text| (1..=255).contains(&text.len()));
-        prop_assert_eq!(message::name(&bytes).ok(), expected);
+        prop_assert_eq!(catalog::name(&bytes).ok(), expected);
     }
 
     #[test]
-    fn a_listing_round_trips(bytes in near(vec(name(), 1..4).prop_map(|names| {
+    fn names_round_trip(bytes in near(vec(name(), 1..4).prop_map(|names| {
         let mut bytes = Vec::new();
-        names.iter().for_each(|name| Listed::encode(&mut bytes, StreamId(1), Offset(2), name));
+        names.iter().for_each(|name| catalog::put_name(&mut bytes, Some(name)));
         bytes
     }))) {
         let (mut rest, mut again) = (&bytes[..], Vec::new());
-        while let Ok((Listed { stream, next_offset, .. }, name)) = Listed::take(&mut rest) {
-            Listed::encode(&mut again, stream, next_offset, name);
+        while let Ok(name) = catalog::take_optional_name(&mut rest) {
+            catalog::put_name(&mut again, name);
             prop_assert_eq!([&again[..], rest].concat(), &bytes[..]);
         }
     }
 
     #[test]
     fn an_action_round_trips(
-        action in prop_oneof![4 => 0..7u64, 1 => any::<u64>()],
+        action in prop_oneof![4 => 0..6u64, 1 => any::<u64>()],
         subject: u64,
-        payload in near(name().prop_map(String::into_bytes)),
+        words in (0..8u64, any::<u64>(), any::<u64>()),
+        name in near(name().prop_map(String::into_bytes)),
     ) {
         let order = Order { action, subject, ..Order::default() };
-        let is_sound = match action {
-            2 => payload.len() >= 8,
-            4 => stream_name(&payload).is_ok(),
-            other => (1..=5).contains(&other),
+        let payload = [[words.0, words.1, words.2].as_bytes(), &name].concat();
+        let is_sound = match (action, words.0) {
+            (1 | 2, _) | (3, 0..=2) | (4, 2..=4) => true,
+            (4, 1 | 5 | 6) => stream_name(&name).is_ok(),
+            _ => false,
         };
         prop_assert_eq!(Action::decode(&order, &payload).is_ok(), is_sound);
         if let Ok(decoded) = Action::decode(&order, &payload) {
-            let (again, bytes) = decoded.encode(order.batch, order.first, order.timestamp);
-            prop_assert!(again.action == action && payload.starts_with(bytes));
-            prop_assert_eq!(Action::decode(&again, bytes), Ok(decoded));
+            let mut bytes = Vec::new();
+            let again = decoded.encode(order.batch, order.first, order.timestamp, &mut bytes);
+            prop_assert_eq!((again.action, Action::decode(&again, &bytes)), (action, Ok(decoded)));
         }
     }
 
@@ -408,7 +411,7 @@ proptest! {
             assert_safe_to_index(&state, Position(at));
             // Its users have sized their tables by the earlier one.
             prop_assert_eq!(state.sequencers().count(), earlier.sequencers().count());
-            prop_assert_eq!(state.replicas().count(), earlier.replicas().count());
+            prop_assert!(state.layout.shards.len() >= earlier.layout.shards.len());
             prop_assert!(state.members.keys().eq(earlier.members.keys()));
             prop_assert_eq!(ClusterState::decode(&state.encode(), &earlier), Ok(state));
         }

@@ -2,103 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tailrace_wire::message::*;
-use tailrace_wire::{
-    EntryNumber, Frame, LinkId, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId,
-    StreamId, ViewNumber, WriterId,
-};
+use tailrace_wire::{Frame, Malformed, Outbox, RequestId, ViewNumber};
 
+use crate::questions::decode;
 use crate::routes::Routes;
-use crate::{Failure, Topic};
-
-#[derive(Clone, Debug)]
-pub enum Question {
-    OpenWriter,
-    ReopenWriter(WriterId),
-    CloseWriter(WriterId),
-    FindStream { name: String, create: bool },
-    CheckTail(StreamId),
-    ListStreams { after: StreamId },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ListedStream {
-    pub id: StreamId,
-    pub name: String,
-    pub next_offset: Offset,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// With the number that its entries go on from.
-    WriterOpened(WriterId, EntryNumber),
-    /// With the number of its last entry in the log.
-    WriterClosed(EntryNumber),
-    StreamFound(StreamId),
-    Tail(Position, Offset),
-    Streams {
-        page: Vec<ListedStream>,
-        more: bool,
-    },
-}
-
-impl Question {
-    fn send(&self, link: LinkId, request: RequestId, view: ViewNumber, outbox: &mut dyn Outbox) {
-        match *self {
-            Self::OpenWriter => outbox.send(link, view, &OpenWriter { request }, &[]),
-            Self::ReopenWriter(writer) => {
-                outbox.send(link, view, &ReopenWriter { request, writer }, &[])
-            }
-            Self::CloseWriter(writer) => {
-                outbox.send(link, view, &CloseWriter { request, writer }, &[])
-            }
-            Self::FindStream { ref name, create } => {
-                let head = FindStream { request, create: create.into() };
-                outbox.send(link, view, &head, name.as_bytes());
-            }
-            Self::CheckTail(stream) => outbox.send(link, view, &CheckTail { request, stream }, &[]),
-            Self::ListStreams { after } => {
-                outbox.send(link, view, &ListStreams { request, after }, &[])
-            }
-        }
-    }
-}
-
-fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>), Malformed> {
-    let (request, answer) = match frame.kind {
-        WriterOpened::KIND => {
-            let WriterOpened { request, writer, last } = frame.head()?;
-            (request, Answer::WriterOpened(writer, last))
-        }
-        WriterClosed::KIND => {
-            let WriterClosed { request, last } = frame.head()?;
-            (request, Answer::WriterClosed(last))
-        }
-        StreamFound::KIND => {
-            let StreamFound { request, stream } = frame.head()?;
-            (request, Answer::StreamFound(stream))
-        }
-        Tail::KIND => {
-            let Tail { request, position, offset } = frame.head()?;
-            (request, Answer::Tail(position, offset))
-        }
-        Streams::KIND => {
-            let (Streams { request, more }, mut bytes) = frame.split()?;
-            let mut page = Vec::new();
-            while !bytes.is_empty() {
-                let (Listed { stream, next_offset, .. }, name) = Listed::take(&mut bytes)?;
-                page.push(ListedStream { id: stream, name: name.to_owned(), next_offset });
-            }
-            (request, Answer::Streams { page, more: more != 0 })
-        }
-        Refused::KIND => {
-            let Refused { request, code } = frame.head()?;
-            return Ok((request, Err(Failure::Refused(Refusal::from_code(code)))));
-        }
-        _ => return Err(Malformed("a message that answers no call")),
-    };
-    Ok((request, Ok(answer)))
-}
+use crate::{Answer, Failure, Question, Topic};
 
 struct Call {
     question: Question,

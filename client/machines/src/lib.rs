@@ -8,15 +8,16 @@
 mod calls;
 mod fanout;
 mod merge;
+mod questions;
 mod reader;
 mod routes;
 mod session;
 mod writer;
 
-pub use calls::{Answer, ListedStream, Question};
 pub use fanout::Fanout;
 pub use merge::{Absence, Merge, Step};
+pub use questions::{Answer, ListedCursor, ListedStream, Question, Tenure};
 pub use reader::ReadRange;
 pub use routes::{Dial, Paths};
 pub use session::{Failure, Session, Topic};
-pub use writer::{Fate, Submitted, Writer};
+pub use writer::{Fate, Submitted, Terms, Writer};

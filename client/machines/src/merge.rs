@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use tailrace_wire::probe::{Rare, reached_if};
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::{Header, Record};
 use tailrace_wire::{Offset, StreamId};
 
@@ -98,7 +98,7 @@ impl Merge {
     /// Goes on behind the absence that `step` found.
     pub fn take_skip(&mut self) {
         let (why, until) = self.skip.take().expect("`step` found it");
-        reached_if(why == Absence::Lost, Rare::ReaderToldOfGap);
+        reached(if why == Absence::Lost { Rare::ReaderToldOfGap } else { Rare::ReaderToldOfTrim });
         self.next = until;
     }
 
@@ -106,6 +106,13 @@ impl Merge {
     pub(crate) fn first_in(&self, index: usize) -> Option<Offset> {
         let lane = self.lanes.get(index)?;
         Header::parse(&lane.records[lane.taken_bytes..]).ok()?.offset_in(self.stream)
+    }
+
+    /// The header of the record that `step` found ready.
+    #[inline]
+    pub fn peek(&self) -> Header {
+        let lane = &self.lanes[self.current];
+        Header::parse(&lane.records[lane.taken_bytes..]).expect("`step` parsed it")
     }
 
     /// The record that `step` found ready.

@@ -18,6 +18,7 @@ const CALLS: usize = 0;
 const APPENDS: usize = 1;
 /// To f + 1 heralds, so that one is alive. They are dialled at the first sign of trouble.
 const HERALDS: usize = APPENDS + SEQUENCERS_MAX;
+/// Each shard has a route to each replica for reads, and then one to each for payloads.
 const SHARDS: usize = HERALDS + SEQUENCERS_MAX;
 
 /// The ways that a client has into the cluster.
@@ -45,6 +46,8 @@ pub(crate) enum Purpose {
     Appends(usize),
     Herald,
     Reads,
+    /// To this replica of the shard.
+    Payloads(ShardId, usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,7 +132,7 @@ impl Routes {
     /// sequencers start afresh.
     fn lay(&mut self, is_new_view: bool) -> bool {
         let (local, cluster) = (self.choose_local(), self.cluster.clone());
-        let slots = SHARDS + cluster.layout.shards.len() * self.copies();
+        let slots = SHARDS + 2 * cluster.layout.shards.len() * self.copies();
         let route = |slot| Route {
             link: LinkId::new(0, slot),
             to: None,
@@ -152,6 +155,7 @@ impl Routes {
                 let to = Some(Endpoint { node: replica.node, service: Service::Shard(shard) });
                 if moved || self.routes[slot].to != to || cluster.is_down(replica.node) {
                     self.reset(slot, to);
+                    self.reset(slot + self.copies(), to);
                 }
             }
         }
@@ -159,7 +163,7 @@ impl Routes {
     }
 
     fn first_slot(&self, shard: ShardId) -> usize {
-        SHARDS + usize::from(shard.0) * self.copies()
+        SHARDS + 2 * usize::from(shard.0) * self.copies()
     }
 
     fn reset(&mut self, slot: usize, to: Option<Endpoint>) {
@@ -215,7 +219,10 @@ impl Routes {
             CALLS => Purpose::Calls,
             slot @ APPENDS..HERALDS => Purpose::Appends(slot - APPENDS),
             HERALDS..SHARDS => Purpose::Herald,
-            _ => Purpose::Reads,
+            slot => match ((slot - SHARDS) / self.copies(), (slot - SHARDS) % self.copies()) {
+                (group, _) if group.is_multiple_of(2) => Purpose::Reads,
+                (group, replica) => Purpose::Payloads(ShardId((group / 2) as u16), replica),
+            },
         })
     }
 
@@ -227,6 +234,18 @@ impl Routes {
     #[inline]
     pub fn appends(&self) -> impl ExactSizeIterator<Item = LinkId> + Clone {
         self.routes[APPENDS..][..self.targets].iter().map(|route| route.link)
+    }
+
+    /// To every replica of a native shard.
+    pub fn pools(&self, shard: ShardId) -> impl Iterator<Item = LinkId> + Clone {
+        self.routes[self.first_slot(shard) + self.copies()..][..self.copies()]
+            .iter()
+            .map(|its| its.link)
+    }
+
+    pub fn want_pools(&mut self, shard: ShardId) -> bool {
+        let first = self.first_slot(shard) + self.copies();
+        (first..first + self.copies()).filter(|&slot| !self.want_slot(slot)).count() == 0
     }
 
     /// The link to use for `shard` after `moves` failures.

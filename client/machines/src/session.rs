@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tailrace_wire::handshake::{Denial, Endpoint};
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::message::{Admitted, AppendRefused, Outcomes, Release, State};
+use tailrace_wire::message::{Admitted, AppendRefused, Kept, Outcomes, Release, State};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
     ClusterState, Frame, LinkId, Malformed, Message, NodeId, Offset, Outbox, Refusal, RequestId,
@@ -16,7 +16,7 @@ use tailrace_wire::{
 use crate::calls::Calls;
 use crate::reader::Reader;
 use crate::routes::{Purpose, Routes};
-use crate::{Answer, Dial, Fanout, Merge, Paths, Question, ReadRange, Submitted, Writer};
+use crate::{Answer, Dial, Fanout, Merge, Paths, Question, ReadRange, Submitted, Terms, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -48,7 +48,7 @@ pub struct Session {
     writers: FxHashMap<WriterId, Writer>,
     /// That id, of those that now have another, and of those that have asked for one.
     first_ids: FxHashMap<WriterId, WriterId>,
-    reopening: BTreeMap<RequestId, WriterId>,
+    reopening: BTreeMap<RequestId, (WriterId, Option<Result<Answer, Failure>>)>,
     writers_to_send: VecDeque<WriterId>,
     readers: BTreeMap<RequestId, Reader>,
     readers_to_send: BTreeSet<RequestId>,
@@ -126,11 +126,11 @@ impl Session {
         &mut self,
         id: WriterId,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
-        eager: bool,
+        terms: Terms,
     ) -> Option<Result<Submitted, Failure>> {
         let writer = self.writers.get_mut(&id).expect("the writer has been added");
         list(id, writer, &mut self.writers_to_send);
-        writer.submit(drafts, eager)
+        writer.submit(drafts, terms)
     }
 
     pub fn add_reader(&mut self, range: ReadRange) -> (RequestId, Merge) {
@@ -158,7 +158,9 @@ impl Session {
     pub fn handle_frame(&mut self, link: LinkId, frame: Frame) -> Result<(), Malformed> {
         match self.routes.purpose(link) {
             None => Ok(()),
-            Some(Purpose::Appends(target)) => self.handle_writer_frame(target, frame),
+            Some(purpose @ (Purpose::Appends(_) | Purpose::Payloads(..))) => {
+                self.handle_writer_frame(purpose, frame)
+            }
             Some(Purpose::Calls) => {
                 frame.expect_view(self.routes.cluster.view.number)?;
                 self.calls.handle_frame(frame, &mut self.news)?;
@@ -179,7 +181,7 @@ impl Session {
     }
 
     #[inline]
-    fn handle_writer_frame(&mut self, target: usize, frame: Frame) -> Result<(), Malformed> {
+    fn handle_writer_frame(&mut self, purpose: Purpose, frame: Frame) -> Result<(), Malformed> {
         frame.expect_view(self.routes.cluster.view.number)?;
         let named = take(&mut frame.body())?;
         let id = self.first_ids.get(&named).copied().unwrap_or(named);
@@ -187,17 +189,27 @@ impl Session {
             return Ok(());
         };
         self.news.push(Topic::Writer(id));
-        match frame.kind {
-            Admitted::KIND => writer.handle_admitted(target, frame.head::<Admitted>()?.through),
-            Outcomes::KIND => {
-                let (Outcomes { .. }, outcomes) = frame.split()?;
-                items(outcomes)?.try_for_each(|outcome| writer.handle_outcome(outcome))
+        match (frame.kind, purpose) {
+            (Admitted::KIND, Purpose::Appends(target)) => {
+                writer.handle_admitted(target, frame.head::<Admitted>()?.through)
             }
-            AppendRefused::KIND => {
+            (Kept::KIND, Purpose::Payloads(shard, replica)) => {
+                writer.handle_kept(shard, replica, frame.head()?)
+            }
+            (Outcomes::KIND, Purpose::Appends(_)) => {
+                let (Outcomes { .. }, outcomes) = frame.split()?;
+                items(outcomes)?.try_for_each(|outcome| writer.handle_outcome(outcome))?;
+                self.take_reopenings();
+                Ok(())
+            }
+            (AppendRefused::KIND, _) => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
                 if writer.handle_refused(attempt, Refusal::from_code(code)) {
-                    let request = self.ask(Question::ReopenWriter(named));
-                    self.reopening.insert(request, id);
+                    let question = Question::ReopenWriter(named, writer.tenure);
+                    let request = self.ask(question);
+                    self.reopening.insert(request, (id, None));
+                    // The cause may be a shard that is retiring.
+                    self.routes.watch();
                 }
                 Ok(())
             }
@@ -206,9 +218,12 @@ impl Session {
     }
 
     fn take_reopenings(&mut self) {
-        self.reopening.retain(|&request, &mut id| {
-            let Some(answer) = self.calls.take(request) else { return true };
-            let Some(writer) = self.writers.get_mut(&id) else { return false };
+        self.reopening.retain(|&request, &mut (id, ref mut answer)| {
+            *answer = answer.take().or_else(|| self.calls.take(request));
+            let Some(writer) = self.writers.get_mut(&id) else { return answer.is_none() };
+            // Outcomes come by another link than the answer.
+            let is_early = |answer: &_| matches!(*answer, Ok(Answer::WriterOpened(_, last)) if writer.awaits_outcome(last));
+            let Some(answer) = answer.take_if(|answer| !is_early(answer)) else { return true };
             self.first_ids.remove(&writer.id());
             match answer {
                 Ok(Answer::WriterOpened(new, last)) => {
@@ -232,6 +247,7 @@ impl Session {
         if version > self.routes.cluster.version {
             let state = ClusterState::decode(bytes, &self.routes.cluster)?;
             let afresh = self.routes.handle_state(Arc::new(state));
+            self.resend(Writer::is_splitting);
             self.handle_rerouted(afresh);
         }
         Ok(())
@@ -261,15 +277,18 @@ impl Session {
         let afresh = self.routes.handle_down(link, cause);
         match purpose {
             Purpose::Calls => self.calls.handle_down(),
-            Purpose::Appends(_) => {
-                for (&id, writer) in &mut self.writers {
-                    writer.handle_down();
-                    list(id, writer, &mut self.writers_to_send);
-                }
-            }
+            Purpose::Appends(_) => self.resend(|_| true),
+            Purpose::Payloads(..) => self.resend(Writer::is_splitting),
             Purpose::Herald | Purpose::Reads => {}
         }
         self.handle_rerouted(afresh);
+    }
+
+    fn resend(&mut self, is_concerned: impl Fn(&Writer) -> bool) {
+        for (&id, writer) in self.writers.iter_mut().filter(|(_, writer)| is_concerned(writer)) {
+            writer.handle_down();
+            list(id, writer, &mut self.writers_to_send);
+        }
     }
 
     pub fn handle_tick(&mut self) {
@@ -303,10 +322,10 @@ impl Session {
                 Some(writer) if writer.has_unsent() => {
                     if !self.routes.want_appends()
                         || !Fanout::has_room(self.routes.appends(), outbox)
+                        || !writer.transmit(&mut self.routes, outbox)
                     {
                         break;
                     }
-                    writer.transmit(view, self.routes.appends(), outbox);
                     self.writers_to_send.rotate_left(1);
                 }
                 done => {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use tailrace_client_machines::{Paths, Session};
+use tailrace_client_machines::{Paths, Session, Terms};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::message::{Admitted, Append, Outcomes};
 use tailrace_wire::record::{Draft, Run};
@@ -25,7 +25,10 @@ impl Client {
         session.add_writer(WRITER);
         for &eager in entries {
             let draft = Draft { stream: StreamId(1), key: None, value: b"" };
-            session.submit(WRITER, [draft].into_iter(), eager).unwrap().unwrap();
+            session
+                .submit(WRITER, [draft].into_iter(), Terms { eager, ..Terms::default() })
+                .unwrap()
+                .unwrap();
         }
         let mut client = Self { session, outbox: MemoryOutbox::default(), agent: LinkId(0) };
         assert_eq!(client.connect(), (1, entries.len() as u64));

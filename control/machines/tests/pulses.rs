@@ -29,6 +29,8 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         catalog: CatalogVersion(1),
         trims: CatalogVersion(1),
         awaited_shards: Vec::new(),
+        summons: Vec::new(),
+        shortage: None,
         stuck_on,
         disk_lag,
     };

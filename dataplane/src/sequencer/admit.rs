@@ -4,9 +4,10 @@ use tailrace_ssd::Location;
 use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
-use tailrace_wire::record::Run;
+use tailrace_wire::record::{Records, Run};
 use tailrace_wire::{
-    EntryNumber, Frame, Handled, LinkId, Malformed, Now, Outbox, Refusal, WriterId,
+    EntryNumber, Frame, Handled, Layout, LinkId, Malformed, Now, Outbox, Refusal, StreamId,
+    WriterId,
 };
 
 use super::ledger::Ledger;
@@ -34,10 +35,32 @@ impl Ledger {
         if first > next || first == EntryNumber(0) {
             return Err(Refusal::OutOfSequence);
         }
-        if run.highest_stream > self.head.stream {
+        if run.highest_stream > self.catalog.versions.last_stream {
             return Err(Refusal::NoSuchStream);
         }
         Ok(run.skip(next.since(first)))
+    }
+
+    /// Refuses a client's new entries if a stream or a shard that they name is not open to them.
+    #[inline]
+    fn vet(&self, writer: WriterId, run: Run, layout: &Layout) -> Result<(), Refusal> {
+        let vet_stream = |stream: StreamId| {
+            let owner = self.catalog.get(stream).ok_or(Refusal::NoSuchStream)?.facts.owner;
+            let is_free =
+                owner == WriterId(0) || owner == writer || self.open_writer(owner).is_none();
+            is_free.then_some(()).ok_or(Refusal::StreamOwned)
+        };
+        if run.lowest_stream == run.highest_stream && !run.has_stubs {
+            return vet_stream(run.lowest_stream);
+        }
+        Records(run.bytes).flatten().try_for_each(|record| {
+            let shard = record.ticket().map(|its| layout.shards.get(usize::from(its.shard.0)));
+            match shard.is_none_or(|shard| shard.is_some_and(|its| its.takes_payloads())) {
+                true => vet_stream(record.header.stream),
+                // An entry is tied to its shard, so it can go elsewhere only as another writer's.
+                false => Err(Refusal::WriterClosed),
+            }
+        })
     }
 }
 
@@ -76,14 +99,19 @@ impl Sequencer {
         }
         // Entries that a full follower has since fetched need no room, and are acknowledged.
         let is_full = state.ledger.held_bytes >= room_bytes && !is_disk_full;
-        if is_full && known.is_some_and(|writer| !writer.closed && first > writer.admitted)
+        if is_full
+            && known.is_some_and(|writer| {
+                writer.ending.is_none() && !writer.is_closing && first > writer.admitted
+            })
             || self.held_acks.len() >= HELD_ACKS_MAX
         {
             return Ok(Handled::Later);
         }
         let (_, run) = parse_append(frame)?;
         let unheld = match state.ledger.unheld(id, first, run) {
+            Ok(_) if known.is_some_and(|writer| writer.is_closing) => Err(Refusal::WriterClosed),
             Ok(Some(_)) if is_disk_full => Err(Refusal::DiskFull),
+            Ok(Some(run)) => state.ledger.vet(id, run, &self.cluster.layout).map(|()| Some(run)),
             unheld => unheld,
         };
         let unheld = match unheld {
@@ -99,6 +127,7 @@ impl Sequencer {
                 return Ok(Handled::Done);
             }
         };
+        let arrivals = state.ledger.arrivals.len();
         if let Some(run) = unheld {
             state.admit(id, run);
         }
@@ -126,7 +155,7 @@ impl Sequencer {
                 leader.reveal(state.view, id, writer, outbox);
             }
             if let Some(run) = unheld {
-                leader.handle_arrival(&state.ledger, run.eager, now);
+                leader.handle_arrivals(state.ledger.arrivals.range(arrivals..), run.eager, now);
             }
         }
         Ok(Handled::Done)

@@ -7,6 +7,8 @@
 //! | it is to install a view       | It pulls the source's image, which replaces all its own     |
 //! | that view has been committed  | It starts, as the leader or a follower                      |
 
+use std::sync::Arc;
+
 use tailrace_ssd::Cut;
 use tailrace_wire::control::{Holding, Task};
 use tailrace_wire::handshake::{Endpoint, Service};
@@ -14,7 +16,8 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{Image, Pull};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::{
-    Boot, ClusterState, Frame, Gap, Handled, LinkId, Malformed, Message, NodeId, Outbox, ViewNumber,
+    Boot, ClusterState, Frame, Gap, Handled, LinkId, Malformed, Message, NodeId, Now, Outbox,
+    ViewNumber,
 };
 
 use super::checkpoint::Saved;
@@ -74,7 +77,13 @@ impl Install {
 }
 
 impl Sequencer {
-    pub(super) fn handle_state(&mut self, cluster: &ClusterState, outbox: &mut dyn Outbox) {
+    pub(super) fn handle_state(
+        &mut self,
+        cluster: &Arc<ClusterState>,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) {
+        self.cluster = cluster.clone();
         if cluster.attempt > self.promised {
             self.promised = cluster.attempt;
             if !(has_bug(Bug::OrderWhileSealed) && matches!(self.part, Part::Follower(_))) {
@@ -85,7 +94,7 @@ impl Sequencer {
         match &mut self.part {
             Part::Leader(leader) => leader.handle_state(cluster),
             Part::Installed if view.number == self.state.view && view.leader() == node => {
-                self.part = Part::Leader(Box::new(Leader::new(cluster, ledger)));
+                self.part = Part::Leader(Box::new(Leader::new(cluster, ledger, now)));
             }
             Part::Installed if view.number == self.state.view => {
                 let mut follower = Follower::new(view.leader(), ledger);
@@ -125,8 +134,9 @@ impl Sequencer {
         }
         let stage = Stage::Pulling { asked: false, image: Vec::new() };
         let mut install = Box::new(Install { view, source, source_boot, gap, link: None, stage });
-        if source == self.setup.node {
-            self.prepare(&mut install, &self.image()).expect("it restores what it has saved");
+        // A state that bad bytes have spoilt is no source. The attempt runs out of time.
+        if source == self.setup.node && self.prepare(&mut install, &self.image()).is_err() {
+            return;
         }
         (self.part, self.has_news) = (Part::Installing(install), true);
     }

@@ -6,22 +6,25 @@
 //! checkpoint that covers everything.
 //!
 //! ```text
-//! │ view: 8 │ holding: 8 │ Counters: 48 │ closed: 8 │ writers: 8 │
-//! │ ( Listed │ name ) for each stream │ Closed for each closed writer │
+//! │ view: 8 │ holding: 8 │ Counters: 40 │ closed: 8 │ writers: 8 │
+//! │ catalog │ Closed for each closed writer │
 //! │ ( Span │ outcomes: 8 │ Outcome … ) for each writer │ Entries and Order frames … │
 //! ```
 //!
-//! `holding` is 0 if there are only the streams' names, 1 after a torn write, and otherwise 2.
+//! `holding` is 0 if there is only the catalog, 1 after a torn write, and otherwise 2.
 
 use tailrace_ssd::{Cut, Location, Replayed};
+use tailrace_wire::catalog::Amendment;
 use tailrace_wire::control::Holding;
-use tailrace_wire::message::{Entries, Listed, Named, Order, Span, name};
+use tailrace_wire::message::{Amended, Entries, Order, Span};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
-    Frames, Gap, Malformed, Message, Offset, OpenFrame, Refusal, StreamId, ViewNumber, encode, take,
+    Frames, Gap, Malformed, Message, OpenFrame, Refusal, StreamId, Timestamp, ViewNumber, encode,
+    take,
 };
 use zerocopy::IntoBytes;
 
+use super::catalog::Catalog;
 use super::ledger::{Counters, Ledger, Writer};
 
 const HOLDINGS: [Holding; 3] = [Holding::Names, Holding::Torn, Holding::Whole];
@@ -60,11 +63,15 @@ impl Saved {
 }
 
 impl Ledger {
+    fn of_catalog(catalog: Catalog) -> Self {
+        let mut ledger = Self::default();
+        (ledger.catalog, ledger.freed_catalog) = (catalog.without_milestones(), catalog);
+        ledger
+    }
+
     /// An empty ledger with the same streams.
     pub(super) fn names_only(&self) -> Self {
-        let mut ledger = Self::default();
-        self.streams.iter().for_each(|stream| ledger.restore_stream(&stream.name, Offset(0)));
-        ledger
+        Self::of_catalog(self.catalog.with_milestones(&self.freed_catalog))
     }
 
     /// The ledger that the log goes on with behind `gap`.
@@ -76,20 +83,11 @@ impl Ledger {
             lost_writers: gap.writers,
             ..Counters::default()
         };
-        let mut ledger = Self::default();
+        let mut catalog = self.catalog.with_milestones(&self.freed_catalog);
+        catalog.pass(gap);
+        let mut ledger = Self::of_catalog(catalog);
         (ledger.head, ledger.freed) = (head, head);
-        for id in (1..=gap.streams.0).map(StreamId) {
-            // A shard may have records of a stream whose name was lost with every journal.
-            let stand_in = || format!("recovered-{}-{id}", gap.view).into();
-            let name = self.stream(id).map_or_else(stand_in, |stream| stream.name.clone());
-            ledger.restore_stream(&name, Offset(gap.until.0));
-        }
         ledger
-    }
-
-    fn restore_stream(&mut self, name: &str, next: Offset) {
-        self.head.stream = self.add_stream(name, next);
-        self.freed.stream = self.head.stream;
     }
 
     pub(super) fn save(&self, view: ViewNumber, holding: Holding, cut: Cut) -> Vec<u8> {
@@ -102,9 +100,7 @@ impl Ledger {
         for part in [head.as_bytes(), self.freed.as_bytes(), counts.as_bytes()] {
             bytes.extend_from_slice(part);
         }
-        for (id, stream) in (1..=self.freed.stream.0).zip(&self.streams) {
-            Listed::encode(&mut bytes, StreamId(id), stream.freed_next, &stream.name);
-        }
+        self.freed_catalog.save(&mut bytes);
         self.closed.iter().for_each(|closed| bytes.extend_from_slice(closed.as_bytes()));
         for (&id, writer) in writers {
             let outcomes = writer.outcomes.iter().filter(|(batch, _)| *batch <= self.freed.batch);
@@ -133,19 +129,18 @@ impl Ledger {
     }
 
     fn restore_tables(&mut self, bytes: &mut &[u8]) -> Result<(), Malformed> {
-        self.freed = take(bytes)?;
-        self.head = self.freed;
-        let [closed, writers]: [u64; 2] = take(bytes)?;
-        for _ in 0..self.freed.stream.0 {
-            let (listed, name) = Listed::take(bytes)?;
-            self.add_stream(name, listed.next_offset);
-        }
+        let (freed, [closed, writers]): (_, [u64; 2]) = (take(bytes)?, take(bytes)?);
+        *self = Self::of_catalog(Catalog::restore(bytes)?);
+        (self.head, self.freed) = (freed, freed);
         self.closed = (0..closed).map(|_| take(bytes)).collect::<Result<_, _>>()?;
         for _ in 0..writers {
             let (Span { writer, last }, outcomes) = (take(bytes)?, take::<u64>(bytes)?);
             let outcomes = (0..outcomes).map(|_| Ok((self.freed.batch, take(bytes)?)));
             let outcomes = outcomes.collect::<Result<_, _>>()?;
             self.writers.insert(writer, Writer { outcomes, ..Writer::after(last) });
+        }
+        for (id, stream) in self.catalog.from(StreamId::LOG) {
+            self.writers.entry(stream.facts.owner).and_modify(|owner| owner.stream = id);
         }
         Ok(())
     }
@@ -163,15 +158,26 @@ impl Ledger {
             match frame.kind {
                 Entries::KIND => self.replay_entries(frame.split()?, location)?,
                 Order::KIND => self.replay_order(frame.split()?, location)?,
-                Named::KIND => {
-                    let (Named { stream }, text) = frame.split()?;
-                    if stream == self.head.stream.next() {
-                        self.restore_stream(name(text)?, Offset(0));
-                    }
-                }
+                Amended::KIND => self.replay_amendment(frame.split()?)?,
                 _ => return Err(Malformed("a journal record of an unknown kind")),
             }
         }
+        Ok(())
+    }
+
+    fn replay_amendment(
+        &mut self,
+        (Amended { stream, version }, payload): (Amended, &[u8]),
+    ) -> Result<(), Malformed> {
+        let amendment = Amendment::decode(payload)?;
+        if version <= self.catalog.versions.last {
+            return Ok(());
+        }
+        if !self.batches.is_empty() || !self.catalog.fits(stream, amendment) {
+            return Err(Malformed("an amendment that does not fit the catalog"));
+        }
+        self.catalog.apply(stream, amendment, Timestamp(0));
+        self.freed_catalog.apply(stream, amendment, Timestamp(0));
         Ok(())
     }
 

@@ -4,9 +4,8 @@
 //! A client that was only idle through a view change loses nothing by it: it asks for a writer
 //! that goes on where the expired one ended.
 
-use tailrace_wire::message::Action;
 use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::{LinkId, Now, WriterId};
+use tailrace_wire::{Ending, LinkId, Now, WriterId};
 
 use super::State;
 use super::order::Leader;
@@ -40,10 +39,6 @@ impl Leader {
             }
             self.expiry.due.sort_unstable();
         }
-        // A close comes after all of its writer's entries.
-        if self.expiry.due.is_empty() || !self.order_all(state, now) {
-            return;
-        }
         for id in self.expiry.due.split_off(self.expiry.due.len().saturating_sub(SLICE_WRITERS)) {
             if state
                 .ledger
@@ -51,7 +46,7 @@ impl Leader {
                 .is_some_and(|writer| !writer.route.is_some_and(&is_open))
             {
                 reached(Rare::WriterExpired);
-                self.order(state, Action::ExpireWriter(id), now);
+                self.close(state, id, Ending::Expired, now);
             }
         }
     }

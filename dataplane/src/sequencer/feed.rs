@@ -13,6 +13,7 @@ use tailrace_wire::{
 };
 
 use super::State;
+use super::place::Destination;
 
 const BACKLOG_BYTES_MAX: usize = MIB;
 /// Small batches share a message up to about this size.
@@ -272,14 +273,19 @@ impl Feed {
         let previous = end_of(batches.start);
         let head = |progress| Store { version: self.version, previous, progress };
         let frame = OpenFrame::begin(buffer, *view, &head(previous));
-        let mut last = batches.start;
-        while last < batches.end && frame.payload_bytes(buffer) < MESSAGE_BYTES {
+        let (mut last, mut bytes) = (batches.start, 0);
+        while last < batches.end && bytes < MESSAGE_BYTES {
             last = last.next();
             for piece in &ledger.batch(last).pieces {
                 if !self.stripes.positions.contains(&piece.position) {
                     self.stripes = self.layout.stripes(piece.position);
                 }
-                if self.stripes.shard_of(piece.position) == shard {
+                let is_its = match piece.destination {
+                    Destination::Stripe => self.stripes.shard_of(piece.position) == shard,
+                    destination => destination == Destination::Pool(shard),
+                };
+                if is_its {
+                    bytes += piece.stored_bytes.max(piece.bytes.len());
                     let slices = ledger.writers[&piece.writer].queue.slices(piece.bytes.clone());
                     slices.for_each(|records| buffer.extend_from_slice(records));
                 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::message::{Echo, Entries, Fetch, Free, Order, Ordered, Probe, Span};
 use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::record::Run;
+use tailrace_wire::record::{Records, Run};
 use tailrace_wire::{
     BatchNumber, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now, Outbox, items,
 };
@@ -200,6 +200,33 @@ fn fetch(state: &State, link: LinkId, spans: &[u8], outbox: &mut dyn Outbox) {
         let first = state.ledger.writers[&writer].admitted.next();
         if first <= last {
             outbox.send(link, state.view, &Fetch { writer, first, last }, &[]);
+        }
+    }
+}
+
+/// The leader's answer to that.
+pub(super) fn send_entries(
+    state: &State,
+    link: LinkId,
+    Fetch { writer: id, first, last }: Fetch,
+    outbox: &mut dyn Outbox,
+) {
+    let Some(writer) = state.ledger.writers.get(&id) else { return };
+    let mut entry = writer.freed.entry.next();
+    for bytes in writer.queue.slices(writer.freed.byte..writer.ordered.byte) {
+        let (from, mut wanted) = (entry.max(first), 0..0);
+        for record in Records(bytes).flatten() {
+            if entry > last {
+                break;
+            }
+            wanted.end += record.bytes().len();
+            if entry < first {
+                wanted.start = wanted.end;
+            }
+            entry = entry.plus(record.header.ends_entry().into());
+        }
+        if !wanted.is_empty() {
+            outbox.send(link, state.view, &Entries { writer: id, first: from }, &bytes[wanted]);
         }
     }
 }

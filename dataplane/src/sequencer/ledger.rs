@@ -2,20 +2,23 @@
 //! `admit` entries, `apply` a batch, and `free` a batch. Positions, offsets and timestamps depend
 //! on the batches alone, so every sequencer stamps every record alike.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tailrace_ssd::Location;
-use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, WRITERS_MAX};
-use tailrace_wire::message::{Action, Order, Outcome, Span};
-use tailrace_wire::record::{Header, Run};
+use tailrace_wire::limits::WRITERS_MAX;
+use tailrace_wire::message::{Order, Outcome, Span};
+use tailrace_wire::record::{Records, Run, Ticket};
 use tailrace_wire::{
-    Attempt, BatchNumber, EntryNumber, Layout, LinkId, Malformed, Offset, Position, Refusal,
+    Action, Attempt, BatchNumber, Ending, EntryNumber, LinkId, Malformed, Position, Refusal,
     StreamId, Timestamp, WriterId, items,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::catalog::Catalog;
+use super::milestones::Milestone;
+use super::place::{Piece, stored_bytes};
 use super::queue::Queue;
 
 /// Freed batches whose vectors are kept for reuse.
@@ -29,9 +32,8 @@ pub(super) struct Counters {
     /// The next position.
     pub position: Position,
     pub timestamp: Timestamp,
-    /// The last writer that was opened, and the last stream that was made.
+    /// The last writer that was opened.
     pub writer: WriterId,
-    pub stream: StreamId,
     /// Every writer through this one went with a gap.
     pub lost_writers: WriterId,
 }
@@ -43,8 +45,8 @@ pub(super) struct Closed {
     pub writer: WriterId,
     /// Its last entry in the log.
     pub last: EntryNumber,
-    /// Nonzero if it was an expiry, after which its client may go on with another writer.
-    pub expired: u64,
+    /// An [`Ending`].
+    pub ending: u64,
 }
 
 /// The end of an entry, as a number and as a place in its writer's queue.
@@ -61,8 +63,11 @@ pub(super) struct Writer {
     pub ordered: Cursor,
     pub freed: Cursor,
     /// Its close has been applied. Entries past `ordered` will never be.
-    pub closed: bool,
-    pub expired: bool,
+    pub ending: Option<Ending>,
+    /// The leader takes no more of its entries, and will close it.
+    pub is_closing: bool,
+    /// The stream that it has to itself, or [`StreamId::LOG`].
+    pub stream: StreamId,
     /// The leader's sweeps since a link last spoke for it.
     pub unattended: u8,
     /// Of eager entries, until the client confirms them.
@@ -80,19 +85,12 @@ impl Writer {
         Self { admitted: last, ordered: cursor, freed: cursor, ..Self::default() }
     }
 
-    fn as_closed(&self, writer: WriterId) -> Closed {
-        Closed { writer, last: self.ordered.entry, expired: self.expired.into() }
+    fn as_closed(&self, writer: WriterId) -> Option<Closed> {
+        Some(Closed { writer, last: self.ordered.entry, ending: self.ending? as u64 })
     }
 }
 
-pub(super) struct Stream {
-    pub name: Box<str>,
-    pub next: Offset,
-    /// `next` as of the last freed batch.
-    pub freed_next: Offset,
-}
-
-/// Entries that were admitted together.
+/// Inline entries that were admitted together, or one split entry.
 #[derive(Clone, Debug)]
 pub(super) struct Arrival {
     pub writer: WriterId,
@@ -100,18 +98,11 @@ pub(super) struct Arrival {
     pub last: EntryNumber,
     pub records: u64,
     pub bytes: Range<usize>,
+    /// Of a split entry: its first record's, with the bytes of them all.
+    pub ticket: Option<Ticket>,
     pub location: Location,
     /// The last batch that was applied before they came.
     pub after: BatchNumber,
-}
-
-/// Ordered records of one writer, within one stripe and so all for one shard.
-pub(super) struct Piece {
-    pub writer: WriterId,
-    pub position: Position,
-    pub bytes: Range<usize>,
-    /// The writer's last entry that ends within `bytes` or before them.
-    pub through: EntryNumber,
 }
 
 #[derive(Default)]
@@ -122,8 +113,8 @@ pub(super) struct Batch {
     pub after: Counters,
     pub pieces: Vec<Piece>,
     pub has_eager: bool,
-    /// The next offset of streams that it touched. A stream's last mention counts.
-    offsets: Vec<(StreamId, Offset)>,
+    /// How far it has brought each stream, step by step.
+    pub tails: Vec<(StreamId, Milestone)>,
 }
 
 #[derive(Default)]
@@ -131,12 +122,11 @@ pub(super) struct Ledger {
     pub writers: FxHashMap<WriterId, Writer>,
     /// The writers that closed lately, for a close that is asked again.
     pub closed: VecDeque<Closed>,
-    /// Stream n is at index n − 1.
-    pub streams: Vec<Stream>,
-    pub names: BTreeMap<Box<str>, StreamId>,
     /// As of the last batch applied, and of the last batch freed.
     pub head: Counters,
     pub freed: Counters,
+    pub catalog: Catalog,
+    pub freed_catalog: Catalog,
     /// All unfreed entries in order of arrival, among some that are freed and not yet swept out.
     /// Those not yet ordered are the pending list.
     pub arrivals: VecDeque<Arrival>,
@@ -150,21 +140,13 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn stream(&self, id: StreamId) -> Option<&Stream> {
-        self.streams.get((id.0 as usize).checked_sub(1)?)
-    }
-
     pub fn open_writer(&self, id: WriterId) -> Option<&Writer> {
-        self.writers.get(&id).filter(|writer| !writer.closed)
+        self.writers.get(&id).filter(|writer| writer.ending.is_none())
     }
 
     pub fn closed_writer(&self, id: WriterId) -> Option<Closed> {
         let freed = || self.closed.iter().rfind(|closed| closed.writer == id).copied();
-        self.writers
-            .get(&id)
-            .filter(|writer| writer.closed)
-            .map(|writer| writer.as_closed(id))
-            .or_else(freed)
+        self.writers.get(&id).and_then(|writer| writer.as_closed(id)).or_else(freed)
     }
 
     /// Why a writer that is not open takes no entries.
@@ -206,17 +188,35 @@ impl Ledger {
         self.held_bytes += writer.queue.capacity_bytes();
         writer.admitted = writer.admitted.plus(run.entries);
         let (last, records, bytes) = (writer.admitted, run.records, start..writer.queue.end());
-        let after = self.head.batch;
-        self.arrivals.push_back(Arrival {
-            writer: id,
-            first,
-            last,
-            records,
-            bytes,
-            location,
-            after,
-        });
+        let (after, ticket) = (self.head.batch, None);
+        let arrival = Arrival { writer: id, first, last, records, bytes, ticket, location, after };
+        match run.has_stubs {
+            true => self.admit_apart(arrival, run),
+            false => self.arrivals.push_back(arrival),
+        }
         self.last_location = location;
+    }
+
+    /// Each split entry has a verdict of its own, so it arrives by itself.
+    fn admit_apart(&mut self, whole: Arrival, run: Run) {
+        let (mut first, mut start) = (whole.first, whole.bytes.start);
+        for (entry, records) in run.each_entry() {
+            let tickets = || Records(entry).flatten().filter_map(|record| record.ticket());
+            let ticket = tickets().next().map(|mut ticket| {
+                ticket.bytes = tickets().map(stored_bytes).sum::<usize>().min(1 << 30) as u32;
+                ticket
+            });
+            let bytes = start..start + entry.len();
+            self.arrivals.push_back(Arrival {
+                first,
+                last: first,
+                records,
+                bytes,
+                ticket,
+                ..whole
+            });
+            (first, start) = (first.next(), start + entry.len());
+        }
     }
 
     /// Checks that this is a sound next batch, and says whether all its entries are here.
@@ -233,12 +233,8 @@ impl Ledger {
                     .is_some()
             }),
             Action::OpenWriter(writer, _) => writer > head.writer,
-            Action::CloseWriter(writer) | Action::ExpireWriter(writer) => {
-                self.open_writer(writer).is_some()
-            }
-            Action::CreateStream(id, name) => {
-                id == head.stream.next() && !self.names.contains_key(name)
-            }
+            Action::CloseWriter(writer, _) => self.open_writer(writer).is_some(),
+            Action::Amend(stream, amendment) => self.catalog.fits(stream, amendment),
         };
         (follows && fits).then_some(ready).ok_or(Malformed("a batch that does not follow the last"))
     }
@@ -259,86 +255,26 @@ impl Ledger {
             timestamp: order.timestamp,
             ..self.head
         };
-        match Action::decode(&order, payload).expect("the batch was checked") {
+        let action = Action::decode(&order, payload).expect("the batch was checked");
+        match action {
             Action::Place(spans) => {
                 items(spans)
                     .expect("the batch was checked")
                     .for_each(|span| self.place(span, &mut batch));
             }
-            Action::OpenWriter(id, last) => {
-                self.writers.insert(id, Writer::after(last));
+            Action::OpenWriter(id, opening) => {
+                self.writers
+                    .insert(id, Writer { stream: opening.stream, ..Writer::after(opening.last) });
                 self.head.writer = id;
             }
-            action @ (Action::CloseWriter(id) | Action::ExpireWriter(id)) => {
-                let writer = self.writers.get_mut(&id).expect("the batch was checked");
-                (writer.closed, writer.expired) = (true, action == Action::ExpireWriter(id));
+            Action::CloseWriter(id, ending) => {
+                self.writers.get_mut(&id).expect("the batch was checked").ending = Some(ending);
             }
-            Action::CreateStream(_, name) => self.head.stream = self.add_stream(name, Offset(0)),
+            Action::Amend(..) => {}
         }
+        record(&mut self.catalog, &self.writers, action, order.timestamp);
         batch.after = self.head;
         self.batches.push_back(batch);
-    }
-
-    pub fn add_stream(&mut self, name: &str, next: Offset) -> StreamId {
-        self.streams.push(Stream { name: name.into(), next, freed_next: next });
-        let id = StreamId(self.streams.len() as u64);
-        self.names.insert(name.into(), id);
-        id
-    }
-
-    /// Stamps the records of a span in place.
-    fn place(&mut self, Span { writer: id, last }: Span, batch: &mut Batch) {
-        let writer = self.writers.get_mut(&id).expect("the batch was checked");
-        let (head, ordered) = (&mut self.head, &mut writer.ordered);
-        let mut entry_start = None;
-        while ordered.entry < last {
-            let (position, start) = (head.position, ordered.byte);
-            let bytes = writer.queue.slice_mut(start);
-            loop {
-                let record = &mut bytes[ordered.byte - start..];
-                let mut header = Header::parse(record).expect("records are checked on admission");
-                let stream = &mut self.streams[header.stream.0 as usize - 1];
-                (header.position, header.offset, header.timestamp) =
-                    (head.position, stream.next, head.timestamp);
-                header.store(record);
-                (head.position, stream.next) = (head.position.next(), stream.next.next());
-                ordered.byte += header.record_bytes();
-                match batch.offsets.last_mut() {
-                    Some((last, next)) if *last == header.stream => *next = stream.next,
-                    _ => batch.offsets.push((header.stream, stream.next)),
-                }
-
-                let (position, offset) =
-                    *entry_start.get_or_insert((header.position, header.offset));
-                if header.ends_entry() {
-                    (ordered.entry, entry_start) = (ordered.entry.next(), None);
-                    if header.is_eager() {
-                        let outcome = Outcome {
-                            entry: ordered.entry,
-                            position,
-                            offset,
-                            timestamp: head.timestamp,
-                        };
-                        // A writer with a full window has seen the oldest complete.
-                        if writer.outcomes.len() == ENTRIES_IN_FLIGHT_MAX {
-                            writer.outcomes.pop_front();
-                        }
-                        writer.outcomes.push_back((head.batch, outcome));
-                        batch.has_eager = true;
-                    }
-                }
-                let ends_stripe = head.position.0.is_multiple_of(Layout::STRIPE_RECORDS);
-                if ordered.entry == last || ends_stripe || ordered.byte - start == bytes.len() {
-                    break;
-                }
-            }
-            batch.pieces.push(Piece {
-                writer: id,
-                position,
-                bytes: start..ordered.byte,
-                through: ordered.entry,
-            });
-        }
     }
 
     /// Frees the oldest batch.
@@ -351,18 +287,16 @@ impl Ledger {
             writer.queue.free_below(bytes.end);
             self.held_bytes += writer.queue.capacity_bytes();
         }
-        for (stream, next) in batch.offsets.drain(..) {
-            self.streams[stream.0 as usize - 1].freed_next = next;
-        }
-        if let Ok(Action::CloseWriter(id) | Action::ExpireWriter(id)) =
-            Action::decode(&batch.order, &batch.payload)
-        {
+        batch.tails.drain(..).for_each(|(stream, tail)| self.freed_catalog.advance(stream, tail));
+        let action = Action::decode(&batch.order, &batch.payload).expect("the batch was checked");
+        record(&mut self.freed_catalog, &self.writers, action, batch.order.timestamp);
+        if let Action::CloseWriter(id, _) = action {
             let writer = self.writers.remove(&id).expect("a writer closes once");
             self.held_bytes -= writer.queue.capacity_bytes();
             if self.closed.len() == WRITERS_MAX {
                 self.closed.pop_front();
             }
-            self.closed.push_back(writer.as_closed(id));
+            self.closed.extend(writer.as_closed(id));
         }
         self.freed = batch.after;
         if self.spare_batches.len() < SPARE_BATCHES_MAX {
@@ -384,5 +318,28 @@ impl Ledger {
             self.arrivals.retain(is_unfreed);
             self.arrivals_after_sweep = self.arrivals.len();
         }
+    }
+}
+
+/// Does to a catalog what a batch does, apart from placing records.
+fn record(
+    catalog: &mut Catalog,
+    writers: &FxHashMap<WriterId, Writer>,
+    action: Action,
+    timestamp: Timestamp,
+) {
+    match action {
+        Action::Place(_) => {}
+        Action::OpenWriter(id, opening) => {
+            if let Some(stream) = catalog.get_mut(opening.stream) {
+                (stream.facts.owner, stream.facts.claim) = (id, opening.claim);
+            }
+        }
+        Action::CloseWriter(id, _) => {
+            if let Some(stream) = catalog.get_mut(writers[&id].stream) {
+                stream.facts.parted = stream.facts.tail.offset;
+            }
+        }
+        Action::Amend(stream, amendment) => catalog.apply(stream, amendment, timestamp),
     }
 }

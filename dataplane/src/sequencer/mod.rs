@@ -5,38 +5,49 @@
 //! | `admit`      | Taking a writer's entries, and acknowledging them                  |
 //! | `order`      | The leader numbers them, and learns when that is final             |
 //! | `follow`     | A follower applies the leader's order                              |
-//! | `questions`  | The leader answers opens, closes, stream look-ups and `check_tail` |
+//! | `questions`  | The leader answers clients, about `writers` and `streams`          |
+//! | `pools`      | The leader learns which split payloads the shards have             |
+//! | `verdict`    | The leader decides what becomes of an entry without its payload    |
 //! | `feed`       | The leader sends final records to the shards                       |
 //! | `expiry`     | The leader closes the writers of clients that have gone            |
 //! | `change`     | A view change: seal, install, start                                |
 //! | `checkpoint` | Saving and restoring                                               |
 //!
-//! `ledger` is the state that all of them work on, and `queue` holds one writer's bytes.
+//! `ledger` is the state that all of them work on, and `place` is how it applies an order. It has
+//! each writer's bytes in a `queue`, and the streams in a `catalog`, with their `milestones`.
 
 mod admit;
+mod catalog;
 mod change;
 mod checkpoint;
 mod expiry;
 mod feed;
 mod follow;
 mod ledger;
+mod milestones;
 mod order;
+mod place;
+mod pools;
 mod questions;
 mod queue;
+mod streams;
+mod verdict;
+mod writers;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use tailrace_ssd::{
     Condition, Cut, DiskMachine, Done, Journal, JournalOptions, Location, Request, StorageError,
     Volume,
 };
-use tailrace_wire::control::{Directive, Holding, Phase, RolesReport, SequencerReport};
+use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, SequencerReport};
 use tailrace_wire::handshake::Endpoint;
-use tailrace_wire::message::{Action, Append, Entries, Named, Order, Release};
+use tailrace_wire::message::{Amended, Append, Entries, Order, Release};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
-    Durability, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, OpenFrame, Outbox,
-    ViewNumber, WriterId,
+    Action, ClusterState, Durability, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
+    OpenFrame, Outbox, Position, StreamId, ViewNumber, WriterId,
 };
 
 use self::admit::HeldAck;
@@ -44,13 +55,17 @@ pub(crate) use self::admit::parse_append;
 use self::change::{Install, Sending};
 use self::checkpoint::Saved;
 use self::follow::Follower;
-use self::ledger::Ledger;
+use self::ledger::{Arrival, Ledger};
 use self::order::Leader;
+use self::pools::Pools;
 use crate::{Machine, Peer, Setup};
+
+/// In `memory` mode, the sizes of streams are saved once in this many rounds.
+const SIZING_ROUNDS: u64 = 40;
 
 /// The ledger, and the journal that each change goes into first.
 ///
-/// In `memory` mode the journal keeps only the names of streams, which no shard has. All else gets
+/// In `memory` mode the journal keeps only the catalog, which no shard has. All else gets
 /// the default location, which counts as durable.
 struct State {
     view: ViewNumber,
@@ -87,7 +102,10 @@ impl State {
     fn order(&mut self, order: Order, payload: &[u8]) {
         let location = match (self.durability, Action::decode(&order, payload)) {
             (Durability::Disk, _) => self.record(&order, payload),
-            (_, Ok(Action::CreateStream(stream, _))) => self.record(&Named { stream }, payload),
+            (_, Ok(Action::Amend(stream, _))) => {
+                let version = self.ledger.catalog.versions.last.next();
+                self.record(&Amended { stream, version }, payload)
+            }
             _ => Location::default(),
         };
         self.ledger.apply(order, payload, location);
@@ -116,6 +134,7 @@ enum Part {
 
 pub(crate) struct Sequencer {
     setup: Setup,
+    cluster: Arc<ClusterState>,
     state: State,
     part: Part,
     promised: ViewNumber,
@@ -123,6 +142,9 @@ pub(crate) struct Sequencer {
     /// Acknowledgements that wait for the journal, oldest first.
     held_acks: VecDeque<HeldAck>,
     sending: Vec<Sending>,
+    /// The last round of garbage collection, and the position at which sizes were last saved.
+    round: u64,
+    sized: Position,
     stopping: bool,
     has_news: bool,
     damage: Option<StorageError>,
@@ -144,6 +166,7 @@ impl Sequencer {
         let ledger = if holding == Holding::Names { ledger.names_only() } else { ledger };
         let durability = setup.map.durability;
         Ok(Self {
+            cluster: setup.map.state.clone(),
             setup,
             state: State { view, holding, durability, ledger, journal, scratch: Vec::new() },
             part: Part::Sealed,
@@ -151,10 +174,28 @@ impl Sequencer {
             links: BTreeMap::new(),
             held_acks: VecDeque::new(),
             sending: Vec::new(),
+            round: 0,
+            sized: Position(0),
             stopping: false,
             has_news: damage.is_some(),
             damage,
         })
+    }
+
+    fn handle_collect(&mut self, &Collect { round, .. }: &Collect) {
+        if std::mem::replace(&mut self.round, round) == round || !self.is_running() {
+            return;
+        }
+        if let Part::Leader(leader) = &mut self.part {
+            leader.retaining.get_or_insert(StreamId::LOG);
+        }
+        let State { durability, ledger, journal, .. } = &mut self.state;
+        if *durability == Durability::Memory
+            && round.is_multiple_of(SIZING_ROUNDS)
+            && std::mem::replace(&mut self.sized, ledger.freed.position) != self.sized
+        {
+            journal.settle(1);
+        }
     }
 
     fn is_running(&self) -> bool {
@@ -217,6 +258,16 @@ impl Machine for Sequencer {
             }
             _ if questions::is_question(frame.kind) => questions::refuse(link, frame, outbox),
             _ if change::is_transfer(frame.kind) => self.handle_outside_view(link, frame, outbox),
+            Part::Leader(leader) if Pools::takes(frame.kind) => {
+                let Some(&Peer::Node(node)) = self.links.get(&link) else {
+                    return Err(Malformed("a pool's message from elsewhere than a node"));
+                };
+                let layout = &self.cluster.layout;
+                leader
+                    .pools
+                    .handle_frame((link, node), frame, layout, now, outbox)
+                    .map(|()| Handled::Done)
+            }
             Part::Leader(leader) => leader.handle_reply(state, link, frame, outbox),
             Part::Follower(follower) => follower.handle_frame(state, link, frame, outbox),
             _ => unreachable!("it is running"),
@@ -225,14 +276,15 @@ impl Machine for Sequencer {
 
     fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
         match (directive, &mut self.part) {
-            (Directive::State(cluster), _) => self.handle_state(cluster, outbox),
+            (Directive::State(cluster), _) => self.handle_state(cluster, now, outbox),
             (Directive::Task(task), _) => self.handle_task(task),
             (Directive::Tick, Part::Leader(leader)) => {
-                leader.handle_tick(&self.state.ledger, outbox);
+                leader.handle_tick(&self.state, outbox);
                 let is_open = |link| self.links.contains_key(&link);
                 leader.expire(&mut self.state, self.setup.tuning.writer_ticks, is_open, now);
             }
-            (Directive::Tick | Directive::Collect(_), _) => {}
+            (Directive::Collect(collect), _) => self.handle_collect(collect),
+            (Directive::Tick, _) => {}
         }
     }
 
@@ -245,18 +297,27 @@ impl Machine for Sequencer {
             Part::Follower(_) => (Phase::Running, Vec::new()),
         };
         let State { view, holding, ref ledger, .. } = self.state;
-        let (promised, streams, position) =
-            (self.promised, ledger.head.stream, ledger.head.position);
+        let (layout, versions) = (&self.cluster.layout, ledger.catalog.versions);
+        let is_awaited = |id: &_| {
+            let is_for_it = |its: &Arrival| its.ticket.is_some_and(|ticket| ticket.shard == *id);
+            layout.shard(*id).retiring
+                && !layout.shard(*id).is_retired()
+                && ledger.pending().any(is_for_it)
+        };
+        let inquiry =
+            if let Part::Leader(leader) = &self.part { Some(&leader.inquiry) } else { None };
         report.sequencer = Some(SequencerReport {
             phase,
             view,
-            promised,
+            promised: self.promised,
             holding,
-            streams,
-            catalog: tailrace_wire::CatalogVersion(streams.0),
-            trims: Default::default(),
-            position,
-            awaited_shards: Vec::new(),
+            streams: versions.last_stream,
+            catalog: versions.last,
+            trims: versions.trims,
+            position: ledger.head.position,
+            awaited_shards: layout.shard_ids().filter(is_awaited).collect(),
+            summons: inquiry.iter().flat_map(|its| &its.summons).copied().collect(),
+            shortage: inquiry.and_then(|its| its.shortage),
             stuck_on,
             disk_lag,
         });
@@ -280,7 +341,11 @@ impl Machine for Sequencer {
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
         match &mut self.part {
-            Part::Leader(leader) => leader.poll(&mut self.state, now, outbox) | self.has_news,
+            Part::Leader(leader) => {
+                let worked = leader.poll(&mut self.state, now, outbox);
+                self.has_news |= std::mem::take(&mut leader.has_news);
+                worked | self.has_news
+            }
             Part::Follower(follower) => follower.poll(&mut self.state, now, outbox) | self.has_news,
             _ => self.poll_change(outbox) | self.has_news,
         }

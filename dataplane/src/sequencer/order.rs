@@ -2,25 +2,25 @@
 //! outside the sequencers learn of it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::limits::{KIB, MIB};
-use tailrace_wire::message::{
-    Action, Demand, Echo, Entries, Fetch, Free, Ordered, Outcomes, Probe, Span, Stored,
-};
+use tailrace_wire::message::{Demand, Echo, Fetch, Free, Ordered, Outcomes, Probe, Span, Stored};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
-use tailrace_wire::record::Records;
 use tailrace_wire::{
-    BatchNumber, ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now,
-    OpenFrame, Outbox, Position, Round, ViewNumber, WriterId,
+    Action, BatchNumber, ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic,
+    NodeId, Now, OpenFrame, Outbox, Round, StreamId, ViewNumber, WriterId,
 };
 use zerocopy::IntoBytes;
 
-use super::State;
 use super::expiry::Expiry;
 use super::feed::{Feed, Patience};
 use super::ledger::{Arrival, Ledger, Writer};
-use super::questions::Answer;
+use super::pools::Pools;
+use super::questions::{Answer, Deferred};
+use super::verdict::Inquiry;
+use super::{State, follow};
 
 /// With nobody waiting, entries are ordered when they are this old or this many.
 const LAZY_NS: u64 = 10_000_000;
@@ -47,12 +47,34 @@ struct Member {
     probed: Round,
 }
 
+#[derive(Clone)]
+pub(super) struct Pending {
+    pub arrival: Arrival,
+    /// Its place among all of this leader's, and when it came.
+    pub number: u64,
+    pub since: Monotonic,
+}
+
+impl Pending {
+    /// The sequencers never see a payload, but a shard has to copy it.
+    fn weight_bytes(&self) -> usize {
+        self.arrival.bytes.len() + self.arrival.ticket.map_or(0, |its| its.bytes as usize / 4)
+    }
+}
+
 pub(super) struct Leader {
-    ceiling: Position,
+    pub cluster: Arc<ClusterState>,
     followers: Vec<Member>,
     pub feed: Feed,
+    pub pools: Pools,
+    pub inquiry: Inquiry,
     pub expiry: Expiry,
-    pending: VecDeque<Arrival>,
+    /// The stream that the round of retention has got to.
+    pub retaining: Option<StreamId>,
+    /// Whether its report should not wait for a tick.
+    pub has_news: bool,
+    pub pending: VecDeque<Pending>,
+    pub arrivals: u64,
     pending_bytes: usize,
     /// When the pending entries are ordered at the latest.
     due: Monotonic,
@@ -62,13 +84,14 @@ pub(super) struct Leader {
     /// The last round that was begun.
     pub round: Round,
     pub answers: VecDeque<Answer>,
+    pub deferred: VecDeque<Deferred>,
     spans: Vec<Span>,
+    payload: Vec<u8>,
 }
 
 impl Leader {
     /// The leader of a view that every member has installed, so that all of its batches are final.
-    pub fn new(cluster: &ClusterState, ledger: &Ledger) -> Self {
-        let pending: VecDeque<Arrival> = ledger.pending().cloned().collect();
+    pub fn new(cluster: &Arc<ClusterState>, ledger: &Ledger, now: Now) -> Self {
         let follower = |endpoint| Member {
             endpoint,
             link: None,
@@ -79,28 +102,39 @@ impl Leader {
             sent_free: BatchNumber(0),
             probed: Round(0),
         };
-        Self {
-            ceiling: cluster.ceiling,
+        let mut leader = Self {
+            cluster: cluster.clone(),
             followers: cluster.sequencers().skip(1).map(follower).collect(),
             feed: Feed::new(cluster),
             expiry: Expiry::default(),
-            pending_bytes: pending.iter().map(|arrival| arrival.bytes.len()).sum(),
-            pending,
+            pools: Pools::default(),
+            inquiry: Inquiry::default(),
+            retaining: None,
+            has_news: false,
+            pending: VecDeque::new(),
+            arrivals: 0,
+            pending_bytes: 0,
             due: Monotonic(0),
             eager: false,
             final_batch: ledger.head.batch,
             round: Round(0),
             answers: VecDeque::new(),
+            deferred: VecDeque::new(),
             spans: Vec::new(),
-        }
+            payload: Vec::new(),
+        };
+        leader.handle_arrivals(ledger.pending(), true, now);
+        leader
     }
 
-    pub fn handle_state(&mut self, cluster: &ClusterState) {
-        self.ceiling = cluster.ceiling;
+    pub fn handle_state(&mut self, cluster: &Arc<ClusterState>) {
+        self.cluster = cluster.clone();
         self.feed.handle_state(cluster);
     }
 
-    pub fn handle_tick(&mut self, ledger: &Ledger, outbox: &mut dyn Outbox) {
+    pub fn handle_tick(&mut self, state: &State, outbox: &mut dyn Outbox) {
+        let ledger = &state.ledger;
+        self.pools.settle(state, true, outbox);
         for Member { link, applied, echoed, patience, .. } in &mut self.followers {
             patience.handle_tick(
                 *applied < ledger.head.batch || *echoed < self.round,
@@ -110,7 +144,7 @@ impl Leader {
         }
         self.feed.handle_tick(ledger.counters(self.final_batch).position, outbox);
         reached_if(
-            !self.pending.is_empty() && self.deadline(ledger).is_none(),
+            self.pending.front().is_some_and(|next| next.arrival.records > self.room(ledger)),
             Rare::CeilingReached,
         );
     }
@@ -143,18 +177,33 @@ impl Leader {
             .iter_mut()
             .for_each(|follower| _ = follower.link.take_if(|own| *own == link));
         self.feed.handle_close(link);
+        self.pools.handle_close(link);
     }
 
     /// Takes note of the entries that the ledger has just admitted.
     #[inline]
-    pub fn handle_arrival(&mut self, ledger: &Ledger, eager: bool, now: Now) {
-        let arrival = ledger.arrivals.back().expect("one was just admitted");
+    pub fn handle_arrivals<'a>(
+        &mut self,
+        arrivals: impl Iterator<Item = &'a Arrival>,
+        eager: bool,
+        now: Now,
+    ) {
         if self.pending.is_empty() {
             self.due = now.monotonic.plus(LAZY_NS);
         }
-        self.pending_bytes += arrival.bytes.len();
-        self.eager |= eager;
-        self.pending.push_back(arrival.clone());
+        for arrival in arrivals {
+            let pending =
+                Pending { arrival: arrival.clone(), number: self.arrivals, since: now.monotonic };
+            (self.arrivals, self.eager) = (self.arrivals + 1, self.eager || eager);
+            self.pending_bytes += pending.weight_bytes();
+            self.pending.push_back(pending);
+        }
+    }
+
+    /// Gives up the entries of a writer that is about to be closed.
+    pub fn drop_pending(&mut self, writer: WriterId) {
+        self.pending.retain(|pending| pending.arrival.writer != writer);
+        self.pending_bytes = self.pending.iter().map(Pending::weight_bytes).sum();
     }
 
     /// Takes a message from a follower or a shard.
@@ -180,7 +229,7 @@ impl Leader {
                 follower.echoed = frame.head::<Echo>()?.round.min(follower.probed);
                 follower.patience.note(follower.applied == state.ledger.head.batch);
             }
-            (Fetch::KIND, Some(_)) => send_entries(state, link, frame.head()?, outbox),
+            (Fetch::KIND, Some(_)) => follow::send_entries(state, link, frame.head()?, outbox),
             (Stored::KIND | Demand::KIND, None) => self.feed.handle_reply(link, frame)?,
             _ => return Err(Malformed("a message that a leader does not take from this sender")),
         }
@@ -190,12 +239,15 @@ impl Leader {
     /// Adds a batch to the order.
     pub fn order(&mut self, state: &mut State, action: Action, now: Now) {
         let head = state.ledger.head;
-        let (order, payload) =
-            action.encode(head.batch.next(), head.position, head.timestamp.max(now.wall));
-        state.order(order, payload);
+        let (timestamp, trims) =
+            (head.timestamp.max(now.wall), state.ledger.catalog.versions.trims);
+        self.payload.clear();
+        let order = action.encode(head.batch.next(), head.position, timestamp, &mut self.payload);
+        state.order(order, &self.payload);
+        self.has_news |= state.ledger.catalog.versions.trims != trims;
     }
 
-    /// Orders every pending entry. Returns false if a ceiling is in the way.
+    /// Orders every pending entry. Returns false if the ceiling or a payload holds one back.
     pub fn order_all(&mut self, state: &mut State, now: Now) -> bool {
         while self.order_some(state, now) {}
         self.pending.is_empty()
@@ -204,11 +256,11 @@ impl Leader {
     /// Orders one batch of the oldest pending entries, if there are any that may be.
     fn order_some(&mut self, state: &mut State, now: Now) -> bool {
         let mut spans = std::mem::take(&mut self.spans);
-        let (mut bytes, mut room) = (0, self.ceiling.since(state.ledger.head.position));
-        while let Some(arrival) =
-            self.pending.pop_front_if(|next| bytes < BATCH_BYTES && next.records <= room)
-        {
-            (bytes, room) = (bytes + arrival.bytes.len(), room - arrival.records);
+        let (mut bytes, mut room) = (0, self.room(&state.ledger));
+        while bytes < BATCH_BYTES && self.is_next_ready(room) {
+            let pending = self.pending.pop_front().expect("it is ready");
+            let arrival = &pending.arrival;
+            (bytes, room) = (bytes + pending.weight_bytes(), room - arrival.records);
             spans.pop_if(|span| span.writer == arrival.writer);
             spans.push(Span { writer: arrival.writer, last: arrival.last });
         }
@@ -222,29 +274,55 @@ impl Leader {
         bytes > 0
     }
 
+    /// The positions that are left under the ceiling.
+    fn room(&self, ledger: &Ledger) -> u64 {
+        self.cluster.ceiling.since(ledger.head.position)
+    }
+
+    #[inline]
+    fn is_next_ready(&self, room: u64) -> bool {
+        let next = self.pending.front().map(|next| &next.arrival);
+        next.is_some_and(|next| next.records <= room && self.has_payload(next))
+    }
+
     pub fn deadline(&self, ledger: &Ledger) -> Option<Monotonic> {
-        let room = self.ceiling.since(ledger.head.position);
-        self.pending.front().filter(|next| next.records <= room).map(|_| self.due)
+        let due = self.is_next_ready(self.room(ledger)).then_some(self.due);
+        due.into_iter().chain(self.inquiry.next_look).min()
     }
 
     #[inline]
     pub fn poll(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
-        let urgent = (self.eager || self.feed.has_demand())
-            && state.ledger.head.batch.since(self.final_batch) < URGENT_BATCHES_MAX;
+        let has_room = state.ledger.head.batch.since(self.final_batch) < URGENT_BATCHES_MAX;
+        let urgent =
+            (self.eager || self.feed.has_demand() || !self.deferred.is_empty()) && has_room;
         let due = urgent || self.pending_bytes >= LAZY_BYTES || now.monotonic >= self.due;
         let mut worked = !self.pending.is_empty() && due && self.order_some(state, now);
+        worked |= self.inquire(state, now, outbox) | self.answer_deferred(state, now, outbox);
+        if let Some(first) = self.retaining.take_if(|_| has_room) {
+            (self.retaining, worked) = (self.retain(state, first, now), true);
+        }
         if self.answers.back().is_some_and(|answer| answer.round > self.round) {
             self.round = self.round.next();
         }
         worked |= self.finalise(state, outbox);
         worked |= self.feed.poll(state, self.final_batch, outbox);
+        worked | self.free(state, outbox) | self.send_to_followers(state, outbox)
+    }
+
+    #[inline]
+    fn free(&mut self, state: &mut State, outbox: &mut dyn Outbox) -> bool {
+        let before = state.ledger.freed.batch;
         while state.ledger.freed.batch < self.final_batch
-            && self.feed.has_stored(state.ledger.batches[0].after.position)
+            && let Some(end) = state.ledger.batches.front().map(|batch| batch.after.position)
+            && (self.feed.has_stored(end) || end <= self.pools.freed)
         {
             state.ledger.free();
-            worked = true;
         }
-        worked | self.send_to_followers(state, outbox)
+        let has_freed = state.ledger.freed.batch > before;
+        if has_freed {
+            self.pools.settle(state, false, outbox);
+        }
+        has_freed
     }
 
     #[inline]
@@ -319,32 +397,5 @@ impl Leader {
             writer.revealed = outcome.entry;
         }
         frame.finish_unless_empty(buffer);
-    }
-}
-
-/// Answers a follower's `Fetch`.
-fn send_entries(
-    state: &State,
-    link: LinkId,
-    Fetch { writer: id, first, last }: Fetch,
-    outbox: &mut dyn Outbox,
-) {
-    let Some(writer) = state.ledger.writers.get(&id) else { return };
-    let mut entry = writer.freed.entry.next();
-    for bytes in writer.queue.slices(writer.freed.byte..writer.ordered.byte) {
-        let (from, mut wanted) = (entry.max(first), 0..0);
-        for record in Records(bytes).flatten() {
-            if entry > last {
-                break;
-            }
-            wanted.end += record.bytes().len();
-            if entry < first {
-                wanted.start = wanted.end;
-            }
-            entry = entry.plus(record.header.ends_entry().into());
-        }
-        if !wanted.is_empty() {
-            outbox.send(link, state.view, &Entries { writer: id, first: from }, &bytes[wanted]);
-        }
     }
 }

@@ -1,22 +1,31 @@
 //! The leader's answers to clients.
 //!
-//! An answer is worked out at once, from the order as the leader has it. It is sent only when
+//! A question waits until all that came before it is ordered, which only split entries and the
+//! ceiling can hold up. Its answer is worked out then, from the order as the leader has it, and is sent only when
 //! that order is final, and every follower has echoed a round that began after the question came.
 //! So it never shows what could be undone, and never comes from a leader that was replaced.
 
-use tailrace_wire::limits::{KIB, STREAMS_MAX, WRITERS_MAX, stream_name};
+use tailrace_wire::catalog::Amendment;
 use tailrace_wire::message::*;
 use tailrace_wire::{
-    BatchNumber, EntryNumber, Frame, Handled, LinkId, Malformed, Message, Now, Offset, Outbox,
-    Refusal, RequestId, Round, StreamId, ViewNumber, encode, take,
+    BatchNumber, Frame, Handled, LinkId, Malformed, Message, Now, Outbox, Refusal, RequestId,
+    Round, ViewNumber, encode, take,
 };
 
-use super::State;
 use super::order::Leader;
+use super::{State, streams};
 
 /// Further questions wait on their links.
 const ANSWERS_MAX: usize = 2048;
-const PAGE_BYTES: usize = 16 * KIB;
+/// More than any question takes.
+const QUESTION_BYTES_MAX: usize = 4096;
+
+/// A question that waits until this many arrivals have been ordered.
+pub(super) struct Deferred {
+    arrivals: u64,
+    link: LinkId,
+    frame: Vec<u8>,
+}
 
 pub(super) struct Answer {
     pub batch: BatchNumber,
@@ -34,6 +43,10 @@ pub(super) fn is_question(kind: u16) -> bool {
             | FindStream::KIND
             | CheckTail::KIND
             | ListStreams::KIND
+            | Amend::KIND
+            | ListCursors::KIND
+            | AskTrims::KIND
+            | Enrol::KIND
     )
 }
 
@@ -48,12 +61,13 @@ pub(super) fn refuse(
     Ok(Handled::Done)
 }
 
-type Reply = Result<Vec<u8>, Refusal>;
+/// An answer, or `None` if the question has to wait for entries that came after it.
+pub(super) type Reply = Result<Option<Vec<u8>>, Refusal>;
 
-fn reply(view: ViewNumber, head: impl Message, payload: &[u8]) -> Vec<u8> {
+pub(super) fn reply(view: ViewNumber, head: impl Message, payload: &[u8]) -> Reply {
     let mut frame = Vec::new();
     encode(&mut frame, view, &head, payload);
-    frame
+    Ok(Some(frame))
 }
 
 impl Leader {
@@ -64,109 +78,81 @@ impl Leader {
         frame: Frame,
         now: Now,
     ) -> Result<Handled, Malformed> {
-        // Every entry that was acknowledged before the question is here, so this is a barrier.
-        if self.answers.len() >= ANSWERS_MAX || !self.order_all(state, now) {
+        // A shard's are no barriers, and ordering may wait for their answers.
+        let is_shards = matches!(frame.kind, AskTrims::KIND | Enrol::KIND);
+        if self.answers.len() + if is_shards { 0 } else { self.deferred.len() } >= ANSWERS_MAX {
             return Ok(Handled::Later);
         }
-        let request: RequestId = take(&mut frame.body())?;
-        let answer = match frame.kind {
-            OpenWriter::KIND => self.open_writer(state, link, request, EntryNumber(0), now),
-            ReopenWriter::KIND => self.reopen_writer(state, link, frame.head()?, now),
-            CloseWriter::KIND => self.close_writer(state, frame.head()?, now),
-            FindStream::KIND => self.find_stream(state, frame.split()?, now),
-            CheckTail::KIND => check_tail(state, frame.head()?),
-            _ => Ok(list_streams(state, frame.head()?)),
-        };
-        let refusal = |why: Refusal| reply(state.view, Refused { request, code: why.code() }, &[]);
-        let frame = answer.unwrap_or_else(refusal);
-        let (batch, round) = (state.ledger.head.batch, self.round.next());
-        self.answers.push_back(Answer { batch, round, link, frame });
+        // Every entry that was acknowledged before the question is here.
+        if is_shards || self.order_all(state, now) && self.deferred.is_empty() {
+            self.answer(state, link, frame, now)?;
+        } else {
+            self.defer(link, frame)?;
+        }
         Ok(Handled::Done)
     }
 
-    fn open_writer(
+    fn defer(&mut self, link: LinkId, frame: Frame) -> Result<(), Malformed> {
+        if frame.bytes().len() > QUESTION_BYTES_MAX {
+            return Err(Malformed("a question past the size limit"));
+        }
+        self.deferred.push_back(Deferred {
+            arrivals: self.arrivals,
+            link,
+            frame: frame.bytes().into(),
+        });
+        Ok(())
+    }
+
+    /// Returns whether there was any whose turn had come.
+    #[inline]
+    pub(super) fn answer_deferred(
+        &mut self,
+        state: &mut State,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> bool {
+        let mut any = false;
+        let ordered = self.pending.front().map_or(self.arrivals, |next| next.number);
+        while let Some(Deferred { link, frame, .. }) =
+            self.deferred.pop_front_if(|its| its.arrivals <= ordered)
+        {
+            let frame = Frame::parse(&frame).ok().flatten().expect("it came as a frame");
+            if self.answer(state, link, frame, now).is_err() {
+                outbox.close(link);
+            }
+            any = true;
+        }
+        any
+    }
+
+    fn answer(
         &mut self,
         state: &mut State,
         link: LinkId,
-        request: RequestId,
-        last: EntryNumber,
+        frame: Frame,
         now: Now,
-    ) -> Reply {
-        let writer = state.ledger.head.writer.next();
-        if state.ledger.writers.len() >= WRITERS_MAX {
-            return Err(Refusal::TooManyWriters);
-        }
-        self.order(state, Action::OpenWriter(writer, last), now);
-        state.ledger.writers.entry(writer).and_modify(|writer| writer.route = Some(link));
-        Ok(reply(state.view, WriterOpened { request, writer, last }, &[]))
-    }
-
-    fn reopen_writer(
-        &mut self,
-        state: &mut State,
-        link: LinkId,
-        ReopenWriter { request, writer }: ReopenWriter,
-        now: Now,
-    ) -> Reply {
-        // The expiry that the client met may have been undone by a view change.
-        if state.ledger.open_writer(writer).is_some() {
-            self.order(state, Action::ExpireWriter(writer), now);
-        }
-        let expired = state.ledger.closed_writer(writer).filter(|closed| closed.expired != 0);
-        let last = expired.ok_or(state.ledger.refusal_for(writer))?.last;
-        self.open_writer(state, link, request, last, now)
-    }
-
-    fn close_writer(
-        &mut self,
-        state: &mut State,
-        CloseWriter { request, writer }: CloseWriter,
-        now: Now,
-    ) -> Reply {
-        if state.ledger.open_writer(writer).is_some() {
-            self.order(state, Action::CloseWriter(writer), now);
-        }
-        let last = state.ledger.closed_writer(writer).ok_or(state.ledger.refusal_for(writer))?.last;
-        Ok(reply(state.view, WriterClosed { request, last }, &[]))
-    }
-
-    fn find_stream(
-        &mut self,
-        state: &mut State,
-        (question, name): (FindStream, &[u8]),
-        now: Now,
-    ) -> Reply {
-        let (name, new) = (stream_name(name)?, state.ledger.head.stream.next());
-        let stream = match state.ledger.names.get(name) {
-            Some(&stream) => stream,
-            None if question.create == 0 => return Err(Refusal::NoSuchStream),
-            None if state.ledger.streams.len() >= STREAMS_MAX => {
-                return Err(Refusal::TooManyStreams);
+    ) -> Result<(), Malformed> {
+        let request: RequestId = take(&mut frame.body())?;
+        let answer = match frame.kind {
+            OpenWriter::KIND => self.open_writer(state, link, frame.head()?, now),
+            ReopenWriter::KIND => self.reopen_writer(state, link, frame.head()?, now),
+            CloseWriter::KIND => self.close_writer(state, frame.head()?, now),
+            FindStream::KIND => self.find_stream(state, frame.split()?, now),
+            Amend::KIND => {
+                let (question, amendment) = frame.split()?;
+                self.amend(state, question, Amendment::decode(amendment)?, now)
             }
-
-            None => {
-                self.order(state, Action::CreateStream(new, name), now);
-                new
-            }
+            CheckTail::KIND => streams::check_tail(state, frame.head()?),
+            ListStreams::KIND => streams::list_streams(state, frame.head()?),
+            ListCursors::KIND => streams::list_cursors(state, frame.split()?),
+            AskTrims::KIND => streams::tell_trims(state, frame.head()?),
+            _ => self.pools.enrol(state, link, frame.head()?),
         };
-        Ok(reply(state.view, StreamFound { request: question.request, stream }, &[]))
+        let refusal = |why: Refusal| reply(state.view, Refused { request, code: why.code() }, &[]);
+        let Ok(Some(answer)) = answer.or_else(refusal) else { return self.defer(link, frame) };
+        let (batch, round) = (state.ledger.head.batch, self.round.next());
+        self.answers.push_back(Answer { batch, round, link, frame: answer });
+        Ok(())
     }
-}
-
-fn check_tail(state: &State, CheckTail { request, stream }: CheckTail) -> Reply {
-    let position = state.ledger.head.position;
-    let offset = match stream {
-        StreamId::LOG => Offset(position.0),
-        _ => state.ledger.stream(stream).ok_or(Refusal::NoSuchStream)?.next,
-    };
-    Ok(reply(state.view, Tail { request, position, offset }, &[]))
-}
-
-fn list_streams(state: &State, ListStreams { request, after }: ListStreams) -> Vec<u8> {
-    let (mut page, mut id) = (Vec::new(), after.next());
-    while let Some(stream) = state.ledger.stream(id).filter(|_| page.len() < PAGE_BYTES) {
-        Listed::encode(&mut page, id, stream.next, &stream.name);
-        id = id.next();
-    }
-    reply(state.view, Streams { request, more: state.ledger.stream(id).is_some().into() }, &page)
 }

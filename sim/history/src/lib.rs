@@ -1,4 +1,4 @@
-//! Checks what clients saw against the log's six promises. Internal to Tailrace.
+//! Checks what clients saw against the log's promises. Internal to Tailrace.
 //!
 //! The simulator and the tests on real processes both fill in a [`History`]. It knows nothing of
 //! how the log works. All its times are on one clock, in any unit.
@@ -23,6 +23,10 @@ pub struct Append {
     pub not_written: bool,
     /// Of its first record, if the append was eager.
     pub position: Option<u64>,
+    /// The offset that its first record had to get.
+    pub condition: Option<u64>,
+    /// The stream that its writer had to itself.
+    pub exclusive: Option<u64>,
 }
 
 /// A record as a reader saw it.
@@ -42,6 +46,7 @@ pub enum Item {
     Record(Seen),
     /// The reader was told that these offsets are lost.
     Lost(Range<u64>),
+    Trimmed(Range<u64>),
 }
 
 /// What one reader was given. Offsets in the whole log are positions.
@@ -70,13 +75,24 @@ pub struct Gap {
     pub recorded: u64,
 }
 
+/// How far a stream was trimmed. Each is `u64::MAX` for all of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Trim {
+    /// The furthest that anyone asked for.
+    pub asked: u64,
+    /// Its first offset at the end.
+    pub first: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History {
     pub appends: BTreeMap<Name, Append>,
     pub tails: Vec<Tail>,
     pub readings: Vec<Reading>,
     pub gaps: Vec<Gap>,
-    /// The whole log, read after everything else.
+    /// By stream.
+    pub trims: BTreeMap<u64, Trim>,
+    /// The whole log, read after everything else. It may still show records that are trimmed.
     pub log: Reading,
 }
 
@@ -88,6 +104,9 @@ pub enum Promise {
     TailCovers,
     HonestFailure,
     NoSilentSkip,
+    ConditionHolds,
+    FencedWriterStops,
+    TrimmedOnlyAsAsked,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,12 +125,20 @@ impl Reading {
     pub fn records(&self) -> impl Iterator<Item = &Seen> {
         self.items.iter().filter_map(|item| match item {
             Item::Record(seen) => Some(seen),
-            Item::Lost(_) => None,
+            Item::Lost(_) | Item::Trimmed(_) => None,
         })
     }
 }
 
 impl History {
+    fn first_offset(&self, stream: u64) -> u64 {
+        self.trims.get(&stream).map_or(0, |trim| trim.first)
+    }
+
+    fn is_live(&self, seen: &Seen) -> bool {
+        seen.offset >= self.first_offset(seen.stream)
+    }
+
     pub fn acknowledged(&self) -> usize {
         self.appends.values().filter(|append| append.acknowledged.is_some()).count()
     }

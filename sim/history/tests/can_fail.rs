@@ -110,3 +110,42 @@ fn a_changed_value_is_not_identified() {
     bytes[70] ^= 1;
     assert_eq!(identify(&bytes), None);
 }
+
+/// A and B are trimmed, and gone.
+fn trimmed() -> History {
+    let mut history = history(&[A, B, C, D]);
+    history.log.items.splice(..2, [Item::Trimmed(0..2)]);
+    History { trims: [(1, Trim { asked: 2, first: 2 })].into(), ..history }
+}
+
+#[test]
+fn a_trim_excuses_only_the_oldest_records_that_were_asked_for() {
+    assert_eq!(broken(trimmed()), []);
+    let with =
+        |asked, first| broken(History { trims: [(1, Trim { asked, first })].into(), ..trimmed() });
+    assert_eq!(with(1, 2), [TrimmedOnlyAsAsked]);
+    assert!(with(0, 0).contains(&ExactlyOnce));
+
+    let mut history = trimmed();
+    history.log.items[2] = Item::Trimmed(3..4);
+    assert_eq!(broken(history), [ExactlyOnce]);
+
+    let mut history = trimmed();
+    history.readings.push(Reading { items: vec![Item::Trimmed(0..3)], ..Reading::default() });
+    assert_eq!(broken(history), [NoSilentSkip]);
+}
+
+#[test]
+fn an_entry_that_is_written_against_its_condition_is_caught() {
+    let with = |offset| changed(|it| it.appends.get_mut(&C).unwrap().condition = Some(offset));
+    assert_eq!((with(2), with(1)), (vec![], vec![ConditionHolds]));
+}
+
+#[test]
+fn a_fenced_writer_that_goes_on_is_caught() {
+    for (log, expected) in [([A, B, C, D], vec![]), ([A, C, B, D], vec![FencedWriterStops])] {
+        let mut history = history(&log);
+        history.appends.values_mut().for_each(|append| append.exclusive = Some(1));
+        assert_eq!(broken(history), expected);
+    }
+}

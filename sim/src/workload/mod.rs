@@ -1,5 +1,6 @@
 //! What a simulated client does: it writes and reads at once, and records all that it is told.
 
+mod keeping;
 mod reading;
 mod writing;
 
@@ -7,19 +8,24 @@ use std::fmt;
 
 use tailrace_client_machines::Session;
 use tailrace_history::History;
-use tailrace_wire::Outbox;
+use tailrace_wire::{Offset, Outbox, StreamId};
 
+use self::keeping::Keeping;
 use self::reading::Reading;
 pub(crate) use self::reading::take_items;
 use self::writing::Writing;
 use crate::random::Random;
 use crate::world::{MS, US};
 
-/// Upper bounds.
+/// What a run's clients do. The sizes are upper bounds.
 #[derive(Clone, Copy)]
-pub(crate) struct Sizes {
+pub(crate) struct Habits {
     pub value_bytes: u64,
     pub entry_records: u64,
+    pub splits: bool,
+    pub trims: bool,
+    /// Conditions, and exclusive writers.
+    pub contends: bool,
 }
 
 /// What one step of a workload works with.
@@ -54,13 +60,19 @@ pub(crate) struct Workload {
     pace: Pace,
     writing: Writing,
     reading: Reading,
+    keeping: Option<Keeping>,
 }
 
 impl Workload {
     /// `client` keeps its writers' names apart from those of others.
-    pub fn new(client: usize, pause: u64, sizes: Sizes) -> Self {
+    pub fn new(client: usize, pause: u64, habits: Habits) -> Self {
         let pace = Pace { pause, rush_until: 0, is_ending: false };
-        Self { pace, writing: Writing::new(client, sizes), reading: Reading::default() }
+        Self {
+            pace,
+            writing: Writing::new(client, habits),
+            reading: Reading::default(),
+            keeping: habits.trims.then(Keeping::default),
+        }
     }
 
     pub fn set_pause(&mut self, pause: u64) {
@@ -77,7 +89,9 @@ impl Workload {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.writing.is_idle() && self.reading.is_idle()
+        self.writing.is_idle()
+            && self.reading.is_idle()
+            && self.keeping.iter().all(Keeping::is_idle)
     }
 
     /// When its last acknowledged append began.
@@ -85,15 +99,16 @@ impl Workload {
         self.writing.last_success
     }
 
-    /// Whether a reader was told that no shard has a record.
-    pub fn has_missed(&self) -> bool {
-        self.reading.has_missed
+    /// The streams and offsets of which a reader was told that no shard has them.
+    pub fn missed(&self) -> &[(StreamId, Offset)] {
+        &self.reading.missed
     }
 
     /// Its session is gone.
     pub fn forget(&mut self) {
         self.writing.forget();
         self.reading.forget();
+        self.keeping.iter_mut().for_each(Keeping::forget);
     }
 
     /// Returns when it next has something to do.
@@ -113,8 +128,10 @@ impl Workload {
             self.reading.due = now;
         }
         self.reading.poll(&mut turn, &self.writing.streams);
+        self.keeping.iter_mut().for_each(|keeping| keeping.poll(&mut turn));
         [self.writing.due, self.reading.due]
             .into_iter()
+            .chain(self.keeping.as_ref().map(|keeping| keeping.due))
             .filter(|&due| due > now)
             .min()
             .unwrap_or(u64::MAX)

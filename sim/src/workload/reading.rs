@@ -1,6 +1,10 @@
 //! One read after another: check the tail, then read up to it or follow past it for a while.
 
-use tailrace_client_machines::{Answer, Failure, Merge, Question, ReadRange, Session, Step};
+use std::ops::Range;
+
+use tailrace_client_machines::{
+    Absence, Answer, Failure, Merge, Question, ReadRange, Session, Step,
+};
 use tailrace_history::{self as history, Item, Seen, Tail, identify};
 use tailrace_wire::{Offset, Position, RequestId, StreamId};
 
@@ -25,7 +29,7 @@ pub(super) struct Reading {
     stage: Stage,
     /// When the next read begins, or this one is given up.
     pub due: u64,
-    pub has_missed: bool,
+    pub missed: Vec<(StreamId, Offset)>,
 }
 
 impl Reading {
@@ -52,7 +56,7 @@ impl Reading {
             &mut Stage::Asking { request, stream, began } => {
                 let Some(answer) = turn.session.take_answer(request) else { return };
                 (self.stage, self.due) = (Stage::Idle, turn.after_pause());
-                if let Ok(Answer::Tail(tail, until)) = answer {
+                if let Ok(Answer::Tail(tail, Range { end: until, .. })) = answer {
                     turn.history.tails.push(Tail { began, ended: turn.now, position: tail.0 });
                     if turn.random.one_in(3) {
                         self.begin(turn, ReadRange { stream, from: until, until, tail });
@@ -62,7 +66,10 @@ impl Reading {
             Stage::Reading(id, merge, index) => {
                 let ended =
                     take_items(turn.session, *id, merge, &mut turn.history.readings[*index].items);
-                self.has_missed |= matches!(ended, Some(Err(Failure::Missing(_))));
+                if let Some(Err(Failure::Missing(offset))) = ended {
+                    let stream = turn.history.readings[*index].stream.unwrap_or_default();
+                    self.missed.push((StreamId(stream), offset));
+                }
                 let is_rushed = turn.now < turn.pace.rush_until;
                 if ended.is_some() || is_due && !is_rushed || turn.pace.is_ending {
                     turn.session.remove_reader(*id, turn.outbox);
@@ -107,9 +114,10 @@ pub(crate) fn take_items(
                     return Some(Err(failure));
                 }
             }
-            Step::Skip(_, from, until) => {
+            Step::Skip(why, from, until) => {
                 merge.take_skip();
-                items.push(Item::Lost(from.0..until.0));
+                let item = if why == Absence::Lost { Item::Lost } else { Item::Trimmed };
+                items.push(item(from.0..until.0));
             }
             Step::Ready(_) => {
                 let record = merge.take();

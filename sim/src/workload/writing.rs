@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use tailrace_client_machines::{Answer, Failure, Fate, Question};
+use tailrace_client_machines::{Answer, Failure, Fate, Question, Tenure, Terms};
 use tailrace_history::{Append, value};
 use tailrace_wire::record::Draft;
-use tailrace_wire::{EntryNumber, RequestId, StreamId, WriterId};
+use tailrace_wire::{Claim, EntryNumber, Offset, Position, RequestId, StreamId, WriterId};
 
-use super::{Sizes, Turn};
+use super::keeping::PASSING;
+use super::{Habits, Turn};
 
 const STREAM_NAMES: usize = 5;
 const IN_FLIGHT_MAX: usize = 12;
@@ -26,7 +27,10 @@ pub(super) struct Writing {
     pub stage: Stage,
     /// The present writer's name in the history.
     name: u64,
-    sizes: Sizes,
+    habits: Habits,
+    tenure: Tenure,
+    /// Of the next offset of its first stream.
+    guess: Offset,
     pub streams: Vec<StreamId>,
     pub due: u64,
     pub last_success: u64,
@@ -34,12 +38,14 @@ pub(super) struct Writing {
 }
 
 impl Writing {
-    pub fn new(client: usize, sizes: Sizes) -> Self {
+    pub fn new(client: usize, habits: Habits) -> Self {
         let name = client as u64 * 1_000_000;
         Self {
             stage: Stage::Idle,
             name,
-            sizes,
+            habits,
+            tenure: Tenure::default(),
+            guess: Offset(0),
             streams: Vec::new(),
             due: 0,
             last_success: 0,
@@ -67,17 +73,18 @@ impl Writing {
             (Stage::Idle, _) if turn.pace.is_ending || turn.now < self.due => Stage::Idle,
             (Stage::Idle, _) => {
                 self.streams.clear();
-                find_stream(turn)
+                self.find_stream(turn)
             }
             (_, Some(Ok(Answer::StreamFound(stream)))) => {
                 self.streams.push(stream);
                 match turn.random.one_in(2) {
-                    true => find_stream(turn),
-                    false => Stage::Opening(turn.session.ask(Question::OpenWriter)),
+                    true => self.find_stream(turn),
+                    false => self.open(turn),
                 }
             }
             (_, Some(Ok(Answer::WriterOpened(writer, _)))) => {
                 turn.session.add_writer(writer);
+                turn.session.writer(writer).tenure = self.tenure;
                 self.name += 1;
                 self.append(turn, writer, VecDeque::new())
             }
@@ -86,7 +93,7 @@ impl Writing {
                 for (&(_, entry), append) in
                     turn.history.appends.range_mut((self.name, 0)..(self.name + 1, 0))
                 {
-                    if entry <= last.0 {
+                    if entry <= last.0 && append.condition.is_none() {
                         append.acknowledged.get_or_insert(turn.now);
                     }
                     append.not_written |= entry > last.0;
@@ -97,6 +104,26 @@ impl Writing {
             (Stage::Closing(writer, _), _) => close(turn, writer),
             _ => self.rest(turn),
         };
+    }
+
+    fn find_stream(&self, turn: &mut Turn) -> Stage {
+        let name = match turn.random.below(STREAM_NAMES) {
+            number if self.habits.trims && number > 0 => format!("{PASSING}{number}"),
+            number => format!("stream-{number}"),
+        };
+        Stage::Finding(turn.session.ask(Question::FindStream { name, create: true }))
+    }
+
+    fn open(&mut self, turn: &mut Turn) -> Stage {
+        let is_exclusive = self.habits.contends && turn.random.one_in(3);
+        let tenure = Tenure { stream: self.streams[0], claim: Claim(turn.random.any()) };
+        self.tenure = if is_exclusive { tenure } else { Tenure::default() };
+        let exclusive = Question::OpenExclusive { tenure, takeover: !turn.random.one_in(4) };
+        Stage::Opening(turn.session.ask(if is_exclusive {
+            exclusive
+        } else {
+            Question::OpenWriter
+        }))
     }
 
     fn rest(&mut self, turn: &mut Turn) -> Stage {
@@ -119,9 +146,15 @@ impl Writing {
                 turn.history.appends.get_mut(&(self.name, entry.0)).expect("it was recorded");
             match result {
                 Ok(()) => {
-                    (append.acknowledged, self.last_success) = (Some(turn.now), append.began);
-                    append.position =
-                        eager.then(|| writer.take_outcome(entry).expect("it is placed").position.0);
+                    let outcome = eager.then(|| writer.take_outcome(entry).expect("it is decided"));
+                    let failed = outcome.filter(|outcome| outcome.position == Position::MAX);
+                    self.guess =
+                        outcome.map_or(self.guess, |its| its.offset.plus(failed.is_none().into()));
+                    append.not_written = failed.is_some();
+                    if failed.is_none() {
+                        (append.acknowledged, self.last_success) = (Some(turn.now), append.began);
+                        append.position = outcome.map(|outcome| outcome.position.0);
+                    }
                 }
                 Err((failure, fate)) => {
                     (append.not_written, self.last_failure) =
@@ -147,25 +180,30 @@ impl Writing {
     fn submit(&mut self, turn: &mut Turn, id: WriterId) -> Option<(EntryNumber, bool)> {
         let (name, random) =
             ((self.name, turn.session.writer(id).last().next().0), &mut *turn.random);
-        let parts = if random.one_in(6) { random.spread(2..self.sizes.entry_records) } else { 1 };
-        let bytes_max = if parts > 8 { 64 } else { self.sizes.value_bytes };
+        let parts = if random.one_in(6) { random.spread(2..self.habits.entry_records) } else { 1 };
+        let bytes_max = if parts > 8 { 64 } else { self.habits.value_bytes };
         let record = |part| {
             (random.pick(&self.streams), value(name, part, random.spread(32..bytes_max) as usize))
         };
-        let (records, eager): (Vec<_>, _) = ((0..parts).map(record).collect(), random.one_in(5));
+        let records: Vec<_> = (0..parts).map(record).collect();
+        let condition = (self.habits.contends && random.one_in(4)).then_some(self.guess);
+        let eager = random.one_in(5) || condition.is_some();
+        // Some writers split all, some none, and some mix.
+        let split = self.habits.splits && random.below(2) < self.name as usize % 3;
         let drafts =
             records.iter().map(|(stream, value)| Draft { stream: *stream, key: None, value });
-        let entry =
-            turn.session.submit(id, drafts, eager)?.expect("the writer has not failed").entry;
-        let streams = records.iter().map(|(stream, _)| stream.0).collect();
-        turn.history.appends.insert(name, Append { streams, began: turn.now, ..Append::default() });
+        let submitted = turn.session.submit(id, drafts, Terms { eager, split, condition })?;
+        let entry = submitted.expect("the writer has not failed").entry;
+        let append = Append {
+            streams: records.iter().map(|(stream, _)| stream.0).collect(),
+            began: turn.now,
+            condition: condition.map(|offset| offset.0),
+            exclusive: Some(self.tenure.stream.0).filter(|&stream| stream != 0),
+            ..Append::default()
+        };
+        turn.history.appends.insert(name, append);
         Some((entry, eager))
     }
-}
-
-fn find_stream(turn: &mut Turn) -> Stage {
-    let name = format!("stream-{}", turn.random.below(STREAM_NAMES));
-    Stage::Finding(turn.session.ask(Question::FindStream { name, create: true }))
 }
 
 fn close(turn: &mut Turn, writer: WriterId) -> Stage {

@@ -6,7 +6,7 @@ use tailrace_sim::Fault::{ClockStep, Hold, HungDisk, Pause, Reset};
 use tailrace_sim::{Crash, MS, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::handshake::{Endpoint, Service};
-use tailrace_wire::message::{Action, AppendRefused, Probe, Store};
+use tailrace_wire::message::{AppendRefused, Probe, Store};
 use tailrace_wire::*;
 
 use crate::scene::*;
@@ -47,7 +47,7 @@ fn lazy_appends_complete_while_ordering_replies_are_held_back_and_nothing_is_exp
         );
         assert_eq!(
             scene.session(client).take_answer(tail),
-            Some(Ok(Answer::Tail(Position(2), Offset(2))))
+            Some(Ok(Answer::Tail(Position(2), Offset(0)..Offset(2))))
         );
     }
 }
@@ -147,9 +147,10 @@ fn a_follower_takes_nothing_from_a_link_older_than_one_that_has_closed() {
     );
     scene.session_and_outbox(client).1.close(new);
     scene.settle();
-    let close = Action::CloseWriter(scene.writer);
-    let (order, payload) = close.encode(BatchNumber(99), Position(0), Timestamp(0));
-    scene.session_and_outbox(client).1.send(old, ViewNumber(1), &order, payload);
+    let close = Action::CloseWriter(scene.writer, Ending::Asked);
+    let mut payload = Vec::new();
+    let order = close.encode(BatchNumber(99), Position(0), Timestamp(0), &mut payload);
+    scene.session_and_outbox(client).1.send(old, ViewNumber(1), &order, &payload);
     scene.settle();
     assert_eq!(scene.refused_frames(), 0);
     scene.append(b"a");

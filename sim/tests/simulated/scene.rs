@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tailrace_client_machines::{Answer, Failure, Fate, Paths, Question, ReadRange, Step};
+use tailrace_client_machines::{Answer, Failure, Fate, Paths, Question, ReadRange, Step, Terms};
 use tailrace_sim::{Crash, Fault, MS, Party, Shape, World};
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::message::Append;
@@ -23,6 +23,8 @@ pub struct Scene {
     pub client: Party,
     pub writer: WriterId,
     pub stream: StreamId,
+    /// For each entry that is submitted.
+    pub terms: Terms,
 }
 
 impl Deref for Scene {
@@ -49,8 +51,8 @@ impl Scene {
     }
 
     pub fn of(shape: Shape) -> Self {
-        let (client, writer, stream) = Default::default();
-        let mut scene = Self { world: World::new(shape, 1), client, writer, stream };
+        let (client, writer, stream, terms) = Default::default();
+        let mut scene = Self { world: World::new(shape, 1), client, writer, stream, terms };
         scene.run_for(1500 * MS);
         assert!(scene.is_whole() && scene.controller() == Some(shape.nodes - 1));
         scene.switch_client(None, 1000);
@@ -124,7 +126,11 @@ impl Scene {
 
     pub fn submit_entry(&mut self, values: &[&[u8]], eager: bool) -> EntryNumber {
         let drafts = values.iter().map(|value| Draft { stream: self.stream, key: None, value });
-        let submitted = self.world.session(self.client).submit(self.writer, drafts, eager);
+        let submitted = self.world.session(self.client).submit(
+            self.writer,
+            drafts,
+            Terms { eager, ..self.terms },
+        );
         self.settle();
         submitted.unwrap().unwrap().entry
     }
@@ -185,8 +191,8 @@ impl Scene {
 
     pub fn read(&mut self) -> Found {
         let stream = self.stream;
-        let Answer::Tail(tail, until) = self.ask(Question::CheckTail(stream)) else { panic!() };
-        self.read_range(ReadRange { stream, from: Offset(0), until, tail }, 60_000 * MS)
+        let Answer::Tail(tail, left) = self.ask(Question::CheckTail(stream)) else { panic!() };
+        self.read_range(ReadRange { stream, from: left.start, until: left.end, tail }, 60_000 * MS)
     }
 
     /// The whole stream, which must have no gap.

@@ -190,7 +190,6 @@ fn a_gap_takes_no_records_that_a_hung_disk_may_have() {
     replicas.iter().for_each(|&node| scene.inflict(&HungDisk(node)));
     all.iter().for_each(|&node| scene.start(node));
     scene.run_for(20_000 * MS);
-    assert!(scene.trouble().contains("any disk that hangs"), "{:?}", scene.state());
     replicas.iter().for_each(|&node| scene.heal(HungDisk(node)));
     scene.await_that(|world| world.is_whole());
     assert_eq!(scene.state().gaps[0].from, Position(1));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
-use tailrace_client::{Client, Transport};
+use tailrace_client::{Client, Placement, Transport};
 use tailrace_nic::rdma;
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
 
@@ -20,6 +20,7 @@ use self::load::{Measured, Pace, Workload};
 use self::workloads::{Appends, Reads, Tail};
 use crate::connection::{Connection, duration, stream_name};
 use crate::output::{json_line, progress, stdout};
+use crate::values::placements;
 
 const CLIENTS_MAX: u64 = 1024;
 
@@ -30,6 +31,9 @@ pub enum Command {
         /// Wait for each record's position
         #[arg(long)]
         eager: bool,
+        /// Send records through the sequencers, straight to a shard, or each by its size
+        #[arg(long, default_value = "inline", value_parser = placements())]
+        placement: Placement,
         #[command(flatten)]
         options: Options,
     },
@@ -95,8 +99,8 @@ pub fn run(command: &Command) -> Result<()> {
     let name = options.stream.clone().unwrap_or_else(|| format!("bench-{}", options.size));
     let value: Vec<u8> = (b'a'..=b'z').cycle().take(options.size).collect();
     let measured = match *command {
-        Command::Append { eager, .. } => {
-            measure(options, |client, _| Appends::open(client, &name, &value, eager))
+        Command::Append { eager, placement, .. } => {
+            measure(options, |client, _| Appends::open(client, &name, &value, eager, placement))
         }
         Command::Tail(_) => measure(options, |client, index| {
             Tail::open(client, &format!("{name}-tail-{index}"), &value)

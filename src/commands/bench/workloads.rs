@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result};
-use tailrace_client::{Client, Draft, Pending, Placed, Read, Reader, Stream, Writer};
+use tailrace_client::{Client, Draft, Pending, Placed, Placement, Read, Reader, Stream, Writer};
 
 use super::load::Workload;
 use crate::output::{counted, note};
@@ -21,8 +21,15 @@ pub struct Appends<'a> {
 }
 
 impl<'a> Appends<'a> {
-    pub fn open(client: Client, name: &str, value: &'a [u8], eager: bool) -> Result<Self> {
+    pub fn open(
+        client: Client,
+        name: &str,
+        value: &'a [u8],
+        eager: bool,
+        placement: Placement,
+    ) -> Result<Self> {
         let (stream, mut writer) = (client.create_stream(name)?, client.writer()?);
+        writer.set_placement(placement);
         writer.append(&stream, value)?;
         let (draft, lazy_pending, eager_pending) =
             (Draft::new(&stream, value), VecDeque::new(), VecDeque::new());

@@ -1,24 +1,26 @@
 //! `tailrace append`
 
-use std::collections::VecDeque;
+mod pipeline;
+
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
-use serde::Serialize;
-use tailrace_client::{Draft, Pending, Placed, Stream, Writer};
+use tailrace_client::{ErrorKind, Placement};
 use tailrace_wire::Refusal;
 use tailrace_wire::limits::{
-    ENTRIES_IN_FLIGHT_MAX, ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, KIB, VALUE_BYTES_MAX,
+    ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, KIB, VALUE_BYTES_MAX,
 };
 
+use self::pipeline::Pipeline;
 use crate::connection::{Connection, stream_name};
 use crate::json_record::{self, Content};
 use crate::lines::{Lines, Next};
-use crate::output::{Stdout, counted, json_line, note, progress, stdout};
+use crate::output::{counted, note, progress};
+use crate::values::{placements, separator};
 
 /// JSON may spell each byte with six.
 const JSON_LINE_BYTES_MAX: usize = 6 * (VALUE_BYTES_MAX + KEY_BYTES_MAX) + 4 * KIB;
@@ -32,8 +34,14 @@ pub struct Arguments {
     /// Standard input if it is left out, or is `-`
     file: Option<PathBuf>,
     /// Take the objects that `read --json` prints, with their keys and binary values
-    #[arg(long)]
+    #[arg(long, group = "keys")]
     json: bool,
+    /// Give every record this key
+    #[arg(long, group = "keys")]
+    key: Option<String>,
+    /// Take what comes before this in each line as the record's key. `\t` is a tab
+    #[arg(long, value_name = "TEXT", group = "keys", value_parser = separator)]
+    key_separator: Option<String>,
     /// Print {"line": n} as each line is acknowledged
     #[arg(long)]
     acks: bool,
@@ -43,6 +51,18 @@ pub struct Arguments {
     /// Make the input one entry, so that all of it is appended or none
     #[arg(long)]
     atomic: bool,
+    /// Append only if this is the stream's next offset. The input is then one eager entry
+    #[arg(long, value_name = "K")]
+    if_offset: Option<u64>,
+    /// Have the stream to yourself while this runs. It fails if another writer has
+    #[arg(long)]
+    exclusive: bool,
+    /// Like --exclusive, but a writer that has the stream is fenced
+    #[arg(long)]
+    takeover: bool,
+    /// Send records through the sequencers, straight to a shard, or each by its size
+    #[arg(long, default_value = "inline", value_parser = placements())]
+    placement: Placement,
     #[command(flatten)]
     connection: Connection,
 }
@@ -50,16 +70,18 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (file, bar) = open(arguments.file.as_deref())?;
     let client = arguments.connection.connect()?;
-    let mut pipeline = Pipeline {
-        stream: client.create_stream(&arguments.stream)?,
-        writer: client.writer()?,
-        eager: arguments.eager,
-        acks: arguments.acks.then(stdout),
-        entries: VecDeque::new(),
-        lines: VecDeque::new(),
-        appended: 0,
-        last_line: 0,
+    let stream = client.create_stream(&arguments.stream)?;
+    let writer = match (arguments.takeover, arguments.exclusive) {
+        (true, _) => client.take_over(&stream),
+        (_, true) => client.exclusive_writer(&stream),
+        _ => client.writer(),
     };
+    let mut writer = writer.map_err(|error| match error.kind() {
+        ErrorKind::InUse => anyhow!("{error} with --takeover"),
+        _ => error.into(),
+    })?;
+    writer.set_placement(arguments.placement);
+    let mut pipeline = Pipeline::new(stream, writer, arguments);
     let fed = feed(file, arguments, &bar, &mut pipeline);
     // What came before a bad line is still appended, and the user is told how far that was.
     let drained = pipeline.drain();
@@ -108,7 +130,9 @@ fn feed(
     pipeline: &mut Pipeline,
 ) -> Result<u64> {
     let is_endless = !file.metadata()?.is_file();
-    let line_bytes_max = if arguments.json { JSON_LINE_BYTES_MAX } else { VALUE_BYTES_MAX };
+    let key_bytes_max = arguments.key_separator.as_ref().map_or(0, |its| KEY_BYTES_MAX + its.len());
+    let line_bytes_max =
+        if arguments.json { JSON_LINE_BYTES_MAX } else { key_bytes_max + VALUE_BYTES_MAX };
     let (mut lines, mut blank, mut atomic) =
         (Lines::new(file, line_bytes_max), 0, Atomic::default());
     // Input that may never end is given up when the acks' pipe closes, as in any pipeline.
@@ -124,11 +148,8 @@ fn feed(
             };
         let mut take = || -> Result<()> {
             ensure!(line.len() <= line_bytes_max, Refusal::ValueTooLarge);
-            let content = match arguments.json {
-                true => json_record::parse(line)?,
-                false => Content { key: None, value: line.into() },
-            };
-            if arguments.atomic {
+            let content = parse(line, arguments)?;
+            if arguments.atomic || arguments.if_offset.is_some() {
                 atomic.add(number, content)
             } else {
                 pipeline.submit(&[content], &[number])
@@ -148,6 +169,21 @@ fn feed(
         pipeline.submit(&atomic.contents, &atomic.lines)?;
     }
     Ok(blank)
+}
+
+fn parse<'a>(line: &'a [u8], arguments: &'a Arguments) -> Result<Content<'a>> {
+    if arguments.json {
+        return json_record::parse(line);
+    }
+    let Some(separator) = &arguments.key_separator else {
+        return Ok(Content {
+            key: arguments.key.as_ref().map(|key| key.as_bytes().into()),
+            value: line.into(),
+        });
+    };
+    let at = memchr::memmem::find(line, separator.as_bytes())
+        .with_context(|| format!("it has no {separator:?} to end its key"))?;
+    Ok(Content { key: Some(line[..at].into()), value: line[at + separator.len()..].into() })
 }
 
 /// The input of `--atomic`, which is refused as soon as it passes the limit.
@@ -172,105 +208,4 @@ impl Atomic {
         self.lines.push(line);
         Ok(())
     }
-}
-
-enum InFlight {
-    Lazy(Pending<()>),
-    Eager(Pending<Placed>),
-}
-
-#[derive(Serialize)]
-struct Ack {
-    line: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    position: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    offset: Option<u64>,
-}
-
-struct Pipeline {
-    stream: Stream,
-    writer: Writer,
-    eager: bool,
-    acks: Option<Stdout>,
-    /// The entries in flight with their numbers of records, and the line of each record.
-    entries: VecDeque<(InFlight, usize)>,
-    lines: VecDeque<u64>,
-    appended: u64,
-    last_line: u64,
-}
-
-impl Pipeline {
-    fn submit(&mut self, contents: &[Content], lines: &[u64]) -> Result<()> {
-        let (stream, writer) = (&self.stream, &mut self.writer);
-        let mut submit = |drafts: &[Draft]| match self.eager {
-            true => writer.submit_eager(drafts).map(InFlight::Eager),
-            false => writer.submit(drafts).map(InFlight::Lazy),
-        };
-        let entry = match contents {
-            [content] => submit(&[draft(stream, content)]),
-            _ => submit(&contents.iter().map(|content| draft(stream, content)).collect::<Vec<_>>()),
-        };
-        self.entries.push_back((entry?, lines.len()));
-        self.lines.extend(lines);
-        Ok(())
-    }
-
-    fn make_room(&mut self) -> Result<()> {
-        if self.entries.len() >= ENTRIES_IN_FLIGHT_MAX {
-            self.complete(ENTRIES_IN_FLIGHT_MAX / 4)?;
-        }
-        Ok(())
-    }
-
-    fn drain(&mut self) -> Result<()> {
-        self.complete(self.entries.len())
-    }
-
-    /// Waits for the oldest entries, and prints their acks.
-    fn complete(&mut self, count: usize) -> Result<()> {
-        let completed = (0..count).try_for_each(|_| self.complete_one());
-        if completed.is_err() {
-            self.entries.clear();
-        }
-        let flushed = self.acks.as_mut().map_or(Ok(()), Write::flush);
-        completed.and(self.handle_printed(flushed))
-    }
-
-    /// Nobody reading the acks any more is no reason to leave a file half appended.
-    fn handle_printed(&mut self, result: io::Result<()>) -> Result<()> {
-        match result {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                self.acks = None;
-                Ok(())
-            }
-            other => other.context("cannot print the acks"),
-        }
-    }
-
-    fn complete_one(&mut self) -> Result<()> {
-        let (entry, records) =
-            self.entries.pop_front().expect("no more are waited for than were sent");
-        let placed = match entry {
-            InFlight::Lazy(pending) => pending.wait().map(|()| None),
-            InFlight::Eager(pending) => pending.wait().map(Some),
-        };
-        let placed = placed.with_context(|| format!("line {} and later", self.lines[0]))?;
-        for index in 0..records as u64 {
-            let line = self.lines.pop_front().expect("each record has its line");
-            (self.appended, self.last_line) = (self.appended + 1, line);
-            if let Some(out) = &mut self.acks {
-                let (position, offset) =
-                    placed.map(|first| (first.position() + index, first.offset() + index)).unzip();
-                let printed = json_line(out, &Ack { line, position, offset });
-                self.handle_printed(printed)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn draft<'a>(stream: &Stream, Content { key, value }: &'a Content) -> Draft<'a> {
-    let draft = Draft::new(stream, value);
-    key.as_ref().map_or(draft, |key| draft.key(key))
 }

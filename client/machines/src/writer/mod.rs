@@ -1,22 +1,24 @@
 //! One writer: it numbers entries, keeps them until they are complete, and sends them again
 //! with the same numbers whenever a link breaks or the view changes.
 
+mod split;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
 use tailrace_wire::message::{Append, Outcome};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
-use tailrace_wire::record::{Draft, check_entry, encode_entry};
-use tailrace_wire::{
-    Attempt, EntryNumber, LinkId, Malformed, Outbox, Refusal, ViewNumber, WriterId,
-};
+use tailrace_wire::record::{Draft, check_entry, encode_entry, set_condition};
+use tailrace_wire::{Attempt, EntryNumber, Malformed, Offset, Outbox, Refusal, WriterId};
 
+use self::split::Way;
 use crate::routes::Routes;
-use crate::{Failure, Fanout};
+use crate::{Failure, Fanout, Tenure};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
 const MESSAGE_BYTES: usize = 128 * KIB;
+const OUTCOME_TICKS: u32 = 5;
 
 /// What is known of an entry whose append failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,15 @@ pub enum Fate {
     NotWritten,
     /// Some sequencer may hold it. Only the writer's close can tell.
     Unknown,
+}
+
+/// How an entry is to be appended. The default is lazy and inline.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    pub eager: bool,
+    pub split: bool,
+    /// The offset that its first record must get. That makes it eager and inline.
+    pub condition: Option<Offset>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +50,15 @@ struct Entry {
     end: usize,
     /// A later outcome is no proof that this one has come: an agent may have dropped it.
     awaits_outcome: bool,
+    way: Way,
+    /// A bit for each replica that has yet to keep its payload, in this attempt.
+    awaits_pools: u8,
 }
 
 pub struct Writer {
     /// What the sequencers know it as. It changes if it expires and is reopened.
     id: WriterId,
+    pub tenure: Tenure,
     reopening: bool,
     /// The entries after `complete`.
     entries: VecDeque<Entry>,
@@ -52,6 +67,9 @@ pub struct Writer {
     bytes: Vec<u8>,
     dropped_bytes: usize,
     complete_bytes: usize,
+    /// The last entry that was to be split.
+    last_split: EntryNumber,
+    stubs: Vec<u8>,
     attempt: Attempt,
     /// The last entry sent in this attempt.
     sent: EntryNumber,
@@ -70,12 +88,15 @@ impl Writer {
     pub(crate) fn new(id: WriterId, targets: usize) -> Self {
         Self {
             id,
+            tenure: Tenure::default(),
             reopening: false,
             entries: VecDeque::new(),
             complete: EntryNumber(0),
             bytes: Vec::new(),
             dropped_bytes: 0,
             complete_bytes: 0,
+            last_split: EntryNumber(0),
+            stubs: Vec::new(),
             attempt: Attempt(1),
             sent: EntryNumber(0),
             ever_sent: EntryNumber(0),
@@ -148,7 +169,7 @@ impl Writer {
     pub(crate) fn submit<'a>(
         &mut self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
-        eager: bool,
+        Terms { eager, split, condition }: Terms,
     ) -> Option<Result<Submitted, Failure>> {
         if let Some(failure) =
             check_entry(drafts.clone()).err().map(Failure::Refused).or_else(|| self.failure.clone())
@@ -159,8 +180,21 @@ impl Writer {
             return None;
         }
         let (full_at, start) = (self.end_of(self.sent) + MESSAGE_BYTES, self.end());
+        let (eager, split) = (eager || condition.is_some(), split && condition.is_none());
         encode_entry(&mut self.bytes, drafts, eager);
-        self.entries.push_back(Entry { end: self.end(), awaits_outcome: eager });
+        if let Some(offset) = condition {
+            set_condition(&mut self.bytes[start - self.dropped_bytes..], offset);
+        }
+        let way = if split { Way::Unchosen } else { Way::Inline };
+        self.entries.push_back(Entry {
+            end: self.end(),
+            awaits_outcome: eager,
+            way,
+            awaits_pools: 0,
+        });
+        if split {
+            self.last_split = self.last();
+        }
         if eager {
             self.outcomes.insert(self.last(), None);
         }
@@ -175,23 +209,32 @@ impl Writer {
         self.sent < self.last() && self.failure.is_none() && !self.reopening
     }
 
-    /// Sends one message to every target.
+    /// Sends one message to every target, whose links must have room. Returns false if it has to
+    /// wait for others.
     #[inline]
-    pub(crate) fn transmit(
-        &mut self,
-        view: ViewNumber,
-        targets: impl Iterator<Item = LinkId>,
-        outbox: &mut dyn Outbox,
-    ) {
+    pub(crate) fn transmit(&mut self, routes: &mut Routes, outbox: &mut dyn Outbox) -> bool {
         let (first, start) = (self.sent.next(), self.end_of(self.sent));
         let fitting = self.entries.partition_point(|entry| entry.end <= start + MESSAGE_BYTES);
-        self.sent = self.complete.plus(fitting as u64).max(first);
-        self.ever_sent = self.ever_sent.max(self.sent);
-        let bytes =
-            &self.bytes[start - self.dropped_bytes..self.end_of(self.sent) - self.dropped_bytes];
-        let head =
-            Append { writer: self.id, attempt: self.attempt, first, confirmed: self.complete };
-        targets.for_each(|link| outbox.send(link, view, &head, bytes));
+        let mut last = self.complete.plus(fitting as u64).max(first);
+        let records = if self.last_split < first {
+            self.records(first, last)
+        } else if let Some(through) = self.transmit_payloads(first, last, routes, outbox) {
+            last = through;
+            &self.stubs
+        } else {
+            return false;
+        };
+        let (view, confirmed) = (routes.cluster.view.number, self.complete);
+        let head = Append { writer: self.id, attempt: self.attempt, first, confirmed };
+        routes.appends().for_each(|link| outbox.send(link, view, &head, records));
+        (self.sent, self.ever_sent) = (last, self.ever_sent.max(last));
+        true
+    }
+
+    #[inline]
+    fn records(&self, first: EntryNumber, last: EntryNumber) -> &[u8] {
+        let start = self.end_of(EntryNumber(first.0 - 1));
+        &self.bytes[start - self.dropped_bytes..self.end_of(last) - self.dropped_bytes]
     }
 
     #[inline]
@@ -229,7 +272,8 @@ impl Writer {
     fn advance(&mut self) {
         while self.failure.is_none()
             && self.complete < self.admitted
-            && let Some(entry) = self.entries.pop_front_if(|entry| !entry.awaits_outcome)
+            && let Some(entry) =
+                self.entries.pop_front_if(|entry| !entry.awaits_outcome && entry.awaits_pools == 0)
         {
             (self.complete, self.complete_bytes, self.ticks) = (self.complete.next(), entry.end, 0);
         }
@@ -253,6 +297,14 @@ impl Writer {
         is_news && self.reopening
     }
 
+    /// Whether an entry through `last` has an outcome that may still be on its way.
+    pub(crate) fn awaits_outcome(&self, last: EntryNumber) -> bool {
+        let mut entries = self.entries.iter().take(last.since(self.complete) as usize);
+        self.ticks < OUTCOME_TICKS
+            && self.failure.is_none()
+            && entries.any(|entry| entry.awaits_outcome)
+    }
+
     /// Goes on as the writer `id`. The expired one has all entries through `last` in the log.
     pub(crate) fn handle_reopened(&mut self, id: WriterId, last: EntryNumber, targets: usize) {
         reached(Rare::WriterReopened);
@@ -260,6 +312,7 @@ impl Writer {
             return self.fail(Failure::Refused(Refusal::WriterClosed));
         }
         self.admitted = last;
+        self.entries.iter_mut().for_each(Entry::forget_pool);
         self.advance();
         // The outcome of an eager entry went with the expired writer.
         if self.complete < last {
@@ -291,7 +344,10 @@ impl Writer {
     pub(crate) fn handle_tick(&mut self, routes: &Routes) -> bool {
         let waiting = !self.entries.is_empty() && self.failure.is_none();
         self.ticks = if waiting { self.ticks + 1 } else { 0 };
-        routes.failure(routes.appends(), self.ticks).map(|failure| self.fail(failure)).is_some()
+        routes
+            .failure(routes.appends().chain(self.awaited_pools(routes)), self.ticks)
+            .map(|failure| self.fail(failure))
+            .is_some()
     }
 
     pub(crate) fn fail(&mut self, failure: Failure) {

@@ -1,0 +1,180 @@
+//! What a client can ask the leader, and the answers.
+
+use std::ops::Range;
+
+use tailrace_wire::catalog::{self, Amendment, Listed, take_name, take_optional_name};
+use tailrace_wire::message::*;
+use tailrace_wire::{
+    CatalogVersion, Claim, EntryNumber, Frame, LinkId, Malformed, Message, Offset, Outbox,
+    Position, Refusal, RequestId, StreamId, ViewNumber, WriterId, take,
+};
+
+use crate::Failure;
+
+/// A writer's hold on a stream. The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tenure {
+    pub stream: StreamId,
+    pub claim: Claim,
+}
+
+#[derive(Clone, Debug)]
+pub enum Question {
+    OpenWriter,
+    OpenExclusive {
+        tenure: Tenure,
+        takeover: bool,
+    },
+    ReopenWriter(WriterId, Tenure),
+    CloseWriter(WriterId),
+    FindStream {
+        name: String,
+        create: bool,
+    },
+    CheckTail(StreamId),
+    ListStreams {
+        after: StreamId,
+        through: StreamId,
+    },
+    /// See [`Question::amend`].
+    Amend {
+        stream: StreamId,
+        revision: CatalogVersion,
+        amendment: Vec<u8>,
+    },
+    /// From this one on.
+    ListCursors {
+        stream: StreamId,
+        name: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedStream {
+    pub facts: Listed,
+    pub name: String,
+    /// The cursor that is furthest behind.
+    pub holder: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedCursor {
+    pub facts: catalog::ListedCursor,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// With the number that its entries go on from.
+    WriterOpened(WriterId, EntryNumber),
+    /// With the number of its last entry in the log.
+    WriterClosed(EntryNumber),
+    StreamFound(StreamId),
+    /// With the offsets that the stream has left.
+    Tail(Position, Range<Offset>),
+    Streams {
+        page: Vec<ListedStream>,
+        more: bool,
+    },
+    Cursors {
+        page: Vec<ListedCursor>,
+        more: bool,
+    },
+}
+
+impl Question {
+    /// Only an amendment of retention needs the stream's `revision`.
+    pub fn amend(stream: StreamId, revision: CatalogVersion, amendment: Amendment) -> Self {
+        Self::Amend { stream, revision, amendment: amendment.encode() }
+    }
+
+    pub(crate) fn send(
+        &self,
+        link: LinkId,
+        request: RequestId,
+        view: ViewNumber,
+        outbox: &mut dyn Outbox,
+    ) {
+        match *self {
+            Self::OpenWriter => {
+                outbox.send(link, view, &OpenWriter { request, ..OpenWriter::default() }, &[])
+            }
+            Self::OpenExclusive { tenure: Tenure { stream, claim }, takeover } => outbox.send(
+                link,
+                view,
+                &OpenWriter { request, stream, claim, takeover: takeover.into() },
+                &[],
+            ),
+            Self::ReopenWriter(writer, Tenure { stream, claim }) => {
+                outbox.send(link, view, &ReopenWriter { request, writer, stream, claim }, &[])
+            }
+            Self::CloseWriter(writer) => {
+                outbox.send(link, view, &CloseWriter { request, writer }, &[])
+            }
+            Self::FindStream { ref name, create } => {
+                let head = FindStream { request, create: create.into() };
+                outbox.send(link, view, &head, name.as_bytes());
+            }
+            Self::CheckTail(stream) => outbox.send(link, view, &CheckTail { request, stream }, &[]),
+            Self::ListStreams { after, through } => {
+                outbox.send(link, view, &ListStreams { request, after, through }, &[])
+            }
+            Self::Amend { stream, revision, ref amendment } => {
+                outbox.send(link, view, &Amend { request, stream, revision }, amendment)
+            }
+            Self::ListCursors { stream, ref name } => {
+                outbox.send(link, view, &ListCursors { request, stream }, name.as_bytes())
+            }
+        }
+    }
+}
+
+pub(crate) fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>), Malformed> {
+    let (request, answer) = match frame.kind {
+        WriterOpened::KIND => {
+            let WriterOpened { request, writer, last } = frame.head()?;
+            (request, Answer::WriterOpened(writer, last))
+        }
+        WriterClosed::KIND => {
+            let WriterClosed { request, last } = frame.head()?;
+            (request, Answer::WriterClosed(last))
+        }
+        StreamFound::KIND => {
+            let StreamFound { request, stream } = frame.head()?;
+            (request, Answer::StreamFound(stream))
+        }
+        Tail::KIND => {
+            let Tail { request, position, first, next } = frame.head()?;
+            (request, Answer::Tail(position, first..next))
+        }
+        Streams::KIND => {
+            let (Streams { request, more }, mut bytes) = frame.split()?;
+            let mut page = Vec::new();
+            while !bytes.is_empty() {
+                let (facts, name) = (take(&mut bytes)?, take_name(&mut bytes)?.into());
+                page.push(ListedStream {
+                    facts,
+                    name,
+                    holder: take_optional_name(&mut bytes)?.map(String::from),
+                });
+            }
+            (request, Answer::Streams { page, more: more != 0 })
+        }
+        Cursors::KIND => {
+            let ((Cursors { request, more }, mut bytes), mut page) = (frame.split()?, Vec::new());
+            while !bytes.is_empty() {
+                page.push(ListedCursor {
+                    facts: take(&mut bytes)?,
+                    name: take_name(&mut bytes)?.into(),
+                });
+            }
+            (request, Answer::Cursors { page, more: more != 0 })
+        }
+        Refused::KIND => {
+            let Refused { request, code } = frame.head()?;
+            return Ok((request, Err(Failure::Refused(Refusal::from_code(code)))));
+        }
+        _ => return Err(Malformed("a message that answers no call")),
+    };
+    Ok((request, Ok(answer)))
+}

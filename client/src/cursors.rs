@@ -1,0 +1,166 @@
+//! Cursors: named places that the cluster remembers for readers.
+
+use tailrace_client_machines::{Answer, ListedCursor, Question};
+use tailrace_wire::catalog::{self, Amendment};
+use tailrace_wire::limits::stream_name;
+use tailrace_wire::{CatalogVersion, Offset, Refusal, StreamId};
+
+use crate::driver::{Mode, blocking};
+use crate::{Client, Error, Stream};
+
+/// A cursor, as [`Client::cursors`] found it.
+#[derive(Clone, Debug)]
+pub struct CursorInfo {
+    stream: Option<Stream>,
+    name: String,
+    facts: catalog::ListedCursor,
+}
+
+impl CursorInfo {
+    /// Its stream, or `None` for the whole log.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.stream.as_ref()
+    }
+
+    /// Its name, which is its own among its stream's cursors.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The offset to read next, or the position.
+    pub fn offset(&self) -> u64 {
+        self.facts.offset.0
+    }
+
+    /// How far the tail lies past it.
+    pub fn lag(&self) -> u64 {
+        self.facts.next.since(self.facts.offset)
+    }
+}
+
+/// Checks a cursor's name, and gives the id of its stream.
+fn place(stream: Option<&Stream>, name: &str) -> Result<StreamId, Error> {
+    stream_name(name.as_bytes()).map_err(|_| Error::refused(Refusal::BadCursorName))?;
+    Ok(stream.map_or(StreamId::LOG, |stream| stream.id))
+}
+
+impl Client {
+    /// Where a cursor of `stream` is, or with `None` one of the whole log, if it exists.
+    pub fn cursor(&self, stream: Option<&Stream>, name: &str) -> Result<Option<u64>, Error> {
+        blocking(self.find_cursor(Mode::Blocking, stream, name))
+    }
+
+    /// Like [`cursor`](Self::cursor).
+    pub async fn cursor_async(
+        &self,
+        stream: Option<&Stream>,
+        name: &str,
+    ) -> Result<Option<u64>, Error> {
+        self.find_cursor(Mode::Async, stream, name).await
+    }
+
+    /// Makes or moves a cursor. It is on every sequencer's disk when this returns, in either mode.
+    ///
+    /// No trim of a stream goes past its cursors. Those of the whole log hold nothing back.
+    pub fn set_cursor(
+        &self,
+        stream: Option<&Stream>,
+        name: &str,
+        offset: u64,
+    ) -> Result<(), Error> {
+        blocking(self.move_cursor(Mode::Blocking, stream, name, offset))
+    }
+
+    /// Like [`set_cursor`](Self::set_cursor).
+    pub async fn set_cursor_async(
+        &self,
+        stream: Option<&Stream>,
+        name: &str,
+        offset: u64,
+    ) -> Result<(), Error> {
+        self.move_cursor(Mode::Async, stream, name, offset).await
+    }
+
+    /// Deletes a cursor, if it exists.
+    pub fn delete_cursor(&self, stream: Option<&Stream>, name: &str) -> Result<(), Error> {
+        blocking(self.remove(Mode::Blocking, place(stream, name)?, Amendment::DeleteCursor(name)))
+    }
+
+    /// Like [`delete_cursor`](Self::delete_cursor).
+    pub async fn delete_cursor_async(
+        &self,
+        stream: Option<&Stream>,
+        name: &str,
+    ) -> Result<(), Error> {
+        self.remove(Mode::Async, place(stream, name)?, Amendment::DeleteCursor(name)).await
+    }
+
+    /// All cursors: those of the whole log, and then each stream's, by name.
+    pub fn cursors(&self) -> Result<Vec<CursorInfo>, Error> {
+        blocking(self.all_cursors(Mode::Blocking))
+    }
+
+    /// Like [`cursors`](Self::cursors).
+    pub async fn cursors_async(&self) -> Result<Vec<CursorInfo>, Error> {
+        self.all_cursors(Mode::Async).await
+    }
+
+    async fn move_cursor(
+        &self,
+        mode: Mode,
+        stream: Option<&Stream>,
+        name: &str,
+        offset: u64,
+    ) -> Result<(), Error> {
+        let amendment = Amendment::SetCursor(name, Offset(offset));
+        self.ask(mode, Question::amend(place(stream, name)?, CatalogVersion(0), amendment))
+            .await
+            .map(drop)
+    }
+
+    async fn cursor_page(
+        &self,
+        mode: Mode,
+        stream: StreamId,
+        name: String,
+    ) -> Result<(Vec<ListedCursor>, bool), Error> {
+        match self.ask(mode, Question::ListCursors { stream, name }).await? {
+            Answer::Cursors { page, more } => Ok((page, more)),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    async fn find_cursor(
+        &self,
+        mode: Mode,
+        stream: Option<&Stream>,
+        name: &str,
+    ) -> Result<Option<u64>, Error> {
+        let stream = place(stream, name)?;
+        let (page, _) = self.cursor_page(mode, stream, name.into()).await?;
+        let found = page.first().filter(|its| its.facts.stream == stream && its.name == name);
+        Ok(found.map(|its| its.facts.offset.0))
+    }
+
+    async fn all_cursors(&self, mode: Mode) -> Result<Vec<CursorInfo>, Error> {
+        let (mut listed, mut more) = (Vec::<ListedCursor>::new(), true);
+        while more {
+            // No name holds a control character, so none lies between the last and this.
+            let next = listed.last().map(|last| (last.facts.stream, format!("{}\0", last.name)));
+            let (stream, name) = next.unwrap_or_default();
+            let (found, has_more) = self.cursor_page(mode, stream, name).await?;
+            more = has_more && !found.is_empty();
+            listed.extend(found);
+        }
+        let streams = self.streams_after(mode, StreamId::LOG).await?;
+        let describe = |ListedCursor { facts, name }| {
+            let stream = match streams.binary_search_by_key(&facts.stream, |its| its.stream.id) {
+                Ok(index) => Some(streams[index].stream.clone()),
+                Err(_) if facts.stream == StreamId::LOG => None,
+                Err(_) => return None,
+            };
+            Some(CursorInfo { stream, name, facts })
+        };
+        Ok(listed.into_iter().filter_map(describe).collect())
+    }
+}

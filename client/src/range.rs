@@ -1,0 +1,95 @@
+//! One range of offsets on its way from the shards, and the search for a time.
+
+use std::ops::Range;
+
+use tailrace_client_machines::{Failure, Merge, ReadRange, Step, Topic};
+use tailrace_wire::{EntryNumber, Offset, RequestId, Timestamp};
+
+use crate::driver::{Mode, State};
+use crate::{Client, Error};
+
+pub(crate) struct OpenRange {
+    pub client: Client,
+    id: RequestId,
+    pub merge: Merge,
+}
+
+impl OpenRange {
+    pub fn new(client: &Client, range: ReadRange) -> Self {
+        let mut state = client.driver.lock();
+        let (id, merge) = state.session.add_reader(range);
+        client.driver.send(&mut state);
+        Self { client: client.clone(), id, merge }
+    }
+
+    /// Feeds the merge, which is starved.
+    pub async fn refill(&mut self, mode: Mode) -> Result<(), Failure> {
+        let Self { client: Client { driver }, id, merge } = self;
+        let refill = |state: &mut State| {
+            state.session.refill(*id, merge).inspect(|_| _ = driver.send(state))
+        };
+        driver.wait(mode, (Topic::Reader(*id), EntryNumber(0)), refill).await
+    }
+
+    /// Like `refill`, without waiting. Returns whether that has failed.
+    pub fn try_refill(&mut self) -> bool {
+        let driver = &self.client.driver;
+        driver.receive_now();
+        let state = &mut *driver.lock();
+        let refilled = state.session.refill(self.id, &mut self.merge);
+        refilled.inspect(|_| _ = driver.send(state)).is_some_and(|result| result.is_err())
+    }
+}
+
+impl Drop for OpenRange {
+    fn drop(&mut self) {
+        let driver = &self.client.driver;
+        let state = &mut *driver.lock();
+        driver.forget(state, Topic::Reader(self.id));
+        state.session.remove_reader(self.id, &mut state.links);
+        driver.send(state);
+    }
+}
+
+/// The offset in `whole` from which on every record is at least as late as `time`. Timestamps never
+/// fall, so it bisects.
+pub(crate) async fn seek(
+    client: &Client,
+    mode: Mode,
+    whole: ReadRange,
+    time: Timestamp,
+) -> Result<Offset, Error> {
+    let (mut low, mut high) = (whole.from, whole.until);
+    while low < high {
+        let middle = low.plus(high.since(low) / 2);
+        match first_record(client, mode, whole, middle..high).await? {
+            Some((offset, its_time)) if its_time < time => low = offset.next(),
+            _ => high = middle,
+        }
+    }
+    Ok(low)
+}
+
+async fn first_record(
+    client: &Client,
+    mode: Mode,
+    whole: ReadRange,
+    mut offsets: Range<Offset>,
+) -> Result<Option<(Offset, Timestamp)>, Error> {
+    // The first offset nearly always has a record, and to ask for more would fetch much.
+    for until in [offsets.start.next(), offsets.end] {
+        let mut range = OpenRange::new(client, ReadRange { from: offsets.start, until, ..whole });
+        loop {
+            offsets.start = range.merge.next_offset();
+            match range.merge.step() {
+                Step::Ready(_) => {
+                    return Ok(Some((offsets.start, range.merge.take().header.timestamp)));
+                }
+                Step::Skip(..) => range.merge.take_skip(),
+                Step::Starved => range.refill(mode).await.map_err(Error::failed)?,
+                Step::Finished => break,
+            }
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,47 @@
+//! A record, as a reader gets it.
+
+use std::time::{Duration, SystemTime};
+
+use tailrace_wire::record;
+
+use crate::Stream;
+
+/// A record of the log, borrowed from its [`Reader`](crate::Reader).
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub(crate) record: record::Record<'a>,
+    pub(crate) stream: &'a Stream,
+}
+
+impl<'a> Record<'a> {
+    /// Its place in the log.
+    pub fn position(&self) -> u64 {
+        self.record.header.position.0
+    }
+
+    /// The stream that it belongs to.
+    pub fn stream(&self) -> &'a Stream {
+        self.stream
+    }
+
+    /// Its place in its stream.
+    pub fn offset(&self) -> u64 {
+        self.record.header.offset.0
+    }
+
+    /// When it was ordered, by the leader's clock. It never falls as positions rise.
+    pub fn timestamp(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.record.header.timestamp.0)
+    }
+
+    /// Its key, if it was given one.
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.record.key()
+    }
+
+    /// Its value.
+    #[inline]
+    pub fn value(&self) -> &'a [u8] {
+        self.record.value()
+    }
+}

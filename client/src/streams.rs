@@ -1,0 +1,273 @@
+//! Streams: making, listing, trimming and deleting them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_client_machines::{Answer, Failure, ListedStream, Question};
+use tailrace_wire::catalog::{self, Amendment, Listed};
+use tailrace_wire::limits::{is_system_stream, stream_name};
+use tailrace_wire::{CatalogVersion, Offset, Refusal, StreamId};
+
+use crate::driver::{Mode, blocking};
+use crate::{Client, Error, ErrorKind};
+
+/// A stream of the log. Cheap to clone, and good for any client of the same cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    pub(crate) id: StreamId,
+    name: Arc<str>,
+}
+
+impl Stream {
+    /// The name that it was made with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn is_system(&self) -> bool {
+        is_system_stream(&self.name)
+    }
+}
+
+/// How much of a stream is kept. The default is all of it, for ever.
+///
+/// Records past either limit are trimmed within a second or so, unless a cursor has yet to pass
+/// them. A little more than the limit may be kept, and never less.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Retention(catalog::Retention);
+
+impl Retention {
+    /// Keeps records for this long, by their timestamps. `None` removes the limit.
+    pub fn with_max_age(self, age: Option<Duration>) -> Self {
+        let age_ns = age.map_or(0, |age| age.as_nanos().clamp(1, u64::MAX.into()) as u64);
+        Self(catalog::Retention { age_ns, ..self.0 })
+    }
+
+    /// Keeps this much of the newest records, as [`StreamInfo::bytes`] counts. `None` removes the
+    /// limit.
+    pub fn with_max_bytes(self, bytes: Option<u64>) -> Self {
+        Self(catalog::Retention { bytes: bytes.map_or(0, |bytes| bytes.max(1)), ..self.0 })
+    }
+
+    /// The limit by age, if there is one.
+    pub fn max_age(&self) -> Option<Duration> {
+        (self.0.age_ns > 0).then(|| Duration::from_nanos(self.0.age_ns))
+    }
+
+    /// The limit by size, if there is one.
+    pub fn max_bytes(&self) -> Option<u64> {
+        (self.0.bytes > 0).then_some(self.0.bytes)
+    }
+}
+
+/// A stream, as a call found it.
+#[derive(Clone, Debug)]
+pub struct StreamInfo {
+    pub(crate) stream: Stream,
+    facts: Listed,
+    holder: Option<String>,
+}
+
+impl StreamInfo {
+    fn new(ListedStream { facts, name, holder }: ListedStream) -> Self {
+        Self { stream: Stream { id: facts.stream, name: name.into() }, facts, holder }
+    }
+
+    /// The stream itself.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Its trim point: no record below this offset is left.
+    pub fn first_offset(&self) -> u64 {
+        self.facts.first.0
+    }
+
+    /// The offset that its next record will get.
+    pub fn next_offset(&self) -> u64 {
+        self.facts.next.0
+    }
+
+    /// The size of one copy of the records that are left: their keys and values, and 40 bytes for
+    /// each. After a [`trim`](Client::trim) it is an estimate.
+    pub fn bytes(&self) -> u64 {
+        self.facts.bytes
+    }
+
+    /// How much of it is kept.
+    pub fn retention(&self) -> Retention {
+        Retention(self.facts.retention)
+    }
+
+    /// The cursor that is furthest behind, which no trim goes past.
+    pub fn held_by(&self) -> Option<&str> {
+        self.holder.as_deref()
+    }
+}
+
+impl Client {
+    /// The stream of this name, which is made if there is none.
+    ///
+    /// A name is 1 to 255 bytes without control characters, and does not start with `_`.
+    pub fn create_stream(&self, name: &str) -> Result<Stream, Error> {
+        blocking(self.find_stream(Mode::Blocking, name, true))
+    }
+
+    /// Like [`create_stream`](Self::create_stream).
+    pub async fn create_stream_async(&self, name: &str) -> Result<Stream, Error> {
+        self.find_stream(Mode::Async, name, true).await
+    }
+
+    /// The stream of this name, or [`ErrorKind::NoSuchStream`].
+    pub fn stream(&self, name: &str) -> Result<Stream, Error> {
+        blocking(self.find_stream(Mode::Blocking, name, false))
+    }
+
+    /// Like [`stream`](Self::stream).
+    pub async fn stream_async(&self, name: &str) -> Result<Stream, Error> {
+        self.find_stream(Mode::Async, name, false).await
+    }
+
+    /// All users' streams, oldest first.
+    pub fn streams(&self) -> Result<Vec<StreamInfo>, Error> {
+        blocking(self.user_streams(Mode::Blocking))
+    }
+
+    /// Like [`streams`](Self::streams).
+    pub async fn streams_async(&self) -> Result<Vec<StreamInfo>, Error> {
+        self.user_streams(Mode::Async).await
+    }
+
+    /// One stream, as it is now.
+    pub fn stream_info(&self, stream: &Stream) -> Result<StreamInfo, Error> {
+        blocking(self.describe(Mode::Blocking, stream))
+    }
+
+    /// Like [`stream_info`](Self::stream_info).
+    pub async fn stream_info_async(&self, stream: &Stream) -> Result<StreamInfo, Error> {
+        self.describe(Mode::Async, stream).await
+    }
+
+    /// Gives up the records below the offset `before`, for good. Those that a cursor has yet to
+    /// pass go once it has.
+    pub fn trim(&self, stream: &Stream, before: u64) -> Result<StreamInfo, Error> {
+        blocking(self.trim_in(Mode::Blocking, stream, before))
+    }
+
+    /// Like [`trim`](Self::trim).
+    pub async fn trim_async(&self, stream: &Stream, before: u64) -> Result<StreamInfo, Error> {
+        self.trim_in(Mode::Async, stream, before).await
+    }
+
+    /// Replaces the stream's retention.
+    pub fn set_retention(&self, stream: &Stream, retention: Retention) -> Result<(), Error> {
+        blocking(self.retain(Mode::Blocking, stream, retention))
+    }
+
+    /// Like [`set_retention`](Self::set_retention).
+    pub async fn set_retention_async(
+        &self,
+        stream: &Stream,
+        retention: Retention,
+    ) -> Result<(), Error> {
+        self.retain(Mode::Async, stream, retention).await
+    }
+
+    /// Deletes the stream and its records, unless it has cursors. One that is made with its name
+    /// later is another stream, and starts at offset 0.
+    pub fn delete_stream(&self, stream: &Stream) -> Result<(), Error> {
+        blocking(self.remove(Mode::Blocking, stream.id, Amendment::Delete))
+    }
+
+    /// Like [`delete_stream`](Self::delete_stream).
+    pub async fn delete_stream_async(&self, stream: &Stream) -> Result<(), Error> {
+        self.remove(Mode::Async, stream.id, Amendment::Delete).await
+    }
+
+    async fn find_stream(&self, mode: Mode, name: &str, create: bool) -> Result<Stream, Error> {
+        stream_name(name.as_bytes()).map_err(Error::refused)?;
+        if create && is_system_stream(name) {
+            return Err(Error::refused(Refusal::SystemStreamName));
+        }
+        match self.ask(mode, Question::FindStream { name: name.into(), create }).await {
+            Ok(Answer::StreamFound(id)) => Ok(Stream { id, name: name.into() }),
+            Ok(_) => Err(Error::unexpected()),
+            Err(error) if error.kind() == ErrorKind::NoSuchStream => {
+                Err(Error::new(error.kind(), format!("there is no stream named {name:?}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn describe(&self, mode: Mode, stream: &Stream) -> Result<StreamInfo, Error> {
+        let question =
+            Question::ListStreams { after: StreamId(stream.id.0 - 1), through: stream.id };
+        only_stream(self.ask(mode, question).await?)
+    }
+
+    async fn trim_in(&self, mode: Mode, stream: &Stream, before: u64) -> Result<StreamInfo, Error> {
+        let trim = Amendment::Trim(Offset(before));
+        only_stream(self.ask(mode, Question::amend(stream.id, CatalogVersion(0), trim)).await?)
+    }
+
+    async fn retain(
+        &self,
+        mode: Mode,
+        stream: &Stream,
+        Retention(retention): Retention,
+    ) -> Result<(), Error> {
+        loop {
+            let revision = self.describe(mode, stream).await?.facts.revision;
+            let question = Question::amend(stream.id, revision, Amendment::Retain(retention));
+            match self.try_ask(mode, question).await {
+                Err(Failure::Refused(Refusal::Revised)) => {}
+                result => return result.map(drop).map_err(Error::failed),
+            }
+        }
+    }
+
+    /// The question may be asked twice, so what is gone already counts as removed.
+    pub(crate) async fn remove(
+        &self,
+        mode: Mode,
+        stream: StreamId,
+        amendment: Amendment<'_>,
+    ) -> Result<(), Error> {
+        match self.try_ask(mode, Question::amend(stream, CatalogVersion(0), amendment)).await {
+            Ok(_) | Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(()),
+            Err(failure) => Err(Error::failed(failure)),
+        }
+    }
+
+    async fn user_streams(&self, mode: Mode) -> Result<Vec<StreamInfo>, Error> {
+        let mut streams = self.streams_after(mode, StreamId::LOG).await?;
+        streams.retain(|info| !info.stream.is_system());
+        Ok(streams)
+    }
+
+    pub(crate) async fn streams_after(
+        &self,
+        mode: Mode,
+        first_after: StreamId,
+    ) -> Result<Vec<StreamInfo>, Error> {
+        let mut streams = Vec::<StreamInfo>::new();
+        loop {
+            let after = streams.last().map_or(first_after, |info| info.stream.id);
+            let Answer::Streams { page, more } =
+                self.ask(mode, Question::ListStreams { after, through: StreamId::MAX }).await?
+            else {
+                return Err(Error::unexpected());
+            };
+            streams.extend(page.into_iter().map(StreamInfo::new));
+            if !more {
+                return Ok(streams);
+            }
+        }
+    }
+}
+
+fn only_stream(answer: Answer) -> Result<StreamInfo, Error> {
+    let Answer::Streams { mut page, .. } = answer else { return Err(Error::unexpected()) };
+    page.pop().map(StreamInfo::new).ok_or(Error::refused(Refusal::NoSuchStream))
+}

@@ -1,0 +1,143 @@
+//! Giving entries their places. This is also where a condition is decided, from the order alone.
+
+use std::ops::Range;
+
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
+use tailrace_wire::message::{Outcome, Span};
+use tailrace_wire::record::{Header, Ticket};
+use tailrace_wire::{EntryNumber, Layout, Offset, Position, ShardId, StreamId, WriterId};
+
+use super::catalog::Catalog;
+use super::ledger::{Batch, Counters, Ledger};
+use super::milestones::{Milestone, STEP_BYTES};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Destination {
+    /// The shard that the position belongs to.
+    Stripe,
+    /// The shard whose pool has the payload.
+    Pool(ShardId),
+    /// Its condition has failed.
+    Nowhere,
+}
+
+/// Ordered records of one writer, within one stripe and all for one shard.
+pub(super) struct Piece {
+    pub writer: WriterId,
+    pub position: Position,
+    pub destination: Destination,
+    pub bytes: Range<usize>,
+    /// What they come to on the shard.
+    pub stored_bytes: usize,
+    /// The writer's last entry that ends within `bytes` or before them.
+    pub through: EntryNumber,
+}
+
+/// What a stub's record takes, as far as its writer can be believed.
+#[inline]
+pub(super) fn stored_bytes(ticket: Ticket) -> usize {
+    (ticket.bytes as usize).min(2 * VALUE_BYTES_MAX)
+}
+
+impl Batch {
+    #[inline]
+    fn add(&mut self, piece: Piece) {
+        match self.pieces.last_mut() {
+            Some(last)
+                if (last.writer, last.destination) == (piece.writer, piece.destination)
+                    && !piece.position.0.is_multiple_of(Layout::STRIPE_RECORDS) =>
+            {
+                (last.bytes.end, last.through) = (piece.bytes.end, piece.through);
+                last.stored_bytes += piece.stored_bytes;
+            }
+            _ => self.pieces.push(piece),
+        }
+    }
+
+    /// Returns the offset of a stream's next record.
+    #[inline]
+    fn extend(
+        &mut self,
+        catalog: &mut Catalog,
+        id: StreamId,
+        head: &Counters,
+        bytes: usize,
+    ) -> Offset {
+        // It was admitted while its stream was being deleted. Nobody reads it, but its offset must
+        // not fall.
+        let Some(stream) = catalog.get_mut(id) else { return Offset(head.position.0) };
+        let before = stream.facts.tail;
+        let (offset, bytes) = (before.offset.next(), before.bytes.saturating_add(bytes as u64));
+        let tail = Milestone { offset, bytes, timestamp: head.timestamp };
+        stream.facts.tail = tail;
+        match self.tails.last_mut() {
+            Some(last) if last.0 == id && before.bytes / STEP_BYTES == bytes / STEP_BYTES => {
+                last.1 = tail
+            }
+            _ => self.tails.push((id, tail)),
+        }
+        before.offset
+    }
+}
+
+impl Ledger {
+    /// Stamps the records of a span in place.
+    pub(super) fn place(&mut self, Span { writer: id, last }: Span, batch: &mut Batch) {
+        let writer = self.writers.get_mut(&id).expect("the batch was checked");
+        let (head, catalog, ordered) = (&mut self.head, &mut self.catalog, &mut writer.ordered);
+        let (mut bytes, mut outcome): (&mut [u8], _) = (&mut [], None);
+        while ordered.entry < last {
+            if bytes.is_empty() {
+                bytes = writer.queue.slice_mut(ordered.byte);
+            }
+            let mut header = Header::parse(bytes).expect("records are checked on admission");
+            let record = bytes.split_off_mut(..header.record_bytes()).expect("it was parsed");
+            let (entry, position, timestamp) =
+                (ordered.entry.next(), head.position, head.timestamp);
+            if let (None, Some(wanted)) = (outcome, header.condition()) {
+                let offset =
+                    catalog.get(header.stream).map_or(Offset::MAX, |its| its.facts.tail.offset);
+                let has_failed = offset != wanted || offset == Offset::MAX;
+                outcome = has_failed.then_some(Outcome {
+                    entry,
+                    position: Position::MAX,
+                    offset,
+                    timestamp,
+                });
+            }
+
+            let (mut destination, mut stored_bytes) = (Destination::Stripe, record.len());
+            if outcome.is_some_and(|its: Outcome| its.position == Position::MAX) {
+                destination = Destination::Nowhere;
+            } else {
+                if let Some(mut ticket) = header.ticket(record) {
+                    (destination, stored_bytes) =
+                        (Destination::Pool(ticket.shard), self::stored_bytes(ticket));
+                    (ticket.writer, ticket.entry) = (id, entry);
+                    ticket.store(record);
+                }
+                let offset = batch.extend(catalog, header.stream, head, stored_bytes);
+                (header.position, header.offset, header.timestamp) = (position, offset, timestamp);
+                header.store(record);
+                head.position = position.next();
+                outcome.get_or_insert(Outcome { entry, position, offset, timestamp });
+            }
+
+            let start = ordered.byte;
+            ordered.byte += record.len();
+            if let Some(outcome) = outcome.take_if(|_| header.ends_entry()) {
+                ordered.entry = entry;
+                if header.is_eager() {
+                    // A writer with a full window has seen the oldest complete.
+                    if writer.outcomes.len() == ENTRIES_IN_FLIGHT_MAX {
+                        writer.outcomes.pop_front();
+                    }
+                    writer.outcomes.push_back((head.batch, outcome));
+                    batch.has_eager = true;
+                }
+            }
+            let (bytes, through) = (start..ordered.byte, ordered.entry);
+            batch.add(Piece { writer: id, position, destination, bytes, stored_bytes, through });
+        }
+    }
+}

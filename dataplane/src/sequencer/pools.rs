@@ -1,0 +1,247 @@
+//! What the leader knows of the shards' pools, where the payloads of split entries wait.
+//!
+//! A pool *joins* with all that it has, and then tells of each addition as it tells the writer. It
+//! acknowledges only writers that the leader has *enrolled* on the same link. So a leader that has
+//! heard from a pool, and fenced a writer there, knows all that the pool has ever acknowledged or
+//! will.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use tailrace_wire::message::{
+    Enrol, Enrolled, Entrants, Fence, Held, Join, Lack, Recalled, Settled, Span,
+};
+use tailrace_wire::record::Run;
+use tailrace_wire::{
+    EntryNumber, Frame, Layout, LinkId, Malformed, Message, Monotonic, NodeId, Now, Outbox,
+    Position, ShardId, ViewNumber, WriterId, items,
+};
+use zerocopy::IntoBytes;
+
+use super::State;
+use super::ledger::Ledger;
+use super::questions::{Reply, reply};
+
+/// The ranges that one pool may be known to have. Its memory holds far fewer.
+const RANGES_MAX: usize = 1 << 20;
+
+pub(super) struct Pool {
+    pub node: NodeId,
+    pub link: LinkId,
+    pub born: ViewNumber,
+    pub joined: Monotonic,
+    /// The first entry of each range, by its writer and its last.
+    held: BTreeMap<(WriterId, EntryNumber), EntryNumber>,
+    enrolled: BTreeSet<WriterId>,
+    /// The last writer that it was told to fence, and whether it has.
+    pub fence: Option<(WriterId, bool)>,
+    /// The ordered entry that its shard cannot go on without.
+    pub lacks: Option<Lack>,
+    /// Those that it has yet to answer.
+    pub recalls: usize,
+}
+
+impl Pool {
+    #[inline]
+    pub fn holds(&self, writer: WriterId, entry: EntryNumber) -> bool {
+        let range = self.held.range((writer, entry)..).next();
+        range.is_some_and(|(&(its, _), &first)| its == writer && first <= entry)
+    }
+
+    fn add(&mut self, Entrants { writer, mut first, mut last }: Entrants) -> Result<(), Malformed> {
+        if first > last || self.held.len() >= RANGES_MAX {
+            return Err(Malformed("a pool has what it cannot have"));
+        }
+        let before = EntryNumber(first.0.saturating_sub(1));
+        while let Some((&key, &start)) = self.held.range((writer, before)..).next()
+            && key.0 == writer
+            && start <= last.next()
+        {
+            self.held.remove(&key);
+            (first, last) = (first.min(start), last.max(key.1));
+        }
+        self.held.insert((writer, last), first);
+        Ok(())
+    }
+
+    /// Forgets what has been freed, and appends the spans of that.
+    fn settle(&mut self, ledger: &Ledger, spans: &mut Vec<Span>) {
+        self.held.retain(|&(writer, last), first| {
+            let freed = ledger.freed_entry(writer);
+            if freed >= *first && spans.last().is_none_or(|span| span.writer != writer) {
+                spans.push(Span { writer, last: freed });
+            }
+            *first = freed.next().max(*first);
+            last > freed
+        });
+    }
+}
+
+impl Ledger {
+    /// [`EntryNumber::MAX`] once the writer's close is freed. What a pool then has are orphans.
+    pub(super) fn freed_entry(&self, id: WriterId) -> EntryNumber {
+        let unknown = if id <= self.freed.writer { EntryNumber::MAX } else { EntryNumber(0) };
+        self.writers.get(&id).map_or(unknown, |writer| writer.freed.entry)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pools {
+    by_shard: BTreeMap<ShardId, Vec<Pool>>,
+    shards: FxHashMap<LinkId, ShardId>,
+    /// An earlier leader has freed the log to here, and the pools have let go of that.
+    pub freed: Position,
+    spans: Vec<Span>,
+}
+
+impl Pools {
+    pub fn takes(kind: u16) -> bool {
+        matches!(kind, Join::KIND | Held::KIND | Fence::KIND | Lack::KIND | Recalled::KIND)
+    }
+
+    #[inline]
+    pub fn of(&self, shard: ShardId) -> &[Pool] {
+        self.by_shard.get(&shard).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn of_mut(&mut self, shard: ShardId) -> &mut [Pool] {
+        self.by_shard.get_mut(&shard).map_or(&mut [], Vec::as_mut_slice)
+    }
+
+    pub fn lacks(&self) -> impl Iterator<Item = (ShardId, Lack)> {
+        self.by_shard.iter().flat_map(|(&shard, pools)| {
+            pools.iter().filter_map(move |pool| Some((shard, pool.lacks?)))
+        })
+    }
+
+    fn by_link(&mut self, link: LinkId) -> Option<(ShardId, &mut Pool)> {
+        let &shard = self.shards.get(&link)?;
+        Some((shard, self.of_mut(shard).iter_mut().find(|pool| pool.link == link)?))
+    }
+
+    pub fn handle_close(&mut self, link: LinkId) {
+        if let Some(shard) = self.shards.remove(&link) {
+            self.by_shard.entry(shard).and_modify(|pools| pools.retain(|pool| pool.link != link));
+        }
+    }
+
+    pub fn handle_frame(
+        &mut self,
+        (link, node): (LinkId, NodeId),
+        frame: Frame,
+        layout: &Layout,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<(), Malformed> {
+        if frame.kind == Join::KIND {
+            return self.join((link, node), frame.split()?, layout, now, outbox);
+        }
+        // It may have joined again on a later link.
+        let Some((shard, pool)) = self.by_link(link) else { return Ok(()) };
+        match frame.kind {
+            Held::KIND => {
+                pool.add(frame.head::<Held>()?.entrants)?;
+                pool.lacks = pool.lacks.filter(|lack| !pool.holds(lack.writer, lack.entry));
+            }
+            Fence::KIND => {
+                let Fence { writer } = frame.head()?;
+                pool.fence = pool.fence.map(|(asked, has)| (asked, has || asked == writer));
+            }
+            Lack::KIND => {
+                pool.lacks =
+                    Some(frame.head::<Lack>()?).filter(|its| !pool.holds(its.writer, its.entry))
+            }
+            _ => {
+                pool.recalls = pool.recalls.saturating_sub(1);
+                let (Recalled { writer, first }, records) = frame.split()?;
+                let entries = if records.is_empty() { 0 } else { Run::parse(records)?.entries };
+                let is_short =
+                    |pool: &&Pool| !(0..entries).all(|at| pool.holds(writer, first.plus(at)));
+                for pool in self.of(shard).iter().filter(is_short) {
+                    if layout.replica(shard, pool.node).is_some() {
+                        outbox.buffer(pool.link).extend_from_slice(frame.bytes());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn join(
+        &mut self,
+        (link, node): (LinkId, NodeId),
+        (Join { shard, born, freed }, held): (Join, &[u8]),
+        layout: &Layout,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<(), Malformed> {
+        if shard >= layout.shards.len() as u64 || self.shards.contains_key(&link) {
+            return Err(Malformed("a pool that cannot join"));
+        }
+        let shard = ShardId(shard as u16);
+        if let Some(old) = self.of(shard).iter().find(|pool| pool.node == node).map(|old| old.link)
+        {
+            outbox.close(old.min(link));
+            if old > link {
+                return Ok(());
+            }
+            self.handle_close(old);
+        }
+        let (held, (ranges, enrolled, fence, lacks, recalls)) = (items(held)?, Default::default());
+        let mut pool = Pool {
+            node,
+            link,
+            born,
+            joined: now.monotonic,
+            held: ranges,
+            enrolled,
+            fence,
+            lacks,
+            recalls,
+        };
+        held.into_iter().try_for_each(|entrants| pool.add(entrants))?;
+        self.by_shard.entry(shard).or_default().push(pool);
+        self.shards.insert(link, shard);
+        self.freed = self.freed.max(freed);
+        Ok(())
+    }
+
+    pub fn enrol(
+        &mut self,
+        state: &State,
+        link: LinkId,
+        Enrol { request, writer }: Enrol,
+    ) -> Reply {
+        let is_open = state.ledger.open_writer(writer).is_some_and(|its| !its.is_closing);
+        let pool = self.by_link(link).filter(|_| is_open);
+        let open = pool.map(|(_, pool)| pool.enrolled.insert(writer)).is_some().into();
+        reply(state.view, Enrolled { request, writer, open }, &[])
+    }
+
+    /// Tells the pools what they need no longer keep, and with `is_sweep` which writers are gone.
+    pub fn settle(
+        &mut self,
+        State { view, ledger, .. }: &State,
+        is_sweep: bool,
+        outbox: &mut dyn Outbox,
+    ) {
+        for pool in self.by_shard.values_mut().flatten() {
+            pool.settle(ledger, &mut self.spans);
+            if is_sweep {
+                let gone =
+                    pool.enrolled.extract_if(.., |&id| ledger.freed_entry(id) == EntryNumber::MAX);
+                self.spans.extend(gone.map(|writer| Span { writer, last: EntryNumber::MAX }));
+            }
+            let lacked = pool.lacks.take_if(|lack| lack.entry <= ledger.freed_entry(lack.writer));
+            if lacked.is_some() || !self.spans.is_empty() {
+                outbox.send(
+                    pool.link,
+                    *view,
+                    &Settled { freed: ledger.freed.position },
+                    self.spans.as_bytes(),
+                );
+            }
+            self.spans.clear();
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Split entries whose payload is not where it should be.
+//!
+//! The leader orders a split entry only once f + 1 pools have its payload. If that takes too long,
+//! it fences the writer in every node's pool, and counts the nodes that *may* have acknowledged the
+//! payload: those that have it, those that may have lost it, and those that do not answer.
+//!
+//! | That makes | And so                                                                       |
+//! |------------|------------------------------------------------------------------------------|
+//! | up to f    | It never was acknowledged, and never can be. It is a *no-op*: its writer expires |
+//! | more, and a pool has it | The leader passes it on to the replicas, and then orders it     |
+//! | more, and some are silent | The leader waits for those                                    |
+//! | more, and all have answered | More than f nodes have lost it. The log needs a gap         |
+//!
+//! A no-op takes no position. Neither it nor any later entry of its writer was acknowledged, so a
+//! client that is alive sends them again as another writer's, in their order.
+
+use std::collections::BTreeSet;
+
+use tailrace_wire::control::Shortage;
+use tailrace_wire::limits::MIB;
+use tailrace_wire::message::{Await, Entrants, Fence, Recall, Span};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
+use tailrace_wire::record::Ticket;
+use tailrace_wire::{Action, Ending, Monotonic, Now, Outbox, ShardId};
+use zerocopy::IntoBytes;
+
+use super::State;
+use super::ledger::Arrival;
+use super::order::{Leader, Pending};
+use super::pools::Pool;
+
+/// How long a split entry may hold the log up before it gets its verdict.
+const WAIT_NS: u64 = 200_000_000;
+/// How often the leader looks at what it waits for.
+const LOOK_NS: u64 = 5_000_000;
+/// The payloads that one look deals with.
+const LOOK_BYTES: usize = 4 * MIB;
+
+#[derive(Default)]
+pub(super) struct Inquiry {
+    pub next_look: Option<Monotonic>,
+    /// The shards for which it wants to hear from every node's pool.
+    pub summons: BTreeSet<ShardId>,
+    pub shortage: Option<Shortage>,
+}
+
+impl Leader {
+    #[inline]
+    pub(super) fn has_payload(&self, arrival: &Arrival) -> bool {
+        arrival.ticket.is_none_or(|ticket| {
+            let holders = self.pools.of(ticket.shard).iter();
+            holders.filter(|pool| pool.holds(arrival.writer, arrival.first)).count() > self.faults()
+        })
+    }
+
+    fn faults(&self) -> usize {
+        self.cluster.view.sequencers.len() - 1
+    }
+
+    /// Returns whether it did anything.
+    #[inline]
+    pub(super) fn inquire(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
+        let head = self.pending.front().filter(|head| !self.has_payload(&head.arrival));
+        if head.is_none() && self.pools.lacks().next().is_none() {
+            self.has_news |= !self.inquiry.summons.is_empty();
+            self.inquiry = Inquiry::default();
+            return false;
+        }
+        let time = *self.inquiry.next_look.get_or_insert(now.monotonic.plus(LOOK_NS));
+        if now.monotonic < time {
+            return false;
+        }
+        let (head, before) = (head.cloned(), (self.inquiry.summons.len(), self.inquiry.shortage));
+        (self.inquiry.next_look, self.inquiry.shortage) = (Some(now.monotonic.plus(LOOK_NS)), None);
+        self.supply_ordered(state, outbox);
+        if let Some(Pending { arrival, since, .. }) = head {
+            self.supply_pending(state, now, outbox);
+            if now.monotonic.since(since) >= WAIT_NS {
+                self.judge(state, &arrival, now, outbox);
+            }
+        }
+        self.has_news |= before != (self.inquiry.summons.len(), self.inquiry.shortage);
+        true
+    }
+
+    /// A replica that is new, or has lost its pool, lacks payloads that are already in the log.
+    fn supply_ordered(&mut self, state: &State, outbox: &mut dyn Outbox) {
+        let Some((shard, lack)) = self.pools.lacks().next() else { return };
+        self.pools.settle(state, false, outbox);
+        self.inquiry.summons.extend(self.pools.lacks().map(|(shard, _)| shard));
+        let pools = self.pools.of(shard);
+        let is_ordered = |its: &&Arrival| {
+            state
+                .ledger
+                .writers
+                .get(&its.writer)
+                .is_some_and(|writer| its.last <= writer.ordered.entry)
+        };
+        let arrivals = state.ledger.arrivals.iter().filter(is_ordered);
+        let is_its = |its: &&Arrival| its.ticket.is_some_and(|ticket| ticket.shard == shard);
+        let mut arrivals = arrivals
+            .filter(is_its)
+            .skip_while(|its| (its.writer, its.first) != (lack.writer, lack.entry))
+            .peekable();
+        if lack.entry <= state.ledger.freed_entry(lack.writer) || arrivals.peek().is_none() {
+            return;
+        }
+        if pools.iter().any(|pool| pool.holds(lack.writer, lack.entry)) {
+            let mut room = Room::default();
+            let wanted = Vec::from_iter(arrivals.take_while(|its| room.take(its)).cloned());
+            return self.recall(state, wanted.iter(), outbox);
+        }
+        // A pool may have let go of it, for an earlier leader that had freed it.
+        if self.pools.freed <= state.ledger.freed.position {
+            self.note_shortage(pools.len());
+        }
+    }
+
+    fn supply_pending(&mut self, state: &State, now: Now, outbox: &mut dyn Outbox) {
+        let (mut room, mut overdue, mut awaited) = (Room::default(), Vec::new(), Vec::new());
+        for Pending { arrival, since, .. } in
+            self.pending.iter().take_while(|its| room.take(&its.arrival))
+        {
+            let Some(Ticket { shard, .. }) = arrival.ticket.filter(|_| !self.has_payload(arrival))
+            else {
+                continue;
+            };
+            self.inquiry.summons.insert(shard);
+            awaited.push((shard, Span { writer: arrival.writer, last: arrival.last }));
+            // Its writer may have finished with it before such a pool was a replica.
+            let is_new = |pool: &Pool| {
+                pool.joined > *since && self.cluster.layout.replica(shard, pool.node).is_some()
+            };
+            if now.monotonic.since(*since) >= WAIT_NS / 2 || self.pools.of(shard).iter().any(is_new)
+            {
+                overdue.push(arrival.clone());
+            }
+        }
+        for &shard in &self.inquiry.summons {
+            let mut spans = Vec::<Span>::new();
+            for &(_, span) in awaited.iter().filter(|(its, _)| *its == shard) {
+                spans.pop_if(|last| last.writer == span.writer);
+                spans.push(span);
+            }
+            for pool in self.pools.of(shard).iter().filter(|_| !spans.is_empty()) {
+                if outbox.backlog_bytes(pool.link) == 0 {
+                    outbox.send(pool.link, state.view, &Await::default(), spans.as_bytes());
+                }
+            }
+        }
+        self.recall(state, overdue.iter(), outbox);
+    }
+
+    /// Asks for the payloads that some pool has and some replica lacks.
+    fn recall<'a>(
+        &mut self,
+        state: &State,
+        arrivals: impl Iterator<Item = &'a Arrival>,
+        outbox: &mut dyn Outbox,
+    ) {
+        let mut recalls = Vec::<(ShardId, usize, Entrants)>::new();
+        for &Arrival { writer, first, ticket, .. } in arrivals {
+            let Some(Ticket { shard, .. }) = ticket else { continue };
+            let pools = self.pools.of(shard);
+            let is_short = |pool: &Pool| {
+                !pool.holds(writer, first)
+                    && self.cluster.layout.replica(shard, pool.node).is_some()
+                    && outbox.backlog_bytes(pool.link) == 0
+            };
+            let source =
+                pools.iter().position(|pool| pool.holds(writer, first) && pool.recalls == 0);
+            let Some(source) = source.filter(|_| pools.iter().any(is_short)) else { continue };
+            match recalls.last_mut() {
+                Some((own, from, run))
+                    if (*own, *from, run.writer, run.last.next())
+                        == (shard, source, writer, first) =>
+                {
+                    run.last = first
+                }
+                _ => recalls.push((shard, source, Entrants { writer, first, last: first })),
+            }
+        }
+        for (shard, source, entrants) in recalls {
+            reached(Rare::PayloadRecalled);
+            let source = &mut self.pools.of_mut(shard)[source];
+            source.recalls += 1;
+            outbox.send(source.link, state.view, &Recall { entrants }, &[]);
+        }
+    }
+
+    fn judge(&mut self, state: &mut State, arrival: &Arrival, now: Now, outbox: &mut dyn Outbox) {
+        let &Arrival { writer, first: entry, ticket: Some(ticket), .. } = arrival else { return };
+        state.ledger.writers.entry(writer).and_modify(|its| its.is_closing = true);
+        let (mut answered, mut holders, mut cleared) = (0, 0, 0);
+        for pool in self.pools.of_mut(ticket.shard) {
+            match pool.fence {
+                Some((fenced, true)) if fenced == writer => {
+                    let holds = pool.holds(writer, entry);
+                    let is_whole = pool.born <= ticket.view || has_bug(Bug::TrustEmptiedPool);
+                    (answered, holders) = (answered + 1, holders + usize::from(holds));
+                    cleared += usize::from(!holds && is_whole);
+                }
+                Some((_, false)) => {}
+                _ => {
+                    pool.fence = Some((writer, false));
+                    outbox.send(pool.link, state.view, &Fence { writer }, &[]);
+                }
+            }
+        }
+        let is_no_op = self.cluster.members.len().saturating_sub(cleared) <= self.faults();
+        if is_no_op || has_bug(Bug::NoOpOnOneWord) && cleared > 0 {
+            reached(Rare::NoOp);
+            self.drop_pending(writer);
+            self.order(state, Action::CloseWriter(writer, Ending::Expired), now);
+        } else if holders == 0 {
+            self.note_shortage(answered);
+        }
+    }
+
+    /// No pool has a payload that may have been acknowledged, and this many have said so.
+    fn note_shortage(&mut self, answered: usize) {
+        let is_lost = answered >= self.cluster.members.len();
+        self.inquiry.shortage = self.inquiry.shortage.max(Some(if is_lost {
+            Shortage::Lost
+        } else {
+            Shortage::Unheard
+        }));
+    }
+}
+
+/// Counts arrivals off, up to what one look deals with.
+#[derive(Default)]
+struct Room(usize);
+
+impl Room {
+    fn take(&mut self, Arrival { bytes, ticket, .. }: &Arrival) -> bool {
+        let had_room = self.0 < LOOK_BYTES;
+        self.0 += bytes.len() + ticket.map_or(0, |its| its.bytes as usize);
+        had_room
+    }
+}

@@ -1,0 +1,178 @@
+//! `tailrace read`
+
+mod bookmark;
+
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use tailrace_client::{Client, ErrorKind, Read, Reader, Record, Stream};
+
+use self::bookmark::Bookmark;
+use crate::connection::{Connection, stream_name};
+use crate::json_record::Printed;
+use crate::output::{Stdout, counted, json_line, note, progress, stdout};
+use crate::values::{cursor_name, moment, separator};
+
+const PROGRESS_RECORDS: u64 = 1024;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Without one, all streams in the log's order
+    #[arg(value_parser = stream_name)]
+    stream: Option<String>,
+    /// The first offset, or without a stream the first position [default: the first that is left]
+    #[arg(long, value_name = "N", group = "start")]
+    from: Option<u64>,
+    /// Start at this time, in UTC unless it names a zone, or this long ago
+    #[arg(long, value_name = "TIME|DURATION", group = "start", value_parser = moment)]
+    since: Option<SystemTime>,
+    /// Start this many records before the tail
+    #[arg(long, value_name = "N", group = "start")]
+    last: Option<u64>,
+    /// Start where this cursor is, unless told otherwise, and move it along. It is made if there is
+    /// none, and no trim of the stream goes past it
+    #[arg(long, value_name = "NAME", value_parser = cursor_name)]
+    cursor: Option<String>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Go on past the tail, and print records as they come
+    #[arg(long)]
+    follow: bool,
+    /// Print each record as a JSON object, with its position, offset, time and key
+    #[arg(long)]
+    json: bool,
+    /// Print each record's key and this before its value. `\t` is a tab
+    #[arg(long, value_name = "TEXT", conflicts_with = "json", value_parser = separator)]
+    key_separator: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let slot = arguments.cursor.as_ref().map(|_| bookmark::keep_saved()).transpose()?;
+    let client = arguments.connection.connect()?;
+    let stream = match &arguments.stream {
+        None => None,
+        Some(name) if arguments.follow => Some(await_stream(&client, name)?),
+        Some(name) => Some(super::stream::find(&client, name)?),
+    };
+    let mut reader = open(&client, stream.as_ref(), arguments)?;
+    let bookmark = slot.as_ref().zip(arguments.cursor.clone()).map(|(slot, name)| {
+        slot.get_or_init(|| Bookmark::new(client, stream, name, reader.next_offset()))
+    });
+    bookmark.map_or(Ok(()), Bookmark::save)?;
+
+    // The records before an error are still the user's.
+    let mut printer = Printer { arguments, out: stdout(), bookmark, trimmed: 0 };
+    let printed = printer.print_all(&mut reader);
+    let flushed = printer.out.flush();
+    if printer.trimmed > 0 {
+        note(format_args!("left out {} that had been trimmed", counted(printer.trimmed, "record")));
+    }
+    bookmark.map_or(Ok(()), Bookmark::save)?;
+    printed.and(Ok(flushed?))
+}
+
+fn open(client: &Client, stream: Option<&Stream>, arguments: &Arguments) -> Result<Reader> {
+    if let (Some(stream), Some(from)) = (stream, arguments.from) {
+        let first = client.stream_info(stream)?.first_offset();
+        if from < first {
+            bail!(
+                "offset {from} has been trimmed: the first that is left is offset {first}. Read with --from {first}"
+            );
+        }
+    }
+    let read = stream.map_or_else(Read::log, Read::stream);
+    let cursor = arguments.cursor.as_ref().map(|name| client.cursor(stream, name)).transpose()?;
+    let read = arguments.from.or(cursor.flatten()).into_iter().fold(read, Read::from);
+    let read = arguments.since.into_iter().fold(read, Read::since);
+    let read = arguments.last.into_iter().fold(read, Read::last);
+    let read = arguments.count.into_iter().fold(read, Read::count);
+    Ok(client.read(if arguments.follow { read.follow() } else { read })?)
+}
+
+struct Printer<'a> {
+    arguments: &'a Arguments,
+    out: Stdout,
+    bookmark: Option<&'a Bookmark>,
+    /// In a read of the whole log, trimmed records lie among the others, and are told of together.
+    trimmed: u64,
+}
+
+impl Printer<'_> {
+    fn print_all(&mut self, reader: &mut Reader) -> Result<()> {
+        let bar = match reader.remaining() {
+            Some(total) if !io::stdout().is_terminal() => {
+                progress(total, "{human_pos} of {human_len} records")
+            }
+            _ => ProgressBar::hidden(),
+        };
+        let start = reader.next_offset();
+        for count in 1u64.. {
+            let is_round = count.is_multiple_of(PROGRESS_RECORDS);
+            if is_round {
+                bar.set_position(reader.next_offset() - start);
+            }
+            if !reader.is_ready() || is_round && self.bookmark.is_some() {
+                self.flush(reader)?;
+            }
+            let error = match reader.receive() {
+                Ok(Some(record)) => {
+                    self.print(record)?;
+                    continue;
+                }
+                Ok(None) => break,
+                Err(error) => error,
+            };
+            match error.trimmed() {
+                Some(range) if self.arguments.stream.is_none() && !self.arguments.follow => {
+                    self.trimmed += range.end - range.start
+                }
+                trimmed => {
+                    self.flush(reader)?;
+                    trimmed.or(error.lost()).ok_or(error.clone())?;
+                    bar.suspend(|| note(error));
+                }
+            }
+        }
+        self.flush(reader)
+    }
+
+    fn flush(&mut self, reader: &Reader) -> Result<()> {
+        self.out.flush()?;
+        self.bookmark.inspect(|bookmark| bookmark.move_to(reader.next_offset()));
+        Ok(())
+    }
+
+    fn print(&mut self, record: Record) -> io::Result<()> {
+        if self.arguments.json {
+            return json_line(&mut self.out, &Printed::from(record));
+        }
+        if let Some(separator) = &self.arguments.key_separator {
+            self.out.write_all(record.key().unwrap_or_default())?;
+            self.out.write_all(separator.as_bytes())?;
+        }
+        self.out.write_all(record.value())?;
+        self.out.write_all(b"\n")
+    }
+}
+
+/// A reader that follows may well start before the first writer.
+fn await_stream(client: &Client, name: &str) -> Result<Stream> {
+    let mut told = false;
+    loop {
+        match client.stream(name) {
+            Err(error) if error.kind() == ErrorKind::NoSuchStream => {
+                if !std::mem::replace(&mut told, true) {
+                    note(format_args!("{error}; waiting for it"));
+                }
+                thread::sleep(Duration::from_millis(100));
+            }
+            other => return Ok(other?),
+        }
+    }
+}
