@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use serde_json::{Value, json};
 use tailrace_wire::handshake::*;
 use tailrace_wire::limits::*;
-use tailrace_wire::message::{self, Action, Listed, Order, Outcome, Span};
+use tailrace_wire::message::{self, Order, Outcome, Span};
 use tailrace_wire::record::{Draft, HEADER_BYTES, Records, Run, check_entry, encode_entry};
 use tailrace_wire::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
