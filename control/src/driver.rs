@@ -1,12 +1,12 @@
 //! The loop that feeds a warden, and carries out what it asks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::net::TcpStream;
 use std::time::{Duration, Instant, SystemTime};
 
 use tailrace_control_machines::{Identity, Output, Policy, Pulse, RaftRequest, Term, Warden};
-use tailrace_wire::control::{RolesReport, SILENCE_TICKS};
+use tailrace_wire::control::{Reshape, Reshaped, RolesReport, SILENCE_TICKS};
 use tailrace_wire::{Monotonic, NodeId, Now, Timestamp};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -30,6 +30,7 @@ pub(crate) enum Event {
     Answer(Ticket, u64, Answer),
     Proposed(Term, bool),
     AcceptLoss(oneshot::Sender<Result<(), &'static str>>),
+    Reshape(Reshape, oneshot::Sender<Reshaped>),
 }
 
 struct Driver<'a, N> {
@@ -42,6 +43,8 @@ struct Driver<'a, N> {
     seating: Option<JoinHandle<()>>,
     /// The last complaint about each node, so that it is logged once.
     complaints: BTreeMap<NodeId, String>,
+    /// Those whose request the warden has taken. It answers in order.
+    operators: VecDeque<oneshot::Sender<Reshaped>>,
     is_retired: bool,
 }
 
@@ -80,6 +83,7 @@ pub(crate) async fn run(
         epoch: Instant::now(),
         seating: None,
         complaints: BTreeMap::new(),
+        operators: VecDeque::new(),
         is_retired: false,
     };
     let mut ticks = ticks(tick);
@@ -129,8 +133,8 @@ impl<N: Node> Driver<'_, N> {
         match event {
             Event::Report(core, report) => self.warden.handle_report(core, report),
             Event::Accepted(None, stream) => {
-                let served = operator::serve(stream, self.exchange.events.clone());
-                tokio::spawn(timeout(self.exchange.patience, served));
+                let Exchange { events, patience, .. } = &self.exchange;
+                tokio::spawn(operator::serve(stream, events.clone(), *patience));
             }
             Event::Accepted(Some(from), stream) => {
                 if from > self.settings.node && self.settings.map.node(from).is_some() {
@@ -168,6 +172,10 @@ impl<N: Node> Driver<'_, N> {
                 self.warden.handle_proposed(term, committed, self.now())
             }
             Event::AcceptLoss(reply) => _ = reply.send(self.warden.accept_loss()),
+            Event::Reshape(reshape, reply) => match self.warden.reshape(reshape) {
+                Ok(()) => self.operators.push_back(reply),
+                Err(outcome) => _ = reply.send(outcome),
+            },
         }
         Ok(())
     }
@@ -195,6 +203,9 @@ impl<N: Node> Driver<'_, N> {
                 Output::Publish(standing) => self.node.publish(standing),
                 Output::Note(text) => tracing::info!("{text}"),
                 Output::Raft(request) => self.request(request),
+                Output::Reshaped(outcome) => {
+                    let _ = self.operators.pop_front().map(|reply| reply.send(outcome));
+                }
             }
         }
     }

@@ -19,7 +19,7 @@ use tailrace_wire::{Boot, ClusterMap, NodeId};
 use tokio::sync::mpsc;
 
 use self::driver::Event;
-pub use self::operator::accept_loss;
+pub use self::operator::{accept_loss, reshape};
 pub use self::vault::{Vault, VaultError};
 
 /// What does not fit is dropped, and said again on the next tick.

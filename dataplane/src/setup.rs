@@ -18,10 +18,13 @@ pub struct Setup {
     /// Its state is the founding one. Roles are idle until they are given a later one.
     pub map: ClusterMap,
     pub tuning: Tuning,
+    /// Whether whatever runs the roles can link a gateway to a JetStream stream.
+    pub has_jetstream: bool,
 }
 
 impl Setup {
-    /// Every node has every role, and the cluster's state says which of them are at work.
+    /// The roles of a new cluster. Every node has every role, and the cluster's state says which
+    /// of them are at work.
     pub fn services(&self) -> impl Iterator<Item = Service> + use<> {
         let shards = self.map.state.layout.shard_ids().map(Service::Shard);
         [Service::Sequencer, Service::Agent, Service::Herald].into_iter().chain(shards)

@@ -92,8 +92,10 @@ impl World {
 
     pub(crate) fn open(&mut self, near: (Party, LinkId), to: Endpoint, peer: Peer, is_local: bool) {
         let far = self.net.connect(near, party_of(to.node), is_local, &mut self.random);
-        let host = self.host(party_of(to.node));
-        host.handle_open(far, host.role_of(to.service).expect("every node has every role"), peer);
+        let node = party_of(to.node);
+        self.net.wake(node, self.now);
+        let host = &mut self.nodes[node].process.as_mut().expect("it runs").host;
+        host.handle_answered(far, to.service, peer, &mut self.net.ports[node]);
     }
 
     fn open_relay(&mut self, near: (Party, LinkId), relay: Party, to: Endpoint) {

@@ -2,6 +2,7 @@
 
 use tailrace_ssd::{FileId, StorageError};
 use tailrace_wire::Incarnation;
+use tailrace_wire::control::{Reshape, Reshaped};
 use tailrace_wire::handshake::Service;
 
 use crate::world::{Event, MS, Party, World, node_of};
@@ -150,6 +151,19 @@ impl World {
         self.observer.is_loss_accepted |= accepted;
         self.net.wake_all();
         accepted
+    }
+
+    /// Asks a node for a change of layout. If it takes that on, [`reshaped`](Self::reshaped) will
+    /// have the outcome.
+    pub fn reshape(&mut self, node: Party, reshape: Reshape) -> Result<(), Reshaped> {
+        self.observer.trace(self.now, format_args!("node {} is asked: {reshape:?}", node_of(node)));
+        self.net.wake(node, self.now);
+        let process = self.nodes[node].process.as_mut().ok_or(Reshaped::Elsewhere)?;
+        process.warden.reshape(reshape).map(|()| process.reshaped = None)
+    }
+
+    pub fn reshaped(&self, node: Party) -> Option<&Reshaped> {
+        self.nodes[node].process.as_ref()?.reshaped.as_ref()
     }
 
     /// The files of one of a node's roles.

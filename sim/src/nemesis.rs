@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use tailrace_ssd::FileId;
+use tailrace_wire::control::Reshape;
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{Durability, ShardId};
 
@@ -13,6 +14,9 @@ use crate::faults::{Crash, Fault};
 use crate::observer::Moment;
 use crate::random::Random;
 use crate::world::{Event, MS, Party, US, World};
+
+/// More would only make a run slower.
+const SHARDS_MAX: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -81,6 +85,8 @@ pub(crate) struct Nemesis {
     /// Whether the clients have been hurried for the next strike.
     has_warned: bool,
     ambush: Option<Moment>,
+    /// Whether an operator adds and retires shards meanwhile.
+    reshapes: bool,
     pub faults: usize,
     /// When the last fault so far is healed.
     pub calm_at: u64,
@@ -107,7 +113,18 @@ impl Nemesis {
         let (fragile, strikes_left) =
             ((0..faults).map(|_| random.below(nodes)).collect(), 2 + random.below(10));
         let (flipped, has_warned, ambush, faults, calm_at) = Default::default();
-        Self { kinds, fragile, flipped, strikes_left, has_warned, ambush, faults, calm_at }
+        let reshapes = random.one_in(3);
+        Self {
+            kinds,
+            fragile,
+            flipped,
+            strikes_left,
+            has_warned,
+            ambush,
+            reshapes,
+            faults,
+            calm_at,
+        }
     }
 
     pub fn is_done(&self, now: u64) -> bool {
@@ -124,6 +141,10 @@ impl World {
         if !std::mem::replace(&mut self.nemesis().has_warned, true) {
             if !self.random.one_in(4) {
                 self.rush_clients();
+            }
+            // The strike often falls into the view change that this begins.
+            if self.nemesis().reshapes && !self.random.one_in(3) {
+                self.reshape_at_random();
             }
             let delay = self.random.spread(50 * US..3 * MS);
             return self.plan(delay, Event::Strike);
@@ -150,6 +171,17 @@ impl World {
         if nemesis.strikes_left > 0 {
             let delay = self.random.spread(200 * US..2000 * MS);
             self.plan(delay, Event::Strike);
+        }
+    }
+
+    fn reshape_at_random(&mut self) {
+        let shards = self.state().layout.shards.len();
+        let reshape = match self.random.one_in(2) && shards < SHARDS_MAX {
+            true => Reshape::Add { nodes: Vec::new(), black_box: None },
+            false => Reshape::Retire(ShardId(self.random.below(shards) as u16)),
+        };
+        if let Some(controller) = self.controller() {
+            let _ = self.reshape(controller, reshape);
         }
     }
 
@@ -222,6 +254,7 @@ impl World {
         let is_near_gap = !self.state().gaps.is_empty()
             || may_gap && self.observer.have_all_crashed(&self.state().view);
         let is_all_freed = self.is_whole() && (0..nodes).all(|node| self.held_bytes(node) == 0);
+        let shards = self.state().layout.shards.len();
         let controller = self.controller().filter(|&controller| controller != sequencers[0]);
         let (random, Nemesis { kinds, fragile, .. }) = (&mut self.random, self.nemesis.as_ref()?);
         let fragile = fragile.get(random.below(fragile.len().max(1))).copied();
@@ -270,7 +303,7 @@ impl World {
             Kind::FullDisk => Fault::FullDisk(node),
             Kind::FailedWrite => Fault::FailedWrite(node),
             Kind::FlipInStore => {
-                let shard = ShardId(random.below(self.shape.shards) as u16);
+                let shard = ShardId(random.below(shards) as u16);
                 return self.choose_flip(fragile?, Service::Shard(shard));
             }
             Kind::FlipInJournal => return self.choose_flip(fragile?, Service::Sequencer),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tailrace_control_machines::{Identity, Output, Pulse, RaftStatus, Term, Warden};
 use tailrace_dataplane::{Host, Setup};
 use tailrace_ssd::{StorageError, Volume};
-use tailrace_wire::control::{Directive, Standing};
+use tailrace_wire::control::{Directive, Reshaped, Standing};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{
     Boot, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now, Timestamp,
@@ -34,12 +34,14 @@ pub(crate) enum Mail {
 }
 
 pub(crate) struct Process {
-    boot: Boot,
+    setup: Setup,
     pub host: Host,
     /// By the index of the role, after the relay.
     services: Vec<Service>,
     pub warden: Warden,
     pub standing: Standing,
+    /// The outcome of the last request for a change of layout that it took.
+    pub reshaped: Option<Reshaped>,
     /// One queue for each node's link, then the warden's own, then the core's.
     mail: Vec<VecDeque<(u64, Mail)>>,
     /// The process that it has a control link to on each node, and the ticks that it was cut.
@@ -77,7 +79,7 @@ impl Node {
     }
 
     pub fn boot(&self) -> Option<Boot> {
-        self.process.as_ref().map(|process| process.boot)
+        self.process.as_ref().map(|process| process.setup.boot)
     }
 
     pub fn is_running(&self) -> bool {
@@ -127,8 +129,10 @@ impl World {
             boot,
             map: self.map.clone(),
             tuning: self.shape.tuning,
+            has_jetstream: false,
         };
-        let services: Vec<_> = setup.services().collect();
+        let mut services: Vec<_> = setup.services().collect();
+        services.extend(Vec::from_iter(disk.volumes.keys().filter(|its| !services.contains(its))));
         let open = |&service: &Service| {
             let volume = Setup::keeps_files(service)
                 .then(|| disk.volumes.entry(service).or_default() as &mut dyn Volume);
@@ -140,11 +144,12 @@ impl World {
         ballot.forget_proposal();
         *is_off = false;
         *process = Some(Process {
-            boot,
-            host: Host::new(services.iter().map(open)),
+            host: Host::new(&setup, services.iter().map(open)),
+            setup,
             services,
             warden,
             standing: Standing::default(),
+            reshaped: None,
             mail: (0..nodes + 2).map(|_| VecDeque::new()).collect(),
             links: vec![(None, 0); nodes],
             next_tick: self.now + self.random.spread(US..TICK),
@@ -269,6 +274,7 @@ impl World {
             unreachable!()
         };
         let mut worked = process.take_mail(clock, &mut self.net.ports[party]);
+        process.add_shards(disk, clock, &mut self.net.ports[party], random);
         while let Some((role, done)) = disk.poll_done(now, random) {
             process.host.handle_done(role, done, &mut self.net.ports[party])?;
             worked = true;
@@ -281,7 +287,7 @@ impl World {
             self.observer.note_report(party, &report, process.host.held_bytes());
             process.warden.handle_report(0, report);
         }
-        let boot = process.boot;
+        let boot = process.setup.boot;
         for call in Vec::from_iter(std::iter::from_fn(|| process.host.poll_call(clock))) {
             self.dial(party, Caller::Node(boot, call), call.to);
         }
@@ -300,7 +306,7 @@ impl World {
             match output {
                 Output::Send(to, _) if is_lost || self.net.is_cut(party, party_of(to)) => {}
                 Output::Send(to, pulse) => {
-                    let boot = process.boot;
+                    let boot = process.setup.boot;
                     if self.net.is_rough && self.random.one_in(50) {
                         self.mail(party_of(to), Mail::Pulse(party, boot, pulse.clone()));
                     }
@@ -310,6 +316,7 @@ impl World {
                 Output::Direct(directive) => self.mail(party, Mail::Direct(directive)),
                 Output::Raft(request) => self.ask_raft(party, request),
                 Output::Publish(standing) => process.standing = standing,
+                Output::Reshaped(outcome) => process.reshaped = Some(outcome),
                 Output::Note(_) => {}
             }
         }
@@ -343,6 +350,19 @@ impl World {
 }
 
 impl Process {
+    /// A directory takes a while to make, and needs a disk that works.
+    fn add_shards(&mut self, disk: &mut Disk, now: Now, port: &mut Port, random: &mut Random) {
+        for (shard, _) in Vec::from_iter(self.host.lacking()) {
+            if disk.is_full || disk.is_hung || disk.is_rough && !random.one_in(8) {
+                continue;
+            }
+            let service = Service::Shard(shard);
+            let machine = self.setup.open(service, Some(disk.volumes.entry(service).or_default()));
+            self.host.add_shard(shard, machine.expect("its directory is empty"), now, port);
+            self.services.push(service);
+        }
+    }
+
     fn submit_requests(&mut self, disk: &mut Disk, now: u64, random: &mut Random) {
         self.host.drain_requests(|role, request| {
             disk.submit(role, self.services[role.0 - 1], request, now, random)

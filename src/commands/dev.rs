@@ -116,10 +116,10 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
         arguments.nodes.is_none_or(|nodes| nodes == config.nodes.len())
             && arguments.shards.is_none_or(|shards| shards == config.shards())
             && arguments.durability.is_none_or(|durability| durability == config.durability),
-        "{} holds a cluster with {}, which cannot be changed. Leave out --nodes, --shards and \
-         --durability, or pass another --dir",
+        "{} holds a cluster with {} at its founding, which cannot be changed. Leave out --nodes, \
+         --shards and --durability, or pass another --dir",
         arguments.dir.display(),
-        describe(&config)
+        describe(&config, config.shards())
     );
 
     config.polling = arguments.polling.unwrap_or(config.polling);
@@ -135,9 +135,9 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
     Ok(config)
 }
 
-fn describe(config: &Config) -> String {
+fn describe(config: &Config, shards: usize) -> String {
     let (nodes, shards) =
-        (counted(config.nodes.len() as u64, "node"), counted(config.shards() as u64, "shard"));
+        (counted(config.nodes.len() as u64, "node"), counted(shards as u64, "shard"));
     format!("{nodes}, {shards} and {} durability", config.durability)
 }
 
@@ -157,13 +157,14 @@ fn serve(
         || Client::builder(addresses[0]).transport(Transport::Tcp).timeout(ASK_TIMEOUT).connect();
     let has_tail = || client().and_then(|client| client.check_tail(None)).is_ok();
     let mut told = None;
-    loop {
+    let state = loop {
         let found: Vec<_> = addresses
             .iter()
             .map_while(|address| dial::directory(address, ASK_TIMEOUT).ok())
             .collect();
         if found.len() == addresses.len() && found.iter().all(is_at_work) && has_tail() {
-            break;
+            let states = found.into_iter().map(|its| its.map.state);
+            break states.max_by_key(|state| state.version).expect("there is a node");
         }
         let trouble =
             found.into_iter().find_map(|its| its.standing.controller.and(its.standing.trouble));
@@ -179,10 +180,11 @@ fn serve(
         {
             return Ok(());
         }
-    }
+    };
     let addresses = addresses.join(",");
+    let shards = state.layout.shards.iter().filter(|shard| !shard.is_retired()).count();
     // The cluster is of use even if nobody reads this.
-    let _ = writeln!(io::stdout(), "ready on {addresses}, with {}", describe(config));
+    let _ = writeln!(io::stdout(), "ready on {addresses}, with {}", describe(config, shards));
 
     while signals.recv()? == Signal::SIGCHLD {
         for id in nodes.reap()? {

@@ -69,7 +69,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let (boot, tuning, control) =
         (Boot(getrandom::u64()?), Tuning::new(map.durability), Control::default());
-    let setup = Setup { node, incarnation: vault.incarnation(), boot, map: map.clone(), tuning };
+    let (incarnation, has_jetstream) = (vault.incarnation(), false);
+    let setup = Setup { node, incarnation, boot, map: map.clone(), tuning, has_jetstream };
     let settings =
         Settings { setup, dir: path, cpus: cpus.clone(), polling: config.polling, network };
     let (port, on_failure) = (control.port(), stop.clone());

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use tailrace_wire::control::ChangeTimes;
-use tailrace_wire::{ClusterId, Durability, NodeId, NodeInfo, Position, ShardId, ViewNumber};
+use tailrace_wire::{
+    BlackBox, ClusterId, Durability, NodeId, NodeInfo, Position, ShardId, ViewNumber,
+};
 
 use crate::connection::Connection;
 use crate::output::{counted, json_line, stdout, table};
@@ -59,9 +61,24 @@ struct Node {
 #[derive(Serialize)]
 struct Shard {
     id: ShardId,
+    state: &'static str,
+    kind: &'static str,
+    /// Its records lie among these positions. There is no end until it is retired.
+    from: Position,
+    until: Option<Position>,
+    /// For a black box, its gateway.
     replicas: Vec<NodeId>,
     /// The replicas that still copy its history.
     catching_up: Vec<NodeId>,
+    jetstream: Option<JetStream>,
+}
+
+#[derive(Serialize)]
+struct JetStream {
+    servers: Vec<String>,
+    stream: String,
+    /// Whether its gateway has long waited for it in vain.
+    unreached: bool,
 }
 
 #[derive(Serialize)]
@@ -76,12 +93,6 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     // Without a view there is nothing to connect to, and the status matters most.
     let is_working = state.has_view() && standing.trouble.is_none();
     let client = is_working.then(|| connection.connect()).transpose()?;
-    let shard = |id| {
-        let replicas = state.layout.replicas(id).iter();
-        let catching_up =
-            replicas.clone().filter(|its| !its.complete).map(|its| its.node).collect();
-        Shard { id, replicas: replicas.map(|its| its.node).collect(), catching_up }
-    };
     let status = Status {
         cluster_id: map.cluster,
         durability: map.durability,
@@ -93,7 +104,7 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
         trouble: standing.trouble.clone(),
         last_change: standing.last_change,
         nodes: map.nodes.iter().map(|node| describe(node, &survey)).collect(),
-        shards: state.layout.shard_ids().map(shard).collect(),
+        shards: state.layout.shard_ids().map(|id| describe_shard(id, &survey)).collect(),
         gaps: state.gaps.iter().map(|gap| Gap { from: gap.from, until: gap.until }).collect(),
     };
     let mut out = stdout();
@@ -129,6 +140,30 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
     }
 }
 
+fn describe_shard(id: ShardId, survey: &Survey) -> Shard {
+    let shard = survey.map.state.layout.shard(id);
+    let (replicas, until) =
+        (shard.replicas.iter(), shard.is_retired().then_some(shard.positions.end));
+    let gateway = survey.answer(shard.replicas[0].node);
+    let unreached = gateway.is_some_and(|its| its.standing.unreached.contains(&id));
+    let jetstream =
+        |BlackBox::JetStream { servers, stream }| JetStream { servers, stream, unreached };
+    Shard {
+        id,
+        state: match until {
+            Some(_) => "retired",
+            None if shard.retiring => "retiring",
+            None => "active",
+        },
+        kind: if shard.black_box.is_some() { "jetstream" } else { "native" },
+        from: shard.positions.start,
+        until,
+        replicas: replicas.clone().map(|its| its.node).collect(),
+        catching_up: replicas.filter(|its| !its.complete).map(|its| its.node).collect(),
+        jetstream: shard.black_box.clone().map(jetstream),
+    }
+}
+
 fn roles(node: NodeId, status: &Status) -> String {
     let part = if node == status.leader { "leader" } else { "follower" };
     let sequencer = status.sequencers.contains(&node).then(|| part.to_owned());
@@ -158,6 +193,12 @@ fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
             writeln!(out, "node {id}: {} to repair", counted(*damaged, "damaged place"))?;
         }
     }
+    for Shard { id, jetstream, .. } in &status.shards {
+        if let Some(JetStream { servers, stream, unreached: true }) = jetstream {
+            let servers = servers.join(",");
+            writeln!(out, "shard {id}: the stream {stream} at {servers} cannot be reached")?;
+        }
+    }
     let mut faults = BTreeMap::<_, Vec<_>>::new();
     for Node { id, rdma_fault, .. } in &status.nodes {
         rdma_fault.iter().for_each(|fault| faults.entry(fault).or_default().push(id.to_string()));
@@ -172,5 +213,13 @@ fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
         [id.to_string(), address.clone(), (*state).into(), pid, links, roles(*id, status), dir]
     };
     let head = ["NODE", "ADDRESS", "STATE", "PID", "LINKS", "ROLES", "DIR"];
-    table(out, head, &Vec::from_iter(status.nodes.iter().map(row)))
+    table(out, head, &Vec::from_iter(status.nodes.iter().map(row)))?;
+    writeln!(out)?;
+    let row = |Shard { id, state, kind, from, until, replicas, .. }: &Shard| {
+        let until = until.map_or("-".into(), |until| until.to_string());
+        let nodes = Vec::from_iter(replicas.iter().map(NodeId::to_string)).join(",");
+        [id.to_string(), (*state).into(), (*kind).into(), from.to_string(), until, nodes]
+    };
+    let head = ["SHARD", "STATE", "KIND", "FROM", "UNTIL", "NODES"];
+    table(out, head, &Vec::from_iter(status.shards.iter().map(row)))
 }

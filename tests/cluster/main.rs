@@ -6,5 +6,6 @@ mod concurrency;
 mod failover;
 mod library;
 mod lifecycle;
+mod shards;
 mod storage;
 mod support;

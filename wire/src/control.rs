@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Boot, CatalogVersion, ClusterState, Gap, NodeId, Position, ShardId, StateVersion, StreamId,
-    Timestamp, ViewNumber,
+    BlackBox, Boot, CatalogVersion, ClusterState, Gap, NodeId, Position, ShardId, StateVersion,
+    StreamId, Timestamp, ViewNumber,
 };
 
 /// The control plane counts time in ticks, so a node that was paused blames nobody for it. A node
@@ -111,7 +111,7 @@ pub struct ReplicaReport {
     pub end: Position,
     /// None of its records has a later one.
     pub timestamp: Timestamp,
-    /// Whether more are on their way to the disk.
+    /// Whether more are on their way to the disk, or a gateway has yet to learn what is there.
     pub writing: bool,
     /// Whether it lacks records below `end`.
     pub has_holes: bool,
@@ -132,6 +132,33 @@ pub struct RolesReport {
     pub version: StateVersion,
     pub sequencer: Option<SequencerReport>,
     pub replicas: Vec<ReplicaReport>,
+    /// The shards whose gateway has long waited for its black box, and for how many ticks.
+    pub unreached: Vec<(ShardId, u32)>,
+    /// Whether the node can be the gateway to a JetStream shard.
+    pub has_jetstream: bool,
+}
+
+/// What an operator wants of the layout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reshape {
+    /// Without `nodes`, the controller chooses them.
+    Add {
+        nodes: Vec<NodeId>,
+        black_box: Option<BlackBox>,
+    },
+    Retire(ShardId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reshaped {
+    /// The state has this shard, or has it retiring.
+    Done(ShardId),
+    /// Nothing was changed, for this reason.
+    Refused(String),
+    /// Nothing was changed, since the node is not the controller.
+    Elsewhere,
+    /// The controller could not learn whether Raft committed it.
+    Unknown,
 }
 
 /// How long the steps of a view change took, by the controller's clock.
@@ -157,4 +184,6 @@ pub struct Standing {
     pub last_change: Option<ChangeTimes>,
     pub disk_full: bool,
     pub damaged: u64,
+    /// The shards whose black box it cannot reach.
+    pub unreached: Vec<ShardId>,
 }

@@ -22,6 +22,32 @@ pub enum BlackBox {
     JetStream { servers: Vec<String>, stream: String },
 }
 
+impl BlackBox {
+    pub fn check(&self) -> Result<(), &'static str> {
+        let Self::JetStream { servers, stream } = self;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+        if servers.is_empty() || stream.is_empty() || !stream.bytes().all(is_plain) {
+            return Err("a JetStream shard needs a server, and a stream with a plain name");
+        }
+        servers.iter().try_for_each(|server| Self::check_server(server))
+    }
+
+    pub fn check_server(url: &str) -> Result<(), &'static str> {
+        if url.contains('@') {
+            return Err("a server's URL may hold no credentials, since every client can read it");
+        }
+        let is_host = |host: &str| {
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte);
+            !host.is_empty() && host.bytes().all(is_allowed)
+        };
+        let parts = url.strip_prefix("nats://").and_then(|rest| rest.rsplit_once(':'));
+        let is_sound = |(host, port): (&str, &str)| {
+            is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0)
+        };
+        parts.is_some_and(is_sound).then_some(()).ok_or("a server is written as nats://HOST:PORT")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     /// For a black box, the one node that is its gateway.
@@ -43,8 +69,13 @@ impl Shard {
         self.positions.end != Position::MAX
     }
 
+    /// It takes records, and is not about to stop.
+    pub fn is_lasting(&self) -> bool {
+        !self.retiring && !self.is_retired()
+    }
+
     pub fn takes_payloads(&self) -> bool {
-        !self.retiring && !self.is_retired() && self.black_box.is_none()
+        self.is_lasting() && self.black_box.is_none()
     }
 }
 

@@ -166,6 +166,15 @@ impl<'a> Witness<'a> {
         self.roles.replicas.iter().find(|replica| replica.shard == shard)
     }
 
+    pub fn is_full(&self) -> bool {
+        self.roles.replicas.iter().any(|replica| replica.full)
+    }
+
+    /// For how long it has waited in vain for the shard's black box.
+    pub fn unreached_ticks(&self, shard: ShardId) -> Option<u32> {
+        self.roles.unreached.iter().find(|&&(its, _)| its == shard).map(|&(_, ticks)| ticks)
+    }
+
     /// The worst of its roles'.
     pub fn disk_lag(&self) -> u32 {
         self.roles.replicas.iter().fold(self.sequencer.disk_lag, |lag, of| lag.max(of.disk_lag))

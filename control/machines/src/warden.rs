@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_wire::control::{Collect, Directive, RolesReport, STUCK_TICKS, Standing, Task};
+use tailrace_wire::control::{
+    Collect, Directive, Reshape, Reshaped, RolesReport, STUCK_TICKS, Standing, Task,
+};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::{
     ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now, ViewNumber,
@@ -25,6 +27,8 @@ pub enum Output {
     Publish(Standing),
     /// A decision and its reason, for the operator's log.
     Note(String),
+    /// The outcome of the request that [`Warden::reshape`] has taken.
+    Reshaped(Reshaped),
 }
 
 struct Proposal {
@@ -134,7 +138,8 @@ impl Warden {
 
     pub fn handle_raft(&mut self, status: RaftStatus) {
         if !status.leads || status.term != self.raft.term {
-            (self.controller, self.proposal) = (None, None);
+            self.proposal = None;
+            self.resign();
         }
         if status.term > self.raft.term {
             self.election.handle_new_term();
@@ -172,11 +177,23 @@ impl Warden {
         self.controller.as_mut().ok_or("this node is not the controller")?.accept_loss(&self.state)
     }
 
+    /// Takes an operator's request, or turns it down at once. It has one at a time.
+    pub fn reshape(&mut self, reshape: Reshape) -> Result<(), Reshaped> {
+        self.has_news = true;
+        self.controller.as_mut().ok_or(Reshaped::Elsewhere)?.ask(&self.state, reshape)
+    }
+
     pub fn poll(&mut self, now: Now) -> Option<Output> {
         if self.outputs.is_empty() && std::mem::take(&mut self.has_news) {
             self.think(now);
         }
-        self.outputs.pop_front()
+        let reshaped = || self.controller.as_mut()?.take_reshaped().map(Output::Reshaped);
+        self.outputs.pop_front().or_else(reshaped)
+    }
+
+    fn resign(&mut self) {
+        let outcome = self.controller.take().and_then(Controller::resign);
+        self.outputs.extend(outcome.map(Output::Reshaped));
     }
 
     fn think(&mut self, now: Now) {
@@ -223,7 +240,8 @@ impl Warden {
             self.outputs.push_back(Output::Raft(RaftRequest::Heartbeat));
         }
         if !leads {
-            reached_if(self.controller.take().is_some() && !is_able, Rare::ControllerAbdicated);
+            reached_if(self.controller.is_some() && !is_able, Rare::ControllerAbdicated);
+            self.resign();
         } else if self.controller.is_none() {
             self.roll.expect_reports();
             let last_change = self.standing.last_change;
@@ -301,6 +319,7 @@ impl Warden {
             last_change: last_change.or(self.standing.last_change),
             disk_full: roles.replicas.iter().any(|replica| replica.full),
             damaged: roles.replicas.iter().map(|replica| replica.damaged).sum(),
+            unreached: roles.unreached.iter().map(|&(shard, _)| shard).collect(),
         };
         if self.standing != standing {
             self.outputs.push_back(Output::Publish(standing.clone()));

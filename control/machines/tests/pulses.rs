@@ -48,7 +48,13 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         damaged,
         disk_lag,
     };
-    RolesReport { version: state.version, sequencer: Some(sequencer), replicas: vec![replica] }
+    RolesReport {
+        version: state.version,
+        sequencer: Some(sequencer),
+        replicas: vec![replica],
+        unreached: vec![(ShardId(0), 0)],
+        has_jetstream: true,
+    }
 }
 
 fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {

@@ -5,19 +5,20 @@ mod calls;
 mod role;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tailrace_ssd::{Done, Request, StorageError};
 use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{
-    Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, StateVersion, ViewNumber,
+    ClusterState, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, ShardId,
 };
 
 pub use self::calls::Call;
 use self::calls::Calls;
 use self::role::Role;
 use crate::agent::Relay;
-use crate::{Machine, Peer};
+use crate::{Machine, Peer, Setup};
 
 /// News of a view takes far less than this to reach a node that is not cut off.
 const EARLY_TICKS: u64 = 4;
@@ -30,8 +31,10 @@ pub struct Host {
     /// By the slot of the link.
     owners: Vec<Option<(RoleIndex, Peer)>>,
     calls: Calls,
-    version: StateVersion,
-    attempt: ViewNumber,
+    state: Arc<ClusterState>,
+    /// The state's shards that it has no role for.
+    lacking: Vec<ShardId>,
+    has_jetstream: bool,
     /// Links that wait with a frame of a view that this node has not heard of, and since when.
     early: BTreeMap<LinkId, u64>,
     ticks: u64,
@@ -42,16 +45,41 @@ impl Host {
     /// Every host has a relay.
     pub const RELAY: RoleIndex = RoleIndex(0);
 
-    pub fn new(machines: impl IntoIterator<Item = (Service, Box<dyn Machine>)>) -> Self {
+    pub fn new(
+        setup: &Setup,
+        machines: impl IntoIterator<Item = (Service, Box<dyn Machine>)>,
+    ) -> Self {
         let mut roles = vec![Role::new(None, Box::new(Relay::default()))];
         roles.extend(
             machines.into_iter().map(|(service, machine)| Role::new(Some(service), machine)),
         );
-        let (owners, calls, version, attempt, early) = Default::default();
-        Self { roles, owners, calls, version, attempt, early, ticks: 0, report_due: true }
+        let (owners, calls, lacking, early, ticks) = Default::default();
+        let (state, has_jetstream) = (setup.map.state.clone(), setup.has_jetstream);
+        Self { roles, owners, calls, state, lacking, has_jetstream, early, ticks, report_due: true }
     }
 
-    pub fn role_of(&self, service: Service) -> Option<RoleIndex> {
+    /// The shards that it has no role for, and whether each would keep files.
+    #[inline]
+    pub fn lacking(&self) -> impl Iterator<Item = (ShardId, bool)> {
+        self.lacking.iter().map(|&id| (id, self.state.layout.shard(id).black_box.is_none()))
+    }
+
+    /// Takes the role for a shard that it lacks. Its index is the next.
+    pub fn add_shard(
+        &mut self,
+        shard: ShardId,
+        mut machine: Box<dyn Machine>,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) {
+        self.lacking.retain(|&other| other != shard);
+        machine.handle_directive(&Directive::State(self.state.clone()), now, outbox);
+        self.calls.set(RoleIndex(self.roles.len()), machine.calls(), outbox);
+        self.roles.push(Role::new(Some(Service::Shard(shard)), machine));
+        self.report_due = true;
+    }
+
+    fn role_of(&self, service: Service) -> Option<RoleIndex> {
         self.roles.iter().position(|role| role.service == Some(service)).map(RoleIndex)
     }
 
@@ -64,6 +92,26 @@ impl Host {
         self.owners.resize(self.owners.len().max(link.slot() + 1), None);
         self.owners[link.slot()] = Some((role, peer));
         self.roles[role.0].stir().handle_open(link, peer);
+    }
+
+    /// Takes a link that another has made. A caller may hear of a new shard before this core has
+    /// the role, and will call again.
+    pub fn handle_answered(
+        &mut self,
+        link: LinkId,
+        service: Service,
+        peer: Peer,
+        outbox: &mut dyn Outbox,
+    ) {
+        match self.role_of(service) {
+            Some(role) => self.handle_open(link, role, peer),
+            None => self.turn_away(link, outbox),
+        }
+    }
+
+    fn turn_away(&mut self, link: LinkId, outbox: &mut dyn Outbox) {
+        self.handle_open(link, Self::RELAY, Peer::Client);
+        outbox.close(link);
     }
 
     /// Takes the end of a dial: a link, or none.
@@ -79,10 +127,7 @@ impl Host {
             Some(link) if self.calls.handle_up(call, link, now.monotonic) => {
                 self.handle_open(link, call.from, Peer::Called(call.to));
             }
-            Some(link) => {
-                self.handle_open(link, Self::RELAY, Peer::Client);
-                outbox.close(link);
-            }
+            Some(link) => self.turn_away(link, outbox),
         }
     }
 
@@ -96,7 +141,7 @@ impl Host {
     ) -> Result<Handled, Malformed> {
         let (role, _) = self.owners[link.slot()].expect("every link has an owner");
         let handled = self.roles[role.0].stir().handle_frame(link, frame, now, outbox);
-        if handled == Ok(Handled::Later) && frame.view > self.attempt {
+        if handled == Ok(Handled::Later) && frame.view > self.state.attempt {
             self.early.entry(link).or_insert(self.ticks);
         }
         handled
@@ -113,9 +158,11 @@ impl Host {
 
     pub fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
         match directive {
-            Directive::State(state) if state.version <= self.version => return,
+            Directive::State(state) if state.version <= self.state.version => return,
             Directive::State(state) => {
-                (self.version, self.attempt) = (state.version, state.attempt);
+                let is_lacking = |&id: &ShardId| self.role_of(Service::Shard(id)).is_none();
+                self.lacking = state.layout.shard_ids().filter(is_lacking).collect();
+                self.state = state.clone();
                 self.early.clear();
                 self.calls.hurry();
             }
@@ -129,6 +176,12 @@ impl Host {
             Directive::Task(_) | Directive::Collect(_) => {}
         }
         for (index, role) in self.roles.iter_mut().enumerate() {
+            // A node that starts may have a shard's files, and at first a state from before it.
+            if let Some(Service::Shard(shard)) = role.service
+                && usize::from(shard.0) >= self.state.layout.shards.len()
+            {
+                continue;
+            }
             if matches!(directive, Directive::Tick) {
                 role.measure_disk(self.ticks);
             }
@@ -192,7 +245,8 @@ impl Host {
     #[inline]
     pub fn poll_report(&mut self) -> Option<RolesReport> {
         std::mem::take(&mut self.report_due).then(|| {
-            let mut report = RolesReport { version: self.version, ..RolesReport::default() };
+            let (version, has_jetstream) = (self.state.version, self.has_jetstream);
+            let mut report = RolesReport { version, has_jetstream, ..RolesReport::default() };
             self.roles.iter().for_each(|role| role.report(&mut report));
             report
         })

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tailrace_nic::Entrance;
 use tailrace_ssd::Device;
+use tailrace_wire::ClusterState;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::{LINKS_MAX, RDMA_LINKS_MAX, RINGS_MAX};
 
@@ -17,6 +18,8 @@ const LINKS_MIN: usize = 16;
 /// For the standard streams, the lock, the config and the like.
 const DESCRIPTORS_OF_PROCESS: usize = 32;
 const DESCRIPTORS_OF_CORE: usize = 4;
+/// Beside those of its device. A gateway has no device, and needs fewer than one has.
+const DESCRIPTORS_OF_SHARD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Use {
@@ -32,11 +35,16 @@ pub(super) enum Use {
 
 struct Count {
     used: AtomicUsize,
-    limit: usize,
+    limit: AtomicUsize,
     what: &'static str,
 }
 
-pub(super) struct Budget([Count; 4]);
+pub(super) struct Budget {
+    counts: [Count; 4],
+    /// The process's limit of open files.
+    files: usize,
+    cores: usize,
+}
 
 /// One connection's share of the budget, given back when it closes.
 pub(super) struct Permit(Arc<Budget>, [usize; 4]);
@@ -46,31 +54,39 @@ impl Budget {
     pub fn new(Settings { setup, cpus, .. }: &Settings) -> io::Result<Arc<Self>> {
         let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
-        // Twice as many as nodes need, since a new link may come before the old one has gone.
-        let (nodes, state) = (setup.map.nodes.len(), &setup.map.state);
-        let (shards, copies) = (state.layout.shards.len(), state.view.sequencers.len());
-        let from_nodes = 2 * (shards * (1 + copies) + 2 * nodes + copies);
-        let to_nodes = shards * (1 + copies) + 2 * copies + nodes;
+        let counts = [
+            (0, "connections"),
+            (RINGS_MAX, "rings"),
+            (0, "links from nodes"),
+            (RDMA_LINKS_MAX, "RDMA links"),
+        ];
+        let count = |(limit, what)| Count { used: 0.into(), limit: AtomicUsize::new(limit), what };
+        let budget = Self { counts: counts.map(count), files: limit as usize, cores: cpus.len() };
+        budget.follow(&setup.map.state).map(|()| Arc::new(budget))
+    }
+
+    /// Keeps back what the state's shards need. Connections that are open stay so.
+    pub fn follow(&self, state: &ClusterState) -> io::Result<()> {
+        let (nodes, shards) = (state.members.len(), state.layout.shards.len());
+        let copies = state.view.sequencers.len();
+        // Twice as many as nodes need, since a new link may come before the old one has gone. A
+        // leader may also have a line from each shard's role on each node.
+        let from_nodes = 2 * (shards * (1 + copies + nodes) + 2 * nodes + copies);
+        let to_nodes = shards * (2 + copies) + 2 * copies + nodes;
         let kept = (DESCRIPTORS_OF_PROCESS + Entrance::DESCRIPTORS_MAX + from_nodes + to_nodes)
-            + (cpus.len() * DESCRIPTORS_OF_CORE + (1 + shards) * Device::DESCRIPTORS_MAX);
-        let links = (limit as usize).saturating_sub(kept).min(LINKS_MAX);
+            + (self.cores * DESCRIPTORS_OF_CORE + shards * DESCRIPTORS_OF_SHARD)
+            + (1 + shards) * Device::DESCRIPTORS_MAX;
+        let [of_clients, _, of_nodes, _] = &self.counts;
+        let links = self.files.saturating_sub(kept);
+        of_clients.limit.store(links.clamp(LINKS_MIN, LINKS_MAX), Ordering::Relaxed);
+        of_nodes.limit.store(from_nodes, Ordering::Relaxed);
         if links < LINKS_MIN {
-            let needed = kept + LINKS_MIN;
+            let (needed, limit) = (kept + LINKS_MIN, self.files);
             let remedy =
                 format!("it needs {needed} open files, and may have {limit}. Raise `ulimit -Hn`");
             return Err(io::Error::other(remedy));
         }
-        let counts = [
-            (links, "connections"),
-            (RINGS_MAX, "rings"),
-            (from_nodes, "links from nodes"),
-            (RDMA_LINKS_MAX, "RDMA links"),
-        ];
-        Ok(Arc::new(Self(counts.map(|(limit, what)| Count {
-            used: AtomicUsize::new(0),
-            limit,
-            what,
-        }))))
+        Ok(())
     }
 
     pub fn permit(self: &Arc<Self>, wanted: Use) -> Result<Permit, Denial> {
@@ -82,12 +98,13 @@ impl Budget {
             Use::Node => [0, 0, 1, 0],
         };
         let mut passed = None;
-        for (count, share) in self.0.iter().zip(shares).filter(|&(_, share)| share > 0) {
+        for (count, share) in self.counts.iter().zip(shares).filter(|&(_, share)| share > 0) {
             let before = count.used.fetch_add(share, Ordering::Relaxed);
-            passed = passed.or((before + share > count.limit).then_some(count));
+            let limit = count.limit.load(Ordering::Relaxed);
+            passed = passed.or((before + share > limit).then_some((limit, count.what)));
         }
         let permit = Permit(self.clone(), shares);
-        passed.map_or(Ok(permit), |Count { limit, what, .. }| {
+        passed.map_or(Ok(permit), |(limit, what)| {
             Err(Denial::Limit(format!("the node already has its limit of {limit} {what}")))
         })
     }
@@ -95,7 +112,7 @@ impl Budget {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        for (count, share) in self.0.0.iter().zip(self.1) {
+        for (count, share) in self.0.counts.iter().zip(self.1) {
             count.used.fetch_sub(share, Ordering::Relaxed);
         }
     }

@@ -1,28 +1,42 @@
-//! Makes the links that roles call for, on threads that may block.
+//! Makes the links that roles call for, and the directories of new shards, on threads that may block.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use tailrace_nic::Pipe;
+use tailrace_ssd::Directory;
+use tailrace_wire::handshake::Service;
 
 use super::spawn;
-use super::switchboard::{Carrier, Delivery, Switchboard};
+use super::switchboard::{Carrier, Delivery, Errand, Switchboard};
 use crate::{Call, Peer};
 
 const NETWORK_TICK: Duration = Duration::from_millis(500);
 
-pub(super) fn run(switchboard: &Arc<Switchboard>, calls: &mpsc::Receiver<(usize, Call)>) {
+pub(super) fn run(switchboard: &Arc<Switchboard>, errands: &mpsc::Receiver<(usize, Errand)>) {
     loop {
         switchboard.settings.network.tick();
-        let (core, call) = match calls.recv_timeout(NETWORK_TICK) {
-            Ok(call) => call,
+        let (core, errand) = match errands.recv_timeout(NETWORK_TICK) {
+            Ok(errand) => errand,
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => return,
         };
         let for_thread = switchboard.clone();
-        if spawn("dial".into(), move || serve(&for_thread, core, call)).is_err() {
-            switchboard.deliver(core, Delivery::Dialled { call, carrier: None });
+        let body = move || match errand {
+            Errand::Dial(call) => serve(&for_thread, core, call),
+            Errand::MakeDirectory(shard) => {
+                let made = Directory::open(&for_thread.path_of(Service::Shard(shard)));
+                for_thread.deliver(core, Delivery::Directory(shard, made));
+            }
+        };
+        if let Err(error) = spawn("dial".into(), body) {
+            let failure = match errand {
+                Errand::Dial(call) => Delivery::Dialled { call, carrier: None },
+                Errand::MakeDirectory(id) => Delivery::Directory(id, Err(io::Error::other(error))),
+            };
+            switchboard.deliver(core, failure);
         }
     }
 }

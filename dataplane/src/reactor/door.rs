@@ -111,7 +111,9 @@ fn judge(switchboard: &Switchboard, hello: &Hello, ring: bool) -> Result<Verdict
         None if is_rdma => Use::Rdma,
         None => Use::Tcp,
     };
-    match switchboard.core_of(to) {
+    let shards = directory.map.state.layout.shards.len();
+    let is_known = !matches!(service, Service::Shard(shard) if usize::from(shard.0) >= shards);
+    match switchboard.core_of(to).filter(|_| is_known) {
         None if service == Service::Control && to.node == node && !ring => Ok(Verdict::Control),
         None if service == Service::Probe && to.node == node => {
             Ok(Verdict::Probe(budget.permit(wanted)?))

@@ -45,7 +45,12 @@ impl Handle {
     pub fn direct(&self, directive: &Directive) {
         self.0.direct(directive);
         if let Directive::State(state) = directive {
-            self.0.directory().map.state = state.clone();
+            let earlier = std::mem::replace(&mut self.0.directory().map.state, state.clone());
+            if earlier.layout.shards.len() != state.layout.shards.len()
+                && let Err(error) = self.0.budget.follow(state)
+            {
+                tracing::warn!("the node may run out of descriptors: {error}");
+            }
         }
     }
 
@@ -121,8 +126,8 @@ impl Dataplane {
             rdma,
             map,
         };
-        let (calls, to_dial) = mpsc::channel();
-        let switchboard = Switchboard::new(settings, directory, calls, control)
+        let (errands, to_dial) = mpsc::channel();
+        let switchboard = Switchboard::new(settings, directory, errands, control)
             .map_err(system("start the node"))?;
         let switchboard = Arc::new(switchboard);
         let (for_door, for_dial) = (switchboard.clone(), switchboard.clone());

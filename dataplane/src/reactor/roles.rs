@@ -1,5 +1,6 @@
 //! A core's host, joined to real links and disks.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,12 +9,20 @@ use tailrace_nic::{Closed, Nic, Receiver, Side};
 use tailrace_ssd::{Device, Directory, StorageError, Volume};
 use tailrace_uring::{Completion, Uring};
 use tailrace_wire::handshake::Service;
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, Now, Outbox};
+use tailrace_wire::limits::SHARDS_MAX;
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Now, Outbox, ShardId};
 
 use super::DataplaneError;
 use super::budget::Permit;
-use super::switchboard::{Carrier, Delivery, Switchboard};
+use super::switchboard::{Carrier, Delivery, Errand, Switchboard};
 use crate::{Host, Peer, RoleIndex, Setup};
+
+/// The directory of a new shard.
+#[derive(Default)]
+struct Making {
+    is_asked: bool,
+    has_failed: bool,
+}
 
 pub(super) struct Roles {
     switchboard: Arc<Switchboard>,
@@ -21,6 +30,7 @@ pub(super) struct Roles {
     pub host: Host,
     /// By role. A disk's completions carry that index as their owner.
     disks: Vec<Option<(PathBuf, Device)>>,
+    making: BTreeMap<ShardId, Making>,
     /// By the slot of the link.
     permits: Vec<Option<Permit>>,
     pub now: Now,
@@ -31,27 +41,61 @@ fn storage(path: &Path) -> impl Fn(StorageError) -> DataplaneError {
 }
 
 impl Roles {
+    /// Opens the roles of a new cluster, and every later shard that has a directory. So a core's
+    /// first report already tells of all the records that it has.
     pub fn open(switchboard: Arc<Switchboard>, core: usize) -> Result<Self, DataplaneError> {
-        let (settings, mut machines, mut disks) = (&switchboard.settings, Vec::new(), vec![None]);
-        for &(service, _) in switchboard.placement.iter().filter(|(_, placed)| *placed == core) {
-            let path = settings.dir.join(service.to_string().replace(' ', "-"));
+        let (setup, mut machines, mut disks) =
+            (&switchboard.settings.setup, Vec::new(), vec![None]);
+        let later = setup.map.state.layout.shards.len() as u16..SHARDS_MAX as u16;
+        let later = later.map(|id| Service::Shard(ShardId(id)));
+        let later = later.filter(|&its| switchboard.path_of(its).try_exists().unwrap_or(true));
+        let all = setup.services().chain(later);
+        for service in all.filter(|&service| switchboard.core_of_own(service) == core) {
+            let path = switchboard.path_of(service);
             let directory: io::Result<_> =
                 Setup::keeps_files(service).then(|| Directory::open(&path)).transpose();
             let mut directory = directory.map_err(StorageError::Open).map_err(storage(&path))?;
             let volume = directory.as_mut().map(|directory| directory as &mut dyn Volume);
-            machines.push((service, settings.setup.open(service, volume).map_err(storage(&path))?));
+            machines.push((service, setup.open(service, volume).map_err(storage(&path))?));
             disks.push(
                 directory.map(|directory| (path, Device::new(directory, disks.len() as u32))),
             );
         }
-        Ok(Self {
-            switchboard,
-            core,
-            host: Host::new(machines),
-            disks,
-            permits: Vec::new(),
-            now: Now::default(),
-        })
+        let host = Host::new(setup, machines);
+        let (making, permits, now) = Default::default();
+        Ok(Self { switchboard, core, host, disks, making, permits, now })
+    }
+
+    /// Asks for the directories of the shards that this core should have a role for.
+    fn seek_roles(&mut self) {
+        let is_own = |shard| self.switchboard.core_of_own(Service::Shard(shard)) == self.core;
+        for (shard, _) in self.host.lacking().filter(|&(shard, _)| is_own(shard)) {
+            if !std::mem::replace(&mut self.making.entry(shard).or_default().is_asked, true) {
+                self.switchboard.send(self.core, Errand::MakeDirectory(shard));
+            }
+        }
+    }
+
+    /// After a failure the next tick tries again. Meanwhile the leader gets the replica moved.
+    fn add_shard(&mut self, shard: ShardId, directory: io::Result<Directory>, nic: &mut Nic) {
+        let (setup, service) = (&self.switchboard.settings.setup, Service::Shard(shard));
+        let path = self.switchboard.path_of(service);
+        let opened = directory
+            .map_err(StorageError::Open)
+            .and_then(|mut directory| Ok((setup.open(service, Some(&mut directory))?, directory)));
+        let has_failed = self.making.remove(&shard).is_some_and(|its| its.has_failed);
+        match opened {
+            Ok((machine, directory)) => {
+                self.disks.push(Some((path, Device::new(directory, self.disks.len() as u32))));
+                self.host.add_shard(shard, machine, self.now, nic);
+            }
+            Err(error) => {
+                if !has_failed {
+                    tracing::warn!("{}; it is tried again until it works", storage(&path)(error));
+                }
+                self.making.insert(shard, Making { is_asked: false, has_failed: true });
+            }
+        }
     }
 
     /// Takes what other threads have for this core, and starts the calls that are due. Returns
@@ -61,6 +105,7 @@ impl Roles {
         let mut any = false;
         while let Some(directive) = self.switchboard.mailboxes[self.core].pop_directive() {
             self.host.handle_directive(&directive, self.now, nic);
+            self.seek_roles();
             any = true;
         }
         if let Some(delivery) = self.switchboard.mailboxes[self.core].pop_delivery() {
@@ -70,11 +115,10 @@ impl Roles {
         while let Some(call) = self.host.poll_call(self.now) {
             if self.switchboard.core_of(call.to) == Some(self.core) {
                 let (calling, answering) = nic.add_loop();
-                self.answer(answering, call.to.service, Peer::Node(call.to.node), None);
+                self.answer(answering, call.to.service, Peer::Node(call.to.node), None, nic);
                 self.host.handle_dialled(call, Some(calling), self.now, nic);
             } else {
-                let sent = self.switchboard.calls.send((self.core, call));
-                sent.expect("the dialler lives as long as the switchboard");
+                self.switchboard.send(self.core, Errand::Dial(call));
             }
             any = true;
         }
@@ -88,7 +132,7 @@ impl Roles {
         };
         match delivery {
             Delivery::Link { service, peer, carrier, permit } => {
-                self.answer(adopt(carrier, Side::Answering), service, peer, permit);
+                self.answer(adopt(carrier, Side::Answering), service, peer, permit, nic);
             }
             Delivery::Dialled { call, carrier } => {
                 let link = carrier.map(|carrier| adopt(carrier, Side::Calling));
@@ -101,12 +145,20 @@ impl Roles {
                 self.host.handle_open(ring, Host::RELAY, Peer::Joined(onward));
                 self.host.handle_open(onward, Host::RELAY, Peer::Joined(ring));
             }
+            Delivery::Directory(shard, directory) => self.add_shard(shard, directory, nic),
         }
     }
 
-    fn answer(&mut self, link: LinkId, service: Service, peer: Peer, permit: Option<Permit>) {
+    fn answer(
+        &mut self,
+        link: LinkId,
+        service: Service,
+        peer: Peer,
+        permit: Option<Permit>,
+        nic: &mut Nic,
+    ) {
         self.keep(link, permit);
-        self.host.handle_open(link, self.host.role_of(service).expect("this core runs it"), peer);
+        self.host.handle_answered(link, service, peer, nic);
     }
 
     fn keep(&mut self, link: LinkId, permit: Option<Permit>) {

@@ -1,5 +1,6 @@
 //! All that a node's threads share: who runs what, and a mailbox for each core.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::{io, thread};
 use crossbeam_queue::ArrayQueue;
 use tailrace_nic::rdma::Pools;
 use tailrace_nic::{Connection, Pipe, Waker};
+use tailrace_wire::ShardId;
 use tailrace_wire::control::Directive;
 use tailrace_wire::handshake::{Directory, Endpoint, Service};
 
@@ -23,7 +25,14 @@ pub(super) enum Carrier {
     Pipe(Pipe),
 }
 
-/// A link for a core to adopt.
+/// What a core has another thread do, since it may block.
+#[derive(Clone, Copy)]
+pub(super) enum Errand {
+    Dial(Call),
+    MakeDirectory(ShardId),
+}
+
+/// Something for a core to adopt.
 pub(super) enum Delivery {
     Link {
         service: Service,
@@ -41,6 +50,7 @@ pub(super) enum Delivery {
         onward: Connection,
         permit: Permit,
     },
+    Directory(ShardId, io::Result<tailrace_ssd::Directory>),
 }
 
 pub(super) struct Mailbox {
@@ -66,12 +76,10 @@ impl Mailbox {
 
 pub(super) struct Switchboard {
     pub settings: Settings,
-    /// This node's services, and the core of each.
-    pub placement: Vec<(Service, usize)>,
     pub mailboxes: Vec<Mailbox>,
     pub budget: Arc<Budget>,
-    /// To the thread that dials, with the calling core. Never longer than the roles have calls.
-    pub calls: mpsc::Sender<(usize, Call)>,
+    /// To the thread that dials, with the asking core. It holds one at most for each call or shard.
+    errands: mpsc::Sender<(usize, Errand)>,
     pub control: Box<dyn ControlPort>,
     /// Ends the door's wait.
     pub door: Waker,
@@ -79,22 +87,11 @@ pub(super) struct Switchboard {
     stopping: AtomicBool,
 }
 
-/// The sequencer and the agent share the first core, which saves a ring append two hops. Shard
-/// replicas are dealt over the other cores, so that their work never delays an acknowledgement.
-fn place(Settings { setup, cpus, .. }: &Settings) -> Vec<(Service, usize)> {
-    let mut others = (usize::from(cpus.len() > 1)..cpus.len()).rev().cycle();
-    let core = |service| match service {
-        Service::Shard(_) => (service, others.next().expect("there is a core")),
-        _ => (service, 0),
-    };
-    setup.services().map(core).collect()
-}
-
 impl Switchboard {
     pub fn new(
         settings: Settings,
         directory: Directory,
-        calls: mpsc::Sender<(usize, Call)>,
+        errands: mpsc::Sender<(usize, Errand)>,
         control: Box<dyn ControlPort>,
     ) -> io::Result<Self> {
         let mailbox = |_| {
@@ -104,13 +101,11 @@ impl Switchboard {
         };
         let door = Waker::new()?;
         door.arm();
-        let placement = place(&settings);
         Ok(Self {
             budget: Budget::new(&settings)?,
-            placement,
             mailboxes: settings.cpus.iter().map(mailbox).collect::<io::Result<_>>()?,
             settings,
-            calls,
+            errands,
             control,
             door,
             directory: Mutex::new(directory),
@@ -123,16 +118,33 @@ impl Switchboard {
         self.directory.lock().expect("a panic ends the process")
     }
 
-    /// The core of this node that runs `endpoint`, if any does.
+    /// The core of this node that runs `endpoint`, or will once the log has that shard.
+    ///
+    /// The sequencer and the agent share the first core, which saves a ring append two hops. Shards
+    /// are dealt over the other cores, so that their work never delays an acknowledgement.
     pub fn core_of(&self, endpoint: Endpoint) -> Option<usize> {
-        let placed = self.placement.iter().find(|(service, _)| *service == endpoint.service);
-        placed.filter(|_| endpoint.node == self.settings.setup.node).map(|&(_, core)| core)
+        let last = self.settings.cpus.len() - 1;
+        match endpoint.service {
+            _ if endpoint.node != self.settings.setup.node => None,
+            Service::Sequencer | Service::Agent | Service::Herald => Some(0),
+            Service::Shard(shard) => Some(last - usize::from(shard.0) % last.max(1)),
+            _ => None,
+        }
     }
 
     /// The core that runs one of this node's own services.
     pub fn core_of_own(&self, service: Service) -> usize {
         self.core_of(Endpoint { node: self.settings.setup.node, service })
             .expect("the node runs it")
+    }
+
+    /// Where a role keeps its files, if it has any.
+    pub fn path_of(&self, service: Service) -> PathBuf {
+        self.settings.dir.join(service.to_string().replace(' ', "-"))
+    }
+
+    pub fn send(&self, core: usize, errand: Errand) {
+        self.errands.send((core, errand)).expect("the dialler lives as long as the switchboard");
     }
 
     /// Waits for room in the mailbox, so a core never calls this.

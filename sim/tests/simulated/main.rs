@@ -4,4 +4,5 @@ mod failures;
 mod rules;
 mod scene;
 mod seeds;
+mod shards;
 mod view_change;

@@ -48,6 +48,10 @@ pub struct NodeStatus {
 
 #[derive(Debug, Deserialize)]
 pub struct ShardStatus {
+    pub state: String,
+    pub kind: String,
+    pub from: u64,
+    pub until: Option<u64>,
     pub replicas: Vec<u32>,
     pub catching_up: Vec<u32>,
 }

@@ -69,6 +69,7 @@ impl Change {
 
 impl Controller {
     pub fn handle_proposed(&mut self, committed: bool, now: Now) {
+        self.settle_request(committed);
         let Some(mut change) = self.change.take().filter(|_| committed) else { return };
         match change.step {
             Step::Numbering => change.step = Step::Sealing,
@@ -118,7 +119,7 @@ impl Controller {
         let is_shunned = |node| self.evictions.is_shunned(node);
         let has_spare =
             census.up().any(|its| !sequencers.contains(&its.node) && !is_shunned(its.node));
-        sequencers.iter().find_map(|&node| {
+        let fault = sequencers.iter().find_map(|&node| {
             let fault = match census.get(node).map(|witness| witness.sequencer) {
                 None => "is down",
                 Some(its) if its.phase == Phase::Sealed || its.view != *number => "has restarted",
@@ -126,7 +127,8 @@ impl Controller {
                 Some(_) => return None,
             };
             Some(format!("node {node} {fault}"))
-        })
+        });
+        fault.or_else(|| self.reason_to_reshape(state, census))
     }
 
     /// Sequencers stay if they can, in their order. The controller's node comes last.
@@ -196,6 +198,7 @@ impl Controller {
                         state.attempt,
                         name_nodes(next.view.sequencers.clone())
                     ));
+                    self.reshape(next, &witnesses, census);
                     change.times.install_us = change.advance(Step::Committing, now);
                     return Ok(true);
                 }
@@ -213,7 +216,8 @@ impl Controller {
                 late.into_iter().chain(source).for_each(|node| self.evictions.shun(node, None));
                 Ok(false)
             }
-            Step::Numbering | Step::Committing => unreachable!("its proposal is still out"),
+            // Nothing was proposed for it, since a peer's state claimed to have that step already.
+            Step::Numbering | Step::Committing => Ok(false),
         }
     }
 

@@ -103,5 +103,7 @@ impl Evictions {
 
 /// Whether the node has writes to do. An idle disk says nothing about a busy one.
 fn is_at_work(state: &ClusterState, node: NodeId) -> bool {
-    state.replicas().any(|replica| replica.node == node)
+    let writing = state.layout.shards.iter().filter(|its| !its.is_retired());
+    let mut replicas = writing.filter(|its| its.black_box.is_none()).flat_map(|its| &its.replicas);
+    replicas.any(|replica| replica.node == node)
 }

@@ -5,7 +5,7 @@
 
 use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::{ClusterState, Durability, Gap, Position, ShardId, WriterId};
+use tailrace_wire::{ClusterState, Durability, Gap, Position, Replica, ShardId, WriterId};
 
 use super::Trouble;
 use crate::roll::{Census, Witness, name_nodes};
@@ -30,6 +30,9 @@ pub(super) fn find(
 ) -> Result<Option<Gap>, Trouble> {
     if let Some(text) = objection(next, census, durability).filter(|_| !accepted) {
         return Err(Trouble { text, is_loss: true });
+    }
+    if !are_gateways_ready(next, census)? {
+        return Ok(None);
     }
     let replicas = || census.up().flat_map(|its| &its.roles.replicas);
     // What a shard says counts once its core has heard of the seal, and its disk is at rest.
@@ -62,6 +65,24 @@ pub(super) fn find(
     }))
 }
 
+/// A replica that says nothing has nothing, since a node opens all its files before it reports.
+/// A gateway has to hear from its black box first.
+fn are_gateways_ready(next: &ClusterState, census: &Census) -> Result<bool, Trouble> {
+    for shard in next.layout.shard_ids().filter(|&id| next.layout.shard(id).black_box.is_some()) {
+        let Replica { node, since, .. } = next.layout.replicas(shard)[0];
+        let gateway = census.get(node).filter(|its| its.roles.version >= since);
+        if gateway.is_some_and(|its| its.unreached_ticks(shard).is_some()) {
+            let text =
+                format!("node {node} cannot reach the servers of shard {shard}: start those");
+            return Err(Trouble { text, is_loss: false });
+        }
+        if gateway.and_then(|its| its.replica(shard)).is_none_or(|report| report.writing) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// Why a gap needs the operator's word: it may give up more than `memory` mode allows.
 fn objection(state: &ClusterState, census: &Census, durability: Durability) -> Option<String> {
     let view = state.view.number;
@@ -80,7 +101,8 @@ fn objection(state: &ClusterState, census: &Census, durability: Durability) -> O
     let down = census.down_among(state.members.keys().copied());
     let is_in_doubt = |&shard: &ShardId| {
         let mut replicas = state.layout.replicas(shard).iter();
-        !replicas.any(|replica| replica.complete && census.get(replica.node).is_some())
+        state.layout.shard(shard).black_box.is_none()
+            && !replicas.any(|replica| replica.complete && census.get(replica.node).is_some())
     };
     let shard = state.layout.shard_ids().find(is_in_doubt).filter(|_| !down.is_empty())?;
     Some(format!(

@@ -5,6 +5,7 @@
 //! | `evict`     | Which nodes to avoid, though they are up                   |
 //! | `placement` | Who is a member, and who holds each shard                  |
 //! | `change`    | The steps of a view change                                 |
+//! | `reshape`   | Where a shard's positions begin and end                    |
 //! | `gap`       | What is lost, once no sequencer has the last view's state  |
 //! | `collect`   | When garbage is collected                                  |
 //!
@@ -15,13 +16,15 @@ mod collect;
 mod evict;
 mod gap;
 mod placement;
+mod reshape;
 
-use tailrace_wire::control::{ChangeTimes, Collect, SILENCE_TICKS};
+use tailrace_wire::control::{ChangeTimes, Collect, Reshaped, SILENCE_TICKS};
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, Durability, NodeId, Now, Position, StateVersion, ViewNumber};
 
 use self::change::Change;
 use self::evict::Evictions;
+use self::reshape::Request;
 use crate::election;
 use crate::pulse::Orders;
 use crate::raft::{RaftStatus, Voters};
@@ -59,6 +62,9 @@ pub(crate) struct Controller {
     timeouts: u32,
     /// The view whose loss the operator has accepted.
     accepted: Option<ViewNumber>,
+    request: Option<Request>,
+    /// The outcome of the last request, until it is taken.
+    reshaped: Option<Reshaped>,
     trouble: Option<Trouble>,
     last_change: Option<ChangeTimes>,
     collect: Option<Collect>,
@@ -85,6 +91,8 @@ impl Controller {
             change: None,
             timeouts: 0,
             accepted: None,
+            request: None,
+            reshaped: None,
             trouble: None,
             last_change,
             collect: None,
@@ -100,6 +108,7 @@ impl Controller {
         self.ticks += 1;
         self.evictions.handle_tick();
         self.change.iter_mut().for_each(Change::handle_tick);
+        self.age_request();
         self.quiet_ticks = self.quiet_ticks.saturating_add(1);
     }
 
@@ -134,7 +143,9 @@ impl Controller {
         self.evictions.review(self.node, state, census, &mut self.notes);
         placement::tend_members(&mut next, census, &raft.voters, &mut self.notes);
         placement::tend_replicas(&mut next, census, &self.evictions, &mut self.notes);
-        self.trouble = self.tend_view(state, &mut next, census, now).err();
+        self.tend_request(&mut next, census);
+        let tended = self.tend_view(state, &mut next, census, now);
+        self.trouble = tended.err().inspect(|trouble| self.refuse(&trouble.text));
         self.tend_ceiling(&mut next, census);
         self.collect = collect::direct(state, census, self.ticks);
 

@@ -2,12 +2,17 @@
 
 use std::cmp::Reverse;
 
+use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, NodeId, Replica, ShardId, ViewNumber};
 
 use super::evict::Evictions;
 use crate::raft::Voters;
 use crate::roll::{Census, Witness};
+
+/// A gateway moves on when it has waited this long. A black box may need some seconds to get over
+/// a failure of its own, and no other node would do better then.
+const UNREACHED_TICKS_MAX: u32 = 5 * STUCK_TICKS;
 
 /// A node with a new directory is a new member. It counts as down until it can vote.
 pub(super) fn tend_members(
@@ -51,6 +56,7 @@ pub(super) fn tend_replicas(
             let wants_out = witness.is_none() || evictions.is_shunned(node);
             let spare = wants_out.then(|| choose_spare(next, shard, census, evictions)).flatten();
             let spare = spare.filter(|&spare| witness.is_none() || !evictions.is_shunned(spare));
+            let spare = spare.or_else(|| relieve_gateway(next, shard, witness?, census));
             // Only a replica that knows every gap can tell a hole from one.
             let witness = witness.filter(|its| its.roles.version.next() == since && old < since);
             let replica = &mut next.layout.shards[usize::from(shard.0)].replicas[index];
@@ -89,12 +95,43 @@ fn choose_spare(
     let cost = |its: &Witness| {
         (
             evictions.disfavour(its.node),
-            its.roles.replicas.iter().any(|replica| replica.full),
+            its.is_full(),
             Reverse(its.replica(shard).map(|kept| kept.end)),
-            state.replicas().filter(|replica| replica.node == its.node).count(),
-            state.view.sequencers.contains(&its.node),
+            load(state, its),
         )
     };
-    let spares = census.up().filter(|its| state.layout.replica(shard, its.node).is_none());
-    spares.min_by_key(cost).map(|its| its.node)
+    spares(state, shard, census).min_by_key(cost).map(|its| its.node)
+}
+
+fn spares<'a>(
+    state: &ClusterState,
+    shard: ShardId,
+    census: &Census<'a>,
+) -> impl Iterator<Item = Witness<'a>> {
+    let is_native = state.layout.shard(shard).black_box.is_none();
+    let able = census.up().filter(move |its| is_native || its.roles.has_jetstream);
+    able.filter(move |its| state.layout.replica(shard, its.node).is_none())
+}
+
+/// The nodes take turns at a black box that its gateway does not reach.
+fn relieve_gateway(
+    state: &ClusterState,
+    shard: ShardId,
+    gateway: Witness,
+    census: &Census,
+) -> Option<NodeId> {
+    state.layout.shard(shard).black_box.as_ref()?;
+    let is_cut_off = gateway.roles.version.next() == state.version
+        && gateway.unreached_ticks(shard) >= Some(UNREACHED_TICKS_MAX);
+    let others = spares(state, shard, census).map(|its| its.node);
+    let next = others.min_by_key(|&node| (node < gateway.node, node));
+    next.filter(|_| is_cut_off || !gateway.roles.has_jetstream)
+}
+
+/// How much a node has to do, for comparison with others.
+pub(super) fn load(state: &ClusterState, its: &Witness) -> impl Ord + use<> {
+    let held =
+        || state.layout.shard_ids().filter(|&id| state.layout.replica(id, its.node).is_some());
+    let busy = held().filter(|&id| !state.layout.shard(id).is_retired());
+    (busy.count(), held().count(), state.view.sequencers.contains(&its.node))
 }
