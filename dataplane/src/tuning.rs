@@ -18,6 +18,11 @@ pub struct Tuning {
     pub scrub_bytes_per_tick: usize,
     /// Between the end of one scrub and the start of the next.
     pub scrub_rest_ticks: u32,
+    /// What cleaning may read and write, for all of a node's replicas together. It takes only a
+    /// quarter of that unless dead records pile up.
+    pub clean_bytes_per_tick: usize,
+    /// For this many of the controller's rounds, cleaning waits to see whether more will die.
+    pub clean_patience_rounds: u32,
 }
 
 impl Tuning {
@@ -31,6 +36,8 @@ impl Tuning {
             writer_ticks: 600,
             scrub_bytes_per_tick: 200 * KIB,
             scrub_rest_ticks: 600,
+            clean_bytes_per_tick: 32 * MIB,
+            clean_patience_rounds: 8,
         }
     }
 }

@@ -28,7 +28,9 @@ pub(crate) struct Disk {
     pub is_rough: bool,
     pub is_slow: bool,
     pub is_hung: bool,
+    /// A full disk has only the space that was in use when it filled, whatever is freed later.
     pub is_full: bool,
+    capacity_bytes: Option<usize>,
     pub fails_next_write: bool,
 }
 
@@ -62,15 +64,25 @@ impl Disk {
         self.pending.iter().map(|pending| pending.due).min().filter(|_| !self.is_hung)
     }
 
+    fn free_bytes(&mut self) -> u64 {
+        if !self.is_full {
+            self.capacity_bytes = None;
+            return u64::MAX;
+        }
+        let used_bytes = self.volumes.values().map(MemoryDisk::used_bytes).sum();
+        self.capacity_bytes.get_or_insert(used_bytes).saturating_sub(used_bytes) as u64
+    }
+
     pub fn poll_done(&mut self, now: u64, random: &mut Random) -> Option<(RoleIndex, Done)> {
         let due = self.next_due().filter(|&due| due <= now)?;
         let index = self.pending.iter().position(|pending| pending.due == due)?;
         let Pending { role, service, request, .. } = self.pending.remove(index);
+        let free_bytes = self.free_bytes();
         let (volume, file, id) =
             (self.volumes.entry(service).or_default(), request.file, request.id);
         let size = volume.files.get(&file).map_or(0, Vec::len) as u64;
         let outcome = match request.operation {
-            Operation::Allocate { bytes } if self.is_full && bytes > size => {
+            Operation::Allocate { bytes } if bytes.saturating_sub(size) > free_bytes => {
                 Outcome::Allocated(Err(ErrorKind::StorageFull.into()))
             }
             Operation::Write { .. } if std::mem::take(&mut self.fails_next_write) => {

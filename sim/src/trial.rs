@@ -112,6 +112,8 @@ fn draw_shape(random: &mut Random) -> Shape {
         writer_ticks: random.pick(&[8, 40]),
         scrub_bytes_per_tick: 32 << 10,
         scrub_rest_ticks: random.pick(&[20, 200]),
+        clean_bytes_per_tick: random.pick(&[64 << 10, 4 << 20]),
+        clean_patience_rounds: random.pick(&[0, 1]),
     };
     let policy = Policy {
         ceiling_step: random.pick(&[400, 100_000_000]),

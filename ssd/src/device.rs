@@ -144,12 +144,14 @@ impl Device {
         let job = &mut self.jobs[key];
         let (id, step) = (job.request.file, job.step);
         let allocating = matches!(job.request.operation, Operation::Allocate { .. });
+        let is_empty = matches!(job.request.operation, Operation::Allocate { bytes: 0 });
         let error = result.as_ref().err().map(io::Error::kind);
         let next = match step {
             // Such a file system finds the space at each write instead.
             Step::Allocate if error == Some(io::ErrorKind::Unsupported) => Some(Step::SyncFile),
             Step::Unlink if error == Some(io::ErrorKind::NotFound) => Some(Step::SyncDirectory),
             _ if result.is_err() => None,
+            Step::Open if is_empty => Some(Step::SyncFile),
             Step::Open if allocating => Some(Step::Allocate),
             Step::Open => Some(Step::Transfer),
             Step::Allocate => Some(Step::SyncFile),

@@ -82,4 +82,9 @@ impl Volume for Directory {
         file.sync_all()?;
         self.handle.sync_all()
     }
+
+    fn remove(&mut self, files: &[FileId]) -> io::Result<()> {
+        files.iter().try_for_each(|file| fs::remove_file(self.path.join(file.to_string())))?;
+        self.handle.sync_all()
+    }
 }

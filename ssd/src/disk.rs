@@ -6,20 +6,59 @@ use std::{fmt, io};
 use tailrace_uring::Buffer;
 use tailrace_wire::Position;
 
+/// Names a run of a shard's records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId {
+    pub start: Position,
+    /// Higher than that of every run which was rewritten to make this one.
+    pub generation: u32,
+}
+
+impl RunId {
+    /// A run that is no rewrite.
+    pub const fn first(start: Position) -> Self {
+        Self { start, generation: 0 }
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let (start, generation) = name.split_once('g').unwrap_or((name, "0"));
+        Some(Self { start: Position(start.parse().ok()?), generation: generation.parse().ok()? })
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.generation {
+            0 => write!(formatter, "{}", self.start),
+            generation => write!(formatter, "{}g{generation}", self.start),
+        }
+    }
+}
+
 /// A file in a role's own directory. Displays as its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FileId {
     Journal,
     /// 0 or 1.
     Checkpoint(u8),
-    /// Of the run that starts at this position.
-    Segment(Position, u32),
-    Index(Position, u32),
+    Segment(RunId, u32),
+    Index(RunId, u32),
+    /// Empty. The run's other files do not count while it exists.
+    Draft(RunId),
+    /// Space that is kept for cleaning a full disk.
+    Ballast(u8),
     /// One lap.
     Spool(u32),
 }
 
 impl FileId {
+    /// The run that it is a segment or an index of.
+    #[inline]
+    pub fn run(self) -> Option<RunId> {
+        let (Self::Segment(run, _) | Self::Index(run, _)) = self else { return None };
+        Some(run)
+    }
+
     /// Only the very name that the file displays as.
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::parse(name).filter(|file| file.to_string() == name)
@@ -32,10 +71,12 @@ impl FileId {
         match kind {
             "checkpoint" => return stem.parse().ok().map(Self::Checkpoint),
             "spool" => return stem.parse().ok().map(Self::Spool),
+            "draft" => return RunId::parse(stem).map(Self::Draft),
+            "ballast" => return stem.parse().ok().map(Self::Ballast),
             _ => {}
         }
         let (run, number) = stem.split_once('-')?;
-        let (run, number) = (Position(run.parse().ok()?), number.parse().ok()?);
+        let (run, number) = (RunId::parse(run)?, number.parse().ok()?);
         match kind {
             "segment" => Some(Self::Segment(run, number)),
             "index" => Some(Self::Index(run, number)),
@@ -51,6 +92,8 @@ impl fmt::Display for FileId {
             Self::Checkpoint(slot) => write!(formatter, "{slot}.checkpoint"),
             Self::Segment(run, number) => write!(formatter, "{run}-{number:06}.segment"),
             Self::Index(run, number) => write!(formatter, "{run}-{number:06}.index"),
+            Self::Draft(run) => write!(formatter, "{run}.draft"),
+            Self::Ballast(piece) => write!(formatter, "{piece}.ballast"),
             Self::Spool(lap) => write!(formatter, "{lap:06}.spool"),
         }
     }
@@ -113,6 +156,9 @@ pub trait Volume {
 
     /// Durably makes `file` hold `copies` of `buffer`.
     fn create(&mut self, file: FileId, buffer: &Buffer, copies: u64) -> io::Result<()>;
+
+    /// Durably removes the files.
+    fn remove(&mut self, files: &[FileId]) -> io::Result<()>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -127,7 +173,7 @@ pub enum StorageError {
     Damaged { file: FileId, offset: u64, cause: &'static str },
 }
 
-pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
+pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 

@@ -22,8 +22,11 @@ mod tape;
 pub use block::{FORMAT_VERSION, Location};
 pub use device::Device;
 pub use directory::Directory;
-pub use disk::{DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume};
+pub use disk::{
+    DiskMachine, Done, FileId, Operation, Outcome, Request, RunId, StorageError, Volume,
+    is_out_of_space,
+};
 pub use journal::{Condition, Cut, Journal, JournalOptions, Replayed};
 pub use memory::MemoryDisk;
 pub use spool::{Spool, SpoolOptions};
-pub use store::{Progress, Scan, Store, StoreOptions};
+pub use store::{Progress, Scan, Sieve, Store, StoreOptions};

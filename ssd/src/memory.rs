@@ -15,6 +15,10 @@ pub struct MemoryDisk {
 }
 
 impl MemoryDisk {
+    pub fn used_bytes(&self) -> usize {
+        self.files.values().map(Vec::len).sum()
+    }
+
     pub fn execute(&mut self, Request { file, id, operation }: Request) -> Done {
         let outcome = match operation {
             Operation::Allocate { bytes } => {
@@ -33,9 +37,14 @@ impl MemoryDisk {
                 Outcome::Read(range.map(|range| Buffer::padded(range)))
             }
             Operation::Discard { offset, bytes } => {
-                self.range(file, offset, bytes as usize)
-                    .into_iter()
-                    .for_each(|range| range.fill(0));
+                // A file's length is the space that it takes, so one that loses its end shrinks.
+                match self.files.get_mut(&file) {
+                    Some(contents) if offset + bytes >= contents.len() as u64 => {
+                        contents.truncate(offset as usize);
+                    }
+                    Some(contents) => contents[offset as usize..][..bytes as usize].fill(0),
+                    None => {}
+                }
                 Outcome::Discarded
             }
             Operation::Remove => {
@@ -74,6 +83,11 @@ impl Volume for MemoryDisk {
 
     fn create(&mut self, file: FileId, buffer: &Buffer, copies: u64) -> io::Result<()> {
         self.files.insert(file, buffer.repeat(copies as usize));
+        Ok(())
+    }
+
+    fn remove(&mut self, files: &[FileId]) -> io::Result<()> {
+        files.iter().for_each(|file| _ = self.files.remove(file));
         Ok(())
     }
 }

@@ -7,12 +7,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
-use tailrace_wire::Position;
 use tailrace_wire::limits::MIB;
 use zerocopy::FromBytes;
 
 use crate::block::{HEADER_BYTES, Header, Location, Mark, Salt};
-use crate::disk::{FileId, Operation, Request};
+use crate::disk::{FileId, Operation, Request, RunId};
 
 /// What may gather while the disk is busy. One block that needs more gets a write of its own.
 const WRITE_BYTES_MAX: usize = 4 * MIB;
@@ -25,8 +24,7 @@ pub(crate) const COMMITS_IN_FLIGHT_MAX: usize = 2;
 pub(crate) enum Files {
     Journal,
     Spool,
-    /// The segments of the run that starts here.
-    Run(Position),
+    Run(RunId),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -239,9 +237,11 @@ impl Tape {
         self.issued == 0 && next.is_some_and(|write| write.end.location > limit)
     }
 
+    /// Frees the memory of a tape that is all durable, and gets no more.
     pub fn drop_cache(&mut self) {
         self.writes.drain(..std::mem::take(&mut self.cached));
         self.cached_max = 0;
+        self.filling = Buffer::with_capacity(0);
     }
 
     pub fn is_all_durable(&self) -> bool {

@@ -282,7 +282,8 @@ fn records_that_do_not_fit_a_wound_are_refused() {
 fn a_last_write_that_is_cut_short_or_zeroed_goes_whole_and_appends_outlast_the_next_restart() {
     // The last write lies within a segment, or starts one.
     for (before, after) in [(0, 200), (100, 300), (END, END + 30)] {
-        let (mut clean, mut store) = (MemoryDisk::default(), Store::new(OPTIONS, Position(0)));
+        let (mut clean, mut store) =
+            (MemoryDisk::default(), Store::new(OPTIONS, RunId::first(Position(0))));
         fill(&mut clean, &mut store, 0..before);
         store.flush();
         clean.serve(&mut store).unwrap();

@@ -165,8 +165,10 @@ fn file_id() -> impl Strategy<Value = FileId> {
     prop_oneof![
         Just(FileId::Journal),
         (0..2u8).prop_map(FileId::Checkpoint),
-        (any::<u64>(), number()).prop_map(|(run, at)| FileId::Segment(Position(run), at)),
-        (any::<u64>(), number()).prop_map(|(run, at)| FileId::Index(Position(run), at)),
+        (any::<u64>(), number())
+            .prop_map(|(run, at)| FileId::Segment(RunId::first(Position(run)), at)),
+        (any::<u64>(), number())
+            .prop_map(|(run, at)| FileId::Index(RunId::first(Position(run)), at)),
     ]
 }
 

@@ -115,7 +115,8 @@ fn a_block_is_mended_on_a_full_disk() {
 fn any_failed_write_retires_the_store_and_is_never_called_durable() {
     let mut failed_files = Vec::new();
     'runs: for successes in 0.. {
-        let (mut disk, mut store) = (MemoryDisk::default(), Store::new(OPTIONS, Position(0)));
+        let (mut disk, mut store) =
+            (MemoryDisk::default(), Store::new(OPTIONS, RunId::first(Position(0))));
         let mut requests = 0..successes;
         for first in (0..1000).step_by(100) {
             store.append(&records(first..first + 100)).unwrap();

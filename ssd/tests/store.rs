@@ -142,7 +142,7 @@ fn a_real_disk_gives_back_what_it_was_given() {
             }
         }
     };
-    let mut store = Store::new(OPTIONS, Position(0));
+    let mut store = Store::new(OPTIONS, RunId::first(Position(0)));
     store.append(&records(0..20_000)).unwrap();
     store.stop();
     serve(&mut store);
@@ -173,7 +173,8 @@ fn many_scans_share_the_read_room_fairly() {
 #[test]
 fn a_finished_run_reopens_as_finished() {
     for end in [1, 300, 1200] {
-        let (mut disk, mut store) = (MemoryDisk::default(), Store::new(OPTIONS, Position(0)));
+        let (mut disk, mut store) =
+            (MemoryDisk::default(), Store::new(OPTIONS, RunId::first(Position(0))));
         fill(&mut disk, &mut store, 0..end);
         store.finish();
         disk.serve(&mut store).unwrap();
@@ -191,7 +192,7 @@ fn a_finished_run_reopens_as_finished() {
 fn runs_reopen_apart_and_in_order() {
     let (mut disk, runs) = (MemoryDisk::default(), [0..500, 900..950, 10_000..10_700]);
     for run in runs.iter().rev() {
-        let mut store = Store::new(OPTIONS, Position(run.start));
+        let mut store = Store::new(OPTIONS, RunId::first(Position(run.start)));
         fill(&mut disk, &mut store, run.clone());
         stop(&mut disk, store);
     }

@@ -85,6 +85,8 @@ ids! {
 impl StreamId {
     /// Names the whole log where a stream is expected. Its offsets are positions.
     pub const LOG: Self = Self(0);
+    /// Names the spans of positions that a shard holds. Its offsets are positions too.
+    pub const MAP: Self = Self::MAX;
 }
 
 /// The time, as an input to a protocol machine.

@@ -18,10 +18,13 @@ use tailrace_wire::{
     RequestId, ShardId, StreamId, ViewNumber, take,
 };
 
+use super::clean::for_each_live;
 use super::runs::Runs;
+use crate::trims::Trims;
 
 const WINDOW_BYTES: u64 = 2 * MIB as u64;
-/// A long hole is fetched in stretches, so that wounds get their turn.
+/// A long hole is fetched in stretches, so that wounds get their turn. They grow while they
+/// bring few records, since a cleaned log has positions by the billion without any.
 const STRETCH_POSITIONS: u64 = 1 << 20;
 /// More than the records of any wound.
 const WOUND_BYTES_MAX: usize = 256 * MIB;
@@ -32,6 +35,7 @@ struct Fetch {
     left: Range<Position>,
     /// For a wound: all of its positions, and its records so far.
     wound: Option<(Range<Position>, Vec<u8>)>,
+    records: u64,
     asked: bool,
 }
 
@@ -45,6 +49,8 @@ pub(super) struct Copier {
     /// Whether it is time to look for work.
     stirred: bool,
     fetch: Option<Fetch>,
+    /// In positions.
+    stretch: u64,
     request: RequestId,
     /// The node that is called, and the link to it.
     peer: Option<NodeId>,
@@ -62,6 +68,7 @@ impl Copier {
             resting: false,
             stirred: false,
             fetch: None,
+            stretch: STRETCH_POSITIONS,
             request: RequestId(0),
             peer: None,
             link: None,
@@ -115,6 +122,7 @@ impl Copier {
 
     fn fail(&mut self, runs: &mut Runs) {
         let Some(Fetch { run, .. }) = self.fetch.take() else { return };
+        self.stretch = STRETCH_POSITIONS;
         (self.failures, self.idle_ticks, self.stirred) = (self.failures + 1, 0, true);
         if self.failures.is_multiple_of(self.peers.len()) {
             self.resting = true;
@@ -126,6 +134,7 @@ impl Copier {
         &mut self,
         frame: Frame,
         runs: &mut Runs,
+        trims: &Trims,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (request, link) = (take(&mut frame.body())?, self.link.expect("it came by the link"));
@@ -133,13 +142,15 @@ impl Copier {
             return Ok(Handled::Done);
         };
         match frame.kind {
-            RecordsHead::KIND if fetch.wound.is_none() && !runs.run_mut(fetch.run).has_room() => {
+            RecordsHead::KIND
+                if fetch.wound.is_none() && !runs.run_below(fetch.left.end).has_room() =>
+            {
                 self.idle_ticks = 0;
                 return Ok(Handled::Later);
             }
             RecordsHead::KIND => {
                 let (RecordsHead { .. }, records) = frame.split()?;
-                fetch.take(records, runs)?;
+                fetch.take(records, runs, trims)?;
                 self.idle_ticks = 0;
                 outbox.send(
                     link,
@@ -147,8 +158,15 @@ impl Copier {
                     &Credit { request, bytes: records.len() as u64 },
                     &[],
                 );
+                match &fetch.wound {
+                    Some((_, all)) if all.len() > WOUND_BYTES_MAX => self.fail(runs),
+                    None if fetch.records > STRETCH_POSITIONS => {
+                        (self.fetch, self.stirred, self.stretch) = (None, true, STRETCH_POSITIONS);
+                    }
+                    _ => {}
+                }
             }
-            End::KIND => self.finish(runs)?,
+            End::KIND => self.finish(runs),
             Passed::KIND => {}
             // The peer has a hole there too, or knows of a gap that this node has yet to hear of.
             Refused::KIND | Lost::KIND => self.fail(runs),
@@ -157,30 +175,37 @@ impl Copier {
         Ok(Handled::Done)
     }
 
-    fn finish(&mut self, runs: &mut Runs) -> Result<(), Malformed> {
-        let Fetch { run, wound, left, .. } = self.fetch.take().expect("there is a job");
-        self.failures %= self.peers.len().max(1);
-        self.stirred = true;
-        match wound {
-            Some((positions, records)) => runs.run_mut(run).mend(positions, &records)?,
+    fn finish(&mut self, runs: &mut Runs) {
+        let fetch = self.fetch.as_ref().expect("there is a job");
+        match &fetch.wound {
+            // The peer has records that were cleaned here, and the trim points have yet to come.
+            Some((positions, records)) => {
+                if runs.run_mut(fetch.run).mend(positions.clone(), records).is_err() {
+                    return self.fail(runs);
+                }
+            }
             None => {
                 reached(Rare::HoleFilled);
-                runs.cover(run, left.end);
+                runs.cover(fetch.left.end);
+                let is_sparse = fetch.records < STRETCH_POSITIONS / 2;
+                self.stretch =
+                    if is_sparse { self.stretch.saturating_mul(2) } else { self.stretch };
             }
         }
+        self.failures %= self.peers.len().max(1);
+        (self.fetch, self.stirred) = (None, true);
         runs.finish_whole();
-        Ok(())
     }
 
     fn next_job(&self, runs: &Runs, fills_holes: bool) -> Option<Fetch> {
         let wounds = runs.all().iter().filter_map(|store| {
             let (run, positions) = (store.start(), store.wound()?);
             let left = positions.start..positions.end.min(runs.cap(run));
-            Some(Fetch { run, left, wound: Some((positions, Vec::new())), asked: false })
+            Some(Fetch::new(run, left, Some(positions)))
         });
         let holes = runs.holes().filter(|_| fills_holes).map(|(run, hole)| {
-            let left = hole.start..hole.end.min(hole.start.plus(STRETCH_POSITIONS));
-            Fetch { run, left, wound: None, asked: false }
+            let left = hole.start..hole.end.min(hole.start.plus(self.stretch));
+            Fetch::new(run, left, None)
         });
         let mut jobs: Vec<_> = wounds.chain(holes).collect();
         let turn = (self.failures / self.peers.len().max(1)).checked_rem(jobs.len())?;
@@ -194,7 +219,7 @@ impl Copier {
         if self.fetch.is_none() && !self.resting && std::mem::take(&mut self.stirred) {
             self.fetch = self.next_job(runs, fills_holes);
             if self.fetch.as_ref().is_some_and(|fetch| fetch.left.is_empty()) {
-                self.finish(runs).expect("no records fit anywhere");
+                self.finish(runs);
                 return true;
             }
             let peer = self.failures.checked_rem(self.peers.len()).map(|turn| self.peers[turn]);
@@ -233,19 +258,36 @@ impl Copier {
 }
 
 impl Fetch {
-    fn take(&mut self, records: &[u8], runs: &mut Runs) -> Result<(), Malformed> {
-        self.left.start = Records(records).try_fold(self.left.start, |next, record| {
-            let position = record?.header.position;
-            let is_next = (next..self.left.end).contains(&position);
-            is_next.then_some(position.next()).ok_or(Malformed("a record that was not asked for"))
-        })?;
-        match &mut self.wound {
-            Some((_, all)) if all.len() > WOUND_BYTES_MAX => {
-                return Err(Malformed("too many records"));
+    fn new(run: Position, left: Range<Position>, wound: Option<Range<Position>>) -> Self {
+        let wound = wound.map(|positions| (positions, Vec::new()));
+        Self { run, left, wound, records: 0, asked: false }
+    }
+
+    fn take(&mut self, records: &[u8], runs: &mut Runs, trims: &Trims) -> Result<(), Malformed> {
+        let (mut bytes, mut entries) = (0, None);
+        for record in Records(records) {
+            let header = record?.header;
+            if !self.left.contains(&header.position) {
+                return Err(Malformed("a record that was not asked for"));
             }
-            Some((_, all)) => all.extend_from_slice(records),
-            None => runs.run_mut(self.run).append(records)?,
+            (self.left.start, self.records) = (header.position.next(), self.records + 1);
+            bytes += header.record_bytes();
+            entries = header.ends_entry().then_some((bytes, self.left.start)).or(entries);
         }
-        Ok(())
+        if let Some((_, all)) = &mut self.wound {
+            return for_each_live(records, trims, |live| {
+                all.extend_from_slice(live);
+                Ok(())
+            });
+        }
+        // A run that has grown large is finished at the end of an entry.
+        let (whole, rest) = records.split_at(entries.map_or(0, |(bytes, _)| bytes));
+        if let Some((_, end)) = entries {
+            let run = runs.run_below(self.left.end);
+            run.append(whole)?;
+            run.cover(end, true);
+            runs.rotate_if_large(end);
+        }
+        runs.run_below(self.left.end).append(rest)
     }
 }

@@ -2,9 +2,10 @@
 //! and a leader that has been replaced cannot hurt it.
 //!
 //! `runs` holds the records, `subscriptions` serves them, `copy` fetches those that are missing or
-//! damaged, and `audit` sums them up.
+//! damaged, `clean` drops those that are dead, and `audit` sums them up.
 
 mod audit;
+mod clean;
 mod copy;
 mod runs;
 mod subscriptions;
@@ -21,6 +22,7 @@ use tailrace_wire::{
 };
 
 use self::audit::Verification;
+use self::clean::Cleaner;
 use self::copy::Copier;
 use self::runs::Runs;
 use self::subscriptions::{Facts, Subscriptions};
@@ -57,7 +59,8 @@ pub(crate) struct Shard {
     flush_at: Option<Monotonic>,
     subscriptions: Subscriptions,
     copier: Copier,
-    /// Whether checking, mending or an audit may be able to move.
+    cleaner: Cleaner,
+    /// Whether cleaning, checking, mending or an audit may be able to move.
     has_upkeep: bool,
     scrub_allowance_bytes: i64,
     scrub_rest_ticks: u32,
@@ -66,13 +69,14 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub fn open(setup: Setup, id: ShardId, volume: &dyn Volume) -> Result<Self, StorageError> {
+    pub fn open(setup: Setup, id: ShardId, volume: &mut dyn Volume) -> Result<Self, StorageError> {
         let options = StoreOptions {
             cluster: setup.map.cluster,
             shard: id,
             segment_bytes: setup.tuning.segment_bytes,
         };
-        let runs = Runs::new(options, Store::open_all(volume, options)?);
+        let runs = Runs::open(volume, options)?;
+        let cleaner = Cleaner::new(setup.tuning, &volume.list().map_err(StorageError::Open)?);
         Ok(Self {
             id,
             version: StateVersion(0),
@@ -88,6 +92,7 @@ impl Shard {
             flush_at: None,
             subscriptions: Subscriptions::default(),
             copier: Copier::new(id),
+            cleaner,
             has_upkeep: false,
             scrub_allowance_bytes: 0,
             // The first scrub comes early, since disks fail while they are off too.
@@ -134,6 +139,7 @@ impl Shard {
         self.subscriptions.stir();
         self.runs.last_mut().append(records)?;
         self.runs.last_mut().cover(progress, true);
+        self.runs.rotate_if_large(progress);
         self.fed = self.fed.max(version);
         self.has_upkeep |= self.verification.is_some();
         Ok(Handled::Done)
@@ -169,8 +175,8 @@ impl Shard {
         self.subscriptions.handle_tick();
         self.copier.handle_tick(&mut self.runs, outbox);
         self.verification.iter_mut().for_each(|verification| verification.tell(&self.runs, outbox));
+        self.cleaner.handle_tick(&mut self.runs, self.shards);
         let (tuning, runs) = (self.setup.tuning, self.runs.all_mut());
-        runs.iter_mut().for_each(Store::retry);
         if self.is_replica && !runs.iter().any(Store::is_checking) {
             self.scrub_rest_ticks = self.scrub_rest_ticks.checked_sub(1).unwrap_or_else(|| {
                 runs.iter_mut().for_each(|run| run.check_all(false));
@@ -183,7 +189,8 @@ impl Shard {
     }
 
     fn poll_upkeep(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let mut worked = false;
+        let mut worked =
+            self.cleaner.poll(&mut self.runs, &self.trims, self.verification.is_some());
         for run in self.runs.all_mut() {
             worked |= run.poll_upkeep(&mut self.scrub_allowance_bytes);
             if run.wound().is_some() {
@@ -191,9 +198,8 @@ impl Shard {
             }
         }
         if let Some(verification) = &mut self.verification {
-            let progress = self.runs.progress();
             let polled =
-                verification.poll(&mut self.runs, progress, self.copier.is_at_a_loss(), outbox);
+                verification.poll(&mut self.runs, &self.trims, self.copier.is_at_a_loss(), outbox);
             self.verification.take_if(|_| polled.is_none());
             worked |= polled != Some(false);
         }
@@ -203,7 +209,7 @@ impl Shard {
     #[inline]
     fn tell_leader(&mut self, outbox: &mut dyn Outbox) -> bool {
         let Some(leader) = &mut self.leader else { return false };
-        let (run, through) = (self.runs.last(), self.runs.stored());
+        let through = self.runs.stored();
         let stored = through > leader.told_stored;
         if stored {
             leader.told_stored = through;
@@ -211,7 +217,7 @@ impl Shard {
         }
         let demand = Demand {
             waiting: self.subscriptions.any_follows().into(),
-            full: run.is_full().into(),
+            full: self.runs.is_full().into(),
             excused: 0,
         };
         let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;
@@ -262,7 +268,7 @@ impl Machine for Shard {
             message::Store::KIND => return self.handle_store(link, frame, outbox),
             _ if self.copier.link == Some(link) => {
                 self.has_upkeep = true;
-                return self.copier.handle_frame(frame, runs, outbox);
+                return self.copier.handle_frame(frame, runs, &self.trims, outbox);
             }
             message::Trims::KIND if self.line.is(link) => {
                 self.trims.handle_frame(frame)?;
@@ -273,7 +279,7 @@ impl Machine for Shard {
             Cancel::KIND => subscriptions.remove((link, frame.head::<Cancel>()?.request), runs),
             Verify::KIND if self.verification.is_some() => return Ok(Handled::Later),
             Verify::KIND => {
-                self.verification = Some(Verification::new(link, frame.head()?, runs));
+                self.verification = Some(Verification::new(link, frame, runs, &self.trims)?);
                 self.has_upkeep = true;
             }
             _ => return Err(Malformed("a message that a shard does not take")),
@@ -290,19 +296,21 @@ impl Machine for Shard {
                 if self.trims.is_behind() {
                     self.line.want();
                 }
+                self.cleaner.handle_collect(collect, &self.trims);
+                self.has_upkeep = true;
             }
             Directive::Collect(_) | Directive::Task(_) => {}
         }
     }
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
-        let (runs, last) = (self.runs.all(), self.runs.last());
+        let runs = self.runs.all();
         if self.is_in_use() {
             report.replicas.push(ReplicaReport {
                 shard: self.id,
                 end: self.runs.stored(),
                 timestamp: runs.iter().map(Store::timestamp).max().unwrap_or_default(),
-                writing: last.is_writing() && !last.is_full(),
+                writing: self.runs.is_writing(),
                 has_holes: self.runs.has_holes_on_disk(),
                 fed: self.fed,
                 highest_stream: runs.iter().map(Store::highest_stream).max().unwrap_or_default(),
@@ -322,7 +330,7 @@ impl Machine for Shard {
     fn handle_done(&mut self, done: Done, _: &mut dyn Outbox) -> Result<(), StorageError> {
         self.subscriptions.stir();
         self.has_upkeep = true;
-        self.runs.handle_done(done)
+        self.cleaner.handle_done(done, &mut self.runs)
     }
 
     #[inline]
@@ -349,7 +357,7 @@ impl Machine for Shard {
 
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
-        self.runs.poll_request()
+        self.runs.poll_request().or_else(|| self.cleaner.poll_request())
     }
 
     fn poll_damage(&mut self) -> Option<StorageError> {
@@ -361,10 +369,10 @@ impl Machine for Shard {
     }
 
     fn stop(&mut self) {
-        self.runs.all_mut().iter_mut().for_each(Store::stop);
+        self.runs.stop();
     }
 
     fn is_stopped(&self) -> bool {
-        self.runs.all().iter().all(Store::is_stopped)
+        self.runs.is_stopped()
     }
 }

@@ -6,7 +6,7 @@ use tailrace_sim::Fault::{
     Cut, FailedWrite, Flip, FullDisk, Hold, HungDisk, Pause, SlowDisk, Wipe,
 };
 use tailrace_sim::{Crash, Fault, MS, Moment, Shape, World};
-use tailrace_ssd::FileId;
+use tailrace_ssd::{FileId, RunId};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::message::CheckTail;
@@ -64,7 +64,7 @@ fn storage_one_bit_flips_in_a_segment_in_padding_or_in_metadata() {
         journal_bytes: 256 << 10,
         ..shape.tuning
     };
-    let (first, second) = (Position(0), 1);
+    let (first, second) = (RunId::first(Position(0)), 1);
     for (service, file, at) in [
         (SHARD, FileId::Segment(first, 0), 3),
         (SHARD, FileId::Segment(first, 0), 1000),

@@ -6,23 +6,20 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use tailrace_wire::Position;
-use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::limits::KIB;
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
 
 use super::Store;
 use super::errands::Kind;
-use super::index::{Extent, Forest, IndexFile};
+use super::index::{Extent, Forest, INDEX_BYTES_MAX, IndexFile};
 use super::mend::{Region, Wound};
 use super::open_index::OpenIndex;
 use super::reads::Read;
 use crate::block::{Block, Mark};
-use crate::disk::FileId;
 
 /// One read. Its checksums take some tens of microseconds.
 const READ_BYTES: usize = 256 * KIB;
-/// More than the index of a segment can take.
-const INDEX_BYTES_MAX: usize = 64 * MIB;
 
 enum Step {
     /// Reads the index of the segment, or with `rebuilds` of the one before it.
@@ -148,7 +145,7 @@ impl Store {
     ) -> Option<Step> {
         let ends = self.catalog.forest.ends.iter().copied();
         let open_ends = self.catalog.open.iter().filter_map(|open| open.next.map(|(_, end)| end));
-        let mut from = ends.chain(open_ends).take(segment as usize).last().unwrap_or(self.start);
+        let mut from = ends.chain(open_ends).take(segment as usize).last().unwrap_or(self.start());
         let blocks = extents.iter().zip(nexts).map(|(extent, next)| {
             let start = self.tape.shape.start(segment).plus(extent.offset as usize);
             let until = Position(extent.last.0).next();
@@ -255,7 +252,7 @@ impl Store {
         let end = open
             .end_below(Mark::END.location)
             .or(forest.ends.last().copied())
-            .unwrap_or(self.start);
+            .unwrap_or(self.start());
         if end != ends[segment as usize] {
             self.check.hopeless.insert(segment);
             return None;
@@ -265,7 +262,7 @@ impl Store {
         let next =
             if is_last { Mark::END } else { Mark::new(shape.start(segment + 1), at.previous) };
         let index = forest.seal(shape, &open, next, end);
-        self.errands.write_file(Kind::Repair, FileId::Index(self.start, segment), index);
+        self.errands.write_file(Kind::Repair, self.index_file(segment), index);
         Some(Step::Rewrite)
     }
 }

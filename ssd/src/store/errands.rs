@@ -57,6 +57,15 @@ impl Errands {
         self.start(kind, file, contents.len() as u64, Some((0, contents)));
     }
 
+    /// Counts the disk as full until the errand shows otherwise.
+    pub fn expect_full(&mut self, kind: Kind) {
+        self.0[kind as usize].iter_mut().for_each(|errand| errand.found_full = true);
+    }
+
+    pub fn cancel_if_starved(&mut self, kind: Kind) {
+        self.0[kind as usize].take_if(|errand| errand.step == Step::Starved);
+    }
+
     #[inline]
     pub fn is_running(&self, kind: Kind) -> bool {
         self.0[kind as usize].is_some()
@@ -71,6 +80,10 @@ impl Errands {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.0.iter().flatten().any(|errand| errand.found_full)
+    }
+
+    pub fn is_starved(&self) -> bool {
+        self.0.iter().flatten().any(|errand| errand.step == Step::Starved)
     }
 
     /// Whether none can get any further by itself.

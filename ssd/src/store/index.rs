@@ -1,33 +1,42 @@
 //! The stream index on disk.
 //!
 //! A sealed segment's index file has one *node* for each stream with records in the segment, and
-//! one for the whole log, whose offsets are positions. A stream's nodes form a binomial forest in
-//! offset order: a new node adopts the newest roots of heights 0, 1, 2 and so on, for as long as
-//! they are there. So memory holds only a logarithm of roots for each stream, a seek reads a
-//! logarithm of nodes, a scan reads each of its own stream's nodes once, and nothing is rewritten.
+//! one each for the whole log and the map, whose offsets are positions.
+//!
+//! A stream's nodes form a binomial forest in offset order: a new node adopts the newest roots of
+//! heights 0, 1, 2 and so on, for as long as they are there. So memory holds only a logarithm of
+//! roots for each stream, a seek reads a logarithm of nodes, a scan reads each of its own stream's
+//! nodes once, and nothing is rewritten.
 //!
 //! The file is a run of blocks. The last is a summary, from which start-up takes all roots.
 //!
 //! ```text
 //! node     │ kind = 1: 8 │ stream: 8 │ children: 8 │ Link × children │ Extent … │
-//! summary  │ kind = 2: 8 │ next: 16 │ Reach │ end: 8 × segments so far │ ( stream: 8 │ Link ) … │
-//! Reach    │ entry end: 8 │ timestamp: 8 │
+//! summary  │ kind = 2: 8 │ next: 16 │ Reach │ end: 8 × segments so far │
+//!          │ slices: 8 │ Slice × slices │ ( stream: 8 │ Link ) … │
+//! Reach    │ entry end: 8 │ timestamp: 8 │ highest stream: 8 │
+//! Slice    │ stream: 8 │ first offset: 8 │ last offset: 8 │ bytes: 8 │
 //! Link     │ last offset: 8 │ segment: 4 │ offset in index: 4 │ bytes: 4 │ height: 4 │
 //! Extent   │ last offset: 8 │ offset in segment: 4 │ bytes: 4 │
+//!   of map │ last position: 8 │ zero: 4 │ positions: 4 │
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_uring::Buffer;
+use tailrace_wire::limits::MIB;
 use tailrace_wire::{Malformed, Offset, Position, StreamId, Timestamp, items, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::open_index::OpenIndex;
+use super::tally::{Slice, Tally};
 use crate::block::{Block, HEADER_BYTES, Header, Location, Mark};
 use crate::tape::Shape;
 
 const NODE: u64 = 1;
 const SUMMARY: u64 = 2;
+/// More than the index of a segment can take.
+pub(super) const INDEX_BYTES_MAX: usize = 256 * MIB;
 
 /// A block of a segment, and the last offset that one stream has in it.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
@@ -49,12 +58,14 @@ pub(super) struct Link {
     height: u32,
 }
 
-/// The last end of an entry that a mark has named, and the latest time of any record.
+/// The last end of an entry that a mark has named, and the latest time and highest stream of any
+/// record.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Reach {
     pub entry_end: Position,
     pub timestamp: Timestamp,
+    pub stream: StreamId,
 }
 
 impl Reach {
@@ -62,6 +73,7 @@ impl Reach {
         Self {
             entry_end: self.entry_end.max(other.entry_end),
             timestamp: self.timestamp.max(other.timestamp),
+            stream: self.stream.max(other.stream),
         }
     }
 }
@@ -99,12 +111,13 @@ impl Node {
         let extents: Vec<Extent> = items(payload).ok()?.collect();
         let end = |extent: &Extent| u64::from(extent.offset) + u64::from(extent.bytes);
         // These make every step of a scan or a check move forward, within the segment.
+        let are_blocks = extents.iter().all(|extent| extent.bytes as usize >= HEADER_BYTES)
+            && extents.is_sorted_by(|earlier, later| end(earlier) <= later.offset.into())
+            && end(extents.last()?) <= shape.lap_bytes;
         let sound = (kind, owner) == (NODE, stream.0)
             && extents.last()?.last == link.last
             && extents.is_sorted_by_key(|extent| extent.last)
-            && extents.iter().all(|extent| extent.bytes as usize >= HEADER_BYTES)
-            && extents.is_sorted_by(|earlier, later| end(earlier) <= later.offset.into())
-            && end(extents.last()?) <= shape.lap_bytes
+            && (are_blocks || stream == StreamId::MAP)
             && children.iter().all(|child| child.segment < link.segment);
         sound.then_some(Self { link, children, extents })
     }
@@ -117,13 +130,10 @@ pub(super) struct Forest {
     /// Just past the last record of each sealed segment.
     pub ends: Vec<Position>,
     pub reach: Reach,
+    pub tally: Tally,
 }
 
 impl Forest {
-    pub fn highest_stream(&self) -> StreamId {
-        self.roots.keys().next_back().copied().unwrap_or_default()
-    }
-
     pub fn roots(&self, stream: StreamId) -> &[Link] {
         self.roots.get(&stream).map_or(&[], Vec::as_slice)
     }
@@ -135,6 +145,7 @@ impl Forest {
         for stream in full.streams() {
             let extents: Vec<Extent> = full.extents(stream, Offset(0)).collect();
             let Some(&Extent { last, .. }) = extents.last() else { continue };
+            self.tally.extend(stream, full.slices(stream), shape.lap_bytes / 64);
             let roots = self.roots.entry(stream).or_default();
             let height = (0..).zip(roots.iter().rev()).take_while(|(h, root)| root.height == *h);
             let height = height.count();
@@ -153,11 +164,15 @@ impl Forest {
             .collect();
         self.ends.push(end);
         self.reach = self.reach.max(full.reach);
+        let slices: Vec<Slice> = self.tally.slices().copied().collect();
+        let count = slices.len() as u64;
         let summary = [
             SUMMARY.as_bytes(),
             next.as_bytes(),
             self.reach.as_bytes(),
             self.ends.as_bytes(),
+            count.as_bytes(),
+            slices.as_bytes(),
             roots.as_bytes(),
         ];
         Header::lone(location(segment, file.len())).append(shape.salt, &mut file, &summary);
@@ -194,6 +209,9 @@ impl IndexFile {
         }
         forest.reach = take(&mut summary)?;
         forest.ends = (0..=segment).map(|_| take(&mut summary)).collect::<Result<_, _>>()?;
+        for _ in 0..take::<u64>(&mut summary)? {
+            forest.tally.push(take(&mut summary)?);
+        }
         for Root { stream, link } in items(summary)? {
             forest.roots.entry(stream).or_default().push(link);
         }
@@ -203,5 +221,26 @@ impl IndexFile {
             None => Vec::new(),
         };
         Ok(Self { forest, next, blocks })
+    }
+
+    /// The segment's blocks that hold a record which is not below `before(stream)`.
+    pub fn live_blocks(
+        shape: Shape,
+        segment: u32,
+        file: &[u8],
+        before: impl Fn(StreamId) -> Offset,
+    ) -> Option<Vec<Extent>> {
+        let Self { forest, mut blocks, .. } = Self::decode(shape, segment, file).ok()?;
+        let mut live = BTreeSet::new();
+        for (&stream, roots) in forest.roots.range(StreamId::LOG.next()..StreamId::MAP) {
+            let (&link, before) = (roots.last()?, before(stream));
+            if link.segment == segment && link.last >= before {
+                let node = Node::decode(shape, stream, link, file.get(link.offset as usize..)?)?;
+                let extents = node.extents.iter().filter(|extent| extent.last >= before);
+                live.extend(extents.map(|extent| extent.offset));
+            }
+        }
+        blocks.retain(|block| live.contains(&block.offset));
+        Some(blocks)
     }
 }

@@ -1,13 +1,15 @@
 //! How far a run reaches.
 //!
 //! Its records do not show that, since the positions after its last one may be other shards'. So a
-//! write ends with a *mark*, which says that the run lacks nothing below some position.
+//! write ends with a *mark*, which says that the run lacks nothing below some position. Its
+//! `timestamp` and `offset` are the latest time and the highest stream of any record so far, which
+//! have to outlive those records.
 
 use std::collections::VecDeque;
 
 use tailrace_wire::limits::KIB;
 use tailrace_wire::record::Header;
-use tailrace_wire::{Position, Timestamp};
+use tailrace_wire::{Offset, Position, StreamId, Timestamp};
 use zerocopy::IntoBytes;
 
 use super::index::Reach;
@@ -35,6 +37,24 @@ impl Marks {
     }
 }
 
+impl Reach {
+    pub(super) fn mark(self, until: Position, ends_entry: bool) -> Header {
+        let mut mark = Header::mark(until, ends_entry, self.timestamp);
+        mark.offset = Offset(self.stream.0);
+        mark
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, header: &Header) {
+        self.timestamp = self.timestamp.max(header.timestamp);
+        let stream = if header.is_mark() { StreamId(header.offset.0) } else { header.stream };
+        self.stream = self.stream.max(stream);
+        if header.is_mark() && header.ends_entry() {
+            self.entry_end = self.entry_end.max(header.position.next());
+        }
+    }
+}
+
 impl Catalog {
     pub(super) fn reach(&self) -> Reach {
         self.open.iter().map(|open| open.reach).fold(self.forest.reach, Reach::max)
@@ -45,8 +65,8 @@ impl Store {
     /// Takes note that the run has been given all its records below `until`.
     #[inline]
     pub fn cover(&mut self, until: Position, ends_entry: bool) {
-        let named = self.marks.writing.back().map_or(self.durable_entry_end(), |&(_, end)| end);
-        let is_news = until > self.end() || until == self.end() && ends_entry && until > named;
+        let is_news =
+            until > self.end() || until == self.end() && ends_entry && until > self.named_end();
         if is_news && !self.finishing {
             self.wounds.handle_record(self.end());
             self.marks.due = Some((until, ends_entry));
@@ -56,10 +76,22 @@ impl Store {
         }
     }
 
+    /// The last end of an entry that is on the tape.
+    #[inline]
+    fn named_end(&self) -> Position {
+        self.marks.writing.back().map_or(self.durable_entry_end(), |&(_, end)| end)
+    }
+
+    /// Whether the run's end is known to be that of an entry.
+    #[inline]
+    pub(super) fn ends_entry(&self) -> bool {
+        self.marks.due.map_or(self.named_end() == self.end(), |(_, ends_entry)| ends_entry)
+    }
+
     /// The last end of an entry that the run has got to on the disk. It starts at one.
     #[inline]
     pub fn durable_entry_end(&self) -> Position {
-        self.marks.durable.max(self.start)
+        self.marks.durable.max(self.start())
     }
 
     /// No record of the run has a later time.
@@ -67,9 +99,18 @@ impl Store {
         self.catalog.reach().timestamp
     }
 
+    /// No record of the run has a higher one.
+    pub fn highest_stream(&self) -> StreamId {
+        self.catalog.reach().stream
+    }
+
     pub(super) fn write_mark(&mut self) {
         let Some((until, ends_entry)) = self.marks.due.take() else { return };
-        let mark = Header::mark(until, ends_entry, self.timestamp());
+        self.put_mark(until, ends_entry, self.catalog.reach());
+    }
+
+    pub(super) fn put_mark(&mut self, until: Position, ends_entry: bool, reach: Reach) {
+        let mark = reach.mark(until, ends_entry);
         self.marks.last = self.put(&mark, mark.as_bytes());
         self.marks.writing.extend(ends_entry.then_some((self.marks.last, until)));
     }

@@ -1,14 +1,14 @@
 //! Mending damaged blocks in place, with records that the owner fetches from another replica.
 //!
 //! Replicas cut their blocks differently, so a wound is named by positions. The same records
-//! always fit the space that they had.
+//! always fit the space that they had, but a replica that has cleaned less may offer more.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use tailrace_uring::Buffer;
 use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::record::{self, Records};
+use tailrace_wire::record::Records;
 use tailrace_wire::{Malformed, Position};
 use zerocopy::IntoBytes;
 
@@ -155,10 +155,10 @@ impl Store {
         }
         // A mark may have shown how far the wound reached. If so, it has left room for itself.
         let ends_entry = positions.end == self.marks.durable;
-        let mark = record::Header::mark(positions.end, ends_entry, self.timestamp());
+        let mark = self.catalog.reach().mark(positions.end, ends_entry);
         if let Some(Patch { region, records, .. }) = patches.back_mut()
             && HEADER_BYTES + records.len() + size_of_val(&mark) <= region.bytes
-            && positions.end > self.start
+            && positions.end > self.id.start
         {
             records.extend_from_slice(mark.as_bytes());
         }
@@ -190,7 +190,8 @@ impl Store {
             &mut pages[(offset - read.offset) as usize..][..HEADER_BYTES + patch.records.len()];
         block[HEADER_BYTES..].copy_from_slice(&patch.records);
         Header::mended(start, next).seal(shape.salt, block);
-        self.errands.start(Kind::Repair, file, shape.lap_bytes, Some((read.offset, pages)));
+        let file_bytes = read.offset + read.bytes as u64;
+        self.errands.start(Kind::Repair, file, file_bytes, Some((read.offset, pages)));
         true
     }
 
@@ -212,7 +213,7 @@ impl Store {
             Records(&records).flatten().for_each(|record| open.note(mark, &record.header));
         }
         // A segment that ended in the wound ends later than start-up could see.
-        let mut end = self.catalog.forest.ends.last().copied().unwrap_or(self.start);
+        let mut end = self.catalog.forest.ends.last().copied().unwrap_or(self.id.start);
         for open in &mut self.catalog.open {
             end = open.end_below(Mark::END.location).unwrap_or(end);
             open.next.iter_mut().for_each(|(_, own)| *own = end);

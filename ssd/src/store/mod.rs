@@ -1,5 +1,5 @@
 //! A *run* of a shard's records, without a hole: a tape whose laps are segment files, and an
-//! index beside each. A replica has one run, and one more for each stretch that it was absent for.
+//! index beside each. Once it is finished it never changes, until a cleaned run takes its place.
 //!
 //! A block's payload is whole records in log order. A record can be read as soon as it is
 //! appended: from memory at first, and from the disk later.
@@ -7,12 +7,17 @@
 mod check;
 mod errands;
 mod index;
+mod map;
 mod marks;
 mod mend;
 mod open_index;
 mod reads;
 mod recover;
 mod scan;
+mod sieve;
+mod space;
+mod succession;
+mod tally;
 
 use std::collections::VecDeque;
 
@@ -29,8 +34,10 @@ use self::mend::Wounds;
 use self::open_index::OpenIndex;
 use self::reads::Reads;
 pub use self::scan::{Progress, Scan};
+pub use self::sieve::Sieve;
+use self::space::Space;
 use crate::block::{Location, Mark, Salt};
-use crate::disk::{DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError};
+use crate::disk::{DiskMachine, Done, FileId, Outcome, Request, RunId, StorageError};
 use crate::tape::{Files, Shape, Tape};
 
 /// The most that is read and checked to get at one small record.
@@ -52,9 +59,9 @@ pub struct StoreOptions {
 }
 
 impl StoreOptions {
-    fn shape(&self, start: Position) -> Shape {
-        let salt = Salt::new(self.cluster, &format!("shard {} from {start}", self.shard));
-        Shape { salt, lap_bytes: self.segment_bytes, files: Files::Run(start) }
+    fn shape(&self, run: RunId) -> Shape {
+        let salt = Salt::new(self.cluster, &format!("shard {} from {run}", self.shard));
+        Shape { salt, lap_bytes: self.segment_bytes, files: Files::Run(run) }
     }
 }
 
@@ -96,43 +103,32 @@ impl Catalog {
 }
 
 pub struct Store {
-    start: Position,
+    id: RunId,
     tape: Tape,
     catalog: Catalog,
     durable_end: Position,
     marks: Marks,
-    /// The segments that have their space.
-    allocated: u32,
+    space: Space,
     errands: Errands,
     stopping: bool,
     finishing: bool,
+    is_held: bool,
     reads: Reads,
     check: Check,
     wounds: Wounds,
-    discards: Vec<Request>,
+    requests_out: usize,
 }
 
 impl Store {
+    #[inline]
+    pub fn id(&self) -> RunId {
+        self.id
+    }
+
     /// The run has no record below this.
     #[inline]
     pub fn start(&self) -> Position {
-        self.start
-    }
-
-    pub fn highest_stream(&self) -> StreamId {
-        let open = self.catalog.open.iter().map(OpenIndex::highest_stream);
-        open.fold(self.catalog.forest.highest_stream(), Ord::max)
-    }
-
-    /// Whether the disk has no space for what comes next. Half a segment is left at first.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.errands.is_full()
-    }
-
-    /// Tries again what a full disk has refused.
-    pub fn retry(&mut self) {
-        self.errands.retry();
+        self.id.start
     }
 
     /// The run has all of the shard's records from its start to below this.
@@ -160,7 +156,7 @@ impl Store {
     pub fn append(&mut self, records: &[u8]) -> Result<(), Malformed> {
         for record in Records(records) {
             let record = record?;
-            if record.header.is_mark() {
+            if record.header.is_mark() || record.header.stream == StreamId::MAP {
                 return Err(Malformed("a record without a stream"));
             }
             if record.header.position >= self.end() {
@@ -189,6 +185,11 @@ impl Store {
         self.finishing
     }
 
+    /// Whether it is finished, and all of it is on the disk with its last index.
+    pub fn is_sealed(&self) -> bool {
+        self.catalog.open.is_empty() && !self.errands.is_running(Kind::Seal)
+    }
+
     /// Whether `flush` would start a write.
     pub fn can_flush(&self) -> bool {
         (self.tape.filling_bytes() > 0 || self.marks.due.is_some())
@@ -210,7 +211,8 @@ impl Store {
 
     /// What a full disk has no space for is given up. The sequencers still hold it.
     pub fn is_stopped(&self) -> bool {
-        let written = self.catalog.witnessed && self.tape.is_all_durable();
+        let is_sealing = self.space.returning.is_some() && !self.catalog.open.is_empty();
+        let written = self.catalog.witnessed && self.tape.is_all_durable() && !is_sealing;
         let stuck = self.is_full() && !self.tape.has_writes_in_flight();
         self.stopping && self.errands.are_quiet() && (written || stuck)
     }
@@ -218,63 +220,46 @@ impl Store {
     /// Says that no record will follow. The last segment gets its index, so that start-up need not
     /// read it, and the space after it is given back.
     pub fn finish(&mut self) {
-        self.finishing = self.end() > self.start;
+        self.finishing = self.end() > self.start();
         self.flush();
     }
 
     fn index_file(&self, segment: u32) -> FileId {
-        FileId::Index(self.start, segment)
-    }
-
-    /// Asks for each segment half a segment before it is needed.
-    #[inline]
-    fn allocate_ahead(&mut self) {
-        let (shape, head) = (self.tape.shape, self.tape.head());
-        let needed = head.0 + if self.finishing { 0 } else { shape.lap_bytes / 2 };
-        if head > Location(0)
-            && shape.start(self.allocated).0 < needed
-            && !self.errands.is_running(Kind::Segment)
-        {
-            self.errands.start(Kind::Segment, shape.file(self.allocated), shape.lap_bytes, None);
-        }
+        FileId::Index(self.id, segment)
     }
 
     /// Moves the oldest full segment's index to the disk, once all its records are there.
     #[inline]
     fn seal(&mut self) {
         let Some(oldest) = self.catalog.open.front() else { return };
-        let is_last = self.finishing && self.tape.is_all_durable();
-        let Some((next, end)) = oldest.next.or(is_last.then_some((Mark::END, self.catalog.end)))
-        else {
-            return;
-        };
-        if self.errands.is_running(Kind::Seal)
-            || self.durable_end < end
-            || self.wounds.any_unindexed()
-        {
+        let (shape, next) = (self.tape.shape, oldest.next);
+        if self.wounds.any_unindexed() {
             return;
         }
-        let (shape, full) = (self.tape.shape, self.catalog.open.pop_front().expect("it is there"));
+        let newest = self.catalog.open.back().unwrap_or(oldest).start;
+        let is_last =
+            self.finishing && self.tape.is_all_durable() && self.give_back(shape.lap(newest));
+        let Some((next, end)) = next.or(is_last.then_some((Mark::END, self.catalog.end))) else {
+            return;
+        };
+        if self.errands.is_running(Kind::Seal) || self.durable_end < end {
+            return;
+        }
+        let full = self.catalog.open.pop_front().expect("it is there");
         let (segment, index) =
             (shape.lap(full.start), self.catalog.forest.seal(shape, &full, next, end));
         self.errands.write_file(Kind::Seal, self.index_file(segment), index);
         if self.catalog.open.is_empty() {
             reached(Rare::RunFinished);
-            self.catalog.witnessed = true;
             self.tape.drop_cache();
-            let head = self.tape.head();
-            for lap in shape.lap(head)..=segment + 1 {
-                let offset = head.0.saturating_sub(shape.start(lap).0);
-                let operation = Operation::Discard { offset, bytes: shape.lap_bytes - offset };
-                self.discards.push(Request { file: shape.file(lap), id: 0, operation });
-            }
         }
     }
-}
 
-impl DiskMachine for Store {
     #[inline]
-    fn poll_request(&mut self) -> Option<Request> {
+    fn poll_writing(&mut self) -> Option<Request> {
+        if self.catalog.open.is_empty() {
+            return self.errands.poll_request();
+        }
         if self.stopping && !self.catalog.witnessed && self.tape.is_all_durable() {
             self.catalog.enter(self.tape.reserve(0, BLOCK_BYTES));
             self.tape.cut();
@@ -284,16 +269,26 @@ impl DiskMachine for Store {
         }
         self.allocate_ahead();
         self.seal();
+        let limit = if self.is_held { Location(0) } else { self.space.allocated };
         (self.errands.poll_request())
-            .or_else(|| self.tape.poll_write(self.tape.shape.start(self.allocated)))
-            .or_else(|| self.reads.poll_request())
-            .or_else(|| self.discards.pop())
+            .or_else(|| self.tape.poll_write(limit))
+            .or_else(|| self.space.requests.pop())
+    }
+}
+
+impl DiskMachine for Store {
+    #[inline]
+    fn poll_request(&mut self) -> Option<Request> {
+        let request = self.poll_writing().or_else(|| self.reads.poll_request())?;
+        self.requests_out += 1;
+        Some(request)
     }
 
     fn handle_done(&mut self, done: Done) -> Result<(), StorageError> {
+        self.requests_out -= 1;
         if Errands::owns(&done) {
             match self.errands.handle_done(done)? {
-                Some(Kind::Segment) => self.allocated += 1,
+                Some(Kind::Segment) => self.space.allocated = self.space.asked,
                 Some(Kind::Repair) => self.handle_repaired(),
                 Some(Kind::Seal) | None => {}
             }
@@ -312,7 +307,11 @@ impl DiskMachine for Store {
             Outcome::Read(result) => {
                 self.reads.finish(id, result.map_err(|error| StorageError::Read(file, error)));
             }
-            Outcome::Allocated(_) | Outcome::Discarded | Outcome::Removed(_) => {}
+            Outcome::Removed(Err(error)) => return Err(StorageError::Write(file, error)),
+            Outcome::Discarded | Outcome::Removed(Ok(())) => {
+                self.space.returning.iter_mut().for_each(|left| *left -= 1);
+            }
+            Outcome::Allocated(_) => {}
         }
         Ok(())
     }

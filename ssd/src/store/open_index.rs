@@ -5,13 +5,16 @@ use tailrace_wire::record::Header;
 use tailrace_wire::{Offset, Position, StreamId};
 
 use super::index::{Extent, Reach};
+use super::map::Spans;
+use super::tally::Slice;
 use crate::block::{HEADER_BYTES, Location, Mark};
 
 /// A block that holds some of a stream's records.
 #[derive(Clone, Copy)]
 struct Visit {
     last: Offset,
-    block: usize,
+    block: u32,
+    bytes: u32,
 }
 
 pub(super) struct OpenIndex {
@@ -22,7 +25,10 @@ pub(super) struct OpenIndex {
     pub blocks: Vec<Extent>,
     /// The checksum that each of them names.
     previous: Vec<u32>,
-    streams: FxHashMap<StreamId, Vec<Visit>>,
+    /// Each with its first offset.
+    streams: FxHashMap<StreamId, (Offset, Vec<Visit>)>,
+    spans: Spans,
+    pub record_bytes: u64,
     pub reach: Reach,
 }
 
@@ -34,6 +40,8 @@ impl OpenIndex {
             blocks: Vec::new(),
             previous: Vec::new(),
             streams: FxHashMap::default(),
+            spans: Spans::default(),
+            record_bytes: 0,
             reach: Reach::default(),
         }
     }
@@ -49,27 +57,32 @@ impl OpenIndex {
         };
         self.blocks[block].last = Offset(header.position.0);
         self.blocks[block].bytes += header.record_bytes() as u32;
-        self.reach.timestamp = self.reach.timestamp.max(header.timestamp);
-        if header.is_mark() {
-            let entry_end = if header.ends_entry() { header.position.next() } else { Position(0) };
-            self.reach.entry_end = self.reach.entry_end.max(entry_end);
+        self.reach.note(header);
+        if header.is_mark() || header.stream == StreamId::MAP {
             return;
         }
+        self.spans.note(header.position);
+        let (last, block, bytes) = (header.offset, block as u32, header.record_bytes() as u32);
+        self.record_bytes += u64::from(bytes);
 
-        let visits = self.streams.entry(header.stream).or_default();
+        let (first, visits) = self.streams.entry(header.stream).or_insert((last, Vec::new()));
+        *first = last.min(*first);
         let after = visits.iter().rposition(|visit| visit.block <= block).map_or(0, |at| at + 1);
         match visits[..after].last_mut() {
-            Some(visit) if visit.block == block => visit.last = header.offset,
-            _ => visits.insert(after, Visit { last: header.offset, block }),
+            Some(visit) if visit.block == block => {
+                (visit.last, visit.bytes) = (last, visit.bytes + bytes);
+            }
+            _ => visits.insert(after, Visit { last, block, bytes }),
         }
     }
 
     fn find_or_add(&mut self, offset: u32, previous: u32) -> usize {
         self.blocks.binary_search_by_key(&offset, |block| block.offset).unwrap_or_else(|block| {
             if block < self.blocks.len() {
-                let later =
-                    self.streams.values_mut().flatten().filter(|visit| visit.block >= block);
-                later.for_each(|visit| visit.block += 1);
+                let visits = self.streams.values_mut().flat_map(|(_, visits)| visits);
+                visits
+                    .filter(|visit| visit.block as usize >= block)
+                    .for_each(|visit| visit.block += 1);
             }
             self.blocks
                 .insert(block, Extent { last: Offset(0), offset, bytes: HEADER_BYTES as u32 });
@@ -86,8 +99,19 @@ impl OpenIndex {
         self.blocks.iter().zip(&self.previous).map(mark)
     }
 
-    pub fn highest_stream(&self) -> StreamId {
-        self.streams.keys().copied().max().unwrap_or_default()
+    /// Each stream that has records here, in no order, and its last offset.
+    pub fn last_offsets(&self) -> impl Iterator<Item = (StreamId, Offset)> {
+        self.streams.iter().filter_map(|(&stream, (_, visits))| Some((stream, visits.last()?.last)))
+    }
+
+    /// The stream's records in each block.
+    pub fn slices(&self, stream: StreamId) -> impl Iterator<Item = Slice> {
+        self.streams.get(&stream).into_iter().flat_map(move |(first, visits)| {
+            visits.iter().scan(*first, move |next, &Visit { last, bytes, .. }| {
+                let first = std::mem::replace(next, last.next());
+                Some(Slice { stream, first, last, bytes: bytes.into() })
+            })
+        })
     }
 
     /// Just past the last record in a block that starts below `location`.
@@ -96,20 +120,26 @@ impl OpenIndex {
         self.blocks.iter().rfind(below).map(|block| Position(block.last.0).next())
     }
 
-    /// The whole log, then the streams that have records here, by id.
+    /// The whole log, the streams that have records here, and the map: all by id.
     pub fn streams(&self) -> Vec<StreamId> {
-        let mut streams: Vec<_> = self.streams.keys().copied().chain([StreamId::LOG]).collect();
+        let mut streams = vec![StreamId::LOG, StreamId::MAP];
+        streams.extend(self.streams.keys());
         streams.sort_unstable();
         streams
     }
 
-    /// The blocks that hold the stream's records from offset `from` on.
+    /// The blocks that hold the stream's records from offset `from` on, or the map's spans.
     pub fn extents(&self, stream: StreamId, from: Offset) -> impl Iterator<Item = Extent> {
-        let blocks = if stream == StreamId::LOG { &self.blocks[..] } else { &[] };
-        let visits = self.streams.get(&stream).map_or(&[][..], Vec::as_slice);
+        let blocks = match stream {
+            StreamId::LOG => &self.blocks[..],
+            StreamId::MAP => &self.spans.0,
+            _ => &[],
+        };
+        let visits = self.streams.get(&stream).map_or(&[][..], |(_, visits)| visits);
         let blocks = &blocks[blocks.partition_point(|block| block.last < from)..];
         let visits = &visits[visits.partition_point(|visit| visit.last < from)..];
-        let visited = |visit: &Visit| Extent { last: visit.last, ..self.blocks[visit.block] };
+        let visited =
+            |visit: &Visit| Extent { last: visit.last, ..self.blocks[visit.block as usize] };
         blocks.iter().copied().chain(visits.iter().map(visited))
     }
 }

@@ -1,6 +1,8 @@
 //! The disk reads that scans have asked for, and the memory that they may take together.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tailrace_uring::{Buffer, PAGE_BYTES};
@@ -36,20 +38,39 @@ enum State {
 pub(super) struct Reads {
     states: FxHashMap<u64, State>,
     next_id: u64,
+    /// What this run's reads take, and those of all the runs that share the room.
     bytes: usize,
+    shared_bytes: Rc<Cell<usize>>,
     waiting: BTreeSet<Turn>,
     requests: VecDeque<Request>,
 }
 
+impl Drop for Reads {
+    fn drop(&mut self) {
+        self.free(self.bytes);
+    }
+}
+
 impl Reads {
+    pub fn share_room(&mut self, other: &Self) {
+        assert!(self.bytes == 0);
+        self.shared_bytes = other.shared_bytes.clone();
+    }
+
+    fn free(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        self.shared_bytes.update(|shared| shared - bytes);
+    }
+
     pub fn is_short(&self) -> bool {
-        self.bytes >= BYTES_MAX || !self.waiting.is_empty()
+        self.shared_bytes.get() >= BYTES_MAX || !self.waiting.is_empty()
     }
 
     /// Whether a scan may start a read now. If not it joins the queue, so that scans which free
-    /// room cannot keep taking it back.
+    /// room cannot keep taking it back. Each run has its own queue, and so may always have one read.
     pub fn may_start(&mut self, turn: &mut Option<Turn>) -> bool {
-        if self.bytes < BYTES_MAX && self.waiting.first() == turn.as_ref() {
+        let has_room = self.bytes == 0 || self.shared_bytes.get() < BYTES_MAX;
+        if has_room && self.waiting.first() == turn.as_ref() {
             self.give_up(turn.take());
             return true;
         }
@@ -68,6 +89,7 @@ impl Reads {
         let bytes = (until.next_multiple_of(page) - offset) as usize;
         self.next_id += 1;
         self.bytes += bytes;
+        self.shared_bytes.update(|shared| shared + bytes);
         self.states.insert(id, State::InFlight);
         self.requests.push_back(Request { file, id, operation: Operation::Read { offset, bytes } });
         Read { id, offset, bytes }
@@ -79,7 +101,7 @@ impl Reads {
 
     pub fn finish(&mut self, id: u64, result: Result<Buffer, StorageError>) {
         match self.states.remove(&id).expect("only a started read can finish") {
-            State::Abandoned { bytes } => self.bytes -= bytes,
+            State::Abandoned { bytes } => self.free(bytes),
             _ => drop(self.states.insert(id, State::Finished(result.map_err(Some)))),
         }
     }
@@ -98,7 +120,7 @@ impl Reads {
         if matches!(self.states.get(&read.id), Some(State::InFlight)) {
             return None;
         }
-        self.bytes -= read.bytes;
+        self.free(read.bytes);
         match self.states.remove(&read.id) {
             Some(State::Finished(result)) => Some(result.ok()),
             _ => Some(None),
@@ -111,7 +133,7 @@ impl Reads {
             Some(State::InFlight) => {
                 drop(self.states.insert(read.id, State::Abandoned { bytes: read.bytes }))
             }
-            _ => self.bytes -= read.bytes,
+            _ => self.free(read.bytes),
         }
     }
 }

@@ -1,51 +1,87 @@
 //! Opening a store. It reads the newest intact index file and the segments after it, however
 //! long the log is. An index that was torn or damaged there is made again from its segment.
+//!
+//! | A run that                                      | Is                         | And so      |
+//! |-------------------------------------------------|----------------------------|-------------|
+//! | has a draft file                                | an unfinished cleaning     | is removed  |
+//! | starts inside one of a higher generation        | a source of a finished one | is removed  |
+//! | has no block, and no sign that it ever had one  | only allocated             | is removed  |
+//! | is any other                                    | a part of the replica      | counts      |
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
-use tailrace_wire::Position;
+use tailrace_uring::PAGE_BYTES;
+use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::record::Records;
 
 use super::index::{Forest, IndexFile};
 use super::mend::Wounds;
 use super::open_index::OpenIndex;
+use super::space::Space;
 use super::{Catalog, Store, StoreOptions, WRITES_CACHED};
-use crate::block::Mark;
-use crate::disk::{FileId, StorageError, Volume, read_file};
+use crate::block::{Location, Mark};
+use crate::disk::{FileId, RunId, StorageError, Volume, read_file};
 use crate::replay::{Found, replay};
 use crate::tape::{Files, Shape, Tape};
 
 impl Store {
     /// An empty run. It has no files until it has records.
-    pub fn new(options: StoreOptions, start: Position) -> Self {
-        Self::from_index(options.shape(start), Forest::default(), Mark::default())
+    pub fn new(options: StoreOptions, id: RunId) -> Self {
+        Self::from_index(options.shape(id), Forest::default(), Mark::default(), Location(0))
     }
 
-    /// Every run that the volume has files of, in order.
+    /// Every run on the volume that counts, in order.
     pub fn open_all(volume: &dyn Volume, options: StoreOptions) -> Result<Vec<Self>, StorageError> {
         let files: BTreeSet<_> = volume.list().map_err(StorageError::Open)?.into_iter().collect();
-        let starts = files.iter().filter_map(|file| match *file {
-            FileId::Segment(start, _) | FileId::Index(start, _) => Some(start),
-            _ => None,
-        });
-        let starts: BTreeSet<_> = starts.collect();
-        starts.into_iter().map(|start| Self::open(volume, &files, options, start)).collect()
+        let ids = files.iter().filter_map(|file| file.run());
+        let ids: BTreeSet<_> = ids.map(|id| (id.start, Reverse(id))).collect();
+        let mut runs = Vec::<Self>::new();
+        for (start, Reverse(id)) in ids {
+            let is_replaced = runs.last().is_some_and(|run| {
+                run.id.generation > id.generation && (start < run.end() || start == run.start())
+            });
+            if !is_replaced && !files.contains(&FileId::Draft(id)) {
+                let run = Self::open(volume, &files, options, id)?;
+                let mut indexes = files.range(FileId::Index(id, 0)..=FileId::Index(id, u32::MAX));
+                let is_used = run.end() > start || run.damaged() > 0 || indexes.next().is_some();
+                runs.extend(is_used.then_some(run));
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Removes the files of every run but `runs`, which `open_all` has given.
+    pub fn remove_leftovers(volume: &mut dyn Volume, runs: &[Self]) -> Result<(), StorageError> {
+        let files = volume.list().map_err(StorageError::Open)?;
+        let kept: BTreeSet<_> = runs.iter().map(Self::id).collect();
+        let is_left = |file: &FileId| file.run().is_some_and(|run| !kept.contains(&run));
+        let left: Vec<_> = files.iter().copied().filter(is_left).collect();
+        let drafts = files.into_iter().filter(|file| matches!(file, FileId::Draft(_)));
+        let drafts: Vec<_> = drafts.collect();
+        reached_if(!drafts.is_empty(), Rare::CleaningUndone);
+        for files in [left, drafts].iter().filter(|files| !files.is_empty()) {
+            volume.remove(files).map_err(|error| StorageError::Write(files[0], error))?;
+        }
+        Ok(())
     }
 
     fn open(
         volume: &dyn Volume,
         files: &BTreeSet<FileId>,
         options: StoreOptions,
-        start: Position,
+        id: RunId,
     ) -> Result<Self, StorageError> {
         let (shape, mut store, mut from) =
-            (options.shape(start), Self::new(options, start), Mark::default());
-        for &file in files.range(FileId::Index(start, 0)..=FileId::Index(start, u32::MAX)).rev() {
+            (options.shape(id), Self::new(options, id), Mark::default());
+        for &file in files.range(FileId::Index(id, 0)..=FileId::Index(id, u32::MAX)).rev() {
             if let (FileId::Index(_, segment), Some(bytes)) = (file, read_file(volume, file)?)
-                && let Ok(IndexFile { forest, next, .. }) =
+                && let Ok(IndexFile { forest, next, blocks }) =
                     IndexFile::decode(shape, segment, &bytes)
             {
-                (store, from) = (Self::from_index(shape, forest, next), next);
+                let used = blocks.last().map_or(0, |last| (last.offset + last.bytes) as usize);
+                let end = shape.start(segment).plus(used.next_multiple_of(PAGE_BYTES));
+                (store, from) = (Self::from_index(shape, forest, next, end), next);
                 break;
             }
         }
@@ -73,32 +109,37 @@ impl Store {
         })?;
         store.marks.durable = store.catalog.reach().entry_end;
         store.tape = Tape::new(shape, tail.end, WRITES_CACHED);
-        (store.durable_end, store.allocated) = (store.catalog.end, shape.lap(tail.end.location));
+        store.durable_end = store.catalog.end;
+        let lap = shape.lap(tail.end.location);
+        let later = (lap + 1..).take_while(|&later| files.contains(&shape.file(later)));
+        store.space.segments = lap + 1 + later.count() as u32;
+        store.space.allocated = shape.start(lap);
         Ok(store)
     }
 
-    /// The store as it was when the last segment of `forest` was sealed.
-    fn from_index(shape: Shape, forest: Forest, next: Mark) -> Self {
-        let Files::Run(start) = shape.files else { unreachable!("a store's tape is a run's") };
+    /// The store as it was when the last segment of `forest` was sealed, whose blocks end at `used`.
+    fn from_index(shape: Shape, forest: Forest, next: Mark, used: Location) -> Self {
+        let Files::Run(id) = shape.files else { unreachable!("a store's tape is a run's") };
         let (end, finishing) =
-            (forest.ends.last().copied().unwrap_or(start), next.location == Mark::END.location);
-        let allocated = forest.ends.len() as u32;
-        let next = Mark::new(shape.start(allocated), next.previous);
+            (forest.ends.last().copied().unwrap_or(id.start), next.location == Mark::END.location);
+        let segments = forest.ends.len() as u32;
+        let next = Mark::new(if finishing { used } else { shape.start(segments) }, next.previous);
         let open = VecDeque::from_iter((!finishing).then(|| OpenIndex::new(next.location)));
         Self {
-            start,
+            id,
             tape: Tape::new(shape, next, WRITES_CACHED),
             catalog: Catalog { shape, forest, open, end, witnessed: true },
             durable_end: end,
             marks: Default::default(),
-            allocated,
+            space: Space { allocated: next.location, segments, ..Space::default() },
             errands: Default::default(),
             stopping: false,
             finishing,
+            is_held: false,
             reads: Default::default(),
             check: Default::default(),
             wounds: Wounds::default(),
-            discards: Vec::new(),
+            requests_out: 0,
         }
     }
 }

@@ -10,9 +10,9 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::record::Records;
 use tailrace_wire::{Offset, Position, StreamId};
 
-use super::Store;
 use super::index::{Extent, Link, Node};
 use super::reads::{Read, Turn};
+use super::{Store, map};
 use crate::block::Block;
 use crate::disk::{FileId, StorageError};
 
@@ -91,6 +91,12 @@ impl Scan {
         self.stream
     }
 
+    /// Whether its offsets are positions.
+    #[inline]
+    pub fn counts_positions(&self) -> bool {
+        matches!(self.stream, StreamId::LOG | StreamId::MAP)
+    }
+
     /// The offsets that are left.
     pub fn offsets(&self) -> Range<Offset> {
         self.next..self.until
@@ -106,7 +112,13 @@ impl Scan {
         self.planned < self.until && self.blocks.len() < PLANNED_BLOCKS_MAX
     }
 
-    fn plan(&mut self, segment: u32, extent: Extent) {
+    /// With nothing planned.
+    pub(super) fn skip_to(&mut self, offset: Offset) {
+        self.next = self.next.max(offset);
+        self.planned = self.next;
+    }
+
+    pub(super) fn plan(&mut self, segment: u32, extent: Extent) {
         self.blocks.push_back((segment, extent));
         self.planned = extent.last.next();
     }
@@ -142,13 +154,64 @@ impl Store {
     /// Appends the scan's next records to `sink`. They are whole and checked, even on an error.
     /// After an error the scan can only be released, and the store looks into the damage.
     pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
-        self.try_read(scan, sink).inspect_err(|error| {
-            if let StorageError::Read(file, _) | StorageError::Damaged { file, .. } = error
-                && let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
-            {
-                self.check.suspect(*segment);
-            }
+        self.try_read(scan, sink).inspect_err(|error| self.suspect(error))
+    }
+
+    pub(super) fn suspect(&mut self, error: &StorageError) {
+        if let StorageError::Read(file, _) | StorageError::Damaged { file, .. } = error
+            && let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
+        {
+            self.check.suspect(*segment);
+        }
+    }
+
+    /// Reads only the blocks that the caller has planned.
+    pub(super) fn read_planned(
+        &mut self,
+        scan: &mut Scan,
+        sink: &mut Vec<u8>,
+    ) -> Result<Progress, StorageError> {
+        let copied = self.copy_fetched(scan, sink)?;
+        self.fetch(scan);
+        Ok(match copied {
+            true => Progress::Moved,
+            false if scan.blocks.is_empty() => Progress::CaughtUp,
+            false => Progress::Waiting,
         })
+    }
+
+    /// The map's spans are planned as blocks are, and need no fetching.
+    fn read_map(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
+        let past_sealed = self.plan_sealed(scan)?;
+        if past_sealed && scan.blocks.is_empty() {
+            self.reads.give_up(scan.turn.take());
+            if self.may_meet_unindexed(scan) {
+                return Err(self.lost_block());
+            }
+            let from = scan.planned;
+            for span in self.catalog.open.iter().flat_map(|open| open.extents(StreamId::MAP, from))
+            {
+                if !scan.wants_plan() {
+                    break;
+                }
+                scan.plan(0, span);
+            }
+        }
+        if scan.blocks.is_empty() {
+            return Ok(if past_sealed { Progress::CaughtUp } else { Progress::Waiting });
+        }
+        let until = scan.until.min(Offset(scan.below.0));
+        for (_, span) in scan.blocks.drain(..) {
+            map::encode(span, scan.next, until, sink);
+            scan.next = scan.next.max(span.last.next().min(until));
+        }
+        scan.capped = scan.planned.0 >= scan.below.0;
+        Ok(Progress::Moved)
+    }
+
+    fn lost_block(&self) -> StorageError {
+        let file = self.tape.shape.file(self.catalog.forest.ends.len() as u32);
+        StorageError::Damaged { file, offset: 0, cause: "a block is lost" }
     }
 
     #[inline]
@@ -156,12 +219,14 @@ impl Store {
         if scan.capped {
             return Ok(Progress::CaughtUp);
         }
+        if scan.stream == StreamId::MAP {
+            return self.read_map(scan, sink);
+        }
         let copied = self.copy_fetched(scan, sink)?;
         let past_sealed = self.plan_sealed(scan)?;
         if past_sealed && self.may_meet_unindexed(scan) {
-            let file = self.tape.shape.file(self.catalog.forest.ends.len() as u32);
             if !copied && scan.blocks.is_empty() {
-                return Err(StorageError::Damaged { file, offset: 0, cause: "a block is lost" });
+                return Err(self.lost_block());
             }
             self.fetch(scan);
             return Ok(if copied { Progress::Moved } else { Progress::Waiting });
@@ -190,7 +255,7 @@ impl Store {
         // A lost tail hides nothing: the run simply ends before it.
         let mut lost =
             self.wounds.unindexed().filter(|lost| lost.end != Position::MAX && !lost.is_empty());
-        scan.planned < scan.until && lost.any(|lost| scan.stream != StreamId::LOG || overlaps(lost))
+        scan.planned < scan.until && lost.any(|lost| !scan.counts_positions() || overlaps(lost))
     }
 
     /// Whether scans are short of memory, so that idle ones should be released.
@@ -330,6 +395,6 @@ impl Store {
     }
 }
 
-fn damaged(file: FileId, offset: u32) -> StorageError {
+pub(super) fn damaged(file: FileId, offset: u32) -> StorageError {
     StorageError::Damaged { file, offset: offset.into(), cause: "a block fails its checks" }
 }

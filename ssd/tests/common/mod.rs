@@ -102,11 +102,11 @@ pub fn read(
 }
 
 pub fn segment(number: u32) -> FileId {
-    FileId::Segment(Position(0), number)
+    FileId::Segment(RunId::first(Position(0)), number)
 }
 
 pub fn index(number: u32) -> FileId {
-    FileId::Index(Position(0), number)
+    FileId::Index(RunId::first(Position(0)), number)
 }
 
 pub fn file(disk: &mut MemoryDisk, file: FileId) -> &mut Vec<u8> {
@@ -117,7 +117,7 @@ pub fn file(disk: &mut MemoryDisk, file: FileId) -> &mut Vec<u8> {
 pub fn open(disk: &MemoryDisk) -> Store {
     let mut runs = Store::open_all(disk, OPTIONS).unwrap();
     assert!(runs.len() <= 1);
-    runs.pop().unwrap_or_else(|| Store::new(OPTIONS, Position(0)))
+    runs.pop().unwrap_or_else(|| Store::new(OPTIONS, RunId::first(Position(0))))
 }
 
 /// Where the blocks of an undamaged file lie.

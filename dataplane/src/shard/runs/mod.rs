@@ -1,24 +1,29 @@
 //! A replica's records, as runs in order of position.
 //!
 //! The last run takes what the leader sends. A new one starts wherever the leader has freed
-//! records that this replica never got, and behind each gap. A run that ends short of the next
-//! has a *hole* after it, which `copy` fills by appending to that run.
+//! records that this replica never got, behind each gap, and when the last has grown large. A run
+//! that ends short of the next has a *hole* after it, which `copy` fills by appending to that run.
+//! Every run starts at the end of an entry.
 //!
 //! ```text
 //! │ run ──────────── │ hole │ run ───────────┊─ overridden │ gap │ run ──────►
 //! ```
 
+mod turnover;
+
 use std::ops::Range;
 
 use tailrace_ssd::{
-    DiskMachine, Done, FileId, Progress, Request, Scan, StorageError, Store, StoreOptions,
+    DiskMachine, Done, Progress, Request, RunId, Scan, StorageError, Store, StoreOptions, Volume,
 };
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, Gap, Offset, Position, StreamId};
 
+pub(super) use self::turnover::Upkeep;
+
 /// A reader's place among the runs. Hand it to [`Runs::release`] before it is dropped.
 pub(super) struct Cursor {
-    run: Position,
+    run: RunId,
     scan: Scan,
     read_ahead_bytes: usize,
 }
@@ -26,7 +31,7 @@ pub(super) struct Cursor {
 impl Cursor {
     pub fn new(stream: StreamId, offsets: Range<Offset>, read_ahead_bytes: usize) -> Self {
         let scan = Scan::new(stream, offsets.start, offsets.end).reading_ahead(read_ahead_bytes);
-        Self { run: Position(0), scan, read_ahead_bytes }
+        Self { run: RunId::default(), scan, read_ahead_bytes }
     }
 
     pub fn stream(&self) -> StreamId {
@@ -69,18 +74,27 @@ pub(super) struct Runs {
     gaps: Vec<Gap>,
     /// Never empty: the first starts at 0.
     stores: Vec<Store>,
+    /// Of the runs that are gone.
+    past: Upkeep,
 }
 
 impl Runs {
-    pub fn new(options: StoreOptions, stores: Vec<Store>) -> Self {
-        let mut runs =
-            Self { options, positions: Position(0)..Position::MAX, gaps: Vec::new(), stores };
+    /// Opens the runs that count, and removes what a crash has left of others.
+    pub fn open(volume: &mut dyn Volume, options: StoreOptions) -> Result<Self, StorageError> {
+        let stores = Store::open_all(volume, options)?;
+        Store::remove_leftovers(volume, &stores)?;
+        let mut runs = Self {
+            options,
+            positions: Position(0)..Position::MAX,
+            gaps: Vec::new(),
+            stores: Vec::new(),
+            past: Upkeep::default(),
+        };
         // A run may have been finished while the next was still only in memory.
-        let ends = runs.stores.iter().filter(|run| run.is_finished()).map(Store::end);
-        Vec::from_iter(ends.chain([Position(0)]))
-            .into_iter()
-            .for_each(|start| runs.start_run(start));
-        runs
+        let ends = Vec::from_iter(stores.iter().filter(|run| run.is_finished()).map(Store::end));
+        stores.into_iter().for_each(|run| runs.insert(run));
+        ends.into_iter().chain([Position(0)]).for_each(|start| runs.start_run(start));
+        Ok(runs)
     }
 
     pub fn handle_state(&mut self, cluster: &ClusterState) {
@@ -95,8 +109,14 @@ impl Runs {
     }
 
     pub fn start_run(&mut self, start: Position) {
-        if let Err(index) = self.stores.binary_search_by_key(&start, Store::start) {
-            self.stores.insert(index, Store::new(self.options, start));
+        self.insert(Store::new(self.options, RunId::first(start)));
+    }
+
+    /// Does nothing if a run starts there already.
+    fn insert(&mut self, mut run: Store) {
+        if let Err(index) = self.stores.binary_search_by_key(&run.start(), Store::start) {
+            self.stores.first().inspect(|other| run.share_read_room(other));
+            self.stores.insert(index, run);
         }
     }
 
@@ -120,7 +140,7 @@ impl Runs {
     }
 
     #[inline]
-    fn index_of(&self, start: Position) -> usize {
+    pub fn index_of(&self, start: Position) -> usize {
         self.stores.partition_point(|run| run.start() <= start) - 1
     }
 
@@ -154,8 +174,9 @@ impl Runs {
 
     /// Whether there would be a hole after a power loss.
     pub fn has_holes_on_disk(&self) -> bool {
-        (0..self.stores.len())
-            .any(|index| self.wanted_end(index) > Some(self.stores[index].durable_end()))
+        self.stores.windows(2).enumerate().any(|(index, pair)| {
+            !pair[1].is_held() && self.wanted_end(index) > Some(pair[0].durable_end())
+        })
     }
 
     /// Finishes the runs that will get no more records.
@@ -176,12 +197,34 @@ impl Runs {
     /// The last end of an entry that the replica has got to on its disk.
     #[inline]
     pub fn stored(&self) -> Position {
-        self.last().durable_entry_end()
+        self.last_written().durable_entry_end()
     }
 
-    /// Takes note that a run has been given all its records below `until`.
-    pub fn cover(&mut self, run: Position, until: Position) {
-        let index = self.index_of(run);
+    /// The run that the disk has got to.
+    #[inline]
+    fn last_written(&self) -> &Store {
+        self.stores.iter().rfind(|run| !run.is_held()).expect("the first run is never held")
+    }
+
+    /// Whether the leader's records are on their way to the disk.
+    pub fn is_writing(&self) -> bool {
+        self.last_written().is_writing() && !self.last_written().is_full()
+    }
+
+    /// Whether the disk has no space for what the leader sends next.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.last().is_full() || self.last_written().is_full()
+    }
+
+    /// The run that takes the records of a hole which reaches to `until`.
+    pub fn run_below(&mut self, until: Position) -> &mut Store {
+        self.run_mut(Position(until.since(Position(1))))
+    }
+
+    /// Takes note that a hole has been given all its records below `until`.
+    pub fn cover(&mut self, until: Position) {
+        let index = self.index_of(Position(until.since(Position(1))));
         let ends_entry = self.wanted_end(index) == Some(until);
         self.stores[index].cover(until, ends_entry);
     }
@@ -189,17 +232,17 @@ impl Runs {
     /// Appends the cursor's next records to `sink`.
     #[inline]
     pub fn read(&mut self, cursor: &mut Cursor, sink: &mut Vec<u8>) -> Result<Read, StorageError> {
-        cursor.scan.cap(self.cap(cursor.run));
-        match self.run_mut(cursor.run).read(&mut cursor.scan, sink)? {
+        let (index, cap) = (self.locate(cursor), self.cap(cursor.run.start));
+        cursor.scan.cap(cap);
+        match self.stores[index].read(&mut cursor.scan, sink)? {
             Progress::Moved => return Ok(Read::Moved),
             Progress::Waiting => return Ok(Read::Waiting),
             Progress::CaughtUp => {}
         }
-        let (index, stream, left) =
-            (self.index_of(cursor.run), cursor.scan.stream(), cursor.scan.offsets());
-        let positions =
-            (stream == StreamId::LOG).then_some(Position(left.start.0)..Position(left.end.0));
-        let end = self.stores[index].end().min(self.cap(cursor.run));
+        let (stream, left) = (cursor.scan.stream(), cursor.scan.offsets());
+        let counts_positions = cursor.scan.counts_positions();
+        let positions = counts_positions.then_some(Position(left.start.0)..Position(left.end.0));
+        let end = self.stores[index].end().min(cap);
         if positions.as_ref().is_some_and(|left| left.end <= end) {
             return Ok(Read::Done);
         }
@@ -211,31 +254,60 @@ impl Runs {
             return Ok(Read::Hole);
         }
         self.release(cursor);
-        let run = self.stores[index + 1].start();
-        *cursor = Cursor { run, ..Cursor::new(stream, left.clone(), cursor.read_ahead_bytes) };
-        let is_passed =
-            |gap: &&Gap| gap.until == run && stream <= gap.streams && left.start.0 < run.0;
+        let run = self.stores[index + 1].id();
+        *cursor = Cursor { run, ..cursor.skipping_to(left.start) };
+        let is_passed = |gap: &&Gap| {
+            let was_there = counts_positions || stream <= gap.streams;
+            gap.until == run.start && was_there && left.start.0 < run.start.0
+        };
         Ok(self.gaps.iter().find(is_passed).map_or(Read::Moved, |&gap| Read::Lost(gap)))
     }
 
     /// Gives up what the cursor has read ahead, and says whether there was any.
     pub fn release(&mut self, cursor: &mut Cursor) -> bool {
-        self.run_mut(cursor.run).release(&mut cursor.scan)
+        let index = self.locate(cursor);
+        self.stores[index].release(&mut cursor.scan)
+    }
+
+    /// The cursor's run. If that has been replaced, the cursor's reads have gone with it, and it
+    /// finds its offset again in the new one.
+    #[inline]
+    fn locate(&self, cursor: &mut Cursor) -> usize {
+        let index = self.index_of(cursor.run.start);
+        if self.stores[index].id() != cursor.run {
+            let run = self.stores[index].id();
+            *cursor = Cursor { run, ..cursor.skipping_to(cursor.offsets().start) };
+        }
+        index
     }
 
     pub fn is_short_of_read_room(&self, cursor: &Cursor) -> bool {
-        self.stores[self.index_of(cursor.run)].is_short_of_read_room()
+        self.stores[self.index_of(cursor.run.start)].is_short_of_read_room()
+    }
+
+    /// Tries again what a full disk has refused.
+    pub fn retry(&mut self) {
+        self.stores.iter_mut().for_each(Store::retry);
+    }
+
+    pub fn stop(&mut self) {
+        self.stores.iter_mut().for_each(Store::stop);
+    }
+
+    /// A run that is still held waits for one that a full disk has stopped.
+    pub fn is_stopped(&self) -> bool {
+        self.stores.iter().all(|run| run.is_stopped() || run.is_held())
     }
 
     #[inline]
     pub fn poll_request(&mut self) -> Option<Request> {
-        self.stores.iter_mut().find_map(Store::poll_request)
+        self.stores.iter_mut().rev().find_map(Store::poll_request)
     }
 
     pub fn handle_done(&mut self, done: Done) -> Result<(), StorageError> {
-        let (FileId::Segment(run, _) | FileId::Index(run, _)) = done.file else {
-            unreachable!("a shard has no other files")
-        };
-        self.run_mut(run).handle_done(done)
+        let run = done.file.run().expect("it is for a run");
+        self.run_mut(run.start).handle_done(done)?;
+        self.release_holds();
+        Ok(())
     }
 }

@@ -1,0 +1,89 @@
+//! How one run follows another, and how a *draft* takes the place of several.
+//!
+//! A draft has the live records of its sources, and a higher generation than any of them. Its
+//! owner makes the empty file [`FileId::Draft`](crate::FileId::Draft) first, and removes that once
+//! the draft is sealed. That removal is the switch: no flipped bit can undo it or bring it on.
+
+use tailrace_wire::Position;
+
+use super::errands::Kind;
+use super::index::Reach;
+use super::{Store, StoreOptions};
+use crate::disk::RunId;
+
+impl Store {
+    /// Whether the next run could begin at its end, which has to be the end of an entry.
+    #[inline]
+    pub fn can_rotate(&self) -> bool {
+        let is_open = !self.finishing && !self.is_held && !self.wounds.any_unindexed();
+        is_open && self.end() > self.start() && self.ends_entry()
+    }
+
+    /// Finishes the run, and returns the next. That is held: it takes records and serves them, but
+    /// writes none until [`release_hold`](Self::release_hold), so a crash leaves no hole.
+    ///
+    /// It asks for its space at once if `is_busy`, or to see when a full disk has some again.
+    pub fn rotate(&mut self, options: StoreOptions, is_busy: bool) -> Self {
+        assert!(self.can_rotate());
+        let mut next = Self::new(options, RunId::first(self.end()));
+        next.is_held = true;
+        if is_busy || self.is_full() {
+            next.allocate(u64::MAX);
+        }
+        if self.is_full() {
+            next.errands.expect_full(Kind::Segment);
+        }
+        self.finish();
+        next
+    }
+
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// Says that the run before is durable to its end.
+    pub fn release_hold(&mut self) {
+        self.is_held = false;
+    }
+
+    /// Whether a draft could be made of it. On a full disk that has to do without the last index,
+    /// or even the last writes, which are then read from memory.
+    pub fn can_be_rewritten(&self) -> bool {
+        let is_stuck = self.finishing && self.is_full() && !self.is_held;
+        self.is_sealed() || is_stuck && !self.wounds.any_unindexed()
+    }
+
+    /// An empty draft of neighbouring runs, whose live records take about `expected_bytes`.
+    pub fn draft(options: StoreOptions, sources: &[Self], expected_bytes: u64) -> Self {
+        let generation = sources.iter().map(|source| source.id.generation).max().unwrap_or(0);
+        let id = RunId { generation: generation.saturating_add(1), ..sources[0].id };
+        let mut draft = Self::new(options, id);
+        draft.space.expected_bytes = Some(expected_bytes);
+        draft
+    }
+
+    /// A draft is fed only while this holds, so that its writes stay small and come one at a time.
+    pub fn is_keeping_up(&self) -> bool {
+        self.tape.writes_pending() == 0
+    }
+
+    /// Finishes a draft at `end`, which ends an entry. Its last mark keeps what the dead records
+    /// of its sources said of time and streams.
+    pub fn conclude(&mut self, sources: &[Self], end: Position) {
+        let reaches = sources.iter().map(|source| source.catalog.reach());
+        let reach = reaches.fold(self.catalog.reach(), Reach::max);
+        self.put_mark(end, true, reach);
+        self.finish();
+    }
+
+    /// Whether none of its requests is out, so that its files can be removed for good.
+    pub fn is_quiet(&self) -> bool {
+        self.requests_out == 0
+    }
+
+    /// Has this run's scans take their memory from the same room as the other's.
+    pub fn share_read_room(&mut self, other: &Self) {
+        self.reads.share_room(&other.reads);
+    }
+}
