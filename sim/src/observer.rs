@@ -40,6 +40,9 @@ pub(crate) struct Observer {
     numbered: BTreeMap<ViewNumber, u64>,
     /// The log was on all its replicas' disks as far as this.
     freed: Position,
+    /// Whether any client splits, and when the view that last held nothing was numbered.
+    pub has_splits: bool,
+    drained: u64,
     /// The operator has accepted a loss, or stored records have been damaged.
     pub is_loss_accepted: bool,
     pub is_store_damaged: bool,
@@ -69,12 +72,20 @@ impl Observer {
         view.sequencers.iter().all(|&node| self.crashed.get(&party_of(node)) >= numbered)
     }
 
+    /// Whether more than f nodes have lost their memory since all that the log then had was freed.
+    pub fn may_have_lost_payloads(&self, faults: usize) -> bool {
+        self.has_splits
+            && self.crashed.values().filter(|&&time| time >= self.drained).count() > faults
+    }
+
     pub fn note_report(&mut self, node: Party, report: &RolesReport, held_bytes: usize) {
         if self.is_tracing {
             self.reports.insert(node, report.clone());
         }
         let running =
             report.sequencer.iter().filter(|its| its.phase == Phase::Running && held_bytes == 0);
+        let numbered = running.clone().filter_map(|its| self.numbered.get(&its.view).copied());
+        self.drained = numbered.fold(self.drained, u64::max);
         self.freed = running.map(|its| its.position).fold(self.freed, Position::max);
     }
 
@@ -119,7 +130,8 @@ impl World {
         let Some(gap) = next.gaps.get(state.gaps.len()) else { return };
         observer.history.gaps.push(Gap { positions: gap.from.0..gap.until.0, recorded: self.now });
         let is_called_for = self.shape.durability == Durability::Memory
-            && observer.have_all_crashed(&state.view)
+            && (observer.have_all_crashed(&state.view)
+                || observer.may_have_lost_payloads(self.shape.faults))
             && (gap.from >= observer.freed || observer.is_store_damaged);
         if !is_called_for && !observer.is_loss_accepted {
             observer.wrong_gap = Some(format!("{gap:?}, with the log freed to {}", observer.freed));

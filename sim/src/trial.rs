@@ -133,11 +133,12 @@ impl World {
             Habits {
                 value_bytes: self.random.pick(&[100, 600, 6000]),
                 entry_records,
-                splits: false,
+                splits: self.random.one_in(2),
                 trims: self.random.one_in(2),
                 contends: self.random.one_in(3),
             },
         );
+        self.observer.has_splits = habits.splits;
         for _ in 0..2 + self.random.below(3) {
             let locals = match self.random.below(4) {
                 0 => vec![node_of(self.random.below(nodes))],

@@ -1,22 +1,27 @@
 //! `tailrace verify`
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use tailrace_nic::dial;
 use tailrace_wire::handshake::{Endpoint, Hello, Service};
-use tailrace_wire::message::{Refused, Verified, Verify};
+use tailrace_wire::message::{AskTrims, Refused, TrimPoint, Trims, Verified, Verify};
 use tailrace_wire::{
     ClusterMap, Frame, Message, NodeId, Position, Refusal, RequestId, ShardId, ViewNumber, encode,
 };
+use zerocopy::IntoBytes;
 
 use crate::connection::Connection;
 use crate::output::{counted, json_line, progress, stdout, table};
 use crate::survey::Survey;
+
+/// A replica that has trimmed further than the caller knew refuses at once, and is asked again.
+const TRIES: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,6 +41,8 @@ struct Replica {
     /// Damaged places that this run found, and repaired from another replica.
     repaired: u64,
     problem: Option<String>,
+    #[serde(skip)]
+    has_read: bool,
 }
 
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
@@ -44,23 +51,17 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     let bar = progress(u64::MAX, "{binary_bytes} read");
     let mut replicas = Vec::new();
     for shard in map.state.layout.shard_ids() {
-        let check = |node| {
-            let mut last = Verified::default();
-            let endpoint = Endpoint { node, service: Service::Shard(shard) };
-            let result = ask(&map, endpoint, until, connection.timeout, &bar, &mut last);
-            let Verified { records, checksum, repaired, .. } = last;
-            let (checksum, problem) =
-                (format!("{checksum:016x}"), result.err().map(|cause| cause.to_string()));
-            Replica { shard, node, records, checksum, repaired, problem }
-        };
-        let mut group: Vec<Replica> = thread::scope(|scope| {
-            let asked =
-                map.state.layout.replicas(shard).iter().map(|its| scope.spawn(|| check(its.node)));
-            Vec::from_iter(asked)
-                .into_iter()
-                .map(|asked| asked.join().expect("it does not panic"))
-                .collect()
-        });
+        let (mut points, mut group) = (Vec::new(), Vec::<Replica>::new());
+        for _ in 0..TRIES {
+            let last = std::mem::replace(&mut points, trim_points(&map, connection.timeout)?);
+            if last == points {
+                break;
+            }
+            group = check(&map, shard, until, &points, connection.timeout, &bar);
+            if group.iter().all(|its| its.problem.is_none() || its.has_read) {
+                break;
+            }
+        }
         mark_differences(&mut group);
         replicas.append(&mut group);
     }
@@ -70,7 +71,7 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     if *json {
         replicas.iter().try_for_each(|replica| json_line(&mut out, replica))?;
     } else {
-        let row = |Replica { shard, node, records, checksum, repaired, problem }: &Replica| {
+        let row = |Replica { shard, node, records, checksum, repaired, problem, .. }: &Replica| {
             let result = problem.as_deref().unwrap_or("ok").to_owned();
             [
                 shard.to_string(),
@@ -106,47 +107,109 @@ fn mark_differences(group: &mut [Replica]) {
     }
 }
 
-/// Leaves the replica's latest word in `last`.
-fn ask(
+/// Has all of a shard's replicas sum up the records that are past `points`.
+fn check(
     map: &ClusterMap,
-    to: Endpoint,
+    shard: ShardId,
     until: Position,
+    points: &[u8],
+    timeout: Duration,
+    bar: &ProgressBar,
+) -> Vec<Replica> {
+    let check_one = |node| {
+        let (to, mut last) =
+            (Endpoint { node, service: Service::Shard(shard) }, Verified::default());
+        let call = Call::make(map, to, &Verify { request: RequestId(1), until }, points, timeout);
+        let result = call.and_then(|call| await_sum(call, timeout, bar, &mut last));
+        let Verified { records, checksum, repaired, read_bytes, .. } = last;
+        let (checksum, problem) =
+            (format!("{checksum:016x}"), result.err().map(|cause| cause.to_string()));
+        Replica { shard, node, records, checksum, repaired, problem, has_read: read_bytes > 0 }
+    };
+    thread::scope(|scope| {
+        let asked =
+            map.state.layout.replicas(shard).iter().map(|its| scope.spawn(|| check_one(its.node)));
+        Vec::from_iter(asked)
+            .into_iter()
+            .map(|asked| asked.join().expect("it does not panic"))
+            .collect()
+    })
+}
+
+/// Every stream's. The log's own is among them, so that there are some even with no stream.
+fn trim_points(map: &ClusterMap, timeout: Duration) -> Result<Vec<u8>> {
+    let leader = Endpoint { node: map.state.view.leader(), service: Service::Sequencer };
+    let points = Call::make(map, leader, &AskTrims::default(), &[], timeout)
+        .and_then(|mut call| call.answer::<Trims>());
+    let (_, points) = points.context("cannot ask the leader what is trimmed. Verify again")?;
+    Ok([TrimPoint::default().as_bytes(), &points].concat())
+}
+
+/// Leaves the replica's latest word in `last`.
+fn await_sum(
+    mut call: Call,
     timeout: Duration,
     bar: &ProgressBar,
     last: &mut Verified,
 ) -> Result<()> {
-    let address = &map.node(to.node).expect("a checked map has every replica's node").address;
-    let mut stream = dial::tcp(address, &Hello::new(map.cluster, to, None), timeout)?;
-    let mut bytes = Vec::new();
-    encode(&mut bytes, ViewNumber(0), &Verify { request: RequestId(1), until }, &[]);
-    stream.write_all(&std::mem::take(&mut bytes))?;
-    let mut moved = std::time::Instant::now();
+    let mut moved = Instant::now();
     while last.done == 0 {
         ensure!(moved.elapsed() < timeout, "it made no progress in time");
-        let Some(frame) = Frame::parse(&bytes)? else {
-            let mut piece = [0; 4096];
-            match stream.read(&mut piece)? {
-                0 => bail!("it closed the connection"),
-                count => bytes.extend_from_slice(&piece[..count]),
-            }
-            continue;
-        };
-        match frame.kind {
-            Refused::KIND => match Refusal::from_code(frame.head::<Refused>()?.code) {
-                Refusal::Behind => bail!("it is still catching up"),
-                refusal => bail!(refusal),
-            },
-            _ => {
-                let before = std::mem::replace(last, frame.head()?);
-                if last.read_bytes > before.read_bytes {
-                    bar.inc(last.read_bytes - before.read_bytes);
-                    moved = std::time::Instant::now();
-                }
-            }
+        let before = std::mem::replace(last, call.answer()?.0);
+        if last.read_bytes > before.read_bytes {
+            bar.inc(last.read_bytes - before.read_bytes);
+            moved = Instant::now();
         }
-        bytes.drain(..frame.bytes().len());
     }
     Ok(())
+}
+
+/// One request, on a connection of its own.
+struct Call {
+    stream: TcpStream,
+    bytes: Vec<u8>,
+}
+
+impl Call {
+    fn make(
+        map: &ClusterMap,
+        to: Endpoint,
+        head: &impl Message,
+        payload: &[u8],
+        timeout: Duration,
+    ) -> Result<Self> {
+        let address = &map.node(to.node).expect("a checked map has every role's node").address;
+        let (mut stream, mut bytes) =
+            (dial::tcp(address, &Hello::new(map.cluster, to, None), timeout)?, Vec::new());
+        let view =
+            if to.service == Service::Sequencer { map.state.view.number } else { ViewNumber(0) };
+        encode(&mut bytes, view, head, payload);
+        stream.write_all(&bytes)?;
+        Ok(Self { stream, bytes: Vec::new() })
+    }
+
+    fn answer<M: Message>(&mut self) -> Result<(M, Vec<u8>)> {
+        loop {
+            let Some(frame) = Frame::parse(&self.bytes)? else {
+                let mut piece = [0; 4096];
+                match self.stream.read(&mut piece)? {
+                    0 => bail!("it closed the connection"),
+                    count => self.bytes.extend_from_slice(&piece[..count]),
+                }
+                continue;
+            };
+            if frame.kind == Refused::KIND {
+                match Refusal::from_code(frame.head::<Refused>()?.code) {
+                    Refusal::Behind => bail!("it is still catching up"),
+                    refusal => bail!(refusal),
+                }
+            }
+            ensure!(frame.kind == M::KIND, "its answer does not fit the question");
+            let answer = frame.split().map(|(head, payload)| (head, payload.to_vec()))?;
+            self.bytes.drain(..frame.bytes().len());
+            return Ok(answer);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -162,6 +225,7 @@ mod tests {
             checksum: checksum.into(),
             repaired: 0,
             problem: None,
+            has_read: true,
         };
         for (second, marked) in [("aa", 0), ("ab", 2)] {
             let mut group = [replica(1, "aa"), replica(2, second)];

@@ -7,5 +7,7 @@ mod failover;
 mod library;
 mod lifecycle;
 mod shards;
+mod split;
 mod storage;
+mod streams;
 mod support;

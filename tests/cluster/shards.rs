@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::{fs, thread};
 
 use nix::sys::signal::Signal::SIGKILL;
-use tailrace_client::{Draft, Read, Transport};
+use tailrace_client::{Draft, Placement, Read, Transport};
 use tailrace_harness::{Load, await_value};
 
 use crate::support::*;
@@ -17,6 +17,10 @@ fn value(number: usize) -> Vec<u8> {
 
 #[test]
 fn a_shard_is_added_and_one_retired_during_a_load_of_100_000_records() {
+    [Placement::Inline, Placement::Split].into_iter().for_each(change_shards_under_load);
+}
+
+fn change_shards_under_load(placement: Placement) {
     let mut cluster = start("--durability disk");
     let [ring, tcp] = TRANSPORTS.map(|transport| cluster.client(transport).unwrap());
     let stream = ring.create_stream("s").unwrap();
@@ -32,6 +36,7 @@ fn a_shard_is_added_and_one_retired_during_a_load_of_100_000_records() {
         let cluster = &cluster;
         scope.spawn(move || commands.iter().for_each(|line| drop(run(cluster, line, b""))));
         let mut writer = ring.writer().unwrap();
+        writer.set_placement(placement);
         let mut pending = Vec::new();
         for number in 0..RECORDS {
             match number {
@@ -54,7 +59,7 @@ fn a_shard_is_added_and_one_retired_during_a_load_of_100_000_records() {
     assert!(0 < from && from < until && until <= 80_000, "{status}");
     let sums = json_lines(&run(&cluster, "verify --json", b""));
     let [old, new] = [0, 2].map(|row| sums[row]["records"].as_u64().unwrap());
-    assert!(old + new == RECORDS as u64 && (from..until).contains(&old), "{sums:?}");
+    assert!(old + new == RECORDS as u64 && (from..=until).contains(&old), "{sums:?}");
 
     cluster.stop().unwrap();
     cluster.resume(&["--shards", "1"]).unwrap();

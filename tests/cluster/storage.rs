@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
-use tailrace_client::{Draft, ErrorKind, Read, Transport};
+use tailrace_client::{Draft, ErrorKind, Pending, Read, Transport};
 use tailrace_harness::{Fleet, await_value, is_in_own_namespaces, mount_tmpfs};
 
+use crate::streams::used_mib;
 use crate::support::*;
 
 const SEGMENT: &str = "shard-0/0-000000.segment";
@@ -84,7 +85,7 @@ fn storage_a_damaged_control_file_or_journal_does_not_keep_a_node_out() {
 }
 
 #[test]
-fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
+fn storage_the_disk_fills_then_restart_while_full_then_free_some_space_or_trim() {
     if !is_in_own_namespaces().unwrap() {
         return;
     }
@@ -119,4 +120,19 @@ fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
     fleet.await_status("room", |status| !status.nodes[0].disk_full).unwrap();
     await_value("appends", || (append(1) == (None, 1)).then_some(())).unwrap();
     assert_eq!(readable(), written + 1);
+
+    // This time nothing but a trim makes room, and that leaves a few records in every run.
+    let (kept, mut writer) = (client.create_stream("kept").unwrap(), client.writer().unwrap());
+    let entry = [Draft::new(&stream, &[7; 256 << 10]), Draft::new(&kept, b"small")];
+    let error = (0..2000).find_map(|_| writer.submit_eager(&entry).and_then(Pending::wait).err());
+    let (kept_records, tail) = (writer.close().unwrap(), client.check_tail(Some(&stream)).unwrap());
+    assert_eq!(error.unwrap().kind(), ErrorKind::DiskFull);
+    fleet.end(&[1], SIGTERM).unwrap();
+    fleet.start_nodes(&[1]).unwrap();
+    assert_eq!(client.trim(&stream, tail - 2).unwrap().first_offset(), tail - 2);
+    await_value("appends", || (append(1) == (None, 1)).then_some(())).unwrap();
+    await_value("much room", || (used_mib(&fleet.node_dir(1).join("shard-0")) < 120).then_some(()))
+        .unwrap();
+    assert_eq!((append(200), readable()), ((None, 200), 203));
+    assert_eq!(values(&client, Read::stream(&kept)).len() as u64, kept_records);
 }

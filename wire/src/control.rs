@@ -41,6 +41,8 @@ pub struct Collect {
     pub trims: CatalogVersion,
     /// Some disk is full, so any dead space is worth having back.
     pub is_pressed: bool,
+    /// The shards whose pools are to report to the leader, on every node.
+    pub summons: Vec<ShardId>,
 }
 
 /// A step of the attempt at `view`. It is void in any other.
@@ -136,6 +138,30 @@ pub struct RolesReport {
     pub unreached: Vec<(ShardId, u32)>,
     /// Whether the node can be the gateway to a JetStream shard.
     pub has_jetstream: bool,
+    pub heritage: Heritage,
+}
+
+/// What a process's pools found at its start, from most to least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Heritage {
+    /// All that they ever acknowledged.
+    #[default]
+    Whole,
+    /// All that this process had when it stopped.
+    Of(Boot),
+    Lost,
+}
+
+impl Heritage {
+    /// Of two pools together.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Whole, one) | (one, Self::Whole) => one,
+            _ if self == other => self,
+            _ => Self::Lost,
+        }
+    }
 }
 
 /// What an operator wants of the layout.

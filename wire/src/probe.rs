@@ -65,6 +65,7 @@ listed! {
         PayloadRecalled,
         PayloadLost,
         OrphansCollected,
+        ReadByMap,
     }
 }
 

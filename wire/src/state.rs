@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::handshake::{Endpoint, Service};
 use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX};
 use crate::{
-    Incarnation, Layout, Malformed, NodeId, Position, Replica, Shard, StateVersion, StreamId,
+    Boot, Incarnation, Layout, Malformed, NodeId, Position, Replica, Shard, StateVersion, StreamId,
     Timestamp, ViewNumber, WriterId,
 };
 
@@ -17,6 +17,10 @@ pub struct Member {
     /// `None` until the controller has first heard of the node.
     pub incarnation: Option<Incarnation>,
     pub down: bool,
+    /// Its last process that the controller has heard of. Only that one's pools are at work.
+    pub boot: Option<Boot>,
+    /// Its pools have lost nothing that they acknowledged in this view or a later one.
+    pub born: ViewNumber,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,11 +5,13 @@
 //! [`Fanout`] is the rule for when an append is complete, which a node's agent runs for its ring
 //! clients. [`Merge`] puts the shards' records back in order.
 
+mod atlas;
 mod calls;
 mod fanout;
 mod merge;
 mod questions;
 mod reader;
+mod readers;
 mod routes;
 mod session;
 mod writer;

@@ -123,6 +123,20 @@ impl Reader {
         }
     }
 
+    /// Leaves out every shard that is not `wanted`.
+    pub fn narrow(&mut self, wanted: impl Fn(ShardId) -> bool) {
+        self.lanes.iter_mut().for_each(|lane| lane.ended |= !wanted(lane.shard));
+    }
+
+    /// Hands over what has come, without a merge. Returns whether that was all.
+    pub fn drain(&mut self, mut take: impl FnMut(ShardId, &[u8])) -> bool {
+        for lane in &mut self.lanes {
+            take(lane.shard, &lane.records);
+            lane.owed_bytes += std::mem::take(&mut lane.records).len();
+        }
+        self.lanes.iter().all(|lane| lane.ended)
+    }
+
     /// Returns whether all that there was to send has been sent.
     pub fn transmit(&mut self, routes: &mut Routes, outbox: &mut dyn Outbox) -> bool {
         let (ReadRange { stream, until, tail, .. }, shards) = (self.range, self.lanes.len() as u64);
@@ -190,11 +204,12 @@ impl Reader {
             }
             Lost::KIND => {
                 let Lost { from, until, .. } = frame.head()?;
-                if until <= lane.next || lane.gaps.len() == GAPS_MAX {
-                    return Err(Malformed("a gap that was not asked for"));
+                if lane.gaps.len() == GAPS_MAX {
+                    return Err(Malformed("more gaps than a log can have"));
                 }
-                lane.gaps.push_back(Offset(from.0)..until);
-                lane.next = until;
+                // A shard that skips to a trim point may pass a gap twice.
+                lane.gaps.extend((until > lane.next).then_some(Offset(from.0)..until));
+                lane.next = lane.next.max(until);
             }
             Passed::KIND if self.range.stream != StreamId::LOG => {}
             Passed::KIND => lane.next = lane.next.max(Offset(frame.head::<Passed>()?.until.0)),

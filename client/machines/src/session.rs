@@ -1,6 +1,6 @@
 //! One client's calls, writers and readers, over shared links.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -14,7 +14,7 @@ use tailrace_wire::{
 };
 
 use crate::calls::Calls;
-use crate::reader::Reader;
+use crate::readers::Readers;
 use crate::routes::{Purpose, Routes};
 use crate::{Answer, Dial, Fanout, Merge, Paths, Question, ReadRange, Submitted, Terms, Writer};
 
@@ -50,8 +50,7 @@ pub struct Session {
     first_ids: FxHashMap<WriterId, WriterId>,
     reopening: BTreeMap<RequestId, (WriterId, Option<Result<Answer, Failure>>)>,
     writers_to_send: VecDeque<WriterId>,
-    readers: BTreeMap<RequestId, Reader>,
-    readers_to_send: BTreeSet<RequestId>,
+    readers: Readers,
     news: Vec<Topic>,
 }
 
@@ -66,8 +65,7 @@ impl Session {
             first_ids: FxHashMap::default(),
             reopening: BTreeMap::new(),
             writers_to_send: VecDeque::new(),
-            readers: BTreeMap::new(),
-            readers_to_send: BTreeSet::new(),
+            readers: Readers::default(),
             news: Vec::new(),
         }
     }
@@ -134,24 +132,18 @@ impl Session {
     }
 
     pub fn add_reader(&mut self, range: ReadRange) -> (RequestId, Merge) {
-        let id = self.take_requests(SHARDS_MAX);
-        self.readers.insert(id, Reader::new(id, range, &self.routes.cluster.layout));
-        self.readers_to_send.insert(id);
+        let (id, spare) = (self.take_requests(SHARDS_MAX), self.take_requests(SHARDS_MAX));
+        self.readers.add(id, spare, range, &self.routes.cluster.layout);
         (id, Merge::new(range))
     }
 
     pub fn remove_reader(&mut self, id: RequestId, outbox: &mut dyn Outbox) {
-        self.readers_to_send.remove(&id);
-        if let Some(reader) = self.readers.remove(&id) {
-            reader.cancel(outbox);
-        }
+        self.readers.remove(id, outbox);
     }
 
     /// Feeds a starved merge. Returns `None` if there is nothing for it yet.
     pub fn refill(&mut self, id: RequestId, merge: &mut Merge) -> Option<Result<(), Failure>> {
-        let result = self.readers.get_mut(&id)?.refill(merge)?;
-        self.readers_to_send.insert(id);
-        Some(result)
+        self.readers.refill(id, merge)
     }
 
     #[inline]
@@ -169,20 +161,17 @@ impl Session {
             }
             Some(Purpose::Herald) => self.handle_state(frame),
             Some(Purpose::Reads) => {
-                let request = take(&mut frame.body())?;
-                if let Some((&id, reader)) = self.readers.range_mut(..=request).next_back() {
-                    reader.handle_frame(request, link, frame, &mut self.routes)?;
-                    self.readers_to_send.insert(id);
-                    self.news.push(Topic::Reader(id));
-                }
-                Ok(())
+                self.readers.handle_frame(link, frame, &mut self.routes, &mut self.news)
             }
         }
     }
 
     #[inline]
     fn handle_writer_frame(&mut self, purpose: Purpose, frame: Frame) -> Result<(), Malformed> {
-        frame.expect_view(self.routes.cluster.view.number)?;
+        // A link to a pool outlasts a view. The attempt tells which of its answers count.
+        if matches!(purpose, Purpose::Appends(_)) {
+            frame.expect_view(self.routes.cluster.view.number)?;
+        }
         let named = take(&mut frame.body())?;
         let id = self.first_ids.get(&named).copied().unwrap_or(named);
         let Some(writer) = self.writers.get_mut(&id).filter(|writer| writer.id() == named) else {
@@ -262,8 +251,7 @@ impl Session {
                 list(id, writer, &mut self.writers_to_send);
             }
         }
-        self.readers.values_mut().for_each(|reader| reader.handle_rerouted(&self.routes));
-        self.readers_to_send.extend(self.readers.keys());
+        self.readers.handle_rerouted(&self.routes);
     }
 
     /// Returns whether the link is still wanted.
@@ -301,12 +289,7 @@ impl Session {
             }
             waited_ticks = waited_ticks.max(writer.waited_ticks());
         }
-        for (&id, reader) in &mut self.readers {
-            if reader.handle_tick(&self.routes) {
-                self.news.push(Topic::Reader(id));
-            }
-            waited_ticks = waited_ticks.max(reader.waited_ticks());
-        }
+        waited_ticks = waited_ticks.max(self.readers.handle_tick(&self.routes, &mut self.news));
         if self.routes.handle_tick(waited_ticks) {
             self.handle_rerouted(true);
         }
@@ -335,12 +318,7 @@ impl Session {
             }
         }
         self.calls.transmit(view, &mut self.routes, outbox);
-        if !self.readers_to_send.is_empty() {
-            self.readers_to_send.retain(|id| {
-                let reader = self.readers.get_mut(id).expect("a removed reader is not listed");
-                !reader.transmit(&mut self.routes, outbox)
-            });
-        }
+        self.readers.transmit(&mut self.routes, outbox);
     }
 
     /// Whether `transmit` has left anything behind.

@@ -110,6 +110,7 @@ impl Warden {
         }
         self.outputs.push_back(Output::Direct(Directive::Tick));
         self.sent.clear();
+        self.collect.take_if(|collect| !collect.summons.is_empty());
         (self.task, self.has_news, self.has_ticked) = (None, true, true);
     }
 

@@ -54,6 +54,7 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         replicas: vec![replica],
         unreached: vec![(ShardId(0), 0)],
         has_jetstream: true,
+        heritage: Heritage::Whole,
     }
 }
 

@@ -94,7 +94,8 @@ impl Sequencer {
         match &mut self.part {
             Part::Leader(leader) => leader.handle_state(cluster),
             Part::Installed if view.number == self.state.view && view.leader() == node => {
-                self.part = Part::Leader(Box::new(Leader::new(cluster, ledger, now)));
+                self.part =
+                    Part::Leader(Box::new(Leader::new(cluster, ledger, self.setup.tuning, now)));
             }
             Part::Installed if view.number == self.state.view => {
                 let mut follower = Follower::new(view.leader(), ledger);

@@ -21,6 +21,7 @@ use super::pools::Pools;
 use super::questions::{Answer, Deferred};
 use super::verdict::Inquiry;
 use super::{State, follow};
+use crate::Tuning;
 
 /// With nobody waiting, entries are ordered when they are this old or this many.
 const LAZY_NS: u64 = 10_000_000;
@@ -53,6 +54,8 @@ pub(super) struct Pending {
     /// Its place among all of this leader's, and when it came.
     pub number: u64,
     pub since: Monotonic,
+    /// When the pools were first told to make room for it.
+    pub awaited: Option<Monotonic>,
 }
 
 impl Pending {
@@ -68,6 +71,8 @@ pub(super) struct Leader {
     pub feed: Feed,
     pub pools: Pools,
     pub inquiry: Inquiry,
+    /// The payloads that it asks for at a time. A full pool keeps room for more.
+    pub look_bytes: usize,
     pub expiry: Expiry,
     /// The stream that the round of retention has got to.
     pub retaining: Option<StreamId>,
@@ -91,7 +96,7 @@ pub(super) struct Leader {
 
 impl Leader {
     /// The leader of a view that every member has installed, so that all of its batches are final.
-    pub fn new(cluster: &Arc<ClusterState>, ledger: &Ledger, now: Now) -> Self {
+    pub fn new(cluster: &Arc<ClusterState>, ledger: &Ledger, tuning: Tuning, now: Now) -> Self {
         let follower = |endpoint| Member {
             endpoint,
             link: None,
@@ -109,6 +114,7 @@ impl Leader {
             expiry: Expiry::default(),
             pools: Pools::default(),
             inquiry: Inquiry::default(),
+            look_bytes: tuning.window_bytes / 8,
             retaining: None,
             has_news: false,
             pending: VecDeque::new(),
@@ -192,8 +198,12 @@ impl Leader {
             self.due = now.monotonic.plus(LAZY_NS);
         }
         for arrival in arrivals {
-            let pending =
-                Pending { arrival: arrival.clone(), number: self.arrivals, since: now.monotonic };
+            let pending = Pending {
+                arrival: arrival.clone(),
+                number: self.arrivals,
+                since: now.monotonic,
+                awaited: None,
+            };
             (self.arrivals, self.eager) = (self.arrivals + 1, self.eager || eager);
             self.pending_bytes += pending.weight_bytes();
             self.pending.push_back(pending);

@@ -31,10 +31,14 @@ use super::pools::Pool;
 
 /// How long a split entry may hold the log up before it gets its verdict.
 const WAIT_NS: u64 = 200_000_000;
+/// One that has only queued for that long, behind full pools, gets this much more.
+const GRACE_NS: u64 = 30_000_000;
+/// How long it waits for silent pools before it tells the controller.
+const UNHEARD_NS: u64 = 2_000_000_000;
 /// How often the leader looks at what it waits for.
 const LOOK_NS: u64 = 5_000_000;
-/// The payloads that one look deals with.
-const LOOK_BYTES: usize = 4 * MIB;
+/// A pool that is this far behind is sent no more, since every look would repeat it.
+const BACKLOG_BYTES_MAX: usize = MIB / 4;
 
 #[derive(Default)]
 pub(super) struct Inquiry {
@@ -42,6 +46,7 @@ pub(super) struct Inquiry {
     /// The shards for which it wants to hear from every node's pool.
     pub summons: BTreeSet<ShardId>,
     pub shortage: Option<Shortage>,
+    short_since: Option<Monotonic>,
 }
 
 impl Leader {
@@ -73,12 +78,17 @@ impl Leader {
         let (head, before) = (head.cloned(), (self.inquiry.summons.len(), self.inquiry.shortage));
         (self.inquiry.next_look, self.inquiry.shortage) = (Some(now.monotonic.plus(LOOK_NS)), None);
         self.supply_ordered(state, outbox);
-        if let Some(Pending { arrival, since, .. }) = head {
+        if let Some(Pending { arrival, since, awaited, .. }) = head {
             self.supply_pending(state, now, outbox);
-            if now.monotonic.since(since) >= WAIT_NS {
+            let has_had_grace = awaited.is_some_and(|time| now.monotonic.since(time) >= GRACE_NS);
+            if now.monotonic.since(since) >= WAIT_NS && has_had_grace {
                 self.judge(state, &arrival, now, outbox);
             }
         }
+        let Inquiry { shortage, short_since, .. } = &mut self.inquiry;
+        *short_since = shortage.and(short_since.or(Some(now.monotonic)));
+        let is_early = short_since.is_some_and(|since| now.monotonic.since(since) < UNHEARD_NS);
+        shortage.take_if(|its| *its == Shortage::Unheard && is_early);
         self.has_news |= before != (self.inquiry.summons.len(), self.inquiry.shortage);
         true
     }
@@ -106,7 +116,7 @@ impl Leader {
             return;
         }
         if pools.iter().any(|pool| pool.holds(lack.writer, lack.entry)) {
-            let mut room = Room::default();
+            let mut room = Room(self.look_bytes);
             let wanted = Vec::from_iter(arrivals.take_while(|its| room.take(its)).cloned());
             return self.recall(state, wanted.iter(), outbox);
         }
@@ -117,10 +127,12 @@ impl Leader {
     }
 
     fn supply_pending(&mut self, state: &State, now: Now, outbox: &mut dyn Outbox) {
-        let (mut room, mut overdue, mut awaited) = (Room::default(), Vec::new(), Vec::new());
-        for Pending { arrival, since, .. } in
-            self.pending.iter().take_while(|its| room.take(&its.arrival))
-        {
+        let (mut room, mut overdue, mut awaited) = (Room(self.look_bytes), Vec::new(), Vec::new());
+        let count = self.pending.iter().take_while(|its| room.take(&its.arrival)).count();
+        self.pending
+            .range_mut(..count)
+            .for_each(|its| _ = its.awaited.get_or_insert(now.monotonic));
+        for Pending { arrival, since, .. } in self.pending.range(..count) {
             let Some(Ticket { shard, .. }) = arrival.ticket.filter(|_| !self.has_payload(arrival))
             else {
                 continue;
@@ -143,7 +155,7 @@ impl Leader {
                 spans.push(span);
             }
             for pool in self.pools.of(shard).iter().filter(|_| !spans.is_empty()) {
-                if outbox.backlog_bytes(pool.link) == 0 {
+                if outbox.backlog_bytes(pool.link) < BACKLOG_BYTES_MAX {
                     outbox.send(pool.link, state.view, &Await::default(), spans.as_bytes());
                 }
             }
@@ -165,7 +177,7 @@ impl Leader {
             let is_short = |pool: &Pool| {
                 !pool.holds(writer, first)
                     && self.cluster.layout.replica(shard, pool.node).is_some()
-                    && outbox.backlog_bytes(pool.link) == 0
+                    && outbox.backlog_bytes(pool.link) < BACKLOG_BYTES_MAX
             };
             let source =
                 pools.iter().position(|pool| pool.holds(writer, first) && pool.recalls == 0);
@@ -228,14 +240,13 @@ impl Leader {
     }
 }
 
-/// Counts arrivals off, up to what one look deals with.
-#[derive(Default)]
+/// The bytes that one look has left to deal with.
 struct Room(usize);
 
 impl Room {
     fn take(&mut self, Arrival { bytes, ticket, .. }: &Arrival) -> bool {
-        let had_room = self.0 < LOOK_BYTES;
-        self.0 += bytes.len() + ticket.map_or(0, |its| its.bytes as usize);
+        let had_room = self.0 > 0;
+        self.0 = self.0.saturating_sub(bytes.len() + ticket.map_or(0, |its| its.bytes as usize));
         had_room
     }
 }

@@ -2,20 +2,22 @@
 //! and a leader that has been replaced cannot hurt it.
 //!
 //! `runs` holds the records, `subscriptions` serves them, `copy` fetches those that are missing or
-//! damaged, `clean` drops those that are dead, and `audit` sums them up.
+//! damaged, `clean` drops those that are dead, and `audit` sums them up. Payloads of split entries
+//! wait in the `pool`.
 
 mod audit;
 mod clean;
 mod copy;
+mod pool;
 mod runs;
 mod subscriptions;
 
 use std::collections::BTreeSet;
 
-use tailrace_ssd::{Done, Request, StorageError, Store, StoreOptions, Volume};
+use tailrace_ssd::{Done, FileId, Request, StorageError, Store, StoreOptions, Volume};
 use tailrace_wire::control::{Directive, ReplicaReport, RolesReport};
 use tailrace_wire::handshake::Endpoint;
-use tailrace_wire::message::{self, Cancel, Credit, Demand, Stored, Subscribe, Verify};
+use tailrace_wire::message::{self, Cancel, Credit, Demand, Payloads, Stored, Subscribe, Verify};
 use tailrace_wire::{
     ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, Outbox, Position,
     ShardId, StateVersion, ViewNumber,
@@ -24,6 +26,7 @@ use tailrace_wire::{
 use self::audit::Verification;
 use self::clean::Cleaner;
 use self::copy::Copier;
+use self::pool::{Bound, Pool};
 use self::runs::Runs;
 use self::subscriptions::{Facts, Subscriptions};
 use crate::line::Line;
@@ -51,6 +54,7 @@ pub(crate) struct Shard {
     leader: Option<LeaderLink>,
     fed: StateVersion,
     runs: Runs,
+    pool: Pool,
     line: Line,
     trims: Trims,
     /// How many shards and gaps the log has.
@@ -89,6 +93,7 @@ impl Shard {
             shards: 1,
             gaps: 0,
             runs,
+            pool: Pool::open(&setup, id, volume)?,
             flush_at: None,
             subscriptions: Subscriptions::default(),
             copier: Copier::new(id),
@@ -136,6 +141,14 @@ impl Shard {
         if !self.runs.last().has_room() {
             return Ok(Handled::Later);
         }
+        let records = match self.pool.bind(records, self.runs.last().end(), outbox)? {
+            Bound::Records(records) => records,
+            Bound::Waiting => return Ok(Handled::Later),
+            Bound::TooLate => {
+                outbox.close(link);
+                return Ok(Handled::Done);
+            }
+        };
         self.subscriptions.stir();
         self.runs.last_mut().append(records)?;
         self.runs.last_mut().cover(progress, true);
@@ -143,6 +156,38 @@ impl Shard {
         self.fed = self.fed.max(version);
         self.has_upkeep |= self.verification.is_some();
         Ok(Handled::Done)
+    }
+
+    #[inline]
+    fn handle_payloads(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        match frame.head::<Payloads>()?.version {
+            _ if self.is_replica => return self.pool.handle_payloads(link, frame, outbox),
+            version if version > self.version => return Ok(Handled::Later),
+            // That sends the client to look for a later state.
+            _ => outbox.close(link),
+        }
+        Ok(Handled::Done)
+    }
+
+    fn handle_line_closed(&mut self) {
+        self.trims.handle_close();
+        self.pool.leave();
+    }
+
+    /// Returns whether it did anything.
+    #[inline]
+    fn poll_line(&mut self, outbox: &mut dyn Outbox) -> bool {
+        let calls = self.pool.wants_line && self.line.want();
+        self.has_news |= calls;
+        let line = self.line.get();
+        calls
+            | self.pool.poll(line, outbox)
+            | line.is_some_and(|line| self.trims.poll(line, outbox))
     }
 
     fn handle_state(&mut self, cluster: &ClusterState, outbox: &mut dyn Outbox) {
@@ -154,8 +199,9 @@ impl Shard {
             outbox.close(leader.link);
         }
         self.runs.handle_state(cluster);
+        self.pool.handle_state(cluster);
         if self.line.handle_state(cluster, outbox) {
-            self.trims.handle_close();
+            self.handle_line_closed();
         }
         // What the sequencers knew of the streams may have gone with a gap.
         if std::mem::replace(&mut self.gaps, cluster.gaps.len()) != self.gaps {
@@ -173,6 +219,7 @@ impl Shard {
         }
         self.runs.finish_whole();
         self.subscriptions.handle_tick();
+        self.pool.handle_tick();
         self.copier.handle_tick(&mut self.runs, outbox);
         self.verification.iter_mut().for_each(|verification| verification.tell(&self.runs, outbox));
         self.cleaner.handle_tick(&mut self.runs, self.shards);
@@ -245,7 +292,7 @@ impl Machine for Shard {
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.node_links.remove(&link);
         if self.line.handle_close(link) {
-            self.trims.handle_close();
+            self.handle_line_closed();
         }
         self.leader.take_if(|leader| leader.link == link);
         self.subscriptions.handle_close(link, &mut self.runs);
@@ -266,6 +313,7 @@ impl Machine for Shard {
         match frame.kind {
             _ if self.version == StateVersion(0) => return Ok(Handled::Later),
             message::Store::KIND => return self.handle_store(link, frame, outbox),
+            Payloads::KIND => return self.handle_payloads(link, frame, outbox),
             _ if self.copier.link == Some(link) => {
                 self.has_upkeep = true;
                 return self.copier.handle_frame(frame, runs, &self.trims, outbox);
@@ -274,6 +322,7 @@ impl Machine for Shard {
                 self.trims.handle_frame(frame)?;
                 subscriptions.stir();
             }
+            _ if self.line.is(link) => self.pool.handle_frame(frame, outbox)?,
             Subscribe::KIND => subscriptions.subscribe(link, frame.head()?, runs, outbox),
             Credit::KIND => subscriptions.credit(link, frame.head()?),
             Cancel::KIND => subscriptions.remove((link, frame.head::<Cancel>()?.request), runs),
@@ -291,7 +340,9 @@ impl Machine for Shard {
         match directive {
             Directive::State(cluster) => self.handle_state(cluster, outbox),
             Directive::Tick => self.handle_tick(outbox),
-            Directive::Collect(collect) if self.is_in_use() => {
+            Directive::Collect(collect) if !self.is_in_use() => self.pool.handle_collect(collect),
+            Directive::Collect(collect) => {
+                self.pool.handle_collect(collect);
                 self.trims.want(collect.trims);
                 if self.trims.is_behind() {
                     self.line.want();
@@ -299,12 +350,13 @@ impl Machine for Shard {
                 self.cleaner.handle_collect(collect, &self.trims);
                 self.has_upkeep = true;
             }
-            Directive::Collect(_) | Directive::Task(_) => {}
+            Directive::Task(_) => {}
         }
     }
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
         let runs = self.runs.all();
+        report.heritage = report.heritage.and(self.pool.heritage());
         if self.is_in_use() {
             report.replicas.push(ReplicaReport {
                 shard: self.id,
@@ -314,7 +366,7 @@ impl Machine for Shard {
                 has_holes: self.runs.has_holes_on_disk(),
                 fed: self.fed,
                 highest_stream: runs.iter().map(Store::highest_stream).max().unwrap_or_default(),
-                full: runs.iter().any(Store::is_full),
+                full: runs.iter().any(Store::is_full) || self.pool.is_full(),
                 damaged: runs.iter().map(Store::damaged).sum(),
                 disk_lag,
             });
@@ -327,7 +379,10 @@ impl Machine for Shard {
         std::mem::take(&mut self.has_news) | std::mem::take(&mut self.copier.has_news) | damage
     }
 
-    fn handle_done(&mut self, done: Done, _: &mut dyn Outbox) -> Result<(), StorageError> {
+    fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {
+        if matches!(done.file, FileId::Spool(_)) {
+            return self.pool.handle_done(done, outbox);
+        }
         self.subscriptions.stir();
         self.has_upkeep = true;
         self.cleaner.handle_done(done, &mut self.runs)
@@ -338,7 +393,7 @@ impl Machine for Shard {
         let progress = self.is_replica.then(|| self.runs.progress());
         let facts = Facts { progress, shards: self.shards, trims: &self.trims };
         let mut worked = self.subscriptions.poll(facts, &mut self.runs, outbox);
-        worked |= self.line.get().is_some_and(|line| self.trims.poll(line, outbox));
+        worked |= self.poll_line(outbox);
         if self.has_upkeep || self.subscriptions.damage.is_some() {
             self.has_upkeep = self.poll_upkeep(outbox);
             worked |= self.has_upkeep || self.subscriptions.damage.is_some();
@@ -357,7 +412,10 @@ impl Machine for Shard {
 
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
-        self.runs.poll_request().or_else(|| self.cleaner.poll_request())
+        self.pool
+            .poll_request()
+            .or_else(|| self.runs.poll_request())
+            .or_else(|| self.cleaner.poll_request())
     }
 
     fn poll_damage(&mut self) -> Option<StorageError> {
@@ -368,11 +426,16 @@ impl Machine for Shard {
         self.flush_at
     }
 
+    fn held_bytes(&self) -> usize {
+        self.pool.held_bytes()
+    }
+
     fn stop(&mut self) {
         self.runs.stop();
+        self.pool.stop();
     }
 
     fn is_stopped(&self) -> bool {
-        self.runs.is_stopped()
+        self.runs.is_stopped() && self.pool.is_stopped()
     }
 }

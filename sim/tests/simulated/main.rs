@@ -5,4 +5,6 @@ mod rules;
 mod scene;
 mod seeds;
 mod shards;
+mod split;
+mod streams;
 mod view_change;

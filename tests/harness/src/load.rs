@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use tailrace_client::{Client, Draft, Error, Fate, Read, Reader, Stream, Writer};
+use tailrace_client::{Client, Draft, Error, Fate, Placement, Read, Reader, Stream, Writer};
 use tailrace_history::{Append, Gap, History, Item, Reading, Seen, Tail, identify, value};
 
 use crate::await_value;
@@ -137,6 +137,9 @@ fn round(
     entries: &mut u64,
     index: usize,
 ) -> bool {
+    // The first client is inline, the second splits, and the others take turns.
+    let splits = index == 1 || index > 1 && *entries % 7 < 3;
+    writer.set_placement(if splits { Placement::Split } else { Placement::Inline });
     let (mut lazy, mut eager, count) = (Vec::new(), None, [1, 12, 3, 40][index % 4]);
     let end = |entry, result: Result<Option<u64>, Error>| {
         let now = shared.now();

@@ -12,9 +12,11 @@
 
 use std::cmp::Reverse;
 
-use tailrace_wire::control::{ChangeTimes, Holding, Phase, STUCK_TICKS, Task};
+use tailrace_wire::control::{ChangeTimes, Holding, Phase, STUCK_TICKS, Shortage, Task};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
-use tailrace_wire::{Boot, ClusterState, Gap, Monotonic, NodeId, Now, View, ViewNumber};
+use tailrace_wire::{
+    Boot, ClusterState, Durability, Gap, Monotonic, NodeId, Now, View, ViewNumber,
+};
 
 use super::gap;
 use super::{Controller, Trouble};
@@ -42,6 +44,8 @@ pub(super) struct Change {
     step_began: Monotonic,
     step_ticks: u32,
     times: ChangeTimes,
+    /// Payloads are lost, so the last view's order cannot be kept.
+    needs_gap: bool,
 }
 
 impl Change {
@@ -100,14 +104,23 @@ impl Controller {
             }
             reached(Rare::AttemptAbandoned);
         }
-        let Some(reason) = self.reason_to_change(state, census) else { return Ok(()) };
+        let reason = self.reason_to_change(state, census);
+        let needs_gap = reason.is_none() && self.are_payloads_lost(state, census)?;
+        let Some(reason) = reason.or(needs_gap.then(|| "payloads are lost".to_owned())) else {
+            return Ok(());
+        };
         self.choose_members(state, census)?;
         next.attempt = state.attempt.next();
         self.notes.push(format!("beginning view {}: {reason}", next.attempt));
         let times =
             ChangeTimes { view: next.attempt, detected: now.wall, ..ChangeTimes::default() };
-        self.change =
-            Some(Change { step: Step::Numbering, step_began: now.monotonic, step_ticks: 0, times });
+        self.change = Some(Change {
+            step: Step::Numbering,
+            step_began: now.monotonic,
+            step_ticks: 0,
+            times,
+            needs_gap,
+        });
         Ok(())
     }
 
@@ -128,7 +141,32 @@ impl Controller {
             };
             Some(format!("node {node} {fault}"))
         });
-        fault.or_else(|| self.reason_to_reshape(state, census))
+        // An emptied pool casts doubt on every split entry of the view that it was emptied in.
+        let emptied = state.members.iter().find(|(_, member)| member.born > *number);
+        let emptied = emptied.map(|(node, _)| format!("node {node} has lost its memory"));
+        fault.or(emptied).or_else(|| self.reason_to_reshape(state, census))
+    }
+
+    /// Whether the leader lacks a payload that more than f nodes have failed with.
+    fn are_payloads_lost(&self, state: &ClusterState, census: &Census) -> Result<bool, Trouble> {
+        let leader = census.get(state.view.leader()).map(|its| its.sequencer);
+        let down = census.down_among(state.members.keys().copied());
+        let text = match leader.and_then(|its| its.shortage) {
+            None => return Ok(false),
+            Some(Shortage::Unheard) if down.is_empty() => return Ok(false),
+            Some(_) if self.accepted == Some(state.view.number) => return Ok(true),
+            Some(Shortage::Lost) if self.durability == Durability::Memory => return Ok(true),
+            Some(Shortage::Lost) => {
+                "every copy of a split entry's payload is lost or damaged:".into()
+            }
+            Some(Shortage::Unheard) => {
+                format!(
+                    "only {} may have a split entry's payload: start that, or",
+                    name_nodes(down)
+                )
+            }
+        };
+        Err(Trouble { text: format!("{text} {}", gap::REMEDY), is_loss: true })
     }
 
     /// Sequencers stay if they can, in their order. The controller's node comes last.
@@ -164,7 +202,8 @@ impl Controller {
         match &mut change.step {
             Step::Sealing => {
                 let members = self.choose_members(state, census)?;
-                if let Some(source) = self.choose_source(state, census)? {
+                let lacks_gap = change.needs_gap && state.pending_gap().is_none();
+                if !lacks_gap && let Some(source) = self.choose_source(state, census)? {
                     let source = (source.node, source.identity.boot);
                     let install = Install { source, members, gap: state.pending_gap() };
                     change.times.seal_us = change.advance(Step::Installing(install), now);
@@ -173,6 +212,7 @@ impl Controller {
                     let found = gap::find(state, next, census, self.durability, accepted)?;
                     if let Some(gap @ Gap { from, until, .. }) = found {
                         self.notes.push(format!("positions from {from} to below {until} are lost"));
+                        reached_if(lacks_gap, Rare::PayloadLost);
                         next.gaps.push(gap);
                     }
                 }

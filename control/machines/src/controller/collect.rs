@@ -13,6 +13,7 @@ pub(super) fn direct(state: &ClusterState, census: &Census, ticks: u64) -> Optio
     is_running.then(|| Collect {
         round: ticks / ROUND_TICKS,
         trims: leader.trims,
+        summons: leader.summons.clone(),
         is_pressed: census.up().flat_map(|its| &its.roles.replicas).any(|replica| replica.full),
     })
 }

@@ -12,7 +12,7 @@ use crate::roll::{Census, Witness, name_nodes};
 
 /// Writer ids go on from a multiple of this after each gap. No view opens as many.
 const WRITERS_PER_GAP: u64 = 1 << 40;
-const REMEDY: &str = "run `tailrace cluster accept-loss` to go on behind a gap";
+pub(super) const REMEDY: &str = "run `tailrace cluster accept-loss` to go on behind a gap";
 
 /// The node that knows the most of the streams. One from an older view may know of changes that
 /// never became final, so it comes second.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use tailrace_wire::control::Heritage;
 use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, NodeId, Replica, ShardId, ViewNumber};
@@ -23,6 +24,15 @@ pub(super) fn tend_members(
 ) {
     for (&node, member) in &mut next.members {
         let seen = census.get(node).map(|witness| witness.identity.incarnation);
+        if let Some(its) = census.get(node).filter(|its| member.boot != Some(its.identity.boot)) {
+            let is_heir = its.roles.heritage == Heritage::Whole
+                || member.boot.map(Heritage::Of) == Some(its.roles.heritage);
+            // A node's first process has nothing to lose.
+            if member.boot.is_some() && !(is_heir && seen == member.incarnation) {
+                member.born = next.attempt.next();
+            }
+            member.boot = Some(its.identity.boot);
+        }
         if seen.is_some() && seen != member.incarnation {
             if member.incarnation.is_some() {
                 reached(Rare::NodeWiped);

@@ -1,0 +1,158 @@
+//! What a pool keeps on its disk.
+//!
+//! In `disk` mode each payload is in the spool before anyone hears of it. In `memory` mode the
+//! spool is written only at a clean stop, and names the process that wrote it: after a crash the
+//! same files are there, and are no longer all.
+
+use tailrace_ssd::{Location, Spool, SpoolOptions, StorageError, Volume};
+use tailrace_wire::control::Heritage;
+use tailrace_wire::message::{Bequest, Recalled, Settled, Span};
+use tailrace_wire::record::Run;
+use tailrace_wire::{
+    Boot, Durability, Frames, Malformed, Message, OpenFrame, Position, ShardId, ViewNumber, items,
+};
+use zerocopy::IntoBytes;
+
+use super::stock::Stock;
+use crate::Setup;
+
+/// The head of a frame is never longer.
+const HEAD_BYTES: usize = 64;
+const SPANS_PER_RECORD: usize = 512;
+
+pub(super) struct Keeping {
+    pub spool: Spool,
+    pub durability: Durability,
+    /// An entry that lies this far behind is written again, so that an orphan pins little space.
+    span_bytes: u64,
+    /// Where the last record is.
+    pub last: Location,
+    /// What has been let go of, and the spool does not say so yet.
+    pub unsaved: Vec<Span>,
+    /// The spool is released below the second, once the first is durable.
+    releasing: Option<(Location, Location)>,
+    head: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(super) struct Recovered {
+    pub stock: Stock,
+    pub freed: Position,
+    bequest: Option<Boot>,
+}
+
+impl Recovered {
+    fn replay(&mut self, location: Location, frames: &[u8]) -> Result<(), Malformed> {
+        for frame in Frames(frames) {
+            let frame = frame?;
+            if self.bequest.take().is_some() {
+                self.stock = Stock::default();
+            }
+            match frame.kind {
+                Recalled::KIND => {
+                    let (Recalled { writer, first }, records) = frame.split()?;
+                    self.stock.add(writer, first, Run::parse(records)?, location);
+                }
+                Settled::KIND => {
+                    let (Settled { freed }, spans) = frame.split()?;
+                    items(spans)?.for_each(|span| _ = self.stock.remove(span));
+                    self.freed = self.freed.max(freed);
+                }
+                Bequest::KIND => self.bequest = Some(frame.head::<Bequest>()?.boot),
+                _ => return Err(Malformed("a spool record of an unknown kind")),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Keeping {
+    pub fn open(
+        setup: &Setup,
+        shard: ShardId,
+        volume: &dyn Volume,
+    ) -> Result<(Self, Recovered, Heritage), StorageError> {
+        let (tuning, durability) = (setup.tuning, setup.map.durability);
+        let options =
+            SpoolOptions { cluster: setup.map.cluster, shard, lap_bytes: tuning.spool_bytes };
+        let mut found = Recovered::default();
+        let (spool, is_damaged) =
+            Spool::open(volume, options, |at, frames| found.replay(at, frames))?;
+        let heritage = match durability {
+            _ if is_damaged => Heritage::Lost,
+            Durability::Disk => Heritage::Whole,
+            Durability::Memory => found.bequest.map_or(Heritage::Lost, Heritage::Of),
+        };
+        let span_bytes = 4 * tuning.spool_bytes;
+        let (last, unsaved, releasing, head) = Default::default();
+        Ok((
+            Self { spool, durability, span_bytes, last, unsaved, releasing, head },
+            found,
+            heritage,
+        ))
+    }
+
+    pub fn can_take(&self, bytes: usize) -> bool {
+        HEAD_BYTES + bytes <= self.spool.record_bytes_max()
+    }
+
+    /// Whether `keep` may be given this much now.
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize) -> bool {
+        self.durability == Durability::Memory || self.spool.reserve(HEAD_BYTES + bytes)
+    }
+
+    #[inline]
+    pub fn keep(&mut self, head: Recalled, records: &[u8]) -> Location {
+        if self.durability == Durability::Disk {
+            self.append(&head, records);
+        }
+        self.last
+    }
+
+    fn append(&mut self, head: &impl Message, payload: &[u8]) {
+        self.head.clear();
+        OpenFrame::begin(&mut self.head, ViewNumber(0), head)
+            .finish_detached(&mut self.head, payload.len());
+        self.last = self.spool.append(&self.head, payload);
+    }
+
+    /// Writes down what has been let go of, and gives its space back once that is durable. Nothing
+    /// goes before `freed` is safe, since that is the pool's excuse for no longer having it.
+    pub fn tidy(&mut self, stock: &mut Stock, freed: Position) {
+        if let Some((_, below)) = self.releasing.take_if(|(last, _)| self.spool.is_durable(*last)) {
+            self.spool.release_below(below);
+        }
+        if self.durability == Durability::Memory || self.unsaved.is_empty() {
+            return self.unsaved.clear();
+        }
+        while !self.unsaved.is_empty() {
+            let count = self.unsaved.len().min(SPANS_PER_RECORD);
+            if !self.reserve(count * size_of::<Span>()) {
+                return;
+            }
+            let spans = self.unsaved.split_off(self.unsaved.len() - count);
+            self.append(&Settled { freed }, spans.as_bytes());
+        }
+        let mut oldest = self.last;
+        for ((writer, first), records, location) in stock.each() {
+            if self.spool.head().0 > location.0 + self.span_bytes && self.reserve(records.len()) {
+                *location = self.keep(Recalled { writer, first }, records);
+            }
+            oldest = oldest.min(*location);
+        }
+        self.releasing.get_or_insert((self.last, oldest));
+    }
+
+    /// `boot` is this process, if the pool is all that it has acknowledged.
+    pub fn stop(&mut self, stock: &mut Stock, freed: Position, boot: Option<Boot>) {
+        self.spool.stop();
+        let Some(boot) = boot.filter(|_| self.durability == Durability::Memory) else { return };
+        self.append(&Settled { freed }, &[]);
+        self.spool.release_below(self.last);
+        for ((writer, first), records, _) in stock.each() {
+            self.append(&Recalled { writer, first }, records);
+        }
+        self.append(&Bequest { boot }, &[]);
+    }
+}
