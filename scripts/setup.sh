@@ -38,9 +38,23 @@ need() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Puts nats-server on the PATH. To install Debian's package would start a service, so it is only
+# unpacked, among the build's files.
+need_nats_server() {
+    local dir=${RELEASE%/release}/nats-server
+    PATH=$PATH:/usr/sbin:$dir/usr/sbin
+    ! command -v nats-server >/dev/null || return 0
+    command -v dpkg-deb >/dev/null || die "nats-server is missing. Install 2.9 or later"
+    echo "Unpacking into $dir: nats-server" >&2
+    mkdir -p "$dir"
+    as_root apt-get update -qq >&2
+    (cd "$dir" && apt-get download -qq nats-server >&2 && dpkg-deb --extract nats-server_*.deb .)
+}
+
 # Builds the named packages into $RELEASE.
 build_release() {
     echo "Building. The first time takes a few minutes." >&2
     cargo build --quiet --release --locked --manifest-path "$ROOT/Cargo.toml" \
-        --target-dir "${RELEASE%/release}" --features tailrace/hwloc,tailrace/rdma "${@/#/--package=}"
+        --target-dir "${RELEASE%/release}" --features tailrace/hwloc,tailrace/jetstream,tailrace/rdma \
+        "${@/#/--package=}"
 }

@@ -5,6 +5,7 @@
 //! it. [`Dataplane`] runs hosts on pinned threads, each with its own io_uring.
 
 mod agent;
+mod gateway;
 mod herald;
 mod host;
 mod line;

@@ -2,9 +2,10 @@
 
 use tailrace_ssd::{StorageError, Volume};
 use tailrace_wire::handshake::Service;
-use tailrace_wire::{Boot, ClusterMap, ClusterState, Incarnation, NodeId};
+use tailrace_wire::{Boot, ClusterMap, ClusterState, Incarnation, NodeId, ShardId};
 
 use crate::agent::Agent;
+use crate::gateway::Gateway;
 use crate::herald::Herald;
 use crate::sequencer::Sequencer;
 use crate::shard::Shard;
@@ -50,6 +51,11 @@ impl Setup {
             (Service::Herald, _) => Box::new(Herald::default()),
             _ => unreachable!("the {service} is no role, or needs a volume"),
         })
+    }
+
+    /// The role for a shard that a black box keeps.
+    pub fn gateway(&self, shard: ShardId) -> Box<dyn Machine> {
+        Box::new(Gateway::new(self.clone(), shard))
     }
 
     pub fn keeps_files(service: Service) -> bool {

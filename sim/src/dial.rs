@@ -2,7 +2,7 @@
 
 use tailrace_client_machines::Dial as ClientDial;
 use tailrace_dataplane::{Call, Host, Peer};
-use tailrace_wire::handshake::{Denial, Endpoint};
+use tailrace_wire::handshake::{Denial, Endpoint, Service};
 use tailrace_wire::{Boot, LinkId, Outbox};
 
 use crate::world::{Event, MS, Party, World, node_of, party_of};
@@ -94,8 +94,11 @@ impl World {
         let far = self.net.connect(near, party_of(to.node), is_local, &mut self.random);
         let node = party_of(to.node);
         self.net.wake(node, self.now);
-        let host = &mut self.nodes[node].process.as_mut().expect("it runs").host;
-        host.handle_answered(far, to.service, peer, &mut self.net.ports[node]);
+        let process = self.nodes[node].process.as_mut().expect("it runs");
+        match to.service {
+            Service::BlackBox(shard) => _ = process.adapters.insert(far, shard),
+            service => process.host.handle_answered(far, service, peer, &mut self.net.ports[node]),
+        }
     }
 
     fn open_relay(&mut self, near: (Party, LinkId), relay: Party, to: Endpoint) {

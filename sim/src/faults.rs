@@ -31,6 +31,8 @@ pub enum Fault {
     /// Breaks the links of the first to the second, or with `None` about half of all its links.
     Reset(Party, Option<Party>),
     SlowNetwork(Party),
+    /// These nodes reach no black box.
+    CutFromBlackBoxes(Vec<Party>),
     SlowDisk(Party),
     HungDisk(Party),
     FullDisk(Party),
@@ -119,6 +121,13 @@ impl World {
             }
             Fault::SlowNetwork(party) if on => _ = self.net.slow.insert(party),
             Fault::SlowNetwork(party) => _ = self.net.slow.remove(&party),
+            Fault::CutFromBlackBoxes(ref nodes) if on => self.black_boxes.cut_off.extend(nodes),
+            Fault::CutFromBlackBoxes(ref nodes) => {
+                let cut_off = &mut self.black_boxes.cut_off;
+                for node in nodes {
+                    cut_off.iter().position(|its| its == node).map(|at| cut_off.remove(at));
+                }
+            }
             Fault::SlowDisk(node) => self.nodes[node].disk.is_slow = on,
             Fault::HungDisk(node) => self.nodes[node].disk.is_hung = on,
             Fault::FullDisk(node) => self.nodes[node].disk.is_full = on,

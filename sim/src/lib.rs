@@ -4,6 +4,7 @@
 //! disks, clocks and a Raft that are modelled here. [`run`] draws a cluster, a workload and faults
 //! from a seed, and judges what came of them. Nothing else goes in, so a seed replays exactly.
 
+mod black_box;
 mod client;
 mod dial;
 mod disk;
@@ -18,6 +19,7 @@ mod trial;
 mod workload;
 mod world;
 
+pub use black_box::{Pages, add_black_box};
 pub use faults::{Crash, Fault};
 pub use observer::Moment;
 pub use trial::{Failure, Outcome, run};

@@ -10,6 +10,7 @@ use tailrace_wire::control::Reshape;
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{Durability, ShardId};
 
+use crate::black_box::add_black_box;
 use crate::faults::{Crash, Fault};
 use crate::observer::Moment;
 use crate::random::Random;
@@ -33,6 +34,7 @@ enum Kind {
     Hold,
     Reset,
     SlowNetwork,
+    CutFromBlackBoxes,
     SlowDisk,
     HungDisk,
     FullDisk,
@@ -114,6 +116,9 @@ impl Nemesis {
             ((0..faults).map(|_| random.below(nodes)).collect(), 2 + random.below(10));
         let (flipped, has_warned, ambush, faults, calm_at) = Default::default();
         let reshapes = random.one_in(3);
+        if reshapes && random.one_in(3) {
+            kinds.push(Kind::CutFromBlackBoxes);
+        }
         Self {
             kinds,
             fragile,
@@ -176,7 +181,9 @@ impl World {
 
     fn reshape_at_random(&mut self) {
         let shards = self.state().layout.shards.len();
-        let reshape = match self.random.one_in(2) && shards < SHARDS_MAX {
+        let is_first = shards == self.shape.shards;
+        let reshape = match is_first || self.random.one_in(2) && shards < SHARDS_MAX {
+            true if self.random.one_in(2) => add_black_box(),
             true => Reshape::Add { nodes: Vec::new(), black_box: None },
             false => Reshape::Retire(ShardId(self.random.below(shards) as u16)),
         };
@@ -298,6 +305,8 @@ impl World {
             Kind::Hold => Fault::Hold(other, node),
             Kind::Reset => Fault::Reset(random.pick(&[node, other]), None),
             Kind::SlowNetwork => Fault::SlowNetwork(node),
+            Kind::CutFromBlackBoxes if random.one_in(2) => Fault::CutFromBlackBoxes(vec![node]),
+            Kind::CutFromBlackBoxes => Fault::CutFromBlackBoxes((0..nodes).collect()),
             Kind::SlowDisk => Fault::SlowDisk(node),
             Kind::HungDisk => Fault::HungDisk(node),
             Kind::FullDisk => Fault::FullDisk(node),

@@ -1,17 +1,20 @@
 //! A node: its disk, and the process that runs its roles and its warden.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tailrace_control_machines::{Identity, Output, Pulse, RaftStatus, Term, Warden};
 use tailrace_dataplane::{Host, Setup};
 use tailrace_ssd::{StorageError, Volume};
+use tailrace_wire::black_box::Request;
 use tailrace_wire::control::{Directive, Reshaped, Standing};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{
-    Boot, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now, Timestamp,
+    Boot, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now, ShardId,
+    Timestamp,
 };
 
+use crate::black_box::Adapter;
 use crate::dial::Caller;
 use crate::disk::Disk;
 use crate::faults::Crash;
@@ -38,6 +41,8 @@ pub(crate) struct Process {
     pub host: Host,
     /// By the index of the role, after the relay.
     services: Vec<Service>,
+    /// The links that end at an adapter, and not at a role.
+    pub adapters: BTreeMap<LinkId, ShardId>,
     pub warden: Warden,
     pub standing: Standing,
     /// The outcome of the last request for a change of layout that it took.
@@ -95,15 +100,26 @@ impl Node {
     }
 }
 
-struct Roles<'a>(&'a mut Host, Now);
+struct Roles<'a> {
+    process: &'a mut Process,
+    now: Now,
+    /// What has reached the adapters.
+    requests: Vec<(LinkId, ShardId, Request)>,
+}
 
 impl Receiver for Roles<'_> {
     fn frame(&mut self, link: LinkId, frame: Frame, port: &mut Port) -> Result<Handled, Malformed> {
-        self.0.handle_frame(link, frame, self.1, port)
+        let Some(&shard) = self.process.adapters.get(&link) else {
+            return self.process.host.handle_frame(link, frame, self.now, port);
+        };
+        self.requests.push((link, shard, Request::decode(frame)?));
+        Ok(Handled::Done)
     }
 
     fn closed(&mut self, link: LinkId, port: &mut Port) {
-        self.0.handle_close(link, self.1, port);
+        if self.process.adapters.remove(&link).is_none() {
+            self.process.host.handle_close(link, self.now, port);
+        }
     }
 }
 
@@ -129,7 +145,7 @@ impl World {
             boot,
             map: self.map.clone(),
             tuning: self.shape.tuning,
-            has_jetstream: false,
+            has_jetstream: true,
         };
         let mut services: Vec<_> = setup.services().collect();
         services.extend(Vec::from_iter(disk.volumes.keys().filter(|its| !services.contains(its))));
@@ -147,6 +163,7 @@ impl World {
             host: Host::new(&setup, services.iter().map(open)),
             setup,
             services,
+            adapters: BTreeMap::new(),
             warden,
             standing: Standing::default(),
             reshaped: None,
@@ -279,7 +296,9 @@ impl World {
             process.host.handle_done(role, done, &mut self.net.ports[party])?;
             worked = true;
         }
-        worked |= self.net.deliver(party, now, random, &mut Roles(&mut process.host, clock));
+        let mut roles = Roles { process, now: clock, requests: Vec::new() };
+        worked |= self.net.deliver(party, now, random, &mut roles);
+        let requests = roles.requests;
         process.submit_requests(disk, now, random);
         worked |= process.host.poll(clock, &mut self.net.ports[party], |_, _| {});
         process.submit_requests(disk, now, random);
@@ -290,6 +309,9 @@ impl World {
         let boot = process.setup.boot;
         for call in Vec::from_iter(std::iter::from_fn(|| process.host.poll_call(clock))) {
             self.dial(party, Caller::Node(boot, call), call.to);
+        }
+        for (link, shard, request) in requests {
+            self.ask_black_box(Adapter { node: party, boot, link, shard }, request);
         }
         Ok(worked)
     }
@@ -352,13 +374,17 @@ impl World {
 impl Process {
     /// A directory takes a while to make, and needs a disk that works.
     fn add_shards(&mut self, disk: &mut Disk, now: Now, port: &mut Port, random: &mut Random) {
-        for (shard, _) in Vec::from_iter(self.host.lacking()) {
-            if disk.is_full || disk.is_hung || disk.is_rough && !random.one_in(8) {
-                continue;
-            }
+        for (shard, keeps_files) in Vec::from_iter(self.host.lacking()) {
             let service = Service::Shard(shard);
-            let machine = self.setup.open(service, Some(disk.volumes.entry(service).or_default()));
-            self.host.add_shard(shard, machine.expect("its directory is empty"), now, port);
+            let machine = if !keeps_files {
+                self.setup.gateway(shard)
+            } else if disk.is_full || disk.is_hung || disk.is_rough && !random.one_in(8) {
+                continue;
+            } else {
+                let volume = disk.volumes.entry(service).or_default();
+                self.setup.open(service, Some(volume)).expect("its directory is empty")
+            };
+            self.host.add_shard(shard, machine, now, port);
             self.services.push(service);
         }
     }

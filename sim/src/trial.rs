@@ -337,8 +337,8 @@ impl World {
     fn compare_replicas(&mut self, until: Position) -> Result<(), Failure> {
         let (client, deadline) = (self.net.ports.len() - 1, self.now + PATIENCE);
         loop {
-            let mut sums = Vec::new();
-            for replica in Vec::from_iter(self.state().replicas()) {
+            let (replicas, mut sums) = (Vec::from_iter(self.state().replicas()), Vec::new());
+            for &replica in &replicas {
                 let link = self.open_bare(client, replica, None);
                 let verify = Verify { request: RequestId(1), until };
                 self.session_and_outbox(client).1.send(link, ViewNumber(0), &verify, &[]);
@@ -359,11 +359,8 @@ impl World {
                 sums.push(sum.flatten());
             }
             let is_whole = sums.iter().all(Option::is_some);
-            if is_whole
-                && sums
-                    .chunks(self.shape.faults + 1)
-                    .all(|group| group.iter().all(|sum| *sum == group[0]))
-            {
+            let shards = Vec::from_iter(replicas.iter().map(|its| its.service).zip(&sums));
+            if is_whole && shards.windows(2).all(|two| two[0].0 != two[1].0 || two[0] == two[1]) {
                 return Ok(());
             }
             if is_whole || self.now > deadline {

@@ -6,6 +6,7 @@ use tailrace_control_machines::Policy;
 use tailrace_dataplane::Tuning;
 use tailrace_wire::{ClusterId, ClusterMap, ClusterState, Durability, NodeId, NodeInfo};
 
+use crate::black_box::{self, BlackBoxes};
 use crate::client::Client;
 use crate::dial::Dial;
 use crate::faults::Fault;
@@ -61,6 +62,7 @@ impl Shape {
 pub(crate) enum Event {
     Dial(Dial),
     Raft(raft::Step),
+    BlackBox(black_box::Step),
     Heal(Fault),
     /// The nemesis has a turn.
     Strike,
@@ -77,6 +79,7 @@ pub struct World {
     pub(crate) nodes: Vec<Node>,
     pub(crate) clients: Vec<Client>,
     pub(crate) raft: raft::Register,
+    pub(crate) black_boxes: BlackBoxes,
     pub(crate) observer: Observer,
     pub(crate) nemesis: Option<Nemesis>,
     pub(crate) trap: Option<(Moment, Trap)>,
@@ -100,6 +103,7 @@ impl World {
             nodes: (0..shape.nodes).map(|_| Node::new(&mut random)).collect(),
             clients: Vec::new(),
             raft: raft::Register::new(map.state.clone()),
+            black_boxes: BlackBoxes::default(),
             observer: Observer::default(),
             nemesis: None,
             trap: None,
@@ -146,6 +150,7 @@ impl World {
             match self.agenda.pop_first().expect("it is planned").1 {
                 Event::Dial(dial) => self.finish_dial(dial),
                 Event::Raft(step) => self.raft_step(step),
+                Event::BlackBox(step) => self.black_box_step(step),
                 Event::Heal(fault) => self.heal(fault),
                 Event::Strike => self.strike(),
             }

@@ -1,13 +1,15 @@
 //! `tailrace cluster`
 
+use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::TypedValueParser;
 use tailrace_wire::control::{Reshape, Reshaped};
-use tailrace_wire::{ClusterState, Gap, NodeId, ShardId};
+use tailrace_wire::{BlackBox, ClusterState, Gap, NodeId, ShardId};
 
 use crate::connection::Connection;
 use crate::output::{json_line, note, stdout};
@@ -40,11 +42,38 @@ pub struct AddShard {
     /// The nodes to hold it [default: the least loaded that are up]
     #[arg(long, value_name = "ID[,...]", value_delimiter = ',')]
     nodes: Vec<u32>,
+    /// Keep its records in a new stream on these NATS servers. --nodes then names its one gateway
+    #[arg(long, value_name = "nats://HOST:PORT[,...]", value_delimiter = ',', value_parser = Server)]
+    jetstream: Vec<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     connection: Connection,
+}
+
+/// Unlike clap's own parsers, it does not repeat a wrong value, which may hold a password.
+#[derive(Clone)]
+struct Server;
+
+impl TypedValueParser for Server {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<String, clap::Error> {
+        let url = value.to_string_lossy();
+        let wrong = |reason| {
+            clap::Error::raw(
+                clap::error::ErrorKind::ValueValidation,
+                format!("--jetstream: {reason}\n"),
+            )
+        };
+        BlackBox::check_server(&url).map(|()| url.into()).map_err(wrong)
+    }
 }
 
 pub fn run(command: &Command) -> Result<()> {
@@ -55,9 +84,12 @@ pub fn run(command: &Command) -> Result<()> {
     }
 }
 
-fn add_shard(AddShard { nodes, json, connection }: &AddShard) -> Result<()> {
+fn add_shard(AddShard { nodes, jetstream, json, connection }: &AddShard) -> Result<()> {
     let nodes = nodes.iter().copied().map(NodeId).collect();
-    let outcome = ask(connection, &Reshape::Add { nodes, black_box: None });
+    let outcome = match jetstream.is_empty() {
+        true => ask(connection, &Reshape::Add { nodes, black_box: None }),
+        false => add_on_jetstream(connection, nodes, jetstream),
+    };
     let id = outcome.context("nothing was changed")?.context(
         "the controller gave no answer, so the shard may or may not have been added. Look at \
          `tailrace status` before you try again",
@@ -74,6 +106,40 @@ fn add_shard(AddShard { nodes, json, connection }: &AddShard) -> Result<()> {
         writeln!(out, "{id}")?;
     }
     Ok(out.flush()?)
+}
+
+/// A gateway never makes a stream, so that one which has been lost cannot pass for empty.
+#[cfg(feature = "jetstream")]
+fn add_on_jetstream(
+    connection: &Connection,
+    nodes: Vec<NodeId>,
+    servers: &[String],
+) -> Result<Option<ShardId>> {
+    let stream =
+        format!("tailrace-{}-{:08x}", connection.directory()?.map.cluster, getrandom::u32()?);
+    let black_box = BlackBox::JetStream { servers: servers.into(), stream: stream.clone() };
+    let copies = tailrace_jetstream::create(&black_box, connection.timeout).map_err(|error| {
+        let servers = servers.join(",");
+        anyhow::anyhow!(
+            "cannot create a stream at {servers}: {error}. Check that the servers run with \
+             JetStream on, and that three are up if they are a cluster"
+        )
+    })?;
+    let outcome = ask(connection, &Reshape::Add { nodes, black_box: Some(black_box.clone()) });
+    match outcome {
+        Err(_) if tailrace_jetstream::delete(&black_box, connection.timeout).is_ok() => {}
+        Err(_) => note(format_args!("the empty stream {stream} is left on the NATS servers")),
+        Ok(_) if copies == 1 => note("the NATS server is in no cluster, so it has the only copy"),
+        Ok(_) => {}
+    }
+    outcome
+}
+
+#[cfg(not(feature = "jetstream"))]
+fn add_on_jetstream(_: &Connection, _: Vec<NodeId>, _: &[String]) -> Result<Option<ShardId>> {
+    bail!(
+        "this tailrace was built without JetStream. Build it and the nodes with `--features jetstream`"
+    )
 }
 
 fn retire_shard(id: ShardId, connection: &Connection) -> Result<()> {

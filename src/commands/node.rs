@@ -1,6 +1,7 @@
 //! `tailrace node`
 
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
@@ -12,7 +13,7 @@ use tailrace_control::Control;
 use tailrace_dataplane::{ControlPort, Dataplane, Handle, Settings, Setup, Tuning, cpus};
 use tailrace_nic::{Network, Transport, rdma};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{Boot, NodeId};
+use tailrace_wire::{BlackBox, Boot, NodeId};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
@@ -23,6 +24,10 @@ use crate::config::Config;
 use crate::{data_dir, signals};
 
 const HANDSHAKE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
+const ADAPTER: Option<fn(&BlackBox, UnixStream)> = cfg_select! {
+    feature = "jetstream" => Some(tailrace_jetstream::serve),
+    _ => None,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,10 +74,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let (boot, tuning, control) =
         (Boot(getrandom::u64()?), Tuning::new(map.durability), Control::default());
-    let (incarnation, has_jetstream) = (vault.incarnation(), false);
+    let (incarnation, has_jetstream) = (vault.incarnation(), ADAPTER.is_some());
     let setup = Setup { node, incarnation, boot, map: map.clone(), tuning, has_jetstream };
-    let settings =
-        Settings { setup, dir: path, cpus: cpus.clone(), polling: config.polling, network };
+    let settings = Settings {
+        setup,
+        dir: path,
+        cpus: cpus.clone(),
+        polling: config.polling,
+        network,
+        adapter: ADAPTER,
+    };
     let (port, on_failure) = (control.port(), stop.clone());
     let mut dataplane = Dataplane::listen(settings, listener, Box::new(ToControl(control.port())))?;
     dataplane.open(move || _ = on_failure.send(Signal::SIGTERM))?;

@@ -4,6 +4,8 @@ mod bad_input;
 mod commands;
 mod concurrency;
 mod failover;
+#[cfg(feature = "jetstream")]
+mod jetstream;
 mod library;
 mod lifecycle;
 mod shards;

@@ -123,3 +123,11 @@ fn a_node_that_cannot_make_a_shards_directory_goes_on_and_makes_it_later() {
     assert!(run(&cluster, "read s", b"") == input);
     run(&cluster, "verify", b"");
 }
+
+#[cfg(not(feature = "jetstream"))]
+#[test]
+fn a_build_without_jetstream_says_how_to_get_it() {
+    let (cluster, ports) = (in_memory(), tailrace_harness::Ports::claim().unwrap());
+    let line = format!("cluster add-shard --jetstream nats://{}", ports.address(0));
+    assert_fails(&attempt(&cluster, &line, b""), 1, "--features jetstream");
+}

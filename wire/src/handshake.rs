@@ -50,6 +50,8 @@ pub enum Service {
     Control,
     /// Echoes one frame, to show that RDMA works.
     Probe,
+    /// The adapter to a shard's black box. Only its own node can call it.
+    BlackBox(ShardId),
 }
 
 impl fmt::Display for Service {
@@ -62,6 +64,7 @@ impl fmt::Display for Service {
             Self::Herald => formatter.write_str("herald"),
             Self::Control => formatter.write_str("control plane"),
             Self::Probe => formatter.write_str("probe"),
+            Self::BlackBox(shard) => write!(formatter, "adapter for shard {shard}"),
         }
     }
 }
@@ -104,6 +107,7 @@ impl Hello {
             Service::Herald => (5, ShardId(0)),
             Service::Control => (6, ShardId(0)),
             Service::Probe => (7, ShardId(0)),
+            Service::BlackBox(shard) => (0, shard),
         };
         let from = from.unwrap_or_default();
         Self { magic: MAGIC, version: VERSION, service, rdma: 0, shard, cluster, to: to.node, from }

@@ -11,6 +11,7 @@
 compile_error!("Tailrace's formats are the memory layout of a 64-bit little-endian machine");
 
 mod action;
+pub mod black_box;
 pub mod catalog;
 pub mod control;
 mod frame;

@@ -1,12 +1,15 @@
 //! Makes the links that roles call for, and the directories of new shards, on threads that may block.
 
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use tailrace_nic::Pipe;
+use tailrace_nic::{Connection, Pipe};
 use tailrace_ssd::Directory;
+use tailrace_wire::ShardId;
 use tailrace_wire::handshake::Service;
 
 use super::spawn;
@@ -25,7 +28,10 @@ pub(super) fn run(switchboard: &Arc<Switchboard>, errands: &mpsc::Receiver<(usiz
         };
         let for_thread = switchboard.clone();
         let body = move || match errand {
-            Errand::Dial(call) => serve(&for_thread, core, call),
+            Errand::Dial(call) => match call.to.service {
+                Service::BlackBox(shard) => adapt(&for_thread, core, call, shard),
+                _ => serve(&for_thread, core, call),
+            },
             Errand::MakeDirectory(shard) => {
                 let made = Directory::open(&for_thread.path_of(Service::Shard(shard)));
                 for_thread.deliver(core, Delivery::Directory(shard, made));
@@ -39,6 +45,22 @@ pub(super) fn run(switchboard: &Arc<Switchboard>, errands: &mpsc::Receiver<(usiz
             switchboard.deliver(core, failure);
         }
     }
+}
+
+/// Gives the core one end of a socket pair, and goes on as the adapter at the other.
+fn adapt(switchboard: &Switchboard, core: usize, call: Call, shard: ShardId) {
+    let state = switchboard.directory().map.state.clone();
+    let black_box =
+        state.layout.shards.get(usize::from(shard.0)).and_then(|its| its.black_box.as_ref());
+    let (Some(black_box), Some(adapter), Ok((near, far))) =
+        (black_box, switchboard.settings.adapter, UnixStream::pair())
+    else {
+        return switchboard.deliver(core, Delivery::Dialled { call, carrier: None });
+    };
+    // A core treats every stream socket alike.
+    let carrier = Some(Carrier::Connection(Connection::Tcp(OwnedFd::from(near).into())));
+    switchboard.deliver(core, Delivery::Dialled { call, carrier });
+    adapter(black_box, far);
 }
 
 /// Tries once. The host decides when to try again, and the control plane says who is down.

@@ -13,6 +13,7 @@ mod roles;
 mod switchboard;
 
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -20,9 +21,9 @@ use std::{io, process};
 
 use tailrace_nic::{Entrance, Network, Polling};
 use tailrace_ssd::StorageError;
-use tailrace_wire::NodeId;
 use tailrace_wire::control::{Directive, RolesReport, Standing};
 use tailrace_wire::handshake::Directory;
+use tailrace_wire::{BlackBox, NodeId};
 
 use self::core::Core;
 use self::switchboard::Switchboard;
@@ -68,6 +69,8 @@ pub struct Settings {
     pub cpus: Vec<usize>,
     pub polling: Polling,
     pub network: Arc<Network>,
+    /// Serves a gateway's link to a black box, until either ends it. It has a thread to itself.
+    pub adapter: Option<fn(&BlackBox, UnixStream)>,
 }
 
 #[derive(Debug, thiserror::Error)]

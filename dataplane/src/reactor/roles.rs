@@ -66,11 +66,17 @@ impl Roles {
         Ok(Self { switchboard, core, host, disks, making, permits, now })
     }
 
-    /// Asks for the directories of the shards that this core should have a role for.
-    fn seek_roles(&mut self) {
+    /// Takes on the shards that this core should have a role for, or asks for their directories.
+    fn seek_roles(&mut self, nic: &mut Nic) {
         let is_own = |shard| self.switchboard.core_of_own(Service::Shard(shard)) == self.core;
-        for (shard, _) in self.host.lacking().filter(|&(shard, _)| is_own(shard)) {
-            if !std::mem::replace(&mut self.making.entry(shard).or_default().is_asked, true) {
+        let lacking = Vec::from_iter(self.host.lacking().filter(|&(shard, _)| is_own(shard)));
+        for (shard, keeps_files) in lacking {
+            if !keeps_files {
+                let gateway = self.switchboard.settings.setup.gateway(shard);
+                self.host.add_shard(shard, gateway, self.now, nic);
+                self.disks.push(None);
+            } else if !std::mem::replace(&mut self.making.entry(shard).or_default().is_asked, true)
+            {
                 self.switchboard.send(self.core, Errand::MakeDirectory(shard));
             }
         }
@@ -105,7 +111,7 @@ impl Roles {
         let mut any = false;
         while let Some(directive) = self.switchboard.mailboxes[self.core].pop_directive() {
             self.host.handle_directive(&directive, self.now, nic);
-            self.seek_roles();
+            self.seek_roles(nic);
             any = true;
         }
         if let Some(delivery) = self.switchboard.mailboxes[self.core].pop_delivery() {

@@ -1,5 +1,6 @@
 //! The protocol code in a simulated world: seeded runs, and schedules made by hand.
 
+mod black_box;
 mod failures;
 mod rules;
 mod scene;

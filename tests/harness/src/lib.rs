@@ -4,6 +4,7 @@ mod fleet;
 pub mod guest;
 mod hosts;
 mod load;
+mod nats;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -21,6 +22,7 @@ use tempfile::TempDir;
 pub use self::fleet::{Change, Fleet, Status};
 pub use self::hosts::{Hosts, is_in_own_namespaces, mount_tmpfs};
 pub use self::load::Load;
+pub use self::nats::{Nats, NatsClient};
 
 /// Long enough that only a fault, never a loaded machine, runs it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);
