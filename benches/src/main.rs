@@ -5,10 +5,14 @@
 
 mod failover;
 mod floors;
+mod jetstream;
 mod large_log;
 mod measure;
+mod placement;
+mod product;
 mod ratios;
 mod redis;
+mod retention;
 mod round;
 
 use std::path::PathBuf;
@@ -31,6 +35,12 @@ enum Part {
     Failover,
     /// That five minutes at full load change no view
     Saturation,
+    /// Split against inline placement, by the number of shards and by size
+    Placement,
+    /// Appends over JetStream shards, beside a direct publish
+    Jetstream,
+    /// Disk use and append latency while retention trims a stream
+    Retention,
 }
 
 /// Measures Tailrace beside its floors and peers, and prints the ratios
@@ -46,7 +56,8 @@ struct Options {
     /// The length of each measurement. Those of bandwidth take twice as long
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     duration: Duration,
-    /// The size of the large log. It takes twice this on the disk
+    /// The size of the large log, which takes twice this on the disk. `retention` writes twice
+    /// this, and keeps a twentieth of that
     #[arg(long, default_value_t = 10.0)]
     gib: f64,
     /// A directory on the disk to measure
@@ -74,14 +85,13 @@ fn main() -> Result<()> {
         }
     }
     ratios::print(&rounds);
-    if options.parts.contains(&Part::LargeLog) {
-        large_log::run(&options)?;
-    }
-    if options.parts.contains(&Part::Failover) {
-        failover::run(&options)?;
-    }
-    if options.parts.contains(&Part::Saturation) {
-        failover::saturate(&options)?;
-    }
-    Ok(())
+    options.parts.iter().try_for_each(|part| match part {
+        Part::Latency | Part::Sustained | Part::Idle => Ok(()),
+        Part::LargeLog => large_log::run(&options),
+        Part::Failover => failover::run(&options),
+        Part::Saturation => failover::saturate(&options),
+        Part::Placement => placement::run(&options),
+        Part::Jetstream => jetstream::run(&options),
+        Part::Retention => retention::run(&options),
+    })
 }

@@ -37,6 +37,17 @@ pub fn spread(values: impl Iterator<Item = f64>) -> Option<[f64; 3]> {
     Some([least, (values[(count - 1) / 2] + values[count / 2]) / 2.0, greatest])
 }
 
+/// Of a figure that each of the rounds gives. There has to be a round.
+pub fn median<T>(rounds: &[T], figure: impl Fn(&T) -> f64) -> f64 {
+    spread(rounds.iter().map(figure)).expect("there is a round")[1]
+}
+
+/// The median, and the range in brackets.
+pub fn ranged<T>(rounds: &[T], ratio: impl Fn(&T) -> f64) -> String {
+    let [least, median, greatest] = spread(rounds.iter().map(ratio)).expect("there is a round");
+    format!("{median:.2} ({least:.2} to {greatest:.2})")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

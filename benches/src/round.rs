@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tailrace_client::Transport;
-use tailrace_harness::{Cluster, Process, cpu_time};
+use tailrace_harness::{Process, cpu_time};
 
 use crate::floors::tcp::{Wait, fan_out};
 use crate::floors::{disk, memory};
 use crate::measure::Timing;
+use crate::product::{bench, start};
 use crate::redis::Redis;
 use crate::{Options, Part};
 
@@ -37,28 +38,10 @@ pub fn run(options: &Options) -> Result<Round> {
             Part::Latency => latency(options, &mut round)?,
             Part::Sustained => sustained(options, &mut round)?,
             Part::Idle => idle(options, &mut round)?,
-            Part::LargeLog | Part::Failover | Part::Saturation => {}
+            _ => {}
         }
     }
     Ok(round)
-}
-
-fn start(options: &Options, flags: &[&str]) -> Result<Cluster> {
-    Cluster::start(&options.tailrace, &options.dir, flags)
-}
-
-/// Runs `tailrace bench`, with flags that have spaces between them.
-fn bench(cluster: &Cluster, flags: &str, duration: Duration) -> Result<Timing> {
-    let line = format!("bench {flags} --json --duration {}us", duration.as_micros());
-    let report: serde_json::Value =
-        serde_json::from_slice(&cluster.run(&line.split(' ').collect::<Vec<_>>())?)?;
-    let figure =
-        |name: &str| report[name].as_f64().with_context(|| format!("the report has no {name}"));
-    Ok(Timing {
-        p50_us: figure("p50_us")?,
-        p99_us: figure("p99_us")?,
-        per_second: figure("per_second")?,
-    })
 }
 
 fn latency(options: &Options, round: &mut Round) -> Result<()> {

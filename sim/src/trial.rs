@@ -336,12 +336,15 @@ impl World {
     /// Does what `tailrace verify` does, until no replica is damaged or behind.
     fn compare_replicas(&mut self, until: Position) -> Result<(), Failure> {
         let (client, deadline) = (self.net.ports.len() - 1, self.now + PATIENCE);
+        let trims = self.observer.history.trims.iter();
+        let points = trims.flat_map(|(&stream, its)| [stream, its.first]);
+        let points = Vec::from_iter(points.flat_map(u64::to_le_bytes));
         loop {
             let (replicas, mut sums) = (Vec::from_iter(self.state().replicas()), Vec::new());
             for &replica in &replicas {
                 let link = self.open_bare(client, replica, None);
                 let verify = Verify { request: RequestId(1), until };
-                self.session_and_outbox(client).1.send(link, ViewNumber(0), &verify, &[]);
+                self.session_and_outbox(client).1.send(link, ViewNumber(0), &verify, &points);
                 let mut sum = None;
                 self.expect("a replica verifies", |world| {
                     sum = Frames(world.bare_frames(client, link)).flatten().find_map(|frame| {
