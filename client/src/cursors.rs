@@ -3,7 +3,7 @@
 use tailrace_client_machines::{Answer, ListedCursor, Question};
 use tailrace_wire::catalog::{self, Amendment};
 use tailrace_wire::limits::stream_name;
-use tailrace_wire::{CatalogVersion, Offset, Refusal, StreamId};
+use tailrace_wire::{Offset, Refusal, StreamId};
 
 use crate::driver::{Mode, blocking};
 use crate::{Client, Error, Stream};
@@ -113,9 +113,7 @@ impl Client {
         offset: u64,
     ) -> Result<(), Error> {
         let amendment = Amendment::SetCursor(name, Offset(offset));
-        self.ask(mode, Question::amend(place(stream, name)?, CatalogVersion(0), amendment))
-            .await
-            .map(drop)
+        self.amend(mode, place(stream, name)?, amendment).await.map_err(Error::failed)
     }
 
     async fn cursor_page(

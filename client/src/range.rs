@@ -86,7 +86,11 @@ async fn first_record(
                     return Ok(Some((offsets.start, range.merge.take().header.timestamp)));
                 }
                 Step::Skip(..) => range.merge.take_skip(),
-                Step::Starved => range.refill(mode).await.map_err(Error::failed)?,
+                Step::Starved => match range.refill(mode).await {
+                    // It has just been trimmed, and so has all before it.
+                    Err(Failure::Missing(offset)) => return Ok(Some((offset, Timestamp(0)))),
+                    result => result.map_err(Error::failed)?,
+                },
                 Step::Finished => break,
             }
         }

@@ -217,12 +217,23 @@ impl Client {
         stream: &Stream,
         Retention(retention): Retention,
     ) -> Result<(), Error> {
+        self.amend(mode, stream.id, Amendment::Retain(retention)).await.map_err(Error::failed)
+    }
+
+    pub(crate) async fn amend(
+        &self,
+        mode: Mode,
+        stream: StreamId,
+        amendment: Amendment<'_>,
+    ) -> Result<(), Failure> {
         loop {
-            let revision = self.describe(mode, stream).await?.facts.revision;
-            let question = Question::amend(stream.id, revision, Amendment::Retain(retention));
-            match self.try_ask(mode, question).await {
+            let seen = match self.try_ask(mode, Question::VERSION).await? {
+                Answer::Streams { version, .. } => version,
+                _ => CatalogVersion(0),
+            };
+            match self.try_ask(mode, Question::amend(stream, seen, amendment)).await {
                 Err(Failure::Refused(Refusal::Revised)) => {}
-                result => return result.map(drop).map_err(Error::failed),
+                result => return result.map(drop),
             }
         }
     }
@@ -234,8 +245,8 @@ impl Client {
         stream: StreamId,
         amendment: Amendment<'_>,
     ) -> Result<(), Error> {
-        match self.try_ask(mode, Question::amend(stream, CatalogVersion(0), amendment)).await {
-            Ok(_) | Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(()),
+        match self.amend(mode, stream, amendment).await {
+            Ok(()) | Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(()),
             Err(failure) => Err(Error::failed(failure)),
         }
     }
@@ -254,7 +265,7 @@ impl Client {
         let mut streams = Vec::<StreamInfo>::new();
         loop {
             let after = streams.last().map_or(first_after, |info| info.stream.id);
-            let Answer::Streams { page, more } =
+            let Answer::Streams { page, more, .. } =
                 self.ask(mode, Question::ListStreams { after, through: StreamId::MAX }).await?
             else {
                 return Err(Error::unexpected());

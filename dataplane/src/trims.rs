@@ -44,16 +44,19 @@ impl Trims {
         self.is_asking = false;
     }
 
-    pub fn handle_frame(&mut self, frame: Frame) -> Result<(), Malformed> {
+    /// Returns whether it has all the points now. An answer may be for the copy that it replaced.
+    pub fn handle_frame(&mut self, frame: Frame) -> Result<bool, Malformed> {
         let (message::Trims { version, last_stream, whole, .. }, points) = frame.split()?;
         let points = items(points)?.map(|TrimPoint { stream, before }| (stream, before));
         if whole != 0 {
             self.points.clear();
             self.last_stream = last_stream;
+        } else if self.version == CatalogVersion(0) {
+            return Ok(false);
         }
         self.points.extend(points);
         (self.version, self.wanted, self.is_asking) = (version, version, false);
-        Ok(())
+        Ok(true)
     }
 
     /// Returns whether it has asked.

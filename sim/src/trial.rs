@@ -284,15 +284,15 @@ impl World {
     /// Takes all retention away, and notes where each stream then starts.
     fn end_trims(&mut self, client: Party) -> Result<Vec<Listed>, Failure> {
         let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
-        let Answer::Streams { page, .. } = self.inquire(client, list)? else {
+        let Answer::Streams { version, page, .. } = self.inquire(client, list)? else {
             return Err(Failure::Liveness("the streams are listed"));
         };
         let streams = Vec::from_iter(page.into_iter().map(|its| its.facts));
         let mut retained = streams.iter().filter(|its| its.retention != Retention::default());
-        if let Some(&Listed { stream, revision, .. }) = retained.next() {
+        if let Some(&Listed { stream, .. }) = retained.next() {
             self.inquire(
                 client,
-                Question::amend(stream, revision, Amendment::Retain(Retention::default())),
+                Question::amend(stream, version, Amendment::Retain(Retention::default())),
             )?;
             return self.end_trims(client);
         }
@@ -319,7 +319,10 @@ impl World {
             ended = take_items(world.session(client), id, &mut merge, &mut items);
             ended.is_some()
         })?;
-        ended.and_then(Result::ok).ok_or(Failure::Liveness("the log can be read"))?;
+        if let Some(Err(why)) = ended {
+            self.observer.trace(self.now, format_args!("a read of {stream:?} failed: {why:?}"));
+            return Err(Failure::Liveness("the log can be read"));
+        }
         let (session, outbox) = self.session_and_outbox(client);
         session.remove_reader(id, outbox);
         Ok((

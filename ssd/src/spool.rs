@@ -21,6 +21,8 @@ use crate::tape::{COMMITS_IN_FLIGHT_MAX, Files, Shape, Tape};
 const FIRST_LAP: u32 = 1;
 /// Past the id of any write of the tape.
 const ERRAND_ID: u64 = u64::MAX;
+/// For the padding of a clean stop's last write, and for the block that witnesses it.
+const STOP_PAGES: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SpoolOptions {
@@ -53,6 +55,7 @@ pub struct Spool {
     stopping: bool,
     /// Whether no block with records is the last. See [`Store::stop`](crate::Store::stop).
     witnessed: bool,
+    was_torn: bool,
 }
 
 impl Spool {
@@ -96,9 +99,16 @@ impl Spool {
             released: Location(0),
             is_removing: false,
             stopping: false,
-            witnessed,
+            // A stop must not write over the sign of a tear, in case nobody has heard of it yet.
+            witnessed: witnessed || tail.torn,
+            was_torn: tail.torn,
         };
         Ok((spool, damaged))
+    }
+
+    /// Whether its last write was unreadable at the start. A crash does that, but so could damage.
+    pub fn was_torn(&self) -> bool {
+        self.was_torn
     }
 
     pub fn record_bytes_max(&self) -> usize {
@@ -109,9 +119,21 @@ impl Spool {
     #[inline]
     pub fn reserve(&mut self, bytes: usize) -> bool {
         assert!(bytes <= self.record_bytes_max());
+        self.reserve_span(HEADER_BYTES + bytes)
+    }
+
+    /// As `reserve`, for all the records of a clean stop, which are of this size together.
+    #[inline]
+    pub fn reserve_for_stop(&mut self, bytes: usize) -> bool {
+        // Each may leave unused the end of a lap that is almost as long as itself.
+        self.reserve_span(2 * bytes + STOP_PAGES * PAGE_BYTES)
+    }
+
+    #[inline]
+    fn reserve_span(&mut self, bytes: usize) -> bool {
         let (shape, head) = (self.tape.shape, self.head());
         // The open write may be cut first, and a record that passes a lap's end begins the next.
-        let end = page_end(head).plus(HEADER_BYTES + bytes);
+        let end = page_end(head).plus(bytes);
         let ahead = end.0.max(head.0 + shape.lap_bytes / 2).next_multiple_of(shape.lap_bytes);
         self.wanted = self.wanted.max(Location(ahead));
         end <= self.allocated

@@ -73,10 +73,8 @@ fn eager_and_atomic_acks_give_each_records_place() {
         (b"4\n".into(), b"5\n".into())
     );
     let listed = json_lines(&run(&cluster, "stream list --json", b""));
-    assert_eq!(
-        listed,
-        [json!({"name": "other", "next_offset": 1}), json!({"name": "s", "next_offset": 4})]
-    );
+    let tails = Vec::from_iter(listed.iter().map(|its| json!([its["name"], its["next_offset"]])));
+    assert_eq!(tails, [json!(["other", 1]), json!(["s", 4])]);
 }
 
 #[test]
@@ -144,13 +142,13 @@ fn status_shows_the_view_the_nodes_and_the_shards() {
         [&status["view"], &status["leader"], &status["sequencers"]],
         [&json!(1), &json!(1), &json!([1, 2])]
     );
-    assert_eq!(
-        status["shards"],
-        json!([
-            {"id": 0, "replicas": [3, 1], "catching_up": []},
-            {"id": 1, "replicas": [1, 2], "catching_up": []}
-        ])
-    );
+    let shard = |id: u32, replicas: [u32; 2]| {
+        json!({
+            "id": id, "replicas": replicas, "catching_up": [], "state": "active",
+            "from": 0, "until": null, "kind": "native", "jetstream": null
+        })
+    };
+    assert_eq!(status["shards"], json!([shard(0, [3, 1]), shard(1, [1, 2])]));
     let third = &status["nodes"][2];
     assert_eq!(
         [&third["address"], &third["state"]],

@@ -55,7 +55,8 @@ fn storage_the_scrub_repairs_damage_that_nobody_reads() {
         file.read_exact_at(&mut page, 1 << 20).ok().filter(|()| page != [0x55; 4096])
     })
     .unwrap();
-    assert!(fleet.run("verify").unwrap().status.success());
+    let verified = fleet.run("verify").unwrap();
+    assert!(verified.status.success(), "{}{}", text(&verified.stdout), text(&verified.stderr));
 }
 
 #[test]

@@ -9,7 +9,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{CatalogVersion, Malformed, Offset, StreamId, limits, take, take_bytes};
+use crate::{Malformed, Offset, StreamId, limits, take, take_bytes};
 
 /// Records past either limit are trimmed. Zero is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -66,8 +66,6 @@ pub struct Listed {
     /// Of the records between those, with their headers.
     pub bytes: u64,
     pub retention: Retention,
-    /// The version that last set that.
-    pub revision: CatalogVersion,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]

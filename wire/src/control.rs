@@ -147,6 +147,8 @@ pub enum Heritage {
     /// All that they ever acknowledged.
     #[default]
     Whole,
+    /// The same, unless the unreadable last write of a spool was damaged rather than cut short.
+    Torn,
     /// All that this process had when it stopped.
     Of(Boot),
     Lost,

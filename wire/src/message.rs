@@ -56,14 +56,14 @@ layouts! {
     Tail = 23 { request: RequestId, position: Position, first: Offset, next: Offset }
     ListStreams = 24 { request: RequestId, after: StreamId, through: StreamId }
     /// Payload: [listed](crate::catalog) streams, by id. A nonzero `more` says that the page is not the last.
-    Streams = 25 { request: RequestId, more: u64 }
+    Streams = 25 { request: RequestId, version: CatalogVersion, more: u64 }
     /// The answer to any request, a subscription included, that cannot be met.
     Refused = 26 { request: RequestId, code: u64 }
     /// Opens a writer that goes on where an expired one ended.
     ReopenWriter = 27 { request: RequestId, writer: WriterId, stream: StreamId, claim: Claim }
-    /// Payload: an [amendment](crate::catalog). One of retention needs the stream's `revision`.
+    /// Payload: an [amendment](crate::catalog). `seen` is from any earlier [`Streams`].
     /// The answer is [`Streams`], with the stream if there still is one.
-    Amend = 28 { request: RequestId, stream: StreamId, revision: CatalogVersion }
+    Amend = 28 { request: RequestId, stream: StreamId, seen: CatalogVersion }
     /// Payload: a name. Asks for the cursors from this one on, by stream and then by name.
     ListCursors = 29 { request: RequestId, stream: StreamId }
     /// Payload: [listed](crate::catalog) cursors.
@@ -158,8 +158,8 @@ layouts! {
 // Split placement: between a pool and the leader.
 layouts! {
     /// Payload: an array of [`Entrants`], which is all that the pool has. It has lost nothing since
-    /// the view `born`, but for what was freed below `freed`.
-    Join = 114 { shard: u64, born: ViewNumber, freed: Position }
+    /// the view `born`, but for what was freed below `freed`. See also [`crate::Member::torn`].
+    Join = 114 { shard: u64, born: ViewNumber, torn: ViewNumber, freed: Position }
     /// The pool has these too.
     Held = 115 { entrants: Entrants }
     /// A question: may the pool acknowledge this writer's payloads?

@@ -52,6 +52,6 @@ refusals! {
     TooManyCursors = 22, "the log already has the limit of 65,536 cursors";
     PastTail = 23, "that offset is past the stream's next one";
     BelowTrim = 24, "that offset has been trimmed";
-    Revised = 25, "the stream's retention has changed meanwhile";
+    Revised = 25, "what was to be changed has been changed meanwhile";
     BadCursorName = 26, "a cursor's name must be 1 to 255 bytes of UTF-8 without control characters";
 }

@@ -21,6 +21,8 @@ pub struct Member {
     pub boot: Option<Boot>,
     /// Its pools have lost nothing that they acknowledged in this view or a later one.
     pub born: ViewNumber,
+    /// Before this view they may have acknowledged a write that they then found unreadable.
+    pub torn: ViewNumber,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -102,10 +102,10 @@ impl Merge {
         self.next = until;
     }
 
-    /// The offset of the next record that the lane holds.
-    pub(crate) fn first_in(&self, index: usize) -> Option<Offset> {
+    /// The next record that the lane holds.
+    pub(crate) fn first_in(&self, index: usize) -> Option<Header> {
         let lane = self.lanes.get(index)?;
-        Header::parse(&lane.records[lane.taken_bytes..]).ok()?.offset_in(self.stream)
+        Header::parse(&lane.records[lane.taken_bytes..]).ok()
     }
 
     /// The header of the record that `step` found ready.

@@ -39,7 +39,7 @@ pub enum Question {
     /// See [`Question::amend`].
     Amend {
         stream: StreamId,
-        revision: CatalogVersion,
+        seen: CatalogVersion,
         amendment: Vec<u8>,
     },
     /// From this one on.
@@ -73,6 +73,7 @@ pub enum Answer {
     /// With the offsets that the stream has left.
     Tail(Position, Range<Offset>),
     Streams {
+        version: CatalogVersion,
         page: Vec<ListedStream>,
         more: bool,
     },
@@ -83,9 +84,13 @@ pub enum Answer {
 }
 
 impl Question {
-    /// Only an amendment of retention needs the stream's `revision`.
-    pub fn amend(stream: StreamId, revision: CatalogVersion, amendment: Amendment) -> Self {
-        Self::Amend { stream, revision, amendment: amendment.encode() }
+    /// Lists no stream, and so brings only the catalog's version.
+    pub const VERSION: Self = Self::ListStreams { after: StreamId::LOG, through: StreamId::LOG };
+
+    /// It is refused if it would undo an amendment that came after the version `seen`. So what is
+    /// left of one call on a broken link cannot undo the next. A trim undoes nothing.
+    pub fn amend(stream: StreamId, seen: CatalogVersion, amendment: Amendment) -> Self {
+        Self::Amend { stream, seen, amendment: amendment.encode() }
     }
 
     pub(crate) fn send(
@@ -119,8 +124,8 @@ impl Question {
             Self::ListStreams { after, through } => {
                 outbox.send(link, view, &ListStreams { request, after, through }, &[])
             }
-            Self::Amend { stream, revision, ref amendment } => {
-                outbox.send(link, view, &Amend { request, stream, revision }, amendment)
+            Self::Amend { stream, seen, ref amendment } => {
+                outbox.send(link, view, &Amend { request, stream, seen }, amendment)
             }
             Self::ListCursors { stream, ref name } => {
                 outbox.send(link, view, &ListCursors { request, stream }, name.as_bytes())
@@ -148,7 +153,7 @@ pub(crate) fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>
             (request, Answer::Tail(position, first..next))
         }
         Streams::KIND => {
-            let (Streams { request, more }, mut bytes) = frame.split()?;
+            let (Streams { request, version, more }, mut bytes) = frame.split()?;
             let mut page = Vec::new();
             while !bytes.is_empty() {
                 let (facts, name) = (take(&mut bytes)?, take_name(&mut bytes)?.into());
@@ -158,7 +163,7 @@ pub(crate) fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>
                     holder: take_optional_name(&mut bytes)?.map(String::from),
                 });
             }
-            (request, Answer::Streams { page, more: more != 0 })
+            (request, Answer::Streams { version, page, more: more != 0 })
         }
         Cursors::KIND => {
             let ((Cursors { request, more }, mut bytes), mut page) = (frame.split()?, Vec::new());

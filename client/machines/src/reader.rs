@@ -306,7 +306,7 @@ impl Reader {
         }
         let gaps = self.lanes.iter().filter_map(|lane| lane.gaps.front());
         let gap = gaps.min_by_key(|gap| gap.end).cloned();
-        let held = |index| merge.first_in(index);
+        let held = |index| merge.first_in(index)?.offset_in(self.range.stream);
         let to_come = |lane: &Lane| if lane.ended { Offset::MAX } else { lane.next };
         let lanes = || self.lanes.iter().enumerate();
         if self.range.stream == StreamId::LOG {
@@ -324,9 +324,16 @@ impl Reader {
         if lanes().any(|(index, lane)| held(index).is_none() && to_come(lane) < end) {
             return None;
         }
-        if gap.is_none() {
+        let Some(gap) = gap else {
             // A reader that follows may lack a lane, or word of a trim.
             return (self.range.tail != Position::MAX).then_some(Err(Failure::Missing(next)));
+        };
+        // The gap does not explain what is absent before a record that precedes it. Cleaning does.
+        let firsts = lanes().filter_map(|(index, _)| merge.first_in(index));
+        let earlier = firsts.filter(|first| first.position.0 < gap.start.0);
+        if let Some(first) = earlier.filter_map(|its| its.offset_in(self.range.stream)).min() {
+            merge.skip_to(Absence::Trimmed, first);
+            return Some(Ok(()));
         }
         self.lanes.iter_mut().for_each(|lane| _ = lane.gaps.pop_front_if(|own| own.end == end));
         merge.skip_to(Absence::Lost, end);

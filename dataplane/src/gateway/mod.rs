@@ -234,8 +234,7 @@ impl Machine for Gateway {
                 }
             }
             (message::Trims::KIND, _) if self.line.is(link) => {
-                self.trims.handle_frame(frame)?;
-                self.knows_trims = true;
+                self.knows_trims |= self.trims.handle_frame(frame)?;
             }
             (Subscribe::KIND, _) => subscriptions.subscribe(link, frame.head()?, outbox),
             (Credit::KIND, _) => subscriptions.credit(link, frame.head()?),

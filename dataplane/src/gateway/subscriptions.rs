@@ -93,7 +93,7 @@ impl Subscriptions {
             credit_bytes: 0i64.saturating_add_unsigned(credit_bytes),
             follows: false,
             shards,
-            told_trimmed: from,
+            told_trimmed: Offset(0),
             told_passed: Position(from.0),
             may_tell: true,
         };
@@ -179,17 +179,18 @@ impl Subscription {
         if is_following && self.shards < facts.shards as u64 {
             return Visit::Over(Some(Refusal::StaleLayout));
         }
+        // A reader that waits for a purged record takes nothing, and so gives no credit.
+        let before = facts.trims.before(cursor.stream);
+        if before > self.told_trimmed {
+            (self.told_trimmed, cursor.offsets.start) = (before, cursor.offsets.start.max(before));
+            outbox.send(link, VIEW, &Trimmed { request, before }, &[]);
+        }
         // A reader of a stream has to be told why purged records are not there.
         let is_purged = cursor.positions.start.max(archive.positions.start) < archive.floor();
         if self.credit_bytes <= 0
             || is_purged && cursor.stream != StreamId::LOG && !facts.knows_trims
         {
             return Visit::Waits;
-        }
-        let before = facts.trims.before(cursor.stream);
-        if before > self.told_trimmed {
-            (self.told_trimmed, cursor.offsets.start) = (before, cursor.offsets.start.max(before));
-            outbox.send(link, VIEW, &Trimmed { request, before }, &[]);
         }
         let buffer = outbox.buffer(link);
         let frame = OpenFrame::begin(buffer, VIEW, &Records { request });

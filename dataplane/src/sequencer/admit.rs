@@ -4,10 +4,10 @@ use tailrace_ssd::Location;
 use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
-use tailrace_wire::record::{Records, Run};
+use tailrace_wire::record::{Records, Run, Ticket};
 use tailrace_wire::{
-    EntryNumber, Frame, Handled, Layout, LinkId, Malformed, Now, Outbox, Refusal, StreamId,
-    WriterId,
+    Ending, EntryNumber, Frame, Handled, Layout, LinkId, Malformed, Now, Outbox, Refusal, StreamId,
+    ViewNumber, WriterId,
 };
 
 use super::ledger::Ledger;
@@ -43,7 +43,13 @@ impl Ledger {
 
     /// Refuses a client's new entries if a stream or a shard that they name is not open to them.
     #[inline]
-    fn vet(&self, writer: WriterId, run: Run, layout: &Layout) -> Result<(), Refusal> {
+    fn vet(
+        &self,
+        writer: WriterId,
+        run: Run,
+        view: ViewNumber,
+        layout: &Layout,
+    ) -> Result<(), Refusal> {
         let vet_stream = |stream: StreamId| {
             let owner = self.catalog.get(stream).ok_or(Refusal::NoSuchStream)?.facts.owner;
             let is_free =
@@ -53,9 +59,13 @@ impl Ledger {
         if run.lowest_stream == run.highest_stream && !run.has_stubs {
             return vet_stream(run.lowest_stream);
         }
+        // A verdict goes by the ticket's view, so a wrong one could make a gap of a no-op.
+        let is_valid = |ticket: Ticket| {
+            let shard = layout.shards.get(usize::from(ticket.shard.0));
+            ticket.view == view && shard.is_some_and(|its| its.takes_payloads())
+        };
         Records(run.bytes).flatten().try_for_each(|record| {
-            let shard = record.ticket().map(|its| layout.shards.get(usize::from(its.shard.0)));
-            match shard.is_none_or(|shard| shard.is_some_and(|its| its.takes_payloads())) {
+            match record.ticket().is_none_or(is_valid) {
                 true => vet_stream(record.header.stream),
                 // An entry is tied to its shard, so it can go elsewhere only as another writer's.
                 false => Err(Refusal::WriterClosed),
@@ -111,7 +121,9 @@ impl Sequencer {
         let unheld = match state.ledger.unheld(id, first, run) {
             Ok(_) if known.is_some_and(|writer| writer.is_closing) => Err(Refusal::WriterClosed),
             Ok(Some(_)) if is_disk_full => Err(Refusal::DiskFull),
-            Ok(Some(run)) => state.ledger.vet(id, run, &self.cluster.layout).map(|()| Some(run)),
+            Ok(Some(run)) => {
+                state.ledger.vet(id, run, state.view, &self.cluster.layout).map(|()| Some(run))
+            }
             unheld => unheld,
         };
         let unheld = match unheld {
@@ -124,6 +136,11 @@ impl Sequencer {
                     &AppendRefused { writer: id, attempt, code: refusal.code() },
                     &[],
                 );
+                // A follower may hold the entry, and a view change would bring it in.
+                if let (Refusal::StreamOwned, Part::Leader(leader)) = (refusal, &mut self.part) {
+                    leader.order_all(state, now);
+                    leader.close(state, id, Ending::Fenced, now);
+                }
                 return Ok(Handled::Done);
             }
         };

@@ -1,9 +1,9 @@
 //! The streams: their names, offsets, sizes, trim points, retention, cursors and owners.
 //!
 //! ```text
-//! catalog   │ Versions: 32 │ streams: 8 │ Cursors of the log │ stream … │
+//! catalog   │ Versions: 40 │ streams: 8 │ Cursors of the log │ stream … │
 //! stream    │ id: 8 │ Facts: 96 │ Name │ Cursors │ count: 8 │ Milestone … │
-//! Cursors   │ count: 8 │ ( offset: 8 │ Name ) … │
+//! Cursors   │ count: 8 │ ( Cursor: 16 │ Name ) … │
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,15 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::milestones::{Milestone, Milestones};
 
-pub(super) type Cursors = BTreeMap<Box<str>, Offset>;
+pub(super) type Cursors = BTreeMap<Box<str>, Cursor>;
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Cursor {
+    pub offset: Offset,
+    /// The version that last set it.
+    pub revision: CatalogVersion,
+}
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -53,7 +61,7 @@ pub(super) struct Stream {
 impl Stream {
     /// The cursor that is furthest behind.
     pub fn holder(&self) -> Option<(&str, Offset)> {
-        self.cursors.iter().map(|(name, &offset)| (&**name, offset)).min_by_key(|its| its.1)
+        self.cursors.iter().map(|(name, its)| (&**name, its.offset)).min_by_key(|its| its.1)
     }
 }
 
@@ -64,6 +72,7 @@ pub(super) struct Versions {
     /// The last that trimmed or deleted a stream, and the last that deleted one.
     pub trims: CatalogVersion,
     pub deletions: CatalogVersion,
+    pub cursor_deletions: CatalogVersion,
     pub last_stream: StreamId,
 }
 
@@ -136,11 +145,13 @@ impl Catalog {
             }
             (Amendment::SetCursor(name, offset), stream) => {
                 let cursors = stream.map_or(&mut self.log_cursors, |its| &mut its.cursors);
-                self.cursor_count += usize::from(cursors.insert(name.into(), offset).is_none());
+                let old = cursors.insert(name.into(), Cursor { offset, revision: version });
+                self.cursor_count += usize::from(old.is_none());
             }
             (Amendment::DeleteCursor(name), stream) => {
                 let cursors = stream.map_or(&mut self.log_cursors, |its| &mut its.cursors);
                 self.cursor_count -= usize::from(cursors.remove(name).is_some());
+                self.versions.cursor_deletions = version;
             }
             (_, None) => unreachable!("it fits"),
         }
@@ -254,8 +265,8 @@ impl Catalog {
 
 fn save_cursors(cursors: &Cursors, bytes: &mut Vec<u8>) {
     bytes.extend_from_slice((cursors.len() as u64).as_bytes());
-    for (name, offset) in cursors {
-        bytes.extend_from_slice(offset.as_bytes());
+    for (name, cursor) in cursors {
+        bytes.extend_from_slice(cursor.as_bytes());
         put_name(bytes, Some(name));
     }
 }
@@ -263,8 +274,8 @@ fn save_cursors(cursors: &Cursors, bytes: &mut Vec<u8>) {
 fn restore_cursors(bytes: &mut &[u8]) -> Result<Cursors, Malformed> {
     let count = take::<u64>(bytes)?;
     let cursor = |_| {
-        let offset = take(bytes)?;
-        Ok((take_name(bytes)?.into(), offset))
+        let cursor = take(bytes)?;
+        Ok((take_name(bytes)?.into(), cursor))
     };
     (0..count).map(cursor).collect()
 }

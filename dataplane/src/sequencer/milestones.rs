@@ -46,12 +46,12 @@ impl Milestones {
     }
 
     fn thin(&mut self, tail: Milestone, retention: Retention, parts: u64) {
-        // How long a stretch may be that ends this far behind the tail. A stream without any
-        // retention is ready to be given some.
-        let longest = |behind: u64, limit: u64, step: u64| match limit {
-            0 if retention == Retention::default() => step.max(behind / parts),
-            0 => u64::MAX,
-            _ => (limit / PARTS).max(behind.saturating_sub(limit) / parts),
+        // How long a stretch may be that ends this far behind the tail. Whatever retention a
+        // stream has, it is ready to be given another.
+        let longest = |behind: u64, limit: u64, step: u64| {
+            let for_any = step.max(behind / parts);
+            let for_own = (limit / PARTS).max(behind.saturating_sub(limit) / parts);
+            if limit == 0 { for_any } else { for_any.min(for_own) }
         };
         let mut kept = 1;
         for index in 1..self.all.len() {
@@ -127,17 +127,19 @@ mod tests {
                 let first = milestones.due(retention, at(next), at(next).timestamp);
                 milestones.trim(first);
                 assert!((next.min(1600)..=1700).contains(&(next - first.0)), "{first} of {next}");
-                assert!(milestones.all.len() < 60);
+                assert!(milestones.all.len() < 300);
             }
         }
     }
 
     #[test]
-    fn a_stream_that_is_kept_for_ever_has_few_milestones_and_takes_a_retention_late() {
-        for (streams, most, kept_max) in [(1, 600, 10_700), (10_000, 60, 20_000)] {
+    fn a_long_stream_has_few_milestones_and_takes_a_tighter_retention_late() {
+        let (none, ample) = (Retention::default(), Retention { age_ns: 0, bytes: 1 << 40 });
+        for (streams, early, most, kept_max) in
+            [(1, none, 600, 10_700), (1, ample, 600, 10_700), (10_000, none, 60, 20_000)]
+        {
             let mut milestones = Milestones::new(vec![at(0)]);
-            (1..=1_000_000)
-                .for_each(|next| milestones.push(at(next), Retention::default(), streams));
+            (1..=1_000_000).for_each(|next| milestones.push(at(next), early, streams));
             assert!(milestones.all.len() < most, "{}", milestones.all.len());
             let (tail, retention) = (at(1_000_000), Retention { age_ns: 0, bytes: 10_000_000 });
             let kept = 1_000_000 - milestones.due(retention, tail, Timestamp(0)).0;

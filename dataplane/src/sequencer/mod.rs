@@ -43,11 +43,12 @@ use tailrace_ssd::{
 };
 use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, SequencerReport};
 use tailrace_wire::handshake::Endpoint;
+use tailrace_wire::limits::SHARDS_MAX;
 use tailrace_wire::message::{Amended, Append, Entries, Order, Release};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
     Action, ClusterState, Durability, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
-    OpenFrame, Outbox, Position, StreamId, ViewNumber, WriterId,
+    OpenFrame, Outbox, Position, ShardId, StreamId, ViewNumber, WriterId,
 };
 
 use self::admit::HeldAck;
@@ -55,7 +56,7 @@ pub(crate) use self::admit::parse_append;
 use self::change::{Install, Sending};
 use self::checkpoint::Saved;
 use self::follow::Follower;
-use self::ledger::{Arrival, Ledger};
+use self::ledger::Ledger;
 use self::order::Leader;
 use self::pools::Pools;
 use crate::{Machine, Peer, Setup};
@@ -298,12 +299,11 @@ impl Machine for Sequencer {
         };
         let State { view, holding, ref ledger, .. } = self.state;
         let (layout, versions) = (&self.cluster.layout, ledger.catalog.versions);
-        let is_awaited = |id: &_| {
-            let is_for_it = |its: &Arrival| its.ticket.is_some_and(|ticket| ticket.shard == *id);
-            layout.shard(*id).retiring
-                && !layout.shard(*id).is_retired()
-                && ledger.pending().any(is_for_it)
-        };
+        // The controller may know that a shard is retiring before this sequencer does.
+        let mut awaited = [false; SHARDS_MAX];
+        let tickets = ledger.pending().filter_map(|its| its.ticket);
+        tickets.for_each(|its| awaited[usize::from(its.shard.0) % SHARDS_MAX] = true);
+        let is_awaited = |id: &ShardId| awaited[usize::from(id.0)];
         let inquiry =
             if let Part::Leader(leader) = &self.part { Some(&leader.inquiry) } else { None };
         report.sequencer = Some(SequencerReport {

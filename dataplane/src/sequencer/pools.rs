@@ -29,6 +29,7 @@ pub(super) struct Pool {
     pub node: NodeId,
     pub link: LinkId,
     pub born: ViewNumber,
+    pub torn: ViewNumber,
     pub joined: Monotonic,
     /// The first entry of each range, by its writer and its last.
     held: BTreeMap<(WriterId, EntryNumber), EntryNumber>,
@@ -108,9 +109,13 @@ impl Pools {
         self.by_shard.get_mut(&shard).map_or(&mut [], Vec::as_mut_slice)
     }
 
-    pub fn lacks(&self) -> impl Iterator<Item = (ShardId, Lack)> {
-        self.by_shard.iter().flat_map(|(&shard, pools)| {
-            pools.iter().filter_map(move |pool| Some((shard, pool.lacks?)))
+    /// Those of the replicas. A node that has since lost its replica needs nothing.
+    pub fn lacks(&self, layout: &Layout) -> impl Iterator<Item = (ShardId, Lack)> {
+        self.by_shard.iter().flat_map(move |(&shard, pools)| {
+            let lack = move |pool: &Pool| {
+                pool.lacks.filter(|_| layout.replica(shard, pool.node).is_some())
+            };
+            pools.iter().filter_map(lack).map(move |lack| (shard, lack))
         })
     }
 
@@ -170,7 +175,7 @@ impl Pools {
     fn join(
         &mut self,
         (link, node): (LinkId, NodeId),
-        (Join { shard, born, freed }, held): (Join, &[u8]),
+        (Join { shard, born, torn, freed }, held): (Join, &[u8]),
         layout: &Layout,
         now: Now,
         outbox: &mut dyn Outbox,
@@ -192,6 +197,7 @@ impl Pools {
             node,
             link,
             born,
+            torn,
             joined: now.monotonic,
             held: ranges,
             enrolled,

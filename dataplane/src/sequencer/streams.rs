@@ -34,30 +34,36 @@ impl Ledger {
     /// Returns whether a client's amendment would change anything.
     fn judge(
         &self,
-        Amend { stream, revision, .. }: Amend,
+        Amend { stream, seen, .. }: Amend,
         amendment: Amendment,
     ) -> Result<bool, Refusal> {
         let (first, next) = self.offsets(stream)?;
         let cursors = self.catalog.cursors(stream).ok_or(Refusal::NoSuchStream)?;
         let facts = || self.catalog.get(stream).map(|its| its.facts).ok_or(Refusal::NoSuchStream);
+        // What is left of an earlier call, on a broken link, must not undo a later one.
+        let unless_since =
+            |revision| if revision > seen { Err(Refusal::Revised) } else { Ok(true) };
+        let cursor_deletions = self.catalog.versions.cursor_deletions;
         match amendment {
             Amendment::Create(_) => Err(Refusal::NoSuchStream),
             Amendment::Delete if !cursors.is_empty() => Err(Refusal::StreamHeld),
-            Amendment::Delete => facts().map(|_| true),
+            Amendment::Delete => facts().and_then(|_| unless_since(cursor_deletions)),
             Amendment::Trim(offset) | Amendment::SetCursor(_, offset) if offset > next => {
                 Err(Refusal::PastTail)
             }
             Amendment::Trim(before) => Ok(before > facts()?.wanted),
             Amendment::Retain(retention) if retention == facts()?.retention => Ok(false),
-            // What is left of an earlier call, on a broken link, must not undo a later one.
-            Amendment::Retain(_) if revision != facts()?.revision => Err(Refusal::Revised),
-            Amendment::Retain(_) => Ok(true),
+            Amendment::Retain(_) => unless_since(facts()?.revision),
             Amendment::SetCursor(_, offset) if offset < first => Err(Refusal::BelowTrim),
             Amendment::SetCursor(name, offset) => match cursors.get(name) {
                 None if self.catalog.cursor_count >= CURSORS_MAX => Err(Refusal::TooManyCursors),
-                old => Ok(old != Some(&offset)),
+                None => unless_since(cursor_deletions),
+                Some(old) if old.offset == offset => Ok(false),
+                Some(old) => unless_since(old.revision),
             },
-            Amendment::DeleteCursor(name) => Ok(cursors.contains_key(name)),
+            Amendment::DeleteCursor(name) => {
+                cursors.get(name).map_or(Ok(false), |old| unless_since(old.revision))
+            }
         }
     }
 }
@@ -158,13 +164,12 @@ pub(super) fn list_streams(
             next: facts.tail.offset,
             bytes: milestones.bytes_from(facts.first, facts.tail),
             retention: facts.retention,
-            revision: facts.revision,
         };
         page.extend_from_slice(listed.as_bytes());
         put_name(&mut page, Some(&stream.name));
         put_name(&mut page, stream.holder().map(|(name, _)| name));
     }
-    reply(state.view, Streams { request, more }, &page)
+    reply(state.view, Streams { request, version: catalog.versions.last, more }, &page)
 }
 
 pub(super) fn list_cursors(state: &State, (question, first): (ListCursors, &[u8])) -> Reply {
@@ -175,7 +180,11 @@ pub(super) fn list_cursors(state: &State, (question, first): (ListCursors, &[u8]
             let (cursors, (_, next)) =
                 (ledger.catalog.cursors(stream)?, ledger.offsets(stream).ok()?);
             let cursors = cursors.range::<str, _>((Bound::Included(first), Bound::Unbounded));
-            Some(cursors.map(move |(name, &offset)| (ListedCursor { stream, offset, next }, name)))
+            Some(
+                cursors.map(move |(name, its)| {
+                    (ListedCursor { stream, offset: its.offset, next }, name)
+                }),
+            )
         });
     let (mut cursors, mut page) = (cursors.flatten().peekable(), Vec::new());
     while let Some((listed, name)) = cursors.next_if(|_| page.len() < PAGE_BYTES) {

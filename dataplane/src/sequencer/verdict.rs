@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use tailrace_wire::control::Shortage;
 use tailrace_wire::limits::MIB;
-use tailrace_wire::message::{Await, Entrants, Fence, Recall, Span};
+use tailrace_wire::message::{Await, Entrants, Fence, Lack, Recall, Span};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
 use tailrace_wire::record::Ticket;
 use tailrace_wire::{Action, Ending, Monotonic, Now, Outbox, ShardId};
@@ -66,7 +66,7 @@ impl Leader {
     #[inline]
     pub(super) fn inquire(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
         let head = self.pending.front().filter(|head| !self.has_payload(&head.arrival));
-        if head.is_none() && self.pools.lacks().next().is_none() {
+        if head.is_none() && self.pools.lacks(&self.cluster.layout).next().is_none() {
             self.has_news |= !self.inquiry.summons.is_empty();
             self.inquiry = Inquiry::default();
             return false;
@@ -77,7 +77,9 @@ impl Leader {
         }
         let (head, before) = (head.cloned(), (self.inquiry.summons.len(), self.inquiry.shortage));
         (self.inquiry.next_look, self.inquiry.shortage) = (Some(now.monotonic.plus(LOOK_NS)), None);
-        self.supply_ordered(state, outbox);
+        for (shard, lack) in Vec::from_iter(self.pools.lacks(&self.cluster.layout)) {
+            self.supply_ordered(state, shard, lack, outbox);
+        }
         if let Some(Pending { arrival, since, awaited, .. }) = head {
             self.supply_pending(state, now, outbox);
             let has_had_grace = awaited.is_some_and(|time| now.monotonic.since(time) >= GRACE_NS);
@@ -94,10 +96,15 @@ impl Leader {
     }
 
     /// A replica that is new, or has lost its pool, lacks payloads that are already in the log.
-    fn supply_ordered(&mut self, state: &State, outbox: &mut dyn Outbox) {
-        let Some((shard, lack)) = self.pools.lacks().next() else { return };
+    fn supply_ordered(
+        &mut self,
+        state: &State,
+        shard: ShardId,
+        lack: Lack,
+        outbox: &mut dyn Outbox,
+    ) {
         self.pools.settle(state, false, outbox);
-        self.inquiry.summons.extend(self.pools.lacks().map(|(shard, _)| shard));
+        self.inquiry.summons.insert(shard);
         let pools = self.pools.of(shard);
         let is_ordered = |its: &&Arrival| {
             state
@@ -203,7 +210,7 @@ impl Leader {
     fn judge(&mut self, state: &mut State, arrival: &Arrival, now: Now, outbox: &mut dyn Outbox) {
         let &Arrival { writer, first: entry, ticket: Some(ticket), .. } = arrival else { return };
         state.ledger.writers.entry(writer).and_modify(|its| its.is_closing = true);
-        let (mut answered, mut holders, mut cleared) = (0, 0, 0);
+        let (mut answered, mut holders, mut cleared, mut torn) = (0, 0, 0, 0);
         for pool in self.pools.of_mut(ticket.shard) {
             match pool.fence {
                 Some((fenced, true)) if fenced == writer => {
@@ -211,6 +218,7 @@ impl Leader {
                     let is_whole = pool.born <= ticket.view || has_bug(Bug::TrustEmptiedPool);
                     (answered, holders) = (answered + 1, holders + usize::from(holds));
                     cleared += usize::from(!holds && is_whole);
+                    torn += usize::from(!holds && is_whole && pool.torn > ticket.view);
                 }
                 Some((_, false)) => {}
                 _ => {
@@ -219,7 +227,10 @@ impl Leader {
                 }
             }
         }
-        let is_no_op = self.cluster.members.len().saturating_sub(cleared) <= self.faults();
+        // Damage to a spool's last write looks like a tear, so the others' word comes first.
+        let members = self.cluster.members.len();
+        cleared -= if answered < members || holders > 0 { torn } else { 0 };
+        let is_no_op = members.saturating_sub(cleared) <= self.faults();
         if is_no_op || has_bug(Bug::NoOpOnOneWord) && cleared > 0 {
             reached(Rare::NoOp);
             self.drop_pending(writer);

@@ -167,7 +167,13 @@ impl Copier {
                 }
             }
             End::KIND => self.finish(runs),
-            Passed::KIND => {}
+            Passed::KIND => {
+                let until = frame.head::<Passed>()?.until;
+                if fetch.wound.is_none() && fetch.left.start < until && until < fetch.left.end {
+                    fetch.left.start = until;
+                    runs.cover(until);
+                }
+            }
             // The peer has a hole there too, or knows of a gap that this node has yet to hear of.
             Refused::KIND | Lost::KIND => self.fail(runs),
             _ => return Err(Malformed("a message that a shard does not send")),

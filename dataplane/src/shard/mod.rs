@@ -264,7 +264,7 @@ impl Shard {
         }
         let demand = Demand {
             waiting: self.subscriptions.any_follows().into(),
-            full: self.runs.is_full().into(),
+            full: (self.runs.is_full() || self.pool.is_full()).into(),
             excused: 0,
         };
         let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;

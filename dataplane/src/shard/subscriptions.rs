@@ -44,7 +44,7 @@ struct Subscription {
     follows: bool,
     /// How many shards its reader knows of.
     shards: u64,
-    /// Its reader needs no word of a trim point, or of the shard's progress, up to this.
+    /// The last trim point that its reader was told, or for the whole log the shard's progress.
     told: Offset,
     /// Progress is told once a tick at most. It matters only where records have been trimmed.
     may_tell: bool,
@@ -102,7 +102,7 @@ impl Subscriptions {
                 credit_bytes,
                 follows: false,
                 shards,
-                told: from,
+                told: if stream == StreamId::LOG { from } else { Offset(0) },
                 may_tell: true,
             },
         );
@@ -185,6 +185,16 @@ impl Subscription {
         outbox: &mut dyn Outbox,
     ) -> Visit {
         let backlogged = outbox.backlog_bytes(link) >= BACKLOG_BYTES_MAX;
+        // A reader that waits for a cleaned record takes nothing, and so gives no credit.
+        let before = facts.trims.before(self.cursor.stream());
+        if before > self.told && !backlogged {
+            self.told = before;
+            outbox.send(link, VIEW, &Trimmed { request, before }, &[]);
+            if before > self.cursor.offsets().start {
+                runs.release(&mut self.cursor);
+                self.cursor = self.cursor.skipping_to(before);
+            }
+        }
         if backlogged || self.credit_bytes <= 0 {
             return if runs.is_short_of_read_room(&self.cursor) && runs.release(&mut self.cursor) {
                 Visit::Moved { bytes: 0 }
@@ -197,15 +207,6 @@ impl Subscription {
         if self.tail == Position::MAX && self.shards < facts.shards as u64 {
             outbox.send(link, VIEW, &Refused { request, code: Refusal::StaleLayout.code() }, &[]);
             return Visit::Over;
-        }
-        let before = facts.trims.before(self.cursor.stream());
-        if before > self.told {
-            self.told = before;
-            outbox.send(link, VIEW, &Trimmed { request, before }, &[]);
-            if before > self.cursor.offsets().start {
-                runs.release(&mut self.cursor);
-                self.cursor = self.cursor.skipping_to(before);
-            }
         }
         let buffer = outbox.buffer(link);
         let frame = OpenFrame::begin(buffer, VIEW, &Records { request });
@@ -234,7 +235,14 @@ impl Subscription {
                 return if self.tail == Position::MAX { Visit::AtTail } else { Visit::Waits };
             }
             (Ok(Read::AtEnd), Some(_)) | (Ok(Read::Done), _) => None,
-            (Ok(Read::AtEnd), None) | (Ok(Read::Hole), _) => Some(Refusal::Behind),
+            (Ok(Read::AtEnd), None) | (Ok(Read::Hole), _) => {
+                // Another node's records may begin just here, and not at this one's last.
+                let until = runs.reach(&self.cursor);
+                if self.cursor.stream() == StreamId::LOG && until.0 > self.told.0 {
+                    outbox.send(link, VIEW, &Passed { request, until }, &[]);
+                }
+                Some(Refusal::Behind)
+            }
             (Err(error), _) => {
                 *damage = Some(error);
                 Some(Refusal::Damaged)

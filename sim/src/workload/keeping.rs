@@ -2,7 +2,7 @@
 
 use tailrace_client_machines::{Answer, Question};
 use tailrace_wire::catalog::{Amendment, Listed, Retention};
-use tailrace_wire::{Offset, RequestId, StreamId};
+use tailrace_wire::{CatalogVersion, Offset, RequestId, StreamId};
 
 use super::Turn;
 use crate::world::MS;
@@ -36,15 +36,19 @@ impl Keeping {
         };
         let Some(answer) = turn.session.take_answer(request) else { return };
         (self.asked, self.due) = (None, turn.after_pause() + turn.random.spread(MS..500 * MS));
-        if let (Ok(Answer::Streams { mut page, .. }), true) = (answer, is_listing) {
+        if let (Ok(Answer::Streams { version, mut page, .. }), true) = (answer, is_listing) {
             page.retain(|stream| stream.name.starts_with(PASSING));
             let stream = page.get(turn.random.below(page.len().max(1)));
-            self.asked = stream.map(|stream| (amend(turn, stream.facts), false));
+            self.asked = stream.map(|stream| (amend(turn, stream.facts, version), false));
         }
     }
 }
 
-fn amend(turn: &mut Turn, Listed { stream, first, next, revision, .. }: Listed) -> RequestId {
+fn amend(
+    turn: &mut Turn,
+    Listed { stream, first, next, .. }: Listed,
+    seen: CatalogVersion,
+) -> RequestId {
     let random = &mut *turn.random;
     let back = random.pick(&[0, 1, 5, 40]);
     let offset = Offset(next.0.saturating_sub(back)).max(first);
@@ -62,5 +66,5 @@ fn amend(turn: &mut Turn, Listed { stream, first, next, revision, .. }: Listed) 
         Amendment::Trim(before) => *asked = before.0.max(*asked),
         _ => {}
     }
-    turn.session.ask(Question::amend(stream, revision, amendment))
+    turn.session.ask(Question::amend(stream, seen, amendment))
 }

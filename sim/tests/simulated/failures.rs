@@ -234,7 +234,8 @@ fn recovery_a_disk_hangs_or_one_replica_is_merely_slow() {
     {
         for fault in [HungDisk(node), SlowDisk(node)] {
             let mut scene = Scene::new(durability);
-            let has_writes = durability == Disk || node != FOLLOWER;
+            // In memory mode a follower writes too seldom for slowness to show.
+            let shows = durability == Disk || node != FOLLOWER || matches!(fault, HungDisk(_));
             scene.inflict(&fault);
             let began = scene.now();
             while scene.now() < began + 12_000 * MS {
@@ -242,7 +243,7 @@ fn recovery_a_disk_hangs_or_one_replica_is_merely_slow() {
                 scene.run_for(20 * MS);
             }
             let is_in_use = scene.sequencers().contains(&node) || scene.replicas().contains(&node);
-            assert_eq!(is_in_use, !has_writes, "{fault:?} in {durability} mode");
+            assert_eq!(is_in_use, !shows, "{fault:?} in {durability} mode");
             let entry = scene.submit(b"quick again");
             assert_eq!(scene.result(entry), Some(Ok(())));
         }

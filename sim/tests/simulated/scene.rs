@@ -232,9 +232,19 @@ impl Scene {
             [Draft { stream: self.stream, key: None, value: b"x" }].into_iter(),
             false,
         );
+        self.offer_records(to, view, (attempt, first), &records)
+    }
+
+    pub fn offer_records(
+        &mut self,
+        to: Party,
+        view: u64,
+        (attempt, first): (u64, u64),
+        records: &[u8],
+    ) -> Vec<u16> {
         let (attempt, first, confirmed) = (Attempt(attempt), EntryNumber(first), EntryNumber(0));
         let head = Append { writer: self.writer, attempt, first, confirmed };
-        let link = self.offer(None, (to, Service::Sequencer), view, head, &records);
+        let link = self.offer(None, (to, Service::Sequencer), view, head, records);
         Frames(self.bare_frames(self.client, link)).map(|frame| frame.unwrap().kind).collect()
     }
 

@@ -200,3 +200,21 @@ fn a_gap_keeps_what_an_added_shard_has_and_is_not_held_back_by_a_retired_one() {
     assert_eq!(scene.state().gaps[0].from, Position(300));
     assert_eq!(scene.read().0.len(), 300);
 }
+
+#[test]
+fn a_history_is_pieced_together_from_nodes_that_meet_in_another_shards_stripe() {
+    let mut scene = Scene::of(Shape { nodes: 9, shards: 2, ..Shape::new(Disk, 1) });
+    let mut former = Vec::new();
+    for records in [70, 128] {
+        (0..records).for_each(|_| scene.append(b"a"));
+        scene.run();
+        let replicas = scene.replicas()[..2].to_vec();
+        scene.crash(&replicas, Crash::Kill);
+        scene.run();
+        former.extend(replicas);
+    }
+    scene.append(b"a");
+    former.into_iter().for_each(|node| scene.start(node));
+    scene.await_that(|world| world.is_whole());
+    assert_eq!(scene.values().len(), 199);
+}

@@ -3,9 +3,13 @@
 use tailrace_client_machines::{Answer, Failure, Question, ReadRange};
 use tailrace_sim::Fault::{ClientCrash, FullDisk, Hold, Wipe};
 use tailrace_sim::{Crash, Fault, MS, Party, Shape, World};
+use tailrace_ssd::FileId;
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::catalog::Amendment;
+use tailrace_wire::handshake::Service;
+use tailrace_wire::message::{Admitted, AppendRefused};
 use tailrace_wire::probe::{Bug, Rare, set_bug, take_counts};
+use tailrace_wire::record::{Draft, Record, encode_entry};
 use tailrace_wire::*;
 
 use crate::scene::*;
@@ -147,6 +151,40 @@ fn an_acknowledged_append_is_never_a_no_op() {
 }
 
 #[test]
+fn damage_to_a_spools_last_write_does_not_make_a_no_op_while_the_other_copy_is_down() {
+    let (mut scene, [damaged, late]) = apart(Disk);
+    let holds = [damaged, late].map(|pool| Hold(pool, scene.sequencers()[0]));
+    holds.iter().for_each(|hold| scene.inflict(hold));
+    scene.append(b"acknowledged");
+    scene.world.inflict(&ClientCrash(scene.client));
+    scene.crash(&[damaged, late], Crash::PowerLoss);
+    holds.into_iter().for_each(|hold| scene.heal(hold));
+    let (shard, spool) = (Service::Shard(ShardId(1)), FileId::Spool(1));
+    let (_, bytes) = scene.files(damaged, shard).into_iter().find(|its| its.0 == spool).unwrap();
+    let at = bytes.windows(12).position(|its| its == b"acknowledged").unwrap();
+    scene.inflict(&Fault::Flip(damaged, shard, spool, at));
+    scene.start(damaged);
+    scene.run_for(8000 * MS);
+    assert!(scene.trouble().contains("payload"), "{}", scene.trouble());
+    scene.start(late);
+    scene.switch_client(None, 1000);
+    assert_eq!(scene.values(), [&b"first"[..], b"acknowledged"]);
+}
+
+#[test]
+fn a_stub_that_names_another_view_is_refused() {
+    let mut scene = splitting(Shape::new(Memory, 1));
+    let (mut records, view) = (Vec::new(), scene.state().view.number.0);
+    let draft = Draft { stream: scene.stream, key: None, value: b"x" };
+    encode_entry(&mut records, [draft].into_iter(), false);
+    for (named, answer) in [(view - 1, AppendRefused::KIND), (view, Admitted::KIND)] {
+        let mut stub = Vec::new();
+        Record::parse(&records).unwrap().encode_stub(&mut stub, ShardId(0), ViewNumber(named));
+        assert_eq!(scene.offer_records(LEADER, view, (1, 2), &stub), [answer]);
+    }
+}
+
+#[test]
 fn payloads_that_are_not_yet_bound_survive_what_inline_entries_do() {
     for (durability, nodes, crash) in [
         (Disk, &ALL[..], Crash::PowerLoss),
@@ -162,6 +200,18 @@ fn payloads_that_are_not_yet_bound_survive_what_inline_entries_do() {
         assert_eq!(scene.values(), [&b"first"[..], b"pending"]);
         scene.await_that(|world| is_drained(world, 3));
     }
+}
+
+#[test]
+fn a_clean_stop_on_disks_that_have_filled_loses_no_payload() {
+    let mut scene = splitting(Shape::new(Memory, 1));
+    ALL.iter().for_each(|&node| scene.inflict(&FullDisk(node)));
+    scene.append(&[7; 100_000]);
+    scene.world.inflict(&ClientCrash(scene.client));
+    scene.restart(&ALL, Crash::CleanStop);
+    ALL.iter().for_each(|&node| scene.heal(FullDisk(node)));
+    scene.switch_client(None, 1000);
+    assert_eq!(scene.values(), [&b"first"[..], &[7; 100_000]]);
 }
 
 #[test]

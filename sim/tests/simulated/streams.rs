@@ -20,8 +20,13 @@ impl Scene {
     }
 
     pub fn try_amend(&mut self, amendment: Amendment) -> Result<(), Failure> {
-        let question = Question::amend(self.stream, self.listed().facts.revision, amendment);
+        let question = self.amendment(amendment);
         self.try_ask(question, 60_000 * MS).unwrap().map(drop)
+    }
+
+    fn amendment(&mut self, amendment: Amendment) -> Question {
+        let Answer::Streams { version, .. } = self.ask(Question::VERSION) else { panic!() };
+        Question::amend(self.stream, version, amendment)
     }
 
     /// Returns the stream's first offset afterwards.
@@ -139,6 +144,24 @@ fn a_fenced_writer_gets_no_further_ack_across_a_view_change_too() {
 }
 
 #[test]
+fn what_only_the_leader_refused_for_an_owned_stream_does_not_come_in_with_a_view_change() {
+    let mut scene = Scene::new(Memory);
+    scene.append(b"before");
+    let (plain, hold) = ((scene.client, scene.writer), Fault::Hold(scene.client, LEADER));
+    scene.inflict(&hold);
+    let entry = scene.submit(b"foreign");
+    scene.claim(1, false).unwrap();
+    let owner = (scene.client, scene.writer);
+    scene.heal(hold);
+    (scene.client, scene.writer) = plain;
+    assert_eq!(scene.await_result(entry).unwrap_err().0, Failure::Refused(Refusal::StreamOwned));
+    (scene.client, scene.writer) = owner;
+    scene.append(b"own");
+    scene.restart(&[LEADER], Crash::Kill);
+    assert_eq!(scene.values(), [&b"before"[..], b"own"]);
+}
+
+#[test]
 fn an_exclusive_writer_outlives_its_expiry_unless_another_has_written_meanwhile() {
     for (intrudes, expected) in [(false, None), (true, Some(Refusal::Fenced))] {
         let mut scene = Scene::new(Memory);
@@ -205,13 +228,22 @@ fn retention_keeps_what_it_must_and_what_a_cursor_holds() {
 }
 
 #[test]
-fn a_change_of_retention_that_comes_late_does_not_undo_a_later_one() {
+fn an_amendment_that_comes_again_late_does_not_undo_a_later_one() {
+    use Amendment::*;
     let mut scene = Scene::new(Memory);
-    let short = Amendment::Retain(Retention { age_ns: 1, bytes: 0 });
-    let late = Question::amend(scene.stream, CatalogVersion(0), short);
-    scene.ask(late.clone());
-    scene.amend(Amendment::Retain(Retention::default()));
-    assert_eq!(scene.try_ask(late, 1000 * MS), Some(Err(Failure::Refused(Refusal::Revised))));
+    scene.append(b"a");
+    for (earlier, later) in [
+        (Retain(Retention { age_ns: 0, bytes: 1 << 30 }), Retain(Retention::default())),
+        (DeleteCursor("c"), SetCursor("c", Offset(0))),
+        (SetCursor("c", Offset(1)), SetCursor("c", Offset(0))),
+        (Delete, DeleteCursor("c")),
+        (SetCursor("c", Offset(1)), DeleteCursor("c")),
+    ] {
+        let late = scene.amendment(earlier);
+        scene.try_ask(late.clone(), 1000 * MS);
+        scene.amend(later);
+        assert_eq!(scene.try_ask(late, 1000 * MS), Some(Err(Failure::Refused(Refusal::Revised))));
+    }
 }
 
 #[test]

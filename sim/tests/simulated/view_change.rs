@@ -58,6 +58,7 @@ fn a_member_installs_only_the_view_that_it_has_promised_and_only_once() {
     let mut scene = Scene::new(Memory);
     scene.append(b"a");
     scene.restart(&[FOLLOWER], Crash::Kill);
+    scene.run_for(1000 * MS);
     scene.inflict(&Hold(LEADER, SPARE));
     scene.append(b"b");
     let (view, sequencers) = (scene.state().view.number, scene.sequencers());
@@ -100,7 +101,8 @@ fn the_controller_moves_to_a_node_without_a_sequencer() {
     scene.start(LEADER);
     scene.await_that(|world| world.controller() == Some(LEADER));
     scene.run_for(5000 * MS);
-    assert_eq!((scene.state().attempt, scene.controller()), (ViewNumber(2), Some(LEADER)));
+    // One view was for its death, and one for the pool that it lost.
+    assert_eq!((scene.state().attempt, scene.controller()), (ViewNumber(3), Some(LEADER)));
 }
 
 #[test]

@@ -68,8 +68,14 @@ impl Store {
     /// Has every segment checked: at full speed if `hurried`, and else as the allowance permits.
     pub fn check_all(&mut self, hurried: bool) {
         let segments = self.catalog.forest.ends.len() + self.catalog.open.len();
-        self.check.queue.extend(0..segments as u32);
+        self.check.queue.extend((0..segments as u32).filter(|_| !self.is_razed));
         self.check.hurried |= hurried;
+    }
+
+    pub(super) fn cancel_checks(&mut self) {
+        self.check.queue.clear();
+        let job = self.check.job.take_if(|job| !matches!(job.step, Step::Rewrite));
+        job.and_then(|job| job.read).into_iter().for_each(|read| self.reads.end(read));
     }
 
     pub fn is_checking(&self) -> bool {

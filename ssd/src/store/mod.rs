@@ -113,6 +113,7 @@ pub struct Store {
     stopping: bool,
     finishing: bool,
     is_held: bool,
+    is_razed: bool,
     reads: Reads,
     check: Check,
     wounds: Wounds,

@@ -136,6 +136,7 @@ impl Store {
             stopping: false,
             finishing,
             is_held: false,
+            is_razed: false,
             reads: Default::default(),
             check: Default::default(),
             wounds: Wounds::default(),

@@ -216,7 +216,7 @@ impl Store {
 
     #[inline]
     fn try_read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
-        if scan.capped {
+        if scan.capped || self.is_razed {
             return Ok(Progress::CaughtUp);
         }
         if scan.stream == StreamId::MAP {

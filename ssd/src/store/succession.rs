@@ -9,7 +9,7 @@ use tailrace_wire::Position;
 use super::errands::Kind;
 use super::index::Reach;
 use super::{Store, StoreOptions};
-use crate::disk::RunId;
+use crate::disk::{FileId, RunId};
 
 impl Store {
     /// Whether the next run could begin at its end, which has to be the end of an entry.
@@ -75,6 +75,15 @@ impl Store {
         let reach = reaches.fold(self.catalog.reach(), Reach::max);
         self.put_mark(end, true, reach);
         self.finish();
+    }
+
+    /// Gives up the segments of a sealed run that is all dead, and returns them for removal. That
+    /// makes space before any draft has been written. From now on the run reads as empty.
+    pub fn raze(&mut self) -> Vec<FileId> {
+        assert!(self.is_sealed() && self.is_quiet());
+        self.is_razed = true;
+        self.cancel_checks();
+        self.files().filter(|file| matches!(file, FileId::Segment(..))).collect()
     }
 
     /// Whether none of its requests is out, so that its files can be removed for good.

@@ -142,8 +142,9 @@ impl Controller {
             Some(format!("node {node} {fault}"))
         });
         // An emptied pool casts doubt on every split entry of the view that it was emptied in.
-        let emptied = state.members.iter().find(|(_, member)| member.born > *number);
-        let emptied = emptied.map(|(node, _)| format!("node {node} has lost its memory"));
+        let emptied =
+            state.members.iter().find(|(_, member)| member.born.max(member.torn) > *number);
+        let emptied = emptied.map(|(node, _)| format!("node {node} may have lost payloads"));
         fault.or(emptied).or_else(|| self.reason_to_reshape(state, census))
     }
 

@@ -25,7 +25,10 @@ pub(super) fn tend_members(
     for (&node, member) in &mut next.members {
         let seen = census.get(node).map(|witness| witness.identity.incarnation);
         if let Some(its) = census.get(node).filter(|its| member.boot != Some(its.identity.boot)) {
-            let is_heir = its.roles.heritage == Heritage::Whole
+            if its.roles.heritage == Heritage::Torn {
+                member.torn = next.attempt.next();
+            }
+            let is_heir = matches!(its.roles.heritage, Heritage::Whole | Heritage::Torn)
                 || member.boot.map(Heritage::Of) == Some(its.roles.heritage);
             // A node's first process has nothing to lose.
             if member.boot.is_some() && !(is_heir && seen == member.incarnation) {

@@ -187,7 +187,7 @@ impl Cleaner {
 
     /// Makes space for a draft that has found the disk full, and then has it try again. Returns
     /// whether there is any hope.
-    fn find_space(&mut self, job: &mut Job, runs: &Runs, trims: &Trims) -> bool {
+    fn find_space(&mut self, job: &mut Job, runs: &mut Runs, trims: &Trims) -> bool {
         if std::mem::take(&mut job.may_retry) {
             match job.step {
                 Step::Mark => self.chores.make_empty(FileId::Draft(job.draft.id())),
@@ -203,12 +203,12 @@ impl Cleaner {
         let sources = runs.sources(&job.positions).iter();
         let mut dead =
             sources.filter(|run| run.is_sealed() && run.is_dead(|its| trims.before(its)));
+        let dead = dead.find(|run| run.is_quiet()).map(Store::start);
         if !job.may_retry
             && !std::mem::replace(&mut job.has_razed, true)
-            && let Some(run) = dead.find(|run| run.is_quiet())
+            && let Some(start) = dead
         {
-            let segments = run.files().filter(|file| matches!(file, FileId::Segment(..)));
-            segments.for_each(|file| self.chores.remove(file));
+            runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));
             job.may_retry = true;
         }
         if job.may_retry {

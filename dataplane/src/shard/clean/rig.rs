@@ -52,7 +52,7 @@ impl Model {
     pub fn trims(&self) -> Trims {
         let points = self.points.iter().map(|(&stream, &before)| TrimPoint { stream, before });
         let (mut bytes, mut trims) = (Vec::new(), Trims::default());
-        let head = message::Trims { version: self.version(), ..Default::default() };
+        let head = message::Trims { version: self.version(), whole: 1, ..Default::default() };
         encode(&mut bytes, ViewNumber(0), &head, Vec::from_iter(points).as_bytes());
         trims.handle_frame(Frames(&bytes).next().unwrap().unwrap()).unwrap();
         trims

@@ -236,6 +236,18 @@ fn a_trim_gives_space_back_on_a_disk_without_a_free_byte() {
 }
 
 #[test]
+fn a_dead_run_reads_as_empty_when_others_take_the_space_that_it_gave() {
+    let mut rig = Rig::new();
+    rig.append(2000, usize::MAX);
+    rig.capacity_bytes = 0;
+    rig.trim(FAST, 0);
+    let before = rig.disk.used_bytes();
+    rig.rounds(ROUNDS);
+    assert!(rig.disk.used_bytes() < before / 2);
+    rig.assert_whole();
+}
+
+#[test]
 fn a_full_disk_is_noticed_before_any_record_is_held_up_wherever_a_rotation_falls() {
     for records in (20..400).step_by(20) {
         let mut rig = Rig::new();

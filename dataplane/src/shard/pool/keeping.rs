@@ -2,7 +2,8 @@
 //!
 //! In `disk` mode each payload is in the spool before anyone hears of it. In `memory` mode the
 //! spool is written only at a clean stop, and names the process that wrote it: after a crash the
-//! same files are there, and are no longer all.
+//! same files are there, and are no longer all. The space for that stop is taken before a payload
+//! is, so that a disk which fills later costs nothing that was acknowledged.
 
 use tailrace_ssd::{Location, Spool, SpoolOptions, StorageError, Volume};
 use tailrace_wire::control::Heritage;
@@ -80,6 +81,7 @@ impl Keeping {
             Spool::open(volume, options, |at, frames| found.replay(at, frames))?;
         let heritage = match durability {
             _ if is_damaged => Heritage::Lost,
+            Durability::Disk if spool.was_torn() => Heritage::Torn,
             Durability::Disk => Heritage::Whole,
             Durability::Memory => found.bequest.map_or(Heritage::Lost, Heritage::Of),
         };
@@ -96,10 +98,20 @@ impl Keeping {
         HEAD_BYTES + bytes <= self.spool.record_bytes_max()
     }
 
-    /// Whether `keep` may be given this much now.
+    /// Whether `keep` may be given a run of this size now, beside all that is in `stock`.
     #[inline]
-    pub fn reserve(&mut self, bytes: usize) -> bool {
-        self.durability == Durability::Memory || self.spool.reserve(HEAD_BYTES + bytes)
+    pub fn has_room(&mut self, stock: &Stock, run: &Run) -> bool {
+        match self.durability {
+            Durability::Disk => self.reserve(run.bytes.len()),
+            Durability::Memory => {
+                let heads_bytes = HEAD_BYTES * run.entries as usize;
+                self.spool.reserve_for_stop(stock.bytes + heads_bytes + run.bytes.len())
+            }
+        }
+    }
+
+    fn reserve(&mut self, bytes: usize) -> bool {
+        self.spool.reserve(HEAD_BYTES + bytes)
     }
 
     #[inline]
@@ -123,8 +135,15 @@ impl Keeping {
         if let Some((_, below)) = self.releasing.take_if(|(last, _)| self.spool.is_durable(*last)) {
             self.spool.release_below(below);
         }
-        if self.durability == Durability::Memory || self.unsaved.is_empty() {
+        if self.durability == Durability::Memory {
+            // What an earlier process left needs its space too.
+            if !stock.is_empty() {
+                self.spool.reserve_for_stop(stock.bytes);
+            }
             return self.unsaved.clear();
+        }
+        if self.unsaved.is_empty() {
+            return;
         }
         while !self.unsaved.is_empty() {
             let count = self.unsaved.len().min(SPANS_PER_RECORD);

@@ -18,8 +18,8 @@ use tailrace_wire::message::*;
 use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::record::{Records, Run};
 use tailrace_wire::{
-    Boot, ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Message, NodeId, OpenFrame,
-    Outbox, Position, Refusal, RequestId, ShardId, ViewNumber, WriterId, items,
+    Boot, ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Member, Message, NodeId,
+    OpenFrame, Outbox, Position, Refusal, RequestId, ShardId, ViewNumber, WriterId, items,
 };
 use zerocopy::IntoBytes;
 
@@ -54,7 +54,7 @@ pub(super) struct Pool {
     keeping: Keeping,
     heritage: Heritage,
     /// Set once the controller has judged that heritage. Until then the pool says nothing.
-    born: Option<ViewNumber>,
+    member: Option<Member>,
     freed: Position,
     /// The line that it has joined on.
     line: Option<(LinkId, ViewNumber)>,
@@ -88,7 +88,7 @@ impl Pool {
             stock,
             keeping,
             heritage,
-            born: None,
+            member: None,
             freed,
             line: None,
             wants_line: false,
@@ -115,8 +115,7 @@ impl Pool {
 
     pub fn handle_state(&mut self, cluster: &ClusterState) {
         let (node, boot) = self.process;
-        self.born =
-            cluster.members.get(&node).filter(|own| own.boot == Some(boot)).map(|own| own.born);
+        self.member = cluster.members.get(&node).filter(|own| own.boot == Some(boot)).cloned();
     }
 
     pub fn handle_collect(&mut self, collect: &Collect) {
@@ -204,7 +203,7 @@ impl Pool {
         let run = Run::parse(records)?;
         let entrants = Entrants { writer, first, last: first.plus(run.entries - 1) };
         if !self.stock.has_all(entrants) {
-            if is_crowded || !self.keeping.reserve(records.len()) {
+            if is_crowded || !self.keeping.has_room(&self.stock, &run) {
                 return Ok(None);
             }
             self.stock.add(writer, first, run, self.keeping.keep(head, records));
@@ -264,10 +263,11 @@ impl Pool {
                 self.reply(line, Reply::Fence(fence));
             }
             Recall::KIND => self.recall(frame.head::<Recall>()?.entrants, line, outbox),
-            // What finds no room is sent again.
+            // The log waits for these, so no room would come without them. They are bounded by what
+            // writers have got into the other pools.
             Recalled::KIND => {
                 let (head, records) = frame.split()?;
-                self.take(head, records, 2 * self.limit_bytes)?;
+                self.take(head, records, usize::MAX)?;
             }
             _ => return Err(Malformed("a message that a pool does not take")),
         }
@@ -353,10 +353,12 @@ impl Pool {
     #[inline]
     pub fn poll(&mut self, line: Option<(LinkId, ViewNumber)>, outbox: &mut dyn Outbox) -> bool {
         let is_ready = self.line.is_none() && self.replies.is_empty();
-        let Some(((link, view), born)) = line.zip(self.born).filter(|_| is_ready) else {
+        let Some(((link, view), &Member { born, torn, .. })) =
+            line.zip(self.member.as_ref()).filter(|_| is_ready)
+        else {
             return false;
         };
-        let join = Join { shard: self.shard.0.into(), born, freed: self.freed };
+        let join = Join { shard: self.shard.0.into(), born, torn, freed: self.freed };
         outbox.send(link, view, &join, self.stock.ranges().as_bytes());
         self.line = line;
         true
@@ -372,7 +374,11 @@ impl Pool {
     }
 
     pub fn stop(&mut self) {
-        self.keeping.stop(&mut self.stock, self.freed, self.born.map(|_| self.process.1));
+        self.keeping.stop(
+            &mut self.stock,
+            self.freed,
+            self.member.as_ref().and_then(|its| its.boot),
+        );
     }
 
     pub fn is_stopped(&self) -> bool {

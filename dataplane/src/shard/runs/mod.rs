@@ -263,6 +263,12 @@ impl Runs {
         Ok(self.gaps.iter().find(is_passed).map_or(Read::Moved, |&gap| Read::Lost(gap)))
     }
 
+    /// How far a cursor has got that has had all of its run.
+    pub fn reach(&self, cursor: &Cursor) -> Position {
+        let run = &self.stores[self.index_of(cursor.run.start)];
+        run.end().min(self.cap(run.start()))
+    }
+
     /// Gives up what the cursor has read ahead, and says whether there was any.
     pub fn release(&mut self, cursor: &mut Cursor) -> bool {
         let index = self.locate(cursor);

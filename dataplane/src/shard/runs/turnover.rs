@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tailrace_ssd::{RunId, Store};
+use tailrace_ssd::{FileId, RunId, Store};
 use tailrace_wire::Position;
 
 use super::Runs;
@@ -118,6 +118,12 @@ impl Runs {
         self.past.replaced += 1;
         self.release_holds();
         sources
+    }
+
+    /// See [`Store::raze`].
+    pub fn raze(&mut self, start: Position) -> Vec<FileId> {
+        self.past.replaced += 1;
+        self.run_mut(start).raze()
     }
 
     /// Empties the runs that lie wholly inside a gap, and returns them as they were.
