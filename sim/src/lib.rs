@@ -9,6 +9,7 @@ mod client;
 mod dial;
 mod disk;
 mod faults;
+mod mail;
 mod nemesis;
 mod net;
 mod node;

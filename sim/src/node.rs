@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_control_machines::{Identity, Output, Pulse, RaftStatus, Term, Warden};
+use tailrace_control_machines::{Identity, Output, Warden};
 use tailrace_dataplane::{Host, Setup};
 use tailrace_ssd::{StorageError, Volume};
 use tailrace_wire::black_box::Request;
-use tailrace_wire::control::{Directive, Reshaped, Standing};
+use tailrace_wire::control::{Reshaped, Standing};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{
     Boot, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now, ShardId,
@@ -18,23 +18,11 @@ use crate::black_box::Adapter;
 use crate::dial::Caller;
 use crate::disk::Disk;
 use crate::faults::Crash;
+use crate::mail::Mail;
 use crate::net::{Port, Receiver};
 use crate::raft::Ballot;
 use crate::random::Random;
 use crate::world::{MS, Party, TICK, US, World, node_of, party_of};
-
-/// A control link that is cut for this long breaks.
-const LINK_TICKS: u32 = 20;
-
-/// What reaches a process, apart from frames and its disk.
-pub(crate) enum Mail {
-    Link(Party, Option<Identity>),
-    Pulse(Party, Boot, Box<Pulse>),
-    Raft(RaftStatus),
-    Committed(Arc<ClusterState>),
-    Proposed(Term, bool),
-    Direct(Directive),
-}
 
 pub(crate) struct Process {
     setup: Setup,
@@ -48,9 +36,9 @@ pub(crate) struct Process {
     /// The outcome of the last request for a change of layout that it took.
     pub reshaped: Option<Reshaped>,
     /// One queue for each node's link, then the warden's own, then the core's.
-    mail: Vec<VecDeque<(u64, Mail)>>,
+    pub mail: Vec<VecDeque<(u64, Mail)>>,
     /// The process that it has a control link to on each node, and the ticks that it was cut.
-    links: Vec<(Option<Boot>, u32)>,
+    pub links: Vec<(Option<Boot>, u32)>,
     next_tick: u64,
     pub is_paused: bool,
     pub is_deaf: bool,
@@ -95,7 +83,7 @@ impl Node {
         self.is_running() && !self.disk.is_hung
     }
 
-    fn identity(&self) -> Option<Identity> {
+    pub fn identity(&self) -> Option<Identity> {
         Some(Identity { incarnation: self.incarnation, boot: self.boot()? })
     }
 }
@@ -213,49 +201,6 @@ impl World {
         }
     }
 
-    pub(crate) fn mail(&mut self, to: Party, mail: Mail) {
-        let nodes = self.nodes.len();
-        let (queue, from) = match mail {
-            Mail::Link(from, _) | Mail::Pulse(from, ..) => (from, from),
-            Mail::Direct(_) => (nodes + 1, to),
-            _ => (nodes, to),
-        };
-        let is_late =
-            self.net.is_rough && self.net.are_cores_late && matches!(mail, Mail::Direct(_));
-        let lag = if is_late { self.random.spread(US..20 * MS) } else { 0 };
-        let time = self.now + lag + self.net.latency(from, to, &mut self.random);
-        let Some(process) = &mut self.nodes[to].process else { return };
-        process.mail[queue].push_back((time, mail));
-        self.net.wake(to, time);
-    }
-
-    /// Makes or breaks `party`'s control link to `other`, as TCP and the dialler would.
-    fn tend_link(&mut self, party: Party, other: Party, is_tick: bool) {
-        let (its, can_dial) = (self.nodes[other].identity(), self.nodes[other].is_running());
-        let is_silent = !self.net.reaches(party, other) || self.nodes[other].is_off;
-        let own = self.nodes[party].identity();
-        let Some(process) = self.nodes[party].process.as_mut().filter(|_| party != other) else {
-            return;
-        };
-        let (boot, cut_ticks) = &mut process.links[other];
-        *cut_ticks = if is_silent { *cut_ticks + u32::from(is_tick) } else { 0 };
-        if boot.is_some()
-            && (*cut_ticks > LINK_TICKS || !is_silent && *boot != its.map(|its| its.boot))
-        {
-            self.set_link(party, other, None);
-        } else if boot.is_none() && !is_silent && can_dial && is_tick {
-            self.set_link(party, other, its);
-            self.set_link(other, party, own);
-        }
-    }
-
-    pub(crate) fn set_link(&mut self, party: Party, other: Party, to: Option<Identity>) {
-        if let Some(process) = &mut self.nodes[party].process {
-            process.links[other] = (to.map(|to| to.boot), 0);
-            self.mail(party, Mail::Link(other, to));
-        }
-    }
-
     pub(crate) fn node_turn(&mut self, party: Party) {
         let Some(process) = self.nodes[party].process.as_mut().filter(|own| !own.is_paused) else {
             return;
@@ -345,11 +290,6 @@ impl World {
         any
     }
 
-    /// Gives a node's roles a directive that no warden gave.
-    pub fn direct(&mut self, node: Party, directive: Directive) {
-        self.mail(node, Mail::Direct(directive));
-    }
-
     /// A node that takes itself for the controller.
     pub fn controller(&self) -> Option<Party> {
         (0..self.nodes.len()).find(|&node| {
@@ -393,26 +333,5 @@ impl Process {
         self.host.drain_requests(|role, request| {
             disk.submit(role, self.services[role.0 - 1], request, now, random)
         });
-    }
-
-    fn take_mail(&mut self, now: Now, port: &mut Port) -> bool {
-        let (warden, mut any) = (&mut self.warden, false);
-        for queue in &mut self.mail {
-            while let Some((_, mail)) = queue.pop_front_if(|(time, _)| *time <= now.monotonic.0) {
-                any = true;
-                match mail {
-                    Mail::Link(from, identity) => warden.handle_link(node_of(from), identity),
-                    Mail::Pulse(from, boot, _) if self.links[from].0 != Some(boot) => {}
-                    Mail::Pulse(from, _, pulse) => {
-                        warden.handle_pulse(node_of(from), *pulse).expect("it is sound")
-                    }
-                    Mail::Raft(status) => warden.handle_raft(status),
-                    Mail::Committed(state) => warden.handle_committed(state).expect("it is sound"),
-                    Mail::Proposed(term, committed) => warden.handle_proposed(term, committed, now),
-                    Mail::Direct(directive) => self.host.handle_directive(&directive, now, port),
-                }
-            }
-        }
-        any
     }
 }

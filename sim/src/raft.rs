@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tailrace_control_machines::{LogEnd, RaftRequest, RaftStatus, Term, Voters};
 use tailrace_wire::{Boot, ClusterState};
 
-use crate::node::Mail;
+use crate::mail::Mail;
 use crate::world::{Event, MS, Party, TICK, World, node_of, party_of};
 
 const LEASE: u64 = MS;

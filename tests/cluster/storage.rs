@@ -55,6 +55,7 @@ fn storage_the_scrub_repairs_damage_that_nobody_reads() {
         file.read_exact_at(&mut page, 1 << 20).ok().filter(|()| page != [0x55; 4096])
     })
     .unwrap();
+    fleet.await_whole().unwrap();
     let verified = fleet.run("verify").unwrap();
     assert!(verified.status.success(), "{}{}", text(&verified.stdout), text(&verified.stderr));
 }
@@ -70,6 +71,9 @@ fn storage_what_every_copy_has_lost_is_an_error_for_readers_and_for_verify() {
     let read = fleet.run("read s").unwrap();
     assert_fails(&read, 1, "damaged");
     assert!(read.stdout.len() > 500_000 && input.starts_with(&read.stdout));
+    // A replica then has something to say before each refusal.
+    assert!(fleet.run("trim s --before 1").unwrap().status.success());
+    assert_fails(&fleet.run("read s --from 1").unwrap(), 1, "damaged");
     assert_fails(&fleet.run("verify").unwrap(), 1, "2 replicas could not be verified");
 }
 

@@ -49,6 +49,8 @@ struct Lane {
     ended: bool,
     /// Just past the last record or gap received.
     next: Offset,
+    /// The furthest position that the shard has said that it has looked at.
+    passed: Position,
     records: Vec<u8>,
     /// The positions of the gaps that the shard has passed, and the merge has not.
     gaps: VecDeque<Range<Offset>>,
@@ -116,6 +118,7 @@ impl Reader {
                 shards: 0,
                 ended: from >= until || own.start >= end || own.end.0 <= from.0,
                 next: from,
+                passed: Position(0),
                 gaps: VecDeque::new(),
                 records: Vec::new(),
                 owed_bytes: 0,
@@ -192,6 +195,7 @@ impl Reader {
         let index = request.since(self.first) as usize;
         let current = |lane: &&mut Lane| lane.subscribed == Some(link);
         let Some(lane) = self.lanes.get_mut(index).filter(current) else { return Ok(()) };
+        let before = (lane.next, lane.passed, lane.ended, self.trimmed);
         match frame.kind {
             RecordsHead::KIND => {
                 let (RecordsHead { .. }, bytes) = frame.split()?;
@@ -211,7 +215,9 @@ impl Reader {
                 lane.gaps.extend((until > lane.next).then_some(Offset(from.0)..until));
                 lane.next = lane.next.max(until);
             }
-            Passed::KIND if self.range.stream != StreamId::LOG => {}
+            Passed::KIND if self.range.stream != StreamId::LOG => {
+                lane.passed = lane.passed.max(frame.head::<Passed>()?.until)
+            }
             Passed::KIND => lane.next = lane.next.max(Offset(frame.head::<Passed>()?.until.0)),
             Trimmed::KIND => self.trimmed = self.trimmed.max(frame.head::<Trimmed>()?.before),
             End::KIND => lane.ended = true,
@@ -234,8 +240,11 @@ impl Reader {
             }
             _ => return Err(Malformed("a message that a shard does not send")),
         }
-        (lane.refusals, lane.refusal) = (0, None);
-        (self.starved, self.starved_ticks, self.ticks) = (false, 0, 0);
+        // What a replica says each time before it refuses is no progress.
+        if lane.refusals == 0 || before != (lane.next, lane.passed, lane.ended, self.trimmed) {
+            (lane.refusals, lane.refusal) = (0, None);
+            (self.starved, self.starved_ticks, self.ticks) = (false, 0, 0);
+        }
         Ok(())
     }
 

@@ -11,8 +11,8 @@ use tailrace_wire::{
 };
 
 use super::State;
+use super::followers::BATCHES_IN_FLIGHT_MAX;
 use super::ledger::Ledger;
-use super::order::BATCHES_IN_FLIGHT_MAX;
 
 /// A batch can overtake an entry that is already on its way from the writer. So the follower
 /// waits this long before it asks the leader for a second copy.

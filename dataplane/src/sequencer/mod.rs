@@ -4,6 +4,7 @@
 //! |--------------|--------------------------------------------------------------------|
 //! | `admit`      | Taking a writer's entries, and acknowledging them                  |
 //! | `order`      | The leader numbers them, and learns when that is final             |
+//! | `followers`  | The leader keeps track of what each follower has                   |
 //! | `follow`     | A follower applies the leader's order                              |
 //! | `questions`  | The leader answers clients, about `writers` and `streams`          |
 //! | `pools`      | The leader learns which split payloads the shards have             |
@@ -23,6 +24,7 @@ mod checkpoint;
 mod expiry;
 mod feed;
 mod follow;
+mod followers;
 mod ledger;
 mod milestones;
 mod order;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::limits::{KIB, MIB};
-use tailrace_wire::message::{Demand, Echo, Fetch, Free, Ordered, Outcomes, Probe, Span, Stored};
+use tailrace_wire::message::{Demand, Echo, Fetch, Ordered, Outcomes, Span, Stored};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::{
     Action, BatchNumber, ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic,
@@ -15,7 +15,8 @@ use tailrace_wire::{
 use zerocopy::IntoBytes;
 
 use super::expiry::Expiry;
-use super::feed::{Feed, Patience};
+use super::feed::Feed;
+use super::followers::Followers;
 use super::ledger::{Arrival, Ledger, Writer};
 use super::pools::Pools;
 use super::questions::{Answer, Deferred};
@@ -32,21 +33,6 @@ const LAZY_BYTES: usize = 64 * KIB;
 const BATCH_BYTES: usize = MIB;
 /// Past this many batches that are not final, urgent entries gather instead of each taking one.
 const URGENT_BATCHES_MAX: u64 = 32;
-/// The batches that a follower may have been sent and not have applied.
-pub(super) const BATCHES_IN_FLIGHT_MAX: u64 = 1024;
-
-/// A follower, as its leader knows it.
-struct Member {
-    endpoint: Endpoint,
-    link: Option<LinkId>,
-    applied: BatchNumber,
-    echoed: Round,
-    patience: Patience,
-    // What has been sent on the present link.
-    sent: BatchNumber,
-    sent_free: BatchNumber,
-    probed: Round,
-}
 
 #[derive(Clone)]
 pub(super) struct Pending {
@@ -67,7 +53,7 @@ impl Pending {
 
 pub(super) struct Leader {
     pub cluster: Arc<ClusterState>,
-    followers: Vec<Member>,
+    followers: Followers,
     pub feed: Feed,
     pub pools: Pools,
     pub inquiry: Inquiry,
@@ -97,19 +83,9 @@ pub(super) struct Leader {
 impl Leader {
     /// The leader of a view that every member has installed, so that all of its batches are final.
     pub fn new(cluster: &Arc<ClusterState>, ledger: &Ledger, tuning: Tuning, now: Now) -> Self {
-        let follower = |endpoint| Member {
-            endpoint,
-            link: None,
-            applied: ledger.head.batch,
-            echoed: Round(0),
-            patience: Patience::default(),
-            sent: ledger.head.batch,
-            sent_free: BatchNumber(0),
-            probed: Round(0),
-        };
         let mut leader = Self {
             cluster: cluster.clone(),
-            followers: cluster.sequencers().skip(1).map(follower).collect(),
+            followers: Followers::new(cluster, ledger.head.batch),
             feed: Feed::new(cluster),
             expiry: Expiry::default(),
             pools: Pools::default(),
@@ -141,13 +117,7 @@ impl Leader {
     pub fn handle_tick(&mut self, state: &State, outbox: &mut dyn Outbox) {
         let ledger = &state.ledger;
         self.pools.settle(state, true, outbox);
-        for Member { link, applied, echoed, patience, .. } in &mut self.followers {
-            patience.handle_tick(
-                *applied < ledger.head.batch || *echoed < self.round,
-                *link,
-                outbox,
-            );
-        }
+        self.followers.handle_tick(ledger.head.batch, self.round, outbox);
         self.feed.handle_tick(ledger.counters(self.final_batch).position, outbox);
         reached_if(
             self.pending.front().is_some_and(|next| next.arrival.records > self.room(ledger)),
@@ -156,32 +126,25 @@ impl Leader {
     }
 
     pub fn stuck_on(&self) -> Vec<NodeId> {
-        let followers = self.followers.iter().filter(|follower| follower.patience.is_out());
-        let mut nodes: Vec<_> =
-            followers.map(|follower| follower.endpoint.node).chain(self.feed.stuck_on()).collect();
+        let mut nodes = Vec::from_iter(self.followers.stuck_on().chain(self.feed.stuck_on()));
         nodes.sort_unstable();
         nodes.dedup();
         nodes
     }
 
     pub fn calls(&self) -> Vec<Endpoint> {
-        self.followers.iter().map(|follower| follower.endpoint).chain(self.feed.calls()).collect()
+        self.followers.calls().chain(self.feed.calls()).collect()
     }
 
     pub fn handle_open(&mut self, link: LinkId, endpoint: Endpoint) {
-        if endpoint.service != Service::Sequencer {
-            return self.feed.handle_open(link, endpoint);
-        }
-        for follower in self.followers.iter_mut().filter(|follower| follower.endpoint == endpoint) {
-            (follower.link, follower.sent) = (Some(link), follower.applied);
-            (follower.sent_free, follower.probed) = (BatchNumber(0), follower.echoed);
+        match endpoint.service {
+            Service::Sequencer => self.followers.handle_open(link, endpoint),
+            _ => self.feed.handle_open(link, endpoint),
         }
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
-        self.followers
-            .iter_mut()
-            .for_each(|follower| _ = follower.link.take_if(|own| *own == link));
+        self.followers.handle_close(link);
         self.feed.handle_close(link);
         self.pools.handle_close(link);
     }
@@ -224,20 +187,12 @@ impl Leader {
         frame: Frame,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        let follower = self.followers.iter_mut().find(|follower| follower.link == Some(link));
-        match (frame.kind, follower) {
+        match (frame.kind, self.followers.on(link)) {
             (Ordered::KIND, Some(follower)) => {
-                let through = frame.head::<Ordered>()?.through;
-                if through > state.ledger.head.batch {
-                    return Err(Malformed("a follower is ahead of its leader"));
-                }
-                follower.patience.note(through > follower.applied);
-                follower.applied = follower.applied.max(through);
-                follower.sent = follower.sent.max(through);
+                follower.handle_ordered(frame.head()?, state.ledger.head.batch)?
             }
             (Echo::KIND, Some(follower)) => {
-                follower.echoed = frame.head::<Echo>()?.round.min(follower.probed);
-                follower.patience.note(follower.applied == state.ledger.head.batch);
+                follower.handle_echo(frame.head()?, state.ledger.head.batch)
             }
             (Fetch::KIND, Some(_)) => follow::send_entries(state, link, frame.head()?, outbox),
             (Stored::KIND | Demand::KIND, None) => self.feed.handle_reply(link, frame)?,
@@ -316,7 +271,7 @@ impl Leader {
         }
         worked |= self.finalise(state, outbox);
         worked |= self.feed.poll(state, self.final_batch, outbox);
-        worked | self.free(state, outbox) | self.send_to_followers(state, outbox)
+        worked | self.free(state, outbox) | self.followers.send(state, self.round, outbox)
     }
 
     #[inline]
@@ -335,36 +290,11 @@ impl Leader {
         has_freed
     }
 
-    #[inline]
-    fn send_to_followers(&mut self, state: &State, outbox: &mut dyn Outbox) -> bool {
-        let (ledger, mut any) = (&state.ledger, false);
-        for follower in &mut self.followers {
-            let Some(link) = follower.link else { continue };
-            let before = (follower.sent, follower.sent_free, follower.probed);
-            while follower.sent
-                < ledger.head.batch.min(follower.applied.plus(BATCHES_IN_FLIGHT_MAX))
-            {
-                follower.sent = follower.sent.next();
-                let batch = ledger.batch(follower.sent);
-                outbox.send(link, state.view, &batch.order, &batch.payload);
-            }
-            if std::mem::replace(&mut follower.sent_free, ledger.freed.batch) < ledger.freed.batch {
-                outbox.send(link, state.view, &Free { through: ledger.freed.batch }, &[]);
-            }
-            if std::mem::replace(&mut follower.probed, self.round) < self.round {
-                outbox.send(link, state.view, &Probe { round: self.round }, &[]);
-            }
-            any |= before != (follower.sent, follower.sent_free, follower.probed);
-        }
-        any
-    }
-
     /// Moves `final_batch` on, and sends the outcomes and answers that waited for it.
     #[inline]
     fn finalise(&mut self, state: &mut State, outbox: &mut dyn Outbox) -> bool {
         let State { view, ledger, journal, .. } = state;
-        let applied = self.followers.iter().map(|follower| follower.applied);
-        let applied = applied.filter(|_| !has_bug(Bug::ExposeBeforeAllAcks));
+        let applied = self.followers.applied().filter(|_| !has_bug(Bug::ExposeBeforeAllAcks));
         let (applied, before) =
             (applied.fold(ledger.head.batch, Ord::min), (self.final_batch, self.answers.len()));
         while self.final_batch < applied
@@ -377,8 +307,7 @@ impl Leader {
                 self.reveal(*view, piece.writer, writer, outbox);
             }
         }
-        let echoed =
-            self.followers.iter().map(|follower| follower.echoed).fold(self.round, Ord::min);
+        let echoed = self.followers.echoed().fold(self.round, Ord::min);
         let is_due =
             |answer: &mut Answer| answer.batch <= self.final_batch && answer.round <= echoed;
         while let Some(answer) = self.answers.pop_front_if(is_due) {

@@ -1,32 +1,35 @@
 //! A shard replica. It only ever sees final records, so it appends them and serves them at once,
 //! and a leader that has been replaced cannot hurt it.
 //!
-//! `runs` holds the records, `subscriptions` serves them, `copy` fetches those that are missing or
-//! damaged, `clean` drops those that are dead, and `audit` sums them up. Payloads of split entries
-//! wait in the `pool`.
+//! `intake` takes the records, `runs` holds them and `subscriptions` serves them. Payloads of split
+//! entries wait in the `pool`. `upkeep` paces the rest: `copy` fetches records that are missing or
+//! damaged, `clean` drops those that are dead, and `audit` sums them up.
 
 mod audit;
 mod clean;
 mod copy;
+mod intake;
 mod pool;
 mod runs;
 mod subscriptions;
+mod upkeep;
 
 use std::collections::BTreeSet;
 
 use tailrace_ssd::{Done, FileId, Request, StorageError, Store, StoreOptions, Volume};
 use tailrace_wire::control::{Directive, ReplicaReport, RolesReport};
 use tailrace_wire::handshake::Endpoint;
-use tailrace_wire::message::{self, Cancel, Credit, Demand, Payloads, Stored, Subscribe, Verify};
+use tailrace_wire::message::{self, Cancel, Credit, Payloads, Subscribe, Verify};
 use tailrace_wire::{
-    ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, Outbox, Position,
-    ShardId, StateVersion, ViewNumber,
+    ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, Outbox, ShardId,
+    StateVersion,
 };
 
 use self::audit::Verification;
 use self::clean::Cleaner;
 use self::copy::Copier;
-use self::pool::{Bound, Pool};
+use self::intake::LeaderLink;
+use self::pool::Pool;
 use self::runs::Runs;
 use self::subscriptions::{Facts, Subscriptions};
 use crate::line::Line;
@@ -35,14 +38,6 @@ use crate::{Machine, Peer, Setup};
 
 /// How long records may gather before they are written. No acknowledgement waits for this.
 const FLUSH_DELAY_NS: u64 = 10_000_000;
-
-/// The link from the leader, and what has been said on it.
-struct LeaderLink {
-    view: ViewNumber,
-    link: LinkId,
-    told_stored: Position,
-    told_demand: Demand,
-}
 
 pub(crate) struct Shard {
     setup: Setup,
@@ -112,68 +107,6 @@ impl Shard {
         self.is_replica || self.runs.all().iter().any(|run| run.end() > run.start())
     }
 
-    fn handle_store(
-        &mut self,
-        link: LinkId,
-        frame: Frame,
-        outbox: &mut dyn Outbox,
-    ) -> Result<Handled, Malformed> {
-        let (message::Store { version, previous, progress }, records) = frame.split()?;
-        if version > self.version && self.node_links.contains(&link) {
-            return Ok(Handled::Later);
-        }
-        let present = self.leader.as_ref().map(|leader| (leader.view, leader.link));
-        if present != Some((frame.view, link)) {
-            if !self.node_links.contains(&link) {
-                return Err(Malformed("records from elsewhere than a node"));
-            }
-            if !self.is_replica || present > Some((frame.view, link)) {
-                outbox.close(link);
-                return Ok(Handled::Done);
-            }
-            let (told_stored, told_demand) = Default::default();
-            self.leader = Some(LeaderLink { view: frame.view, link, told_stored, told_demand });
-        }
-        if previous > self.runs.last().end() {
-            self.runs.start_run(previous);
-            self.copier.stir();
-        }
-        if !self.runs.last().has_room() {
-            return Ok(Handled::Later);
-        }
-        let records = match self.pool.bind(records, self.runs.last().end(), outbox)? {
-            Bound::Records(records) => records,
-            Bound::Waiting => return Ok(Handled::Later),
-            Bound::TooLate => {
-                outbox.close(link);
-                return Ok(Handled::Done);
-            }
-        };
-        self.subscriptions.stir();
-        self.runs.last_mut().append(records)?;
-        self.runs.last_mut().cover(progress, true);
-        self.runs.rotate_if_large(progress);
-        self.fed = self.fed.max(version);
-        self.has_upkeep |= self.verification.is_some();
-        Ok(Handled::Done)
-    }
-
-    #[inline]
-    fn handle_payloads(
-        &mut self,
-        link: LinkId,
-        frame: Frame,
-        outbox: &mut dyn Outbox,
-    ) -> Result<Handled, Malformed> {
-        match frame.head::<Payloads>()?.version {
-            _ if self.is_replica => return self.pool.handle_payloads(link, frame, outbox),
-            version if version > self.version => return Ok(Handled::Later),
-            // That sends the client to look for a later state.
-            _ => outbox.close(link),
-        }
-        Ok(Handled::Done)
-    }
-
     fn handle_line_closed(&mut self) {
         self.trims.handle_close();
         self.pool.leave();
@@ -210,68 +143,6 @@ impl Shard {
         self.shards = cluster.layout.shards.len();
         self.copier.handle_state(node, cluster);
         self.subscriptions.stir();
-    }
-
-    fn handle_tick(&mut self, outbox: &mut dyn Outbox) {
-        // Until it knows the gaps, it cannot tell what its runs should hold.
-        if self.version == StateVersion(0) {
-            return;
-        }
-        self.runs.finish_whole();
-        self.subscriptions.handle_tick();
-        self.pool.handle_tick();
-        self.copier.handle_tick(&mut self.runs, outbox);
-        self.verification.iter_mut().for_each(|verification| verification.tell(&self.runs, outbox));
-        self.cleaner.handle_tick(&mut self.runs, self.shards);
-        let (tuning, runs) = (self.setup.tuning, self.runs.all_mut());
-        if self.is_replica && !runs.iter().any(Store::is_checking) {
-            self.scrub_rest_ticks = self.scrub_rest_ticks.checked_sub(1).unwrap_or_else(|| {
-                runs.iter_mut().for_each(|run| run.check_all(false));
-                tuning.scrub_rest_ticks
-            });
-        }
-        let share = tuning.scrub_bytes_per_tick / self.shards;
-        self.scrub_allowance_bytes = self.scrub_allowance_bytes.min(0) + share as i64;
-        self.has_upkeep = true;
-    }
-
-    fn poll_upkeep(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let mut worked =
-            self.cleaner.poll(&mut self.runs, &self.trims, self.verification.is_some());
-        for run in self.runs.all_mut() {
-            worked |= run.poll_upkeep(&mut self.scrub_allowance_bytes);
-            if run.wound().is_some() {
-                self.copier.stir();
-            }
-        }
-        if let Some(verification) = &mut self.verification {
-            let polled =
-                verification.poll(&mut self.runs, &self.trims, self.copier.is_at_a_loss(), outbox);
-            self.verification.take_if(|_| polled.is_none());
-            worked |= polled != Some(false);
-        }
-        worked
-    }
-
-    #[inline]
-    fn tell_leader(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let Some(leader) = &mut self.leader else { return false };
-        let through = self.runs.stored();
-        let stored = through > leader.told_stored;
-        if stored {
-            leader.told_stored = through;
-            outbox.send(leader.link, leader.view, &Stored { through }, &[]);
-        }
-        let demand = Demand {
-            waiting: self.subscriptions.any_follows().into(),
-            full: (self.runs.is_full() || self.pool.is_full()).into(),
-            excused: 0,
-        };
-        let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;
-        if changed {
-            outbox.send(leader.link, leader.view, &demand, &[]);
-        }
-        stored || changed
     }
 }
 

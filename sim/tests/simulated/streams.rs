@@ -1,10 +1,13 @@
 //! Conditions, exclusive writers, trims, retention and cursors, rule by rule.
 
-use tailrace_client_machines::{Answer, Failure, Fate, ListedStream, Question, ReadRange, Tenure};
+use tailrace_client_machines::{
+    Absence, Answer, Failure, Fate, ListedStream, Question, ReadRange, Step, Tenure,
+};
 use tailrace_sim::{Crash, Fault, MS, Moment, Party};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::catalog::{Amendment, Retention};
 use tailrace_wire::message::Outcome;
+use tailrace_wire::probe::{Rare, take_counts};
 use tailrace_wire::*;
 
 use crate::scene::*;
@@ -267,6 +270,29 @@ fn trims_retention_cursors_and_sizes_outlive_a_restart_and_a_gap() {
 }
 
 #[test]
+fn records_that_were_cleaned_away_before_a_gap_are_reported_as_trimmed_and_not_as_lost() {
+    let mut scene = Scene::new(Memory);
+    (0..100).for_each(|_| scene.append(&[0; 100_000]));
+    take_counts();
+    scene.amend(Amendment::Trim(Offset(98)));
+    scene.run_for(5000 * MS);
+    assert!(take_counts()[Rare::RunCleaned as usize] > 0);
+    // A replica forgets the trim points when it stops.
+    scene.restart(&ALL, Crash::PowerLoss);
+    scene.open_writer();
+    scene.append(b"after");
+    let (client, stream) = (scene.client, scene.stream);
+    let Answer::Tail(tail, left) = scene.ask(Question::CheckTail(stream)) else { panic!() };
+    let range = ReadRange { stream, from: Offset(0), until: left.end, tail };
+    let (reader, mut merge) = scene.session(client).add_reader(range);
+    scene.await_that(|world| {
+        let _ = world.session(client).refill(reader, &mut merge);
+        merge.step() != Step::Starved
+    });
+    assert_eq!(merge.step(), Step::Skip(Absence::Trimmed, Offset(0), Offset(98)));
+}
+
+#[test]
 fn a_deleted_stream_refuses_appends_ends_its_readers_and_its_name_starts_afresh() {
     let mut scene = Scene::new(Disk);
     scene.append(b"old");
@@ -287,7 +313,7 @@ fn a_deleted_stream_refuses_appends_ends_its_readers_and_its_name_starts_afresh(
     scene.heal(hold);
 
     scene.await_that(|world| {
-        while merge.step() == tailrace_client_machines::Step::Ready(stream) {
+        while merge.step() == Step::Ready(stream) {
             merge.take();
         }
         world.session(client).refill(reader, &mut merge)

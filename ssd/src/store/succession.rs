@@ -86,6 +86,10 @@ impl Store {
         self.files().filter(|file| matches!(file, FileId::Segment(..))).collect()
     }
 
+    pub fn is_razed(&self) -> bool {
+        self.is_razed
+    }
+
     /// Whether none of its requests is out, so that its files can be removed for good.
     pub fn is_quiet(&self) -> bool {
         self.requests_out == 0

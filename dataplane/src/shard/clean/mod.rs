@@ -50,7 +50,6 @@ struct Job {
     step: Step,
     /// Whether space has been made since the disk last refused some.
     may_retry: bool,
-    has_razed: bool,
 }
 
 /// Space that was made for a draft is not for the runs to take, and goes back to the ballast.
@@ -149,8 +148,7 @@ impl Cleaner {
         let (draft, positions) = runs.draft(group, live_bytes + live_bytes / 128);
         self.chores.make_empty(FileId::Draft(draft.id()));
         let step = Step::Mark;
-        self.job =
-            Some(Job { draft, positions, live_bytes, step, may_retry: false, has_razed: false });
+        self.job = Some(Job { draft, positions, live_bytes, step, may_retry: false });
     }
 
     fn advance(&mut self, mut job: Job, runs: &mut Runs, trims: &Trims) -> bool {
@@ -203,9 +201,8 @@ impl Cleaner {
         let sources = runs.sources(&job.positions).iter();
         let mut dead =
             sources.filter(|run| run.is_sealed() && run.is_dead(|its| trims.before(its)));
-        let dead = dead.find(|run| run.is_quiet()).map(Store::start);
+        let dead = dead.find(|run| run.is_quiet() && !run.is_razed()).map(Store::start);
         if !job.may_retry
-            && !std::mem::replace(&mut job.has_razed, true)
             && let Some(start) = dead
         {
             runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));

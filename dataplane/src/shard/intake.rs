@@ -1,0 +1,100 @@
+//! What a replica takes in: final records from the leader, and payloads from clients.
+
+use tailrace_wire::message::{self, Demand, Payloads, Stored};
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox, Position, ViewNumber};
+
+use super::Shard;
+use super::pool::Bound;
+
+/// The link from the leader, and what has been said on it.
+pub(super) struct LeaderLink {
+    view: ViewNumber,
+    pub link: LinkId,
+    told_stored: Position,
+    told_demand: Demand,
+}
+
+impl Shard {
+    pub(super) fn handle_store(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let (message::Store { version, previous, progress }, records) = frame.split()?;
+        if version > self.version && self.node_links.contains(&link) {
+            return Ok(Handled::Later);
+        }
+        let present = self.leader.as_ref().map(|leader| (leader.view, leader.link));
+        if present != Some((frame.view, link)) {
+            if !self.node_links.contains(&link) {
+                return Err(Malformed("records from elsewhere than a node"));
+            }
+            if !self.is_replica || present > Some((frame.view, link)) {
+                outbox.close(link);
+                return Ok(Handled::Done);
+            }
+            let (told_stored, told_demand) = Default::default();
+            self.leader = Some(LeaderLink { view: frame.view, link, told_stored, told_demand });
+        }
+        if previous > self.runs.last().end() {
+            self.runs.start_run(previous);
+            self.copier.stir();
+        }
+        if !self.runs.last().has_room() {
+            return Ok(Handled::Later);
+        }
+        let records = match self.pool.bind(records, self.runs.last().end(), outbox)? {
+            Bound::Records(records) => records,
+            Bound::Waiting => return Ok(Handled::Later),
+            Bound::TooLate => {
+                outbox.close(link);
+                return Ok(Handled::Done);
+            }
+        };
+        self.subscriptions.stir();
+        self.runs.last_mut().append(records)?;
+        self.runs.last_mut().cover(progress, true);
+        self.runs.rotate_if_large(progress);
+        self.fed = self.fed.max(version);
+        self.has_upkeep |= self.verification.is_some();
+        Ok(Handled::Done)
+    }
+
+    #[inline]
+    pub(super) fn handle_payloads(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        match frame.head::<Payloads>()?.version {
+            _ if self.is_replica => return self.pool.handle_payloads(link, frame, outbox),
+            version if version > self.version => return Ok(Handled::Later),
+            // That sends the client to look for a later state.
+            _ => outbox.close(link),
+        }
+        Ok(Handled::Done)
+    }
+
+    #[inline]
+    pub(super) fn tell_leader(&mut self, outbox: &mut dyn Outbox) -> bool {
+        let Some(leader) = &mut self.leader else { return false };
+        let through = self.runs.stored();
+        let stored = through > leader.told_stored;
+        if stored {
+            leader.told_stored = through;
+            outbox.send(leader.link, leader.view, &Stored { through }, &[]);
+        }
+        let demand = Demand {
+            waiting: self.subscriptions.any_follows().into(),
+            full: (self.runs.is_full() || self.pool.is_full()).into(),
+            excused: 0,
+        };
+        let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;
+        if changed {
+            outbox.send(leader.link, leader.view, &demand, &[]);
+        }
+        stored || changed
+    }
+}

@@ -1,0 +1,97 @@
+//! The control plane's links and messages, on their way to a process.
+
+use std::sync::Arc;
+
+use tailrace_control_machines::{Identity, Pulse, RaftStatus, Term};
+use tailrace_wire::control::Directive;
+use tailrace_wire::{Boot, ClusterState, Now};
+
+use crate::net::Port;
+use crate::node::Process;
+use crate::world::{MS, Party, US, World, node_of};
+
+/// A control link that is cut for this long breaks.
+const LINK_TICKS: u32 = 20;
+
+/// What reaches a process, apart from frames and its disk.
+pub(crate) enum Mail {
+    Link(Party, Option<Identity>),
+    Pulse(Party, Boot, Box<Pulse>),
+    Raft(RaftStatus),
+    Committed(Arc<ClusterState>),
+    Proposed(Term, bool),
+    Direct(Directive),
+}
+
+impl World {
+    pub(crate) fn mail(&mut self, to: Party, mail: Mail) {
+        let nodes = self.nodes.len();
+        let (queue, from) = match mail {
+            Mail::Link(from, _) | Mail::Pulse(from, ..) => (from, from),
+            Mail::Direct(_) => (nodes + 1, to),
+            _ => (nodes, to),
+        };
+        let is_late =
+            self.net.is_rough && self.net.are_cores_late && matches!(mail, Mail::Direct(_));
+        let lag = if is_late { self.random.spread(US..20 * MS) } else { 0 };
+        let time = self.now + lag + self.net.latency(from, to, &mut self.random);
+        let Some(process) = &mut self.nodes[to].process else { return };
+        process.mail[queue].push_back((time, mail));
+        self.net.wake(to, time);
+    }
+
+    /// Makes or breaks `party`'s control link to `other`, as TCP and the dialler would.
+    pub(crate) fn tend_link(&mut self, party: Party, other: Party, is_tick: bool) {
+        let (its, can_dial) = (self.nodes[other].identity(), self.nodes[other].is_running());
+        let is_silent = !self.net.reaches(party, other) || self.nodes[other].is_off;
+        let own = self.nodes[party].identity();
+        let Some(process) = self.nodes[party].process.as_mut().filter(|_| party != other) else {
+            return;
+        };
+        let (boot, cut_ticks) = &mut process.links[other];
+        *cut_ticks = if is_silent { *cut_ticks + u32::from(is_tick) } else { 0 };
+        if boot.is_some()
+            && (*cut_ticks > LINK_TICKS || !is_silent && *boot != its.map(|its| its.boot))
+        {
+            self.set_link(party, other, None);
+        } else if boot.is_none() && !is_silent && can_dial && is_tick {
+            self.set_link(party, other, its);
+            self.set_link(other, party, own);
+        }
+    }
+
+    pub(crate) fn set_link(&mut self, party: Party, other: Party, to: Option<Identity>) {
+        if let Some(process) = &mut self.nodes[party].process {
+            process.links[other] = (to.map(|to| to.boot), 0);
+            self.mail(party, Mail::Link(other, to));
+        }
+    }
+
+    /// Gives a node's roles a directive that no warden gave.
+    pub fn direct(&mut self, node: Party, directive: Directive) {
+        self.mail(node, Mail::Direct(directive));
+    }
+}
+
+impl Process {
+    pub fn take_mail(&mut self, now: Now, port: &mut Port) -> bool {
+        let (warden, mut any) = (&mut self.warden, false);
+        for queue in &mut self.mail {
+            while let Some((_, mail)) = queue.pop_front_if(|(time, _)| *time <= now.monotonic.0) {
+                any = true;
+                match mail {
+                    Mail::Link(from, identity) => warden.handle_link(node_of(from), identity),
+                    Mail::Pulse(from, boot, _) if self.links[from].0 != Some(boot) => {}
+                    Mail::Pulse(from, _, pulse) => {
+                        warden.handle_pulse(node_of(from), *pulse).expect("it is sound")
+                    }
+                    Mail::Raft(status) => warden.handle_raft(status),
+                    Mail::Committed(state) => warden.handle_committed(state).expect("it is sound"),
+                    Mail::Proposed(term, committed) => warden.handle_proposed(term, committed, now),
+                    Mail::Direct(directive) => self.host.handle_directive(&directive, now, port),
+                }
+            }
+        }
+        any
+    }
+}
