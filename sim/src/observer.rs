@@ -1,6 +1,6 @@
 //! What is known of a run from outside: the clients' history, and whether each gap was called for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_control_machines::{Output, RaftRequest};
 use tailrace_history::{Gap, History};
@@ -38,6 +38,9 @@ pub(crate) struct Observer {
     /// When each node last lost its memory, and when each view's number was taken.
     crashed: BTreeMap<Party, u64>,
     numbered: BTreeMap<ViewNumber, u64>,
+    /// The same, or when the controller learnt of it from the node's next process.
+    forgot: BTreeMap<Party, u64>,
+    unreturned: BTreeSet<Party>,
     /// The log was on all its replicas' disks as far as this.
     freed: Position,
     /// Whether any client splits, and when the view that last held nothing was numbered.
@@ -64,6 +67,8 @@ impl Observer {
     pub fn note_end(&mut self, node: Party, crash: Crash, now: u64) {
         if crash != Crash::CleanStop {
             self.crashed.insert(node, now);
+            self.forgot.insert(node, now);
+            self.unreturned.insert(node);
         }
     }
 
@@ -75,7 +80,7 @@ impl Observer {
     /// Whether more than f nodes have lost their memory since all that the log then had was freed.
     pub fn may_have_lost_payloads(&self, faults: usize) -> bool {
         self.has_splits
-            && self.crashed.values().filter(|&&time| time >= self.drained).count() > faults
+            && self.forgot.values().filter(|&&time| time >= self.drained).count() > faults
     }
 
     pub fn note_report(&mut self, node: Party, report: &RolesReport, held_bytes: usize) {
@@ -123,6 +128,12 @@ impl World {
     pub(crate) fn observe_commit(&mut self, next: &ClusterState) {
         let (observer, state) = (&mut self.observer, &self.raft.state);
         observer.numbered.entry(next.attempt).or_insert(self.now);
+        for (node, member) in &next.members {
+            let party = party_of(*node);
+            if member.boot == self.nodes[party].boot() && observer.unreturned.remove(&party) {
+                observer.forgot.insert(party, self.now);
+            }
+        }
         if next.view != state.view {
             observer.trace(self.now, format_args!("committed {:?}", next.view));
             observer.moments.push((Moment::Starting, party_of(next.view.leader())));

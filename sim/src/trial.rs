@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use tailrace_client_machines::{Answer, Paths, Question, ReadRange};
 use tailrace_control_machines::Policy;
 use tailrace_dataplane::Tuning;
-use tailrace_history::{History, Reading, Violation};
+use tailrace_history::{History, Item, Reading, Violation};
 use tailrace_wire::catalog::{Amendment, Listed, Retention};
 use tailrace_wire::message::{Refused, Verified, Verify};
 use tailrace_wire::probe::{self, Bug, Counts};
@@ -107,7 +107,8 @@ fn draw_shape(random: &mut Random) -> Shape {
     let tuning = Tuning {
         journal_bytes: random.pick(&[128 << 10, 256 << 10]),
         segment_bytes: random.pick(&[32 << 10, 128 << 10]),
-        spool_bytes: 64 << 10,
+        // It has to take the largest message that a client makes.
+        spool_bytes: 132 << 10,
         window_bytes: random.pick(&[16 << 10, 1 << 20]),
         writer_ticks: random.pick(&[8, 40]),
         scrub_bytes_per_tick: 32 << 10,
@@ -264,9 +265,20 @@ impl World {
         let client = self.add_client(Paths { locals: Vec::new(), direct: true }, u32::MAX - 1);
         let streams = self.end_trims(client)?;
         let (log, tail) = self.read_whole(client, StreamId::LOG)?;
+        let is_loss_accepted = self.observer.is_loss_accepted;
         for Listed { stream, .. } in streams {
             let reading = self.read_whole(client, stream)?.0;
-            self.observer.history.readings.push(reading);
+            let history = &mut self.observer.history;
+            // Trim points that went with every journal are known only by what has been cleaned.
+            if let Some(trim) = history.trims.get_mut(&stream.0).filter(|_| is_loss_accepted) {
+                let ends = reading.items.iter().filter_map(|item| match item {
+                    Item::Trimmed(offsets) => Some(offsets.end),
+                    Item::Lost(offsets) if offsets.start == 0 => Some(offsets.end.min(trim.asked)),
+                    _ => None,
+                });
+                trim.first = ends.fold(trim.first, u64::max);
+            }
+            history.readings.push(reading);
         }
         self.observer.history.log = log;
         Ok(tail)

@@ -56,6 +56,7 @@ pub struct Spool {
     /// Whether no block with records is the last. See [`Store::stop`](crate::Store::stop).
     witnessed: bool,
     was_torn: bool,
+    had_files: bool,
 }
 
 impl Spool {
@@ -70,7 +71,7 @@ impl Spool {
         let shape = Shape { salt, lap_bytes, files: Files::Spool };
         let files = volume.list().map_err(StorageError::Open)?;
         let oldest_lap = files.into_iter().filter_map(|file| shape.lap_of(file)).min();
-        let oldest_lap = oldest_lap.unwrap_or(FIRST_LAP);
+        let (had_files, oldest_lap) = (oldest_lap.is_some(), oldest_lap.unwrap_or(FIRST_LAP));
         // The block before the first is gone, so the first says what the chain was.
         let start = shape.start(oldest_lap);
         let previous = read_file(volume, shape.file(oldest_lap))?
@@ -102,6 +103,7 @@ impl Spool {
             // A stop must not write over the sign of a tear, in case nobody has heard of it yet.
             witnessed: witnessed || tail.torn,
             was_torn: tail.torn,
+            had_files,
         };
         Ok((spool, damaged))
     }
@@ -109,6 +111,11 @@ impl Spool {
     /// Whether its last write was unreadable at the start. A crash does that, but so could damage.
     pub fn was_torn(&self) -> bool {
         self.was_torn
+    }
+
+    /// Whether no space has ever been reserved in it. Once that has happened, it always has a file.
+    pub fn is_unused(&self) -> bool {
+        !self.had_files && self.wanted == self.tape.shape.start(FIRST_LAP)
     }
 
     pub fn record_bytes_max(&self) -> usize {

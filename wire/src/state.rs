@@ -23,6 +23,8 @@ pub struct Member {
     pub born: ViewNumber,
     /// Before this view they may have acknowledged a write that they then found unreadable.
     pub torn: ViewNumber,
+    /// The last view in which it lost a replica.
+    pub served: ViewNumber,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

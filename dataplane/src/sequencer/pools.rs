@@ -90,6 +90,8 @@ impl Ledger {
 pub(super) struct Pools {
     by_shard: BTreeMap<ShardId, Vec<Pool>>,
     shards: FxHashMap<LinkId, ShardId>,
+    /// Where this leader has enrolled any writer. A pool may hear first that it is a replica.
+    pub entrusted: BTreeSet<(ShardId, NodeId)>,
     /// An earlier leader has freed the log to here, and the pools have let go of that.
     pub freed: Position,
     spans: Vec<Span>,
@@ -220,7 +222,12 @@ impl Pools {
     ) -> Reply {
         let is_open = state.ledger.open_writer(writer).is_some_and(|its| !its.is_closing);
         let pool = self.by_link(link).filter(|_| is_open);
-        let open = pool.map(|(_, pool)| pool.enrolled.insert(writer)).is_some().into();
+        let place = pool.map(|(shard, pool)| {
+            pool.enrolled.insert(writer);
+            (shard, pool.node)
+        });
+        self.entrusted.extend(place);
+        let open = place.is_some().into();
         reply(state.view, Enrolled { request, writer, open }, &[])
     }
 

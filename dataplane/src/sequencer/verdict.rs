@@ -2,7 +2,8 @@
 //!
 //! The leader orders a split entry only once f + 1 pools have its payload. If that takes too long,
 //! it fences the writer in every node's pool, and counts the nodes that *may* have acknowledged the
-//! payload: those that have it, those that may have lost it, and those that do not answer.
+//! payload. Of the shard's replicas since it was sent, these are the ones that have it, may have
+//! lost it, or do not answer.
 //!
 //! | That makes | And so                                                                       |
 //! |------------|------------------------------------------------------------------------------|
@@ -21,7 +22,7 @@ use tailrace_wire::limits::MIB;
 use tailrace_wire::message::{Await, Entrants, Fence, Lack, Recall, Span};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
 use tailrace_wire::record::Ticket;
-use tailrace_wire::{Action, Ending, Monotonic, Now, Outbox, ShardId};
+use tailrace_wire::{Action, Ending, Monotonic, NodeId, Now, Outbox, ShardId};
 use zerocopy::IntoBytes;
 
 use super::State;
@@ -210,27 +211,28 @@ impl Leader {
     fn judge(&mut self, state: &mut State, arrival: &Arrival, now: Now, outbox: &mut dyn Outbox) {
         let &Arrival { writer, first: entry, ticket: Some(ticket), .. } = arrival else { return };
         state.ledger.writers.entry(writer).and_modify(|its| its.is_closing = true);
-        let (mut answered, mut holders, mut cleared, mut torn) = (0, 0, 0, 0);
         for pool in self.pools.of_mut(ticket.shard) {
-            match pool.fence {
-                Some((fenced, true)) if fenced == writer => {
-                    let holds = pool.holds(writer, entry);
-                    let is_whole = pool.born <= ticket.view || has_bug(Bug::TrustEmptiedPool);
-                    (answered, holders) = (answered + 1, holders + usize::from(holds));
-                    cleared += usize::from(!holds && is_whole);
-                    torn += usize::from(!holds && is_whole && pool.torn > ticket.view);
-                }
-                Some((_, false)) => {}
-                _ => {
-                    pool.fence = Some((writer, false));
-                    outbox.send(pool.link, state.view, &Fence { writer }, &[]);
-                }
+            if pool.fence.is_none_or(|(fenced, has)| has && fenced != writer) {
+                pool.fence = Some((writer, false));
+                outbox.send(pool.link, state.view, &Fence { writer }, &[]);
             }
         }
+        let pools = self.pools.of(ticket.shard);
+        let fenced = || pools.iter().filter(|pool| pool.fence == Some((writer, true)));
+        let holders = fenced().filter(|pool| pool.holds(writer, entry)).count();
+        let (mut suspects, mut silent, mut cleared, mut torn) = (0, 0, 0, 0);
+        for node in self.suspects(ticket) {
+            let pool = fenced().find(|pool| pool.node == node);
+            let is_whole =
+                |pool: &&Pool| pool.born <= ticket.view || has_bug(Bug::TrustEmptiedPool);
+            let clear = pool.filter(|pool| !pool.holds(writer, entry)).filter(is_whole);
+            (suspects, silent) = (suspects + 1, silent + usize::from(pool.is_none()));
+            cleared += usize::from(clear.is_some());
+            torn += usize::from(clear.is_some_and(|pool| pool.torn > ticket.view));
+        }
         // Damage to a spool's last write looks like a tear, so the others' word comes first.
-        let members = self.cluster.members.len();
-        cleared -= if answered < members || holders > 0 { torn } else { 0 };
-        let is_no_op = members.saturating_sub(cleared) <= self.faults();
+        cleared -= if silent > 0 || holders > 0 { torn } else { 0 };
+        let (is_no_op, answered) = (suspects - cleared <= self.faults(), fenced().count());
         if is_no_op || has_bug(Bug::NoOpOnOneWord) && cleared > 0 {
             reached(Rare::NoOp);
             self.drop_pending(writer);
@@ -238,6 +240,16 @@ impl Leader {
         } else if holders == 0 {
             self.note_shortage(answered);
         }
+    }
+
+    /// The nodes whose acknowledgement of this payload a client could have had, or may yet get.
+    fn suspects(&self, Ticket { shard, view, .. }: Ticket) -> impl Iterator<Item = NodeId> {
+        let members = self.cluster.members.iter().filter(move |&(&node, member)| {
+            member.served >= view
+                || self.cluster.layout.replica(shard, node).is_some()
+                || self.pools.entrusted.contains(&(shard, node))
+        });
+        members.map(|(&node, _)| node)
     }
 
     /// No pool has a payload that may have been acknowledged, and this many have said so.

@@ -172,6 +172,30 @@ fn damage_to_a_spools_last_write_does_not_make_a_no_op_while_the_other_copy_is_d
 }
 
 #[test]
+fn a_node_that_has_long_been_down_has_no_say_in_a_verdict() {
+    let mut scene = splitting(Shape::new(Memory, 1));
+    scene.crash(&[FOLLOWER], Crash::Kill);
+    scene.run_for(1000 * MS);
+    scene.append(b"second");
+    let dying = (scene.client, scene.writer);
+    scene.switch_client(None, 1000);
+    let reader = std::mem::replace(&mut scene.client, dying.0);
+    let view = scene.state().view.number;
+    let (mut entry, mut stubs) = (Vec::new(), Vec::new());
+    let draft = Draft { stream: scene.stream, key: None, value: b"never sent" };
+    encode_entry(&mut entry, [draft].into_iter(), false);
+    Record::parse(&entry).unwrap().encode_stub(&mut stubs, ShardId(0), view);
+    scene.writer = dying.1;
+    assert_eq!(scene.offer_records(LEADER, view.0, (9, 3), &stubs), [Admitted::KIND]);
+
+    scene.crash(&[SPARE], Crash::Kill);
+    scene.start(SPARE);
+    scene.client = reader;
+    assert_eq!(scene.values(), [&b"first"[..], b"second"]);
+    assert_eq!(count(Rare::NoOp), 1);
+}
+
+#[test]
 fn a_stub_that_names_another_view_is_refused() {
     let mut scene = splitting(Shape::new(Memory, 1));
     let (mut records, view) = (Vec::new(), scene.state().view.number.0);
@@ -212,6 +236,15 @@ fn a_clean_stop_on_disks_that_have_filled_loses_no_payload() {
     ALL.iter().for_each(|&node| scene.heal(FullDisk(node)));
     scene.switch_client(None, 1000);
     assert_eq!(scene.values(), [&b"first"[..], &[7; 100_000]]);
+}
+
+#[test]
+fn a_node_whose_pools_never_had_a_payload_has_lost_none() {
+    let mut scene = splitting(Shape::new(Memory, 1));
+    scene.restart(&[FOLLOWER], Crash::Kill);
+    scene.restart(&[LEADER], Crash::Kill);
+    let born = |node| scene.state().members[&id(node)].born.0;
+    assert!(born(FOLLOWER) == 0 && born(LEADER) > 0);
 }
 
 #[test]

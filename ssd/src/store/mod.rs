@@ -114,6 +114,7 @@ pub struct Store {
     finishing: bool,
     is_held: bool,
     is_razed: bool,
+    lacks_segments: bool,
     reads: Reads,
     check: Check,
     wounds: Wounds,

@@ -87,6 +87,8 @@ impl Store {
         }
         store.marks.durable = store.catalog.reach().entry_end;
         if store.finishing {
+            let mut segments = (0..store.space.segments).map(|segment| shape.file(segment));
+            store.lacks_segments = segments.any(|file| !files.contains(&file));
             return Ok(store);
         }
         let Self { catalog, wounds, .. } = &mut store;
@@ -137,6 +139,7 @@ impl Store {
             finishing,
             is_held: false,
             is_razed: false,
+            lacks_segments: false,
             reads: Default::default(),
             check: Default::default(),
             wounds: Wounds::default(),

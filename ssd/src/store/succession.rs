@@ -90,6 +90,11 @@ impl Store {
         self.is_razed
     }
 
+    /// Whether an earlier process may have razed it. If any of it is live, that is damage instead.
+    pub fn may_have_been_razed(&self) -> bool {
+        self.lacks_segments && !self.is_razed
+    }
+
     /// Whether none of its requests is out, so that its files can be removed for good.
     pub fn is_quiet(&self) -> bool {
         self.requests_out == 0

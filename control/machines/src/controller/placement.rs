@@ -78,6 +78,7 @@ pub(super) fn tend_replicas(
                     reached(Rare::ReplicaReplaced);
                     notes.push(format!("node {spare} takes shard {shard} over from node {node}"));
                     *replica = Replica { node: spare, since, complete: false };
+                    next.members.entry(node).and_modify(|its| its.served = next.view.number);
                 }
                 (None, Some(report)) if report.has_holes => {
                     reached_if(complete, Rare::ReplicaFoundShort);

@@ -131,6 +131,10 @@ impl Cleaner {
         for overridden in runs.take_overridden() {
             self.chores.remove_run(overridden, None);
         }
+        let gutted = runs.all().iter().filter(|run| run.may_have_been_razed());
+        for start in Vec::from_iter(gutted.filter(|run| can_raze(run, trims)).map(Store::start)) {
+            runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));
+        }
         match self.survey.choose(runs, self.is_pressed).filter(|_| may_clean) {
             Some(Choice::Rotate(start)) => runs.rotate(start, false),
             Some(Choice::Rewrite { runs: group, live_bytes }) => {
@@ -197,11 +201,8 @@ impl Cleaner {
         let is_within_reach =
             self.loan == Loan::Open || job.live_bytes < self.chores.ballast_bytes();
         job.may_retry = is_within_reach && self.chores.drop_ballast();
-        // A run that is all dead is known by its index alone.
-        let sources = runs.sources(&job.positions).iter();
-        let mut dead =
-            sources.filter(|run| run.is_sealed() && run.is_dead(|its| trims.before(its)));
-        let dead = dead.find(|run| run.is_quiet() && !run.is_razed()).map(Store::start);
+        let dead = runs.sources(&job.positions).iter().find(|run| can_raze(run, trims));
+        let dead = dead.map(Store::start);
         if !job.may_retry
             && let Some(start) = dead
         {
@@ -285,6 +286,11 @@ impl Cleaner {
             None => runs.handle_done(done),
         }
     }
+}
+
+/// A run that is all dead is known by its index alone.
+fn can_raze(run: &Store, trims: &Trims) -> bool {
+    run.is_sealed() && run.is_quiet() && !run.is_razed() && run.is_dead(|its| trims.before(its))
 }
 
 /// Calls `visit` with the records that are not trimmed, neighbours together.

@@ -128,6 +128,9 @@ impl Survey {
 
     fn is_due(&self, run: &Store, usage: &Usage, is_pressed: bool) -> bool {
         let (dead_bytes, patience) = (usage.dead_bytes(), self.tuning.clean_patience_rounds);
+        if run.is_razed() {
+            return true;
+        }
         if is_pressed {
             return dead_bytes >= self.trifle_bytes().max(usage.bytes / 16);
         }

@@ -245,6 +245,10 @@ fn a_dead_run_reads_as_empty_when_others_take_the_space_that_it_gave() {
     rig.rounds(ROUNDS);
     assert!(rig.disk.used_bytes() < before / 2);
     rig.assert_whole();
+
+    let mut restarted = Rig { capacity_bytes: 0, ..Rig::open(rig.disk.clone(), rig.model.clone()) };
+    restarted.rounds(1);
+    restarted.assert_whole();
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //! In `disk` mode each payload is in the spool before anyone hears of it. In `memory` mode the
 //! spool is written only at a clean stop, and names the process that wrote it: after a crash the
 //! same files are there, and are no longer all. The space for that stop is taken before a payload
-//! is, so that a disk which fills later costs nothing that was acknowledged.
+//! is, so that a disk which fills later costs nothing that was acknowledged. So a pool without
+//! files has never had a payload, and has lost none.
 
 use tailrace_ssd::{Location, Spool, SpoolOptions, StorageError, Volume};
 use tailrace_wire::control::Heritage;
@@ -83,6 +84,7 @@ impl Keeping {
             _ if is_damaged => Heritage::Lost,
             Durability::Disk if spool.was_torn() => Heritage::Torn,
             Durability::Disk => Heritage::Whole,
+            Durability::Memory if spool.is_unused() => Heritage::Whole,
             Durability::Memory => found.bequest.map_or(Heritage::Lost, Heritage::Of),
         };
         let span_bytes = 4 * tuning.spool_bytes;
@@ -166,7 +168,8 @@ impl Keeping {
     /// `boot` is this process, if the pool is all that it has acknowledged.
     pub fn stop(&mut self, stock: &mut Stock, freed: Position, boot: Option<Boot>) {
         self.spool.stop();
-        let Some(boot) = boot.filter(|_| self.durability == Durability::Memory) else { return };
+        let has_bequest = self.durability == Durability::Memory && !self.spool.is_unused();
+        let Some(boot) = boot.filter(|_| has_bequest) else { return };
         self.append(&Settled { freed }, &[]);
         self.spool.release_below(self.last);
         for ((writer, first), records, _) in stock.each() {
