@@ -60,17 +60,17 @@ fn is_caught_by(bug: Bug, schedule: fn(&mut World)) {
 
 #[test]
 fn a_record_exposed_before_all_followers_ack_is_caught() {
-    is_caught(Bug::ExposeBeforeAllAcks, 134);
+    is_caught(Bug::ExposeBeforeAllAcks, 417);
 }
 
 #[test]
 fn acks_added_across_views_are_caught() {
-    is_caught(Bug::AddAcksAcrossViews, 701);
+    is_caught(Bug::AddAcksAcrossViews, 1133);
 }
 
 #[test]
 fn state_merged_at_install_is_caught() {
-    is_caught(Bug::MergeAtInstall, 770);
+    is_caught(Bug::MergeAtInstall, 978);
 }
 
 #[test]
@@ -100,12 +100,12 @@ fn a_view_started_before_its_commit_is_caught() {
 
 #[test]
 fn an_emptied_member_as_the_source_is_caught() {
-    is_caught(Bug::EmptiedSource, 19);
+    is_caught(Bug::EmptiedSource, 20);
 }
 
 #[test]
 fn an_ack_before_the_sync_is_caught() {
-    is_caught(Bug::AckBeforeSync, 88);
+    is_caught(Bug::AckBeforeSync, 182);
 }
 
 #[test]

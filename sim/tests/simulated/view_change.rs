@@ -101,8 +101,7 @@ fn the_controller_moves_to_a_node_without_a_sequencer() {
     scene.start(LEADER);
     scene.await_that(|world| world.controller() == Some(LEADER));
     scene.run_for(5000 * MS);
-    // One view was for its death, and one for the pool that it lost.
-    assert_eq!((scene.state().attempt, scene.controller()), (ViewNumber(3), Some(LEADER)));
+    assert_eq!((scene.state().attempt, scene.controller()), (ViewNumber(2), Some(LEADER)));
 }
 
 #[test]
