@@ -270,10 +270,11 @@ impl World {
             let reading = self.read_whole(client, stream)?.0;
             let history = &mut self.observer.history;
             // Trim points that went with every journal are known only by what has been cleaned.
+            // If that was a stream's end, a reader cannot tell it from the gap.
             if let Some(trim) = history.trims.get_mut(&stream.0).filter(|_| is_loss_accepted) {
                 let ends = reading.items.iter().filter_map(|item| match item {
                     Item::Trimmed(offsets) => Some(offsets.end),
-                    Item::Lost(offsets) if offsets.start == 0 => Some(offsets.end.min(trim.asked)),
+                    Item::Lost(offsets) => Some(offsets.end.min(trim.asked)),
                     _ => None,
                 });
                 trim.first = ends.fold(trim.first, u64::max);
