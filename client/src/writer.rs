@@ -38,12 +38,12 @@ pub enum Placement {
     /// Straight there, in the same round trip, while the sequencers get 72 bytes for each. Entries
     /// with a condition go inline all the same, as all do if every shard is a black box.
     Split,
-    /// Split if an entry's records average 2 KiB or more, and otherwise inline.
+    /// Split if an entry's records average 4 KiB or more, and otherwise inline.
     Auto,
 }
 
-/// `docs/performance.md` has the measurement.
-const SPLIT_BYTES_MIN: usize = 2048;
+/// The least size at which split's throughput passes inline's: see `docs/performance.md`.
+const SPLIT_BYTES_MIN: usize = 4096;
 
 const LAZY: Terms = Terms { eager: false, split: false, condition: None };
 const EAGER: Terms = Terms { eager: true, ..LAZY };
