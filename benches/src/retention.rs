@@ -22,8 +22,9 @@ const FAST: &str = "append --transport tcp --stream fast --size 4096";
 const FAST_BYTES: f64 = 4096.0;
 const SLOW_BYTES: usize = 256;
 const SLOW_PAUSE: Duration = Duration::from_millis(1);
-/// Of the fast stream, while latency is measured: 98 MiB/s.
-const RATE: u32 = 25_000;
+/// The part of its top rate at which the fast stream goes while latency is measured. Near the top,
+/// an open loop measures only its own queue.
+const LOAD: f64 = 0.4;
 const STAGES: usize = 4;
 
 pub fn run(options: &Options) -> Result<()> {
@@ -51,9 +52,11 @@ fn run_in(options: &Options, durability: &str) -> Result<()> {
             peak_bytes as f64 / live_bytes
         );
     }
-    println!("| Written at, MiB/s | {:.0} |", all_gib * 1024.0 / began.elapsed().as_secs_f64());
+    let gib_per_second = all_gib / began.elapsed().as_secs_f64();
+    println!("| Written at, MiB/s | {:.0} |", gib_per_second * 1024.0);
 
-    let (flags, duration) = (format!("{FAST} --rate {RATE}"), 10 * options.duration);
+    let rate = LOAD * gib_per_second * GIB / FAST_BYTES;
+    let (flags, duration) = (format!("{FAST} --rate {rate:.0}"), 10 * options.duration);
     let round = |_| {
         let cleaning = beside_slow(&cluster, &flags, duration)?.0;
         let growing = start(options, &["--durability", durability])?;
