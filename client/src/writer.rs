@@ -112,7 +112,7 @@ impl Writer {
         let question = exclusive.map_or(Question::OpenWriter, |(_, takeover)| {
             Question::OpenExclusive { tenure, takeover }
         });
-        let Answer::WriterOpened(id, _) = client.ask(mode, question).await? else {
+        let Answer::WriterOpened(id, ..) = client.ask(mode, question).await? else {
             return Err(Error::unexpected());
         };
         let mut state = client.driver.lock();

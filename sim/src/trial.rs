@@ -224,6 +224,9 @@ impl World {
         {
             return Err(Failure::Replicas("a reader found a record on no shard".into()));
         }
+        if self.workloads().any(|its| its.was_stopped()) {
+            return Err(Failure::Liveness("an expired writer goes on"));
+        }
         self.compare_replicas(live.and(read)?)
     }
 

@@ -45,7 +45,8 @@ layouts! {
     /// Unless `stream` is [`StreamId::LOG`], the writer has it to itself. If another has, a nonzero
     /// `takeover` fences that one.
     OpenWriter = 16 { request: RequestId, stream: StreamId, claim: Claim, takeover: u64 }
-    /// Its entries are numbered on from `last`.
+    /// Its entries are numbered on from `last`. Payload: an array of the [`Outcome`]s that an expired
+    /// predecessor had not confirmed.
     WriterOpened = 17 { request: RequestId, writer: WriterId, last: EntryNumber }
     CloseWriter = 18 { request: RequestId, writer: WriterId }
     WriterClosed = 19 { request: RequestId, last: EntryNumber }

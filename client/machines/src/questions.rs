@@ -6,7 +6,7 @@ use tailrace_wire::catalog::{self, Amendment, Listed, take_name, take_optional_n
 use tailrace_wire::message::*;
 use tailrace_wire::{
     CatalogVersion, Claim, EntryNumber, Frame, LinkId, Malformed, Message, Offset, Outbox,
-    Position, Refusal, RequestId, StreamId, ViewNumber, WriterId, take,
+    Position, Refusal, RequestId, StreamId, ViewNumber, WriterId, items, take,
 };
 
 use crate::Failure;
@@ -65,8 +65,8 @@ pub struct ListedCursor {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// With the number that its entries go on from.
-    WriterOpened(WriterId, EntryNumber),
+    /// With the number that its entries go on from, and the outcomes that its predecessor left.
+    WriterOpened(WriterId, EntryNumber, Vec<Outcome>),
     /// With the number of its last entry in the log.
     WriterClosed(EntryNumber),
     StreamFound(StreamId),
@@ -137,8 +137,8 @@ impl Question {
 pub(crate) fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>), Malformed> {
     let (request, answer) = match frame.kind {
         WriterOpened::KIND => {
-            let WriterOpened { request, writer, last } = frame.head()?;
-            (request, Answer::WriterOpened(writer, last))
+            let (WriterOpened { request, writer, last }, outcomes) = frame.split()?;
+            (request, Answer::WriterOpened(writer, last, items(outcomes)?.collect()))
         }
         WriterClosed::KIND => {
             let WriterClosed { request, last } = frame.head()?;

@@ -48,7 +48,7 @@ pub struct Session {
     writers: FxHashMap<WriterId, Writer>,
     /// That id, of those that now have another, and of those that have asked for one.
     first_ids: FxHashMap<WriterId, WriterId>,
-    reopening: BTreeMap<RequestId, (WriterId, Option<Result<Answer, Failure>>)>,
+    reopening: BTreeMap<RequestId, WriterId>,
     writers_to_send: VecDeque<WriterId>,
     readers: Readers,
     news: Vec<Topic>,
@@ -187,16 +187,14 @@ impl Session {
             }
             (Outcomes::KIND, Purpose::Appends(_)) => {
                 let (Outcomes { .. }, outcomes) = frame.split()?;
-                items(outcomes)?.try_for_each(|outcome| writer.handle_outcome(outcome))?;
-                self.take_reopenings();
-                Ok(())
+                items(outcomes)?.try_for_each(|outcome| writer.handle_outcome(outcome))
             }
             (AppendRefused::KIND, _) => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
                 if writer.handle_refused(attempt, Refusal::from_code(code)) {
                     let question = Question::ReopenWriter(named, writer.tenure);
                     let request = self.ask(question);
-                    self.reopening.insert(request, (id, None));
+                    self.reopening.insert(request, id);
                     // The cause may be a shard that is retiring.
                     self.routes.watch();
                 }
@@ -207,16 +205,13 @@ impl Session {
     }
 
     fn take_reopenings(&mut self) {
-        self.reopening.retain(|&request, &mut (id, ref mut answer)| {
-            *answer = answer.take().or_else(|| self.calls.take(request));
-            let Some(writer) = self.writers.get_mut(&id) else { return answer.is_none() };
-            // Outcomes come by another link than the answer.
-            let is_early = |answer: &_| matches!(*answer, Ok(Answer::WriterOpened(_, last)) if writer.awaits_outcome(last));
-            let Some(answer) = answer.take_if(|answer| !is_early(answer)) else { return true };
+        self.reopening.retain(|&request, &mut id| {
+            let Some(answer) = self.calls.take(request) else { return true };
+            let Some(writer) = self.writers.get_mut(&id) else { return false };
             self.first_ids.remove(&writer.id());
             match answer {
-                Ok(Answer::WriterOpened(new, last)) => {
-                    writer.handle_reopened(new, last, self.routes.appends().len())
+                Ok(Answer::WriterOpened(new, last, outcomes)) => {
+                    writer.handle_reopened(new, last, &outcomes, self.routes.appends().len())
                 }
                 Ok(_) => writer.fail(Failure::Refused(Refusal::WriterClosed)),
                 Err(failure) => writer.fail(failure),

@@ -6,8 +6,8 @@
 //! checkpoint that covers everything.
 //!
 //! ```text
-//! │ view: 8 │ holding: 8 │ Counters: 40 │ closed: 8 │ writers: 8 │
-//! │ catalog │ Closed for each closed writer │
+//! │ view: 8 │ holding: 8 │ Counters: 40 │ closed: 8 │ left: 8 │ writers: 8 │
+//! │ catalog │ Closed for each closed writer │ LeftOutcome for each that is left │
 //! │ ( Span │ outcomes: 8 │ Outcome … ) for each writer │ Entries and Order frames … │
 //! ```
 //!
@@ -94,7 +94,8 @@ impl Ledger {
         let mut writers: Vec<_> =
             self.writers.iter().filter(|(id, _)| **id <= self.freed.writer).collect();
         writers.sort_unstable_by_key(|(id, _)| **id);
-        let counts = [self.closed.len() as u64, writers.len() as u64];
+        let counts =
+            [self.closed.len(), self.left_outcomes.len(), writers.len()].map(|len| len as u64);
         let mut bytes = Vec::with_capacity(self.held_bytes);
         let head = [view.0, holding as u64];
         for part in [head.as_bytes(), self.freed.as_bytes(), counts.as_bytes()] {
@@ -102,6 +103,7 @@ impl Ledger {
         }
         self.freed_catalog.save(&mut bytes);
         self.closed.iter().for_each(|closed| bytes.extend_from_slice(closed.as_bytes()));
+        self.left_outcomes.iter().for_each(|left| bytes.extend_from_slice(left.as_bytes()));
         for (&id, writer) in writers {
             let outcomes = writer.outcomes.iter().filter(|(batch, _)| *batch <= self.freed.batch);
             bytes.extend_from_slice(Span { writer: id, last: writer.freed.entry }.as_bytes());
@@ -129,10 +131,11 @@ impl Ledger {
     }
 
     fn restore_tables(&mut self, bytes: &mut &[u8]) -> Result<(), Malformed> {
-        let (freed, [closed, writers]): (_, [u64; 2]) = (take(bytes)?, take(bytes)?);
+        let (freed, [closed, left, writers]): (_, [u64; 3]) = (take(bytes)?, take(bytes)?);
         *self = Self::of_catalog(Catalog::restore(bytes)?);
         (self.head, self.freed) = (freed, freed);
         self.closed = (0..closed).map(|_| take(bytes)).collect::<Result<_, _>>()?;
+        self.left_outcomes = (0..left).map(|_| take(bytes)).collect::<Result<_, _>>()?;
         for _ in 0..writers {
             let (Span { writer, last }, outcomes) = (take(bytes)?, take::<u64>(bytes)?);
             let outcomes = (0..outcomes).map(|_| Ok((self.freed.batch, take(bytes)?)));

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tailrace_ssd::Location;
-use tailrace_wire::limits::WRITERS_MAX;
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, WRITERS_MAX};
 use tailrace_wire::message::{Order, Outcome, Span};
 use tailrace_wire::record::{Records, Run, Ticket};
 use tailrace_wire::{
@@ -23,6 +23,8 @@ use super::queue::Queue;
 
 /// Freed batches whose vectors are kept for reuse.
 const SPARE_BATCHES_MAX: usize = 64;
+/// A dead client never comes for its outcomes, so the oldest go. That is 2.5 MiB.
+const LEFT_OUTCOMES_MAX: usize = 4 * ENTRIES_IN_FLIGHT_MAX;
 
 /// The counters of the log, as of one batch.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
@@ -47,6 +49,14 @@ pub(super) struct Closed {
     pub last: EntryNumber,
     /// An [`Ending`].
     pub ending: u64,
+}
+
+/// An outcome that its client had not confirmed when the writer expired.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct LeftOutcome {
+    writer: WriterId,
+    outcome: Outcome,
 }
 
 /// The end of an entry, as a number and as a place in its writer's queue.
@@ -122,6 +132,7 @@ pub(super) struct Ledger {
     pub writers: FxHashMap<WriterId, Writer>,
     /// The writers that closed lately, for a close that is asked again.
     pub closed: VecDeque<Closed>,
+    pub left_outcomes: VecDeque<LeftOutcome>,
     /// As of the last batch applied, and of the last batch freed.
     pub head: Counters,
     pub freed: Counters,
@@ -147,6 +158,13 @@ impl Ledger {
     pub fn closed_writer(&self, id: WriterId) -> Option<Closed> {
         let freed = || self.closed.iter().rfind(|closed| closed.writer == id).copied();
         self.writers.get(&id).and_then(|writer| writer.as_closed(id)).or_else(freed)
+    }
+
+    /// Those of an expired writer that its client may have missed.
+    pub fn outcomes_of(&self, id: WriterId) -> Vec<Outcome> {
+        let unfreed = self.writers.get(&id).into_iter().flat_map(|writer| &writer.outcomes);
+        let left = self.left_outcomes.iter().filter(|left| left.writer == id);
+        unfreed.map(|(_, outcome)| *outcome).chain(left.map(|left| left.outcome)).collect()
     }
 
     /// Why a writer that is not open takes no entries.
@@ -291,12 +309,7 @@ impl Ledger {
         let action = Action::decode(&batch.order, &batch.payload).expect("the batch was checked");
         record(&mut self.freed_catalog, &self.writers, action, batch.order.timestamp);
         if let Action::CloseWriter(id, _) = action {
-            let writer = self.writers.remove(&id).expect("a writer closes once");
-            self.held_bytes -= writer.queue.capacity_bytes();
-            if self.closed.len() == WRITERS_MAX {
-                self.closed.pop_front();
-            }
-            self.closed.extend(writer.as_closed(id));
+            self.free_writer(id);
         }
         self.freed = batch.after;
         if self.spare_batches.len() < SPARE_BATCHES_MAX {
@@ -304,6 +317,21 @@ impl Ledger {
             self.spare_batches.push(batch);
         }
         self.sweep_arrivals();
+    }
+
+    fn free_writer(&mut self, id: WriterId) {
+        let writer = self.writers.remove(&id).expect("a writer closes once");
+        self.held_bytes -= writer.queue.capacity_bytes();
+        if self.closed.len() == WRITERS_MAX {
+            self.closed.pop_front();
+        }
+        self.closed.extend(writer.as_closed(id));
+        if writer.ending == Some(Ending::Expired) {
+            let left = &mut self.left_outcomes;
+            let outcomes = writer.outcomes.into_iter();
+            left.extend(outcomes.map(|(_, outcome)| LeftOutcome { writer: id, outcome }));
+            left.drain(..left.len().saturating_sub(LEFT_OUTCOMES_MAX));
+        }
     }
 
     /// Freed arrivals are nearly always at the front. A dead writer's leftover can stay ahead of

@@ -4,8 +4,9 @@ use tailrace_wire::limits::WRITERS_MAX;
 use tailrace_wire::message::{CloseWriter, OpenWriter, ReopenWriter, WriterClosed, WriterOpened};
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{
-    Action, Ending, EntryNumber, LinkId, Now, Opening, Refusal, RequestId, StreamId, WriterId,
+    Action, Ending, EntryNumber, LinkId, Now, Opening, Refusal, StreamId, WriterId,
 };
+use zerocopy::IntoBytes;
 
 use super::State;
 use super::order::Leader;
@@ -41,7 +42,10 @@ impl Leader {
         now: Now,
     ) -> Reply {
         let opening = Opening { last: EntryNumber(0), stream, claim };
-        self.open(state, (link, request), opening, takeover != 0, now)
+        let Some(writer) = self.open(state, link, opening, takeover != 0, now)? else {
+            return Ok(None);
+        };
+        reply(state.view, WriterOpened { request, writer, last: opening.last }, &[])
     }
 
     pub(super) fn reopen_writer(
@@ -62,27 +66,27 @@ impl Leader {
             Ok(Ending::Expired)
                 if facts.is_none_or(|its| (its.claim, its.parted) == (claim, its.tail.offset)) =>
             {
-                self.open(
-                    state,
-                    (link, request),
-                    Opening { last: closed.last, stream, claim },
-                    false,
-                    now,
-                )
+                let (last, outcomes) = (closed.last, state.ledger.outcomes_of(writer));
+                let opening = Opening { last, stream, claim };
+                let Some(writer) = self.open(state, link, opening, false, now)? else {
+                    return Ok(None);
+                };
+                reply(state.view, WriterOpened { request, writer, last }, outcomes.as_bytes())
             }
             Ok(Ending::Expired | Ending::Fenced) => Err(Refusal::Fenced),
             _ => Err(Refusal::WriterClosed),
         }
     }
 
+    /// Returns `None` while the stream's owner has entries that are pending.
     fn open(
         &mut self,
         state: &mut State,
-        (link, request): (LinkId, RequestId),
+        link: LinkId,
         opening: Opening,
         takes_over: bool,
         now: Now,
-    ) -> Reply {
+    ) -> Result<Option<WriterId>, Refusal> {
         if state.ledger.writers.len() >= WRITERS_MAX {
             return Err(Refusal::TooManyWriters);
         }
@@ -105,7 +109,7 @@ impl Leader {
         let writer = state.ledger.head.writer.next();
         self.order(state, Action::OpenWriter(writer, opening), now);
         state.ledger.writers.entry(writer).and_modify(|writer| writer.route = Some(link));
-        reply(state.view, WriterOpened { request, writer, last: opening.last }, &[])
+        Ok(Some(writer))
     }
 
     pub(super) fn close_writer(

@@ -99,6 +99,11 @@ impl Workload {
         self.writing.last_success
     }
 
+    /// Whether one of its writers was told that it is closed, though nobody had closed it.
+    pub fn was_stopped(&self) -> bool {
+        self.writing.was_stopped
+    }
+
     /// The streams and offsets of which a reader was told that no shard has them.
     pub fn missed(&self) -> &[(StreamId, Offset)] {
         &self.reading.missed

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tailrace_client_machines::{Answer, Failure, Fate, Question, Tenure, Terms};
 use tailrace_history::{Append, value};
 use tailrace_wire::record::Draft;
-use tailrace_wire::{Claim, EntryNumber, Offset, Position, RequestId, StreamId, WriterId};
+use tailrace_wire::{Claim, EntryNumber, Offset, Position, Refusal, RequestId, StreamId, WriterId};
 
 use super::keeping::PASSING;
 use super::{Habits, Turn};
@@ -35,6 +35,7 @@ pub(super) struct Writing {
     pub due: u64,
     pub last_success: u64,
     pub last_failure: Option<Failure>,
+    pub was_stopped: bool,
 }
 
 impl Writing {
@@ -50,6 +51,7 @@ impl Writing {
             due: 0,
             last_success: 0,
             last_failure: None,
+            was_stopped: false,
         }
     }
 
@@ -82,7 +84,7 @@ impl Writing {
                     false => self.open(turn),
                 }
             }
-            (_, Some(Ok(Answer::WriterOpened(writer, _)))) => {
+            (_, Some(Ok(Answer::WriterOpened(writer, ..)))) => {
                 turn.session.add_writer(writer);
                 turn.session.writer(writer).tenure = self.tenure;
                 self.name += 1;
@@ -157,6 +159,7 @@ impl Writing {
                     }
                 }
                 Err((failure, fate)) => {
+                    self.was_stopped |= failure == Failure::Refused(Refusal::WriterClosed);
                     (append.not_written, self.last_failure) =
                         (fate == Fate::NotWritten, Some(failure))
                 }

@@ -77,7 +77,7 @@ impl Scene {
     }
 
     pub fn open_writer(&mut self) {
-        let Answer::WriterOpened(writer, _) = self.ask(Question::OpenWriter) else { panic!() };
+        let Answer::WriterOpened(writer, ..) = self.ask(Question::OpenWriter) else { panic!() };
         self.writer = writer;
         self.world.session(self.client).add_writer(writer);
         self.settle();

@@ -118,6 +118,33 @@ fn a_payload_that_comes_after_its_verdict_is_not_acknowledged_and_is_sent_again_
     assert_eq!(scene.values(), [&b"first"[..], b"other", b"slow", b"inline"]);
 }
 
+#[test]
+fn an_outcome_that_a_client_has_missed_outlasts_the_expiry_of_its_writer() {
+    for restarts in [false, true] {
+        let (mut scene, pools) = apart(Disk);
+        let (client, sequencers) = (scene.client, scene.sequencers());
+        let deaf = Hold(sequencers[0], client);
+        scene.inflict(&deaf);
+        let ordered = scene.submit_entry(&[b"ordered"], true);
+        scene.run();
+        let holds = pools.map(|pool| Hold(client, pool));
+        holds.iter().for_each(|hold| scene.inflict(hold));
+        let slow = scene.submit(b"slow");
+        scene.run_for(400 * MS);
+        assert_eq!((scene.result(ordered), count(Rare::NoOp)), (None, 1));
+
+        match restarts {
+            true => scene.restart(&[0, 1, 2, 3, 4], Crash::PowerLoss),
+            false => scene.inflict(&Fault::Reset(client, Some(sequencers[0]))),
+        }
+        holds.into_iter().chain([deaf]).for_each(|hold| scene.heal(hold));
+        scene.await_result(slow).unwrap();
+        let outcome = scene.world.session(client).writer(scene.writer).take_outcome(ordered);
+        assert_eq!(outcome.unwrap().offset, Offset(1));
+        assert_eq!(scene.values(), [&b"first"[..], b"ordered", b"slow"]);
+    }
+}
+
 /// The leader has not heard of an acknowledged payload. One of its pools has lost it, and the other
 /// is out of reach for a time. Returns what the log then has.
 fn lose_one_pool_and_cut_off_the_other(durability: Durability, bug: Option<Bug>) -> usize {

@@ -49,7 +49,7 @@ impl Scene {
         let tenure = Tenure { stream: self.stream, claim: Claim(claim) };
         let answer =
             self.try_ask(Question::OpenExclusive { tenure, takeover }, 60_000 * MS).unwrap()?;
-        let Answer::WriterOpened(writer, _) = answer else { panic!() };
+        let Answer::WriterOpened(writer, ..) = answer else { panic!() };
         self.writer = writer;
         let session = self.world.session(self.client);
         session.add_writer(writer);

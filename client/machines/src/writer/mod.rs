@@ -18,7 +18,6 @@ use crate::{Failure, Fanout, Tenure};
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
 const MESSAGE_BYTES: usize = 128 * KIB;
-const OUTCOME_TICKS: u32 = 5;
 
 /// What is known of an entry whose append failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -297,24 +296,24 @@ impl Writer {
         is_news && self.reopening
     }
 
-    /// Whether an entry through `last` has an outcome that may still be on its way.
-    pub(crate) fn awaits_outcome(&self, last: EntryNumber) -> bool {
-        let mut entries = self.entries.iter().take(last.since(self.complete) as usize);
-        self.ticks < OUTCOME_TICKS
-            && self.failure.is_none()
-            && entries.any(|entry| entry.awaits_outcome)
-    }
-
     /// Goes on as the writer `id`. The expired one has all entries through `last` in the log.
-    pub(crate) fn handle_reopened(&mut self, id: WriterId, last: EntryNumber, targets: usize) {
+    pub(crate) fn handle_reopened(
+        &mut self,
+        id: WriterId,
+        last: EntryNumber,
+        outcomes: &[Outcome],
+        targets: usize,
+    ) {
         reached(Rare::WriterReopened);
-        if !(self.complete..=self.ever_sent).contains(&last) {
+        let is_sound = (self.complete..=self.ever_sent).contains(&last)
+            && outcomes.iter().all(|&its| its.entry <= last && self.handle_outcome(its).is_ok());
+        if !is_sound {
             return self.fail(Failure::Refused(Refusal::WriterClosed));
         }
         self.admitted = last;
         self.entries.iter_mut().for_each(Entry::forget_pool);
         self.advance();
-        // The outcome of an eager entry went with the expired writer.
+        // The sequencers keep only so many outcomes of expired writers.
         if self.complete < last {
             self.fail(Failure::Refused(Refusal::WriterClosed));
         }
