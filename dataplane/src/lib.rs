@@ -11,6 +11,7 @@ mod host;
 mod line;
 mod machine;
 mod reactor;
+mod roster;
 mod sequencer;
 mod setup;
 mod shard;

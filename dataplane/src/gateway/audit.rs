@@ -5,9 +5,9 @@ use tailrace_wire::message::{Refused, Verified, Verify};
 use tailrace_wire::record::Records;
 use tailrace_wire::{LinkId, Outbox, Refusal};
 
-use super::VIEW;
 use super::archive::Archive;
 use super::cursor::{Cursor, Read};
+use crate::roster::VIEW;
 use crate::trims::Trims;
 
 pub(super) struct Verification {

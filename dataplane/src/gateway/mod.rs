@@ -40,9 +40,6 @@ use crate::line::Line;
 use crate::trims::Trims;
 use crate::{Machine, Peer, Setup};
 
-/// Final records are the same in every view, so neither a read nor a page belongs to one.
-const VIEW: ViewNumber = ViewNumber(0);
-
 /// The link from the leader, and what has been said on it.
 struct LeaderLink {
     view: ViewNumber,

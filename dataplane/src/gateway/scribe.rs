@@ -15,10 +15,10 @@ use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
 use tailrace_wire::{Frame, LinkId, Malformed, Message, OpenFrame, Outbox, StateVersion};
 
-use super::VIEW;
 use super::page::{Cut, Flaw, Head};
 use super::recent::Recent;
 use super::shelf::Shelf;
+use crate::roster::VIEW;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {

@@ -9,8 +9,8 @@ use tailrace_wire::control::SILENCE_TICKS;
 use tailrace_wire::limits::{KIB, MIB, SUBSCRIPTIONS_MAX};
 use tailrace_wire::{LinkId, Malformed, Outbox};
 
-use super::VIEW;
 use super::page::{Flaw, Head, Page};
+use crate::roster::VIEW;
 
 /// Room for twice as many whole pages as may be on their way.
 const BYTES_MAX: usize = 32 * MIB;

@@ -1,24 +1,14 @@
 //! Reads, which look to a reader like those of any shard replica.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
-use std::ops::Bound;
 
-use tailrace_wire::limits::{KIB, MIB, SUBSCRIPTIONS_MAX};
-use tailrace_wire::message::{Credit, End, Lost, Passed, Records, Refused, Subscribe, Trimmed};
-use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, RequestId, StreamId};
+use tailrace_wire::message::{Credit, Lost, Passed, Records, Subscribe, Trimmed};
+use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, StreamId};
 
-use super::VIEW;
 use super::archive::Archive;
 use super::cursor::{Cursor, Read};
+use crate::roster::{Key, Roster, VIEW, Visit, end, is_backlogged};
 use crate::trims::Trims;
-
-const BACKLOG_BYTES_MAX: usize = MIB;
-/// One `poll` stops after looking at this much. A visit counts as some bytes in any case.
-const SLICE_BYTES: usize = 128 * KIB;
-const VISIT_BYTES: usize = SLICE_BYTES / 256;
-
-type Key = (LinkId, RequestId);
 
 /// What a read depends on, beside the records.
 #[derive(Clone, Copy)]
@@ -34,8 +24,6 @@ struct Subscription {
     tail: Position,
     /// May go below zero, by one message.
     credit_bytes: i64,
-    /// Whether it has ever waited at the tail for more.
-    follows: bool,
     /// How many shards its reader knows of.
     shards: u64,
     told_trimmed: Offset,
@@ -44,45 +32,26 @@ struct Subscription {
     may_tell: bool,
 }
 
-enum Visit {
-    Moved(usize),
-    Waits,
-    Backlogged,
-    AtTail,
-    Over(Option<Refusal>),
-}
-
 #[derive(Default)]
-pub(super) struct Subscriptions {
-    all: BTreeMap<Key, Subscription>,
-    followers: usize,
-    /// They are visited in turn, in passes. A pass is followed by another if anything happened.
-    last_visited: Option<Key>,
-    pass_again: bool,
-    backlogged: BTreeSet<LinkId>,
-}
+pub(super) struct Subscriptions(Roster<Subscription>);
 
 impl Subscriptions {
-    /// Notes that any subscription may now be able to move.
     pub fn stir(&mut self) {
-        self.pass_again = true;
+        self.0.stir();
     }
 
     pub fn any_follows(&self) -> bool {
-        self.followers > 0
+        self.0.any_follows()
     }
 
     pub fn handle_tick(&mut self) {
-        self.all.values_mut().for_each(|its| its.may_tell = true);
+        self.0.iter_mut().for_each(|its| its.may_tell = true);
         self.stir();
     }
 
     pub fn subscribe(&mut self, link: LinkId, head: Subscribe, outbox: &mut dyn Outbox) {
         let Subscribe { request, stream, from, until, tail, credit_bytes, shards } = head;
         self.remove((link, request));
-        if self.all.len() >= SUBSCRIPTIONS_MAX {
-            return end((link, request), Some(Refusal::TooManySubscriptions), outbox);
-        }
         // That asks for a map of its positions, which it does not keep.
         if stream == StreamId::MAX {
             return end((link, request), Some(Refusal::NoSuchStream), outbox);
@@ -91,76 +60,39 @@ impl Subscriptions {
             cursor: Cursor::new(stream, from..until, tail),
             tail,
             credit_bytes: 0i64.saturating_add_unsigned(credit_bytes),
-            follows: false,
             shards,
             told_trimmed: Offset(0),
             told_passed: Position(from.0),
             may_tell: true,
         };
-        self.all.insert((link, request), subscription);
+        self.0.add((link, request), subscription, outbox);
     }
 
     pub fn credit(&mut self, link: LinkId, Credit { request, bytes }: Credit) {
-        if let Some(subscription) = self.all.get_mut(&(link, request)) {
+        if let Some(subscription) = self.0.get_mut((link, request)) {
             subscription.credit_bytes = subscription.credit_bytes.saturating_add_unsigned(bytes);
         }
     }
 
     pub fn remove(&mut self, key: Key) {
-        self.followers -= usize::from(self.all.remove(&key).is_some_and(|its| its.follows));
+        self.0.remove(key);
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
-        let gone = self.all.extract_if((link, RequestId(0))..=(link, RequestId::MAX), |_, _| true);
-        self.followers -= gone.filter(|(_, its)| its.follows).count();
+        while self.0.remove_any(link).is_some() {}
     }
 
-    /// Serves a slice of the current pass. Returns whether it should be called again at once.
+    /// Returns whether it should be called again at once.
     pub fn poll(
         &mut self,
         facts: Facts,
         mut archive: Option<&mut Archive>,
         outbox: &mut dyn Outbox,
     ) -> bool {
-        let drained =
-            self.backlogged.extract_if(.., |&link| outbox.backlog_bytes(link) < BACKLOG_BYTES_MAX);
-        self.pass_again |= drained.count() > 0;
-        if self.last_visited.is_none() && !take(&mut self.pass_again) {
-            return false;
-        }
-        let mut bytes = 0;
-        while bytes < SLICE_BYTES {
-            let after = self.last_visited.map_or(Bound::Unbounded, Bound::Excluded);
-            let next = self.all.range_mut((after, Bound::Unbounded)).next();
-            self.last_visited = next.as_ref().map(|(key, _)| **key);
-            let Some((&key, subscription)) = next else { return self.pass_again };
-            let visit = match &mut archive {
-                Some(archive) => subscription.serve(key, facts, archive, outbox),
-                None => Visit::Over(Some(Refusal::Behind)),
-            };
-            match visit {
-                Visit::Moved(more) => (bytes, self.pass_again) = (bytes + more, true),
-                Visit::Waits => {}
-                Visit::Backlogged => _ = self.backlogged.insert(key.0),
-                Visit::AtTail => {
-                    self.followers += usize::from(!subscription.follows);
-                    subscription.follows = true;
-                }
-                Visit::Over(refusal) => {
-                    end(key, refusal, outbox);
-                    self.remove(key);
-                }
-            }
-            bytes += VISIT_BYTES;
-        }
-        true
-    }
-}
-
-fn end((link, request): Key, refusal: Option<Refusal>, outbox: &mut dyn Outbox) {
-    match refusal {
-        Some(why) => outbox.send(link, VIEW, &Refused { request, code: why.code() }, &[]),
-        None => outbox.send(link, VIEW, &End { request }, &[]),
+        self.0.poll(outbox, |key, subscription, outbox| match &mut archive {
+            Some(archive) => subscription.serve(key, facts, archive, outbox),
+            None => Visit::Over(Some(Refusal::Behind)),
+        })
     }
 }
 
@@ -173,7 +105,7 @@ impl Subscription {
         outbox: &mut dyn Outbox,
     ) -> Visit {
         let (cursor, is_following) = (&mut self.cursor, self.tail == Position::MAX);
-        if outbox.backlog_bytes(link) >= BACKLOG_BYTES_MAX {
+        if is_backlogged(link, outbox) {
             return Visit::Backlogged;
         }
         if is_following && self.shards < facts.shards as u64 {
@@ -198,11 +130,11 @@ impl Subscription {
         self.credit_bytes -= frame.payload_bytes(buffer) as i64;
         frame.finish_unless_empty(buffer);
         let visit = match read {
-            Read::Moved(bytes) => return Visit::Moved(bytes),
+            Read::Moved(bytes) => return Visit::Moved { bytes },
             Read::Lost(gap) => {
                 let lost = Lost { request, from: gap.from, until: Offset(gap.until.0) };
                 outbox.send(link, VIEW, &lost, &[]);
-                return Visit::Moved(0);
+                return Visit::Moved { bytes: 0 };
             }
             Read::Done => return Visit::Over(None),
             Read::Damaged => return Visit::Over(Some(Refusal::Damaged)),

@@ -1,0 +1,150 @@
+//! The subscriptions of a shard or a gateway, and whose turn it is. They are visited in passes, a
+//! slice at a time. A pass is followed by another if anything happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
+use std::ops::Bound;
+
+use tailrace_wire::limits::{KIB, MIB, SUBSCRIPTIONS_MAX};
+use tailrace_wire::message::{End, Refused};
+use tailrace_wire::{LinkId, Outbox, Refusal, RequestId, ViewNumber};
+
+/// Final records are the same in every view, so neither a read nor a page belongs to one.
+pub(crate) const VIEW: ViewNumber = ViewNumber(0);
+
+/// A reader that gives credit and then does not read is held back by this instead.
+const BACKLOG_BYTES_MAX: usize = MIB;
+/// One `poll` stops after this much. A visit counts as some bytes, even if it moves none.
+const SLICE_BYTES: usize = 128 * KIB;
+const VISIT_BYTES: usize = SLICE_BYTES / 256;
+
+pub(crate) type Key = (LinkId, RequestId);
+
+pub(crate) enum Visit {
+    Moved {
+        bytes: usize,
+    },
+    /// For credit, for storage or for the leader.
+    Waits,
+    Backlogged,
+    /// For records that are still to be appended.
+    AtTail,
+    /// Its reader is told why, or that it has had everything.
+    Over(Option<Refusal>),
+}
+
+struct Seat<S> {
+    subscription: S,
+    /// Whether it has reached the tail and waits for more, now or at any time before.
+    follows: bool,
+}
+
+pub(crate) struct Roster<S> {
+    seats: BTreeMap<Key, Seat<S>>,
+    followers: usize,
+    last_visited: Option<Key>,
+    pass_again: bool,
+    /// Links that held a subscription back. Nothing announces that a backlog has drained.
+    backlogged: BTreeSet<LinkId>,
+}
+
+impl<S> Default for Roster<S> {
+    fn default() -> Self {
+        let (seats, followers, last_visited, pass_again, backlogged) = Default::default();
+        Self { seats, followers, last_visited, pass_again, backlogged }
+    }
+}
+
+impl<S> Roster<S> {
+    /// Notes that any subscription may now be able to move.
+    #[inline]
+    pub fn stir(&mut self) {
+        self.pass_again = true;
+    }
+
+    #[inline]
+    pub fn any_follows(&self) -> bool {
+        self.followers > 0
+    }
+
+    /// Takes one whose key is not in use, or refuses it for want of room.
+    pub fn add(&mut self, key: Key, subscription: S, outbox: &mut dyn Outbox) {
+        if self.seats.len() >= SUBSCRIPTIONS_MAX {
+            return end(key, Some(Refusal::TooManySubscriptions), outbox);
+        }
+        self.seats.insert(key, Seat { subscription, follows: false });
+        self.stir();
+    }
+
+    /// For a change that may let it move.
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut S> {
+        let seat = self.seats.get_mut(&key)?;
+        self.pass_again = true;
+        Some(&mut seat.subscription)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut S> {
+        self.seats.values_mut().map(|seat| &mut seat.subscription)
+    }
+
+    /// Others may have been waiting for what it held.
+    pub fn remove(&mut self, key: Key) -> Option<S> {
+        let seat = self.seats.remove(&key)?;
+        self.followers -= usize::from(seat.follows);
+        self.stir();
+        Some(seat.subscription)
+    }
+
+    /// Removes one of those on `link`, if there is any.
+    pub fn remove_any(&mut self, link: LinkId) -> Option<S> {
+        let (&key, _) = self.seats.range((link, RequestId(0))..=(link, RequestId::MAX)).next()?;
+        self.remove(key)
+    }
+
+    /// Serves a slice of the current pass. Returns whether it should be called again at once.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        outbox: &mut dyn Outbox,
+        mut serve: impl FnMut(Key, &mut S, &mut dyn Outbox) -> Visit,
+    ) -> bool {
+        let drained = self.backlogged.extract_if(.., |&link| !is_backlogged(link, outbox));
+        self.pass_again |= drained.count() > 0;
+        if self.last_visited.is_none() && !take(&mut self.pass_again) {
+            return false;
+        }
+        let mut slice_bytes = 0;
+        while slice_bytes < SLICE_BYTES {
+            let after = self.last_visited.map_or(Bound::Unbounded, Bound::Excluded);
+            let next = self.seats.range_mut((after, Bound::Unbounded)).next();
+            self.last_visited = next.as_ref().map(|(key, _)| **key);
+            let Some((&key, seat)) = next else { return self.pass_again };
+            match serve(key, &mut seat.subscription, outbox) {
+                Visit::Moved { bytes } => {
+                    (slice_bytes, self.pass_again) = (slice_bytes + bytes, true)
+                }
+                Visit::Waits => {}
+                Visit::Backlogged => _ = self.backlogged.insert(key.0),
+                Visit::AtTail => self.followers += usize::from(!replace(&mut seat.follows, true)),
+                Visit::Over(refusal) => {
+                    end(key, refusal, outbox);
+                    self.remove(key);
+                }
+            }
+            slice_bytes += VISIT_BYTES;
+        }
+        true
+    }
+}
+
+#[inline]
+pub(crate) fn is_backlogged(link: LinkId, outbox: &dyn Outbox) -> bool {
+    outbox.backlog_bytes(link) >= BACKLOG_BYTES_MAX
+}
+
+pub(crate) fn end((link, request): Key, refusal: Option<Refusal>, outbox: &mut dyn Outbox) {
+    match refusal {
+        Some(why) => outbox.send(link, VIEW, &Refused { request, code: why.code() }, &[]),
+        None => outbox.send(link, VIEW, &End { request }, &[]),
+    }
+}
