@@ -142,26 +142,36 @@ pub struct RolesReport {
 }
 
 /// What a process's pools found at its start, from most to least.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Heritage {
     /// All that they ever acknowledged.
     #[default]
     Whole,
     /// The same, unless the unreadable last write of a spool was damaged rather than cut short.
     Torn,
-    /// All that this process had when it stopped.
-    Of(Boot),
+    /// All that each of these processes had when it stopped. The later ones added nothing, and
+    /// could not tell whether the controller had heard of them.
+    Of(Vec<Boot>),
     Lost,
 }
 
 impl Heritage {
-    /// Of two pools together.
-    #[must_use]
-    pub fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Whole, one) | (one, Self::Whole) => one,
-            _ if self == other => self,
-            _ => Self::Lost,
+    /// Makes it that of two pools together.
+    pub fn add(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (_, Self::Whole) | (Self::Torn, Self::Torn) => {}
+            (Self::Whole, _) => *self = other.clone(),
+            (Self::Of(own), Self::Of(others)) => own.retain(|boot| others.contains(boot)),
+            _ => *self = Self::Lost,
+        }
+    }
+
+    /// Whether it is all that the process `boot` has acknowledged.
+    pub fn covers(&self, boot: Boot) -> bool {
+        match self {
+            Self::Whole | Self::Torn => true,
+            Self::Of(boots) => boots.contains(&boot),
+            Self::Lost => false,
         }
     }
 }

@@ -40,7 +40,7 @@ impl Cores {
             roles.sequencer = roles.sequencer.or_else(|| report.sequencer.clone());
             roles.replicas.extend_from_slice(&report.replicas);
             roles.unreached.extend_from_slice(&report.unreached);
-            roles.heritage = roles.heritage.and(report.heritage);
+            roles.heritage.add(&report.heritage);
             roles.has_jetstream |= report.has_jetstream;
         }
         Some(Report { roles, stalled: self.0.iter().any(|core| core.silent_ticks >= STUCK_TICKS) })

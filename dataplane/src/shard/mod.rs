@@ -227,7 +227,7 @@ impl Machine for Shard {
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
         let runs = self.runs.all();
-        report.heritage = report.heritage.and(self.pool.heritage());
+        report.heritage.add(self.pool.heritage());
         if self.is_in_use() {
             report.replicas.push(ReplicaReport {
                 shard: self.id,

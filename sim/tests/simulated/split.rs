@@ -266,6 +266,27 @@ fn a_clean_stop_on_disks_that_have_filled_loses_no_payload() {
 }
 
 #[test]
+fn a_clean_stop_loses_no_payload_whether_or_not_the_controller_has_heard_of_the_process() {
+    for (is_heard, last) in
+        [(false, Crash::CleanStop), (true, Crash::CleanStop), (true, Crash::Kill)]
+    {
+        let mut scene = splitting(Shape::new(Memory, 1));
+        let known = |world: &World| world.state().members[&id(LEADER)].clone();
+        let is_known = |world: &mut World| known(world).boot == world.boot(LEADER);
+        for crash in [Crash::CleanStop, Crash::CleanStop, last] {
+            scene.crash(&[LEADER], crash);
+            scene.start(LEADER);
+            scene.inflict(&Fault::DeafCore(LEADER));
+            if is_heard {
+                scene.await_that(is_known);
+            }
+        }
+        scene.await_that(is_known);
+        assert_eq!(known(&scene).born.0 > 0, last == Crash::Kill);
+    }
+}
+
+#[test]
 fn a_node_whose_pools_never_had_a_payload_has_lost_none() {
     let mut scene = splitting(Shape::new(Memory, 1));
     scene.restart(&[FOLLOWER], Crash::Kill);

@@ -28,10 +28,9 @@ pub(super) fn tend_members(
             if its.roles.heritage == Heritage::Torn {
                 member.torn = next.attempt.next();
             }
-            let is_heir = matches!(its.roles.heritage, Heritage::Whole | Heritage::Torn)
-                || member.boot.map(Heritage::Of) == Some(its.roles.heritage);
+            let is_heir = |boot| its.roles.heritage.covers(boot) && seen == member.incarnation;
             // A node's first process has nothing to lose.
-            if member.boot.is_some() && !(is_heir && seen == member.incarnation) {
+            if !member.boot.is_none_or(is_heir) {
                 member.born = next.attempt.next();
             }
             member.boot = Some(its.identity.boot);

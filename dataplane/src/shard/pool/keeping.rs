@@ -21,6 +21,8 @@ use crate::Setup;
 /// The head of a frame is never longer.
 const HEAD_BYTES: usize = 64;
 const SPANS_PER_RECORD: usize = 512;
+/// Of a longer row of bequests, the first and the latest count.
+const BEQUESTS_MAX: usize = 64;
 
 pub(super) struct Keeping {
     pub spool: Spool,
@@ -40,15 +42,15 @@ pub(super) struct Keeping {
 pub(super) struct Recovered {
     pub stock: Stock,
     pub freed: Position,
-    bequest: Option<Boot>,
+    bequests: Vec<Boot>,
 }
 
 impl Recovered {
     fn replay(&mut self, location: Location, frames: &[u8]) -> Result<(), Malformed> {
         for frame in Frames(frames) {
             let frame = frame?;
-            if self.bequest.take().is_some() {
-                self.stock = Stock::default();
+            if frame.kind != Bequest::KIND && !self.bequests.is_empty() {
+                (self.stock, self.bequests) = Default::default();
             }
             match frame.kind {
                 Recalled::KIND => {
@@ -60,7 +62,12 @@ impl Recovered {
                     items(spans)?.for_each(|span| _ = self.stock.remove(span));
                     self.freed = self.freed.max(freed);
                 }
-                Bequest::KIND => self.bequest = Some(frame.head::<Bequest>()?.boot),
+                Bequest::KIND => {
+                    if self.bequests.len() == BEQUESTS_MAX {
+                        self.bequests.remove(1);
+                    }
+                    self.bequests.push(frame.head::<Bequest>()?.boot);
+                }
                 _ => return Err(Malformed("a spool record of an unknown kind")),
             }
         }
@@ -85,7 +92,8 @@ impl Keeping {
             Durability::Disk if spool.was_torn() => Heritage::Torn,
             Durability::Disk => Heritage::Whole,
             Durability::Memory if spool.is_unused() => Heritage::Whole,
-            Durability::Memory => found.bequest.map_or(Heritage::Lost, Heritage::Of),
+            Durability::Memory if found.bequests.is_empty() => Heritage::Lost,
+            Durability::Memory => Heritage::Of(std::mem::take(&mut found.bequests)),
         };
         let span_bytes = 4 * tuning.spool_bytes;
         let (last, unsaved, releasing, head) = Default::default();
@@ -165,15 +173,18 @@ impl Keeping {
         self.releasing.get_or_insert((self.last, oldest));
     }
 
-    /// `boot` is this process, if the pool is all that it has acknowledged.
-    pub fn stop(&mut self, stock: &mut Stock, freed: Position, boot: Option<Boot>) {
+    /// Without `news`, the process `boot` only adds its name to the bequest that it found.
+    pub fn stop(&mut self, news: Option<(&mut Stock, Position)>, boot: Boot) {
         self.spool.stop();
-        let has_bequest = self.durability == Durability::Memory && !self.spool.is_unused();
-        let Some(boot) = boot.filter(|_| has_bequest) else { return };
-        self.append(&Settled { freed }, &[]);
-        self.spool.release_below(self.last);
-        for ((writer, first), records, _) in stock.each() {
-            self.append(&Recalled { writer, first }, records);
+        if self.durability == Durability::Disk || self.spool.is_unused() {
+            return;
+        }
+        if let Some((stock, freed)) = news {
+            self.append(&Settled { freed }, &[]);
+            self.spool.release_below(self.last);
+            for ((writer, first), records, _) in stock.each() {
+                self.append(&Recalled { writer, first }, records);
+            }
         }
         self.append(&Bequest { boot }, &[]);
     }

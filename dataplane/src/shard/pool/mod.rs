@@ -55,6 +55,7 @@ pub(super) struct Pool {
     heritage: Heritage,
     /// Set once the controller has judged that heritage. Until then the pool says nothing.
     member: Option<Member>,
+    has_joined: bool,
     freed: Position,
     /// The line that it has joined on.
     line: Option<(LinkId, ViewNumber)>,
@@ -89,6 +90,7 @@ impl Pool {
             keeping,
             heritage,
             member: None,
+            has_joined: false,
             freed,
             line: None,
             wants_line: false,
@@ -101,8 +103,8 @@ impl Pool {
         })
     }
 
-    pub fn heritage(&self) -> Heritage {
-        self.heritage
+    pub fn heritage(&self) -> &Heritage {
+        &self.heritage
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -360,7 +362,7 @@ impl Pool {
         };
         let join = Join { shard: self.shard.0.into(), born, torn, freed: self.freed };
         outbox.send(link, view, &join, self.stock.ranges().as_bytes());
-        self.line = line;
+        (self.line, self.has_joined) = (line, true);
         true
     }
 
@@ -374,11 +376,10 @@ impl Pool {
     }
 
     pub fn stop(&mut self) {
-        self.keeping.stop(
-            &mut self.stock,
-            self.freed,
-            self.member.as_ref().and_then(|its| its.boot),
-        );
+        // One that has never joined still has just what it found, and may have no space for more.
+        let is_as_found = !self.has_joined && matches!(self.heritage, Heritage::Of(_));
+        let news = (!is_as_found).then_some((&mut self.stock, self.freed));
+        self.keeping.stop(news, self.process.1);
     }
 
     pub fn is_stopped(&self) -> bool {
