@@ -161,6 +161,29 @@ fn a_read_that_meets_damage_starts_a_check() {
     }
 }
 
+/// A replica with the same wound asks for it at every tick, and `verify` waits for checks to end.
+#[test]
+fn a_read_that_meets_a_known_wound_starts_no_check_but_new_damage_beside_it_does() {
+    let mut disk = filled(END);
+    let mut store = open(&disk);
+    let places = blocks(file(&mut disk, segment(1)));
+    for (wounds, block) in [(1, &places[1]), (2, &places[0])] {
+        file(&mut disk, segment(1))[block.end - 1] ^= 1;
+        for is_new in [true, false] {
+            assert!(read_all(&mut disk, &mut store).is_err());
+            assert_eq!(store.is_checking(), is_new);
+            upkeep(&mut disk, &mut store);
+            assert_eq!(store.damaged(), wounds);
+        }
+    }
+    disk.files.remove(&segment(0));
+    for is_new in [true, false] {
+        assert!(read_all(&mut disk, &mut store).is_err());
+        assert_eq!(store.is_checking(), is_new);
+        upkeep(&mut disk, &mut store);
+    }
+}
+
 #[test]
 fn a_check_that_is_not_hurried_reads_only_within_its_allowance() {
     let mut disk = flipped(&filled(END), (segment(2), 100));

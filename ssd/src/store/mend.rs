@@ -16,6 +16,7 @@ use super::Store;
 use super::errands::Kind;
 use super::reads::Read;
 use crate::block::{HEADER_BYTES, Header, Location, Mark};
+use crate::disk::FileId;
 use crate::tape::Shape;
 
 /// Further damage is found again once these are mended.
@@ -58,6 +59,12 @@ impl Wounds {
         if !is_known && self.all.len() < WOUNDS_MAX {
             self.all.push_back(wound);
         }
+    }
+
+    /// Whether a wound has a block that starts in `offsets` of `file`.
+    pub fn any_at(&self, shape: Shape, file: FileId, offsets: Range<u64>) -> bool {
+        let mut starts = self.all.iter().flat_map(|wound| &wound.regions).map(|its| its.start);
+        starts.any(|at| shape.file(shape.lap(at)) == file && offsets.contains(&shape.offset(at)))
     }
 
     /// Damage from `from` to the block `next`, after records that end at `end`.

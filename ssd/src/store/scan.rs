@@ -157,11 +157,18 @@ impl Store {
         self.try_read(scan, sink).inspect_err(|error| self.suspect(error))
     }
 
+    /// Has the segment checked, unless a known wound explains the error. One that no node can mend
+    /// is asked for again and again.
     pub(super) fn suspect(&mut self, error: &StorageError) {
-        if let StorageError::Read(file, _) | StorageError::Damaged { file, .. } = error
-            && let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
+        let (file, offsets) = match *error {
+            StorageError::Read(file, _) => (file, 0..u64::MAX),
+            StorageError::Damaged { file, offset, .. } => (file, offset..offset + 1),
+            _ => return,
+        };
+        if let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
+            && !self.wounds.any_at(self.tape.shape, file, offsets)
         {
-            self.check.suspect(*segment);
+            self.check.suspect(segment);
         }
     }
 
