@@ -1,0 +1,61 @@
+//! Checks JSON Lines, and names the other shapes that JSON is saved in.
+
+use std::io::Read;
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use serde::de::IgnoredAny;
+
+use super::Row;
+use super::text::Text;
+
+/// Whether a file that begins with this line is meant as JSON.
+pub fn begins(line: &str) -> bool {
+    line.trim_start().starts_with('{') || is_array(line.as_bytes())
+}
+
+/// A title or a column name may be in brackets too, so look at what follows.
+fn is_array(line: &[u8]) -> bool {
+    let inside = line.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
+    matches!(inside, Some([] | [b'{' | b'[' | b']' | b'"', ..]))
+}
+
+pub fn refuse_array(line: &[u8], number: u64) -> Result<()> {
+    ensure!(
+        !is_array(line),
+        "line {number}: this is a JSON array. Put one object on each line, as `jq -c '.[]'` does"
+    );
+    Ok(())
+}
+
+pub fn next<R: Read>(text: &mut Text<R>) -> Result<Option<Row<'_>>> {
+    while text.advance()? {
+        if !text.line().trim().is_empty() {
+            let (line, json) = (text.number(), text.line().trim());
+            check(text.line(), line)?;
+            return Ok(Some(Row { line, json: json.as_bytes() }));
+        }
+    }
+    Ok(None)
+}
+
+fn check(line: &str, number: u64) -> Result<()> {
+    refuse_array(line.as_bytes(), number)?;
+    if !line.trim_start().starts_with('{') {
+        return Err(not_an_object(number));
+    }
+    match serde_json::from_str::<IgnoredAny>(line) {
+        Ok(_) => Ok(()),
+        Err(error) if error.is_eof() => bail!(
+            "line {number}: the JSON is pretty-printed or cut short. \
+             Put one whole object on each line, as `jq -c .` does"
+        ),
+        Err(error) => {
+            let cause = error.to_string().replace(" at line 1 column ", " at byte ");
+            bail!("line {number}: invalid JSON, {cause}. Put exactly one object on each line")
+        }
+    }
+}
+
+pub fn not_an_object(line: u64) -> Error {
+    anyhow!("line {line}: this is not a JSON object, as other lines are. Fix or remove it")
+}
