@@ -4,6 +4,7 @@
 //! how the log works. All its times are on one clock, in any unit.
 
 mod promises;
+pub mod tables;
 
 use std::collections::BTreeMap;
 use std::fmt;
