@@ -6,6 +6,7 @@
 //! background thread drives. Anyone may send.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use tailrace_client_machines::{Dial, Session, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::{EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, Outbox};
+use tailrace_wire::{ClientId, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, Outbox};
 
 use crate::connect::{Dialler, spawn};
 use crate::{Error, ErrorKind};
@@ -94,9 +95,15 @@ impl Driver {
     pub fn new(dialler: Dialler) -> Result<Arc<Self>, Error> {
         let tick = (dialler.timeout / 10).min(TICK_MAX);
         let patience = dialler.timeout.div_duration_f64(tick).round().min(1e9) as u32;
+        let client = ClientId(RandomState::new().hash_one(std::process::id()));
 
         let state = Mutex::new(State {
-            session: Session::new(dialler.map.state.clone(), dialler.paths.clone(), patience),
+            session: Session::new(
+                dialler.map.state.clone(),
+                dialler.paths.clone(),
+                patience,
+                client,
+            ),
             links: Links::default(),
             clock: Clock::default(),
             idler: Idler::default(),
@@ -135,7 +142,7 @@ impl Driver {
                 break;
             }
         }
-        if state.watch.is_none() && state.links.has_backlog() {
+        if state.watch.is_none() && (state.links.has_backlog() || state.session.has_news()) {
             self.waker.wake();
         }
         any
@@ -272,7 +279,7 @@ impl Driver {
                 self.hand_over(&mut state, watch);
                 return value;
             }
-            if worked {
+            if worked || state.session.has_news() {
                 state.idler.worked(now);
             } else {
                 state = self.rest(state, &mut watch, now);

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use tailrace_client_machines::{self as machines, Absence, Failure};
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::{Offset, Refusal};
+use tailrace_wire::tables::Objection;
+use tailrace_wire::{Offset, Refusal, RowVersion};
 
 /// The kind of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum ErrorKind {
     TimedOut,
     /// A size or a count is past a limit, which the message names.
     Limit,
-    /// An argument cannot be used, such as an empty entry or a bad stream name.
+    /// An argument cannot be used, such as a bad name, or a row that does not fit an index.
     Invalid,
     /// The stream does not exist.
     NoSuchStream,
@@ -35,12 +36,18 @@ pub enum ErrorKind {
     /// The records are trimmed. A reader says so once for each range, with [`Error::trimmed`], and
     /// can go on.
     Trimmed,
-    /// The stream was not at the offset that a conditional append named. The writer can go on.
+    /// The stream was not at the offset that a conditional append named, and the writer can go on.
+    /// Or a row was not at the version that a write named.
     ConditionFailed,
     /// Another writer has taken the stream over from this exclusive one.
     Fenced,
-    /// An exclusive writer has the stream, or cursors keep it from being deleted.
+    /// An exclusive writer has the stream, or cursors keep it from being deleted. Or a table or an
+    /// index of that name has other settings.
     InUse,
+    /// The table does not exist.
+    NoSuchTable,
+    /// The index does not exist.
+    NoSuchIndex,
     /// Any other failure.
     Other,
 }
@@ -61,6 +68,7 @@ pub struct Error {
     fate: Option<Fate>,
     /// What they mean depends on the kind.
     offsets: Option<Box<Range<u64>>>,
+    version: Option<RowVersion>,
     message: Box<str>,
 }
 
@@ -70,7 +78,7 @@ impl Error {
         self.kind
     }
 
-    /// For a failed append, what became of its entry. `None` for every other call.
+    /// For a failed append or write, what became of it. `None` for every other call.
     pub fn fate(&self) -> Option<Fate> {
         self.fate
     }
@@ -90,6 +98,21 @@ impl Error {
     /// For a condition that has failed, the next offset that the stream had instead.
     pub fn next_offset(&self) -> Option<u64> {
         self.offsets_of(ErrorKind::ConditionFailed).map(|offsets| offsets.end)
+    }
+
+    /// For a write to a table whose condition has failed, the version that the row had, or 0 if there
+    /// was no row.
+    pub fn version(&self) -> Option<u64> {
+        self.version.map(|version| version.0)
+    }
+
+    pub(crate) fn unmet(version: RowVersion) -> Self {
+        let text = match version {
+            RowVersion(0) => "the condition has failed: there is no such row".into(),
+            _ => format!("the condition has failed: the row's version is {version}"),
+        };
+        let error = Self { version: Some(version), ..Self::new(ErrorKind::ConditionFailed, text) };
+        error.with_fate(machines::Fate::NotWritten)
     }
 
     fn offsets_of(&self, kind: ErrorKind) -> Option<Range<u64>> {
@@ -131,7 +154,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
-        Self { kind, fate: None, offsets: None, message: message.into() }
+        Self { kind, fate: None, offsets: None, version: None, message: message.into() }
     }
 
     pub(crate) fn refused(refusal: Refusal) -> Self {
@@ -144,7 +167,13 @@ impl Error {
             EntryEmpty | BadStreamName | SystemStreamName | BadCursorName | PastTail => {
                 ErrorKind::Invalid
             }
-            StreamOwned | StreamHeld => ErrorKind::InUse,
+            TabletFull | RowTooLarge | TooManyParts => ErrorKind::Limit,
+            Misfit | BadRowKey | BadDefinition => ErrorKind::Invalid,
+            NoSuchTable => ErrorKind::NoSuchTable,
+            NoSuchIndex => ErrorKind::NoSuchIndex,
+            Unmet => ErrorKind::ConditionFailed,
+            Moved | Busy | Forgotten => ErrorKind::Other,
+            StreamOwned | StreamHeld | NameTaken => ErrorKind::InUse,
             Fenced => ErrorKind::Fenced,
             BelowTrim => ErrorKind::Trimmed,
             NoSuchStream => ErrorKind::NoSuchStream,
@@ -161,6 +190,12 @@ impl Error {
     pub(crate) fn failed(failure: Failure) -> Self {
         match failure {
             Failure::Refused(refusal) => Self::refused(refusal),
+            Failure::Objected(Objection(refusal, text)) => {
+                Self::new(Self::refused(refusal).kind, text)
+            }
+            Failure::Garbled(cause) => {
+                Self::new(ErrorKind::Other, format!("the cluster has sent {cause}"))
+            }
             Failure::TimedOut => Self::new(
                 ErrorKind::TimedOut,
                 "timed out: the cluster made no progress, so one of its nodes may be down or stalled",

@@ -1,7 +1,8 @@
 //! The client library of Tailrace, a replicated, totally ordered log that acknowledges an append
 //! in one round trip.
 //!
-//! A [`Client`] names [`Stream`]s, and opens [`Writer`]s and [`Reader`]s.
+//! A [`Client`] names [`Stream`]s, and opens [`Writer`]s and [`Reader`]s. It also finds [`Table`]s,
+//! which have rows and [`Index`]es.
 //!
 //! ```no_run
 //! use tailrace_client::{Client, Read};
@@ -42,6 +43,7 @@ mod range;
 mod reader;
 mod record;
 mod streams;
+mod tables;
 mod writer;
 
 pub use client::Client;
@@ -52,4 +54,8 @@ pub use pending::{Pending, Placed};
 pub use reader::{Read, Reader};
 pub use record::Record;
 pub use streams::{Retention, Stream, StreamInfo};
+pub use tables::{
+    Change, Changes, Index, IndexPlacement, IndexSpec, IndexStats, Key, KeyType, Lookup, PartStats,
+    Recovery, Reply, Row, Rows, Table, TableSpec, TableStats, Write,
+};
 pub use writer::{Draft, Placement, Writer};

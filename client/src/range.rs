@@ -10,7 +10,7 @@ use crate::{Client, Error};
 
 pub(crate) struct OpenRange {
     pub client: Client,
-    id: RequestId,
+    pub id: RequestId,
     pub merge: Merge,
 }
 
@@ -24,20 +24,24 @@ impl OpenRange {
 
     /// Feeds the merge, which is starved.
     pub async fn refill(&mut self, mode: Mode) -> Result<(), Failure> {
-        let Self { client: Client { driver }, id, merge } = self;
-        let refill = |state: &mut State| {
-            state.session.refill(*id, merge).inspect(|_| _ = driver.send(state))
-        };
-        driver.wait(mode, (Topic::Reader(*id), EntryNumber(0)), refill).await
+        let (driver, interest) =
+            (self.client.driver.clone(), (Topic::Reader(self.id), EntryNumber(0)));
+        driver.wait(mode, interest, |state| self.refill_from(state)).await
+    }
+
+    /// Returns `None` if there is nothing for the merge yet.
+    pub fn refill_from(&mut self, state: &mut State) -> Option<Result<(), Failure>> {
+        state
+            .session
+            .refill(self.id, &mut self.merge)
+            .inspect(|_| _ = self.client.driver.send(state))
     }
 
     /// Like `refill`, without waiting. Returns whether that has failed.
     pub fn try_refill(&mut self) -> bool {
-        let driver = &self.client.driver;
+        let driver = self.client.driver.clone();
         driver.receive_now();
-        let state = &mut *driver.lock();
-        let refilled = state.session.refill(self.id, &mut self.merge);
-        refilled.inspect(|_| _ = driver.send(state)).is_some_and(|result| result.is_err())
+        self.refill_from(&mut driver.lock()).is_some_and(|result| result.is_err())
     }
 }
 

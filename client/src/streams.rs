@@ -187,7 +187,7 @@ impl Client {
 
     async fn find_stream(&self, mode: Mode, name: &str, create: bool) -> Result<Stream, Error> {
         stream_name(name.as_bytes()).map_err(Error::refused)?;
-        if create && is_system_stream(name) {
+        if is_system_stream(name) {
             return Err(Error::refused(Refusal::SystemStreamName));
         }
         match self.ask(mode, Question::FindStream { name: name.into(), create }).await {

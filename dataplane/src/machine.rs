@@ -10,6 +10,8 @@ use tailrace_wire::{Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Now, O
 pub enum Peer {
     /// One of the machine's own [`calls`](Machine::calls).
     Called(Endpoint),
+    /// A [dial](Machine::poll_dial) of its own, with this ticket.
+    Dialled(LinkId),
     Node(NodeId),
     Client,
     /// Whoever it is, its frames belong on this other link.
@@ -27,6 +29,13 @@ pub trait Machine {
     fn calls(&self) -> Vec<Endpoint> {
         Vec::new()
     }
+
+    /// A link to dial once, with a ticket of the machine's choice. Asked after a `poll` that had work.
+    fn poll_dial(&mut self) -> Option<(Endpoint, LinkId)> {
+        None
+    }
+
+    fn handle_undialled(&mut self, _ticket: LinkId) {}
 
     fn handle_open(&mut self, link: LinkId, peer: Peer);
 

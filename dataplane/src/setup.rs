@@ -9,6 +9,7 @@ use crate::gateway::Gateway;
 use crate::herald::Herald;
 use crate::sequencer::Sequencer;
 use crate::shard::Shard;
+use crate::steward::Steward;
 use crate::{Machine, Tuning};
 
 #[derive(Clone, Debug)]
@@ -26,9 +27,12 @@ pub struct Setup {
 impl Setup {
     /// The roles of a new cluster. Every node has every role, and the cluster's state says which
     /// of them are at work.
-    pub fn services(&self) -> impl Iterator<Item = Service> + use<> {
+    pub fn services(&self, cores: usize) -> impl Iterator<Item = Service> + use<> {
         let shards = self.map.state.layout.shard_ids().map(Service::Shard);
-        [Service::Sequencer, Service::Agent, Service::Herald].into_iter().chain(shards)
+        [Service::Sequencer, Service::Agent, Service::Herald]
+            .into_iter()
+            .chain(shards)
+            .chain((0..cores as u16).map(Service::Steward))
     }
 
     /// Whether `state` means this node, and not an earlier one of the same id.
@@ -47,6 +51,7 @@ impl Setup {
             (Service::Shard(shard), Some(volume)) => {
                 Box::new(Shard::open(self.clone(), shard, volume)?)
             }
+            (Service::Steward(core), _) => Box::new(Steward::new(self.clone(), core)),
             (Service::Agent, _) => Box::new(Agent::default()),
             (Service::Herald, _) => Box::new(Herald::default()),
             _ => unreachable!("the {service} is no role, or needs a volume"),

@@ -23,6 +23,14 @@ pub struct Tuning {
     pub clean_bytes_per_tick: usize,
     /// For this many of the controller's rounds, cleaning waits to see whether more will die.
     pub clean_patience_rounds: u32,
+    /// A part begins a checkpoint when its stream has this much more than twice its memory.
+    pub checkpoint_bytes: u64,
+    /// The rows or entries in one slice of a scan.
+    pub slice_rows: usize,
+    /// The results that a tablet keeps for retries.
+    pub receipts_max: usize,
+    /// How often the streams of parts that are gone are looked for, if nothing has changed.
+    pub janitor_ticks: u32,
 }
 
 impl Tuning {
@@ -38,6 +46,10 @@ impl Tuning {
             scrub_rest_ticks: 600,
             clean_bytes_per_tick: 32 * MIB,
             clean_patience_rounds: 8,
+            checkpoint_bytes: 4 * MIB as u64,
+            slice_rows: 512,
+            receipts_max: 65_536,
+            janitor_ticks: 1200,
         }
     }
 }

@@ -141,6 +141,7 @@ impl Caller {
         let (up_slots, down_slots) = match service {
             Service::Agent => (512, 128),
             Service::Shard(_) => (32, 512),
+            Service::Steward(_) => (256, 256),
             _ => (32, 128),
         };
         let (ring, memory) =

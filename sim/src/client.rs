@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailrace_client_machines::{Paths, Session};
 use tailrace_dataplane::Peer;
 use tailrace_wire::handshake::{Denial, Endpoint};
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, NodeId, Outbox};
+use tailrace_wire::{ClientId, Frame, Handled, LinkId, Malformed, NodeId, Outbox};
 
 use crate::dial::Caller;
 use crate::net::{Port, Receiver};
@@ -26,6 +26,10 @@ pub(crate) struct Client {
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
 
+fn client_id(party: Party, life: u32) -> ClientId {
+    ClientId((party as u64) << 32 | u64::from(life))
+}
+
 impl Receiver for Client {
     fn frame(&mut self, link: LinkId, frame: Frame, _: &mut Port) -> Result<Handled, Malformed> {
         match self.bare.get_mut(&link) {
@@ -43,7 +47,12 @@ impl Receiver for Client {
 impl World {
     /// Whatever it waits for fails after `patience_ticks` tenths of a second without progress.
     pub fn add_client(&mut self, paths: Paths, patience_ticks: u32) -> Party {
-        let session = Session::new(self.raft.state.clone(), paths.clone(), patience_ticks);
+        let session = Session::new(
+            self.raft.state.clone(),
+            paths.clone(),
+            patience_ticks,
+            client_id(self.net.ports.len(), 0),
+        );
         let (life, workload, bare) = Default::default();
         self.clients.push(Client {
             session,
@@ -90,8 +99,9 @@ impl World {
         self.net.unplug(party, self.now + self.random.spread(1..100 * MS), &mut self.random);
         let state = self.raft.state.clone();
         let client = self.client(party);
-        client.session = Session::new(state, client.paths.clone(), client.patience_ticks);
         client.life += 1;
+        let id = client_id(party, client.life);
+        client.session = Session::new(state, client.paths.clone(), client.patience_ticks, id);
         client.workload.iter_mut().for_each(Workload::forget);
     }
 

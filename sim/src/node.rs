@@ -135,7 +135,7 @@ impl World {
             tuning: self.shape.tuning,
             has_jetstream: true,
         };
-        let mut services: Vec<_> = setup.services().collect();
+        let mut services: Vec<_> = setup.services(1).collect();
         services.extend(Vec::from_iter(disk.volumes.keys().filter(|its| !services.contains(its))));
         let open = |&service: &Service| {
             let volume = Setup::keeps_files(service)

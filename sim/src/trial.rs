@@ -115,6 +115,7 @@ fn draw_shape(random: &mut Random) -> Shape {
         scrub_rest_ticks: random.pick(&[20, 200]),
         clean_bytes_per_tick: random.pick(&[64 << 10, 4 << 20]),
         clean_patience_rounds: random.pick(&[0, 1]),
+        ..Tuning::new(Durability::Disk)
     };
     let policy = Policy {
         ceiling_step: random.pick(&[400, 100_000_000]),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::tables::StewardReport;
 use crate::{
     BlackBox, Boot, CatalogVersion, ClusterState, Gap, NodeId, Position, ShardId, StateVersion,
     StreamId, Timestamp, ViewNumber,
@@ -139,6 +140,7 @@ pub struct RolesReport {
     /// Whether the node can be the gateway to a JetStream shard.
     pub has_jetstream: bool,
     pub heritage: Heritage,
+    pub stewards: StewardReport,
 }
 
 /// What a process's pools found at its start, from most to least.

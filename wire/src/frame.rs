@@ -45,6 +45,8 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    pub const HEADER_BYTES: usize = HEADER_BYTES;
+
     /// The frame at the start of `bytes`, or `None` if it has not all arrived.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {

@@ -52,6 +52,8 @@ pub enum Service {
     Probe,
     /// The adapter to a shard's black box. Only its own node can call it.
     BlackBox(ShardId),
+    /// Runs the tablets and indexlets of this core, whose number is sent in place of a shard's.
+    Steward(u16),
 }
 
 impl fmt::Display for Service {
@@ -65,6 +67,7 @@ impl fmt::Display for Service {
             Self::Control => formatter.write_str("control plane"),
             Self::Probe => formatter.write_str("probe"),
             Self::BlackBox(shard) => write!(formatter, "adapter for shard {shard}"),
+            Self::Steward(core) => write!(formatter, "steward {core}"),
         }
     }
 }
@@ -107,6 +110,7 @@ impl Hello {
             Service::Herald => (5, ShardId(0)),
             Service::Control => (6, ShardId(0)),
             Service::Probe => (7, ShardId(0)),
+            Service::Steward(core) => (8, ShardId(core)),
             Service::BlackBox(shard) => (0, shard),
         };
         let from = from.unwrap_or_default();
@@ -142,6 +146,7 @@ impl Hello {
             5 => Some(Service::Herald),
             6 => Some(Service::Control),
             7 => Some(Service::Probe),
+            8 => Some(Service::Steward(self.shard.0)),
             _ => None,
         }
     }
@@ -178,7 +183,7 @@ impl Welcome {
 
     /// The length of the text that follows.
     pub fn text_bytes(&self) -> Result<usize, Malformed> {
-        let sound = self.magic == MAGIC && self.length as usize <= MIB;
+        let sound = self.magic == MAGIC && self.length as usize <= 8 * MIB;
         sound.then_some(self.length as usize).ok_or(Malformed("it is not a Tailrace node"))
     }
 

@@ -27,6 +27,7 @@ pub mod record;
 mod refusal;
 mod run;
 mod state;
+pub mod tables;
 
 pub use action::{Action, Ending, Opening};
 pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};

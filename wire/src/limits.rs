@@ -32,6 +32,16 @@ pub const SHARDS_MAX: usize = 256;
 pub const FAULTS_MAX: usize = 3;
 pub const SEQUENCERS_MAX: usize = FAULTS_MAX + 1;
 
+/// A row's value. With its secondary keys it still fits a record.
+pub const ROW_BYTES_MAX: usize = 1_000_000;
+pub const TABLES_MAX: usize = 256;
+/// Of one table.
+pub const TABLETS_MAX: usize = 256;
+pub const INDEXES_MAX: usize = 16;
+/// The tablets and indexlets of all tables. Each is in the cluster's state.
+pub const PARTS_MAX: usize = 1024;
+pub const SPLIT_KEY_BYTES_MAX: usize = 128;
+
 /// The records of one append message, headers included: enough for the largest entry.
 pub const APPEND_BYTES_MAX: usize = ENTRY_BYTES_MAX + ENTRY_RECORDS_MAX * HEADER_BYTES;
 /// A whole frame. What one sender has batched, plus one largest append, stays below it.

@@ -8,6 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Message;
 use crate::ids::*;
+use crate::tables::note::Origin;
 
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident $(= $kind:literal)? { $($field:ident: $type:ty),* })*) => {$(
@@ -40,10 +41,13 @@ layouts! {
     Outcome { entry: EntryNumber, position: Position, offset: Offset, timestamp: Timestamp }
 }
 
+/// See [`OpenWriter`].
+pub const BY_EPOCH: u64 = 2;
+
 // Between a client and the leader. Every answer reveals only what is final.
 layouts! {
-    /// Unless `stream` is [`StreamId::LOG`], the writer has it to itself. If another has, a nonzero
-    /// `takeover` fences that one.
+    /// Unless `stream` is [`StreamId::LOG`], the writer has it to itself. If another has, a `takeover`
+    /// of 1 fences that one. [`BY_EPOCH`] does too, but is refused after any higher claim.
     OpenWriter = 16 { request: RequestId, stream: StreamId, claim: Claim, takeover: u64 }
     /// Its entries are numbered on from `last`. Payload: an array of the [`Outcome`]s that an expired
     /// predecessor had not confirmed.
@@ -69,6 +73,11 @@ layouts! {
     ListCursors = 29 { request: RequestId, stream: StreamId }
     /// Payload: [listed](crate::catalog) cursors.
     Cursors = 30 { request: RequestId, more: u64 }
+    /// The answer is a [`Tail`] as of what the shards have on their disks.
+    CheckStored = 31 { request: RequestId, stream: StreamId }
+    /// Which state does the leader go by? Leases rest on this.
+    CheckState = 14 { request: RequestId }
+    StateChecked = 15 { request: RequestId, version: StateVersion }
 }
 
 // Between the leader and a follower.
@@ -184,6 +193,58 @@ layouts! {
     Bequest = 124 { boot: Boot }
 
     Entrants { writer: WriterId, first: EntryNumber, last: EntryNumber }
+}
+
+// Between a client and a steward. Payloads are made of [pieces and rows](crate::tables::page).
+layouts! {
+    /// Payload: for each row its primary key and, unless `index` is 0, the place that it must have
+    /// there. The [`Page`] has an answer for each in turn, as far as it has room.
+    Get = 128 { to: Address, index: IndexId, zero: u32 }
+    /// Payload: the primary key, a piece of [held keys](crate::tables::note) for the indexes that
+    /// take them from the writer, and the value. The row must be at the version `condition`, unless
+    /// that is [`RowVersion::MAX`].
+    Change = 129 { to: Address, origin: Origin, condition: RowVersion, deletes: u64 }
+    /// Payload: the reason, if `code` is a refusal and there is more to say.
+    Changed = 130 { re: Tag, stamp: Stamp, code: u64, version: RowVersion }
+    /// Payload: both ends of a [range](crate::tables::key::KeyRange). An indexlet's [`Page`] has
+    /// places, and a tablet's has rows.
+    Seek = 131 { to: Address, index: IndexId, count: u32 }
+    /// Asks for a tablet's rows from this hash on.
+    Scan = 132 { to: Address, from: u64 }
+    /// Payload: the items, and then `resume_bytes` that say where to go on if there is more.
+    Page = 133 { re: Tag, resume_bytes: u64 }
+    /// A nonzero `waits` puts the answer off until the part serves.
+    Describe = 134 { to: Address, waits: u64 }
+    /// Payload: an array of [`Tally`]: the part's own, and one for each local index.
+    Described = 135 { re: Tag, version: StateVersion }
+    /// Payload: a [`Wish`](crate::tables::Wish), as JSON. The answer is a [`Described`], once the
+    /// tables are past this `revision`.
+    Propose = 136 { to: Address, revision: u64 }
+    Declined = 137 { re: Tag, code: u64 }
+    /// The part is loading or building, so what waits for it does not wait in vain.
+    Working = 138 { epoch: Epoch }
+
+    /// An answer counts only for the latest sending of its request.
+    Tag { request: RequestId, attempt: Attempt }
+    /// The part, and the state in which the sender has found it.
+    Address { tag: Tag, epoch: Epoch, version: StateVersion }
+    /// Its rows or entries, their memory, and the reads that it has been asked for.
+    Tally { index: IndexId, is_ready: u32, items: u64, bytes: u64, reads: u64 }
+}
+
+// Between a tablet and an indexlet.
+layouts! {
+    /// Payload: an entry of the row with this `hash`.
+    Insert = 144 { to: Address, from: Epoch, hash: u64 }
+    Inserted = 145 { to: Address, id: EntryId, hash: u64, code: u64 }
+    /// Payload: an entry, as a piece.
+    Remove = 146 { to: Address }
+    /// Asks for the indexlet's entries among the rows from this hash on.
+    Gather = 147 { to: Address, from: Epoch, hash: u64 }
+    /// Payload: entries. The answer has those that no row holds or can come to hold.
+    Sift = 148 { to: Address, from: Epoch }
+    /// Answers either, with its tag. Payload: entries. Nonzero `more` says to go on from `hash`.
+    Harvest = 149 { to: Address, hash: u64, more: u64 }
 }
 
 // From a herald.

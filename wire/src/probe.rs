@@ -66,6 +66,20 @@ listed! {
         PayloadLost,
         OrphansCollected,
         ReadByMap,
+        TabletReseated,
+        IndexletRebuilt,
+        IndexletRestored,
+        IndexletSplitBySize,
+        IndexletHandedOver,
+        LeaseWaitedOut,
+        LeaseLapsed,
+        WriteRedone,
+        RetryRecognised,
+        ClientForgotten,
+        ScanRestarted,
+        EntrySwept,
+        CheckpointReleased,
+        PartBroken,
     }
 }
 
@@ -81,6 +95,10 @@ listed! {
         AckBeforeSync,
         NoOpOnOneWord,
         TrustEmptiedPool,
+        CommitBeforeEntries,
+        RemoveWithoutId,
+        ScanIgnoresInFlight,
+        ReadAfterLease,
     }
 }
 

@@ -54,4 +54,17 @@ refusals! {
     BelowTrim = 24, "that offset has been trimmed";
     Revised = 25, "what was to be changed has been changed meanwhile";
     BadCursorName = 26, "a cursor's name must be 1 to 255 bytes of UTF-8 without control characters";
+    NoSuchTable = 27, "the table has been dropped";
+    NoSuchIndex = 28, "the index has been dropped";
+    Moved = 29, "the tablet or indexlet is no longer there";
+    Busy = 30, "the node has too many requests waiting";
+    TabletFull = 31, "the row's tablet has reached the table's limit of memory: delete rows, or load them into a table with more or larger tablets";
+    Misfit = 32, "a field of the row does not fit its index";
+    Unmet = 33, "the row is not at the version that the write named";
+    Forgotten = 34, "the tablet has had too many other clients to tell whether it has seen this write";
+    RowTooLarge = 35, "a row is larger than the limit of 1,000,000 bytes";
+    BadRowKey = 36, "a primary key must be 1 to 1,024 bytes";
+    BadDefinition = 37, "a table or an index cannot be defined so";
+    NameTaken = 38, "the name is taken";
+    TooManyParts = 39, "there would be too many tables, tablets, indexes or indexlets";
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::handshake::{Endpoint, Service};
 use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX};
+use crate::tables::Tables;
 use crate::{
     Boot, Incarnation, Layout, Malformed, NodeId, Position, Replica, Shard, StateVersion, StreamId,
     Timestamp, ViewNumber, WriterId,
@@ -75,6 +76,8 @@ pub struct ClusterState {
     /// No position at or past this has been given out.
     pub ceiling: Position,
     pub gaps: Vec<Gap>,
+    #[serde(default)]
+    pub tables: Tables,
 }
 
 impl ClusterState {
@@ -96,6 +99,7 @@ impl ClusterState {
             layout: Layout { shards: all.collect(), founded: shards },
             ceiling: Position(0),
             gaps: Vec::new(),
+            tables: Tables::default(),
         }
     }
 
@@ -118,6 +122,7 @@ impl ClusterState {
             && shards.iter().all(is_held)
             && self.layout.is_seamless()
             && (self.version < StateVersion::MAX && self.attempt < ViewNumber::MAX)
+            && self.tables.is_sound(|node| self.members.contains_key(&node))
             && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);
         sound.then_some(()).ok_or(Malformed("a cluster state that contradicts itself"))

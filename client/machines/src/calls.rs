@@ -10,6 +10,7 @@ use crate::{Answer, Failure, Question, Topic};
 
 struct Call {
     question: Question,
+    topic: RequestId,
     ticks: u32,
     /// Whether anyone will take the answer.
     wanted: bool,
@@ -19,22 +20,24 @@ struct Call {
 pub(crate) struct Calls {
     open: BTreeMap<RequestId, Call>,
     unsent: VecDeque<RequestId>,
-    answered: BTreeMap<RequestId, Result<Answer, Failure>>,
+    /// Each with its topic.
+    answered: BTreeMap<RequestId, (RequestId, Result<Answer, Failure>)>,
 }
 
 impl Calls {
-    pub fn ask(&mut self, request: RequestId, question: Question) {
-        self.open.insert(request, Call { question, ticks: 0, wanted: true });
+    pub fn ask(&mut self, topic: RequestId, request: RequestId, question: Question) {
+        self.open.insert(request, Call { question, topic, ticks: 0, wanted: true });
         self.unsent.push_back(request);
     }
 
     pub fn take(&mut self, request: RequestId) -> Option<Result<Answer, Failure>> {
-        self.answered.remove(&request)
+        self.answered.remove(&request).map(|(_, result)| result)
     }
 
-    pub fn abandon(&mut self, request: RequestId) {
-        self.answered.remove(&request);
-        self.open.entry(request).and_modify(|call| call.wanted = false);
+    /// Of the topic's calls, through `last`.
+    pub fn abandon(&mut self, topic: RequestId, last: RequestId) {
+        self.answered.extract_if(topic..=last, |_, (its, _)| *its == topic).count();
+        self.open.range_mut(topic..=last).for_each(|(_, call)| call.wanted &= call.topic != topic);
     }
 
     fn finish(
@@ -43,9 +46,9 @@ impl Calls {
         result: Result<Answer, Failure>,
         news: &mut Vec<Topic>,
     ) {
-        if self.open.remove(&request).is_some_and(|call| call.wanted) {
-            self.answered.insert(request, result);
-            news.push(Topic::Call(request));
+        if let Some(Call { topic, wanted: true, .. }) = self.open.remove(&request) {
+            self.answered.insert(request, (topic, result));
+            news.push(Topic::Call(topic));
         }
     }
 

@@ -14,6 +14,7 @@ mod reader;
 mod readers;
 mod routes;
 mod session;
+pub mod tables;
 mod writer;
 
 pub use fanout::Fanout;

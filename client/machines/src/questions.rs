@@ -6,7 +6,7 @@ use tailrace_wire::catalog::{self, Amendment, Listed, take_name, take_optional_n
 use tailrace_wire::message::*;
 use tailrace_wire::{
     CatalogVersion, Claim, EntryNumber, Frame, LinkId, Malformed, Message, Offset, Outbox,
-    Position, Refusal, RequestId, StreamId, ViewNumber, WriterId, items, take,
+    Position, Refusal, RequestId, StateVersion, StreamId, ViewNumber, WriterId, items, take,
 };
 
 use crate::Failure;
@@ -25,6 +25,8 @@ pub enum Question {
         tenure: Tenure,
         takeover: bool,
     },
+    /// Takes the stream over, unless a higher claim has had it.
+    OpenByEpoch(Tenure),
     ReopenWriter(WriterId, Tenure),
     CloseWriter(WriterId),
     FindStream {
@@ -32,6 +34,9 @@ pub enum Question {
         create: bool,
     },
     CheckTail(StreamId),
+    /// The same, as far as the shards have it on their disks.
+    CheckStored(StreamId),
+    CheckState,
     ListStreams {
         after: StreamId,
         through: StreamId,
@@ -72,6 +77,8 @@ pub enum Answer {
     StreamFound(StreamId),
     /// With the offsets that the stream has left.
     Tail(Position, Range<Offset>),
+    /// The version of the leader's state.
+    State(StateVersion),
     Streams {
         version: CatalogVersion,
         page: Vec<ListedStream>,
@@ -110,6 +117,16 @@ impl Question {
                 &OpenWriter { request, stream, claim, takeover: takeover.into() },
                 &[],
             ),
+            Self::OpenByEpoch(Tenure { stream, claim }) => outbox.send(
+                link,
+                view,
+                &OpenWriter { request, stream, claim, takeover: BY_EPOCH },
+                &[],
+            ),
+            Self::CheckStored(stream) => {
+                outbox.send(link, view, &CheckStored { request, stream }, &[])
+            }
+            Self::CheckState => outbox.send(link, view, &CheckState { request }, &[]),
             Self::ReopenWriter(writer, Tenure { stream, claim }) => {
                 outbox.send(link, view, &ReopenWriter { request, writer, stream, claim }, &[])
             }
@@ -151,6 +168,10 @@ pub(crate) fn decode(frame: Frame) -> Result<(RequestId, Result<Answer, Failure>
         Tail::KIND => {
             let Tail { request, position, first, next } = frame.head()?;
             (request, Answer::Tail(position, first..next))
+        }
+        StateChecked::KIND => {
+            let StateChecked { request, version } = frame.head()?;
+            (request, Answer::State(version))
         }
         Streams::KIND => {
             let (Streams { request, version, more }, mut bytes) = frame.split()?;

@@ -3,12 +3,13 @@
 //! A link's id is its slot and a count, and is never used twice. So whatever still arrives for a
 //! link that has been given up finds no route.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tailrace_wire::handshake::{Denial, Endpoint, Service};
 use tailrace_wire::limits::SEQUENCERS_MAX;
 use tailrace_wire::probe::{Rare, reached_if};
+use tailrace_wire::tables::Seat;
 use tailrace_wire::{ClusterState, LinkId, NodeId, Outbox, ShardId};
 
 use crate::Failure;
@@ -18,8 +19,8 @@ const CALLS: usize = 0;
 const APPENDS: usize = 1;
 /// To f + 1 heralds, so that one is alive. They are dialled at the first sign of trouble.
 const HERALDS: usize = APPENDS + SEQUENCERS_MAX;
-/// Each shard has a route to each replica for reads, and then one to each for payloads.
-const SHARDS: usize = HERALDS + SEQUENCERS_MAX;
+/// The routes to shards and stewards follow, as they become known.
+const FIXED_SLOTS: usize = HERALDS + SEQUENCERS_MAX;
 
 /// The ways that a client has into the cluster.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +49,7 @@ pub(crate) enum Purpose {
     Reads,
     /// To this replica of the shard.
     Payloads(ShardId, usize),
+    Errands,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +63,7 @@ enum State {
 
 struct Route {
     link: LinkId,
+    purpose: Purpose,
     to: Option<Endpoint>,
     state: State,
     trouble: Option<Denial>,
@@ -74,6 +77,9 @@ pub(crate) struct Routes {
     /// Local nodes that have not answered since the state last changed.
     absent: Vec<NodeId>,
     routes: Vec<Route>,
+    /// From this slot a shard has a route to each replica for reads, and then each for payloads.
+    shard_slots: Vec<usize>,
+    steward_slots: BTreeMap<Seat, usize>,
     targets: usize,
     links_made: u64,
     heralds_tried: usize,
@@ -92,6 +98,8 @@ impl Routes {
             local: None,
             absent: Vec::new(),
             routes: Vec::new(),
+            shard_slots: Vec::new(),
+            steward_slots: BTreeMap::new(),
             targets: 0,
             links_made: 0,
             heralds_tried: 0,
@@ -100,9 +108,19 @@ impl Routes {
             to_close: Vec::new(),
             patience,
         };
+        routes.add(Purpose::Calls);
+        (0..HERALDS - APPENDS).for_each(|target| _ = routes.add(Purpose::Appends(target)));
+        (HERALDS..FIXED_SLOTS).for_each(|_| _ = routes.add(Purpose::Herald));
         routes.lay(true);
         (HERALDS..HERALDS + routes.copies()).for_each(|slot| routes.move_herald(slot));
         routes
+    }
+
+    /// Returns its slot.
+    fn add(&mut self, purpose: Purpose) -> usize {
+        let link = LinkId::new(0, self.routes.len());
+        self.routes.push(Route { link, purpose, to: None, state: State::Down, trouble: None });
+        link.slot()
     }
 
     /// f + 1.
@@ -132,14 +150,11 @@ impl Routes {
     /// sequencers start afresh.
     fn lay(&mut self, is_new_view: bool) -> bool {
         let (local, cluster) = (self.choose_local(), self.cluster.clone());
-        let slots = SHARDS + 2 * cluster.layout.shards.len() * self.copies();
-        let route = |slot| Route {
-            link: LinkId::new(0, slot),
-            to: None,
-            state: State::Down,
-            trouble: None,
-        };
-        self.routes.extend((self.routes.len()..slots).map(route));
+        for shard in cluster.layout.shard_ids().skip(self.shard_slots.len()) {
+            self.shard_slots.push(self.routes.len());
+            (0..self.copies()).for_each(|_| _ = self.add(Purpose::Reads));
+            (0..self.copies()).for_each(|replica| _ = self.add(Purpose::Payloads(shard, replica)));
+        }
         reached_if(self.local.is_some_and(|old| Some(old) != local), Rare::AgentLeft);
         let moved = std::mem::replace(&mut self.local, local) != local;
         if is_new_view || moved {
@@ -159,17 +174,23 @@ impl Routes {
                 }
             }
         }
+        for (seat, slot) in self.steward_slots.clone() {
+            if moved || cluster.is_down(seat.node) {
+                self.reset(slot, Some(seat.endpoint()));
+            }
+        }
         is_new_view || moved
     }
 
     fn first_slot(&self, shard: ShardId) -> usize {
-        SHARDS + 2 * usize::from(shard.0) * self.copies()
+        self.shard_slots[usize::from(shard.0)]
     }
 
     fn reset(&mut self, slot: usize, to: Option<Endpoint>) {
         self.links_made += 1;
         let route = Route {
             link: LinkId::new(self.links_made, slot),
+            purpose: self.routes[slot].purpose,
             to,
             state: State::Down,
             trouble: None,
@@ -183,7 +204,7 @@ impl Routes {
     fn move_herald(&mut self, slot: usize) {
         let nodes: Vec<_> = self.cluster.members.keys().rev().copied().collect();
         let is_taken = |node| {
-            (HERALDS..SHARDS).any(|other| {
+            (HERALDS..FIXED_SLOTS).any(|other| {
                 other != slot && self.routes[other].to.is_some_and(|to| to.node == node)
             })
         };
@@ -215,15 +236,22 @@ impl Routes {
     /// What `link` is for, unless it has been given up.
     #[inline]
     pub fn purpose(&self, link: LinkId) -> Option<Purpose> {
-        self.routes.get(link.slot()).filter(|route| route.link == link).map(|_| match link.slot() {
-            CALLS => Purpose::Calls,
-            slot @ APPENDS..HERALDS => Purpose::Appends(slot - APPENDS),
-            HERALDS..SHARDS => Purpose::Herald,
-            slot => match ((slot - SHARDS) / self.copies(), (slot - SHARDS) % self.copies()) {
-                (group, _) if group.is_multiple_of(2) => Purpose::Reads,
-                (group, replica) => Purpose::Payloads(ShardId((group / 2) as u16), replica),
-            },
-        })
+        self.routes.get(link.slot()).filter(|route| route.link == link).map(|route| route.purpose)
+    }
+
+    #[inline]
+    pub fn steward(&mut self, seat: Seat) -> LinkId {
+        if let Some(&slot) = self.steward_slots.get(&seat) {
+            return self.routes[slot].link;
+        }
+        let slot = self.add(Purpose::Errands);
+        self.steward_slots.insert(seat, slot);
+        self.reset(slot, Some(seat.endpoint()));
+        self.routes[slot].link
+    }
+
+    pub fn leads_to(&self, link: LinkId, seat: Seat) -> bool {
+        self.routes[link.slot()].to == Some(seat.endpoint())
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! One client's calls, writers and readers, over shared links.
+//! One client's calls, writers, readers and errands, over shared links.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -8,14 +8,16 @@ use tailrace_wire::handshake::{Denial, Endpoint};
 use tailrace_wire::limits::SHARDS_MAX;
 use tailrace_wire::message::{Admitted, AppendRefused, Kept, Outcomes, Release, State};
 use tailrace_wire::record::Draft;
+use tailrace_wire::tables::Objection;
 use tailrace_wire::{
-    ClusterState, Frame, LinkId, Malformed, Message, NodeId, Offset, Outbox, Refusal, RequestId,
-    WriterId, items, take,
+    ClientId, ClusterState, Frame, LinkId, Malformed, Message, NodeId, Offset, OpenFrame, Outbox,
+    Refusal, RequestId, ViewNumber, WriterId, items, take,
 };
 
 use crate::calls::Calls;
 use crate::readers::Readers;
 use crate::routes::{Purpose, Routes};
+use crate::tables::errands::{Errands, Target};
 use crate::{Answer, Dial, Fanout, Merge, Paths, Question, ReadRange, Submitted, Terms, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +30,8 @@ pub enum Failure {
     Refused(Refusal),
     /// No shard has this record, though the log has passed it.
     Missing(Offset),
+    Objected(Objection),
+    Garbled(Malformed),
 }
 
 /// Something that can be waited for.
@@ -36,6 +40,8 @@ pub enum Topic {
     Call(RequestId),
     Writer(WriterId),
     Reader(RequestId),
+    /// For more errands.
+    Room,
 }
 
 /// Time passes only in ticks, which come only while someone waits. So a program that is paused,
@@ -51,12 +57,13 @@ pub struct Session {
     reopening: BTreeMap<RequestId, WriterId>,
     writers_to_send: VecDeque<WriterId>,
     readers: Readers,
+    pub(crate) errands: Errands,
     news: Vec<Topic>,
 }
 
 impl Session {
     /// Whatever goes without progress for more than `patience` ticks fails.
-    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
+    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32, client: ClientId) -> Self {
         Self {
             routes: Routes::new(cluster, paths, patience),
             next_request: RequestId(1),
@@ -66,6 +73,7 @@ impl Session {
             reopening: BTreeMap::new(),
             writers_to_send: VecDeque::new(),
             readers: Readers::default(),
+            errands: Errands::new(client),
             news: Vec::new(),
         }
     }
@@ -83,8 +91,53 @@ impl Session {
 
     pub fn ask(&mut self, question: Question) -> RequestId {
         let request = self.take_requests(1);
-        self.calls.ask(request, question);
+        self.calls.ask(request, request, question);
         request
+    }
+
+    #[inline]
+    pub fn cluster(&self) -> &Arc<ClusterState> {
+        &self.routes.cluster
+    }
+
+    #[inline]
+    pub(crate) fn new_topic(&mut self) -> RequestId {
+        self.take_requests(1)
+    }
+
+    pub(crate) fn ask_for(&mut self, topic: RequestId, question: Question) -> RequestId {
+        let request = self.take_requests(1);
+        self.calls.ask(topic, request, question);
+        request
+    }
+
+    /// `fill` appends the payload.
+    #[inline]
+    pub(crate) fn send_errand(
+        &mut self,
+        topic: RequestId,
+        target: Target,
+        head: &impl Message,
+        fill: impl FnOnce(&mut Vec<u8>),
+    ) -> RequestId {
+        let (request, mut bytes) = (self.take_requests(1), Vec::with_capacity(160));
+        let frame = OpenFrame::begin(&mut bytes, ViewNumber(0), head);
+        fill(&mut bytes);
+        frame.finish(&mut bytes);
+        self.errands.add((topic, request), target, bytes, None);
+        request
+    }
+
+    /// Whether another job on a table should be started now.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.errands.has_room()
+    }
+
+    /// Drops what a job has left behind. A write goes on without it.
+    pub fn end_job(&mut self, topic: RequestId) {
+        self.calls.abandon(topic, self.next_request);
+        self.errands.abandon(topic, self.next_request);
     }
 
     pub fn take_answer(&mut self, request: RequestId) -> Option<Result<Answer, Failure>> {
@@ -93,7 +146,7 @@ impl Session {
 
     /// The question is still asked, but its answer is not kept.
     pub fn abandon(&mut self, request: RequestId) {
-        self.calls.abandon(request);
+        self.calls.abandon(request, request);
     }
 
     /// Starts to use a writer that the leader has opened.
@@ -158,6 +211,9 @@ impl Session {
                 self.calls.handle_frame(frame, &mut self.news)?;
                 self.take_reopenings();
                 Ok(())
+            }
+            Some(Purpose::Errands) => {
+                self.errands.handle_frame(link, frame, &mut self.routes, &mut self.news)
             }
             Some(Purpose::Herald) => self.handle_state(frame),
             Some(Purpose::Reads) => {
@@ -229,12 +285,24 @@ impl Session {
         }
         let (State { version }, bytes) = frame.split()?;
         if version > self.routes.cluster.version {
-            let state = ClusterState::decode(bytes, &self.routes.cluster)?;
-            let afresh = self.routes.handle_state(Arc::new(state));
-            self.resend(Writer::is_splitting);
-            self.handle_rerouted(afresh);
+            self.adopt_state(Arc::new(ClusterState::decode(bytes, &self.routes.cluster)?));
         }
         Ok(())
+    }
+
+    /// Takes a newer state, which has been checked.
+    pub fn adopt_state(&mut self, state: Arc<ClusterState>) {
+        let afresh = self.routes.handle_state(state);
+        self.resend(Writer::is_splitting);
+        self.handle_rerouted(afresh);
+    }
+
+    /// Has a writer that has met a full disk try again.
+    pub fn resume(&mut self, id: WriterId) {
+        let writer = self.writers.get_mut(&id).expect("the writer has been added");
+        if writer.resume() {
+            list(id, writer, &mut self.writers_to_send);
+        }
     }
 
     /// Any link may have been given up, and with `afresh` those to the sequencers have.
@@ -247,10 +315,12 @@ impl Session {
             }
         }
         self.readers.handle_rerouted(&self.routes);
+        self.errands.handle_rerouted(&self.routes);
     }
 
     /// Returns whether the link is still wanted.
     pub fn handle_up(&mut self, link: LinkId) -> bool {
+        self.errands.handle_up();
         self.routes.purpose(link).inspect(|_| self.routes.handle_up(link)).is_some()
     }
 
@@ -262,7 +332,7 @@ impl Session {
             Purpose::Calls => self.calls.handle_down(),
             Purpose::Appends(_) => self.resend(|_| true),
             Purpose::Payloads(..) => self.resend(Writer::is_splitting),
-            Purpose::Herald | Purpose::Reads => {}
+            Purpose::Herald | Purpose::Reads | Purpose::Errands => {}
         }
         self.handle_rerouted(afresh);
     }
@@ -285,6 +355,7 @@ impl Session {
             waited_ticks = waited_ticks.max(writer.waited_ticks());
         }
         waited_ticks = waited_ticks.max(self.readers.handle_tick(&self.routes, &mut self.news));
+        waited_ticks = waited_ticks.max(self.errands.handle_tick(&self.routes, &mut self.news));
         if self.routes.handle_tick(waited_ticks) {
             self.handle_rerouted(true);
         }
@@ -314,6 +385,7 @@ impl Session {
         }
         self.calls.transmit(view, &mut self.routes, outbox);
         self.readers.transmit(&mut self.routes, outbox);
+        self.errands.transmit(&mut self.routes, outbox, &mut self.news);
     }
 
     /// Whether `transmit` has left anything behind.
@@ -325,6 +397,12 @@ impl Session {
     #[inline]
     pub fn poll_dial(&mut self) -> Option<Dial> {
         self.routes.poll_dial()
+    }
+
+    /// Sending alone may have ended an errand.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        !self.news.is_empty()
     }
 
     #[inline]

@@ -21,7 +21,12 @@ impl Client {
     /// It has sent these entries, each eager or not, to an agent.
     fn having_sent(entries: &[bool]) -> Self {
         let state = Arc::new(ClusterState::founding(&[NodeId(1)], 0, 1));
-        let mut session = Session::new(state, Paths { locals: vec![NodeId(1)], direct: false }, 9);
+        let mut session = Session::new(
+            state,
+            Paths { locals: vec![NodeId(1)], direct: false },
+            9,
+            Default::default(),
+        );
         session.add_writer(WRITER);
         for &eager in entries {
             let draft = Draft { stream: StreamId(1), key: None, value: b"" };

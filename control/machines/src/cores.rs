@@ -41,6 +41,7 @@ impl Cores {
             roles.replicas.extend_from_slice(&report.replicas);
             roles.unreached.extend_from_slice(&report.unreached);
             roles.heritage.add(&report.heritage);
+            roles.stewards.add(&report.stewards);
             roles.has_jetstream |= report.has_jetstream;
         }
         Some(Report { roles, stalled: self.0.iter().any(|core| core.silent_ticks >= STUCK_TICKS) })

@@ -15,6 +15,8 @@ const PAUSE_MAX_NS: u64 = 200_000_000;
 pub struct Call {
     pub from: RoleIndex,
     pub to: Endpoint,
+    /// Of a link that is dialled only once.
+    pub(super) ticket: Option<LinkId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +46,7 @@ impl Calls {
             }
         }
         for to in wanted {
-            self.all.entry(Call { from, to }).or_insert_with(|| {
+            self.all.entry(Call { from, to, ticket: None }).or_insert_with(|| {
                 self.due = Some(Monotonic(0));
                 (Stage::Due(Monotonic(0)), 0)
             });

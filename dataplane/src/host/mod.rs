@@ -4,7 +4,7 @@
 mod calls;
 mod role;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tailrace_ssd::{Done, Request, StorageError};
@@ -31,6 +31,7 @@ pub struct Host {
     /// By the slot of the link.
     owners: Vec<Option<(RoleIndex, Peer)>>,
     calls: Calls,
+    dials: VecDeque<Call>,
     state: Arc<ClusterState>,
     /// The state's shards that it has no role for.
     lacking: Vec<ShardId>,
@@ -53,9 +54,20 @@ impl Host {
         roles.extend(
             machines.into_iter().map(|(service, machine)| Role::new(Some(service), machine)),
         );
-        let (owners, calls, lacking, early, ticks) = Default::default();
+        let (owners, calls, dials, lacking, early, ticks) = Default::default();
         let (state, has_jetstream) = (setup.map.state.clone(), setup.has_jetstream);
-        Self { roles, owners, calls, state, lacking, has_jetstream, early, ticks, report_due: true }
+        Self {
+            roles,
+            owners,
+            calls,
+            dials,
+            state,
+            lacking,
+            has_jetstream,
+            early,
+            ticks,
+            report_due: true,
+        }
     }
 
     /// The shards that it has no role for, and whether each would keep files.
@@ -122,12 +134,14 @@ impl Host {
         now: Now,
         outbox: &mut dyn Outbox,
     ) {
-        match link {
-            None => self.calls.handle_down(call, None, now.monotonic),
-            Some(link) if self.calls.handle_up(call, link, now.monotonic) => {
+        match (link, call.ticket) {
+            (None, Some(ticket)) => self.roles[call.from.0].stir().handle_undialled(ticket),
+            (Some(link), Some(ticket)) => self.handle_open(link, call.from, Peer::Dialled(ticket)),
+            (None, None) => self.calls.handle_down(call, None, now.monotonic),
+            (Some(link), None) if self.calls.handle_up(call, link, now.monotonic) => {
                 self.handle_open(link, call.from, Peer::Called(call.to));
             }
-            Some(link) => self.turn_away(link, outbox),
+            (Some(link), None) => self.turn_away(link, outbox),
         }
     }
 
@@ -152,7 +166,7 @@ impl Host {
         self.early.remove(&link);
         self.roles[from.0].stir().handle_close(link, outbox);
         if let Peer::Called(to) = peer {
-            self.calls.handle_down(Call { from, to }, Some(link), now.monotonic);
+            self.calls.handle_down(Call { from, to, ticket: None }, Some(link), now.monotonic);
         }
     }
 
@@ -224,6 +238,9 @@ impl Host {
             }
             any = true;
             let machine = role.stir();
+            while let Some((to, ticket)) = machine.poll_dial() {
+                self.dials.push_back(Call { from: RoleIndex(index), to, ticket: Some(ticket) });
+            }
             if machine.poll_news() {
                 self.report_due = true;
                 self.calls.set(RoleIndex(index), machine.calls(), outbox);
@@ -239,7 +256,7 @@ impl Host {
     /// A link to dial. Its fate comes back through `handle_dialled`.
     #[inline]
     pub fn poll_call(&mut self, now: Now) -> Option<Call> {
-        self.calls.poll(now.monotonic)
+        self.dials.pop_front().or_else(|| self.calls.poll(now.monotonic))
     }
 
     #[inline]

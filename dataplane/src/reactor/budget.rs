@@ -1,6 +1,7 @@
 //! How many connections a node takes. It keeps back the descriptors that its disks and its links
 //! to other nodes need, so that no number of clients can make a write fail.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -65,7 +66,7 @@ impl Budget {
         budget.follow(&setup.map.state).map(|()| Arc::new(budget))
     }
 
-    /// Keeps back what the state's shards need. Connections that are open stay so.
+    /// Keeps back what the state's shards and tables need. Connections that are open stay so.
     pub fn follow(&self, state: &ClusterState) -> io::Result<()> {
         let (nodes, shards) = (state.members.len(), state.layout.shards.len());
         let copies = state.view.sequencers.len();
@@ -73,6 +74,12 @@ impl Budget {
         // leader may also have a line from each shard's role on each node.
         let from_nodes = 2 * (shards * (1 + copies + nodes) + 2 * nodes + copies);
         let to_nodes = shards * (2 + copies) + 2 * copies + nodes;
+        // Each steward with parts may call every other, the sequencers and each shard. So may the
+        // one beside the leader.
+        let seats = BTreeSet::from_iter(state.tables.parts().map(|(seat, _)| seat)).len();
+        let seats = seats + usize::from(state.tables.last_number > 0);
+        let from_nodes = from_nodes + 2 * seats * (self.cores + 2 + shards);
+        let to_nodes = to_nodes + self.cores.min(seats) * (seats + 1 + copies * (1 + shards));
         let kept = (DESCRIPTORS_OF_PROCESS + Entrance::DESCRIPTORS_MAX + from_nodes + to_nodes)
             + (self.cores * DESCRIPTORS_OF_CORE + shards * DESCRIPTORS_OF_SHARD)
             + (1 + shards) * Device::DESCRIPTORS_MAX;

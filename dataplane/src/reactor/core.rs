@@ -87,6 +87,10 @@ impl Core {
         let mut worked = self.take_completions()?;
         worked |= self.roles.take_mail(&mut self.nic);
         worked |= self.nic.poll();
+        // A lease is checked against a time that is later than the request's arrival.
+        if self.nic.has_input() {
+            self.roles.now = self.clock.now();
+        }
         for _ in 0..DELIVERY_PASSES_MAX {
             let delivered = self.nic.deliver(&mut self.roles);
             worked |= delivered | self.nic.flush(&mut self.uring);

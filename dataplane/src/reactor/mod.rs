@@ -47,7 +47,8 @@ impl Handle {
         self.0.direct(directive);
         if let Directive::State(state) = directive {
             let earlier = std::mem::replace(&mut self.0.directory().map.state, state.clone());
-            if earlier.layout.shards.len() != state.layout.shards.len()
+            if (earlier.layout.shards.len() != state.layout.shards.len()
+                || earlier.tables != state.tables)
                 && let Err(error) = self.0.budget.follow(state)
             {
                 tracing::warn!("the node may run out of descriptors: {error}");

@@ -49,7 +49,7 @@ impl Roles {
         let later = setup.map.state.layout.shards.len() as u16..SHARDS_MAX as u16;
         let later = later.map(|id| Service::Shard(ShardId(id)));
         let later = later.filter(|&its| switchboard.path_of(its).try_exists().unwrap_or(true));
-        let all = setup.services().chain(later);
+        let all = setup.services(switchboard.settings.cpus.len()).chain(later);
         for service in all.filter(|&service| switchboard.core_of_own(service) == core) {
             let path = switchboard.path_of(service);
             let directory: io::Result<_> =

@@ -128,6 +128,7 @@ impl Switchboard {
             _ if endpoint.node != self.settings.setup.node => None,
             Service::Sequencer | Service::Agent | Service::Herald => Some(0),
             Service::Shard(shard) => Some(last - usize::from(shard.0) % last.max(1)),
+            Service::Steward(core) => Some(usize::from(core)).filter(|&core| core <= last),
             _ => None,
         }
     }

@@ -47,6 +47,8 @@ pub(super) fn is_question(kind: u16) -> bool {
             | ListCursors::KIND
             | AskTrims::KIND
             | Enrol::KIND
+            | CheckStored::KIND
+            | CheckState::KIND
     )
 }
 
@@ -78,13 +80,16 @@ impl Leader {
         frame: Frame,
         now: Now,
     ) -> Result<Handled, Malformed> {
-        // A shard's are no barriers, and ordering may wait for their answers.
-        let is_shards = matches!(frame.kind, AskTrims::KIND | Enrol::KIND);
-        if self.answers.len() + if is_shards { 0 } else { self.deferred.len() } >= ANSWERS_MAX {
+        // These need nothing ordered first, and ordering may wait for the answer to a shard.
+        let is_aside = matches!(
+            frame.kind,
+            AskTrims::KIND | Enrol::KIND | CheckStored::KIND | CheckState::KIND
+        );
+        if self.answers.len() + if is_aside { 0 } else { self.deferred.len() } >= ANSWERS_MAX {
             return Ok(Handled::Later);
         }
         // Every entry that was acknowledged before the question is here.
-        if is_shards || self.order_all(state, now) && self.deferred.is_empty() {
+        if is_aside || self.order_all(state, now) && self.deferred.is_empty() {
             self.answer(state, link, frame, now)?;
         } else {
             self.defer(link, frame)?;
@@ -144,6 +149,10 @@ impl Leader {
                 self.amend(state, question, Amendment::decode(amendment)?, now)
             }
             CheckTail::KIND => streams::check_tail(state, frame.head()?),
+            CheckStored::KIND => streams::check_stored(state, frame.head()?),
+            CheckState::KIND => {
+                reply(state.view, StateChecked { request, version: self.cluster.version }, &[])
+            }
             ListStreams::KIND => streams::list_streams(state, frame.head()?),
             ListCursors::KIND => streams::list_cursors(state, frame.split()?),
             AskTrims::KIND => streams::tell_trims(state, frame.head()?),

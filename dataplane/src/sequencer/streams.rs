@@ -5,8 +5,8 @@ use std::ops::Bound;
 use tailrace_wire::catalog::{Amendment, Listed, ListedCursor, Retention, put_name};
 use tailrace_wire::limits::{CURSORS_MAX, KIB, STREAMS_MAX, stream_name};
 use tailrace_wire::message::{
-    Amend, AskTrims, CheckTail, Cursors, FindStream, ListCursors, ListStreams, StreamFound,
-    Streams, Tail, TrimPoint, Trims,
+    Amend, AskTrims, CheckStored, CheckTail, Cursors, FindStream, ListCursors, ListStreams,
+    StreamFound, Streams, Tail, TrimPoint, Trims,
 };
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{Action, CatalogVersion, Now, Offset, Refusal, StreamId};
@@ -143,6 +143,13 @@ impl Leader {
 pub(super) fn check_tail(state: &State, CheckTail { request, stream }: CheckTail) -> Reply {
     let (first, next) = state.ledger.offsets(stream)?;
     reply(state.view, Tail { request, position: state.ledger.head.position, first, next }, &[])
+}
+
+pub(super) fn check_stored(state: &State, CheckStored { request, stream }: CheckStored) -> Reply {
+    let Ledger { freed_catalog, freed, .. } = &state.ledger;
+    let facts = freed_catalog.get(stream).map(|its| its.facts).unwrap_or_default();
+    let (first, next) = (facts.first, facts.tail.offset);
+    reply(state.view, Tail { request, position: freed.position, first, next }, &[])
 }
 
 pub(super) fn list_streams(

@@ -1,7 +1,9 @@
 //! The leader opens and closes writers, and decides who has a stream to itself.
 
 use tailrace_wire::limits::WRITERS_MAX;
-use tailrace_wire::message::{CloseWriter, OpenWriter, ReopenWriter, WriterClosed, WriterOpened};
+use tailrace_wire::message::{
+    BY_EPOCH, CloseWriter, OpenWriter, ReopenWriter, WriterClosed, WriterOpened,
+};
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{
     Action, Ending, EntryNumber, LinkId, Now, Opening, Refusal, StreamId, WriterId,
@@ -9,6 +11,7 @@ use tailrace_wire::{
 use zerocopy::IntoBytes;
 
 use super::State;
+use super::catalog::Stream;
 use super::order::Leader;
 use super::questions::{Reply, reply};
 
@@ -41,6 +44,10 @@ impl Leader {
         OpenWriter { request, stream, claim, takeover }: OpenWriter,
         now: Now,
     ) -> Reply {
+        let is_outdated = |its: &Stream| takeover == BY_EPOCH && its.facts.claim > claim;
+        if state.ledger.catalog.get(stream).is_some_and(is_outdated) {
+            return Err(Refusal::Fenced);
+        }
         let opening = Opening { last: EntryNumber(0), stream, claim };
         let Some(writer) = self.open(state, link, opening, takeover != 0, now)? else {
             return Ok(None);

@@ -51,6 +51,7 @@ fn shape(hello: &Hello, side: Side) -> Shape {
         (Some(Service::Probe), _) => (4 * KIB, KIB / 2),
         (_, Some(_)) => (16 * KIB, 16 * KIB),
         (Some(Service::Shard(_)), None) => (KIB / 2, 4 * KIB),
+        (Some(Service::Steward(_)), None) => (2 * KIB, 2 * KIB),
         (_, None) => (4 * KIB, KIB / 2),
     };
     match side {

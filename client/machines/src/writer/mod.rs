@@ -136,6 +136,13 @@ impl Writer {
             && self.end() - self.complete_bytes < IN_FLIGHT_BYTES_MAX
     }
 
+    /// Whether half its room is left.
+    #[inline]
+    pub fn is_at_ease(&self) -> bool {
+        self.entries.len() < ENTRIES_IN_FLIGHT_MAX / 2
+            && self.end() - self.complete_bytes < IN_FLIGHT_BYTES_MAX / 2
+    }
+
     /// How the append of `entry` ended, if it has.
     #[inline]
     pub fn result(&self, entry: EntryNumber) -> Option<Result<(), (Failure, Fate)>> {
@@ -325,6 +332,12 @@ impl Writer {
 
     pub(crate) fn handle_down(&mut self) {
         (self.attempt, self.sent) = (self.attempt.next(), self.complete);
+    }
+
+    /// Returns whether a full disk was what had stopped it.
+    pub(crate) fn resume(&mut self) -> bool {
+        let stopped = self.failure.take_if(|its| *its == Failure::Refused(Refusal::DiskFull));
+        stopped.inspect(|_| self.handle_down()).is_some()
     }
 
     /// Acknowledgements count only among the same targets, in the same view.

@@ -8,6 +8,7 @@
 //! | `reshape`   | Where a shard's positions begin and end                    |
 //! | `gap`       | What is lost, once no sequencer has the last view's state  |
 //! | `collect`   | When garbage is collected                                  |
+//! | `tables`    | Which tables there are, and where their parts are seated   |
 //!
 //! It stores nothing outside the state. Its successor starts whatever was unfinished again.
 
@@ -17,6 +18,8 @@ mod evict;
 mod gap;
 mod placement;
 mod reshape;
+mod seats;
+mod tables;
 
 use tailrace_wire::control::{ChangeTimes, Collect, Reshaped, SILENCE_TICKS};
 use tailrace_wire::probe::{Rare, reached, reached_if};
@@ -147,6 +150,7 @@ impl Controller {
         let tended = self.tend_view(state, &mut next, census, now);
         self.trouble = tended.err().inspect(|trouble| self.refuse(&trouble.text));
         self.tend_ceiling(&mut next, census);
+        tables::tend(state, &mut next, census, &self.evictions, &mut self.notes);
         self.collect = collect::direct(state, census, self.ticks);
 
         let version = std::mem::replace(&mut next.version, state.version);

@@ -1,0 +1,332 @@
+//! Requests to stewards. Each follows its part to wherever the state says that it is.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use rustc_hash::FxHashMap;
+use tailrace_wire::limits::MIB;
+use tailrace_wire::message::{Address, Change, Changed, Declined, Tag, Working};
+use tailrace_wire::tables::note::Origin;
+use tailrace_wire::tables::{Objection, Seat};
+use tailrace_wire::{
+    Attempt, ClientId, ClusterState, Epoch, Frame, IndexId, LinkId, Malformed, Message, Outbox,
+    Refusal, RequestId, Stamp, StateVersion, TableId,
+};
+use zerocopy::IntoBytes;
+
+use crate::routes::Routes;
+use crate::{Failure, Fate, Topic};
+
+const IN_FLIGHT_MAX: usize = 4096;
+const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    /// The errand fails with the index, unless that is 0.
+    Tablet(TableId, usize, IndexId),
+    /// The one that has this place.
+    Indexlet(TableId, IndexId, Vec<u8>),
+    /// The errand ends without an answer when the part is gone.
+    Part(Seat, Epoch),
+    AnySteward,
+    /// Nothing is sent. The errand ends when the session has a state of this version.
+    State(StateVersion),
+}
+
+enum Way {
+    To(Seat, Epoch),
+    Unknown,
+    Needless,
+}
+
+impl Target {
+    #[inline]
+    fn way(&self, cluster: &ClusterState) -> Result<Way, Objection> {
+        let tables = &cluster.tables;
+        Ok(match *self {
+            Self::Tablet(table, number, index) => {
+                let table = tables.get(table)?;
+                if index != IndexId(0) {
+                    table.index(index)?;
+                }
+                table.tablets.get(number).map_or(Way::Unknown, |its| Way::To(its.seat, its.epoch))
+            }
+            Self::Indexlet(table, index, ref at) => {
+                let indexlet = tables.get(table)?.index(index)?.indexlet_at(at);
+                indexlet.map_or(Way::Unknown, |its| Way::To(its.seat, its.epoch))
+            }
+            Self::Part(seat, epoch) if tables.parts().any(|its| its == (seat, epoch)) => {
+                Way::To(seat, epoch)
+            }
+            Self::AnySteward => Way::To(Seat { node: cluster.view.leader(), core: 0 }, Epoch(0)),
+            Self::State(version) if version > cluster.version => Way::Unknown,
+            Self::Part(..) | Self::State(_) => Way::Needless,
+        })
+    }
+}
+
+/// What only a write has.
+struct Once {
+    row: (TableId, u64),
+    tablet: usize,
+    /// It stays the same for as long as any sending with it may have been applied. No tablet
+    /// applies a write whose stamp is 0.
+    stamp: Stamp,
+    is_in_doubt: bool,
+    /// A row's writes go one at a time, which keeps them in order through any resending.
+    is_queued: bool,
+    follower: Option<RequestId>,
+}
+
+struct Errand {
+    topic: RequestId,
+    target: Target,
+    frame: Vec<u8>,
+    attempt: Attempt,
+    sent: Option<(LinkId, Epoch)>,
+    /// The last link that it has needed.
+    link: Option<LinkId>,
+    ticks: u32,
+    once: Option<Once>,
+    is_wanted: bool,
+}
+
+impl Errand {
+    /// Gives up waiting for an answer to its last sending.
+    fn recall(&mut self) {
+        if let (Some(_), Some(once)) = (self.sent.take(), &mut self.once) {
+            once.is_in_doubt |= once.stamp != Stamp(0);
+        }
+    }
+
+    fn is_queued(&self) -> bool {
+        self.once.as_ref().is_some_and(|once| once.is_queued)
+    }
+}
+
+/// An answer's whole frame, or nothing if none was needed.
+pub(crate) type Outcome = Result<Vec<u8>, (Failure, Fate)>;
+
+pub(crate) struct Errands {
+    client: ClientId,
+    open: BTreeMap<RequestId, Errand>,
+    open_bytes: usize,
+    unsent: Vec<RequestId>,
+    /// Until a link comes up, the state changes or a tick passes.
+    resting: Vec<RequestId>,
+    /// By topic.
+    ended: BTreeMap<(RequestId, RequestId), Outcome>,
+    stamps: FxHashMap<(TableId, usize), Stamp>,
+    last_writes: FxHashMap<(TableId, u64), RequestId>,
+}
+
+impl Errands {
+    pub fn new(client: ClientId) -> Self {
+        let (open, open_bytes, unsent, resting, ended, stamps, last_writes) = Default::default();
+        Self { client, open, open_bytes, unsent, resting, ended, stamps, last_writes }
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.open.len() < IN_FLIGHT_MAX && self.open_bytes < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// The frame's head starts with an [`Address`], which is filled in at each sending. A
+    /// [`Change`] comes with the hash of its row.
+    #[inline]
+    pub fn add(
+        &mut self,
+        (topic, request): (RequestId, RequestId),
+        target: Target,
+        frame: Vec<u8>,
+        hash: Option<u64>,
+    ) {
+        let once = match (&target, hash) {
+            (&Target::Tablet(table, tablet, _), Some(hash)) => {
+                let earlier = self.last_writes.insert((table, hash), request);
+                let earlier = earlier.and_then(|its| self.open.get_mut(&its)?.once.as_mut());
+                let is_queued = earlier.map(|its| its.follower = Some(request)).is_some();
+                let (stamp, is_in_doubt, follower) = Default::default();
+                Some(Once { row: (table, hash), tablet, stamp, is_in_doubt, is_queued, follower })
+            }
+            _ => None,
+        };
+        self.open_bytes += frame.len();
+        let (attempt, sent, link, ticks) = Default::default();
+        let errand =
+            Errand { topic, target, frame, attempt, sent, link, ticks, once, is_wanted: true };
+        self.unsent.extend((!errand.is_queued()).then_some(request));
+        self.open.insert(request, errand);
+    }
+
+    #[inline]
+    pub fn take(&mut self, topic: RequestId, request: RequestId) -> Option<Outcome> {
+        self.ended.remove(&(topic, request))
+    }
+
+    /// Its writes go on, and all else is dropped. No errand is older than its topic.
+    pub fn abandon(&mut self, topic: RequestId, last: RequestId) {
+        self.ended.extract_if((topic, topic)..=(topic, last), |_, _| true).count();
+        let dropped = self.open.extract_if(topic..=last, |_, errand| {
+            errand.is_wanted &= errand.topic != topic;
+            errand.topic == topic && errand.once.is_none()
+        });
+        self.open_bytes -= dropped.map(|(_, errand)| errand.frame.len()).sum::<usize>();
+    }
+
+    #[inline]
+    fn end(&mut self, request: RequestId, result: Result<Vec<u8>, Failure>, news: &mut Vec<Topic>) {
+        let had_room = self.has_room();
+        let Some(mut errand) = self.open.remove(&request) else { return };
+        self.open_bytes -= errand.frame.len();
+        errand.recall();
+        match errand.once {
+            Some(Once { follower: Some(next), .. }) => {
+                let follower = self.open.get_mut(&next).expect("a queued write stays open");
+                follower.once.iter_mut().for_each(|once| once.is_queued = false);
+                follower.ticks = if result.is_ok() { 0 } else { errand.ticks };
+                self.unsent.push(next);
+            }
+            Some(Once { row, .. }) => _ = self.last_writes.remove(&row),
+            None => {}
+        }
+        if errand.is_wanted {
+            let is_in_doubt = errand.once.is_some_and(|once| once.is_in_doubt);
+            let fate = if is_in_doubt { Fate::Unknown } else { Fate::NotWritten };
+            self.ended.insert((errand.topic, request), result.map_err(|failure| (failure, fate)));
+            news.push(Topic::Call(errand.topic));
+        }
+        news.extend((!had_room).then_some(Topic::Room));
+    }
+
+    #[inline]
+    pub fn handle_frame(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        routes: &mut Routes,
+        news: &mut Vec<Topic>,
+    ) -> Result<(), Malformed> {
+        if frame.kind == Working::KIND {
+            let part = Some((link, frame.head::<Working>()?.epoch));
+            self.open.values_mut().filter(|its| its.sent == part).for_each(|its| its.ticks = 0);
+            return Ok(());
+        }
+        let Tag { request, attempt } = tailrace_wire::take(&mut frame.body())?;
+        let is_current = |its: &&mut Errand| its.attempt == attempt && its.sent.is_some();
+        let Some(errand) = self.open.get_mut(&request).filter(is_current) else { return Ok(()) };
+        match (frame.kind, &mut errand.once) {
+            (Declined::KIND, _) => match Refusal::from_code(frame.head::<Declined>()?.code) {
+                Refusal::Moved | Refusal::Busy => {
+                    errand.sent = None;
+                    self.resting.push(request);
+                    routes.watch();
+                }
+                refusal => self.end(request, Err(Failure::Refused(refusal)), news),
+            },
+            (Changed::KIND, Some(once)) => {
+                let Changed { stamp, code, .. } = frame.head()?;
+                self.stamps.insert((once.row.0, once.tablet), stamp);
+                errand.sent = None;
+                match code == Refusal::Forgotten.code() {
+                    false => self.end(request, Ok(frame.bytes().into()), news),
+                    true if once.is_in_doubt => {
+                        self.end(request, Err(Failure::Refused(Refusal::Forgotten)), news)
+                    }
+                    true => self.unsent.push(request),
+                }
+            }
+            _ => self.end(request, Ok(frame.bytes().into()), news),
+        }
+        Ok(())
+    }
+
+    /// Any link may have come up or been given up, and any part may have moved.
+    pub fn handle_rerouted(&mut self, routes: &Routes) {
+        for (&request, errand) in &mut self.open {
+            let Some((link, epoch)) = errand.sent else { continue };
+            let way = errand.target.way(&routes.cluster);
+            let is_there = matches!(way, Ok(Way::To(seat, its)) if its == epoch && routes.leads_to(link, seat));
+            if !is_there || !routes.is_up(link) {
+                errand.recall();
+                self.unsent.push(request);
+            }
+        }
+        self.unsent.append(&mut self.resting);
+    }
+
+    /// Returns the longest that any has waited.
+    pub fn handle_tick(&mut self, routes: &Routes, news: &mut Vec<Topic>) -> u32 {
+        let (mut longest, mut failed) = (0, Vec::new());
+        for (&request, errand) in self.open.iter_mut().filter(|(_, its)| !its.is_queued()) {
+            errand.ticks += 1;
+            longest = longest.max(errand.ticks);
+            let failure = routes.failure(errand.link.into_iter(), errand.ticks);
+            failed.extend(failure.map(|failure| (request, failure)));
+        }
+        failed.into_iter().for_each(|(request, failure)| self.end(request, Err(failure), news));
+        self.unsent.append(&mut self.resting);
+        longest
+    }
+
+    #[inline]
+    pub fn transmit(
+        &mut self,
+        routes: &mut Routes,
+        outbox: &mut dyn Outbox,
+        news: &mut Vec<Topic>,
+    ) {
+        // An errand that ends here may let another go.
+        let mut turn = 0;
+        while let Some(&request) = self.unsent.get(turn) {
+            self.send(request, routes, outbox, news);
+            turn += 1;
+        }
+        self.unsent.clear();
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        request: RequestId,
+        routes: &mut Routes,
+        outbox: &mut dyn Outbox,
+        news: &mut Vec<Topic>,
+    ) {
+        let floor = self.open.first_key_value().map_or(request, |(&first, _)| first);
+        let Some(errand) = self.open.get_mut(&request) else { return };
+        let (link, epoch) = match errand.target.way(&routes.cluster) {
+            Ok(Way::To(seat, epoch)) => (routes.steward(seat), epoch),
+            Ok(Way::Unknown) => {
+                routes.watch();
+                return self.resting.push(request);
+            }
+            Ok(Way::Needless) => return self.end(request, Ok(Vec::new()), news),
+            Err(objection) => return self.end(request, Err(Failure::Objected(objection)), news),
+        };
+        errand.link = Some(link);
+        if !routes.want(link) {
+            return self.resting.push(request);
+        }
+        (errand.attempt, errand.sent) = (errand.attempt.next(), Some((link, epoch)));
+        let tag = Tag { request, attempt: errand.attempt };
+        let to = Address { tag, epoch, version: routes.cluster.version };
+        let (address, rest) =
+            errand.frame[Frame::HEADER_BYTES..].split_at_mut(size_of::<Address>());
+        address.copy_from_slice(to.as_bytes());
+        if let Some(once) = &mut errand.once {
+            if !once.is_in_doubt {
+                once.stamp =
+                    self.stamps.get(&(once.row.0, once.tablet)).copied().unwrap_or_default();
+            }
+            const { assert!(std::mem::offset_of!(Change, origin) == size_of::<Address>()) };
+            let origin = Origin { client: self.client, request, floor, stamp: once.stamp };
+            rest[..size_of::<Origin>()].copy_from_slice(origin.as_bytes());
+        }
+        outbox.buffer(link).extend_from_slice(&errand.frame);
+    }
+
+    pub fn handle_up(&mut self) {
+        self.unsent.extend(take(&mut self.resting));
+    }
+}

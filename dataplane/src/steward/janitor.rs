@@ -1,0 +1,49 @@
+//! Deletes the streams of parts that are gone. The steward beside the leader does this.
+
+use tailrace_client_machines::{Answer, Question};
+use tailrace_wire::catalog::Amendment;
+use tailrace_wire::{RequestId, StreamId};
+
+use super::Shared;
+
+#[derive(Default)]
+pub(super) struct Janitor {
+    pub is_due: bool,
+    /// A part that has not heard of its end may make its stream again, so it also looks by itself.
+    idle_ticks: u32,
+    listing: Option<RequestId>,
+}
+
+impl Janitor {
+    pub fn handle_tick(&mut self, is_on_duty: bool, shared: &mut Shared) {
+        self.idle_ticks = self.idle_ticks.saturating_add(1);
+        let is_due = self.is_due || self.idle_ticks >= shared.tuning.janitor_ticks;
+        if is_on_duty && is_due && self.listing.is_none() && shared.cluster.tables.last_number > 0 {
+            (self.is_due, self.idle_ticks) = (false, 0);
+            self.list(StreamId::LOG, shared);
+        }
+    }
+
+    fn list(&mut self, after: StreamId, shared: &mut Shared) {
+        let question = Question::ListStreams { after, through: StreamId::MAX };
+        self.listing = Some(shared.log.session.ask(question));
+    }
+
+    #[inline]
+    pub fn poll(&mut self, shared: &mut Shared) -> bool {
+        let session = &mut shared.log.session;
+        let Some(answer) = self.listing.and_then(|it| session.take_answer(it)) else {
+            return false;
+        };
+        self.listing = None;
+        if let Ok(Answer::Streams { version, page, more }) = answer {
+            for its in page.iter().filter(|its| shared.cluster.tables.has_outlived(&its.name)) {
+                let request =
+                    session.ask(Question::amend(its.facts.stream, version, Amendment::Delete));
+                session.abandon(request);
+            }
+            page.last().filter(|_| more).inspect(|last| self.list(last.facts.stream, shared));
+        }
+        true
+    }
+}

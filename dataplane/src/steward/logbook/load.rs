@@ -1,0 +1,133 @@
+//! Taking a stream over, and replaying it.
+
+use tailrace_client_machines::{
+    Absence, Answer, Failure, Merge, Question, ReadRange, Step, Tenure,
+};
+use tailrace_wire::limits::KIB;
+use tailrace_wire::record::Record;
+use tailrace_wire::tables::note::Note;
+use tailrace_wire::{Claim, Malformed, Refusal, RequestId};
+
+use super::Logbook;
+use crate::steward::Context;
+
+const SLICE_BYTES: usize = 64 * KIB;
+
+pub(super) enum Loading {
+    Begin,
+    /// For the stream, then for its only writer, and then for its tail.
+    Asking(RequestId),
+    Replaying(RequestId, Merge),
+}
+
+impl Loading {
+    pub fn question(&self) -> Option<RequestId> {
+        if let Self::Asking(request) = *self { Some(request) } else { None }
+    }
+
+    pub fn reader(&self) -> Option<RequestId> {
+        if let Self::Replaying(reader, _) = *self { Some(reader) } else { None }
+    }
+}
+
+impl Logbook {
+    /// Takes the loading a slice further. Returns whether it got further.
+    #[inline]
+    pub fn load(
+        &mut self,
+        context: &mut Context,
+        apply: impl FnMut(Record, Note) -> Result<(), Malformed>,
+    ) -> bool {
+        if self.loading.is_none() || self.breakage.is_some() {
+            return false;
+        }
+        self.load_some(context, apply).unwrap_or_else(|failure| {
+            let refusal = match failure {
+                Failure::Refused(Refusal::Fenced | Refusal::BelowTrim) => None,
+                Failure::Refused(why @ (Refusal::TooManyStreams | Refusal::TooManyWriters)) => {
+                    Some(why)
+                }
+                Failure::Refused(Refusal::Damaged) | Failure::Garbled(_) => Some(Refusal::Damaged),
+                _ => None,
+            };
+            self.fail(refusal, format!("it cannot be loaded: {failure:?}"));
+            true
+        })
+    }
+
+    fn load_some(
+        &mut self,
+        context: &mut Context,
+        mut apply: impl FnMut(Record, Note) -> Result<(), Malformed>,
+    ) -> Result<bool, Failure> {
+        let log = &mut context.shared.log;
+        let (reader, merge) = match self.loading.as_mut().expect("it is loading") {
+            Loading::Begin => {
+                let question = Question::FindStream { name: self.name.clone(), create: true };
+                self.loading = Some(Loading::Asking(log.session.ask(question)));
+                return Ok(true);
+            }
+            &mut Loading::Asking(request) => {
+                let Some(answer) = log.session.take_answer(request) else { return Ok(false) };
+                self.loading = Some(self.handle_answer(answer?, context)?);
+                return Ok(true);
+            }
+            Loading::Replaying(reader, merge) => (*reader, merge),
+        };
+        let before = self.bytes;
+        while self.bytes - before < SLICE_BYTES as u64 {
+            match merge.step() {
+                Step::Ready(_) => {
+                    let record = merge.take();
+                    self.bytes += record.bytes().len() as u64;
+                    apply(record, Note::decode(record.value())?)?;
+                }
+                // All before a gap is a state that the part once had.
+                Step::Skip(Absence::Lost, ..) => merge.take_skip(),
+                // A predecessor's trim has come late. It may have taken the delete of a row.
+                Step::Skip(Absence::Trimmed, ..) => {
+                    return Err(Failure::Refused(Refusal::BelowTrim));
+                }
+                Step::Starved => match log.session.refill(reader, merge) {
+                    Some(result) => result?,
+                    None => return Ok(self.bytes > before),
+                },
+                Step::Finished => {
+                    log.sending(context.outbox, |session, outbox| {
+                        session.remove_reader(reader, outbox)
+                    });
+                    self.loading = None;
+                    break;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn handle_answer(&mut self, answer: Answer, context: &mut Context) -> Result<Loading, Failure> {
+        let (log, claim) = (&mut context.shared.log, Claim(self.epoch.0));
+        let question = match (answer, self.writer) {
+            (Answer::StreamFound(stream), None) => {
+                self.stream = stream;
+                Question::OpenByEpoch(Tenure { stream, claim })
+            }
+            // All that its predecessors will ever have written is in the log now.
+            (Answer::WriterOpened(writer, ..), None) if !log.owners.contains_key(&writer) => {
+                log.session.add_writer(writer);
+                log.session.writer(writer).tenure = Tenure { stream: self.stream, claim };
+                log.owners.insert(writer, self.epoch);
+                self.writer = Some(writer);
+                Question::CheckTail(self.stream)
+            }
+            (Answer::Tail(tail, left), Some(_)) => {
+                (self.base, self.committed, self.next) = (left.end, left.end, left.end);
+                let range =
+                    ReadRange { stream: self.stream, from: left.start, until: left.end, tail };
+                let (reader, merge) = log.session.add_reader(range);
+                return Ok(Loading::Replaying(reader, merge));
+            }
+            _ => return Err(Failure::Refused(Refusal::OutOfSequence)),
+        };
+        Ok(Loading::Asking(log.session.ask(question)))
+    }
+}

@@ -1,0 +1,107 @@
+//! Requests that are put off, in a queue for each part and each thing that they wait for.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound;
+
+use tailrace_wire::limits::MIB;
+use tailrace_wire::message::Working;
+use tailrace_wire::{Epoch, IndexId, LinkId, Outbox, StateVersion};
+
+use super::VIEW;
+
+const BYTES_MAX: usize = 64 * MIB;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Wait {
+    /// That its sender has, and the steward has not.
+    State(StateVersion),
+    Load,
+    /// For the state to let the part serve, and for a lease.
+    Service,
+    /// For a local index to be built.
+    Index(IndexId),
+    /// To an indexlet.
+    Link,
+    /// For the write before it to the row with this hash.
+    Row(u64),
+    /// For the log to take more, or to release answers.
+    Room,
+}
+
+type Key = (Epoch, Wait);
+type Parked = (LinkId, Box<[u8]>);
+
+#[derive(Default)]
+pub(super) struct Parking {
+    /// None is empty.
+    queues: BTreeMap<Key, VecDeque<Parked>>,
+    bytes: usize,
+}
+
+impl Parking {
+    pub fn is_full(&self) -> bool {
+        self.bytes >= BYTES_MAX
+    }
+
+    #[inline]
+    pub fn has(&self, key: Key) -> bool {
+        self.queues.contains_key(&key)
+    }
+
+    pub fn epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.queues.keys().map(|&(epoch, _)| epoch)
+    }
+
+    pub fn put(&mut self, key: Key, link: LinkId, frame: Box<[u8]>) {
+        self.bytes += frame.len();
+        self.queues.entry(key).or_default().push_back((link, frame));
+    }
+
+    pub fn put_back(&mut self, key: Key, link: LinkId, frame: Box<[u8]>) {
+        self.bytes += frame.len();
+        self.queues.entry(key).or_default().push_front((link, frame));
+    }
+
+    pub fn take(&mut self, key: Key) -> Option<Parked> {
+        let queue = self.queues.get_mut(&key)?;
+        let parked = queue.pop_front()?;
+        if queue.is_empty() {
+            self.queues.remove(&key);
+        }
+        self.bytes -= parked.1.len();
+        Some(parked)
+    }
+
+    fn of(
+        &self,
+        epoch: Epoch,
+        after: Option<Wait>,
+    ) -> impl Iterator<Item = (&Key, &VecDeque<Parked>)> {
+        let first = Bound::Included((epoch, Wait::State(StateVersion(0))));
+        let from = after.map_or(first, |wait| Bound::Excluded((epoch, wait)));
+        self.queues.range((from, Bound::Unbounded)).take_while(move |(key, _)| key.0 == epoch)
+    }
+
+    #[inline]
+    pub fn next_wait(&self, epoch: Epoch, after: Option<Wait>) -> Option<Wait> {
+        self.of(epoch, after).next().map(|(key, _)| key.1)
+    }
+
+    /// Tells the clients that wait for a part that it is getting on.
+    pub fn reassure(&self, epoch: Epoch, outbox: &mut dyn Outbox) {
+        let is_clients = |wait| matches!(wait, Wait::Service | Wait::Index(_));
+        let queues = self.of(epoch, None).filter(|(key, _)| is_clients(key.1));
+        for link in BTreeSet::from_iter(queues.flat_map(|(_, queue)| queue).map(|its| its.0)) {
+            outbox.send(link, VIEW, &Working { epoch }, &[]);
+        }
+    }
+
+    pub fn handle_close(&mut self, link: LinkId) {
+        self.queues.retain(|_, queue| {
+            self.bytes -=
+                queue.iter().filter(|it| it.0 == link).map(|it| it.1.len()).sum::<usize>();
+            queue.retain(|its| its.0 != link);
+            !queue.is_empty()
+        });
+    }
+}

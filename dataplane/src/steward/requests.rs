@@ -1,0 +1,166 @@
+//! Hands each request to the part that it names.
+//!
+//! A link carries requests for many parts, so none may hold it up. One that cannot be taken yet is
+//! parked, and offered again when its part is stirred.
+
+use tailrace_wire::limits::MIB;
+use tailrace_wire::message::*;
+use tailrace_wire::tables::key::split_entry;
+use tailrace_wire::tables::{Finding, Stage, Wish};
+use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Now, Outbox, Refusal, take};
+
+use super::{Steward, Taken, VIEW, Wait};
+
+const PROPOSALS_MAX: usize = 256;
+const WISH_BYTES_MAX: usize = 16 << 10;
+/// A client that reads so little of its answers has to ask again for what was parked.
+const BACKLOG_BYTES_MAX: usize = 4 * MIB;
+
+pub(super) struct Proposal {
+    pub link: LinkId,
+    re: Tag,
+    revision: u64,
+    wish: Wish,
+}
+
+impl Proposal {
+    pub fn finding(&self) -> Finding {
+        Finding::Wish(self.revision, self.wish.clone())
+    }
+}
+
+fn is_from_client(kind: u16) -> bool {
+    matches!(
+        kind,
+        Get::KIND | Change::KIND | Seek::KIND | Scan::KIND | Describe::KIND | Propose::KIND
+    )
+}
+
+/// A steward is told nothing: it hears of a move from the state, and of all else by its link's end.
+fn decline(link: LinkId, frame: Frame, refusal: Refusal, outbox: &mut dyn Outbox) -> Taken {
+    if is_from_client(frame.kind) {
+        let head = Declined { re: take(&mut frame.body())?, code: refusal.code() };
+        outbox.send(link, VIEW, &head, &[]);
+    } else if refusal != Refusal::Moved {
+        outbox.close(link);
+    }
+    Ok(None)
+}
+
+impl Steward {
+    #[inline]
+    pub(super) fn handle_request(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<(), Malformed> {
+        let Address { epoch, .. } = take(&mut frame.body())?;
+        let is_steward = || self.visitors.contains(&link) || self.shared.peers.has(link);
+        if !is_from_client(frame.kind) && !is_steward() {
+            return Err(Malformed("a message that a steward does not take from a client"));
+        }
+        // Writes take turns for room, and a removal must not overtake the insert that it undoes.
+        let must_queue = match frame.kind {
+            Change::KIND => self.parking.has((epoch, Wait::Room)),
+            Insert::KIND | Remove::KIND => self.parking.next_wait(epoch, None).is_some(),
+            _ => false,
+        };
+        let wait = match must_queue {
+            true => Some(Wait::Room),
+            false => self.offer(link, frame, now, outbox)?,
+        };
+        match wait {
+            Some(_) if self.parking.is_full() => _ = decline(link, frame, Refusal::Busy, outbox)?,
+            Some(wait) => self.parking.put((epoch, wait), link, frame.bytes().into()),
+            None if matches!(frame.kind, Get::KIND | Seek::KIND) => return Ok(()),
+            None => {}
+        }
+        self.stirred.insert(epoch);
+        Ok(())
+    }
+
+    #[inline]
+    fn offer(&mut self, link: LinkId, frame: Frame, now: Now, outbox: &mut dyn Outbox) -> Taken {
+        let Address { epoch, version, .. } = take(&mut frame.body())?;
+        if version > self.shared.cluster.version {
+            return Ok(Some(Wait::State(version)));
+        }
+        let taken = self.with_part(epoch, now, outbox, |part, context| {
+            match part.logbook().and_then(|logbook| logbook.refusal()) {
+                Some(refusal) if is_from_client(frame.kind) => {
+                    decline(link, frame, refusal, context.outbox)
+                }
+                _ => part.handle_frame(link, frame, context),
+            }
+        });
+        taken.unwrap_or_else(|| match frame.kind {
+            Propose::KIND => self.handle_proposal(link, frame, outbox),
+            Insert::KIND => self.handle_late_insert(link, frame, outbox),
+            _ => decline(link, frame, Refusal::Moved, outbox),
+        })
+    }
+
+    /// An indexlet that is leaving serves no more once its steward knows. It needs no entries then,
+    /// from a tablet that knows too and so writes to its successors.
+    fn handle_late_insert(&self, link: LinkId, frame: Frame, outbox: &mut dyn Outbox) -> Taken {
+        let ((Insert { to, from, hash }, entry), cluster) = (frame.split()?, &self.shared.cluster);
+        let mut indexlets = cluster.tables.all.iter().flat_map(|table| table.indexlets());
+        let stage = indexlets.find(|(_, its)| (its.seat, its.epoch) == (self.seat, to.epoch));
+        if matches!(stage.map(|(_, its)| its.stage), Some(Stage::Leaving(since)) if since <= to.version)
+        {
+            let (to, id) = (Address { epoch: from, ..to }, split_entry(entry)?.1);
+            outbox.send(link, VIEW, &Inserted { to, id, hash, code: 0 }, &[]);
+        }
+        Ok(None)
+    }
+
+    fn handle_proposal(&mut self, link: LinkId, frame: Frame, outbox: &mut dyn Outbox) -> Taken {
+        let (Propose { to, revision }, text) = frame.split()?;
+        let wish = serde_json::from_slice(text).ok().filter(|_| text.len() <= WISH_BYTES_MAX);
+        let wish = wish.filter(|_| revision <= self.shared.cluster.tables.revision);
+        let wish = wish.ok_or(Malformed("not a wish"))?;
+        if self.proposals.len() >= PROPOSALS_MAX {
+            return decline(link, frame, Refusal::Busy, outbox);
+        }
+        self.proposals.push(Proposal { link, re: to.tag, revision, wish });
+        self.answer_proposals(outbox);
+        self.shared.has_news = true;
+        Ok(None)
+    }
+
+    pub(super) fn answer_proposals(&mut self, outbox: &mut dyn Outbox) {
+        let cluster = &self.shared.cluster;
+        for its in self.proposals.extract_if(.., |its| its.revision < cluster.tables.revision) {
+            outbox.send(its.link, VIEW, &Described { re: its.re, version: cluster.version }, &[]);
+        }
+    }
+
+    /// Offers what is parked for a part, each queue as far as a request that waits for the same
+    /// again. Returns whether any was taken.
+    #[inline]
+    pub(super) fn unpark(&mut self, epoch: Epoch, now: Now, outbox: &mut dyn Outbox) -> bool {
+        let (mut any, mut after) = (false, None);
+        while let Some(wait) = self.parking.next_wait(epoch, after) {
+            after = Some(wait);
+            while let Some((link, bytes)) = self.parking.take((epoch, wait)) {
+                let frame = Frame::parse(&bytes).ok().flatten().expect("it came as a frame");
+                let taken = match outbox.backlog_bytes(link) > BACKLOG_BYTES_MAX {
+                    true => decline(link, frame, Refusal::Busy, outbox),
+                    false => self.offer(link, frame, now, outbox),
+                };
+                match taken {
+                    Ok(Some(again)) if again == wait => {
+                        self.parking.put_back((epoch, wait), link, bytes);
+                        break;
+                    }
+                    Ok(Some(other)) => self.parking.put((epoch, other), link, bytes),
+                    Ok(None) => any = true,
+                    Err(_) => outbox.close(link),
+                }
+            }
+        }
+        any
+    }
+}

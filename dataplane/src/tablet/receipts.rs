@@ -1,0 +1,109 @@
+//! How each client's last writes ended, so that a retry is answered and not applied again.
+//!
+//! Clients come and go without a word, so the oldest are forgotten. Every write that is forgotten
+//! has a stamp below the *horizon*, and a write with such a stamp is refused.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use tailrace_wire::probe::{Rare, reached};
+use tailrace_wire::tables::note::{Origin, Receipt};
+use tailrace_wire::{ClientId, Monotonic, RequestId, RowVersion, Stamp};
+
+/// A checkpoint forgets the clients that have been silent for this long.
+const SILENCE_NS: u64 = 600_000_000_000;
+
+#[derive(Default)]
+struct Client {
+    floor: RequestId,
+    /// The highest of its writes'.
+    stamp: Stamp,
+    last_write: Monotonic,
+    /// By request, from `floor` on. Each has its code and version, and there is at least one.
+    results: VecDeque<(RequestId, u64, RowVersion)>,
+}
+
+pub(super) enum Memory {
+    Unseen,
+    Ended(u64, RowVersion),
+    /// Its client has had its answer, or has given it up.
+    Obsolete,
+    Forgotten,
+}
+
+pub(super) struct Receipts {
+    clients: FxHashMap<ClientId, Client>,
+    count: usize,
+    pub horizon: Stamp,
+}
+
+impl Default for Receipts {
+    fn default() -> Self {
+        Self { clients: FxHashMap::default(), count: 0, horizon: Stamp(1) }
+    }
+}
+
+impl Receipts {
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.count * size_of::<Receipt>()
+    }
+
+    #[inline]
+    pub fn recall(&self, Origin { client, request, stamp, .. }: Origin) -> Memory {
+        let client = self.clients.get(&client);
+        let found = client.and_then(|its| {
+            its.results.binary_search_by_key(&request, |it| it.0).ok().map(|at| its.results[at])
+        });
+        match found {
+            Some((_, code, version)) => Memory::Ended(code, version),
+            None if client.is_some_and(|its| request < its.floor) => Memory::Obsolete,
+            None if stamp < self.horizon => Memory::Forgotten,
+            None => Memory::Unseen,
+        }
+    }
+
+    #[inline]
+    pub fn record(&mut self, receipt: Receipt, now: Monotonic, count_max: usize) {
+        let Receipt { origin: Origin { client, request, floor, stamp }, code, version } = receipt;
+        let client = self.clients.entry(client).or_default();
+        (client.floor, client.stamp) =
+            (client.floor.max(floor.min(request)), client.stamp.max(stamp));
+        client.last_write = now;
+        self.count -= client.results.len();
+        while client.results.pop_front_if(|its| its.0 < client.floor).is_some() {}
+        if let Err(at) = client.results.binary_search_by_key(&request, |its| its.0)
+            && request >= client.floor
+        {
+            client.results.insert(at, (request, code, version));
+        }
+        self.count += client.results.len();
+        if self.count > count_max {
+            let mut times = Vec::from_iter(self.clients.values().map(|its| its.last_write));
+            let (_, &mut oldest, _) = times.select_nth_unstable(self.clients.len() / 4);
+            self.forget(|client| client.last_write <= oldest);
+        }
+    }
+
+    fn forget(&mut self, is_old: impl Fn(&Client) -> bool) {
+        for (_, client) in self.clients.extract_if(|_, client| is_old(client)) {
+            reached(Rare::ClientForgotten);
+            self.count -= client.results.len();
+            self.horizon = self.horizon.max(client.stamp.next());
+        }
+    }
+
+    /// All that a checkpoint has to keep, beside the horizon.
+    pub fn save(&mut self, now: Monotonic) -> Vec<Receipt> {
+        self.forget(|client| now.since(client.last_write) > SILENCE_NS);
+        let all =
+            self.clients.iter().flat_map(|(&client, &Client { floor, stamp, ref results, .. })| {
+                results.iter().map(move |&(request, code, version)| Receipt {
+                    origin: Origin { client, request, floor, stamp },
+                    code,
+                    version,
+                })
+            });
+        all.collect()
+    }
+}
