@@ -9,6 +9,7 @@ use tailrace_wire::{ClientId, Frame, Handled, LinkId, Malformed, NodeId, Outbox}
 
 use crate::dial::Caller;
 use crate::net::{Port, Receiver};
+use crate::tables::User;
 use crate::workload::Workload;
 use crate::world::{MS, Party, World};
 
@@ -22,6 +23,7 @@ pub(crate) struct Client {
     pub life: u32,
     next_tick: u64,
     pub workload: Option<Workload>,
+    pub user: Option<User>,
     /// What has come on each link that bypasses the session.
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
@@ -53,7 +55,7 @@ impl World {
             patience_ticks,
             client_id(self.net.ports.len(), 0),
         );
-        let (life, workload, bare) = Default::default();
+        let (life, workload, user, bare) = Default::default();
         self.clients.push(Client {
             session,
             paths,
@@ -61,6 +63,7 @@ impl World {
             life,
             next_tick: self.now + TICK,
             workload,
+            user,
             bare,
         });
         self.net.add_party()
@@ -103,6 +106,7 @@ impl World {
         let id = client_id(party, client.life);
         client.session = Session::new(state, client.paths.clone(), client.patience_ticks, id);
         client.workload.iter_mut().for_each(Workload::forget);
+        client.user.iter_mut().for_each(User::forget);
     }
 
     pub(crate) fn client_turn(&mut self, party: Party) {
@@ -122,8 +126,14 @@ impl World {
                 now,
             )
         });
-        client.session.transmit(port);
+        let (session, history) = (&mut client.session, &mut self.observer.tables);
+        let due = client
+            .user
+            .as_mut()
+            .map_or(due, |user| user.poll(session, history, &mut self.random, now));
         while client.session.poll_news().is_some() {}
+        client.session.transmit(port);
+        let due = if client.session.has_news() { now } else { due };
         self.net.wake(party, due.min(client.next_tick));
         let life = client.life;
         for dial in Vec::from_iter(std::iter::from_fn(|| client.session.poll_dial())) {

@@ -8,13 +8,16 @@ use std::time::Instant;
 
 use clap::Parser;
 use indicatif::ProgressBar;
-use tailrace_sim::{Outcome, run};
+use tailrace_sim::{Outcome, run, run_tables};
 use tailrace_wire::probe::{Bug, Rare};
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
 #[command(name = "scripts/simulate")]
 struct Arguments {
+    /// Try a table and its indexes, in place of the log alone
+    #[arg(long)]
+    tables: bool,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -35,7 +38,8 @@ fn bug(name: &str) -> Result<Bug, String> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { from, seeds, replay, bug } = Arguments::parse();
+    let Arguments { tables, from, seeds, replay, bug } = Arguments::parse();
+    let run = if tables { run_tables } else { run };
     let (from, seeds) = replay.map_or((from, seeds), |seed| (seed, 1));
     let (started, next, bar) = (Instant::now(), AtomicU64::new(0), ProgressBar::new(seeds));
     let (sender, outcomes) = mpsc::channel();
@@ -73,7 +77,7 @@ fn main() -> ExitCode {
 
     println!("{seeds} seeds from {from}: {failed} failed, in {} s\n", started.elapsed().as_secs());
     println!("| Count | In all | Least in a seed |\n|---|--:|--:|");
-    let names = ["Acknowledged appends", "Faults", "View numbers taken", "Simulated milliseconds"];
+    let names = ["Acknowledged writes", "Faults", "View numbers taken", "Simulated milliseconds"];
     for ((name, total), least) in names.iter().zip(totals).zip(least) {
         println!("| {name} | {total} | {least} |");
     }

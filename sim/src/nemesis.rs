@@ -226,6 +226,7 @@ impl World {
             .iter_mut()
             .flat_map(|client| &mut client.workload)
             .for_each(|its| its.rush(until));
+        self.clients.iter_mut().flat_map(|client| &mut client.user).for_each(|its| its.rush(until));
         self.net.wake_all();
     }
 

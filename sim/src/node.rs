@@ -248,7 +248,7 @@ impl World {
         worked |= process.host.poll(clock, &mut self.net.ports[party], |_, _| {});
         process.submit_requests(disk, now, random);
         if let Some(report) = process.host.poll_report() {
-            self.observer.note_report(party, &report, process.host.held_bytes());
+            self.observer.note_report(party, &report, process.host.held_bytes(), now);
             process.warden.handle_report(0, report);
         }
         let boot = process.setup.boot;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_control_machines::{Output, RaftRequest};
-use tailrace_history::{Gap, History};
+use tailrace_history::{Gap, History, tables};
 use tailrace_wire::control::{Directive, Phase, RolesReport, Task};
 use tailrace_wire::{ClusterState, Durability, Position, View, ViewNumber};
 
@@ -28,6 +28,7 @@ pub enum Moment {
 #[derive(Default)]
 pub(crate) struct Observer {
     pub history: History,
+    pub tables: tables::History,
     /// Sums up every step, to show that a replay is exact.
     pub digest: u64,
     pub is_tracing: bool,
@@ -43,6 +44,8 @@ pub(crate) struct Observer {
     unreturned: BTreeSet<Party>,
     /// The log was on all its replicas' disks as far as this.
     freed: Position,
+    /// And so was all that had been acknowledged before this time.
+    freed_at: u64,
     /// Whether any client splits, and when the view that last held nothing was numbered.
     pub has_splits: bool,
     drained: u64,
@@ -83,7 +86,7 @@ impl Observer {
             && self.forgot.values().filter(|&&time| time >= self.drained).count() > faults
     }
 
-    pub fn note_report(&mut self, node: Party, report: &RolesReport, held_bytes: usize) {
+    pub fn note_report(&mut self, node: Party, report: &RolesReport, held_bytes: usize, now: u64) {
         if self.is_tracing {
             self.reports.insert(node, report.clone());
         }
@@ -91,6 +94,9 @@ impl Observer {
             report.sequencer.iter().filter(|its| its.phase == Phase::Running && held_bytes == 0);
         let numbered = running.clone().filter_map(|its| self.numbered.get(&its.view).copied());
         self.drained = numbered.fold(self.drained, u64::max);
+        if running.clone().any(|its| self.numbered.keys().last() == Some(&its.view)) {
+            self.freed_at = now;
+        }
         self.freed = running.map(|its| its.position).fold(self.freed, Position::max);
     }
 
@@ -140,6 +146,9 @@ impl World {
         }
         let Some(gap) = next.gaps.get(state.gaps.len()) else { return };
         observer.history.gaps.push(Gap { positions: gap.from.0..gap.until.0, recorded: self.now });
+        let is_stored_safely = !observer.is_store_damaged && !observer.is_loss_accepted;
+        let safe = if is_stored_safely { observer.freed_at } else { 0 };
+        observer.tables.rollbacks.push(tables::Rollback { safe, recorded: self.now });
         let is_called_for = self.shape.durability == Durability::Memory
             && (observer.have_all_crashed(&state.view)
                 || observer.may_have_lost_payloads(self.shape.faults))

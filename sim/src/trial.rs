@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use tailrace_client_machines::{Answer, Paths, Question, ReadRange};
 use tailrace_control_machines::Policy;
 use tailrace_dataplane::Tuning;
-use tailrace_history::{History, Item, Reading, Violation};
+use tailrace_history::{History, Item, Reading, Violation, tables};
 use tailrace_wire::catalog::{Amendment, Listed, Retention};
 use tailrace_wire::message::{Refused, Verified, Verify};
 use tailrace_wire::probe::{self, Bug, Counts};
@@ -22,11 +22,14 @@ use crate::world::{Event, MS, Party, Shape, World, node_of};
 
 const APPENDS_MIN: usize = 200;
 /// For each thing that has to happen once the faults have stopped.
-const PATIENCE: u64 = 60_000 * MS;
+pub(crate) const PATIENCE: u64 = 60_000 * MS;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
     Promise(Violation),
+    Table(tables::Violation),
+    /// A call on a table has failed in a way that no fault explains.
+    Call(tailrace_client_machines::Failure),
     /// Records were given up that the faults do not account for.
     Gap(String),
     /// This did not happen after the faults had stopped.
@@ -41,6 +44,8 @@ impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Promise(violation) => violation.fmt(formatter),
+            Self::Table(violation) => violation.fmt(formatter),
+            Self::Call(failure) => write!(formatter, "a call has failed: {failure:?}"),
             Self::Gap(gap) => write!(formatter, "a gap without cause: {gap}"),
             Self::Liveness(what) => write!(formatter, "the faults stopped, and yet not: {what}"),
             Self::Replicas(sums) => write!(formatter, "replicas are not whole and alike: {sums}"),
@@ -61,19 +66,45 @@ pub struct Outcome {
     pub digest: u64,
 }
 
-/// With `trace`, it tells on standard error what happens.
+/// Tries the log. With `trace`, it tells on standard error what happens.
 pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    probe::set_bug(bug);
-    probe::take_counts();
-    let mut random = Random::new(seed);
-    let mut world = World::new(draw_shape(&mut random), random.any());
-    world.observer.is_tracing = trace;
-    world.observer.trace(0, format_args!("{:?}", world.shape));
-    let result = panic::catch_unwind(AssertUnwindSafe(|| {
+    run_with(seed, bug, trace, |world| {
         world.add_workloads();
         world.suffer();
         world.judge()
-    }));
+    })
+}
+
+/// Tries a table and its indexes, in the same way.
+pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
+    run_with(seed, bug, trace, |world| {
+        world.add_users();
+        world.suffer();
+        world.judge_tables()
+    })
+}
+
+fn run_with(
+    seed: u64,
+    bug: Option<Bug>,
+    trace: bool,
+    trial: fn(&mut World) -> Result<(), Failure>,
+) -> Outcome {
+    probe::set_bug(bug);
+    probe::take_counts();
+    let mut random = Random::new(seed);
+    let (mut shape, world_seed) = (draw_shape(&mut random), random.any());
+    shape.tuning = Tuning {
+        checkpoint_bytes: random.pick(&[1 << 10, 16 << 10]),
+        slice_rows: random.pick(&[1, 3, 512]),
+        receipts_max: random.pick(&[4, 65_536, 65_536]),
+        janitor_ticks: 40,
+        ..shape.tuning
+    };
+    let mut world = World::new(shape, world_seed);
+    world.observer.is_tracing = trace;
+    world.observer.trace(0, format_args!("{:?}", world.shape));
+    let result = panic::catch_unwind(AssertUnwindSafe(|| trial(&mut world)));
     probe::set_bug(None);
     let text = |panic: Box<dyn std::any::Any + Send>| {
         let text =
@@ -82,7 +113,7 @@ pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
     };
     Outcome {
         result: result.unwrap_or_else(|panic| Err(Failure::Panic(text(panic)))),
-        acknowledged: world.observer.history.acknowledged(),
+        acknowledged: world.observer.history.acknowledged() + world.table_writes(),
         faults: world.nemesis.as_ref().map_or(0, |nemesis| nemesis.faults),
         views: world.state().attempt.0,
         simulated_ms: world.now / MS,
@@ -130,31 +161,31 @@ impl World {
     pub fn add_workloads(&mut self) {
         // All that a writer has in flight must fit under half a step of the ceiling.
         let entry_records = self.random.pick(&[8, 150]).min(self.shape.policy.ceiling_step / 32);
-        let (nodes, habits) = (
-            self.nodes.len(),
-            Habits {
-                value_bytes: self.random.pick(&[100, 600, 6000]),
-                entry_records,
-                splits: self.random.one_in(2),
-                trims: self.random.one_in(2),
-                contends: self.random.one_in(3),
-            },
-        );
+        let habits = Habits {
+            value_bytes: self.random.pick(&[100, 600, 6000]),
+            entry_records,
+            splits: self.random.one_in(2),
+            trims: self.random.one_in(2),
+            contends: self.random.one_in(3),
+        };
         self.observer.has_splits = habits.splits;
         for _ in 0..2 + self.random.below(3) {
-            let locals = match self.random.below(4) {
-                0 => vec![node_of(self.random.below(nodes))],
-                1 => (0..nodes).map(node_of).collect(),
-                _ => Vec::new(),
-            };
-            let (direct, patience) =
-                (locals.is_empty() || self.random.one_in(2), self.random.pick(&[5, 30, 100]));
-            let (client, pause) = (
-                self.add_client(Paths { locals, direct }, patience),
-                self.random.spread(60 * MS..600 * MS),
-            );
+            let (client, pause) = self.add_any_client();
             self.client(client).workload = Some(Workload::new(client, pause, habits));
         }
+    }
+
+    /// Returns it with the longest pause that it should make.
+    pub(crate) fn add_any_client(&mut self) -> (Party, u64) {
+        let nodes = self.nodes.len();
+        let locals = match self.random.below(4) {
+            0 => vec![node_of(self.random.below(nodes))],
+            1 => (0..nodes).map(node_of).collect(),
+            _ => Vec::new(),
+        };
+        let (direct, patience) =
+            (locals.is_empty() || self.random.one_in(2), self.random.pick(&[5, 30, 100]));
+        (self.add_client(Paths { locals, direct }, patience), self.random.spread(60 * MS..600 * MS))
     }
 
     pub fn history(&self) -> &History {
@@ -165,7 +196,7 @@ impl World {
         self.clients.iter_mut().flat_map(|client| &mut client.workload)
     }
 
-    fn set_rough(&mut self, is_rough: bool) {
+    pub(crate) fn set_rough(&mut self, is_rough: bool) {
         self.net.is_rough = is_rough;
         self.nodes.iter_mut().for_each(|node| node.disk.is_rough = is_rough);
     }
@@ -182,7 +213,7 @@ impl World {
         assert!(self.run_until(10 * PATIENCE, is_done), "the faults never end");
     }
 
-    fn expect(
+    pub(crate) fn expect(
         &mut self,
         what: &'static str,
         is_so: impl FnMut(&mut Self) -> bool,
@@ -289,7 +320,7 @@ impl World {
         Ok(tail)
     }
 
-    fn inquire(&mut self, client: Party, question: Question) -> Result<Answer, Failure> {
+    pub(crate) fn inquire(&mut self, client: Party, question: Question) -> Result<Answer, Failure> {
         let (request, mut answer) = (self.session(client).ask(question), None);
         self.expect("a question is answered", |world| {
             answer = world.session(client).take_answer(request);

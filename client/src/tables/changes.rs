@@ -193,12 +193,14 @@ impl Table {
 
     async fn changes_in(&self, mode: Mode, snapshot: bool) -> Result<Changes, Error> {
         let (client, mut lanes) = (&self.client, Vec::new());
-        for number in 0..self.renew(mode, None).await?.tablets.len() {
+        for (number, tablet) in self.renew(mode, None).await?.tablets.iter().enumerate() {
             let find =
                 Question::FindStream { name: tablet_stream(self.id(), number), create: true };
-            let Answer::StreamFound(stream) = client.ask(mode, find).await? else {
-                return Err(Error::unexpected());
+            let found = match tablet.stream {
+                Some(stream) => Answer::StreamFound(stream),
+                None => client.ask(mode, find).await?,
             };
+            let Answer::StreamFound(stream) = found else { return Err(Error::unexpected()) };
             let Answer::Tail(_, left) = client.ask(mode, Question::CheckTail(stream)).await? else {
                 return Err(Error::unexpected());
             };

@@ -28,6 +28,8 @@ pub(crate) use self::tree::Tree;
 use crate::steward::{Context, Logbook, PAGE_BYTES, Part, Taken, VIEW, Wait};
 
 const COPY_BYTES: usize = 32 * KIB;
+/// However small a user wants indexlets.
+const SPLIT_ENTRIES_MIN: usize = 12;
 
 pub(crate) struct Indexlet {
     table: Arc<Table>,
@@ -70,7 +72,7 @@ impl Indexlet {
             range: own.range.clone(),
             is_serving: false,
             tree: Tree::default(),
-            backup: backup.map(|name| Logbook::new(name, own.epoch)),
+            backup: backup.map(|name| Logbook::new(name, None, own.epoch)),
             uncopied: None,
             gathering: (own.backup == own.epoch).then(|| Gathering::new(table)),
             gathered: Offset(0),
@@ -204,11 +206,15 @@ impl Indexlet {
     #[inline]
     fn tend_backup(&mut self, context: &mut Context) -> bool {
         let (Some(backup), tree) = (&mut self.backup, &mut self.tree) else { return false };
-        let has_loaded = backup.load(context, |_, note| match note {
-            Note::Insert(entries) => for_entries(entries, |entry| _ = tree.insert(entry)),
-            Note::Remove(entries) => for_entries(entries, |entry| _ = tree.remove(entry)),
-            Note::End => Ok(()),
-            _ => Err(Malformed("a tablet's record")),
+        let has_loaded = backup.load(context, |record| match record.map(|(_, note)| note) {
+            Some(Note::Insert(entries)) => for_entries(entries, |entry| _ = tree.insert(entry)),
+            Some(Note::Remove(entries)) => for_entries(entries, |entry| _ = tree.remove(entry)),
+            Some(Note::End) => Ok(()),
+            Some(_) => Err(Malformed("a tablet's record")),
+            None => {
+                *tree = Tree::default();
+                Ok(())
+            }
         });
         self.has_progressed |= has_loaded;
         if backup.begin_checkpoint(tree.bytes(), context) {
@@ -315,7 +321,8 @@ impl Part for Indexlet {
     fn report(&self, findings: &mut Vec<Finding>) {
         self.backup.iter().for_each(|backup| backup.report(findings));
         findings.extend((self.is_built && !self.is_serving).then_some(Finding::Built(self.epoch)));
-        if self.is_serving && self.tree.bytes() as u64 > self.spec.split_bytes {
+        let is_large = self.tree.bytes() as u64 > self.spec.split_bytes;
+        if self.is_serving && is_large && self.tree.len() >= SPLIT_ENTRIES_MIN {
             findings.extend(self.split_key().map(|key| Finding::Oversize(self.epoch, key)));
         }
     }

@@ -80,7 +80,7 @@ impl Tablet {
         Self {
             table: table.clone(),
             number,
-            logbook: Logbook::new(tablet_stream(table.id, number), own.epoch),
+            logbook: Logbook::new(tablet_stream(table.id, number), own.stream, own.epoch),
             rows: Rows::default(),
             locals: Vec::new(),
             receipts: Receipts::default(),
@@ -99,8 +99,8 @@ impl Tablet {
 
     #[inline]
     fn serves(&self, context: &Context) -> bool {
-        let is_in_doubt = self.table.tablets.get(self.number).is_none_or(|own| own.doubt.is_some());
-        context.has_lease && self.logbook.is_open() && !is_in_doubt
+        let own = self.table.tablets[self.number];
+        context.has_lease && self.logbook.is_open() && own.doubt.is_none() && own.stream.is_some()
     }
 
     #[inline]
@@ -180,6 +180,9 @@ impl Part for Tablet {
 
     fn report(&self, findings: &mut Vec<Finding>) {
         self.logbook.report(findings);
+        let own = self.table.tablets[self.number];
+        let unrecorded = self.logbook.stream().filter(|_| own.stream.is_none());
+        findings.extend(unrecorded.map(|stream| Finding::Stream(own.epoch, stream)));
         let misfits = self.misfits.iter().cloned();
         findings.extend(misfits.map(|(index, why)| Finding::Misfit(self.table.id, index, why)));
     }

@@ -35,7 +35,11 @@ impl Tablet {
     #[inline]
     pub(super) fn load(&mut self, context: &mut Context) -> bool {
         let (now, receipts_max) = (context.now, context.shared.tuning.receipts_max);
-        self.logbook.load(context, |record, note| {
+        self.logbook.load(context, |record| {
+            let Some((record, note)) = record else {
+                (self.rows, self.receipts) = Default::default();
+                return Ok(());
+            };
             let (key, version) =
                 (record.key().unwrap_or_default(), RowVersion(record.header.offset.next().0));
             let mut put = |version, body| {

@@ -19,7 +19,7 @@ pub use self::report::{Finding, StewardReport};
 pub use self::wish::{Objection, Verdict, Wish};
 use crate::handshake::{Endpoint, Service};
 use crate::limits::{INDEXES_MAX, PARTS_MAX, TABLETS_MAX};
-use crate::{Epoch, IndexId, NodeId, Refusal, StateVersion, TableId};
+use crate::{Epoch, IndexId, NodeId, Refusal, StateVersion, StreamId, TableId};
 
 /// One core of one node. Its steward runs the parts that are seated there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,6 +71,8 @@ pub struct Tablet {
     pub epoch: Epoch,
     /// Counts its epochs, from 1, in few enough bits for an entry's id.
     pub generation: u32,
+    /// Known before it first serves. The stream's name may be lost in a gap, and this is not.
+    pub stream: Option<StreamId>,
     /// While a process that has not heard of this version may still hold a lease on it.
     pub doubt: Option<StateVersion>,
 }

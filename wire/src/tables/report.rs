@@ -3,12 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::Wish;
-use crate::{Epoch, IndexId, StateVersion, TableId};
+use crate::{Epoch, IndexId, StateVersion, StreamId, TableId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finding {
     /// The indexlet has every entry of its range.
     Built(Epoch),
+    /// The tablet has made its stream.
+    Stream(Epoch, StreamId),
     /// The part cannot go on, for this reason. It needs a new epoch.
     Broken(Epoch, String),
     /// The indexlet should split here.

@@ -55,6 +55,8 @@ pub(super) fn find(
     reached(Rare::GapRecorded);
     let named = best_names(state, census).map(|its| its.sequencer.streams);
     let streams = replicas().map(|replica| replica.highest_stream).chain(named);
+    let tablets = state.tables.all.iter().flat_map(|table| &table.tablets);
+    let streams = streams.chain(tablets.filter_map(|tablet| tablet.stream));
     Ok(Some(Gap {
         view: state.view.number,
         from,

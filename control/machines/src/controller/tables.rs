@@ -103,14 +103,20 @@ impl Round<'_> {
 
     fn tend_table(&mut self, table: &mut Table) {
         for number in 0..table.tablets.len() {
-            let Tablet { seat, epoch, generation, doubt } = table.tablets[number];
+            let Tablet { seat, epoch, generation, stream, doubt } = table.tablets[number];
             if self.must_go(seat, epoch) {
                 reached(Rare::TabletReseated);
                 let (seat, epoch) = self.seats.take(table, self.keeper(seat));
                 let (generation, doubt) = (generation.wrapping_add(1), Some(self.version));
-                table.tablets[number] = Tablet { seat, epoch, generation, doubt };
+                table.tablets[number] = Tablet { seat, epoch, generation, stream, doubt };
                 let (name, node) = (&table.spec.name, seat.node);
                 self.notes.push(format!("node {node} loads tablet {number} of the table {name:?}"));
+            } else if stream.is_none() {
+                table.tablets[number].stream =
+                    self.findings.iter().find_map(|finding| match finding {
+                        &&Finding::Stream(its, stream) if its == epoch => Some(stream),
+                        _ => None,
+                    });
             } else if doubt.is_some_and(|since| since <= self.settled) {
                 reached_if(
                     self.census.up().count() < self.state.members.len(),
@@ -249,7 +255,13 @@ impl Round<'_> {
                 let mut table = Table { id, spec, tablets, indexes, last_index };
                 for _ in 0..count {
                     let (seat, epoch) = self.seats.take(&table, None);
-                    table.tablets.push(Tablet { seat, epoch, generation: 1, doubt: None });
+                    table.tablets.push(Tablet {
+                        seat,
+                        epoch,
+                        generation: 1,
+                        stream: None,
+                        doubt: None,
+                    });
                 }
                 next.tables.all.push(Arc::new(table));
             }

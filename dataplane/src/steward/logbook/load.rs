@@ -6,7 +6,7 @@ use tailrace_client_machines::{
 use tailrace_wire::limits::KIB;
 use tailrace_wire::record::Record;
 use tailrace_wire::tables::note::Note;
-use tailrace_wire::{Claim, Malformed, Refusal, RequestId};
+use tailrace_wire::{Claim, Malformed, Refusal, RequestId, StreamId};
 
 use super::Logbook;
 use crate::steward::Context;
@@ -32,18 +32,19 @@ impl Loading {
 
 impl Logbook {
     /// Takes the loading a slice further. Returns whether it got further.
+    ///
+    /// `apply` gets each record, or `None` if the part is to forget all that it has had.
     #[inline]
     pub fn load(
         &mut self,
         context: &mut Context,
-        apply: impl FnMut(Record, Note) -> Result<(), Malformed>,
+        apply: impl FnMut(Option<(Record, Note)>) -> Result<(), Malformed>,
     ) -> bool {
         if self.loading.is_none() || self.breakage.is_some() {
             return false;
         }
         self.load_some(context, apply).unwrap_or_else(|failure| {
             let refusal = match failure {
-                Failure::Refused(Refusal::Fenced | Refusal::BelowTrim) => None,
                 Failure::Refused(why @ (Refusal::TooManyStreams | Refusal::TooManyWriters)) => {
                     Some(why)
                 }
@@ -58,10 +59,14 @@ impl Logbook {
     fn load_some(
         &mut self,
         context: &mut Context,
-        mut apply: impl FnMut(Record, Note) -> Result<(), Malformed>,
+        mut apply: impl FnMut(Option<(Record, Note)>) -> Result<(), Malformed>,
     ) -> Result<bool, Failure> {
         let log = &mut context.shared.log;
         let (reader, merge) = match self.loading.as_mut().expect("it is loading") {
+            Loading::Begin if self.stream != StreamId::LOG => {
+                self.loading = Some(self.handle_answer(Answer::StreamFound(self.stream), context)?);
+                return Ok(true);
+            }
             Loading::Begin => {
                 let question = Question::FindStream { name: self.name.clone(), create: true };
                 self.loading = Some(Loading::Asking(log.session.ask(question)));
@@ -80,13 +85,14 @@ impl Logbook {
                 Step::Ready(_) => {
                     let record = merge.take();
                     self.bytes += record.bytes().len() as u64;
-                    apply(record, Note::decode(record.value())?)?;
+                    apply(Some((record, Note::decode(record.value())?)))?;
                 }
                 // All before a gap is a state that the part once had.
                 Step::Skip(Absence::Lost, ..) => merge.take_skip(),
-                // A predecessor's trim has come late. It may have taken the delete of a row.
+                // A predecessor's trim has come late. What is left has a whole checkpoint.
                 Step::Skip(Absence::Trimmed, ..) => {
-                    return Err(Failure::Refused(Refusal::BelowTrim));
+                    merge.take_skip();
+                    apply(None)?;
                 }
                 Step::Starved => match log.session.refill(reader, merge) {
                     Some(result) => result?,
@@ -108,7 +114,7 @@ impl Logbook {
         let (log, claim) = (&mut context.shared.log, Claim(self.epoch.0));
         let question = match (answer, self.writer) {
             (Answer::StreamFound(stream), None) => {
-                self.stream = stream;
+                (self.stream, context.shared.has_news) = (stream, true);
                 Question::OpenByEpoch(Tenure { stream, claim })
             }
             // All that its predecessors will ever have written is in the log now.

@@ -51,13 +51,14 @@ pub(crate) struct Logbook {
 }
 
 impl Logbook {
-    pub fn new(name: String, epoch: Epoch) -> Self {
+    /// Without a `stream`, it finds or makes the one of this name.
+    pub fn new(name: String, stream: Option<StreamId>, epoch: Epoch) -> Self {
         Self {
             name,
             epoch,
             loading: Some(Loading::Begin),
             breakage: None,
-            stream: StreamId::LOG,
+            stream: stream.unwrap_or(StreamId::LOG),
             writer: None,
             base: Offset(0),
             committed: Offset(0),
@@ -73,6 +74,10 @@ impl Logbook {
     #[inline]
     pub fn is_open(&self) -> bool {
         self.loading.is_none() && self.breakage.is_none()
+    }
+
+    pub fn stream(&self) -> Option<StreamId> {
+        Some(self.stream).filter(|&stream| stream != StreamId::LOG)
     }
 
     #[inline]

@@ -1,0 +1,77 @@
+//! The rows and indexes of the simulated table.
+
+use std::ops::Bound;
+
+use tailrace_client_machines::tables::Row;
+use tailrace_history::tables::{Found, Key};
+use tailrace_wire::tables::key::{self, KeyRange, KeyType};
+use tailrace_wire::tables::{IndexSpec, TableSpec};
+
+use crate::random::Random;
+
+pub(super) const TABLE: &str = "rows";
+/// Each index is on one of these. Writers give the keys for the last.
+pub(super) const FIELDS: [&str; 3] = ["number", "inner.text", "given"];
+pub(super) const GIVEN: usize = 2;
+
+pub(super) fn table_spec(name: &str, tablets: u16) -> TableSpec {
+    TableSpec { name: name.into(), key_field: None, tablets: Some(tablets), tablet_bytes: 1 << 30 }
+}
+
+pub(super) fn draw_index(field: usize, name: String, random: &mut Random) -> IndexSpec {
+    IndexSpec {
+        name,
+        field: (field != GIVEN).then(|| FIELDS[field].into()),
+        key_type: if field == 0 { KeyType::Integer } else { KeyType::String },
+        is_local: random.one_in(4),
+        is_backed_up: random.one_in(2),
+        split_bytes: random.pick(&[500, 1 << 20, 1 << 20]),
+    }
+}
+
+pub(super) fn field_of(index: &IndexSpec) -> usize {
+    FIELDS.iter().position(|&its| index.field.as_deref() == Some(its)).unwrap_or(GIVEN)
+}
+
+pub(super) fn primary_key(number: usize) -> Vec<u8> {
+    vec![[0, 1, b'k', 255][number % 4], number as u8 / 4]
+}
+
+/// Few enough for a row to come back to a key that it has had.
+pub(super) fn draw_key(field: usize, random: &mut Random) -> Key {
+    match field {
+        0 => Key::Integer(random.pick(&[i64::MIN, -5, 2, 2, 10, i64::MAX])),
+        GIVEN => Key::Text(random.pick(&[&b"\0"[..], b"\0\x01", b"\x80", b"\xff\xff"]).into()),
+        _ => Key::Text(random.pick(&["a", "a", "ab", "b", "é"]).into()),
+    }
+}
+
+pub(super) fn encode(key: &Key) -> Vec<u8> {
+    let (mut bytes, (key_type, key)) = (
+        Vec::new(),
+        match key {
+            Key::Integer(number) => (KeyType::Integer, key::Key::Integer(*number)),
+            Key::Text(text) => (KeyType::String, key::Key::Text(text)),
+        },
+    );
+    key_type.encode(key, &mut bytes).map(|()| bytes).expect("it is of that type")
+}
+
+pub(super) fn range(from: &Bound<Key>, to: &Bound<Key>) -> KeyRange {
+    KeyRange::between(from.as_ref().map(encode), to.as_ref().map(encode))
+}
+
+/// It starts with its id.
+pub(super) fn value(id: u64, keys: &[Option<Key>], padding: usize) -> Vec<u8> {
+    let [number, text] = [0, 1].map(|field| match &keys[field] {
+        Some(Key::Integer(number)) => number.to_string(),
+        Some(Key::Text(text)) => format!("\"{}\"", String::from_utf8_lossy(text)),
+        None => "null".into(),
+    });
+    format!(r#"{{"id":{id:20},"number":{number},"inner":{{"text":{text}}}{:padding$}}}"#, "").into()
+}
+
+pub(super) fn found(row: &Row) -> Found {
+    let id = str::from_utf8(&row.value[6..26]).ok().and_then(|id| id.trim().parse().ok());
+    Found { value: id.expect("a row is as it was written"), version: row.version.0 }
+}
