@@ -9,7 +9,7 @@
 //!
 //! The checksum covers the length and the JSON. A write goes over the first copy and is synced, and
 //! then over the second, and only then is it done. So the first that is intact is the right one, whether the other was torn
-//! or damaged. The files are made with room to spare, so that a full disk stops no election.
+//! or damaged. The files are kept with room to spare, so that a full disk stops no election.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -102,6 +102,12 @@ impl Copy {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), VaultError> {
+        // Tables make the record grow. Without more room it can still be written, for now.
+        if let Some(size) = self.1.metadata().ok().map(|its| its.len())
+            && size < 4 * bytes.len() as u64
+        {
+            let _ = self.1.write_all_at(&vec![0; 8 * bytes.len() - size as usize], size);
+        }
         let written = self.1.write_all_at(bytes, 0).and_then(|()| self.1.sync_data());
         written.map_err(|error| VaultError::Io(self.0.clone(), error))
     }

@@ -1,7 +1,8 @@
 //! What a thread does while it has nothing to do, and the clock that it decides by.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
+use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 use tailrace_wire::{Monotonic, Now, Timestamp};
 
@@ -109,25 +110,31 @@ impl Idler {
 /// Gives both kinds of time for one read of the system's clock.
 #[derive(Debug)]
 pub struct Clock {
-    start: Instant,
+    start: Duration,
     wall_read: Now,
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { start: Instant::now(), wall_read: Now { monotonic: Monotonic(0), wall: wall() } }
+        Self { start: uptime(), wall_read: Now { monotonic: Monotonic(0), wall: wall() } }
     }
 }
 
 impl Clock {
     #[inline]
     pub fn now(&mut self) -> Now {
-        let monotonic = Monotonic(self.start.elapsed().as_nanos() as u64);
+        let monotonic = Monotonic(uptime().saturating_sub(self.start).as_nanos() as u64);
         if monotonic.since(self.wall_read.monotonic) > WALL_CLOCK_READ_NS {
             self.wall_read = Now { monotonic, wall: wall() };
         }
         Now { monotonic, wall: self.wall_read.wall.plus(monotonic.since(self.wall_read.monotonic)) }
     }
+}
+
+/// Unlike `Instant`, it goes on while the host is suspended, so no lease outlasts that.
+#[inline]
+fn uptime() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().expect("every Linux has this clock").into()
 }
 
 fn wall() -> Timestamp {

@@ -120,6 +120,11 @@ impl World {
         self.now
     }
 
+    /// How many nodes and clients there are.
+    pub fn parties(&self) -> usize {
+        self.net.ports.len()
+    }
+
     /// What Raft has committed.
     pub fn state(&self) -> &ClusterState {
         &self.raft.state

@@ -245,6 +245,8 @@ layouts! {
     Sift = 148 { to: Address, from: Epoch }
     /// Answers either, with its tag. Payload: entries. Nonzero `more` says to go on from `hash`.
     Harvest = 149 { to: Address, hash: u64, more: u64 }
+    /// For no part. The steward that was called sends it back, which shows that the link works.
+    Hail = 150 { to: Address, is_first: u64 }
 }
 
 // From a herald.

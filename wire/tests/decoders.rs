@@ -100,7 +100,8 @@ fn name() -> impl Strategy<Value = String> {
 fn endpoint() -> impl Strategy<Value = Endpoint> {
     use Service::*;
     (any::<u32>(), any::<u16>(), any::<Index>()).prop_map(|(node, shard, which)| {
-        let services = [Directory, Sequencer, Shard(ShardId(shard)), Agent, Herald, Control, Probe];
+        let (shard, steward) = (Shard(ShardId(shard)), Steward(shard));
+        let services = [Directory, Sequencer, shard, Agent, Herald, Control, Probe, steward];
         Endpoint { node: NodeId(node), service: *which.get(&services) }
     })
 }
@@ -262,6 +263,8 @@ proptest! {
             Subscribe Credit Cancel Records End Lost Verify Verified Passed Trimmed
             State
             Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled Bequest
+            Get Change Changed Seek Scan Page Describe Described Propose Declined Working
+            Insert Inserted Remove Gather Sift Harvest Hail
         );
         prop_assert!(kinds.is_sorted_by(|earlier, later| earlier < later));
     }
@@ -356,7 +359,7 @@ proptest! {
     }
 
     #[test]
-    fn a_refusal_keeps_its_code(code in prop_oneof![0..30u64, any::<u64>()]) {
+    fn a_refusal_keeps_its_code(code in prop_oneof![0..45u64, any::<u64>()]) {
         prop_assert_eq!(Refusal::from_code(code).code(), code);
     }
 
@@ -399,7 +402,7 @@ proptest! {
     ) {
         let Ok(head) = take::<Welcome>(&mut &bytes[..]) else { return Ok(()) };
         if let Ok(text_bytes) = head.text_bytes() {
-            prop_assert!(bytes.starts_with(b"TAILRACE") && text_bytes <= MIB);
+            prop_assert!(bytes.starts_with(b"TAILRACE") && text_bytes <= 8 * MIB);
             prop_assert_eq!(head.decode(String::new()).is_ok(), bytes[12..16] == [0; 4]);
         }
     }

@@ -213,7 +213,8 @@ impl Index {
 
     /// How it gets over a failure.
     pub fn recovery(&self) -> Recovery {
-        if self.spec.is_backed_up { Recovery::Backup } else { Recovery::Rebuild }
+        let is_backed_up = self.spec.is_backed_up && !self.spec.is_local;
+        if is_backed_up { Recovery::Backup } else { Recovery::Rebuild }
     }
 
     /// Whether a row with this value would fit the index. A write of one that does not is refused.

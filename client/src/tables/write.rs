@@ -37,7 +37,8 @@ impl<'a> Write<'a> {
         Self { condition: Some(RowVersion(version.min(u64::MAX - 1))), ..self }
     }
 
-    /// Gives the row its key in an index that has no field. Without one it has no entry there.
+    /// Gives the row its key in an index that has no field. Each put has to give it anew: without
+    /// one the row has no entry there. Reads and the change feed do not show these keys.
     pub fn index_key(mut self, index: &'a Index, key: impl Into<Key<'a>>) -> Self {
         self.keys.retain(|(other, _)| other.id != index.id);
         self.keys.push((index, key.into()));
@@ -108,7 +109,8 @@ impl Table {
 
     /// Starts a write. It waits only while the client has 4,096 requests or 4 MiB in flight.
     ///
-    /// A client's writes to one row take effect in their order. Those to different rows may not.
+    /// A client's writes to one row take effect in their order, but for one that has failed as
+    /// [`Unknown`](crate::Fate::Unknown). Those to different rows may not.
     #[inline]
     pub fn submit(&self, write: &Write) -> Result<Reply<u64>, Error> {
         blocking(self.start_write(Mode::Blocking, write))

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 use tailrace_control_machines::*;
 use tailrace_wire::control::*;
+use tailrace_wire::tables::StewardReport;
 use tailrace_wire::*;
 
 const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
@@ -55,6 +56,7 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         unreached: vec![(ShardId(0), 0)],
         has_jetstream: true,
         heritage: Heritage::Whole,
+        stewards: StewardReport { cores: 1, ..StewardReport::default() },
     }
 }
 

@@ -196,6 +196,9 @@ impl Steward {
             }
         }
         self.shared.peers.want(wanted);
+        if earlier.view != cluster.view || earlier.members != cluster.members {
+            self.shared.peers.forgive();
+        }
         self.with_all(now, outbox, |epoch, part, context| match kept.get(&epoch) {
             Some(table) => part.handle_table(table, context),
             None => part.logbook().into_iter().for_each(|logbook| logbook.close(context)),
@@ -211,7 +214,7 @@ impl Steward {
         self.lease.handle_tick(self.shared.cluster.has_view());
         let is_janitor = self.seat == Seat { node: self.shared.cluster.view.leader(), core: 0 };
         self.janitor.handle_tick(is_janitor, &mut self.shared);
-        self.shared.peers.flush(outbox);
+        self.shared.peers.handle_tick(outbox);
         let mut working = Vec::new();
         self.with_all(now, outbox, |epoch, part, context| {
             working.extend(part.handle_tick(context).then_some(epoch));
@@ -277,7 +280,7 @@ impl Machine for Steward {
             Peer::Called(endpoint) => {
                 self.has_relinked |= self.shared.peers.handle_open(link, endpoint)
             }
-            Peer::Node(_) => self.has_relinked |= self.visitors.insert(link),
+            Peer::Node(_) => _ = self.visitors.insert(link),
             Peer::Client | Peer::Joined(_) => {}
         }
     }
@@ -317,6 +320,7 @@ impl Machine for Steward {
         (report.cores, report.settled) = (1, self.lease.settled);
         report.is_cut_off = self.lease.is_cut_off();
         report.findings.extend(self.proposals.first().map(Proposal::finding));
+        report.findings.extend(self.shared.peers.unreached().map(Finding::Unreached));
         self.parts.values().for_each(|part| part.report(&mut report.findings));
     }
 
@@ -332,6 +336,7 @@ impl Machine for Steward {
             self.stirred.extend(self.parts.keys());
         }
         if std::mem::take(&mut self.has_relinked) {
+            self.shared.peers.hail_new(outbox);
             self.with_all(now, outbox, |_, part, context| part.handle_relink(context));
         }
         let mut worked = self.janitor.poll(&mut self.shared) | self.poll_parts(now, outbox);

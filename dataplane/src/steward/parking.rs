@@ -10,10 +10,12 @@ use tailrace_wire::{Epoch, IndexId, LinkId, Outbox, StateVersion};
 use super::VIEW;
 
 const BYTES_MAX: usize = 64 * MIB;
+/// Twice what a client has in flight. One that keeps giving up and asking again gets no more.
+const CLIENT_BYTES_MAX: usize = 8 * MIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wait {
-    /// That its sender has, and the steward has not.
+    /// That its sender has, and the steward has not. It is never far ahead, so these are few.
     State(StateVersion),
     Load,
     /// For the state to let the part serve, and for a lease.
@@ -26,6 +28,8 @@ pub(crate) enum Wait {
     Row(u64),
     /// For the log to take more, or to release answers.
     Room,
+    /// For whatever the first in the queue waits for. A removal must not overtake its insert.
+    Turn,
 }
 
 type Key = (Epoch, Wait);
@@ -36,11 +40,26 @@ pub(super) struct Parking {
     /// None is empty.
     queues: BTreeMap<Key, VecDeque<Parked>>,
     bytes: usize,
+    /// None is zero.
+    link_bytes: BTreeMap<LinkId, usize>,
 }
 
 impl Parking {
-    pub fn is_full(&self) -> bool {
-        self.bytes >= BYTES_MAX
+    /// Clients cannot take the room that stewards need.
+    pub fn has_room(&self, link: LinkId, is_client: bool) -> bool {
+        match is_client {
+            true => {
+                self.bytes < BYTES_MAX
+                    && self.link_bytes.get(&link).is_none_or(|&bytes| bytes < CLIENT_BYTES_MAX)
+            }
+            false => self.bytes < 2 * BYTES_MAX,
+        }
+    }
+
+    fn queue_for(&mut self, key: Key, link: LinkId, bytes: usize) -> &mut VecDeque<Parked> {
+        self.bytes += bytes;
+        *self.link_bytes.entry(link).or_default() += bytes;
+        self.queues.entry(key).or_default()
     }
 
     #[inline]
@@ -53,13 +72,11 @@ impl Parking {
     }
 
     pub fn put(&mut self, key: Key, link: LinkId, frame: Box<[u8]>) {
-        self.bytes += frame.len();
-        self.queues.entry(key).or_default().push_back((link, frame));
+        self.queue_for(key, link, frame.len()).push_back((link, frame));
     }
 
     pub fn put_back(&mut self, key: Key, link: LinkId, frame: Box<[u8]>) {
-        self.bytes += frame.len();
-        self.queues.entry(key).or_default().push_front((link, frame));
+        self.queue_for(key, link, frame.len()).push_front((link, frame));
     }
 
     pub fn take(&mut self, key: Key) -> Option<Parked> {
@@ -69,6 +86,8 @@ impl Parking {
             self.queues.remove(&key);
         }
         self.bytes -= parked.1.len();
+        let left = self.link_bytes.remove(&parked.0).unwrap_or_default() - parked.1.len();
+        self.link_bytes.extend((left > 0).then_some((parked.0, left)));
         Some(parked)
     }
 
@@ -97,9 +116,9 @@ impl Parking {
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
+        let Some(bytes) = self.link_bytes.remove(&link) else { return };
+        self.bytes -= bytes;
         self.queues.retain(|_, queue| {
-            self.bytes -=
-                queue.iter().filter(|it| it.0 == link).map(|it| it.1.len()).sum::<usize>();
             queue.retain(|its| its.0 != link);
             !queue.is_empty()
         });

@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tailrace_wire::control::{SILENCE_TICKS, STUCK_TICKS};
 use tailrace_wire::handshake::Endpoint;
 use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::message::Hail;
 use tailrace_wire::tables::Seat;
-use tailrace_wire::{LinkId, Outbox};
+use tailrace_wire::{LinkId, NodeId, Outbox};
+
+use super::VIEW;
 
 const DEFERRED_BYTES: usize = 8 * KIB;
 /// Nothing bounds removals but this. A link that is so far behind is closed.
@@ -16,10 +20,14 @@ struct Peer {
     link: Option<LinkId>,
     /// Frames that nobody waits for. They leave behind the next one that somebody does.
     deferred: Vec<u8>,
+    /// Whether the link has carried a hail.
+    is_hailed: bool,
+    /// Since it last answered one.
+    silent_ticks: u32,
 }
 
 impl Peer {
-    /// What is lost here is swept up, since the next link's opening tells of the loss.
+    /// What is lost here is swept up, since the next link's first hail tells of the loss.
     #[inline]
     fn flush(&mut self, outbox: &mut dyn Outbox) {
         match self.link.filter(|_| !self.deferred.is_empty()) {
@@ -28,6 +36,12 @@ impl Peer {
             None => {}
         }
         self.deferred.clear();
+    }
+
+    fn hail(&mut self, outbox: &mut dyn Outbox) {
+        let Some(link) = self.link else { return };
+        let is_first = (!std::mem::replace(&mut self.is_hailed, true)).into();
+        outbox.send(link, VIEW, &Hail { is_first, ..Hail::default() }, &[]);
     }
 }
 
@@ -47,7 +61,7 @@ impl Peers {
     /// Returns whether it is one of its links.
     pub(super) fn handle_open(&mut self, link: LinkId, endpoint: Endpoint) -> bool {
         let peer = self.0.iter_mut().find(|(seat, _)| seat.endpoint() == endpoint);
-        peer.map(|(_, peer)| peer.link = Some(link)).is_some()
+        peer.map(|(_, peer)| (peer.link, peer.is_hailed) = (Some(link), false)).is_some()
     }
 
     pub(super) fn handle_close(&mut self, link: LinkId) -> bool {
@@ -89,7 +103,33 @@ impl Peers {
         }
     }
 
-    pub(super) fn flush(&mut self, outbox: &mut dyn Outbox) {
-        self.0.values_mut().for_each(|peer| peer.flush(outbox));
+    pub(super) fn hail_new(&mut self, outbox: &mut dyn Outbox) {
+        self.0.values_mut().filter(|peer| !peer.is_hailed).for_each(|peer| peer.hail(outbox));
+    }
+
+    /// Returns whether it is one of its links.
+    pub(super) fn handle_answer(&mut self, link: LinkId) -> bool {
+        let peer = self.0.values_mut().find(|peer| peer.link == Some(link));
+        peer.map(|peer| peer.silent_ticks = 0).is_some()
+    }
+
+    pub(super) fn handle_tick(&mut self, outbox: &mut dyn Outbox) {
+        for peer in self.0.values_mut() {
+            peer.flush(outbox);
+            peer.silent_ticks = peer.silent_ticks.wrapping_add(1);
+            if peer.silent_ticks.is_multiple_of(SILENCE_TICKS) {
+                peer.hail(outbox);
+            }
+        }
+    }
+
+    /// After a change of view or of members, silence has a cause that is being dealt with.
+    pub(super) fn forgive(&mut self) {
+        self.0.values_mut().for_each(|peer| peer.silent_ticks = 0);
+    }
+
+    pub(super) fn unreached(&self) -> impl Iterator<Item = NodeId> {
+        let is_silent = |peer: &Peer| peer.silent_ticks >= SILENCE_TICKS + STUCK_TICKS;
+        self.0.iter().filter(move |(_, peer)| is_silent(peer)).map(|(seat, _)| seat.node)
     }
 }

@@ -12,6 +12,7 @@ use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Now, Outbox, Refus
 use super::{Steward, Taken, VIEW, Wait};
 
 const PROPOSALS_MAX: usize = 256;
+const STATES_AHEAD_MAX: u64 = 64;
 const WISH_BYTES_MAX: usize = 16 << 10;
 /// A client that reads so little of its answers has to ask again for what was parked.
 const BACKLOG_BYTES_MAX: usize = 4 * MIB;
@@ -61,18 +62,21 @@ impl Steward {
         if !is_from_client(frame.kind) && !is_steward() {
             return Err(Malformed("a message that a steward does not take from a client"));
         }
-        // Writes take turns for room, and a removal must not overtake the insert that it undoes.
-        let must_queue = match frame.kind {
-            Change::KIND => self.parking.has((epoch, Wait::Room)),
-            Insert::KIND | Remove::KIND => self.parking.next_wait(epoch, None).is_some(),
-            _ => false,
+        // These do not go past others of their kind.
+        let queue = match frame.kind {
+            Change::KIND => Some(Wait::Room),
+            Insert::KIND | Remove::KIND => Some(Wait::Turn),
+            Hail::KIND => return self.handle_hail(link, frame, outbox),
+            _ => None,
         };
-        let wait = match must_queue {
-            true => Some(Wait::Room),
-            false => self.offer(link, frame, now, outbox)?,
+        let wait = match queue.filter(|&wait| self.parking.has((epoch, wait))) {
+            None => self.offer(link, frame, now, outbox)?,
+            wait => wait,
         };
         match wait {
-            Some(_) if self.parking.is_full() => _ = decline(link, frame, Refusal::Busy, outbox)?,
+            Some(_) if !self.parking.has_room(link, is_from_client(frame.kind)) => {
+                decline(link, frame, Refusal::Busy, outbox)?;
+            }
             Some(wait) => self.parking.put((epoch, wait), link, frame.bytes().into()),
             None if matches!(frame.kind, Get::KIND | Seek::KIND) => return Ok(()),
             None => {}
@@ -81,11 +85,41 @@ impl Steward {
         Ok(())
     }
 
+    fn handle_hail(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<(), Malformed> {
+        let hail: Hail = frame.head()?;
+        if !self.shared.peers.handle_answer(link) {
+            // Only now has its sender stopped dropping removals for want of a link.
+            self.has_relinked |= hail.is_first != 0;
+            outbox.send(link, VIEW, &hail, &[]);
+        }
+        Ok(())
+    }
+
     #[inline]
     fn offer(&mut self, link: LinkId, frame: Frame, now: Now, outbox: &mut dyn Outbox) -> Taken {
+        let takes_turns = matches!(frame.kind, Insert::KIND | Remove::KIND);
+        let wait = self.hand_over(link, frame, now, outbox)?;
+        Ok(wait.map(|wait| if takes_turns { Wait::Turn } else { wait }))
+    }
+
+    #[inline]
+    fn hand_over(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Taken {
         let Address { epoch, version, .. } = take(&mut frame.body())?;
-        if version > self.shared.cluster.version {
-            return Ok(Some(Wait::State(version)));
+        match version.0.saturating_sub(self.shared.cluster.version.0) {
+            0 => {}
+            1..=STATES_AHEAD_MAX => return Ok(Some(Wait::State(version))),
+            _ => return decline(link, frame, Refusal::Busy, outbox),
         }
         let taken = self.with_part(epoch, now, outbox, |part, context| {
             match part.logbook().and_then(|logbook| logbook.refusal()) {

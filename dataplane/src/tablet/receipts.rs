@@ -23,6 +23,7 @@ struct Client {
     results: VecDeque<(RequestId, u64, RowVersion)>,
 }
 
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum Memory {
     Unseen,
     Ended(u64, RowVersion),
@@ -49,8 +50,9 @@ impl Receipts {
         self.count * size_of::<Receipt>()
     }
 
+    /// No stamp above the horizon and the `highest` is taken, since it could raise the horizon at will.
     #[inline]
-    pub fn recall(&self, Origin { client, request, stamp, .. }: Origin) -> Memory {
+    pub fn recall(&self, Origin { client, request, stamp, .. }: Origin, highest: Stamp) -> Memory {
         let client = self.clients.get(&client);
         let found = client.and_then(|its| {
             its.results.binary_search_by_key(&request, |it| it.0).ok().map(|at| its.results[at])
@@ -58,7 +60,9 @@ impl Receipts {
         match found {
             Some((_, code, version)) => Memory::Ended(code, version),
             None if client.is_some_and(|its| request < its.floor) => Memory::Obsolete,
-            None if stamp < self.horizon => Memory::Forgotten,
+            None if !(self.horizon..=self.horizon.max(highest)).contains(&stamp) => {
+                Memory::Forgotten
+            }
             None => Memory::Unseen,
         }
     }
@@ -105,5 +109,38 @@ impl Receipts {
                 })
             });
         all.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retry_is_answered_or_refused_and_never_taken_for_a_new_write() {
+        let origin = |client, request, stamp| {
+            let (request, floor) = (RequestId(request), RequestId(request));
+            Origin { client: ClientId(client), request, floor, stamp: Stamp(stamp) }
+        };
+        let mut receipts = Receipts::default();
+        for (time, origin) in (0..).zip([origin(1, 1, 5), origin(2, 1, 7), origin(2, 2, 7)]) {
+            receipts.record(
+                Receipt { origin, code: 0, version: RowVersion(9) },
+                Monotonic(time),
+                2,
+            );
+        }
+        let origin_3 = origin(3, 1, 8);
+        receipts.record(Receipt { origin: origin_3, ..Receipt::default() }, Monotonic(3), 2);
+        for (origin, expected) in [
+            (origin(1, 1, 5), Memory::Forgotten),
+            (origin(1, 2, 6), Memory::Unseen),
+            (origin(2, 1, 7), Memory::Obsolete),
+            (origin(2, 2, 7), Memory::Ended(0, RowVersion(9))),
+            (origin(4, 1, 9), Memory::Unseen),
+            (origin(4, 1, u64::MAX), Memory::Forgotten),
+        ] {
+            assert_eq!(receipts.recall(origin, Stamp(9)), expected, "{origin:?}");
+        }
     }
 }

@@ -217,7 +217,7 @@ mod tests {
                     });
                 }
                 assert_eq!(seen, Vec::from_iter(model.clone()));
-                assert!(step > 20_000 || step < 5000 || rows.segments.len() > 8);
+                assert!(!(5000..=20_000).contains(&step) || rows.segments.len() > 8);
             }
         }
         assert_eq!((rows.len(), rows.bytes(), rows.segments.len()), (0, 0, 1));

@@ -16,7 +16,7 @@ use tailrace_wire::tables::note::{Body, HeldKey, Note, Receipt};
 use tailrace_wire::tables::page::{put_piece, take_piece};
 use tailrace_wire::tables::{Index, Indexlet, Table, hash};
 use tailrace_wire::{
-    EntryId, Frame, LinkId, Malformed, Offset, OpenFrame, Refusal, RowVersion, encode,
+    EntryId, Frame, LinkId, Malformed, Offset, OpenFrame, Refusal, RowVersion, Stamp, encode,
 };
 
 use super::keys::{check_given, key_in};
@@ -137,7 +137,7 @@ impl Tablet {
         if !has_room && !self.logbook.is_full() {
             return Ok(Some(Wait::Room));
         }
-        match self.receipts.recall(write.head.origin) {
+        match self.receipts.recall(write.head.origin, Stamp(self.logbook.next().0)) {
             Memory::Unseen => return Ok(self.begin(write, frame, context)),
             Memory::Ended(code, version) => {
                 reached(Rare::RetryRecognised);
@@ -239,7 +239,7 @@ impl Tablet {
         shown: Offset,
         context: &mut Context,
     ) {
-        let stamp = self.receipts.horizon.max(tailrace_wire::Stamp(self.logbook.committed().0));
+        let stamp = self.receipts.horizon.max(Stamp(self.logbook.committed().0));
         let head = Changed { re: write.head.to.tag, stamp, code, version };
         self.logbook.answer(write.link, context, |buffer| {
             encode(buffer, VIEW, &head, why.as_bytes());

@@ -71,7 +71,8 @@ pub(super) fn value(id: u64, keys: &[Option<Key>], padding: usize) -> Vec<u8> {
     format!(r#"{{"id":{id:20},"number":{number},"inner":{{"text":{text}}}{:padding$}}}"#, "").into()
 }
 
+/// A row that is not as it was written gets the id of no put.
 pub(super) fn found(row: &Row) -> Found {
-    let id = str::from_utf8(&row.value[6..26]).ok().and_then(|id| id.trim().parse().ok());
-    Found { value: id.expect("a row is as it was written"), version: row.version.0 }
+    let id = row.value.get(6..26).and_then(|id| str::from_utf8(id).ok()?.trim().parse().ok());
+    Found { value: id.unwrap_or(u64::MAX), version: row.version.0 }
 }

@@ -7,7 +7,7 @@ use tailrace_client_machines::{Failure, Fate, Session};
 use tailrace_history::tables::{Action, History, Lookup, Operation, Outcome};
 use tailrace_wire::tables::note::HeldKey;
 use tailrace_wire::tables::{Index, Table, Wish};
-use tailrace_wire::{EntryId, Refusal, RowVersion};
+use tailrace_wire::{EntryId, Malformed, Refusal, RowVersion};
 
 use super::rows::{self, FIELDS, GIVEN, TABLE};
 use crate::random::Random;
@@ -202,7 +202,10 @@ impl User {
         };
         let is_expected = |refusal| {
             use Refusal::*;
-            matches!(refusal, DiskFull | Forgotten | NoSuchIndex | NameTaken | BadDefinition | Damaged)
+            matches!(
+                refusal,
+                DiskFull | Forgotten | NoSuchIndex | NameTaken | BadDefinition | Damaged
+            )
         };
         if !refusal.is_none_or(is_expected) {
             self.complaint = Some(failure);
@@ -266,7 +269,9 @@ impl User {
                 for key in (0..self.habits.rows).map(rows::primary_key).filter(|_| result.is_ok()) {
                     let mut rows = seen.iter().filter(|row| row.key == key);
                     let row = rows.next();
-                    assert!(rows.next().is_none(), "a scan has given a row twice");
+                    if rows.next().is_some() {
+                        self.note_failure(Malformed("a scan has given a row twice").into());
+                    }
                     self.note_read(key, row, *began, history, now);
                 }
                 (pages.topic(), result)

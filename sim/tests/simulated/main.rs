@@ -8,4 +8,5 @@ mod seeds;
 mod shards;
 mod split;
 mod streams;
+mod tables;
 mod view_change;

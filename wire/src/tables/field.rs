@@ -26,6 +26,10 @@ pub type Fields<'a> = [Option<&'a str>; INDEXES_MAX];
 pub fn find<'a>(row: &'a [u8], paths: &[Option<&str>]) -> Result<Fields<'a>, String> {
     let complain = |cause: &dyn fmt::Display| format!("the row is not a JSON object: {cause}");
     let (text, mut found) = (str::from_utf8(row).map_err(|it| complain(&it))?, Fields::default());
+    // The parser's own message would repeat all of a row that is one string.
+    if !text.trim_ascii_start().starts_with('{') {
+        return Err(complain(&"it does not start with `{`"));
+    }
     let mut parser = serde_json::Deserializer::from_str(text);
     let parsed = parser.deserialize_map(Finder { paths, found: &mut found });
     parsed.and_then(|()| parser.end()).map_err(|error| complain(&error))?;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Wish;
-use crate::{Epoch, IndexId, StateVersion, StreamId, TableId};
+use crate::{Epoch, IndexId, NodeId, StateVersion, StreamId, TableId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finding {
@@ -17,6 +17,8 @@ pub enum Finding {
     Oversize(Epoch, Vec<u8>),
     /// A row does not fit the index, as the text says.
     Misfit(TableId, IndexId, String),
+    /// A steward on this node, which one of its parts needs, has long been silent.
+    Unreached(NodeId),
     /// A client's, made with the tables at this revision.
     Wish(u64, Wish),
 }

@@ -111,6 +111,8 @@ pub(crate) struct Errands {
     client: ClientId,
     open: BTreeMap<RequestId, Errand>,
     open_bytes: usize,
+    /// No write below this is open.
+    floor: RequestId,
     unsent: Vec<RequestId>,
     /// Until a link comes up, the state changes or a tick passes.
     resting: Vec<RequestId>,
@@ -122,8 +124,9 @@ pub(crate) struct Errands {
 
 impl Errands {
     pub fn new(client: ClientId) -> Self {
-        let (open, open_bytes, unsent, resting, ended, stamps, last_writes) = Default::default();
-        Self { client, open, open_bytes, unsent, resting, ended, stamps, last_writes }
+        let (open, open_bytes, floor, unsent, resting, ended, stamps, last_writes) =
+            Default::default();
+        Self { client, open, open_bytes, floor, unsent, resting, ended, stamps, last_writes }
     }
 
     #[inline]
@@ -293,7 +296,10 @@ impl Errands {
         outbox: &mut dyn Outbox,
         news: &mut Vec<Topic>,
     ) {
-        let floor = self.open.first_key_value().map_or(request, |(&first, _)| first);
+        if let Some(&last) = self.open.keys().next_back() {
+            let first_write = self.open.range(self.floor..).find(|(_, its)| its.once.is_some());
+            self.floor = first_write.map_or(last, |(&first, _)| first);
+        }
         let Some(errand) = self.open.get_mut(&request) else { return };
         let (link, epoch) = match errand.target.way(&routes.cluster) {
             Ok(Way::To(seat, epoch)) => (routes.steward(seat), epoch),
@@ -320,7 +326,8 @@ impl Errands {
                     self.stamps.get(&(once.row.0, once.tablet)).copied().unwrap_or_default();
             }
             const { assert!(std::mem::offset_of!(Change, origin) == size_of::<Address>()) };
-            let origin = Origin { client: self.client, request, floor, stamp: once.stamp };
+            let origin =
+                Origin { client: self.client, request, floor: self.floor, stamp: once.stamp };
             rest[..size_of::<Origin>()].copy_from_slice(origin.as_bytes());
         }
         outbox.buffer(link).extend_from_slice(&errand.frame);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_wire::tables::{Seat, Table, Tables};
+use tailrace_wire::tables::{Finding, Seat, Table, Tables};
 use tailrace_wire::{ClusterState, Epoch, NodeId};
 
 use super::evict::Evictions;
@@ -21,28 +21,49 @@ pub(super) struct Seats {
     pub last_number: u64,
 }
 
+/// Of nodes that are up and whose stewards do not reach each other, the one that most complain of.
+fn most_unreached(state: &ClusterState, census: &Census) -> Option<NodeId> {
+    let mut complaints = BTreeMap::<NodeId, usize>::new();
+    let witnesses = census.up().filter(|its| its.roles.version == state.version);
+    for finding in witnesses.flat_map(|its| &its.roles.stewards.findings) {
+        if let &Finding::Unreached(node) = finding
+            && census.get(node).is_some()
+        {
+            *complaints.entry(node).or_default() += 1;
+        }
+    }
+    complaints.into_iter().max_by_key(|&(_, count)| count).map(|(node, _)| node)
+}
+
 impl Seats {
     /// `None` if there is no seat at all.
-    pub fn new(state: &ClusterState, census: &Census, evictions: &Evictions) -> Option<Self> {
-        let mut all = BTreeMap::new();
-        for its in census.up().filter(|its| !state.is_down(its.node)) {
-            let repute = (its.roles.stewards.is_cut_off, evictions.disfavour(its.node));
+    pub fn new(
+        state: &ClusterState,
+        next: &ClusterState,
+        census: &Census,
+        evictions: &Evictions,
+    ) -> Option<Self> {
+        let (mut all, unreached) = (BTreeMap::new(), most_unreached(state, census));
+        for its in census.up().filter(|its| !next.is_down(its.node)) {
+            let is_cut_off = its.roles.stewards.is_cut_off || unreached == Some(its.node);
+            let repute = (is_cut_off, evictions.disfavour(its.node));
             for core in 0..its.roles.stewards.cores {
-                let shares_with_sequencer = core == 0 && state.view.sequencers.contains(&its.node);
+                let shares_with_sequencer = core == 0 && next.view.sequencers.contains(&its.node);
                 let standing = Standing { repute, parts: 0, shares_with_sequencer };
                 all.insert(Seat { node: its.node, core }, standing);
             }
         }
-        let Tables { last_number, .. } = state.tables;
-        state
-            .tables
+        let Tables { last_number, .. } = next.tables;
+        next.tables
             .parts()
             .for_each(|(seat, _)| _ = all.entry(seat).and_modify(|it| it.parts += 1));
         (!all.is_empty()).then_some(Self { all, last_number })
     }
 
-    pub fn has_better_than_cut_off(&self) -> bool {
-        self.all.values().any(|its| !its.repute.0)
+    /// Whether the node is cut off from the leader or from other stewards, and another is not.
+    pub fn is_cut_off(&self, node: NodeId) -> bool {
+        self.all.get(&Seat { node, core: 0 }).is_some_and(|its| its.repute.0)
+            && self.all.values().any(|its| !its.repute.0)
     }
 
     pub fn take_number(&mut self) -> u64 {

@@ -51,16 +51,15 @@ pub(super) fn tend(
     if state.tables.all.is_empty() && findings.is_empty() {
         return;
     }
-    let Some(seats) = Seats::new(next, census, evictions) else {
+    let Some(seats) = Seats::new(state, next, census, evictions) else {
         // A node's new process must not be recorded without its parts being seated anew.
         *next = ClusterState { version: next.version, ..state.clone() };
         return;
     };
     let is_lost = |node: &NodeId| {
-        let is_cut_off = census.get(*node).is_some_and(|its| its.roles.stewards.is_cut_off);
         next.is_down(*node)
             || next.members[node].boot != state.members[node].boot
-            || is_cut_off && seats.has_better_than_cut_off()
+            || seats.is_cut_off(*node)
     };
     let heard = |node| census.get(node).map_or(StateVersion(0), |its| its.roles.version);
     let heard_by_all = next.members.keys().copied().map(heard).min().unwrap_or_default();

@@ -174,7 +174,7 @@ impl Node {
         }
         assert!(self.page.len() > 0);
         assert_eq!(self.children.len(), self.page.len() + 1);
-        assert_eq!(self.count, self.children.iter().map(Self::count).sum());
+        assert_eq!(self.count, self.children.iter().map(Self::count).sum::<usize>());
         for (pair, separator) in self.children.windows(2).zip(self.page.entries(0)) {
             assert!(pair[0].entry_at(pair[0].count - 1) < separator);
             assert!(separator <= pair[1].entry_at(0));

@@ -17,7 +17,14 @@ pub(super) enum Loading {
     Begin,
     /// For the stream, then for its only writer, and then for its tail.
     Asking(RequestId),
-    Replaying(RequestId, Merge),
+    Replaying(Replay),
+}
+
+pub(super) struct Replay {
+    reader: RequestId,
+    merge: Merge,
+    /// A trim has overtaken it, and the checkpoint that stands for what is gone has yet to end.
+    is_partial: bool,
 }
 
 impl Loading {
@@ -26,7 +33,7 @@ impl Loading {
     }
 
     pub fn reader(&self) -> Option<RequestId> {
-        if let Self::Replaying(reader, _) = *self { Some(reader) } else { None }
+        if let Self::Replaying(replay) = self { Some(replay.reader) } else { None }
     }
 }
 
@@ -62,42 +69,50 @@ impl Logbook {
         mut apply: impl FnMut(Option<(Record, Note)>) -> Result<(), Malformed>,
     ) -> Result<bool, Failure> {
         let log = &mut context.shared.log;
-        let (reader, merge) = match self.loading.as_mut().expect("it is loading") {
-            Loading::Begin if self.stream != StreamId::LOG => {
-                self.loading = Some(self.handle_answer(Answer::StreamFound(self.stream), context)?);
-                return Ok(true);
-            }
-            Loading::Begin => {
-                let question = Question::FindStream { name: self.name.clone(), create: true };
-                self.loading = Some(Loading::Asking(log.session.ask(question)));
-                return Ok(true);
-            }
-            &mut Loading::Asking(request) => {
-                let Some(answer) = log.session.take_answer(request) else { return Ok(false) };
-                self.loading = Some(self.handle_answer(answer?, context)?);
-                return Ok(true);
-            }
-            Loading::Replaying(reader, merge) => (*reader, merge),
-        };
-        let before = self.bytes;
+        let Replay { reader, merge, is_partial } =
+            match self.loading.as_mut().expect("it is loading") {
+                Loading::Begin if self.stream != StreamId::LOG => {
+                    self.loading =
+                        Some(self.handle_answer(Answer::StreamFound(self.stream), context)?);
+                    return Ok(true);
+                }
+                Loading::Begin => {
+                    let question = Question::FindStream { name: self.name.clone(), create: true };
+                    self.loading = Some(Loading::Asking(log.session.ask(question)));
+                    return Ok(true);
+                }
+                &mut Loading::Asking(request) => {
+                    let Some(answer) = log.session.take_answer(request) else { return Ok(false) };
+                    self.loading = Some(self.handle_answer(answer?, context)?);
+                    return Ok(true);
+                }
+                Loading::Replaying(replay) => replay,
+            };
+        let (reader, before) = (*reader, self.bytes);
         while self.bytes - before < SLICE_BYTES as u64 {
             match merge.step() {
                 Step::Ready(_) => {
                     let record = merge.take();
                     self.bytes += record.bytes().len() as u64;
-                    apply(Some((record, Note::decode(record.value())?)))?;
+                    let note = Note::decode(record.value())?;
+                    *is_partial &= note != Note::End;
+                    apply(Some((record, note)))?;
                 }
                 // All before a gap is a state that the part once had.
                 Step::Skip(Absence::Lost, ..) => merge.take_skip(),
-                // A predecessor's trim has come late. What is left has a whole checkpoint.
                 Step::Skip(Absence::Trimmed, ..) => {
                     merge.take_skip();
+                    *is_partial = true;
                     apply(None)?;
                 }
                 Step::Starved => match log.session.refill(reader, merge) {
                     Some(result) => result?,
                     None => return Ok(self.bytes > before),
                 },
+                // It was no predecessor's trim that came late, but a successor's.
+                Step::Finished if *is_partial => {
+                    return Err(Failure::Refused(Refusal::Fenced));
+                }
                 Step::Finished => {
                     log.sending(context.outbox, |session, outbox| {
                         session.remove_reader(reader, outbox)
@@ -130,7 +145,7 @@ impl Logbook {
                 let range =
                     ReadRange { stream: self.stream, from: left.start, until: left.end, tail };
                 let (reader, merge) = log.session.add_reader(range);
-                return Ok(Loading::Replaying(reader, merge));
+                return Ok(Loading::Replaying(Replay { reader, merge, is_partial: false }));
             }
             _ => return Err(Failure::Refused(Refusal::OutOfSequence)),
         };

@@ -1,0 +1,212 @@
+//! Tables and indexes: the quick set of seeds, and the proof that their checkers notice mistakes.
+
+use tailrace_client_machines::Paths;
+use tailrace_dataplane::Tuning;
+use tailrace_history::tables::Promise;
+use tailrace_sim::{Crash, Failure, Fault, MS, Party, Shape, World, run_tables};
+use tailrace_wire::Durability::{Disk, Memory};
+use tailrace_wire::message::{Address, Gather};
+use tailrace_wire::probe::{Bug, Rare, set_bug, take_counts};
+use tailrace_wire::{NodeId, ViewNumber};
+
+use crate::scene::{FOLLOWER, LEADER, SPARE, id};
+
+fn party(node: NodeId) -> Party {
+    node.0 as Party - 1
+}
+
+fn busy(shape: Shape, seed: u64) -> World {
+    let mut world = World::new(shape, seed);
+    world.add_users();
+    world.run_for(2000 * MS);
+    world
+}
+
+#[test]
+fn the_quick_set_passes_and_reaches_the_rare_branches() {
+    let mut unreached = Vec::from(&Rare::ALL[Rare::TabletReseated as usize..Rare::PartBroken as _]);
+    for seed in 0..100 {
+        let outcome = run_tables(seed, None, false);
+        assert_eq!(outcome.result, Ok(()), "to see it: scripts/simulate --tables --replay {seed}");
+        assert!(outcome.acknowledged >= 100 && outcome.faults >= 1, "seed {seed}: {outcome:?}");
+        unreached.retain(|&branch| outcome.reached[branch as usize] == 0);
+    }
+    assert_eq!(unreached, []);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..3 {
+        assert_eq!(run_tables(seed, None, false), run_tables(seed, None, false));
+    }
+}
+
+/// Some seed breaks the promise with the bug, and none without it.
+fn is_caught(bug: Bug, promise: Promise, judge: fn(u64, Option<Bug>) -> Result<(), Failure>) {
+    let breaks_it = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Table(its)) if its.promise == promise);
+    let seed = (0..200).find(breaks_it).expect("no checker noticed");
+    println!("{bug:?} shows in seed {seed}");
+    assert_eq!(judge(seed, None), Ok(()));
+}
+
+fn by_chance(seed: u64, bug: Option<Bug>) -> Result<(), Failure> {
+    run_tables(seed, bug, false).result
+}
+
+#[test]
+fn a_row_committed_before_its_entries_is_caught() {
+    is_caught(Bug::CommitBeforeEntries, Promise::Found, by_chance);
+}
+
+#[test]
+fn a_removal_without_the_entry_id_is_caught() {
+    is_caught(Bug::RemoveWithoutId, Promise::Found, by_chance);
+}
+
+#[test]
+fn a_scan_that_ignores_writes_in_flight_is_caught() {
+    is_caught(Bug::ScanIgnoresInFlight, Promise::Found, by_chance);
+}
+
+#[test]
+fn a_read_served_after_the_lease_has_ended_is_caught() {
+    // A client is cut off together with a node, so neither hears that the tablets have moved.
+    is_caught(Bug::ReadAfterLease, Promise::Linearizable, |seed, bug| {
+        set_bug(bug);
+        let mut world = busy(Shape::new(Memory, 1), seed);
+        let node = party(world.table().tablets[0].seat.node);
+        let cut = Fault::partition(&[node, world.parties() - 1], world.parties());
+        world.inflict(&cut);
+        world.run_for(8000 * MS);
+        world.heal(cut);
+        world.judge_tables()
+    });
+}
+
+#[test]
+fn parts_move_when_only_the_way_between_a_tablet_and_an_indexlet_is_cut() {
+    let pairs = |world: &World| {
+        let table = world.table();
+        let tablets = Vec::from_iter(table.tablets.iter().map(|its| party(its.seat.node)));
+        let indexlets = table.indexlets().map(|(_, its)| party(its.seat.node));
+        Vec::from_iter(indexlets.flat_map(|one| tablets.iter().map(move |&other| [one, other])))
+    };
+    let mut tried = 0;
+    for seed in 0..12 {
+        let mut world = busy(Shape::new(Memory, 2), seed);
+        let watched = [world.sequencers()[0], world.controller().unwrap()];
+        let is_unwatched = |pair: &[Party; 2]| !pair.iter().any(|node| watched.contains(node));
+        let mut cuts = pairs(&world).into_iter().filter(is_unwatched);
+        let Some([one, other]) = cuts.find(|[one, other]| one != other) else { continue };
+        let cut = Fault::Cut(vec![(one, other), (other, one)]);
+        world.inflict(&cut);
+        let is_mended = |world: &mut World| {
+            pairs(world).iter().all(|&pair| pair != [one, other] && pair != [other, one])
+        };
+        assert!(world.run_until(5000 * MS, is_mended), "seed {seed}");
+        world.heal(cut);
+        assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
+        tried += 1;
+    }
+    assert!(tried >= 3, "{tried}");
+}
+
+/// Returns what a replaced tablet tells an indexlet, if the seed has a trim overtake its loading.
+fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
+    let shape = Shape { nodes: 5, ..Shape::new(Memory, 1) };
+    let tuning = Tuning { checkpoint_bytes: 1 << 10, ..shape.tuning };
+    let mut world = busy(Shape { tuning, ..shape }, seed);
+    // The next leader has no replica.
+    world.inflict(&Fault::Crash(vec![LEADER], Crash::Kill));
+    world.run_for(2000 * MS);
+    world.start(LEADER);
+    assert!(world.run_until(60_000 * MS, World::is_whole));
+    let replicas = Vec::from_iter(world.state().replicas().map(|its| party(its.node)));
+    let taken = [&replicas[..], &world.sequencers()].concat();
+    let mut nodes = world.table().tablets.iter().map(|its| party(its.seat.node));
+    let (node, view) = (nodes.find(|node| !taken.contains(node))?, world.state().view.number);
+
+    // It takes its stream over, reaches no shard, and then does not hear that it is replaced.
+    let holds = Vec::from_iter(replicas.iter().map(|&replica| Fault::Hold(node, replica)));
+    let all = Fault::Crash(Vec::from_iter(0..5), Crash::CleanStop);
+    holds.iter().chain([&all]).for_each(|fault| world.inflict(fault));
+    world.heal(all);
+    assert!(world.run_until(60_000 * MS, |world| world.state().view.number > view));
+    world.run_for(120 * MS);
+    let tablet = *world.table().tablets.iter().find(|its| its.seat.node == id(node))?;
+    let from = world.table().indexlets().find(|(_, its)| !its.is_leaving())?.1.epoch;
+    world.inflict(&Fault::DeafCore(node));
+    world.run_for(20_000 * MS);
+    take_counts();
+    holds.into_iter().for_each(|hold| world.heal(hold));
+    world.run_for(100 * MS);
+    let is_overtaken = take_counts()[Rare::ReaderToldOfTrim as usize] > 0;
+
+    let client = world.add_client(Paths { locals: Vec::new(), direct: true }, 1000);
+    let link = world.open_bare(client, tablet.seat.endpoint(), Some(id(LEADER)));
+    let to = Address { epoch: tablet.epoch, ..Address::default() };
+    world.session_and_outbox(client).1.send(
+        link,
+        ViewNumber(0),
+        &Gather { to, from, hash: 0 },
+        &[],
+    );
+    world.run_for(500 * MS);
+    is_overtaken.then(|| world.bare_frames(client, link).into())
+}
+
+#[test]
+fn a_tablet_whose_loading_is_overtaken_by_its_successors_trim_never_opens() {
+    assert_eq!((0..100).find_map(overtake_a_loading), Some(Vec::new()));
+}
+
+#[test]
+fn in_disk_mode_no_acknowledged_write_is_lost_when_power_fails_everywhere_again_and_again() {
+    let shape = Shape::new(Disk, 1);
+    let tuning = Tuning { checkpoint_bytes: 1 << 10, slice_rows: 1, ..shape.tuning };
+    take_counts();
+    for seed in 0..4 {
+        let mut world = busy(Shape { tuning, ..shape }, seed);
+        for _ in 0..4 {
+            let outage = Fault::Crash(vec![LEADER, FOLLOWER, SPARE], Crash::PowerLoss);
+            world.inflict(&outage);
+            world.heal(outage);
+            world.run_for(3000 * MS);
+        }
+        assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
+        assert!(world.table_history().rollbacks.is_empty());
+    }
+    assert!(take_counts()[Rare::CheckpointReleased as usize] > 0);
+}
+
+#[test]
+fn after_a_gap_every_indexlet_is_rebuilt_and_equals_a_scan() {
+    take_counts();
+    for seed in 0..4 {
+        let mut world = busy(Shape::new(Memory, 1), seed);
+        let last = world.state().tables.last_number;
+        let outage = Fault::Crash(vec![LEADER, FOLLOWER, SPARE], Crash::PowerLoss);
+        world.inflict(&outage);
+        world.heal(outage);
+        assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
+        assert_eq!(world.table_history().rollbacks.len(), 1);
+        assert!(world.table().indexlets().all(|(_, its)| its.backup.0 > last));
+    }
+    assert!(take_counts()[Rare::IndexletRebuilt as usize] > 0);
+}
+
+#[test]
+fn no_changed_frame_makes_a_steward_or_its_client_panic() {
+    let mut refused = 0;
+    for seed in 0..40 {
+        let mut world = busy(Shape::new([Disk, Memory][seed % 2], 1), seed as u64);
+        world.garble([10, 50, 300][seed / 2 % 3]);
+        for victim in [LEADER, FOLLOWER, SPARE] {
+            world.run_for(1500 * MS);
+            world.inflict(&Fault::Crash(vec![victim], Crash::Kill));
+            world.start(victim);
+        }
+        refused += world.refused_frames();
+    }
+    assert!(refused > 100, "{refused}");
+}
