@@ -7,6 +7,7 @@ mod data_dir;
 mod json_record;
 mod lines;
 mod output;
+mod row_file;
 mod signals;
 mod survey;
 mod values;
@@ -17,7 +18,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    append, bench, check_tail, cluster, cursor, dev, node, read, status, stream, trim, verify,
+    append, bench, check_tail, cluster, cursor, dev, index, node, read, status, stream, table,
+    trim, verify,
 };
 
 /// A replicated, totally ordered log that acknowledges an append in one round trip
@@ -55,6 +57,12 @@ enum Command {
     /// List and delete the places that `read --cursor` remembers
     #[command(subcommand)]
     Cursor(cursor::Command),
+    /// Make tables, and load, change and look up their rows
+    #[command(subcommand)]
+    Table(table::Command),
+    /// Make, list, split, move and drop the secondary indexes of tables
+    #[command(subcommand)]
+    Index(index::Command),
     /// Measure a running cluster
     #[command(subcommand)]
     Bench(bench::Command),
@@ -73,6 +81,8 @@ fn main() -> ExitCode {
         Command::Stream(command) => stream::run(&command),
         Command::Trim(arguments) => trim::run(&arguments),
         Command::Cursor(command) => cursor::run(&command),
+        Command::Table(command) => table::run(&command),
+        Command::Index(command) => index::run(&command),
         Command::Bench(command) => bench::run(&command),
     };
     match result {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -66,4 +67,14 @@ pub fn progress(total: u64, counts: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{wide_bar}} {counts}, {{eta}} left"));
     let style = style.expect("the template is ours");
     ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// The same, for work whose size is not known.
+pub fn spinner(label: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {label}, {{elapsed}}"));
+    let spinner = ProgressBar::new_spinner().with_style(style.expect("the template is ours"));
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner.with_finish(ProgressFinish::AndClear)
 }

@@ -22,12 +22,13 @@ pub fn age_limit(text: &str) -> Result<Limit<Duration>, String> {
     limit(text, duration)
 }
 
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = Byte::parse_str(text, true).ok().map(Byte::as_u64).filter(|&bytes| bytes > 0);
+    bytes.ok_or("it must be a size above zero, such as 500MB or 1GiB")
+}
+
 pub fn size_limit(text: &str) -> Result<Limit<u64>, String> {
-    let size =
-        |text: &str| Byte::parse_str(text, true).ok().map(Byte::as_u64).filter(|&bytes| bytes > 0);
-    limit(text, |text| {
-        size(text).ok_or("it must be a size above zero, such as 500MB or 1GiB, or `none`".into())
-    })
+    limit(text, |text| size(text).map_err(|why| format!("{why}, or `none`")))
 }
 
 /// A moment, or how long ago it was. Without a zone it is in UTC, as timestamps are printed.
@@ -46,6 +47,16 @@ pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
 
 pub fn cursor_name(text: &str) -> Result<String, Refusal> {
     limits::stream_name(text.as_bytes()).map(String::from).or(Err(Refusal::BadCursorName))
+}
+
+/// Of a table, an index or a field.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let name = limits::stream_name(text.as_bytes()).map(String::from);
+    name.or(Err("it must be 1 to 255 bytes without control characters"))
+}
+
+pub fn row_key(text: &str) -> Result<String, Refusal> {
+    (1..=limits::KEY_BYTES_MAX).contains(&text.len()).then(|| text.into()).ok_or(Refusal::BadRowKey)
 }
 
 /// A tab is hard to type, so `\t` stands for one.

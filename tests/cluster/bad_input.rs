@@ -16,7 +16,8 @@ use tailrace_wire::{ClusterId, NodeId, ShardId};
 
 use crate::support::*;
 
-const SERVICES: [Service; 3] = [Service::Sequencer, Service::Agent, Service::Shard(ShardId(0))];
+const SERVICES: [Service; 4] =
+    [Service::Sequencer, Service::Agent, Service::Shard(ShardId(0)), Service::Steward(0)];
 
 fn hello(cluster: &Cluster, service: Service) -> Hello {
     let id = dial::directory(&cluster.address(), PATIENCE).unwrap().map.cluster;

@@ -168,6 +168,10 @@ fn each_benchmark_does_what_it_counts() {
         ("tail --transport ring", 100),
         ("tail --rate 2000 --transport tcp", 100),
         ("read --transport tcp", 100),
+        ("get --rows 50 --in-flight 4 --transport ring", 100),
+        ("put --rows 50 --indexes 2 --recovery backup --clients 2 --transport tcp", 200),
+        ("lookup --rows 50 --in-flight 4 --transport tcp", 100),
+        ("lookup --rows 50 --index-placement local --rate 2000 --transport ring", 100),
     ] {
         let report = &json_lines(&run(
             &cluster,
@@ -216,6 +220,7 @@ fn the_examples_run() {
         ("blocking", "3 stock[0]: 0"),
         ("pipelined", "200000 records"),
         ("subscriber", "4: tick 5"),
+        ("table", "4.5}\n{\"dish\": \"salad\", \"price\": 8}\n"),
     ] {
         let path = Path::new(BINARY).with_file_name("examples").join(name);
         let output = Command::new(path).arg(cluster.address()).output();

@@ -13,3 +13,4 @@ mod split;
 mod storage;
 mod streams;
 mod support;
+mod tables;

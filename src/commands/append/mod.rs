@@ -107,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn open(path: Option<&Path>) -> Result<(File, ProgressBar)> {
+pub fn open(path: Option<&Path>) -> Result<(File, ProgressBar)> {
     let path = path.filter(|path| *path != Path::new("-"));
     let shown = path.map_or("standard input".into(), |path| path.display().to_string());
     let file =

@@ -1,6 +1,9 @@
 //! `tailrace bench`
 
 mod load;
+mod rows;
+mod table;
+mod table_workloads;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -14,9 +17,11 @@ use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
 use tailrace_client::{Client, Placement, Transport};
 use tailrace_nic::rdma;
-use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, INDEXES_MAX, VALUE_BYTES_MAX};
 
 use self::load::{Measured, Pace, Workload};
+use self::table::TableOptions;
+use self::table_workloads::{Gets, Lookups, Puts};
 use self::workloads::{Appends, Reads, Tail};
 use crate::connection::{Connection, duration, stream_name};
 use crate::output::{json_line, progress, stdout};
@@ -35,12 +40,52 @@ pub enum Command {
         #[arg(long, default_value = "inline", value_parser = placements())]
         placement: Placement,
         #[command(flatten)]
-        options: Options,
+        options: StreamOptions,
     },
     /// Read a stream from its start, again and again. An empty one is filled first
-    Read(Options),
+    Read(StreamOptions),
     /// Time from sending a record to its arrival at a reader that follows the stream
-    Tail(Options),
+    Tail(StreamOptions),
+    /// Get rows of a table by their primary keys
+    Get(TableOptions),
+    /// Overwrite rows of a table
+    Put {
+        /// The table's indexes. Each put changes every indexed field
+        #[arg(long, value_name = "N", default_value_t = 0, value_parser = up_to(0, INDEXES_MAX as u64))]
+        indexes: usize,
+        #[command(flatten)]
+        options: TableOptions,
+    },
+    /// Look up one row at a time by a unique secondary key
+    Lookup(TableOptions),
+}
+
+impl Command {
+    fn options(&self) -> &Options {
+        match self {
+            Self::Append { options, .. } | Self::Read(options) | Self::Tail(options) => {
+                &options.options
+            }
+            Self::Get(options) | Self::Put { options, .. } | Self::Lookup(options) => {
+                &options.options
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct StreamOptions {
+    /// The stream to use. Its records stay in the log [default: bench-SIZE]
+    #[arg(long, value_parser = stream_name)]
+    stream: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl StreamOptions {
+    fn name(&self) -> String {
+        self.stream.clone().unwrap_or_else(|| format!("bench-{}", self.options.size))
+    }
 }
 
 #[derive(clap::Args)]
@@ -63,9 +108,6 @@ pub struct Options {
     /// Stop sooner, after this many requests from each client
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// The stream to use. Its records stay in the log [default: bench-SIZE]
-    #[arg(long, value_parser = stream_name)]
-    stream: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -93,23 +135,9 @@ struct Report {
 }
 
 pub fn run(command: &Command) -> Result<()> {
-    let (Command::Append { options, .. } | Command::Read(options) | Command::Tail(options)) =
-        command;
+    let options = command.options();
     let client = options.connection.connect()?;
-    let name = options.stream.clone().unwrap_or_else(|| format!("bench-{}", options.size));
-    let value: Vec<u8> = (b'a'..=b'z').cycle().take(options.size).collect();
-    let measured = match *command {
-        Command::Append { eager, placement, .. } => {
-            measure(options, |client, _| Appends::open(client, &name, &value, eager, placement))
-        }
-        Command::Tail(_) => measure(options, |client, index| {
-            Tail::open(client, &format!("{name}-tail-{index}"), &value)
-        }),
-        Command::Read(_) => {
-            let stream = Reads::prepare(&client, &name, &value)?;
-            measure(options, |client, _| Reads::open(client, &stream))
-        }
-    }?;
+    let measured = prepare_and_measure(command, &client)?;
 
     let (seconds, records) = (measured.elapsed.as_secs_f64(), measured.latency_ns.len());
     let quantile_us = |quantile| measured.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
@@ -148,6 +176,35 @@ pub fn run(command: &Command) -> Result<()> {
         )?;
     }
     Ok(out.flush()?)
+}
+
+fn prepare_and_measure(command: &Command, client: &Client) -> Result<Measured> {
+    let options = command.options();
+    let value: Vec<u8> = (b'a'..=b'z').cycle().take(options.size).collect();
+    match command {
+        Command::Append { eager, placement, options: stream } => measure(options, |client, _| {
+            Appends::open(client, &stream.name(), &value, *eager, *placement)
+        }),
+        Command::Tail(stream) => measure(options, |client, index| {
+            Tail::open(client, &format!("{}-tail-{index}", stream.name()), &value)
+        }),
+        Command::Read(stream) => {
+            let stream = Reads::prepare(client, &stream.name(), &value)?;
+            measure(options, |client, _| Reads::open(client, &stream))
+        }
+        Command::Get(table) => {
+            let (name, _) = table.prepare_reads(client)?;
+            measure(options, |client, _| Gets::open(client, &name, table.maker(0)?))
+        }
+        Command::Put { indexes, options: table } => {
+            let name = table.prepare_puts(client, *indexes)?;
+            measure(options, |client, _| Puts::open(client, &name, table.maker(*indexes)?))
+        }
+        Command::Lookup(table) => {
+            let (name, index) = table.prepare_reads(client)?;
+            measure(options, |client, _| Lookups::open(client, &name, &index, table.maker(0)?))
+        }
+    }
 }
 
 /// Opens a workload on each client's thread, starts them together, and adds up what they saw.

@@ -5,6 +5,7 @@ pub mod guest;
 mod hosts;
 mod load;
 mod nats;
+mod table_load;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -23,6 +24,7 @@ pub use self::fleet::{Change, Fleet, Status};
 pub use self::hosts::{Hosts, is_in_own_namespaces, mount_tmpfs};
 pub use self::load::Load;
 pub use self::nats::{Nats, NatsClient};
+pub use self::table_load::TableLoad;
 
 /// Long enough that only a fault, never a loaded machine, runs it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);

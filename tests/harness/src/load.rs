@@ -13,9 +13,9 @@ use crate::await_value;
 
 const STREAMS: [&str; 3] = ["0", "1", "2"];
 /// A load ends by itself after this, if its test has not ended it.
-const LIFETIME: Duration = Duration::from_secs(240);
+pub(crate) const LIFETIME: Duration = Duration::from_secs(240);
 /// Between rounds. It keeps a history small, and leaves the other tests some CPU.
-const PACE: Duration = Duration::from_micros(500);
+pub(crate) const PACE: Duration = Duration::from_micros(500);
 
 struct Shared {
     began: Instant,
