@@ -51,6 +51,20 @@ need_nats_server() {
     (cd "$dir" && apt-get download -qq nats-server >&2 && dpkg-deb --extract nats-server_*.deb .)
 }
 
+# Exports POSTGRES_BIN, the directory of PostgreSQL's programs, unless it is set. Debian keeps them
+# off the PATH.
+need_postgres() {
+    [[ -z ${POSTGRES_BIN:-} ]] || return 0
+    local initdb pattern='/usr/lib/postgresql/*/bin/initdb'
+    if ! initdb=$(command -v initdb); then
+        compgen -G "$pattern" >/dev/null || need postgresql
+        initdb=$(compgen -G "$pattern" | sort -V | tail -n 1) ||
+            die "PostgreSQL is missing. Install it, and set POSTGRES_BIN to the directory of initdb"
+    fi
+    POSTGRES_BIN=$(dirname "$(realpath "$initdb")")
+    export POSTGRES_BIN
+}
+
 # Builds the named packages into $RELEASE.
 build_release() {
     echo "Building. The first time takes a few minutes." >&2

@@ -14,6 +14,7 @@ mod ratios;
 mod redis;
 mod retention;
 mod round;
+mod tables;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -41,6 +42,16 @@ enum Part {
     Jetstream,
     /// Disk use and append latency while retention trims a stream
     Retention,
+    /// Gets, lookups and puts beside PostgreSQL and Redis, and the memory of a row and an entry
+    Tables,
+    /// Building an index, and `rebuild` against `backup`
+    Rebuild,
+    /// The parts that a lookup asks, by the number of tablets
+    FanOut,
+    /// Disk use and restarts, while a few rows are overwritten again and again
+    Overwrite,
+    /// YCSB's workloads A, B and E
+    Ycsb,
 }
 
 /// Measures Tailrace beside its floors and peers, and prints the ratios
@@ -60,6 +71,12 @@ struct Options {
     /// this, and keeps a twentieth of that
     #[arg(long, default_value_t = 10.0)]
     gib: f64,
+    /// The rows of a table [default: 1,000,000; for `ycsb` 100,000; for `overwrite` 10,000]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
+    rows: Option<u32>,
+    /// How many writes `overwrite` makes
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(10..1 << 48))]
+    overwrites: u64,
     /// A directory on the disk to measure
     #[arg(long, default_value = "/var/tmp")]
     dir: PathBuf,
@@ -69,6 +86,9 @@ struct Options {
     /// The Redis to compare with
     #[arg(long, default_value = "redis-server")]
     redis: PathBuf,
+    /// The directory of the PostgreSQL to compare with, which has `initdb` and `postgres`
+    #[arg(long, env = "POSTGRES_BIN", default_value = "/usr/lib/postgresql/15/bin")]
+    postgres: PathBuf,
 }
 
 fn main() -> Result<()> {
@@ -93,5 +113,10 @@ fn main() -> Result<()> {
         Part::Placement => placement::run(&options),
         Part::Jetstream => jetstream::run(&options),
         Part::Retention => retention::run(&options),
+        Part::Tables => tables::latency::run(&options),
+        Part::Rebuild => tables::rebuild::run(&options),
+        Part::FanOut => tables::fan_out::run(&options),
+        Part::Overwrite => tables::overwrite::run(&options),
+        Part::Ycsb => tables::ycsb::run(&options),
     })
 }

@@ -1,5 +1,8 @@
-//! Timing a closed loop, and summing up rounds.
+//! Timing a closed loop, weighing a directory, and summing up rounds.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -27,6 +30,13 @@ pub fn time(duration: Duration, mut request: impl FnMut() -> Result<()>) -> Resu
             return Ok(Timing { p50_us: quantile_us(0.5), p99_us: quantile_us(0.99), per_second });
         }
     }
+}
+
+/// A file may go while it is being counted.
+pub fn allocated_bytes(path: &Path) -> u64 {
+    let inside = fs::read_dir(path).into_iter().flatten().flatten();
+    let own = fs::metadata(path).map_or(0, |its| its.blocks() * 512);
+    own + inside.map(|entry| allocated_bytes(&entry.path())).sum::<u64>()
 }
 
 /// The least, the median and the greatest. `None` if there are no values.

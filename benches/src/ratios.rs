@@ -4,7 +4,7 @@ use crate::measure::spread;
 use crate::round::{Round, TRANSPORTS};
 
 #[derive(Clone, Copy)]
-enum Target {
+pub enum Target {
     AtMost(f64),
     AtLeast(f64),
 }
@@ -31,10 +31,19 @@ const ROWS: &[(&str, &str, &[&str], Target)] = &[
     ("Cold reads by {} ÷ disk reads", "cold reads by {}, MiB/s", &["floor: disk reads, MiB/s"], AtLeast(0.7)),
     ("Idle node with a subscriber, % of a core", "idle node, % of a core", &[], AtMost(2.0)),
     ("Peak memory of a node, MiB", "peak memory of a node, MiB", &[], AtMost(512.0)),
+    ("Get p50 by {} ÷ TCP echo", "get by {}, p50 µs", &["floor: TCP echo, p50 µs"], AtMost(1.3)),
+    ("Lookup p50 ÷ get p50, by {}", "lookup by {}, p50 µs", &["get by {}, p50 µs"], AtMost(2.3)),
+    ("Lookup p50 by tcp ÷ the faster peer's", "lookup by tcp, p50 µs", &["faster peer: lookup, p50 µs"], AtMost(1.1)),
+    ("Lookup p50 by ring ÷ the faster peer's", "lookup by ring, p50 µs", &["faster peer: lookup, p50 µs"], AtMost(1.0)),
+    ("Put p50 with one index ÷ with none, by {}", "put with one index by {}, p50 µs",
+        &["put with no index by {}, p50 µs"], AtMost(2.0)),
+    ("Put p50 with five indexes ÷ with one, by {}", "put with five indexes by {}, p50 µs",
+        &["put with one index by {}, p50 µs"], AtMost(1.5)),
 ];
 
 impl Target {
-    fn verdict(self, value: f64) -> String {
+    /// Two cells: the target, and whether `value` meets it.
+    pub fn verdict(self, value: f64) -> String {
         let (sign, bound, shortfall) = match self {
             AtMost(bound) => ("≤", bound, value / bound),
             AtLeast(bound) => ("≥", bound, bound / value),

@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -25,22 +26,22 @@ fn command(words: &[&str]) -> String {
     format!("*{}\r\n{}", words.len(), words.concat())
 }
 
+/// A server on loopback that takes no snapshots.
+pub fn server(options: &Options, port: u16, dir: &Path) -> Command {
+    let mut command = Command::new(&options.redis);
+    command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+    command.arg("--dir").arg(dir).stdout(Stdio::null());
+    command
+}
+
 impl Redis {
     /// With `syncing`, both servers sync their log before they answer.
     pub fn start(options: &Options, syncing: bool) -> Result<Self> {
         let (ports, dir) = (Ports::claim()?, tempfile::tempdir_in(&options.dir)?);
-        let server = |index: u16, extra: &[&str]| {
+        let spawn = |index: u16, extra: &[&str]| {
             let own = dir.path().join(index.to_string());
             std::fs::create_dir(&own)?;
-            let mut command = Command::new(&options.redis);
-            command.args([
-                "--bind",
-                "127.0.0.1",
-                "--port",
-                &ports.port(index).to_string(),
-                "--save",
-                "",
-            ]);
+            let mut command = server(options, ports.port(index), &own);
             command.args([
                 "--appendonly",
                 if syncing { "yes" } else { "no" },
@@ -48,12 +49,12 @@ impl Redis {
                 "always",
             ]);
             command.args(["--auto-aof-rewrite-percentage", "0", "--repl-diskless-sync-delay", "0"]);
-            Process::spawn(command.arg("--dir").arg(own).args(extra).stdout(Stdio::null()))
+            Process::spawn(command.args(extra))
         };
-        let primary = server(0, &[])?;
+        let primary = spawn(0, &[])?;
         let stream = await_value("Redis to listen", || TcpStream::connect(ports.address(0)).ok())?;
         stream.set_nodelay(true)?;
-        let replica = server(1, &["--replicaof", "127.0.0.1", &ports.port(0).to_string()])?;
+        let replica = spawn(1, &["--replicaof", "127.0.0.1", &ports.port(0).to_string()])?;
         Ok(Self {
             connection: BufReader::new(stream),
             _servers: [replica, primary],

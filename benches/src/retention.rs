@@ -3,8 +3,6 @@
 //! The slow stream has records in every segment, so none can simply be deleted.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -14,7 +12,7 @@ use tailrace_client::{Read, Retention, Transport};
 use tailrace_harness::Cluster;
 
 use crate::Options;
-use crate::measure::{Timing, median, ranged};
+use crate::measure::{Timing, allocated_bytes, median, ranged};
 use crate::product::{DURABILITIES, bench, start};
 
 const GIB: f64 = (1 << 30) as f64;
@@ -101,13 +99,6 @@ fn beside_slow(cluster: &Cluster, flags: &str, duration: Duration) -> Result<(Ti
 fn largest_node_bytes(cluster: &Cluster) -> Result<u64> {
     let nodes = fs::read_dir(cluster.dir.path())?.flatten();
     Ok(nodes.map(|node| allocated_bytes(&node.path())).max().unwrap_or(0))
-}
-
-/// A file may go while it is being counted.
-fn allocated_bytes(path: &Path) -> u64 {
-    let inside = fs::read_dir(path).into_iter().flatten().flatten();
-    let own = fs::metadata(path).map_or(0, |its| its.blocks() * 512);
-    own + inside.map(|entry| allocated_bytes(&entry.path())).sum::<u64>()
 }
 
 /// Checks what is left of both streams, and returns the length of the slow one.

@@ -18,14 +18,14 @@ use crate::{Options, Part};
 
 pub const TRANSPORTS: [&str; 2] = ["tcp", "ring"];
 const IN_FLIGHT: usize = 256;
-const MEMORY_MODE: [&str; 2] = ["--durability", "memory"];
+pub const MEMORY_MODE: [&str; 2] = ["--durability", "memory"];
 
 /// Figures by name. A name ends with the unit.
 #[derive(Default)]
 pub struct Round(pub BTreeMap<String, f64>);
 
 impl Round {
-    fn latency(&mut self, name: &str, timing: Timing) {
+    pub fn latency(&mut self, name: &str, timing: Timing) {
         self.0.insert(format!("{name}, p50 µs"), timing.p50_us);
         self.0.insert(format!("{name}, p99 µs"), timing.p99_us);
     }

@@ -1,0 +1,107 @@
+//! PostgreSQL and Redis, each with rows that have a primary key and one ordered secondary index.
+//!
+//! Each keeps two sets of rows, so that what the writes leave behind cannot slow the reads.
+
+mod postgres;
+mod redis;
+mod socket;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+
+use self::postgres::Postgres;
+use self::redis::Redis;
+use self::socket::Socket;
+use crate::Options;
+use crate::floors::tcp::Wait;
+use crate::measure::{Timing, time};
+use crate::round::Round;
+
+/// It is odd, so that every row has a key of its own.
+const KEY_FACTOR: u32 = 0x9e37_79b1;
+
+fn key(row: u32) -> u32 {
+    row.wrapping_mul(KEY_FACTOR)
+}
+
+fn faster(one: Timing, other: Timing) -> Timing {
+    if one.p50_us <= other.p50_us { one } else { other }
+}
+
+trait Peer {
+    fn socket(&mut self) -> &mut Socket;
+
+    /// Tailrace's client spins before it sleeps, so a peer's gets the better of both ways to wait.
+    fn time(
+        &mut self,
+        duration: Duration,
+        mut request: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<Timing> {
+        let mut waiting = |wait| {
+            self.socket().set_wait(wait)?;
+            time(duration / 2, || request(self))
+        };
+        Ok(faster(waiting(Wait::Yield)?, waiting(Wait::Block)?))
+    }
+}
+
+pub struct Peers {
+    postgres: Postgres,
+    redis: Redis,
+    rows: u32,
+    /// The highest row that either has been given.
+    last_row: u32,
+    random: Rng,
+}
+
+impl Peers {
+    pub fn start(options: &Options, rows: u32) -> Result<Self> {
+        let (postgres, redis) = (Postgres::start(options, rows)?, Redis::start(options, rows)?);
+        Ok(Self { postgres, redis, rows, last_row: rows - 1, random: Rng::with_seed(1) })
+    }
+
+    pub fn describe(&self) -> String {
+        format!(
+            "PostgreSQL {} has one copy, and answers after a sync, or before it where a figure says \
+             unsynced. Redis {} has one copy, in memory only.",
+            self.postgres.version, self.redis.version
+        )
+    }
+
+    pub fn read(&mut self, duration: Duration, round: &mut Round) -> Result<()> {
+        let Self { postgres, redis, rows, random, .. } = self;
+        let mut pick = || random.u32(..*rows);
+        let by_postgres = postgres.time(duration, |its| its.lookup(key(pick())))?;
+        let by_script = redis.time(duration, |its| its.lookup_by_script(key(pick())))?;
+        let by_steps = redis.time(duration, |its| its.lookup_in_two_steps(key(pick())))?;
+        round.latency("PostgreSQL: lookup", by_postgres);
+        round.latency("Redis: lookup by a script", by_script);
+        round.latency("Redis: lookup in two round trips", by_steps);
+        round.latency("faster peer: lookup", faster(by_postgres, faster(by_script, by_steps)));
+        round.latency("PostgreSQL: get", postgres.time(duration, |its| its.get(pick()))?);
+        round.latency("Redis: get", redis.time(duration, |its| its.get(pick()))?);
+        Ok(())
+    }
+
+    pub fn write(&mut self, duration: Duration, round: &mut Round) -> Result<()> {
+        let Self { postgres, redis, rows, last_row, random } = self;
+        let mut change = || (random.u32(..*rows), random.u32(..));
+        let mut fresh = || {
+            *last_row += 1;
+            (*last_row, key(*last_row))
+        };
+        round.latency("Redis: indexed update", redis.time(duration, |its| its.put(change()))?);
+        round.latency("Redis: indexed insert", redis.time(duration, |its| its.put(fresh()))?);
+        // The synced writes come last, so that no log is left to be written behind the next figure.
+        for (how, is_synced) in [("unsynced", false), ("synced", true)] {
+            postgres.set_synced(is_synced)?;
+            let update = postgres.time(duration, |its| its.update(change()))?;
+            let insert = postgres.time(duration, |its| its.insert(fresh()))?;
+            round.latency(&format!("PostgreSQL: indexed update, {how}"), update);
+            round.latency(&format!("PostgreSQL: indexed insert, {how}"), insert);
+        }
+        Ok(())
+    }
+}
