@@ -72,7 +72,7 @@ struct Route {
 pub(crate) struct Routes {
     pub cluster: Arc<ClusterState>,
     paths: Paths,
-    /// The node that all rings go to.
+    /// The node that rings go to.
     pub local: Option<NodeId>,
     /// Local nodes that have not answered since the state last changed.
     absent: Vec<NodeId>,
@@ -331,11 +331,17 @@ impl Routes {
     pub fn poll_dial(&mut self) -> Option<Dial> {
         let route = &self.routes[self.to_dial.pop_front()?];
         let to = route.to.expect("only a route that leads somewhere is wanted");
-        Some(Dial {
-            link: route.link,
-            to,
-            via: self.local.filter(|_| to.service != Service::Herald),
-        })
+        Some(Dial { link: route.link, to, via: self.via(to) })
+    }
+
+    /// A steward on this host is spared the relay through another node.
+    fn via(&self, Endpoint { node, service }: Endpoint) -> Option<NodeId> {
+        let is_near = self.paths.locals.contains(&node) && !self.absent.contains(&node);
+        match service {
+            Service::Herald => None,
+            Service::Steward(_) if is_near => self.local.and(Some(node)),
+            _ => self.local,
+        }
     }
 
     pub fn handle_up(&mut self, link: LinkId) {
@@ -347,15 +353,15 @@ impl Routes {
     pub fn handle_down(&mut self, link: LinkId, cause: Denial) -> bool {
         let (slot, is_absent) = (link.slot(), matches!(cause, Denial::Absent(_)));
         self.routes[slot].state = State::Down;
-        let is_herald = self.purpose(link) == Some(Purpose::Herald);
-        if is_herald {
+        let via = self.routes[slot].to.and_then(|to| self.via(to));
+        if self.purpose(link) == Some(Purpose::Herald) {
             self.move_herald(slot)
         } else {
             self.reset(slot, self.routes[slot].to)
         }
         (self.routes[slot].state, self.routes[slot].trouble) = (State::Resting, Some(cause));
         self.watch();
-        let Some(local) = self.local.filter(|_| is_absent && !is_herald) else { return false };
+        let Some(local) = via.filter(|_| is_absent) else { return false };
         if !self.absent.contains(&local) {
             self.absent.push(local);
         }

@@ -174,7 +174,8 @@ impl Rows {
             slots.clear();
             slots.extend(segment.iter().filter(|it| it.hash >= from).map(|it| (it.hash, it)));
             // Touching all rows in one go lets the CPU fetch them side by side.
-            std::hint::black_box(slots.iter().fold(0, |sum, (_, slot)| sum ^ slot.bytes[0]));
+            let lines = slots.iter().flat_map(|(_, slot)| slot.bytes.iter().step_by(64).take(4));
+            std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
             slots.sort_unstable_by_key(|&(hash, _)| hash);
             if let Some(&(hash, _)) = slots.iter().find(|(_, slot)| !take(slot.row())) {
                 return Some(hash);
