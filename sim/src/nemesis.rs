@@ -220,7 +220,8 @@ impl World {
         self.trap = Some((moment, Box::new(fault)));
     }
 
-    fn rush_clients(&mut self) {
+    /// For a few milliseconds they pause very little between calls.
+    pub fn rush_clients(&mut self) {
         let until = self.now + self.random.spread(MS..6 * MS);
         self.clients
             .iter_mut()

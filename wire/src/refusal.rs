@@ -61,7 +61,7 @@ refusals! {
     TabletFull = 31, "the row's tablet has reached the table's limit of memory: delete rows, or load them into a table with more or larger tablets";
     Misfit = 32, "a field of the row does not fit its index";
     Unmet = 33, "the row is not at the version that the write named";
-    Forgotten = 34, "the tablet has had too many other clients to tell whether it has seen this write";
+    Forgotten = 34, "the tablet cannot tell whether it has seen this write, after a gap in the log or too many other clients: read the row";
     RowTooLarge = 35, "a row is larger than the limit of 1,000,000 bytes";
     BadRowKey = 36, "a primary key must be 1 to 1,024 bytes";
     BadDefinition = 37, "a table or an index cannot be defined so";

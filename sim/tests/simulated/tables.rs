@@ -196,6 +196,26 @@ fn after_a_gap_every_indexlet_is_rebuilt_and_equals_a_scan() {
 }
 
 #[test]
+fn a_write_that_a_gap_may_have_taken_is_not_applied_again() {
+    let nodes = [LEADER, FOLLOWER, SPARE];
+    for seed in 0..12 {
+        let mut world = busy(Shape::new(Memory, 1), seed);
+        // Others read its writes, while it hears of none. They die before they are ordered.
+        let client = world.parties() - 1;
+        let holds = nodes.map(|node| Fault::Hold(node, client));
+        holds.iter().for_each(|hold| world.inflict(hold));
+        world.rush_clients();
+        world.run_for(3 * MS);
+        let outage = Fault::Crash(nodes.into(), Crash::Kill);
+        world.inflict(&outage);
+        nodes.iter().for_each(|&node| world.inflict(&Fault::Reset(client, Some(node))));
+        holds.into_iter().chain([outage]).for_each(|fault| world.heal(fault));
+        assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
+        assert_eq!(world.table_history().rollbacks.len(), 1);
+    }
+}
+
+#[test]
 fn no_changed_frame_makes_a_steward_or_its_client_panic() {
     let mut refused = 0;
     for seed in 0..40 {

@@ -72,6 +72,8 @@ struct Once {
     /// It stays the same for as long as any sending with it may have been applied. No tablet
     /// applies a write whose stamp is 0.
     stamp: Stamp,
+    /// How many the log had when it got its stamp.
+    gaps: usize,
     is_in_doubt: bool,
     /// A row's writes go one at a time, which keeps them in order through any resending.
     is_queued: bool,
@@ -149,8 +151,9 @@ impl Errands {
                 let earlier = self.last_writes.insert((table, hash), request);
                 let earlier = earlier.and_then(|its| self.open.get_mut(&its)?.once.as_mut());
                 let is_queued = earlier.map(|its| its.follower = Some(request)).is_some();
-                let (stamp, is_in_doubt, follower) = Default::default();
-                Some(Once { row: (table, hash), tablet, stamp, is_in_doubt, is_queued, follower })
+                let (row, (stamp, gaps, is_in_doubt, follower)) =
+                    ((table, hash), Default::default());
+                Some(Once { row, tablet, stamp, gaps, is_in_doubt, is_queued, follower })
             }
             _ => None,
         };
@@ -321,9 +324,14 @@ impl Errands {
             errand.frame[Frame::HEADER_BYTES..].split_at_mut(size_of::<Address>());
         address.copy_from_slice(to.as_bytes());
         if let Some(once) = &mut errand.once {
+            let gaps = routes.cluster.gaps.len();
             if !once.is_in_doubt {
-                once.stamp =
-                    self.stamps.get(&(once.row.0, once.tablet)).copied().unwrap_or_default();
+                let stamp = self.stamps.get(&(once.row.0, once.tablet));
+                (once.stamp, once.gaps) = (stamp.copied().unwrap_or_default(), gaps);
+            } else if once.gaps != gaps {
+                // Others may have read it before a gap took it with its receipt. It may still be
+                // recognised, but no longer applied.
+                once.stamp = Stamp(0);
             }
             const { assert!(std::mem::offset_of!(Change, origin) == size_of::<Address>()) };
             let origin =
