@@ -6,6 +6,7 @@
 
 mod gather;
 mod sweep;
+mod tray;
 mod tree;
 
 use std::sync::Arc;
@@ -267,9 +268,7 @@ impl Part for Indexlet {
             Seek::KIND if self.serves(context) => self.seek(link, frame.split()?, context),
             Seek::KIND => Ok(Some(Wait::Service)),
             Describe::KIND => self.describe(link, frame.head()?, context),
-            Harvest::KIND if self.gathering.is_some() => {
-                self.take_gathered(frame.split()?, context)
-            }
+            Harvest::KIND if self.gathering.is_some() => self.take_gathered(frame.split()?),
             Harvest::KIND => self.take_sifted(frame.split()?, context),
             _ => Err(Malformed("a message that an indexlet does not take")),
         }
