@@ -33,9 +33,9 @@ pub(crate) enum Event {
     Reshape(Reshape, oneshot::Sender<Reshaped>),
 }
 
-struct Driver<'a, N> {
+struct Driver<'a> {
     settings: Settings,
-    node: &'a N,
+    node: &'a dyn Node,
     warden: Warden,
     exchange: Exchange,
     links: Links,
@@ -52,7 +52,7 @@ struct Driver<'a, N> {
 pub(crate) async fn run(
     settings: Settings,
     store: Store,
-    node: &impl Node,
+    node: &dyn Node,
     sender: mpsc::Sender<Event>,
     mut events: mpsc::Receiver<Event>,
 ) -> Result<Infallible, String> {
@@ -122,7 +122,7 @@ fn ticks(period: Duration) -> Interval {
     ticks
 }
 
-impl<N: Node> Driver<'_, N> {
+impl Driver<'_> {
     fn now(&self) -> Now {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let monotonic = Monotonic(self.epoch.elapsed().as_nanos() as u64);

@@ -85,11 +85,11 @@ impl Control {
     }
 
     /// Its threads last as long as the process.
-    pub fn start(self, settings: Settings, vault: Vault, node: impl Node) -> io::Result<()> {
+    pub fn start(self, settings: Settings, vault: Vault, node: Box<dyn Node>) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let store = raft::Store::start(vault)?;
         let run = move || {
-            let ended = driver::run(settings, store, &node, self.port.0, self.events);
+            let ended = driver::run(settings, store, &*node, self.port.0, self.events);
             let Err(cause) = runtime.block_on(ended);
             node.fail(cause);
         };

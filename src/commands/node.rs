@@ -93,7 +93,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let to_node = FromControl { dataplane: dataplane.handle(), failure: failure.clone(), stop };
     let settings =
         tailrace_control::Settings { node, boot, map, cores: cpus.len(), failure_timeout };
-    control.start(settings, vault, to_node).context("cannot start the control plane")?;
+    control.start(settings, vault, Box::new(to_node)).context("cannot start the control plane")?;
     tracing::info!("node {node} serves on {}, with CPUs {cpus:?}", own.address);
 
     stops.recv()?;

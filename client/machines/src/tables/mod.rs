@@ -1,6 +1,6 @@
 //! The client's side of tables.
 //!
-//! The session runs [`errands`]: single requests, each sent again until its part has answered. The
+//! The session runs `errands`: single requests, each sent again until its part has answered. The
 //! calls that take several are machines of their own, which their caller keeps and polls.
 
 pub(crate) mod errands;
