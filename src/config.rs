@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::num::NonZeroU8;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -41,6 +42,8 @@ pub struct NodeConfig {
     /// Relative to the config file.
     pub dir: PathBuf,
     pub cores: Option<Vec<usize>>,
+    /// The threads for flow tasks.
+    pub workers: Option<NonZeroU8>,
     pub rdma: Option<rdma::Settings>,
 }
 

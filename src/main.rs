@@ -11,6 +11,7 @@ mod row_file;
 mod signals;
 mod survey;
 mod values;
+mod workers;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -18,8 +19,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    append, bench, check_tail, cluster, cursor, dev, index, node, read, status, stream, table,
-    trim, verify,
+    append, bench, check_tail, cluster, cursor, dev, flow, index, node, read, status, stream,
+    table, trim, verify,
 };
 
 /// A replicated, totally ordered log that acknowledges an append in one round trip
@@ -63,6 +64,9 @@ enum Command {
     /// Make, list, split, move and drop the secondary indexes of tables
     #[command(subcommand)]
     Index(index::Command),
+    /// Start, watch, drain and stop dataflows
+    #[command(subcommand)]
+    Flow(flow::Command),
     /// Measure a running cluster
     #[command(subcommand)]
     Bench(bench::Command),
@@ -83,6 +87,7 @@ fn main() -> ExitCode {
         Command::Cursor(command) => cursor::run(&command),
         Command::Table(command) => table::run(&command),
         Command::Index(command) => index::run(&command),
+        Command::Flow(command) => flow::run(&command),
         Command::Bench(command) => bench::run(&command),
     };
     match result {

@@ -49,6 +49,8 @@ pub(crate) struct State {
     clock: Clock,
     idler: Idler,
     next_tick: Monotonic,
+    /// A sleep ends by then, though no tick is due.
+    pub alarm: Monotonic,
     /// `None` while a thread drives.
     watch: Option<Watch>,
     threads_waiting: usize,
@@ -108,6 +110,7 @@ impl Driver {
             clock: Clock::default(),
             idler: Idler::default(),
             next_tick: Monotonic(0),
+            alarm: Monotonic::MAX,
             watch: Some(Watch::default()),
             threads_waiting: 0,
             tasks: BTreeMap::new(),
@@ -124,6 +127,12 @@ impl Driver {
     #[inline]
     pub fn lock(&self) -> Guard<'_> {
         self.state.lock().expect(POISONED)
+    }
+
+    /// Ends the sleep of the thread that drives. The caller has the lock.
+    #[cfg(feature = "internal")]
+    pub fn wake(&self) {
+        self.waker.wake();
     }
 
     /// Sends what the session has queued, as far as that can be done without blocking. Returns
@@ -355,7 +364,7 @@ impl Driver {
             Rest::Sleep => {
                 if state.links.arm() {
                     state.links.watch(watch);
-                    let timeout = Duration::from_nanos(state.next_tick.since(now));
+                    let timeout = Duration::from_nanos(state.next_tick.min(state.alarm).since(now));
                     self.waker.arm();
                     drop(state);
                     watch.wait(Some(&self.waker), timeout);
@@ -372,6 +381,11 @@ impl Driver {
 }
 
 impl State {
+    #[cfg(feature = "internal")]
+    pub fn now(&mut self) -> Monotonic {
+        self.clock.now().monotonic
+    }
+
     #[inline]
     fn take_ready_tasks(&mut self, topic: Topic) {
         if self.tasks.range((topic, EntryNumber(0))..=(topic, EntryNumber::MAX)).next().is_none() {

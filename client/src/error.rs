@@ -167,12 +167,12 @@ impl Error {
             EntryEmpty | BadStreamName | SystemStreamName | BadCursorName | PastTail => {
                 ErrorKind::Invalid
             }
-            TabletFull | RowTooLarge | TooManyParts => ErrorKind::Limit,
+            TabletFull | RowTooLarge | TooManyParts | TooManyTasks => ErrorKind::Limit,
             Misfit | BadRowKey | BadDefinition => ErrorKind::Invalid,
             NoSuchTable => ErrorKind::NoSuchTable,
             NoSuchIndex => ErrorKind::NoSuchIndex,
             Unmet => ErrorKind::ConditionFailed,
-            Moved | Busy | Forgotten => ErrorKind::Other,
+            Moved | Busy | Forgotten | NoSuchFlow => ErrorKind::Other,
             StreamOwned | StreamHeld | NameTaken => ErrorKind::InUse,
             Fenced => ErrorKind::Fenced,
             BelowTrim => ErrorKind::Trimmed,

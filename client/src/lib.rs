@@ -38,6 +38,9 @@ mod connect;
 mod cursors;
 mod driver;
 mod error;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod internal;
 mod pending;
 mod range;
 mod reader;

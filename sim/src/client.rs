@@ -8,6 +8,7 @@ use tailrace_wire::handshake::{Denial, Endpoint};
 use tailrace_wire::{ClientId, Frame, Handled, LinkId, Malformed, NodeId, Outbox};
 
 use crate::dial::Caller;
+use crate::flows::Crew;
 use crate::net::{Port, Receiver};
 use crate::tables::User;
 use crate::workload::Workload;
@@ -24,6 +25,7 @@ pub(crate) struct Client {
     next_tick: u64,
     pub workload: Option<Workload>,
     pub user: Option<User>,
+    pub crew: Crew,
     /// What has come on each link that bypasses the session.
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
@@ -55,7 +57,7 @@ impl World {
             patience_ticks,
             client_id(self.net.ports.len(), 0),
         );
-        let (life, workload, user, bare) = Default::default();
+        let (life, workload, user, crew, bare) = Default::default();
         self.clients.push(Client {
             session,
             paths,
@@ -64,9 +66,15 @@ impl World {
             next_tick: self.now + TICK,
             workload,
             user,
+            crew,
             bare,
         });
         self.net.add_party()
+    }
+
+    /// One that reaches every node itself, and never gives up.
+    pub fn add_patient_client(&mut self) -> Party {
+        self.add_client(Paths { locals: Vec::new(), direct: true }, u32::MAX - 1)
     }
 
     pub(crate) fn client(&mut self, party: Party) -> &mut Client {
@@ -107,9 +115,13 @@ impl World {
         client.session = Session::new(state, client.paths.clone(), client.patience_ticks, id);
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
+        client.crew.restart(client.life);
     }
 
     pub(crate) fn client_turn(&mut self, party: Party) {
+        if !self.tend_worker(party) {
+            return self.net.wake(party, self.now + 5 * MS);
+        }
         let (now, client) = (self.now, &mut self.clients[party - self.nodes.len()]);
         if client.next_tick <= now {
             client.next_tick = now + TICK;
@@ -131,6 +143,11 @@ impl World {
             .user
             .as_mut()
             .map_or(due, |user| user.poll(session, history, &mut self.random, now));
+        let (crew_due, notes) = client.crew.poll(session, port, &mut self.random, now);
+        notes
+            .iter()
+            .for_each(|note| self.observer.trace(now, format_args!("party {party}: {note}")));
+        let due = due.min(crew_due);
         while client.session.poll_news().is_some() {}
         client.session.transmit(port);
         let due = if client.session.has_news() { now } else { due };

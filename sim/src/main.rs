@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use indicatif::ProgressBar;
-use tailrace_sim::{Outcome, run, run_tables};
+use tailrace_sim::{Outcome, run, run_flows, run_tables};
 use tailrace_wire::probe::{Bug, Rare};
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
@@ -18,6 +18,9 @@ struct Arguments {
     /// Try a table and its indexes, in place of the log alone
     #[arg(long)]
     tables: bool,
+    /// Try flows
+    #[arg(long, conflicts_with = "tables")]
+    flows: bool,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -38,8 +41,12 @@ fn bug(name: &str) -> Result<Bug, String> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { tables, from, seeds, replay, bug } = Arguments::parse();
-    let run = if tables { run_tables } else { run };
+    let Arguments { tables, flows, from, seeds, replay, bug } = Arguments::parse();
+    let run = match (tables, flows) {
+        (true, _) => run_tables,
+        (_, true) => run_flows,
+        _ => run,
+    };
     let (from, seeds) = replay.map_or((from, seeds), |seed| (seed, 1));
     let (started, next, bar) = (Instant::now(), AtomicU64::new(0), ProgressBar::new(seeds));
     let (sender, outcomes) = mpsc::channel();

@@ -7,7 +7,7 @@ use tailrace_control_machines::{Identity, Output, Warden};
 use tailrace_dataplane::{Host, Setup};
 use tailrace_ssd::{StorageError, Volume};
 use tailrace_wire::black_box::Request;
-use tailrace_wire::control::{Reshaped, Standing};
+use tailrace_wire::control::{Directive, Reshaped, Standing};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{
     Boot, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now, ShardId,
@@ -177,6 +177,7 @@ impl World {
         if self.random.one_in(2) && process.warden.state().version <= self.state().version {
             self.nodes[party].saved_state = Some(process.warden.state().clone());
         }
+        self.worker_of(party).into_iter().for_each(|worker| self.replace_client(worker));
         self.observer.note_end(party, crash, self.now);
         self.nodes[party].disk.interrupt(crash, &mut self.random);
         self.nodes[party].is_off = crash == Crash::PowerLoss;
@@ -270,6 +271,10 @@ impl World {
             any = true;
             self.observer.note_output(party, &output, process.warden.state(), self.now);
             let is_lost = self.net.is_rough && self.random.one_in(100);
+            if let Output::Direct(Directive::State(state)) = &output {
+                self.tell_worker(party, state);
+            }
+            let process = self.nodes[party].process.as_mut().expect("it runs");
             match output {
                 Output::Send(to, _) if is_lost || self.net.is_cut(party, party_of(to)) => {}
                 Output::Send(to, pulse) => {

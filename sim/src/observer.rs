@@ -75,6 +75,11 @@ impl Observer {
         }
     }
 
+    /// Whether a gap may have taken records that were on the shards' disks.
+    pub fn may_have_lost_stored(&self) -> bool {
+        self.is_store_damaged || self.is_loss_accepted
+    }
+
     pub fn have_all_crashed(&self, view: &View) -> bool {
         let numbered = self.numbered.get(&view.number);
         view.sequencers.iter().all(|&node| self.crashed.get(&party_of(node)) >= numbered)
@@ -146,8 +151,7 @@ impl World {
         }
         let Some(gap) = next.gaps.get(state.gaps.len()) else { return };
         observer.history.gaps.push(Gap { positions: gap.from.0..gap.until.0, recorded: self.now });
-        let is_stored_safely = !observer.is_store_damaged && !observer.is_loss_accepted;
-        let safe = if is_stored_safely { observer.freed_at } else { 0 };
+        let safe = if observer.may_have_lost_stored() { 0 } else { observer.freed_at };
         observer.tables.rollbacks.push(tables::Rollback { safe, recorded: self.now });
         let is_called_for = self.shape.durability == Durability::Memory
             && (observer.have_all_crashed(&state.view)

@@ -21,6 +21,8 @@ use crate::workload::{Habits, Workload, take_items};
 use crate::world::{Event, MS, Party, Shape, World, node_of};
 
 const APPENDS_MIN: usize = 200;
+/// A message's records must fit under half a step, and nothing here holds a tablet's or a task's back.
+const CEILING_STEP_MIN: u64 = 40_000;
 /// For each thing that has to happen once the faults have stopped.
 pub(crate) const PATIENCE: u64 = 60_000 * MS;
 
@@ -30,6 +32,8 @@ pub enum Failure {
     Table(tables::Violation),
     /// A call on a table has failed in a way that no fault explains.
     Call(tailrace_client_machines::Failure),
+    /// A flow has not written what it should.
+    Flow(String),
     /// Records were given up that the faults do not account for.
     Gap(String),
     /// This did not happen after the faults had stopped.
@@ -46,6 +50,7 @@ impl fmt::Display for Failure {
             Self::Promise(violation) => violation.fmt(formatter),
             Self::Table(violation) => violation.fmt(formatter),
             Self::Call(failure) => write!(formatter, "a call has failed: {failure:?}"),
+            Self::Flow(text) => write!(formatter, "a flow is wrong: {text}"),
             Self::Gap(gap) => write!(formatter, "a gap without cause: {gap}"),
             Self::Liveness(what) => write!(formatter, "the faults stopped, and yet not: {what}"),
             Self::Replicas(sums) => write!(formatter, "replicas are not whole and alike: {sums}"),
@@ -68,7 +73,7 @@ pub struct Outcome {
 
 /// Tries the log. With `trace`, it tells on standard error what happens.
 pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, |world| {
+    run_with(seed, bug, trace, 0, |world| {
         world.add_workloads();
         world.suffer();
         world.judge()
@@ -77,10 +82,20 @@ pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
 
 /// Tries a table and its indexes, in the same way.
 pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, |world| {
+    run_with(seed, bug, trace, CEILING_STEP_MIN, |world| {
         world.add_users();
         world.suffer();
         world.judge_tables()
+    })
+}
+
+/// Tries flows, in the same way.
+pub fn run_flows(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
+    run_with(seed, bug, trace, CEILING_STEP_MIN, |world| {
+        let kind = world.random.below(crate::flows::KINDS);
+        world.add_flows(kind, None);
+        world.suffer();
+        world.judge_flows()
     })
 }
 
@@ -88,6 +103,7 @@ fn run_with(
     seed: u64,
     bug: Option<Bug>,
     trace: bool,
+    ceiling_step_min: u64,
     trial: fn(&mut World) -> Result<(), Failure>,
 ) -> Outcome {
     probe::set_bug(bug);
@@ -101,6 +117,7 @@ fn run_with(
         janitor_ticks: 40,
         ..shape.tuning
     };
+    shape.policy.ceiling_step = shape.policy.ceiling_step.max(ceiling_step_min);
     let mut world = World::new(shape, world_seed);
     world.observer.is_tracing = trace;
     world.observer.trace(0, format_args!("{:?}", world.shape));
@@ -113,7 +130,9 @@ fn run_with(
     };
     Outcome {
         result: result.unwrap_or_else(|panic| Err(Failure::Panic(text(panic)))),
-        acknowledged: world.observer.history.acknowledged() + world.table_writes(),
+        acknowledged: world.observer.history.acknowledged()
+            + world.table_writes()
+            + world.flow_records(),
         faults: world.nemesis.as_ref().map_or(0, |nemesis| nemesis.faults),
         views: world.state().attempt.0,
         simulated_ms: world.now / MS,

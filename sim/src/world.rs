@@ -1,6 +1,7 @@
 //! Everything that exists, and the passing of time.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use tailrace_control_machines::Policy;
 use tailrace_dataplane::Tuning;
@@ -10,6 +11,7 @@ use crate::black_box::{self, BlackBoxes};
 use crate::client::Client;
 use crate::dial::Dial;
 use crate::faults::Fault;
+use crate::flows::{FlowFile, Shared};
 use crate::nemesis::Nemesis;
 use crate::net::Net;
 use crate::node::Node;
@@ -82,6 +84,7 @@ pub struct World {
     pub(crate) black_boxes: BlackBoxes,
     pub(crate) observer: Observer,
     pub(crate) nemesis: Option<Nemesis>,
+    pub(crate) flows: Option<(Vec<FlowFile>, Rc<Shared>)>,
     pub(crate) trap: Option<(Moment, Trap)>,
     /// By time, then by the order in which they were planned.
     agenda: BTreeMap<(u64, u64), Event>,
@@ -106,6 +109,7 @@ impl World {
             black_boxes: BlackBoxes::default(),
             observer: Observer::default(),
             nemesis: None,
+            flows: None,
             trap: None,
             agenda: BTreeMap::new(),
             events_planned: 0,

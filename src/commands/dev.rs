@@ -96,6 +96,7 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 address: String::new(),
                 dir: format!("node-{id}").into(),
                 cores: None,
+                workers: None,
                 rdma: None,
             };
             Config {

@@ -6,6 +6,7 @@ pub mod check_tail;
 pub mod cluster;
 pub mod cursor;
 pub mod dev;
+pub mod flow;
 pub mod index;
 pub mod node;
 pub mod read;

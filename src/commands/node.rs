@@ -13,7 +13,7 @@ use tailrace_control::Control;
 use tailrace_dataplane::{ControlPort, Dataplane, Handle, Settings, Setup, Tuning, cpus};
 use tailrace_nic::{Network, Transport, rdma};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{BlackBox, Boot, NodeId};
+use tailrace_wire::{BlackBox, Boot, ClusterState, NodeId};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
@@ -21,9 +21,11 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::Config;
-use crate::{data_dir, signals};
+use crate::{data_dir, signals, workers};
 
 const HANDSHAKE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
+/// Unless the config says otherwise, or the host has fewer CPUs to spare.
+const WORKERS: usize = 4;
 const ADAPTER: Option<fn(&BlackBox, UnixStream)> = cfg_select! {
     feature = "jetstream" => Some(tailrace_jetstream::serve),
     _ => None,
@@ -89,8 +91,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     dataplane.open(move || _ = on_failure.send(Signal::SIGTERM))?;
     dataplane.serve();
 
+    let mut spare = cpus::available().context("cannot list this host's CPUs")?;
+    spare.retain(|cpu| !cpus.contains(cpu));
+    let count = own.workers.map_or(spare.len().clamp(1, WORKERS), |count| count.get().into());
+    // Tied to one CPU, a worker could not get out of any other thread's way.
+    let (address, spare) = (own.address.clone(), if spare.len() > 1 { spare } else { Vec::new() });
+    let workers = workers::start(workers::Settings { node, boot, address, count, cpus: spare })?;
+
     let failure = Arc::new(OnceLock::new());
-    let to_node = FromControl { dataplane: dataplane.handle(), failure: failure.clone(), stop };
+    let to_node =
+        FromControl { dataplane: dataplane.handle(), workers, failure: failure.clone(), stop };
     let settings =
         tailrace_control::Settings { node, boot, map, cores: cpus.len(), failure_timeout };
     control.start(settings, vault, Box::new(to_node)).context("cannot start the control plane")?;
@@ -120,6 +130,7 @@ impl ControlPort for ToControl {
 
 struct FromControl {
     dataplane: Handle,
+    workers: Sender<Arc<ClusterState>>,
     failure: Arc<OnceLock<String>>,
     stop: Sender<Signal>,
 }
@@ -127,6 +138,9 @@ struct FromControl {
 impl tailrace_control::Node for FromControl {
     fn direct(&self, directive: &Directive) {
         self.dataplane.direct(directive);
+        if let Directive::State(state) = directive {
+            _ = self.workers.send(state.clone());
+        }
     }
 
     fn publish(&self, standing: Standing) {

@@ -80,7 +80,11 @@ ids! {
     TableId(u64);
     /// An index, among those of its table. From 1, and never reused; 0 is "none".
     IndexId(u32);
-    /// One stay of a tablet or an indexlet at one seat. From 1, and higher for each later one.
+    /// A flow. From 1, and never reused.
+    FlowId(u64);
+    /// A task of a flow, through all its epochs. Never reused.
+    TaskId(u64);
+    /// One stay of a tablet, an indexlet or a task at one place. From 1, and higher for each later one.
     Epoch(u64);
     /// One write to a row. Higher for each later one; 0 is "no row".
     RowVersion(u64);

@@ -14,6 +14,7 @@ mod action;
 pub mod black_box;
 pub mod catalog;
 pub mod control;
+pub mod flows;
 mod frame;
 pub mod handshake;
 mod ids;

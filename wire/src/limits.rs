@@ -42,6 +42,15 @@ pub const INDEXES_MAX: usize = 16;
 pub const PARTS_MAX: usize = 1024;
 pub const SPLIT_KEY_BYTES_MAX: usize = 128;
 
+pub const FLOWS_MAX: usize = 256;
+/// Of all flows. Each is in the cluster's state.
+pub const TASKS_MAX: usize = 1024;
+/// Of one flow.
+pub const FLOW_TASKS_MAX: usize = 512;
+pub const FLOW_FILE_BYTES_MAX: usize = 256 * KIB;
+pub const OPERATORS_MAX: usize = 64;
+pub const PARALLELISM_MAX: usize = 64;
+
 /// The records of one append message, headers included: enough for the largest entry.
 pub const APPEND_BYTES_MAX: usize = ENTRY_BYTES_MAX + ENTRY_RECORDS_MAX * HEADER_BYTES;
 /// A whole frame. What one sender has batched, plus one largest append, stays below it.

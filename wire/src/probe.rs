@@ -80,6 +80,16 @@ listed! {
         EntrySwept,
         CheckpointReleased,
         PartBroken,
+        TaskReplaced,
+        InputReplayed,
+        StateRestored,
+        ActiveTookOver,
+        HoldPassedWindow,
+        CueReplayed,
+        AmnesiaReported,
+        SourceIdle,
+        SnapshotRead,
+        StandbyOvertaken,
     }
 }
 
@@ -99,6 +109,11 @@ listed! {
         RemoveWithoutId,
         ScanIgnoresInFlight,
         ReadAfterLease,
+        ReplayUnsuppressed,
+        HoldPastOpenWindow,
+        TrimBeforeStored,
+        SinkWithoutIds,
+        SilentAmnesia,
     }
 }
 
@@ -129,6 +144,13 @@ mod live {
     /// What this thread has reached since the last call.
     pub fn take_counts() -> Counts {
         COUNTS.replace([0; _])
+    }
+
+    /// Runs something without the bug, and without counting what it reaches.
+    pub fn aside<T>(run: impl FnOnce() -> T) -> T {
+        let (counts, bug, result) = (take_counts(), BUG.take(), run());
+        (_, _) = (COUNTS.replace(counts), BUG.replace(bug));
+        result
     }
 
     /// For this thread only.

@@ -67,4 +67,6 @@ refusals! {
     BadDefinition = 37, "a table or an index cannot be defined so";
     NameTaken = 38, "the name is taken";
     TooManyParts = 39, "there would be too many tables, tablets, indexes or indexlets";
+    NoSuchFlow = 40, "the flow has been deleted";
+    TooManyTasks = 41, "that would pass the limit of 256 flows or 1,024 tasks in a cluster";
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::flows::Flows;
 use crate::handshake::{Endpoint, Service};
 use crate::limits::{SEQUENCERS_MAX, SHARDS_MAX};
 use crate::tables::Tables;
@@ -78,6 +79,8 @@ pub struct ClusterState {
     pub gaps: Vec<Gap>,
     #[serde(default)]
     pub tables: Tables,
+    #[serde(default)]
+    pub flows: Flows,
 }
 
 impl ClusterState {
@@ -100,6 +103,7 @@ impl ClusterState {
             ceiling: Position(0),
             gaps: Vec::new(),
             tables: Tables::default(),
+            flows: Flows::default(),
         }
     }
 
@@ -123,6 +127,7 @@ impl ClusterState {
             && self.layout.is_seamless()
             && (self.version < StateVersion::MAX && self.attempt < ViewNumber::MAX)
             && self.tables.is_sound(|node| self.members.contains_key(&node))
+            && self.flows.is_sound(|node| self.members.contains_key(&node))
             && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);
         sound.then_some(()).ok_or(Malformed("a cluster state that contradicts itself"))

@@ -87,7 +87,7 @@ pub(crate) struct Routes {
     to_dial: VecDeque<usize>,
     to_close: Vec<LinkId>,
     /// The ticks that anything may go without progress.
-    patience: u32,
+    pub patience: u32,
 }
 
 impl Routes {

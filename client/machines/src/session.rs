@@ -78,6 +78,11 @@ impl Session {
         }
     }
 
+    /// From now on nothing fails for taking long.
+    pub fn be_patient(&mut self) {
+        self.routes.patience = u32::MAX - 1;
+    }
+
     /// The node that the client has its rings to, if any.
     pub fn local(&self) -> Option<NodeId> {
         self.routes.local

@@ -97,7 +97,7 @@ impl Lane {
                 Ok(Note::Delete(_)) => (own, None),
                 Ok(Note::Copy(version, body)) if self.wants_copies => (version.0, Some(body)),
                 Ok(note) => {
-                    self.wants_copies &= note != Note::End;
+                    self.wants_copies &= !matches!(note, Note::End(_));
                     continue;
                 }
                 Err(malformed) => return Some(Err(Error::failed(malformed.into()))),

@@ -210,7 +210,7 @@ impl Indexlet {
         let has_loaded = backup.load(context, |record| match record.map(|(_, note)| note) {
             Some(Note::Insert(entries)) => for_entries(entries, |entry| _ = tree.insert(entry)),
             Some(Note::Remove(entries)) => for_entries(entries, |entry| _ = tree.remove(entry)),
-            Some(Note::End) => Ok(()),
+            Some(Note::End(_)) => Ok(()),
             Some(_) => Err(Malformed("a tablet's record")),
             None => {
                 *tree = Tree::default();

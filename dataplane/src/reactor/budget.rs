@@ -77,7 +77,9 @@ impl Budget {
         // Each steward with parts may call every other, the sequencers and each shard. So may the
         // one beside the leader.
         let seats = BTreeSet::from_iter(state.tables.parts().map(|(seat, _)| seat)).len();
-        let seats = seats + usize::from(state.tables.last_number > 0);
+        // So may the one on each node with flow tasks.
+        let with_tasks = if state.flows.all.is_empty() { 0 } else { nodes };
+        let seats = seats + usize::from(state.tables.revision > 0) + with_tasks;
         let from_nodes = from_nodes + 2 * seats * (self.cores + 2 + shards);
         let to_nodes = to_nodes + self.cores.min(seats) * (seats + 1 + copies * (1 + shards));
         let kept = (DESCRIPTORS_OF_PROCESS + Entrance::DESCRIPTORS_MAX + from_nodes + to_nodes)

@@ -1,4 +1,5 @@
-//! Deletes the streams of parts that are gone. The steward beside the leader does this.
+//! Deletes the streams and cursors of parts and flows that are gone. The steward beside the leader
+//! does this.
 
 use tailrace_client_machines::{Answer, Question};
 use tailrace_wire::catalog::Amendment;
@@ -18,7 +19,7 @@ impl Janitor {
     pub fn handle_tick(&mut self, is_on_duty: bool, shared: &mut Shared) {
         self.idle_ticks = self.idle_ticks.saturating_add(1);
         let is_due = self.is_due || self.idle_ticks >= shared.tuning.janitor_ticks;
-        if is_on_duty && is_due && self.listing.is_none() && shared.cluster.tables.last_number > 0 {
+        if is_on_duty && is_due && self.listing.is_none() && shared.cluster.tables.revision > 0 {
             (self.is_due, self.idle_ticks) = (false, 0);
             self.list(StreamId::LOG, shared);
         }
@@ -36,14 +37,22 @@ impl Janitor {
             return false;
         };
         self.listing = None;
-        if let Ok(Answer::Streams { version, page, more }) = answer {
-            for its in page.iter().filter(|its| shared.cluster.tables.has_outlived(&its.name)) {
-                let request =
-                    session.ask(Question::amend(its.facts.stream, version, Amendment::Delete));
-                session.abandon(request);
-            }
-            page.last().filter(|_| more).inspect(|last| self.list(last.facts.stream, shared));
+        let Ok(Answer::Streams { version, page, more }) = answer else { return true };
+        let (tables, flows) = (&shared.cluster.tables, &shared.cluster.flows);
+        for its in &page {
+            // Only the cursor that is furthest behind is in anybody's way.
+            let amendment = match its.holder.as_ref().filter(|cursor| flows.has_outlived(cursor)) {
+                Some(cursor) => Amendment::DeleteCursor(cursor),
+                None if tables.has_outlived(&its.name) || flows.has_outlived(&its.name) => {
+                    Amendment::Delete
+                }
+                None => continue,
+            };
+            self.is_due |= amendment != Amendment::Delete;
+            let request = session.ask(Question::amend(its.facts.stream, version, amendment));
+            session.abandon(request);
         }
+        page.last().filter(|_| more).inspect(|last| self.list(last.facts.stream, shared));
         true
     }
 }

@@ -8,7 +8,7 @@
 //! | `log`     | Its client of the log                                       |
 //! | `logbook` | A part's stream, and the answers that wait for it           |
 //! | `peers`   | Its links to other stewards                                 |
-//! | `janitor` | Deletes the streams of parts that are gone                  |
+//! | `janitor` | Deletes the streams of parts and flows that are gone        |
 
 mod janitor;
 mod lease;
@@ -121,6 +121,8 @@ pub(crate) struct Steward {
     /// The links that other stewards have made.
     visitors: BTreeSet<LinkId>,
     has_relinked: bool,
+    /// Its node has flow tasks. Asking for a lease shows whether those can reach the log.
+    has_tasks: bool,
     remains: Vec<Remains>,
 }
 
@@ -141,6 +143,7 @@ impl Steward {
             proposals: Vec::new(),
             visitors: BTreeSet::new(),
             has_relinked: false,
+            has_tasks: false,
             remains: Vec::new(),
         }
     }
@@ -175,6 +178,8 @@ impl Steward {
         self.shared.log.session.adopt_state(cluster.clone());
         self.lease.handle_state(earlier.view.number != cluster.view.number);
         self.janitor.is_due |= earlier.tables != cluster.tables || earlier.view != cluster.view;
+        self.has_tasks =
+            self.seat.core == 0 && cluster.flows.tasks().any(|its| its.is_on(self.seat.node));
         // An epoch belongs to one process. One that has restarted waits for new ones.
         let is_known = cluster.members[&self.seat.node].boot == Some(self.setup.boot);
         let (mut kept, mut wanted) = (BTreeMap::new(), BTreeSet::new());
@@ -332,7 +337,11 @@ impl Machine for Steward {
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
         self.take_news(now, outbox);
-        if self.lease.poll(!self.parts.is_empty(), now.monotonic, &mut self.shared) {
+        if self.lease.poll(
+            self.has_tasks || !self.parts.is_empty(),
+            now.monotonic,
+            &mut self.shared,
+        ) {
             self.stirred.extend(self.parts.keys());
         }
         if std::mem::take(&mut self.has_relinked) {

@@ -1,17 +1,21 @@
 //! How each client's last writes ended, so that a retry is answered and not applied again.
 //!
 //! Clients come and go without a word, so the oldest are forgotten. Every write that is forgotten
-//! has a stamp below the *horizon*, and a write with such a stamp is refused.
+//! has a stamp below the *horizon*, and a write with such a stamp is refused. Residents are kept until
+//! their flow is deleted.
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use tailrace_wire::flows::Flows;
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::tables::note::{Origin, Receipt};
-use tailrace_wire::{ClientId, Monotonic, RequestId, RowVersion, Stamp};
+use tailrace_wire::{ClientId, Monotonic, RequestId, RowVersion, Stamp, TaskId};
 
 /// A checkpoint forgets the clients that have been silent for this long.
 const SILENCE_NS: u64 = 600_000_000_000;
+/// More than a resident has in flight.
+const RESIDENT_RESULTS_MAX: usize = 8192;
 
 #[derive(Default)]
 struct Client {
@@ -21,6 +25,17 @@ struct Client {
     last_write: Monotonic,
     /// By request, from `floor` on. Each has its code and version, and there is at least one.
     results: VecDeque<(RequestId, u64, RowVersion)>,
+}
+
+impl Client {
+    fn is_resident(&self) -> bool {
+        self.stamp == Stamp::MAX
+    }
+
+    /// Of the results that count towards the limit.
+    fn count(&self) -> usize {
+        if self.is_resident() { 0 } else { self.results.len() }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -71,26 +86,31 @@ impl Receipts {
     pub fn record(&mut self, receipt: Receipt, now: Monotonic, count_max: usize) {
         let Receipt { origin: Origin { client, request, floor, stamp }, code, version } = receipt;
         let client = self.clients.entry(client).or_default();
+        self.count -= client.count();
         (client.floor, client.stamp) =
             (client.floor.max(floor.min(request)), client.stamp.max(stamp));
         client.last_write = now;
-        self.count -= client.results.len();
+        if client.is_resident() && client.results.len() >= RESIDENT_RESULTS_MAX {
+            client.floor = client.floor.max(client.results[1].0);
+        }
         while client.results.pop_front_if(|its| its.0 < client.floor).is_some() {}
         if let Err(at) = client.results.binary_search_by_key(&request, |its| its.0)
             && request >= client.floor
         {
             client.results.insert(at, (request, code, version));
         }
-        self.count += client.results.len();
+        self.count += client.count();
         if self.count > count_max {
-            let mut times = Vec::from_iter(self.clients.values().map(|its| its.last_write));
-            let (_, &mut oldest, _) = times.select_nth_unstable(self.clients.len() / 4);
+            let others = self.clients.values().filter(|its| !its.is_resident());
+            let mut times = Vec::from_iter(others.map(|its| its.last_write));
+            let quarter = times.len() / 4;
+            let (_, &mut oldest, _) = times.select_nth_unstable(quarter);
             self.forget(|client| client.last_write <= oldest);
         }
     }
 
     fn forget(&mut self, is_old: impl Fn(&Client) -> bool) {
-        for (_, client) in self.clients.extract_if(|_, client| is_old(client)) {
+        for (_, client) in self.clients.extract_if(|_, its| !its.is_resident() && is_old(its)) {
             reached(Rare::ClientForgotten);
             self.count -= client.results.len();
             self.horizon = self.horizon.max(client.stamp.next());
@@ -98,7 +118,8 @@ impl Receipts {
     }
 
     /// All that a checkpoint has to keep, beside the horizon.
-    pub fn save(&mut self, now: Monotonic) -> Vec<Receipt> {
+    pub fn save(&mut self, now: Monotonic, flows: &Flows) -> Vec<Receipt> {
+        self.clients.retain(|id, its| !its.is_resident() || flows.has_task(TaskId(id.0)));
         self.forget(|client| now.since(client.last_write) > SILENCE_NS);
         let all =
             self.clients.iter().flat_map(|(&client, &Client { floor, stamp, ref results, .. })| {

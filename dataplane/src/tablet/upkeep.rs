@@ -58,7 +58,7 @@ impl Tablet {
                     items(receipts)?.for_each(|its| self.receipts.record(its, now, receipts_max));
                     return Ok(());
                 }
-                Note::End => return Ok(()),
+                Note::End(_) => return Ok(()),
                 Note::Insert(_) | Note::Remove(_) => return Err(Malformed("an indexlet's record")),
             };
             self.receipts.record(Receipt { origin, code: 0, version }, now, receipts_max);
@@ -69,7 +69,7 @@ impl Tablet {
     #[inline]
     pub(super) fn checkpoint(&mut self, context: &mut Context) -> bool {
         if self.logbook.begin_checkpoint(self.rows.bytes() + self.receipts.bytes(), context) {
-            let receipts = self.receipts.save(context.now);
+            let receipts = self.receipts.save(context.now, &context.shared.cluster.flows);
             self.copying =
                 Copying { receipts: Some((self.receipts.horizon, receipts)), from: Some(0) };
         }

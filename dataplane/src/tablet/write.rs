@@ -16,8 +16,10 @@ use tailrace_wire::tables::note::{Body, HeldKey, Note, Receipt};
 use tailrace_wire::tables::page::{put_piece, take_piece};
 use tailrace_wire::tables::{Index, Indexlet, Table, hash};
 use tailrace_wire::{
-    EntryId, Frame, LinkId, Malformed, Offset, OpenFrame, Refusal, RowVersion, Stamp, encode,
+    EntryId, Frame, LinkId, Malformed, Offset, OpenFrame, Refusal, RowVersion, Stamp, TaskId,
+    encode,
 };
+use zerocopy::IntoBytes;
 
 use super::keys::{check_given, key_in};
 use super::receipts::Memory;
@@ -137,7 +139,10 @@ impl Tablet {
         if !has_room && !self.logbook.is_full() {
             return Ok(Some(Wait::Room));
         }
-        match self.receipts.recall(write.head.origin, Stamp(self.logbook.next().0)) {
+        let (origin, flows) = (write.head.origin, &context.shared.cluster.flows);
+        let is_resident = origin.is_resident() && flows.has_task(TaskId(origin.client.0));
+        let highest = if is_resident { Stamp::MAX } else { Stamp(self.logbook.next().0) };
+        match self.receipts.recall(origin, highest) {
             Memory::Unseen => return Ok(self.begin(write, frame, context)),
             Memory::Ended(code, version) => {
                 reached(Rare::RetryRecognised);
@@ -146,6 +151,10 @@ impl Tablet {
             Memory::Forgotten => {
                 let outcome = (Refusal::Forgotten.code(), RowVersion(0));
                 self.answer(write, outcome, "", Offset(0), context);
+            }
+            // Its successor has got further.
+            Memory::Obsolete if origin.is_resident() => {
+                self.answer(write, (0, RowVersion(0)), "", Offset(0), context)
             }
             Memory::Obsolete => {}
         }
@@ -224,8 +233,17 @@ impl Tablet {
         let (code, version) = (refusal.code(), old.unwrap_or_default());
         let shown = old.map_or(self.deleted, |version| Offset(version.0));
         let receipt = Receipt { origin: write.head.origin, code, version };
-        self.receipts.record(receipt, context.now, context.shared.tuning.receipts_max);
-        let shown = if refusal == Refusal::Unmet { shown } else { Offset(0) };
+        let mut shown = if refusal == Refusal::Unmet { shown } else { Offset(0) };
+        // A resident tries a full tablet again. Any other refusal has to outlast a failover, or a replay
+        // could get the write in behind later ones.
+        let is_final = !matches!(refusal, Refusal::DiskFull | Refusal::TabletFull);
+        if is_final || !receipt.origin.is_resident() {
+            self.receipts.record(receipt, context.now, context.shared.tuning.receipts_max);
+        }
+        if is_final && receipt.origin.is_resident() && self.logbook.has_room(context) {
+            shown =
+                self.logbook.append(None, Note::Receipts(Stamp(0), receipt.as_bytes()), context);
+        }
         self.answer(write, (code, version), why, shown, context);
     }
 

@@ -7,7 +7,7 @@ mod user;
 use std::ops::Bound;
 
 use tailrace_client_machines::tables::{Job, Pages, Tallies, Wishing};
-use tailrace_client_machines::{Answer, Paths, Question};
+use tailrace_client_machines::{Answer, Question};
 use tailrace_history::tables::{Action, History, Lookup, Outcome};
 use tailrace_wire::StreamId;
 use tailrace_wire::tables::key::KeyRange;
@@ -45,10 +45,6 @@ impl World {
             self.client(client).user =
                 Some(User::new(Habits { rows, padding_bytes, pause: pause / 2, administers }));
         }
-    }
-
-    fn add_patient_client(&mut self) -> Party {
-        self.add_client(Paths { locals: Vec::new(), direct: true }, u32::MAX - 1)
     }
 
     pub fn table_history(&self) -> &History {

@@ -7,7 +7,7 @@
 //! 2 Delete   │ Origin: 32 │
 //! 3 Copy     │ version: 8 │ body │
 //! 4 Receipts │ horizon: 8 │ Receipt: 48 … │
-//! 5 End      │
+//! 5 End      │ the offset at which its checkpoint began: 8 │
 //! 6 Insert   │ piece: entry … │
 //! 7 Remove   │ piece: entry … │
 //!
@@ -22,7 +22,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::page::{each, put_piece, take_piece};
-use crate::{ClientId, EntryId, IndexId, Malformed, RequestId, RowVersion, Stamp, take};
+use crate::{ClientId, EntryId, IndexId, Malformed, Offset, RequestId, RowVersion, Stamp, take};
 
 const FORMAT: u8 = 1;
 
@@ -36,6 +36,19 @@ pub struct Origin {
     pub floor: RequestId,
     /// The latest that the client had from the tablet when it first sent the write.
     pub stamp: Stamp,
+}
+
+impl Origin {
+    /// A *resident* is a flow's task. A tablet remembers it for as long as the cluster's state does, so
+    /// it needs no stamp, and any successor can go on in its name.
+    pub fn resident(client: ClientId, request: RequestId, floor: RequestId) -> Self {
+        Self { client, request, floor, stamp: Stamp::MAX }
+    }
+
+    #[inline]
+    pub fn is_resident(&self) -> bool {
+        self.stamp == Stamp::MAX
+    }
 }
 
 /// How a write ended.
@@ -57,7 +70,7 @@ pub enum Note<'a> {
     Delete(Origin),
     Copy(RowVersion, &'a [u8]),
     Receipts(Stamp, &'a [u8]),
-    End,
+    End(Offset),
     Insert(&'a [u8]),
     Remove(&'a [u8]),
 }
@@ -70,7 +83,7 @@ impl<'a> Note<'a> {
             [FORMAT, 2] => Self::Delete(take(&mut bytes)?),
             [FORMAT, 3] => Self::Copy(take(&mut bytes)?, bytes),
             [FORMAT, 4] => Self::Receipts(take(&mut bytes)?, bytes),
-            [FORMAT, 5] => Self::End,
+            [FORMAT, 5] => Self::End(take(&mut bytes)?),
             [FORMAT, 6] => Self::Insert(bytes),
             [FORMAT, 7] => Self::Remove(bytes),
             _ => return Err(Malformed("a table's record in a format that this version lacks")),
@@ -84,7 +97,7 @@ impl<'a> Note<'a> {
             Self::Delete(origin) => (2, origin.as_bytes(), &[]),
             Self::Copy(version, body) => (3, version.as_bytes(), body),
             Self::Receipts(horizon, receipts) => (4, horizon.as_bytes(), receipts),
-            Self::End => (5, &[], &[]),
+            Self::End(start) => (5, start.as_bytes(), &[]),
             Self::Insert(entries) => (6, &[], entries),
             Self::Remove(entries) => (7, &[], entries),
         };

@@ -1,4 +1,4 @@
-//! Changes to the set of tables and indexes.
+//! Changes to the set of tables, indexes and flows.
 //!
 //! A wish says what should be so. Client and controller judge it by the same rule, so the state is
 //! the only answer that a client needs, and asking twice does no harm.
@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{IndexSpec, Seat, Stage, Table, TableSpec, Tables};
+use crate::flows::FlowWish;
 use crate::limits::{self, INDEXES_MAX, PARTS_MAX, SPLIT_KEY_BYTES_MAX, TABLES_MAX, TABLETS_MAX};
 use crate::{ClusterState, Epoch, IndexId, NodeId, Refusal, TableId};
 
@@ -19,6 +20,7 @@ pub enum Wish {
     Split(TableId, IndexId, Vec<u8>),
     /// The indexlet that has this key is to be on this node.
     Move(TableId, IndexId, Vec<u8>, NodeId),
+    Flow(FlowWish),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +78,7 @@ impl Wish {
         let tables = &state.tables;
         let unless = |is_met| Ok(if is_met { Verdict::Met } else { Verdict::Open });
         match self {
+            Self::Flow(wish) => wish.judge(&state.flows),
             Self::CreateTable(spec) => judge_table(spec, state),
             Self::DropTable(id) => unless(tables.get(*id).is_err()),
             Self::CreateIndex(id, spec) => judge_index(spec, tables.get(*id)?, tables),

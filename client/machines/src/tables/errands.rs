@@ -78,6 +78,8 @@ struct Once {
     /// A row's writes go one at a time, which keeps them in order through any resending.
     is_queued: bool,
     follower: Option<RequestId>,
+    /// A resident's own, in place of the session's. It waits for room in a full tablet.
+    origin: Option<Origin>,
 }
 
 struct Errand {
@@ -137,23 +139,22 @@ impl Errands {
     }
 
     /// The frame's head starts with an [`Address`], which is filled in at each sending. A
-    /// [`Change`] comes with the hash of its row.
+    /// [`Change`] comes with the hash of its row, a resident's origin, and the count of gaps.
     #[inline]
     pub fn add(
         &mut self,
         (topic, request): (RequestId, RequestId),
         target: Target,
         frame: Vec<u8>,
-        hash: Option<u64>,
+        change: Option<(u64, Option<Origin>, usize)>,
     ) {
-        let once = match (&target, hash) {
-            (&Target::Tablet(table, tablet, _), Some(hash)) => {
+        let once = match (&target, change) {
+            (&Target::Tablet(table, tablet, _), Some((hash, origin, gaps))) => {
                 let earlier = self.last_writes.insert((table, hash), request);
                 let earlier = earlier.and_then(|its| self.open.get_mut(&its)?.once.as_mut());
                 let is_queued = earlier.map(|its| its.follower = Some(request)).is_some();
-                let (row, (stamp, gaps, is_in_doubt, follower)) =
-                    ((table, hash), Default::default());
-                Some(Once { row, tablet, stamp, gaps, is_in_doubt, is_queued, follower })
+                let (row, (stamp, is_in_doubt, follower)) = ((table, hash), Default::default());
+                Some(Once { row, tablet, stamp, gaps, is_in_doubt, is_queued, follower, origin })
             }
             _ => None,
         };
@@ -221,8 +222,19 @@ impl Errands {
         let Tag { request, attempt } = tailrace_wire::take(&mut frame.body())?;
         let is_current = |its: &&mut Errand| its.attempt == attempt && its.sent.is_some();
         let Some(errand) = self.open.get_mut(&request).filter(is_current) else { return Ok(()) };
+        let code = match frame.kind {
+            Declined::KIND => frame.head::<Declined>()?.code,
+            Changed::KIND => frame.head::<Changed>()?.code,
+            _ => 0,
+        };
+        let is_resident = errand.once.as_ref().is_some_and(|once| once.origin.is_some());
         match (frame.kind, &mut errand.once) {
-            (Declined::KIND, _) => match Refusal::from_code(frame.head::<Declined>()?.code) {
+            _ if is_resident && code != 0 && code != Refusal::Misfit.code() => {
+                errand.recall();
+                self.resting.push(request);
+                routes.watch();
+            }
+            (Declined::KIND, _) => match Refusal::from_code(code) {
                 Refusal::Moved | Refusal::Busy => {
                     errand.sent = None;
                     self.resting.push(request);
@@ -231,8 +243,7 @@ impl Errands {
                 refusal => self.end(request, Err(Failure::Refused(refusal)), news),
             },
             (Changed::KIND, Some(once)) => {
-                let Changed { stamp, code, .. } = frame.head()?;
-                self.stamps.insert((once.row.0, once.tablet), stamp);
+                self.stamps.insert((once.row.0, once.tablet), frame.head::<Changed>()?.stamp);
                 errand.sent = None;
                 match code == Refusal::Forgotten.code() {
                     false => self.end(request, Ok(frame.bytes().into()), news),
@@ -304,6 +315,13 @@ impl Errands {
             self.floor = first_write.map_or(last, |(&first, _)| first);
         }
         let Some(errand) = self.open.get_mut(&request) else { return };
+        let gaps = routes.cluster.gaps.len();
+        // A resident's successor makes the write again, unless a gap has taken its cause.
+        let is_void =
+            |once: &Once| once.origin.is_some() && (!errand.is_wanted || once.gaps != gaps);
+        if errand.once.as_ref().is_some_and(is_void) {
+            return self.end(request, Err(Failure::Refused(Refusal::Fenced)), news);
+        }
         let (link, epoch) = match errand.target.way(&routes.cluster) {
             Ok(Way::To(seat, epoch)) => (routes.steward(seat), epoch),
             Ok(Way::Unknown) => {
@@ -324,7 +342,6 @@ impl Errands {
             errand.frame[Frame::HEADER_BYTES..].split_at_mut(size_of::<Address>());
         address.copy_from_slice(to.as_bytes());
         if let Some(once) = &mut errand.once {
-            let gaps = routes.cluster.gaps.len();
             if !once.is_in_doubt {
                 let stamp = self.stamps.get(&(once.row.0, once.tablet));
                 (once.stamp, once.gaps) = (stamp.copied().unwrap_or_default(), gaps);
@@ -334,8 +351,8 @@ impl Errands {
                 once.stamp = Stamp(0);
             }
             const { assert!(std::mem::offset_of!(Change, origin) == size_of::<Address>()) };
-            let origin =
-                Origin { client: self.client, request, floor: self.floor, stamp: once.stamp };
+            let own = Origin { client: self.client, request, floor: self.floor, stamp: once.stamp };
+            let origin = once.origin.unwrap_or(own);
             rest[..size_of::<Origin>()].copy_from_slice(origin.as_bytes());
         }
         outbox.buffer(link).extend_from_slice(&errand.frame);

@@ -2,6 +2,7 @@
 
 use tailrace_wire::limits::{KEY_BYTES_MAX, ROW_BYTES_MAX};
 use tailrace_wire::message::{Change, Changed};
+use tailrace_wire::tables::note::Origin;
 use tailrace_wire::tables::page::put_piece;
 use tailrace_wire::tables::{Objection, hash};
 use tailrace_wire::{IndexId, OpenFrame, Refusal, RequestId, RowVersion, TableId, ViewNumber};
@@ -31,6 +32,17 @@ impl Writing {
     /// After an error nothing is written.
     #[inline]
     pub fn start(session: &mut Session, table: TableId, write: Write) -> Result<Self, Refusal> {
+        Self::start_as(session, table, write, None)
+    }
+
+    /// The same, or in a [resident's](Origin::resident) name.
+    #[inline]
+    pub fn start_as(
+        session: &mut Session,
+        table: TableId,
+        write: Write,
+        origin: Option<Origin>,
+    ) -> Result<Self, Refusal> {
         let (Write { key, given, .. }, value) = (write, write.value.unwrap_or_default());
         check_key(key)?;
         if value.len() > ROW_BYTES_MAX || given.len() > u16::MAX.into() {
@@ -46,7 +58,8 @@ impl Writing {
         bytes.extend_from_slice(value);
         frame.finish(&mut bytes);
         let (request, target) = (session.new_topic(), Target::Tablet(table, number, IndexId(0)));
-        session.errands.add((request, request), target, bytes, Some(hash));
+        let change = Some((hash, origin, session.cluster().gaps.len()));
+        session.errands.add((request, request), target, bytes, change);
         Ok(Self(request))
     }
 }

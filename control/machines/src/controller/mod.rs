@@ -9,12 +9,14 @@
 //! | `gap`       | What is lost, once no sequencer has the last view's state  |
 //! | `collect`   | When garbage is collected                                  |
 //! | `tables`    | Which tables there are, and where their parts are seated   |
+//! | `flows`     | Which flows there are, and who runs their tasks            |
 //!
 //! It stores nothing outside the state. Its successor starts whatever was unfinished again.
 
 mod change;
 mod collect;
 mod evict;
+mod flows;
 mod gap;
 mod placement;
 mod reshape;

@@ -66,6 +66,14 @@ impl Seats {
             && self.all.values().any(|its| !its.repute.0)
     }
 
+    /// Each with its repute, from best to worst.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, (bool, u32))> {
+        self.all
+            .iter()
+            .filter(|(seat, _)| seat.core == 0)
+            .map(|(seat, its)| (seat.node, its.repute))
+    }
+
     pub fn take_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number

@@ -19,6 +19,7 @@ use tailrace_wire::tables::{
 use tailrace_wire::{ClusterState, Epoch, IndexId, NodeId, StateVersion, TableId};
 
 use super::evict::Evictions;
+use super::flows;
 use super::seats::Seats;
 use crate::roll::Census;
 
@@ -48,7 +49,7 @@ pub(super) fn tend(
     notes: &mut Vec<String>,
 ) {
     let findings = Vec::from_iter(census.up().flat_map(|its| &its.roles.stewards.findings));
-    if state.tables.all.is_empty() && findings.is_empty() {
+    if state.tables.all.is_empty() && state.flows.all.is_empty() && findings.is_empty() {
         return;
     }
     let Some(seats) = Seats::new(state, next, census, evictions) else {
@@ -84,6 +85,7 @@ pub(super) fn tend(
     }
     round.grant(next);
     next.tables.last_number = round.seats.last_number;
+    flows::tend(&mut next.flows, &round.seats, &round.lost, round.notes);
 }
 
 impl Round<'_> {
@@ -248,6 +250,7 @@ impl Round<'_> {
 
     fn meet(&mut self, wish: Wish, next: &mut ClusterState) {
         match wish {
+            Wish::Flow(wish) => flows::meet(wish, &mut next.flows),
             Wish::CreateTable(spec) => {
                 let (id, count) = (TableId(self.seats.take_number()), spec.tablets_in(next));
                 let (tablets, indexes, last_index) = Default::default();

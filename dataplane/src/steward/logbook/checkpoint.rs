@@ -69,7 +69,11 @@ impl Logbook {
             let copied_bytes = copied_bytes + self.bytes - before;
             Checkpoint::Copying { start, slice_end: self.next, copied_bytes }
         } else {
-            Checkpoint::Storing { start, end: self.append(None, Note::End, context), asked: None }
+            Checkpoint::Storing {
+                start,
+                end: self.append(None, Note::End(start), context),
+                asked: None,
+            }
         };
         true
     }

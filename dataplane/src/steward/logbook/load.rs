@@ -95,7 +95,7 @@ impl Logbook {
                     let record = merge.take();
                     self.bytes += record.bytes().len() as u64;
                     let note = Note::decode(record.value())?;
-                    *is_partial &= note != Note::End;
+                    *is_partial &= !matches!(note, Note::End(_));
                     apply(Some((record, note)))?;
                 }
                 // All before a gap is a state that the part once had.

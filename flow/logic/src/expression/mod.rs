@@ -1,0 +1,201 @@
+//! CEL expressions. The `cel` crate parses them, and they are then compiled to a tree of our own.
+//!
+//! Its interpreter would not do for a replay or for a shared node: its maps have no order, its work
+//! has no bound, and it does not add an integer to a float.
+
+mod compile;
+mod functions;
+mod operators;
+mod patterns;
+
+use regex::Regex;
+
+use self::functions::Function;
+use self::operators::Operator;
+use self::patterns::Search;
+use crate::value::quote;
+use crate::{Fault, Scope, Value};
+
+#[derive(Debug)]
+pub struct Expression {
+    source: String,
+    root: Node,
+}
+
+#[derive(Debug)]
+enum Node {
+    Constant(Value<'static>),
+    Text(String),
+    /// Counted from the innermost.
+    Variable(usize),
+    Field(Box<Node>, String),
+    Has(Box<Node>, String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+    Choice(Box<[Node; 3]>),
+    /// With the value that decides it: true for `||`, and false for `&&`.
+    Logic(bool, Box<[Node; 2]>),
+    Binary(Operator, Box<[Node; 2]>),
+    Call(&'static Function, Vec<Node>),
+    /// The text, and for a replacement what to put in.
+    Pattern(Search, Regex, Vec<Node>),
+    Loop(Loop, Box<Node>, Box<Node>),
+}
+
+#[derive(Debug)]
+enum Loop {
+    /// With the value that decides it: true for `exists`, and false for `all`.
+    Any(bool),
+    ExistsOne,
+    /// With its filter.
+    Map(Option<Box<Node>>),
+}
+
+struct Variables<'a, 'b> {
+    value: Value<'a>,
+    outer: Option<&'b Variables<'a, 'b>>,
+}
+
+impl Expression {
+    /// `variable` is what it calls its input.
+    pub fn compile(source: &str, variable: &str) -> Result<Self, Fault> {
+        let root = compile::node(&compile::parse(source)?, &mut vec![variable])?;
+        Ok(Self { source: source.into(), root })
+    }
+
+    /// Takes a call with one argument or none, such as `sum(record.bytes)`, apart.
+    pub fn compile_call(source: &str, variable: &str) -> Result<(String, Option<Self>), Fault> {
+        let (name, argument) = compile::split_call(compile::parse(source)?)?;
+        let root = argument.map(|its| compile::node(&its, &mut vec![variable])).transpose()?;
+        Ok((name, root.map(|root| Self { source: source.into(), root })))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    #[inline]
+    pub fn evaluate<'a>(&'a self, value: Value<'a>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
+        self.root.evaluate(&Variables { value, outer: None }, scope)
+    }
+
+    /// The result as JSON would give it back, so that an operator gets the same in any task.
+    #[inline]
+    pub fn evaluate_json<'a>(
+        &'a self,
+        value: Value<'a>,
+        scope: &'a Scope,
+    ) -> Result<Value<'a>, Fault> {
+        let result = self.evaluate(value, scope)?;
+        if scope.has_times.get() { result.through_json(scope) } else { Ok(result) }
+    }
+}
+
+impl Node {
+    fn evaluate<'a>(
+        &'a self,
+        variables: &Variables<'a, '_>,
+        scope: &'a Scope,
+    ) -> Result<Value<'a>, Fault> {
+        scope.spend(1)?;
+        let inner = |node: &'a Self| node.evaluate(variables, scope);
+        Ok(match self {
+            Self::Constant(value) => *value,
+            Self::Text(text) => Value::Text(text),
+            Self::Variable(depth) => {
+                let mut all = std::iter::successors(Some(variables), |its| its.outer);
+                all.nth(*depth).expect("it was compiled so").value
+            }
+            Self::Field(object, name) => field(inner(object)?, name, scope)?,
+            Self::Has(object, name) => Value::Bool(inner(object)?.field(name, scope)?.is_some()),
+            Self::List(items) => Value::List(scope.collect(items.iter().map(inner))?),
+            Self::Map(fields) => {
+                let field = |(name, value): &'a (Self, Self)| match inner(name)? {
+                    Value::Text(name) => Ok((name, inner(value)?)),
+                    other => Err(format!("a field's name is {}, and must be text", other.kind())),
+                };
+                Value::Map(scope.collect(fields.iter().map(field))?)
+            }
+            Self::Choice(parts) => inner(&parts[if inner(&parts[0])?.as_bool()? { 1 } else { 2 }])?,
+            Self::Logic(decisive, sides) => decide(*decisive, sides.iter().map(inner), scope)?,
+            Self::Binary(operator, sides) => {
+                operator.apply(inner(&sides[0])?, inner(&sides[1])?, scope)?
+            }
+            Self::Call(function, nodes) => {
+                let mut arguments = [Value::Null; 3];
+                for (argument, node) in arguments.iter_mut().zip(nodes) {
+                    *argument = inner(node)?;
+                }
+                function.call(&arguments[..nodes.len()], scope)?
+            }
+            Self::Pattern(search, pattern, nodes) => search.apply(
+                pattern,
+                inner(&nodes[0])?,
+                nodes.get(1).map(inner).transpose()?,
+                scope,
+            )?,
+            Self::Loop(kind, range, body) => kind.run(inner(range)?, body, variables, scope)?,
+        })
+    }
+}
+
+impl Loop {
+    fn run<'a>(
+        &'a self,
+        range: Value<'a>,
+        body: &'a Node,
+        outer: &Variables<'a, '_>,
+        scope: &'a Scope,
+    ) -> Result<Value<'a>, Fault> {
+        let items = match range {
+            Value::List(items) => items,
+            Value::Map(fields) => scope.collect(fields.iter().map(|it| Ok(Value::Text(it.0))))?,
+            other => return Err(format!("a loop needs a list or an object, not {}", other.kind())),
+        };
+        let with =
+            |node: &'a Node, value| node.evaluate(&Variables { value, outer: Some(outer) }, scope);
+        let mut results = items.iter().map(|&item| with(body, item));
+        match self {
+            Self::Any(decisive) => decide(*decisive, results, scope),
+            Self::ExistsOne => results
+                .try_fold(0, |count, result| Ok(count + u64::from(result?.as_bool()?)))
+                .map(|count| Value::Bool(count == 1)),
+            Self::Map(filter) => {
+                let kept = items.iter().filter_map(|&item| {
+                    let is_kept =
+                        filter.as_ref().map_or(Ok(true), |its| with(its, item)?.as_bool());
+                    is_kept
+                        .and_then(|is_so| is_so.then(|| with(body, item)).transpose())
+                        .transpose()
+                });
+                scope.collect(kept).map(Value::List)
+            }
+        }
+    }
+}
+
+/// As CEL has it, a condition that decides the matter outweighs a fault in another.
+#[inline]
+fn decide<'a>(
+    decisive: bool,
+    conditions: impl Iterator<Item = Result<Value<'a>, Fault>>,
+    scope: &Scope,
+) -> Result<Value<'a>, Fault> {
+    let mut result = Ok(Value::Bool(!decisive));
+    for condition in conditions {
+        match condition.and_then(Value::as_bool) {
+            Ok(is_so) if is_so == decisive => return Ok(Value::Bool(decisive)),
+            Ok(_) => {}
+            Err(fault) => result = scope.spend(16).map(|()| result.and(Err(fault)))?,
+        }
+    }
+    result
+}
+
+#[inline]
+fn field<'a>(object: Value<'a>, name: &str, scope: &Scope) -> Result<Value<'a>, Fault> {
+    object.field(name, scope)?.ok_or_else(|| match object {
+        Value::Map(_) => format!("the field {} is missing", quote(name)),
+        other => format!("the field {} is missing, since {} has none", quote(name), other.kind()),
+    })
+}

@@ -1,0 +1,77 @@
+//! Regular expressions. Each is compiled with the expression that it is in.
+
+use regex::{Regex, RegexBuilder};
+
+use crate::{Fault, Scope, Value};
+
+const COMPILED_BYTES_MAX: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Search {
+    Matches,
+    Find,
+    FindAll,
+    ReplaceAll,
+}
+
+impl Search {
+    /// `None` if the name is not a search's.
+    pub fn named(name: &str, arguments: usize) -> Option<Result<Self, Fault>> {
+        let (search, wanted, usage) = match name {
+            "matches" => (Self::Matches, 2, ""),
+            "find" => (Self::Find, 2, ""),
+            "findAll" => (Self::FindAll, 2, ""),
+            "replaceAll" => (Self::ReplaceAll, 3, ", 'new'"),
+            _ => return None,
+        };
+        let misuse = || format!("write it as text.{name}('pattern'{usage})");
+        Some((arguments == wanted).then_some(search).ok_or_else(misuse))
+    }
+
+    pub fn compile(pattern: &str) -> Result<Regex, Fault> {
+        RegexBuilder::new(pattern).size_limit(COMPILED_BYTES_MAX).build().map_err(|error| {
+            let text = error.to_string();
+            let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("'{pattern}' is not a regular expression: {cause}")
+        })
+    }
+
+    pub fn apply<'a>(
+        self,
+        pattern: &Regex,
+        text: Value<'a>,
+        new: Option<Value>,
+        scope: &'a Scope,
+    ) -> Result<Value<'a>, Fault> {
+        let (Value::Text(text), Value::Text(new)) = (text, new.unwrap_or(Value::Text(""))) else {
+            return Err(format!("a pattern needs text, not {}", new.unwrap_or(text).kind()));
+        };
+        scope.spend_bytes(2 * text.len())?;
+        // A search may read to the end before it settles on an early match.
+        let all = || {
+            pattern.captures_iter(text).map(|its| scope.spend_bytes(text.len() / 64).map(|()| its))
+        };
+        // With a group, that is what is wanted of a match.
+        let part = |found: regex::Captures<'a>| {
+            let part = found.get(usize::from(found.len() > 1));
+            part.map_or(Value::Null, |part| Value::Text(part.as_str()))
+        };
+        Ok(match self {
+            Self::Matches => Value::Bool(pattern.is_match(text)),
+            Self::Find => pattern.captures(text).map_or(Value::Null, part),
+            Self::FindAll => Value::List(scope.collect(all().map(|found| found.map(part)))?),
+            Self::ReplaceAll => {
+                let (mut result, mut done) = (String::new(), 0);
+                for found in all() {
+                    let found = found?;
+                    let whole = found.get_match();
+                    scope.spend_bytes(new.len() + new.matches('$').count() * whole.len())?;
+                    result.push_str(&text[done..whole.start()]);
+                    found.expand(new, &mut result);
+                    done = whole.end();
+                }
+                Value::Text(scope.text(&(result + &text[done..]))?)
+            }
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! The memory and the work that one record may take, with all that comes of it in one task.
+
+use std::cell::Cell;
+
+use bumpalo::Bump;
+
+/// A unit is one step of an expression, or eight bytes that are read, made or written.
+const UNITS_MAX: u64 = 16 << 20;
+const UNIT_BYTES: usize = 8;
+const KEPT_BYTES_MAX: usize = 4 << 20;
+
+/// Why a record cannot be processed.
+pub type Fault = String;
+
+#[derive(Default)]
+pub struct Scope {
+    pub(crate) arena: Bump,
+    spent: Cell<u64>,
+    /// Whether a timestamp or a duration has been made.
+    pub(crate) has_times: Cell<bool>,
+}
+
+impl Scope {
+    /// Makes it ready for the next record. Returns the units that the last one took.
+    #[inline]
+    pub fn reset(&mut self) -> u64 {
+        if self.arena.allocated_bytes() > KEPT_BYTES_MAX {
+            self.arena = Bump::new();
+        }
+        self.arena.reset();
+        self.has_times.set(false);
+        self.spent.take()
+    }
+
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.spent.get() > UNITS_MAX
+    }
+
+    #[inline]
+    pub fn spend(&self, units: u64) -> Result<(), Fault> {
+        self.spent.set(self.spent.get().saturating_add(units));
+        if self.is_exhausted() { Err(exhausted()) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn spend_bytes(&self, bytes: usize) -> Result<(), Fault> {
+        self.spend((bytes / UNIT_BYTES) as u64)
+    }
+
+    #[inline]
+    pub fn text(&self, text: &str) -> Result<&str, Fault> {
+        self.spend_bytes(text.len()).map(|()| &*self.arena.alloc_str(text))
+    }
+
+    #[inline]
+    pub fn bytes(&self, bytes: &[u8]) -> Result<&[u8], Fault> {
+        self.spend_bytes(bytes.len()).map(|()| &*self.arena.alloc_slice_copy(bytes))
+    }
+
+    #[inline]
+    pub fn collect<T>(&self, items: impl Iterator<Item = Result<T, Fault>>) -> Result<&[T], Fault> {
+        let mut all = bumpalo::collections::Vec::new_in(&self.arena);
+        for item in items {
+            all.push(item?);
+            // Growing leaves as much again behind.
+            self.spend_bytes(2 * size_of::<T>())?;
+        }
+        Ok(all.into_bump_slice())
+    }
+}
+
+#[cold]
+fn exhausted() -> Fault {
+    "the record takes more than the limit of 16 million steps or 128 MiB".into()
+}

@@ -1,0 +1,306 @@
+//! Reading a flow file.
+
+use std::time::Duration;
+
+use tailrace_flow_logic::{Expression, Guest};
+use tailrace_wire::limits::{self, FLOW_FILE_BYTES_MAX, MIB, OPERATORS_MAX, PARALLELISM_MAX};
+use toml::de::DeTable;
+
+use crate::graph::{self, Reference};
+use crate::section::{RECORD, Section, Setting, line_at};
+use crate::*;
+
+const IDLE: Duration = Duration::from_secs(10);
+const STATE_BYTES: u64 = 1 << 30;
+const FUEL: u64 = 10_000_000;
+const GUEST_BYTES: u64 = 16 * MIB as u64;
+/// A record goes into no more windows than this.
+const OVERLAP_MAX: i64 = 1000;
+const VALUES_MAX: usize = 64;
+
+/// What an operator has unless it says otherwise.
+#[derive(Clone, Copy)]
+struct Defaults {
+    standby: Standby,
+    checkpoint: Option<Duration>,
+}
+
+impl Defaults {
+    fn overridden(self, section: &mut Section) -> Result<Self, Mistake> {
+        let standby = section.optional("standby", |its| its.choice(&Standby::NAMES))?;
+        let checkpoint = section.optional("checkpoint", |its| its.duration(1))?;
+        Ok(Self {
+            standby: standby.unwrap_or(self.standby),
+            checkpoint: checkpoint.or(self.checkpoint),
+        })
+    }
+}
+
+impl Plan {
+    pub fn parse(file: &str, surroundings: &mut dyn Surroundings) -> Result<Self, Mistake> {
+        let mistake = |line, cause: &str| Mistake { line, operator: None, cause: cause.into() };
+        if file.len() > FLOW_FILE_BYTES_MAX {
+            return Err(mistake(1, "the file is larger than the limit of 256 KiB"));
+        }
+        let table = DeTable::parse(file).map_err(|error| {
+            let line = line_at(file, error.span().map_or(0, |span| span.start));
+            mistake(line, &format!("it is not TOML: {}", error.message()))
+        })?;
+        let mut top = Section::new(file, table.get_ref(), None, 1);
+        let name = top.require("name", "\"my-flow\"")?;
+        let name = stream_name(&name, ".errors")?;
+        let defaults =
+            Defaults { standby: Standby::Passive, checkpoint: None }.overridden(&mut top)?;
+        let recoveries = [("precise", true), ("rollback", false)];
+        let is_precise = top.optional("recovery", |its| its.choice(&recoveries))?.unwrap_or(true);
+        let state_bytes_max = top.optional("state_limit", |its| its.size(1 << 40))?;
+        let listed = top.take("operators");
+        top.finish()?;
+        let listed = listed.ok_or(mistake(1, "there is no [operators.NAME] section"))?;
+        let listed = listed.section("[operators.NAME]")?.settings;
+        if let Some(extra) = listed.get(OPERATORS_MAX) {
+            return Err(extra.mistake(format!("a flow has {OPERATORS_MAX} operators at most")));
+        }
+        let read = |its: Setting<'_>| operator(&its.into_operator(), defaults, surroundings);
+        let operators = graph::connect(listed.into_iter().map(read).collect::<Result<_, _>>()?)?;
+        let state_bytes_max = state_bytes_max.unwrap_or(STATE_BYTES);
+        let mut plan = Self { name, is_precise, state_bytes_max, operators, stages: Vec::new() };
+        plan.check_feedback()?;
+        plan.make_stages()?;
+        Ok(plan)
+    }
+}
+
+/// It has to leave room for the `suffix`.
+fn stream_name(setting: &Setting, suffix: &str) -> Result<String, Mistake> {
+    let name = setting.text()?;
+    let fits = |suffix| limits::stream_name(format!("{name}{suffix}").as_bytes()).is_ok();
+    match fits("") && fits(suffix) && !name.starts_with('_') {
+        true => Ok(name.into()),
+        false => Err(setting.mistake(format!(
+            "it must be 1 to {} bytes without control characters, and not start with `_`",
+            255 - suffix.len()
+        ))),
+    }
+}
+
+fn operator(
+    setting: &Setting,
+    defaults: Defaults,
+    surroundings: &mut dyn Surroundings,
+) -> Result<(Operator, Vec<Reference>), Mistake> {
+    let section = &mut setting.section("[operators.NAME] with a `kind` below it")?;
+    let kinds = [
+        "source",
+        "filter",
+        "map",
+        "flat-map",
+        "route",
+        "union",
+        "aggregate",
+        "join",
+        "wasm",
+        "sink",
+    ];
+    let kind = section.require("kind", "\"filter\"")?.choice(&kinds.map(|kind| (kind, kind)))?;
+    let references = references(kind, section)?;
+    let most = PARALLELISM_MAX as u64;
+    let mut parallelism = section.optional("parallelism", |its| its.number(1..=most))?.unwrap_or(0);
+    let logic = match kind {
+        "source" => {
+            let (source, tasks) = source(section, surroundings)?;
+            if parallelism != 0 && parallelism != tasks as u64 {
+                return Err(section.mistake(
+                    "a source has one task for a stream, or for each tablet. Set `parallelism` on the next operator",
+                ));
+            }
+            parallelism = tasks as u64;
+            Logic::Source(source)
+        }
+        "filter" => {
+            Logic::Filter(section.require("where", "\"record.status >= 400\"")?.expression()?)
+        }
+        "map" => Logic::Map(section.require("to", "\"{'id': record.id}\"")?.expression()?),
+        "flat-map" => Logic::FlatMap(section.require("to", "\"record.items\"")?.expression()?),
+        "route" => {
+            let example = "{ large = \"record.size > 100\", rest = \"true\" }";
+            let routes = section.require("routes", example)?.section(example)?.settings;
+            let route = |its: &Setting| Ok((its.name.into(), its.expression()?));
+            Logic::Route(routes.iter().map(route).collect::<Result<_, _>>()?)
+        }
+        "union" => Logic::Union,
+        "aggregate" => Logic::Aggregate(aggregate(section)?),
+        "join" => Logic::Join(join_keys(section)?, window(section)?),
+        "wasm" => wasm(section, surroundings)?,
+        _ => Logic::Sink(sink(section, surroundings)?),
+    };
+    let Defaults { standby, checkpoint } = defaults.overridden(section)?;
+    if standby == Standby::Upstream && logic.has_state() && logic.window().is_none() {
+        return Err(section.mistake(
+            "its state never expires, so `upstream` would keep all input for ever. Give it a `window`, or standby = \"passive\"",
+        ));
+    }
+    let usual_ms = match standby {
+        Standby::Amnesia | Standby::Upstream => 500,
+        Standby::Passive => 200,
+        Standby::Active => 5000,
+    };
+    let operator = Operator {
+        name: setting.name.into(),
+        line: setting.line,
+        logic,
+        inputs: Vec::new(),
+        standby,
+        checkpoint: checkpoint.unwrap_or(Duration::from_millis(usual_ms)),
+        parallelism: parallelism as usize,
+        may_chain: section.optional("chain", Setting::flag)?.unwrap_or(true),
+        stage: 0,
+    };
+    section.finish().map(|()| (operator, references))
+}
+
+fn references(kind: &str, section: &mut Section) -> Result<Vec<Reference>, Mistake> {
+    let (settings, wanted, usage) = match kind {
+        "source" => return Ok(Vec::new()),
+        "join" if section.has("left") || !(section.has("input") || section.has("inputs")) => {
+            let left = section.require("left", "\"orders\"")?;
+            (vec![left, section.require("right", "\"payments\"")?], 2..=2, "a join has two inputs")
+        }
+        "join" | "union" => {
+            let name = if section.has("input") { "input" } else { "inputs" };
+            let most = if kind == "join" { 2 } else { 16 };
+            let usage = "it must list two operators, or for a union up to 16";
+            (vec![section.require(name, "[\"one\", \"other\"]")?], 2..=most, usage)
+        }
+        _ => {
+            let usage = "it must name one operator. A union merges several";
+            (vec![section.require("input", "\"the operator before it\"")?], 1..=1, usage)
+        }
+    };
+    let mut all = Vec::new();
+    for setting in &settings {
+        let reference = |name: &str| Reference { name: name.into(), line: setting.line };
+        all.extend(setting.texts()?.into_iter().map(reference));
+    }
+    if wanted.contains(&all.len()) { Ok(all) } else { Err(settings[0].mistake(usage)) }
+}
+
+/// With the tasks that read it.
+fn origin(
+    section: &mut Section,
+    surroundings: &mut dyn Surroundings,
+) -> Result<(Origin, usize), Mistake> {
+    match (section.take("stream"), section.take("table")) {
+        (Some(stream), None) => Ok((Origin::Stream(stream_name(&stream, "")?), 1)),
+        (None, Some(table)) => {
+            let tablets = surroundings.tablets(table.text()?).map_err(|why| table.mistake(why))?;
+            Ok((Origin::Table(table.text()?.into()), tablets))
+        }
+        _ => Err(section.mistake("it needs either `stream` or `table`, as in stream = \"orders\"")),
+    }
+}
+
+fn source(
+    section: &mut Section,
+    surroundings: &mut dyn Surroundings,
+) -> Result<(Source, usize), Mistake> {
+    let (origin, tasks) = origin(section, surroundings)?;
+    let is_stream = matches!(origin, Origin::Stream(_));
+    let start = section.optional("from", |its| match its.number(0..=u64::MAX) {
+        Ok(offset) if is_stream => Ok(Start::Offset(offset)),
+        _ => its.choice(&[("beginning", Start::Beginning), ("end", Start::End)]),
+    })?;
+    let formats = [("json", false), ("text", true)];
+    let is_text =
+        section.optional("format", |its| its.choice(&formats[..=usize::from(is_stream)]))?;
+    let time = section.optional("time", Setting::expression)?;
+    let lateness = section.optional("lateness", |its| its.duration(0))?.unwrap_or_default();
+    let idle =
+        section.optional("idle", |its| (!its.is("never")).then(|| its.duration(1)).transpose())?;
+    let source = Source {
+        origin,
+        start: start.unwrap_or(Start::Beginning),
+        is_text: is_text.unwrap_or(false),
+        time,
+        lateness_ms: lateness.as_millis() as i64,
+        idle: idle.unwrap_or(Some(IDLE)),
+    };
+    Ok((source, tasks))
+}
+
+fn sink(section: &mut Section, surroundings: &mut dyn Surroundings) -> Result<Sink, Mistake> {
+    Ok(match origin(section, surroundings)?.0 {
+        Origin::Stream(name) => Sink::Stream(name, section.optional("key", Setting::expression)?),
+        Origin::Table(name) => Sink::Table(name),
+    })
+}
+
+fn window(section: &mut Section) -> Result<Option<Window>, Mistake> {
+    let ms = |its: &Setting| its.duration(1).map(|duration| duration.as_millis() as i64);
+    let size_ms = section.optional("window", ms)?;
+    let slide_ms =
+        section.optional("slide", |its| match (ms(its)?, size_ms) {
+            (slide, Some(size)) if slide <= size && size <= slide * OVERLAP_MAX => Ok(slide),
+            _ => Err(its
+                .mistake(format!("it needs a `window` that is 1 to {OVERLAP_MAX} times as long"))),
+        })?;
+    Ok(size_ms.map(|size_ms| Window { size_ms, slide_ms: slide_ms.unwrap_or(size_ms) }))
+}
+
+fn aggregate(section: &mut Section) -> Result<Aggregate, Mistake> {
+    let (key, window) = (section.optional("key", Setting::expression)?, window(section)?);
+    let example = "{ hits = \"count()\", sent = \"sum(record.bytes)\" }";
+    let values = section.require("values", example)?.section(example)?.settings;
+    if let Some(extra) = values.get(VALUES_MAX) {
+        return Err(extra.mistake(format!("an aggregate has {VALUES_MAX} values at most")));
+    }
+    let value = |its: &Setting| {
+        if matches!(its.name, "key" | "window_start" | "window_end") {
+            return Err(its.mistake("the output has a field of this name already"));
+        }
+        let call = Expression::compile_call(&its.text()?.replace("(*)", "()"), RECORD);
+        let (name, argument) = call.map_err(|cause| its.mistake(cause))?;
+        let fold = match (name.to_lowercase().as_str(), &argument) {
+            ("count", _) => Fold::Count,
+            ("sum", Some(_)) => Fold::Sum,
+            ("min", Some(_)) => Fold::Min,
+            ("max", Some(_)) => Fold::Max,
+            ("mean" | "avg", Some(_)) => Fold::Mean,
+            _ => {
+                return Err(
+                    its.mistake("it must be count(), or count, sum, min, max or mean of a value")
+                );
+            }
+        };
+        Ok((its.name.into(), fold, argument))
+    };
+    Ok(Aggregate { key, window, values: values.iter().map(value).collect::<Result<_, _>>()? })
+}
+
+fn join_keys(section: &mut Section) -> Result<[Expression; 2], Mistake> {
+    match (section.take("key"), section.take("left_key"), section.take("right_key")) {
+        (Some(both), None, None) => Ok([both.expression()?, both.expression()?]),
+        (None, Some(left), Some(right)) => Ok([left.expression()?, right.expression()?]),
+        _ => {
+            Err(section
+                .mistake("it needs one `key` for both inputs, or `left_key` and `right_key`"))
+        }
+    }
+}
+
+fn wasm(section: &mut Section, surroundings: &mut dyn Surroundings) -> Result<Logic, Mistake> {
+    let module = section.require("module", "\"guest.wasm\"")?;
+    let fuel = section.optional("fuel", |its| its.number(1..=10 * FUEL))?.unwrap_or(FUEL);
+    let memory =
+        section.optional("memory", |its| its.size(16 * GUEST_BYTES))?.unwrap_or(GUEST_BYTES);
+    let key = section.optional("key", Setting::expression)?;
+    let guest = surroundings.module(module.text()?);
+    let guest = guest.and_then(|bytes| Guest::compile(&bytes, fuel, memory as usize));
+    match guest.map_err(|cause| module.mistake(cause))? {
+        guest if guest.keeps_state() == key.is_some() => Ok(Logic::Wasm(guest.into(), key)),
+        _ => {
+            Err(module
+                .mistake("a guest needs a `key` if it imports `load` or `store`, and only then"))
+        }
+    }
+}

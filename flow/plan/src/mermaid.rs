@@ -1,0 +1,60 @@
+//! A flow's graph, as Mermaid.
+
+use std::fmt::Write;
+
+use crate::{Logic, Origin, Plan, Sink, Source};
+
+/// A user's text stays text, whatever it has.
+fn label(text: &str) -> String {
+    let spell = |its: char| match its.is_alphanumeric() || " -_.,".contains(its) {
+        true => its.to_string(),
+        false => format!("#{};", u32::from(its)),
+    };
+    text.chars().map(spell).collect()
+}
+
+fn describe(logic: &Logic) -> String {
+    let detail = match logic {
+        Logic::Source(Source { origin: Origin::Stream(name), .. })
+        | Logic::Sink(Sink::Stream(name, _)) => format!(", stream {name}"),
+        Logic::Source(Source { origin: Origin::Table(name), .. })
+        | Logic::Sink(Sink::Table(name)) => format!(", table {name}"),
+        _ => String::new(),
+    };
+    label(&format!("{}{detail}", logic.kind()))
+}
+
+impl Plan {
+    /// A box holds the operators of one stage.
+    pub fn mermaid(&self) -> String {
+        let mut text = String::from("flowchart LR\n");
+        for (number, stage) in self.stages.iter().enumerate() {
+            let (tasks, standby) = (stage.tasks.len(), self.head(stage).standby.name());
+            let plural = if tasks == 1 { "" } else { "s" };
+            _ = writeln!(text, "  subgraph s{number} [\"{tasks} task{plural}, {standby}\"]");
+            for &at in &stage.operators {
+                let its = &self.operators[at];
+                _ = writeln!(
+                    text,
+                    "    o{at}[\"{}<br>{}\"]",
+                    label(&its.name),
+                    describe(&its.logic)
+                );
+            }
+            text.push_str("  end\n");
+        }
+        for (at, its) in self.operators.iter().enumerate() {
+            for (number, input) in its.inputs.iter().enumerate() {
+                let route = match &self.operators[input.operator].logic {
+                    Logic::Route(routes) => Some(label(&routes[input.route].0)),
+                    _ => None,
+                };
+                let key = its.logic.key(number).map(|key| format!("by {}", label(key.source())));
+                let note = Vec::from_iter(route.into_iter().chain(key)).join(", ");
+                let note = if note.is_empty() { note } else { format!("|\"{note}\"|") };
+                _ = writeln!(text, "  o{} -->{note} o{at}", input.operator);
+            }
+        }
+        text
+    }
+}

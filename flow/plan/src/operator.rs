@@ -1,0 +1,167 @@
+//! What a flow file says of one operator.
+
+use std::time::Duration;
+
+use tailrace_flow_logic::{Expression, Guest};
+
+pub struct Operator {
+    pub name: String,
+    pub line: usize,
+    pub logic: Logic,
+    pub inputs: Vec<Output>,
+    pub standby: Standby,
+    pub checkpoint: Duration,
+    /// 0 until it is settled, unless the file names it.
+    pub parallelism: usize,
+    pub may_chain: bool,
+    pub stage: usize,
+}
+
+/// Only a route has more than one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub operator: usize,
+    pub route: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standby {
+    Amnesia,
+    Upstream,
+    Passive,
+    Active,
+}
+
+pub enum Logic {
+    Source(Source),
+    Filter(Expression),
+    Map(Expression),
+    FlatMap(Expression),
+    /// A record takes the first whose condition it meets.
+    Route(Vec<(String, Expression)>),
+    Union,
+    Aggregate(Aggregate),
+    /// With the keys of its left and right input.
+    Join([Expression; 2], Option<Window>),
+    /// With the key of its state, if it has any.
+    Wasm(Box<Guest>, Option<Expression>),
+    Sink(Sink),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Stream(String),
+    Table(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Beginning,
+    End,
+    Offset(u64),
+}
+
+pub struct Source {
+    pub origin: Origin,
+    pub start: Start,
+    /// Whether each record is a line of text, and not JSON.
+    pub is_text: bool,
+    /// Without it, a record's time is when the log ordered it.
+    pub time: Option<Expression>,
+    pub lateness_ms: i64,
+    pub idle: Option<Duration>,
+}
+
+pub enum Sink {
+    /// With the records' key.
+    Stream(String, Option<Expression>),
+    Table(String),
+}
+
+pub struct Aggregate {
+    pub key: Option<Expression>,
+    pub window: Option<Window>,
+    /// Only a count may lack an argument.
+    pub values: Vec<(String, Fold, Option<Expression>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Mean,
+}
+
+/// One starts at every multiple of the slide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub size_ms: i64,
+    pub slide_ms: i64,
+}
+
+impl Window {
+    /// Of those that hold this time, the latest first.
+    #[inline]
+    pub fn ends(self, time: i64) -> impl Iterator<Item = i64> {
+        let last = time - time.rem_euclid(self.slide_ms) + self.size_ms;
+        (0..).map(move |back| last - back * self.slide_ms).take_while(move |&end| end > time)
+    }
+}
+
+impl Standby {
+    pub const NAMES: [(&str, Self); 4] = [
+        ("amnesia", Self::Amnesia),
+        ("upstream", Self::Upstream),
+        ("passive", Self::Passive),
+        ("active", Self::Active),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+
+    /// Whether state is written to the log, and another node keeps a copy.
+    pub fn saves_state(self) -> bool {
+        matches!(self, Self::Passive | Self::Active)
+    }
+}
+
+impl Logic {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Source(_) => "source",
+            Self::Filter(_) => "filter",
+            Self::Map(_) => "map",
+            Self::FlatMap(_) => "flat-map",
+            Self::Route(_) => "route",
+            Self::Union => "union",
+            Self::Aggregate(_) => "aggregate",
+            Self::Join(..) => "join",
+            Self::Wasm(..) => "wasm",
+            Self::Sink(_) => "sink",
+        }
+    }
+
+    /// What decides which of its tasks gets a record from this input.
+    #[inline]
+    pub fn key(&self, input: usize) -> Option<&Expression> {
+        match self {
+            Self::Aggregate(Aggregate { key, .. }) | Self::Wasm(_, key) => key.as_ref(),
+            Self::Join(keys, _) => keys.get(input),
+            _ => None,
+        }
+    }
+
+    pub fn has_state(&self) -> bool {
+        matches!(self, Self::Aggregate(_) | Self::Join(..) | Self::Wasm(_, Some(_)))
+    }
+
+    pub fn window(&self) -> Option<Window> {
+        match *self {
+            Self::Aggregate(Aggregate { window, .. }) | Self::Join(_, window) => window,
+            _ => None,
+        }
+    }
+}

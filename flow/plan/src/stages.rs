@@ -1,0 +1,113 @@
+//! Which operators share a task, and which tasks feed which.
+//!
+//! Running flows are laid out by these rules, so a change to them needs a new version of the stored
+//! definition.
+
+use std::ops::Range;
+
+use tailrace_wire::limits::{FLOW_TASKS_MAX, PARALLELISM_MAX};
+
+use crate::{Aggregate, Logic, Mistake, Operator, Plan, Sink};
+
+/// A tree of operators. Only the first has inputs from outside, and one at most has state.
+pub struct Stage {
+    pub operators: Vec<usize>,
+    pub tasks: Range<usize>,
+}
+
+/// One task's way into another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Channel {
+    pub from: usize,
+    /// Of the receiver's first operator.
+    pub input: usize,
+}
+
+impl Operator {
+    fn is_table_sink(&self) -> bool {
+        matches!(self.logic, Logic::Sink(Sink::Table(_)))
+    }
+}
+
+impl Plan {
+    pub(crate) fn make_stages(&mut self) -> Result<(), Mistake> {
+        for at in 0..self.operators.len() {
+            self.operators[at].parallelism = self.parallelism(&self.operators[at])?;
+            let stage = self.chained_to(&self.operators[at]).unwrap_or(self.stages.len());
+            if stage == self.stages.len() {
+                let tasks = self.tasks()..self.tasks() + self.operators[at].parallelism;
+                if tasks.end > FLOW_TASKS_MAX {
+                    let cause = format!("the flow would have more than {FLOW_TASKS_MAX} tasks");
+                    return Err(self.operators[at].mistake(cause));
+                }
+                self.stages.push(Stage { operators: Vec::new(), tasks });
+            }
+            self.stages[stage].operators.push(at);
+            self.operators[at].stage = stage;
+        }
+        Ok(())
+    }
+
+    fn parallelism(&self, operator: &Operator) -> Result<usize, Mistake> {
+        let inputs = operator.inputs.iter().map(|input| self.operators[input.operator].parallelism);
+        let inherited = inputs.max().unwrap_or(1);
+        match (&operator.logic, operator.parallelism) {
+            (Logic::Aggregate(Aggregate { key: None, .. }), 0 | 1) => Ok(1),
+            (Logic::Aggregate(Aggregate { key: None, .. }), _) => {
+                Err(operator.mistake("it needs a `key` to run in parallel"))
+            }
+            (_, 0) => Ok(inherited.min(PARALLELISM_MAX)),
+            (_, tasks) if tasks > inherited && operator.is_table_sink() => Err(operator.mistake(
+                "with more tasks than its input has, a row's writes would lose their order",
+            )),
+            (_, tasks) => Ok(tasks),
+        }
+    }
+
+    fn chained_to(&self, own: &Operator) -> Option<usize> {
+        let [input] = own.inputs[..] else { return None };
+        let before = &self.operators[input.operator];
+        let terms = |its: &Operator| (its.may_chain, its.parallelism, its.standby, its.checkpoint);
+        let needs_own = own.logic.has_state()
+            && (own.parallelism > 1 || self.keeper(&self.stages[before.stage]).is_some());
+        let chains =
+            own.may_chain && terms(own) == terms(before) && !needs_own && !own.is_table_sink();
+        chains.then_some(before.stage)
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.stages.last().map_or(0, |stage| stage.tasks.end)
+    }
+
+    pub fn stage_of(&self, task: usize) -> &Stage {
+        &self.stages[self.stages.partition_point(|stage| stage.tasks.end <= task)]
+    }
+
+    pub fn head(&self, stage: &Stage) -> &Operator {
+        &self.operators[stage.operators[0]]
+    }
+
+    /// The operator that has the stage's state.
+    pub fn keeper(&self, stage: &Stage) -> Option<usize> {
+        stage.operators.iter().copied().find(|&at| self.operators[at].logic.has_state())
+    }
+
+    /// The tasks of an operator that the task `from` sends to. Without keys it keeps to one, and so
+    /// keeps its records' order, unless that would leave some idle.
+    pub fn receivers(&self, from: usize, operator: usize) -> Range<usize> {
+        let (own, operator) = (&self.stage_of(from).tasks, &self.operators[operator]);
+        let all = self.stages[operator.stage].tasks.clone();
+        let only = all.start + (from - own.start) % all.len();
+        if operator.logic.key(0).is_some() || own.len() < all.len() { all } else { only..only + 1 }
+    }
+
+    pub fn channels(&self, task: usize) -> Vec<Channel> {
+        let head = self.stage_of(task).operators[0];
+        let inputs = self.operators[head].inputs.iter().enumerate();
+        let all = inputs.flat_map(|(input, its)| {
+            let senders = self.stages[self.operators[its.operator].stage].tasks.clone();
+            senders.map(move |from| Channel { from, input })
+        });
+        all.filter(|channel| self.receivers(channel.from, head).contains(&task)).collect()
+    }
+}

@@ -1,0 +1,55 @@
+//! Inner joins. A record is kept, and paired at once with all that the other side has had.
+//!
+//! ```text
+//! │ 0 │ key │                     →  │ left records: 4 │ right records: 4 │
+//! │ 1 + side │ number: 4 │ key │  →  │ JSON … │
+//! ```
+//!
+//! With an entry for each record, a checkpoint writes only those that are new.
+
+use tailrace_flow_logic::{Expression, Fault, Value};
+use tailrace_flow_plan::Window;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{Chain, Record};
+use crate::pack::RECORD_BYTES_MAX;
+
+impl<'a> Chain<'a> {
+    pub(super) fn join(
+        &mut self,
+        at: usize,
+        (side, key): (usize, &'a Expression),
+        window: Option<Window>,
+        record: Record<'a>,
+    ) -> Result<(), Fault> {
+        let (scope, (key, key_bytes)) = (self.scope, self.key(Some(key), record)?);
+        // As in SQL, null equals nothing.
+        if matches!(key, Value::Null) {
+            return Ok(());
+        }
+        let (json, counts_key) = (self.json(record, RECORD_BYTES_MAX)?, [&[0], key_bytes].concat());
+        let record_key =
+            |side: usize, number: u32| [&[1 + side as u8], number.as_bytes(), key_bytes].concat();
+        self.for_panes(window, record.time, |chain, pane| {
+            let counts = chain.store.get(pane, &counts_key).map(<[u32; 2]>::read_from_bytes);
+            let mut counts = counts.and_then(Result::ok).unwrap_or_default();
+            chain.check_room(None, json)?;
+            chain.store.put(pane, &record_key(side, counts[side]), json);
+            counts[side] = counts[side].saturating_add(1);
+            chain.store.put(pane, &counts_key, counts.as_bytes());
+            if counts[1 - side] == 0 {
+                return Ok(());
+            }
+            let heading = chain.heading(key, window, pane)?;
+            let time = if window.is_some() { pane - 1 } else { record.time };
+            (0..counts[1 - side]).try_for_each(|number| {
+                let other =
+                    chain.store.get(pane, &record_key(1 - side, number)).unwrap_or_default();
+                let mut pair = [Value::parse(scope.bytes(other)?, scope)?; 2];
+                pair[side] = record.value;
+                let fields = heading.iter().copied().chain([("left", pair[0]), ("right", pair[1])]);
+                chain.pass(at, 0, Record::new(chain.object(fields)?, time))
+            })
+        })
+    }
+}

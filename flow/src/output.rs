@@ -1,0 +1,242 @@
+//! What a task gives, on its way into entries.
+//!
+//! Every output is counted, and one that the last commit has counted is dropped. That is all that a
+//! replay needs. Signals are not counted: they are sent whenever a pipe has been told otherwise.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use tailrace_wire::record::Draft;
+use tailrace_wire::{RequestId, StreamId};
+use zerocopy::IntoBytes;
+
+use crate::Tuning;
+use crate::pack::{HEAD_BYTES, Head, Item, Sent, Signal};
+use crate::progress::{Commit, Progress, Spot};
+
+const ENTRY_RECORDS_MAX: usize = 4096;
+const ENTRY_ROWS_MAX: usize = 1024;
+
+/// With the id of its write.
+pub(crate) type Row = (RequestId, Vec<u8>);
+
+/// This task's end of a channel.
+pub(crate) struct Pipe {
+    pub task: usize,
+    pub inbox: StreamId,
+    pub channel: usize,
+    /// The last that the receiver has committed.
+    pub seen_bytes: u64,
+    told: Option<Signal>,
+    pack: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(crate) struct Entry {
+    bytes: Vec<u8>,
+    /// Each one's stream, the length of its key, and where its key and value are.
+    records: Vec<(StreamId, Option<usize>, Range<usize>)>,
+    /// To be put into a table first.
+    pub rows: Vec<Row>,
+    pub commit: Option<Commit>,
+}
+
+pub(crate) struct Output {
+    pub progress: Progress,
+    pub signal: Signal,
+    /// The next commit. Its progress is the last one's, until an entry is sealed.
+    pub commit: Commit,
+    pub pipes: Vec<Pipe>,
+    pub sealed: VecDeque<Entry>,
+    open: Entry,
+    /// With those of the packs and rows.
+    open_bytes: usize,
+    /// Whether the next entry has to have a commit.
+    pub needs_commit: bool,
+    is_precise: bool,
+    tuning: Tuning,
+}
+
+impl Pipe {
+    pub fn new(task: usize, inbox: StreamId, channel: usize) -> Self {
+        Self { task, inbox, channel, seen_bytes: 0, told: None, pack: Vec::new() }
+    }
+
+    #[inline]
+    fn put(&mut self, item: &Item) {
+        self.pack.resize(self.pack.len().max(HEAD_BYTES), 0);
+        item.put(&mut self.pack);
+    }
+
+    fn close(&mut self, sent: &mut Sent, entry: &mut Entry) {
+        if !self.pack.is_empty() {
+            sent.bytes += self.pack.len() as u64;
+            self.pack[..HEAD_BYTES]
+                .copy_from_slice(Head::new(self.channel as u32, *sent).as_bytes());
+            entry.push(self.inbox, None, &self.pack);
+            self.pack.clear();
+        }
+    }
+}
+
+impl Entry {
+    #[inline]
+    pub fn push(&mut self, stream: StreamId, key: Option<&[u8]>, value: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(key.unwrap_or_default());
+        self.bytes.extend_from_slice(value);
+        self.records.push((stream, key.map(<[u8]>::len), start..self.bytes.len()));
+    }
+
+    pub fn drafts(&self) -> impl ExactSizeIterator<Item = Draft<'_>> + Clone {
+        self.records.iter().map(|&(stream, key_bytes, ref range)| {
+            let (key, value) = self.bytes[range.clone()].split_at(key_bytes.unwrap_or(0));
+            Draft { stream, key: key_bytes.map(|_| key), value }
+        })
+    }
+}
+
+impl Spot {
+    /// Of the write that a table sink makes of the item here. Every replay comes to the same.
+    pub fn request(self) -> RequestId {
+        RequestId(self.offset.0 << 16 | u64::from(self.item))
+    }
+}
+
+impl Output {
+    pub fn new(pipes: Vec<Pipe>, is_precise: bool, tuning: Tuning) -> Self {
+        let (progress, signal, commit, sealed, open, open_bytes, needs_commit) = Default::default();
+        Self {
+            progress,
+            signal,
+            commit,
+            pipes,
+            sealed,
+            open,
+            open_bytes,
+            needs_commit,
+            is_precise,
+            tuning,
+        }
+    }
+
+    #[inline]
+    pub fn is_replaying(&self) -> bool {
+        self.progress < self.commit.facts.progress
+    }
+
+    #[inline]
+    pub fn count_input(&mut self) {
+        self.commit.facts.records_in += u64::from(!self.is_replaying());
+    }
+
+    /// Counts an output. Returns whether it is new.
+    #[inline]
+    fn admit(&mut self, bytes: usize) -> bool {
+        if self.open_bytes >= self.tuning.entry_bytes
+            || self.open.records.len() >= ENTRY_RECORDS_MAX
+            || self.open.rows.len() >= ENTRY_ROWS_MAX
+        {
+            self.seal();
+        }
+        let is_new = !self.is_replaying();
+        self.progress.outputs += 1;
+        self.open_bytes += if is_new { bytes + 1 } else { 0 };
+        is_new
+    }
+
+    #[inline]
+    pub fn record(&mut self, stream: StreamId, key: Option<&[u8]>, value: &[u8]) {
+        if self.admit(key.map_or(0, <[u8]>::len) + value.len()) {
+            self.commit.facts.records_out += 1;
+            self.open.push(stream, key, value);
+        }
+    }
+
+    pub fn row(&mut self, value: &[u8]) {
+        if self.admit(value.len()) {
+            self.commit.facts.records_out += 1;
+            self.open.rows.push((self.progress.spot.request(), value.into()));
+        }
+    }
+
+    pub fn error(&mut self, stream: StreamId, value: &[u8]) {
+        if self.admit(value.len()) {
+            self.commit.facts.errors += 1;
+            self.open.push(stream, None, value);
+        }
+    }
+
+    /// An error that no replay would come to again.
+    pub fn notice(&mut self, stream: StreamId, value: &[u8]) {
+        self.commit.facts.errors += 1;
+        self.open.push(stream, None, value);
+        (self.open_bytes, self.needs_commit) = (self.open_bytes + value.len(), true);
+    }
+
+    #[inline]
+    pub fn send(&mut self, pipe: usize, time: i64, json: &[u8]) {
+        if !self.admit(20 + json.len()) {
+            return;
+        }
+        let (sent, pipe) = (&mut self.commit.sent[pipe], &mut self.pipes[pipe]);
+        if pipe.pack.len() + json.len() > self.tuning.pack_bytes {
+            pipe.close(sent, &mut self.open);
+        }
+        let signal = Signal { is_idle: 0, ..self.signal };
+        let is_implied =
+            |told: Signal| (told.drains, told.version) == (signal.drains, signal.version);
+        if !pipe.told.replace(signal).is_some_and(is_implied) {
+            pipe.put(&Item::Signal(signal));
+        }
+        pipe.put(&Item::Record { time, watermark: signal.watermark, json });
+        (sent.records, self.commit.facts.records_out) =
+            (sent.records + 1, self.commit.facts.records_out + 1);
+    }
+
+    /// Whether it may take another step. It keeps within a window of what each receiver has read.
+    pub fn has_room(&self) -> bool {
+        let is_near = |(pipe, sent): (&Pipe, &Sent)| {
+            sent.bytes.saturating_sub(pipe.seen_bytes) < self.tuning.window_bytes
+        };
+        self.sealed.len() < 2
+            && (self.is_replaying() || self.pipes.iter().zip(&self.commit.sent).all(is_near))
+    }
+
+    /// Whether anybody is waiting for something that is not sealed.
+    pub fn has_news(&self) -> bool {
+        let is_behind = |pipe: &Pipe| pipe.told != Some(self.signal);
+        self.open_bytes > 0
+            || self.needs_commit
+            || !self.is_replaying() && self.pipes.iter().any(is_behind)
+    }
+
+    /// Whether it has ended a drain, which no replay may take back.
+    pub fn has_turned(&self) -> bool {
+        self.signal.drains > self.commit.facts.drains
+            || self.signal.version > self.commit.facts.version
+    }
+
+    pub fn seal(&mut self) {
+        let is_replaying = self.is_replaying();
+        for (pipe, sent) in self.pipes.iter_mut().zip(&mut self.commit.sent) {
+            if !is_replaying && pipe.told.replace(self.signal) != Some(self.signal) {
+                pipe.put(&Item::Signal(self.signal));
+            }
+            pipe.close(sent, &mut self.open);
+        }
+        let (Signal { drains, version, .. }, has_turned) = (self.signal, self.has_turned());
+        let facts = &mut self.commit.facts;
+        if self.is_precise
+            | has_turned
+            | std::mem::take(&mut self.needs_commit)
+            | !self.open.rows.is_empty()
+        {
+            facts.progress = facts.progress.max(self.progress);
+            (facts.drains, facts.version) = (facts.drains.max(drains), facts.version.max(version));
+            self.open.commit = Some(self.commit.clone());
+        }
+        self.open_bytes = 0;
+        self.sealed.push_back(std::mem::take(&mut self.open));
+    }
+}

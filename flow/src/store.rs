@@ -1,0 +1,151 @@
+//! A task's state: bytes by key, in a *pane* for each open window. It knows what has changed.
+//!
+//! A key is never removed alone, only with its pane. So an entry keeps its place, and a checkpoint
+//! can copy the store a few entries at a time.
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashTable;
+use tailrace_wire::tables::hash;
+
+/// The pane of state that never expires. Any other is named for its window's end.
+pub(crate) const FOR_EVER: i64 = i64::MAX;
+/// An entry, its place in the table, and the allocator's share.
+const OVERHEAD_BYTES: u64 = 48;
+
+pub(crate) struct Entry {
+    bytes: Box<[u8]>,
+    hash: u32,
+    key_bytes: u16,
+    is_changed: bool,
+}
+
+#[derive(Default)]
+struct Pane {
+    entries: Vec<Entry>,
+    places: HashTable<u32>,
+    changed: Vec<u32>,
+    /// Whether a checkpoint has any of it.
+    is_saved: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    panes: BTreeMap<i64, Pane>,
+    /// The saved panes that have gone since the last checkpoint.
+    dropped: Vec<i64>,
+    pub keys: u64,
+    /// It follows from the content alone, so a replay finds the store full at the same record.
+    pub bytes: u64,
+}
+
+/// A pane and an entry's place in it.
+pub(crate) type Place = (i64, usize);
+
+impl Entry {
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_bytes.into()]
+    }
+
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        &self.bytes[self.key_bytes.into()..]
+    }
+
+    fn weight(&self) -> u64 {
+        self.bytes.len() as u64 + OVERHEAD_BYTES
+    }
+}
+
+/// The low half of a key's hash has chosen its task.
+#[inline]
+fn short_hash(key: &[u8]) -> u32 {
+    (hash(key) >> 32) as u32
+}
+
+/// The table looks at both ends of a hash.
+#[inline]
+fn spread(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl Pane {
+    #[inline]
+    fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
+        let is_it = |&at: &u32| self.entries[at as usize].key() == key;
+        self.places.find(spread(hash), is_it).map(|&at| at as usize)
+    }
+}
+
+impl Store {
+    #[inline]
+    pub fn get(&self, pane: i64, key: &[u8]) -> Option<&[u8]> {
+        let pane = self.panes.get(&pane)?;
+        pane.find(short_hash(key), key).map(|at| pane.entries[at].value())
+    }
+
+    #[inline]
+    pub fn put(&mut self, pane: i64, key: &[u8], value: &[u8]) {
+        let (pane, hash) = (self.panes.entry(pane).or_default(), short_hash(key));
+        let bytes = || [key, value].concat().into_boxed_slice();
+        let at = pane.find(hash, key).unwrap_or_else(|| {
+            let (at, key_bytes) = (pane.entries.len(), key.len() as u16);
+            pane.entries.push(Entry { bytes: bytes(), hash, key_bytes, is_changed: false });
+            let rehash = |&at: &u32| spread(pane.entries[at as usize].hash);
+            pane.places.insert_unique(spread(hash), at as u32, rehash);
+            (self.keys, self.bytes) = (self.keys + 1, self.bytes + pane.entries[at].weight());
+            at
+        });
+        let entry = &mut pane.entries[at];
+        if entry.value().len() == value.len() {
+            entry.bytes[key.len()..].copy_from_slice(value);
+        } else {
+            self.bytes = self.bytes + value.len() as u64 - entry.value().len() as u64;
+            entry.bytes = bytes();
+        }
+        if !std::mem::replace(&mut entry.is_changed, true) {
+            pane.changed.push(at as u32);
+        }
+    }
+
+    #[inline]
+    pub fn first_pane(&self) -> Option<i64> {
+        self.panes.first_key_value().map(|(&end, _)| end)
+    }
+
+    pub fn last_pane(&self) -> Option<i64> {
+        self.panes.last_key_value().map(|(&end, _)| end)
+    }
+
+    /// Returns its entries.
+    pub fn drop_pane(&mut self, end: i64) -> Vec<Entry> {
+        let Pane { entries, is_saved, .. } = self.panes.remove(&end).unwrap_or_default();
+        self.dropped.extend(is_saved.then_some(end));
+        self.keys -= entries.len() as u64;
+        self.bytes -= entries.iter().map(Entry::weight).sum::<u64>();
+        entries
+    }
+
+    /// Shows each pane that has gone, without an entry, and then each entry that has changed. They
+    /// then count as saved.
+    pub fn take_changes(&mut self, mut take: impl FnMut(i64, Option<&Entry>)) {
+        self.dropped.drain(..).for_each(|end| take(end, None));
+        for (&end, pane) in &mut self.panes {
+            for at in pane.changed.drain(..) {
+                let entry = &mut pane.entries[at as usize];
+                entry.is_changed = false;
+                take(end, Some(entry));
+            }
+            pane.is_saved = true;
+        }
+    }
+
+    /// The entries from this place on.
+    pub fn entries(&self, (first, from): Place) -> impl Iterator<Item = (Place, &Entry)> {
+        self.panes.range(first..).flat_map(move |(&end, pane)| {
+            let entries = pane.entries.iter().enumerate().skip(if end == first { from } else { 0 });
+            entries.map(move |(at, entry)| ((end, at), entry))
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! A reader that follows one stream.
+
+use tailrace_client_machines::{Failure, Merge, ReadRange, Step};
+use tailrace_wire::{Offset, Position, RequestId, StreamId};
+
+use crate::progress::Commit;
+use crate::{Context, Trouble};
+
+pub(super) struct Feed {
+    reader: RequestId,
+    pub merge: Merge,
+}
+
+impl Feed {
+    pub fn open(stream: StreamId, from: Offset, context: &mut Context) -> Self {
+        let range = ReadRange { stream, from, until: Offset::MAX, tail: Position::MAX };
+        let (reader, merge) = context.session.add_reader(range);
+        Self { reader, merge }
+    }
+
+    /// Returns whether anything is at hand. It may get over a failure.
+    pub fn refill(&mut self, context: &mut Context) -> Result<bool, Failure> {
+        while self.merge.step() == Step::Starved {
+            let Some(result) = context.session.refill(self.reader, &mut self.merge) else {
+                return Ok(false);
+            };
+            result?;
+        }
+        Ok(true)
+    }
+
+    /// Of a progress stream.
+    pub fn next_commit(&mut self, context: &mut Context) -> Result<Option<Commit>, Trouble> {
+        while self.refill(context)? {
+            match self.merge.step() {
+                Step::Ready(_) => return Ok(Some(Commit::decode(self.merge.take().value())?)),
+                Step::Skip(..) => self.merge.take_skip(),
+                Step::Starved | Step::Finished => break,
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn close(&self, context: &mut Context) {
+        context.session.remove_reader(self.reader, context.outbox);
+    }
+}

@@ -1,0 +1,145 @@
+//! When a primary writes a checkpoint, and what it then lets go of.
+
+use std::collections::VecDeque;
+
+use tailrace_flow_plan::{Logic, Origin, Source, Standby};
+use tailrace_wire::catalog::Amendment;
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::{Monotonic, Offset, StreamId};
+
+use super::Orders;
+use super::runner::Runner;
+use crate::checkpoint::{Mark, Saver};
+use crate::output::Entry;
+use crate::progress::Spot;
+use crate::store::Store;
+use crate::{Context, Script, Tuning};
+
+const CANDIDATES_MAX: usize = 64;
+
+/// Once the state stream is stored as far as `stored`, these streams are needed only from there on.
+struct Release {
+    stored: (StreamId, Offset),
+    trims: Vec<(StreamId, Offset)>,
+    cursor: Option<(StreamId, Offset)>,
+    pause_ns: u64,
+}
+
+pub(super) struct Holds {
+    saver: Saver,
+    cursor: String,
+    /// Where it was at the last checkpoint, and when the next may be.
+    spot: Spot,
+    due: Monotonic,
+    /// Without a saved store, a replay has to start before the oldest input of any open window. These
+    /// are such places, each with the last window that was open there. The first is the one in force.
+    candidates: VecDeque<(Mark, Option<i64>)>,
+    release: Option<Release>,
+    releasing: Option<Script<()>>,
+}
+
+impl Holds {
+    /// The runner has just been restored, if it keeps no store.
+    pub fn new(runner: &Runner, state_tail: Offset, orders: &Orders) -> Self {
+        Self {
+            saver: Saver::new(state_tail),
+            cursor: orders.cursor.clone(),
+            spot: runner.spot(),
+            due: Monotonic(0),
+            candidates: [(runner.place(), None)].into(),
+            release: None,
+            releasing: None,
+        }
+    }
+
+    /// `next_commit` is the offset that the next will get.
+    pub fn checkpoint(
+        &mut self,
+        runner: &mut Runner,
+        next_commit: Offset,
+        tuning: Tuning,
+        context: &mut Context,
+    ) {
+        let is_due = runner.spot() != self.spot && context.has_reached(self.due);
+        let Some(mark) = is_due.then(|| runner.mark()).flatten() else { return };
+        let (standby, streams) = (runner.head().standby, runner.program.tasks[runner.number]);
+        (self.spot, self.due) =
+            (mark.spot, context.now.plus(runner.head().checkpoint.as_nanos() as u64));
+        let mark = if standby == Standby::Upstream { self.choose(mark, runner) } else { mark };
+        let output = &mut runner.output;
+        let store = if standby.saves_state() { &mut runner.store } else { &mut Store::default() };
+        let mut saved = output.commit.facts.saved;
+        let mut records = self.saver.save(&mark, store, &mut saved, tuning);
+        // The mark is last, and goes with the commit that it must not be ahead of.
+        let last = records.pop().expect("there is a mark");
+        for record in records {
+            output.sealed.push_back_mut(Entry::default()).push(streams.state, None, &record);
+        }
+        (output.commit.facts.saved, output.needs_commit) = (saved, true);
+        output.commit.cues.retain(|cue| cue.spot.cues >= mark.spot.cues);
+        output.seal();
+        output.sealed.back_mut().expect("it is sealed").push(streams.state, None, &last);
+
+        let commit = Offset(next_commit.since(Offset(1)));
+        let mut trims = vec![(streams.state, saved.base), (streams.progress, commit)];
+        let cursor = match runner.head().logic {
+            // Whoever reads a tablet's stream from its start needs a checkpoint to start there.
+            Logic::Source(Source { origin: Origin::Table(_), .. }) => {
+                runner.tablet_base.filter(|&base| base <= mark.spot.offset)
+            }
+            Logic::Source(_) => Some(mark.spot.offset),
+            _ => {
+                trims.push((streams.input, mark.spot.offset));
+                None
+            }
+        };
+        let (stored, cursor) =
+            ((streams.state, self.saver.next), cursor.map(|offset| (streams.input, offset)));
+        self.release = Some(Release { stored, trims, cursor, pause_ns: tuning.release_ns });
+    }
+
+    /// The latest place from which a replay without state gives all that is not yet committed. It gets
+    /// the windows wrong that were open there, but those have closed, and their output is suppressed.
+    fn choose(&mut self, now: Mark, runner: &Runner) -> Mark {
+        let (signal, open) =
+            (now.signal, runner.store.last_pane().filter(|_| !has_bug(Bug::HoldPastOpenWindow)));
+        let count = self.candidates.len();
+        self.candidates
+            .pop_back_if(|(_, its)| count > 1 && (*its == open || count == CANDIDATES_MAX));
+        self.candidates.push_back((now, open));
+        let has_closed = |(mark, open): &(Mark, Option<i64>)| {
+            open.is_none_or(|end| end <= signal.watermark)
+                || runner.fires() && mark.signal.drains < signal.drains
+        };
+        let passed = self.candidates.iter().rposition(has_closed).unwrap_or(0);
+        reached_if(passed > 0 && self.candidates[passed].1.is_some(), Rare::HoldPassedWindow);
+        self.candidates.drain(..passed);
+        self.candidates[0].0.clone()
+    }
+
+    /// A trim outlives a gap, so it waits until the shards have the checkpoint on their disks.
+    pub fn release(&mut self, context: &mut Context) {
+        // The next release makes up for one that has failed.
+        _ = Script::poll_slot(&mut self.releasing, context);
+        let Some(release) = self.release.take_if(|_| self.releasing.is_none()) else { return };
+        let name = self.cursor.clone();
+        self.releasing = Some(Script::new(async move |log| {
+            if !has_bug(Bug::TrimBeforeStored) {
+                log.stored(release.stored.0, release.stored.1).await?;
+            }
+            for (stream, before) in release.trims {
+                log.amend(stream, Amendment::Trim(before)).await?;
+            }
+            if let Some((stream, offset)) = release.cursor {
+                log.amend(stream, Amendment::SetCursor(&name, offset)).await?;
+            }
+            log.pause(release.pause_ns).await;
+            Ok(())
+        }));
+        _ = Script::poll_slot(&mut self.releasing, context);
+    }
+
+    pub fn close(&mut self, context: &mut Context) {
+        self.releasing.take().into_iter().for_each(|script| script.cancel(context));
+    }
+}

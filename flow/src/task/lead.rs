@@ -1,0 +1,241 @@
+//! A primary: it appends what its runner gives, with the commits that go with that.
+
+use tailrace_client_machines::{Failure, Question, Terms};
+use tailrace_flow_plan::Standby;
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
+use tailrace_wire::{Monotonic, Offset, Refusal, WriterId};
+
+use super::Orders;
+use super::cues::Cues;
+use super::feed::Feed;
+use super::follow::{Follower, Title};
+use super::holds::Holds;
+use super::rows::Rows;
+use super::runner::Runner;
+use crate::chain::gap;
+use crate::output::Entry;
+use crate::progress::{Commit, Progress, Spot};
+use crate::{Context, Trouble, Tuning};
+
+/// How often it commits without precise recovery, and how often it tries a full disk.
+const LOOSELY_NS: u64 = 100_000_000;
+/// For how long it still tells of what ended its predecessor.
+const MEMORY_NS: u64 = 3_000_000_000;
+
+pub(super) struct Lead {
+    writer: WriterId,
+    /// The last that it has submitted, when that was, and the offset of the next.
+    last: Commit,
+    last_at: Monotonic,
+    next: Offset,
+    /// The progress streams of the tasks that it sends to.
+    receivers: Vec<(usize, Feed)>,
+    holds: Holds,
+    cues: Cues,
+    rows: Rows,
+    old_trouble: Option<(String, Monotonic)>,
+    resume_at: Monotonic,
+    tuning: Tuning,
+}
+
+impl Runner {
+    /// Goes on without the state and the input that a failure has cost it, and says so.
+    fn forget(&mut self, tail: Offset, has_failed: bool) {
+        let committed = self.output.commit.facts.progress.spot.max(self.spot());
+        let until = Spot { offset: tail, item: 0, cues: 0 };
+        self.forgets_until = if has_failed { committed.max(until) } else { committed };
+        let offsets = committed.offset..self.forgets_until.offset;
+        let reason = match (self.keeper, offsets.is_empty()) {
+            (None, true) => None,
+            (None, false) => Some("amnesia: its task has started again, and skips this input"),
+            (Some(_), true) => Some("amnesia: its task has started again, without its state"),
+            (Some(_), false) => {
+                Some("amnesia: its task has started again without its state, and skips this input")
+            }
+        };
+        if let Some(reason) = reason.filter(|_| !has_bug(Bug::SilentAmnesia)) {
+            reached(Rare::AmnesiaReported);
+            self.output.notice(self.wiring.errors, &gap(&self.head().name, reason, offsets));
+        }
+        // An inbox has to be read all the same, for its signals.
+        if self.wiring.is_source && self.forgets_until.offset > self.spot().offset {
+            (self.output.progress.spot.offset, self.has_copies) =
+                (self.forgets_until.offset, false);
+        }
+    }
+}
+
+impl Lead {
+    pub fn new(
+        runner: &mut Runner,
+        (title, input_tail): (Title, Offset),
+        follower: &Follower,
+        (orders, old_trouble, tuning): (&Orders, Option<String>, Tuning),
+        context: &mut Context,
+    ) -> Self {
+        reached_if(runner.is_second, Rare::ActiveTookOver);
+        context.session.add_writer(title.writer);
+        context.session.writer(title.writer).tenure = title.tenure;
+        let (holds, last) = (Holds::new(runner, title.state, orders), runner.output.commit.clone());
+        if follower.has_lost_state {
+            let (reason, at) =
+                ("its checkpoint is lost, with some or all of its state", runner.spot().offset);
+            runner.output.notice(runner.wiring.errors, &gap(&runner.head().name, reason, at..at));
+        }
+        if runner.head().standby == Standby::Amnesia && follower.has_committed {
+            runner.forget(input_tail, last.facts.run == orders.run);
+        }
+        if has_bug(Bug::ReplayUnsuppressed) {
+            runner.output.commit.facts.progress = Progress::default();
+        }
+        (runner.output.commit.facts.run, runner.output.needs_commit) = (orders.run, true);
+        let tasks = &runner.program.tasks;
+        if runner.input.is_none() {
+            runner.input =
+                Some(Feed::open(tasks[runner.number].input, runner.spot().offset, context));
+        }
+        let mut receivers = Vec::from_iter(runner.output.pipes.iter().map(|pipe| pipe.task));
+        receivers.sort_unstable();
+        receivers.dedup();
+        let follow = |task: usize| (task, Feed::open(tasks[task].progress, Offset(0), context));
+        Self {
+            writer: title.writer,
+            last,
+            next: title.progress,
+            receivers: receivers.into_iter().map(follow).collect(),
+            last_at: context.now,
+            holds,
+            cues: Cues::new(context.now),
+            rows: Rows::new(runner, orders.id),
+            old_trouble: old_trouble.map(|text| (text, context.now.plus(MEMORY_NS))),
+            resume_at: Monotonic(0),
+            tuning,
+        }
+    }
+
+    /// `trouble` is its input's.
+    pub fn exchange(
+        &mut self,
+        runner: &mut Runner,
+        orders: &Orders,
+        trouble: Option<String>,
+        context: &mut Context,
+    ) -> Result<(), Trouble> {
+        match context.session.writer(self.writer).failure().cloned() {
+            Some(Failure::Refused(Refusal::DiskFull)) if context.has_reached(self.resume_at) => {
+                self.resume_at = context.now.plus(LOOSELY_NS);
+                context.session.resume(self.writer);
+            }
+            Some(Failure::Refused(Refusal::DiskFull)) => return Ok(()),
+            Some(failure) => {
+                return Err(Trouble::Other(format!(
+                    "it cannot append: {}",
+                    Trouble::from(failure)
+                )));
+            }
+            None => {}
+        }
+        self.hear_receivers(runner, context)?;
+        self.cues.exchange(runner, orders, context);
+        self.submit(runner, context)?;
+        if runner.output.sealed.is_empty() {
+            self.holds.checkpoint(runner, self.next, self.tuning, context);
+        }
+        runner.output.needs_commit |= self.is_commit_due(runner, context);
+        // What comes while an entry is in flight makes the next one larger.
+        if runner.output.sealed.is_empty() && self.is_idle(context) && runner.output.has_news() {
+            runner.output.seal();
+        }
+        self.submit(runner, context)?;
+        self.holds.release(context);
+
+        self.old_trouble.take_if(|(_, until)| context.has_reached(*until));
+        let old = self.old_trouble.as_ref().map(|(text, _)| text.clone());
+        let trouble = trouble.or_else(|| self.rows.trouble(context)).or(old).unwrap_or_default();
+        if trouble != self.last.trouble && context.session.writer(self.writer).has_room() {
+            self.last.trouble = trouble;
+            let mut entry = Entry::default();
+            entry.commit = Some(self.last.clone());
+            self.append(entry, runner, context)?;
+        }
+        Ok(())
+    }
+
+    fn is_idle(&self, context: &mut Context) -> bool {
+        let writer = context.session.writer(self.writer);
+        writer.complete() == writer.last()
+    }
+
+    fn hear_receivers(
+        &mut self,
+        runner: &mut Runner,
+        context: &mut Context,
+    ) -> Result<(), Trouble> {
+        for (task, feed) in &mut self.receivers {
+            while let Some(commit) = feed.next_commit(context)? {
+                for pipe in runner.output.pipes.iter_mut().filter(|pipe| pipe.task == *task) {
+                    pipe.seen_bytes = commit.seen.get(pipe.channel).map_or(0, |seen| seen.bytes);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Its senders and its standby wait for a commit, even if it has no output.
+    fn is_commit_due(&self, runner: &Runner, context: &mut Context) -> bool {
+        let (output, read) =
+            (&runner.output, |its: &Commit| its.seen.iter().map(|its| its.bytes).sum::<u64>());
+        output.progress > output.commit.facts.progress
+            && (runner.program.plan.is_precise
+                || output.has_turned()
+                || read(&output.commit).abs_diff(read(&self.last)) >= self.tuning.window_bytes / 8
+                || context.has_reached(self.last_at.plus(LOOSELY_NS)))
+    }
+
+    fn submit(&mut self, runner: &mut Runner, context: &mut Context) -> Result<(), Trouble> {
+        while let Some(entry) = runner.output.sealed.front_mut() {
+            let floor = self.is_idle(context).then(|| self.last.facts.progress.spot.request());
+            let Some(refused) = self.rows.write(entry, floor, runner.wiring.errors, context) else {
+                break;
+            };
+            let later = runner.output.sealed.iter_mut().flat_map(|entry| &mut entry.commit);
+            later.chain([&mut runner.output.commit]).for_each(|its| its.facts.errors += refused);
+            if !context.session.writer(self.writer).has_room() {
+                break;
+            }
+            let entry = runner.output.sealed.pop_front().expect("it is the first");
+            self.append(entry, runner, context)?;
+        }
+        Ok(())
+    }
+
+    /// The writer must have room.
+    fn append(
+        &mut self,
+        mut entry: Entry,
+        runner: &Runner,
+        context: &mut Context,
+    ) -> Result<(), Trouble> {
+        if let Some(commit) = entry.commit.take() {
+            self.last = Commit { trouble: std::mem::take(&mut self.last.trouble), ..commit };
+            (self.last.facts.keys, self.last.facts.state_bytes) =
+                (runner.store.keys, runner.store.bytes);
+            let mut record = Vec::new();
+            self.last.encode(&mut record);
+            entry.push(runner.program.tasks[runner.number].progress, None, &record);
+            (self.next, self.last_at) = (self.next.next(), context.now);
+        }
+        let submitted = context.session.submit(self.writer, entry.drafts(), Terms::default());
+        submitted.expect("it has room").map(drop).map_err(Trouble::from)
+    }
+
+    pub fn close(&mut self, context: &mut Context) {
+        self.receivers.iter().for_each(|(_, feed)| feed.close(context));
+        self.holds.close(context);
+        self.cues.close(context);
+        self.rows.close(context);
+        let writer = context.session.remove_writer(self.writer, context.outbox);
+        let request = context.session.ask(Question::CloseWriter(writer));
+        context.session.abandon(request);
+    }
+}

@@ -1,0 +1,136 @@
+//! A table sink's writes. They cannot be part of an entry, so the entry waits for them, and the tablets
+//! drop those that a replay makes again.
+
+use std::collections::VecDeque;
+
+use tailrace_client_machines::Failure;
+use tailrace_client_machines::tables::{Job, Write, Writing};
+use tailrace_flow_plan::{Logic, Sink};
+use tailrace_wire::probe::{Bug, has_bug};
+use tailrace_wire::tables::Objection;
+use tailrace_wire::tables::field::primary_key;
+use tailrace_wire::tables::note::Origin;
+use tailrace_wire::{ClientId, Monotonic, Refusal, RequestId, StreamId, TaskId};
+
+use super::runner::Runner;
+use crate::chain::{Culprit, rejection};
+use crate::output::{Entry, Row};
+use crate::{Context, Trouble};
+
+const PATIENCE_NS: u64 = 3_000_000_000;
+
+pub(super) struct Rows {
+    operator: String,
+    table: String,
+    client: ClientId,
+    /// Those of the first entry that have not ended, each with its row.
+    writing: VecDeque<(Result<Writing, String>, Row)>,
+    refused: u64,
+    waits_since: Option<Monotonic>,
+}
+
+impl Rows {
+    pub fn new(runner: &Runner, task: TaskId) -> Self {
+        let table = match &runner.head().logic {
+            Logic::Sink(Sink::Table(name)) => name.clone(),
+            _ => String::new(),
+        };
+        let (writing, refused, waits_since) = Default::default();
+        Self {
+            operator: runner.head().name.clone(),
+            table,
+            client: ClientId(task.0),
+            writing,
+            refused,
+            waits_since,
+        }
+    }
+
+    /// Returns how many rows it has turned into errors, once all are done. It begins only when all
+    /// earlier entries are acknowledged: the `floor` is then what no replay will go back behind.
+    pub fn write(
+        &mut self,
+        entry: &mut Entry,
+        floor: Option<RequestId>,
+        errors: StreamId,
+        context: &mut Context,
+    ) -> Option<u64> {
+        if !entry.rows.is_empty() && self.writing.is_empty() {
+            self.waits_since.get_or_insert(context.now);
+            let (floor, table) =
+                (floor?, context.session.cluster().tables.named(&self.table)?.clone());
+            for (request, row) in entry.rows.drain(..) {
+                let client = self.client;
+                let start = |key: &str| {
+                    let write = Write {
+                        key: key.as_bytes(),
+                        value: Some(&row),
+                        given: &[],
+                        condition: None,
+                    };
+                    let origin = Some(Origin::resident(client, request, floor));
+                    let origin = origin.filter(|_| !has_bug(Bug::SinkWithoutIds));
+                    Writing::start_as(context.session, table.id, write, origin)
+                        .map_err(|why| why.to_string())
+                };
+                let field =
+                    table.spec.key_field.as_deref().ok_or("the table has no key field".into());
+                let writing = field
+                    .and_then(|field| primary_key(&row, field))
+                    .and_then(|key| { start }(&key));
+                self.writing.push_back((writing, (request, row)));
+            }
+        }
+        while let Some((writing, _)) = self.writing.front_mut() {
+            let result = match writing {
+                Ok(writing) => {
+                    writing.poll(context.session)?.map(drop).map_err(|(failure, _)| failure)
+                }
+                Err(why) => Err(Failure::Objected(Objection(Refusal::Misfit, why.clone()))),
+            };
+            let (_, row) = self.writing.pop_front().expect("it is the first");
+            match result {
+                Ok(()) => {}
+                Err(failure) if is_rows_fault(&failure) => {
+                    let reason = Trouble::from(failure).to_string();
+                    entry.push(
+                        errors,
+                        None,
+                        &rejection(&self.operator, &reason, None, Culprit::Json(&row.1)),
+                    );
+                    self.refused += 1;
+                }
+                // The table is gone. Another of its name may come.
+                Err(_) => entry.rows.push(row),
+            }
+        }
+        entry.rows.is_empty().then(|| {
+            self.waits_since = None;
+            std::mem::take(&mut self.refused)
+        })
+    }
+
+    pub fn trouble(&self, context: &mut Context) -> Option<String> {
+        let table = &self.table;
+        context.has_reached(self.waits_since?.plus(PATIENCE_NS)).then(|| {
+            match context.session.cluster().tables.named(table) {
+                Some(_) => format!("it waits for the table {table:?}. Is a tablet or a disk full?"),
+                None => format!(
+                    "it waits for the table {table:?}, which has been dropped. Make it again"
+                ),
+            }
+        })
+    }
+
+    pub fn close(&mut self, context: &mut Context) {
+        let writings = self.writing.iter().filter_map(|(writing, _)| writing.as_ref().ok());
+        writings.for_each(|writing| context.session.end_job(writing.topic()));
+    }
+}
+
+fn is_rows_fault(failure: &Failure) -> bool {
+    matches!(
+        failure,
+        Failure::Refused(Refusal::Misfit) | Failure::Objected(Objection(Refusal::Misfit, _))
+    )
+}

@@ -1,0 +1,122 @@
+//! The tasks of one thread.
+
+use std::collections::BTreeMap;
+
+use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::{Boot, ClusterState, NodeId, StateVersion, TaskId};
+
+use crate::Context;
+use crate::task::{Orders, Programs, Task};
+
+/// Sizes and periods. The simulator shrinks them, to get to their edges in a short run.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub pack_bytes: usize,
+    pub entry_bytes: usize,
+    /// How far a task may get ahead of a receiver.
+    pub window_bytes: u64,
+    /// What a state stream may have beyond twice its store, before it is swept.
+    pub dead_bytes: u64,
+    /// The work of one turn, in a scope's units.
+    pub slice_units: u64,
+    /// The least time between two rounds of trims.
+    pub release_ns: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            pack_bytes: 64 * KIB,
+            entry_bytes: 256 * KIB,
+            window_bytes: 4 * MIB as u64,
+            dead_bytes: 256 * KIB as u64,
+            slice_units: 200_000,
+            release_ns: 500_000_000,
+        }
+    }
+}
+
+/// Its owner calls [`exchange`](Self::exchange) whenever the session may have news, and
+/// [`compute`](Self::compute) if that says so. The latter needs no session, and so no lock on it.
+pub struct Worker {
+    node: NodeId,
+    boot: Boot,
+    /// Its number, and how many its node has.
+    share: (usize, usize),
+    tuning: Tuning,
+    tasks: BTreeMap<TaskId, Task>,
+    programs: Programs,
+    /// The state that it goes by, and the gaps in that.
+    known: (StateVersion, usize),
+    notes: Vec<String>,
+}
+
+impl Worker {
+    pub fn new(node: NodeId, boot: Boot, share: (usize, usize), tuning: Tuning) -> Self {
+        let (tasks, programs, known, notes) = Default::default();
+        Self { node, boot, share, tuning, tasks, programs, known, notes }
+    }
+
+    fn orders(&self, state: &ClusterState) -> BTreeMap<TaskId, Orders> {
+        // An epoch belongs to one process. One that has restarted waits for new ones.
+        let is_known = state.members[&self.node].boot == Some(self.boot);
+        let mut all = BTreeMap::new();
+        for flow in state.flows.all.iter().filter(|_| is_known) {
+            for (number, task) in flow.tasks.iter().enumerate() {
+                let is_own = task.is_on(self.node) && task.worker(self.share.1) == self.share.0;
+                let Some(filed) = flow.filed.filter(|_| is_own) else { continue };
+                let orders = Orders {
+                    id: task.id,
+                    flow: flow.name.clone(),
+                    filed,
+                    number,
+                    cursor: flow.cursor(number),
+                    epoch: (task.node == Some(self.node)).then_some(task.epoch),
+                    run: flow.run,
+                    drains: flow.drains,
+                };
+                all.insert(task.id, orders);
+            }
+        }
+        all
+    }
+
+    fn handle_state(&mut self, state: &ClusterState, context: &mut Context) {
+        let (_, gaps) = std::mem::replace(&mut self.known, (state.version, state.gaps.len()));
+        let mut orders = self.orders(state);
+        self.tasks.retain(|id, task| {
+            // After a gap, what is in memory may follow from input that is no longer there.
+            let goes_on = |new: &Orders| {
+                gaps == state.gaps.len()
+                    && task.orders.epoch.is_none_or(|own| new.epoch == Some(own))
+            };
+            let is_kept = orders.get(id).is_some_and(goes_on);
+            match is_kept {
+                true => task.orders = orders.remove(id).expect("it was found"),
+                false => task.close(context),
+            }
+            is_kept
+        });
+        self.tasks
+            .extend(orders.into_iter().map(|(id, orders)| (id, Task::new(orders, self.tuning))));
+    }
+
+    /// Returns whether there is anything to compute.
+    pub fn exchange(&mut self, context: &mut Context) -> bool {
+        if context.session.cluster().version != self.known.0 {
+            self.handle_state(&context.session.cluster().clone(), context);
+        }
+        let tasks = self.tasks.values_mut();
+        tasks.fold(false, |any, task| task.exchange(&self.programs, &mut self.notes, context) | any)
+    }
+
+    /// Gives each task a slice.
+    pub fn compute(&mut self) {
+        self.tasks.values_mut().for_each(Task::compute);
+    }
+
+    /// For the node's log.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+}

@@ -1,0 +1,74 @@
+//! Reading a flow file, with the modules and tables that it names.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tailrace_client::Client;
+use tailrace_flow::Files;
+use tailrace_flow_plan::{Logic, Plan, Sink, Surroundings};
+
+use super::perform;
+use crate::connection::Connection;
+
+/// More than any file may have. The plan names the limit.
+const READ_BYTES_MAX: u64 = 2 << 20;
+
+/// It connects only for a table, so most mistakes are found without a cluster.
+struct Host<'a> {
+    dir: &'a Path,
+    connection: &'a Connection,
+    client: Option<Client>,
+}
+
+impl Host<'_> {
+    fn client(&mut self) -> Result<Client> {
+        let client = self.client.take().map_or_else(|| self.connection.connect(), Ok)?;
+        Ok(self.client.insert(client).clone())
+    }
+}
+
+impl Surroundings for Host<'_> {
+    fn module(&mut self, path: &str) -> Result<Vec<u8>, String> {
+        let (path, mut bytes) = (self.dir.join(path), Vec::new());
+        let read =
+            File::open(&path).and_then(|file| file.take(READ_BYTES_MAX).read_to_end(&mut bytes));
+        read.map(|_| bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    }
+
+    fn tablets(&mut self, name: &str) -> Result<usize, String> {
+        let state = self
+            .client()
+            .and_then(|client| perform(&client, async |log| Ok(log.wish(None).await?)));
+        let state = state.map_err(|error| error.to_string())?;
+        let table = state.tables.named(name).map(|table| table.tablets.len());
+        table.ok_or_else(|| {
+            format!("there is no table named {name:?}. Make it with `tailrace table create`")
+        })
+    }
+}
+
+pub fn read(path: &Path, connection: &Connection) -> Result<(Client, Files, Plan)> {
+    let mut text = String::new();
+    let decoded = |file: File| {
+        DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(READ_BYTES_MAX))
+    };
+    let read = File::open(path).and_then(|file| decoded(file).read_to_string(&mut text));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    let mut host = Host { dir: path.parent().unwrap_or(path), connection, client: None };
+    let located = |mistake| anyhow!("{}, {mistake}", path.display());
+    let (files, plan) = Files::plan(&text, &mut host).map_err(located)?;
+    let client = host.client()?;
+    for operator in &plan.operators {
+        if let Logic::Sink(Sink::Table(name)) = &operator.logic
+            && client.table(name)?.key_field().is_none()
+        {
+            return Err(located(
+                operator.mistake("its table has no key field, so rows would have no key"),
+            ));
+        }
+    }
+    Ok((client, files, plan))
+}
