@@ -65,6 +65,17 @@ need_postgres() {
     export POSTGRES_BIN
 }
 
+# Exports FLINK_HOME, unless it is set. Flink's jars are the part of PyPI's apache-flink that SQL needs.
+need_flink() {
+    command -v java >/dev/null || need default-jre-headless
+    [[ -z ${FLINK_HOME:-} ]] || return 0
+    export FLINK_HOME=${RELEASE%/release}/flink/pyflink
+    [[ ! -d $FLINK_HOME ]] || return 0
+    python3 -m pip --version >/dev/null 2>&1 || need python3-pip
+    echo "Installing with pip into ${FLINK_HOME%/*}: apache-flink-libraries" >&2
+    python3 -m pip install --quiet --no-deps --target "${FLINK_HOME%/*}" apache-flink-libraries==2.3.0 >&2
+}
+
 # Builds the named packages into $RELEASE.
 build_release() {
     echo "Building. The first time takes a few minutes." >&2

@@ -5,6 +5,7 @@
 
 mod failover;
 mod floors;
+mod flows;
 mod jetstream;
 mod large_log;
 mod measure;
@@ -52,6 +53,12 @@ enum Part {
     Overwrite,
     /// YCSB's workloads A, B and E
     Ycsb,
+    /// Nexmark's queries 1, 2, 3, 5, 7 and 8, beside Flink
+    Nexmark,
+    /// What each kind of standby costs a flow, against how soon it is back
+    Standby,
+    /// The memory and the checkpoints of a flow with a million keys
+    FlowState,
 }
 
 /// Measures Tailrace beside its floors and peers, and prints the ratios
@@ -89,6 +96,15 @@ struct Options {
     /// The directory of the PostgreSQL to compare with, which has `initdb` and `postgres`
     #[arg(long, env = "POSTGRES_BIN", default_value = "/usr/lib/postgresql/15/bin")]
     postgres: PathBuf,
+    /// The directory of the Flink to compare with, which has `lib` and `opt`
+    #[arg(long, env = "FLINK_HOME", default_value = "/opt/flink")]
+    flink: PathBuf,
+    /// How many events `nexmark` makes
+    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u32).range(200_000..))]
+    events: u32,
+    /// Where charts go
+    #[arg(long, default_value = "target/plots")]
+    plots: PathBuf,
 }
 
 fn main() -> Result<()> {
@@ -118,5 +134,8 @@ fn main() -> Result<()> {
         Part::FanOut => tables::fan_out::run(&options),
         Part::Overwrite => tables::overwrite::run(&options),
         Part::Ycsb => tables::ycsb::run(&options),
+        Part::Nexmark => flows::nexmark::run(&options),
+        Part::Standby => flows::standby::run(&options),
+        Part::FlowState => flows::state::run(&options),
     })
 }

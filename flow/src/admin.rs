@@ -27,6 +27,7 @@ pub struct Report {
     pub errors: u64,
     pub keys: u64,
     pub state_bytes: u64,
+    pub checkpoint_bytes: u64,
     /// The last that it has finished.
     pub drains: u32,
     pub trouble: Option<String>,
@@ -290,6 +291,7 @@ pub async fn reports(log: &Log, program: &Program) -> Result<Vec<Report>, Troubl
             errors: facts.errors,
             keys: facts.keys,
             state_bytes: facts.state_bytes,
+            checkpoint_bytes: facts.checkpoint_bytes,
             drains: facts.drains,
             trouble: Some(trouble).filter(|text| !text.is_empty()),
         });

@@ -1,7 +1,7 @@
 //! Commits: the records of a task's progress stream. Each is in one entry with the output before it.
 //!
 //! ```text
-//! commit   │ format: 8 │ Facts: 112 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
+//! commit   │ format: 8 │ Facts: 120 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
 //! list     │ count: 4 │ items … │
 //! ```
 
@@ -70,9 +70,11 @@ pub(crate) struct Facts {
     pub errors: u64,
     pub keys: u64,
     pub state_bytes: u64,
+    /// Of all that it has written.
+    pub checkpoint_bytes: u64,
 }
 
-const _: () = assert!(size_of::<Facts>() == 112 && size_of::<Cue>() == 24);
+const _: () = assert!(size_of::<Facts>() == 120 && size_of::<Cue>() == 24);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Commit {

@@ -21,8 +21,6 @@ use crate::workload::{Habits, Workload, take_items};
 use crate::world::{Event, MS, Party, Shape, World, node_of};
 
 const APPENDS_MIN: usize = 200;
-/// A message's records must fit under half a step, and nothing here holds a tablet's or a task's back.
-const CEILING_STEP_MIN: u64 = 40_000;
 /// For each thing that has to happen once the faults have stopped.
 pub(crate) const PATIENCE: u64 = 60_000 * MS;
 
@@ -73,7 +71,7 @@ pub struct Outcome {
 
 /// Tries the log. With `trace`, it tells on standard error what happens.
 pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, 0, |world| {
+    run_with(seed, bug, trace, false, |world| {
         world.add_workloads();
         world.suffer();
         world.judge()
@@ -82,7 +80,7 @@ pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
 
 /// Tries a table and its indexes, in the same way.
 pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, CEILING_STEP_MIN, |world| {
+    run_with(seed, bug, trace, true, |world| {
         world.add_users();
         world.suffer();
         world.judge_tables()
@@ -91,7 +89,7 @@ pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
 
 /// Tries flows, in the same way.
 pub fn run_flows(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, CEILING_STEP_MIN, |world| {
+    run_with(seed, bug, trace, true, |world| {
         let kind = world.random.below(crate::flows::KINDS);
         world.add_flows(kind, None);
         world.suffer();
@@ -103,7 +101,7 @@ fn run_with(
     seed: u64,
     bug: Option<Bug>,
     trace: bool,
-    ceiling_step_min: u64,
+    has_large_messages: bool,
     trial: fn(&mut World) -> Result<(), Failure>,
 ) -> Outcome {
     probe::set_bug(bug);
@@ -117,7 +115,11 @@ fn run_with(
         janitor_ticks: 40,
         ..shape.tuning
     };
-    shape.policy.ceiling_step = shape.policy.ceiling_step.max(ceiling_step_min);
+    // A message has to fit in a journal, and its records under half a step of the ceiling.
+    if has_large_messages {
+        shape.policy.ceiling_step = shape.policy.ceiling_step.max(40_000);
+        shape.tuning.journal_bytes *= 2;
+    }
     let mut world = World::new(shape, world_seed);
     world.observer.is_tracing = trace;
     world.observer.trace(0, format_args!("{:?}", world.shape));

@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod concurrency;
 mod failover;
+mod flows;
 #[cfg(feature = "jetstream")]
 mod jetstream;
 mod library;

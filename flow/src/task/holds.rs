@@ -70,6 +70,8 @@ impl Holds {
         let store = if standby.saves_state() { &mut runner.store } else { &mut Store::default() };
         let mut saved = output.commit.facts.saved;
         let mut records = self.saver.save(&mark, store, &mut saved, tuning);
+        output.commit.facts.checkpoint_bytes +=
+            records.iter().map(|its| its.len() as u64).sum::<u64>();
         // The mark is last, and goes with the commit that it must not be ahead of.
         let last = records.pop().expect("there is a mark");
         for record in records {

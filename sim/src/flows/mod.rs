@@ -138,12 +138,25 @@ impl World {
     }
 
     fn drain_all(&mut self, client: Party, files: &[FlowFile]) -> Result<Vec<Written>, Failure> {
-        let names = files.iter().map(|file| file.name.clone());
-        names
-            .map(|name| {
-                self.perform(client, "a flow drains", async move |log| drain(log, &name).await)
-            })
-            .collect()
+        let mut drain_one = |FlowFile { name, .. }: &FlowFile| {
+            let own = name.clone();
+            let drained =
+                self.perform(client, "a flow drains", async move |log| drain(log, &own).await);
+            drained.inspect_err(|_| (0..2).for_each(|_| self.trace_tasks(name.clone())))
+        };
+        files.iter().map(&mut drain_one).collect()
+    }
+
+    fn trace_tasks(&mut self, name: String) {
+        let client = self.add_patient_client();
+        let reports = self.perform(client, "the tasks report", async move |log| {
+            log.pause(1000 * MS).await;
+            admin::reports(log, &admin::program(log, &*admin::find(log, &name).await?).await?).await
+        });
+        reports
+            .iter()
+            .flatten()
+            .for_each(|its| self.observer.trace(self.now, format_args!("{its:?}")));
     }
 
     /// Ends the clients of a world whose faults are healed, and runs the checker.

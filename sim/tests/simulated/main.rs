@@ -2,6 +2,7 @@
 
 mod black_box;
 mod failures;
+mod flows;
 mod rules;
 mod scene;
 mod seeds;

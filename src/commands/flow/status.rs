@@ -44,6 +44,7 @@ struct Task<'a> {
     errors: u64,
     keys: u64,
     state_bytes: u64,
+    checkpoint_bytes: u64,
     trouble: Option<&'a str>,
 }
 
@@ -90,6 +91,7 @@ pub fn show(client: &Client, flow: Arc<Flow>, json: bool) -> Result<()> {
             errors: report.errors,
             keys: report.keys,
             state_bytes: report.state_bytes,
+            checkpoint_bytes: report.checkpoint_bytes,
             trouble: report.trouble.as_deref(),
         }
     });

@@ -1,6 +1,7 @@
 //! Real clusters, for tests and benchmarks. This crate is internal.
 
 mod fleet;
+mod flows;
 pub mod guest;
 mod hosts;
 mod load;
@@ -21,6 +22,7 @@ use tailrace_client::{Client, Transport};
 use tempfile::TempDir;
 
 pub use self::fleet::{Change, Fleet, Status};
+pub use self::flows::{FlowStatus, TaskStatus};
 pub use self::hosts::{Hosts, is_in_own_namespaces, mount_tmpfs};
 pub use self::load::Load;
 pub use self::nats::{Nats, NatsClient};

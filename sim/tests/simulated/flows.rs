@@ -1,0 +1,177 @@
+//! Flows: the quick set of seeds, and the proof that their checker notices mistakes.
+
+use tailrace_client_machines::{Answer, Question};
+use tailrace_flow::admin;
+use tailrace_sim::flows::{self, Recovery, Written};
+use tailrace_sim::{Crash, Failure, Fault, MS, Party, Shape, World, run_flows};
+use tailrace_wire::Durability::{Disk, Memory};
+use tailrace_wire::StreamId;
+use tailrace_wire::probe::{Bug, Rare, set_bug};
+
+use crate::scene::{FOLLOWER, LEADER, SPARE};
+
+#[test]
+fn the_quick_set_passes_and_reaches_the_rare_branches() {
+    let mut unreached = Vec::from(&Rare::ALL[Rare::TaskReplaced as usize..]);
+    // No run with one right output can have it.
+    unreached.retain(|&branch| branch != Rare::SourceIdle);
+    for seed in 0..100 {
+        let outcome = run_flows(seed, None, false);
+        assert_eq!(outcome.result, Ok(()), "to see it: scripts/simulate --flows --replay {seed}");
+        unreached.retain(|&branch| outcome.reached[branch as usize] == 0);
+    }
+    assert_eq!(unreached, []);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..3 {
+        assert_eq!(run_flows(seed, None, false), run_flows(seed, None, false));
+    }
+}
+
+#[test]
+fn the_checker_allows_each_kind_of_recovery_only_its_own_faults() {
+    let written = |output: &str, errors: &[&str]| Written {
+        output: output.chars().map(String::from).collect(),
+        errors: errors.iter().map(|reason| format!(r#"{{"reason":"{reason}"}}"#)).collect(),
+    };
+    for (own, expected) in [
+        (written("ba", &[]), [true, true, true]),
+        (written("abb", &[]), [false, true, false]),
+        (written("a", &[]), [false, false, false]),
+        (written("a", &["amnesia"]), [false, false, true]),
+        (written("abc", &[]), [false, false, false]),
+        (written("ab", &["it is late"]), [false, false, false]),
+    ] {
+        let kinds = [Recovery::Precise, Recovery::Rollback, Recovery::Gap];
+        assert_eq!(
+            kinds.map(|kind| own.check(&written("ab", &[]), kind).is_ok()),
+            expected,
+            "{own:?}"
+        );
+    }
+}
+
+/// Some seed goes wrong with the bug, and not without. All nodes are killed, again and again.
+fn is_caught(bug: Bug, shape: Shape, kind: usize, standby: &'static str) {
+    let judge = |seed, bug| {
+        set_bug(bug);
+        let mut world = World::new(shape, seed);
+        world.add_flows(kind, Some(standby));
+        for turn in 0..8 {
+            world.run_for(1500 * MS);
+            world.rush_clients();
+            world.run_for(turn * MS + MS);
+            let outage = Fault::Crash(vec![LEADER, FOLLOWER, SPARE], Crash::Kill);
+            world.inflict(&outage);
+            world.heal(outage);
+        }
+        world.judge_flows()
+    };
+    let seed = (0..100).find(|&seed| matches!(judge(seed, Some(bug)), Err(Failure::Flow(_))));
+    let seed = seed.expect("the checker has not noticed");
+    println!("{bug:?} shows in seed {seed}");
+    assert_eq!(judge(seed, None), Ok(()));
+}
+
+#[test]
+fn a_replay_that_repeats_its_output_is_caught() {
+    is_caught(Bug::ReplayUnsuppressed, Shape::new(Disk, 1), 1, "passive");
+}
+
+#[test]
+fn a_hold_that_passes_an_open_window_is_caught() {
+    is_caught(Bug::HoldPastOpenWindow, Shape::new(Disk, 1), 0, "upstream");
+}
+
+#[test]
+fn a_trim_before_its_checkpoint_is_stored_is_caught() {
+    is_caught(Bug::TrimBeforeStored, Shape::new(Memory, 1), 0, "passive");
+}
+
+#[test]
+fn a_table_sink_without_request_ids_is_caught() {
+    is_caught(Bug::SinkWithoutIds, Shape::new(Disk, 1), 2, "passive");
+}
+
+#[test]
+fn amnesia_that_reports_no_gap_is_caught() {
+    is_caught(Bug::SilentAmnesia, Shape::new(Disk, 1), 4, "amnesia");
+}
+
+fn counting(standby: &str) -> (World, Party) {
+    let mut world = World::new(Shape::new(Memory, 1), 1);
+    world.add_workers(tailrace_flow::Tuning { dead_bytes: 1000, ..Default::default() });
+    let text = format!(
+        "name = 'f'\nstandby = '{standby}'\ncheckpoint = '100ms'\n[operators]
+         in = {{ kind = 'source', stream = 'a' }}
+         n = {{ kind = 'aggregate', input = 'in', key = 'record', values = {{ n = 'count()' }}, chain = false }}
+         out = {{ kind = 'sink', input = 'n', stream = 'f.out' }}"
+    );
+    let client = world.add_patient_client();
+    world.perform(client, "it starts", async move |log| flows::start(log, &text).await).unwrap();
+    (world, client)
+}
+
+/// Returns the bytes of all checkpoints so far.
+fn count(world: &mut World, client: Party, keys: std::ops::Range<u32>) -> u64 {
+    let lines = Vec::from_iter(keys.map(|key| key.to_string()));
+    let counted = world.perform(client, "it counts", async move |log| {
+        flows::append(log, "a", &lines).await?;
+        log.pause(1500 * MS).await;
+        let program = admin::program(log, &*admin::find(log, "f").await?).await?;
+        Ok(admin::reports(log, &program).await?[1].checkpoint_bytes)
+    });
+    counted.unwrap()
+}
+
+#[test]
+fn a_checkpoint_costs_what_has_changed_and_the_flows_own_streams_stay_bounded() {
+    let (mut world, client) = counting("passive");
+    let whole = count(&mut world, client, 10_000..15_000);
+    let costs = [50, 500].map(|keys| count(&mut world, client, 10_000..10_000 + keys));
+    let (few, more) = (costs[0] - whole, costs[1] - costs[0]);
+    assert!(few < whole / 50 && (5 * few..=11 * few).contains(&more), "{whole} {few} {more}");
+
+    let written = (0..30).map(|_| count(&mut world, client, 10_000..15_000)).last().unwrap();
+    let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+    let listed = world.perform(client, "it lists", async |log| Ok(log.ask(list).await?)).unwrap();
+    let Answer::Streams { page, .. } = listed else { panic!("{listed:?}") };
+    let kept: u64 =
+        page.iter().filter(|its| its.name.starts_with("_flow")).map(|its| its.facts.bytes).sum();
+    assert!(written > 30 * whole && kept < 8 * whole, "{whole} {written} {kept}");
+}
+
+#[test]
+fn a_primary_that_is_cut_off_from_the_control_plane_is_fenced_by_its_standby() {
+    for standby in ["passive", "active"] {
+        let (mut world, client) = counting(standby);
+        count(&mut world, client, 0..100);
+        let task = world.state().flows.all[0].tasks[1];
+        // Its worker still reaches the log.
+        let node = task.node.unwrap().0 as Party - 1;
+        let others = (0..3).filter(|&other| other != node);
+        world.inflict(&Fault::Cut(
+            others.flat_map(|other| [(node, other), (other, node)]).collect(),
+        ));
+        (0..3).for_each(|_| _ = count(&mut world, client, 0..100));
+        assert_eq!(world.state().flows.all[0].tasks[1].node, task.standby);
+        let written =
+            world.perform(client, "it drains", async |log| flows::drain(log, "f").await).unwrap();
+        let expected =
+            (1..=4).flat_map(|n| (0..100).map(move |key| format!(r#"{{"key":{key},"n":{n}}}"#)));
+        assert_eq!(written.output, Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn no_changed_frame_makes_a_task_panic() {
+    for seed in 0..20 {
+        let mut world = World::new(Shape::new(Memory, 1), seed);
+        world.add_flows(seed as usize % flows::KINDS, None);
+        world.garble([10, 50, 300][seed as usize % 3]);
+        world.run_for(3000 * MS);
+        assert!(world.refused_frames() > 0 || seed % 3 > 0);
+    }
+}
