@@ -67,7 +67,7 @@ need_postgres() {
 
 # Exports FLINK_HOME, unless it is set. Flink's jars are the part of PyPI's apache-flink that SQL needs.
 need_flink() {
-    command -v java >/dev/null || need default-jre-headless
+    command -v javac >/dev/null || need default-jdk-headless
     [[ -z ${FLINK_HOME:-} ]] || return 0
     export FLINK_HOME=${RELEASE%/release}/flink/pyflink
     [[ ! -d $FLINK_HOME ]] || return 0

@@ -1,5 +1,3 @@
-SET 'execution.target' = 'local';
-SET 'table.dml-sync' = 'true';
 SET 'table.local-time-zone' = 'UTC';
 SET 'parallelism.default' = '2';
 SET 'pipeline.object-reuse' = 'true';

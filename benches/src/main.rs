@@ -96,7 +96,7 @@ struct Options {
     /// The directory of the PostgreSQL to compare with, which has `initdb` and `postgres`
     #[arg(long, env = "POSTGRES_BIN", default_value = "/usr/lib/postgresql/15/bin")]
     postgres: PathBuf,
-    /// The directory of the Flink to compare with, which has `lib` and `opt`
+    /// The directory of the Flink to compare with, which has `lib`
     #[arg(long, env = "FLINK_HOME", default_value = "/opt/flink")]
     flink: PathBuf,
     /// How many events `nexmark` makes

@@ -1,4 +1,4 @@
-//! Flink's SQL client, with a cluster inside its own process.
+//! Flink, as SQL, with a cluster inside one process.
 
 use std::fmt::Write;
 use std::fs;
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tailrace_harness::text;
 
 const SETTINGS: &str = include_str!("../../nexmark/events.sql");
+const RUNNER: &str = include_str!("../../nexmark/Run.java");
 const LOGGING: &str = "rootLogger.level = OFF
 logger.jobs.name = org.apache.flink.runtime.executiongraph.ExecutionGraph
 logger.jobs.level = INFO
@@ -31,7 +32,7 @@ pub fn run(flink: &Path, dir: &Path, queries: &[&str]) -> Result<Vec<(Duration, 
         );
         writeln!(script, "CREATE TABLE out{number} WITH ({with}) AS {query};")?;
     }
-    let files = [("script.sql", &*script), ("log4j.properties", LOGGING), ("config.yaml", "{}")];
+    let files = [("script.sql", &*script), ("log4j.properties", LOGGING), ("Run.java", RUNNER)];
     files.iter().try_for_each(|(name, text)| fs::write(dir.join(name), text))?;
     let mut java = Command::new("java");
     for package in
@@ -46,14 +47,8 @@ pub fn run(flink: &Path, dir: &Path, queries: &[&str]) -> Result<Vec<(Duration, 
         "-Dlog4j.configurationFile=log4j.properties",
         "-cp",
     ]);
-    java.arg(format!("{0}/lib/*:{0}/opt/*", flink.display()))
-        .arg("org.apache.flink.table.client.SqlClient");
-    java.args(["embedded", "-f", "script.sql", "-hist", "history"]).current_dir(dir);
-    let output = java
-        .env("FLINK_CONF_DIR", dir)
-        .env("FLINK_OPT_DIR", flink.join("opt"))
-        .output()
-        .context("cannot run java")?;
+    java.arg(flink.join("lib/*")).arg("Run.java").current_dir(dir);
+    let output = java.output().context("cannot run java")?;
 
     let (log, mut began, mut times) = (text(&output.stdout), None, Vec::new());
     for (ms, event) in log.lines().filter_map(|line| line.split_once(' ')) {
