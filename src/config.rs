@@ -103,8 +103,9 @@ impl Config {
     }
 
     pub fn failure_timeout(&self) -> Result<Duration> {
-        let timeout = humantime::parse_duration(self.failure_timeout.as_deref().unwrap_or("500ms"));
-        (timeout.ok().filter(|timeout| FAILURE_TIMEOUTS.contains(timeout)))
+        let timeout =
+            tailrace_flow_logic::parse_duration(self.failure_timeout.as_deref().unwrap_or("500ms"));
+        (timeout.filter(|timeout| FAILURE_TIMEOUTS.contains(timeout)))
             .context("`failure_timeout` must be from \"50ms\" to \"60s\"")
     }
 

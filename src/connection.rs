@@ -126,9 +126,9 @@ pub fn check_address(address: &str) -> Result<(), String> {
 
 /// A duration above zero, such as `500ms` or `2min`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Err("it must be above zero".into()),
-        other => other.map_err(|error| error.to_string()),
+    match tailrace_flow_logic::parse_duration(text) {
+        Some(Duration::ZERO) => Err("it must be above zero".into()),
+        other => other.ok_or("it must be a duration, such as 500ms or 2min".into()),
     }
 }
 

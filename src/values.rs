@@ -39,7 +39,7 @@ pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
     (DateTime::parse_from_rfc3339(text).map(SystemTime::from))
         .or_else(|_| text.replacen(' ', "T", 1).parse().map(in_utc))
         .or_else(|_| text.parse().map(day))
-        .or_else(|_| humantime::parse_duration(text).map(ago))
+        .or_else(|_| tailrace_flow_logic::parse_duration(text).map(ago).ok_or(()))
         .or(Err(
             "it must be a time such as 2026-12-24T18:00:00Z or 2026-12-24, or an age such as 10min",
         ))

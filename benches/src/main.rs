@@ -59,6 +59,8 @@ enum Part {
     Standby,
     /// The memory and the checkpoints of a flow with a million keys
     FlowState,
+    /// How long an update of a flow takes behind a backlog, by each method
+    Updates,
 }
 
 /// Measures Tailrace beside its floors and peers, and prints the ratios
@@ -136,6 +138,7 @@ fn main() -> Result<()> {
         Part::Ycsb => tables::ycsb::run(&options),
         Part::Nexmark => flows::nexmark::run(&options),
         Part::Standby => flows::standby::run(&options),
+        Part::Updates => flows::updates::run(&options),
         Part::FlowState => flows::state::run(&options),
     })
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! record   │ format: 4 │ kind: 4 │ first: 8 │ what the kind has … │
 //! 1 Delta  │ change … │
-//! 2 Mark   │ base: 8 │ Spot: 16 │ Signal: 24 │ has_copies: 8 │ list of Signal │
+//! 2 Mark   │ base: 8 │ Spot: 16 │ Signal: 24 │ has_copies: 8 │ list of Signal │ list of Offset │
 //! change   │ pane: 8 │ key_bytes: 4 │ value_bytes: 4 │ key │ value │
 //! ```
 //!
@@ -36,6 +36,8 @@ pub(crate) struct Mark {
     pub has_copies: bool,
     /// The last from each channel.
     pub heard: Vec<Signal>,
+    /// Where each of the tasks that shared its source before a restart has halted.
+    pub skips: Vec<Offset>,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -135,6 +137,7 @@ impl Saver {
         .iter()
         .for_each(|part| record.extend_from_slice(part));
         put_list(record, &mark.heard);
+        put_list(record, &mark.skips);
         self.next = first.plus(records.all.len() as u64);
         records.all
     }
@@ -170,7 +173,13 @@ impl Loader {
                 self.base = take(bytes)?;
                 let (spot, signal, has_copies) =
                     (take(bytes)?, take(bytes)?, take::<u64>(bytes)? != 0);
-                self.mark = Some(Mark { spot, signal, has_copies, heard: take_list(bytes)? });
+                self.mark = Some(Mark {
+                    spot,
+                    signal,
+                    has_copies,
+                    heard: take_list(bytes)?,
+                    skips: take_list(bytes)?,
+                });
                 self.apply()?;
             }
             _ => return Err(Malformed("a flow's checkpoint in a format that this version lacks")),

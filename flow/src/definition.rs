@@ -1,12 +1,14 @@
 //! A flow as the log keeps it: one entry, with a record of JSON and then one for each Wasm module.
-//! The cluster's state says where that is.
+//! The cluster's state says where the latest is, and each names the one before.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
 
 use serde::{Deserialize, Serialize};
-use tailrace_flow_plan::{Plan, Surroundings};
-use tailrace_wire::flows::Filed;
-use tailrace_wire::{Malformed, Offset, StreamId};
+use tailrace_flow_plan::{Method, Mistake, Plan, Surroundings, Update};
+use tailrace_wire::flows::Flow;
+use tailrace_wire::{Edition, FlowId, Malformed, Offset, StreamId};
 
 use crate::{Log, Trouble};
 
@@ -41,16 +43,55 @@ pub(crate) struct Streams {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Definition {
-    format: u32,
+    pub format: u32,
+    pub version: u32,
+    pub time: String,
+    pub previous: Option<Edition>,
+    /// From that one.
+    pub update: Option<Update>,
+    pub restores: Option<u32>,
     pub files: Files,
+    /// Of its operators, which number its tasks.
+    pub order: Vec<String>,
     pub tasks: Vec<Streams>,
+    #[serde(skip)]
+    pub edition: Edition,
 }
 
 /// A definition, compiled.
 pub struct Program {
     pub plan: Plan,
-    pub files: Files,
+    pub version: u32,
+    pub update: Option<Update>,
+    pub(crate) edition: Edition,
+    pub(crate) previous: Option<Edition>,
     pub(crate) tasks: Vec<Streams>,
+}
+
+/// Those that a worker's tasks have compiled, by flow and edition.
+#[derive(Clone, Default)]
+pub(crate) struct Programs(Rc<RefCell<Compiled>>);
+
+type Compiled = BTreeMap<(FlowId, Edition), Weak<Program>>;
+
+impl Programs {
+    pub async fn fetch(
+        &self,
+        log: &Log,
+        flow: &Flow,
+        edition: Edition,
+    ) -> Result<Rc<Program>, Trouble> {
+        let known = || self.0.borrow().get(&(flow.id, edition)).and_then(Weak::upgrade);
+        if let Some(program) = known() {
+            return Ok(program);
+        }
+        let definition =
+            Definition::read(log, flow.definitions.unwrap_or_default(), edition).await?;
+        let program = known().map_or_else(|| definition.compile().map(Rc::new), Ok)?;
+        self.0.borrow_mut().retain(|_, its| its.strong_count() > 0);
+        self.0.borrow_mut().insert((flow.id, edition), Rc::downgrade(&program));
+        Ok(program)
+    }
 }
 
 /// Notes what a plan asks for.
@@ -87,18 +128,49 @@ impl Surroundings for &Files {
 }
 
 impl Files {
-    pub fn plan(
-        text: &str,
-        surroundings: &mut dyn Surroundings,
-    ) -> Result<(Self, Plan), tailrace_flow_plan::Mistake> {
+    pub fn plan(text: &str, surroundings: &mut dyn Surroundings) -> Result<(Self, Plan), Mistake> {
         let mut files = Self { text: text.into(), ..Self::default() };
-        Plan::parse(text, &mut Recording(&mut files, surroundings)).map(|plan| (files, plan))
+        Plan::parse(text, &[], &mut Recording(&mut files, surroundings)).map(|plan| (files, plan))
+    }
+
+    pub(crate) fn parse(&self, order: &[String]) -> Result<Plan, Mistake> {
+        Plan::parse(&self.text, order, &mut &*self)
+    }
+}
+
+impl Program {
+    pub(crate) fn restarts(&self) -> bool {
+        self.update.as_ref().is_some_and(|its| its.method == Method::Restart)
+    }
+
+    /// Whether one of its own tasks has to switch to it.
+    pub(crate) fn involves(&self, task: usize) -> bool {
+        let mut operators = self
+            .plan
+            .stages
+            .iter()
+            .filter(|stage| stage.tasks.contains(&task))
+            .flat_map(|its| &its.operators);
+        operators.any(|&at| self.update.as_ref().is_some_and(|its| its.is_member(at)))
     }
 }
 
 impl Definition {
-    pub fn new(files: Files, tasks: Vec<Streams>) -> Self {
-        Self { format: FORMAT, files, tasks }
+    /// A flow's first.
+    pub fn new(files: Files, plan: &Plan, tasks: Vec<Streams>, time: String) -> Self {
+        let (previous, update, restores, edition) = Default::default();
+        Self {
+            format: FORMAT,
+            version: 1,
+            time,
+            previous,
+            update,
+            restores,
+            files,
+            order: plan.order(),
+            tasks,
+            edition,
+        }
     }
 
     pub fn encode(&self) -> Vec<Vec<u8>> {
@@ -106,26 +178,39 @@ impl Definition {
         [head].into_iter().chain(self.files.modules.values().map(|its| its.bytes.clone())).collect()
     }
 
-    pub async fn read(log: &Log, Filed { stream, from, until }: Filed) -> Result<Self, Trouble> {
-        let (tail, _) = log.tail(stream).await?;
-        let mut records = log.read(stream, from..until, tail).await?.into_iter();
+    pub async fn read(log: &Log, stream: StreamId, edition: Edition) -> Result<Self, Trouble> {
+        let ((tail, left), modules) = (log.tail(stream).await?, Offset(edition.0));
+        let read = async |from: Offset, count| {
+            log.read(stream, from..left.end.min(from.plus(count)), tail).await
+        };
         let lost = "the flow's definition is lost. Delete the flow, and start it again";
-        let own = serde_json::from_slice(&records.next().ok_or(lost)?).ok();
+        let own = serde_json::from_slice(
+            &read(Offset(modules.since(Offset(1))), 1).await?.pop().ok_or(lost)?,
+        )
+        .ok();
         let mut own: Self = own
-            .filter(|own: &Self| own.format == FORMAT)
+            .filter(|own: &Self| own.format == FORMAT && own.previous < Some(edition))
             .ok_or(Malformed("a flow's definition in a format that this version lacks"))?;
+        let mut records = read(modules, own.files.modules.len() as u64).await?.into_iter();
         for module in own.files.modules.values_mut() {
             module.bytes = records.next().ok_or(lost)?;
         }
-        Ok(own)
+        Ok(Self { edition, ..own })
     }
 
     pub fn compile(self) -> Result<Program, Trouble> {
-        let plan = Plan::parse(&self.files.text, &mut &self.files);
-        let plan = plan.map_err(|mistake| Trouble::Other(format!("the stored flow: {mistake}")))?;
-        match plan.tasks() == self.tasks.len() {
-            true => Ok(Program { plan, files: self.files, tasks: self.tasks }),
-            false => Err(Malformed("a flow's definition that contradicts itself").into()),
+        let plan = self
+            .files
+            .parse(&self.order)
+            .map_err(|mistake| format!("the stored flow: {mistake}"))?;
+        match (plan.tasks() == self.tasks.len(), self.edition) {
+            (true, edition) => Ok(self.into_program(edition, plan)),
+            _ => Err(Malformed("a flow's definition that contradicts itself").into()),
         }
+    }
+
+    pub fn into_program(self, edition: Edition, plan: Plan) -> Program {
+        let Self { version, previous, update, tasks, .. } = self;
+        Program { plan, version, update, edition, previous, tasks }
     }
 }

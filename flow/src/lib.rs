@@ -16,6 +16,7 @@ mod pack;
 mod progress;
 mod script;
 mod store;
+mod succession;
 mod task;
 mod worker;
 

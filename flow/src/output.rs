@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tailrace_wire::record::Draft;
-use tailrace_wire::{RequestId, StreamId};
+use tailrace_wire::{Edition, RequestId, StreamId};
 use zerocopy::IntoBytes;
 
 use crate::Tuning;
@@ -25,6 +25,9 @@ pub(crate) struct Pipe {
     pub task: usize,
     pub inbox: StreamId,
     pub channel: usize,
+    /// The operators at its ends, and whether they switch together to the task's edition.
+    pub edge: [usize; 2],
+    pub has_markers: bool,
     /// The last that the receiver has committed.
     pub seen_bytes: u64,
     told: Option<Signal>,
@@ -58,8 +61,23 @@ pub(crate) struct Output {
 }
 
 impl Pipe {
-    pub fn new(task: usize, inbox: StreamId, channel: usize) -> Self {
-        Self { task, inbox, channel, seen_bytes: 0, told: None, pack: Vec::new() }
+    pub fn new(task: usize, inbox: StreamId, channel: usize, edge: [usize; 2]) -> Self {
+        Self {
+            task,
+            inbox,
+            channel,
+            edge,
+            has_markers: false,
+            seen_bytes: 0,
+            told: None,
+            pack: Vec::new(),
+        }
+    }
+
+    /// What it is to carry of its task's signal.
+    #[inline]
+    fn part_of(&self, signal: Signal) -> Signal {
+        if self.has_markers { signal } else { Signal { edition: Edition(0), ..signal } }
     }
 
     #[inline]
@@ -183,9 +201,9 @@ impl Output {
         if pipe.pack.len() + json.len() > self.tuning.pack_bytes {
             pipe.close(sent, &mut self.open);
         }
-        let signal = Signal { is_idle: 0, ..self.signal };
+        let signal = pipe.part_of(Signal { is_idle: 0, ..self.signal });
         let is_implied =
-            |told: Signal| (told.drains, told.version) == (signal.drains, signal.version);
+            |told: Signal| (told.drains, told.edition) == (signal.drains, signal.edition);
         if !pipe.told.replace(signal).is_some_and(is_implied) {
             pipe.put(&Item::Signal(signal));
         }
@@ -205,27 +223,28 @@ impl Output {
 
     /// Whether anybody is waiting for something that is not sealed.
     pub fn has_news(&self) -> bool {
-        let is_behind = |pipe: &Pipe| pipe.told != Some(self.signal);
+        let is_behind = |pipe: &Pipe| pipe.told != Some(pipe.part_of(self.signal));
         self.open_bytes > 0
             || self.needs_commit
             || !self.is_replaying() && self.pipes.iter().any(is_behind)
     }
 
-    /// Whether it has ended a drain, which no replay may take back.
+    /// Whether it has ended a drain or switched, which no replay may take back.
     pub fn has_turned(&self) -> bool {
         self.signal.drains > self.commit.facts.drains
-            || self.signal.version > self.commit.facts.version
+            || self.signal.edition > self.commit.facts.edition
     }
 
     pub fn seal(&mut self) {
         let is_replaying = self.is_replaying();
         for (pipe, sent) in self.pipes.iter_mut().zip(&mut self.commit.sent) {
-            if !is_replaying && pipe.told.replace(self.signal) != Some(self.signal) {
-                pipe.put(&Item::Signal(self.signal));
+            let signal = pipe.part_of(self.signal);
+            if !is_replaying && pipe.told.replace(signal) != Some(signal) {
+                pipe.put(&Item::Signal(signal));
             }
             pipe.close(sent, &mut self.open);
         }
-        let (Signal { drains, version, .. }, has_turned) = (self.signal, self.has_turned());
+        let (Signal { drains, edition, .. }, has_turned) = (self.signal, self.has_turned());
         let facts = &mut self.commit.facts;
         if self.is_precise
             | has_turned
@@ -233,7 +252,7 @@ impl Output {
             | !self.open.rows.is_empty()
         {
             facts.progress = facts.progress.max(self.progress);
-            (facts.drains, facts.version) = (facts.drains.max(drains), facts.version.max(version));
+            (facts.drains, facts.edition) = (facts.drains.max(drains), facts.edition.max(edition));
             self.open.commit = Some(self.commit.clone());
         }
         self.open_bytes = 0;

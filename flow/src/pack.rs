@@ -9,7 +9,7 @@
 //! A record has its sender's watermark with it, so where a pack ends makes no record late.
 
 use tailrace_wire::limits::KIB;
-use tailrace_wire::{Malformed, take, take_bytes};
+use tailrace_wire::{Edition, Malformed, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const FORMAT: u32 = 1;
@@ -41,21 +41,22 @@ pub(crate) struct Head {
 pub(crate) struct Signal {
     /// The windows that end here or earlier are closed.
     pub watermark: i64,
+    /// Of the logic that made what follows. On a channel that is 0, unless it is a marker.
+    pub edition: Edition,
     /// The last drain that it has finished.
     pub drains: u32,
-    /// Of the logic that made what follows.
-    pub version: u32,
-    pub is_idle: u64,
+    pub is_idle: u32,
 }
 
 const _: () = assert!(HEAD_BYTES == 24 && size_of::<Signal>() == 24);
 
 impl Default for Signal {
     fn default() -> Self {
-        Self { watermark: i64::MIN, drains: 0, version: 0, is_idle: 0 }
+        Self { watermark: i64::MIN, edition: Edition(0), drains: 0, is_idle: 0 }
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Item<'a> {
     Record { time: i64, watermark: i64, json: &'a [u8] },
     Signal(Signal),

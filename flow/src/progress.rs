@@ -5,7 +5,7 @@
 //! list     │ count: 4 │ items … │
 //! ```
 
-use tailrace_wire::{Malformed, Offset, take};
+use tailrace_wire::{Edition, Malformed, Offset, take};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::pack::Sent;
@@ -42,8 +42,9 @@ pub(crate) struct Progress {
 pub(crate) struct Cue {
     pub spot: Spot,
     /// What the task's signal is to say after it.
+    pub edition: Edition,
     pub drains: u32,
-    pub version: u32,
+    pub zero: u32,
 }
 
 /// The last checkpoint.
@@ -62,9 +63,9 @@ pub(crate) struct Facts {
     pub progress: Progress,
     pub saved: Saved,
     /// As the flow's state had it.
-    pub run: u64,
+    pub run: u32,
     pub drains: u32,
-    pub version: u32,
+    pub edition: Edition,
     pub records_in: u64,
     pub records_out: u64,
     pub errors: u64,
@@ -74,7 +75,14 @@ pub(crate) struct Facts {
     pub checkpoint_bytes: u64,
 }
 
-const _: () = assert!(size_of::<Facts>() == 120 && size_of::<Cue>() == 24);
+const _: () = assert!(size_of::<Facts>() == 120 && size_of::<Cue>() == 32);
+
+impl Facts {
+    /// Whether the task has halted for this restart, and written its last checkpoint.
+    pub fn has_ended_at(&self, edition: Edition) -> bool {
+        self.edition == edition && self.progress == Progress { spot: self.saved.spot, outputs: 0 }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Commit {

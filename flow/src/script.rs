@@ -11,11 +11,14 @@ use std::task::{self, Poll, Waker};
 use std::{fmt, future};
 
 use tailrace_client_machines::tables::{Job, Wishing};
-use tailrace_client_machines::{Answer, Failure, Question, ReadRange, Session, Step};
+use tailrace_client_machines::{Answer, Failure, Question, ReadRange, Session, Step, Terms};
+use tailrace_flow_plan::Mistake;
 use tailrace_wire::catalog::Amendment;
+use tailrace_wire::record::Draft;
 use tailrace_wire::tables::Wish;
 use tailrace_wire::{
     ClusterState, Malformed, Monotonic, Offset, Outbox, Position, Refusal, RequestId, StreamId,
+    WriterId,
 };
 
 pub struct Context<'a> {
@@ -43,6 +46,7 @@ impl<'a> Context<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
     Log(Failure),
+    File(Mistake),
     Other(String),
 }
 
@@ -55,6 +59,18 @@ impl From<Failure> for Trouble {
 impl From<Malformed> for Trouble {
     fn from(malformed: Malformed) -> Self {
         Self::Log(malformed.into())
+    }
+}
+
+impl From<Mistake> for Trouble {
+    fn from(mistake: Mistake) -> Self {
+        Self::File(mistake)
+    }
+}
+
+impl From<String> for Trouble {
+    fn from(text: String) -> Self {
+        Self::Other(text)
     }
 }
 
@@ -71,6 +87,7 @@ impl fmt::Display for Trouble {
             Self::Log(Failure::Objected(objection)) => objection.1.fmt(formatter),
             Self::Log(Failure::Garbled(malformed)) => malformed.fmt(formatter),
             Self::Log(failure) => write!(formatter, "{failure:?}"),
+            Self::File(mistake) => mistake.fmt(formatter),
             Self::Other(text) => text.fmt(formatter),
         }
     }
@@ -82,6 +99,7 @@ enum Open {
     Call(RequestId),
     Job(RequestId),
     Reader(RequestId),
+    Writer(WriterId),
 }
 
 type Wait = Box<dyn FnMut(&mut Context) -> bool>;
@@ -160,6 +178,11 @@ impl Log {
             Some(Open::Call(request)) => context.session.abandon(request),
             Some(Open::Job(topic)) => context.session.end_job(topic),
             Some(Open::Reader(reader)) => context.session.remove_reader(reader, context.outbox),
+            Some(Open::Writer(writer)) => {
+                let writer = context.session.remove_writer(writer, context.outbox);
+                let request = context.session.ask(Question::CloseWriter(writer));
+                context.session.abandon(request);
+            }
             None => {}
         }
     }
@@ -206,12 +229,13 @@ impl Log {
 
     /// Waits until the shards have the stream on their disks as far as `end`. No gap can take it then.
     pub(crate) async fn stored(&self, stream: StreamId, end: Offset) -> Result<(), Failure> {
-        loop {
+        for pause_ns in (0..).map(|turn: u64| 500_000 << (turn / 8).min(7)) {
             match self.ask(Question::CheckStored(stream)).await? {
                 Answer::Tail(_, offsets) if offsets.end >= end => return Ok(()),
-                _ => self.pause(5_000_000).await,
+                _ => self.pause(pause_ns).await,
             }
         }
+        unreachable!("it has no end")
     }
 
     pub(crate) async fn amend(
@@ -228,6 +252,32 @@ impl Log {
                 other => return other.map(drop),
             }
         }
+    }
+
+    /// Appends entries with a writer that `open` asks for. Returns the offset of the last one's first record.
+    pub(crate) async fn write(
+        &self,
+        open: Question,
+        entries: Vec<Vec<(StreamId, Vec<u8>)>>,
+    ) -> Result<Offset, Failure> {
+        let Answer::WriterOpened(id, ..) = self.ask(open).await? else { return Err(MISFIT.into()) };
+        self.with(move |context| context.session.add_writer(id)).await;
+        let mut left = std::collections::VecDeque::from(entries);
+        self.holding(Open::Writer(id), move |context| {
+            while let Some(entry) = left.front() {
+                let drafts =
+                    entry.iter().map(|&(stream, ref value)| Draft { stream, key: None, value });
+                let terms = Terms { eager: left.len() == 1, ..Terms::default() };
+                if let Err(failure) = context.session.submit(id, drafts, terms)? {
+                    return Some(Err(failure));
+                }
+                left.pop_front();
+            }
+            let writer = context.session.writer(id);
+            let result = writer.result(writer.last())?.map_err(|(failure, _)| failure);
+            Some(result.and_then(|()| Ok(writer.take_outcome(writer.last()).ok_or(MISFIT)?.offset)))
+        })
+        .await
     }
 
     /// The values of those records that are there, of a stream that ends below `tail`.

@@ -13,6 +13,7 @@ pub(crate) const FOR_EVER: i64 = i64::MAX;
 /// An entry, its place in the table, and the allocator's share.
 const OVERHEAD_BYTES: u64 = 48;
 
+#[derive(Clone)]
 pub(crate) struct Entry {
     bytes: Box<[u8]>,
     hash: u32,
@@ -20,7 +21,7 @@ pub(crate) struct Entry {
     is_changed: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Pane {
     entries: Vec<Entry>,
     places: HashTable<u32>,
@@ -29,7 +30,7 @@ struct Pane {
     is_saved: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Store {
     panes: BTreeMap<i64, Pane>,
     /// The saved panes that have gone since the last checkpoint.
@@ -37,6 +38,8 @@ pub(crate) struct Store {
     pub keys: u64,
     /// It follows from the content alone, so a replay finds the store full at the same record.
     pub bytes: u64,
+    /// Whether it has been too full for a record, since this was last taken.
+    pub has_refused: bool,
 }
 
 /// A pane and an entry's place in it.
@@ -125,6 +128,17 @@ impl Store {
         self.keys -= entries.len() as u64;
         self.bytes -= entries.iter().map(Entry::weight).sum::<u64>();
         entries
+    }
+
+    pub fn clear(&mut self) {
+        while let Some(end) = self.first_pane() {
+            self.drop_pane(end);
+        }
+    }
+
+    /// Each with its pane.
+    pub fn all(&self) -> impl Iterator<Item = (i64, &Entry)> {
+        self.entries((i64::MIN, 0)).map(|((pane, _), entry)| (pane, entry))
     }
 
     /// Shows each pane that has gone, without an entry, and then each entry that has changed. They

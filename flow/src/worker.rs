@@ -6,7 +6,8 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::{Boot, ClusterState, NodeId, StateVersion, TaskId};
 
 use crate::Context;
-use crate::task::{Orders, Programs, Task};
+use crate::definition::Programs;
+use crate::task::{Orders, Task};
 
 /// Sizes and periods. The simulator shrinks them, to get to their edges in a short run.
 #[derive(Clone, Copy, Debug)]
@@ -63,19 +64,10 @@ impl Worker {
         let mut all = BTreeMap::new();
         for flow in state.flows.all.iter().filter(|_| is_known) {
             for (number, task) in flow.tasks.iter().enumerate() {
-                let is_own = task.is_on(self.node) && task.worker(self.share.1) == self.share.0;
-                let Some(filed) = flow.filed.filter(|_| is_own) else { continue };
-                let orders = Orders {
-                    id: task.id,
-                    flow: flow.name.clone(),
-                    filed,
-                    number,
-                    cursor: flow.cursor(number),
-                    epoch: (task.node == Some(self.node)).then_some(task.epoch),
-                    run: flow.run,
-                    drains: flow.drains,
-                };
-                all.insert(task.id, orders);
+                if task.is_on(self.node) && task.worker(self.share.1) == self.share.0 {
+                    let epoch = (task.node == Some(self.node)).then_some(task.epoch);
+                    all.insert(task.id, Orders { id: task.id, flow: flow.clone(), number, epoch });
+                }
             }
         }
         all

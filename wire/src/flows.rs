@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::{self, FLOW_TASKS_MAX, FLOWS_MAX, TASKS_MAX};
 use crate::tables::{Objection, Verdict};
-use crate::{Epoch, FlowId, NodeId, Offset, Refusal, StreamId, TaskId};
+use crate::{ClusterState, Edition, Epoch, FlowId, NodeId, Refusal, StreamId, TaskId};
 
 const PREFIX: &str = "_flow-";
 
@@ -19,23 +19,23 @@ pub struct Flows {
     pub all: Vec<Arc<Flow>>,
 }
 
-/// The records of a definition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Filed {
-    pub stream: StreamId,
-    pub from: Offset,
-    pub until: Offset,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flow {
     pub id: FlowId,
     pub name: String,
     /// `None` while its client makes its streams.
-    pub filed: Option<Filed>,
+    pub definitions: Option<StreamId>,
+    /// The latest, and its number as users count.
+    pub edition: Edition,
+    pub version: u32,
+    /// The same, of the definition that its tasks were made for.
+    pub birth: Edition,
+    pub generation: u32,
+    /// While a restart waits for its tasks to halt.
+    pub successors: Option<Vec<Shape>>,
     pub is_stopped: bool,
     /// How often it has been resumed.
-    pub run: u64,
+    pub run: u32,
     /// How many have been asked for, and the token of the last.
     pub drains: u32,
     pub drain_token: u64,
@@ -66,7 +66,17 @@ pub struct Shape {
 pub enum FlowWish {
     /// There is to be a flow of this name, so that its streams can be named for its id.
     Create(String),
-    Start(FlowId, Filed, Vec<Shape>),
+    Start(FlowId, StreamId, Edition, Vec<Shape>),
+    /// It is refused if the log has had another count of gaps since its client checked the last update.
+    Update {
+        id: FlowId,
+        from: Edition,
+        to: Edition,
+        gaps: usize,
+        successors: Option<Vec<Shape>>,
+    },
+    /// The successors have their state.
+    Replace(FlowId, Edition),
     Stop(FlowId),
     Resume(FlowId),
     /// With a random token, so that no drain which began earlier passes for this one.
@@ -93,14 +103,33 @@ impl Flows {
 
     /// Whether the stream or the cursor was a flow's, and no later state can need it.
     pub fn has_outlived(&self, name: &str) -> bool {
-        let id = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()?.parse().ok());
-        id.is_some_and(|id| id <= self.last_number && self.get(FlowId(id)).is_err())
+        let mut numbers =
+            name.strip_prefix(PREFIX).unwrap_or_default().split('-').map(str::parse::<u64>);
+        let Some(Ok(id)) = numbers.next() else { return false };
+        let is_replaced = |flow: &Arc<Flow>| matches!(numbers.next(), Some(Ok(its)) if its < flow.generation.into());
+        self.get(FlowId(id)).map_or(id <= self.last_number, is_replaced)
+    }
+
+    /// Whether there is room for these tasks, in place of those of one flow.
+    fn has_room(&self, id: FlowId, stages: &[Shape]) -> Result<Verdict, Objection> {
+        let count = |stages: &[Shape]| {
+            stages.iter().fold(0, |sum: usize, stage| sum.saturating_add(stage.tasks))
+        };
+        let others = self.all.iter().filter(|flow| flow.id != id);
+        let taken: usize = others
+            .map(|flow| flow.tasks.len().max(flow.successors.as_deref().map_or(0, count)))
+            .sum();
+        let fits = count(stages) <= FLOW_TASKS_MAX && taken + count(stages) <= TASKS_MAX;
+        fits.then_some(Verdict::Open).ok_or(Refusal::TooManyTasks.into())
     }
 
     pub(crate) fn is_sound(&self, is_member: impl Fn(NodeId) -> bool) -> bool {
         let mut nodes = self.tasks().flat_map(|task| [task.node, task.standby]).flatten();
-        let counts = self.all.iter().map(|flow| flow.run);
-        nodes.all(is_member) && counts.fold(self.last_number, u64::max) < u64::MAX / 2
+        let is_sound = |flow: &Arc<Flow>| {
+            flow.version < u32::MAX
+                && flow.successors.iter().flatten().all(|its| its.tasks <= FLOW_TASKS_MAX)
+        };
+        nodes.all(is_member) && self.all.iter().all(is_sound) && self.last_number < u64::MAX / 2
     }
 }
 
@@ -111,8 +140,11 @@ impl Flow {
     }
 
     /// What a source's task holds its input by. Users see it, so it tells which flow that is.
-    pub fn cursor(&self, task: usize) -> String {
-        self.stream(&format!("{task}-{}", &self.name[..self.name.floor_char_boundary(200)]))
+    pub fn cursor(&self, generation: u32, task: usize) -> String {
+        self.stream(&format!(
+            "{generation}-{task}-{}",
+            &self.name[..self.name.floor_char_boundary(200)]
+        ))
     }
 }
 
@@ -128,11 +160,12 @@ impl Task {
 }
 
 impl FlowWish {
-    pub fn judge(&self, flows: &Flows) -> Result<Verdict, Objection> {
+    pub fn judge(&self, state: &ClusterState) -> Result<Verdict, Objection> {
+        let flows = &state.flows;
         let unless = |is_met| Ok(if is_met { Verdict::Met } else { Verdict::Open });
         let object = |refusal, text: &str| Err(Objection(refusal, text.into()));
         let started = |id| match flows.get(id)? {
-            flow if flow.filed.is_some() => Ok(flow),
+            flow if flow.definitions.is_some() => Ok(flow),
             _ => Err(Objection(Refusal::BadDefinition, "the flow has not been started".into())),
         };
         match *self {
@@ -141,19 +174,24 @@ impl FlowWish {
             Self::Create(ref name) => {
                 Ok(limits::stream_name(name.as_bytes()).map(|_| Verdict::Open)?)
             }
-            Self::Start(id, filed, ref stages) => {
-                let tasks =
-                    stages.iter().fold(0, |sum: usize, stage| sum.saturating_add(stage.tasks));
-                match flows.get(id)?.filed {
-                    Some(old) if old == filed => Ok(Verdict::Met),
-                    Some(_) => {
-                        object(Refusal::NameTaken, "another flow of this name has just started")
-                    }
-                    None if tasks > FLOW_TASKS_MAX || flows.tasks().count() + tasks > TASKS_MAX => {
-                        Err(Refusal::TooManyTasks.into())
-                    }
-                    None => Ok(Verdict::Open),
+            Self::Start(id, _, edition, ref stages) => match flows.get(id)? {
+                flow if flow.definitions.is_none() => flows.has_room(id, stages),
+                flow if flow.edition == edition => Ok(Verdict::Met),
+                _ => object(Refusal::NameTaken, "another flow of this name has just started"),
+            },
+            Self::Update { id, from, to, gaps, ref successors } => match started(id)? {
+                flow if flow.edition == to => Ok(Verdict::Met),
+                flow if flow.edition != from || flow.successors.is_some() || to < from => {
+                    object(Refusal::Revised, "another update has just begun. Wait for it")
                 }
+                _ if gaps != state.gaps.len() => {
+                    object(Refusal::Revised, "the log has just had a gap. Try again")
+                }
+                _ => flows.has_room(id, successors.as_deref().unwrap_or_default()),
+            },
+            Self::Replace(id, edition) => {
+                let flow = started(id)?;
+                unless(flow.edition != edition || flow.successors.is_none())
             }
             Self::Stop(id) => unless(started(id)?.is_stopped),
             Self::Resume(id) => unless(!started(id)?.is_stopped),

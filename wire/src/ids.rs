@@ -82,6 +82,8 @@ ids! {
     IndexId(u32);
     /// A flow. From 1, and never reused.
     FlowId(u64);
+    /// One definition of a flow: one more than its offset. Higher for each later one; 0 is "none".
+    Edition(u64);
     /// A task of a flow, through all its epochs. Never reused.
     TaskId(u64);
     /// One stay of a tablet, an indexlet or a task at one place. From 1, and higher for each later one.

@@ -90,6 +90,9 @@ listed! {
         SourceIdle,
         SnapshotRead,
         StandbyOvertaken,
+        HeldForMarker,
+        SwitchReplayed,
+        StateRedivided,
     }
 }
 
@@ -114,6 +117,7 @@ listed! {
         TrimBeforeStored,
         SinkWithoutIds,
         SilentAmnesia,
+        NoMarkers,
     }
 }
 

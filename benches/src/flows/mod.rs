@@ -5,6 +5,7 @@ pub mod nexmark;
 mod plot;
 pub mod standby;
 pub mod state;
+pub mod updates;
 
 use std::time::{Duration, Instant};
 

@@ -21,7 +21,7 @@ macro_rules! queries {
 }
 
 const QUERIES: [(&str, &str, &str); 6] = queries!["q1", "q2", "q3", "q5", "q7", "q8"];
-const SOURCE: &str = include_str!("../../nexmark/events.toml");
+const HEAD: &str = include_str!("../../nexmark/head.toml");
 const TARGET: Target = Target::AtLeast(2.0);
 
 fn events(count: usize) -> impl Iterator<Item = String> {
@@ -59,7 +59,7 @@ pub fn run(options: &Options) -> Result<()> {
         for (((name, file, _), (peer, expected)), rounds) in
             QUERIES.iter().zip(peers).zip(&mut rounds)
         {
-            let (own, _) = run_through(&fleet, "query", &format!("{SOURCE}{file}"))?;
+            let (own, _) = run_through(&fleet, "query", &format!("{HEAD}{file}"))?;
             let (output, expected) =
                 (digest(&fleet.read("output")?, &hasher)?, digest(&expected, &hasher)?);
             ensure!(

@@ -242,7 +242,7 @@ impl Reader {
         }
         // What a replica says each time before it refuses is no progress.
         if lane.refusals == 0 || before != (lane.next, lane.passed, lane.ended, self.trimmed) {
-            (lane.refusals, lane.refusal) = (0, None);
+            (lane.refusals, lane.refusal, self.failure) = (0, None, None);
             (self.starved, self.starved_ticks, self.ticks) = (false, 0, 0);
         }
         Ok(())

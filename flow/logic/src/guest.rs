@@ -24,6 +24,7 @@ const TABLE_ELEMENTS_MAX: usize = 1 << 16;
 
 pub struct Guest {
     module: Module,
+    digest: u64,
     linker: Linker<Call>,
     fuel: u64,
     memory_bytes: usize,
@@ -45,6 +46,13 @@ struct Call {
     emitted_bytes: usize,
 }
 
+/// It shows all that tells one guest from another.
+impl std::fmt::Debug for Guest {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        (self.digest, self.fuel, self.memory_bytes).fmt(formatter)
+    }
+}
+
 impl Guest {
     /// Takes a module in the binary or the text format.
     pub fn compile(bytes: &[u8], fuel: u64, memory_bytes: usize) -> Result<Self, Fault> {
@@ -58,7 +66,8 @@ impl Guest {
             format!("it is not WebAssembly: {}", lines.join(" ").replace("--> <anon>:", "at "))
         })?;
         let linker = link(&engine).map_err(|error| error.to_string())?;
-        let guest = Self { module, linker, fuel, memory_bytes };
+        let guest =
+            Self { module, digest: xxhash_rust::xxh3::xxh3_64(bytes), linker, fuel, memory_bytes };
         guest.instantiate(&mut guest.store(&[], &[]))?;
         Ok(guest)
     }
@@ -74,7 +83,9 @@ impl Guest {
             scope.spend(256 + memory_bytes as u64 / 128)?;
             process.call(&mut store, ()).map_err(|error| self.explain(&error))
         });
-        scope.spend((self.fuel - store.get_fuel().unwrap_or(0)) / 16)?;
+        let used = self.fuel - store.get_fuel().unwrap_or(0);
+        scope.effort.update(|effort| effort + used);
+        scope.spend(used / 16)?;
         result.map(|()| store.into_data().harvest)
     }
 

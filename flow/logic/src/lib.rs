@@ -13,4 +13,5 @@ mod value;
 pub use expression::Expression;
 pub use guest::{Guest, Harvest};
 pub use scope::{Fault, Scope};
+pub use time::parse_duration;
 pub use value::Value;

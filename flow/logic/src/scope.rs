@@ -16,6 +16,8 @@ pub type Fault = String;
 pub struct Scope {
     pub(crate) arena: Bump,
     spent: Cell<u64>,
+    /// Work that has a limit of its own.
+    pub(crate) effort: Cell<u64>,
     /// Whether a timestamp or a duration has been made.
     pub(crate) has_times: Cell<bool>,
 }
@@ -29,7 +31,7 @@ impl Scope {
         }
         self.arena.reset();
         self.has_times.set(false);
-        self.spent.take()
+        self.spent.take() + self.effort.take()
     }
 
     #[inline]

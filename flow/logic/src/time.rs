@@ -57,10 +57,17 @@ pub(crate) fn parse(text: &str) -> Result<i128, Fault> {
     Ok(i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos()))
 }
 
+/// Such as `1h 30m`. The library panics on a sum near 2⁶⁴ seconds, which text this short cannot reach.
+pub fn parse_duration(text: &str) -> Option<std::time::Duration> {
+    let is_short =
+        text.len() <= 64 && text.split(char::is_alphabetic).all(|number| number.trim().len() <= 10);
+    is_short.then(|| humantime::parse_duration(text).ok()).flatten()
+}
+
 pub(crate) fn parse_span(text: &str) -> Result<i128, Fault> {
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let span = humantime::parse_duration(digits).map(|span| sign * span.as_nanos() as i128);
-    span.map_err(|_| format!("{} is not a duration, such as 90s or 1h30m", quote(text)))
+    let span = parse_duration(digits).map(|span| sign * span.as_nanos() as i128);
+    span.ok_or_else(|| format!("{} is not a duration, such as 90s or 1h30m", quote(text)))
 }
 
 pub(crate) fn calendar(ns: i128) -> DateTime<Utc> {

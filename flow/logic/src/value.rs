@@ -71,9 +71,14 @@ impl<'a> Value<'a> {
     /// `None` if it has no such field, or is no object.
     #[inline]
     pub fn field(self, name: &str, scope: &Scope) -> Result<Option<Self>, Fault> {
-        let Self::Map(fields) = self else { return Ok(None) };
+        self.find(name, scope).map(Option::<&Self>::copied)
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, name: &str, scope: &Scope) -> Result<Option<&'a Self>, Fault> {
+        let Self::Map(fields) = *self else { return Ok(None) };
         scope.spend(fields.len() as u64 / 4)?;
-        Ok(fields.iter().rfind(|(its, _)| *its == name).map(|&(_, value)| value))
+        Ok(fields.iter().rfind(|(its, _)| *its == name).map(|(_, value)| value))
     }
 
     /// `None` unless both are of one kind that has an order. Integers and floats are one kind.

@@ -122,6 +122,12 @@ fn a_fault_names_its_cause() {
     }
 }
 
+#[test]
+fn a_duration_near_the_limit_of_seconds_is_refused() {
+    assert_eq!(tailrace_flow_logic::parse_duration("18446744073709551615s 500ms 500ms"), None);
+    assert_eq!(tailrace_flow_logic::parse_duration("1h 30m").map(|its| its.as_secs()), Some(5400));
+}
+
 fn guest(body: &str) -> Result<Guest, String> {
     let imports = ["emit", "fail"]
         .map(|name| format!(r#"(import "tailrace" "{name}" (func ${name} (param i32 i32)))"#));

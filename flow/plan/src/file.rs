@@ -37,7 +37,12 @@ impl Defaults {
 }
 
 impl Plan {
-    pub fn parse(file: &str, surroundings: &mut dyn Surroundings) -> Result<Self, Mistake> {
+    /// Operators that `order` names come in that order, as far as their inputs allow.
+    pub fn parse(
+        file: &str,
+        order: &[String],
+        surroundings: &mut dyn Surroundings,
+    ) -> Result<Self, Mistake> {
         let mistake = |line, cause: &str| Mistake { line, operator: None, cause: cause.into() };
         if file.len() > FLOW_FILE_BYTES_MAX {
             return Err(mistake(1, "the file is larger than the limit of 256 KiB"));
@@ -57,7 +62,8 @@ impl Plan {
         let listed = top.take("operators");
         top.finish()?;
         let listed = listed.ok_or(mistake(1, "there is no [operators.NAME] section"))?;
-        let listed = listed.section("[operators.NAME]")?.settings;
+        let mut listed = listed.section("[operators.NAME]")?.settings;
+        listed.sort_by_key(|its| order.iter().position(|name| name == its.name));
         if let Some(extra) = listed.get(OPERATORS_MAX) {
             return Err(extra.mistake(format!("a flow has {OPERATORS_MAX} operators at most")));
         }
@@ -109,12 +115,14 @@ fn operator(
     let logic = match kind {
         "source" => {
             let (source, tasks) = source(section, surroundings)?;
-            if parallelism != 0 && parallelism != tasks as u64 {
-                return Err(section.mistake(
-                    "a source has one task for a stream, or for each tablet. Set `parallelism` on the next operator",
-                ));
+            if let Origin::Table(_) = source.origin {
+                if parallelism != 0 && parallelism != tasks as u64 {
+                    return Err(section.mistake(
+                        "it has one task for each tablet. Set `parallelism` on the next operator",
+                    ));
+                }
+                parallelism = tasks as u64;
             }
-            parallelism = tasks as u64;
             Logic::Source(source)
         }
         "filter" => {
@@ -145,6 +153,7 @@ fn operator(
         Standby::Passive => 200,
         Standby::Active => 5000,
     };
+    let (carry, migration) = if logic.has_state() { carry(section)? } else { (None, None) };
     let operator = Operator {
         name: setting.name.into(),
         line: setting.line,
@@ -155,8 +164,28 @@ fn operator(
         parallelism: parallelism as usize,
         may_chain: section.optional("chain", Setting::flag)?.unwrap_or(true),
         stage: 0,
+        carry,
+        migration,
     };
     section.finish().map(|()| (operator, references))
+}
+
+fn carry(section: &mut Section) -> Result<(Option<Carry>, Option<Expression>), Mistake> {
+    let carry = section.optional("state", |its| its.choice(&Carry::NAMES))?;
+    let compile =
+        |its: &Setting| Expression::compile(its.text()?, "state").map_err(|why| its.mistake(why));
+    match (carry, section.optional("migrate", compile)?) {
+        (None | Some(Carry::Migrate), Some(migration)) => {
+            Ok((Some(Carry::Migrate), Some(migration)))
+        }
+        (Some(Carry::Migrate), None) => Err(section.mistake(
+            "`migrate` is missing. Add a line such as migrate = \"{'hits': state.hits}\"",
+        )),
+        (Some(_), Some(_)) => {
+            Err(section.mistake("it has `migrate`, so its `state` cannot be kept or reset"))
+        }
+        (carry, None) => Ok((carry, None)),
+    }
 }
 
 fn references(kind: &str, section: &mut Section) -> Result<Vec<Reference>, Mistake> {

@@ -2,20 +2,24 @@
 //!
 //! This crate is internal, and does no I/O. [`Plan::parse`] turns a file into [`Operator`]s with their
 //! logic compiled, or into the first [`Mistake`]. Operators that are chained make a [`Stage`], which
-//! runs as one or more tasks.
+//! runs as one or more tasks. An [`Update`] says which operators of two plans have to switch together.
 
+mod cover;
 mod file;
 mod graph;
 mod mermaid;
 mod operator;
 mod section;
 mod stages;
+mod update;
 
+pub use cover::{Component, Graph};
 pub use operator::{
     Aggregate, Fold, Logic, Operator, Origin, Output, Sink, Source, Standby, Start, Window,
 };
 pub use section::Mistake;
 pub use stages::{Channel, Stage};
+pub use update::{Carry, Method, Update};
 
 pub struct Plan {
     pub name: String,
@@ -38,6 +42,10 @@ pub trait Surroundings {
 }
 
 impl Plan {
+    pub fn order(&self) -> Vec<String> {
+        self.operators.iter().map(|its| its.name.clone()).collect()
+    }
+
     pub fn errors_stream(&self) -> String {
         format!("{}.errors", self.name)
     }

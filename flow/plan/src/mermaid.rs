@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::{Logic, Origin, Plan, Sink, Source};
+use crate::{Logic, Origin, Plan, Sink, Source, Update};
 
 /// A user's text stays text, whatever it has.
 fn label(text: &str) -> String {
@@ -24,9 +24,17 @@ fn describe(logic: &Logic) -> String {
     label(&format!("{}{detail}", logic.kind()))
 }
 
+fn part(update: &Update, at: usize) -> Option<String> {
+    let (number, component) =
+        (1..).zip(&update.components).find(|(_, its)| its.members.contains(&at))?;
+    let changed = if update.changed.contains(&at) { "changed, " } else { "" };
+    let role = if component.heads.contains(&at) { "head of" } else { "in" };
+    Some(format!("<br><i>{changed}{role} component {number}</i>"))
+}
+
 impl Plan {
-    /// A box holds the operators of one stage.
-    pub fn mermaid(&self) -> String {
+    /// A box holds the operators of one stage. Those of the last update's components say so.
+    pub fn mermaid(&self, update: Option<&Update>) -> String {
         let mut text = String::from("flowchart LR\n");
         for (number, stage) in self.stages.iter().enumerate() {
             let (tasks, standby) = (stage.tasks.len(), self.head(stage).standby.name());
@@ -34,11 +42,12 @@ impl Plan {
             _ = writeln!(text, "  subgraph s{number} [\"{tasks} task{plural}, {standby}\"]");
             for &at in &stage.operators {
                 let its = &self.operators[at];
+                let (name, part) = (label(&its.name), update.and_then(|update| part(update, at)));
                 _ = writeln!(
                     text,
-                    "    o{at}[\"{}<br>{}\"]",
-                    label(&its.name),
-                    describe(&its.logic)
+                    "    o{at}[\"{name}<br>{}{}\"]",
+                    describe(&its.logic),
+                    part.unwrap_or_default()
                 );
             }
             text.push_str("  end\n");

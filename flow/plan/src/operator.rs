@@ -15,6 +15,9 @@ pub struct Operator {
     pub parallelism: usize,
     pub may_chain: bool,
     pub stage: usize,
+    /// What an update is to do to its state, and with `Migrate` how.
+    pub carry: Option<crate::Carry>,
+    pub migration: Option<Expression>,
 }
 
 /// Only a route has more than one.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use byte_unit::Byte;
-use tailrace_flow_logic::Expression;
+use tailrace_flow_logic::{Expression, parse_duration};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -177,9 +177,9 @@ impl<'a> Setting<'a> {
             );
         }
         let range = Duration::from_millis(least_ms)..=DURATION_MAX;
-        let duration = humantime::parse_duration(&text.to_lowercase());
+        let duration = parse_duration(&text.to_lowercase());
         let duration =
-            duration.map_err(|_| self.misfit("a duration, such as \"500ms\" or \"1h\""))?;
+            duration.ok_or_else(|| self.misfit("a duration, such as \"500ms\" or \"1h\""))?;
         let fits = range.contains(&duration) && duration.subsec_nanos() % 1_000_000 == 0;
         let misfit =
             || self.misfit(&format!("whole milliseconds, from {least_ms} ms to ten years"));

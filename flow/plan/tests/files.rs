@@ -50,7 +50,7 @@ impl Surroundings for Tables {
 
 fn changed(old: &str, new: &str) -> Result<Plan, Mistake> {
     assert!(FILE.contains(old), "{old}");
-    Plan::parse(&FILE.replace(old, new), &mut Tables)
+    Plan::parse(&FILE.replace(old, new), &[], &mut Tables)
 }
 
 fn stages(plan: &Plan) -> String {
@@ -83,7 +83,7 @@ fn neighbours_share_a_task_unless_something_parts_them() {
     }
     let whole = FILE.replace("chain = false", "").replace("parallelism = 2", "");
     assert_eq!(
-        stages(&Plan::parse(&whole, &mut Tables).unwrap()),
+        stages(&Plan::parse(&whole, &[], &mut Tables).unwrap()),
         "requests+failed+slim+hourly+out×1"
     );
 }
@@ -163,7 +163,7 @@ fn a_mistake_has_its_line_its_operator_and_its_cause() {
 
 #[test]
 fn a_name_stays_text_in_a_graph() {
-    let graph = changed("[operators.out]", "[operators.'\"]; <b>']").unwrap().mermaid();
+    let graph = changed("[operators.out]", "[operators.'\"]; <b>']").unwrap().mermaid(None);
     assert!(graph.contains("o4[\"#34;#93;#59; #60;b#62;<br>sink, stream errors\"]"), "{graph}");
     assert!(graph.contains("o2 -->|\"by record.status\"| o3"), "{graph}");
 }

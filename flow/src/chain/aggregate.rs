@@ -6,6 +6,7 @@ use tailrace_flow_logic::Value::{Float, Integer, Null, Text, Time};
 use tailrace_flow_logic::{Fault, Value};
 use tailrace_flow_plan::{Aggregate, Fold, Logic};
 
+use super::carry::narrow;
 use super::cells::{put_cell, take_cell};
 use super::{Chain, Culprit, Record};
 use crate::pack::RECORD_BYTES_MAX;
@@ -102,7 +103,7 @@ impl<'a> Chain<'a> {
                     );
                 }
             }
-            chain.check_room(old, chain.scratch)?;
+            chain.check_room(old.map(<[u8]>::len), chain.scratch.len())?;
             chain.store.put(pane, key_bytes, chain.scratch);
             if aggregate.window.is_some() {
                 return Ok(());
@@ -126,9 +127,8 @@ impl<'a> Chain<'a> {
                     let parts = sum.as_float().zip(take_cell(&mut cells)?.as_float());
                     parts.map_or(Ok(Null), |(sum, count)| Value::float(sum / count))?
                 }
-                (_, Integer(number)) => Value::integer(number).unwrap_or(Float(number as f64)),
                 (_, time @ Time(_)) => time.through_json(self.scope)?,
-                (_, other) => other,
+                (_, other) => narrow(other),
             };
             fields.push((name, value));
         }

@@ -84,7 +84,10 @@ impl Chain<'_> {
     pub fn reject(&mut self, at: usize, culprit: Culprit, reason: &str) {
         let offset = self.wiring.is_source.then_some(self.output.progress.spot.offset);
         let json = rejection(&self.plan.operators[at].name, reason, offset, culprit);
-        _ = self.scope.spend_bytes(json.len());
+        // A value is written out as far as the limit, before it is found to be too large.
+        let is_left_out = matches!(culprit, Culprit::Value(_))
+            && memchr::memmem::find(&json, b",\"record\":").is_none();
+        _ = self.scope.spend_bytes(if is_left_out { WHOLE_BYTES_MAX } else { json.len() });
         self.output.error(self.wiring.errors, &json);
     }
 }

@@ -14,6 +14,8 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::{Chain, Record};
 use crate::pack::RECORD_BYTES_MAX;
 
+const SIDES: [&str; 2] = ["left", "right"];
+
 impl<'a> Chain<'a> {
     pub(super) fn join(
         &mut self,
@@ -33,7 +35,7 @@ impl<'a> Chain<'a> {
         self.for_panes(window, record.time, |chain, pane| {
             let counts = chain.store.get(pane, &counts_key).map(<[u32; 2]>::read_from_bytes);
             let mut counts = counts.and_then(Result::ok).unwrap_or_default();
-            chain.check_room(None, json)?;
+            chain.check_room(None, json.len())?;
             chain.store.put(pane, &record_key(side, counts[side]), json);
             counts[side] = counts[side].saturating_add(1);
             chain.store.put(pane, &counts_key, counts.as_bytes());
@@ -42,14 +44,24 @@ impl<'a> Chain<'a> {
             }
             let heading = chain.heading(key, window, pane)?;
             let time = if window.is_some() { pane - 1 } else { record.time };
-            (0..counts[1 - side]).try_for_each(|number| {
-                let other =
-                    chain.store.get(pane, &record_key(1 - side, number)).unwrap_or_default();
-                let mut pair = [Value::parse(scope.bytes(other)?, scope)?; 2];
+            let others = (0..counts[1 - side])
+                .filter_map(|number| chain.store.get(pane, &record_key(1 - side, number)));
+            // A migration that fails leaves nothing of a record.
+            let others = scope
+                .collect(others.filter(|json| !json.is_empty()).map(|json| scope.bytes(json)))?;
+            chain.pass_all(at, others.len(), time, |chain, number| {
+                let mut pair = [Value::parse(others[number], scope)?; 2];
                 pair[side] = record.value;
-                let fields = heading.iter().copied().chain([("left", pair[0]), ("right", pair[1])]);
-                chain.pass(at, 0, Record::new(chain.object(fields)?, time))
+                chain.object(heading.iter().copied().chain(SIDES.into_iter().zip(pair)))
             })
         })
+    }
+}
+
+/// The side of a record's entry, and the key that any entry is for.
+pub(super) fn split_key(key: &[u8]) -> (Option<&'static str>, &[u8]) {
+    match *key {
+        [side @ (1 | 2), _, _, _, _, ref key @ ..] => (Some(SIDES[usize::from(side) - 1]), key),
+        _ => (None, key.get(1..).unwrap_or_default()),
     }
 }

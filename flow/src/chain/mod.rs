@@ -1,6 +1,7 @@
 //! One task's operators. A record goes through them depth first, and nothing waits between two.
 
 mod aggregate;
+mod carry;
 mod cells;
 mod errors;
 mod join;
@@ -9,9 +10,9 @@ mod wiring;
 use tailrace_flow_logic::{Expression, Fault, Guest, Scope, Value};
 use tailrace_flow_plan::{Logic, Plan, Sink, Window};
 use tailrace_wire::limits::{KEY_BYTES_MAX, ROW_BYTES_MAX, VALUE_BYTES_MAX};
-use tailrace_wire::tables::hash;
 
 pub(crate) use self::aggregate::Firing;
+pub(crate) use self::carry::{carry_over, owner_of};
 pub(crate) use self::errors::{Culprit, gap, rejection};
 pub(crate) use self::wiring::Wiring;
 use crate::output::Output;
@@ -69,9 +70,7 @@ impl<'a> Chain<'a> {
             },
             Logic::Map(to) => self.pass(at, 0, Record::new(to.evaluate_json(value, scope)?, time)),
             Logic::FlatMap(to) => match to.evaluate_json(value, scope)? {
-                Value::List(all) => {
-                    all.iter().try_for_each(|&one| self.pass(at, 0, Record::new(one, time)))
-                }
+                Value::List(all) => self.pass_all(at, all.len(), time, |_, number| Ok(all[number])),
                 other => Err(format!("`to` is {}, and must be a list", other.kind())),
             },
             Logic::Route(routes) => {
@@ -104,7 +103,7 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Gives an operator's output to all that take it.
+    /// Gives an operator's output to all that take it. It fails only when the scope is exhausted.
     #[inline]
     fn pass(&mut self, at: usize, route: usize, mut record: Record<'a>) -> Result<(), Fault> {
         self.scope.spend(4)?;
@@ -113,26 +112,46 @@ impl<'a> Chain<'a> {
                 self.feed(link.operator, link.input, record);
                 continue;
             }
-            let json = self.json(record, RECORD_BYTES_MAX)?;
-            record.json = Some(json);
-            let turn = match self.plan.operators[link.operator].logic.key(link.input) {
+            let json = match self.json(record, RECORD_BYTES_MAX) {
+                Ok(json) => *record.json.insert(json),
+                Err(fault) => {
+                    self.reject(at, record.into(), &fault);
+                    continue;
+                }
+            };
+            let share = match self.plan.operators[link.operator].logic.key(link.input) {
                 _ if link.pipes.len() == 1 => 0,
                 // The receiver comes to the same fault, and reports it.
-                Some(key) => {
-                    self.key(Some(key), record).map_or(0, |(_, key)| hash(key) & 0xffff_ffff)
+                Some(key) => self
+                    .key(Some(key), record)
+                    .map_or(0, |(_, key)| carry::share_of(key, link.pipes.len())),
+                None => {
+                    self.output.commit.sent[link.pipes.clone()]
+                        .iter()
+                        .map(|its| its.records as usize)
+                        .sum::<usize>()
+                        % link.pipes.len()
                 }
-                None => self.output.commit.sent[link.pipes.clone()]
-                    .iter()
-                    .map(|sent| sent.records)
-                    .sum(),
             };
-            self.output.send(
-                link.pipes.start + turn as usize % link.pipes.len(),
-                record.time,
-                json,
-            );
+            self.output.send(link.pipes.start + share, record.time, json);
         }
         Ok(())
+    }
+
+    /// For the outputs that one record has, by their numbers.
+    #[inline]
+    fn pass_all(
+        &mut self,
+        at: usize,
+        count: usize,
+        time: i64,
+        output: impl Fn(&Self, usize) -> Result<Value<'a>, Fault>,
+    ) -> Result<(), Fault> {
+        (0..count).try_for_each(|number| {
+            let passed =
+                output(self, number).and_then(|value| self.pass(at, 0, Record::new(value, time)));
+            passed.map_err(|fault| format!("{fault}, after {number} of its {count} outputs"))
+        })
     }
 
     #[inline]
@@ -225,14 +244,15 @@ impl<'a> Chain<'a> {
 
     /// Refuses to let the store grow past its limit.
     #[inline]
-    fn check_room(&self, old: Option<&[u8]>, new: &[u8]) -> Result<(), Fault> {
+    fn check_room(&mut self, old_bytes: Option<usize>, new_bytes: usize) -> Result<(), Fault> {
         let limit = self.plan.state_bytes_max;
-        if self.store.bytes >= limit && old.is_none_or(|old| old.len() < new.len()) {
+        if self.store.bytes >= limit && old_bytes.is_none_or(|old| old < new_bytes) {
+            self.store.has_refused = true;
             return Err(format!(
                 "the task's state has reached the flow's `state_limit` of {limit} bytes"
             ));
         }
-        self.scope.spend_bytes(new.len())
+        self.scope.spend_bytes(new_bytes)
     }
 
     fn host(
@@ -250,9 +270,9 @@ impl<'a> Chain<'a> {
         let outputs = scope.collect(harvest.records.iter().map(parse));
         let outputs = outputs.map_err(|why| format!("the guest's output: {why}"))?;
         if let Some((key, state)) = key.zip(harvest.state) {
-            self.check_room(old, &state)?;
+            self.check_room(old.map(<[u8]>::len), state.len())?;
             self.store.put(FOR_EVER, key, &state);
         }
-        outputs.iter().try_for_each(|&value| self.pass(at, 0, Record::new(value, record.time)))
+        self.pass_all(at, outputs.len(), record.time, |_, number| Ok(outputs[number]))
     }
 }

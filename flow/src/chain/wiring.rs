@@ -35,7 +35,12 @@ impl Wiring {
                 let is_chained = stage.operators.contains(&operator);
                 for to in plan.receivers(task, operator).filter(|_| !is_chained) {
                     let channel = plan.channels(to).iter().position(|&its| its == own);
-                    pipes.push(Pipe::new(to, tasks[to].input, channel.expect("both ends have it")));
+                    pipes.push(Pipe::new(
+                        to,
+                        tasks[to].input,
+                        channel.expect("both ends have it"),
+                        [at, operator],
+                    ));
                 }
                 let route = plan.operators[operator].inputs[input].route;
                 links[at].push(Link { route, operator, input, pipes: first..pipes.len() });

@@ -1,6 +1,7 @@
-//! What a source's primary decides by itself: where a drain ends, and that its input is silent.
+//! What a primary decides by itself: where a head switches, where a source's drain ends, and that a
+//! source is silent.
 //!
-//! Both need the input's tail. A reader that gets nothing may only be cut off from the shards.
+//! The last two need the input's tail. A reader that gets nothing may only be cut off from the shards.
 
 use tailrace_flow_plan::Logic;
 use tailrace_wire::probe::{Rare, reached};
@@ -8,7 +9,7 @@ use tailrace_wire::{Monotonic, Offset};
 
 use super::Orders;
 use super::runner::Runner;
-use crate::{Context, Script};
+use crate::{Context, Program, Script};
 
 pub(super) struct Cues {
     /// For the tail, with the drain that was wanted before it asked.
@@ -23,7 +24,20 @@ impl Cues {
         Self { asking: None, drain: None, resting: (Offset::MAX, now) }
     }
 
-    pub fn exchange(&mut self, runner: &mut Runner, orders: &Orders, context: &mut Context) {
+    pub fn exchange(
+        &mut self,
+        runner: &mut Runner,
+        orders: &Orders,
+        latest: &Program,
+        context: &mut Context,
+    ) {
+        runner.awaits_cue = !runner.is_halted && runner.is_head_of(latest);
+        if runner.awaits_cue && runner.is_at_rest() {
+            runner.add_cue(runner.output.signal.drains, latest.edition);
+        }
+        if runner.is_halted {
+            return;
+        }
         let Logic::Source(source) = &runner.head().logic else { return };
         let (offset, signal) = (runner.spot().offset, runner.output.signal);
         if self.resting.0 != offset {
@@ -32,9 +46,10 @@ impl Cues {
         let idle_at = source.idle.map(|idle| self.resting.1.plus(idle.as_nanos() as u64));
         let is_silent =
             signal.is_idle == 0 && idle_at.is_some_and(|time| context.has_reached(time));
-        let is_drain_new = orders.drains > self.drain.map_or(signal.drains, |(drains, _)| drains);
+        let is_drain_new =
+            orders.flow.drains > self.drain.map_or(signal.drains, |(drains, _)| drains);
         if self.asking.is_none() && (is_silent || is_drain_new) {
-            let (input, drains) = (runner.program.tasks[runner.number].input, orders.drains);
+            let (input, drains) = (runner.program.tasks[runner.number].input, orders.flow.drains);
             self.asking = Some(Script::new(async move |log| {
                 // An input that is gone has nothing more to give.
                 Ok((drains, log.tail(input).await.map_or(Offset(0), |(_, offsets)| offsets.end)))
@@ -54,7 +69,7 @@ impl Cues {
             && offset >= tail
             && runner.is_at_rest()
         {
-            runner.add_cue(drains, signal.version);
+            runner.add_cue(drains, signal.edition);
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tailrace_flow_plan::{Logic, Origin, Source, Standby};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
-use tailrace_wire::{Monotonic, Offset, StreamId};
+use tailrace_wire::{EntryNumber, Monotonic, Offset, StreamId};
 
 use super::Orders;
 use super::runner::Runner;
@@ -34,6 +34,10 @@ pub(super) struct Holds {
     /// Without a saved store, a replay has to start before the oldest input of any open window. These
     /// are such places, each with the last window that was open there. The first is the one in force.
     candidates: VecDeque<(Mark, Option<i64>)>,
+    /// Without a saved store, what it was left by a restart, and the spot for which that is the state.
+    kept: (Store, Spot),
+    /// That of the last checkpoint, until the log has it, with the writer's last entry since.
+    unacknowledged: Option<(Release, Option<EntryNumber>)>,
     release: Option<Release>,
     releasing: Option<Script<()>>,
 }
@@ -43,10 +47,19 @@ impl Holds {
     pub fn new(runner: &Runner, state_tail: Offset, orders: &Orders) -> Self {
         Self {
             saver: Saver::new(state_tail),
-            cursor: orders.cursor.clone(),
+            cursor: orders.flow.cursor(orders.flow.generation, orders.number),
             spot: runner.spot(),
             due: Monotonic(0),
             candidates: [(runner.place(), None)].into(),
+            kept: (
+                if runner.head().standby.saves_state() {
+                    Store::default()
+                } else {
+                    runner.store.clone()
+                },
+                runner.spot(),
+            ),
+            unacknowledged: None,
             release: None,
             releasing: None,
         }
@@ -60,14 +73,27 @@ impl Holds {
         tuning: Tuning,
         context: &mut Context,
     ) {
-        let is_due = runner.spot() != self.spot && context.has_reached(self.due);
+        let is_due = runner.spot() != self.spot
+            && self.unacknowledged.is_none()
+            && (runner.is_halted || context.has_reached(self.due));
         let Some(mark) = is_due.then(|| runner.mark()).flatten() else { return };
         let (standby, streams) = (runner.head().standby, runner.program.tasks[runner.number]);
         (self.spot, self.due) =
             (mark.spot, context.now.plus(runner.head().checkpoint.as_nanos() as u64));
-        let mark = if standby == Standby::Upstream { self.choose(mark, runner) } else { mark };
+        let mark = if standby == Standby::Upstream && !runner.is_halted {
+            self.choose(mark, runner)
+        } else {
+            mark
+        };
         let output = &mut runner.output;
-        let store = if standby.saves_state() { &mut runner.store } else { &mut Store::default() };
+        let (kept, kept_at) = &mut self.kept;
+        if mark.spot != *kept_at {
+            kept.clear();
+        }
+        if runner.is_halted && !standby.saves_state() {
+            runner.store.all().for_each(|(pane, entry)| kept.put(pane, entry.key(), entry.value()));
+        }
+        let store = if standby.saves_state() { &mut runner.store } else { kept };
         let mut saved = output.commit.facts.saved;
         let mut records = self.saver.save(&mark, store, &mut saved, tuning);
         output.commit.facts.checkpoint_bytes +=
@@ -97,12 +123,17 @@ impl Holds {
         };
         let (stored, cursor) =
             ((streams.state, self.saver.next), cursor.map(|offset| (streams.input, offset)));
-        self.release = Some(Release { stored, trims, cursor, pause_ns: tuning.release_ns });
+        self.unacknowledged =
+            Some((Release { stored, trims, cursor, pause_ns: tuning.release_ns }, None));
     }
 
     /// The latest place from which a replay without state gives all that is not yet committed. It gets
     /// the windows wrong that were open there, but those have closed, and their output is suppressed.
-    fn choose(&mut self, now: Mark, runner: &Runner) -> Mark {
+    fn choose(&mut self, now: Mark, runner: &mut Runner) -> Mark {
+        // With less in its store, a replay would take the records that were refused.
+        if std::mem::take(&mut runner.store.has_refused) {
+            self.candidates.truncate(1);
+        }
         let (signal, open) =
             (now.signal, runner.store.last_pane().filter(|_| !has_bug(Bug::HoldPastOpenWindow)));
         let count = self.candidates.len();
@@ -120,7 +151,22 @@ impl Holds {
     }
 
     /// A trim outlives a gap, so it waits until the shards have the checkpoint on their disks.
-    pub fn release(&mut self, context: &mut Context) {
+    ///
+    /// `last` is the writer's last entry, if that has been given all that is sealed.
+    pub fn release(
+        &mut self,
+        last: Option<EntryNumber>,
+        complete: EntryNumber,
+        context: &mut Context,
+    ) {
+        // A successor's checkpoint may have the offsets that this one was to get.
+        let is_acknowledged = |(_, entry): &mut (Release, Option<EntryNumber>)| {
+            *entry = entry.or(last);
+            entry.is_some_and(|entry| entry <= complete)
+        };
+        if let Some((release, _)) = self.unacknowledged.take_if(is_acknowledged) {
+            self.release = Some(release);
+        }
         // The next release makes up for one that has failed.
         _ = Script::poll_slot(&mut self.releasing, context);
         let Some(release) = self.release.take_if(|_| self.releasing.is_none()) else { return };

@@ -22,7 +22,7 @@ struct Change<'a> {
 
 impl Runner {
     #[inline]
-    pub(super) fn take_input(&mut self) -> Result<Ending, Trouble> {
+    pub(super) fn take_input(&mut self) -> Result<Option<Ending>, Trouble> {
         let spot = self.spot();
         let after = Spot { offset: spot.offset.next(), item: 0, ..spot };
         let ending = Ending { spot: after, signal: self.output.signal, pack: None };
@@ -34,9 +34,9 @@ impl Runner {
             Step::Skip(why, _, until) => {
                 merge.take_skip();
                 self.skip(why, until)?;
-                Ok(Ending { spot: Spot { offset: until, ..after }, ..ending })
+                Ok(Some(Ending { spot: Spot { offset: until, ..after }, ..ending }))
             }
-            _ if self.wiring.is_source => self.take_record(ending),
+            _ if self.wiring.is_source => self.take_record(ending).map(Some),
             _ => {
                 let mut items = merge.take().value();
                 let head = Head::take(&mut items)?;
@@ -73,15 +73,52 @@ impl Runner {
     }
 
     #[inline]
-    fn take_item(&mut self, mut ending: Ending) -> Result<Ending, Trouble> {
-        let (spot, (head, items, taken)) = (self.spot(), &mut self.pack);
-        let mut rest = &items[*taken..];
+    fn take_item(&mut self, mut ending: Ending) -> Result<Option<Ending>, Trouble> {
+        let (spot, own, (head, items, taken)) =
+            (self.spot(), self.output.signal.edition, std::mem::take(&mut self.pack));
+        let mut rest = &items[taken..];
         let item = Item::take(&mut rest)?;
-        *taken = items.len() - rest.len();
-        match rest.is_empty() {
-            true => ending.pack = Some(*head),
-            false => ending.spot = Spot { item: spot.item + 1, ..spot },
+        if matches!(item, Item::Signal(signal) if signal.edition > own && !self.knows(signal.edition))
+        {
+            self.pack = (head, items, taken);
+            return Ok(None);
         }
+        let (is_last, end) = (rest.is_empty(), items.len() - rest.len());
+        if !is_last {
+            ending.spot = Spot { item: spot.item + 1, ..spot };
+        }
+        match item {
+            Item::Record { .. } if spot < self.forgets_until => {
+                ending.pack = is_last.then_some(head)
+            }
+            _ if self.heard[head.channel as usize].edition > own => {
+                reached(Rare::HeldForMarker);
+                self.held.push_back((head, is_last, items[taken..end].into()));
+            }
+            _ => self.apply(item, (head, is_last), &mut ending),
+        }
+        self.pack = (head, items, end);
+        Ok(Some(ending))
+    }
+
+    /// Takes the first item that has been held back, unless markers are still to come.
+    pub(super) fn release(&mut self, ending: &mut Ending) -> bool {
+        let own = ending.signal.edition;
+        let is_free = !self.is_halted && self.heard.iter().all(|heard| heard.edition <= own);
+        let Some((head, is_last, bytes)) = self.held.pop_front_if(|_| is_free) else {
+            return false;
+        };
+        self.apply(
+            Item::take(&mut &*bytes).expect("it has been taken before"),
+            (head, is_last),
+            ending,
+        );
+        true
+    }
+
+    #[inline]
+    fn apply(&mut self, item: Item, (head, is_last): (Head, bool), ending: &mut Ending) {
+        ending.pack = is_last.then_some(head);
         let (channel, old) = (head.channel as usize, self.heard[head.channel as usize]);
         let told = match item {
             Item::Record { watermark, .. } => Signal { watermark, is_idle: 0, ..old },
@@ -90,12 +127,14 @@ impl Runner {
         if told != old {
             let (watermark, drains) =
                 (told.watermark.max(old.watermark), told.drains.max(old.drains));
-            self.heard[channel] = Signal { watermark, drains, ..told };
+            self.heard[channel] =
+                Signal { watermark, drains, edition: told.edition.max(old.edition), ..told };
             ending.signal = combine(ending.signal, &self.heard);
+            if told.edition > ending.signal.edition && self.is_aligned(told.edition) {
+                ending.signal.edition = told.edition;
+            }
         }
-        if let Item::Record { time, json, .. } = item
-            && spot >= self.forgets_until
-        {
+        if let Item::Record { time, json, .. } = item {
             self.output.count_input();
             let mut chain = chain!(self, ending.signal.watermark);
             match Record::parse(json, time, chain.scope) {
@@ -103,7 +142,6 @@ impl Runner {
                 Err(fault) => chain.reject(self.head, Culprit::Bytes(json), &fault),
             }
         }
-        Ok(ending)
     }
 
     #[inline]
@@ -114,6 +152,9 @@ impl Runner {
         };
         let own = stored.header.offset.next().0;
         let change = match source.origin {
+            Origin::Stream(_) if !is_own(stored.header.offset, self.share, &self.skips) => {
+                return Ok(ending);
+            }
             Origin::Stream(_) => None,
             Origin::Table(_) => Some(match Note::decode(stored.value())? {
                 Note::Put(_, body) => Change { version: own, row: Some(Body::decode(body)?.value) },
@@ -150,6 +191,13 @@ impl Runner {
         }
         Ok(ending)
     }
+}
+
+/// The tasks of one stream take its records in turn, as did those before a restart.
+#[inline]
+fn is_own(offset: Offset, (share, tasks): (usize, usize), skips: &[Offset]) -> bool {
+    let turn = |tasks: usize| (offset.0 % tasks as u64) as usize;
+    (tasks == 1 || turn(tasks) == share) && (skips.is_empty() || offset >= skips[turn(skips.len())])
 }
 
 /// An idle channel holds no watermark back.

@@ -15,7 +15,7 @@ use super::runner::Runner;
 use crate::chain::gap;
 use crate::output::Entry;
 use crate::progress::{Commit, Progress, Spot};
-use crate::{Context, Trouble, Tuning};
+use crate::{Context, Program, Trouble, Tuning};
 
 /// How often it commits without precise recovery, and how often it tries a full disk.
 const LOOSELY_NS: u64 = 100_000_000;
@@ -41,6 +41,7 @@ pub(super) struct Lead {
 impl Runner {
     /// Goes on without the state and the input that a failure has cost it, and says so.
     fn forget(&mut self, tail: Offset, has_failed: bool) {
+        self.store.clear();
         let committed = self.output.commit.facts.progress.spot.max(self.spot());
         let until = Spot { offset: tail, item: 0, cues: 0 };
         self.forgets_until = if has_failed { committed.max(until) } else { committed };
@@ -57,8 +58,11 @@ impl Runner {
             reached(Rare::AmnesiaReported);
             self.output.notice(self.wiring.errors, &gap(&self.head().name, reason, offsets));
         }
-        // An inbox has to be read all the same, for its signals.
-        if self.wiring.is_source && self.forgets_until.offset > self.spot().offset {
+        // An inbox has to be read all the same for its signals, and a snapshot that goes on for its end.
+        if self.wiring.is_source
+            && (has_failed || !self.has_copies)
+            && self.forgets_until.offset > self.spot().offset
+        {
             (self.output.progress.spot.offset, self.has_copies) =
                 (self.forgets_until.offset, false);
         }
@@ -82,13 +86,15 @@ impl Lead {
                 ("its checkpoint is lost, with some or all of its state", runner.spot().offset);
             runner.output.notice(runner.wiring.errors, &gap(&runner.head().name, reason, at..at));
         }
-        if runner.head().standby == Standby::Amnesia && follower.has_committed {
-            runner.forget(input_tail, last.facts.run == orders.run);
+        let has_ended =
+            orders.flow.successors.is_some() && last.facts.has_ended_at(orders.flow.edition);
+        if runner.head().standby == Standby::Amnesia && follower.has_committed && !has_ended {
+            runner.forget(input_tail, last.facts.run == orders.flow.run);
         }
         if has_bug(Bug::ReplayUnsuppressed) {
             runner.output.commit.facts.progress = Progress::default();
         }
-        (runner.output.commit.facts.run, runner.output.needs_commit) = (orders.run, true);
+        (runner.output.commit.facts.run, runner.output.needs_commit) = (orders.flow.run, true);
         let tasks = &runner.program.tasks;
         if runner.input.is_none() {
             runner.input =
@@ -117,7 +123,7 @@ impl Lead {
     pub fn exchange(
         &mut self,
         runner: &mut Runner,
-        orders: &Orders,
+        (orders, latest): (&Orders, &Program),
         trouble: Option<String>,
         context: &mut Context,
     ) -> Result<(), Trouble> {
@@ -136,8 +142,9 @@ impl Lead {
             None => {}
         }
         self.hear_receivers(runner, context)?;
-        self.cues.exchange(runner, orders, context);
+        self.cues.exchange(runner, orders, latest, context);
         self.submit(runner, context)?;
+        self.release(runner, context);
         if runner.output.sealed.is_empty() {
             self.holds.checkpoint(runner, self.next, self.tuning, context);
         }
@@ -147,7 +154,8 @@ impl Lead {
             runner.output.seal();
         }
         self.submit(runner, context)?;
-        self.holds.release(context);
+
+        self.release(runner, context);
 
         self.old_trouble.take_if(|(_, until)| context.has_reached(*until));
         let old = self.old_trouble.as_ref().map(|(text, _)| text.clone());
@@ -159,6 +167,12 @@ impl Lead {
             self.append(entry, runner, context)?;
         }
         Ok(())
+    }
+
+    fn release(&mut self, runner: &Runner, context: &mut Context) {
+        let writer = context.session.writer(self.writer);
+        let last = runner.output.sealed.is_empty().then(|| writer.last());
+        self.holds.release(last, writer.complete(), context);
     }
 
     fn is_idle(&self, context: &mut Context) -> bool {

@@ -7,7 +7,8 @@
 //! | `follow` | Loads the last checkpoint and commit, and takes the task over    |
 //! | `lead`   | Appends output and commits, and keeps near its receivers         |
 //! | `holds`  | Writes checkpoints, and lets go of what they have passed         |
-//! | `cues`   | Ends a drain, and notices a silent source                        |
+//! | `cues`   | Places a switch, ends a drain, and notices a silent source       |
+//! | `switch` | Turns to new logic                                               |
 //! | `rows`   | Writes to a table                                                |
 //!
 //! Whatever goes wrong, a task drops all that it has in memory and starts again from the log.
@@ -20,19 +21,22 @@ mod intake;
 mod lead;
 mod rows;
 mod runner;
+mod switch;
 
-use std::cell::RefCell;
 use std::ops::Range;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use tailrace_wire::flows::Filed;
+use tailrace_flow_plan::{Logic, Origin, Source};
+use tailrace_wire::flows::Flow;
 use tailrace_wire::{Epoch, Monotonic, Offset, TaskId};
 
 use self::follow::Follower;
 pub(crate) use self::follow::claim;
 use self::lead::Lead;
 use self::runner::Runner;
-use crate::definition::Definition;
+use crate::definition::Programs;
+use crate::succession::hand_over;
 use crate::{Context, Program, Script, Trouble, Tuning};
 
 const RETRY_NS: u64 = 1_000_000_000;
@@ -41,22 +45,18 @@ const RETRY_NS: u64 = 1_000_000_000;
 #[derive(Clone, Debug)]
 pub(crate) struct Orders {
     pub id: TaskId,
-    pub flow: String,
-    pub filed: Filed,
+    pub flow: Arc<Flow>,
     pub number: usize,
-    pub cursor: String,
     /// `None` for a standby.
     pub epoch: Option<Epoch>,
-    pub run: u64,
-    pub drains: u32,
 }
 
-/// Those that a worker's tasks have compiled.
-pub(crate) type Programs = Rc<RefCell<Vec<(Filed, Weak<Program>)>>>;
+/// A runner without state, the flow's latest program, and the offsets of its progress and state streams.
+type Opened = (Runner, Rc<Program>, [Range<Offset>; 2]);
 
 enum Phase {
     Resting,
-    Opening(Script<(Runner, [Range<Offset>; 2])>),
+    Opening(Script<Opened>),
     Following(Box<(Runner, Follower)>),
     Leading(Box<(Runner, Lead)>),
 }
@@ -64,6 +64,10 @@ enum Phase {
 pub(crate) struct Task {
     pub orders: Orders,
     phase: Phase,
+    /// The last that it has heard of, once it has opened.
+    latest: Option<Rc<Program>>,
+    fetching: Option<Script<Rc<Program>>>,
+    handing_over: Option<Script<()>>,
     /// What `compute` has run into.
     halt: Option<Trouble>,
     last_trouble: Option<String>,
@@ -74,8 +78,18 @@ pub(crate) struct Task {
 
 impl Task {
     pub fn new(orders: Orders, tuning: Tuning) -> Self {
-        let (halt, last_trouble, retry_at) = Default::default();
-        Self { orders, phase: Phase::Resting, halt, last_trouble, retry_at, tuning }
+        let (latest, fetching, handing_over, halt, last_trouble, retry_at) = Default::default();
+        Self {
+            orders,
+            phase: Phase::Resting,
+            latest,
+            fetching,
+            handing_over,
+            halt,
+            last_trouble,
+            retry_at,
+            tuning,
+        }
     }
 
     /// Returns whether `compute` has anything to do.
@@ -89,7 +103,10 @@ impl Task {
         result.unwrap_or_else(|trouble| {
             let (text, Orders { flow, number, .. }) = (trouble.to_string(), &self.orders);
             if self.last_trouble.as_ref() != Some(&text) {
-                notes.push(format!("task {number} of the flow {flow:?} starts again: {text}"));
+                notes.push(format!(
+                    "task {number} of the flow {:?} starts again: {text}",
+                    flow.name
+                ));
             }
             self.last_trouble = Some(text).filter(|_| self.orders.epoch.is_some());
             self.close(context);
@@ -99,6 +116,7 @@ impl Task {
 
     fn advance(&mut self, programs: &Programs, context: &mut Context) -> Result<bool, Trouble> {
         loop {
+            self.fetch(programs, context)?;
             self.phase = match &mut self.phase {
                 Phase::Resting if !context.has_reached(self.retry_at) => return Ok(false),
                 Phase::Resting => {
@@ -106,9 +124,10 @@ impl Task {
                     Phase::Opening(open(&self.orders, programs.clone(), self.tuning))
                 }
                 Phase::Opening(script) => {
-                    let Some((runner, offsets)) = script.poll(context).transpose()? else {
+                    let Some((runner, latest, offsets)) = script.poll(context).transpose()? else {
                         return Ok(false);
                     };
+                    self.latest = Some(latest);
                     let follower = Follower::new(&runner, offsets, context);
                     Phase::Following((runner, follower).into())
                 }
@@ -116,7 +135,9 @@ impl Task {
                     let (runner, follower) = &mut **both;
                     let Some(title) = follower.exchange(runner, self.orders.epoch, context)? else {
                         runner.input.as_mut().map(|input| input.refill(context)).transpose()?;
-                        return Ok(follower.refill(context)? || runner.can_step(false));
+                        // Its checkpoint may have named a program.
+                        let is_new = runner.wanted.is_some() && self.fetching.is_none();
+                        return Ok(follower.refill(context)? || runner.can_step(false) || is_new);
                     };
                     follower.close(context);
                     let terms = (&self.orders, self.last_trouble.clone(), self.tuning);
@@ -129,15 +150,63 @@ impl Task {
                 }
                 Phase::Leading(both) => {
                     let (runner, lead) = &mut **both;
-                    let failure =
-                        runner.input.as_mut().and_then(|input| input.refill(context).err());
-                    let trouble = failure
-                        .map(|its| format!("it cannot read its input: {}", Trouble::from(its)));
-                    lead.exchange(runner, &self.orders, trouble, context)?;
+                    let (latest, trouble) =
+                        (self.latest.as_ref().expect("it has opened"), refill(runner, context));
+                    lead.exchange(runner, (&self.orders, latest), trouble, context)?;
+                    if let Some(epoch) =
+                        self.orders.epoch.filter(|_| runner.is_halted && runner.number == 0)
+                    {
+                        let (flow, programs, edition, tuning) = (
+                            self.orders.flow.clone(),
+                            programs.clone(),
+                            runner.output.signal.edition,
+                            self.tuning,
+                        );
+                        self.handing_over.get_or_insert_with(|| {
+                            Script::new(async move |log| {
+                                let new = programs.fetch(log, &flow, edition).await?;
+                                let old = programs
+                                    .fetch(log, &flow, new.previous.ok_or("a restart of nothing")?)
+                                    .await?;
+                                hand_over(log, (&flow, epoch), [old, new], tuning).await?;
+                                // The next state ends this task.
+                                log.until(|_| None).await
+                            })
+                        });
+                        Script::poll_slot(&mut self.handing_over, context).transpose()?;
+                    }
                     return Ok(runner.can_step(true));
                 }
             };
         }
+    }
+
+    /// Gets the program that its runner has to know, and the flow's latest.
+    fn fetch(&mut self, programs: &Programs, context: &mut Context) -> Result<(), Trouble> {
+        let (runner, latest) = match (&mut self.phase, &mut self.latest) {
+            (Phase::Following(both), Some(latest)) => (&mut both.0, latest),
+            (Phase::Leading(both), Some(latest)) => (&mut both.0, latest),
+            _ => return Ok(()),
+        };
+        let flow = &self.orders.flow;
+        while let Some(edition) =
+            runner.wanted.or((latest.edition < flow.edition).then_some(flow.edition))
+        {
+            self.fetching.get_or_insert_with(|| {
+                let (programs, flow) = (programs.clone(), flow.clone());
+                Script::new(async move |log| programs.fetch(log, &flow, edition).await)
+            });
+            let Some(program) = Script::poll_slot(&mut self.fetching, context).transpose()? else {
+                break;
+            };
+            if program.edition == flow.edition {
+                *latest = program.clone();
+            }
+            if runner.wanted == Some(program.edition) {
+                runner.learn(program)?;
+            }
+        }
+        Ok(())
     }
 
     /// Does a slice of work.
@@ -154,6 +223,8 @@ impl Task {
     }
 
     pub fn close(&mut self, context: &mut Context) {
+        self.fetching.take().into_iter().for_each(|script| script.cancel(context));
+        self.handing_over.take().into_iter().for_each(|script| script.cancel(context));
         let runner = match std::mem::replace(&mut self.phase, Phase::Resting) {
             Phase::Resting => return,
             Phase::Opening(script) => return script.cancel(context),
@@ -170,23 +241,39 @@ impl Task {
     }
 }
 
-/// Gives a runner without state, and the offsets of its progress and state streams.
+/// Feeds a primary's input, and says what is wrong with that.
+fn refill(runner: &mut Runner, context: &mut Context) -> Option<String> {
+    if let Err(failure) = runner.input.as_mut()?.refill(context) {
+        return Some(format!("it cannot read its input: {}", Trouble::from(failure)));
+    }
+    let Logic::Source(Source { origin: Origin::Table(name), .. }) = &runner.head().logic else {
+        return None;
+    };
+    let (input, tables) =
+        (runner.program.tasks[runner.number].input, &context.session.cluster().tables);
+    let tablet = tables.named(name).and_then(|table| table.tablets.get(runner.share.0));
+    let is_there = tablet.is_some_and(|its| its.stream.is_none_or(|stream| stream == input));
+    (!is_there).then(|| format!("its table {name:?} has been dropped. Delete the flow"))
+}
+
 fn open(
-    orders: &Orders,
+    Orders { flow, number, .. }: &Orders,
     programs: Programs,
     tuning: Tuning,
-) -> Script<(Runner, [Range<Offset>; 2])> {
-    let (filed, number) = (orders.filed, orders.number);
+) -> Script<Opened> {
+    let (flow, number) = (flow.clone(), *number);
     Script::new(async move |log| {
-        let definition = Definition::read(log, filed).await?;
-        let known =
-            programs.borrow().iter().find(|its| its.0 == filed).and_then(|its| its.1.upgrade());
-        let program = known.map_or_else(|| definition.compile().map(Rc::new), Ok)?;
-        programs.borrow_mut().retain(|its| its.0 != filed && its.1.strong_count() > 0);
-        programs.borrow_mut().push((filed, Rc::downgrade(&program)));
-        let streams = *program.tasks.get(number).ok_or("its definition has no such task")?;
-        let mut runner = Runner::new(program.clone(), number, tuning);
-        runner.wiring.find_streams(log, &program, number).await?;
-        Ok((runner, [log.tail(streams.progress).await?.1, log.tail(streams.state).await?.1]))
+        let (first, latest) = (
+            programs.fetch(log, &flow, flow.birth).await?,
+            programs.fetch(log, &flow, flow.edition).await?,
+        );
+        let streams = *first.tasks.get(number).ok_or("its definition has no such task")?;
+        let mut runner = Runner::new(first.clone(), number, tuning);
+        runner.wiring.find_streams(log, &first, number).await?;
+        Ok((
+            runner,
+            latest,
+            [log.tail(streams.progress).await?.1, log.tail(streams.state).await?.1],
+        ))
     })
 }

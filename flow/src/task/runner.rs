@@ -1,12 +1,13 @@
 //! A task's steps. They follow from its input and its cues alone, on a primary, on a standby and in a replay.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tailrace_client_machines::Step;
 use tailrace_flow_logic::Scope;
 use tailrace_flow_plan::{Channel, Logic, Operator};
 use tailrace_wire::probe::{Rare, reached_if};
-use tailrace_wire::{Malformed, Offset};
+use tailrace_wire::{Edition, Malformed, Offset};
 
 use super::feed::Feed;
 use crate::chain::{Chain, Firing, Wiring};
@@ -30,8 +31,18 @@ pub(super) struct Ending {
 }
 
 pub(super) struct Runner {
+    /// The logic that it runs, the next that it knows of, and the edition that it has to know to go on.
     pub program: Rc<Program>,
+    pub next: Option<Rc<Program>>,
+    pub wanted: Option<Edition>,
+    /// The edition that it was made for. It halts at the next restart's.
+    pub birth: Edition,
+    pub is_halted: bool,
+    /// Its primary has a cue for it, once it is at rest.
+    pub awaits_cue: bool,
     pub number: usize,
+    /// Its place among its stage's tasks, and their count.
+    pub share: (usize, usize),
     pub head: usize,
     pub keeper: Option<usize>,
     pub channels: Vec<Channel>,
@@ -41,6 +52,9 @@ pub(super) struct Runner {
     /// The pack that it is in, and how much of that it has taken.
     pub pack: (Head, Vec<u8>, usize),
     pub heard: Vec<Signal>,
+    /// The items that have come behind a marker, each with its pack's head and whether it ends that.
+    pub held: VecDeque<(Head, bool, Box<[u8]>)>,
+    pub skips: Vec<Offset>,
     pub has_copies: bool,
     /// The start of the last checkpoint that it has seen a tablet end.
     pub tablet_base: Option<Offset>,
@@ -79,8 +93,17 @@ impl Runner {
         let mut output = Output::new(pipes, plan.is_precise, tuning);
         output.commit.sent = vec![Sent::default(); output.pipes.len()];
         output.commit.seen = vec![Sent::default(); channels.len()];
+        output.signal.edition = program.edition;
         Self {
+            next: None,
+            wanted: None,
+            birth: program.edition,
+            is_halted: false,
+            awaits_cue: false,
+            held: VecDeque::new(),
+            skips: Vec::new(),
             number,
+            share: (number - stage.tasks.start, stage.tasks.len()),
             head: stage.operators[0],
             keeper: plan.keeper(stage),
             heard: vec![Signal::default(); channels.len()],
@@ -116,18 +139,30 @@ impl Runner {
         matches!(logic, Some(Logic::Aggregate(_)))
     }
 
-    /// `None` in the middle of a step, or of a replay.
+    /// `None` in the middle of a step, of a replay, or of a wait for markers.
     pub fn mark(&self) -> Option<Mark> {
-        self.is_at_rest().then(|| self.place())
+        (self.is_at_rest() && self.held.is_empty()).then(|| self.place())
     }
 
     pub fn place(&self) -> Mark {
         let (spot, signal) = (self.spot(), self.output.signal);
-        Mark { spot, signal, has_copies: self.has_copies, heard: self.heard.clone() }
+        Mark {
+            spot,
+            signal,
+            has_copies: self.has_copies,
+            heard: self.heard.clone(),
+            skips: self.skips.clone(),
+        }
     }
 
     pub fn is_at_rest(&self) -> bool {
-        self.ending.is_none() && !self.output.is_replaying() && self.next_cue().is_none()
+        // A commit may have come between a switch and the end of its step.
+        let has_switched =
+            self.wanted.is_none() && self.output.signal.edition >= self.output.commit.facts.edition;
+        self.ending.is_none()
+            && !self.output.is_replaying()
+            && self.next_cue().is_none()
+            && has_switched
     }
 
     pub fn restore(&mut self, mark: Option<Mark>, store: Store) -> Result<(), Malformed> {
@@ -139,6 +174,8 @@ impl Runner {
         }
         (self.output.progress.spot, self.output.signal) = (mark.spot, mark.signal);
         (self.has_copies, self.heard, self.store) = (mark.has_copies, mark.heard, store);
+        (self.skips, self.wanted) =
+            (mark.skips, Some(mark.signal.edition).filter(|&its| its != self.birth));
         Ok(())
     }
 
@@ -160,8 +197,13 @@ impl Runner {
     }
 
     /// It must be at rest.
-    pub fn add_cue(&mut self, drains: u32, version: u32) {
-        self.output.commit.cues.push(Cue { spot: self.output.progress.spot, drains, version });
+    pub fn add_cue(&mut self, drains: u32, edition: Edition) {
+        self.output.commit.cues.push(Cue {
+            spot: self.output.progress.spot,
+            edition,
+            drains,
+            zero: 0,
+        });
         self.output.needs_commit = true;
     }
 
@@ -176,6 +218,7 @@ impl Runner {
         let (spot, committed) = (self.spot(), self.output.commit.facts.progress.spot);
         let has_cue = self.ending.is_none() && self.next_cue().is_some_and(|cue| cue.spot <= spot);
         (leads || spot < committed && self.input.is_some())
+            && !(self.is_halted || self.wanted.is_some() || self.awaits_cue && self.is_at_rest())
             && (has_cue || self.output.has_room() && !self.is_starved())
     }
 
@@ -183,31 +226,30 @@ impl Runner {
     pub fn run(&mut self, leads: bool, units: u64) -> Result<(), Trouble> {
         let mut spent = 0;
         while spent < units && self.can_step(leads) {
-            let ending = match self.ending {
-                Some(ending) => ending,
-                None => self.begin()?,
+            let Some(mut ending) = self.ending.map_or_else(|| self.begin(), |its| Ok(Some(its)))?
+            else {
+                break;
             };
             spent += STEP_UNITS + self.scope.reset();
-            self.ending = self.fire(ending).then_some(ending);
-            if self.ending.is_none() {
-                self.finish(ending);
-            }
+            self.ending = (self.fire(ending) || self.proceed(&mut ending)).then_some(ending);
         }
         Ok(())
     }
 
+    /// Gives `None` if it has to know another edition first.
     #[inline]
-    fn begin(&mut self) -> Result<Ending, Trouble> {
+    fn begin(&mut self) -> Result<Option<Ending>, Trouble> {
         let (spot, facts) = (self.spot(), &self.output.commit.facts);
         // The next checkpoint builds on its primary's.
         if self.is_second && spot == facts.saved.spot {
             self.store.take_changes(|_, _| {});
         }
         match self.next_cue() {
-            Some(Cue { spot: its, drains, version }) if its <= spot => {
+            Some(Cue { spot: its, edition, drains, .. }) if its <= spot => {
                 reached_if(self.output.is_replaying(), Rare::CueReplayed);
-                let signal = Signal { drains, version, ..self.output.signal };
-                Ok(Ending { spot: Spot { cues: spot.cues + 1, ..spot }, signal, pack: None })
+                let signal = Signal { edition, drains, ..self.output.signal };
+                let spot = Spot { cues: spot.cues + 1, ..spot };
+                Ok(self.knows(edition).then_some(Ending { spot, signal, pack: None }))
             }
             None if spot.cues < facts.progress.spot.cues && self.is_second => {
                 Err("it has missed a cue".into())
@@ -215,7 +257,9 @@ impl Runner {
             // They have gone with a checkpoint that is lost.
             None if spot.cues < facts.progress.spot.cues => {
                 let spot = Spot { cues: facts.progress.spot.cues, ..spot };
-                Ok(Ending { spot, signal: self.output.signal, pack: None })
+                let signal =
+                    Signal { edition: facts.edition.max(self.birth), ..self.output.signal };
+                Ok(self.knows(signal.edition).then_some(Ending { spot, signal, pack: None }))
             }
             _ => self.take_input(),
         }
@@ -242,12 +286,21 @@ impl Runner {
         true
     }
 
+    /// Goes on from an item whose windows have fired. Returns whether the step has taken another.
     #[inline]
-    fn finish(&mut self, Ending { spot, signal, pack }: Ending) {
-        let output = &mut self.output;
-        (output.progress, output.signal) = (Progress { spot, outputs: 0 }, signal);
-        if let Some(head) = pack.filter(|_| !output.is_replaying()) {
-            output.commit.seen[head.channel as usize] = head.sent;
+    fn proceed(&mut self, ending: &mut Ending) -> bool {
+        if std::mem::replace(&mut self.output.signal, ending.signal).edition
+            != ending.signal.edition
+        {
+            self.switch();
         }
+        if let Some(head) = ending.pack.take().filter(|_| !self.output.is_replaying()) {
+            self.output.commit.seen[head.channel as usize] = head.sent;
+        }
+        let has_released = !self.held.is_empty() && self.release(ending);
+        if !has_released {
+            self.output.progress = Progress { spot: ending.spot, outputs: 0 };
+        }
+        has_released
     }
 }

@@ -11,6 +11,8 @@ use super::files::Recovery;
 pub struct Written {
     pub output: Vec<String>,
     pub errors: Vec<String>,
+    /// Each of its versions, with the operators that it has changed.
+    pub updates: Vec<(u32, Vec<String>)>,
 }
 
 impl Written {

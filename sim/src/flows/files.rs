@@ -2,12 +2,16 @@
 
 use std::fmt::Write;
 
+use super::versions;
 use crate::random::Random;
 
 pub(super) const SOURCES: [&str; 2] = ["a", "b"];
 pub(super) const TABLE: &str = "counts";
 /// No input is further out of order.
 pub(super) const LATENESS_MS: usize = 50;
+
+const KEEP: &str = "state = 'keep'";
+const SPREADS: [&str; 4] = ["chain = true", "chain = false", "parallelism = 2", "parallelism = 3"];
 
 /// What a flow's output must be, beside that of a run without failures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +36,8 @@ impl FlowFile {
     }
 }
 
-struct Writer<'a> {
-    random: &'a mut Random,
+pub(super) struct Writer<'a> {
+    pub random: &'a mut Random,
     text: String,
     /// If all operators are to have the same.
     standby: Option<&'static str>,
@@ -41,7 +45,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn add(&mut self, name: &'static str, kind: &str, settings: &str) -> &mut Self {
+    pub fn add(&mut self, name: &'static str, kind: &str, settings: &str) -> &mut Self {
         let is_for_ever = matches!(kind, "aggregate" | "join") && !settings.contains("window");
         let modes = &["passive", "active", "upstream"][..if is_for_ever { 2 } else { 3 }];
         _ = writeln!(self.text, "[operators.{name}]\nkind = '{kind}'\n{settings}");
@@ -51,20 +55,23 @@ impl Writer<'_> {
         if self.standby.is_none() && (is_for_ever || self.random.one_in(5)) {
             _ = writeln!(self.text, "standby = '{}'", self.random.pick(modes));
         }
+        if matches!(kind, "aggregate" | "join") {
+            _ = writeln!(self.text, "{KEEP}");
+        }
         self.last = name;
         self
     }
 
     /// Perhaps gives the last operator tasks of its own.
-    fn spread(&mut self) -> &mut Self {
-        let line =
-            self.random.pick(&["", "", "chain = false", "parallelism = 2", "parallelism = 3"]);
+    pub fn spread(&mut self) -> &mut Self {
+        let line = if self.random.one_in(4) { SPREADS[0] } else { self.random.pick(&SPREADS) };
         _ = writeln!(self.text, "{line}");
         self
     }
 
-    fn source(&mut self, stream: &'static str) -> &mut Self {
-        let terms = format!("time = 'record.time'\nlateness = '{LATENESS_MS}ms'\nidle = 'never'");
+    pub fn source(&mut self, stream: &'static str) -> &mut Self {
+        let terms =
+            format!("time = 'record.time + 0 * 1'\nlateness = '{LATENESS_MS}ms'\nidle = 'never'");
         self.add(stream, "source", &format!("stream = '{stream}'\n{terms}"))
     }
 
@@ -91,11 +98,13 @@ impl Writer<'_> {
 
 /// With `standby`, every operator has that.
 pub fn draw(kind: usize, standby: Option<&'static str>, random: &mut Random) -> Vec<FlowFile> {
-    let name = ["windows", "joins", "rows", "rollback", "amnesia"][kind];
+    let name = ["windows", "joins", "rows", "rollback", "amnesia", versions::NAME][kind];
     let recovery = [Recovery::Rollback, Recovery::Gap]
         .get(kind.wrapping_sub(3))
         .copied()
         .unwrap_or(Recovery::Precise);
+    let is_forgetful = name == versions::NAME && standby.is_none() && random.one_in(4);
+    let recovery = if is_forgetful { Recovery::Gap } else { recovery };
     let usual = standby.unwrap_or(random.pick(&["passive", "active", "upstream"]));
     let standby = match recovery {
         Recovery::Precise => standby,
@@ -148,6 +157,7 @@ pub fn draw(kind: usize, standby: Option<&'static str>, random: &mut Random) -> 
             file.add("put", "sink", &format!("table = '{TABLE}'"));
             file.last = "counts";
         }
+        versions::NAME => versions::draw(file),
         // What repeats before state would be counted twice.
         "rollback" => _ = file.sums("sums").add("same", "filter", "where = true").spread(),
         _ => _ = file.copies().spread().add("some", "filter", "where = 'record.key > 0'").spread(),
@@ -155,6 +165,24 @@ pub fn draw(kind: usize, standby: Option<&'static str>, random: &mut Random) -> 
     file.add("out", "sink", &format!("stream = '{name}.out'"));
     let own = FlowFile { name: name.into(), text: std::mem::take(&mut file.text), recovery };
     [own].into_iter().chain((name == "rows").then(|| changes("changes", file.random))).collect()
+}
+
+/// The file of the next `version`. But for the tags of [`versions`], it gives the same output.
+pub(super) fn revise(text: &str, version: u32, reshapes: bool, random: &mut Random) -> String {
+    let revised = |line: &str| match line {
+        _ if SPREADS.contains(&line) && reshapes => random.pick(&SPREADS).into(),
+        _ if line == KEEP || line.starts_with("migrate") => {
+            if random.one_in(2) {
+                KEEP.into()
+            } else {
+                format!("migrate = '{version} > 0 ? state : null'")
+            }
+        }
+        _ if random.one_in(2) => line.into(),
+        _ if line.starts_with("time") => format!("time = 'record.time + 0 * {version}'"),
+        _ => versions::retag(line, version),
+    };
+    Vec::from_iter(text.lines().map(revised)).join("\n")
 }
 
 /// Copies the table's changes, so each write has to have been made exactly once.

@@ -5,13 +5,14 @@ mod compare;
 mod crew;
 mod files;
 mod routines;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tailrace_client_machines::{Answer, Question};
-use tailrace_flow::{Files, Log, Trouble, Tuning, admin};
-use tailrace_flow_plan::Surroundings;
+use tailrace_flow::{Files, Log, Program, Trouble, Tuning, admin};
+use tailrace_flow_plan::{Method, Surroundings};
 use tailrace_wire::tables::{TableSpec, Wish};
 use tailrace_wire::{Durability, StreamId, probe};
 
@@ -26,7 +27,7 @@ use crate::world::{MS, Party, Shape, World};
 
 const RECORDS_MIN: usize = 300;
 const TABLETS: u16 = 2;
-pub const KINDS: usize = 5;
+pub const KINDS: usize = 6;
 
 struct OneTable;
 
@@ -43,7 +44,24 @@ impl Surroundings for OneTable {
 pub async fn start(log: &Log, text: &str) -> Result<(), Trouble> {
     let (files, plan) =
         Files::plan(text, &mut OneTable).unwrap_or_else(|why| panic!("{why}\n{text}"));
-    admin::start(log, files, &plan).await.map(drop)
+    admin::start(log, files, &plan, String::new()).await.map(drop)
+}
+
+/// Returns once the update is recorded, if the flow is still at the version that `text` was made `from`.
+pub async fn update(
+    log: &Log,
+    text: &str,
+    method: Method,
+    from: u32,
+) -> Result<Option<Program>, Trouble> {
+    let (files, plan) =
+        Files::plan(text, &mut OneTable).unwrap_or_else(|why| panic!("{why}\n{text}"));
+    match admin::Proposal::new(log, files, plan, method).await? {
+        Some(proposal) if proposal.flow.version == from => {
+            proposal.submit(log, String::new()).await.map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 pub async fn read(log: &Log, name: &str) -> Result<Vec<String>, Trouble> {
@@ -70,13 +88,12 @@ pub async fn drain(log: &Log, name: &str) -> Result<Written, Trouble> {
     let flow = admin::find(log, name).await?;
     admin::resume(log, &flow).await?;
     let number = admin::drain(log, &flow, u64::from(flow.drains) + 1).await?;
-    let program = admin::program(log, &flow).await?;
-    while admin::reports(log, &program).await?.iter().any(|its| its.drains < number) {
-        log.pause(20 * MS).await;
-    }
+    admin::await_drain(log, name, number, u64::MAX).await?;
+    let history = admin::history(log, &*admin::find(log, name).await?).await?;
     Ok(Written {
         output: read(log, &format!("{name}.out")).await?,
         errors: read(log, &format!("{name}.errors")).await?,
+        updates: history.into_iter().map(|its| (its.version, its.changed)).collect(),
     })
 }
 
@@ -96,7 +113,8 @@ impl World {
         let (random, (records, rush_until, is_ending)) =
             (Random::new(random.any()).into(), Default::default());
         let has_operator = self.random.one_in(3);
-        let running = (SOURCES.len() + usize::from(has_operator)).into();
+        let has_updater = self.random.one_in(2) || files[0].name == versions::NAME;
+        let running = (SOURCES.len() + usize::from(has_operator) + usize::from(has_updater)).into();
         let shared = Rc::new(Shared { random, records, rush_until, is_ending, running });
         self.observer.trace(self.now, format_args!("{tuning:?}"));
         files
@@ -111,6 +129,10 @@ impl World {
             let (shared, FlowFile { name, text, .. }) = (shared.clone(), files[0].clone());
             let drains = name == "joins" || !text.contains("window =");
             self.add_routine(move |_| routines::operator(shared.clone(), name.clone(), drains));
+        }
+        if has_updater {
+            let (shared, name) = (shared.clone(), files[0].name.clone());
+            self.add_routine(move |_| routines::updater(shared.clone(), name.clone()));
         }
         self.flows = Some((files, shared));
     }
@@ -151,7 +173,7 @@ impl World {
         let client = self.add_patient_client();
         let reports = self.perform(client, "the tasks report", async move |log| {
             log.pause(1000 * MS).await;
-            admin::reports(log, &admin::program(log, &*admin::find(log, &name).await?).await?).await
+            Ok(admin::look(log, &name).await?.reports)
         });
         reports
             .iter()
@@ -187,7 +209,8 @@ impl World {
             async |log: &Log| Ok([read(log, SOURCES[0]).await?, read(log, SOURCES[1]).await?]);
         let (written, input) = (written?, self.perform(client, "the input is read", read_input)?);
         for ((file, own), wanted) in files.iter().zip(&written).zip(&reference(&files, input)?) {
-            own.check(wanted, file.recovery)
+            let check = if file.name == versions::NAME { versions::check } else { Written::check };
+            check(own, wanted, file.recovery)
                 .map_err(|why| Failure::Flow(format!("{}: {why}", file.name)))?;
         }
         written.get(1).map_or(Ok(()), |changes| self.compare_snapshot(client, changes))?;

@@ -1,14 +1,15 @@
-//! The clients of a run with flows: one that feeds each source, and an operator.
+//! The clients of a run with flows: one that feeds each source, an operator, and one that updates.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tailrace_client_machines::{Answer, Failure, Question, Tenure, Terms};
 use tailrace_flow::{Log, Script, Trouble, admin};
+use tailrace_flow_plan::Method;
 use tailrace_wire::record::Draft;
 use tailrace_wire::{Claim, Refusal, StreamId, WriterId};
 
-use super::files::LATENESS_MS;
+use super::files::{LATENESS_MS, revise};
 use crate::random::Random;
 use crate::world::{MS, US};
 
@@ -123,6 +124,33 @@ pub(super) fn operator(shared: Rc<Shared>, name: String, drains: bool) -> Script
                 shared.pause(log, 100 * MS).await;
             }
             _ = admin::resume(log, &flow).await;
+        }
+        shared.running.set(shared.running.get() - 1);
+        Ok(())
+    })
+}
+
+/// Waits for no update to end, so some are refused.
+pub(super) fn updater(shared: Rc<Shared>, name: String) -> Script<()> {
+    Script::new(async move |log| {
+        let update = async || {
+            let last = admin::history(log, &*admin::find(log, &name).await?).await?.remove(0);
+            let methods =
+                [Method::Fries, Method::Fries, Method::Fries, Method::Epoch, Method::Restart];
+            let method = shared.random.borrow_mut().pick(&methods);
+            let text = revise(
+                &last.files.text,
+                last.version + 1,
+                method == Method::Restart,
+                &mut shared.random.borrow_mut(),
+            );
+            super::update(log, &text, method, last.version).await
+        };
+        while !shared.is_ending.get() {
+            shared.pause(log, 3000 * MS).await;
+            if let Err(Trouble::File(mistake)) = update().await {
+                panic!("{mistake}");
+            }
         }
         shared.running.set(shared.running.get() - 1);
         Ok(())

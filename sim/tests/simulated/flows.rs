@@ -35,6 +35,7 @@ fn the_checker_allows_each_kind_of_recovery_only_its_own_faults() {
     let written = |output: &str, errors: &[&str]| Written {
         output: output.chars().map(String::from).collect(),
         errors: errors.iter().map(|reason| format!(r#"{{"reason":"{reason}"}}"#)).collect(),
+        updates: Vec::new(),
     };
     for (own, expected) in [
         (written("ba", &[]), [true, true, true]),
@@ -120,8 +121,7 @@ fn count(world: &mut World, client: Party, keys: std::ops::Range<u32>) -> u64 {
     let counted = world.perform(client, "it counts", async move |log| {
         flows::append(log, "a", &lines).await?;
         log.pause(1500 * MS).await;
-        let program = admin::program(log, &*admin::find(log, "f").await?).await?;
-        Ok(admin::reports(log, &program).await?[1].checkpoint_bytes)
+        Ok(admin::look(log, "f").await?.reports[1].checkpoint_bytes)
     });
     counted.unwrap()
 }

@@ -10,4 +10,5 @@ mod shards;
 mod split;
 mod streams;
 mod tables;
+mod updates;
 mod view_change;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tailrace_client::Client;
 use tailrace_flow::Files;
-use tailrace_flow_plan::{Logic, Plan, Sink, Surroundings};
+use tailrace_flow_plan::{Logic, Mistake, Plan, Sink, Surroundings};
 
 use super::perform;
 use crate::connection::Connection;
@@ -50,6 +50,11 @@ impl Surroundings for Host<'_> {
     }
 }
 
+/// Puts the file's name before a mistake's line.
+pub fn locate(path: &Path, error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Mistake>() { anyhow!("{}, {error}", path.display()) } else { error }
+}
+
 pub fn read(path: &Path, connection: &Connection) -> Result<(Client, Files, Plan)> {
     let mut text = String::new();
     let decoded = |file: File| {
@@ -58,7 +63,7 @@ pub fn read(path: &Path, connection: &Connection) -> Result<(Client, Files, Plan
     let read = File::open(path).and_then(|file| decoded(file).read_to_string(&mut text));
     read.with_context(|| format!("cannot read {}", path.display()))?;
     let mut host = Host { dir: path.parent().unwrap_or(path), connection, client: None };
-    let located = |mistake| anyhow!("{}, {mistake}", path.display());
+    let located = |mistake: Mistake| locate(path, mistake.into());
     let (files, plan) = Files::plan(&text, &mut host).map_err(located)?;
     let client = host.client()?;
     for operator in &plan.operators {

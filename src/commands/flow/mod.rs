@@ -2,13 +2,11 @@
 
 mod file;
 mod status;
+mod update;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use tailrace_client::{Client, internal};
@@ -18,18 +16,21 @@ use tailrace_wire::flows::Flow;
 use crate::connection::Connection;
 use crate::output::{counted, note, spinner, stdout};
 
-/// How often a drain is looked at, at first and at last.
-const LOOKS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(25)];
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check a flow file, and run it
     Start(Start),
+    /// Change a running flow, and wait until its tasks have switched
+    Update(update::Update),
+    /// Go back to an earlier version, as a new one
+    Rollback(update::Rollback),
+    /// List a flow's versions
+    History(update::History),
     /// List the flows by name
     List(List),
     /// Show where a flow's tasks run, and how far they have got
     Status(Status),
-    /// Print a flow's graph, as Mermaid
+    /// Print a flow's graph as Mermaid, with the components of its last update
     Graph(Named),
     /// Finish the input that is there, fire all windows, and wait for the output. The flow goes on
     Drain(Named),
@@ -77,15 +78,20 @@ pub struct Status {
 pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::Start(Start { file, connection }) => start(file, connection),
+        Command::Update(arguments) => update::update(arguments),
+        Command::Rollback(arguments) => update::rollback(arguments),
+        Command::History(arguments) => update::history(arguments),
         Command::List(List { json, connection }) => status::list(&connection.connect()?, *json),
         Command::Status(Status { json, flow }) => {
-            flow.find().and_then(|(client, flow)| status::show(&client, flow, *json))
+            status::show(&flow.connection.connect()?, flow.name.clone(), *json)
         }
         Command::Graph(named) => {
             let (client, flow) = named.find()?;
             let program = perform(&client, async move |log| admin::program(log, &flow).await)?;
             let mut out = stdout();
-            Ok(out.write_all(program.plan.mermaid().as_bytes()).and_then(|()| out.flush())?)
+            Ok(out
+                .write_all(program.plan.mermaid(program.update.as_ref()).as_bytes())
+                .and_then(|()| out.flush())?)
         }
         Command::Drain(named) => drain(named),
         Command::Stop(named) => named.change("stopped", admin::stop),
@@ -107,6 +113,7 @@ fn perform<T>(
     });
     result.map_err(|trouble| match trouble {
         Trouble::Log(failure) => internal::error(failure).into(),
+        Trouble::File(mistake) => mistake.into(),
         Trouble::Other(text) => anyhow!(text),
     })
 }
@@ -133,10 +140,10 @@ fn start(path: &std::path::Path, connection: &Connection) -> Result<()> {
     let (client, files, plan) = file::read(path, connection)?;
     let (name, tasks, errors) = (plan.name.clone(), plan.tasks() as u64, plan.errors_stream());
     let started = perform(&client, async move |log| {
-        let is_new = admin::start(log, files, &plan).await?;
+        let is_new = admin::start(log, files, &plan, update::now()).await?;
         Ok((is_new, admin::find(log, &plan.name).await?.is_stopped))
     });
-    note(match started? {
+    note(match started.map_err(|error| file::locate(path, error))? {
         (true, _) => format!(
             "started the flow {name}, with {}. Its errors go to {errors}",
             counted(tasks, "task")
@@ -151,44 +158,16 @@ fn start(path: &std::path::Path, connection: &Connection) -> Result<()> {
 
 fn drain(named: &Named) -> Result<()> {
     let ((client, flow), token) = (named.find()?, getrandom::u64()?);
-    let (number, program) = perform(&client, async move |log| {
-        Ok((admin::drain(log, &flow, token).await?, Rc::new(admin::program(log, &flow).await?)))
+    let (spinner, patience_ns) = (spinner("draining"), named.connection.timeout.as_nanos() as u64);
+    let look = perform(&client, async move |log| {
+        admin::await_drain(log, &flow.name, admin::drain(log, &flow, token).await?, patience_ns)
+            .await
     })?;
-    let (spinner, mut last, mut moved, mut pause) =
-        (spinner("draining"), Vec::new(), Instant::now(), LOOKS[0]);
-    loop {
-        let own = program.clone();
-        let reports = perform(&client, async move |log| admin::reports(log, &own).await)?;
-        let Some(behind) = reports.iter().position(|its| its.drains < number) else {
-            drop(spinner);
-            let errors = reports.iter().map(|its| its.errors).sum();
-            let errors = (errors > 0).then(|| {
-                format!(
-                    ". It has sent {} to {}",
-                    counted(errors, "record"),
-                    program.plan.errors_stream()
-                )
-            });
-            note(format_args!("drained the flow {}{}", named.name, errors.unwrap_or_default()));
-            return Ok(());
-        };
-        let done = Vec::from_iter(
-            reports.iter().map(|its| (its.records_in, its.records_out, its.errors, its.drains)),
-        );
-        if std::mem::replace(&mut last, done) != last {
-            moved = Instant::now();
-        } else if moved.elapsed() > named.connection.timeout {
-            let trouble = reports
-                .iter()
-                .enumerate()
-                .find_map(|(task, its)| Some((task, its.trouble.as_deref()?)));
-            let (task, cause) = trouble.unwrap_or((
-                behind,
-                "it does not get on. See `tailrace flow status` and `tailrace status`",
-            ));
-            bail!("timed out, though the drain goes on. Task {task}: {cause}");
-        }
-        thread::sleep(pause);
-        pause = (2 * pause).min(LOOKS[1]);
-    }
+    drop(spinner);
+    let (errors, stream) =
+        (look.reports.iter().map(|its| its.errors).sum(), look.layout.plan.errors_stream());
+    let errors =
+        (errors > 0).then(|| format!(". It has sent {} to {stream}", counted(errors, "record")));
+    note(format_args!("drained the flow {}{}", named.name, errors.unwrap_or_default()));
+    Ok(())
 }

@@ -1,13 +1,12 @@
 //! `tailrace flow list` and `status`
 
 use std::io::Write;
-use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use tailrace_client::Client;
-use tailrace_flow::admin;
+use tailrace_flow::admin::{self, Look};
 use tailrace_wire::NodeId;
 use tailrace_wire::flows::Flow;
 
@@ -49,7 +48,7 @@ struct Task<'a> {
 }
 
 fn state(flow: &Flow) -> &'static str {
-    match flow.filed {
+    match flow.definitions {
         None => "incomplete",
         Some(_) if flow.is_stopped => "stopped",
         Some(_) => "running",
@@ -61,7 +60,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
     let mut all = Vec::from_iter(cluster.flows.all.iter().map(|flow| Listed {
         name: &flow.name,
         state: state(flow),
-        version: 1,
+        version: flow.version,
         tasks: flow.tasks.len(),
     }));
     all.sort_by_key(|its| its.name);
@@ -70,13 +69,13 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
     })?)
 }
 
-pub fn show(client: &Client, flow: Arc<Flow>, json: bool) -> Result<()> {
-    let own = flow.clone();
-    let (reports, program) = perform(client, async move |log| {
-        let program = admin::program(log, &own).await?;
-        Ok((admin::reports(log, &program).await?, program))
+pub fn show(client: &Client, name: String, json: bool) -> Result<()> {
+    let (is_updating, Look { flow, layout, reports }) = perform(client, async move |log| {
+        let look = admin::look(log, &name).await?;
+        Ok((look.awaits(&admin::program(log, &look.flow).await?), look))
     })?;
-    let plan = &program.plan;
+    let (plan, state) =
+        (&layout.plan, if is_updating && !flow.is_stopped { "updating" } else { state(&flow) });
     let tasks = flow.tasks.iter().zip(&reports).enumerate().map(|(task, (placed, report))| {
         let stage = plan.stage_of(task);
         Task {
@@ -96,13 +95,8 @@ pub fn show(client: &Client, flow: Arc<Flow>, json: bool) -> Result<()> {
         }
     });
     let recovery = if plan.is_precise { "precise" } else { "rollback" };
-    let status = Status {
-        name: &flow.name,
-        state: state(&flow),
-        version: 1,
-        recovery,
-        tasks: tasks.collect(),
-    };
+    let status =
+        Status { name: &flow.name, state, version: flow.version, recovery, tasks: tasks.collect() };
     let mut out = stdout();
     if json {
         json_line(&mut out, &status)?

@@ -5,6 +5,7 @@ mod errors;
 mod examples;
 mod faults;
 mod operators;
+mod updates;
 
 use serde_json::Value;
 use tailrace_harness::Fleet;

@@ -78,7 +78,7 @@ impl Wish {
         let tables = &state.tables;
         let unless = |is_met| Ok(if is_met { Verdict::Met } else { Verdict::Open });
         match self {
-            Self::Flow(wish) => wish.judge(&state.flows),
+            Self::Flow(wish) => wish.judge(state),
             Self::CreateTable(spec) => judge_table(spec, state),
             Self::DropTable(id) => unless(tables.get(*id).is_err()),
             Self::CreateIndex(id, spec) => judge_index(spec, tables.get(*id)?, tables),

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_wire::flows::{Flow, FlowWish, Flows, Task};
+use tailrace_wire::flows::{Flow, FlowWish, Flows, Shape, Task};
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{Epoch, FlowId, NodeId, TaskId};
 
@@ -14,6 +14,25 @@ use super::seats::Seats;
 fn take_number(last: &mut u64) -> u64 {
     *last += 1;
     *last
+}
+
+/// Gives a flow the tasks of its latest edition.
+fn beget(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
+    (flow.birth, flow.generation) = (flow.edition, flow.version);
+    flow.tasks.clear();
+    for (stage, &Shape { tasks, has_standby }) in stages.iter().enumerate() {
+        flow.tasks.extend((0..tasks).map(|_| {
+            let number = take_number(last_number);
+            Task {
+                id: TaskId(number),
+                stage,
+                has_standby,
+                epoch: Epoch(number),
+                node: None,
+                standby: None,
+            }
+        }));
+    }
 }
 
 /// The wish must be open.
@@ -25,14 +44,17 @@ pub(super) fn meet(wish: FlowWish, Flows { last_number, all }: &mut Flows) {
         FlowWish::Create(name) => {
             all.push(Flow { id: FlowId(take_number(last_number)), name, ..Flow::default() }.into())
         }
-        FlowWish::Start(id, filed, stages) => edit(id, &mut |flow| {
-            flow.filed = Some(filed);
-            for (stage, shape) in stages.iter().enumerate() {
-                flow.tasks.extend((0..shape.tasks).map(|_| {
-                    let (id, has_standby) = (TaskId(take_number(last_number)), shape.has_standby);
-                    Task { id, stage, has_standby, epoch: Epoch(0), node: None, standby: None }
-                }));
-            }
+        FlowWish::Start(id, stream, edition, stages) => edit(id, &mut |flow| {
+            (flow.definitions, flow.edition, flow.version) = (Some(stream), edition, 1);
+            beget(flow, &stages, last_number);
+        }),
+        FlowWish::Update { id, to, successors, .. } => edit(id, &mut |flow| {
+            (flow.edition, flow.version, flow.successors) =
+                (to, flow.version + 1, successors.clone());
+        }),
+        FlowWish::Replace(id, _) => edit(id, &mut |flow| {
+            let stages = flow.successors.take().unwrap_or_default();
+            beget(flow, &stages, last_number);
         }),
         // The client fences the tasks with this epoch.
         FlowWish::Stop(id) => edit(id, &mut |flow| {
@@ -43,7 +65,7 @@ pub(super) fn meet(wish: FlowWish, Flows { last_number, all }: &mut Flows) {
             flow.is_stopped = true;
         }),
         FlowWish::Resume(id) => {
-            edit(id, &mut |flow| (flow.is_stopped, flow.run) = (false, flow.run + 1))
+            edit(id, &mut |flow| (flow.is_stopped, flow.run) = (false, flow.run.wrapping_add(1)))
         }
         FlowWish::Drain(id, token) => edit(id, &mut |flow| {
             (flow.drains, flow.drain_token) = (flow.drains.saturating_add(1), token)

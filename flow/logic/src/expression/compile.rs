@@ -47,14 +47,17 @@ pub(super) fn node<'a>(tree: &'a IdedExpr, variables: &mut Vec<&'a str>) -> Resu
         }),
         Expr::Ident(name) => {
             let depth = variables.iter().rev().position(|its| its == name);
-            Node::Variable(depth.ok_or_else(|| {
+            Node::Path(depth.ok_or_else(|| {
                 let own = variables[0];
                 format!("there is no variable `{name}`. Write {own}.{name} for a field, or '{name}' for text")
-            })?)
+            })?, Vec::new())
         }
-        Expr::Select(select) => {
-            Node::Field(node(&select.operand, variables)?.into(), select.field.clone())
-        }
+        Expr::Select(select) => match node(&select.operand, variables)? {
+            Node::Path(depth, names) => {
+                Node::Path(depth, [names, vec![select.field.clone()]].concat())
+            }
+            other => Node::Field(other.into(), select.field.clone()),
+        },
         Expr::List(list) => Node::List(nodes(&list.elements, variables)?),
         Expr::Map(map) => {
             let mut fields: Vec<(Node, Node)> = Vec::new();
@@ -104,6 +107,10 @@ fn call<'a>(
         (names::LOGICAL_OR, ..) => Node::Logic(true, exactly(all)?),
         (names::HAS, ..) => match (all.pop(), all.len()) {
             (Some(Node::Field(object, name)), 0) => Node::Has(object, name),
+            (Some(Node::Path(depth, mut names)), 0) if !names.is_empty() => {
+                let name = names.remove(names.len() - 1);
+                Node::Has(Node::Path(depth, names).into(), name)
+            }
             _ => return Err("has() takes one field, as in has(record.bytes)".into()),
         },
         (_, Some(operator), _) => Node::Binary(operator, exactly(all)?),
@@ -135,7 +142,7 @@ fn each<'a>(
     Ok(match (name, rest.len()) {
         ("map", 0 | 1) => Node::Loop(Loop::Map(rest.pop().map(Box::new)), range, last),
         (_, 1..) => return Err(misuse()),
-        ("filter", _) => Node::Loop(Loop::Map(Some(last)), range, Node::Variable(0).into()),
+        ("filter", _) => Node::Loop(Loop::Map(Some(last)), range, Node::Path(0, Vec::new()).into()),
         ("all" | "exists", _) => Node::Loop(Loop::Any(name == "exists"), range, last),
         _ => Node::Loop(Loop::ExistsOne, range, last),
     })

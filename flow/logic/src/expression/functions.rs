@@ -13,7 +13,6 @@ use crate::{Fault, Scope};
 /// `None` if it does not take such arguments.
 type Body = for<'a> fn(&[Value<'a>], &'a Scope) -> Option<Result<Value<'a>, Fault>>;
 
-#[derive(Debug)]
 pub(super) struct Function {
     name: &'static str,
     arguments: RangeInclusive<usize>,
@@ -135,6 +134,12 @@ static ALL: &[Function] = functions! { scope;
         [Span(ns)] => Ok(Integer(ns / SECOND)),
     }
 };
+
+impl std::fmt::Debug for Function {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.name.fmt(formatter)
+    }
+}
 
 impl Function {
     pub fn named(name: &str, arguments: usize) -> Result<&'static Self, Fault> {

@@ -16,7 +16,6 @@ use self::patterns::Search;
 use crate::value::quote;
 use crate::{Fault, Scope, Value};
 
-#[derive(Debug)]
 pub struct Expression {
     source: String,
     root: Node,
@@ -26,8 +25,8 @@ pub struct Expression {
 enum Node {
     Constant(Value<'static>),
     Text(String),
-    /// Counted from the innermost.
-    Variable(usize),
+    /// A variable, counted from the innermost, and then fields inside it.
+    Path(usize, Vec<String>),
     Field(Box<Node>, String),
     Has(Box<Node>, String),
     List(Vec<Node>),
@@ -54,6 +53,13 @@ enum Loop {
 struct Variables<'a, 'b> {
     value: Value<'a>,
     outer: Option<&'b Variables<'a, 'b>>,
+}
+
+/// It shows the tree, so two that differ only in spaces or comments look the same.
+impl std::fmt::Debug for Expression {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.root.fmt(formatter)
+    }
 }
 
 impl Expression {
@@ -92,20 +98,37 @@ impl Expression {
 }
 
 impl Node {
+    /// Most nodes are paths and constants, which so need no call.
+    #[inline]
     fn evaluate<'a>(
         &'a self,
         variables: &Variables<'a, '_>,
         scope: &'a Scope,
     ) -> Result<Value<'a>, Fault> {
         scope.spend(1)?;
+        match self {
+            Self::Constant(value) => Ok(*value),
+            Self::Text(text) => Ok(Value::Text(text)),
+            Self::Path(depth, names) => {
+                let mut all = std::iter::successors(Some(variables), |its| its.outer);
+                let mut value = &all.nth(*depth).expect("it was compiled so").value;
+                for name in names {
+                    value = value.find(name, scope)?.ok_or_else(|| missing(*value, name))?;
+                }
+                Ok(*value)
+            }
+            _ => self.compute(variables, scope),
+        }
+    }
+
+    fn compute<'a>(
+        &'a self,
+        variables: &Variables<'a, '_>,
+        scope: &'a Scope,
+    ) -> Result<Value<'a>, Fault> {
         let inner = |node: &'a Self| node.evaluate(variables, scope);
         Ok(match self {
-            Self::Constant(value) => *value,
-            Self::Text(text) => Value::Text(text),
-            Self::Variable(depth) => {
-                let mut all = std::iter::successors(Some(variables), |its| its.outer);
-                all.nth(*depth).expect("it was compiled so").value
-            }
+            Self::Constant(_) | Self::Text(_) | Self::Path(..) => unreachable!("they need no call"),
             Self::Field(object, name) => field(inner(object)?, name, scope)?,
             Self::Has(object, name) => Value::Bool(inner(object)?.field(name, scope)?.is_some()),
             Self::List(items) => Value::List(scope.collect(items.iter().map(inner))?),
@@ -194,8 +217,13 @@ fn decide<'a>(
 
 #[inline]
 fn field<'a>(object: Value<'a>, name: &str, scope: &Scope) -> Result<Value<'a>, Fault> {
-    object.field(name, scope)?.ok_or_else(|| match object {
+    object.field(name, scope)?.ok_or_else(|| missing(object, name))
+}
+
+#[cold]
+fn missing(object: Value, name: &str) -> Fault {
+    match object {
         Value::Map(_) => format!("the field {} is missing", quote(name)),
         other => format!("the field {} is missing, since {} has none", quote(name), other.kind()),
-    })
+    }
 }

@@ -1,0 +1,92 @@
+//! Starting, changing and looking at flows. All of it goes through the log and the cluster's state, and
+//! none of it asks a task anything.
+
+mod start;
+mod update;
+mod watch;
+
+use std::sync::Arc;
+
+use tailrace_client_machines::{Failure, Question};
+use tailrace_wire::catalog::Amendment;
+use tailrace_wire::flows::{Flow, FlowWish};
+use tailrace_wire::tables::Wish;
+use tailrace_wire::{ClusterState, Edition, Refusal};
+
+pub(crate) use self::start::hold;
+pub use self::start::start;
+pub use self::update::{Proposal, Version, history};
+pub(crate) use self::watch::last_commit;
+pub use self::watch::{Look, Report, await_drain, await_update, look};
+use crate::definition::Definition;
+use crate::task::claim;
+use crate::{Log, Program, Trouble};
+
+async fn wish(log: &Log, wish: FlowWish) -> Result<Arc<ClusterState>, Trouble> {
+    Ok(log.wish(Some(Wish::Flow(wish))).await?)
+}
+
+fn named(state: &ClusterState, name: &str) -> Result<Arc<Flow>, Trouble> {
+    let absent =
+        || format!("there is no flow named {name:?}. `tailrace flow list` shows the flows");
+    state.flows.named(name).cloned().ok_or_else(|| absent().into())
+}
+
+pub async fn find(log: &Log, name: &str) -> Result<Arc<Flow>, Trouble> {
+    named(&*log.wish(None).await?, name)
+}
+
+async fn definition(log: &Log, flow: &Flow, edition: Edition) -> Result<Definition, Trouble> {
+    let stream =
+        flow.definitions.ok_or("the flow's start was cut short. Start it again, or delete it")?;
+    Definition::read(log, stream, edition).await
+}
+
+/// The latest.
+pub async fn program(log: &Log, flow: &Flow) -> Result<Program, Trouble> {
+    definition(log, flow, flow.edition).await?.compile()
+}
+
+/// Returns once no task can append any more.
+pub async fn stop(log: &Log, flow: &Flow) -> Result<(), Trouble> {
+    let flow = named(&*wish(log, FlowWish::Stop(flow.id)).await?, &flow.name)?;
+    let streams = definition(log, &flow, flow.birth).await?.tasks;
+    for (task, streams) in flow.tasks.iter().zip(streams).filter(|_| flow.is_stopped) {
+        match claim(log, streams, task.epoch).await {
+            Ok((writer, _)) => drop(log.ask(Question::CloseWriter(writer)).await?),
+            // It has been resumed, or its restart has ended.
+            Err(Trouble::Log(Failure::Refused(Refusal::Fenced | Refusal::NoSuchStream))) => {}
+            Err(trouble) => return Err(trouble),
+        }
+    }
+    Ok(())
+}
+
+pub async fn resume(log: &Log, flow: &Flow) -> Result<(), Trouble> {
+    wish(log, FlowWish::Resume(flow.id)).await.map(drop)
+}
+
+/// What the flow has written to users' streams and tables stays.
+pub async fn delete(log: &Log, flow: &Flow) -> Result<(), Trouble> {
+    // One whose definition is lost has no task that runs.
+    let tasks = match definition(log, flow, flow.birth).await {
+        Ok(definition) => stop(log, flow).await.map(|()| definition.tasks)?,
+        Err(Trouble::Other(_) | Trouble::Log(Failure::Garbled(_) | Failure::Refused(_))) => {
+            Vec::new()
+        }
+        Err(trouble) => return Err(trouble),
+    };
+    wish(log, FlowWish::Drop(flow.id)).await?;
+    // The janitor would get to these too, a moment later.
+    for (number, streams) in tasks.iter().enumerate() {
+        _ = log
+            .amend(streams.input, Amendment::DeleteCursor(&flow.cursor(flow.generation, number)))
+            .await;
+    }
+    Ok(())
+}
+
+/// Begins a drain, and returns its number. The `token` is random.
+pub async fn drain(log: &Log, flow: &Flow, token: u64) -> Result<u32, Trouble> {
+    Ok(named(&*wish(log, FlowWish::Drain(flow.id, token)).await?, &flow.name)?.drains)
+}

@@ -1,0 +1,174 @@
+//! Making a flow's streams, and storing its definition.
+
+use tailrace_client_machines::{Failure, Question};
+use tailrace_flow_plan::{Logic, Operator, Origin, Plan, Sink, Source, Start};
+use tailrace_wire::catalog::Amendment;
+use tailrace_wire::flows::{Flow, FlowWish, Shape};
+use tailrace_wire::tables::tablet_stream;
+use tailrace_wire::{ClusterState, Edition, Offset, Refusal, StreamId};
+
+use super::{definition, find, named, wish};
+use crate::definition::{Definition, Streams};
+use crate::{Files, Log, Trouble};
+
+/// Returns false if this very flow was there already. `time` is for its history.
+pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
+    match log.wish(None).await?.flows.named(&plan.name) {
+        Some(old) if old.definitions.is_none() => drop(wish(log, FlowWish::Drop(old.id)).await?),
+        Some(old) if definition(log, old, old.edition).await?.files == files => return Ok(false),
+        Some(_) => {
+            let name = &plan.name;
+            return Err(format!(
+                "there is another flow named {name:?} already. `tailrace flow update` changes it"
+            )
+            .into());
+        }
+        None => {}
+    }
+    let state = wish(log, FlowWish::Create(plan.name.clone())).await?;
+    let flow = named(&state, &plan.name)?;
+    let started = async {
+        let tasks = lay_out(log, &state, (&flow, 1), plan).await?;
+        for (number, streams) in tasks.iter().enumerate() {
+            hold(log, plan.head(plan.stage_of(number)), *streams, &flow.cursor(1, number)).await?;
+        }
+        let stream = log.stream(flow.stream("definitions")).await?;
+        let edition = file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
+        wish(log, FlowWish::Start(flow.id, stream, edition, shapes(plan))).await
+    };
+    let trouble = match started.await {
+        Ok(_) => return Ok(true),
+        Err(trouble) => trouble,
+    };
+    let is_refused = matches!(
+        trouble,
+        Trouble::File(_)
+            | Trouble::Other(_)
+            | Trouble::Log(Failure::Objected(_) | Failure::Refused(_))
+    );
+    if is_refused && find(log, &plan.name).await?.definitions.is_none() {
+        wish(log, FlowWish::Drop(flow.id)).await?;
+    }
+    Err(trouble)
+}
+
+pub(super) fn shapes(plan: &Plan) -> Vec<Shape> {
+    let shape = |stage| Shape {
+        tasks: plan.head(stage).parallelism,
+        has_standby: plan.head(stage).standby.saves_state(),
+    };
+    plan.stages.iter().map(shape).collect()
+}
+
+/// Makes all streams for one generation of a flow's tasks.
+pub(super) async fn lay_out(
+    log: &Log,
+    state: &ClusterState,
+    (flow, generation): (&Flow, u32),
+    plan: &Plan,
+) -> Result<Vec<Streams>, Trouble> {
+    let mut tasks = Vec::new();
+    for stage in &plan.stages {
+        for (share, number) in stage.tasks.clone().enumerate() {
+            let own = async |part| {
+                log.stream(flow.stream(&format!("{generation}-{number}-{part}"))).await
+            };
+            let (input, start, has_copies) = match &plan.head(stage).logic {
+                Logic::Source(source) => {
+                    find_start(log, state, (plan.head(stage), source), share, generation == 1)
+                        .await?
+                }
+                _ => (own("input").await?, Offset(0), false),
+            };
+            tasks.push(Streams {
+                input,
+                progress: own("progress").await?,
+                state: own("state").await?,
+                start,
+                has_copies,
+            });
+        }
+    }
+    log.stream(plan.errors_stream()).await?;
+    for operator in &plan.operators {
+        if let Logic::Sink(Sink::Stream(name, _)) = &operator.logic {
+            log.stream(name.clone()).await?;
+        }
+    }
+    Ok(tasks)
+}
+
+/// In a restart, `from` may long have been passed and trimmed.
+async fn find_start(
+    log: &Log,
+    state: &ClusterState,
+    (operator, source): (&Operator, &Source),
+    share: usize,
+    is_first: bool,
+) -> Result<(StreamId, Offset, bool), Trouble> {
+    let mistake = |cause: String| Trouble::from(operator.mistake(cause));
+    let stream = match &source.origin {
+        Origin::Stream(name) => log.stream(name.clone()).await?,
+        Origin::Table(name) => {
+            let table =
+                state.tables.named(name).filter(|its| its.tablets.len() == operator.parallelism);
+            let table = table.ok_or_else(|| mistake("its table has been dropped".into()))?;
+            match table.tablets[share].stream {
+                Some(stream) => stream,
+                None => log.stream(tablet_stream(table.id, share)).await?,
+            }
+        }
+    };
+    let (_, left) = log.tail(stream).await?;
+    let start = match source.start {
+        Start::Beginning => left.start,
+        Start::End => left.end,
+        Start::Offset(offset) if offset <= left.end.0 && (offset >= left.start.0 || !is_first) => {
+            Offset(offset)
+        }
+        Start::Offset(_) => {
+            return Err(mistake(format!(
+                "`from` must be from {} to {}, as its stream is",
+                left.start, left.end
+            )));
+        }
+    };
+    let has_copies = matches!((&source.origin, source.start), (Origin::Table(_), Start::Beginning));
+    Ok((stream, start, has_copies && start > Offset(0)))
+}
+
+/// Keeps a source's input from being trimmed, from where it is to start. If a trim has just passed that,
+/// the task reports it.
+pub(crate) async fn hold(
+    log: &Log,
+    head: &Operator,
+    Streams { input, start, .. }: Streams,
+    cursor: &str,
+) -> Result<(), Trouble> {
+    let Logic::Source(Source { origin, .. }) = &head.logic else { return Ok(()) };
+    loop {
+        let (_, left) = log.tail(input).await?;
+        let offset = if matches!(origin, Origin::Table(_)) {
+            left.start
+        } else {
+            start.clamp(left.start, left.end)
+        };
+        match log.amend(input, Amendment::SetCursor(cursor, offset)).await {
+            Err(Failure::Refused(Refusal::BelowTrim)) => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+/// Appends a definition, and waits until no gap can take it.
+pub(super) async fn file(
+    log: &Log,
+    stream: StreamId,
+    definition: &Definition,
+) -> Result<Edition, Trouble> {
+    let records = Vec::from_iter(definition.encode().into_iter().map(|record| (stream, record)));
+    let count = records.len() as u64;
+    let from = log.write(Question::OpenWriter, vec![records]).await?;
+    log.stored(stream, from.plus(count)).await?;
+    Ok(Edition(from.next().0))
+}

@@ -1,0 +1,232 @@
+//! How far a flow's tasks have got, by their last commits.
+
+use std::sync::Arc;
+
+use tailrace_client_machines::Failure;
+use tailrace_flow_plan::{Logic, Origin, Source};
+use tailrace_wire::flows::Flow;
+use tailrace_wire::{Edition, Offset, Refusal, StreamId};
+
+use super::{definition, find};
+use crate::chain::Wiring;
+use crate::progress::Commit;
+use crate::{Log, Program, Trouble};
+
+/// The least and the most between two looks.
+const PAUSES_NS: [u64; 2] = [500_000, 25_000_000];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The records that wait for it.
+    pub backlog: u64,
+    pub records_in: u64,
+    pub records_out: u64,
+    pub errors: u64,
+    pub keys: u64,
+    pub state_bytes: u64,
+    pub checkpoint_bytes: u64,
+    pub trouble: Option<String>,
+    /// The last drain that it has finished, and the last edition that it has switched to.
+    drains: u32,
+    edition: Edition,
+    offset: Offset,
+}
+
+pub struct Look {
+    pub flow: Arc<Flow>,
+    /// The one that its tasks were made for.
+    pub layout: Program,
+    /// By task.
+    pub reports: Vec<Report>,
+}
+
+impl Look {
+    /// Whether any task has yet to switch to this program.
+    pub fn awaits(&self, program: &Program) -> bool {
+        let is_behind =
+            |(task, its): (usize, &Report)| its.edition < program.edition && program.involves(task);
+        match program.restarts() {
+            _ if self.flow.birth > program.edition => false,
+            true if self.flow.birth < program.edition => true,
+            _ => self.reports.iter().enumerate().any(is_behind),
+        }
+    }
+}
+
+pub(crate) async fn last_commit(log: &Log, stream: StreamId) -> Result<Commit, Trouble> {
+    loop {
+        let (tail, left) = log.tail(stream).await?;
+        let mut records = log
+            .read(stream, left.start.max(Offset(left.end.since(Offset(1))))..left.end, tail)
+            .await?;
+        if records.is_empty() {
+            records = log.read(stream, left.clone(), tail).await?;
+        }
+        match records.last() {
+            Some(last) => return Ok(Commit::decode(last)?),
+            None if log.tail(stream).await?.1.start == left.start => return Ok(Commit::default()),
+            None => {}
+        }
+    }
+}
+
+/// Of the latest program, in the flow's own generation.
+pub(super) async fn is_updating(
+    log: &Log,
+    flow: &Flow,
+    program: &Program,
+) -> Result<bool, Trouble> {
+    for (task, streams) in
+        program.tasks.iter().enumerate().filter(|_| program.edition != flow.birth)
+    {
+        if program.involves(task)
+            && last_commit(log, streams.progress).await?.facts.edition < program.edition
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Those of tasks that are not wanted are empty.
+async fn reports(
+    log: &Log,
+    layout: &Program,
+    is_wanted: impl Fn(usize) -> bool,
+) -> Result<Vec<Report>, Trouble> {
+    let (mut reports, mut sent) =
+        (vec![Report::default(); layout.tasks.len()], vec![0; layout.tasks.len()]);
+    for (number, streams) in
+        layout.tasks.iter().enumerate().filter(|&(number, _)| is_wanted(number))
+    {
+        let Commit { facts, sent: own, seen, trouble, .. } =
+            last_commit(log, streams.progress).await?;
+        Wiring::new(layout, number)
+            .1
+            .iter()
+            .zip(own)
+            .for_each(|(pipe, own)| sent[pipe.task] += own.records);
+        let (head, offset) =
+            (layout.plan.head(layout.plan.stage_of(number)), facts.progress.spot.offset);
+        let backlog = match &head.logic {
+            Logic::Source(Source { origin, .. }) => {
+                let tail = log.tail(streams.input).await.map_or(Offset(0), |(_, left)| left.end);
+                let readers =
+                    if matches!(origin, Origin::Stream(_)) { head.parallelism } else { 1 };
+                tail.since(offset.max(streams.start)).div_ceil(readers as u64)
+            }
+            _ => sent[number].saturating_sub(seen.iter().map(|its| its.records).sum()),
+        };
+        reports[number] = Report {
+            backlog,
+            records_in: facts.records_in,
+            records_out: facts.records_out,
+            errors: facts.errors,
+            keys: facts.keys,
+            state_bytes: facts.state_bytes,
+            checkpoint_bytes: facts.checkpoint_bytes,
+            trouble: Some(trouble).filter(|text| !text.is_empty()),
+            drains: facts.drains,
+            edition: facts.edition,
+            offset,
+        };
+    }
+    Ok(reports)
+}
+
+pub async fn look(log: &Log, name: &str) -> Result<Look, Trouble> {
+    look_again(log, name, None, |_| true).await
+}
+
+async fn look_again(
+    log: &Log,
+    name: &str,
+    mut known: Option<Program>,
+    is_wanted: impl Fn(usize) -> bool + Copy,
+) -> Result<Look, Trouble> {
+    loop {
+        let flow = find(log, name).await?;
+        let layout = match known.take().filter(|its| its.edition == flow.birth) {
+            Some(layout) => layout,
+            None => definition(log, &flow, flow.birth).await?.compile()?,
+        };
+        match reports(log, &layout, is_wanted).await {
+            // A restart has ended meanwhile.
+            Err(Trouble::Log(Failure::Refused(Refusal::NoSuchStream)))
+                if find(log, name).await?.birth != flow.birth => {}
+            reports => return Ok(Look { flow, layout, reports: reports? }),
+        }
+    }
+}
+
+/// Gives up when no task has got on for `patience_ns`.
+async fn wait(
+    log: &Log,
+    name: &str,
+    patience_ns: u64,
+    is_wanted: impl Fn(usize) -> bool + Copy,
+    is_done: impl Fn(&Look) -> bool,
+) -> Result<Look, Trouble> {
+    let began = log.with(|context| context.now).await;
+    let (mut moved, mut last, mut layout) = (began, Vec::new(), None);
+    loop {
+        let (look, now) = (
+            look_again(log, name, layout, is_wanted).await?,
+            log.with(|context| context.now).await,
+        );
+        let done = Vec::from_iter(look.reports.iter().map(|its| Report {
+            backlog: 0,
+            trouble: None,
+            ..*its
+        }));
+        if is_done(&look) {
+            return Ok(look);
+        } else if std::mem::replace(&mut last, done) != last {
+            moved = now;
+        } else if now.since(moved) > patience_ns {
+            let mut troubles = look
+                .reports
+                .iter()
+                .enumerate()
+                .filter_map(|(task, its)| Some((task, its.trouble.as_ref()?)));
+            let cause = troubles.next().map(|(task, trouble)| format!("Task {task}: {trouble}"));
+            let other = if look.flow.is_stopped {
+                "The flow is stopped"
+            } else {
+                "See `tailrace flow status` and `tailrace status`"
+            };
+            return Err(format!(
+                "timed out, though the cluster goes on with it. {}",
+                cause.as_deref().unwrap_or(other)
+            )
+            .into());
+        }
+        layout = Some(look.layout);
+        log.pause((now.since(began) / 16).clamp(PAUSES_NS[0], PAUSES_NS[1])).await;
+    }
+}
+
+/// Until the output of this drain can be read.
+pub async fn await_drain(
+    log: &Log,
+    name: &str,
+    drain: u32,
+    patience_ns: u64,
+) -> Result<Look, Trouble> {
+    wait(
+        log,
+        name,
+        patience_ns,
+        |_| true,
+        |look| look.reports.iter().all(|its| its.drains >= drain),
+    )
+    .await
+}
+
+/// Until every task that it concerns has switched.
+pub async fn await_update(log: &Log, program: &Program, patience_ns: u64) -> Result<(), Trouble> {
+    let is_wanted = |task| program.restarts() || program.involves(task);
+    wait(log, &program.plan.name, patience_ns, is_wanted, |look| !look.awaits(program))
+        .await
+        .map(drop)
+}

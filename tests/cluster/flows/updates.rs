@@ -1,0 +1,252 @@
+//! `tailrace flow update`, `rollback` and `history`.
+
+use std::process::Output;
+use std::thread;
+
+use nix::sys::signal::Signal::SIGKILL;
+use serde_json::json;
+
+use super::*;
+use crate::support::assert_fails;
+
+/// It takes some hundred steps for each record, so that a backlog forms.
+const SLOW: &str =
+    "[1,2,3,4,5,6,7,8].all(i, [1,2,3,4,5,6,7,8].all(j, [1,2,3,4].all(k, i + j > 0)))";
+
+fn try_update(fleet: &Fleet, file: &str, flags: &str) -> Output {
+    fleet.run(format!("flow update {} {flags}", fleet.flow_file(file).unwrap()).trim_end()).unwrap()
+}
+
+fn update(fleet: &Fleet, file: &str, flags: &str) -> String {
+    let output = try_update(fleet, file, flags);
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Each version has another name for the field between `pack` and `last`.
+fn schema(name: &str, first: &str, version: u64) -> String {
+    let operators = format!(
+        "first = {{ input = 'in', {first} }}
+         pack = {{ kind = 'map', input = 'first', to = '{{\"f{version}\": record}}', parallelism = 2 }}
+         slow = {{ kind = 'filter', input = 'pack', where = '{SLOW}', parallelism = 3 }}
+         last = {{ kind = 'map', input = 'slow', to = 'record.f{version} + [{version}]', parallelism = 2 }}"
+    );
+    flow(name, "", &operators)
+}
+
+const ONE: &str = "kind = 'map', to = '[record, 0]'";
+const TWO: &str = "kind = 'flat-map', to = '[[record, 0], [record, 1]]'";
+
+/// Each id has come once as each copy, and its copies have met one version.
+fn assert_consistent(fleet: &Fleet, name: &str, ids: u64, copies: usize) {
+    fleet.drain(name).unwrap();
+    assert_eq!(fleet.read(&format!("{name}.errors")).unwrap(), [""; 0]);
+    let parse = |value| serde_json::from_value::<[u64; 3]>(value).unwrap();
+    let mut output = Vec::from_iter(json(fleet, &format!("{name}.out")).into_iter().map(parse));
+    output.sort();
+    let expected = (0..ids).flat_map(|id| (0..copies as u64).map(move |copy| [id, copy]));
+    assert!(output.iter().map(|its| [its[0], its[1]]).eq(expected), "{name}");
+    assert!(output.chunks(copies).all(|its| its.iter().all(|copy| copy[2] == its[0][2])), "{name}");
+}
+
+#[test]
+fn a_schema_changes_a_hundred_times_under_load() {
+    let fleet = in_memory();
+    for (name, first, copies) in [("one", ONE, 1), ("two", TWO, 2)] {
+        fleet.start_flow(&schema(name, first, 1)).unwrap();
+        for turn in 0..100 {
+            fleet
+                .append(
+                    &format!("{name}.in"),
+                    (turn * 200..turn * 200 + 200).map(|id| id.to_string()),
+                )
+                .unwrap();
+            update(&fleet, &schema(name, first, turn + 2), "");
+        }
+        assert_consistent(&fleet, name, 20_000, copies);
+    }
+}
+
+#[test]
+fn an_update_outlives_a_node_and_the_output_is_precise() {
+    let mut fleet = in_memory();
+    let modes = ["upstream", "passive", "active"];
+    let file = |mode, version| format!("standby = '{mode}'\n{}", schema(mode, TWO, version));
+    modes.iter().for_each(|mode| fleet.start_flow(&file(mode, 1)).unwrap());
+    for (turn, method) in (0..).zip(["fries", "epoch", "restart"]) {
+        let victim = turn as u32 + 1;
+        thread::scope(|scope| {
+            for mode in &modes {
+                let fleet = &fleet;
+                fleet
+                    .append(
+                        &format!("{mode}.in"),
+                        (turn * 3000..turn * 3000 + 3000).map(|id| id.to_string()),
+                    )
+                    .unwrap();
+                scope.spawn(move || {
+                    update(fleet, &file(mode, turn + 2), &format!("--method {method}"))
+                });
+            }
+            let recorded = format!("\"version\":{}", turn + 2);
+            let is_recorded = || {
+                (fleet.done("flow list --json").unwrap().matches(&recorded).count() == 3)
+                    .then_some(())
+            };
+            tailrace_harness::await_value("the updates", is_recorded).unwrap();
+            fleet.signal(&[victim], SIGKILL).unwrap();
+        });
+        fleet.end(&[victim], SIGKILL).and_then(|()| fleet.start_nodes(&[victim])).unwrap();
+        fleet.await_whole().unwrap();
+    }
+    modes.iter().for_each(|mode| assert_consistent(&fleet, mode, 9000, 2));
+}
+
+fn sums(factor: u32, terms: &str) -> String {
+    let operators = format!(
+        "scale = {{ kind = 'map', input = 'in', to = '[record, {factor}]' }}
+         last = {{ kind = 'aggregate', input = 'scale', key = 'record[0]', values = {{ n = 'sum(record[1])' }}{terms} }}"
+    );
+    flow("a", "", &operators)
+}
+
+/// Of the keys 1 to 4, which must agree.
+fn next_sum(fleet: &Fleet) -> Value {
+    fleet.append("a.in", ["1", "2", "3", "4"]).unwrap();
+    fleet.drain("a").unwrap();
+    let last =
+        Vec::from_iter(json(fleet, "a.out").iter().rev().take(4).map(|its| its["n"].clone()));
+    assert!(last.iter().all(|its| *its == last[0]), "{last:?}");
+    last[0].clone()
+}
+
+#[test]
+fn state_is_kept_migrated_reset_and_divided_anew_and_versions_are_rolled_back() {
+    let fleet = in_memory();
+    fleet.start_flow(&sums(1, "")).unwrap();
+    assert_eq!(next_sum(&fleet), 1);
+    for (factor, terms, flags, expected) in [
+        (10, ", state = 'keep'", "", 11),
+        (10, ", migrate = '{\"n\": state.n * 2}'", "", 32),
+        (10, ", parallelism = 3", "--method restart", 42),
+        (5, ", parallelism = 3, state = 'reset'", "--method epoch", 5),
+        (7, ", parallelism = 3, state = 'keep'", "", 12),
+    ] {
+        update(&fleet, &sums(factor, terms), flags);
+        assert_eq!(next_sum(&fleet), expected, "{terms}");
+    }
+    fleet.done("flow rollback a").unwrap();
+    assert_eq!(next_sum(&fleet), 17);
+    assert_fails(&fleet.run("flow rollback a --to 1").unwrap(), 1, "Pass --state");
+    assert_fails(&fleet.run("flow rollback a --to 9").unwrap(), 1, "there is no version 9");
+    fleet.done("flow rollback a --to 1 --state keep").unwrap();
+    assert_eq!(next_sum(&fleet), 18);
+
+    let history = fleet.done("flow history a --json").unwrap();
+    let history = history.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let (methods, restored): (Vec<_>, Vec<_>) =
+        history.map(|its| (its["method"].clone(), its["restores"].clone())).unzip();
+    assert_eq!(
+        methods,
+        ["start", "fries", "fries", "restart", "epoch", "fries", "fries", "restart"]
+    );
+    assert_eq!(restored[5..], [json!(null), json!(5), json!(1)]);
+    assert_eq!(fleet.done("flow history a --show 1").unwrap(), sums(1, ""));
+    assert_eq!(fleet.read("a.errors").unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_plan_and_a_refused_update_leave_the_flow_as_it_was() {
+    let fleet = in_memory();
+    fleet.start_flow(&sums(1, "")).unwrap();
+    assert_eq!(next_sum(&fleet), 1);
+    for (file, expected) in [
+        (
+            sums(2, "").replace("[record,", "[recrd,"),
+            "line 4, operator \"scale\": `to`: there is no variable `recrd`",
+        ),
+        (sums(2, ""), "line 5, operator \"last\": it has state, and \"scale\" before it changes"),
+        (sums(1, ", parallelism = 2"), "its parallelism is another. Only --method restart"),
+        (sums(1, ", state = 'keep'").replace("sum(", "max("), "`n` has another function"),
+        (sums(1, "").replace("name = 'a'", "name = 'b'"), "there is no flow named \"b\""),
+    ] {
+        assert_fails(&try_update(&fleet, &file, ""), 1, expected);
+    }
+    assert_eq!(
+        update(&fleet, &sums(2, ", state = 'reset'"), "--plan"),
+        "Version 2 of a, by fries, changes scale, last\nComponent: scale, last. Heads: scale\nState of last: reset\n"
+    );
+    update(&fleet, &sums(1, ""), "");
+    assert_eq!(
+        (next_sum(&fleet), fleet.done("flow history a --json").unwrap().lines().count()),
+        (json!(2), 1)
+    );
+}
+
+#[test]
+fn a_second_update_is_refused_while_one_runs() {
+    let fleet = in_memory();
+    let file = |n: u32| {
+        format!(
+            "name = 'a'\n[operators]\nin = {{ kind = 'source', stream = 'rows' }}
+             row = {{ kind = 'map', input = 'in', to = '{{\"id\": record, \"n\": {n}}}' }}
+             put = {{ kind = 'sink', input = 'row', table = 't' }}"
+        )
+    };
+    fleet.done("table create t --key id").unwrap();
+    fleet.start_flow(&file(1)).unwrap();
+    // It runs until the flow is resumed.
+    fleet.done("flow stop a").unwrap();
+    update(&fleet, &file(2), "");
+    assert_fails(&try_update(&fleet, &file(3), ""), 1, "the update to version 2 has not ended");
+    fleet.done("flow resume a").unwrap();
+    fleet.await_flow("a", "the switch", |its| its.state == "running").unwrap();
+    fleet.append("rows", ["2"]).unwrap();
+    fleet.drain("a").unwrap();
+    assert_eq!(fleet.done("table get t 2").unwrap().trim(), r#"{"id":2,"n":2}"#);
+    assert!(fleet.done("flow graph a").unwrap().contains("head"));
+}
+
+#[test]
+fn a_wasm_guest_is_replaced() {
+    let fleet = in_memory();
+    let module = fleet.dir.path().join("guest.wat");
+    let file =
+        flow("a", "", &format!("last = {{ kind = 'wasm', input = 'in', module = {module:?} }}"));
+    for digit in [1, 2] {
+        let guest = format!(
+            r#"(module (import "tailrace" "emit" (func $emit (param i32 i32))) (memory (export "memory") 1)
+               (data (i32.const 0) "{digit}") (func (export "process") (call $emit (i32.const 0) (i32.const 1))))"#
+        );
+        std::fs::write(&module, guest).unwrap();
+        if digit == 1 {
+            fleet.start_flow(&file).unwrap()
+        } else {
+            drop(update(&fleet, &file, ""))
+        }
+        fleet.append("a.in", ["0"]).unwrap();
+        fleet.drain("a").unwrap();
+    }
+    assert_eq!(fleet.read("a.out").unwrap(), ["1", "2"]);
+}
+
+#[test]
+fn the_tasks_of_a_source_share_its_stream_whatever_their_number() {
+    let fleet = in_memory();
+    let file = |tasks| {
+        flow(
+            "a",
+            &format!(", parallelism = {tasks}"),
+            &format!("last = {{ kind = 'filter', input = 'in', where = '{SLOW}' }}"),
+        )
+    };
+    fleet.start_flow(&file(2)).unwrap();
+    for (turn, tasks) in [3, 1, 2].into_iter().enumerate() {
+        fleet.append("a.in", (turn * 9000..turn * 9000 + 9000).map(|id| id.to_string())).unwrap();
+        update(&fleet, &file(tasks), "--method restart");
+    }
+    fleet.drain("a").unwrap();
+    let mut ids = Vec::from_iter(json(&fleet, "a.out").iter().map(|id| id.as_u64().unwrap()));
+    ids.sort();
+    assert!(ids.into_iter().eq(0..27_000));
+}
