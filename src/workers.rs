@@ -79,6 +79,8 @@ fn spawn(settings: Settings, number: usize) -> anyhow::Result<Client> {
                     has_work.then_some(())
                 });
                 worker.compute();
+                // A core that shares this CPU has yielded it, and would wait out a whole time slice.
+                thread::yield_now();
             }
         },
     )?;

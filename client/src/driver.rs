@@ -263,12 +263,23 @@ impl Driver {
 
     /// Takes what has arrived, without waiting, unless another thread is doing so.
     pub fn receive_now(self: &Arc<Self>) {
+        self.receive_turns(1);
+    }
+
+    /// The same, for up to so many turns. A turn takes only one send from a ring.
+    pub fn receive_turns(self: &Arc<Self>, most: usize) {
         let mut state = self.lock();
         let Some(mut watch) = state.watch.take() else { return };
         self.send(&mut state);
         self.check_sockets(&mut state, &mut watch);
         self.read_clock(&mut state, &mut watch);
-        (state, _) = self.turn(state, &mut watch);
+        for _ in 0..most {
+            let worked;
+            (state, worked) = self.turn(state, &mut watch);
+            if !worked {
+                break;
+            }
+        }
         self.hand_over(&mut state, watch);
     }
 

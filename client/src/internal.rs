@@ -19,9 +19,12 @@ impl<T, F> Turn<T> for F where
 {
 }
 
+/// Enough for all that comes while a caller computes. Less would let its answers fall ever further behind.
+const TURNS_MAX: usize = 1024;
+
 /// Receives, and then takes turns until one gives a value. What each has queued is sent.
 pub fn drive<T>(client: &Client, mut turn: impl Turn<T>) -> T {
-    client.driver.receive_now();
+    client.driver.receive_turns(TURNS_MAX);
     client.driver.block(|state| {
         let (now, State { session, links, alarm, .. }) = (state.now(), &mut *state);
         *alarm = Monotonic::MAX;

@@ -213,12 +213,15 @@ impl Output {
     }
 
     /// Whether it may take another step. It keeps within a window of what each receiver has read.
-    pub fn has_room(&self) -> bool {
+    /// A marker may be waiting for the end of this step, and a receiver for the marker: it `is_urgent` then.
+    pub fn has_room(&self, is_urgent: bool) -> bool {
         let is_near = |(pipe, sent): (&Pipe, &Sent)| {
             sent.bytes.saturating_sub(pipe.seen_bytes) < self.tuning.window_bytes
         };
         self.sealed.len() < 2
-            && (self.is_replaying() || self.pipes.iter().zip(&self.commit.sent).all(is_near))
+            && (is_urgent
+                || self.is_replaying()
+                || self.pipes.iter().zip(&self.commit.sent).all(is_near))
     }
 
     /// Whether anybody is waiting for something that is not sealed.

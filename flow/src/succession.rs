@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tailrace_client_machines::{Question, Tenure};
+use tailrace_client_machines::{Failure, Question, Tenure};
 use tailrace_flow_plan::Carry;
 use tailrace_wire::flows::{Flow, FlowWish};
 use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::tables::Wish;
-use tailrace_wire::{Claim, Edition, Epoch, Offset};
+use tailrace_wire::{Claim, Edition, Epoch, Offset, Refusal};
 
 use crate::admin::{hold, last_commit};
 use crate::chain::{carry_over, owner_of};
@@ -59,6 +59,10 @@ pub(crate) async fn hand_over(
         Signal { drains, edition: new.edition, ..Signal::default() },
         log.stream(new.plan.errors_stream()).await?,
     );
+    // Its times may begin before the old watermark.
+    let has_new_input = new.tasks.iter().enumerate().any(|(task, own)| {
+        new.plan.channels(task).is_empty() && old.tasks.iter().all(|its| its.input != own.input)
+    });
     for stage in &new.plan.stages {
         let (mut stores, mut watermark, mut rejected) =
             (BTreeMap::<usize, Store>::new(), i64::MIN, Vec::new());
@@ -73,7 +77,13 @@ pub(crate) async fn hand_over(
                     store.keys > 0 && own.parallelism != was.parallelism,
                     Rare::StateRedivided,
                 );
-                rejected.extend(carry_over(&mut store, &was.logic, own, carry(at)));
+                rejected.extend(carry_over(
+                    &mut store,
+                    &was.logic,
+                    own,
+                    carry(at),
+                    new.plan.state_bytes_max,
+                ));
                 for (pane, entry) in store.all() {
                     stores.entry(owner_of(own, entry.key())).or_default().put(
                         pane,
@@ -81,7 +91,9 @@ pub(crate) async fn hand_over(
                         entry.value(),
                     );
                 }
-                watermark = watermark.max(mark.signal.watermark);
+                if carry(at) != Carry::Reset || !has_new_input {
+                    watermark = watermark.max(mark.signal.watermark);
+                }
             }
         }
         for (share, task) in stage.tasks.clone().enumerate() {
@@ -106,18 +118,18 @@ pub(crate) async fn hand_over(
                         .filter(|&its| old.tasks[its].input == streams.input)
                         .map(|its| &bequests[its].0),
                 );
-                hold(
-                    log,
-                    head,
-                    Streams { start: mark.spot.offset, ..streams },
-                    &flow.cursor(new.version, task),
-                )
-                .await?;
+                let from = Streams { start: mark.spot.offset, ..streams };
+                match hold(log, head, from, &flow.cursor(new.version, task)).await {
+                    // The new task reports that, and another update can mend it.
+                    Err(Trouble::Log(Failure::Refused(Refusal::NoSuchStream))) => {}
+                    result => result?,
+                }
             }
-            let (mut saver, mut store) = (
-                Saver::new(log.tail(streams.state).await?.1.end),
-                stores.remove(&share).unwrap_or_default(),
-            );
+            let end = log.tail(streams.state).await?.1.end;
+            // An earlier try has written them, before its checkpoint.
+            rejected.retain(|_| end == Offset(0));
+            let (mut saver, mut store) =
+                (Saver::new(end), stores.remove(&share).unwrap_or_default());
             let records = saver
                 .save(&mark, &mut store, &mut Saved::default(), tuning)
                 .into_iter()

@@ -31,7 +31,7 @@ impl Default for Tuning {
             entry_bytes: 256 * KIB,
             window_bytes: 4 * MIB as u64,
             dead_bytes: 256 * KIB as u64,
-            slice_units: 200_000,
+            slice_units: 100_000,
             release_ns: 500_000_000,
         }
     }

@@ -195,6 +195,9 @@ impl Plan {
         if changed.is_empty() && reshaping.is_none() {
             return Ok(None);
         }
+        if carry.is_none() {
+            self.check_renaming(old)?;
+        }
         // Records of either version may be behind an operator, so either may make it one-to-many.
         let multiplies = |own: &Operator| {
             own.logic.multiplies()
@@ -229,6 +232,20 @@ impl Plan {
             }
         };
         Ok(Some(Update { method, changed, components, states }))
+    }
+
+    /// State goes by name, so a new name must not lose it unnoticed.
+    fn check_renaming(&self, old: &Self) -> Result<(), Mistake> {
+        let is_only = |own: &&Operator, other: &Self| {
+            own.logic.has_state()
+                && other.named(&own.name).is_none_or(|its| !its.1.logic.has_state())
+        };
+        let gone = old.operators.iter().find(|its| is_only(its, self));
+        let new =
+            self.operators.iter().find(|own| is_only(own, old) && own.carry != Some(Carry::Reset));
+        gone.zip(new).map_or(Ok(()), |(gone, new)| {
+            Err(new.mistake(format!("it starts empty, and the state of {:?} is dropped. Keep that name, or say state = \"reset\"", gone.name)))
+        })
     }
 
     fn check_carry(

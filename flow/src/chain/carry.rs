@@ -29,6 +29,7 @@ pub(crate) fn carry_over(
     old: &Logic,
     new: &Operator,
     carry: Carry,
+    bytes_max: u64,
 ) -> Vec<Vec<u8>> {
     let migration = new.migration.as_ref().filter(|_| carry == Carry::Migrate);
     let (mut scope, mut value, mut errors) = (Scope::default(), Vec::new(), Vec::new());
@@ -39,9 +40,12 @@ pub(crate) fn carry_over(
             if migration.is_none() && names(old) == names(new) => {}
         (Logic::Join(..) | Logic::Wasm(..), _) if migration.is_none() => {}
         _ => {
-            for (pane, key, was) in Vec::from_iter(
-                store.all().map(|(pane, its)| (pane, its.key().to_vec(), its.value().to_vec())),
-            ) {
+            let all =
+                store.all().map(|(pane, its)| (pane, its.key().to_vec(), its.value().to_vec()));
+            let mut all = Vec::from_iter(all);
+            // A store's order depends on how it was loaded.
+            all.sort_unstable();
+            for (pane, key, was) in all {
                 scope.reset();
                 value.clear();
                 let mut state = Value::Null;
@@ -63,7 +67,11 @@ pub(crate) fn carry_over(
                     }
                     (.., None) => continue,
                 };
-                if let Err(fault) = result {
+                let is_too_much =
+                    migration.is_some() && store.bytes >= bytes_max && value.len() > was.len();
+                let limit =
+                    || is_too_much.then(|| "it would grow past the flow's `state_limit`".into());
+                if let Some(fault) = result.err().or_else(limit) {
                     let culprit = if matches!(state, Value::Null) {
                         Culprit::Bytes(&was)
                     } else {
@@ -81,8 +89,6 @@ pub(crate) fn carry_over(
             }
         }
     }
-    // A store's order depends on how it was loaded.
-    errors.sort_unstable();
     errors
 }
 

@@ -93,6 +93,10 @@ impl Runner {
             }
             _ if self.heard[head.channel as usize].edition > own => {
                 reached(Rare::HeldForMarker);
+                // The watermark has to wait for this record, or it would be late.
+                if let Item::Record { .. } = item {
+                    self.heard[head.channel as usize].is_idle = 0;
+                }
                 self.held.push_back((head, is_last, items[taken..end].into()));
             }
             _ => self.apply(item, (head, is_last), &mut ending),

@@ -219,7 +219,9 @@ impl Runner {
         let has_cue = self.ending.is_none() && self.next_cue().is_some_and(|cue| cue.spot <= spot);
         (leads || spot < committed && self.input.is_some())
             && !(self.is_halted || self.wanted.is_some() || self.awaits_cue && self.is_at_rest())
-            && (has_cue || self.output.has_room() && !self.is_starved())
+            && (has_cue
+                || self.output.has_room(self.awaits_cue && self.ending.is_some())
+                    && !self.is_starved())
     }
 
     /// Takes steps for about so many units.

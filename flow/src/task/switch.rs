@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 
-use tailrace_flow_plan::Method;
+use tailrace_flow_plan::{Logic, Method, Sink};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::{Edition, Malformed};
 
@@ -41,8 +41,10 @@ impl Runner {
 
     /// For each of its channels, whether a marker of this edition has to come on it.
     fn awaits(&self, program: &Program) -> impl Iterator<Item = bool> {
-        let update =
-            program.update.as_ref().filter(|_| program.restarts() || !has_bug(Bug::NoMarkers));
+        // A table sink has no logic to switch, and rows that it held back would share a request id.
+        let aligns =
+            !matches!(self.head().logic, Logic::Sink(Sink::Table(_))) && !has_bug(Bug::NoMarkers);
+        let update = program.update.as_ref().filter(|_| program.restarts() || aligns);
         self.channels.iter().map(move |channel| {
             let ends = [self.head().inputs[channel.input].operator, self.head];
             update.is_some_and(|its| {
@@ -83,7 +85,13 @@ impl Runner {
             self.keeper.zip(self.program.update.as_ref()).filter(|_| !self.is_halted)
         {
             let (old, new) = (&old.plan.operators[at].logic, &self.program.plan.operators[at]);
-            for error in carry_over(&mut self.store, old, new, update.carry(at)) {
+            for error in carry_over(
+                &mut self.store,
+                old,
+                new,
+                update.carry(at),
+                self.program.plan.state_bytes_max,
+            ) {
                 self.output.error(self.wiring.errors, &error);
             }
         }

@@ -154,7 +154,8 @@ pub fn draw(kind: usize, standby: Option<&'static str>, random: &mut Random) -> 
                 .spread()
                 .add("counts", "aggregate", "key = 'record.key'\nvalues = { n = 'count()' }")
                 .spread();
-            file.add("put", "sink", &format!("table = '{TABLE}'"));
+            let tasks = file.random.pick(&["", "parallelism = 1"]);
+            file.add("put", "sink", &format!("table = '{TABLE}'\n{tasks}"));
             file.last = "counts";
         }
         versions::NAME => versions::draw(file),

@@ -15,7 +15,10 @@ fn the_quick_set_passes_and_reaches_the_rare_branches() {
     let mut unreached = Vec::from(&Rare::ALL[Rare::TaskReplaced as usize..]);
     // No run with one right output can have it.
     unreached.retain(|&branch| branch != Rare::SourceIdle);
-    for seed in 0..100 {
+    for seed in 0..1000 {
+        if seed >= 100 && unreached.is_empty() {
+            break;
+        }
         let outcome = run_flows(seed, None, false);
         assert_eq!(outcome.result, Ok(()), "to see it: scripts/simulate --flows --replay {seed}");
         unreached.retain(|&branch| outcome.reached[branch as usize] == 0);

@@ -25,7 +25,10 @@ fn busy(shape: Shape, seed: u64) -> World {
 #[test]
 fn the_quick_set_passes_and_reaches_the_rare_branches() {
     let mut unreached = Vec::from(&Rare::ALL[Rare::TabletReseated as usize..Rare::PartBroken as _]);
-    for seed in 0..100 {
+    for seed in 0..1000 {
+        if seed >= 100 && unreached.is_empty() {
+            break;
+        }
         let outcome = run_tables(seed, None, false);
         assert_eq!(outcome.result, Ok(()), "to see it: scripts/simulate --tables --replay {seed}");
         assert!(outcome.acknowledged >= 100 && outcome.faults >= 1, "seed {seed}: {outcome:?}");

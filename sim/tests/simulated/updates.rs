@@ -24,17 +24,23 @@ fn file(first: &str, version: u32) -> String {
     )
 }
 
-/// Each output is an id, a copy's number and a version.
-fn change_schemas(first: &'static str, bug: Option<Bug>) -> (Vec<[u32; 3]>, Written) {
-    set_bug(bug);
+/// Each record takes a commit, so backlogs form.
+fn slowly(window_bytes: u64) -> World {
     let mut world = World::new(Shape::new(Memory, 1), 1);
     world.add_workers(Tuning {
         pack_bytes: 30,
         entry_bytes: 1,
-        window_bytes: 100,
+        window_bytes,
         slice_units: 1,
         ..Tuning::default()
     });
+    world
+}
+
+/// Each output is an id, a copy's number and a version.
+fn change_schemas(first: &'static str, bug: Option<Bug>) -> (Vec<[u32; 3]>, Written) {
+    set_bug(bug);
+    let mut world = slowly(100);
     let client = world.add_patient_client();
     world
         .perform(client, "it starts", async move |log| flows::start(log, &file(first, 1)).await)
@@ -99,4 +105,70 @@ fn the_checker_of_random_graphs_notices_that_markers_are_missing() {
     let is_noticed = |&seed: &u64| matches!(judge(seed, Some(Bug::NoMarkers)), Err(Failure::Flow(why)) if why.contains("has met"));
     let seed = (0..100).find(is_noticed).expect("the checker has not noticed");
     assert_eq!(judge(seed, None), Ok(()));
+}
+
+#[test]
+fn a_head_in_the_middle_of_a_firing_is_not_held_up_by_another_head() {
+    let file = |version: u32| {
+        format!(
+            "name = 'f'\n[operators]
+             in = {{ kind = 'source', stream = 'a', time = '0' }}
+             n = {{ kind = 'aggregate', input = 'in', key = 'record', window = '1h', values = {{ n = 'count()' }} }}
+             sides = {{ kind = 'route', input = 'n', routes = {{ few = 'record.key == 0', most = true }} }}
+             near = {{ kind = 'map', input = 'sides.few', to = '{version}' }}
+             far = {{ kind = 'map', input = 'sides.most', to = '{version}', chain = false }}
+             both = {{ kind = 'union', inputs = ['near', 'far'] }}
+             last = {{ kind = 'map', input = 'both', to = '{version} - record' }}
+             out = {{ kind = 'sink', input = 'last', stream = 'f.out' }}"
+        )
+    };
+    let mut world = slowly(100);
+    let client = world.add_patient_client();
+    let written = world.perform(client, "it is updated", async move |log| {
+        flows::append(log, "a", &Vec::from_iter((0..3000).map(|key| key.to_string()))).await?;
+        flows::start(log, &file(1)).await?;
+        admin::drain(log, &*admin::find(log, "f").await?, 9).await?;
+        while flows::read(log, "f.out").await?.is_empty() {
+            log.pause(MS).await;
+        }
+        let program = flows::update(log, &file(2), Method::Fries, 1).await?;
+        assert!(flows::read(log, "f.out").await?.len() < 2900);
+        admin::await_update(log, &program.unwrap(), 5000 * MS).await?;
+        flows::drain(log, "f").await
+    });
+    assert_eq!(written.unwrap().output, ["0"; 3000]);
+}
+
+#[test]
+fn a_record_of_an_idle_source_does_not_become_late_behind_a_marker() {
+    let file = |version: u32| {
+        format!(
+            "name = 'f'\n[operators]
+             a = {{ kind = 'source', stream = 'a', time = 'record', idle = '300ms' }}
+             b = {{ kind = 'source', stream = 'b', time = 'record', idle = 'never' }}
+             many = {{ kind = 'flat-map', input = 'b', to = '{:?}', chain = false }}
+             both = {{ kind = 'union', inputs = ['a', 'many'] }}
+             n = {{ kind = 'aggregate', input = 'both', window = '1s', values = {{ n = 'count()' }}, state = 'keep' }}
+             out = {{ kind = 'sink', input = 'n', stream = 'f.out' }}",
+            [version; 5]
+        )
+    };
+    let mut world = slowly(4 << 20);
+    let client = world.add_patient_client();
+    let written = world.perform(client, "it is updated", async move |log| {
+        flows::start(log, &file(1)).await?;
+        log.pause(1000 * MS).await;
+        // The task of `many` is slower than its source, since it sends more.
+        flows::append(log, "b", &Vec::from_iter((1..1000).map(|second| format!("{second}000"))))
+            .await?;
+        while admin::look(log, "f").await?.reports[1].backlog > 0 {
+            log.pause(MS).await;
+        }
+        flows::update(log, &file(2), Method::Epoch, 1).await?;
+        log.pause(2 * MS).await;
+        flows::append(log, "a", &["990000".into()]).await?;
+        assert!(flows::read(log, "f.out").await?.len() < 900);
+        flows::drain(log, "f").await
+    });
+    assert_eq!(written.unwrap().errors, [""; 0]);
 }

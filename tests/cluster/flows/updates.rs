@@ -172,6 +172,8 @@ fn a_plan_and_a_refused_update_leave_the_flow_as_it_was() {
     ] {
         assert_fails(&try_update(&fleet, &file, ""), 1, expected);
     }
+    let renamed = try_update(&fleet, &sums(1, "").replace("last", "other"), "--method restart");
+    assert_fails(&renamed, 1, "the state of \"last\" is dropped");
     assert_eq!(
         update(&fleet, &sums(2, ", state = 'reset'"), "--plan"),
         "Version 2 of a, by fries, changes scale, last\nComponent: scale, last. Heads: scale\nState of last: reset\n"
@@ -249,4 +251,64 @@ fn the_tasks_of_a_source_share_its_stream_whatever_their_number() {
     let mut ids = Vec::from_iter(json(&fleet, "a.out").iter().map(|id| id.as_u64().unwrap()));
     ids.sort();
     assert!(ids.into_iter().eq(0..27_000));
+}
+
+#[test]
+fn a_table_sink_with_several_senders_loses_no_row_behind_a_marker() {
+    let fleet = in_memory();
+    let file = |n: u32| {
+        format!(
+            "name = 'a'\n[operators]\nin = {{ kind = 'source', stream = 'rows' }}
+             sides = {{ kind = 'route', input = 'in', routes = {{ odd = 'record % 2 == 1', even = true }} }}
+             slow = {{ kind = 'filter', input = 'sides.odd', where = '{SLOW}', chain = false }}
+             both = {{ kind = 'union', inputs = ['slow', 'sides.even'] }}
+             row = {{ kind = 'map', input = 'both', to = '{{\"id\": record, \"n\": {n}}}', parallelism = 3 }}
+             put = {{ kind = 'sink', input = 'row', table = 't', parallelism = 1 }}"
+        )
+    };
+    fleet.done("table create t --key id").unwrap();
+    fleet.start_flow(&file(0)).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| (1..=5).for_each(|n| drop(update(&fleet, &file(n), "--method epoch"))));
+        for turn in 0..20 {
+            fleet
+                .append("rows", (turn * 1000..turn * 1000 + 1000).map(|id| id.to_string()))
+                .unwrap();
+        }
+    });
+    fleet.drain("a").unwrap();
+    assert_eq!(fleet.done("table scan t").unwrap().lines().count(), 20_000);
+}
+
+#[test]
+fn a_reset_window_takes_the_earlier_times_of_another_stream() {
+    let fleet = in_memory();
+    let count = "last = { kind = 'aggregate', input = 'in', window = '1s', values = { n = 'count()' }, state = 'reset' }";
+    assert_eq!(outputs(&fleet, "a", ", time = 'record'", count, &["900000"]).len(), 1);
+    fleet.append("older", ["5", "6"]).unwrap();
+    update(
+        &fleet,
+        &flow("a", ", time = 'record'", count).replace("a.in", "older"),
+        "--method restart",
+    );
+    fleet.drain("a").unwrap();
+    assert_eq!(json(&fleet, "a.out").last().unwrap()["n"], 2);
+}
+
+#[test]
+fn a_migration_keeps_to_the_limit_of_state() {
+    let fleet = in_memory();
+    let file = |terms: &str| {
+        let most = format!(
+            "last = {{ kind = 'aggregate', input = 'in', key = 'record', values = {{ s = 'max(\"\")' }}{terms} }}"
+        );
+        format!("state_limit = '20 KiB'\n{}", flow("a", "", &most))
+    };
+    fleet.start_flow(&file("")).unwrap();
+    fleet.append("a.in", (0..50).map(|key| key.to_string())).unwrap();
+    fleet.drain("a").unwrap();
+    update(&fleet, &file(&format!(", migrate = '{{\"s\": \"{:1000}\"}}'", "")), "");
+    fleet.drain("a").unwrap();
+    let errors = fleet.read("a.errors").unwrap();
+    assert!((20..40).contains(&errors.len()) && errors[0].contains("state_limit"), "{errors:?}");
 }

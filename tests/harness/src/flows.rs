@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -48,7 +49,8 @@ impl Fleet {
 
     /// Returns its path.
     pub fn flow_file(&self, text: &str) -> Result<String> {
-        let path = self.dir.path().join("flow.toml");
+        let name = format!("flow-{:x}.toml", RandomState::new().hash_one(text));
+        let path = self.dir.path().join(name);
         Ok(fs::write(&path, text).map(|()| path.display().to_string())?)
     }
 
