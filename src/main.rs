@@ -6,6 +6,7 @@ mod config;
 mod connection;
 mod credentials;
 mod data_dir;
+mod decode;
 mod json_record;
 mod lines;
 mod metrics;

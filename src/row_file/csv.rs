@@ -2,18 +2,23 @@
 
 use std::io::Read;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
-use super::header::{Header, same_name};
+use super::cells::Cells;
+use super::columns::{self, same_name};
+use super::header::Header;
+use super::numbers::{self, DecimalMark};
 use super::text::Text;
-use super::{Row, counted};
-
-const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+use super::{Fields, Row, counted};
 
 pub struct Csv {
-    header: Header,
-    /// `"name":` for each column up to the last with a name, and empty where it has none.
-    labels: Vec<Vec<u8>>,
+    cells: Cells,
+    header_line: u64,
+    /// One for each of the header's cells, and empty where that is.
+    names: Vec<String>,
+    decimal_mark: Option<DecimalMark>,
+    /// Up to the last with a name.
+    columns: Vec<Option<Column>>,
     /// The cells of the header or of the first row, whichever has more. A longer row is refused
     /// even if it ends in empty cells, since a stray delimiter may have pushed them there.
     cells_max: Option<usize>,
@@ -22,35 +27,57 @@ pub struct Csv {
     repeated_headers: usize,
     trimmed_rows: usize,
     first_multiline_row: Option<u64>,
-    /// The latest row, if it begins as a sheet's sum does.
-    total_row: Option<u64>,
+    /// The line and the text of the first indexed number such as `1.250`.
+    first_ambiguous_number: Option<(u64, String)>,
+    header_notes: Vec<String>,
+}
+
+struct Column {
+    /// `"name":`
+    label: String,
+    is_key: bool,
+    /// Whether an index needs a number in it.
+    is_numeric: bool,
+    has_respelled_number: bool,
 }
 
 impl Csv {
-    pub fn new(header: Header) -> Self {
-        let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
-        let labels = header.names[..named].iter().map(|name| match name.as_str() {
-            "" => Vec::new(),
-            name => format!("{}:", serde_json::Value::from(name)).into_bytes(),
+    pub fn new(header: Header, fields: &Fields, decimal_mark: Option<DecimalMark>) -> Result<Self> {
+        let Header { cells, title_lines } = header;
+        let titles = format!("skipped {} above the header", counted(title_lines, "title line"));
+        let mut header_notes = Vec::from_iter((title_lines > 0).then_some(titles));
+        let names = columns::names(&cells, fields, &mut header_notes)?;
+        let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+        let columns = names[..named].iter().map(String::as_str).map(|name| {
+            (!name.is_empty()).then(|| Column {
+                label: format!("{}:", serde_json::Value::from(name)),
+                is_key: name == fields.key,
+                is_numeric: fields.numeric.contains(&name),
+                has_respelled_number: false,
+            })
         });
-        Self {
-            labels: labels.collect(),
-            header,
+        Ok(Self {
+            header_line: cells.line,
+            cells,
+            columns: columns.collect(),
+            names,
+            decimal_mark,
             cells_max: None,
             json: Vec::new(),
             empty_rows: 0,
             repeated_headers: 0,
             trimmed_rows: 0,
             first_multiline_row: None,
-            total_row: None,
-        }
+            first_ambiguous_number: None,
+            header_notes,
+        })
     }
 
     pub fn next<R: Read>(&mut self, text: &mut Text<R>) -> Result<Option<Row<'_>>> {
         while text.advance()? {
-            if !self.header.cells.feed(text.line(), text.number())? {
-                self.first_multiline_row.get_or_insert(self.header.cells.line);
-            } else if self.header.cells.filled().next().is_none() {
+            if !self.cells.feed(text.line())? {
+                self.first_multiline_row.get_or_insert(self.cells.line);
+            } else if self.cells.filled().next().is_none() {
                 self.empty_rows += 1;
             } else if self.repeats_header()? {
                 self.repeated_headers += 1;
@@ -58,12 +85,12 @@ impl Csv {
                 return self.row().map(Some);
             }
         }
-        self.header.cells.finish()?;
+        self.cells.finish()?;
         Ok(None)
     }
 
     fn repeats_header(&self) -> Result<bool> {
-        let Header { line, names, cells, .. } = &self.header;
+        let Self { header_line: line, names, cells, .. } = self;
         let names = names.iter().filter(|name| !name.is_empty());
         let is_name = |cell| names.clone().any(|name| same_name(cell, name));
         // With one column, a header cannot be told from a key.
@@ -83,8 +110,8 @@ impl Csv {
     }
 
     fn row(&mut self) -> Result<Row<'_>> {
-        let Header { line: header_line, names, cells, .. } = &self.header;
-        let (line, count, named) = (cells.line, cells.count(), self.labels.len());
+        let Self { header_line, names, cells, .. } = self;
+        let (line, count, named) = (cells.line, cells.count(), self.columns.len());
         let cells_max = *self.cells_max.get_or_insert(count.max(names.len()));
         let spills = || cells.iter().skip(names.len()).any(|cell| !cell.is_empty());
         ensure!(
@@ -99,11 +126,9 @@ impl Csv {
             }
         );
         self.trimmed_rows += usize::from(cells.trimmed);
-        let first = cells.filled().next().unwrap_or_default();
-        self.total_row = TOTALS.iter().any(|word| first.eq_ignore_ascii_case(word)).then_some(line);
         self.json.clear();
         for (at, cell) in cells.iter().enumerate() {
-            let Some(label) = self.labels.get(at).filter(|label| !label.is_empty()) else {
+            let Some(Some(column)) = self.columns.get_mut(at) else {
                 ensure!(
                     cell.is_empty(),
                     "line {line}: column {} has a value but no name. \
@@ -112,16 +137,28 @@ impl Csv {
                 );
                 continue;
             };
+            let number = match column.is_key {
+                true => None,
+                false => numbers::respell(cell, self.decimal_mark, column.is_numeric)
+                    .map_err(|error| anyhow!("line {line}: \"{}\" is {error}", names[at]))?,
+            };
+            column.has_respelled_number |= number.is_some();
+            // Where commas are decimal marks, cells are separated by something else.
+            let is_guess = self.decimal_mark.is_none() && cells.delimiter != b',';
+            if is_guess && column.is_numeric && !column.is_key && numbers::has_ambiguous_point(cell)
+            {
+                self.first_ambiguous_number.get_or_insert_with(|| (line, cell.into()));
+            }
             self.json.push(if self.json.is_empty() { b'{' } else { b',' });
-            self.json.extend_from_slice(label);
-            serde_json::to_writer(&mut self.json, cell)?;
+            self.json.extend_from_slice(column.label.as_bytes());
+            serde_json::to_writer(&mut self.json, number.as_deref().unwrap_or(cell))?;
         }
         self.json.push(b'}');
         Ok(Row { line, json: &self.json })
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = self.header.notes.clone();
+        let mut notes = self.header_notes.clone();
         let tallies = [
             ("skipped", self.empty_rows, "empty row"),
             ("skipped", self.repeated_headers, "repeated header"),
@@ -134,8 +171,16 @@ impl Csv {
         if let Some(line) = self.first_multiline_row {
             notes.push(format!("line {line} begins the first row with a line break in quotes"));
         }
-        if let Some(line) = self.total_row {
-            notes.push(format!("line {line} looks like a total, but was read as a row"));
+        for (name, column) in self.names.iter().zip(&self.columns) {
+            if column.as_ref().is_some_and(|column| column.has_respelled_number) {
+                notes.push(format!("rewrote numbers in the column \"{name}\" in the form 1234.5"));
+            }
+        }
+        if let Some((line, cell)) = &self.first_ambiguous_number {
+            notes.push(format!(
+                "line {line}: took the point in {cell} as a decimal point. \
+                 If it separates thousands, load the file again with --decimal-comma"
+            ));
         }
         notes
     }

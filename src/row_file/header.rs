@@ -1,121 +1,171 @@
-//! Finds the header, which is the first row that names the key field, and with it the delimiter.
+//! Finds the header, which names the key field, and with it the delimiter.
 
-use std::collections::HashMap;
 use std::io::Read;
 
 use anyhow::{Result, bail};
 
+use super::Format;
 use super::cells::Cells;
-use super::text::{Text, not_utf8};
-use super::{counted, json};
+use super::columns::same_name;
+use super::text::{Line, Text, not_utf8};
+use super::titles::{Candidate, header_among};
 
 const DELIMITERS: &[u8] = b",;\t|";
 const TITLE_LINES_MAX: usize = 100;
 
 pub struct Header {
-    pub line: u64,
-    /// One for each column, and empty where it has none.
-    pub names: Vec<String>,
-    /// Splits by the header's delimiter.
+    /// Holds the header, and splits by its delimiter.
     pub cells: Cells,
-    pub notes: Vec<String>,
+    pub title_lines: usize,
 }
 
-pub fn find<R: Read>(
-    text: &mut Text<R>,
-    key_field: &str,
-    fields: &[&str],
-    delimiter: Option<u8>,
-) -> Result<Header> {
-    let delimiters = if delimiter.is_some() { delimiter.as_slice() } else { DELIMITERS };
-    let mut guesses = Vec::from_iter(delimiters.iter().copied().map(Cells::new));
-    let mut titles = Vec::new();
-    // The row that looks most like a header: its width, its line and its cells.
-    let mut widest = (0, text.number(), String::new());
-    while titles.len() <= TITLE_LINES_MAX && text.advance()? {
-        let (line, number) = (text.line(), text.number());
-        if line.contains('\0') {
-            return Err(not_utf8(number));
+/// Leaves `text` at the header's last line.
+pub fn find<R: Read>(text: &mut Text<R>, key_field: &str, format: Format) -> Result<Header> {
+    let mut search = Search::new(key_field, format);
+    while search.wants_more(text) && text.advance()? {
+        search.take(text.line())?;
+    }
+    if search.rows.is_empty() {
+        return search.fail();
+    }
+    let Search { rows, mut lines, filled_lines, .. } = search;
+    let header = header_among(&rows, key_field)?;
+    lines.retain(|line| line.number >= header.line);
+    text.unread(lines);
+    let mut cells = Cells::new(header.delimiter);
+    while text.advance()? && !cells.feed(text.line())? {}
+    Ok(Header { cells, title_lines: filled_lines.partition_point(|&line| line < header.line) })
+}
+
+struct Search<'a> {
+    key_field: &'a str,
+    format: Format,
+    /// One for each delimiter that the file may have.
+    guesses: Vec<Cells>,
+    /// The first row that names the key field, and those below it.
+    rows: Vec<Candidate>,
+    /// The lines that may have to be read again, as the header or as rows.
+    lines: Vec<Line>,
+    /// The number of each line that is not an empty row.
+    filled_lines: Vec<u64>,
+    /// The row that looks most like a header, while none names the key field.
+    widest: Option<Candidate>,
+}
+
+impl<'a> Search<'a> {
+    fn new(key_field: &'a str, format: Format) -> Self {
+        let delimiters = format.delimiter.as_ref().map_or(DELIMITERS, std::slice::from_ref);
+        Self {
+            key_field,
+            format,
+            guesses: Vec::from_iter(delimiters.iter().copied().map(Cells::new)),
+            rows: Vec::new(),
+            lines: Vec::new(),
+            filled_lines: Vec::new(),
+            widest: None,
         }
-        if let (Some(&title), true) = (titles.first(), line.starts_with("{\"")) {
-            return Err(json::not_an_object(title));
+    }
+
+    /// A title may name the key field too, so the rows below the first match count as well. Only
+    /// one of them is waited for, so that no row of a slow pipe is held up.
+    fn wants_more<R: Read>(&self, text: &Text<R>) -> bool {
+        let [_, below @ ..] = &self.rows[..] else {
+            return self.filled_lines.len() <= TITLE_LINES_MAX;
+        };
+        self.format.skip_lines.is_none()
+            && self.lines.len() <= TITLE_LINES_MAX
+            && (text.has_more() || below.iter().all(|row| row.width() == 0))
+    }
+
+    fn take(&mut self, line: &Line) -> Result<()> {
+        if self.rows.is_empty() {
+            self.check_above_header(line)?;
+            if !self.guesses.iter().any(Cells::is_in_quotes) {
+                self.lines.clear();
+            }
+            if let [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', named @ ..128, ..] =
+                line.text().trim_start_matches('"').as_bytes()
+            {
+                self.guesses = vec![Cells::new(self.format.delimiter.unwrap_or(*named))];
+                return Ok(());
+            }
         }
-        if let [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', named @ ..128, ..] =
-            line.trim_start_matches('"').as_bytes()
-        {
-            guesses = vec![Cells::new(delimiter.unwrap_or(*named))];
-            continue;
+        self.lines.push(line.clone());
+        let row = self.split(line);
+        if row.as_ref().is_none_or(|row| row.width() > 0) {
+            self.filled_lines.push(line.number);
         }
-        let (mut found, mut blank) = (None, false);
-        for (at, cells) in guesses.iter_mut().enumerate() {
+        let Some(row) = row.filter(|_| !line.text().starts_with("# ")) else { return Ok(()) };
+        if !self.rows.is_empty() || row.key_column(self.key_field).is_some() {
+            self.rows.push(row);
+        } else if row.width() > self.widest.as_ref().map_or(0, Candidate::width) {
+            self.widest = Some(row);
+        }
+        Ok(())
+    }
+
+    fn check_above_header(&self, line: &Line) -> Result<()> {
+        if line.raw.contains('\0') {
+            return Err(not_utf8(line.number));
+        }
+        if let (Some(title), true) = (self.filled_lines.first(), line.text().starts_with("{\"")) {
+            bail!(
+                "line {title}: this is not a JSON object, as other lines are. \
+                 Fix or remove it, or give --skip {}",
+                line.number - 1
+            );
+        }
+        Ok(())
+    }
+
+    /// The row that ends on this line, by the delimiter that suits it best.
+    fn split(&mut self, line: &Line) -> Option<Candidate> {
+        let header_delimiter = self.rows.first().map(|row| row.delimiter);
+        let (mut ended, mut is_quoted) = (Vec::new(), false);
+        for cells in &mut self.guesses {
+            let was_in_quotes = cells.is_in_quotes();
             // Quotes that do not pair up are the sign of a title or of a wrong guess.
-            if !matches!(cells.feed(line, number), Ok(true)) {
-                continue;
+            let ends_row = matches!(cells.feed(line), Ok(true));
+            if Some(cells.delimiter) == header_delimiter {
+                is_quoted = was_in_quotes || cells.is_in_quotes();
             }
+            ended.extend(ends_row.then_some(&*cells));
+        }
+        // What lies within a quoted cell is no row, however other delimiters split it.
+        ended.retain(|cells| !is_quoted || Some(cells.delimiter) == header_delimiter);
+        let best = ended.into_iter().max_by_key(|cells| {
+            let names_key = cells.filled().any(|name| same_name(name, self.key_field));
             let width = cells.filled().count();
-            blank |= width == 0;
-            if line.starts_with("# ") {
-                continue;
-            }
-            if cells.filled().any(|name| same_name(name, key_field)) {
-                found = found.max(Some((width, cells.count(), at)));
-            } else if width > widest.0 {
-                let names = cells.filled().take(20).map(|name| format!("\"{name:.40}\""));
-                widest = (width, cells.line, Vec::from_iter(names).join(", "));
-            }
-        }
-        if let Some((.., at)) = found {
-            let cells = guesses.swap_remove(at);
-            titles.retain(|&title| title < cells.line);
-            return name_columns(cells, &[&[key_field], fields].concat(), titles.len());
-        }
-        titles.extend((!blank).then_some(number));
+            (width == 0, names_key, width, cells.count())
+        });
+        best.map(Candidate::from)
     }
-    let (width, line, names) = widest;
-    // An open quote may have hidden the header.
-    guesses.iter().filter(|cells| width <= 1 || cells.line <= line).try_for_each(Cells::finish)?;
-    bail!(
-        "line {line}: no header names the key field \"{key_field}\"; found {}. {}",
-        if width == 0 { "no columns" } else { &names },
-        if width == 1 { "Add it, or give --delimiter" } else { "Add a header, or rename a column" }
-    )
-}
 
-fn name_columns(cells: Cells, fields: &[&str], titles: usize) -> Result<Header> {
-    let line = cells.line;
-    let mut names = Vec::from_iter(cells.iter().map(|name| name.trim().to_owned()));
-    let mut notes = Vec::new();
-    if titles > 0 {
-        notes.push(format!("skipped {} above the header", counted(titles, "title line")));
-    }
-    for &field in fields {
-        if names.iter().any(|name| name == field) {
-            continue;
-        }
-        for name in &mut names {
-            if same_name(name, field) && !fields.contains(&name.as_str()) {
-                notes.push(format!("read the column \"{name}\" as \"{field}\""));
-                *name = field.into();
+    fn fail(&self) -> Result<Header> {
+        let (line, width, found) = match &self.widest {
+            Some(row) => {
+                let names = row.filled().take(20).map(|name| format!("\"{name:.40}\""));
+                (row.line, row.width(), Vec::from_iter(names).join(", "))
+            }
+            None => (self.filled_lines.first().copied().unwrap_or(1), 0, "no columns".into()),
+        };
+        // An open quote may have hidden the header.
+        for cells in self.guesses.iter().filter(|cells| width <= 1 || cells.line <= line) {
+            if let Err(error) = cells.finish() {
+                bail!("{error}. If it is in a title, give --skip {}", cells.line);
             }
         }
-        if !names.iter().any(|name| name == field) {
-            notes.push(format!("no column is named \"{field}\", which an index is on"));
-        }
+        let remedy = match width {
+            1 => "Add it, or give --delimiter",
+            _ => "Add a header, or rename a column",
+        };
+        let long_title = match self.filled_lines.len() > TITLE_LINES_MAX {
+            true => ". For a title of over 100 lines, give --skip",
+            false => "",
+        };
+        bail!(
+            "line {line}: no header names the key field \"{}\"; found {found}. {remedy}{long_title}",
+            self.key_field
+        )
     }
-    notes.dedup();
-    let mut seen = HashMap::new();
-    for (column, name) in (1..).zip(&names).filter(|(_, name)| !name.is_empty()) {
-        if let Some(first) = seen.insert(name, column) {
-            bail!("line {line}: columns {first} and {column} are both \"{name}\". Rename one");
-        }
-    }
-    Ok(Header { line, names, cells, notes })
-}
-
-pub fn same_name(one: &str, other: &str) -> bool {
-    if one.is_ascii() && other.is_ascii() {
-        return one.trim_ascii().eq_ignore_ascii_case(other.trim_ascii());
-    }
-    let [one, other] = [one, other].map(|name| name.trim().chars().flat_map(char::to_lowercase));
-    one.eq(other)
 }

@@ -2,11 +2,11 @@
 
 use std::io::Read;
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::de::IgnoredAny;
 
 use super::Row;
-use super::text::Text;
+use super::text::{Text, not_utf8};
 
 /// Whether a file that begins with this line is meant as JSON.
 pub fn begins(line: &str) -> bool {
@@ -29,10 +29,10 @@ pub fn refuse_array(line: &[u8], number: u64) -> Result<()> {
 
 pub fn next<R: Read>(text: &mut Text<R>) -> Result<Option<Row<'_>>> {
     while text.advance()? {
-        if !text.line().trim().is_empty() {
-            let (line, json) = (text.number(), text.line().trim());
-            check(text.line(), line)?;
-            return Ok(Some(Row { line, json: json.as_bytes() }));
+        if !text.line().text().trim().is_empty() {
+            let line = text.line();
+            check(line.text(), line.number)?;
+            return Ok(Some(Row { line: line.number, json: line.text().trim().as_bytes() }));
         }
     }
     Ok(None)
@@ -41,10 +41,11 @@ pub fn next<R: Read>(text: &mut Text<R>) -> Result<Option<Row<'_>>> {
 fn check(line: &str, number: u64) -> Result<()> {
     refuse_array(line.as_bytes(), number)?;
     if !line.trim_start().starts_with('{') {
-        return Err(not_an_object(number));
+        bail!("line {number}: this is not a JSON object, as other lines are. Fix or remove it");
     }
     match serde_json::from_str::<IgnoredAny>(line) {
         Ok(_) => Ok(()),
+        Err(_) if line.contains('\0') => Err(not_utf8(number)),
         Err(error) if error.is_eof() => bail!(
             "line {number}: the JSON is pretty-printed or cut short. \
              Put one whole object on each line, as `jq -c .` does"
@@ -54,8 +55,4 @@ fn check(line: &str, number: u64) -> Result<()> {
             bail!("line {number}: invalid JSON, {cause}. Put exactly one object on each line")
         }
     }
-}
-
-pub fn not_an_object(line: u64) -> Error {
-    anyhow!("line {line}: this is not a JSON object, as other lines are. Fix or remove it")
 }

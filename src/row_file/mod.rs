@@ -1,19 +1,25 @@
 //! Reads JSON Lines, or CSV or TSV with a header, as one JSON object for each row.
 
 mod cells;
+mod columns;
 mod csv;
 mod header;
 mod json;
+mod numbers;
 #[cfg(test)]
 mod tests;
 mod text;
+mod titles;
 
 use std::io::Read;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
+use encoding_rs::Encoding;
 
 use self::csv::Csv;
+pub use self::numbers::DecimalMark;
 use self::text::Text;
+use crate::decode::Decoded;
 
 const ROW_BYTES_MAX: usize = 1_000_000;
 
@@ -23,6 +29,23 @@ pub struct RowFile<R: Read> {
     csv: Option<Csv>,
 }
 
+/// What the user has said about the file.
+#[derive(Clone, Copy, Default)]
+pub struct Format {
+    pub encoding: Option<&'static Encoding>,
+    pub delimiter: Option<u8>,
+    pub decimal_mark: Option<DecimalMark>,
+    pub skip_lines: Option<u64>,
+}
+
+/// The fields that the table reads. A column that is one but for letter case takes its spelling.
+pub struct Fields<'a> {
+    pub key: &'a str,
+    pub indexed: Vec<&'a str>,
+    /// Those of `indexed` that must hold numbers.
+    pub numeric: Vec<&'a str>,
+}
+
 pub struct Row<'a> {
     /// Where the row begins, from 1.
     pub line: u64,
@@ -30,17 +53,30 @@ pub struct Row<'a> {
 }
 
 impl<R: Read> RowFile<R> {
-    /// Tells the format from the content, and reads the header if there is one. A column that is
-    /// `key_field` or one of `fields` but for letter case takes that spelling.
-    pub fn open(input: R, key_field: &str, fields: &[&str], delimiter: Option<u8>) -> Result<Self> {
-        let mut text = Text::new(input);
-        while text.advance()? && text.line().trim().is_empty() {}
-        text.repeat();
-        if text.line().is_empty() || json::begins(text.line()) {
+    /// Tells JSON Lines from CSV by the content, and reads the header if there is one.
+    pub fn open(input: R, fields: &Fields, format: Format) -> Result<Self> {
+        let mut text = Text::new(Decoded::new(input, format.encoding)?);
+        for skipped in 0..format.skip_lines.unwrap_or(0) {
+            let lines = || counted(skipped as usize, "line");
+            ensure!(text.advance()?, "the file has only {}. Give a lower --skip", lines());
+        }
+        while text.advance()? && text.line().text().trim().is_empty() {}
+        let first = text.line().text();
+        if first.is_empty() {
             return Ok(Self { text, csv: None });
         }
-        let header = header::find(&mut text, key_field, fields, delimiter)?;
-        Ok(Self { text, csv: Some(Csv::new(header)) })
+        let is_json = json::begins(first);
+        text.unread(vec![text.line().clone()]);
+        if is_json {
+            ensure!(
+                format.decimal_mark.is_none(),
+                "this is JSON Lines, whose rows are stored as they are. \
+                 Leave out --decimal-comma and --decimal-point"
+            );
+            return Ok(Self { text, csv: None });
+        }
+        let header = header::find(&mut text, fields.key, format)?;
+        Ok(Self { text, csv: Some(Csv::new(header, fields, format.decimal_mark)?) })
     }
 
     /// Nothing may be asked for after an error.

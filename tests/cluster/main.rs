@@ -10,6 +10,7 @@ mod failover;
 mod flows;
 mod formats;
 mod host;
+mod input_files;
 #[cfg(feature = "jetstream")]
 mod jetstream;
 mod library;

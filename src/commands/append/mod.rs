@@ -3,11 +3,12 @@
 mod pipeline;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 use tailrace_client::{ErrorKind, Placement};
 use tailrace_wire::Refusal;
@@ -17,6 +18,7 @@ use tailrace_wire::limits::{
 
 use self::pipeline::Pipeline;
 use crate::connection::{Connection, stream_name};
+use crate::decode::encoding;
 use crate::json_record::{self, Content};
 use crate::lines::{Lines, Next};
 use crate::output::{counted, note, progress};
@@ -33,6 +35,9 @@ pub struct Arguments {
     stream: String,
     /// Standard input if it is left out, or is `-`
     file: Option<PathBuf>,
+    /// Convert the input from this encoding, such as windows-1252, to UTF-8
+    #[arg(long, value_name = "LABEL", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
     /// Take the objects that `read --json` prints, with their keys and binary values
     #[arg(long, group = "keys")]
     json: bool,
@@ -67,8 +72,22 @@ pub struct Arguments {
     connection: Connection,
 }
 
+impl Arguments {
+    fn line_bytes_max(&self) -> usize {
+        match &self.key_separator {
+            Some(separator) => KEY_BYTES_MAX + separator.len() + VALUE_BYTES_MAX,
+            None if self.json => JSON_LINE_BYTES_MAX,
+            None => VALUE_BYTES_MAX,
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (file, bar) = open(arguments.file.as_deref())?;
+    let open_lines = || Lines::open(&file, arguments.encoding, arguments.line_bytes_max());
+    // A file is refused before its stream is made or taken over. A pipe may be silent for long.
+    let file_lines = file.metadata()?.is_file().then(open_lines).transpose();
+    let file_lines = file_lines.map_err(|error| anyhow!("{error:#}. Nothing was appended"))?;
     let client = arguments.connection.connect()?;
     let stream = client.create_stream(&arguments.stream)?;
     let writer = match (arguments.take_over, arguments.exclusive) {
@@ -82,7 +101,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     })?;
     writer.set_placement(arguments.placement);
     let mut pipeline = Pipeline::new(stream, writer, arguments);
-    let fed = feed(file, arguments, &bar, &mut pipeline);
+    let lines = file_lines.map_or_else(open_lines, Ok);
+    let fed = lines.and_then(|lines| feed(&file, lines, arguments, &bar, &mut pipeline));
     // What came before a bad line is still appended, and the user is told how far that was.
     let drained = pipeline.drain();
     drop(bar);
@@ -124,28 +144,25 @@ pub fn open(path: Option<&Path>) -> Result<(File, ProgressBar)> {
 
 /// Submits every line, and returns how many were blank.
 fn feed(
-    file: File,
+    mut file: &File,
+    mut lines: Lines,
     arguments: &Arguments,
     bar: &ProgressBar,
     pipeline: &mut Pipeline,
 ) -> Result<u64> {
     let is_endless = !file.metadata()?.is_file();
-    let key_bytes_max = arguments.key_separator.as_ref().map_or(0, |its| KEY_BYTES_MAX + its.len());
-    let line_bytes_max =
-        if arguments.json { JSON_LINE_BYTES_MAX } else { key_bytes_max + VALUE_BYTES_MAX };
-    let (mut lines, mut blank, mut atomic) =
-        (Lines::new(file, line_bytes_max), 0, Atomic::default());
+    let line_bytes_max = arguments.line_bytes_max();
+    let (mut blank, mut atomic) = (0, Atomic::default());
     // Input that may never end is given up when the acks' pipe closes, as in any pipeline.
     while !(is_endless && arguments.acks && pipeline.acks.is_none()) {
-        let (number, line) =
-            match lines.next().map_err(|error| anyhow!("cannot read the input: {error}"))? {
-                Next::Line(number, line) => (number, line),
-                Next::Idle => {
-                    pipeline.drain()?;
-                    continue;
-                }
-                Next::End => break,
-            };
+        let (number, line) = match lines.next()? {
+            Next::Line(number, line) => (number, line),
+            Next::Idle => {
+                pipeline.drain()?;
+                continue;
+            }
+            Next::End => break,
+        };
         let mut take = || -> Result<()> {
             ensure!(line.len() <= line_bytes_max, Refusal::ValueTooLarge);
             let content = parse(line, arguments)?;
@@ -161,8 +178,8 @@ fn feed(
             take().with_context(|| format!("line {number}"))?;
             pipeline.make_room()?;
         }
-        if number.is_multiple_of(PROGRESS_LINES) {
-            bar.set_position(lines.bytes_read());
+        if !is_endless && number.is_multiple_of(PROGRESS_LINES) {
+            bar.set_position(file.stream_position()?);
         }
     }
     if !atomic.lines.is_empty() {
@@ -173,7 +190,10 @@ fn feed(
 
 fn parse<'a>(line: &'a [u8], arguments: &'a Arguments) -> Result<Content<'a>> {
     if arguments.json {
-        return json_record::parse(line);
+        return json_record::parse(line).map_err(|error| match str::from_utf8(line) {
+            Ok(_) if !line.contains(&0) => error,
+            _ => anyhow!("this is not UTF-8 text. Give its --encoding, such as windows-1252"),
+        });
     }
     let Some(separator) = &arguments.key_separator else {
         return Ok(Content {

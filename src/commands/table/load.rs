@@ -1,21 +1,24 @@
 //! `tailrace table load`
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
+use encoding_rs::Encoding;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tailrace_client::{Error, Fate, Index, Reply, Table, Write};
+use tailrace_client::{Error, Fate, Index, KeyType, Reply, Table, Write};
 
 use super::{find, key_field};
 use crate::commands::append::open;
 use crate::connection::Connection;
+use crate::decode::encoding;
 use crate::output::{counted, note};
-use crate::row_file::{Row, RowFile, delimiter};
+use crate::row_file::{DecimalMark, Fields, Format, Row, RowFile, delimiter};
 use crate::values::name;
 
 const IN_FLIGHT_MAX: usize = 2048;
@@ -29,17 +32,46 @@ pub struct Arguments {
     /// What separates cells, such as ';' or `tab` [default: told from the header]
     #[arg(long, value_name = "C", value_parser = delimiter)]
     delimiter: Option<u8>,
+    /// The file's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, value_name = "LABEL", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    /// Store numbers such as 1.234,5 as 1234.5, in every column but the key
+    #[arg(long, group = "decimal")]
+    decimal_comma: bool,
+    /// Store numbers such as 1,234.5 as 1234.5, in every column but the key
+    #[arg(long, group = "decimal")]
+    decimal_point: bool,
+    /// Skip so many lines, and take the next row that names the key field as the header
+    #[arg(long, value_name = "LINES")]
+    skip: Option<u64>,
     #[command(flatten)]
     connection: Connection,
+}
+
+impl Arguments {
+    fn format(&self) -> Format {
+        let comma = self.decimal_comma.then_some(DecimalMark::Comma);
+        Format {
+            encoding: self.encoding,
+            delimiter: self.delimiter,
+            decimal_mark: comma.or(self.decimal_point.then_some(DecimalMark::Point)),
+            skip_lines: self.skip,
+        }
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (file, bar) = open(Some(&arguments.file))?;
     let table = find(&arguments.connection.connect()?, &arguments.table)?;
     let (indexes, pipeline) = (table.indexes()?, RefCell::new(Pipeline::default()));
-    let fields = Vec::from_iter(indexes.iter().filter_map(Index::field));
+    let numeric = indexes.iter().filter(|index| index.key_type() != KeyType::String);
+    let fields = Fields {
+        key: key_field(&table)?,
+        indexed: indexes.iter().filter_map(Index::field).collect(),
+        numeric: numeric.filter_map(Index::field).collect(),
+    };
     let input = bar.wrap_read(Input { file, pipeline: &pipeline });
-    let mut rows = RowFile::open(input, key_field(&table)?, &fields, arguments.delimiter)
+    let mut rows = RowFile::open(input, &fields, arguments.format())
         .map_err(|error| anyhow!("{error:#}. No row was loaded"))?;
     let mut feed = || -> Result<()> {
         while let Some(row) = rows.next()? {
@@ -58,6 +90,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     bar.finish_and_clear();
     rows.notes().into_iter().for_each(note);
     let loaded = counted(pipeline.loaded, "row");
+    let replaced = match pipeline.repeated_keys {
+        0 => String::new(),
+        count => format!(", of which {count} replaced an earlier row of the file"),
+    };
     match (pipeline.failure, fed) {
         (Some(failure), _) => bail!(
             "line {}: {}. Loaded: {loaded} before it{}",
@@ -66,7 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             failure.aftermath()
         ),
         (None, Err(error)) => bail!("{error:#}. Loaded: {loaded} before it, and none after"),
-        (None, Ok(())) => note(format_args!("loaded {loaded} into {}", table.name())),
+        (None, Ok(())) => note(format_args!("loaded {loaded} into {}{replaced}", table.name())),
     }
     Ok(())
 }
@@ -97,6 +133,9 @@ struct Pipeline {
     /// Before any failure.
     loaded: u64,
     failure: Option<Failure>,
+    /// Hashes stand in for the keys that were sent, so that long keys take no more memory.
+    key_hashes: HashSet<u64>,
+    repeated_keys: u64,
 }
 
 /// The first row that the cluster did not take, and what became of those in flight behind it.
@@ -128,6 +167,8 @@ impl Pipeline {
         let key = table.key_of(json)?;
         indexes.iter().try_for_each(|index| tailrace_client::internal::check_row(index, json))?;
         self.in_flight.push_back((line, table.submit(&Write::put(&key, json))?));
+        let key_hash = self.key_hashes.hasher().hash_one(&key);
+        self.repeated_keys += u64::from(!self.key_hashes.insert(key_hash));
         if self.in_flight.len() >= IN_FLIGHT_MAX {
             self.complete(IN_FLIGHT_MAX / 4);
         }
