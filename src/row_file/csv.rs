@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use super::cells::Cells;
 use super::columns::{self, same_name};
 use super::header::Header;
-use super::numbers::{self, DecimalMark};
+use super::numbers::{DecimalMark, Numbers};
 use super::text::Text;
 use super::{Fields, Row, counted};
 
@@ -16,7 +16,6 @@ pub struct Csv {
     header_line: u64,
     /// One for each of the header's cells, and empty where that is.
     names: Vec<String>,
-    decimal_mark: Option<DecimalMark>,
     /// Up to the last with a name.
     columns: Vec<Option<Column>>,
     /// The cells of the header or of the first row, whichever has more. A longer row is refused
@@ -35,10 +34,8 @@ pub struct Csv {
 struct Column {
     /// `"name":`
     label: String,
-    is_key: bool,
-    /// Whether an index needs a number in it.
-    is_numeric: bool,
-    has_respelled_number: bool,
+    /// `None` for the key, which stays as it is spelled.
+    numbers: Option<Numbers>,
 }
 
 impl Csv {
@@ -51,9 +48,8 @@ impl Csv {
         let columns = names[..named].iter().map(String::as_str).map(|name| {
             (!name.is_empty()).then(|| Column {
                 label: format!("{}:", serde_json::Value::from(name)),
-                is_key: name == fields.key,
-                is_numeric: fields.numeric.contains(&name),
-                has_respelled_number: false,
+                numbers: (name != fields.key)
+                    .then(|| Numbers::new(decimal_mark, fields.numeric.contains(&name))),
             })
         });
         Ok(Self {
@@ -61,7 +57,6 @@ impl Csv {
             cells,
             columns: columns.collect(),
             names,
-            decimal_mark,
             cells_max: None,
             json: Vec::new(),
             empty_rows: 0,
@@ -137,17 +132,15 @@ impl Csv {
                 );
                 continue;
             };
-            let number = match column.is_key {
-                true => None,
-                false => numbers::respell(cell, self.decimal_mark, column.is_numeric)
-                    .map_err(|error| anyhow!("line {line}: \"{}\" is {error}", names[at]))?,
-            };
-            column.has_respelled_number |= number.is_some();
-            // Where commas are decimal marks, cells are separated by something else.
-            let is_guess = self.decimal_mark.is_none() && cells.delimiter != b',';
-            if is_guess && column.is_numeric && !column.is_key && numbers::has_ambiguous_point(cell)
-            {
-                self.first_ambiguous_number.get_or_insert_with(|| (line, cell.into()));
+            let mut number = None;
+            if let Some(numbers) = &mut column.numbers {
+                number = numbers.respell(cell).map_err(|remedy| {
+                    anyhow!("line {line}: \"{}\" is \"{cell:.60}\"; {remedy}", names[at])
+                })?;
+                // Where commas are decimal marks, something else separates the cells.
+                if cells.delimiter != b',' && numbers.assumes_point(cell) {
+                    self.first_ambiguous_number.get_or_insert_with(|| (line, cell.into()));
+                }
             }
             self.json.push(if self.json.is_empty() { b'{' } else { b',' });
             self.json.extend_from_slice(column.label.as_bytes());
@@ -172,7 +165,8 @@ impl Csv {
             notes.push(format!("line {line} begins the first row with a line break in quotes"));
         }
         for (name, column) in self.names.iter().zip(&self.columns) {
-            if column.as_ref().is_some_and(|column| column.has_respelled_number) {
+            let numbers = column.as_ref().and_then(|column| column.numbers.as_ref());
+            if numbers.is_some_and(|numbers| numbers.has_respelled) {
                 notes.push(format!("rewrote numbers in the column \"{name}\" in the form 1234.5"));
             }
         }

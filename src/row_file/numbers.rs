@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 /// These may separate thousands whatever the decimal mark is.
 const SEPARATORS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
+const MINUS_SIGN: char = '\u{2212}';
 
 #[derive(Clone, Copy)]
 pub enum DecimalMark {
@@ -13,31 +14,67 @@ pub enum DecimalMark {
     Point,
 }
 
-/// The plain spelling of a cell, if it is a number and is spelled otherwise. `is_numeric` says
-/// that an index needs a number, and `mark` is what the user has given.
-pub fn respell(cell: &str, mark: Option<DecimalMark>, is_numeric: bool) -> Result<Option<String>> {
-    let cell = cell.trim();
-    match mark {
-        Some(_) if !is_numeric && is_address_or_phone(cell) => Ok(None),
-        Some(mark) => Ok(plain(cell, mark).filter(|plain| plain != cell)),
-        None if !is_numeric || cell.parse::<f64>().is_ok() => Ok(None),
-        None => match (plain(cell, DecimalMark::Comma), plain(cell, DecimalMark::Point)) {
-            // This is not guessed, since it would change what a `1.250` in another row means.
-            (Some(comma), None) => bail!("\"{cell}\". To read it as {comma}, give --decimal-comma"),
-            (Some(comma), Some(point)) if comma != point => bail!(
-                "\"{cell}\". To read it as {comma}, give --decimal-comma, \
-                 or as {point}, --decimal-point"
-            ),
-            (_, point) => Ok(point),
-        },
+/// Reads the numbers of one column.
+pub struct Numbers {
+    /// What the user has given.
+    mark: Option<DecimalMark>,
+    /// Whether an index needs a number in each cell.
+    is_required: bool,
+    /// Whether a cell such as `1.2.3` came before any number, so that `1.100` is a version too.
+    has_versions: bool,
+    pub has_respelled: bool,
+}
+
+impl Numbers {
+    pub fn new(mark: Option<DecimalMark>, is_required: bool) -> Self {
+        Self { mark, is_required, has_versions: false, has_respelled: false }
+    }
+
+    /// The plain spelling of a cell, if it is a number and is spelled otherwise.
+    pub fn respell(&mut self, cell: &str) -> Result<Option<String>> {
+        let cell = cell.trim();
+        let number = match self.mark {
+            Some(mark) if self.is_required => plain(cell, mark),
+            Some(mark) => self.plain_unless_text(cell, mark),
+            None if self.is_required && cell.parse::<f64>().is_err() => plain_if_clear(cell)?,
+            None => None,
+        };
+        let number = number.filter(|number| number != cell);
+        self.has_respelled |= number.is_some();
+        Ok(number)
+    }
+
+    /// Whether an index reads a point as the decimal mark, though it may separate thousands.
+    pub fn assumes_point(&self, cell: &str) -> bool {
+        let is_number = |mark| plain(cell, mark).is_some();
+        self.is_required
+            && self.mark.is_none()
+            && cell.contains('.')
+            && is_number(DecimalMark::Comma)
+            && is_number(DecimalMark::Point)
+    }
+
+    fn plain_unless_text(&mut self, cell: &str, mark: DecimalMark) -> Option<String> {
+        let number = plain(cell, mark).filter(|_| !is_address_or_phone(cell));
+        let is_dotted = cell.contains('.') && cell.split('.').all(is_digits);
+        self.has_versions |= is_dotted && number.is_none() && !self.has_respelled;
+        number.filter(|_| !(is_dotted && self.has_versions))
     }
 }
 
-/// Whether a cell is one number with a decimal point and another with a decimal comma.
-pub fn has_ambiguous_point(cell: &str) -> bool {
-    cell.contains('.')
-        && [DecimalMark::Comma, DecimalMark::Point].map(|mark| plain(cell, mark).is_some())
-            == [true; 2]
+/// A decimal comma is never assumed, since it would change what a `1.250` in another row means.
+fn plain_if_clear(cell: &str) -> Result<Option<String>> {
+    match (plain(cell, DecimalMark::Comma), plain(cell, DecimalMark::Point)) {
+        (Some(comma), None) => bail!("to read it as {comma}, give --decimal-comma"),
+        (Some(comma), Some(point)) if comma != point => {
+            bail!("to read it as {comma}, give --decimal-comma, or as {point}, --decimal-point")
+        }
+        (_, point) => Ok(point),
+    }
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// `192.168.100.200` and `612 345 678` have groups of three digits too.
@@ -50,18 +87,23 @@ fn plain(cell: &str, mark: DecimalMark) -> Option<String> {
         DecimalMark::Comma => (',', '.'),
         DecimalMark::Point => ('.', ','),
     };
-    let unsigned = cell.strip_prefix(['-', '+']).unwrap_or(cell);
+    let unsigned = cell.strip_prefix(['-', '+', MINUS_SIGN]).unwrap_or(cell);
     let digits = unsigned.split(['e', 'E']).next()?;
     let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, "0"));
-    let separator = whole.chars().find(|&it| it == other_mark || SEPARATORS.contains(&it));
+    let separator =
+        whole.chars().find(|&letter| letter == other_mark || SEPARATORS.contains(&letter));
     let mut groups = whole.split(|letter| Some(letter) == separator);
     let first = groups.next()?;
-    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let is_number = is_digits(first)
         && is_digits(fraction)
         && (whole == "0" || !first.starts_with('0'))
         && (separator.is_none() || first.len() <= 3)
         && groups.all(|group| group.len() == 3 && is_digits(group));
-    let respelled = || cell.replace(|letter| Some(letter) == separator, "").replace(mark, ".");
-    is_number.then(respelled).filter(|plain| plain.parse::<f64>().is_ok())
+    if !is_number {
+        return None;
+    }
+    let ungrouped = cell.replace(|letter| Some(letter) == separator, "");
+    let number = ungrouped.replace(mark, ".").replace(MINUS_SIGN, "-");
+    // This checks the exponent.
+    number.parse::<f64>().is_ok().then_some(number)
 }

@@ -241,6 +241,7 @@ fn a_decimal_mark_respells_numbers_and_nothing_else() {
     for (cell, mark, expected) in [
         ("4,5", comma, "4.5"),
         ("-0,50", comma, "-0.50"),
+        ("\u{2212}3", comma, "-3"),
         ("1.250", comma, "1250"),
         ("1.234.567,89", comma, "1234567.89"),
         ("1 250,5", comma, "1250.5"),
@@ -274,6 +275,9 @@ fn a_decimal_mark_respells_numbers_and_nothing_else() {
     let said = read_as("id;city\n1.250;4,5", Format { decimal_mark: comma, ..Format::default() });
     let note = r#"rewrote numbers in the column "city" in the form 1234.5"#;
     assert_eq!(said, [r#"2 {"id":"1.250","city":"4.5"}"#, note]);
+    let versions = "id;city\n1;1.99\n2;1.100";
+    let said = read_as(versions, Format { decimal_mark: comma, ..Format::default() });
+    assert_eq!(said[1], r#"3 {"id":"2","city":"1.100"}"#);
 }
 
 #[test]
@@ -282,9 +286,9 @@ fn without_a_decimal_mark_an_indexed_number_is_read_only_if_it_is_clear() {
     assert_eq!(stored("size", "1,250.00", None), "1,250.00");
     assert_eq!(
         stored("price", "4,5", None),
-        r#"line 2: "price" is "4,5". To read it as 4.5, give --decimal-comma"#
+        r#"line 2: "price" is "4,5"; to read it as 4.5, give --decimal-comma"#
     );
-    let either = "To read it as 1.250, give --decimal-comma, or as 1250, --decimal-point";
+    let either = "to read it as 1.250, give --decimal-comma, or as 1250, --decimal-point";
     assert!(stored("price", "1,250", None).ends_with(either));
     let said = read("id;city;price\n1;a;1.250");
     assert_eq!(said[0], r#"2 {"id":"1","city":"a","price":"1.250"}"#);
