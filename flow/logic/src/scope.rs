@@ -18,8 +18,6 @@ pub struct Scope {
     spent: Cell<u64>,
     /// Work that has a limit of its own.
     pub(crate) effort: Cell<u64>,
-    /// Whether a timestamp or a duration has been made.
-    pub(crate) has_times: Cell<bool>,
 }
 
 impl Scope {
@@ -30,7 +28,6 @@ impl Scope {
             self.arena = Bump::new();
         }
         self.arena.reset();
-        self.has_times.set(false);
         self.spent.take() + self.effort.take()
     }
 

@@ -10,7 +10,7 @@ fn evaluate(source: &str) -> Result<String, String> {
     let (expression, scope, mut json) =
         (Expression::compile(source, "record")?, Scope::default(), Vec::new());
     let record = Value::parse(RECORD.as_bytes(), &scope)?;
-    expression.evaluate_json(record, &scope)?.encode(&mut json, 1 << 20)?;
+    expression.evaluate(record, &scope)?.encode(&mut json, 1 << 20)?;
     Ok(String::from_utf8(json).unwrap())
 }
 
@@ -109,7 +109,7 @@ fn a_fault_names_its_cause() {
         ("1e308 * 10", "overflows"),
         ("record.l[3]", "no element 3"),
         ("record.i && true", "must be true or false"),
-        ("timestamp('17/05/2015')", "not an RFC 3339 time"),
+        ("timestamp('yesterday')", "not an RFC 3339 time"),
         ("timestamp(1431857103000)", "Is its unit right?"),
         (&doubled, "larger than the limit"),
         (&longer, "more than the limit"),

@@ -3,12 +3,14 @@
 use std::ops::RangeInclusive;
 
 use cel::common::ast::operators as names;
-use chrono::{Datelike, Timelike};
 
-use crate::Value::{self, Bool, Float, Integer, List, Map, Null, Span, Text, Time};
+use super::{arithmetic, convert, text, times};
+use crate::Value::{self, Bool, Decimal, Float, Integer, List, Map, Span, Text, Time};
+use crate::number::Rounding;
 use crate::time::{self, MILLISECOND, SECOND};
-use crate::value::quote;
 use crate::{Fault, Scope};
+
+pub(super) const ARGUMENTS_MAX: usize = 4;
 
 /// `None` if it does not take such arguments.
 type Body = for<'a> fn(&[Value<'a>], &'a Scope) -> Option<Result<Value<'a>, Fault>>;
@@ -39,16 +41,16 @@ const NOT: &str = names::LOGICAL_NOT;
 const NEGATE: &str = names::NEGATE;
 const ONE: RangeInclusive<usize> = 1..=1;
 const TWO: RangeInclusive<usize> = 2..=2;
-const THREE: RangeInclusive<usize> = 3..=3;
 const ONE_OR_TWO: RangeInclusive<usize> = 1..=2;
 const TWO_OR_THREE: RangeInclusive<usize> = 2..=3;
+const ONE_TO_THREE: RangeInclusive<usize> = 1..=3;
+const THREE_OR_FOUR: RangeInclusive<usize> = 3..=ARGUMENTS_MAX;
 
 static ALL: &[Function] = functions! { scope;
     NOT ONE { [Bool(is_so)] => Ok(Bool(!is_so)), }
     NEGATE ONE {
-        [Integer(number)] => Value::integer(-number),
-        [Float(number)] => Ok(Float(-number)),
-        [Span(ns)] => Ok(Span(-ns)),
+        [number @ (Integer(_) | Float(_) | Decimal(_))] => arithmetic::negate(number, scope),
+        [Span(ns)] => Value::span(-ns),
     }
     "size" ONE {
         [Text(text)] => count(text.chars().count()),
@@ -58,80 +60,93 @@ static ALL: &[Function] = functions! { scope;
     "contains" TWO { [Text(text), Text(part)] => Ok(Bool(text.contains(part))), }
     "startsWith" TWO { [Text(text), Text(part)] => Ok(Bool(text.starts_with(part))), }
     "endsWith" TWO { [Text(text), Text(part)] => Ok(Bool(text.ends_with(part))), }
-    "indexOf" TWO { [Text(text), Text(part)] => place(text, text.find(part)), }
-    "lastIndexOf" TWO { [Text(text), Text(part)] => place(text, text.rfind(part)), }
+    "charAt" TWO { [Text(text), Integer(at)] => text::char_at(text, at), }
+    "indexOf" TWO_OR_THREE {
+        [Text(text), Text(part)] => Ok(text::place(text, text.find(part))),
+        [Text(text), Text(part), Integer(from)] => text::index_from(text, part, from),
+    }
+    "lastIndexOf" TWO_OR_THREE {
+        [Text(text), Text(part)] => Ok(text::place(text, text.rfind(part))),
+        [Text(text), Text(part), Integer(from)] => text::last_index_from(text, part, from),
+    }
     "lower" ONE { [Text(text)] => scope.text(&text.to_lowercase()).map(Text), }
     "upper" ONE { [Text(text)] => scope.text(&text.to_uppercase()).map(Text), }
     "lowerAscii" ONE { [Text(text)] => scope.text(&text.to_ascii_lowercase()).map(Text), }
     "upperAscii" ONE { [Text(text)] => scope.text(&text.to_ascii_uppercase()).map(Text), }
     "trim" ONE { [Text(text)] => Ok(Text(text.trim())), }
+    "reverse" ONE {
+        [Text(text)] => scope.text(&String::from_iter(text.chars().rev())).map(Text),
+        [List(items)] => scope.collect(items.iter().rev().copied().map(Ok)).map(List),
+    }
+    "quote" ONE { [Text(text)] => text::quoted(text, scope), }
     "substring" TWO_OR_THREE {
-        [Text(text), Integer(from)] => substring(text, from, text.chars().count() as i128),
-        [Text(text), Integer(from), Integer(until)] => substring(text, from, until),
+        [Text(text), Integer(from)] => text::substring(text, from, text.chars().count() as i128),
+        [Text(text), Integer(from), Integer(until)] => text::substring(text, from, until),
     }
-    "replace" THREE {
-        [Text(text), Text(old), Text(new)] => scope
-            .spend_bytes(text.matches(old).count() * new.len())
-            .and_then(|()| scope.text(&text.replace(old, new)).map(Text)),
+    "replace" THREE_OR_FOUR {
+        [Text(text), Text(old), Text(new)] => text::replace(text, old, new, -1, scope),
+        [Text(text), Text(old), Text(new), Integer(limit)] => text::replace(text, old, new, limit, scope),
     }
-    "split" ONE_OR_TWO {
-        [Text(text)] => texts(text.split_whitespace(), scope),
-        [Text(text), Text("")] => texts(text.split_inclusive(|_| true), scope),
-        [Text(text), Text(separator)] => texts(text.split(separator), scope),
+    "split" ONE_TO_THREE {
+        [Text(text)] => text::list(text.split_whitespace(), scope),
+        [Text(text), Text(separator)] => text::split(text, separator, -1, scope),
+        [Text(text), Text(separator), Integer(limit)] => text::split(text, separator, limit, scope),
     }
     "join" ONE_OR_TWO {
-        [List(items)] => join(items, "", scope),
-        [List(items), Text(separator)] => join(items, separator, scope),
+        [List(items)] => text::join(items, "", scope),
+        [List(items), Text(separator)] => text::join(items, separator, scope),
     }
     "int" ONE {
-        [Integer(number)] => Ok(Integer(number)),
-        [Float(number)] => Value::integer(number as i128),
-        [Text(text)] => number(text, "an integer").and_then(Value::integer),
+        [value @ (Integer(_) | Float(_) | Decimal(_) | Text(_))] => convert::int(value),
         [Time(ns)] => Ok(Integer(ns.div_euclid(SECOND))),
     }
-    "double" ONE {
-        [Integer(number)] => Ok(Float(number as f64)),
-        [Float(number)] => Ok(Float(number)),
-        [Text(text)] => number(text, "a number").and_then(Value::float),
+    "uint" ONE { [value @ (Integer(_) | Float(_) | Decimal(_) | Text(_))] => convert::uint(value), }
+    "double" ONE { [value @ (Integer(_) | Float(_) | Decimal(_) | Text(_))] => convert::double(value), }
+    "bool" ONE {
+        [Bool(is_so)] => Ok(Bool(is_so)),
+        [Text(text)] => convert::bool(text),
     }
-    "string" ONE {
-        [Text(text)] => Ok(Text(text)),
-        [Time(ns)] => scope.text(&time::rfc3339(ns)).map(Text),
-        [Span(ns)] => scope.text(&time::seconds(ns)).map(Text),
-        [value @ (Null | Bool(_) | Integer(_) | Float(_) | List(_) | Map(_))] => value.to_text(scope).map(Text),
-    }
-    "abs" ONE {
-        [Integer(number)] => Ok(Integer(number.abs())),
-        [Float(number)] => Ok(Float(number.abs())),
-    }
-    "floor" ONE { [value @ (Integer(_) | Float(_))] => whole(value, f64::floor), }
-    "ceil" ONE { [value @ (Integer(_) | Float(_))] => whole(value, f64::ceil), }
-    "round" ONE { [value @ (Integer(_) | Float(_))] => whole(value, f64::round), }
+    "string" ONE { [value] => convert::string(value, scope).map(Text), }
+    "abs" ONE { [number @ (Integer(_) | Float(_) | Decimal(_))] => arithmetic::abs(number), }
+    "floor" ONE { [number @ (Integer(_) | Float(_) | Decimal(_))] => convert::whole(number, Rounding::Floor), }
+    "ceil" ONE { [number @ (Integer(_) | Float(_) | Decimal(_))] => convert::whole(number, Rounding::Ceiling), }
+    "round" ONE { [number @ (Integer(_) | Float(_) | Decimal(_))] => convert::whole(number, Rounding::Nearest), }
     "timestamp" ONE {
         [Text(text)] => time::parse(text).and_then(Value::time),
-        [Integer(seconds)] => Value::time(seconds * SECOND),
-        [Float(seconds)] => Value::time(((seconds * 1e6).round() as i128).saturating_mul(1000)),
+        [Integer(seconds)] => Value::time(seconds.saturating_mul(SECOND)),
+        [seconds @ (Float(_) | Decimal(_))] => times::from_seconds(seconds),
         [Time(ns)] => Ok(Time(ns)),
     }
-    "duration" ONE { [Text(text)] => time::parse_span(text).and_then(Value::span), }
-    "millis" ONE { [Time(ns) | Span(ns)] => Ok(Integer(ns.div_euclid(MILLISECOND))), }
-    "getFullYear" ONE { [Time(ns)] => Ok(Integer(time::calendar(ns).year().into())), }
-    "getMonth" ONE { [Time(ns)] => Ok(Integer(time::calendar(ns).month0().into())), }
-    "getDate" ONE { [Time(ns)] => Ok(Integer(time::calendar(ns).day().into())), }
-    "getDayOfWeek" ONE {
-        [Time(ns)] => Ok(Integer(time::calendar(ns).weekday().num_days_from_sunday().into())),
+    "duration" ONE {
+        [Text(text)] => time::parse_span(text).and_then(Value::span),
+        [Span(ns)] => Ok(Span(ns)),
     }
-    "getHours" ONE {
-        [Time(ns)] => Ok(Integer(time::calendar(ns).hour().into())),
+    "millis" ONE { [Time(ns) | Span(ns)] => Ok(Integer(ns.div_euclid(MILLISECOND))), }
+    "getFullYear" ONE_OR_TWO { [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.year()), }
+    "getMonth" ONE_OR_TWO { [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.month() - 1), }
+    "getDate" ONE_OR_TWO { [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.day()), }
+    "getDayOfMonth" ONE_OR_TWO { [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.day() - 1), }
+    "getDayOfYear" ONE_OR_TWO {
+        [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.day_of_year() - 1),
+    }
+    "getDayOfWeek" ONE_OR_TWO {
+        [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.weekday().to_sunday_zero_offset()),
+    }
+    "getHours" ONE_OR_TWO {
+        [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.hour()),
         [Span(ns)] => Ok(Integer(ns / (3600 * SECOND))),
     }
-    "getMinutes" ONE {
-        [Time(ns)] => Ok(Integer(time::calendar(ns).minute().into())),
+    "getMinutes" ONE_OR_TWO {
+        [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.minute()),
         [Span(ns)] => Ok(Integer(ns / (60 * SECOND))),
     }
-    "getSeconds" ONE {
-        [Time(ns)] => Ok(Integer(time::calendar(ns).second().into())),
+    "getSeconds" ONE_OR_TWO {
+        [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.second()),
         [Span(ns)] => Ok(Integer(ns / SECOND)),
+    }
+    "getMilliseconds" ONE_OR_TWO {
+        [Time(ns), ref zone @ ..] => times::part(ns, zone, |time| time.millisecond()),
+        [Span(ns)] => Ok(Integer(ns % SECOND / MILLISECOND)),
     }
 };
 
@@ -143,29 +158,28 @@ impl std::fmt::Debug for Function {
 
 impl Function {
     pub fn named(name: &str, arguments: usize) -> Result<&'static Self, Fault> {
-        let function = ALL.iter().find(|its| its.name == name).ok_or_else(|| {
-            let is_alike = |its: &&Self| name.to_lowercase().contains(&its.name.to_lowercase());
-            let alike = ALL.iter().find(is_alike).map(|its| format!(". Is it {}()?", its.name));
+        let function = ALL.iter().find(|function| function.name == name).ok_or_else(|| {
+            let is_alike = |other: &&Self| name.to_lowercase().contains(&other.name.to_lowercase());
+            let alike = ALL.iter().find(is_alike).map(|other| format!(". Is it {}()?", other.name));
             format!("there is no function {name}(){}", alike.unwrap_or_default())
         })?;
         let (least, most) = function.arguments.clone().into_inner();
         function.arguments.contains(&arguments).then_some(function).ok_or_else(|| {
-            let count =
-                if least == most { least.to_string() } else { format!("{least} or {most}") };
+            let count = match most - least {
+                0 => least.to_string(),
+                1 => format!("{least} or {most}"),
+                _ => format!("{least} to {most}"),
+            };
             format!("{name}() takes {count} values, counting one before a dot, not {arguments}")
         })
     }
 
     #[inline]
     pub fn call<'a>(&self, arguments: &[Value<'a>], scope: &'a Scope) -> Result<Value<'a>, Fault> {
-        let bytes = arguments.iter().map(|its| if let Text(text) = its { text.len() } else { 0 });
-        scope.spend_bytes(bytes.sum())?;
-        let result = (self.body)(arguments, scope);
-        if matches!(result, Some(Ok(Time(_) | Span(_)))) {
-            scope.has_times.set(true);
-        }
-        result.unwrap_or_else(|| {
-            let kinds = Vec::from_iter(arguments.iter().map(|its| its.kind())).join(" and ");
+        scope.spend_bytes(arguments.iter().map(|argument| argument.text_bytes()).sum())?;
+        (self.body)(arguments, scope).unwrap_or_else(|| {
+            let kinds =
+                Vec::from_iter(arguments.iter().map(|argument| argument.kind())).join(" and ");
             Err(format!("`{}` does not take {kinds}", self.name.replace('_', "")))
         })
     }
@@ -173,36 +187,4 @@ impl Function {
 
 fn count(count: usize) -> Result<Value<'static>, Fault> {
     Ok(Integer(count as i128))
-}
-
-/// Places in text are counted in characters.
-fn place(text: &str, byte: Option<usize>) -> Result<Value<'static>, Fault> {
-    byte.map_or(Ok(Integer(-1)), |byte| count(text[..byte].chars().count()))
-}
-
-fn substring(text: &str, from: i128, until: i128) -> Result<Value<'_>, Fault> {
-    let bounds = || text.char_indices().map(|(at, _)| at).chain([text.len()]);
-    let byte = |at: i128| bounds().nth(at.try_into().ok()?);
-    let part = byte(from).zip(byte(until)).and_then(|(from, until)| text.get(from..until));
-    part.map(Text).ok_or_else(|| format!("{} has no characters {from} to {until}", quote(text)))
-}
-
-fn texts<'a>(parts: impl Iterator<Item = &'a str>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
-    scope.collect(parts.map(|part| Ok(Text(part)))).map(List)
-}
-
-fn join<'a>(items: &[Value], separator: &str, scope: &'a Scope) -> Result<Value<'a>, Fault> {
-    let part = |item: &Value<'_>| match *item {
-        Text(text) => scope.spend_bytes(8 + text.len() + separator.len()).map(|()| text.to_owned()),
-        other => Err(format!("`join` takes a list of text, and this has {}", other.kind())),
-    };
-    scope.text(&items.iter().map(part).collect::<Result<Vec<_>, _>>()?.join(separator)).map(Text)
-}
-
-fn number<T: std::str::FromStr>(text: &str, kind: &str) -> Result<T, Fault> {
-    text.trim().parse().map_err(|_| format!("{} is not {kind}", quote(text)))
-}
-
-fn whole(value: Value, round: fn(f64) -> f64) -> Result<Value, Fault> {
-    if let Float(number) = value { Value::integer(round(number) as i128) } else { Ok(value) }
 }

@@ -3,22 +3,37 @@
 //! Its interpreter would not do for a replay or for a shared node: its maps have no order, its work
 //! has no bound, and it does not add an integer to a float.
 
+mod arithmetic;
 mod compile;
+mod convert;
 mod functions;
 mod operators;
 mod patterns;
+mod re2;
+mod text;
+mod times;
 
 use regex::Regex;
 
+use self::compile::Compiler;
 use self::functions::Function;
 use self::operators::Operator;
 use self::patterns::Search;
-use crate::value::quote;
+use crate::value::{quote, without_repeats};
 use crate::{Fault, Scope, Value};
 
 pub struct Expression {
     source: String,
     root: Node,
+    reads_meta: bool,
+}
+
+/// What it gives to read a field that is not there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Absent {
+    Fault,
+    /// Also for any field of null.
+    Null,
 }
 
 #[derive(Debug)]
@@ -26,11 +41,12 @@ enum Node {
     Constant(Value<'static>),
     Text(String),
     /// A variable, counted from the innermost, and then fields inside it.
-    Path(usize, Vec<String>),
-    Field(Box<Node>, String),
+    Path(usize, Vec<String>, Absent),
+    Field(Box<Node>, String, Absent),
     Has(Box<Node>, String),
     List(Vec<Node>),
-    Map(Vec<(Node, Node)>),
+    /// With whether a name is computed, so that it may be there twice.
+    Map(Vec<(Node, Node)>, bool),
     Choice(Box<[Node; 3]>),
     /// With the value that decides it: true for `||`, and false for `&&`.
     Logic(bool, Box<[Node; 2]>),
@@ -63,37 +79,44 @@ impl std::fmt::Debug for Expression {
 }
 
 impl Expression {
-    /// `variable` is what it calls its input.
+    /// `variable` is what it calls its input. With `record`, it also knows `meta`.
     pub fn compile(source: &str, variable: &str) -> Result<Self, Fault> {
-        let root = compile::node(&compile::parse(source)?, &mut vec![variable])?;
-        Ok(Self { source: source.into(), root })
+        Compiler::new(variable, Absent::Fault).expression(source, &compile::parse(source)?)
     }
 
-    /// Takes a call with one argument or none, such as `sum(record.bytes)`, apart.
+    /// Takes a call with one argument or none, such as `sum(record.bytes)`, apart. In the argument,
+    /// a field that is absent counts as null.
     pub fn compile_call(source: &str, variable: &str) -> Result<(String, Option<Self>), Fault> {
         let (name, argument) = compile::split_call(compile::parse(source)?)?;
-        let root = argument.map(|its| compile::node(&its, &mut vec![variable])).transpose()?;
-        Ok((name, root.map(|root| Self { source: source.into(), root })))
+        let compile = |tree| Compiler::new(variable, Absent::Null).expression(source, tree);
+        Ok((name, argument.as_ref().map(compile).transpose()?))
+    }
+
+    #[inline]
+    pub fn reads_meta(&self) -> bool {
+        self.reads_meta
     }
 
     pub fn source(&self) -> &str {
         &self.source
     }
 
+    /// `meta` is null.
     #[inline]
     pub fn evaluate<'a>(&'a self, value: Value<'a>, scope: &'a Scope) -> Result<Value<'a>, Fault> {
-        self.root.evaluate(&Variables { value, outer: None }, scope)
+        const NO_META: &Variables = &Variables { value: Value::Null, outer: None };
+        self.root.evaluate(&Variables { value, outer: Some(NO_META) }, scope)
     }
 
-    /// The result as JSON would give it back, so that an operator gets the same in any task.
     #[inline]
-    pub fn evaluate_json<'a>(
+    pub fn evaluate_with<'a>(
         &'a self,
-        value: Value<'a>,
+        record: Value<'a>,
+        meta: Value<'a>,
         scope: &'a Scope,
     ) -> Result<Value<'a>, Fault> {
-        let result = self.evaluate(value, scope)?;
-        if scope.has_times.get() { result.through_json(scope) } else { Ok(result) }
+        let meta = Variables { value: meta, outer: None };
+        self.root.evaluate(&Variables { value: record, outer: Some(&meta) }, scope)
     }
 }
 
@@ -109,11 +132,14 @@ impl Node {
         match self {
             Self::Constant(value) => Ok(*value),
             Self::Text(text) => Ok(Value::Text(text)),
-            Self::Path(depth, names) => {
-                let mut all = std::iter::successors(Some(variables), |its| its.outer);
+            Self::Path(depth, names, absent) => {
+                let mut all = std::iter::successors(Some(variables), |inner| inner.outer);
                 let mut value = &all.nth(*depth).expect("it was compiled so").value;
                 for name in names {
-                    value = value.find(name, scope)?.ok_or_else(|| missing(*value, name))?;
+                    match value.find(name, scope)? {
+                        Some(field) => value = field,
+                        None => return absent.read(*value, name),
+                    }
                 }
                 Ok(*value)
             }
@@ -129,15 +155,20 @@ impl Node {
         let inner = |node: &'a Self| node.evaluate(variables, scope);
         Ok(match self {
             Self::Constant(_) | Self::Text(_) | Self::Path(..) => unreachable!("they need no call"),
-            Self::Field(object, name) => field(inner(object)?, name, scope)?,
+            Self::Field(object, name, absent) => field(inner(object)?, name, *absent, scope)?,
             Self::Has(object, name) => Value::Bool(inner(object)?.field(name, scope)?.is_some()),
             Self::List(items) => Value::List(scope.collect(items.iter().map(inner))?),
-            Self::Map(fields) => {
+            Self::Map(fields, may_repeat) => {
                 let field = |(name, value): &'a (Self, Self)| match inner(name)? {
                     Value::Text(name) => Ok((name, inner(value)?)),
                     other => Err(format!("a field's name is {}, and must be text", other.kind())),
                 };
-                Value::Map(scope.collect(fields.iter().map(field))?)
+                let fields = scope.collect(fields.iter().map(field))?;
+                if !may_repeat {
+                    return Ok(Value::Map(fields));
+                }
+                scope.spend_bytes(fields.iter().map(|(name, _)| name.len()).sum())?;
+                Value::Map(without_repeats(fields, scope))
             }
             Self::Choice(parts) => inner(&parts[if inner(&parts[0])?.as_bool()? { 1 } else { 2 }])?,
             Self::Logic(decisive, sides) => decide(*decisive, sides.iter().map(inner), scope)?,
@@ -149,7 +180,7 @@ impl Node {
                 return operator.apply(*left, *right.as_ref().map_err(Fault::clone)?, scope);
             }
             Self::Call(function, nodes) => {
-                let mut arguments = [Value::Null; 3];
+                let mut arguments = [Value::Null; functions::ARGUMENTS_MAX];
                 for (argument, node) in arguments.iter_mut().zip(nodes) {
                     *argument = inner(node)?;
                 }
@@ -190,7 +221,7 @@ impl Loop {
             Self::Map(filter) => {
                 let kept = items.iter().filter_map(|&item| {
                     let is_kept =
-                        filter.as_ref().map_or(Ok(true), |its| with(its, item)?.as_bool());
+                        filter.as_ref().map_or(Ok(true), |filter| with(filter, item)?.as_bool());
                     is_kept
                         .and_then(|is_so| is_so.then(|| with(body, item)).transpose())
                         .transpose()
@@ -220,14 +251,26 @@ fn decide<'a>(
 }
 
 #[inline]
-fn field<'a>(object: Value<'a>, name: &str, scope: &Scope) -> Result<Value<'a>, Fault> {
-    object.field(name, scope)?.ok_or_else(|| missing(object, name))
+fn field<'a>(
+    object: Value<'a>,
+    name: &str,
+    absent: Absent,
+    scope: &Scope,
+) -> Result<Value<'a>, Fault> {
+    object.field(name, scope)?.map_or_else(|| absent.read(object, name), Ok)
 }
 
-#[cold]
-fn missing(object: Value, name: &str) -> Fault {
-    match object {
-        Value::Map(_) => format!("the field {} is missing", quote(name)),
-        other => format!("the field {} is missing, since {} has none", quote(name), other.kind()),
+impl Absent {
+    #[cold]
+    fn read(self, object: Value, name: &str) -> Result<Value<'static>, Fault> {
+        match (self, object) {
+            (Self::Null, Value::Map(_) | Value::Null) => Ok(Value::Null),
+            (_, Value::Map(_)) => Err(format!("the field {} is missing", quote(name))),
+            (_, other) => Err(format!(
+                "the field {} is missing, since {} has none",
+                quote(name),
+                other.kind()
+            )),
+        }
     }
 }

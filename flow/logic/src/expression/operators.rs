@@ -1,10 +1,11 @@
-//! The operators with two sides. An integer that meets a float becomes one.
+//! The operators with two sides.
 
 use std::cmp::Ordering;
 
 use cel::common::ast::operators as names;
 
-use crate::Value::{self, Bool, Float, Integer, List, Map, Span, Text, Time};
+use super::{Absent, arithmetic};
+use crate::Value::{self, Bool, Integer, List, Map, Null, Span, Text, Time};
 use crate::{Fault, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,12 +20,12 @@ pub(super) enum Operator {
     /// The order, and whether the sides are to have it or not to.
     Order(Ordering, bool),
     In,
-    Index,
+    Index(Absent),
 }
 
 use Operator::*;
 
-const ALL: [(&str, Operator); 13] = [
+const ALL: [(&str, Operator); 14] = [
     (names::ADD, Add),
     (names::SUBSTRACT, Subtract),
     (names::MULTIPLY, Multiply),
@@ -37,12 +38,21 @@ const ALL: [(&str, Operator); 13] = [
     (names::GREATER, Order(Ordering::Greater, true)),
     (names::LESS_EQUALS, Order(Ordering::Greater, false)),
     (names::IN, In),
-    (names::INDEX, Index),
+    (names::INDEX, Index(Absent::Fault)),
+    (names::INDEX, Index(Absent::Null)),
 ];
 
 impl Operator {
-    pub fn named(name: &str) -> Option<Self> {
-        ALL.iter().find(|(its, _)| *its == name).map(|&(_, operator)| operator)
+    pub fn named(name: &str, absent: Absent) -> Option<Self> {
+        let (_, operator) = ALL.iter().find(|(listed, _)| *listed == name)?;
+        Some(if let Index(_) = operator { Index(absent) } else { *operator })
+    }
+
+    #[cold]
+    pub fn misfit(self, left: Value, right: Value) -> Fault {
+        let (name, _) = ALL.iter().find(|(_, listed)| *listed == self).expect("all are listed");
+        let sign = name.replace(['_', '@'], "");
+        format!("`{sign}` does not take {} and {}", left.kind(), right.kind())
     }
 
     #[inline]
@@ -52,26 +62,28 @@ impl Operator {
         right: Value<'a>,
         scope: &'a Scope,
     ) -> Result<Value<'a>, Fault> {
-        let misfit = || {
-            let (name, _) = ALL.iter().find(|(_, its)| *its == self).expect("all are listed");
-            let sign = name.replace(['_', '@'], "");
-            format!("`{sign}` does not take {} and {}", left.kind(), right.kind())
-        };
         match (self, left, right) {
             (Equal(wanted), ..) => Ok(Bool(left.equals(right, scope)? == wanted)),
+            (Order(order, wanted), Integer(left), Integer(right)) => {
+                Ok(Bool((left.cmp(&right) == order) == wanted))
+            }
             (Order(order, wanted), ..) => {
-                if let Text(text) = left {
-                    scope.spend_bytes(text.len())?;
-                }
-                Ok(Bool((left.compare(right).ok_or_else(misfit)? == order) == wanted))
+                scope.spend_bytes(left.text_bytes() + right.text_bytes())?;
+                let found = left.compare(right).ok_or_else(|| self.misfit(left, right))?;
+                Ok(Bool((found == order) == wanted))
             }
             (In, _, List(items)) => {
                 let mut tests = items.iter().map(|item| item.equals(left, scope));
                 tests.find(|test| *test != Ok(false)).unwrap_or(Ok(false)).map(Bool)
             }
             (In, Text(name), Map(_)) => Ok(Bool(right.field(name, scope)?.is_some())),
-            (Index, Map(_), Text(name)) => super::field(left, name, scope),
-            (Index, List(items), Integer(at)) => {
+            (In, Integer(_) | Bool(_), Map([])) => Ok(Bool(false)),
+            (Index(absent), Map(_), Text(name)) => super::field(left, name, absent, scope),
+            (Index(Absent::Null), Null, _) => Ok(Null),
+            (Index(_), List(items), _) if right.is_number() => {
+                let Integer(at) = right.canonical(scope)? else {
+                    return Err(self.misfit(left, right));
+                };
                 let item = usize::try_from(at).ok().and_then(|at| items.get(at).copied());
                 item.ok_or_else(|| format!("a list of {} has no element {at}", items.len()))
             }
@@ -96,22 +108,13 @@ impl Operator {
             (Subtract, Time(left), Time(right)) | (Subtract, Span(left), Span(right)) => {
                 Value::span(left - right)
             }
-            (Divide | Remainder, Integer(_) | Float(_), Integer(0) | Float(0.0)) => {
-                Err("division by zero".into())
+            (Add | Subtract | Multiply | Divide | Remainder, Integer(left), Integer(right)) => {
+                arithmetic::of_integers(self, left, right)
             }
-            (Add, Integer(left), Integer(right)) => Value::integer(left + right),
-            (Subtract, Integer(left), Integer(right)) => Value::integer(left - right),
-            (Multiply, Integer(left), Integer(right)) => Value::integer(left.saturating_mul(right)),
-            (Divide, Integer(left), Integer(right)) => Value::integer(left / right),
-            (Remainder, Integer(left), Integer(right)) => Value::integer(left % right),
-            _ => match (self, left.as_float().zip(right.as_float())) {
-                (Add, Some((left, right))) => Value::float(left + right),
-                (Subtract, Some((left, right))) => Value::float(left - right),
-                (Multiply, Some((left, right))) => Value::float(left * right),
-                (Divide, Some((left, right))) => Value::float(left / right),
-                (Remainder, Some((left, right))) => Value::float(left % right),
-                _ => Err(misfit()),
-            },
+            _ => {
+                scope.spend_bytes(left.text_bytes() + right.text_bytes())?;
+                arithmetic::of_floats(self, left, right)
+            }
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use regex::{Regex, RegexBuilder};
 
+use super::re2;
 use crate::{Fault, Scope, Value};
 
-const COMPILED_BYTES_MAX: usize = 2 << 20;
+const COMPILED_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Search {
@@ -29,11 +30,17 @@ impl Search {
     }
 
     pub fn compile(pattern: &str) -> Result<Regex, Fault> {
-        RegexBuilder::new(pattern).size_limit(COMPILED_BYTES_MAX).build().map_err(|error| {
-            let text = error.to_string();
-            let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("'{pattern}' is not a regular expression: {cause}")
-        })
+        let build = |translated: String| {
+            let built =
+                RegexBuilder::new(&translated).octal(true).size_limit(COMPILED_BYTES_MAX).build();
+            built.map_err(|error| {
+                let text = error.to_string();
+                text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+            })
+        };
+        re2::translate(pattern)
+            .and_then(build)
+            .map_err(|cause| format!("'{pattern}' is not a regular expression: {cause}"))
     }
 
     pub fn apply<'a>(
@@ -49,7 +56,9 @@ impl Search {
         scope.spend_bytes(2 * text.len())?;
         // A search may read to the end before it settles on an early match.
         let all = || {
-            pattern.captures_iter(text).map(|its| scope.spend_bytes(text.len() / 64).map(|()| its))
+            pattern
+                .captures_iter(text)
+                .map(|found| scope.spend_bytes(text.len() / 64).map(|()| found))
         };
         // With a group, that is what is wanted of a match.
         let part = |found: regex::Captures<'a>| {
