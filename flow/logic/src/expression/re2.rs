@@ -5,7 +5,8 @@
 
 use regex_syntax::ast::parse::ParserBuilder;
 use regex_syntax::ast::{
-    AssertionKind, Ast, ClassBracketed, ClassPerl, ClassPerlKind, ClassSet, ClassSetItem,
+    AssertionKind, Ast, ClassBracketed, ClassPerl, ClassPerlKind, ClassSet, ClassSetItem, Literal,
+    LiteralKind,
 };
 
 /// The same pattern for the `regex` crate, with its option for octal escapes. An error is the cause.
@@ -45,6 +46,9 @@ fn rewrite(tree: &mut Ast) -> Result<(), String> {
                 _ => return Err(r"RE2 has no \b{…}. Write \b".into()),
             })?;
         }
+        Ast::Literal(literal) if is_backreference(literal) => {
+            return Err("backreferences are not supported".into());
+        }
         Ast::Repetition(repetition) => rewrite(&mut repetition.ast)?,
         Ast::Group(group) => rewrite(&mut group.ast)?,
         Ast::Alternation(choices) => choices.asts.iter_mut().try_for_each(rewrite)?,
@@ -64,6 +68,12 @@ fn rewrite_item(item: &mut ClassSetItem) -> Result<(), String> {
         _ => {}
     }
     Ok(())
+}
+
+/// Such as `\1`. RE2 takes only `\0` and longer numbers for octal.
+fn is_backreference(literal: &Literal) -> bool {
+    let length = literal.span.end.offset - literal.span.start.offset;
+    literal.kind == LiteralKind::Octal && length == 2 && literal.c != '\0'
 }
 
 fn ascii(class: &ClassPerl) -> Result<ClassBracketed, String> {

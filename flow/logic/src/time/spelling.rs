@@ -75,7 +75,9 @@ fn other_form(text: &str) -> Option<i128> {
         let (fields, length) = strtime::BrokenDownTime::parse_prefix(form, text).ok()?;
         let mut rest = Cursor(&text.as_bytes()[length..]);
         let offset = rest.zone_seconds().filter(|_| rest.0.is_empty())?;
-        Some(since_epoch(fields.to_datetime().ok()?) - i128::from(offset) * SECOND)
+        // The library takes a year of two digits for one of the first century.
+        let time = fields.to_datetime().ok().filter(|time| time.year() >= 1000)?;
+        Some(since_epoch(time) - i128::from(offset) * SECOND)
     };
     FORMS.iter().find_map(in_form).or_else(|| {
         let has_known_zone = text.split_whitespace().any(|word| {
