@@ -1,18 +1,23 @@
 //! From CEL's syntax tree to ours. Every name is looked up here, so none can fail while a flow runs.
 
+use std::cmp::Ordering;
+
 use cel::common::ast::{
     CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, MapExpr, operators as names,
 };
 
 use super::functions::Function;
+use super::lookup::Lookup;
 use super::operators::Operator;
 use super::patterns::Search;
+use super::types::{self, Type};
 use super::{Absent, Expression, Loop, Node, times};
 use crate::time::Zone;
 use crate::{Fault, Value};
 
 const SOURCE_BYTES_MAX: usize = 4096;
 const NESTING_MAX: u16 = 48;
+const NO_BYTES: &str = "JSON has no bytes. Use text";
 
 pub(super) fn parse(source: &str) -> Result<IdedExpr, Fault> {
     if source.len() > SOURCE_BYTES_MAX {
@@ -65,7 +70,7 @@ impl<'a> Compiler<'a> {
                 LiteralValue::UInt(number) => Value::Integer((**number).into()),
                 LiteralValue::Double(number) => Value::float(**number)?,
                 LiteralValue::String(text) => return Ok(Node::Text(text.inner().into())),
-                LiteralValue::Bytes(_) => return Err("JSON has no bytes. Use text".into()),
+                LiteralValue::Bytes(_) => return Err(NO_BYTES.into()),
             }),
             Expr::Ident(name) => self.variable(name)?,
             Expr::Select(select) => match self.node(&select.operand)? {
@@ -109,12 +114,22 @@ impl<'a> Compiler<'a> {
         for entry in &map.entries {
             let EntryExpr::MapEntry(entry) = &entry.expr else { continue };
             let name = self.node(&entry.key)?;
-            if let Node::Text(name) = &name
-                && fields
-                    .iter()
-                    .any(|(other, _)| matches!(other, Node::Text(other) if other == name))
-            {
-                return Err(format!("the field '{name}' is there twice"));
+            let is_same = |(other, _): &(Node, Node)| match (&name, other) {
+                (Node::Text(name), Node::Text(other)) => name == other,
+                (Node::Constant(key), Node::Constant(other)) => {
+                    key.compare(*other).is_some_and(Ordering::is_eq)
+                }
+                _ => false,
+            };
+            match &name {
+                Node::Constant(key @ (Value::Null | Value::Float(_))) => {
+                    return Err(format!("a field's name is {}, and must be text", key.kind()));
+                }
+                Node::Text(name) if fields.iter().any(is_same) => {
+                    return Err(format!("the field '{name}' is there twice"));
+                }
+                _ if fields.iter().any(is_same) => return Err("a key is there twice".into()),
+                _ => {}
             }
             fields.push((name, self.node(&entry.value)?));
         }
@@ -127,6 +142,12 @@ impl<'a> Compiler<'a> {
     fn call(&mut self, name: &str, arguments: &[&'a IdedExpr]) -> Result<Node, Fault> {
         if matches!(name, "all" | "exists" | "exists_one" | "existsOne" | "filter" | "map") {
             return self.each(name, arguments);
+        }
+        if let (names::EQUALS | names::NOT_EQUALS, &[left, right]) = (name, arguments)
+            && let Some((value, tested)) =
+                Type::test(left, right).or_else(|| Type::test(right, left))
+        {
+            return Ok(Node::HasType(self.node(value)?.into(), tested, name == names::EQUALS));
         }
         let mut all = self.nodes(arguments.iter().copied())?;
         fn exactly<const N: usize>(all: Vec<Node>) -> Result<Box<[Node; N]>, Fault> {
@@ -144,8 +165,10 @@ impl<'a> Compiler<'a> {
                 }
                 _ => return Err("has() takes one field, as in has(record.bytes)".into()),
             },
+            ("type", ..) => return Err(types::USAGE.into()),
+            ("bytes", ..) => return Err(NO_BYTES.into()),
             ("dyn", ..) if all.len() == 1 => all.remove(0),
-            (_, Some(operator), _) => Node::Binary(operator, exactly(all)?),
+            (_, Some(operator), _) => Lookup::or_binary(operator, *exactly(all)?),
             (_, _, Some(search)) => {
                 let search = search?;
                 let Node::Text(pattern) = all.remove(1) else {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use cel::common::ast::operators as names;
 
-use super::{arithmetic, convert, text, times};
+use super::{arithmetic, convert, format, text, times};
 use crate::Value::{self, Bool, Decimal, Float, Integer, List, Map, Span, Text, Time};
 use crate::number::Rounding;
 use crate::time::{self, MILLISECOND, SECOND};
@@ -78,6 +78,7 @@ static ALL: &[Function] = functions! { scope;
         [Text(text)] => scope.text(&String::from_iter(text.chars().rev())).map(Text),
         [List(items)] => scope.collect(items.iter().rev().copied().map(Ok)).map(List),
     }
+    "format" TWO { [Text(template), List(values)] => format::format(template, values, scope), }
     "quote" ONE { [Text(text)] => text::quoted(text, scope), }
     "substring" TWO_OR_THREE {
         [Text(text), Integer(from)] => text::substring(text, from, text.chars().count() as i128),

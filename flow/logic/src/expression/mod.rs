@@ -6,19 +6,24 @@
 mod arithmetic;
 mod compile;
 mod convert;
+mod format;
 mod functions;
+mod lookup;
 mod operators;
 mod patterns;
 mod re2;
 mod text;
 mod times;
+mod types;
 
 use regex::Regex;
 
 use self::compile::Compiler;
 use self::functions::Function;
+use self::lookup::Lookup;
 use self::operators::Operator;
 use self::patterns::Search;
+use self::types::Type;
 use crate::value::{quote, without_repeats};
 use crate::{Fault, Scope, Value};
 
@@ -47,6 +52,9 @@ enum Node {
     List(Vec<Node>),
     /// With whether a name is computed, so that it may be there twice.
     Map(Vec<(Node, Node)>, bool),
+    Lookup(Box<Lookup>),
+    /// With whether the value is to have the type, or not to.
+    HasType(Box<Node>, Type, bool),
     Choice(Box<[Node; 3]>),
     /// With the value that decides it: true for `||`, and false for `&&`.
     Logic(bool, Box<[Node; 2]>),
@@ -169,6 +177,12 @@ impl Node {
                 }
                 scope.spend_bytes(fields.iter().map(|(name, _)| name.len()).sum())?;
                 Value::Map(without_repeats(fields, scope))
+            }
+            Self::Lookup(lookup) => return lookup.evaluate(variables, scope),
+            Self::HasType(value, tested, wanted) => {
+                let value = inner(value)?;
+                scope.spend_bytes(value.digits().map_or(0, str::len))?;
+                Value::Bool((Type::of(value) == *tested) == *wanted)
             }
             Self::Choice(parts) => inner(&parts[if inner(&parts[0])?.as_bool()? { 1 } else { 2 }])?,
             Self::Logic(decisive, sides) => decide(*decisive, sides.iter().map(inner), scope)?,

@@ -70,6 +70,11 @@ impl Operator {
             (Order(order, wanted), ..) => {
                 scope.spend_bytes(left.text_bytes() + right.text_bytes())?;
                 let found = left.compare(right).ok_or_else(|| self.misfit(left, right))?;
+                if found.is_ne() && (tie_in_cel(left, right) || tie_in_cel(right, left)) {
+                    return Err("an integer just under 2^63 is too close to that float to be \
+                                ordered. Write the float as an integer"
+                        .into());
+                }
                 Ok(Bool((found == order) == wanted))
             }
             (In, _, List(items)) => {
@@ -77,7 +82,6 @@ impl Operator {
                 tests.find(|test| *test != Ok(false)).unwrap_or(Ok(false)).map(Bool)
             }
             (In, Text(name), Map(_)) => Ok(Bool(right.field(name, scope)?.is_some())),
-            (In, Integer(_) | Bool(_), Map([])) => Ok(Bool(false)),
             (Index(absent), Map(_), Text(name)) => super::field(left, name, absent, scope),
             (Index(Absent::Null), Null, _) => Ok(Null),
             (Index(_), List(items), _) if right.is_number() => {
@@ -117,4 +121,14 @@ impl Operator {
             }
         }
     }
+}
+
+/// CEL requires that the greatest integers of 64 bits tie with the float that they round to, 2⁶³,
+/// though they are less. Either answer would be wrong for somebody, so neither is given.
+#[inline]
+fn tie_in_cel(integer: Value, float: Value) -> bool {
+    const LIMIT: f64 = i64::MAX as f64;
+    matches!(integer, Integer(number) if i64::try_from(number).is_ok_and(|short| short as f64 == LIMIT))
+        && !float.is_whole_number()
+        && float.as_float() == Some(LIMIT)
 }
