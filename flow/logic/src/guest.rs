@@ -107,7 +107,7 @@ impl Guest {
             let limit = self.memory_bytes >> 10;
             format!("the guest cannot start, with {limit} KiB of memory at most: {error}")
         })?;
-        let memory = instance.get_memory(&*store, "memory").map(|its| its.data_size(&*store));
+        let memory = instance.get_memory(&*store, "memory").map(|memory| memory.data_size(&*store));
         let exports = instance.get_typed_func(&*store, "process").ok().zip(memory);
         exports.ok_or("the guest must export `memory`, and `process` without parameters".into())
     }
@@ -170,7 +170,8 @@ fn link(engine: &Engine) -> Result<Linker<Call>, Error> {
         let (bytes, _) = reach(&mut caller, at, (length as usize).min(REASON_BYTES_MAX))?;
         Err(Error::new(String::from_utf8_lossy(bytes)))
     };
-    let input = |caller: Caller<Call>, at: u32, room: u32| give(caller, at, room, |its| &its.input);
+    let input =
+        |caller: Caller<Call>, at: u32, room: u32| give(caller, at, room, |call| &call.input);
     let load = |caller: Caller<Call>, at: u32, room: u32| {
         give(caller, at, room, |call| call.harvest.state.as_ref().unwrap_or(&call.state))
     };

@@ -8,6 +8,8 @@ use bumpalo::Bump;
 const UNITS_MAX: u64 = 16 << 20;
 const UNIT_BYTES: usize = 8;
 const KEPT_BYTES_MAX: usize = 4 << 20;
+/// Room for these is taken before they are paid for.
+const RESERVED_ITEMS_MAX: usize = 8;
 
 /// Why a record cannot be processed.
 pub type Fault = String;
@@ -59,9 +61,11 @@ impl Scope {
 
     #[inline]
     pub fn collect<T>(&self, items: impl Iterator<Item = Result<T, Fault>>) -> Result<&[T], Fault> {
-        let mut all = bumpalo::collections::Vec::new_in(&self.arena);
+        let capacity = items.size_hint().0.min(RESERVED_ITEMS_MAX);
+        let mut all = bumpalo::collections::Vec::with_capacity_in(capacity, &self.arena);
         for item in items {
-            all.push(item?);
+            // A fault may be outweighed, so the room that was taken in vain is paid for too.
+            all.push(item.inspect_err(|_| _ = self.spend_bytes(capacity * size_of::<T>()))?);
             // Growing leaves as much again behind.
             self.spend_bytes(2 * size_of::<T>())?;
         }

@@ -24,19 +24,23 @@ pub(crate) fn fits_64_bits(number: i128) -> bool {
 #[inline]
 fn whole_float(number: f64) -> Option<i128> {
     let is_whole = number.abs() >= 2f64.powi(53) || number as i64 as f64 == number;
-    is_whole.then(|| number as i128).filter(|&whole| fits_64_bits(whole))
+    if is_whole { Some(number as i128).filter(|&whole| fits_64_bits(whole)) } else { None }
+}
+
+#[inline]
+fn is_short(digits: &str) -> bool {
+    digits.len() <= FLOAT_DIGITS && !digits.contains(['e', 'E'])
 }
 
 /// The float that prints as a number of the same value, if there is one.
 #[inline]
 fn printing_float(digits: &str) -> Option<f64> {
     let float = digits.parse().ok().filter(|float: &f64| float.is_finite())?;
-    let is_short = digits.len() <= FLOAT_DIGITS && !digits.contains(['e', 'E']);
     let is_same = || {
         let mut buffer = zmij::Buffer::new();
         Some(Decimal::parse(digits)?.compare(Decimal::parse(buffer.format_finite(float))?).is_eq())
     };
-    (is_short || is_same()?).then_some(float)
+    (is_short(digits) || is_same()?).then_some(float)
 }
 
 impl<'a> Value<'a> {
@@ -112,10 +116,19 @@ impl<'a> Value<'a> {
     /// By exact value. `None` unless both are numbers.
     pub(crate) fn compare_numbers(self, other: Value) -> Option<Ordering> {
         match self.as_float()?.partial_cmp(&other.as_float()?)? {
-            Ordering::Equal => {
+            Ordering::Equal if !(self.is_plainly_float() && other.is_plainly_float()) => {
                 self.with_exact(|left| other.with_exact(|right| Some(left.compare(right))))
             }
             order => Some(order),
+        }
+    }
+
+    /// Whether it is quick to see that a float has its exact value.
+    fn is_plainly_float(self) -> bool {
+        match self {
+            Self::Integer(number) => number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS,
+            Self::Decimal(digits) => is_short(digits),
+            _ => true,
         }
     }
 

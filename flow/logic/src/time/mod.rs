@@ -47,7 +47,9 @@ impl Value<'_> {
 
 /// The date and the time of day in UTC. `None` after the year 9999.
 pub(crate) fn calendar(ns: i128) -> Option<DateTime> {
-    EPOCH.checked_add(SignedDuration::try_from_nanos_i128(ns)?).ok()
+    // The processor divides 64 bits, and a library call the rest.
+    let since = i64::try_from(ns).ok().map(SignedDuration::from_nanos);
+    EPOCH.checked_add(since.or_else(|| SignedDuration::try_from_nanos_i128(ns))?).ok()
 }
 
 /// Its seconds have 0, 3, 6 or 9 decimals.

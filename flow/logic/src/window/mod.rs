@@ -51,21 +51,26 @@ impl Window {
     /// The ends of the windows that hold this time, the latest first.
     #[inline]
     pub fn ends(&self, time_ms: i64) -> impl Iterator<Item = i64> {
-        let mut next = match &self.0 {
-            Shape::Fixed(grid) => grid.last_end(time_ms),
-            Shape::Calendar(calendar) => calendar.last_end(time_ms),
-            Shape::Clock(clock) => clock.last_end(time_ms),
+        // A fixed window's loop needs nothing but these two numbers.
+        let (mut next, slide_ms) = match &self.0 {
+            Shape::Fixed(grid) => (grid.last_end(time_ms), Some(grid.slide)),
+            Shape::Calendar(calendar) => (calendar.last_end(time_ms), None),
+            Shape::Clock(clock) => (clock.last_end(time_ms), None),
         };
         std::iter::from_fn(move || {
             let end = Some(next).filter(|&end| end > time_ms)?;
-            next = match &self.0 {
-                Shape::Fixed(grid) => end - grid.slide,
-                _ if !self.is_sliding() => time_ms,
-                Shape::Calendar(calendar) => calendar.end_before(end),
-                Shape::Clock(clock) => clock.end_before(end),
-            };
+            next = slide_ms.map_or_else(|| self.end_before(end), |slide_ms| end - slide_ms);
             Some(end)
         })
+    }
+
+    #[inline(never)]
+    fn end_before(&self, end_ms: i64) -> i64 {
+        match &self.0 {
+            Shape::Fixed(grid) => end_ms - grid.slide,
+            Shape::Calendar(calendar) => calendar.end_before(end_ms),
+            Shape::Clock(clock) => clock.end_before(end_ms),
+        }
     }
 
     /// The start of the window that has this end.
