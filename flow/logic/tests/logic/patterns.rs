@@ -1,0 +1,59 @@
+//! Patterns mean what they mean in RE2.
+
+use crate::{check, check_faults};
+
+#[test]
+fn the_short_classes_are_ascii() {
+    check(
+        r#""é1٢_a\u00a0b\u000b c""#,
+        &[
+            (r"record.findAll(r'\d')", r#"["1"]"#),
+            (r"record.findAll(r'\w+')", r#"["1","_a","b","c"]"#),
+            (r"record.findAll(r'[\w]+') == record.findAll(r'[^\W]+')", "true"),
+            (r"record.findAll(r'\s')", r#"[" "]"#),
+            (r"[record.findAll(r'\S').size(), record.findAll(r'[\D]').size()]", "[9,9]"),
+            (
+                r"['éa'.matches(r'\ba'), 'éa'.matches(r'\Ba'), 'aéb'.replaceAll(r'\B', '-')]",
+                r#"[true,false,"aéb"]"#,
+            ),
+        ],
+    );
+}
+
+#[test]
+fn the_rest_is_as_in_re2() {
+    check(
+        "null",
+        &[
+            (
+                r"['ab'.matches(r'^\w{1,64}$'), 'äß'.matches(r'^\pL{1,64}$'), 'λ'.matches(r'\p{Greek}')]",
+                "[true,true,true]",
+            ),
+            (
+                r"['<a>'.find(r'\<\w\>'), 'a b'.find(r'a\040b'), 'A'.find(r'(?i)[[:lower:]]')]",
+                r#"["<a>","a b","A"]"#,
+            ),
+            (
+                r"['\\d'.matches(r'^\\d$'), 'a-]'.find(r'[]\w-]+'), 'ab'.replaceAll(r'(?P<x>\w)b', '${x}!')]",
+                r#"[true,"a-]","a!"]"#,
+            ),
+        ],
+    );
+    check_faults(
+        "null",
+        &[
+            ("'a'.matches('[a&&b]')", "RE2 has no &&"),
+            ("'a'.matches('[a[b]]')", "no class inside a class"),
+            (r"'a'.matches(r'(a)\1')", "not a regular expression"),
+        ],
+    );
+}
+
+#[test]
+fn words_keep_their_marks() {
+    let words = r#"record.lower().findAll(r"[\pL\pM]+(?:['’][\pL\pM]+)?")"#;
+    check(
+        "\"नमस्ते दुनिया, Re\u{301}sume\u{301} it’s\"",
+        &[(words, "[\"नमस्ते\",\"दुनिया\",\"re\u{301}sume\u{301}\",\"it’s\"]")],
+    );
+}
