@@ -3,41 +3,107 @@
 //! ```text
 //! record   │ format: 4 │ kind: 4 │ first: 8 │ what the kind has … │
 //! 1 Delta  │ change … │
-//! 2 Mark   │ base: 8 │ Spot: 16 │ Signal: 24 │ has_copies: 8 │ list of Signal │ list of Offset │
+//! 2 Mark   │ base: 8 │ Spot: 24 │ Signal: 40 │ has_copies: 8 │ snapshot_until: 8 │ held_time: 8 │
+//!          │ next_request: 8 │ Counts: 40 │ list of Signal │ list of InputPlace │ list of Offset │
 //! change   │ pane: 8 │ key_bytes: 4 │ value_bytes: 4 │ key │ value │
 //! ```
 //!
 //! A checkpoint is some deltas and then a mark, which all name the offset of the `first`. Deltas
-//! without their mark count for nothing. A change without a key drops its pane.
+//! without their mark count for nothing. A change without a key drops its pane, and one
+//! whose `value_bytes` has all bits set removes its key.
 //!
 //! Once half of the stream is dead, each checkpoint also copies as many unchanged bytes as it has
 //! changed ones. When that *sweep* has been through the store, its start is the new base.
 
-use tailrace_wire::{Malformed, Offset, take, take_bytes};
+use tailrace_wire::{Malformed, Offset, Position, RequestId, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Tuning;
 use crate::pack::Signal;
-use crate::progress::{Saved, Spot, put_list, take_list};
-use crate::store::{Entry, Place, Store};
+use crate::progress::{Counts, InputPlace, Saved, Spot, put_list, take_list};
+use crate::store::{Change, Place, Store};
+use crate::{Tuning, version1};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const DELTA: u32 = 1;
 const MARK: u32 = 2;
 /// Roughly, with its record's header.
-const MARK_BYTES: u64 = 128;
+const MARK_BYTES: u64 = 208;
+const REMOVED: u32 = u32::MAX;
 
 /// All of a task between two steps, but its store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mark {
     pub spot: Spot,
     pub signal: Signal,
-    /// Whether it is still in the tablet's checkpoint that it began with.
-    pub has_copies: bool,
+    pub source: SourceMark,
     /// The last from each channel.
     pub heard: Vec<Signal>,
-    /// Where each of the tasks that shared its source before a restart has halted.
+    /// For each channel, its first item that has been taken and not yet released.
+    pub waiting: Vec<InputPlace>,
+    pub next_request: RequestId,
+    /// What it begins with, after a restart.
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SourceMark {
+    /// Whether it is still in the tablet's checkpoint that it began with.
+    pub has_copies: bool,
+    /// The changes below this add up to the rows that its table had when it began.
+    pub snapshot_until: Position,
+    /// A time that counts only if the next record's bears it out.
+    pub held_time: Option<i64>,
+    /// Where each of the tasks that shared its stream before a restart has halted.
     pub skips: Vec<Offset>,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct MarkHead {
+    spot: Spot,
+    signal: Signal,
+    has_copies: u64,
+    snapshot_until: Position,
+    held_time: i64,
+    next_request: RequestId,
+    counts: Counts,
+}
+
+impl Mark {
+    /// Where a task that starts from here has to begin reading.
+    pub fn first_needed(&self) -> InputPlace {
+        self.waiting.iter().copied().fold(self.spot.place(), InputPlace::min)
+    }
+
+    fn put(&self, record: &mut Vec<u8>) {
+        let Self { spot, signal, next_request, counts, ref source, .. } = *self;
+        let head = MarkHead {
+            spot,
+            signal,
+            has_copies: source.has_copies.into(),
+            snapshot_until: source.snapshot_until,
+            held_time: source.held_time.unwrap_or(i64::MIN),
+            next_request,
+            counts,
+        };
+        record.extend_from_slice(head.as_bytes());
+        put_list(record, &self.heard);
+        put_list(record, &self.waiting);
+        put_list(record, &source.skips);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Result<Self, Malformed> {
+        let MarkHead { spot, signal, has_copies, snapshot_until, held_time, next_request, counts } =
+            take(bytes)?;
+        let (heard, waiting) = (take_list(bytes)?, take_list(bytes)?);
+        let source = SourceMark {
+            has_copies: has_copies != 0,
+            snapshot_until,
+            held_time: (held_time != i64::MIN).then_some(held_time),
+            skips: take_list(bytes)?,
+        };
+        Ok(Self { spot, signal, source, heard, waiting, next_request, counts })
+    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -50,7 +116,7 @@ struct Head {
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Change {
+struct ChangeHead {
     pane: i64,
     key_bytes: u32,
     value_bytes: u32,
@@ -82,10 +148,16 @@ impl Records {
         self.all.push_mut(Head { format: FORMAT, kind, first: self.first }.as_bytes().into())
     }
 
-    fn add(&mut self, pane: i64, entry: Option<&Entry>) {
-        let (key, value) = entry.map_or((&[][..], &[][..]), |entry| (entry.key(), entry.value()));
-        let change = Change { pane, key_bytes: key.len() as u32, value_bytes: value.len() as u32 };
-        let bytes = size_of::<Change>() + key.len() + value.len();
+    fn add(&mut self, pane: i64, change: Change) {
+        let (key, value): (&[u8], &[u8]) = match change {
+            Change::PaneDropped => (&[], &[]),
+            Change::Removed(key) => (key, &[]),
+            Change::Put(entry) => (entry.key(), entry.value()),
+        };
+        let value_bytes =
+            if let Change::Removed(_) = change { REMOVED } else { value.len() as u32 };
+        let change = ChangeHead { pane, key_bytes: key.len() as u32, value_bytes };
+        let bytes = size_of::<ChangeHead>() + key.len() + value.len();
         self.bytes += bytes as u64;
         let record = match self.all.last_mut() {
             Some(last) if last.len() + bytes <= self.delta_bytes => last,
@@ -110,14 +182,14 @@ impl Saver {
     ) -> Vec<Vec<u8>> {
         let (first, delta_bytes) = (self.next, tuning.pack_bytes);
         let mut records = Records { first, all: Vec::new(), bytes: MARK_BYTES, delta_bytes };
-        store.take_changes(|pane, entry| records.add(pane, entry));
+        store.take_changes(|pane, change| records.add(pane, change));
         if self.sweep.is_none() && saved.bytes > 2 * store.bytes + tuning.dead_bytes {
             self.sweep = Some(Sweep { start: first, bytes: 0, place: (i64::MIN, 0) });
         }
         let end_bytes = 2 * records.bytes;
         let has_swept = self.sweep.as_mut().is_some_and(|sweep| {
             let left = store.entries(sweep.place).find(|&((pane, _), entry)| {
-                (records.bytes < end_bytes).then(|| records.add(pane, Some(entry))).is_none()
+                (records.bytes < end_bytes).then(|| records.add(pane, Change::Put(entry))).is_none()
             });
             sweep.bytes += records.bytes;
             left.map(|(place, _)| sweep.place = place).is_none()
@@ -127,17 +199,8 @@ impl Saver {
             None => Saved { spot: mark.spot, base: saved.base, bytes: saved.bytes + records.bytes },
         };
         let record = records.begin(MARK);
-        let has_copies = u64::from(mark.has_copies);
-        [
-            saved.base.as_bytes(),
-            mark.spot.as_bytes(),
-            mark.signal.as_bytes(),
-            has_copies.as_bytes(),
-        ]
-        .iter()
-        .for_each(|part| record.extend_from_slice(part));
-        put_list(record, &mark.heard);
-        put_list(record, &mark.skips);
+        record.extend_from_slice(saved.base.as_bytes());
+        mark.put(record);
         self.next = first.plus(records.all.len() as u64);
         records.all
     }
@@ -168,18 +231,11 @@ impl Loader {
             self.changes.clear();
         }
         match (format, kind) {
-            (FORMAT, DELTA) => self.changes.extend_from_slice(bytes),
-            (FORMAT, MARK) => {
+            (1 | FORMAT, DELTA) => self.changes.extend_from_slice(bytes),
+            (1 | FORMAT, MARK) => {
                 self.base = take(bytes)?;
-                let (spot, signal, has_copies) =
-                    (take(bytes)?, take(bytes)?, take::<u64>(bytes)? != 0);
-                self.mark = Some(Mark {
-                    spot,
-                    signal,
-                    has_copies,
-                    heard: take_list(bytes)?,
-                    skips: take_list(bytes)?,
-                });
+                self.mark =
+                    Some(if format == 1 { version1::mark(bytes) } else { Mark::take(bytes) }?);
                 self.apply()?;
             }
             _ => return Err(Malformed("a flow's checkpoint in a format that this version lacks")),
@@ -191,12 +247,13 @@ impl Loader {
         let changes = std::mem::take(&mut self.changes);
         let bytes = &mut &changes[..];
         while !bytes.is_empty() {
-            let Change { pane, key_bytes, value_bytes } = take(bytes)?;
+            let ChangeHead { pane, key_bytes, value_bytes } = take(bytes)?;
             let key_bytes =
                 u16::try_from(key_bytes).map_err(|_| Malformed("a key past the limit"))?;
-            match (take_bytes(bytes, key_bytes.into())?, take_bytes(bytes, value_bytes as usize)?) {
+            match (take_bytes(bytes, key_bytes.into())?, value_bytes) {
                 ([], _) => drop(self.store.drop_pane(pane)),
-                (key, value) => self.store.put(pane, key, value),
+                (key, REMOVED) => drop(self.store.remove(pane, key)),
+                (key, _) => self.store.put(pane, key, take_bytes(bytes, value_bytes as usize)?),
             }
         }
         self.store.take_changes(|_, _| {});

@@ -8,11 +8,12 @@ use std::rc::{Rc, Weak};
 use serde::{Deserialize, Serialize};
 use tailrace_flow_plan::{Method, Mistake, Plan, Surroundings, Update};
 use tailrace_wire::flows::Flow;
-use tailrace_wire::{Edition, FlowId, Malformed, Offset, StreamId};
+use tailrace_wire::{Edition, FlowId, Malformed, Offset, Position, StreamId};
 
-use crate::{Log, Trouble};
+use crate::checkpoint::SourceMark;
+use crate::{Log, Trouble, version1};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// A flow file, with all that it refers to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +22,12 @@ pub struct Files {
     /// By their paths in the text. Their bytes are in records of their own.
     pub modules: BTreeMap<String, Module>,
     pub tablets: BTreeMap<String, usize>,
+    /// Of the tables that it writes.
+    #[serde(default)]
+    pub key_fields: BTreeMap<String, String>,
+    /// See [`Plan::has_typed_keys`]. It lasts until the flow is reset.
+    #[serde(default)]
+    pub has_typed_keys: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +46,19 @@ pub(crate) struct Streams {
     pub start: Offset,
     /// Whether a tablet's checkpoint begins there, whose rows it has to give.
     pub has_copies: bool,
+    /// Whether it is to begin with the rows that its table has, wherever their records begin by then.
+    #[serde(default)]
+    pub takes_snapshot: bool,
+    #[serde(default)]
+    pub snapshot_until: Position,
+}
+
+impl Streams {
+    /// Of a task that has no predecessor.
+    pub fn source_mark(self) -> SourceMark {
+        let Self { has_copies, snapshot_until, .. } = self;
+        SourceMark { has_copies, snapshot_until, ..SourceMark::default() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +131,12 @@ impl Surroundings for Recording<'_> {
     fn tablets(&mut self, table: &str) -> Result<usize, String> {
         self.1.tablets(table).inspect(|&count| _ = self.0.tablets.insert(table.into(), count))
     }
+
+    fn key_field(&mut self, table: &str) -> Option<String> {
+        self.1
+            .key_field(table)
+            .inspect(|field| _ = self.0.key_fields.insert(table.into(), field.clone()))
+    }
 }
 
 impl Surroundings for &Files {
@@ -125,6 +151,10 @@ impl Surroundings for &Files {
             .filter(|&count| count > 0)
             .ok_or("it was not stored".into())
     }
+
+    fn key_field(&mut self, table: &str) -> Option<String> {
+        self.key_fields.get(table).cloned()
+    }
 }
 
 impl Files {
@@ -134,7 +164,13 @@ impl Files {
     }
 
     pub(crate) fn parse(&self, order: &[String]) -> Result<Plan, Mistake> {
-        Plan::parse(&self.text, order, &mut &*self)
+        let plan = Plan::parse(&self.text, order, &mut &*self)?;
+        Ok(Plan { has_typed_keys: self.has_typed_keys, ..plan })
+    }
+
+    /// Whether a user would call them the same.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.text, &self.modules, &self.tablets) == (&other.text, &other.modules, &other.tablets)
     }
 }
 
@@ -189,8 +225,11 @@ impl Definition {
         )
         .ok();
         let mut own: Self = own
-            .filter(|own: &Self| own.format == FORMAT && own.previous < Some(edition))
+            .filter(|own: &Self| (1..=FORMAT).contains(&own.format) && own.previous < Some(edition))
             .ok_or(Malformed("a flow's definition in a format that this version lacks"))?;
+        if own.format == 1 {
+            version1::definition(&mut own.files)?;
+        }
         let mut records = read(modules, own.files.modules.len() as u64).await?.into_iter();
         for module in own.files.modules.values_mut() {
             module.bytes = records.next().ok_or(lost)?;

@@ -10,14 +10,18 @@
 pub mod admin;
 mod chain;
 mod checkpoint;
+mod contributions;
 mod definition;
+mod envelope;
 mod output;
 mod pack;
 mod progress;
 mod script;
+mod state;
 mod store;
 mod succession;
 mod task;
+mod version1;
 mod worker;
 
 pub use definition::{Files, Program};

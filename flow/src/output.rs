@@ -7,18 +7,25 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tailrace_wire::record::Draft;
-use tailrace_wire::{Edition, RequestId, StreamId};
+use tailrace_wire::{Edition, Position, RequestId, StreamId};
 use zerocopy::IntoBytes;
 
 use crate::Tuning;
-use crate::pack::{HEAD_BYTES, Head, Item, Sent, Signal};
-use crate::progress::{Commit, Progress, Spot};
+use crate::envelope::Envelope;
+use crate::pack::{HEAD_BYTES, Head, ITEM_BYTES, Item, Sent, Signal};
+use crate::progress::{Commit, Demand, Facts, Progress, Spot};
 
 const ENTRY_RECORDS_MAX: usize = 4096;
 const ENTRY_ROWS_MAX: usize = 1024;
 
+pub(crate) enum RowChange {
+    Put(Box<[u8]>),
+    /// By its key.
+    Delete(Box<[u8]>),
+}
+
 /// With the id of its write.
-pub(crate) type Row = (RequestId, Vec<u8>);
+pub(crate) type Row = (RequestId, RowChange);
 
 /// This task's end of a channel.
 pub(crate) struct Pipe {
@@ -28,8 +35,10 @@ pub(crate) struct Pipe {
     /// The operators at its ends, and whether they switch together to the task's edition.
     pub edge: [usize; 2],
     pub has_markers: bool,
-    /// The last that the receiver has committed.
+    pub has_positions: bool,
+    /// The last of these two that the receiver has committed.
     pub seen_bytes: u64,
+    pub demand: Demand,
     told: Option<Signal>,
     pack: Vec<u8>,
 }
@@ -47,6 +56,8 @@ pub(crate) struct Entry {
 pub(crate) struct Output {
     pub progress: Progress,
     pub signal: Signal,
+    /// A table sink's next write has no lower id. Every replay comes to the same.
+    pub next_request: RequestId,
     /// The next commit. Its progress is the last one's, until an entry is sealed.
     pub commit: Commit,
     pub pipes: Vec<Pipe>,
@@ -68,7 +79,9 @@ impl Pipe {
             channel,
             edge,
             has_markers: false,
+            has_positions: false,
             seen_bytes: 0,
+            demand: Demand::NONE,
             told: None,
             pack: Vec::new(),
         }
@@ -77,7 +90,11 @@ impl Pipe {
     /// What it is to carry of its task's signal.
     #[inline]
     fn part_of(&self, signal: Signal) -> Signal {
-        if self.has_markers { signal } else { Signal { edition: Edition(0), ..signal } }
+        Signal {
+            edition: if self.has_markers { signal.edition } else { Edition(0) },
+            position: if self.has_positions { signal.position } else { Position(0) },
+            ..signal
+        }
     }
 
     #[inline]
@@ -115,9 +132,16 @@ impl Entry {
 }
 
 impl Spot {
-    /// Of the write that a table sink makes of the item here. Every replay comes to the same.
-    pub fn request(self) -> RequestId {
+    /// No write that a table sink makes from here on has a lower id.
+    fn request(self) -> RequestId {
         RequestId(self.offset.0 << 16 | u64::from(self.item))
+    }
+}
+
+impl Facts {
+    /// No replay makes a write with a lower id, once this is committed.
+    pub fn request_floor(&self) -> RequestId {
+        self.next_request.max(self.progress.spot.request())
     }
 }
 
@@ -127,6 +151,7 @@ impl Output {
         Self {
             progress,
             signal,
+            next_request: RequestId(0),
             commit,
             pipes,
             sealed,
@@ -145,7 +170,7 @@ impl Output {
 
     #[inline]
     pub fn count_input(&mut self) {
-        self.commit.facts.records_in += u64::from(!self.is_replaying());
+        self.commit.facts.counts.records_in += u64::from(!self.is_replaying());
     }
 
     /// Counts an output. Returns whether it is new.
@@ -166,50 +191,58 @@ impl Output {
     #[inline]
     pub fn record(&mut self, stream: StreamId, key: Option<&[u8]>, value: &[u8]) {
         if self.admit(key.map_or(0, <[u8]>::len) + value.len()) {
-            self.commit.facts.records_out += 1;
+            self.commit.facts.counts.records_out += 1;
             self.open.push(stream, key, value);
         }
     }
 
-    pub fn row(&mut self, value: &[u8]) {
-        if self.admit(value.len()) {
-            self.commit.facts.records_out += 1;
-            self.open.rows.push((self.progress.spot.request(), value.into()));
+    pub fn row(&mut self, change: RowChange) {
+        let (RowChange::Put(bytes) | RowChange::Delete(bytes)) = &change;
+        let is_new = self.admit(bytes.len());
+        let request = self.next_request.max(self.progress.spot.request());
+        self.next_request = request.next();
+        if is_new {
+            self.commit.facts.counts.records_out += 1;
+            self.open.rows.push((request, change));
         }
     }
 
     pub fn error(&mut self, stream: StreamId, value: &[u8]) {
         if self.admit(value.len()) {
-            self.commit.facts.errors += 1;
+            self.commit.facts.counts.errors += 1;
             self.open.push(stream, None, value);
         }
     }
 
     /// An error that no replay would come to again.
     pub fn notice(&mut self, stream: StreamId, value: &[u8]) {
-        self.commit.facts.errors += 1;
+        self.commit.facts.counts.errors += 1;
         self.open.push(stream, None, value);
         (self.open_bytes, self.needs_commit) = (self.open_bytes + value.len(), true);
     }
 
     #[inline]
-    pub fn send(&mut self, pipe: usize, time: i64, json: &[u8]) {
-        if !self.admit(20 + json.len()) {
+    pub fn send(&mut self, pipe: usize, envelope: &Envelope, packed: &[u8]) {
+        let bytes = ITEM_BYTES + envelope.key.map_or(0, <[u8]>::len) + packed.len();
+        if !self.admit(bytes) {
             return;
         }
         let (sent, pipe) = (&mut self.commit.sent[pipe], &mut self.pipes[pipe]);
-        if pipe.pack.len() + json.len() > self.tuning.pack_bytes {
+        if pipe.pack.len() + bytes > self.tuning.pack_bytes {
             pipe.close(sent, &mut self.open);
         }
-        let signal = pipe.part_of(Signal { is_idle: 0, ..self.signal });
-        let is_implied =
-            |told: Signal| (told.drains, told.edition) == (signal.drains, signal.edition);
-        if !pipe.told.replace(signal).is_some_and(is_implied) {
-            pipe.put(&Item::Signal(signal));
+        let signal = pipe.part_of(self.signal);
+        let turns = |signal: &Signal| (signal.drains, signal.edition, signal.idle);
+        match pipe.told.as_mut().filter(|told| turns(told) == turns(&signal)) {
+            Some(told) => told.watermark = signal.watermark,
+            None => {
+                pipe.told = Some(signal);
+                pipe.put(&Item::Signal(signal));
+            }
         }
-        pipe.put(&Item::Record { time, watermark: signal.watermark, json });
-        (sent.records, self.commit.facts.records_out) =
-            (sent.records + 1, self.commit.facts.records_out + 1);
+        pipe.put(&Item::Record { envelope: *envelope, watermark: signal.watermark, packed });
+        sent.records += 1;
+        self.commit.facts.counts.records_out += u64::from(envelope.role.has_value());
     }
 
     /// Whether it may take another step. It keeps within a window of what each receiver has read.
@@ -247,7 +280,8 @@ impl Output {
             }
             pipe.close(sent, &mut self.open);
         }
-        let (Signal { drains, edition, .. }, has_turned) = (self.signal, self.has_turned());
+        let (Signal { drains, edition, watermark, idle, .. }, has_turned) =
+            (self.signal, self.has_turned());
         let facts = &mut self.commit.facts;
         if self.is_precise
             | has_turned
@@ -256,6 +290,8 @@ impl Output {
         {
             facts.progress = facts.progress.max(self.progress);
             (facts.drains, facts.edition) = (facts.drains.max(drains), facts.edition.max(edition));
+            (facts.watermark, facts.idle) = (facts.watermark.max(watermark), idle);
+            facts.next_request = facts.next_request.max(self.next_request);
             self.open.commit = Some(self.commit.clone());
         }
         self.open_bytes = 0;

@@ -2,19 +2,28 @@
 //!
 //! ```text
 //! pack     │ format: 4 │ channel: 4 │ Sent: 16 │ item … │
-//! item     │ length: 4 │ time: 8 │ watermark: 8 │ JSON … │
-//!   or     │ 0xffffffff │ Signal: 24 │
+//! item     │ length: 4 │ role: 1 │ source: 1 │ key_bytes: 2 │ lane: 4 │ time: 8 │ watermark: 8 │
+//!          │ position: 8 │ offset: 8 │ id: 16, if the role has one │ key │ packed value … │
+//!   or     │ 0xffffffff │ Signal: 40 │
+//!
+//! role     0 event   1 current   2 tombstone   3 withdrawal   4 settlement
 //! ```
 //!
-//! A record has its sender's watermark with it, so where a pack ends makes no record late.
+//! A `source` or a `key_bytes` with all bits set is none. A record has its sender's watermark with it,
+//! so where a pack ends makes no record late.
 
+use tailrace_flow_plan::Sources;
 use tailrace_wire::limits::KIB;
-use tailrace_wire::{Edition, Malformed, take, take_bytes};
+use tailrace_wire::{Edition, Malformed, Offset, Position, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-const FORMAT: u32 = 1;
-const SIGNAL: u32 = u32::MAX;
+use crate::envelope::{Descent, Envelope, Role};
+use crate::version1;
+
+const FORMAT: u32 = 2;
+pub(crate) const SIGNAL: u32 = u32::MAX;
 pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
+pub(crate) const ITEM_BYTES: usize = size_of::<u32>() + size_of::<Label>();
 /// With a key and a head it still fits a record of the log, in a pack or in a checkpoint.
 pub(crate) const RECORD_BYTES_MAX: usize = 1020 * KIB;
 
@@ -41,24 +50,55 @@ pub(crate) struct Head {
 pub(crate) struct Signal {
     /// The windows that end here or earlier are closed.
     pub watermark: i64,
+    /// No record that follows has a lower one. On a channel that is 0, unless a later task needs it.
+    pub position: Position,
     /// Of the logic that made what follows. On a channel that is 0, unless it is a marker.
     pub edition: Edition,
+    /// The sources before it that are idle, as far as it has heard.
+    pub idle: Sources,
     /// The last drain that it has finished.
     pub drains: u32,
-    pub is_idle: u32,
+    pub zero: u32,
 }
 
-const _: () = assert!(HEAD_BYTES == 24 && size_of::<Signal>() == 24);
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Label {
+    role: u8,
+    source: u8,
+    key_bytes: u16,
+    lane: u32,
+    time: i64,
+    watermark: i64,
+    position: Position,
+    offset: Offset,
+}
+
+const _: () = assert!(HEAD_BYTES == 24 && size_of::<Signal>() == 40 && ITEM_BYTES == 44);
+
+impl Signal {
+    /// It is never undone by one that is older.
+    pub fn at_least(self, other: Self) -> Self {
+        Self {
+            watermark: self.watermark.max(other.watermark),
+            position: self.position.max(other.position),
+            edition: self.edition.max(other.edition),
+            drains: self.drains.max(other.drains),
+            ..self
+        }
+    }
+}
 
 impl Default for Signal {
     fn default() -> Self {
-        Self { watermark: i64::MIN, edition: Edition(0), drains: 0, is_idle: 0 }
+        let (position, edition, idle, drains, zero) = Default::default();
+        Self { watermark: i64::MIN, position, edition, idle, drains, zero }
     }
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Item<'a> {
-    Record { time: i64, watermark: i64, json: &'a [u8] },
+    Record { envelope: Envelope<'a>, watermark: i64, packed: &'a [u8] },
     Signal(Signal),
 }
 
@@ -67,20 +107,46 @@ impl Head {
         Self { format: FORMAT, channel, sent }
     }
 
-    pub fn take(bytes: &mut &[u8]) -> Result<Self, Malformed> {
-        let head = take(bytes).ok().filter(|head: &Self| head.format == FORMAT);
-        head.ok_or(Malformed("a flow's record in a format that this version lacks"))
+    /// Puts the pack's items into `items`, in place of what that has.
+    pub fn open(mut pack: &[u8], items: &mut Vec<u8>) -> Result<Self, Malformed> {
+        let head: Self = take(&mut pack)?;
+        items.clear();
+        match head.format {
+            FORMAT => items.extend_from_slice(pack),
+            1 => version1::items(pack, items)?,
+            _ => return Err(Malformed("a flow's record in a format that this version lacks")),
+        }
+        Ok(head)
     }
 }
 
 impl<'a> Item<'a> {
     #[inline]
     pub fn put(&self, buffer: &mut Vec<u8>) {
-        match self {
-            &Self::Record { time, watermark, json } => {
-                buffer.extend_from_slice((json.len() as u32).as_bytes());
-                buffer.extend_from_slice([time, watermark].as_bytes());
-                buffer.extend_from_slice(json);
+        match *self {
+            Self::Record { ref envelope, watermark, packed } => {
+                let Envelope { role, time, position, lane, key, descent } = *envelope;
+                let label = Label {
+                    role: match role {
+                        Role::Event => 0,
+                        Role::Current(_) => 1,
+                        Role::Tombstone => 2,
+                        Role::Withdrawal(_) => 3,
+                        Role::Settlement(_) => 4,
+                    },
+                    source: descent.map_or(u8::MAX, |descent| descent.operator),
+                    key_bytes: key.map_or(u16::MAX, |key| key.len() as u16),
+                    lane,
+                    time,
+                    watermark,
+                    position,
+                    offset: descent.map_or(Offset(0), |descent| descent.offset),
+                };
+                buffer.extend_from_slice((packed.len() as u32).as_bytes());
+                buffer.extend_from_slice(label.as_bytes());
+                role.id().inspect(|id| buffer.extend_from_slice(id.as_bytes()));
+                key.inspect(|key| buffer.extend_from_slice(key));
+                buffer.extend_from_slice(packed);
             }
             Self::Signal(signal) => {
                 buffer.extend_from_slice(SIGNAL.as_bytes());
@@ -91,15 +157,36 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn take(bytes: &mut &'a [u8]) -> Result<Self, Malformed> {
-        Ok(match take(bytes)? {
-            SIGNAL => Self::Signal(take(bytes)?),
-            length => match take::<[i64; 2]>(bytes)? {
-                // Windows must be able to reckon with it.
-                [time, _] if time.unsigned_abs() >> 60 != 0 => return Err(Malformed("not a time")),
-                [time, watermark] => {
-                    Self::Record { time, watermark, json: take_bytes(bytes, length as usize)? }
-                }
-            },
-        })
+        let length: u32 = take(bytes)?;
+        if length == SIGNAL {
+            return Ok(Self::Signal(take(bytes)?));
+        }
+        let Label { role, source, key_bytes, lane, time, watermark, position, offset } =
+            take(bytes)?;
+        // Windows must be able to reckon with it.
+        if time.unsigned_abs() >> 60 != 0 {
+            return Err(Malformed("not a time"));
+        }
+        let role = match role {
+            0 => Role::Event,
+            1 => Role::Current(take(bytes)?),
+            2 => Role::Tombstone,
+            3 => Role::Withdrawal(take(bytes)?),
+            4 => Role::Settlement(take(bytes)?),
+            _ => return Err(Malformed("a flow's record with an unknown role")),
+        };
+        let key =
+            (key_bytes != u16::MAX).then(|| take_bytes(bytes, key_bytes.into())).transpose()?;
+        let descent = (source != u8::MAX).then_some(Descent { operator: source, offset });
+        let envelope = Envelope { role, time, position, lane, key, descent };
+        Ok(Self::Record { envelope, watermark, packed: take_bytes(bytes, length as usize)? })
+    }
+
+    #[inline]
+    pub fn position(&self) -> Position {
+        match self {
+            Self::Record { envelope, .. } => envelope.position,
+            Self::Signal(signal) => signal.position,
+        }
     }
 }

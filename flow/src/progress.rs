@@ -1,18 +1,32 @@
 //! Commits: the records of a task's progress stream. Each is in one entry with the output before it.
 //!
 //! ```text
-//! commit   │ format: 8 │ Facts: 120 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
+//! commit   │ format: 8 │ Facts: 200 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
 //! list     │ count: 4 │ items … │
 //! ```
 
-use tailrace_wire::{Edition, Malformed, Offset, take};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use tailrace_flow_plan::Sources;
+use tailrace_wire::{Edition, Malformed, Offset, Position, RequestId, take};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::pack::Sent;
+use crate::pack::{Sent, Signal};
+use crate::version1;
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
-/// A place between two *steps*. A step takes one item or one cue, and fires the windows that this closes.
+/// Of an item in a task's input.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable,
+)]
+#[repr(C)]
+pub(crate) struct InputPlace {
+    pub offset: Offset,
+    /// Of the pack at that offset.
+    pub item: u64,
+}
+
+/// A place between two *steps*. A step takes one item or one cue, or releases an item that has had to
+/// wait. It then gives the results that this has made due.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable,
 )]
@@ -21,8 +35,9 @@ pub(crate) struct Spot {
     pub offset: Offset,
     /// Of the pack at that offset.
     pub item: u32,
-    /// How many the task has ever taken.
+    /// How many of these two the task has ever taken.
     pub cues: u32,
+    pub released: u64,
 }
 
 #[derive(
@@ -41,10 +56,8 @@ pub(crate) struct Progress {
 #[repr(C)]
 pub(crate) struct Cue {
     pub spot: Spot,
-    /// What the task's signal is to say after it.
-    pub edition: Edition,
-    pub drains: u32,
-    pub zero: u32,
+    /// The task's signal is to say no less after it.
+    pub signal: Signal,
 }
 
 /// The last checkpoint.
@@ -57,25 +70,99 @@ pub(crate) struct Saved {
     pub bytes: u64,
 }
 
+/// They go on through a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Counts {
+    pub records_in: u64,
+    pub records_out: u64,
+    pub errors: u64,
+    /// A source's records whose time lies too far ahead to move its watermark.
+    pub ahead: u64,
+    /// Of all that it has written.
+    pub checkpoint_bytes: u64,
+}
+
+/// What a task waits for. A quiet source reports its progress only on such demand, so an idle flow
+/// costs nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Demand {
+    pub watermark: i64,
+    pub position: Position,
+}
+
+/// The least position at which a head can switch to an edition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Offer {
+    pub edition: Edition,
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Facts {
     pub progress: Progress,
     pub saved: Saved,
     /// As the flow's state had it.
     pub run: u32,
+    /// These four are its signal's.
     pub drains: u32,
     pub edition: Edition,
-    pub records_in: u64,
-    pub records_out: u64,
-    pub errors: u64,
+    pub watermark: i64,
+    pub idle: Sources,
+    pub demand: Demand,
+    pub offer: Offer,
+    /// A table sink's next write has no lower id.
+    pub next_request: RequestId,
+    pub counts: Counts,
     pub keys: u64,
     pub state_bytes: u64,
-    /// Of all that it has written.
-    pub checkpoint_bytes: u64,
 }
 
-const _: () = assert!(size_of::<Facts>() == 120 && size_of::<Cue>() == 32);
+const _: () = assert!(size_of::<Facts>() == 200 && size_of::<Cue>() == 64);
+
+impl InputPlace {
+    pub const MAX: Self = Self { offset: Offset::MAX, item: u64::MAX };
+}
+
+impl Spot {
+    #[inline]
+    pub fn place(self) -> InputPlace {
+        InputPlace { offset: self.offset, item: self.item.into() }
+    }
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.records_in += other.records_in;
+        self.records_out += other.records_out;
+        self.errors += other.errors;
+        self.ahead += other.ahead;
+        self.checkpoint_bytes += other.checkpoint_bytes;
+    }
+}
+
+impl Demand {
+    pub const NONE: Self = Self { watermark: i64::MAX, position: Position(0) };
+
+    /// The first window of both, and all positions, of those that this signal has not reached.
+    pub fn and(self, other: Self, signal: Signal) -> Self {
+        let watermark = Some(other.watermark).filter(|&wanted| wanted > signal.watermark);
+        let position = Some(other.position).filter(|&wanted| wanted > signal.position);
+        Self {
+            watermark: self.watermark.min(watermark.unwrap_or(i64::MAX)),
+            position: self.position.max(position.unwrap_or_default()),
+        }
+    }
+}
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self { watermark: i64::MIN, demand: Demand::NONE, ..Self::new_zeroed() }
+    }
+}
 
 impl Facts {
     /// Whether the task has halted for this restart, and written its last checkpoint.
@@ -117,11 +204,12 @@ impl Commit {
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Malformed> {
         let bytes = &mut bytes;
-        if take::<u64>(bytes)? != FORMAT {
-            return Err(Malformed("a flow's commit in a format that this version lacks"));
-        }
-        let (facts, cues, sent, seen) =
-            (take(bytes)?, take_list(bytes)?, take_list(bytes)?, take_list(bytes)?);
+        let (facts, cues) = match take::<u64>(bytes)? {
+            FORMAT => (take(bytes)?, take_list(bytes)?),
+            1 => version1::facts_and_cues(bytes)?,
+            _ => return Err(Malformed("a flow's commit in a format that this version lacks")),
+        };
+        let (sent, seen) = (take_list(bytes)?, take_list(bytes)?);
         Ok(Self { facts, cues, sent, seen, trouble: String::from_utf8_lossy(bytes).into() })
     }
 }

@@ -14,7 +14,7 @@ use tailrace_client_machines::tables::{Job, Wishing};
 use tailrace_client_machines::{Answer, Failure, Question, ReadRange, Session, Step, Terms};
 use tailrace_flow_plan::Mistake;
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::record::Draft;
+use tailrace_wire::record::{Draft, Record};
 use tailrace_wire::tables::Wish;
 use tailrace_wire::{
     ClusterState, Malformed, Monotonic, Offset, Outbox, Position, Refusal, RequestId, StreamId,
@@ -284,18 +284,31 @@ impl Log {
     pub async fn read(
         &self,
         stream: StreamId,
-        Range { start: from, end: until }: Range<Offset>,
+        offsets: Range<Offset>,
         tail: Position,
     ) -> Result<Vec<Vec<u8>>, Failure> {
+        self.fold(stream, offsets, tail, Vec::new(), |all, record| all.push(record.value().into()))
+            .await
+    }
+
+    /// Shows `take` each of the same records.
+    pub async fn fold<T: 'static>(
+        &self,
+        stream: StreamId,
+        Range { start: from, end: until }: Range<Offset>,
+        tail: Position,
+        first: T,
+        mut take: impl FnMut(&mut T, Record) + 'static,
+    ) -> Result<T, Failure> {
         let range = ReadRange { stream, from, until, tail };
         let (reader, mut merge) = self.with(move |context| context.session.add_reader(range)).await;
-        let mut values = Vec::new();
+        let mut result = Some(first);
         self.holding(Open::Reader(reader), move |context| {
             loop {
                 match merge.step() {
-                    Step::Ready(_) => values.push(merge.take().value().into()),
+                    Step::Ready(_) => take(result.as_mut()?, merge.take()),
                     Step::Skip(..) => merge.take_skip(),
-                    Step::Finished => return Some(Ok(std::mem::take(&mut values))),
+                    Step::Finished => return result.take().map(Ok),
                     Step::Starved => {
                         if let Err(failure) = context.session.refill(reader, &mut merge)? {
                             return Some(Err(failure));

@@ -1,7 +1,7 @@
 //! A task's state: bytes by key, in a *pane* for each open window. It knows what has changed.
 //!
-//! A key is never removed alone, only with its pane. So an entry keeps its place, and a checkpoint
-//! can copy the store a few entries at a time.
+//! An entry keeps its place until it is removed, so a checkpoint can copy the store a few entries at
+//! a time.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,19 @@ use tailrace_wire::tables::hash;
 pub(crate) const FOR_EVER: i64 = i64::MAX;
 /// An entry, its place in the table, and the allocator's share.
 const OVERHEAD_BYTES: u64 = 48;
+/// The first byte of a [contribution's](crate::contributions) key, and what the indexes take for one.
+pub(crate) const CONTRIBUTION: u8 = 3;
+const INDEX_BYTES: u64 = 160;
 
+/// A vacant place has one without a key.
 #[derive(Clone)]
 pub(crate) struct Entry {
     bytes: Box<[u8]>,
     hash: u32,
     key_bytes: u16,
     is_changed: bool,
+    /// Whether a checkpoint has its key.
+    is_saved: bool,
 }
 
 #[derive(Clone, Default)]
@@ -26,6 +32,9 @@ struct Pane {
     entries: Vec<Entry>,
     places: HashTable<u32>,
     changed: Vec<u32>,
+    vacant: Vec<u32>,
+    /// The saved keys that have gone since the last checkpoint.
+    removed: Vec<Box<[u8]>>,
     /// Whether a checkpoint has any of it.
     is_saved: bool,
 }
@@ -40,6 +49,12 @@ pub(crate) struct Store {
     pub bytes: u64,
     /// Whether it has been too full for a record, since this was last taken.
     pub has_refused: bool,
+}
+
+pub(crate) enum Change<'a> {
+    PaneDropped,
+    Removed(&'a [u8]),
+    Put(&'a Entry),
 }
 
 /// A pane and an entry's place in it.
@@ -57,7 +72,12 @@ impl Entry {
     }
 
     fn weight(&self) -> u64 {
-        self.bytes.len() as u64 + OVERHEAD_BYTES
+        let is_indexed = self.bytes.first() == Some(&CONTRIBUTION);
+        self.bytes.len() as u64 + OVERHEAD_BYTES + u64::from(is_indexed) * INDEX_BYTES
+    }
+
+    fn is_vacant(&self) -> bool {
+        self.key_bytes == 0
     }
 }
 
@@ -74,9 +94,15 @@ impl<'a> Key<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, hash: (hash(bytes) >> 32) as u32 }
     }
+
+    /// For the records that stand for it.
+    #[inline]
+    pub fn lane(self) -> u32 {
+        self.hash
+    }
 }
 
-/// Where a key is, or would go. It holds until that key is put, or its pane is dropped.
+/// Where a key is, or would go. It holds until that key is put or removed, or its pane is dropped.
 pub(crate) struct Slot<'a> {
     pane: i64,
     key: Key<'a>,
@@ -116,8 +142,14 @@ impl Store {
         let pane = self.panes.entry(pane).or_default();
         let bytes = || [key, value].concat().into_boxed_slice();
         let at = at.unwrap_or_else(|| {
-            let (at, key_bytes) = (pane.entries.len(), key.len() as u16);
-            pane.entries.push(Entry { bytes: bytes(), hash, key_bytes, is_changed: false });
+            let key_bytes = key.len() as u16;
+            let new = Entry { bytes: bytes(), hash, key_bytes, is_changed: false, is_saved: false };
+            let at = pane.vacant.pop().map_or(pane.entries.len(), |at| at as usize);
+            match pane.entries.get_mut(at) {
+                // Its place may be listed as changed already.
+                Some(vacant) => *vacant = Entry { is_changed: vacant.is_changed, ..new },
+                None => pane.entries.push(new),
+            }
             let rehash = |&at: &u32| spread(pane.entries[at as usize].hash);
             pane.places.insert_unique(spread(hash), at as u32, rehash);
             (self.keys, self.bytes) = (self.keys + 1, self.bytes + pane.entries[at].weight());
@@ -135,6 +167,32 @@ impl Store {
         }
     }
 
+    /// Returns its value.
+    pub fn remove(&mut self, end: i64, key: &[u8]) -> Option<Vec<u8>> {
+        let Pane { entries, places, vacant, removed, .. } = self.panes.get_mut(&end)?;
+        let is_it = |&at: &u32| entries[at as usize].key() == key;
+        let (at, _) = places.find_entry(spread(Key::new(key).hash), is_it).ok()?.remove();
+        let entry = &mut entries[at as usize];
+        let value = entry.value().to_vec();
+        (self.keys, self.bytes) = (self.keys - 1, self.bytes - entry.weight());
+        removed.extend(entry.is_saved.then(|| key.into()));
+        (entry.bytes, entry.key_bytes) = Default::default();
+        vacant.push(at);
+        if places.is_empty() {
+            self.drop_pane(end);
+        }
+        Some(value)
+    }
+
+    pub fn pane_after(&self, end: i64) -> Option<i64> {
+        self.panes.range(end.checked_add(1)?..).next().map(|(&end, _)| end)
+    }
+
+    pub fn copy_pane(&self, end: i64) -> Vec<Entry> {
+        let entries = self.panes.get(&end).into_iter().flat_map(|pane| &pane.entries);
+        entries.filter(|entry| !entry.is_vacant()).cloned().collect()
+    }
+
     #[inline]
     pub fn first_pane(&self) -> Option<i64> {
         self.panes.first_key_value().map(|(&end, _)| end)
@@ -146,7 +204,8 @@ impl Store {
 
     /// Returns its entries.
     pub fn drop_pane(&mut self, end: i64) -> Vec<Entry> {
-        let Pane { entries, is_saved, .. } = self.panes.remove(&end).unwrap_or_default();
+        let Pane { mut entries, is_saved, .. } = self.panes.remove(&end).unwrap_or_default();
+        entries.retain(|entry| !entry.is_vacant());
         self.dropped.extend(is_saved.then_some(end));
         self.keys -= entries.len() as u64;
         self.bytes -= entries.iter().map(Entry::weight).sum::<u64>();
@@ -164,15 +223,17 @@ impl Store {
         self.entries((i64::MIN, 0)).map(|((pane, _), entry)| (pane, entry))
     }
 
-    /// Shows each pane that has gone, without an entry, and then each entry that has changed. They
-    /// then count as saved.
-    pub fn take_changes(&mut self, mut take: impl FnMut(i64, Option<&Entry>)) {
-        self.dropped.drain(..).for_each(|end| take(end, None));
+    /// Shows what has changed, in an order in which it can be done again. That then counts as saved.
+    pub fn take_changes(&mut self, mut take: impl FnMut(i64, Change)) {
+        self.dropped.drain(..).for_each(|end| take(end, Change::PaneDropped));
         for (&end, pane) in &mut self.panes {
+            pane.removed.drain(..).for_each(|key| take(end, Change::Removed(&key)));
             for at in pane.changed.drain(..) {
                 let entry = &mut pane.entries[at as usize];
-                entry.is_changed = false;
-                take(end, Some(entry));
+                (entry.is_changed, entry.is_saved) = (false, true);
+                if !entry.is_vacant() {
+                    take(end, Change::Put(entry));
+                }
             }
             pane.is_saved = true;
         }
@@ -182,7 +243,9 @@ impl Store {
     pub fn entries(&self, (first, from): Place) -> impl Iterator<Item = (Place, &Entry)> {
         self.panes.range(first..).flat_map(move |(&end, pane)| {
             let entries = pane.entries.iter().enumerate().skip(if end == first { from } else { 0 });
-            entries.map(move |(at, entry)| ((end, at), entry))
+            entries
+                .filter(|(_, entry)| !entry.is_vacant())
+                .map(move |(at, entry)| ((end, at), entry))
         })
     }
 }

@@ -6,19 +6,21 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tailrace_client_machines::{Failure, Question, Tenure};
-use tailrace_flow_plan::Carry;
+use tailrace_client_machines::{Question, Tenure};
+use tailrace_flow_plan::{Carry, Contents, Logic, Rewind, Stage};
 use tailrace_wire::flows::{Flow, FlowWish};
 use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::tables::Wish;
-use tailrace_wire::{Claim, Edition, Epoch, Offset, Refusal};
+use tailrace_wire::{Claim, Edition, Epoch, Offset};
 
-use crate::admin::{hold, last_commit};
+use crate::admin::{hold_sources, last_commit};
 use crate::chain::{carry_over, owner_of};
 use crate::checkpoint::{Loader, Mark, Saver};
+use crate::contributions::Member;
 use crate::definition::Streams;
+use crate::envelope::Id;
 use crate::pack::Signal;
-use crate::progress::{Saved, Spot};
+use crate::progress::{Counts, InputPlace, Saved, Spot};
 use crate::store::Store;
 use crate::{Log, Program, Trouble, Tuning};
 
@@ -26,9 +28,13 @@ const LOOK_NS: u64 = 2_000_000;
 
 /// Waits until a task has halted, and returns its last checkpoint.
 async fn bequest(log: &Log, streams: Streams, edition: Edition) -> Result<(Mark, Store), Trouble> {
-    while !last_commit(log, streams.progress).await?.facts.has_ended_at(edition) {
+    let counts = loop {
+        let facts = last_commit(log, streams.progress).await?.facts;
+        if facts.has_ended_at(edition) {
+            break facts.counts;
+        }
         log.pause(LOOK_NS).await;
-    }
+    };
     loop {
         let (tail, left) = log.tail(streams.state).await?;
         let mut loader = Loader::new(left.start);
@@ -38,7 +44,7 @@ async fn bequest(log: &Log, streams: Streams, edition: Edition) -> Result<(Mark,
             .try_for_each(|record| loader.take(record))?;
         if log.tail(streams.state).await?.1.start == left.start {
             let (mark, store) = loader.finish();
-            return Ok((mark.unwrap_or_default(), store));
+            return Ok((Mark { counts, ..mark.unwrap_or_default() }, store));
         }
     }
 }
@@ -50,94 +56,31 @@ pub(crate) async fn hand_over(
     [old, new]: [Rc<Program>; 2],
     tuning: Tuning,
 ) -> Result<(), Trouble> {
-    let mut bequests = Vec::new();
+    let (mut marks, mut stores) = (Vec::new(), Vec::new());
     for &streams in &old.tasks {
-        bequests.push(bequest(log, streams, new.edition).await?);
+        let (mark, store) = bequest(log, streams, new.edition).await?;
+        marks.push(mark);
+        stores.push(store);
     }
-    let drains = bequests.iter().map(|(mark, _)| mark.signal.drains).min().unwrap_or(0);
-    let (signal, errors) = (
-        Signal { drains, edition: new.edition, ..Signal::default() },
-        log.stream(new.plan.errors_stream()).await?,
-    );
-    // Its times may begin before the old watermark.
-    let has_new_input = new.tasks.iter().enumerate().any(|(task, own)| {
-        new.plan.channels(task).is_empty() && old.tasks.iter().all(|its| its.input != own.input)
-    });
+    let rewind = new.update.as_ref().map_or(Rewind::None, |update| update.rewind);
+    let restart = Restart { old: &old, new: &new, rewind, marks };
+    let mut tasks = Vec::from_iter((0..new.tasks.len()).map(|task| restart.streams(task)));
+    hold_sources(log, &new.plan, &mut tasks, |task| flow.cursor(new.version, task)).await?;
+    let (errors, counts) = (log.stream(new.plan.errors_stream()).await?, restart.counts());
     for stage in &new.plan.stages {
-        let (mut stores, mut watermark, mut rejected) =
-            (BTreeMap::<usize, Store>::new(), i64::MIN, Vec::new());
-        let carry = |at| new.update.as_ref().map_or(Carry::Keep, |update| update.carry(at));
-        if let Some((at, was)) =
-            new.plan.keeper(stage).and_then(|at| Some((at, new.plan.forebear(at, &old.plan)?)))
-        {
-            let (own, was) = (&new.plan.operators[at], &old.plan.operators[was]);
-            for (mark, store) in &mut bequests[old.plan.stages[was.stage].tasks.clone()] {
-                let mut store = std::mem::take(store);
-                reached_if(
-                    store.keys > 0 && own.parallelism != was.parallelism,
-                    Rare::StateRedivided,
-                );
-                rejected.extend(carry_over(
-                    &mut store,
-                    &was.logic,
-                    own,
-                    carry(at),
-                    new.plan.state_bytes_max,
-                ));
-                for (pane, entry) in store.all() {
-                    stores.entry(owner_of(own, entry.key())).or_default().put(
-                        pane,
-                        entry.key(),
-                        entry.value(),
-                    );
-                }
-                if carry(at) != Carry::Reset || !has_new_input {
-                    watermark = watermark.max(mark.signal.watermark);
-                }
-            }
-        }
+        let mut state = restart.divide(stage, &mut stores);
         for (share, task) in stage.tasks.clone().enumerate() {
-            let (streams, heard) = (new.tasks[task], vec![signal; new.plan.channels(task).len()]);
-            let spot = Spot { offset: streams.start, ..Spot::default() };
-            let mut mark = Mark {
-                spot,
-                signal: Signal { watermark, ..signal },
-                has_copies: streams.has_copies,
-                heard,
-                skips: Vec::new(),
-            };
-            if mark.heard.is_empty() {
-                let head = new.plan.head(stage);
-                let tasks = old
-                    .plan
-                    .named(&head.name)
-                    .map_or(0..0, |(_, its)| old.plan.stages[its.stage].tasks.clone());
-                go_on_from(
-                    &mut mark,
-                    tasks
-                        .filter(|&its| old.tasks[its].input == streams.input)
-                        .map(|its| &bequests[its].0),
-                );
-                let from = Streams { start: mark.spot.offset, ..streams };
-                match hold(log, head, from, &flow.cursor(new.version, task)).await {
-                    // The new task reports that, and another update can mend it.
-                    Err(Trouble::Log(Failure::Refused(Refusal::NoSuchStream))) => {}
-                    result => result?,
-                }
-            }
+            let streams = tasks[task];
+            let mark =
+                Mark { counts: counts[task], ..restart.mark(task, streams, state.watermark) };
             let end = log.tail(streams.state).await?.1.end;
             // An earlier try has written them, before its checkpoint.
-            rejected.retain(|_| end == Offset(0));
-            let (mut saver, mut store) =
-                (Saver::new(end), stores.remove(&share).unwrap_or_default());
-            let records = saver
-                .save(&mark, &mut store, &mut Saved::default(), tuning)
-                .into_iter()
-                .map(|record| (streams.state, record));
+            let rejected = state.rejected.drain(..).filter(|_| end == Offset(0));
+            let mut store = state.stores.remove(&share).unwrap_or_default();
+            let records = Saver::new(end).save(&mark, &mut store, &mut Saved::default(), tuning);
             let entries = rejected
-                .drain(..)
                 .map(|record| (errors, record))
-                .chain(records)
+                .chain(records.into_iter().map(|record| (streams.state, record)))
                 .map(|record| vec![record]);
             let claim =
                 Question::OpenByEpoch(Tenure { stream: streams.progress, claim: Claim(epoch.0) });
@@ -150,14 +93,134 @@ pub(crate) async fn hand_over(
     Ok(log.wish(Some(Wish::Flow(FlowWish::Replace(flow.id, new.edition)))).await.map(drop)?)
 }
 
-/// The tasks that have shared a stream have each halted at an offset of their own.
-fn go_on_from<'a>(mark: &mut Mark, readers: impl Iterator<Item = &'a Mark> + Clone) {
-    let Some(first) = readers.clone().min_by_key(|its| its.spot.offset) else { return };
-    (mark.spot.offset, mark.has_copies) = (first.spot.offset, first.has_copies);
-    let watermark = readers.clone().map(|its| its.signal.watermark).min();
-    mark.signal.watermark = mark.signal.watermark.max(watermark.unwrap_or(i64::MIN));
-    let stops: Vec<Offset> = readers.map(|its| its.spot.offset).collect();
-    if stops.iter().any(|&stop| stop > first.spot.offset) {
-        mark.skips = stops;
+/// Works out what each new task begins with.
+struct Restart<'a> {
+    old: &'a Program,
+    new: &'a Program,
+    rewind: Rewind,
+    /// Of the old tasks.
+    marks: Vec<Mark>,
+}
+
+/// The state of one new stage.
+struct Division {
+    /// By the task's place in the stage.
+    stores: BTreeMap<usize, Store>,
+    watermark: i64,
+    /// The errors of a migration.
+    rejected: Vec<Vec<u8>>,
+}
+
+impl Restart<'_> {
+    /// The marks of the old tasks that a source's task goes on from.
+    fn predecessors(&self, task: usize) -> Vec<&Mark> {
+        let (old, head) = (self.old, self.new.plan.head(self.new.plan.stage_of(task)));
+        let goes_on = match &head.logic {
+            Logic::Source(source) if source.gives_rows => self.rewind == Rewind::None,
+            Logic::Source(_) => self.rewind != Rewind::All,
+            _ => false,
+        };
+        let former = old.plan.named(&head.name).filter(|_| goes_on);
+        let tasks = former.map_or(0..0, |(_, former)| old.plan.stages[former.stage].tasks.clone());
+        let tasks = tasks.filter(|&former| old.tasks[former].input == self.new.tasks[task].input);
+        tasks.map(|former| &self.marks[former]).collect()
+    }
+
+    fn streams(&self, task: usize) -> Streams {
+        let streams = self.new.tasks[task];
+        let start = self.predecessors(task).iter().map(|mark| mark.spot.offset).min();
+        start.map_or(streams, |start| Streams { start, takes_snapshot: false, ..streams })
+    }
+
+    fn mark(&self, task: usize, streams: Streams, watermark: i64) -> Mark {
+        let drains = self.marks.iter().map(|mark| mark.signal.drains).min().unwrap_or(0);
+        let signal = Signal { drains, edition: self.new.edition, ..Signal::default() };
+        let channels = self.new.plan.channels(task).len();
+        let mut mark = Mark {
+            spot: Spot { offset: streams.start, ..Spot::default() },
+            signal: Signal { watermark, ..signal },
+            source: streams.source_mark(),
+            heard: vec![signal; channels],
+            waiting: vec![InputPlace::MAX; channels],
+            ..Mark::default()
+        };
+        // The tasks that have shared a stream have each halted at an offset of their own.
+        let readers = self.predecessors(task);
+        if let Some(first) = readers.iter().min_by_key(|reader| reader.spot.offset) {
+            let least = readers.iter().map(|reader| reader.signal.watermark).min();
+            mark.signal.watermark = watermark.max(least.unwrap_or(i64::MIN));
+            let stops = Vec::from_iter(readers.iter().map(|reader| reader.spot.offset));
+            let is_uneven = stops.iter().any(|&stop| stop > streams.start);
+            mark.source = first.source.clone();
+            mark.source.skips = if is_uneven { stops } else { Vec::new() };
+            mark.source.held_time.take_if(|_| readers.len() > 1);
+        }
+        mark
+    }
+
+    /// By new task. Each old task's go to one that has its first operator. Without such, only its errors
+    /// still count.
+    fn counts(&self) -> Vec<Counts> {
+        let (old, new) = (&self.old.plan, &self.new.plan);
+        let mut all = vec![Counts::default(); new.tasks()];
+        for (task, Mark { counts, .. }) in self.marks.iter().enumerate() {
+            let stage = old.stage_of(task);
+            let successor =
+                new.named(&old.head(stage).name).map(|(at, own)| (at, &new.stages[own.stage]));
+            let tasks = successor.map_or(0..1, |(_, stage)| stage.tasks.clone());
+            let is_first = successor.is_some_and(|(at, stage)| stage.operators[0] == at);
+            let counts = if is_first {
+                *counts
+            } else {
+                Counts { errors: counts.errors, ..Counts::default() }
+            };
+            all[tasks.start + (task - stage.tasks.start) % tasks.len()].add(counts);
+        }
+        all
+    }
+
+    /// Takes the state for a new stage out of the old tasks' `stores`.
+    fn divide(&self, stage: &Stage, stores: &mut [Store]) -> Division {
+        let (old, new) = (&self.old.plan, &self.new.plan);
+        let mut division =
+            Division { stores: BTreeMap::new(), watermark: i64::MIN, rejected: Vec::new() };
+        let Some((at, was)) = new.keeper(stage).and_then(|at| Some((at, new.forebear(at, old)?)))
+        else {
+            return division;
+        };
+        let (own, was) = (&new.operators[at], &old.operators[was]);
+        let carry = self.new.update.as_ref().map_or(Carry::Keep, |update| update.carry(at));
+        let rereads = self.rewind != Rewind::None && own.properties.takes == Contents::Rows;
+        // The times of a new input may begin before the old watermark.
+        let is_new =
+            |task: usize| new.channels(task).is_empty() && self.predecessors(task).is_empty();
+        let keeps_watermark = carry != Carry::Reset || !(0..new.tasks()).any(is_new);
+        for task in old.stages[was.stage].tasks.clone() {
+            let mut store = std::mem::take(&mut stores[task]);
+            reached_if(store.keys > 0 && own.parallelism != was.parallelism, Rare::StateRedivided);
+            reached_if(rereads, Rare::TableReread);
+            division.rejected.extend(carry_over(
+                &mut store,
+                &was.logic,
+                own,
+                carry,
+                new.state_bytes_max,
+            ));
+            for (pane, entry) in store.all() {
+                let store = division.stores.entry(owner_of(own, entry.key())).or_default();
+                match Member::split(entry.key()).filter(|_| rereads) {
+                    // Such a row is deleted, unless what is read again writes it again.
+                    Some((member, row)) if own.is_table_sink() => {
+                        store.put(pane, &Member { id: Id::STALE, ..member }.entry_key(row), &[])
+                    }
+                    Some(_) => {}
+                    None => store.put(pane, entry.key(), entry.value()),
+                }
+            }
+            if keeps_watermark {
+                division.watermark = division.watermark.max(self.marks[task].signal.watermark);
+            }
+        }
+        division
     }
 }

@@ -87,13 +87,13 @@ fn add_flow(page: &mut Page, client: &Client, name: &str) -> Result<()> {
             "flow_records_in_total",
             "The records that it has taken",
             task,
-            its.records_in,
+            its.counts.records_in,
         );
         page.counter(
             "flow_errors_total",
             "Those that it has sent to the errors' stream",
             task,
-            its.errors,
+            its.counts.errors,
         );
         page.gauge("flow_state_bytes", "Its state's memory", task, its.state_bytes);
     }

@@ -96,6 +96,13 @@ listed! {
         HeldForMarker,
         SwitchReplayed,
         StateRedivided,
+        HeldForOrder,
+        QueueRestored,
+        SwitchAgreed,
+        ClockTicked,
+        WindowGivenAgain,
+        RowDeleted,
+        TableReread,
     }
 }
 
@@ -121,6 +128,10 @@ listed! {
         SinkWithoutIds,
         SilentAmnesia,
         NoMarkers,
+        IdleByChannel,
+        DrainForgetsWindow,
+        NoWithdrawal,
+        NoMerge,
     }
 }
 

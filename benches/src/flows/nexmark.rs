@@ -24,7 +24,7 @@ const HEAD: &str = include_str!("../../nexmark/head.toml");
 const TARGET: Target = Target::AtLeast(2.0);
 
 fn events(count: usize) -> impl Iterator<Item = String> {
-    let config = NexmarkConfig { base_time: 1_800_000_000_000, ..NexmarkConfig::default() };
+    let config = NexmarkConfig { base_time: 1_700_000_000_000, ..NexmarkConfig::default() };
     EventGenerator::new(config).take(count).map(|event| {
         let json = serde_json::to_string(&event).expect("it has no value that JSON lacks");
         format!("{{\"time\":{},{}", event.timestamp(), &json[1..])

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_flow_logic::{Expression, Guest};
+use tailrace_flow_logic::{Expression, Guest, Window};
 use tailrace_wire::limits::{self, FLOW_FILE_BYTES_MAX, MIB, OPERATORS_MAX, PARALLELISM_MAX};
 use toml::de::DeTable;
 
@@ -10,12 +10,9 @@ use crate::graph::{self, Reference};
 use crate::section::{RECORD, Section, Setting, line_at};
 use crate::*;
 
-const IDLE: Duration = Duration::from_secs(10);
 const STATE_BYTES: u64 = 1 << 30;
 const FUEL: u64 = 10_000_000;
 const GUEST_BYTES: u64 = 16 * MIB as u64;
-/// A record goes into no more windows than this.
-const OVERLAP_MAX: i64 = 1000;
 const VALUES_MAX: usize = 64;
 
 /// What an operator has unless it says otherwise.
@@ -70,8 +67,11 @@ impl Plan {
         let read = |its: Setting<'_>| operator(&its.into_operator(), defaults, surroundings);
         let operators = graph::connect(listed.into_iter().map(read).collect::<Result<_, _>>()?)?;
         let state_bytes_max = state_bytes_max.unwrap_or(STATE_BYTES);
-        let mut plan = Self { name, is_precise, state_bytes_max, operators, stages: Vec::new() };
+        let (has_typed_keys, stages) = Default::default();
+        let mut plan =
+            Self { name, is_precise, state_bytes_max, has_typed_keys, operators, stages };
         plan.check_feedback()?;
+        plan.derive_properties()?;
         plan.make_stages()?;
         Ok(plan)
     }
@@ -114,8 +114,8 @@ fn operator(
     let mut parallelism = section.optional("parallelism", |its| its.number(1..=most))?.unwrap_or(0);
     let logic = match kind {
         "source" => {
-            let (source, tasks) = source(section, surroundings)?;
-            if let Origin::Table(_) = source.origin {
+            let (origin, tasks) = origin(section, surroundings)?;
+            if let Origin::Table(_) = origin {
                 if parallelism != 0 && parallelism != tasks as u64 {
                     return Err(section.mistake(
                         "it has one task for each tablet. Set `parallelism` on the next operator",
@@ -123,7 +123,7 @@ fn operator(
                 }
                 parallelism = tasks as u64;
             }
-            Logic::Source(source)
+            Logic::Source(Source::read(origin, section)?)
         }
         "filter" => {
             Logic::Filter(section.require("where", "\"record.status >= 400\"")?.expression()?)
@@ -143,11 +143,6 @@ fn operator(
         _ => Logic::Sink(sink(section, surroundings)?),
     };
     let Defaults { standby, checkpoint } = defaults.overridden(section)?;
-    if standby == Standby::Upstream && logic.has_state() && logic.window().is_none() {
-        return Err(section.mistake(
-            "its state never expires, so `upstream` would keep all input for ever. Give it a `window`, or standby = \"passive\"",
-        ));
-    }
     let usual_ms = match standby {
         Standby::Amnesia | Standby::Upstream => 500,
         Standby::Passive => 200,
@@ -164,6 +159,7 @@ fn operator(
         parallelism: parallelism as usize,
         may_chain: section.optional("chain", Setting::flag)?.unwrap_or(true),
         stage: 0,
+        properties: Properties::default(),
         carry,
         migration,
     };
@@ -229,51 +225,26 @@ fn origin(
     }
 }
 
-fn source(
-    section: &mut Section,
-    surroundings: &mut dyn Surroundings,
-) -> Result<(Source, usize), Mistake> {
-    let (origin, tasks) = origin(section, surroundings)?;
-    let is_stream = matches!(origin, Origin::Stream(_));
-    let start = section.optional("from", |its| match its.number(0..=u64::MAX) {
-        Ok(offset) if is_stream => Ok(Start::Offset(offset)),
-        _ => its.choice(&[("beginning", Start::Beginning), ("end", Start::End)]),
-    })?;
-    let formats = [("json", false), ("text", true)];
-    let is_text =
-        section.optional("format", |its| its.choice(&formats[..=usize::from(is_stream)]))?;
-    let time = section.optional("time", Setting::expression)?;
-    let lateness = section.optional("lateness", |its| its.duration(0))?.unwrap_or_default();
-    let idle =
-        section.optional("idle", |its| (!its.is("never")).then(|| its.duration(1)).transpose())?;
-    let source = Source {
-        origin,
-        start: start.unwrap_or(Start::Beginning),
-        is_text: is_text.unwrap_or(false),
-        time,
-        lateness_ms: lateness.as_millis() as i64,
-        idle: idle.unwrap_or(Some(IDLE)),
-    };
-    Ok((source, tasks))
-}
-
 fn sink(section: &mut Section, surroundings: &mut dyn Surroundings) -> Result<Sink, Mistake> {
     Ok(match origin(section, surroundings)?.0 {
         Origin::Stream(name) => Sink::Stream(name, section.optional("key", Setting::expression)?),
-        Origin::Table(name) => Sink::Table(name),
+        Origin::Table(name) => Sink::Table { key_field: surroundings.key_field(&name), name },
     })
 }
 
 fn window(section: &mut Section) -> Result<Option<Window>, Mistake> {
-    let ms = |its: &Setting| its.duration(1).map(|duration| duration.as_millis() as i64);
-    let size_ms = section.optional("window", ms)?;
-    let slide_ms =
-        section.optional("slide", |its| match (ms(its)?, size_ms) {
-            (slide, Some(size)) if slide <= size && size <= slide * OVERLAP_MAX => Ok(slide),
-            _ => Err(its
-                .mistake(format!("it needs a `window` that is 1 to {OVERLAP_MAX} times as long"))),
-        })?;
-    Ok(size_ms.map(|size_ms| Window { size_ms, slide_ms: slide_ms.unwrap_or(size_ms) }))
+    let [size, slide, timezone] = ["window", "slide", "timezone"].map(|name| section.take(name));
+    let Some(size) = size else {
+        let stray = slide.or(timezone);
+        return stray.map_or(Ok(None), |stray| Err(stray.mistake("it needs a `window`")));
+    };
+    let zone = timezone.as_ref().map(Setting::text).transpose()?;
+    let window =
+        Window::new(size.text_or_empty(), slide.as_ref().map(Setting::text_or_empty), zone);
+    window.map(Some).map_err(|(name, cause)| {
+        let wrong = [slide, timezone].into_iter().flatten().find(|setting| setting.is_named(name));
+        wrong.unwrap_or(size).mistake(cause)
+    })
 }
 
 fn aggregate(section: &mut Section) -> Result<Aggregate, Mistake> {

@@ -93,7 +93,7 @@ impl Plan {
     pub(crate) fn check_feedback(&self) -> Result<(), Mistake> {
         let sinks = self.operators.iter().filter_map(|its| match &its.logic {
             Logic::Sink(Sink::Stream(name, _)) => Some(Origin::Stream(name.clone())),
-            Logic::Sink(Sink::Table(name)) => Some(Origin::Table(name.clone())),
+            Logic::Sink(Sink::Table { name, .. }) => Some(Origin::Table(name.clone())),
             _ => None,
         });
         let written = Vec::from_iter(sinks.chain([Origin::Stream(self.errors_stream())]));

@@ -4,22 +4,26 @@
 //! logic compiled, or into the first [`Mistake`]. Operators that are chained make a [`Stage`], which
 //! runs as one or more tasks. An [`Update`] says which operators of two plans have to switch together.
 
+mod carry;
 mod cover;
 mod file;
 mod graph;
 mod mermaid;
 mod operator;
+mod properties;
 mod section;
+mod source;
 mod stages;
 mod update;
 
+pub use carry::{Carry, Instruction};
 pub use cover::{Component, Graph};
-pub use operator::{
-    Aggregate, Fold, Logic, Operator, Origin, Output, Sink, Source, Standby, Start, Window,
-};
-pub use section::Mistake;
+pub use operator::{Aggregate, Fold, Logic, Operator, Output, Sink, Standby};
+pub use properties::{Contents, Properties, Sources};
+pub use section::{Mistake, is_word};
+pub use source::{Origin, Source, Start, Timing};
 pub use stages::{Channel, Stage};
-pub use update::{Carry, Method, Update};
+pub use update::{Method, Rewind, Update};
 
 pub struct Plan {
     pub name: String,
@@ -27,6 +31,8 @@ pub struct Plan {
     pub is_precise: bool,
     /// The memory at which a task's state takes nothing new.
     pub state_bytes_max: u64,
+    /// Whether `7` and `"7"` are two keys, as they are in state of version 1.
+    pub has_typed_keys: bool,
     /// Each comes after its inputs.
     pub operators: Vec<Operator>,
     /// Likewise. Tasks are numbered through them.
@@ -39,6 +45,9 @@ pub trait Surroundings {
 
     /// How many a table has.
     fn tablets(&mut self, table: &str) -> Result<usize, String>;
+
+    /// Of a table that is there.
+    fn key_field(&mut self, table: &str) -> Option<String>;
 }
 
 impl Plan {

@@ -18,7 +18,7 @@ fn describe(logic: &Logic) -> String {
         Logic::Source(Source { origin: Origin::Stream(name), .. })
         | Logic::Sink(Sink::Stream(name, _)) => format!(", stream {name}"),
         Logic::Source(Source { origin: Origin::Table(name), .. })
-        | Logic::Sink(Sink::Table(name)) => format!(", table {name}"),
+        | Logic::Sink(Sink::Table { name, .. }) => format!(", table {name}"),
         _ => String::new(),
     };
     label(&format!("{}{detail}", logic.kind()))

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tailrace_flow_logic::{Expression, Guest};
+use tailrace_flow_logic::{Expression, Guest, Window};
+
+use crate::{Carry, Properties, Source};
 
 pub struct Operator {
     pub name: String,
@@ -15,8 +17,9 @@ pub struct Operator {
     pub parallelism: usize,
     pub may_chain: bool,
     pub stage: usize,
+    pub properties: Properties,
     /// What an update is to do to its state, and with `Migrate` how.
-    pub carry: Option<crate::Carry>,
+    pub carry: Option<Carry>,
     pub migration: Option<Expression>,
 }
 
@@ -51,34 +54,11 @@ pub enum Logic {
     Sink(Sink),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Stream(String),
-    Table(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Beginning,
-    End,
-    Offset(u64),
-}
-
-pub struct Source {
-    pub origin: Origin,
-    pub start: Start,
-    /// Whether each record is a line of text, and not JSON.
-    pub is_text: bool,
-    /// Without it, a record's time is when the log ordered it.
-    pub time: Option<Expression>,
-    pub lateness_ms: i64,
-    pub idle: Option<Duration>,
-}
-
 pub enum Sink {
     /// With the records' key.
     Stream(String, Option<Expression>),
-    Table(String),
+    /// Its tasks divide the rows by their key field. Without one, each takes those of its own senders.
+    Table { name: String, key_field: Option<String> },
 }
 
 pub struct Aggregate {
@@ -95,22 +75,6 @@ pub enum Fold {
     Min,
     Max,
     Mean,
-}
-
-/// One starts at every multiple of the slide.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
-    pub size_ms: i64,
-    pub slide_ms: i64,
-}
-
-impl Window {
-    /// Of those that hold this time, the latest first.
-    #[inline]
-    pub fn ends(self, time: i64) -> impl Iterator<Item = i64> {
-        let last = time - time.rem_euclid(self.slide_ms) + self.size_ms;
-        (0..).map(move |back| last - back * self.slide_ms).take_while(move |&end| end > time)
-    }
 }
 
 impl Standby {
@@ -161,10 +125,15 @@ impl Logic {
         matches!(self, Self::Aggregate(_) | Self::Join(..) | Self::Wasm(_, Some(_)))
     }
 
-    pub fn window(&self) -> Option<Window> {
-        match *self {
-            Self::Aggregate(Aggregate { window, .. }) | Self::Join(_, window) => window,
+    pub fn window(&self) -> Option<&Window> {
+        match self {
+            Self::Aggregate(Aggregate { window, .. }) | Self::Join(_, window) => window.as_ref(),
             _ => None,
         }
+    }
+
+    /// Whether its records go to its tasks by key.
+    pub fn is_keyed(&self) -> bool {
+        self.key(0).is_some() || matches!(self, Self::Sink(Sink::Table { key_field: Some(_), .. }))
     }
 }

@@ -49,7 +49,7 @@ pub(crate) fn line_at(file: &str, byte: usize) -> usize {
 }
 
 /// Letter case, dashes and underscores make no difference in a word of ours.
-fn is_word(text: &str, word: &str) -> bool {
+pub fn is_word(text: &str, word: &str) -> bool {
     let letters = |text: &str| text.trim().to_lowercase().replace(['-', '_', ' '], "");
     letters(text) == letters(word)
 }
@@ -135,6 +135,15 @@ impl<'a> Setting<'a> {
         self.value.as_str().ok_or_else(|| self.misfit("text, in quotes"))
     }
 
+    /// For a reader that says itself what is wanted.
+    pub fn text_or_empty(&self) -> &'a str {
+        self.value.as_str().unwrap_or_default()
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        is_word(self.name, name)
+    }
+
     /// One text, or a list of them.
     pub fn texts(&self) -> Result<Vec<&'a str>, Mistake> {
         let Some(all) = self.value.as_array() else { return self.text().map(|text| vec![text]) };
@@ -170,7 +179,7 @@ impl<'a> Setting<'a> {
 
     /// In whole milliseconds, and `least_ms` of them or more.
     pub fn duration(&self, least_ms: u64) -> Result<Duration, Mistake> {
-        let text = self.value.as_str().unwrap_or_default();
+        let text = self.text_or_empty();
         if text.trim_end().ends_with('M') {
             return Err(
                 self.mistake("M may mean minutes or months. Write min, or a number of days")

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tailrace_wire::limits::{FLOW_TASKS_MAX, PARALLELISM_MAX};
 
-use crate::{Aggregate, Logic, Mistake, Operator, Plan, Sink};
+use crate::{Aggregate, Logic, Mistake, Operator, Plan};
 
 /// A tree of operators. Only the first has inputs from outside, and one at most has state.
 pub struct Stage {
@@ -21,12 +21,6 @@ pub struct Channel {
     pub from: usize,
     /// Of the receiver's first operator.
     pub input: usize,
-}
-
-impl Operator {
-    fn is_table_sink(&self) -> bool {
-        matches!(self.logic, Logic::Sink(Sink::Table(_)))
-    }
 }
 
 impl Plan {
@@ -57,9 +51,6 @@ impl Plan {
                 Err(operator.mistake("it needs a `key` to run in parallel"))
             }
             (_, 0) => Ok(inherited.min(PARALLELISM_MAX)),
-            (_, tasks) if tasks > inherited && operator.is_table_sink() => Err(operator.mistake(
-                "with more tasks than its input has, a row's writes would lose their order",
-            )),
             (_, tasks) => Ok(tasks),
         }
     }
@@ -89,7 +80,15 @@ impl Plan {
 
     /// The operator that has the stage's state.
     pub fn keeper(&self, stage: &Stage) -> Option<usize> {
-        stage.operators.iter().copied().find(|&at| self.operators[at].logic.has_state())
+        let has_state = |its: &Operator| its.logic.has_state() || its.remembers();
+        stage.operators.iter().copied().find(|&at| has_state(&self.operators[at]))
+    }
+
+    /// Whether a task has to hold input back, to put that in order or to find where a change ends.
+    pub fn merges(&self, task: usize) -> bool {
+        let stage = self.stage_of(task);
+        let awaits = self.keeper(stage).is_some_and(|at| self.operators[at].awaits_whole_changes());
+        self.head(stage).properties.is_ordered && self.channels(task).len() > usize::from(!awaits)
     }
 
     /// The tasks of an operator that the task `from` sends to. Without keys it keeps to one, and so
@@ -98,7 +97,7 @@ impl Plan {
         let (own, operator) = (&self.stage_of(from).tasks, &self.operators[operator]);
         let all = self.stages[operator.stage].tasks.clone();
         let only = all.start + (from - own.start) % all.len();
-        if operator.logic.key(0).is_some() || own.len() < all.len() { all } else { only..only + 1 }
+        if operator.logic.is_keyed() || own.len() < all.len() { all } else { only..only + 1 }
     }
 
     pub fn channels(&self, task: usize) -> Vec<Channel> {

@@ -1,8 +1,9 @@
 //! What it takes to get from a running plan to a new one.
 
 use serde::{Deserialize, Serialize};
+use tailrace_flow_logic::Window;
 
-use crate::{Component, Graph, Logic, Mistake, Operator, Plan, Sink};
+use crate::{Carry, Component, Graph, Instruction, Logic, Mistake, Operator, Plan, Sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,15 +16,6 @@ pub enum Method {
     Restart,
 }
 
-/// What becomes of an operator's state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Carry {
-    Keep,
-    Reset,
-    Migrate,
-}
-
 /// Operators are numbered as in the new plan.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Update {
@@ -32,20 +24,25 @@ pub struct Update {
     pub components: Vec<Component>,
     /// Of each operator that has had state, and that a change leads to.
     pub states: Vec<(usize, Carry)>,
+    #[serde(default)]
+    pub rewind: Rewind,
+}
+
+/// Which sources a restart begins again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rewind {
+    #[default]
+    None,
+    /// Those that stand for a table's rows. What the rows have contributed so far is dropped.
+    Tables,
+    /// All, with empty state and no watermarks.
+    All,
 }
 
 impl Method {
     pub const NAMES: [(&str, Self); 3] =
         [("fries", Self::Fries), ("epoch", Self::Epoch), ("restart", Self::Restart)];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].0
-    }
-}
-
-impl Carry {
-    pub const NAMES: [(&str, Self); 3] =
-        [("keep", Self::Keep), ("reset", Self::Reset), ("migrate", Self::Migrate)];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
@@ -66,31 +63,23 @@ impl Logic {
     /// All that decides what it makes of a record, and can be changed while it runs.
     fn behaviour(&self) -> String {
         let own = match self {
-            Self::Source(its) => {
-                format!("{:?}", (its.is_text, &its.time, its.lateness_ms, its.idle))
-            }
+            Self::Source(source) => format!("{:?}", (source.is_text, &source.timing)),
             Self::Filter(its) | Self::Map(its) | Self::FlatMap(its) => format!("{its:?}"),
             Self::Route(routes) => format!("{routes:?}"),
-            Self::Aggregate(its) => format!("{:?}", its.values),
+            Self::Aggregate(aggregate) => format!("{:?}", aggregate.values),
             Self::Wasm(guest, _) => format!("{guest:?}"),
             Self::Sink(Sink::Stream(_, key)) => format!("{key:?}"),
-            Self::Union | Self::Join(..) | Self::Sink(Sink::Table(_)) => String::new(),
+            Self::Union | Self::Join(..) | Self::Sink(Sink::Table { .. }) => String::new(),
         };
         format!("{} {own}", self.kind())
     }
 
-    /// What its state is arranged by.
-    fn arrangement(&self) -> Option<String> {
-        self.has_state()
-            .then(|| format!("{:?}", (self.kind(), self.key(0), self.key(1), self.window())))
-    }
-
     /// What it reads, writes or chooses among.
-    fn ends(&self) -> String {
+    pub(crate) fn ends(&self) -> String {
         match self {
-            Self::Source(its) => format!("{:?}", its.origin),
+            Self::Source(source) => format!("{:?}", (&source.origin, source.gives_rows)),
             Self::Sink(Sink::Stream(name, _)) => format!("to the stream {name}"),
-            Self::Sink(Sink::Table(name)) => format!("to the table {name}"),
+            Self::Sink(Sink::Table { name, key_field }) => format!("to {:?}", (name, key_field)),
             Self::Route(routes) => format!("{:?}", Vec::from_iter(routes.iter().map(|its| &its.0))),
             _ => String::new(),
         }
@@ -98,7 +87,7 @@ impl Logic {
 
     fn multiplies(&self) -> bool {
         matches!(self, Self::FlatMap(_) | Self::Join(..) | Self::Wasm(..))
-            || self.window().is_some_and(|its| its.slide_ms < its.size_ms)
+            || self.window().is_some_and(Window::is_sliding)
     }
 }
 
@@ -107,15 +96,7 @@ impl Plan {
         self.operators.iter().enumerate().find(|(_, its)| its.name == name)
     }
 
-    /// The operator of the `old` plan whose state this one can take over.
-    pub fn forebear(&self, operator: usize, old: &Self) -> Option<usize> {
-        let own = &self.operators[operator];
-        let is_alike =
-            |(_, its): &(usize, &Operator)| its.logic.arrangement() == own.logic.arrangement();
-        old.named(&own.name).filter(|its| own.logic.has_state() && is_alike(its)).map(|(at, _)| at)
-    }
-
-    fn sources_of(&self, operator: &Operator) -> Vec<(&str, usize)> {
+    pub(crate) fn inputs_by_name(&self, operator: &Operator) -> Vec<(&str, usize)> {
         operator.inputs.iter().map(|its| (&*self.operators[its.operator].name, its.route)).collect()
     }
 
@@ -123,24 +104,24 @@ impl Plan {
     pub fn reshaping(&self, old: &Self) -> Option<Mistake> {
         let whole = |cause: String| Mistake { line: 1, operator: None, cause };
         let differences = self.operators.iter().filter_map(|own| {
-            let Some((_, its)) = old.named(&own.name) else {
+            let Some((_, former)) = old.named(&own.name) else {
                 return Some(own.mistake("it is new"));
             };
             let is_first =
                 |plan: &Self, its: &Operator| plan.head(&plan.stages[its.stage]).name == its.name;
             let differences = [
-                (self.sources_of(own) != old.sources_of(its), "its input is another"),
-                (own.logic.ends() != its.logic.ends(), "its stream, table or routes are others"),
+                (self.inputs_by_name(own) != old.inputs_by_name(former), "its input is another"),
                 (
-                    own.logic.arrangement() != its.logic.arrangement(),
-                    "its state, key or window is another",
+                    own.logic.ends() != former.logic.ends(),
+                    "its stream, table, `as` or routes are others",
                 ),
-                (own.parallelism != its.parallelism, "its parallelism is another"),
+                (own.arrangement() != former.arrangement(), "its state, key or window is another"),
+                (own.parallelism != former.parallelism, "its parallelism is another"),
                 (
-                    (own.standby, own.checkpoint) != (its.standby, its.checkpoint),
+                    (own.standby, own.checkpoint) != (former.standby, former.checkpoint),
                     "its standby or checkpoint is another",
                 ),
-                (is_first(self, own) != is_first(old, its), "it is chained in another way"),
+                (is_first(self, own) != is_first(old, former), "it is chained in another way"),
             ];
             differences.iter().find(|its| its.0).map(|its| own.mistake(its.1))
         });
@@ -152,15 +133,47 @@ impl Plan {
         differences.chain(gone).chain(terms).next()
     }
 
-    /// `None` if there is no difference. With `carry`, that goes for all state, whatever the file says.
+    /// A source that goes on does so from where it is.
+    fn check_starts(&self, old: &Self) -> Result<(), Mistake> {
+        let is_moved = |own: &&Operator| match (&own.logic, old.named(&own.name)) {
+            (Logic::Source(new), Some((_, Operator { logic: Logic::Source(former), .. }))) => {
+                new.origin == former.origin && new.start != former.start
+            }
+            _ => false,
+        };
+        self.operators.iter().find(is_moved).map_or(Ok(()), |source| {
+            Err(source.mistake(format!(
+                "an update cannot change `from`. Put it back. \
+                 `tailrace flow reset {} --from …` empties the state, and reads again from there",
+                self.name
+            )))
+        })
+    }
+
+    fn changed_operators(&self, old: &Self, instruction: Instruction) -> Vec<usize> {
+        let facts = |plan: &Self, operator: &Operator| {
+            let (logic, inputs) = (&operator.logic, plan.inputs_by_name(operator));
+            format!("{:?}", (logic.behaviour(), logic.ends(), operator.arrangement(), inputs))
+        };
+        let is_changed = |&at: &usize| {
+            let own = &self.operators[at];
+            old.named(&own.name).is_none_or(|(_, former)| facts(self, own) != facts(old, former))
+                || matches!(instruction, Instruction::File(_)) && own.has_new_order(old)
+        };
+        (0..self.operators.len()).filter(is_changed).collect()
+    }
+
+    /// `None` if there is no difference. It is a restart, whatever the `method`, if tables have to be read
+    /// again.
     ///
-    /// Unless it is a restart, both must have been parsed in the same order.
+    /// Unless the method is a restart, both must have been parsed in the same order.
     pub fn update_from(
         &self,
         old: &Self,
         method: Method,
-        carry: Option<Carry>,
+        instruction: Instruction,
     ) -> Result<Option<Update>, Mistake> {
+        self.check_starts(old)?;
         let reshaping = self.reshaping(old);
         if let Some(mistake) = reshaping.clone().filter(|_| method != Method::Restart) {
             return Err(Mistake {
@@ -168,115 +181,69 @@ impl Plan {
                 ..mistake
             });
         }
-        let all = || self.operators.iter().enumerate();
-        let is_changed = |own: &Operator| {
-            let facts = |plan: &Self, its: &Operator| {
-                format!(
-                    "{:?}",
-                    (
-                        its.logic.behaviour(),
-                        its.logic.ends(),
-                        its.logic.arrangement(),
-                        plan.sources_of(its)
-                    )
-                )
-            };
-            let order = |its: &Operator| format!("{:?}", (its.carry, &its.migration));
-            let is_ordered = |its| {
-                carry.is_none()
-                    && own.carry.is_some_and(|it| it != Carry::Keep)
-                    && order(own) != order(its)
-            };
-            old.named(&own.name)
-                .is_none_or(|(_, its)| facts(self, own) != facts(old, its) || is_ordered(its))
-        };
-        let mut changed =
-            Vec::from_iter(all().filter(|(_, own)| is_changed(own)).map(|(at, _)| at));
-        if changed.is_empty() && reshaping.is_none() {
+        let mut changed = self.changed_operators(old, instruction);
+        // A file that only drops a `reset` or a `migrate` is stored too, so that a later one can add it anew.
+        let drops_order = old.operators.iter().any(|former| former.has_new_order(self));
+        if changed.is_empty() && reshaping.is_none() && !drops_order {
             return Ok(None);
         }
-        if carry.is_none() {
+        if matches!(instruction, Instruction::File(None | Some(Carry::Keep))) {
             self.check_renaming(old)?;
         }
-        // Records of either version may be behind an operator, so either may make it one-to-many.
-        let multiplies = |own: &Operator| {
-            own.logic.multiplies()
-                || old.named(&own.name).is_some_and(|its| its.1.logic.multiplies())
-        };
-        let graph = Graph {
-            edges: all()
-                .flat_map(|(at, own)| own.inputs.iter().map(move |&from| (from, at)))
-                .collect(),
-            multiplies: self.operators.iter().map(multiplies).collect(),
-        };
-        let (reach, mut states) = (graph.reach(), Vec::new());
-        for (at, own) in
-            all().filter(|(_, own)| old.named(&own.name).is_some_and(|its| its.1.logic.has_state()))
-        {
-            if let Some(&cause) =
-                changed.iter().rfind(|&&cause| reach[cause] >> at & 1 != 0 && own.logic.has_state())
-            {
-                states.push((at, self.check_carry(at, cause, old, carry.or(own.carry))?));
+        let (graph, mut states) = (self.graph(old), Vec::new());
+        let reach = graph.reach();
+        for (at, own) in self.operators.iter().enumerate() {
+            let had_state = old.named(&own.name).is_some_and(|its| its.1.logic.has_state());
+            let cause = changed.iter().rfind(|&&cause| reach[cause] >> at & 1 != 0);
+            if let Some(&cause) = cause.filter(|_| had_state && own.logic.has_state()) {
+                states.push((at, self.choose_carry([at, cause], old, instruction)?));
             }
         }
         // Its state has to turn between the same two records as the logic before it.
         changed.extend(states.iter().filter(|its| its.1 != Carry::Keep).map(|its| its.0));
         changed.sort_unstable();
         changed.dedup();
+        let (method, rewind) = match self.needs_rereading(old, &states) {
+            true => (Method::Restart, Rewind::Tables),
+            false => (method, Rewind::None),
+        };
         let components = match method {
             Method::Fries => graph.components(&changed),
-            Method::Epoch | Method::Restart => {
-                let heads =
-                    all().filter(|(_, own)| own.inputs.is_empty()).map(|(at, _)| at).collect();
-                vec![Component { members: (0..self.operators.len()).collect(), heads }]
-            }
+            Method::Epoch | Method::Restart => vec![self.as_component()],
         };
-        Ok(Some(Update { method, changed, components, states }))
+        Ok(Some(Update { method, changed, components, states, rewind }))
     }
 
-    /// State goes by name, so a new name must not lose it unnoticed.
-    fn check_renaming(&self, old: &Self) -> Result<(), Mistake> {
-        let is_only = |own: &&Operator, other: &Self| {
-            own.logic.has_state()
-                && other.named(&own.name).is_none_or(|its| !its.1.logic.has_state())
-        };
-        let gone = old.operators.iter().find(|its| is_only(its, self));
-        let new =
-            self.operators.iter().find(|own| is_only(own, old) && own.carry != Some(Carry::Reset));
-        gone.zip(new).map_or(Ok(()), |(gone, new)| {
-            Err(new.mistake(format!("it starts empty, and the state of {:?} is dropped. Keep that name, or say state = \"reset\"", gone.name)))
-        })
+    /// The restart that empties all state and begins each source again.
+    pub fn reset(&self) -> Update {
+        let stateful = (0..self.operators.len()).filter(|&at| self.operators[at].logic.has_state());
+        Update {
+            method: Method::Restart,
+            changed: Vec::new(),
+            components: vec![self.as_component()],
+            states: stateful.map(|at| (at, Carry::Reset)).collect(),
+            rewind: Rewind::All,
+        }
     }
 
-    fn check_carry(
-        &self,
-        at: usize,
-        cause: usize,
-        old: &Self,
-        carry: Option<Carry>,
-    ) -> Result<Carry, Mistake> {
-        let own = &self.operators[at];
-        let carry = carry.ok_or_else(|| {
-            let cause = if cause == at { "it".into() } else { format!("{:?} before it", self.operators[cause].name) };
-            own.mistake(format!(
-                "it has state, and {cause} changes. Say what becomes of that: state = \"keep\", state = \"reset\", or migrate = \"an expression\""
-            ))
-        })?;
-        match (carry, self.forebear(at, old).map(|at| &old.operators[at].logic), &own.logic) {
-            (Carry::Reset, ..) => Ok(carry),
-            (_, None, _) => {
-                Err(own.mistake("with another kind, key or window, its state can only be reset"))
-            }
-            (Carry::Keep, Some(Logic::Aggregate(old)), Logic::Aggregate(new)) => {
-                let clash = new
-                    .values
-                    .iter()
-                    .find(|new| old.values.iter().any(|old| old.0 == new.0 && old.1 != new.1));
-                clash.map_or(Ok(carry), |(name, ..)| {
-                    Err(own.mistake(format!("`{name}` has another function, so it cannot be kept. Rename, reset or migrate it")))
-                })
-            }
-            _ => Ok(carry),
+    fn as_component(&self) -> Component {
+        let members = Vec::from_iter(0..self.operators.len());
+        let heads = members.iter().copied().filter(|&at| self.operators[at].inputs.is_empty());
+        Component { heads: heads.collect(), members }
+    }
+
+    fn graph(&self, old: &Self) -> Graph {
+        // Records of either version may be behind an operator, so either may make it one-to-many.
+        let multiplies = |own: &Operator| {
+            own.logic.multiplies()
+                || old.named(&own.name).is_some_and(|its| its.1.logic.multiplies())
+        };
+        let all = self.operators.iter().enumerate();
+        Graph {
+            edges: all
+                .flat_map(|(at, own)| own.inputs.iter().map(move |&from| (from, at)))
+                .collect(),
+            multiplies: self.operators.iter().map(multiplies).collect(),
         }
     }
 }

@@ -46,6 +46,10 @@ impl Surroundings for Tables {
     fn tablets(&mut self, _: &str) -> Result<usize, String> {
         Ok(3)
     }
+
+    fn key_field(&mut self, _: &str) -> Option<String> {
+        Some("key".into())
+    }
 }
 
 fn changed(old: &str, new: &str) -> Result<Plan, Mistake> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use tailrace_flow_plan::{Component, Graph, Method, Output, Plan, Surroundings};
+use tailrace_flow_plan::{Component, Graph, Instruction, Method, Output, Plan, Surroundings};
 
 struct Nothing;
 
@@ -13,7 +13,11 @@ impl Surroundings for Nothing {
     }
 
     fn tablets(&mut self, _: &str) -> Result<usize, String> {
-        Err("none".into())
+        Ok(2)
+    }
+
+    fn key_field(&mut self, _: &str) -> Option<String> {
+        Some("key".into())
     }
 }
 
@@ -63,7 +67,10 @@ fn each_kind_of_graph_gives_its_components_and_heads() {
         ("x<in c<x d<x", "c", "{c} from c"),
     ] {
         let new = plan(graph, &Vec::from_iter(changed.split(' ')));
-        let update = new.update_from(&plan(graph, &[]), Method::Fries, None).unwrap().unwrap();
+        let update = new
+            .update_from(&plan(graph, &[]), Method::Fries, Instruction::File(None))
+            .unwrap()
+            .unwrap();
         let names = |all: &[usize]| {
             Vec::from_iter(BTreeSet::from_iter(all.iter().map(|&at| &*new.operators[at].name)))
                 .join(",")

@@ -13,12 +13,13 @@ use tailrace_wire::flows::{Flow, FlowWish};
 use tailrace_wire::tables::Wish;
 use tailrace_wire::{ClusterState, Edition, Refusal};
 
-pub(crate) use self::start::hold;
-pub use self::start::start;
+pub(crate) use self::start::hold_sources;
+pub use self::start::{missing_sources, start};
 pub use self::update::{Proposal, Version, history};
 pub(crate) use self::watch::last_commit;
 pub use self::watch::{Look, Report, await_drain, await_update, look};
 use crate::definition::Definition;
+pub use crate::progress::Counts;
 use crate::task::claim;
 use crate::{Log, Program, Trouble};
 

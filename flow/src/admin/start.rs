@@ -5,7 +5,7 @@ use tailrace_flow_plan::{Logic, Operator, Origin, Plan, Sink, Source, Start};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::flows::{Flow, FlowWish, Shape};
 use tailrace_wire::tables::tablet_stream;
-use tailrace_wire::{ClusterState, Edition, Offset, Refusal, StreamId};
+use tailrace_wire::{ClusterState, Edition, Offset, Position, Refusal, StreamId};
 
 use super::{definition, find, named, wish};
 use crate::definition::{Definition, Streams};
@@ -15,7 +15,9 @@ use crate::{Files, Log, Trouble};
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
     match log.wish(None).await?.flows.named(&plan.name) {
         Some(old) if old.definitions.is_none() => drop(wish(log, FlowWish::Drop(old.id)).await?),
-        Some(old) if definition(log, old, old.edition).await?.files == files => return Ok(false),
+        Some(old) if definition(log, old, old.edition).await?.files.is_like(&files) => {
+            return Ok(false);
+        }
         Some(_) => {
             let name = &plan.name;
             return Err(format!(
@@ -28,10 +30,8 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
     let state = wish(log, FlowWish::Create(plan.name.clone())).await?;
     let flow = named(&state, &plan.name)?;
     let started = async {
-        let tasks = lay_out(log, &state, (&flow, 1), plan).await?;
-        for (number, streams) in tasks.iter().enumerate() {
-            hold(log, plan.head(plan.stage_of(number)), *streams, &flow.cursor(1, number)).await?;
-        }
+        let mut tasks = lay_out(log, &state, (&flow, 1), (plan, true)).await?;
+        hold_sources(log, plan, &mut tasks, |task| flow.cursor(1, task)).await?;
         let stream = log.stream(flow.stream("definitions")).await?;
         let edition = file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
         wish(log, FlowWish::Start(flow.id, stream, edition, shapes(plan))).await
@@ -52,6 +52,22 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
     Err(trouble)
 }
 
+/// The streams that a plan reads and that are not there. Starting it makes them.
+pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trouble> {
+    let mut missing = Vec::new();
+    for operator in &plan.operators {
+        let Logic::Source(Source { origin: Origin::Stream(name), .. }) = &operator.logic else {
+            continue;
+        };
+        match log.ask(Question::FindStream { name: name.clone(), create: false }).await {
+            Err(Failure::Refused(Refusal::NoSuchStream)) if missing.contains(name) => {}
+            Err(Failure::Refused(Refusal::NoSuchStream)) => missing.push(name.clone()),
+            answer => drop(answer?),
+        }
+    }
+    Ok(missing)
+}
+
 pub(super) fn shapes(plan: &Plan) -> Vec<Shape> {
     let shape = |stage| Shape {
         tasks: plan.head(stage).parallelism,
@@ -60,12 +76,13 @@ pub(super) fn shapes(plan: &Plan) -> Vec<Shape> {
     plan.stages.iter().map(shape).collect()
 }
 
-/// Makes all streams for one generation of a flow's tasks.
+/// Makes all streams for one generation of a flow's tasks. `begins` is whether all sources start
+/// where the plan says.
 pub(super) async fn lay_out(
     log: &Log,
     state: &ClusterState,
     (flow, generation): (&Flow, u32),
-    plan: &Plan,
+    (plan, begins): (&Plan, bool),
 ) -> Result<Vec<Streams>, Trouble> {
     let mut tasks = Vec::new();
     for stage in &plan.stages {
@@ -73,10 +90,9 @@ pub(super) async fn lay_out(
             let own = async |part| {
                 log.stream(flow.stream(&format!("{generation}-{number}-{part}"))).await
             };
-            let (input, start, has_copies) = match &plan.head(stage).logic {
+            let (input, start, takes_snapshot) = match &plan.head(stage).logic {
                 Logic::Source(source) => {
-                    find_start(log, state, (plan.head(stage), source), share, generation == 1)
-                        .await?
+                    find_start(log, state, (plan.head(stage), source), share, begins).await?
                 }
                 _ => (own("input").await?, Offset(0), false),
             };
@@ -85,7 +101,9 @@ pub(super) async fn lay_out(
                 progress: own("progress").await?,
                 state: own("state").await?,
                 start,
-                has_copies,
+                has_copies: false,
+                takes_snapshot,
+                snapshot_until: Position(0),
             });
         }
     }
@@ -98,13 +116,13 @@ pub(super) async fn lay_out(
     Ok(tasks)
 }
 
-/// In a restart, `from` may long have been passed and trimmed.
+/// Also gives whether it is to take a snapshot. In a restart, `from` may long have been passed and trimmed.
 async fn find_start(
     log: &Log,
     state: &ClusterState,
     (operator, source): (&Operator, &Source),
     share: usize,
-    is_first: bool,
+    begins: bool,
 ) -> Result<(StreamId, Offset, bool), Trouble> {
     let mistake = |cause: String| Trouble::from(operator.mistake(cause));
     let stream = match &source.origin {
@@ -123,7 +141,7 @@ async fn find_start(
     let start = match source.start {
         Start::Beginning => left.start,
         Start::End => left.end,
-        Start::Offset(offset) if offset <= left.end.0 && (offset >= left.start.0 || !is_first) => {
+        Start::Offset(offset) if offset <= left.end.0 && (offset >= left.start.0 || !begins) => {
             Offset(offset)
         }
         Start::Offset(_) => {
@@ -133,29 +151,49 @@ async fn find_start(
             )));
         }
     };
-    let has_copies = matches!((&source.origin, source.start), (Origin::Table(_), Start::Beginning));
-    Ok((stream, start, has_copies && start > Offset(0)))
+    let takes_snapshot =
+        matches!((&source.origin, source.start), (Origin::Table(_), Start::Beginning));
+    Ok((stream, start, takes_snapshot))
 }
 
-/// Keeps a source's input from being trimmed, from where it is to start. If a trim has just passed that,
-/// the task reports it.
-pub(crate) async fn hold(
+/// Keeps each source's input from being trimmed, from where it is to start. If a trim has just passed
+/// that, the task reports it. A snapshot starts with what its tablet has left.
+pub(crate) async fn hold_sources(
     log: &Log,
-    head: &Operator,
-    Streams { input, start, .. }: Streams,
-    cursor: &str,
+    plan: &Plan,
+    tasks: &mut [Streams],
+    cursor: impl Fn(usize) -> String,
 ) -> Result<(), Trouble> {
-    let Logic::Source(Source { origin, .. }) = &head.logic else { return Ok(()) };
+    let mut snapshots = Vec::new();
+    for (task, streams) in tasks.iter_mut().enumerate() {
+        let Logic::Source(source) = &plan.head(plan.stage_of(task)).logic else { continue };
+        let from =
+            if matches!(source.origin, Origin::Table(_)) { Offset(0) } else { streams.start };
+        match hold(log, streams.input, from, &cursor(task)).await {
+            Ok(first) if streams.takes_snapshot => {
+                (streams.start, streams.has_copies) = (first, first > Offset(0));
+                snapshots.extend(source.gives_rows.then_some(streams));
+            }
+            // The task reports that, and an update can mend it.
+            Err(Failure::Refused(Refusal::NoSuchStream)) => {}
+            result => drop(result?),
+        }
+    }
+    if let Some(first) = snapshots.first() {
+        let (now, _) = log.tail(first.progress).await?;
+        snapshots.into_iter().for_each(|streams| streams.snapshot_until = now);
+    }
+    Ok(())
+}
+
+/// Returns the offset that it holds: the nearest to `from` that the stream has.
+async fn hold(log: &Log, stream: StreamId, from: Offset, cursor: &str) -> Result<Offset, Failure> {
     loop {
-        let (_, left) = log.tail(input).await?;
-        let offset = if matches!(origin, Origin::Table(_)) {
-            left.start
-        } else {
-            start.clamp(left.start, left.end)
-        };
-        match log.amend(input, Amendment::SetCursor(cursor, offset)).await {
+        let (_, left) = log.tail(stream).await?;
+        let offset = from.clamp(left.start, left.end);
+        match log.amend(stream, Amendment::SetCursor(cursor, offset)).await {
             Err(Failure::Refused(Refusal::BelowTrim)) => {}
-            result => return Ok(result?),
+            result => return result.map(|()| offset),
         }
     }
 }

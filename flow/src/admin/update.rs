@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tailrace_flow_plan::{Carry, Method, Plan, Update};
-use tailrace_wire::Edition;
+use tailrace_flow_plan::{Carry, Instruction, Logic, Method, Origin, Plan, Rewind, Start, Update};
 use tailrace_wire::flows::{Flow, FlowWish};
+use tailrace_wire::{ClusterState, Edition};
 
 use super::start::{file, lay_out, shapes};
 use super::watch::is_updating;
-use super::{definition, find, program, wish};
+use super::{definition, named, wish};
 use crate::definition::Definition;
 use crate::{Files, Log, Program, Trouble};
 
@@ -30,19 +30,103 @@ pub struct Version {
     pub method: Option<Method>,
     pub changed: Vec<String>,
     pub restores: Option<u32>,
+    /// Whether it has emptied the flow, and begun again.
+    pub is_reset: bool,
     pub files: Files,
 }
 
+/// A flow as it is, for an update to start from.
+struct Current {
+    state: Arc<ClusterState>,
+    flow: Arc<Flow>,
+    files: Files,
+    program: Program,
+}
+
+impl Current {
+    async fn read(log: &Log, name: &str) -> Result<Self, Trouble> {
+        let state = log.wish(None).await?;
+        let flow = named(&state, name)?;
+        let definition = definition(log, &flow, flow.edition).await?;
+        Ok(Self { state, flow, files: definition.files.clone(), program: definition.compile()? })
+    }
+
+    /// Tasks that go on keep their numbers and their channels, however the file is arranged now.
+    fn adapt(
+        &self,
+        mut files: Files,
+        plan: Option<Plan>,
+        method: Method,
+    ) -> Result<(Files, Plan), Trouble> {
+        let (given, order) = (files.clone(), self.program.plan.order());
+        files.has_typed_keys = self.files.has_typed_keys;
+        if method == Method::Restart {
+            let key_field = |name: &String| self.state.tables.named(name)?.spec.key_field.clone();
+            let tables = files.tablets.keys();
+            files
+                .key_fields
+                .extend(tables.filter_map(|name| Some((name.clone(), key_field(name)?))));
+        } else {
+            files.key_fields = self.files.key_fields.clone();
+        }
+        match plan.filter(|plan| files == given && plan.order() == order) {
+            Some(plan) => Ok((files, plan)),
+            None => Ok(files.parse(&order).map(|plan| (files, plan))?),
+        }
+    }
+
+    fn propose(
+        self,
+        (files, plan): (Files, Option<Plan>),
+        method: Method,
+        instruction: Instruction,
+    ) -> Result<Option<Proposal>, Trouble> {
+        let (files, plan) = self.adapt(files, plan, method)?;
+        let Self { flow, program: old, .. } = self;
+        let update = plan.update_from(&old.plan, method, instruction)?;
+        Ok(update.map(|update| Proposal { flow, old, plan, update, restores: None, files }))
+    }
+}
+
 impl Proposal {
-    /// `None` if the flow is like that already.
+    /// `None` if the flow is like that already. `carry` is for state of which the file says nothing new.
     pub async fn new(
         log: &Log,
-        files: Files,
-        plan: Plan,
+        (files, plan): (Files, Plan),
         method: Method,
+        carry: Option<Carry>,
     ) -> Result<Option<Self>, Trouble> {
-        let flow = find(log, &plan.name).await?;
-        Self::between(program(log, &flow).await?, flow, (files, plan), method, None)
+        let current = Current::read(log, &plan.name).await?;
+        current.propose((files, Some(plan)), method, Instruction::File(carry))
+    }
+
+    /// Empties the state and the watermarks, and has each source begin at `from`, or as the file says.
+    pub async fn reset(log: &Log, name: &str, from: Option<Start>) -> Result<Self, Trouble> {
+        let mut current = Current::read(log, name).await?;
+        current.files.has_typed_keys = false;
+        let (files, mut plan) = current.adapt(current.files.clone(), None, Method::Restart)?;
+        let mut sources = Vec::from_iter(plan.operators.iter_mut().filter_map(|operator| {
+            if let Logic::Source(source) = &mut operator.logic { Some(source) } else { None }
+        }));
+        let streams = || {
+            sources.iter().map(|source| &source.origin).filter(|it| matches!(it, Origin::Stream(_)))
+        };
+        if matches!(from, Some(Start::Offset(_)))
+            && streams().next().is_none_or(|first| streams().any(|it| it != first))
+        {
+            return Err(
+                "an offset is for a flow that reads one stream. Give beginning or end".into()
+            );
+        }
+        // The rows that a flow looks up or adds up are all of them, wherever its streams begin.
+        let has_stream = streams().next().is_some();
+        for source in
+            sources.iter_mut().filter(|it| matches!(it.origin, Origin::Stream(_)) || !has_stream)
+        {
+            source.start = from.unwrap_or(source.start);
+        }
+        let Current { flow, program: old, .. } = current;
+        Ok(Self { flow, old, update: plan.reset(), plan, restores: None, files })
     }
 
     /// Back to an earlier version's file, by default the last one's. What that file says of state was for
@@ -54,8 +138,8 @@ impl Proposal {
         method: Option<Method>,
         carry: Option<Carry>,
     ) -> Result<Option<Self>, Trouble> {
-        let flow = find(log, name).await?;
-        let (old, last) = (program(log, &flow).await?, flow.version);
+        let current = Current::read(log, name).await?;
+        let (flow, last) = (&current.flow, current.flow.version);
         let (version, mut edition) = (version.unwrap_or(last - 1), Some(flow.edition));
         // State that has only ever been kept is as the earlier logic would have it.
         let mut is_kept = true;
@@ -65,7 +149,7 @@ impl Proposal {
                     "there is no version {version} to go back to. The flow is at version {last}"
                 )
             };
-            let its = definition(log, &flow, edition.ok_or_else(absent)?).await?;
+            let its = definition(log, flow, edition.ok_or_else(absent)?).await?;
             if its.version == version {
                 break its.files;
             }
@@ -74,28 +158,12 @@ impl Proposal {
             edition = its.previous;
         };
         let unsaid = "state has been reset or migrated since that version. Pass --state keep or --state reset";
-        let (carry, plan) =
-            (carry.or(is_kept.then_some(Carry::Keep)).ok_or(unsaid)?, files.parse(&[])?);
-        let quickest =
-            if plan.reshaping(&old.plan).is_some() { Method::Restart } else { Method::Fries };
-        let proposal =
-            Self::between(old, flow, (files, plan), method.unwrap_or(quickest), Some(carry))?;
-        Ok(proposal.map(|its| Self { restores: Some(version), ..its }))
-    }
-
-    fn between(
-        old: Program,
-        flow: Arc<Flow>,
-        (files, mut plan): (Files, Plan),
-        method: Method,
-        carry: Option<Carry>,
-    ) -> Result<Option<Self>, Trouble> {
-        // Tasks that go on keep their numbers, however the file is arranged now.
-        if method != Method::Restart && plan.order() != old.plan.order() {
-            plan = files.parse(&old.plan.order())?;
-        }
-        let update = plan.update_from(&old.plan, method, carry)?;
-        Ok(update.map(|update| Self { flow, old, plan, update, restores: None, files }))
+        let carry = carry.or(is_kept.then_some(Carry::Keep)).ok_or(unsaid)?;
+        let (_, plan) = current.adapt(files.clone(), None, Method::Fries)?;
+        let is_reshaped = plan.reshaping(&current.program.plan).is_some();
+        let method = method.unwrap_or(if is_reshaped { Method::Restart } else { Method::Fries });
+        let proposal = current.propose((files, None), method, Instruction::Override(carry))?;
+        Ok(proposal.map(|proposal| Self { restores: Some(version), ..proposal }))
     }
 
     /// Returns once the cluster has recorded it. `time` is for the flow's history.
@@ -112,8 +180,13 @@ impl Proposal {
                 format!("the update to version {} has not ended. {remedy}", flow.version).into()
             );
         }
-        let tasks =
-            if restarts { lay_out(log, &state, (&flow, version), &plan).await? } else { old.tasks };
+        let tasks = match restarts {
+            true => {
+                lay_out(log, &state, (&flow, version), (&plan, update.rewind == Rewind::All))
+                    .await?
+            }
+            false => old.tasks,
+        };
         let first = Definition::new(files, &plan, tasks, time);
         let definition = Definition {
             version,
@@ -154,6 +227,7 @@ pub async fn history(log: &Log, flow: &Flow) -> Result<Vec<Version>, Trouble> {
         versions.push(Version {
             version,
             time,
+            is_reset: update.as_ref().is_some_and(|update| update.rewind == Rewind::All),
             method: update.map(|its| its.method),
             changed,
             restores,

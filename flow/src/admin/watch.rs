@@ -9,7 +9,7 @@ use tailrace_wire::{Edition, Offset, Refusal, StreamId};
 
 use super::{definition, find};
 use crate::chain::Wiring;
-use crate::progress::Commit;
+use crate::progress::{Commit, Counts};
 use crate::{Log, Program, Trouble};
 
 /// The least and the most between two looks.
@@ -19,12 +19,12 @@ const PAUSES_NS: [u64; 2] = [500_000, 25_000_000];
 pub struct Report {
     /// The records that wait for it.
     pub backlog: u64,
-    pub records_in: u64,
-    pub records_out: u64,
-    pub errors: u64,
+    pub counts: Counts,
     pub keys: u64,
     pub state_bytes: u64,
-    pub checkpoint_bytes: u64,
+    /// In milliseconds since 1970.
+    pub watermark: Option<i64>,
+    pub is_idle: bool,
     pub trouble: Option<String>,
     /// The last drain that it has finished, and the last edition that it has switched to.
     drains: u32,
@@ -41,6 +41,19 @@ pub struct Look {
 }
 
 impl Look {
+    /// The source whose watermark a task's windows wait for.
+    pub fn holding_back(&self, task: usize) -> Option<&str> {
+        let plan = &self.layout.plan;
+        let keeper = &plan.operators[plan.keeper(plan.stage_of(task))?];
+        let is_own = |&(at, _): &(usize, _)| keeper.properties.clocks >> at & 1 != 0;
+        let sources = plan.operators.iter().enumerate().filter(is_own).map(|(_, source)| {
+            let reports = &self.reports[plan.stages[source.stage].tasks.clone()];
+            let watermark = reports.iter().map(|report| report.watermark).min().flatten();
+            (reports.iter().all(|report| report.is_idle), watermark, &*source.name)
+        });
+        sources.min().filter(|_| keeper.closes_windows()).map(|(.., name)| name)
+    }
+
     /// Whether any task has yet to switch to this program.
     pub fn awaits(&self, program: &Program) -> bool {
         let is_behind =
@@ -119,12 +132,12 @@ async fn reports(
         };
         reports[number] = Report {
             backlog,
-            records_in: facts.records_in,
-            records_out: facts.records_out,
-            errors: facts.errors,
+            counts: facts.counts,
             keys: facts.keys,
             state_bytes: facts.state_bytes,
-            checkpoint_bytes: facts.checkpoint_bytes,
+            watermark: Some(facts.watermark)
+                .filter(|&it| it != i64::MIN && head.properties.clocks != 0),
+            is_idle: facts.idle != 0 && facts.idle == head.properties.clocks,
             trouble: Some(trouble).filter(|text| !text.is_empty()),
             drains: facts.drains,
             edition: facts.edition,

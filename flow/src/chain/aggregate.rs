@@ -1,83 +1,44 @@
-//! Aggregates. As in SQL they skip nulls, and all but a count are null if nothing else has come.
+//! How records enter an aggregate's groups, and leave them again.
+//!
+//! The records that count for good are merged into their group's entry. Each that can be withdrawn is a
+//! contribution of its own. A group's *summary* is both together.
 
-use std::cmp::Ordering;
-
-use tailrace_flow_logic::Value::{Float, Integer, Null, Text, Time};
 use tailrace_flow_logic::{Fault, Value};
-use tailrace_flow_plan::{Aggregate, Fold, Logic};
+use tailrace_flow_plan::{Aggregate, Contents};
 
-use super::carry::narrow;
-use super::cells::{put_cell, take_cell};
-use super::{Chain, Culprit, Record};
+use super::cells::{Kept, put_cell, shown, take_cell};
+use super::folds::{Merge, cells_of, merges};
+use super::keys::GroupKey;
+use super::totals::check_size;
+use super::{Chain, Record};
+use crate::envelope::{Envelope, Id, Role};
 use crate::pack::RECORD_BYTES_MAX;
-use crate::store::{Entry, Key, Store};
+use crate::state::Touched;
+use crate::store::Key;
 
-/// A window that has closed. Its keys leave one at a time, in the order of their bytes.
-pub(crate) struct Firing {
-    end: i64,
-    left: Vec<Entry>,
-}
+/// With the name of its value.
+type Cell<'a> = (&'a str, Merge, Value<'a>);
 
-impl Firing {
-    pub fn new(store: &mut Store, end: i64) -> Self {
-        let mut left = store.drop_pane(end);
-        left.sort_unstable_by(|one, other| other.key().cmp(one.key()));
-        Self { end, left }
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.left.is_empty()
-    }
-}
-
+/// Writes a group's entry, with more cells merged into it.
 #[inline]
-fn add<'a>(sum: Value<'a>, value: Value<'a>) -> Result<Value<'a>, Fault> {
-    match (sum, value) {
-        (_, Null) => Ok(sum),
-        (Null, Integer(_) | Float(_)) => Ok(value),
-        // It has room for 2⁶³ of the largest.
-        (Integer(sum), Integer(value)) => Ok(Integer(sum.saturating_add(value))),
-        _ => match (sum.as_float(), value.as_float()) {
-            (_, None) => Err(format!("{} cannot be added up", value.kind())),
-            (sum, Some(float)) => sum.map_or(Ok(value), |sum| Value::float(sum + float)),
-        },
-    }
-}
-
-#[inline]
-fn count<'a>(count: Value<'a>, value: Value) -> Result<Value<'a>, Fault> {
-    add(count, Integer((!matches!(value, Null)).into()))
-}
-
-/// Numbers come before text, and that before timestamps, so the result does not depend on the order.
-#[inline]
-fn extreme<'a>(best: Value<'a>, value: Value<'a>, wanted: Ordering) -> Result<Value<'a>, Fault> {
-    let rank = |value| u8::from(matches!(value, Text(_))) + 2 * u8::from(matches!(value, Time(_)));
-    match (best, value) {
-        (_, Null) => Ok(best),
-        (Null, Integer(_) | Float(_) | Text(_) | Time(_)) => Ok(value),
-        (_, Integer(_) | Float(_) | Text(_) | Time(_)) => {
-            let order = value.compare(best).unwrap_or_else(|| rank(value).cmp(&rank(best)));
-            Ok(if order == wanted { value } else { best })
+fn merge_into<'a>(
+    buffer: &mut Vec<u8>,
+    old: Kept,
+    spelling: &[u8],
+    cells: impl Iterator<Item = Result<Cell<'a>, Fault>>,
+) -> Result<(), Fault> {
+    let mut old_cells = old.body;
+    let spelling = if old_cells.is_empty() { spelling } else { shown(old.spelling, spelling) };
+    buffer.clear();
+    Kept { spelling, body: &[], ..old }.put(buffer);
+    for cell in cells {
+        let (name, merge, value) = cell?;
+        let merged = merge.apply(take_cell(&mut old_cells)?, value);
+        put_cell(buffer, merged.map_err(|why| format!("`{name}`: {why}"))?);
+        if buffer.len() > RECORD_BYTES_MAX {
+            return Err("its key's values would be larger than the limit of 1020 KiB".into());
         }
-        _ => Err(format!("{} has no least or greatest", value.kind())),
     }
-}
-
-#[inline]
-fn fold(kind: Fold, value: Value, old: &mut &[u8], new: &mut Vec<u8>) -> Result<(), Fault> {
-    let cell = take_cell(old)?;
-    let cell = match kind {
-        Fold::Count => count(cell, value)?,
-        Fold::Sum => add(cell, value)?,
-        Fold::Min => extreme(cell, value, Ordering::Less)?,
-        Fold::Max => extreme(cell, value, Ordering::Greater)?,
-        Fold::Mean => {
-            put_cell(new, add(cell, value)?);
-            count(take_cell(old)?, value)?
-        }
-    };
-    put_cell(new, cell);
     Ok(())
 }
 
@@ -88,77 +49,172 @@ impl<'a> Chain<'a> {
         at: usize,
         aggregate: &'a Aggregate,
         record: Record<'a>,
+        envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
-        let (scope, (key, key_bytes)) = (self.scope, self.key(aggregate.key.as_ref(), record)?);
-        let arguments = scope.collect(aggregate.values.iter().map(|(_, _, argument)| {
-            argument.as_ref().map_or(Ok(Integer(1)), |its| its.evaluate(record.value, scope))
-        }))?;
-        let stored_key = Key::new(key_bytes);
-        self.for_panes(aggregate.window, record.time, |chain, pane| {
-            let (slot, old) = chain.store.find(pane, stored_key);
-            let mut cells = old.unwrap_or_default();
-            chain.scratch.clear();
-            for ((name, kind, _), &value) in aggregate.values.iter().zip(arguments) {
-                fold(*kind, value, &mut cells, chain.scratch)
-                    .map_err(|why| format!("`{name}`: {why}"))?;
-                if chain.scratch.len() > RECORD_BYTES_MAX {
-                    return Err(
-                        "its key's values would be larger than the limit of 1020 KiB".into()
-                    );
-                }
+        let key = self.key(aggregate.key.as_ref(), record, envelope)?;
+        let cells = self.cells(aggregate, record, envelope)?;
+        if let Role::Current(id) = envelope.role {
+            return self.contribute((at, aggregate), id, key, cells, envelope.time);
+        }
+        let operator = &self.plan.operators[at];
+        let (closes, takes_rows) =
+            (operator.closes_windows(), operator.properties.takes == Contents::Rows);
+        let (stored_key, has_room) = (Key::new(key.bytes), self.has_room());
+        self.for_panes(at, envelope.time, |chain, pane| {
+            // A result that can be withdrawn replaces the last, once the change is whole.
+            let replaces =
+                !closes && (takes_rows || chain.has_been_contributed_to(pane, key.bytes));
+            if replaces {
+                chain.touch(aggregate, pane, key.bytes, envelope.time)?;
             }
-            chain.check_room(old.map(<[u8]>::len), chain.scratch.len())?;
-            chain.store.fill(slot, chain.scratch);
-            if aggregate.window.is_some() {
+            let (slot, old) = chain.state.store.find(pane, stored_key);
+            let kept = Kept::take(old.unwrap_or_default())?;
+            merge_into(chain.scratch, kept, key.spelling, cells.iter().copied().map(Ok))?;
+            let grows = old.is_none_or(|old| old.len() < chain.scratch.len());
+            chain.pay_for(chain.scratch.len(), has_room || !grows)?;
+            chain.state.store.fill(slot, chain.scratch);
+            if closes || replaces {
                 return Ok(());
             }
-            let result = chain.result(aggregate, key, pane, scope.bytes(chain.scratch)?)?;
-            chain.pass(at, 0, Record::new(result, record.time))
+            let summary = Kept::take(chain.scope.bytes(chain.scratch)?)?;
+            let result = chain.result(
+                aggregate,
+                key.shown_with(summary.spelling, chain.scope)?,
+                pane,
+                summary.body,
+            )?;
+            let Envelope { time, position, .. } = *envelope;
+            let envelope = Envelope::regrouped(Role::Event, time, position, stored_key.lane());
+            chain.pass(at, 0, Record::new(result), &envelope)
         })
     }
 
-    fn result(
-        &self,
+    #[inline]
+    fn cells(
+        &mut self,
         aggregate: &'a Aggregate,
-        key: Value<'a>,
-        pane: i64,
-        mut cells: &'a [u8],
-    ) -> Result<Value<'a>, Fault> {
-        let mut fields = self.heading(key, aggregate.window, pane)?;
-        for (name, kind, _) in &aggregate.values {
-            let value = match (kind, take_cell(&mut cells)?) {
-                (Fold::Mean, sum) => {
-                    let parts = sum.as_float().zip(take_cell(&mut cells)?.as_float());
-                    parts.map_or(Ok(Null), |(sum, count)| Value::float(sum / count))?
-                }
-                (_, time @ Time(_)) => time.through_json(self.scope)?,
-                (_, other) => narrow(other),
+        record: Record<'a>,
+        envelope: &Envelope<'a>,
+    ) -> Result<&'a [Cell<'a>], Fault> {
+        let (mut values, mut second) = (aggregate.values.iter(), None);
+        self.scope.collect(merges(aggregate).map(|(name, merge)| {
+            if let Some(count) = second.take() {
+                return Ok((name, merge, count));
+            }
+            let (_, fold, argument) = values.next().expect("each value has a cell");
+            let argument = match argument {
+                Some(argument) => self.evaluate(argument, record, envelope)?,
+                None => Value::Integer(1),
             };
-            fields.push((name, value));
-        }
-        self.object(fields)
+            let first;
+            (first, second) =
+                cells_of(*fold, argument).map_err(|why| format!("`{name}`: {why}"))?;
+            Ok((name, merge, first))
+        }))
     }
 
-    /// Gives the next key's result. That has the last moment of its window as its time.
-    pub fn fire(&mut self, at: usize, firing: &mut Firing) {
-        let (Logic::Aggregate(aggregate), Some(entry)) =
-            (&self.plan.operators[at].logic, firing.left.pop())
-        else {
-            return;
-        };
-        let result = self.scope.bytes(entry.key()).and_then(|key| {
-            self.result(
-                aggregate,
-                Value::parse(key, self.scope)?,
-                firing.end,
-                self.scope.bytes(entry.value())?,
-            )
-        });
-        match result.map(|result| Record::new(result, firing.end.saturating_sub(1))) {
-            Ok(record) => self
-                .pass(at, 0, record)
-                .unwrap_or_else(|fault| self.reject(at, record.into(), &fault)),
-            Err(fault) => self.reject(at, Culprit::Bytes(entry.key()), &fault),
+    #[inline]
+    fn has_been_contributed_to(&self, pane: i64, key: &[u8]) -> bool {
+        let touched = &self.state.touched;
+        self.state.contributions.totals(pane, key).is_some()
+            || !touched.is_empty() && touched.contains_key(&(pane, key.into()))
+    }
+
+    fn contribute(
+        &mut self,
+        (at, aggregate): (usize, &'a Aggregate),
+        id: Id,
+        key: GroupKey<'a>,
+        cells: &[Cell<'a>],
+        time: i64,
+    ) -> Result<(), Fault> {
+        for &(name, merge, cell) in cells {
+            check_size(merge, cell).map_err(|why| format!("`{name}`: {why}"))?;
         }
+        merge_into(self.scratch, Kept::default(), key.spelling, cells.iter().copied().map(Ok))?;
+        let (kept, has_room) = (self.scope.bytes(self.scratch)?, self.has_room());
+        let closes = self.plan.operators[at].closes_windows();
+        self.for_panes(at, time, |chain, pane| {
+            chain.pay_for(kept.len(), has_room)?;
+            if !closes {
+                chain.touch(aggregate, pane, key.bytes, time)?;
+            } else if chain.state.store.get(pane, key.bytes).is_none() {
+                // A window fires the groups that have an entry.
+                chain.state.store.put(pane, key.bytes, &[]);
+            }
+            let state = &mut *chain.state;
+            state.contributions.insert(&mut state.store, (0, id), (pane, key.bytes), kept);
+            Ok(())
+        })
+    }
+
+    pub(super) fn withdraw_from_groups(
+        &mut self,
+        (at, aggregate): (usize, &'a Aggregate),
+        id: Id,
+        time: i64,
+    ) {
+        for contribution in self.state.contributions.of(0, id) {
+            if !self.plan.operators[at].closes_windows() {
+                // Whoever gives the result comes to the same fault, and reports it.
+                _ = self.touch(aggregate, contribution.pane, &contribution.key, time);
+            }
+            self.state.contributions.remove(&mut self.state.store, &contribution);
+        }
+    }
+
+    /// Merges contributions into their groups' entries, which take less room.
+    pub(super) fn settle_in_groups(&mut self, aggregate: &'a Aggregate, id: Id) {
+        for contribution in self.state.contributions.of(0, id) {
+            let (store, pane, key) = (&mut self.state.store, contribution.pane, &*contribution.key);
+            let own = store.get(pane, &contribution.member.entry_key(key)).unwrap_or_default();
+            let merged = Kept::take(own).and_then(|Kept { spelling, mut body, .. }| {
+                let old = Kept::take(store.get(pane, key).unwrap_or_default())?;
+                let cells =
+                    merges(aggregate).map(|(name, merge)| Ok((name, merge, take_cell(&mut body)?)));
+                merge_into(self.scratch, old, spelling, cells)
+            });
+            if merged.is_ok() {
+                store.put(pane, key, self.scratch);
+                self.state.contributions.remove(store, &contribution);
+            }
+        }
+    }
+
+    /// Notes what a group is like, before the change in hand first alters it.
+    fn touch(
+        &mut self,
+        aggregate: &Aggregate,
+        pane: i64,
+        key: &[u8],
+        time: i64,
+    ) -> Result<(), Fault> {
+        let group = (pane, Box::from(key));
+        if self.state.touched.contains_key(&group) {
+            return Ok(());
+        }
+        let before =
+            self.summary(aggregate, pane, key, self.state.store.get(pane, key).unwrap_or_default());
+        let touched = Touched { before: before.clone().unwrap_or_default(), time };
+        self.state.touched.insert(group, touched);
+        before.map(drop)
+    }
+
+    /// Laid out as an entry, without its `given`. `None` if the group has no record.
+    pub(super) fn summary(
+        &self,
+        aggregate: &Aggregate,
+        pane: i64,
+        key: &[u8],
+        entry: &[u8],
+    ) -> Result<Option<Vec<u8>>, Fault> {
+        let settled = Kept { given: None, ..Kept::take(entry)? };
+        let Some(totals) = self.state.contributions.totals(pane, key) else {
+            return Ok((!settled.body.is_empty()).then(|| settled.to_vec()));
+        };
+        let cells = merges(aggregate).zip(totals.cells());
+        let mut summary = Vec::new();
+        let cells = cells.map(|((name, merge), total)| Ok((name, merge, total?)));
+        merge_into(&mut summary, settled, totals.spelling(), cells).map(|()| Some(summary))
     }
 }

@@ -9,6 +9,7 @@ use tailrace_wire::Offset;
 use tailrace_wire::limits::KIB;
 
 use super::{Chain, Record};
+use crate::envelope::{Envelope, Role};
 
 /// The rest of a record is for the reason and the operator's name.
 const WHOLE_BYTES_MAX: usize = 1000 * KIB;
@@ -25,7 +26,8 @@ pub(crate) enum Culprit<'a> {
 
 impl<'a> From<Record<'a>> for Culprit<'a> {
     fn from(record: Record<'a>) -> Self {
-        record.json.map_or(Self::Value(record.value), Self::Json)
+        let json = record.packed.filter(|packed| Value::is_json(packed));
+        json.map_or(Self::Value(record.value), Self::Json)
     }
 }
 
@@ -81,8 +83,11 @@ pub(crate) fn gap(operator: &str, reason: &str, offsets: Range<Offset>) -> Vec<u
 
 impl Chain<'_> {
     #[cold]
-    pub fn reject(&mut self, at: usize, culprit: Culprit, reason: &str) {
-        let offset = self.wiring.is_source.then_some(self.output.progress.spot.offset);
+    pub fn reject(&mut self, at: usize, culprit: Culprit, envelope: &Envelope, reason: &str) {
+        if envelope.role == Role::Tombstone {
+            return;
+        }
+        let offset = envelope.descent.map(|descent| descent.offset);
         let json = rejection(&self.plan.operators[at].name, reason, offset, culprit);
         // A value is written out as far as the limit, before it is found to be too large.
         let is_left_out = matches!(culprit, Culprit::Value(_))

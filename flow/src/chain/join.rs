@@ -1,65 +1,223 @@
-//! Inner joins. A record is kept, and paired at once with all that the other side has had.
+//! Inner joins. A record is kept, and paired at once with all that the other side has. Where only one
+//! side is a table's rows, that side is only kept, and the other is only paired.
 //!
 //! ```text
 //! │ 0 │ key │                     →  │ left records: 4 │ right records: 4 │
-//! │ 1 + side │ number: 4 │ key │  →  │ JSON … │
+//! │ 1 + side │ number: 4 │ key │  →  │ kept record … │
 //! ```
 //!
-//! With an entry for each record, a checkpoint writes only those that are new.
+//! Those are the records that count for good, and the others are contributions. With an entry for each
+//! record, a checkpoint writes only those that are new.
 
 use tailrace_flow_logic::{Expression, Fault, Value};
-use tailrace_flow_plan::Window;
+use tailrace_flow_plan::{Contents, Properties};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::cells::{Kept, shown};
+use super::keys::GroupKey;
 use super::{Chain, Record};
+use crate::contributions::{Contribution, Member};
+use crate::envelope::{Envelope, Id, Role};
 use crate::pack::RECORD_BYTES_MAX;
-use crate::store::Key;
+use crate::store::{FOR_EVER, Key};
 
-const SIDES: [&str; 2] = ["left", "right"];
+pub(super) const SIDES: [&str; 2] = ["left", "right"];
+
+/// One record of one side.
+#[derive(Clone, Copy)]
+enum Partner {
+    Settled(u32),
+    Current(Member),
+}
+
+impl Partner {
+    fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Settled(number) => number.as_bytes(),
+            Self::Current(member) => member.as_bytes(),
+        }
+    }
+
+    /// `None` if neither of the two can be withdrawn.
+    fn pair_id(self, side: usize, other: Self, pane: i64, key: &[u8]) -> Option<Id> {
+        let [left, right] = if side == 0 { [self, other] } else { [other, self] };
+        let is_settled = matches!([left, right], [Self::Settled(_), Self::Settled(_)]);
+        (!is_settled).then(|| Id::of(&[left.as_bytes(), right.as_bytes(), pane.as_bytes(), key]))
+    }
+}
 
 impl<'a> Chain<'a> {
+    /// The side that has the table, in a join of a stream with one.
+    #[inline]
+    fn table_side(&self, at: usize) -> Option<usize> {
+        let Properties { takes, gives, .. } = self.plan.operators[at].properties;
+        (takes == Contents::Rows && gives != Contents::Rows)
+            .then(|| usize::from(self.plan.input_of(at, 1).gives == Contents::Rows))
+    }
+
     pub(super) fn join(
         &mut self,
         at: usize,
         (side, key): (usize, &'a Expression),
-        window: Option<Window>,
         record: Record<'a>,
+        envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
-        let (scope, (key, key_bytes)) = (self.scope, self.key(Some(key), record)?);
+        let key = self.key(Some(key), record, envelope)?;
         // As in SQL, null equals nothing.
-        if matches!(key, Value::Null) {
+        if key.value.holds_null() {
             return Ok(());
         }
-        let json = self.json(record, RECORD_BYTES_MAX)?;
-        self.scratch.clear();
-        self.scratch.extend([0].iter().chain(key_bytes));
-        let counts_key = Key::new(scope.bytes(self.scratch)?);
-        self.for_panes(window, record.time, |chain, pane| {
-            let (counts_slot, counts) = chain.store.find(pane, counts_key);
-            let counts = counts.map(<[u32; 2]>::read_from_bytes);
-            let mut counts = counts.and_then(Result::ok).unwrap_or_default();
-            chain.check_room(None, json.len())?;
-            chain.store.put(pane, record_key(side, counts[side], key_bytes, chain.scratch), json);
-            counts[side] = counts[side].saturating_add(1);
-            chain.store.fill(counts_slot, counts.as_bytes());
-            if counts[1 - side] == 0 {
+        let (table_side, counts_key) = (self.table_side(at), self.counts_key(key.bytes)?);
+        if table_side.is_some_and(|table_side| table_side != side) {
+            return self.look_up((at, side), key, counts_key, record, envelope);
+        }
+        let mut kept = self.packed(record, RECORD_BYTES_MAX)?;
+        if !key.spelling.is_empty() {
+            kept = self
+                .scope
+                .bytes(&Kept { given: None, spelling: key.spelling, body: kept }.to_vec())?;
+        }
+        let has_room = self.has_room();
+        self.for_panes(at, envelope.time, |chain, pane| {
+            chain.pay_for(kept.len(), has_room)?;
+            let state = &mut *chain.state;
+            let (counts_slot, counts) = state.store.find(pane, counts_key);
+            let mut counts = read_counts(counts);
+            let own = if let Role::Current(id) = envelope.role {
+                let group = (pane, key.bytes);
+                Partner::Current(state.contributions.insert(
+                    &mut state.store,
+                    (side, id),
+                    group,
+                    kept,
+                ))
+            } else {
+                let number = counts[side];
+                counts[side] = number.saturating_add(1);
+                state.store.fill(counts_slot, counts.as_bytes());
+                state.store.put(pane, record_key(side, number, key.bytes, chain.scratch), kept);
+                Partner::Settled(number)
+            };
+            if table_side.is_some() || counts[1 - side] == 0 && state.contributions.is_empty() {
                 return Ok(());
             }
-            let heading = chain.heading(key, window, pane)?;
-            let time = if window.is_some() { pane - 1 } else { record.time };
-            let others = (0..counts[1 - side]).filter_map(|number| {
-                chain.store.get(pane, record_key(1 - side, number, key_bytes, chain.scratch))
-            });
-            // A migration that fails leaves nothing of a record.
-            let others = scope
-                .collect(others.filter(|json| !json.is_empty()).map(|json| scope.bytes(json)))?;
-            chain.pass_all(at, others.len(), time, |chain, number| {
-                let mut pair = [Value::parse(others[number], scope)?; 2];
-                pair[side] = record.value;
-                chain.object(heading.iter().copied().chain(SIDES.into_iter().zip(pair)))
+            let time = if pane == FOR_EVER { envelope.time } else { pane - 1 };
+            chain.pair((at, side), (pane, key), counts, record, |other| {
+                let role =
+                    own.pair_id(side, other, pane, key.bytes).map_or(Role::Event, Role::Current);
+                Envelope::regrouped(role, time, envelope.position, counts_key.lane())
             })
         })
     }
+
+    /// The pairs keep the envelope of the stream's record.
+    fn look_up(
+        &mut self,
+        (at, side): (usize, usize),
+        key: GroupKey<'a>,
+        counts_key: Key,
+        record: Record<'a>,
+        envelope: &Envelope<'a>,
+    ) -> Result<(), Fault> {
+        // Its withdrawal comes to every task, and only this one may pass it on.
+        if let Role::Current(id) = envelope.role {
+            self.pay_for(key.bytes.len(), self.has_room())?;
+            let state = &mut *self.state;
+            state.contributions.insert(&mut state.store, (side, id), (FOR_EVER, key.bytes), &[]);
+        }
+        let counts = read_counts(self.state.store.find(FOR_EVER, counts_key).1);
+        let envelope = Envelope { role: envelope.role.within(key.bytes), ..*envelope };
+        self.pair((at, side), (FOR_EVER, key), counts, record, |_| envelope)
+    }
+
+    fn pair(
+        &mut self,
+        (at, side): (usize, usize),
+        (pane, key): (i64, GroupKey<'a>),
+        counts: [u32; 2],
+        record: Record<'a>,
+        envelope: impl Fn(Partner) -> Envelope<'a>,
+    ) -> Result<(), Fault> {
+        let (scope, store, scratch) = (self.scope, &self.state.store, &mut *self.scratch);
+        let settled = (0..counts[1 - side]).map(Partner::Settled);
+        let current = self.state.contributions.members(pane, key.bytes, 1 - side);
+        let others = settled.chain(current.map(Partner::Current)).filter_map(|other| {
+            let kept = match other {
+                Partner::Settled(number) => {
+                    store.get(pane, record_key(1 - side, number, key.bytes, scratch))
+                }
+                Partner::Current(member) => store.get(pane, &member.entry_key(key.bytes)),
+            };
+            // A migration that fails leaves nothing of a record.
+            kept.filter(|kept| !kept.is_empty()).map(|kept| Ok((other, scope.bytes(kept)?)))
+        });
+        let others = scope.collect(others)?;
+        if others.is_empty() {
+            return Ok(());
+        }
+        let heading = self.heading(key.value, self.plan.operators[at].logic.window(), pane)?;
+        self.pass_all(at, others.len(), |chain, number| {
+            let (other, Kept { spelling, body, .. }) =
+                (others[number].0, Kept::take(others[number].1)?);
+            let mut pair = [Value::unpack(body, scope)?; 2];
+            pair[side] = record.value;
+            let key = ("key", key.shown_with(shown(key.spelling, spelling), scope)?);
+            let fields = [key].into_iter().chain(heading[1..].iter().copied());
+            Ok((chain.object(fields.chain(SIDES.into_iter().zip(pair)))?, envelope(other)))
+        })
+    }
+
+    /// Takes a withdrawal or a settlement.
+    pub(super) fn notify_join(
+        &mut self,
+        (at, side): (usize, usize),
+        id: Id,
+        notice: &Envelope<'a>,
+    ) {
+        let table_side = self.table_side(at);
+        let is_looked_up = table_side.is_some_and(|table_side| table_side != side);
+        // A record that has been paired stays under the name that its pairs know.
+        if matches!(notice.role, Role::Settlement(_)) && !is_looked_up {
+            return;
+        }
+        for contribution in self.state.contributions.of(side, id) {
+            self.state.contributions.remove(&mut self.state.store, &contribution);
+            if is_looked_up {
+                let role = notice.role.within(&contribution.key);
+                self.notify_next(at, &Envelope { role, ..*notice });
+            } else if table_side.is_none() {
+                self.withdraw_pairs(at, &contribution, notice);
+            }
+        }
+    }
+
+    fn withdraw_pairs(&mut self, at: usize, contribution: &Contribution, notice: &Envelope) {
+        let &Contribution { member, pane, ref key } = contribution;
+        let (side, counts_key) = (usize::from(member.side), [&[0], &**key].concat());
+        let counts_key = Key::new(&counts_key);
+        let settled = 0..read_counts(self.state.store.find(pane, counts_key).1)[1 - side];
+        let current = self.state.contributions.members(pane, key, 1 - side).map(Partner::Current);
+        let pairs = settled.map(Partner::Settled).chain(current);
+        let pairs =
+            pairs.filter_map(|other| Partner::Current(member).pair_id(side, other, pane, key));
+        for id in Vec::from_iter(pairs) {
+            let Envelope { time, position, .. } = *notice;
+            let role = Role::Withdrawal(id);
+            self.notify_next(at, &Envelope::regrouped(role, time, position, counts_key.lane()));
+        }
+    }
+
+    #[inline]
+    fn counts_key(&mut self, key: &[u8]) -> Result<Key<'a>, Fault> {
+        self.scratch.clear();
+        self.scratch.extend([0].iter().chain(key));
+        self.scope.bytes(self.scratch).map(Key::new)
+    }
+}
+
+#[inline]
+fn read_counts(counts: Option<&[u8]>) -> [u32; 2] {
+    counts.and_then(|counts| <[u32; 2]>::read_from_bytes(counts).ok()).unwrap_or_default()
 }
 
 fn record_key<'a>(side: usize, number: u32, key: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
@@ -72,8 +230,11 @@ fn record_key<'a>(side: usize, number: u32, key: &[u8], buffer: &'a mut Vec<u8>)
 
 /// The side of a record's entry, and the key that any entry is for.
 pub(super) fn split_key(key: &[u8]) -> (Option<&'static str>, &[u8]) {
-    match *key {
-        [side @ (1 | 2), _, _, _, _, ref key @ ..] => (Some(SIDES[usize::from(side) - 1]), key),
+    match (Member::split(key), key) {
+        (Some((member, key)), _) => (SIDES.get(usize::from(member.side)).copied(), key),
+        (_, &[side @ (1 | 2), _, _, _, _, ref key @ ..]) => {
+            (Some(SIDES[usize::from(side) - 1]), key)
+        }
         _ => (None, key.get(1..).unwrap_or_default()),
     }
 }

@@ -4,27 +4,39 @@ mod aggregate;
 mod carry;
 mod cells;
 mod errors;
+mod folds;
 mod join;
+mod keys;
+mod links;
+mod results;
+mod sinks;
+mod totals;
 mod wiring;
 
-use tailrace_flow_logic::{Expression, Fault, Guest, Scope, Value};
-use tailrace_flow_plan::{Logic, Plan, Sink, Window};
-use tailrace_wire::limits::{KEY_BYTES_MAX, ROW_BYTES_MAX, VALUE_BYTES_MAX};
+use tailrace_flow_logic::{Expression, Fault, Guest, Scope, Value, Window};
+use tailrace_flow_plan::{Logic, Plan, Sink};
+use tailrace_wire::limits::VALUE_BYTES_MAX;
+use tailrace_wire::probe::{Rare, reached};
 
-pub(crate) use self::aggregate::Firing;
-pub(crate) use self::carry::{carry_over, owner_of};
+pub(crate) use self::carry::carry_over;
 pub(crate) use self::errors::{Culprit, gap, rejection};
+pub(crate) use self::folds::{Merge, merges};
+pub(crate) use self::keys::owner_of;
+pub(crate) use self::results::Firing;
+pub(crate) use self::totals::Totals;
 pub(crate) use self::wiring::Wiring;
-use crate::output::Output;
-use crate::pack::RECORD_BYTES_MAX;
-use crate::store::{FOR_EVER, Store};
+use crate::envelope::{Envelope, Role};
+use crate::output::{Output, RowChange};
+use crate::state::State;
+use crate::store::FOR_EVER;
+
+const NS_PER_MS: i128 = 1_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub value: Value<'a>,
     /// Until an operator changes it. It then leaves as it came.
-    pub json: Option<&'a [u8]>,
-    pub time: i64,
+    pub packed: Option<&'a [u8]>,
 }
 
 /// What one step works with.
@@ -32,7 +44,7 @@ pub(crate) struct Chain<'a> {
     pub plan: &'a Plan,
     pub wiring: &'a Wiring,
     pub scope: &'a Scope,
-    pub store: &'a mut Store,
+    pub state: &'a mut State,
     pub output: &'a mut Output,
     pub scratch: &'a mut Vec<u8>,
     /// Of the task's input.
@@ -41,175 +53,183 @@ pub(crate) struct Chain<'a> {
 
 impl<'a> Record<'a> {
     #[inline]
-    pub fn parse(json: &'a [u8], time: i64, scope: &'a Scope) -> Result<Self, Fault> {
-        Ok(Self { value: Value::parse(json, scope)?, json: Some(json), time })
+    pub fn new(value: Value<'a>) -> Self {
+        Self { value, packed: None }
     }
+}
 
-    #[inline]
-    pub fn new(value: Value<'a>, time: i64) -> Self {
-        Self { value, json: None, time }
+/// Gives an expression its `meta`, if it reads that.
+#[inline]
+pub(crate) fn evaluate<'a>(
+    expression: &'a Expression,
+    (value, envelope): (Value<'a>, &Envelope<'a>),
+    plan: &'a Plan,
+    scope: &'a Scope,
+) -> Result<Value<'a>, Fault> {
+    if !expression.reads_meta() {
+        return expression.evaluate(value, scope);
     }
+    let source =
+        envelope.descent.and_then(|descent| plan.operators.get(usize::from(descent.operator)));
+    let stream = match source.map(|source| &source.logic) {
+        Some(Logic::Source(source)) => Value::Text(source.origin.name()),
+        _ => Value::Null,
+    };
+    let offset = envelope.descent.map_or(Value::Null, |it| Value::Integer(it.offset.0.into()));
+    let time = Value::time(i128::from(envelope.time) * NS_PER_MS)?;
+    // A key that is not text is absent.
+    let key =
+        envelope.key.map_or(Some(Value::Null), |key| str::from_utf8(key).ok().map(Value::Text));
+    let fields = [("offset", offset), ("stream", stream), ("time", time)];
+    let fields = scope.collect(key.map(|key| ("key", key)).into_iter().chain(fields).map(Ok))?;
+    expression.evaluate_with(value, Value::Map(fields), scope)
 }
 
 impl<'a> Chain<'a> {
     /// Gives an operator a record, or else the error stream.
     #[inline]
-    pub fn feed(&mut self, at: usize, input: usize, record: Record<'a>) {
-        if let Err(fault) = self.apply(at, input, record) {
-            self.reject(at, record.into(), &fault);
+    pub fn feed(&mut self, at: usize, input: usize, record: Record<'a>, envelope: &Envelope<'a>) {
+        if let Err(fault) = self.apply(at, input, record, envelope) {
+            self.reject(at, record.into(), envelope, &fault);
         }
     }
 
-    fn apply(&mut self, at: usize, input: usize, record: Record<'a>) -> Result<(), Fault> {
-        let (scope, Record { value, time, .. }) = (self.scope, record);
+    fn apply(
+        &mut self,
+        at: usize,
+        input: usize,
+        record: Record<'a>,
+        envelope: &Envelope<'a>,
+    ) -> Result<(), Fault> {
         match &self.plan.operators[at].logic {
-            Logic::Source(_) | Logic::Union => self.pass(at, 0, record),
-            Logic::Filter(condition) => match condition.evaluate(value, scope)?.as_bool()? {
-                true => self.pass(at, 0, record),
-                false => Ok(()),
-            },
-            Logic::Map(to) => self.pass(at, 0, Record::new(to.evaluate_json(value, scope)?, time)),
-            Logic::FlatMap(to) => match to.evaluate_json(value, scope)? {
-                Value::List(all) => self.pass_all(at, all.len(), time, |_, number| Ok(all[number])),
+            Logic::Source(_) => self.pass(at, 0, record, envelope),
+            Logic::Union => self.pass(at, 0, record, &through_union(envelope, input)),
+            Logic::Filter(condition) => {
+                match self.evaluate(condition, record, envelope)?.as_bool()? {
+                    true => self.pass(at, 0, record, envelope),
+                    false => Ok(()),
+                }
+            }
+            Logic::Map(to) => {
+                self.pass(at, 0, Record::new(self.evaluate(to, record, envelope)?), envelope)
+            }
+            Logic::FlatMap(to) => match self.evaluate(to, record, envelope)? {
+                Value::List(all) => {
+                    self.pass_all(at, all.len(), |_, number| Ok((all[number], *envelope)))
+                }
                 other => Err(format!("`to` is {}, and must be a list", other.kind())),
             },
             Logic::Route(routes) => {
                 for (route, (_, condition)) in routes.iter().enumerate() {
-                    if condition.evaluate(value, scope)?.as_bool()? {
-                        return self.pass(at, route, record);
+                    if self.evaluate(condition, record, envelope)?.as_bool()? {
+                        return self.pass(at, route, record, envelope);
                     }
                 }
                 Ok(())
             }
-            Logic::Aggregate(aggregate) => self.aggregate(at, aggregate, record),
-            Logic::Join(keys, window) => self.join(at, (input, &keys[input]), *window, record),
-            Logic::Wasm(guest, key) => self.host(at, guest, key.as_ref(), record),
+            Logic::Aggregate(aggregate) => self.aggregate(at, aggregate, record, envelope),
+            Logic::Join(keys, _) => self.join(at, (input, &keys[input]), record, envelope),
+            Logic::Wasm(guest, key) => self.host(at, (guest, key.as_ref()), record, envelope),
             Logic::Sink(Sink::Stream(_, key)) => {
-                let key =
-                    match key.as_ref().map(|key| key.evaluate_json(value, scope)).transpose()? {
-                        None | Some(Value::Null) => None,
-                        Some(Value::Text(text)) if text.len() <= KEY_BYTES_MAX => {
-                            Some(text.as_bytes())
-                        }
-                        Some(other) => Some(self.key_bytes(other)?),
-                    };
-                let json = self.json(record, VALUE_BYTES_MAX)?;
-                self.output.record(self.wiring.sinks[at], key, json);
-                Ok(())
+                self.write_record(at, key.as_ref(), record, envelope)
             }
-            Logic::Sink(Sink::Table(_)) => {
-                self.json(record, ROW_BYTES_MAX).map(|json| self.output.row(json))
+            Logic::Sink(Sink::Table { key_field, .. }) => {
+                self.write_row(at, key_field.as_deref(), record, envelope)
             }
         }
     }
 
-    /// Gives an operator's output to all that take it. It fails only when the scope is exhausted.
-    #[inline]
-    fn pass(&mut self, at: usize, route: usize, mut record: Record<'a>) -> Result<(), Fault> {
-        self.scope.spend(4)?;
-        for link in self.wiring.links[at].iter().filter(|link| link.route == route) {
-            if link.pipes.is_empty() {
-                self.feed(link.operator, link.input, record);
-                continue;
+    /// Gives an operator a withdrawal or a settlement.
+    pub fn notify(&mut self, at: usize, input: usize, notice: &Envelope<'a>) {
+        match (&self.plan.operators[at].logic, notice.role) {
+            (Logic::Aggregate(aggregate), Role::Withdrawal(id)) => {
+                self.withdraw_from_groups((at, aggregate), id, notice.time)
             }
-            let json = match self.json(record, RECORD_BYTES_MAX) {
-                Ok(json) => *record.json.insert(json),
-                Err(fault) => {
-                    self.reject(at, record.into(), &fault);
-                    continue;
-                }
-            };
-            let share = match self.plan.operators[link.operator].logic.key(link.input) {
-                _ if link.pipes.len() == 1 => 0,
-                // The receiver comes to the same fault, and reports it.
-                Some(key) => self
-                    .key(Some(key), record)
-                    .map_or(0, |(_, key)| carry::share_of(key, link.pipes.len())),
-                None => {
-                    self.output.commit.sent[link.pipes.clone()]
-                        .iter()
-                        .map(|its| its.records as usize)
-                        .sum::<usize>()
-                        % link.pipes.len()
-                }
-            };
-            self.output.send(link.pipes.start + share, record.time, json);
+            (Logic::Aggregate(aggregate), Role::Settlement(id)) => {
+                self.settle_in_groups(aggregate, id)
+            }
+            (Logic::Join(..), Role::Withdrawal(id) | Role::Settlement(id)) => {
+                self.notify_join((at, input), id, notice)
+            }
+            (Logic::Sink(Sink::Table { .. }), role) => self.notify_table(role),
+            (Logic::Union, _) => self.notify_next(at, &through_union(notice, input)),
+            _ => self.notify_next(at, notice),
         }
-        Ok(())
     }
 
-    /// For the outputs that one record has, by their numbers.
+    /// Gives the effect that a whole change has had on one more group or row.
+    pub fn finish_change(&mut self, at: usize) {
+        let Some(((pane, key), touched)) = self.state.touched.pop_first() else { return };
+        if self.plan.operators[at].is_table_sink() {
+            reached(Rare::RowDeleted);
+            self.output.row(RowChange::Delete(key));
+        } else {
+            self.give_touched(at, pane, &key, touched);
+        }
+    }
+
     #[inline]
-    fn pass_all(
+    pub fn evaluate(
+        &self,
+        expression: &'a Expression,
+        record: Record<'a>,
+        envelope: &Envelope<'a>,
+    ) -> Result<Value<'a>, Fault> {
+        evaluate(expression, (record.value, envelope), self.plan, self.scope)
+    }
+
+    #[inline]
+    fn write<'v>(
         &mut self,
-        at: usize,
-        count: usize,
-        time: i64,
-        output: impl Fn(&Self, usize) -> Result<Value<'a>, Fault>,
-    ) -> Result<(), Fault> {
-        (0..count).try_for_each(|number| {
-            let passed =
-                output(self, number).and_then(|value| self.pass(at, 0, Record::new(value, time)));
-            passed.map_err(|fault| format!("{fault}, after {number} of its {count} outputs"))
-        })
-    }
-
-    #[inline]
-    fn encode(&mut self, value: Value, bytes_max: usize) -> Result<&'a [u8], Fault> {
+        value: Value<'v>,
+        bytes_max: usize,
+        form: impl FnOnce(Value<'v>, &mut Vec<u8>, usize) -> Result<(), Fault>,
+    ) -> Result<&'a [u8], Fault> {
         self.scratch.clear();
-        value
-            .encode(self.scratch, bytes_max)
+        form(value, self.scratch, bytes_max)
             .inspect_err(|_| _ = self.scope.spend_bytes(bytes_max))?;
         self.scope.bytes(self.scratch)
     }
 
+    /// For another task, or for state.
     #[inline]
-    fn json(&mut self, record: Record<'a>, bytes_max: usize) -> Result<&'a [u8], Fault> {
-        match record.json.filter(|json| json.len() <= bytes_max) {
-            Some(json) => self.scope.spend_bytes(json.len()).map(|()| json),
-            None => {
-                self.encode(record.value, bytes_max).map_err(|why| format!("its output: {why}"))
-            }
+    fn packed(&mut self, record: Record<'a>, bytes_max: usize) -> Result<&'a [u8], Fault> {
+        match record.packed.filter(|packed| packed.len() <= bytes_max) {
+            Some(packed) => self.scope.spend_bytes(packed.len()).map(|()| packed),
+            None => self.write(record.value, bytes_max, Value::pack).map_err(in_output),
         }
     }
 
+    /// For a sink or a guest.
     #[inline]
-    fn key_bytes(&mut self, key: Value) -> Result<&'a [u8], Fault> {
-        self.encode(key, KEY_BYTES_MAX).map_err(|why| format!("its key: {why}"))
+    fn json(&mut self, record: Record<'a>, bytes_max: usize) -> Result<&'a [u8], Fault> {
+        match record.packed.filter(|packed| packed.len() <= bytes_max && Value::is_json(packed)) {
+            Some(json) => self.scope.spend_bytes(json.len()).map(|()| json),
+            None => self.write(record.value, bytes_max, Value::encode).map_err(in_output),
+        }
     }
 
-    /// Keys that are equal have the same bytes. Without an expression, all records have the key null.
-    #[inline]
-    fn key(
-        &mut self,
-        key: Option<&'a Expression>,
-        record: Record<'a>,
-    ) -> Result<(Value<'a>, &'a [u8]), Fault> {
-        let key = key.map_or(Ok(Value::Null), |key| key.evaluate_json(record.value, self.scope))?;
-        let key = key.canonical(self.scope)?;
-        Ok((key, self.key_bytes(key)?))
-    }
-
-    /// Calls `take` for each pane that a record of this time goes into. It is an error if any has closed.
+    /// Calls `take` for each pane that a record of this time goes into. If any has closed, it goes into none.
     #[inline]
     fn for_panes(
         &mut self,
-        window: Option<Window>,
+        at: usize,
         time: i64,
         mut take: impl FnMut(&mut Self, i64) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Some(window) = window else { return take(self, FOR_EVER) };
-        for (open, end) in window.ends(time).enumerate() {
-            if end <= self.watermark {
-                let (time, end) = (self.time_text(time)?, self.time_text(end)?);
-                let rest = if open > 0 { ", though it is in the later ones" } else { "" };
-                return Err(format!(
-                    "it is late: its time is {time}, and the window that ends at {end} has closed{rest}"
-                ));
-            }
-            take(self, end)?;
+        let Some(window) = self.plan.operators[at].logic.window() else {
+            return take(self, FOR_EVER);
+        };
+        if time < self.watermark
+            && self.plan.operators[at].closes_windows()
+            && let Some(end) = window.ends(time).find(|&end| end <= self.watermark)
+        {
+            let (time, end) = (self.time_text(time)?, self.time_text(end)?);
+            return Err(format!(
+                "it is late: its time is {time}, and the window that ends at {end} has closed"
+            ));
         }
-        Ok(())
+        window.ends(time).try_for_each(|end| take(self, end))
     }
 
     fn time_text(&self, ms: i64) -> Result<&'a str, Fault> {
@@ -220,16 +240,13 @@ impl<'a> Chain<'a> {
     fn heading(
         &self,
         key: Value<'a>,
-        window: Option<Window>,
+        window: Option<&Window>,
         end: i64,
     ) -> Result<Vec<(&'a str, Value<'a>)>, Fault> {
         let mut fields = Vec::with_capacity(8);
         fields.push(("key", key));
         if let Some(window) = window {
-            fields.push((
-                "window_start",
-                Value::Text(self.time_text(end.saturating_sub(window.size_ms))?),
-            ));
+            fields.push(("window_start", Value::Text(self.time_text(window.start(end))?)));
             fields.push(("window_end", Value::Text(self.time_text(end)?)));
         }
         Ok(fields)
@@ -242,37 +259,59 @@ impl<'a> Chain<'a> {
         self.scope.collect(fields.into_iter().map(Ok)).map(Value::Map)
     }
 
-    /// Refuses to let the store grow past its limit.
     #[inline]
-    fn check_room(&mut self, old_bytes: Option<usize>, new_bytes: usize) -> Result<(), Fault> {
-        let limit = self.plan.state_bytes_max;
-        if self.store.bytes >= limit && old_bytes.is_none_or(|old| old < new_bytes) {
-            self.store.has_refused = true;
+    fn has_room(&self) -> bool {
+        self.state.store.bytes < self.plan.state_bytes_max
+    }
+
+    /// Charges the record for so many bytes of state, or refuses it.
+    #[inline]
+    fn pay_for(&mut self, bytes: usize, fits: bool) -> Result<(), Fault> {
+        if !fits {
+            self.state.store.has_refused = true;
+            let limit = self.plan.state_bytes_max;
             return Err(format!(
                 "the task's state has reached the flow's `state_limit` of {limit} bytes"
             ));
         }
-        self.scope.spend_bytes(new_bytes)
+        self.scope.spend_bytes(bytes)
     }
 
     fn host(
         &mut self,
         at: usize,
-        guest: &Guest,
-        key: Option<&'a Expression>,
+        (guest, key): (&Guest, Option<&'a Expression>),
         record: Record<'a>,
+        envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
         let (scope, json) = (self.scope, self.json(record, VALUE_BYTES_MAX)?);
-        let key = key.map(|key| self.key(Some(key), record)).transpose()?.map(|(_, bytes)| bytes);
-        let old = key.and_then(|key| self.store.get(FOR_EVER, key));
+        let key =
+            key.map(|key| self.key(Some(key), record, envelope)).transpose()?.map(|key| key.bytes);
+        let old = key.and_then(|key| self.state.store.get(FOR_EVER, key));
         let harvest = guest.run(json, old.unwrap_or_default(), scope)?;
         let parse = |json: &Vec<u8>| Value::parse(scope.bytes(json)?, scope);
         let outputs = scope.collect(harvest.records.iter().map(parse));
         let outputs = outputs.map_err(|why| format!("the guest's output: {why}"))?;
         if let Some((key, state)) = key.zip(harvest.state) {
-            self.check_room(old.map(<[u8]>::len), state.len())?;
-            self.store.put(FOR_EVER, key, &state);
+            let grows = old.is_none_or(|old| old.len() < state.len());
+            self.pay_for(state.len(), !grows || self.has_room())?;
+            self.state.store.put(FOR_EVER, key, &state);
         }
-        self.pass_all(at, outputs.len(), record.time, |_, number| Ok(outputs[number]))
+        // What has entered a guest's state cannot be withdrawn.
+        let role = if key.is_some() { Role::Event } else { envelope.role };
+        self.pass_all(at, outputs.len(), |_, number| {
+            Ok((outputs[number], Envelope { role, ..*envelope }))
+        })
     }
+}
+
+/// One row may come in by several inputs, and each is withdrawn by itself.
+#[inline]
+fn through_union<'a>(envelope: &Envelope<'a>, input: usize) -> Envelope<'a> {
+    Envelope { role: envelope.role.within(&[input as u8]), ..*envelope }
+}
+
+#[cold]
+fn in_output(fault: Fault) -> Fault {
+    format!("its output: {fault}")
 }

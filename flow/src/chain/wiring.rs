@@ -22,7 +22,6 @@ pub(crate) struct Wiring {
     pub(super) links: Vec<Vec<Link>>,
     pub(super) sinks: Vec<StreamId>,
     pub errors: StreamId,
-    pub is_source: bool,
 }
 
 impl Wiring {
@@ -35,19 +34,16 @@ impl Wiring {
                 let is_chained = stage.operators.contains(&operator);
                 for to in plan.receivers(task, operator).filter(|_| !is_chained) {
                     let channel = plan.channels(to).iter().position(|&its| its == own);
-                    pipes.push(Pipe::new(
-                        to,
-                        tasks[to].input,
-                        channel.expect("both ends have it"),
-                        [at, operator],
-                    ));
+                    let channel = channel.expect("both ends have it");
+                    let pipe =
+                        pipes.push_mut(Pipe::new(to, tasks[to].input, channel, [at, operator]));
+                    pipe.has_positions = plan.operators[operator].properties.needs_positions;
                 }
                 let route = plan.operators[operator].inputs[input].route;
                 links[at].push(Link { route, operator, input, pipes: first..pipes.len() });
             }
         }
-        let is_source = plan.head(stage).inputs.is_empty();
-        (Self { links, is_source, ..Self::default() }, pipes)
+        (Self { links, ..Self::default() }, pipes)
     }
 
     /// Users' streams are found by name, and so made again if they have been deleted.

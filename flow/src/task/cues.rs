@@ -1,79 +1,173 @@
-//! What a primary decides by itself: where a head switches, where a source's drain ends, and that a
-//! source is silent.
+//! What the primary of a source's task decides by itself: where a drain ends, that the source is idle,
+//! and how far it has got while nothing comes.
 //!
-//! The last two need the input's tail. A reader that gets nothing may only be cut off from the shards.
+//! All of that needs the input's tail. A reader that gets nothing may only be cut off from the shards.
 
-use tailrace_flow_plan::Logic;
-use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::{Monotonic, Offset};
+use std::collections::VecDeque;
 
-use super::Orders;
+use tailrace_flow_plan::{Logic, Source};
+use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::{Monotonic, Offset, Position};
+
+use super::event_clock::EventClock;
 use super::runner::Runner;
-use crate::{Context, Program, Script};
+use super::ticks::{LogClock, review};
+use crate::pack::Signal;
+use crate::progress::Demand;
+use crate::{Context, Script};
+
+/// How long a task rests before it looks at its siblings' records.
+const REVIEW_AFTER_NS: u64 = 50_000_000;
+
+/// Once the task has read up to `end`, its signal may say this.
+#[derive(Clone, Copy)]
+struct Tail {
+    end: Offset,
+    signal: Signal,
+    /// Where it was when it asked, if it was silent then.
+    silent_at: Option<Offset>,
+}
 
 pub(super) struct Cues {
-    /// For the tail, with the drain that was wanted before it asked.
-    asking: Option<Script<(u32, Offset)>>,
-    drain: Option<(u32, Offset)>,
+    asking: Option<Script<Tail>>,
+    tails: VecDeque<Tail>,
+    /// The last drain for which it has asked.
+    drains: u32,
     /// Where it has been since when.
     resting: (Offset, Monotonic),
+    pub log_clock: LogClock,
+    reviewing: Option<Script<i64>>,
+    reviewed_until: Offset,
+    reviewed_watermark: i64,
 }
 
 impl Cues {
     pub fn new(now: Monotonic) -> Self {
-        Self { asking: None, drain: None, resting: (Offset::MAX, now) }
+        let (asking, tails, drains, log_clock, reviewing, reviewed_until) = Default::default();
+        Self {
+            asking,
+            tails,
+            drains,
+            resting: (Offset::MAX, now),
+            log_clock,
+            reviewing,
+            reviewed_until,
+            reviewed_watermark: i64::MIN,
+        }
     }
 
-    pub fn exchange(
-        &mut self,
-        runner: &mut Runner,
-        orders: &Orders,
-        latest: &Program,
-        context: &mut Context,
-    ) {
-        runner.awaits_cue = !runner.is_halted && runner.is_head_of(latest);
-        if runner.awaits_cue && runner.is_at_rest() {
-            runner.add_cue(runner.output.signal.drains, latest.edition);
-        }
+    /// `drains` is how many the flow has been asked for.
+    pub fn exchange(&mut self, runner: &mut Runner, drains: u32, context: &mut Context) {
+        let program = runner.program.clone();
+        let Logic::Source(source) = &program.plan.operators[runner.head].logic else { return };
         if runner.is_halted {
             return;
         }
-        let Logic::Source(source) = &runner.head().logic else { return };
-        let (offset, signal) = (runner.spot().offset, runner.output.signal);
-        if self.resting.0 != offset {
-            self.resting = (offset, context.now);
+        if self.resting.0 != runner.spot().offset {
+            self.resting = (runner.spot().offset, context.now);
         }
-        let idle_at = source.idle.map(|idle| self.resting.1.plus(idle.as_nanos() as u64));
+        if source.timing.idle.is_none() && runner.is_at_rest() {
+            runner.set_idle(false);
+        }
+        self.take_tails(runner, context);
+        let demand = runner.demand();
+        if self.asking.is_none() {
+            self.ask(runner, source, (demand, drains), context);
+            self.take_tails(runner, context);
+        }
+        if runner.share.turns > 1 && source.timing.time.is_some() {
+            self.review(runner, demand, context);
+        }
+    }
+
+    fn ask(
+        &mut self,
+        runner: &mut Runner,
+        source: &Source,
+        (demand, drains): (Demand, u32),
+        context: &mut Context,
+    ) {
+        let (signal, is_free) = (runner.output.signal, self.tails.is_empty());
+        let has_clock = is_free && !source.gives_rows;
+        let idle_at = source.timing.idle.map(|idle| self.resting.1.plus(idle.as_nanos() as u64));
         let is_silent =
-            signal.is_idle == 0 && idle_at.is_some_and(|time| context.has_reached(time));
-        let is_drain_new =
-            orders.flow.drains > self.drain.map_or(signal.drains, |(drains, _)| drains);
-        if self.asking.is_none() && (is_silent || is_drain_new) {
-            let (input, drains) = (runner.program.tasks[runner.number].input, orders.flow.drains);
-            self.asking = Some(Script::new(async move |log| {
-                // An input that is gone has nothing more to give.
-                Ok((drains, log.tail(input).await.map_or(Offset(0), |(_, offsets)| offsets.end)))
-            }));
+            has_clock && signal.idle == 0 && idle_at.is_some_and(|it| context.has_reached(it));
+        let clock = EventClock { watermark: signal.watermark, held: runner.source.held_time };
+        let wanted = if has_clock { demand.watermark } else { i64::MAX };
+        let tick = self.log_clock.poll_watermark(&source.timing, (clock, signal.idle != 0), wanted);
+        if tick.is_err_and(|due| due.is_some_and(|due| context.has_reached(due))) {
+            self.log_clock.wants_reading = true;
         }
-        if let Some(Ok((drains, tail))) = Script::poll_slot(&mut self.asking, context) {
-            self.drain = self.drain.filter(|its| its.0 >= drains).or(Some((drains, tail)));
-            if is_silent && offset >= tail && runner.is_at_rest() {
+        let is_wanted = is_free && demand.position > Position(0) && runner.is_starved();
+        if !(is_silent || tick.is_ok() || is_wanted || drains > self.drains.max(signal.drains)) {
+            return;
+        }
+        self.drains = drains;
+        let is_advancing = tick.is_ok() && source.timing.time.is_some();
+        let silent_at = (is_silent || is_advancing).then_some(runner.spot().offset);
+        let (streams, watermark) = (runner.program.tasks[runner.number], tick.unwrap_or(i64::MIN));
+        self.asking = Some(Script::new(async move |log| {
+            let (position, end) = match log.tail(streams.input).await {
+                Ok((position, offsets)) => (position, offsets.end),
+                // An input that is gone has nothing more to give.
+                Err(_) => {
+                    (log.tail(streams.progress).await.map_or(Position(0), |it| it.0), Offset(0))
+                }
+            };
+            // Its time goes on by itself only as long as nothing comes.
+            let is_broken = is_advancing && silent_at < Some(end);
+            let watermark = if is_broken { i64::MIN } else { watermark };
+            Ok(Tail {
+                end,
+                signal: Signal { watermark, position, drains, ..Signal::default() },
+                silent_at,
+            })
+        }));
+    }
+
+    fn take_tails(&mut self, runner: &mut Runner, context: &mut Context) {
+        self.tails.extend(Script::poll_slot(&mut self.asking, context).and_then(Result::ok));
+        let (offset, own) = (runner.spot().offset, runner.output.signal);
+        while let Some(Tail { signal, silent_at, .. }) =
+            self.tails.pop_front_if(|tail| tail.end <= offset && runner.is_at_rest())
+        {
+            // No output depends on these two, so a replay needs no cue for them.
+            runner.output.signal.position =
+                runner.output.signal.position.max(runner.source.position_of(signal.position));
+            if silent_at == Some(offset) && own.idle == 0 {
                 reached(Rare::SourceIdle);
-                runner.output.signal.is_idle = 1;
-            } else if is_silent {
-                self.resting.1 = context.now;
+                runner.set_idle(true);
+            }
+            if signal.drains > own.drains || signal.watermark > own.watermark {
+                reached_if(signal.watermark > own.watermark, Rare::ClockTicked);
+                runner.add_cue(Signal { position: Position(0), ..signal });
             }
         }
-        if let Some((drains, tail)) = self.drain
-            && drains > signal.drains
-            && offset >= tail
-            && runner.is_at_rest()
+    }
+
+    fn review(&mut self, runner: &mut Runner, demand: Demand, context: &mut Context) {
+        let offset = runner.spot().offset;
+        if self.reviewing.is_none()
+            && demand.watermark != i64::MAX
+            && offset > self.reviewed_until
+            && context.has_reached(self.resting.1.plus(REVIEW_AFTER_NS))
         {
-            runner.add_cue(drains, signal.edition);
+            // The last that it has seen may still have to be borne out.
+            self.reviewing = Some(review(runner, Offset(self.reviewed_until.0.saturating_sub(1))));
+            self.reviewed_until = offset;
+        }
+        if let Some(Ok(watermark)) = Script::poll_slot(&mut self.reviewing, context) {
+            self.reviewed_watermark = watermark;
+            // More may have come meanwhile.
+            context.due = context.now;
+        }
+        if self.reviewed_watermark > runner.output.signal.watermark && runner.is_at_rest() {
+            runner.add_cue(Signal { watermark: self.reviewed_watermark, ..Signal::default() });
         }
     }
 
     pub fn close(&mut self, context: &mut Context) {
         self.asking.take().into_iter().for_each(|script| script.cancel(context));
+        self.reviewing.take().into_iter().for_each(|script| script.cancel(context));
     }
 }

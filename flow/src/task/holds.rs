@@ -16,6 +16,8 @@ use crate::store::Store;
 use crate::{Context, Script, Tuning};
 
 const CANDIDATES_MAX: usize = 64;
+/// Every commit repeats the cues since the last checkpoint, so this many make one due.
+const CUES_MAX: u32 = 32;
 
 /// Once the state stream is stored as far as `stored`, these streams are needed only from there on.
 struct Release {
@@ -52,10 +54,10 @@ impl Holds {
             due: Monotonic(0),
             candidates: [(runner.place(), None)].into(),
             kept: (
-                if runner.head().standby.saves_state() {
+                if runner.head().saves_state() {
                     Store::default()
                 } else {
-                    runner.store.clone()
+                    runner.state.store.clone()
                 },
                 runner.spot(),
             ),
@@ -75,28 +77,36 @@ impl Holds {
     ) {
         let is_due = runner.spot() != self.spot
             && self.unacknowledged.is_none()
-            && (runner.is_halted || context.has_reached(self.due));
+            && (runner.is_halted
+                || runner.spot().cues >= self.spot.cues.saturating_add(CUES_MAX)
+                || context.has_reached(self.due));
         let Some(mark) = is_due.then(|| runner.mark()).flatten() else { return };
-        let (standby, streams) = (runner.head().standby, runner.program.tasks[runner.number]);
+        let (saves_state, streams) =
+            (runner.head().saves_state(), runner.program.tasks[runner.number]);
         (self.spot, self.due) =
             (mark.spot, context.now.plus(runner.head().checkpoint.as_nanos() as u64));
-        let mark = if standby == Standby::Upstream && !runner.is_halted {
-            self.choose(mark, runner)
-        } else {
-            mark
-        };
+        let mark =
+            if runner.head().standby == Standby::Upstream && !saves_state && !runner.is_halted {
+                self.choose(mark, runner)
+            } else {
+                mark
+            };
         let output = &mut runner.output;
         let (kept, kept_at) = &mut self.kept;
         if mark.spot != *kept_at {
             kept.clear();
         }
-        if runner.is_halted && !standby.saves_state() {
-            runner.store.all().for_each(|(pane, entry)| kept.put(pane, entry.key(), entry.value()));
+        if runner.is_halted && !saves_state {
+            runner
+                .state
+                .store
+                .all()
+                .for_each(|(pane, entry)| kept.put(pane, entry.key(), entry.value()));
         }
-        let store = if standby.saves_state() { &mut runner.store } else { kept };
+        let store = if saves_state { &mut runner.state.store } else { kept };
         let mut saved = output.commit.facts.saved;
         let mut records = self.saver.save(&mark, store, &mut saved, tuning);
-        output.commit.facts.checkpoint_bytes +=
+        output.commit.facts.counts.checkpoint_bytes +=
             records.iter().map(|its| its.len() as u64).sum::<u64>();
         // The mark is last, and goes with the commit that it must not be ahead of.
         let last = records.pop().expect("there is a mark");
@@ -117,7 +127,7 @@ impl Holds {
             }
             Logic::Source(_) => Some(mark.spot.offset),
             _ => {
-                trims.push((streams.input, mark.spot.offset));
+                trims.push((streams.input, mark.first_needed().offset));
                 None
             }
         };
@@ -131,19 +141,19 @@ impl Holds {
     /// the windows wrong that were open there, but those have closed, and their output is suppressed.
     fn choose(&mut self, now: Mark, runner: &mut Runner) -> Mark {
         // With less in its store, a replay would take the records that were refused.
-        if std::mem::take(&mut runner.store.has_refused) {
+        if std::mem::take(&mut runner.state.store.has_refused) {
             self.candidates.truncate(1);
         }
-        let (signal, open) =
-            (now.signal, runner.store.last_pane().filter(|_| !has_bug(Bug::HoldPastOpenWindow)));
+        let (signal, open) = (
+            now.signal,
+            runner.state.store.last_pane().filter(|_| !has_bug(Bug::HoldPastOpenWindow)),
+        );
         let count = self.candidates.len();
         self.candidates
             .pop_back_if(|(_, its)| count > 1 && (*its == open || count == CANDIDATES_MAX));
         self.candidates.push_back((now, open));
-        let has_closed = |(mark, open): &(Mark, Option<i64>)| {
-            open.is_none_or(|end| end <= signal.watermark)
-                || runner.fires() && mark.signal.drains < signal.drains
-        };
+        let has_closed =
+            |(_, open): &(Mark, Option<i64>)| open.is_none_or(|end| end <= signal.watermark);
         let passed = self.candidates.iter().rposition(has_closed).unwrap_or(0);
         reached_if(passed > 0 && self.candidates[passed].1.is_some(), Rare::HoldPassedWindow);
         self.candidates.drain(..passed);

@@ -3,9 +3,10 @@
 use tailrace_client_machines::{Failure, Question, Terms};
 use tailrace_flow_plan::Standby;
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
-use tailrace_wire::{Monotonic, Offset, Refusal, WriterId};
+use tailrace_wire::{EntryNumber, Monotonic, Offset, Refusal, WriterId};
 
 use super::Orders;
+use super::agreement::Agreement;
 use super::cues::Cues;
 use super::feed::Feed;
 use super::follow::{Follower, Title};
@@ -14,13 +15,17 @@ use super::rows::Rows;
 use super::runner::Runner;
 use crate::chain::gap;
 use crate::output::Entry;
-use crate::progress::{Commit, Progress, Spot};
+use crate::progress::{Commit, InputPlace, Progress};
+use crate::state::State;
 use crate::{Context, Program, Trouble, Tuning};
 
 /// How often it commits without precise recovery, and how often it tries a full disk.
 const LOOSELY_NS: u64 = 100_000_000;
 /// For how long it still tells of what ended its predecessor.
 const MEMORY_NS: u64 = 3_000_000_000;
+
+/// More writes to a table than a task can have made without a commit.
+const UNCOMMITTED_ROWS_MAX: u64 = 1 << 16;
 
 pub(super) struct Lead {
     writer: WriterId,
@@ -32,6 +37,9 @@ pub(super) struct Lead {
     receivers: Vec<(usize, Feed)>,
     holds: Holds,
     cues: Cues,
+    /// The entry whose timestamp is to tell the log's time.
+    clock_entry: Option<EntryNumber>,
+    agreement: Agreement,
     rows: Rows,
     old_trouble: Option<(String, Monotonic)>,
     resume_at: Monotonic,
@@ -41,11 +49,17 @@ pub(super) struct Lead {
 impl Runner {
     /// Goes on without the state and the input that a failure has cost it, and says so.
     fn forget(&mut self, tail: Offset, has_failed: bool) {
-        self.store.clear();
-        let committed = self.output.commit.facts.progress.spot.max(self.spot());
-        let until = Spot { offset: tail, item: 0, cues: 0 };
-        self.forgets_until = if has_failed { committed.max(until) } else { committed };
-        let offsets = committed.offset..self.forgets_until.offset;
+        let mut store = std::mem::take(&mut self.state.store);
+        store.clear();
+        self.state = State { store, ..State::default() };
+        let facts = self.output.commit.facts;
+        let committed = facts.progress.spot.max(self.spot());
+        let tail = InputPlace { offset: if has_failed { tail } else { Offset(0) }, item: 0 };
+        self.forgets = (committed, committed.place().max(tail));
+        // A write that it skips must not pass for a later one with its id.
+        let skipped = if has_failed { UNCOMMITTED_ROWS_MAX } else { 0 };
+        self.output.next_request = facts.request_floor().plus(skipped);
+        let offsets = committed.offset..self.forgets.1.offset;
         let reason = match (self.keeper, offsets.is_empty()) {
             (None, true) => None,
             (None, false) => Some("amnesia: its task has started again, and skips this input"),
@@ -59,13 +73,22 @@ impl Runner {
             self.output.notice(self.wiring.errors, &gap(&self.head().name, reason, offsets));
         }
         // An inbox has to be read all the same for its signals, and a snapshot that goes on for its end.
-        if self.wiring.is_source
-            && (has_failed || !self.has_copies)
-            && self.forgets_until.offset > self.spot().offset
+        let until = self.forgets.1.offset;
+        if self.is_source() && (has_failed || !self.source.has_copies) && until > self.spot().offset
         {
-            (self.output.progress.spot.offset, self.has_copies) =
-                (self.forgets_until.offset, false);
+            (self.output.progress.spot.offset, self.source.has_copies) = (until, false);
         }
+    }
+}
+
+/// Its senders read that in its commits. One that they have met already may stay there.
+fn tell_demand(runner: &mut Runner) {
+    if runner.is_source() {
+        return;
+    }
+    let (new, told) = (runner.demand(), &mut runner.output.commit.facts.demand);
+    if new.position > told.position || ![told.watermark, i64::MAX].contains(&new.watermark) {
+        (*told, runner.output.needs_commit) = (new, true);
     }
 }
 
@@ -111,6 +134,8 @@ impl Lead {
             last_at: context.now,
             holds,
             cues: Cues::new(context.now),
+            clock_entry: None,
+            agreement: Agreement::default(),
             rows: Rows::new(runner, orders.id),
             old_trouble: old_trouble.map(|text| (text, context.now.plus(MEMORY_NS))),
             resume_at: Monotonic(0),
@@ -141,7 +166,10 @@ impl Lead {
             None => {}
         }
         self.hear_receivers(runner, context)?;
-        self.cues.exchange(runner, orders, latest, context);
+        self.hear_clock(context);
+        self.agreement.exchange(runner, latest, context)?;
+        self.cues.exchange(runner, orders.flow.drains, context);
+        tell_demand(runner);
         self.submit(runner, context)?;
         self.release(runner, context);
         if runner.output.sealed.is_empty() {
@@ -159,13 +187,30 @@ impl Lead {
         self.old_trouble.take_if(|(_, until)| context.has_reached(*until));
         let old = self.old_trouble.as_ref().map(|(text, _)| text.clone());
         let trouble = trouble.or_else(|| self.rows.trouble(context)).or(old).unwrap_or_default();
-        if trouble != self.last.trouble && context.session.writer(self.writer).has_room() {
+        let reads_clock = self.cues.log_clock.wants_reading && self.clock_entry.is_none();
+        if (trouble != self.last.trouble || reads_clock)
+            && context.session.writer(self.writer).has_room()
+        {
             self.last.trouble = trouble;
             let mut entry = Entry::default();
             entry.commit = Some(self.last.clone());
-            self.append(entry, runner, context)?;
+            let number = self.append(
+                entry,
+                Terms { eager: reads_clock, ..Terms::default() },
+                runner,
+                context,
+            )?;
+            self.clock_entry = self.clock_entry.or(reads_clock.then_some(number));
         }
         Ok(())
+    }
+
+    fn hear_clock(&mut self, context: &mut Context) {
+        let writer = context.session.writer(self.writer);
+        let entry = self.clock_entry.take_if(|entry| *entry <= writer.complete());
+        if let Some(outcome) = entry.and_then(|entry| writer.take_outcome(entry)) {
+            self.cues.log_clock.handle_reading(outcome.timestamp, context.now);
+        }
     }
 
     fn release(&mut self, runner: &Runner, context: &mut Context) {
@@ -188,6 +233,7 @@ impl Lead {
             while let Some(commit) = feed.next_commit(context)? {
                 for pipe in runner.output.pipes.iter_mut().filter(|pipe| pipe.task == *task) {
                     pipe.seen_bytes = commit.seen.get(pipe.channel).map_or(0, |seen| seen.bytes);
+                    pipe.demand = commit.facts.demand;
                 }
             }
         }
@@ -207,17 +253,19 @@ impl Lead {
 
     fn submit(&mut self, runner: &mut Runner, context: &mut Context) -> Result<(), Trouble> {
         while let Some(entry) = runner.output.sealed.front_mut() {
-            let floor = self.is_idle(context).then(|| self.last.facts.progress.spot.request());
+            let floor = self.is_idle(context).then(|| self.last.facts.request_floor());
             let Some(refused) = self.rows.write(entry, floor, runner.wiring.errors, context) else {
                 break;
             };
             let later = runner.output.sealed.iter_mut().flat_map(|entry| &mut entry.commit);
-            later.chain([&mut runner.output.commit]).for_each(|its| its.facts.errors += refused);
+            later
+                .chain([&mut runner.output.commit])
+                .for_each(|its| its.facts.counts.errors += refused);
             if !context.session.writer(self.writer).has_room() {
                 break;
             }
             let entry = runner.output.sealed.pop_front().expect("it is the first");
-            self.append(entry, runner, context)?;
+            self.append(entry, Terms::default(), runner, context)?;
         }
         Ok(())
     }
@@ -226,26 +274,28 @@ impl Lead {
     fn append(
         &mut self,
         mut entry: Entry,
+        terms: Terms,
         runner: &Runner,
         context: &mut Context,
-    ) -> Result<(), Trouble> {
+    ) -> Result<EntryNumber, Trouble> {
         if let Some(commit) = entry.commit.take() {
             self.last = Commit { trouble: std::mem::take(&mut self.last.trouble), ..commit };
             (self.last.facts.keys, self.last.facts.state_bytes) =
-                (runner.store.keys, runner.store.bytes);
+                (runner.state.store.keys, runner.state.store.bytes);
             let mut record = Vec::new();
             self.last.encode(&mut record);
             entry.push(runner.program.tasks[runner.number].progress, None, &record);
             (self.next, self.last_at) = (self.next.next(), context.now);
         }
-        let submitted = context.session.submit(self.writer, entry.drafts(), Terms::default());
-        submitted.expect("it has room").map(drop).map_err(Trouble::from)
+        let submitted = context.session.submit(self.writer, entry.drafts(), terms);
+        Ok(submitted.expect("it has room")?.entry)
     }
 
     pub fn close(&mut self, context: &mut Context) {
         self.receivers.iter().for_each(|(_, feed)| feed.close(context));
         self.holds.close(context);
         self.cues.close(context);
+        self.agreement.close(context);
         self.rows.close(context);
         let writer = context.session.remove_writer(self.writer, context.outbox);
         let request = context.session.ask(Question::CloseWriter(writer));

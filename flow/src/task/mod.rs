@@ -1,27 +1,39 @@
 //! One task on one worker, as its primary or as its standby.
 //!
-//! | File     | Job                                                              |
-//! |----------|------------------------------------------------------------------|
-//! | `runner` | Takes steps, and fires windows                                   |
-//! | `intake` | Turns input into records and signals                             |
-//! | `follow` | Loads the last checkpoint and commit, and takes the task over    |
-//! | `lead`   | Appends output and commits, and keeps near its receivers         |
-//! | `holds`  | Writes checkpoints, and lets go of what they have passed         |
-//! | `cues`   | Places a switch, ends a drain, and notices a silent source       |
-//! | `switch` | Turns to new logic                                               |
-//! | `rows`   | Writes to a table                                                |
+//! | File          | Job                                                            |
+//! |---------------|----------------------------------------------------------------|
+//! | `runner`      | Takes steps                                                    |
+//! | `source`      | Begins one with a record of a stream or a change of a table    |
+//! | `event_clock` | Moves a source's watermark by its records                      |
+//! | `packs`       | Begins one with an item from another task                      |
+//! | `inbox`       | Holds items back, and combines the channels' signals           |
+//! | `due`         | Ends one with the results that it has made due                 |
+//! | `follow`      | Loads the last checkpoint and commit, and takes the task over  |
+//! | `lead`        | Appends output and commits, and keeps near its receivers       |
+//! | `holds`       | Writes checkpoints, and lets go of what they have passed       |
+//! | `cues`        | Ends a source's drain, and reports its progress in silence     |
+//! | `ticks`       | Moves a source's watermark in silence                          |
+//! | `agreement`   | Places a head's switch                                         |
+//! | `switch`      | Turns to new logic                                             |
+//! | `rows`        | Writes to a table                                              |
 //!
 //! Whatever goes wrong, a task drops all that it has in memory and starts again from the log.
 
+mod agreement;
 mod cues;
+mod due;
+mod event_clock;
 mod feed;
 mod follow;
 mod holds;
-mod intake;
+mod inbox;
 mod lead;
+mod packs;
 mod rows;
 mod runner;
+mod source;
 mod switch;
+mod ticks;
 
 use std::ops::Range;
 use std::rc::Rc;

@@ -14,7 +14,7 @@ use tailrace_wire::{ClientId, Monotonic, Refusal, RequestId, StreamId, TaskId};
 
 use super::runner::Runner;
 use crate::chain::{Culprit, rejection};
-use crate::output::{Entry, Row};
+use crate::output::{Entry, Row, RowChange};
 use crate::{Context, Trouble};
 
 const PATIENCE_NS: u64 = 3_000_000_000;
@@ -32,7 +32,7 @@ pub(super) struct Rows {
 impl Rows {
     pub fn new(runner: &Runner, task: TaskId) -> Self {
         let table = match &runner.head().logic {
-            Logic::Sink(Sink::Table(name)) => name.clone(),
+            Logic::Sink(Sink::Table { name, .. }) => name.clone(),
             _ => String::new(),
         };
         let (writing, refused, waits_since) = Default::default();
@@ -61,13 +61,8 @@ impl Rows {
                 (floor?, context.session.cluster().tables.named(&self.table)?.clone());
             for (request, row) in entry.rows.drain(..) {
                 let client = self.client;
-                let start = |key: &str| {
-                    let write = Write {
-                        key: key.as_bytes(),
-                        value: Some(&row),
-                        given: &[],
-                        condition: None,
-                    };
+                let mut start = |key: &[u8], value| {
+                    let write = Write { key, value, given: &[], condition: None };
                     let origin = Some(Origin::resident(client, request, floor));
                     let origin = origin.filter(|_| !has_bug(Bug::SinkWithoutIds));
                     Writing::start_as(context.session, table.id, write, origin)
@@ -75,9 +70,12 @@ impl Rows {
                 };
                 let field =
                     table.spec.key_field.as_deref().ok_or("the table has no key field".into());
-                let writing = field
-                    .and_then(|field| primary_key(&row, field))
-                    .and_then(|key| { start }(&key));
+                let writing = match &row {
+                    RowChange::Put(row) => field
+                        .and_then(|field| primary_key(row, field))
+                        .and_then(|key| start(key.as_bytes(), Some(row))),
+                    RowChange::Delete(key) => start(key, None),
+                };
                 self.writing.push_back((writing, (request, row)));
             }
         }
@@ -93,11 +91,11 @@ impl Rows {
                 Ok(()) => {}
                 Err(failure) if is_rows_fault(&failure) => {
                     let reason = Trouble::from(failure).to_string();
-                    entry.push(
-                        errors,
-                        None,
-                        &rejection(&self.operator, &reason, None, Culprit::Json(&row.1)),
-                    );
+                    let culprit = match &row.1 {
+                        RowChange::Put(row) => Culprit::Json(row),
+                        RowChange::Delete(key) => Culprit::Bytes(key),
+                    };
+                    entry.push(errors, None, &rejection(&self.operator, &reason, None, culprit));
                     self.refused += 1;
                 }
                 // The table is gone. Another of its name may come.
@@ -112,14 +110,15 @@ impl Rows {
 
     pub fn trouble(&self, context: &mut Context) -> Option<String> {
         let table = &self.table;
-        context.has_reached(self.waits_since?.plus(PATIENCE_NS)).then(|| {
-            match context.session.cluster().tables.named(table) {
-                Some(_) => format!("it waits for the table {table:?}. Is a tablet or a disk full?"),
-                None => format!(
-                    "it waits for the table {table:?}, which has been dropped. Make it again"
-                ),
-            }
-        })
+        let since = self.waits_since?;
+        match context.session.cluster().tables.named(table) {
+            Some(_) => context
+                .has_reached(since.plus(PATIENCE_NS))
+                .then(|| format!("it waits for the table {table:?}. Is a tablet or a disk full?")),
+            None => Some(format!(
+                "it waits for the table {table:?}, which has been dropped. Make it again"
+            )),
+        }
     }
 
     pub fn close(&mut self, context: &mut Context) {

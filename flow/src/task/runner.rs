@@ -1,27 +1,32 @@
 //! A task's steps. They follow from its input and its cues alone, on a primary, on a standby and in a replay.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 
-use tailrace_client_machines::Step;
+use tailrace_client_machines::{Absence, Step};
 use tailrace_flow_logic::Scope;
-use tailrace_flow_plan::{Channel, Logic, Operator, Origin, Source};
-use tailrace_wire::probe::{Rare, reached_if};
-use tailrace_wire::{Edition, Malformed, Offset, Share};
+use tailrace_flow_plan::{Logic, Operator, Origin, Source};
+use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::{Edition, Malformed, Offset, Position, Share};
 
+use super::due::Due;
 use super::feed::Feed;
-use crate::chain::{Chain, Firing, Wiring};
-use crate::checkpoint::Mark;
+use super::inbox::Inbox;
+use super::packs::{OpenPack, Requeue};
+use crate::chain::{Wiring, gap};
+use crate::checkpoint::{Mark, SourceMark};
+use crate::envelope::LIVE;
 use crate::output::Output;
 use crate::pack::{Head, Sent, Signal};
-use crate::progress::{Commit, Cue, Progress, Spot};
-use crate::store::{FOR_EVER, Store};
-use crate::{Program, Trouble, Tuning};
+use crate::progress::{Commit, Counts, Cue, Demand, InputPlace, Progress, Spot};
+use crate::state::State;
+use crate::store::Store;
+use crate::{Context, Program, Trouble, Tuning};
 
 /// What a step costs before it does anything, in a scope's units.
 const STEP_UNITS: u64 = 16;
 
-/// Where the task will be when the step has fired its windows.
+/// Where the task will be when the step has given all that is due.
 #[derive(Clone, Copy)]
 pub(super) struct Ending {
     pub spot: Spot,
@@ -38,37 +43,38 @@ pub(super) struct Runner {
     /// The edition that it was made for. It halts at the next restart's.
     pub birth: Edition,
     pub is_halted: bool,
-    /// Its primary has a cue for it, once it is at rest.
+    /// It is a head, and its primary has a cue for it once it is at rest and has reached `switch_at`.
     pub awaits_cue: bool,
+    pub switch_at: Option<Position>,
+    pub has_stopped_for_switch: bool,
+    /// Others wait for it to get to where it can switch, so it heeds no back-pressure.
+    pub must_catch_up: bool,
+    pub after_last_record: Position,
     pub number: usize,
     pub place_in_stage: usize,
     /// Its records of its input: all, unless that is a stream which its stage reads in turns.
     pub share: Share,
     pub head: usize,
     pub keeper: Option<usize>,
-    pub channels: Vec<Channel>,
     pub wiring: Wiring,
     /// Once it has its state.
     pub input: Option<Feed>,
-    /// The pack that it is in, and how much of that it has taken.
-    pub pack: (Head, Vec<u8>, usize),
-    pub heard: Vec<Signal>,
-    /// The items that have come behind a marker, each with its pack's head and whether it ends that.
-    pub held: VecDeque<(Head, bool, Box<[u8]>)>,
-    pub skips: Vec<Offset>,
-    pub has_copies: bool,
+    pub inbox: Inbox,
+    pub pack: OpenPack,
+    pub requeue: Option<Requeue>,
+    pub source: SourceMark,
     /// The start of the last checkpoint that it has seen a tablet end.
     pub tablet_base: Option<Offset>,
-    /// Before here it takes only signals.
-    pub forgets_until: Spot,
+    /// With amnesia it takes only signals until it is at the first, and of the items from there to the second.
+    pub forgets: (Spot, InputPlace),
     /// Whether it got its state as a standby, and so has had nothing hold its input.
     pub is_second: bool,
-    pub store: Store,
+    pub state: State,
     pub output: Output,
     pub scope: Scope,
     pub scratch: Vec<u8>,
+    pub due: Due,
     ending: Option<Ending>,
-    firing: Option<Firing>,
 }
 
 /// Borrows what a step works with, and leaves the rest of the runner free.
@@ -79,7 +85,7 @@ macro_rules! chain {
             wiring: &$runner.wiring,
             scope: &$runner.scope,
             watermark: $watermark,
-            store: &mut $runner.store,
+            state: &mut $runner.state,
             output: &mut $runner.output,
             scratch: &mut $runner.scratch,
         }
@@ -90,10 +96,10 @@ pub(super) use chain;
 impl Runner {
     pub fn new(program: Rc<Program>, number: usize, tuning: Tuning) -> Self {
         let (plan, (wiring, pipes)) = (&program.plan, Wiring::new(&program, number));
-        let (stage, channels) = (plan.stage_of(number), plan.channels(number));
+        let (stage, inbox) = (plan.stage_of(number), Inbox::new(plan, number));
         let mut output = Output::new(pipes, plan.is_precise, tuning);
         output.commit.sent = vec![Sent::default(); output.pipes.len()];
-        output.commit.seen = vec![Sent::default(); channels.len()];
+        output.commit.seen = vec![Sent::default(); inbox.count()];
         output.signal.edition = program.edition;
         let place_in_stage = number - stage.tasks.start;
         Self {
@@ -102,11 +108,13 @@ impl Runner {
             birth: program.edition,
             is_halted: false,
             awaits_cue: false,
-            held: VecDeque::new(),
-            skips: Vec::new(),
+            switch_at: None,
+            has_stopped_for_switch: false,
+            must_catch_up: false,
+            after_last_record: Position(0),
             number,
             place_in_stage,
-            share: match &plan.operators[stage.operators[0]].logic {
+            share: match &plan.head(stage).logic {
                 Logic::Source(Source { origin: Origin::Stream(_), .. }) => {
                     Share { turn: place_in_stage as u32, turns: stage.tasks.len() as u32 }
                 }
@@ -114,21 +122,21 @@ impl Runner {
             },
             head: stage.operators[0],
             keeper: plan.keeper(stage),
-            heard: vec![Signal::default(); channels.len()],
-            channels,
             wiring,
             input: None,
-            pack: Default::default(),
-            has_copies: false,
+            inbox,
+            pack: OpenPack::default(),
+            requeue: None,
+            source: SourceMark::default(),
             tablet_base: None,
-            forgets_until: Spot::default(),
+            forgets: Default::default(),
             is_second: false,
-            store: Store::default(),
+            state: State::default(),
             output,
             scope: Scope::default(),
             scratch: Vec::new(),
+            due: Due::new(plan, stage),
             ending: None,
-            firing: None,
             program,
         }
     }
@@ -137,29 +145,36 @@ impl Runner {
         &self.program.plan.operators[self.head]
     }
 
+    #[inline]
+    pub fn is_source(&self) -> bool {
+        self.inbox.count() == 0
+    }
+
+    #[inline]
     pub fn spot(&self) -> Spot {
         self.output.progress.spot
     }
 
-    /// Whether a drain empties its store.
-    pub fn fires(&self) -> bool {
-        let logic = self.keeper.map(|at| &self.program.plan.operators[at].logic);
-        matches!(logic, Some(Logic::Aggregate(_)))
-    }
-
-    /// `None` in the middle of a step, of a replay, or of a wait for markers.
+    /// `None` in the middle of a step, of a change, of a replay, or of a wait for markers.
     pub fn mark(&self) -> Option<Mark> {
-        (self.is_at_rest() && self.held.is_empty()).then(|| self.place())
+        let is_whole =
+            self.state.touched.is_empty() && !self.inbox.has_marker(self.output.signal.edition);
+        (self.is_at_rest() && is_whole).then(|| self.place())
     }
 
     pub fn place(&self) -> Mark {
-        let (spot, signal) = (self.spot(), self.output.signal);
+        let requeued = self.requeue.as_ref().map(|requeue| requeue.first_places.clone());
         Mark {
-            spot,
-            signal,
-            has_copies: self.has_copies,
-            heard: self.heard.clone(),
-            skips: self.skips.clone(),
+            spot: self.spot(),
+            signal: Signal {
+                idle: if self.is_source() { 0 } else { self.output.signal.idle },
+                ..self.output.signal
+            },
+            source: self.source.clone(),
+            heard: self.inbox.heard().collect(),
+            waiting: requeued.unwrap_or_else(|| self.inbox.first_places()),
+            next_request: self.output.next_request,
+            counts: self.output.commit.facts.counts,
         }
     }
 
@@ -168,6 +183,7 @@ impl Runner {
         let has_switched =
             self.wanted.is_none() && self.output.signal.edition >= self.output.commit.facts.edition;
         self.ending.is_none()
+            && self.requeue.is_none()
             && !self.output.is_replaying()
             && self.next_cue().is_none()
             && has_switched
@@ -176,15 +192,44 @@ impl Runner {
     pub fn restore(&mut self, mark: Option<Mark>, store: Store) -> Result<(), Malformed> {
         let streams = self.program.tasks[self.number];
         let spot = Spot { offset: streams.start, ..Spot::default() };
-        let mark = mark.unwrap_or(Mark { spot, has_copies: streams.has_copies, ..self.place() });
-        if mark.heard.len() != self.heard.len() {
+        let mark =
+            mark.unwrap_or_else(|| Mark { spot, source: streams.source_mark(), ..self.place() });
+        if [mark.heard.len(), mark.waiting.len()] != [self.inbox.count(); 2] {
             return Err(Malformed("a checkpoint of another task"));
         }
-        (self.output.progress.spot, self.output.signal) = (mark.spot, mark.signal);
-        (self.has_copies, self.heard, self.store) = (mark.has_copies, mark.heard, store);
-        (self.skips, self.wanted) =
-            (mark.skips, Some(mark.signal.edition).filter(|&its| its != self.birth));
+        let next = mark.first_needed();
+        self.requeue =
+            (next < mark.spot.place()).then_some(Requeue { next, first_places: mark.waiting });
+        self.inbox.restore(&mark.heard);
+        let is_source = self.is_source();
+        let output = &mut self.output;
+        (output.progress.spot, output.signal, output.next_request) =
+            (mark.spot, mark.signal, mark.next_request);
+        if is_source {
+            output.signal.position =
+                output.signal.position.max(mark.source.position_of(Position(0)));
+        }
+        if output.commit.facts.counts == Counts::default() {
+            output.commit.facts.counts = mark.counts;
+        }
+        (self.source, self.after_last_record) = (mark.source, output.signal.position);
+        self.wanted = Some(mark.signal.edition).filter(|&edition| edition != self.birth);
+        self.state.store = store;
+        // An index is made for the logic that its store was saved by.
+        if self.wanted.is_none() {
+            self.reindex();
+        }
         Ok(())
+    }
+
+    pub fn reindex(&mut self) {
+        self.state.reindex(self.keeper.map(|at| &self.program.plan.operators[at]));
+    }
+
+    pub fn open_input(&mut self, context: &mut Context) {
+        let stream = self.program.tasks[self.number].input;
+        let from = self.requeue.as_ref().map_or(self.spot().offset, |requeue| requeue.next.offset);
+        self.input = Some(Feed::of_share(stream, from, self.share, context));
     }
 
     /// Takes a commit of its own, or of its primary.
@@ -200,117 +245,176 @@ impl Runner {
         Ok(())
     }
 
-    fn next_cue(&self) -> Option<Cue> {
-        self.output.commit.cues.iter().copied().find(|cue| cue.spot.cues == self.spot().cues)
+    #[inline]
+    fn next_cue(&self) -> Option<&Cue> {
+        let (cues, taken) = (&self.output.commit.cues, self.spot().cues);
+        cues.iter()
+            .rev()
+            .take_while(|cue| cue.spot.cues >= taken)
+            .find(|cue| cue.spot.cues == taken)
     }
 
     /// It must be at rest.
-    pub fn add_cue(&mut self, drains: u32, edition: Edition) {
-        self.output.commit.cues.push(Cue {
-            spot: self.output.progress.spot,
-            edition,
-            drains,
-            zero: 0,
-        });
+    pub fn add_cue(&mut self, signal: Signal) {
+        self.output.commit.cues.push(Cue { spot: self.spot(), signal });
         self.output.needs_commit = true;
     }
 
+    /// Of a source.
+    pub fn set_idle(&mut self, is_idle: bool) {
+        let idle = u64::from(is_idle) << self.head;
+        self.output.needs_commit |= std::mem::replace(&mut self.output.signal.idle, idle) != idle;
+    }
+
+    /// What it and the tasks after it wait for, and it has not reached.
+    pub fn demand(&self) -> Demand {
+        let (signal, state) = (self.output.signal, &self.state);
+        let positions = [
+            self.switch_at,
+            (!state.touched.is_empty()).then(|| signal.position.next()),
+            state.has_stale_rows.then_some(LIVE),
+        ];
+        let own = Demand {
+            watermark: self.due.first_window(&state.store).unwrap_or(i64::MAX),
+            position: positions.into_iter().flatten().fold(self.inbox.demand(), Position::max),
+        };
+        let all = self.output.pipes.iter().map(|pipe| pipe.demand).chain([own]);
+        all.fold(Demand::NONE, |all, demand| all.and(demand, signal))
+    }
+
+    #[inline]
+    pub fn has_forgotten(&self, place: InputPlace) -> bool {
+        let (committed, until) = self.forgets;
+        self.spot() < committed || (committed.place()..until).contains(&place)
+    }
+
+    #[inline]
+    fn next_release(&self) -> Option<usize> {
+        let is_awaited =
+            |channel| self.next.as_ref().is_some_and(|next| self.awaits(next, channel));
+        self.inbox.next_release(&self.output.signal, is_awaited).filter(|_| self.requeue.is_none())
+    }
+
+    #[inline]
     pub fn is_starved(&mut self) -> bool {
-        let is_dry = self.input.as_mut().is_none_or(|input| input.merge.step() == Step::Starved);
-        is_dry && self.ending.is_none() && self.pack.2 == self.pack.1.len()
+        self.ending.is_none()
+            && self.pack.is_used_up()
+            && self.input.as_mut().is_none_or(|input| input.merge.step() == Step::Starved)
+            && self.next_release().is_none()
     }
 
     /// A standby never passes its primary's last commit.
     #[inline]
     pub fn can_step(&mut self, leads: bool) -> bool {
         let (spot, committed) = (self.spot(), self.output.commit.facts.progress.spot);
-        let has_cue = self.ending.is_none() && self.next_cue().is_some_and(|cue| cue.spot <= spot);
+        let has_cue = self.ending.is_none()
+            && self.requeue.is_none()
+            && self.next_cue().is_some_and(|cue| cue.spot <= spot);
+        let is_urgent = self.must_catch_up || self.awaits_cue && self.ending.is_some();
         (leads || spot < committed && self.input.is_some())
-            && !(self.is_halted || self.wanted.is_some() || self.awaits_cue && self.is_at_rest())
-            && (has_cue
-                || self.output.has_room(self.awaits_cue && self.ending.is_some())
-                    && !self.is_starved())
+            && !(self.is_halted || self.wanted.is_some() || self.is_paused())
+            && (has_cue || self.output.has_room(is_urgent) && !self.is_starved())
     }
 
     /// Takes steps for about so many units.
     pub fn run(&mut self, leads: bool, units: u64) -> Result<(), Trouble> {
         let mut spent = 0;
         while spent < units && self.can_step(leads) {
-            let Some(mut ending) = self.ending.map_or_else(|| self.begin(), |its| Ok(Some(its)))?
+            spent += STEP_UNITS;
+            if let Some(requeue) = self.requeue.take() {
+                self.requeue(requeue)?;
+                continue;
+            }
+            let Some(ending) = self.ending.map_or_else(|| self.begin(), |its| Ok(Some(its)))?
             else {
                 break;
             };
-            spent += STEP_UNITS + self.scope.reset();
-            self.ending = (self.fire(ending) || self.proceed(&mut ending)).then_some(ending);
+            spent += self.scope.reset();
+            self.ending = self.give_next_due(&ending.signal).then_some(ending);
+            if self.ending.is_none() {
+                self.end_step(ending);
+            }
         }
         Ok(())
     }
 
-    /// Gives `None` if it has to know another edition first.
+    /// Gives `None` if it has to know another edition first, or to switch.
     #[inline]
     fn begin(&mut self) -> Result<Option<Ending>, Trouble> {
         let (spot, facts) = (self.spot(), &self.output.commit.facts);
         // The next checkpoint builds on its primary's.
         if self.is_second && spot == facts.saved.spot {
-            self.store.take_changes(|_, _| {});
+            self.state.store.take_changes(|_, _| {});
         }
-        match self.next_cue() {
-            Some(Cue { spot: its, edition, drains, .. }) if its <= spot => {
+        let (spot, signal) = match self.next_cue() {
+            Some(cue) if cue.spot <= spot => {
                 reached_if(self.output.is_replaying(), Rare::CueReplayed);
-                let signal = Signal { edition, drains, ..self.output.signal };
-                let spot = Spot { cues: spot.cues + 1, ..spot };
-                Ok(self.knows(edition).then_some(Ending { spot, signal, pack: None }))
+                (Spot { cues: spot.cues + 1, ..spot }, self.output.signal.at_least(cue.signal))
             }
             None if spot.cues < facts.progress.spot.cues && self.is_second => {
-                Err("it has missed a cue".into())
+                return Err("it has missed a cue".into());
             }
             // They have gone with a checkpoint that is lost.
-            None if spot.cues < facts.progress.spot.cues => {
-                let spot = Spot { cues: facts.progress.spot.cues, ..spot };
-                let signal =
-                    Signal { edition: facts.edition.max(self.birth), ..self.output.signal };
-                Ok(self.knows(signal.edition).then_some(Ending { spot, signal, pack: None }))
-            }
-            _ => self.take_input(),
-        }
-    }
-
-    /// Returns whether there was anything to fire.
-    #[inline]
-    fn fire(&mut self, Ending { signal, .. }: Ending) -> bool {
-        let Some(keeper) = self.keeper else { return false };
-        if let Some(firing) = self.firing.as_mut().filter(|its| !its.is_done()) {
-            chain!(self, signal.watermark).fire(keeper, firing);
-            return true;
-        }
-        let drains = signal.drains > self.output.signal.drains && self.fires();
-        let is_due = |&end: &i64| end != FOR_EVER && (end <= signal.watermark || drains);
-        let Some(end) = self.store.first_pane().filter(is_due) else {
-            self.firing = None;
-            return false;
+            None if spot.cues < facts.progress.spot.cues => (
+                Spot { cues: facts.progress.spot.cues, ..spot },
+                Signal { edition: facts.edition.max(self.birth), ..self.output.signal },
+            ),
+            _ => return self.take_input(),
         };
-        match self.fires() {
-            true => self.firing = Some(Firing::new(&mut self.store, end)),
-            false => drop(self.store.drop_pane(end)),
-        }
-        true
+        Ok(self.knows(signal.edition).then_some(Ending { spot, signal, pack: None }))
     }
 
-    /// Goes on from an item whose windows have fired. Returns whether the step has taken another.
     #[inline]
-    fn proceed(&mut self, ending: &mut Ending) -> bool {
-        if std::mem::replace(&mut self.output.signal, ending.signal).edition
-            != ending.signal.edition
-        {
+    fn take_input(&mut self) -> Result<Option<Ending>, Trouble> {
+        if let Some(channel) = self.next_release() {
+            return Ok(self.release(channel));
+        }
+        let Some((why, until)) = self.absence() else {
+            return if self.is_source() { self.take_record() } else { self.take_item() };
+        };
+        self.input.as_mut().expect("it is not starved").merge.take_skip();
+        self.report_absence(why, self.spot().offset..until)?;
+        let spot = Spot { offset: until, item: 0, ..self.spot() };
+        Ok(Some(Ending { spot, signal: self.output.signal, pack: None }))
+    }
+
+    /// Why and up to where its next input is not there, if so.
+    #[inline]
+    pub fn absence(&mut self) -> Option<(Absence, Offset)> {
+        let input = self.input.as_mut().filter(|_| self.pack.is_used_up())?;
+        if let Step::Skip(why, _, until) = input.merge.step() { Some((why, until)) } else { None }
+    }
+
+    pub fn report_absence(&mut self, why: Absence, offsets: Range<Offset>) -> Result<(), Trouble> {
+        let report = |reason| gap(&self.head().name, reason, offsets);
+        match why {
+            Absence::Trimmed if self.is_second => {
+                reached(Rare::StandbyOvertaken);
+                return Err("it has fallen behind its primary's checkpoint".into());
+            }
+            Absence::Trimmed => {
+                let report = report("this input was trimmed, though the flow still needed it");
+                self.output.notice(self.wiring.errors, &report);
+            }
+            // With what it took from an inbox, a gap has also taken the sender's commit.
+            Absence::Lost if !self.is_source() => {}
+            Absence::Lost => {
+                let report = report("the log has a gap, and any input at these offsets is lost");
+                self.output.error(self.wiring.errors, &report);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn end_step(&mut self, ending: Ending) {
+        let edition = std::mem::replace(&mut self.output.signal, ending.signal).edition;
+        if edition != ending.signal.edition {
             self.switch();
         }
-        if let Some(head) = ending.pack.take().filter(|_| !self.output.is_replaying()) {
+        if let Some(head) = ending.pack.filter(|_| !self.output.is_replaying()) {
             self.output.commit.seen[head.channel as usize] = head.sent;
         }
-        let has_released = !self.held.is_empty() && self.release(ending);
-        if !has_released {
-            self.output.progress = Progress { spot: ending.spot, outputs: 0 };
-        }
-        has_released
+        self.output.progress = Progress { spot: ending.spot, outputs: 0 };
     }
 }

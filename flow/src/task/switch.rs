@@ -2,17 +2,28 @@
 //!
 //! A head switches at a cue. Any other member does when each channel from inside its component has
 //! shown the marker, which is a signal with the new edition. Until then it holds back what follows
-//! a marker, and gives that to the new logic in the same step as the switch.
+//! a marker.
 
 use std::rc::Rc;
 
-use tailrace_flow_plan::{Logic, Method, Sink};
+use tailrace_flow_plan::{Method, Plan, Update};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::{Edition, Malformed};
 
 use super::runner::Runner;
 use crate::Program;
 use crate::chain::carry_over;
+
+/// Whether a task's first operator has to wait for this update's marker on one of its inputs.
+pub(super) fn awaits_marker(plan: &Plan, update: &Update, head: usize, input: usize) -> bool {
+    has_markers(plan, update, [plan.operators[head].inputs[input].operator, head])
+}
+
+fn has_markers(plan: &Plan, update: &Update, edge: [usize; 2]) -> bool {
+    // A table sink has no logic to switch.
+    let aligns = !plan.operators[edge[1]].is_table_sink() && !has_bug(Bug::NoMarkers);
+    update.method == Method::Restart || aligns && edge.iter().all(|&at| update.is_member(at))
+}
 
 impl Runner {
     /// Whether it has that at hand. If not, it takes no step until it has [learnt](Self::learn) it.
@@ -33,42 +44,32 @@ impl Runner {
             return Err(Malformed("a definition that does not fit its flow"));
         }
         match program.edition == self.output.signal.edition {
-            true => self.install(program),
+            true => {
+                self.install(program);
+                self.reindex();
+            }
             false => self.next = Some(program),
         }
         Ok(())
     }
 
-    /// For each of its channels, whether a marker of this edition has to come on it.
-    fn awaits(&self, program: &Program) -> impl Iterator<Item = bool> {
-        // A table sink has no logic to switch, and rows that it held back would share a request id.
-        let aligns =
-            !matches!(self.head().logic, Logic::Sink(Sink::Table(_))) && !has_bug(Bug::NoMarkers);
-        let update = program.update.as_ref().filter(|_| program.restarts() || aligns);
-        self.channels.iter().map(move |channel| {
-            let ends = [self.head().inputs[channel.input].operator, self.head];
-            update.is_some_and(|its| {
-                its.method == Method::Restart || ends.iter().all(|&at| its.is_member(at))
-            })
-        })
+    /// Whether a marker of this edition has to come on the channel.
+    pub(super) fn awaits(&self, program: &Program, channel: usize) -> bool {
+        let (plan, input) = (&self.program.plan, self.inbox.input_of(channel));
+        program.update.as_ref().is_some_and(|update| awaits_marker(plan, update, self.head, input))
     }
 
     /// Whether it has yet to switch to this edition, and waits for no marker.
     pub(super) fn is_head_of(&self, program: &Program) -> bool {
-        let restarts = program.restarts();
-        // A successor could not tell what it has been left to skip.
-        let is_free = !restarts || self.skips.iter().all(|&stop| stop <= self.spot().offset);
         program.edition > self.output.signal.edition
-            && (restarts || program.involves(self.number))
-            && is_free
-            && !self.awaits(program).any(|is_awaited| is_awaited)
+            && (program.restarts() || program.involves(self.number))
+            && !(0..self.inbox.count()).any(|channel| self.awaits(program, channel))
     }
 
     pub(super) fn is_aligned(&self, edition: Edition) -> bool {
         self.next.as_ref().filter(|next| next.edition == edition).is_some_and(|next| {
-            self.awaits(next)
-                .zip(&self.heard)
-                .all(|(is_awaited, heard)| !is_awaited || heard.edition >= next.edition)
+            let mut heard = self.inbox.heard().enumerate();
+            heard.all(|(channel, heard)| heard.edition >= edition || !self.awaits(next, channel))
         })
     }
 
@@ -79,14 +80,14 @@ impl Runner {
         self.install(next);
         // Nothing but signals follows the marker of a restart.
         if self.is_halted {
-            self.held.clear();
+            self.inbox.clear();
         }
         if let Some((at, update)) =
             self.keeper.zip(self.program.update.as_ref()).filter(|_| !self.is_halted)
         {
             let (old, new) = (&old.plan.operators[at].logic, &self.program.plan.operators[at]);
             for error in carry_over(
-                &mut self.store,
+                &mut self.state.store,
                 old,
                 new,
                 update.carry(at),
@@ -94,17 +95,19 @@ impl Runner {
             ) {
                 self.output.error(self.wiring.errors, &error);
             }
+            if update.states.iter().any(|&(operator, _)| operator == at) {
+                self.reindex();
+            }
         }
     }
 
     /// The plan of a restart is for other tasks, and this one only passes the marker on.
     fn install(&mut self, program: Rc<Program>) {
         self.is_halted = program.restarts() && program.edition != self.birth;
-        let update =
-            program.update.as_ref().filter(|_| program.restarts() || !has_bug(Bug::NoMarkers));
         for pipe in &mut self.output.pipes {
-            pipe.has_markers = update
-                .is_some_and(|its| self.is_halted || pipe.edge.iter().all(|&at| its.is_member(at)));
+            let update = program.update.as_ref();
+            pipe.has_markers =
+                update.is_some_and(|it| has_markers(&self.program.plan, it, pipe.edge));
         }
         if !self.is_halted {
             self.program = program;

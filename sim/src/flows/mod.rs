@@ -39,6 +39,10 @@ impl Surroundings for OneTable {
     fn tablets(&mut self, _: &str) -> Result<usize, String> {
         Ok(TABLETS.into())
     }
+
+    fn key_field(&mut self, _: &str) -> Option<String> {
+        Some("key".into())
+    }
 }
 
 pub async fn start(log: &Log, text: &str) -> Result<(), Trouble> {
@@ -56,7 +60,7 @@ pub async fn update(
 ) -> Result<Option<Program>, Trouble> {
     let (files, plan) =
         Files::plan(text, &mut OneTable).unwrap_or_else(|why| panic!("{why}\n{text}"));
-    match admin::Proposal::new(log, files, plan, method).await? {
+    match admin::Proposal::new(log, (files, plan), method, None).await? {
         Some(proposal) if proposal.flow.version == from => {
             proposal.submit(log, String::new()).await.map(Some)
         }

@@ -124,7 +124,7 @@ fn count(world: &mut World, client: Party, keys: std::ops::Range<u32>) -> u64 {
     let counted = world.perform(client, "it counts", async move |log| {
         flows::append(log, "a", &lines).await?;
         log.pause(1500 * MS).await;
-        Ok(admin::look(log, "f").await?.reports[1].checkpoint_bytes)
+        Ok(admin::look(log, "f").await?.reports[1].counts.checkpoint_bytes)
     });
     counted.unwrap()
 }

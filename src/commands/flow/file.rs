@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tailrace_client::Client;
 use tailrace_flow::Files;
 use tailrace_flow_plan::{Logic, Mistake, Plan, Sink, Surroundings};
+use tailrace_wire::ClusterState;
 
 use super::perform;
 use crate::connection::Connection;
@@ -21,12 +23,21 @@ struct Host<'a> {
     dir: &'a Path,
     connection: &'a Connection,
     client: Option<Client>,
+    state: Option<Arc<ClusterState>>,
 }
 
 impl Host<'_> {
     fn client(&mut self) -> Result<Client> {
         let client = self.client.take().map_or_else(|| self.connection.connect(), Ok)?;
         Ok(self.client.insert(client).clone())
+    }
+
+    fn state(&mut self) -> Result<&ClusterState> {
+        let state = match self.state.take() {
+            Some(state) => state,
+            None => perform(&self.client()?, async |log| Ok(log.wish(None).await?))?,
+        };
+        Ok(self.state.insert(state))
     }
 }
 
@@ -39,14 +50,15 @@ impl Surroundings for Host<'_> {
     }
 
     fn tablets(&mut self, name: &str) -> Result<usize, String> {
-        let state = self
-            .client()
-            .and_then(|client| perform(&client, async |log| Ok(log.wish(None).await?)));
-        let state = state.map_err(|error| error.to_string())?;
+        let state = self.state().map_err(|error| error.to_string())?;
         let table = state.tables.named(name).map(|table| table.tablets.len());
         table.ok_or_else(|| {
             format!("there is no table named {name:?}. Make it with `tailrace table create`")
         })
+    }
+
+    fn key_field(&mut self, name: &str) -> Option<String> {
+        self.state().ok()?.tables.named(name)?.spec.key_field.clone()
     }
 }
 
@@ -62,14 +74,13 @@ pub fn read(path: &Path, connection: &Connection) -> Result<(Client, Files, Plan
     };
     let read = File::open(path).and_then(|file| decoded(file).read_to_string(&mut text));
     read.with_context(|| format!("cannot read {}", path.display()))?;
-    let mut host = Host { dir: path.parent().unwrap_or(path), connection, client: None };
+    let mut host =
+        Host { dir: path.parent().unwrap_or(path), connection, client: None, state: None };
     let located = |mistake: Mistake| locate(path, mistake.into());
     let (files, plan) = Files::plan(&text, &mut host).map_err(located)?;
     let client = host.client()?;
     for operator in &plan.operators {
-        if let Logic::Sink(Sink::Table(name)) = &operator.logic
-            && client.table(name)?.key_field().is_none()
-        {
+        if let Logic::Sink(Sink::Table { key_field: None, .. }) = &operator.logic {
             return Err(located(
                 operator.mistake("its table has no key field, so rows would have no key"),
             ));

@@ -24,6 +24,8 @@ pub enum Command {
     Update(update::Update),
     /// Go back to an earlier version, as a new one
     Rollback(update::Rollback),
+    /// Empty a flow's state and watermarks, and read its input again. Its output stays
+    Reset(update::Reset),
     /// List a flow's versions
     History(update::History),
     /// List the flows by name
@@ -32,7 +34,7 @@ pub enum Command {
     Status(Status),
     /// Print a flow's graph as Mermaid, with the components of its last update
     Graph(Named),
-    /// Finish the input that is there, fire all windows, and wait for the output. The flow goes on
+    /// Finish the input that is there, and wait for the output, with each open window's result so far
     Drain(Named),
     /// Stop a flow's tasks. It keeps its state, and holds its input
     Stop(Named),
@@ -80,6 +82,7 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Start(Start { file, connection }) => start(file, connection),
         Command::Update(arguments) => update::update(arguments),
         Command::Rollback(arguments) => update::rollback(arguments),
+        Command::Reset(arguments) => update::reset(arguments),
         Command::History(arguments) => update::history(arguments),
         Command::List(List { json, connection }) => status::list(&connection.connect()?, *json),
         Command::Status(Status { json, flow }) => {
@@ -140,10 +143,15 @@ fn start(path: &std::path::Path, connection: &Connection) -> Result<()> {
     let (client, files, plan) = file::read(path, connection)?;
     let (name, tasks, errors) = (plan.name.clone(), plan.tasks() as u64, plan.errors_stream());
     let started = perform(&client, async move |log| {
+        let missing = admin::missing_sources(log, &plan).await?;
         let is_new = admin::start(log, files, &plan, update::now()).await?;
-        Ok((is_new, admin::find(log, &plan.name).await?.is_stopped))
+        Ok((missing, is_new, admin::find(log, &plan.name).await?.is_stopped))
     });
-    note(match started.map_err(|error| file::locate(path, error))? {
+    let (missing, is_new, is_stopped) = started.map_err(|error| file::locate(path, error))?;
+    if is_new {
+        note_made(&missing);
+    }
+    note(match (is_new, is_stopped) {
         (true, _) => format!(
             "started the flow {name}, with {}. Its errors go to {errors}",
             counted(tasks, "task")
@@ -156,6 +164,13 @@ fn start(path: &std::path::Path, connection: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// A name that is misspelt would otherwise give a flow that waits for ever.
+fn note_made(sources: &[String]) {
+    for name in sources {
+        note(format_args!("there was no stream {name:?} to read, so it is made, and is empty"));
+    }
+}
+
 fn drain(named: &Named) -> Result<()> {
     let ((client, flow), token) = (named.find()?, getrandom::u64()?);
     let (spinner, patience_ns) = (spinner("draining"), named.connection.timeout.as_nanos() as u64);
@@ -164,8 +179,10 @@ fn drain(named: &Named) -> Result<()> {
             .await
     })?;
     drop(spinner);
-    let (errors, stream) =
-        (look.reports.iter().map(|its| its.errors).sum(), look.layout.plan.errors_stream());
+    let (errors, stream) = (
+        look.reports.iter().map(|report| report.counts.errors).sum(),
+        look.layout.plan.errors_stream(),
+    );
     let errors =
         (errors > 0).then(|| format!(". It has sent {} to {stream}", counted(errors, "record")));
     note(format_args!("drained the flow {}{}", named.name, errors.unwrap_or_default()));

@@ -1,4 +1,4 @@
-//! `tailrace flow update`, `rollback` and `history`
+//! `tailrace flow update`, `rollback`, `reset` and `history`
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tailrace_client::Client;
 use tailrace_flow::admin::{self, Proposal};
-use tailrace_flow_plan::{Carry, Method, Mistake};
+use tailrace_flow_plan::{Carry, Method, Mistake, Rewind, Start};
 
-use super::{Named, file, perform};
+use super::{Named, file, note_made, perform};
 use crate::connection::Connection;
 use crate::output::{self, json_line, note, spinner, stdout};
 
@@ -23,6 +23,9 @@ pub struct Update {
     /// `epoch` sends a marker through all the graph. `restart` does too, and alone can change its shape
     #[arg(long, default_value = "fries", value_parser = choice(&Method::NAMES))]
     method: Method,
+    /// What becomes of state that the change leads to, where the file adds no `reset` or `migrate`
+    #[arg(long, value_parser = choice(&Carry::NAMES[..2]))]
+    state: Option<Carry>,
     #[command(flatten)]
     preview: Preview,
     #[command(flatten)]
@@ -47,6 +50,15 @@ pub struct Rollback {
 }
 
 #[derive(clap::Args)]
+pub struct Reset {
+    /// `beginning`, `end` or an offset [default: each source's `from`]
+    #[arg(long, value_parser = start)]
+    from: Option<Start>,
+    #[command(flatten)]
+    flow: Named,
+}
+
+#[derive(clap::Args, Default)]
 struct Preview {
     /// Show what would switch together, and change nothing
     #[arg(long)]
@@ -75,14 +87,24 @@ fn choice<T: Copy + Send + Sync>(
     PossibleValuesParser::new(all.iter().map(|its| its.0)).map(named)
 }
 
+fn start(text: &str) -> Result<Start, &'static str> {
+    match text {
+        "beginning" => Ok(Start::Beginning),
+        "end" => Ok(Start::End),
+        _ => text.parse().map(Start::Offset).map_err(|_| "it must be beginning, end or an offset"),
+    }
+}
+
 pub fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
-pub fn update(Update { file, method, preview, connection }: &Update) -> Result<()> {
-    let (began, method, (client, files, plan)) =
-        (Instant::now(), *method, file::read(file, connection)?);
-    let proposal = perform(&client, async move |log| Proposal::new(log, files, plan, method).await);
+pub fn update(
+    &Update { ref file, method, state, ref preview, ref connection }: &Update,
+) -> Result<()> {
+    let (began, (client, files, plan)) = (Instant::now(), file::read(file, connection)?);
+    let proposal =
+        perform(&client, async move |log| Proposal::new(log, (files, plan), method, state).await);
     carry_out(
         &client,
         proposal.map_err(|error| file::locate(file, error))?,
@@ -103,6 +125,12 @@ pub fn rollback(&Rollback { to, method, state, ref preview, ref flow }: &Rollbac
     carry_out(&client, proposal?, preview, &flow.connection, began)
 }
 
+pub fn reset(&Reset { from, ref flow }: &Reset) -> Result<()> {
+    let (began, client, name) = (Instant::now(), flow.connection.connect()?, flow.name.clone());
+    let proposal = perform(&client, async move |log| Proposal::reset(log, &name, from).await)?;
+    carry_out(&client, Some(proposal), &Preview::default(), &flow.connection, began)
+}
+
 fn carry_out(
     client: &Client,
     proposal: Option<Proposal>,
@@ -118,11 +146,19 @@ fn carry_out(
         (Summary::of(&proposal), proposal.flow.is_stopped, stdout());
     if !preview.plan {
         let (patience_ns, spinner) = (connection.timeout.as_nanos() as u64, spinner("updating"));
-        perform(client, async move |log| match proposal.submit(log, now()).await? {
-            _ if is_stopped => Ok(()),
-            program => admin::await_update(log, &program, patience_ns).await,
+        let missing = perform(client, async move |log| {
+            let missing = match proposal.update.method {
+                Method::Restart => admin::missing_sources(log, &proposal.plan).await?,
+                Method::Fries | Method::Epoch => Vec::new(),
+            };
+            let program = proposal.submit(log, now()).await?;
+            if !is_stopped {
+                admin::await_update(log, &program, patience_ns).await?;
+            }
+            Ok(missing)
         })?;
         drop(spinner);
+        note_made(&missing);
         let (Summary { flow, version, .. }, ms) = (&summary, began.elapsed().as_millis());
         let when = if is_stopped { "once it is resumed".into() } else { format!("after {ms} ms") };
         let states = summary.states().map(|line| format!(". {line}"));
@@ -148,6 +184,8 @@ struct Summary {
     components: Vec<Component>,
     /// By operator. That of one which is gone is `dropped`.
     states: Map<String, Value>,
+    /// Which sources begin again.
+    rewind: Rewind,
 }
 
 #[derive(Serialize)]
@@ -164,9 +202,7 @@ impl Summary {
             .states
             .iter()
             .map(|&(at, carry)| (plan.operators[at].name.clone(), json!(carry)));
-        let has_state = |name| plan.named(name).is_some_and(|(_, its)| its.logic.has_state());
-        let gone =
-            old.plan.operators.iter().filter(|its| its.logic.has_state() && !has_state(&its.name));
+        let gone = plan.dropped_state(&old.plan);
         let components = update
             .components
             .iter()
@@ -178,13 +214,21 @@ impl Summary {
             changed: names(&update.changed),
             components: components.collect(),
             states: states.chain(gone.map(|its| (its.name.clone(), json!("dropped")))).collect(),
+            rewind: update.rewind,
         }
     }
 
     fn states(&self) -> impl Iterator<Item = String> {
-        self.states
-            .iter()
-            .map(|(name, fate)| format!("State of {name}: {}", fate.as_str().unwrap_or_default()))
+        let states = self.states.iter();
+        let rewind = match self.rewind {
+            Rewind::None => None,
+            Rewind::Tables => Some("It restarts, and reads the rows of its tables again".into()),
+            Rewind::All => Some("Its sources begin again".into()),
+        };
+        let line = |(name, fate): (_, &Value)| {
+            format!("State of {name}: {}", fate.as_str().unwrap_or_default())
+        };
+        states.map(line).chain(rewind)
     }
 
     fn describe(&self, out: &mut impl Write) -> Result<()> {
@@ -226,7 +270,7 @@ pub fn history(History { show, json, flow }: &History) -> Result<()> {
     let all = Vec::from_iter(versions.iter().rev().map(|its| Listed {
         version: its.version,
         time: &its.time,
-        method: its.method.map_or("start", Method::name),
+        method: if its.is_reset { "reset" } else { its.method.map_or("start", Method::name) },
         changed: &its.changed,
         restores: its.restores,
     }));

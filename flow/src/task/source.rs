@@ -1,0 +1,180 @@
+//! The steps of a source's task: each takes a record of a stream, or a change of a tablet.
+
+use tailrace_flow_logic::{Fault, Scope, Value};
+use tailrace_flow_plan::{Logic, Origin, Plan, Source};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
+use tailrace_wire::tables::hash;
+use tailrace_wire::tables::note::{Body, Note};
+use tailrace_wire::{Offset, Position, Share, record};
+
+use super::event_clock::EventClock;
+use super::runner::{Ending, Runner, chain};
+use crate::Trouble;
+use crate::chain::{Chain, Culprit, Record, evaluate};
+use crate::checkpoint::SourceMark;
+use crate::envelope::{Descent, Envelope, Id, LIVE, Role};
+use crate::pack::Signal;
+use crate::progress::Spot;
+use crate::store::Key;
+
+/// A put or a delete, in a tablet's stream.
+#[derive(Clone, Copy)]
+pub(super) struct Change<'a> {
+    version: u64,
+    row: Option<&'a [u8]>,
+}
+
+impl SourceMark {
+    /// What a position of the log is inside the flow.
+    #[inline]
+    pub(super) fn position_of(&self, position: Position) -> Position {
+        if position < self.snapshot_until { position } else { position.plus(LIVE.0) }
+    }
+
+    /// The tasks of one stream take its records in turn, as did those before a restart.
+    #[inline]
+    fn is_own(&self, offset: Offset, share: Share) -> bool {
+        let skips = &self.skips;
+        share.has(offset)
+            && (skips.is_empty() || offset >= skips[(offset.0 % skips.len() as u64) as usize])
+    }
+}
+
+impl Runner {
+    /// Gives `None` if it has to switch first.
+    #[inline]
+    pub(super) fn take_record(&mut self) -> Result<Option<Ending>, Trouble> {
+        if self.switch_at.is_some() {
+            let next = self.input.as_ref().expect("it is not starved").merge.peek();
+            if self.stops_at(self.source.position_of(next.position)) {
+                return Ok(None);
+            }
+        }
+        let spot = self.spot();
+        let stored = self.input.as_mut().expect("it is not starved").merge.take();
+        let Logic::Source(source) = &self.program.plan.operators[self.head].logic else {
+            unreachable!("a task without channels has a source")
+        };
+        let [position, after] =
+            [0, 1].map(|it| self.source.position_of(stored.header.position.plus(it)));
+        let signal = &mut self.output.signal;
+        (signal.position, signal.idle) = (signal.position.max(position), 0);
+        let mut ending = Ending {
+            spot: Spot { offset: spot.offset.next(), ..spot },
+            signal: Signal { position: signal.position.max(after), ..*signal },
+            pack: None,
+        };
+        let own = stored.header.offset.next().0;
+        let change = match source.origin {
+            Origin::Stream(_) if !self.source.is_own(stored.header.offset, self.share) => {
+                return Ok(Some(ending));
+            }
+            Origin::Stream(_) => None,
+            Origin::Table(_) => Some(match Note::decode(stored.value())? {
+                Note::Put(_, body) => Change { version: own, row: Some(Body::decode(body)?.value) },
+                Note::Delete(_) => Change { version: own, row: None },
+                Note::Copy(version, body) if self.source.has_copies => {
+                    reached(Rare::SnapshotRead);
+                    Change { version: version.0, row: Some(Body::decode(body)?.value) }
+                }
+                Note::End(start) => {
+                    (self.source.has_copies, self.tablet_base) = (false, Some(start));
+                    return Ok(Some(ending));
+                }
+                _ => return Ok(Some(ending)),
+            }),
+        };
+        reached_if(self.output.is_replaying(), Rare::InputReplayed);
+        self.output.count_input();
+        self.after_last_record = after;
+        let (at, mut envelope) = (self.head, envelope_of(self.head, stored, position));
+        let (appended, mut chain) = (envelope.time, chain!(self, ending.signal.watermark));
+        if let Some(Change { row, .. }) = change.filter(|_| source.gives_rows) {
+            let id = Id::of(&[stored.key().unwrap_or_default()]);
+            if !(has_bug(Bug::NoWithdrawal) && row.is_some()) {
+                chain.notify_next(
+                    at,
+                    &Envelope { role: Role::Withdrawal(id), key: None, ..envelope },
+                );
+            }
+            envelope.role = row.map_or(Role::Tombstone, |_| Role::Current(id));
+        }
+        match read((chain.plan, source), stored, change, &mut envelope, chain.scope) {
+            Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),
+            Ok(record) => {
+                let mut clock =
+                    EventClock { watermark: chain.watermark, held: self.source.held_time };
+                let ahead = clock.observe(&source.timing, envelope.time, appended);
+                if ahead != 0 && !chain.output.is_replaying() {
+                    let count = &mut chain.output.commit.facts.counts.ahead;
+                    *count = count.saturating_add_signed(ahead);
+                }
+                self.source.held_time = clock.held;
+                (chain.watermark, ending.signal.watermark) = (clock.watermark, clock.watermark);
+                chain.feed(at, 0, record, &envelope);
+            }
+            Err((culprit, fault)) => chain.reject(at, culprit, &envelope, &fault),
+        }
+        Ok(Some(ending))
+    }
+}
+
+/// Its time is when the log ordered it.
+#[inline]
+pub(super) fn envelope_of(operator: usize, stored: record::Record, position: Position) -> Envelope {
+    let (key, offset) = (stored.key(), stored.header.offset);
+    Envelope {
+        role: Role::Event,
+        time: (stored.header.timestamp.0 / 1_000_000) as i64,
+        position,
+        lane: key.map_or_else(|| hash(&offset.0.to_le_bytes()) as u32, |key| Key::new(key).lane()),
+        key,
+        descent: Some(Descent { operator: operator as u8, offset }),
+    }
+}
+
+/// Gives the envelope the record's own time, if the source has one.
+#[inline]
+pub(super) fn read<'a>(
+    (plan, source): (&'a Plan, &'a Source),
+    stored: record::Record<'a>,
+    change: Option<Change<'a>>,
+    envelope: &mut Envelope<'a>,
+    scope: &'a Scope,
+) -> Result<Record<'a>, (Culprit<'a>, Fault)> {
+    let bytes = change.map_or(stored.value(), |change| change.row.unwrap_or_default());
+    let record =
+        decode(source, stored, change, scope).map_err(|why| (Culprit::Bytes(bytes), why))?;
+    if let Some(time) = source.timing.time.as_ref().filter(|_| envelope.role != Role::Tombstone) {
+        let time = evaluate(time, (record.value, envelope), plan, scope);
+        let time = time.and_then(|time| time.event_time(source.timing.unit));
+        envelope.time = time.map_err(|why| (record.into(), format!("`time`: {why}")))?;
+    }
+    Ok(record)
+}
+
+#[inline]
+fn decode<'a>(
+    source: &Source,
+    stored: record::Record<'a>,
+    change: Option<Change<'a>>,
+    scope: &'a Scope,
+) -> Result<Record<'a>, Fault> {
+    let text = |bytes| {
+        str::from_utf8(bytes).map(Value::Text).map_err(|why| format!("it is not text: {why}"))
+    };
+    let Some(Change { version, row }) = change else {
+        return Ok(match source.is_text {
+            true => Record::new(text(stored.value())?),
+            false => {
+                Record { value: Value::parse(stored.value(), scope)?, packed: Some(stored.value()) }
+            }
+        });
+    };
+    let fields = [
+        text(stored.key().unwrap_or_default()).map(|key| ("key", key)),
+        Ok(("version", Value::Integer(version.into()))),
+        row.map_or(Ok(Value::Null), |row| Value::parse(row, scope)).map(|row| ("row", row)),
+    ];
+    Ok(Record::new(Value::Map(scope.collect(fields.into_iter())?)))
+}
