@@ -27,6 +27,9 @@ pub(crate) enum Role {
     Current(Id),
     /// It tells a stream sink that a row or a group is gone. No state takes it, and it is never an error.
     Tombstone,
+    /// The same value as last time, for a table sink, where another record may have overwritten its row.
+    /// Nothing else takes it, and it is never an error.
+    Repeat(Id),
     /// It has no value, and takes back every record with this id.
     Withdrawal(Id),
     /// It has no value, and says that the records with this id will never be withdrawn.
@@ -72,7 +75,9 @@ impl Role {
     #[inline]
     pub fn id(self) -> Option<Id> {
         match self {
-            Self::Current(id) | Self::Withdrawal(id) | Self::Settlement(id) => Some(id),
+            Self::Current(id) | Self::Repeat(id) | Self::Withdrawal(id) | Self::Settlement(id) => {
+                Some(id)
+            }
             Self::Event | Self::Tombstone => None,
         }
     }
@@ -87,6 +92,7 @@ impl Role {
         let own = |id: Id| Id::of(&[id.as_bytes(), parts]);
         match self {
             Self::Current(id) => Self::Current(own(id)),
+            Self::Repeat(id) => Self::Repeat(own(id)),
             Self::Withdrawal(id) => Self::Withdrawal(own(id)),
             Self::Settlement(id) => Self::Settlement(own(id)),
             Self::Event | Self::Tombstone => self,

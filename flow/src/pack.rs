@@ -6,7 +6,7 @@
 //!          │ position: 8 │ offset: 8 │ id: 16, if the role has one │ key │ packed value … │
 //!   or     │ 0xffffffff │ Signal: 40 │
 //!
-//! role     0 event   1 current   2 tombstone   3 withdrawal   4 settlement
+//! role     0 event   1 current   2 tombstone   3 withdrawal   4 settlement   5 repeat
 //! ```
 //!
 //! A `source` or a `key_bytes` with all bits set is none. A record has its sender's watermark with it,
@@ -133,6 +133,7 @@ impl<'a> Item<'a> {
                         Role::Tombstone => 2,
                         Role::Withdrawal(_) => 3,
                         Role::Settlement(_) => 4,
+                        Role::Repeat(_) => 5,
                     },
                     source: descent.map_or(u8::MAX, |descent| descent.operator),
                     key_bytes: key.map_or(u16::MAX, |key| key.len() as u16),
@@ -173,6 +174,7 @@ impl<'a> Item<'a> {
             2 => Role::Tombstone,
             3 => Role::Withdrawal(take(bytes)?),
             4 => Role::Settlement(take(bytes)?),
+            5 => Role::Repeat(take(bytes)?),
             _ => return Err(Malformed("a flow's record with an unknown role")),
         };
         let key =

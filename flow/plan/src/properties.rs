@@ -33,6 +33,10 @@ pub struct Properties {
     pub needs_withdrawals: bool,
     /// Whether it is a stream sink, or leads to one through no state.
     pub needs_tombstones: bool,
+    /// The same, for a table sink.
+    pub needs_repeats: bool,
+    /// Whether an operator that takes its output needs repeats.
+    pub feeds_table: bool,
     leads_to_window: bool,
 }
 
@@ -157,6 +161,7 @@ impl Plan {
         let feeds_positions = any(|next| next.properties.needs_positions);
         let feeds_withdrawals = any(|next| next.properties.needs_withdrawals);
         let feeds_tombstones = any(|next| next.properties.needs_tombstones);
+        let feeds_table = any(|next| next.properties.needs_repeats);
         let leads_to_window =
             any(|next| next.logic.window().is_some() || next.properties.leads_to_window);
 
@@ -173,6 +178,9 @@ impl Plan {
             needs_withdrawals: operator.remembers() || is_stateless && feeds_withdrawals,
             needs_tombstones: matches!(operator.logic, Logic::Sink(Sink::Stream(..)))
                 || is_stateless && feeds_tombstones,
+            needs_repeats: operator.is_table_sink() && operator.remembers()
+                || is_stateless && feeds_table,
+            feeds_table,
             ..operator.properties
         };
     }

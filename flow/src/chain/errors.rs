@@ -84,7 +84,7 @@ pub(crate) fn gap(operator: &str, reason: &str, offsets: Range<Offset>) -> Vec<u
 impl Chain<'_> {
     #[cold]
     pub fn reject(&mut self, at: usize, culprit: Culprit, envelope: &Envelope, reason: &str) {
-        if envelope.role == Role::Tombstone {
+        if matches!(envelope.role, Role::Tombstone | Role::Repeat(_)) {
             return;
         }
         let offset = envelope.descent.map(|descent| descent.offset);

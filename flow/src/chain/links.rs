@@ -22,9 +22,13 @@ impl<'a> Chain<'a> {
         envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
         self.scope.spend(4)?;
-        let is_tombstone = matches!(envelope.role, Role::Tombstone);
         for link in self.wiring.links[at].iter().filter(|link| link.route == route) {
-            if is_tombstone && !self.plan.operators[link.operator].properties.needs_tombstones {
+            let is_needed = match envelope.role {
+                Role::Tombstone => self.plan.operators[link.operator].properties.needs_tombstones,
+                Role::Repeat(_) => self.plan.operators[link.operator].properties.needs_repeats,
+                _ => true,
+            };
+            if !is_needed {
                 continue;
             }
             if link.pipes.is_empty() {

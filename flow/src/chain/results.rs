@@ -132,7 +132,15 @@ impl<'a> Chain<'a> {
             let summary = chain.summary(group.aggregate, group.pane, group.key, entry.value())?;
             let (given, id) = (summary.as_deref().map(|it| Id::of(&[it])), chain.id(group));
             if given == kept.given {
-                if is_final && given.is_some() {
+                let Some(summary) = summary else { return Ok(()) };
+                if chain.plan.operators[at].properties.feeds_table {
+                    chain.give(
+                        group,
+                        Kept::take(chain.scope.bytes(&summary)?)?,
+                        Role::Repeat(id),
+                    )?;
+                }
+                if is_final {
                     chain.notify_next(at, &chain.envelope(group, Role::Settlement(id)));
                 }
                 return Ok(());

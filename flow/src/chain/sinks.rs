@@ -5,7 +5,7 @@ use tailrace_wire::limits::{KEY_BYTES_MAX, ROW_BYTES_MAX, VALUE_BYTES_MAX};
 use tailrace_wire::tables::field::primary_key;
 
 use super::{Chain, Record};
-use crate::contributions::Contribution;
+use crate::contributions::{Contribution, Member};
 use crate::envelope::{Envelope, Id, Role};
 use crate::output::RowChange;
 use crate::state::Touched;
@@ -45,17 +45,25 @@ impl<'a> Chain<'a> {
         let row = self.json(record, ROW_BYTES_MAX)?;
         if let Some(key_field) = key_field.filter(|_| self.plan.operators[at].remembers()) {
             let key = primary_key(row, key_field)?;
+            let last = self.state.contributions.members(FOR_EVER, key.as_bytes(), 0).next();
+            if last.is_some_and(|last| envelope.role == Role::Repeat(last.id)) {
+                return Ok(());
+            }
             // The table refuses a longer one.
             if key.len() <= KEY_BYTES_MAX {
-                self.note_writer(key.as_bytes(), envelope.role.id())?;
+                self.note_writer(key.as_bytes(), last, envelope.role.id())?;
             }
         }
         self.output.row(RowChange::Put(row.into()));
         Ok(())
     }
 
-    fn note_writer(&mut self, key: &[u8], writer: Option<Id>) -> Result<(), Fault> {
-        let last = self.state.contributions.members(FOR_EVER, key, 0).next();
+    fn note_writer(
+        &mut self,
+        key: &[u8],
+        last: Option<Member>,
+        writer: Option<Id>,
+    ) -> Result<(), Fault> {
         let is_known =
             last.is_some() || self.state.touched.remove(&(FOR_EVER, key.into())).is_some();
         self.pay_for(key.len(), is_known || writer.is_none() || self.has_room())?;

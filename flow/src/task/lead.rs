@@ -52,6 +52,7 @@ impl Runner {
         let mut store = std::mem::take(&mut self.state.store);
         store.clear();
         self.state = State { store, ..State::default() };
+        self.reindex();
         let facts = self.output.commit.facts;
         let committed = facts.progress.spot.max(self.spot());
         let tail = InputPlace { offset: if has_failed { tail } else { Offset(0) }, item: 0 };
