@@ -1,4 +1,4 @@
-//! What each version of the formats has stored still opens, whole. `tests/formats/make` wrote the files.
+//! What each version of the formats has stored still opens, whole. The scripts in `tests/formats` wrote the files.
 
 use std::fs;
 use std::process::Command;
@@ -10,30 +10,89 @@ use crate::support::*;
 
 const FILES: [&str; 1] = ["1.tar.xz"];
 
+fn open(file: &str) -> Cluster {
+    let mut cluster = in_memory();
+    cluster.stop().unwrap();
+    fs::remove_dir_all(cluster.dir.path())
+        .and_then(|()| fs::create_dir(cluster.dir.path()))
+        .unwrap();
+    let mut tar = Command::new("tar");
+    tar.arg("-xf").arg(format!("{}/tests/formats/{file}", env!("CARGO_MANIFEST_DIR")));
+    assert!(
+        tar.arg("--transform=s/^data/./")
+            .current_dir(cluster.dir.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    cluster.resume(&["--cores", "1"]).unwrap();
+    cluster
+}
+
 #[test]
 fn the_directories_and_the_backup_of_each_version_open_whole() {
     for file in FILES {
-        let mut cluster = in_memory();
-        cluster.stop().unwrap();
-        fs::remove_dir_all(cluster.dir.path())
-            .and_then(|()| fs::create_dir(cluster.dir.path()))
-            .unwrap();
-        let mut tar = Command::new("tar");
-        tar.arg("-xf").arg(format!("{}/tests/formats/{file}", env!("CARGO_MANIFEST_DIR")));
-        assert!(
-            tar.arg("--transform=s/^data/./")
-                .current_dir(cluster.dir.path())
-                .status()
-                .unwrap()
-                .success()
-        );
-        cluster.resume(&["--cores", "1"]).unwrap();
+        let cluster = open(file);
         check(&cluster);
 
         let fresh = in_memory();
         run(&fresh, &format!("restore {}", cluster.dir.path().join("backup").display()), b"");
         check(&fresh);
     }
+}
+
+#[test]
+fn flows_of_version_1_go_on_from_open_windows_a_half_fed_join_and_waiting_input() {
+    let cluster = open("1-flows.tar.xz");
+    let printed = |line: &str| text(&run(&cluster, &format!("{line} --timeout 60s"), b""));
+    let drained = |flow: &str, stream: &str| {
+        printed(&format!("flow drain {flow}"));
+        assert_eq!(printed(&format!("read {flow}.errors")), "");
+        let mut lines =
+            Vec::from_iter(printed(&format!("read {stream}")).lines().map(String::from));
+        lines.sort();
+        lines
+    };
+
+    // Their weeks begin on Thursday, and each key is where its text has put it.
+    let visits =
+        [10001, 10002].map(|zip| format!("{{\"t\":\"2026-03-09T10:00:00Z\",\"zip\":\"{zip}\"}}\n"));
+    run(&cluster, "append visits", visits.concat().as_bytes());
+    let week = |zip, [start, end]: [&str; 2], n| {
+        format!(
+            r#"{{"key":"{zip}","window_start":"2026-{start}T00:00:00Z","window_end":"2026-{end}T00:00:00Z","n":{n}}}"#
+        )
+    };
+    let (closed, open) = (["02-26", "03-05"], ["03-05", "03-12"]);
+    for flow in ["weeks-1ms", "weeks-1h"] {
+        let expected = [
+            week(10001, closed, 1),
+            week(10001, open, 3),
+            week(10002, open, 2),
+            week(10003, open, 1),
+        ];
+        assert_eq!(drained(flow, flow), expected);
+    }
+
+    run(&cluster, "append payments", b"{\"id\":\"2\"}\n{\"id\":\"3\"}\n{\"id\":\"4\"}\n");
+    assert_eq!(drained("pairs", "pairs"), [r#""1""#, r#""2""#, r#""3""#, r#""4""#]);
+
+    printed("table create totals --key key");
+    printed(r#"table put stock {"sku":"lamp"}"#);
+    printed("flow drain changes");
+    assert_eq!(printed("table get totals lamp"), "{\"key\":\"lamp\",\"n\":5}\n");
+
+    // The file as it is stored now serves for an update, and a reset gives today's keys.
+    let file = cluster.dir.path().join("changes.toml");
+    fs::write(&file, printed("flow history changes --show 1")).unwrap();
+    printed(&format!("flow update {} --method restart", file.display()));
+    printed(r#"table put stock {"sku":"lamp"}"#);
+    printed("flow drain changes");
+    assert_eq!(printed("table get totals lamp"), "{\"key\":\"lamp\",\"n\":6}\n");
+    printed("flow reset pairs --from end");
+    run(&cluster, "append orders", b"{\"id\":5}\n");
+    run(&cluster, "append payments", b"{\"id\":\"5\"}\n");
+    assert_eq!(drained("pairs", "pairs").last().unwrap(), "5");
 }
 
 fn check(cluster: &Cluster) {

@@ -1,6 +1,6 @@
 //! `tailrace flow`.
 
-use tailrace_harness::await_value;
+use tailrace_harness::{FlowStatus, await_value, text};
 
 use super::*;
 use crate::support::assert_fails;
@@ -86,9 +86,12 @@ fn a_task_that_waits_for_its_table_says_so_holds_its_senders_back_and_loses_noth
     fleet
         .append("rows", (0..2000).map(|id| format!(r#"{{"id":{id},"pad":"{:5000}"}}"#, "")))
         .unwrap();
-    let status = fleet.await_flow("a", "trouble", |its| its.task("put").trouble.is_some()).unwrap();
+    let is_full =
+        |status: &FlowStatus| status.task("put").backlog > 700 && status.state == "blocked";
+    let status = fleet.await_flow("a", "a full channel", is_full).unwrap();
     assert!(status.task("put").trouble.as_ref().unwrap().contains("has been dropped"));
-    assert!(status.task("in").backlog > 900 && status.task("put").backlog > 700, "{status:?}");
+    assert!(status.task("in").backlog > 900, "{status:?}");
+    assert!(fleet.done("flow list --json").unwrap().contains(r#""state":"blocked""#));
     assert_fails(
         &fleet.run("flow drain a --timeout 200ms").unwrap(),
         1,
@@ -98,6 +101,18 @@ fn a_task_that_waits_for_its_table_says_so_holds_its_senders_back_and_loses_noth
     fleet.drain("a").unwrap();
     assert_eq!(fleet.done("table scan t").unwrap().lines().count(), 2000);
     assert_eq!(fleet.flow_status("a").unwrap().task("put").trouble, None);
+}
+
+#[test]
+fn a_start_says_when_it_makes_a_stream_to_read() {
+    let fleet = in_memory();
+    fleet.append("b.in", ["1"]).unwrap();
+    let says_so = |name| {
+        let path = fleet.flow_file(&flow(name, "", COUNT)).unwrap();
+        let said = text(&fleet.run(&format!("flow start {path}")).unwrap().stderr);
+        said.contains(&format!("there was no stream \"{name}.in\""))
+    };
+    assert_eq!(["a", "b"].map(says_so), [true, false]);
 }
 
 #[test]

@@ -18,13 +18,17 @@ fn word_count() {
     let fleet = in_memory();
     fleet.done("table create word-counts --key key").unwrap();
     start(&fleet, "word-count");
-    fleet.append("lines", ["The log, the whole log,", "and it's NAÏVE: 42 logs."]).unwrap();
+    fleet
+        .append("lines", ["The log, the whole log,", "and it's NAÏVE: 42 logs. It’s नमस्ते"])
+        .unwrap();
     fleet.drain("word-count").unwrap();
-    for (word, count) in [("the", 2), ("log", 2), ("it's", 1), ("naïve", 1)] {
+    for (word, count) in
+        [("the", 2), ("log", 2), ("it's", 1), ("naïve", 1), ("it’s", 1), ("नमस्ते", 1)]
+    {
         let row = fleet.done(&format!("table get word-counts {word}")).unwrap();
         assert_eq!(row.trim(), format!(r#"{{"key":"{word}","count":{count}}}"#));
     }
-    assert_eq!(fleet.done("table scan word-counts").unwrap().lines().count(), 7);
+    assert_eq!(fleet.done("table scan word-counts").unwrap().lines().count(), 9);
 }
 
 #[test]

@@ -5,7 +5,13 @@ mod errors;
 mod examples;
 mod faults;
 mod operators;
+mod order;
+mod tables;
+mod time;
 mod updates;
+mod values;
+
+use std::process::Output;
 
 use serde_json::Value;
 use tailrace_harness::Fleet;
@@ -22,6 +28,29 @@ fn sorted(fleet: &Fleet, stream: &str) -> Vec<String> {
     let mut records = fleet.read(stream).unwrap();
     records.sort();
     records
+}
+
+fn rows(fleet: &Fleet, table: &str) -> Vec<String> {
+    let mut rows = Vec::from_iter(
+        fleet.done(&format!("table scan {table}")).unwrap().lines().map(String::from),
+    );
+    rows.sort();
+    rows
+}
+
+/// One field of each record.
+fn column(fleet: &Fleet, stream: &str, field: &str) -> Value {
+    json(fleet, stream).iter().map(|record| record[field].clone()).collect()
+}
+
+fn try_update(fleet: &Fleet, file: &str, flags: &str) -> Output {
+    fleet.run(format!("flow update {} {flags}", fleet.flow_file(file).unwrap()).trim_end()).unwrap()
+}
+
+fn update(fleet: &Fleet, file: &str, flags: &str) -> String {
+    let output = try_update(fleet, file, flags);
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A flow from the stream `NAME.in` to `NAME.out`. The last of `operators` is named `last`.

@@ -92,9 +92,7 @@ fn a_window_fires_when_the_watermark_passes_it_and_a_silent_source_holds_none_ba
         other = { kind = 'source', stream = 'silent', idle = '200ms' }
         both = { kind = 'union', inputs = ['in', 'other'] }
         last = { kind = 'aggregate', input = 'both', window = '1s', values = { n = 'count()' } }";
-    fleet
-        .start_flow(&flow("a", ", time = 'record', lateness = '500ms', idle = 'never'", operators))
-        .unwrap();
+    fleet.start_flow(&flow("a", ", time = 'record', lateness = '500ms'", operators)).unwrap();
     fleet.append("a.in", ["100", "1499", "900", "1500"]).unwrap();
     let fired = await_value("a window", || json(&fleet, "a.out").pop()).unwrap();
     assert_eq!((&fired["window_end"], &fired["n"]), (&json!("1970-01-01T00:00:01Z"), &json!(2)));
@@ -106,12 +104,12 @@ fn a_window_fires_when_the_watermark_passes_it_and_a_silent_source_holds_none_ba
         late["reason"].as_str().unwrap().starts_with("it is late") && late["record"] == 999,
         "{late}"
     );
-    // A drain has fired the second early, and it opens again.
+    // A drain has given the second early, and its next result is the whole total.
     fleet.append("a.in", ["1600"]).unwrap();
     fleet.drain("a").unwrap();
     assert_eq!(
         Vec::from_iter(json(&fleet, "a.out").iter().map(|row| row["n"].as_u64().unwrap())),
-        [2, 2, 1]
+        [2, 2, 3]
     );
 }
 

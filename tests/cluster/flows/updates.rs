@@ -1,6 +1,5 @@
 //! `tailrace flow update`, `rollback` and `history`.
 
-use std::process::Output;
 use std::thread;
 
 use nix::sys::signal::Signal::SIGKILL;
@@ -12,16 +11,6 @@ use crate::support::assert_fails;
 /// It takes some hundred steps for each record, so that a backlog forms.
 const SLOW: &str =
     "[1,2,3,4,5,6,7,8].all(i, [1,2,3,4,5,6,7,8].all(j, [1,2,3,4].all(k, i + j > 0)))";
-
-fn try_update(fleet: &Fleet, file: &str, flags: &str) -> Output {
-    fleet.run(format!("flow update {} {flags}", fleet.flow_file(file).unwrap()).trim_end()).unwrap()
-}
-
-fn update(fleet: &Fleet, file: &str, flags: &str) -> String {
-    let output = try_update(fleet, file, flags);
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
 
 /// Each version has another name for the field between `pack` and `last`.
 fn schema(name: &str, first: &str, version: u64) -> String {
@@ -283,16 +272,17 @@ fn a_table_sink_with_several_senders_loses_no_row_behind_a_marker() {
 #[test]
 fn a_reset_window_takes_the_earlier_times_of_another_stream() {
     let fleet = in_memory();
-    let count = "last = { kind = 'aggregate', input = 'in', window = '1s', values = { n = 'count()' }, state = 'reset' }";
-    assert_eq!(outputs(&fleet, "a", ", time = 'record'", count, &["900000"]).len(), 1);
-    fleet.append("older", ["5", "6"]).unwrap();
+    let count =
+        "last = { kind = 'aggregate', input = 'in', window = '1s', values = { n = 'count()' } }";
+    assert_eq!(outputs(&fleet, "a", ", time = 'record'", count, &["900000", "900001"]).len(), 1);
+    fleet.append("older", ["5", "6", "7"]).unwrap();
     update(
         &fleet,
         &flow("a", ", time = 'record'", count).replace("a.in", "older"),
-        "--method restart",
+        "--method restart --state reset",
     );
     fleet.drain("a").unwrap();
-    assert_eq!(json(&fleet, "a.out").last().unwrap()["n"], 2);
+    assert_eq!(json(&fleet, "a.out").last().unwrap()["n"], 3);
 }
 
 #[test]
@@ -311,4 +301,56 @@ fn a_migration_keeps_to_the_limit_of_state() {
     fleet.drain("a").unwrap();
     let errors = fleet.read("a.errors").unwrap();
     assert!((20..40).contains(&errors.len()) && errors[0].contains("state_limit"), "{errors:?}");
+}
+
+#[test]
+fn a_migration_acts_once_and_the_next_update_has_to_say_what_it_wants() {
+    let fleet = in_memory();
+    let migrate = ", migrate = '{\"n\": state.n * 100}'";
+    fleet.start_flow(&sums(5, "")).unwrap();
+    assert_eq!(next_sum(&fleet), 5);
+    update(&fleet, &sums(1, migrate), "");
+    assert_eq!(next_sum(&fleet), 501);
+    assert_fails(&try_update(&fleet, &sums(2, migrate), ""), 1, "acts only once");
+    update(&fleet, &sums(2, migrate), "--state keep");
+    assert_eq!(next_sum(&fleet), 503);
+    // Taken out and put in again, it is a new one.
+    update(&fleet, &sums(2, ""), "");
+    assert_fails(
+        &try_update(&fleet, &sums(2, migrate), "--state keep"),
+        1,
+        "--state says otherwise",
+    );
+    update(&fleet, &sums(2, migrate), "");
+    assert_eq!(next_sum(&fleet), 50_302);
+}
+
+#[test]
+fn only_a_reset_changes_where_a_flow_reads_from_and_the_counts_outlast_a_restart() {
+    let fleet = in_memory();
+    let file = |source: &str, terms: &str| {
+        let sum = format!(
+            "last = {{ kind = 'aggregate', input = 'in', window = '1s', key = '0', values = {{ n = 'count()' }}{terms} }}"
+        );
+        flow("a", &format!(", time = 'record'{source}"), &sum)
+    };
+    fleet.start_flow(&file("", "")).unwrap();
+    fleet.append("a.in", ["1000", "1001", "5000", "1002"]).unwrap();
+    fleet.drain("a").unwrap();
+    for method in ["fries", "restart"] {
+        let refusal =
+            try_update(&fleet, &file(", from = 'end'", ""), &format!("--method {method}"));
+        assert_fails(&refusal, 1, "tailrace flow reset a --from");
+    }
+    update(&fleet, &file(", parallelism = 2", ", parallelism = 3"), "--method restart");
+    let status = fleet.flow_status("a").unwrap();
+    let counts = status.tasks.iter().map(|task| (task.records_in, task.errors));
+    assert_eq!(counts.reduce(|sum, own| (sum.0 + own.0, sum.1 + own.1)), Some((4, 1)));
+
+    assert_fails(&fleet.run("flow reset a --from 5").unwrap(), 1, "from 0 to 4");
+    fleet.done("flow reset a --from 3").unwrap();
+    fleet.drain("a").unwrap();
+    assert_eq!(column(&fleet, "a.out", "n"), json!([2, 1, 1]));
+    assert_eq!(fleet.read("a.errors").unwrap().len(), 1);
+    assert!(fleet.done("flow history a --json").unwrap().contains(r#""method":"reset""#));
 }

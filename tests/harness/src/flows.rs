@@ -25,10 +25,15 @@ pub struct TaskStatus {
     pub standby: Option<u32>,
     pub backlog: u64,
     pub records_in: u64,
+    pub errors: u64,
     pub keys: u64,
     pub state_bytes: u64,
     pub checkpoint_bytes: u64,
     pub trouble: Option<String>,
+    pub watermark: Option<String>,
+    pub idle: bool,
+    pub ahead: u64,
+    pub held_back_by: Option<String>,
 }
 
 impl FlowStatus {
