@@ -155,6 +155,22 @@ fn a_mistake_has_its_line_its_operator_and_its_cause() {
             "line 26, operator \"hourly\": `parallelism`: it must be a number from 1 to 64",
         ),
         (
+            "lateness = \"1m\"",
+            "when_idle = 'advance'",
+            "line 8, operator \"requests\": `when_idle`: it needs `idle`",
+        ),
+        (
+            "lateness = \"1m\"",
+            "as = 'changes'",
+            "line 8, operator \"requests\": `as`: only a table's",
+        ),
+        (
+            "time = \"record.time\"",
+            "time_unit = 's'",
+            "line 7, operator \"requests\": `time_unit`: it needs `time`",
+        ),
+        ("parallelism = 2", "timezone = 'Mars'", "line 26, operator \"hourly\": `timezone`:"),
+        (
             "stream = \"errors\"",
             "stream = 'requests'",
             "line 4, operator \"requests\": it reads what this flow writes",

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use tailrace_flow_plan::{Component, Graph, Instruction, Method, Output, Plan, Surroundings};
+use tailrace_flow_plan::{
+    Component, Graph, Instruction, Method, Output, Plan, Rewind, Surroundings,
+};
 
 struct Nothing;
 
@@ -82,6 +84,40 @@ fn each_kind_of_graph_gives_its_components_and_heads() {
             expected,
             "{graph}"
         );
+    }
+}
+
+/// A view of the table `t`, after one replacement in its file.
+fn view(old: &str, new: &str) -> Plan {
+    let text = "name = 'f'\n[operators]
+        in = { kind = 'source', table = 't' }
+        some = { kind = 'filter', input = 'in', where = 'true' }
+        n = { kind = 'aggregate', input = 'some', values = { n = 'count()' }, state = 'keep' }
+        out = { kind = 'sink', input = 'n', table = 'view' }";
+    assert!(text.contains(old), "{old}");
+    Plan::parse(&text.replace(old, new), &[], &mut Nothing).unwrap()
+}
+
+#[test]
+fn tables_are_read_again_exactly_when_some_state_would_lack_their_rows() {
+    let copy = "copy = { kind = 'sink', input = 'in', table = 'copy' }\nout =";
+    for (old, new, method, expected) in [
+        ("'true'", "'false'", Method::Fries, (Method::Fries, Rewind::None)),
+        ("'keep'", "'reset'", Method::Fries, (Method::Restart, Rewind::Tables)),
+        ("'true'", "'true', parallelism = 5", Method::Restart, (Method::Restart, Rewind::None)),
+        ("table = 't'", "table = 'u'", Method::Restart, (Method::Restart, Rewind::Tables)),
+        ("'view'", "'other'", Method::Restart, (Method::Restart, Rewind::Tables)),
+        ("out =", copy, Method::Restart, (Method::Restart, Rewind::Tables)),
+        (
+            "out =",
+            &copy.replace("table", "stream"),
+            Method::Restart,
+            (Method::Restart, Rewind::None),
+        ),
+    ] {
+        let update = view(old, new).update_from(&view("", ""), method, Instruction::File(None));
+        let update = update.unwrap().unwrap();
+        assert_eq!((update.method, update.rewind), expected, "{new}");
     }
 }
 
