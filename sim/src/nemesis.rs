@@ -227,7 +227,7 @@ impl World {
             .flat_map(|client| &mut client.workload)
             .for_each(|its| its.rush(until));
         self.clients.iter_mut().flat_map(|client| &mut client.user).for_each(|its| its.rush(until));
-        self.flows.iter().for_each(|(_, shared)| shared.rush_until.set(until));
+        self.flows.iter().for_each(|run| run.shared.rush_until.set(until));
         self.net.wake_all();
     }
 

@@ -88,12 +88,16 @@ pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
     })
 }
 
-/// Tries flows, in the same way.
+/// Tries flows, in the same way. One run in four has no faults.
 pub fn run_flows(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
     run_with(seed, bug, trace, true, |world| {
-        let kind = world.random.below(crate::flows::KINDS);
+        let kind = world.random.pick(&crate::flows::Kind::DRAWN);
         world.add_flows(kind, None);
-        world.suffer();
+        if world.random.one_in(4) {
+            world.rush_now_and_then()
+        } else {
+            world.suffer()
+        }
         world.judge_flows()
     })
 }

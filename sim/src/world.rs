@@ -1,7 +1,6 @@
 //! Everything that exists, and the passing of time.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use tailrace_control_machines::Policy;
 use tailrace_dataplane::Tuning;
@@ -11,7 +10,7 @@ use crate::black_box::{self, BlackBoxes};
 use crate::client::Client;
 use crate::dial::Dial;
 use crate::faults::Fault;
-use crate::flows::{FlowFile, Shared};
+use crate::flows;
 use crate::nemesis::Nemesis;
 use crate::net::Net;
 use crate::node::Node;
@@ -92,7 +91,7 @@ pub struct World {
     pub(crate) black_boxes: BlackBoxes,
     pub(crate) observer: Observer,
     pub(crate) nemesis: Option<Nemesis>,
-    pub(crate) flows: Option<(Vec<FlowFile>, Rc<Shared>)>,
+    pub(crate) flows: Option<flows::Run>,
     pub(crate) trap: Option<(Moment, Trap)>,
     /// By time, then by the order in which they were planned.
     agenda: BTreeMap<(u64, u64), Event>,

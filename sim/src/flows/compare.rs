@@ -1,61 +1,238 @@
-//! The checker: a flow's output beside that of a run without failures, on the same input.
+//! The checker: what a flow has written, beside what the reference gives for the same input.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::Value as Json;
 
-use super::files::Recovery;
+use super::files::{FlowFile, Recovery};
+use super::input::{Change, Input};
+use super::reference::{self, Collection, Expected, FOR_EVER, Item, Meaning, identity};
+use super::tables::KEY_FIELD;
+use super::{commands, versions};
 
-/// What a flow has written.
+/// The fields that only grow with the records of a group, in every flow that is drawn.
+const TOTALS: [&str; 4] = ["n", "v", "most", "records"];
+
+/// What a flow has written, and what has been done to it.
 #[derive(Clone, Debug, Default)]
 pub struct Written {
     pub output: Vec<String>,
+    /// Those of its table sink, by key.
+    pub rows: BTreeMap<String, String>,
     pub errors: Vec<String>,
+    pub drains: usize,
+    /// Whether an update has made it read its tables again.
+    pub has_reread: bool,
     /// Each of its versions, with the operators that it has changed.
     pub updates: Vec<(u32, Vec<String>)>,
 }
 
-impl Written {
-    /// Each record with its count, and how many gaps amnesia has reported. Offsets differ after a gap in
-    /// the log, so they are left out, and so are the reports of such gaps.
-    fn tally(&self) -> (BTreeMap<String, usize>, usize) {
-        let (mut tally, mut forgotten) = (BTreeMap::new(), 0);
-        let errors = self.errors.iter().filter_map(|text| {
-            let mut error: Value = serde_json::from_str(text).expect("an error is JSON");
-            let reason = error["reason"].as_str().expect("it has a reason");
-            forgotten += usize::from(reason.starts_with("amnesia"));
-            let is_kept =
-                !reason.starts_with("amnesia") && !reason.starts_with("the log has a gap");
-            error["offset"] = Value::Null;
-            is_kept.then(|| error.to_string())
-        });
-        self.output
-            .iter()
-            .cloned()
-            .chain(errors)
-            .for_each(|text| *tally.entry(text).or_default() += 1);
-        (tally, forgotten)
+/// Returns the first difference between a drained flow and the reference.
+pub fn check(file: &FlowFile, input: &Input, written: &Written) -> Result<(), String> {
+    Comparison::new(file, input, written).check()
+}
+
+pub(super) struct Comparison<'a> {
+    recovery: Recovery,
+    written: &'a Written,
+    output: Vec<Json>,
+    errors: Vec<Json>,
+    /// Whether amnesia has reported a gap.
+    has_forgotten: bool,
+    expected: Expected,
+    /// If the flow has read a snapshot of a table, the position from which it has seen every change.
+    snapshot: Option<u64>,
+}
+
+fn parse(text: &str) -> Json {
+    text.parse().expect("a flow writes JSON")
+}
+
+/// The results of each key and window, in their order.
+fn by_group<'a>(results: impl IntoIterator<Item = &'a Json>) -> BTreeMap<String, Vec<&'a Json>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for result in results {
+        let group = format!("key {}, window {}", identity(&result["key"]), result["window_start"]);
+        groups.entry(group).or_default().push(result);
+    }
+    groups
+}
+
+fn list(results: &[&Json]) -> Json {
+    results.iter().copied().cloned().collect()
+}
+
+fn goes_down(earlier: &Json, later: &Json) -> bool {
+    earlier.as_object().into_iter().flatten().any(|(name, value)| {
+        TOTALS.contains(&&**name) && later[name].as_i64() < value.as_i64()
+            || goes_down(value, &later[name])
+    })
+}
+
+fn row_key(row: &Json) -> String {
+    row[KEY_FIELD].as_str().map_or_else(|| row[KEY_FIELD].to_string(), String::from)
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(file: &FlowFile, input: &Input, written: &'a Written) -> Self {
+        let (mut errors, mut has_forgotten) = (Vec::new(), false);
+        for error in written.errors.iter().map(|text| parse(text)) {
+            let text = |field: &str| error[field].as_str().expect("every error has that");
+            if text("reason").starts_with("amnesia") {
+                has_forgotten = true;
+            } else if !text("reason").starts_with("the log has a gap") {
+                let record = error.get("record").unwrap_or(&error["text"]);
+                let is_late = text("reason").starts_with("it is late");
+                errors.push(reference::error(text("operator"), record, is_late));
+            }
+        }
+        let late = errors.iter().filter(|error| error["is_late"] == true).cloned().collect();
+        let expected = reference::run(&commands::parse(&file.text, None).1, input, late);
+        let had_rows = input.tables.values().flatten().any(|change| change.position < input.start);
+        let snapshot = match written.has_reread {
+            true => Some(FOR_EVER - 1),
+            false => had_rows.then_some(input.start),
+        };
+        let output = written.output.iter().map(|text| parse(text)).collect();
+        Self { recovery: file.recovery, written, output, errors, has_forgotten, expected, snapshot }
     }
 
-    pub fn check(&self, reference: &Self, recovery: Recovery) -> Result<(), String> {
-        let ((own, forgotten), (wanted, _)) = (self.tally(), reference.tally());
-        if forgotten > 0 && recovery != Recovery::Gap {
+    pub fn check(mut self) -> Result<(), String> {
+        if self.has_forgotten && self.recovery != Recovery::Gap {
             return Err("it reports amnesia".into());
         }
-        for record in own.keys().chain(wanted.keys()) {
-            let [has, should] =
-                [&own, &wanted].map(|tally| tally.get(record).copied().unwrap_or(0));
-            let is_allowed = match recovery {
-                Recovery::Rollback if should > 0 => has >= should,
-                Recovery::Gap if forgotten > 0 => has <= should,
-                _ => has == should,
-            };
-            if !is_allowed {
-                return Err(format!(
-                    "it has {has} of {record}, and a run without failures {should}"
-                ));
+        versions::check(&mut self.output, &self.written.updates)?;
+        self.check_counts(&self.errors, &self.expected.errors, false)?;
+        if let Some(Collection { meaning, items, .. }) = &self.expected.stream {
+            match meaning {
+                Meaning::Events | Meaning::Rows => self.check_counts(&self.output, items, false),
+                Meaning::RowPairs => self.check_counts(&self.output, items, true),
+                Meaning::WindowResults | Meaning::Revisions => self.check_totals(items, *meaning),
+                Meaning::RowGroups => self.check_sequences(items),
+            }?;
+        }
+        self.expected.table.as_ref().map_or(Ok(()), |sink| self.check_rows(sink))
+    }
+
+    /// What had ended before a snapshot may have been trimmed.
+    fn is_required(&self, item: &Item) -> bool {
+        self.snapshot.is_none_or(|position| item.until > position)
+    }
+
+    /// Each record is there as often as the reference has it, as far as the recovery promises that. A
+    /// snapshot may repeat rows, and a join of two may pair rows that were never there together.
+    fn check_counts(&self, own: &[Json], items: &[Item], are_pairs: bool) -> Result<(), String> {
+        #[derive(Default)]
+        struct Counts {
+            written: usize,
+            required: usize,
+            possible: usize,
+            is_row: bool,
+        }
+        let mut all = BTreeMap::<_, Counts>::new();
+        own.iter().for_each(|record| all.entry(record.to_string()).or_default().written += 1);
+        for item in items {
+            let counts = all.entry(item.value.to_string()).or_default();
+            counts.required += usize::from(self.is_required(item));
+            counts.possible += 1;
+            counts.is_row = item.is_row;
+        }
+        for (record, Counts { written, required, possible, is_row }) in all {
+            let may_exceed = self.snapshot.is_some() && (is_row || are_pairs)
+                || self.recovery == Recovery::Rollback && possible > 0;
+            if written < required && !self.has_forgotten || written > possible && !may_exceed {
+                return Err(format!("it has {written} of {record}, and the reference {possible}"));
             }
         }
         Ok(())
+    }
+
+    /// The last result of each group is its total. Those before it come of drains, and lead up to it.
+    fn check_totals(&self, totals: &[Item], meaning: Meaning) -> Result<(), String> {
+        let (own, totals) = (by_group(&self.output), by_group(totals.iter().map(|it| &it.value)));
+        for group in BTreeSet::from_iter(own.keys().chain(totals.keys())) {
+            let [results, total] =
+                [&own, &totals].map(|all| all.get(group).map_or(&[][..], |it| it));
+            let mut distinct = results.to_vec();
+            if self.recovery == Recovery::Rollback {
+                let mut seen = BTreeSet::new();
+                distinct.retain(|result| seen.insert(result.to_string()));
+            }
+            let mistake = match distinct.windows(2) {
+                _ if results.last() != total.last() => "its last result is not the total",
+                _ if self.recovery == Recovery::Rollback && self.written.drains > 1 => continue,
+                pairs if pairs.clone().any(|two| two[0] == two[1]) => "a result is given twice",
+                pairs if pairs.clone().any(|two| goes_down(two[0], two[1])) => "a total goes down",
+                _ if meaning == Meaning::WindowResults && distinct.len() > self.written.drains => {
+                    "it has more results than drains"
+                }
+                _ => continue,
+            };
+            let (results, total) = (list(results), list(total));
+            return Err(format!("{group}: {mistake}. It has {results}, and the reference {total}"));
+        }
+        Ok(())
+    }
+
+    /// Each group of rows has the reference's results in their order, after any that come of a snapshot.
+    fn check_sequences(&self, items: &[Item]) -> Result<(), String> {
+        let required = items.iter().filter(|item| self.is_required(item));
+        let (own, wanted) = (by_group(&self.output), by_group(required.map(|item| &item.value)));
+        for group in BTreeSet::from_iter(own.keys().chain(wanted.keys())) {
+            let [results, wanted] =
+                [&own, &wanted].map(|all| all.get(group).map_or(&[][..], |it| it));
+            let is_right = match results.last() {
+                _ if self.snapshot.is_none() => results == wanted,
+                // A stream is not told of a group that has gone while the state was reset.
+                Some(last) if wanted.is_empty() => last["n"] == 0 || self.written.has_reread,
+                _ => results.ends_with(wanted),
+            };
+            if !is_right {
+                let (results, wanted) = (list(results), list(wanted));
+                return Err(format!("{group}: it has {results}, and the reference {wanted}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each row is the last write of its key, unless that has been withdrawn.
+    fn check_rows(&self, sink: &Collection) -> Result<(), String> {
+        let last_writes = BTreeMap::from_iter(sink.records().map(|it| (row_key(&it.value), it)));
+        for key in last_writes.keys().chain(self.written.rows.keys()) {
+            let wanted = last_writes.get(key).filter(|item| item.until == FOR_EVER);
+            let wanted = wanted.map_or(&Json::Null, |item| &item.value);
+            let own = self.written.rows.get(key).map_or(Json::Null, |row| parse(row));
+            if own != *wanted {
+                return Err(format!("its row {key} is {own}, and the reference's {wanted}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The total of a window that has to close with no drain, and that the flow has not yet given.
+    pub fn missing_window(&self) -> Option<&Json> {
+        fn closed(sink: &Option<Collection>) -> impl Iterator<Item = &Json> {
+            let windows = sink.iter().filter(|sink| sink.meaning == Meaning::WindowResults);
+            windows.flat_map(|sink| {
+                sink.records().filter(|it| it.time < sink.watermark.time).map(|it| &it.value)
+            })
+        }
+        let output = BTreeSet::from_iter(self.output.iter().map(Json::to_string));
+        let is_in_table = |total: &Json| {
+            self.written.rows.get(&row_key(total)).is_some_and(|row| parse(row) == *total)
+        };
+        let in_stream = closed(&self.expected.stream).find(|it| !output.contains(&it.to_string()));
+        in_stream.or_else(|| closed(&self.expected.table).find(|total| !is_in_table(total)))
+    }
+
+    /// The history of a table that the flow writes events to.
+    pub fn table_writes(&self) -> Vec<Change> {
+        let rows = self.expected.table.iter().flat_map(Collection::records);
+        Vec::from_iter((1..).zip(rows).map(|(number, Item { value, .. })| Change {
+            position: number,
+            key: row_key(value),
+            version: number,
+            row: Some(value.to_string()),
+        }))
     }
 }

@@ -1,267 +1,154 @@
-//! A run with flows: clients feed them under faults. Then the faults stop, the flows are drained, and a
-//! second cluster runs them again without faults, on the input that the first one's log has.
+//! A run with flows: clients feed a drawn flow, while they stop, drain and update it. At the end, what it
+//! has written is compared with a batch evaluation of the input that the log has.
 
+mod commands;
 mod compare;
 mod crew;
 mod files;
+mod input;
+mod judge;
+mod kinds;
+mod records;
+mod reference;
 mod routines;
+mod tables;
 mod versions;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tailrace_client_machines::{Answer, Question};
-use tailrace_flow::{Files, Log, Program, Trouble, Tuning, admin};
-use tailrace_flow_plan::{Method, Surroundings};
-use tailrace_wire::tables::{TableSpec, Wish};
-use tailrace_wire::{Durability, StreamId, probe};
+use tailrace_flow::{Log, Trouble, Tuning};
+use tailrace_flow_plan::{Logic, Origin};
 
-pub use self::compare::Written;
+pub use self::commands::{append, drain, read, start, update};
+pub use self::compare::{Written, check};
 pub(crate) use self::crew::Crew;
+use self::files::VIEW;
 pub use self::files::{FlowFile, Recovery};
-use self::files::{SOURCES, TABLE};
-pub(crate) use self::routines::Shared;
+pub use self::input::{Appended, Change, Input};
+use self::kinds::Drawn;
+pub use self::kinds::Kind;
+use self::records::{Records, WALL_MS};
+use self::routines::Shared;
+use self::tables::History;
 use crate::random::Random;
-use crate::trial::Failure;
-use crate::world::{MS, Party, Shape, World};
+use crate::world::{MS, World};
 
-const RECORDS_MIN: usize = 300;
-const TABLETS: u16 = 2;
-pub const KINDS: usize = 6;
-
-struct OneTable;
-
-impl Surroundings for OneTable {
-    fn module(&mut self, _: &str) -> Result<Vec<u8>, String> {
-        Err("there are none".into())
-    }
-
-    fn tablets(&mut self, _: &str) -> Result<usize, String> {
-        Ok(TABLETS.into())
-    }
-
-    fn key_field(&mut self, _: &str) -> Option<String> {
-        Some("key".into())
-    }
+/// The flows of a world, and what the checker needs to know of their start.
+#[derive(Clone)]
+pub(crate) struct Run {
+    drawn: Drawn,
+    pub shared: Rc<Shared>,
+    streams: Vec<String>,
+    histories: BTreeMap<String, History>,
+    /// The log's tail before the first write that the flow does not find when it starts.
+    start: u64,
 }
 
-pub async fn start(log: &Log, text: &str) -> Result<(), Trouble> {
-    let (files, plan) =
-        Files::plan(text, &mut OneTable).unwrap_or_else(|why| panic!("{why}\n{text}"));
-    admin::start(log, files, &plan, String::new()).await.map(drop)
-}
-
-/// Returns once the update is recorded, if the flow is still at the version that `text` was made `from`.
-pub async fn update(
-    log: &Log,
-    text: &str,
-    method: Method,
-    from: u32,
-) -> Result<Option<Program>, Trouble> {
-    let (files, plan) =
-        Files::plan(text, &mut OneTable).unwrap_or_else(|why| panic!("{why}\n{text}"));
-    match admin::Proposal::new(log, (files, plan), method, None).await? {
-        Some(proposal) if proposal.flow.version == from => {
-            proposal.submit(log, String::new()).await.map(Some)
+impl Run {
+    /// Makes the tables, writes what is older than the flows, and starts those.
+    async fn begin(
+        log: &Log,
+        drawn: Drawn,
+        origins: Vec<Origin>,
+        shared: Rc<Shared>,
+    ) -> Result<Self, Trouble> {
+        let tablets = || shared.draw(|random| random.pick(&[1, 2, 3]));
+        let older = || if drawn.starts_late { shared.draw(|random| random.below(80)) } else { 0 };
+        let (mut streams, mut histories) = (Vec::new(), BTreeMap::new());
+        for origin in origins {
+            match origin {
+                Origin::Stream(name) => {
+                    let writer = routines::open(log, &name, 0).await?;
+                    for _ in 0..older() / 10 {
+                        routines::append(log, writer, shared.batch(10)).await?;
+                    }
+                    streams.push(name);
+                }
+                Origin::Table(name) => {
+                    tables::create(log, &name, tablets()).await?;
+                    let history = History::begin(log, &name, shared.writes(older())).await?;
+                    histories.insert(name, history);
+                }
+            }
         }
-        _ => Ok(None),
+        if drawn.flow.writes_table() {
+            tables::create(log, VIEW, tablets()).await?;
+        }
+        for file in [&drawn.flow].into_iter().chain(&drawn.follower) {
+            start(log, &file.text).await?;
+        }
+        let start = log.tail(tailrace_wire::StreamId::LOG).await?.0.0;
+        Ok(Self { drawn, shared, streams, histories, start })
     }
 }
 
-pub async fn read(log: &Log, name: &str) -> Result<Vec<String>, Trouble> {
-    let stream = log.stream(name.into()).await?;
-    let (tail, offsets) = log.tail(stream).await?;
-    let values = log.read(stream, offsets, tail).await?;
-    Ok(values
-        .into_iter()
-        .map(|value| String::from_utf8(value).expect("all is text here"))
-        .collect())
-}
-
-pub async fn append(log: &Log, name: &str, lines: &[String]) -> Result<(), Trouble> {
-    let writer = routines::open(log, name, u32::MAX).await?;
-    for lines in lines.chunks(50) {
-        routines::append(log, writer, lines.iter().map(|line| line.clone().into()).collect())
-            .await?;
+fn draw_tuning(random: &mut Random) -> Tuning {
+    Tuning {
+        pack_bytes: random.pick(&[100, 400, 64 << 10]),
+        entry_bytes: random.pick(&[1, 500, 8 << 10]),
+        window_bytes: random.pick(&[300, 4 << 20]),
+        dead_bytes: random.pick(&[0, 1000]),
+        slice_units: random.pick(&[1, 500, 200_000]),
+        release_ns: random.pick(&[MS, 500 * MS]),
     }
-    Ok(())
-}
-
-/// Resumes the flow if need be, and returns what it has written.
-pub async fn drain(log: &Log, name: &str) -> Result<Written, Trouble> {
-    let flow = admin::find(log, name).await?;
-    admin::resume(log, &flow).await?;
-    let number = admin::drain(log, &flow, u64::from(flow.drains) + 1).await?;
-    admin::await_drain(log, name, number, u64::MAX).await?;
-    let history = admin::history(log, &*admin::find(log, name).await?).await?;
-    Ok(Written {
-        output: read(log, &format!("{name}.out")).await?,
-        errors: read(log, &format!("{name}.errors")).await?,
-        updates: history.into_iter().map(|its| (its.version, its.changed)).collect(),
-    })
 }
 
 impl World {
     /// Starts flows of this kind, and adds clients that feed them until [`judge_flows`](Self::judge_flows).
-    pub fn add_flows(&mut self, kind: usize, standby: Option<&'static str>) {
+    pub fn add_flows(&mut self, kind: Kind, standby: Option<&'static str>) {
+        // A record's time can be days before its append only if the clocks are well past 1970.
+        self.nodes.iter_mut().for_each(|node| node.wall_offset += WALL_MS as u64 * MS);
         let random = &mut self.random;
-        let tuning = Tuning {
-            pack_bytes: random.pick(&[100, 400, 64 << 10]),
-            entry_bytes: random.pick(&[1, 500, 8 << 10]),
-            window_bytes: random.pick(&[300, 4 << 20]),
-            dead_bytes: random.pick(&[0, 1000]),
-            slice_units: random.pick(&[1, 500, 200_000]),
-            release_ns: random.pick(&[MS, 500 * MS]),
-        };
-        let files = files::draw(kind, standby, random);
-        let (random, (records, rush_until, is_ending)) =
-            (Random::new(random.any()).into(), Default::default());
-        let has_operator = self.random.one_in(3);
-        let has_updater = self.random.one_in(2) || files[0].name == versions::NAME;
-        let running = (SOURCES.len() + usize::from(has_operator) + usize::from(has_updater)).into();
-        let shared = Rc::new(Shared { random, records, rush_until, is_ending, running });
-        self.observer.trace(self.now, format_args!("{tuning:?}"));
-        files
-            .iter()
-            .for_each(|file| self.observer.trace(self.now, format_args!("\n{}", file.text)));
-        self.start_flows(tuning, &files).expect("a cluster without faults starts a flow");
-        for name in SOURCES {
-            let shared = shared.clone();
-            self.add_routine(move |life| routines::feeder(shared.clone(), name, life));
+        let (tuning, drawn) = (draw_tuning(random), kinds::draw(kind, standby, random));
+        // After a rollback, a late record may be counted once and be an error the other time.
+        let records = Records::new(drawn.flow.recovery == Recovery::Precise, random);
+        let (name, text) = (drawn.flow.name.clone(), &drawn.flow.text);
+        self.observer.trace(self.now, format_args!("{tuning:?}\n{records:?}\n{text}"));
+        let shared = Rc::new(Shared::new(records, Random::new(random.any())));
+        let operators = commands::parse(text, None).1.operators.into_iter();
+        let origins = Vec::from_iter(operators.filter_map(|operator| match operator.logic {
+            Logic::Source(source) => Some(source.origin),
+            _ => None,
+        }));
+
+        self.add_workers(tuning);
+        let (client, sources) = (self.add_patient_client(), origins.clone());
+        let begin = async move |log: &Log| Run::begin(log, drawn, sources, shared).await;
+        let run = self.perform(client, "the flows start", begin);
+        let run = run.expect("a cluster without faults starts a flow");
+
+        for origin in origins {
+            let shared = run.shared.enlist();
+            self.add_routine(move |life| match origin.clone() {
+                Origin::Stream(name) => routines::feeder(shared.clone(), name, life),
+                Origin::Table(name) => routines::table_writer(shared.clone(), name),
+            });
         }
-        if has_operator {
-            let (shared, FlowFile { name, text, .. }) = (shared.clone(), files[0].clone());
-            let drains = name == "joins" || !text.contains("window =");
-            self.add_routine(move |_| routines::operator(shared.clone(), name.clone(), drains));
+        if kind == Kind::Drains || self.random.one_in(3) {
+            let (shared, name) = (run.shared.enlist(), name.clone());
+            let is_busy = kind == Kind::Drains || self.random.one_in(3);
+            let pause = if is_busy { 600 * MS } else { 4000 * MS };
+            self.add_routine(move |_| routines::operator(shared.clone(), name.clone(), pause));
         }
-        if has_updater {
-            let (shared, name) = (shared.clone(), files[0].name.clone());
+        if kind == Kind::Versions || self.random.one_in(2) {
+            let shared = run.shared.enlist();
             self.add_routine(move |_| routines::updater(shared.clone(), name.clone()));
         }
-        self.flows = Some((files, shared));
+        self.flows = Some(run);
     }
 
-    fn start_flows(&mut self, tuning: Tuning, files: &[FlowFile]) -> Result<Party, Failure> {
-        self.add_workers(tuning);
-        let (client, files) = (self.add_patient_client(), files.to_vec());
-        let started = self.perform(client, "the flows start", async move |log| {
-            if files.len() > 1 {
-                let (name, key_field) = (TABLE.into(), Some("key".into()));
-                let spec =
-                    TableSpec { name, key_field, tablets: Some(TABLETS), tablet_bytes: 1 << 30 };
-                log.wish(Some(Wish::CreateTable(spec))).await?;
-            }
-            for file in &files {
-                start(log, &file.text).await?;
-            }
-            Ok(())
-        });
-        started.map(|()| client)
+    /// Lets some seconds pass without faults, with bursts of input.
+    pub(crate) fn rush_now_and_then(&mut self) {
+        self.net.weight = self.random.pick(&[1, 1, 200]);
+        for _ in 0..2 + self.random.below(6) {
+            let calm = self.random.spread(50 * MS..2000 * MS);
+            self.run_for(calm);
+            self.rush_clients();
+        }
     }
 
     pub(crate) fn flow_records(&self) -> usize {
-        self.flows.as_ref().map_or(0, |(_, shared)| shared.records.get())
+        self.flows.as_ref().map_or(0, |run| run.shared.record_count())
     }
-
-    fn drain_all(&mut self, client: Party, files: &[FlowFile]) -> Result<Vec<Written>, Failure> {
-        let mut drain_one = |FlowFile { name, .. }: &FlowFile| {
-            let own = name.clone();
-            let drained =
-                self.perform(client, "a flow drains", async move |log| drain(log, &own).await);
-            drained.inspect_err(|_| (0..2).for_each(|_| self.trace_tasks(name.clone())))
-        };
-        files.iter().map(&mut drain_one).collect()
-    }
-
-    fn trace_tasks(&mut self, name: String) {
-        let client = self.add_patient_client();
-        let reports = self.perform(client, "the tasks report", async move |log| {
-            log.pause(1000 * MS).await;
-            Ok(admin::look(log, &name).await?.reports)
-        });
-        reports
-            .iter()
-            .flatten()
-            .for_each(|its| self.observer.trace(self.now, format_args!("{its:?}")));
-    }
-
-    /// Ends the clients of a world whose faults are healed, and runs the checker.
-    pub fn judge_flows(&mut self) -> Result<(), Failure> {
-        let (files, shared) = self.flows.clone().expect("it has flows");
-        self.observer.trace(self.now, format_args!("the faults have stopped"));
-        shared.rush_until.set(self.now + 20 * MS);
-        self.expect("the input goes on", |_| shared.records.get() >= RECORDS_MIN)?;
-        shared.is_ending.set(true);
-        self.expect("every client ends", |_| shared.running.get() == 0)?;
-        self.set_rough(false);
-        self.expect("every node rejoins, and every replica catches up", Self::is_whole)?;
-        self.net
-            .malformed
-            .first()
-            .map_or(Ok(()), |&malformed| Err(Failure::Protocol(malformed)))?;
-        self.observer.wrong_gap.take().map_or(Ok(()), |gap| Err(Failure::Gap(gap)))?;
-        let client = self.add_patient_client();
-        let written = self.drain_all(client, &files);
-        // Records that were on the disks may be gone then, the definition among them.
-        if self.observer.may_have_lost_stored() && !self.state().gaps.is_empty() {
-            let is_excused = |failure: &Failure| matches!(failure, Failure::Flow(text) if text.contains("is lost"));
-            return written
-                .map(drop)
-                .or_else(|failure| if is_excused(&failure) { Ok(()) } else { Err(failure) });
-        }
-        let read_input =
-            async |log: &Log| Ok([read(log, SOURCES[0]).await?, read(log, SOURCES[1]).await?]);
-        let (written, input) = (written?, self.perform(client, "the input is read", read_input)?);
-        for ((file, own), wanted) in files.iter().zip(&written).zip(&reference(&files, input)?) {
-            let check = if file.name == versions::NAME { versions::check } else { Written::check };
-            check(own, wanted, file.recovery)
-                .map_err(|why| Failure::Flow(format!("{}: {why}", file.name)))?;
-        }
-        written.get(1).map_or(Ok(()), |changes| self.compare_snapshot(client, changes))?;
-        self.delete_flows(client)
-    }
-
-    /// A flow that starts now has to come to the same rows, from a checkpoint of the table.
-    fn compare_snapshot(&mut self, client: Party, changes: &Written) -> Result<(), Failure> {
-        let file = files::changes("late", &mut self.random);
-        let late = self.perform(client, "a late flow drains", async move |log| {
-            start(log, &file.text).await?;
-            drain(log, &file.name).await
-        })?;
-        let rows = |written: &Written| {
-            let row = |text: &String| (text.split(',').next().map(String::from), text.clone());
-            BTreeMap::from_iter(written.output.iter().map(row))
-        };
-        (rows(&late) == rows(changes))
-            .then_some(())
-            .ok_or(Failure::Flow(format!("a snapshot gives {:?}", late.output)))
-    }
-
-    fn delete_flows(&mut self, client: Party) -> Result<(), Failure> {
-        self.perform(client, "nothing is left of deleted flows", async |log| {
-            for flow in &log.wish(None).await?.flows.all {
-                admin::delete(log, flow).await?;
-            }
-            let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
-            while let Answer::Streams { page, .. } = log.ask(list.clone()).await?
-                && page.iter().any(|its| its.name.starts_with("_flow") || its.holder.is_some())
-            {
-                log.pause(50 * MS).await;
-            }
-            Ok(())
-        })
-    }
-}
-
-/// What the flows write without faults, without planted bugs, and with the real sizes.
-fn reference(files: &[FlowFile], input: [Vec<String>; 2]) -> Result<Vec<Written>, Failure> {
-    probe::aside(|| {
-        let mut world = World::new(Shape::new(Durability::Memory, 0), 0);
-        let client = world.start_flows(Tuning::default(), files)?;
-        world.perform(client, "the input is appended", async move |log| {
-            append(log, SOURCES[0], &input[0]).await?;
-            append(log, SOURCES[1], &input[1]).await
-        })?;
-        world.drain_all(client, files)
-    })
 }

@@ -9,47 +9,75 @@ use tailrace_flow_plan::Method;
 use tailrace_wire::record::Draft;
 use tailrace_wire::{Claim, Refusal, StreamId, WriterId};
 
-use super::files::{LATENESS_MS, revise};
+use super::files::revise;
+use super::records::Records;
+use super::tables::{self, RowWrite};
 use crate::random::Random;
 use crate::world::{MS, US};
 
 /// What the routines share, and keep through their crashes.
 pub(crate) struct Shared {
-    pub random: RefCell<Random>,
-    pub records: Cell<usize>,
+    random: RefCell<Random>,
+    records: RefCell<Records>,
     pub rush_until: Cell<u64>,
+    /// Whether a source now and then falls silent for seconds.
+    pub has_long_pauses: Cell<bool>,
     pub is_ending: Cell<bool>,
     pub running: Cell<usize>,
 }
 
 impl Shared {
-    /// Its time is never more than the lateness behind an earlier one's.
-    fn record(&self) -> Vec<u8> {
-        let (id, random) =
-            (self.records.replace(self.records.get() + 1), &mut *self.random.borrow_mut());
-        let (time, key, v) =
-            (1000 + 3 * id + random.below(LATENESS_MS), random.below(7), random.below(6));
-        match random.below(40) {
-            0 => format!("not JSON {id}"),
-            1 => format!(r#"{{"id":{id},"time":{time}}}"#),
-            _ => format!(r#"{{"id":{id},"time":{time},"key":{key},"v":{v}}}"#),
-        }
-        .into()
+    pub(super) fn new(records: Records, mut random: Random) -> Self {
+        let (has_long_pauses, (rush_until, is_ending, running)) =
+            (random.one_in(2).into(), Default::default());
+        let (random, records) = (random.into(), records.into());
+        Self { random, records, rush_until, has_long_pauses, is_ending, running }
+    }
+
+    /// Counts one more routine as running.
+    pub(super) fn enlist(self: &Rc<Self>) -> Rc<Self> {
+        self.running.update(|running| running + 1);
+        self.clone()
+    }
+
+    fn leave(&self) -> Result<(), Trouble> {
+        self.running.update(|running| running - 1);
+        Ok(())
+    }
+
+    pub(super) fn draw<T>(&self, draw: impl FnOnce(&mut Random) -> T) -> T {
+        draw(&mut self.random.borrow_mut())
+    }
+
+    pub(super) fn record_count(&self) -> usize {
+        self.records.borrow().count
+    }
+
+    pub(super) fn batch(&self, count: usize) -> Vec<String> {
+        self.draw(|random| self.records.borrow_mut().batch(count, random))
+    }
+
+    pub(super) fn writes(&self, count: usize) -> Vec<RowWrite> {
+        self.draw(|random| self.records.borrow_mut().writes(count, random))
     }
 
     async fn pause(&self, log: &Log, longest: u64) {
-        let (now, span) = (
-            log.with(|context| context.now.0).await,
-            self.random.borrow_mut().spread(longest / 20..longest),
-        );
+        let mut now = log.with(|context| context.now.0).await;
+        let span = self.draw(|random| random.spread(longest / 20..longest));
         let (end, rushed) = (now + span, now + span.min(300 * US));
-        let mut now = now;
         while now < if now < self.rush_until.get() { rushed } else { end } && !self.is_ending.get()
         {
             log.pause((end - now).min(if now < self.rush_until.get() { 100 * US } else { MS }))
                 .await;
             now = log.with(|context| context.now.0).await;
         }
+    }
+
+    /// Waits until a source's next records, and returns how many they are.
+    async fn await_batch(&self, log: &Log) -> usize {
+        let is_long = self.has_long_pauses.get() && self.draw(|random| random.one_in(10));
+        self.pause(log, if is_long { 5000 * MS } else { 150 * MS }).await;
+        self.draw(|random| 1 + random.below(12))
     }
 }
 
@@ -75,10 +103,10 @@ pub(super) async fn open(
 pub(super) async fn append(
     log: &Log,
     (writer, stream): (WriterId, StreamId),
-    values: Vec<Vec<u8>>,
+    lines: Vec<String>,
 ) -> Result<(), Failure> {
     let submitted = log.with(move |context| {
-        let drafts = values.iter().map(|value| Draft { stream, key: None, value });
+        let drafts = lines.iter().map(|line| Draft { stream, key: None, value: line.as_bytes() });
         context.session.submit(writer, drafts, Terms::default()).expect("it waits for each")
     });
     let entry = submitted.await?.entry;
@@ -91,33 +119,40 @@ pub(super) async fn append(
     }
 }
 
-pub(super) fn feeder(shared: Rc<Shared>, name: &'static str, life: u32) -> Script<()> {
+pub(super) fn feeder(shared: Rc<Shared>, name: String, life: u32) -> Script<()> {
     Script::new(async move |log| {
-        let mut writer = open(log, name, life).await;
+        let mut writer = open(log, &name, life).await;
         while !shared.is_ending.get() {
-            shared.pause(log, 150 * MS).await;
-            let count = 1 + shared.random.borrow_mut().below(12);
-            let values = Vec::from_iter((0..count).map(|_| shared.record()));
-            if writer.is_err() || append(log, writer.clone()?, values).await.is_err() {
-                writer = open(log, name, life).await;
+            let lines = shared.batch(shared.await_batch(log).await);
+            if writer.is_err() || append(log, writer.clone()?, lines).await.is_err() {
+                writer = open(log, &name, life).await;
             }
         }
-        shared.running.set(shared.running.get() - 1);
-        Ok(())
+        shared.leave()
     })
 }
 
-/// Stops and resumes a flow, and drains it if that changes nothing of its output.
-pub(super) fn operator(shared: Rc<Shared>, name: String, drains: bool) -> Script<()> {
+/// A write may fail. The table's history tells which have been made.
+pub(super) fn table_writer(shared: Rc<Shared>, name: String) -> Script<()> {
     Script::new(async move |log| {
         while !shared.is_ending.get() {
-            shared.pause(log, 4000 * MS).await;
-            let (Ok(flow), token) =
-                (admin::find(log, &name).await, shared.random.borrow_mut().any())
+            let writes = shared.writes(shared.await_batch(log).await.div_ceil(2));
+            tables::write(log, &name, writes).await?;
+        }
+        shared.leave()
+    })
+}
+
+/// Drains a flow, or stops and resumes it. It waits for no drain to end.
+pub(super) fn operator(shared: Rc<Shared>, name: String, longest_pause: u64) -> Script<()> {
+    Script::new(async move |log| {
+        while !shared.is_ending.get() {
+            shared.pause(log, longest_pause).await;
+            let (Ok(flow), token) = (admin::find(log, &name).await, shared.draw(Random::any))
             else {
                 continue;
             };
-            if drains && token % 4 > 0 {
+            if token % 4 > 0 {
                 _ = admin::drain(log, &flow, token).await;
             } else {
                 _ = admin::stop(log, &flow).await;
@@ -125,8 +160,7 @@ pub(super) fn operator(shared: Rc<Shared>, name: String, drains: bool) -> Script
             }
             _ = admin::resume(log, &flow).await;
         }
-        shared.running.set(shared.running.get() - 1);
-        Ok(())
+        shared.leave()
     })
 }
 
@@ -137,13 +171,10 @@ pub(super) fn updater(shared: Rc<Shared>, name: String) -> Script<()> {
             let last = admin::history(log, &*admin::find(log, &name).await?).await?.remove(0);
             let methods =
                 [Method::Fries, Method::Fries, Method::Fries, Method::Epoch, Method::Restart];
-            let method = shared.random.borrow_mut().pick(&methods);
-            let text = revise(
-                &last.files.text,
-                last.version + 1,
-                method == Method::Restart,
-                &mut shared.random.borrow_mut(),
-            );
+            let method = shared.draw(|random| random.pick(&methods));
+            let text = shared.draw(|random| {
+                revise(&last.files.text, last.version + 1, method == Method::Restart, random)
+            });
             super::update(log, &text, method, last.version).await
         };
         while !shared.is_ending.get() {
@@ -152,7 +183,6 @@ pub(super) fn updater(shared: Rc<Shared>, name: String) -> Script<()> {
                 panic!("{mistake}");
             }
         }
-        shared.running.set(shared.running.get() - 1);
-        Ok(())
+        shared.leave()
     })
 }

@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Written;
-use super::files::{Recovery, Writer};
+use super::files::Writer;
 
-pub(super) const NAME: &str = "versions";
 const OPERATORS: [&str; 7] = ["o1", "o2", "o3", "o4", "o5", "o6", "o7"];
 /// What stands before the version in an operator's line.
 const TAG: &str = "\"version\": ";
@@ -26,9 +24,9 @@ pub(super) fn retag(line: &str, version: u32) -> String {
     })
 }
 
-/// Adds operators to a file that has the source `a`. The last one takes all that no other does.
+/// The last operator takes all that no other does.
 pub(super) fn draw(file: &mut Writer<'_>) {
-    file.spread().source("b");
+    file.source("a").spread().source("b");
     let (mut outputs, mut taken) = (vec!["a".to_owned(), "b".to_owned()], BTreeSet::new());
     for name in &OPERATORS[..3 + file.random.below(5)] {
         // Mostly a late one, so that paths are long.
@@ -61,40 +59,32 @@ pub(super) fn draw(file: &mut Writer<'_>) {
     match left[..] {
         [only] => file.add("all", "filter", &format!("input = '{only}'\nwhere = true")),
         _ => file.add("all", "union", &format!("inputs = {left:?}")),
-    };
-}
-
-/// Takes the versions out of the output, and returns them by the id of the source's record.
-fn untag(written: &Written) -> (Written, BTreeMap<u64, Vec<(String, u64)>>) {
-    let (mut written, mut met) = (written.clone(), BTreeMap::<_, Vec<_>>::new());
-    for text in &mut written.output {
-        let mut record: Value = serde_json::from_str(text).expect("an output is JSON");
-        let own = met.entry(record["id"].as_u64().expect("it has an id")).or_default();
-        for tag in record.get_mut("met").and_then(Value::as_array_mut).into_iter().flatten() {
-            let version = tag["version"].take().as_u64().expect("it has a version");
-            own.push((tag["by"].as_str().expect("it has a name").to_owned(), version));
-        }
-        *text = record.to_string();
     }
-    (written, met)
+    .stream_sink();
 }
 
 /// Of the operators that an update has changed, all that descends from one record has met only old
-/// logic, or only new.
-pub(super) fn check(own: &Written, reference: &Written, recovery: Recovery) -> Result<(), String> {
-    let (own, met) = untag(own);
-    for ((id, met), (version, changed)) in
-        met.iter().flat_map(|its| own.updates.iter().map(move |update| (its, update)))
-    {
-        let ages = met
-            .iter()
-            .filter(|its| changed.contains(&its.0))
-            .map(|its| its.1 < u64::from(*version));
-        if BTreeSet::from_iter(ages).len() > 1 {
-            return Err(format!(
-                "version {version} changes {changed:?}, and record {id} has met {met:?}"
-            ));
+/// logic, or only new. It then sets every tag to the first version, which the reference evaluates.
+pub(super) fn check(output: &mut [Value], updates: &[(u32, Vec<String>)]) -> Result<(), String> {
+    let mut met = BTreeMap::<_, Vec<_>>::new();
+    for record in output {
+        let id = record["id"].to_string();
+        for tag in record.get_mut("met").and_then(Value::as_array_mut).into_iter().flatten() {
+            let version = std::mem::replace(&mut tag["version"], 1.into());
+            let operator = tag["by"].as_str().expect("it has a name").to_owned();
+            let version = version.as_u64().expect("it has a version");
+            met.entry(id.clone()).or_default().push((operator, version));
         }
     }
-    own.check(&untag(reference).0, recovery)
+    for (id, met) in &met {
+        for (version, changed) in updates {
+            let tags = met.iter().filter(|(operator, _)| changed.contains(operator));
+            if BTreeSet::from_iter(tags.map(|&(_, tag)| tag < u64::from(*version))).len() > 1 {
+                return Err(format!(
+                    "version {version} changes {changed:?}, and record {id} has met {met:?}"
+                ));
+            }
+        }
+    }
+    Ok(())
 }

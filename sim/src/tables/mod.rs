@@ -14,8 +14,8 @@ use tailrace_wire::tables::key::KeyRange;
 use tailrace_wire::tables::{Table, Wish};
 
 use self::rows::{GIVEN, TABLE};
-pub(crate) use self::user::User;
 use self::user::{Call, Habits};
+pub(crate) use self::user::{User, drain_pages};
 use crate::trial::{Failure, PATIENCE};
 use crate::world::{MS, Party, World};
 

@@ -265,7 +265,7 @@ impl User {
                 (gets.topic(), result.map(drop))
             }
             Call::Scan(pages, seen, began) => {
-                let result = drain(pages, session, |row| seen.push(row))?;
+                let result = drain_pages(pages, session, |row| seen.push(row))?;
                 for key in (0..self.habits.rows).map(rows::primary_key).filter(|_| result.is_ok()) {
                     let mut rows = seen.iter().filter(|row| row.key == key);
                     let row = rows.next();
@@ -277,7 +277,7 @@ impl User {
                 (pages.topic(), result)
             }
             Call::Lookup(pages, lookup, count) => {
-                let result = drain(pages, session, |row| {
+                let result = drain_pages(pages, session, |row| {
                     lookup.rows.push((row.key.clone(), rows::found(&row)))
                 })?;
                 let is_complete = result.is_ok() && (lookup.rows.len() as u64) < *count;
@@ -292,7 +292,7 @@ impl User {
     }
 }
 
-fn drain(
+pub(crate) fn drain_pages(
     pages: &mut Pages,
     session: &mut Session,
     mut take: impl FnMut(Row),

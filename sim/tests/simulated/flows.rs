@@ -2,7 +2,7 @@
 
 use tailrace_client_machines::{Answer, Question};
 use tailrace_flow::admin;
-use tailrace_sim::flows::{self, Recovery, Written};
+use tailrace_sim::flows::{self, Kind};
 use tailrace_sim::{Crash, Failure, Fault, MS, Party, Shape, World, run_flows};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::StreamId;
@@ -13,8 +13,6 @@ use crate::scene::{FOLLOWER, LEADER, SPARE};
 #[test]
 fn the_quick_set_passes_and_reaches_the_rare_branches() {
     let mut unreached = Vec::from(&Rare::ALL[Rare::TaskReplaced as usize..]);
-    // No run with one right output can have it.
-    unreached.retain(|&branch| branch != Rare::SourceIdle);
     for seed in 0..1000 {
         if seed >= 100 && unreached.is_empty() {
             break;
@@ -33,34 +31,22 @@ fn a_seed_replays_exactly() {
     }
 }
 
-#[test]
-fn the_checker_allows_each_kind_of_recovery_only_its_own_faults() {
-    let written = |output: &str, errors: &[&str]| Written {
-        output: output.chars().map(String::from).collect(),
-        errors: errors.iter().map(|reason| format!(r#"{{"reason":"{reason}"}}"#)).collect(),
-        updates: Vec::new(),
-    };
-    for (own, expected) in [
-        (written("ba", &[]), [true, true, true]),
-        (written("abb", &[]), [false, true, false]),
-        (written("a", &[]), [false, false, false]),
-        (written("a", &["amnesia"]), [false, false, true]),
-        (written("abc", &[]), [false, false, false]),
-        (written("ab", &["it is late"]), [false, false, false]),
-    ] {
-        let kinds = [Recovery::Precise, Recovery::Rollback, Recovery::Gap];
-        assert_eq!(
-            kinds.map(|kind| own.check(&written("ab", &[]), kind).is_ok()),
-            expected,
-            "{own:?}"
-        );
-    }
-}
-
-/// Some seed goes wrong with the bug, and not without. All nodes are killed, again and again.
-fn is_caught(bug: Bug, shape: Shape, kind: usize, standby: &'static str) {
+/// Some seed goes wrong with the bug, and not without. The search begins at one that is known to.
+fn search(bug: Bug, known_seed: u64, run: impl Fn(u64) -> Result<(), Failure>) {
     let judge = |seed, bug| {
         set_bug(bug);
+        run(seed)
+    };
+    let is_noticed = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Flow(_)));
+    let seed = (known_seed..known_seed + 100).find(is_noticed);
+    let seed = seed.expect("the checker has not noticed");
+    println!("{bug:?} shows in seed {seed}");
+    assert_eq!(judge(seed, None), Ok(()));
+}
+
+/// All nodes are killed, again and again.
+fn is_caught(bug: Bug, known_seed: u64, shape: Shape, kind: Kind, standby: &'static str) {
+    search(bug, known_seed, |seed| {
         let mut world = World::new(shape, seed);
         world.add_flows(kind, Some(standby));
         for turn in 0..8 {
@@ -72,36 +58,61 @@ fn is_caught(bug: Bug, shape: Shape, kind: usize, standby: &'static str) {
             world.heal(outage);
         }
         world.judge_flows()
-    };
-    let seed = (0..100).find(|&seed| matches!(judge(seed, Some(bug)), Err(Failure::Flow(_))));
-    let seed = seed.expect("the checker has not noticed");
-    println!("{bug:?} shows in seed {seed}");
-    assert_eq!(judge(seed, None), Ok(()));
+    });
+}
+
+fn is_caught_without_faults(bug: Bug, known_seed: u64, kind: Kind) {
+    search(bug, known_seed, |seed| {
+        let mut world = World::new(Shape::new(Memory, 0), seed);
+        world.add_flows(kind, None);
+        world.run_for(2000 * MS);
+        world.judge_flows()
+    });
+}
+
+#[test]
+fn a_source_whose_tasks_wake_one_by_one_is_caught() {
+    is_caught_without_faults(Bug::IdleByChannel, 0, Kind::Windows);
+}
+
+#[test]
+fn a_drain_that_forgets_its_windows_is_caught() {
+    is_caught_without_faults(Bug::DrainForgetsWindow, 0, Kind::Drains);
+}
+
+#[test]
+fn a_put_that_does_not_withdraw_the_old_row_is_caught() {
+    is_caught_without_faults(Bug::NoWithdrawal, 0, Kind::Views);
+}
+
+#[test]
+fn a_task_that_takes_its_channels_out_of_the_logs_order_is_caught() {
+    is_caught_without_faults(Bug::NoMerge, 0, Kind::Order);
 }
 
 #[test]
 fn a_replay_that_repeats_its_output_is_caught() {
-    is_caught(Bug::ReplayUnsuppressed, Shape::new(Disk, 1), 1, "passive");
+    is_caught(Bug::ReplayUnsuppressed, 0, Shape::new(Disk, 1), Kind::Joins, "passive");
 }
 
 #[test]
 fn a_hold_that_passes_an_open_window_is_caught() {
-    is_caught(Bug::HoldPastOpenWindow, Shape::new(Disk, 1), 0, "upstream");
+    is_caught(Bug::HoldPastOpenWindow, 0, Shape::new(Disk, 1), Kind::Windows, "upstream");
 }
 
 #[test]
 fn a_trim_before_its_checkpoint_is_stored_is_caught() {
-    is_caught(Bug::TrimBeforeStored, Shape::new(Memory, 1), 0, "passive");
+    is_caught(Bug::TrimBeforeStored, 0, Shape::new(Memory, 1), Kind::Windows, "passive");
 }
 
 #[test]
 fn a_table_sink_without_request_ids_is_caught() {
-    is_caught(Bug::SinkWithoutIds, Shape::new(Disk, 1), 2, "passive");
+    is_caught(Bug::SinkWithoutIds, 0, Shape::new(Disk, 1), Kind::Counts, "passive");
 }
 
 #[test]
 fn amnesia_that_reports_no_gap_is_caught() {
-    is_caught(Bug::SilentAmnesia, Shape::new(Disk, 1), 4, "amnesia");
+    is_caught(Bug::SilentAmnesia, 0, Shape::new(Disk, 1), Kind::Amnesia, "amnesia");
 }
 
 fn counting(standby: &str) -> (World, Party) {
@@ -172,7 +183,7 @@ fn a_primary_that_is_cut_off_from_the_control_plane_is_fenced_by_its_standby() {
 fn no_changed_frame_makes_a_task_panic() {
     for seed in 0..20 {
         let mut world = World::new(Shape::new(Memory, 1), seed);
-        world.add_flows(seed as usize % flows::KINDS, None);
+        world.add_flows(Kind::DRAWN[seed as usize % Kind::DRAWN.len()], None);
         world.garble([10, 50, 300][seed as usize % 3]);
         world.run_for(3000 * MS);
         assert!(world.refused_frames() > 0 || seed % 3 > 0);

@@ -4,6 +4,7 @@ mod black_box;
 mod failures;
 mod flows;
 mod members;
+mod reference;
 mod rules;
 mod scene;
 mod seeds;

@@ -95,7 +95,7 @@ fn the_checker_of_random_graphs_notices_that_markers_are_missing() {
     let judge = |seed, bug| {
         set_bug(bug);
         let mut world = World::new(Shape::new(Memory, 1), seed);
-        world.add_flows(flows::KINDS - 1, Some("passive"));
+        world.add_flows(flows::Kind::Versions, Some("passive"));
         for _ in 0..4 {
             world.run_for(500 * MS);
             world.rush_clients();

@@ -1,0 +1,315 @@
+//! The kinds of flow that are drawn. The specification leaves the order of one record's descendants open
+//! where they take several ways, so none of these depends on it.
+
+use super::files::{FlowFile, Recovery, STANDBYS, VIEW, Writer};
+use super::versions;
+use crate::random::Random;
+
+/// Values over records, and over the results of an aggregate that has those.
+const VALUES: &str = "n = 'count()', v = 'sum(record.v)', least = 'min(record.v)', \
+    most = 'max(record.v)', known = 'count(record.v)', mean = 'mean(record.v)'";
+const VALUES_OF_RESULTS: &str = "n = 'count()', records = 'sum(record.n)', v = 'sum(record.v)', \
+    least = 'min(record.n)', most = 'max(record.most)', mean = 'mean(record.n)'";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// One or two levels of windows.
+    Windows,
+    /// A join of two streams.
+    Joins,
+    /// A running aggregate, each of whose results is written to a table exactly once.
+    Counts,
+    Rollback,
+    Amnesia,
+    /// A random graph, whose operators tag each record with their version.
+    Versions,
+    /// Windows that are often drained, and what has to replace their earlier results.
+    Drains,
+    /// Running aggregates and table sinks, after parallel tasks and several sources.
+    Order,
+    /// What comes of one table's rows.
+    Views,
+    /// A join of a stream with a table.
+    Lookups,
+    /// A join of two tables.
+    Pairs,
+}
+
+impl Kind {
+    /// Those with many shapes are there twice.
+    pub const DRAWN: [Self; 14] = {
+        use Kind::*;
+        [
+            Windows, Joins, Counts, Rollback, Amnesia, Versions, Drains, Order, Views, Lookups,
+            Pairs, Windows, Drains, Views,
+        ]
+    };
+}
+
+/// The flows of a run.
+#[derive(Clone)]
+pub(super) struct Drawn {
+    pub flow: FlowFile,
+    /// One that copies the changes of the first one's table, to show that each write is made once.
+    pub follower: Option<FlowFile>,
+    /// Whether the sources have records and rows before the flow starts.
+    pub starts_late: bool,
+}
+
+/// With `standby`, every operator has that.
+pub(super) fn draw(kind: Kind, standby: Option<&'static str>, random: &mut Random) -> Drawn {
+    let recovery = match kind {
+        Kind::Rollback => Recovery::Rollback,
+        Kind::Amnesia => Recovery::Gap,
+        Kind::Versions if standby.is_none() && random.one_in(4) => Recovery::Gap,
+        _ => Recovery::Precise,
+    };
+    let (name, starts_late) = (format!("{kind:?}").to_lowercase(), random.one_in(3));
+    let mut file = Writer::new(&name, recovery, standby, random);
+    let mut is_followed = kind == Kind::Counts;
+    match kind {
+        Kind::Windows => windows(&mut file),
+        Kind::Joins => joins(&mut file),
+        Kind::Counts => {
+            copies(file.source("a").spread());
+            file.aggregate("counts", Some("record.key"), "", "n = 'count()'");
+            file.table_sink().stream_sink();
+        }
+        // What repeats before state would be counted twice, so the source shares its task with that.
+        Kind::Rollback => {
+            let window = file.source("a").maybe_idle().window();
+            let settings = format!("key = 'record.key'\n{window}\nvalues = {{ {VALUES} }}");
+            file.add("sums", "aggregate", &settings).filter("same", "true").stream_sink();
+        }
+        Kind::Amnesia => {
+            copies(file.source("a").spread()).filter("some", "int(record.key) > 0").stream_sink();
+        }
+        Kind::Versions => versions::draw(&mut file),
+        Kind::Drains => drains(&mut file),
+        Kind::Order => is_followed = order(&mut file),
+        Kind::Views => views(&mut file, starts_late),
+        Kind::Lookups => lookups(&mut file),
+        Kind::Pairs => pairs(&mut file),
+    }
+    let flow = file.finish();
+    let follower = is_followed.then(|| changes("changes", "record.row", random));
+    Drawn { flow, follower, starts_late }
+}
+
+/// Writes `to` for each change of the table that flows write.
+pub(super) fn changes(name: &str, to: &str, random: &mut Random) -> FlowFile {
+    let standby = random.pick(&STANDBYS);
+    let text = format!(
+        "name = '{name}'\nstandby = '{standby}'\ncheckpoint = '20ms'\n[operators]\n\
+         in = {{ kind = 'source', table = '{VIEW}' }}\n\
+         rows = {{ kind = 'map', input = 'in', to = '{to}' }}\n\
+         out = {{ kind = 'sink', input = 'rows', stream = '{name}.out' }}"
+    );
+    FlowFile { name: name.into(), text, recovery: Recovery::Precise }
+}
+
+/// Up to three records for each, and an error for some.
+fn copies<'a, 'b>(file: &'a mut Writer<'b>) -> &'a mut Writer<'b> {
+    let copy = r#"record + {"copy": i, "v": 12 / record.v}"#;
+    file.flat_map("copies", &format!("[0, 1, 2].filter(i, i < record.id % 4).map(i, {copy})"))
+}
+
+/// The union of two streams, of which the second may stop holding the first back.
+fn two_streams(file: &mut Writer) {
+    file.source("a").spread().source("b").spread();
+    if file.random.one_in(4) {
+        file.idle();
+    }
+    file.union("both", ["a", "b"]);
+}
+
+fn streams(file: &mut Writer) {
+    match file.random.below(8) {
+        0 | 1 => two_streams(file),
+        2 => _ = file.timed_source("a").spread().idle().line("when_idle = 'advance'"),
+        _ => _ = file.source("a").spread().maybe_idle(),
+    }
+}
+
+fn sums(file: &mut Writer, key: &str, has_window: bool) {
+    let window = if has_window { file.window() } else { String::new() };
+    file.aggregate("sums", Some(key), &window, VALUES);
+}
+
+/// A second level of aggregate, with two groups or one.
+fn totals(file: &mut Writer, has_window: bool) {
+    let window = if has_window { file.window() } else { String::new() };
+    if file.random.one_in(2) {
+        file.map("merged", "record");
+    }
+    let key = (!file.random.one_in(4)).then_some("int(record.key) % 2");
+    file.aggregate("totals", key, &window, VALUES_OF_RESULTS);
+}
+
+/// A stream sink, a table sink or both. Each record's row has the key `row_key`.
+fn sinks(file: &mut Writer, row_key: &str) {
+    let (input, choice) = (file.last, file.random.below(3));
+    if choice != 0 {
+        file.map("keyed", &format!(r#"record + {{"key": {row_key}}}"#)).table_sink();
+    }
+    if choice != 1 {
+        file.last = input;
+        file.stream_sink();
+    }
+}
+
+/// The same after an aggregate, with a row for each group.
+fn group_sinks(file: &mut Writer) {
+    let key = r#"(record.key == null ? "all" : string(record.key))"#;
+    sinks(file, &format!(r#"{key} + (has(record.window_start) ? record.window_start : "")"#));
+}
+
+fn windows(file: &mut Writer) {
+    streams(file);
+    sums(copies(file), "record.key", true);
+    if file.random.one_in(2) {
+        totals(file, true);
+    }
+    file.stream_sink();
+}
+
+fn joins(file: &mut Writer) {
+    two_streams(file);
+    file.add("sides", "route", "routes = { left = 'record.id % 5 < 2', right = 'record.v > 1' }");
+    let (key, window) = match file.random.one_in(3) {
+        true => ("record.id / 3", String::new()),
+        false => ("record.id / 10", file.window()),
+    };
+    file.join([("sides.left", key), ("sides.right", key)], &window);
+    file.map("ids", "[record.left.id, record.right.id, record.right.v]").stream_sink();
+}
+
+fn drains(file: &mut Writer) {
+    streams(file);
+    let (input, window) = (file.last, file.window());
+    file.aggregate("sums", Some("record.key"), &window, VALUES);
+    match file.random.below(4) {
+        0 => {}
+        1 => totals(file, true),
+        2 => totals(file, false),
+        _ => {
+            file.last = input;
+            file.filter("large", "record.v > 2");
+            file.aggregate("others", Some("record.key"), &window, "n = 'count()'");
+            let key = "[record.key, record.window_start]";
+            file.join([("sums", key), ("others", key)], "");
+            return sinks(file, "string(record.key[0]) + record.key[1]");
+        }
+    }
+    group_sinks(file);
+}
+
+/// Returns whether it writes a table.
+fn order(file: &mut Writer) -> bool {
+    streams(file);
+    file.filter("whole", "has(record.key)");
+    match file.random.below(3) {
+        0 => _ = copies(file),
+        1 => {
+            file.add("ways", "route", "routes = { short = 'record.id % 3 == 0', long = true }");
+            file.last = "ways.long";
+            file.map("doubled", r#"record + {"v": 2 * record.v}"#);
+            file.union("again", ["ways.short", "doubled"]);
+        }
+        _ => _ = file.map("same", "record"),
+    }
+    let choice = file.random.below(3);
+    if choice != 0 {
+        sums(file, "record.key", false);
+    }
+    if choice != 1 {
+        file.table_sink();
+    }
+    file.stream_sink();
+    choice != 1
+}
+
+/// The rows of the table `t`, through operators without state. No two that it gives have one `key`.
+fn rows(file: &mut Writer) {
+    file.table_source("t").map("rows", "record.row");
+    match file.random.below(5) {
+        0 => {}
+        1 => _ = file.filter("some", "record.v > 1"),
+        2 => {
+            let copy = r#"record + {"key": int(record.key) + 100 * i, "v": 12 / record.v}"#;
+            file.flat_map(
+                "copies",
+                &format!("[0, 1, 2].filter(i, i < record.id % 4).map(i, {copy})"),
+            );
+        }
+        3 => {
+            file.add("ways", "route", "routes = { short = 'record.v < 2', long = 'record.v < 5' }");
+            file.last = "ways.long";
+            file.map("doubled", r#"record + {"v": 2 * record.v}"#);
+            file.union("again", ["ways.short", "doubled"]);
+        }
+        _ => {
+            file.map("twin", r#"record + {"key": int(record.key) + 100, "group": record.id % 4}"#);
+            file.union("twice", ["rows", "twin"]);
+        }
+    }
+}
+
+fn views(file: &mut Writer, starts_late: bool) {
+    file.may_reset = file.random.one_in(2);
+    rows(file);
+    match file.random.below(6) {
+        // Several rows write one. A snapshot does not tell which was the last.
+        0 if !starts_late && matches!(file.last, "rows" | "some" | "again") => {
+            sinks(file, "record.group")
+        }
+        0 | 1 => sinks(file, "record.key"),
+        choice => {
+            let has_window = file.random.one_in(2);
+            sums(file, "record.group", has_window);
+            if choice > 3 {
+                let has_second_window = has_window && file.random.one_in(2);
+                totals(file, has_second_window);
+            }
+            group_sinks(file);
+        }
+    }
+}
+
+fn lookups(file: &mut Writer) {
+    streams(file);
+    let stream = (file.last, "record.v == 5 ? null : record.key");
+    rows(file);
+    let key = match file.random.below(3) {
+        0 => "record.group",
+        1 => "record.key",
+        _ => {
+            sums(file, "record.group", false);
+            "record.key"
+        }
+    };
+    let (table, is_swapped) = ((file.last, key), file.random.one_in(3));
+    file.join(if is_swapped { [table, stream] } else { [stream, table] }, "");
+    file.takes_rows = false;
+    if file.random.one_in(3) {
+        let row = if is_swapped { "record.left" } else { "record.right" };
+        file.map("found", &format!(r#"{{"key": record.key, "v": {row}.v, "pair": record}}"#));
+        let window = file.window();
+        file.aggregate("met", Some("record.key"), &window, VALUES);
+    }
+    file.stream_sink();
+}
+
+fn pairs(file: &mut Writer) {
+    rows(file);
+    let left = (file.last, "record.group");
+    let right = ("u", file.random.pick(&["record.key", "record.row.v"]));
+    file.table_source("u").join([left, right], "");
+    if file.random.one_in(2) {
+        return sinks(file, r#"string(record.left.key) + "/" + record.right.key"#);
+    }
+    file.may_reset = file.random.one_in(2);
+    file.map("found", r#"{"key": record.key, "v": record.right.row.v}"#);
+    sums(file, "record.key", false);
+    group_sinks(file);
+}
