@@ -1,6 +1,7 @@
 //! The end of a run with flows: the clients stop, windows close, and the checker compares.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde_json::Value as Json;
 use tailrace_client_machines::{Answer, Question};
@@ -47,6 +48,7 @@ impl World {
         }
         let read = async move |log: &Log| read_input(log, run).await;
         let input = self.perform(client, "the input is read", read)?;
+        self.trace_input(&input);
         let unclosed = self.await_closed_windows(client, &drawn.flow, &input)?;
         let written = self.drain_flow(client, &drawn.flow)?;
         let comparison = Comparison::new(&drawn.flow, &input, &written);
@@ -109,6 +111,17 @@ impl World {
         let name = file.name.clone();
         self.perform(client, "a flow drains", async move |log| commands::drain(log, &name).await)
             .inspect_err(|_| (0..2).for_each(|_| self.trace_tasks(&file.name)))
+    }
+
+    fn trace_input(&self, Input { streams, tables, start }: &Input) {
+        let trace = |text: fmt::Arguments| self.observer.trace(self.now, text);
+        trace(format_args!("the flow has started at position {start}"));
+        for (name, records) in streams {
+            records.iter().for_each(|record| trace(format_args!("{name}: {record:?}")));
+        }
+        for (name, changes) in tables {
+            changes.iter().for_each(|change| trace(format_args!("{name}: {change:?}")));
+        }
     }
 
     fn trace_tasks(&mut self, name: &str) {
