@@ -53,8 +53,9 @@ impl Runner {
             signal.edition > self.output.signal.edition
                 && self.next.as_ref().is_some_and(|next| next.restarts())
         };
-        let is_due = !self.state.touched.is_empty()
-            && (signal.position > self.output.signal.position || drains || halts());
+        // The rows that a table began with are one change, however they came to be there.
+        let is_whole = signal.position > self.output.signal.position && signal.position >= LIVE;
+        let is_due = !self.state.touched.is_empty() && (is_whole || drains || halts());
         if is_due {
             chain!(self, signal.watermark).finish_change(keeper);
         }

@@ -271,7 +271,7 @@ impl Runner {
         let (signal, state) = (self.output.signal, &self.state);
         let positions = [
             self.switch_at,
-            (!state.touched.is_empty()).then(|| signal.position.next()),
+            (!state.touched.is_empty()).then(|| signal.position.next().max(LIVE)),
             state.has_stale_rows.then_some(LIVE),
         ];
         let own = Demand {

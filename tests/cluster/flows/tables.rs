@@ -70,8 +70,12 @@ fn an_aggregate_is_over_the_current_rows_and_gives_each_new_result_once() {
 #[test]
 fn a_row_is_taken_back_by_what_it_has_contributed_and_a_reset_reads_the_table_again() {
     let fleet = with_tables();
+    for row in [item("lamp", "hall", 10), item("rug", "hall", 5), item("box", "attic", 1)] {
+        fleet.done(&format!("table put stock {row}")).unwrap();
+    }
     fleet.start_flow(&by_room("true", "")).unwrap();
-    change(&fleet, &[item("lamp", "hall", 10), item("rug", "hall", 5), item("box", "attic", 1)]);
+    change(&fleet, &[]);
+    assert_eq!(fleet.read("a.out").unwrap().len(), 2);
     let large = "record.row.units > 7";
     update(&fleet, &by_room(large, ", state = 'keep'"), "");
     change(&fleet, &[json!("rug")]);
@@ -103,6 +107,10 @@ fn a_copy_loses_a_row_when_the_record_that_wrote_it_last_is_withdrawn() {
     assert_eq!(rows(&fleet, "view"), [row("old", "lamp"), row("red", "rug")]);
     change(&fleet, &[json!("rug")]);
     assert_eq!(rows(&fleet, "view"), [row("old", "lamp")]);
+    // Somebody else has been quicker.
+    fleet.done("table delete view old").unwrap();
+    change(&fleet, &[json!("lamp"), json!({"sku": "box", "tags": ["big"]})]);
+    assert_eq!(rows(&fleet, "view"), [row("big", "box")]);
     assert_eq!(fleet.read("a.errors").unwrap(), [""; 0]);
 }
 

@@ -228,8 +228,9 @@ impl Errands {
             _ => 0,
         };
         let is_resident = errand.once.as_ref().is_some_and(|once| once.origin.is_some());
+        let is_final = [0, Refusal::Misfit.code(), Refusal::Unmet.code()].contains(&code);
         match (frame.kind, &mut errand.once) {
-            _ if is_resident && code != 0 && code != Refusal::Misfit.code() => {
+            _ if is_resident && !is_final => {
                 errand.recall();
                 self.resting.push(request);
                 routes.watch();
