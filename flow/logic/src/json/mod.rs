@@ -16,8 +16,6 @@ mod number;
 mod read;
 mod write;
 
-use wide::u8x16;
-
 use self::read::Reader;
 use self::write::Writer;
 use crate::{Fault, Scope, Value};
@@ -70,30 +68,5 @@ impl<'a> Value<'a> {
         let (mut bytes, bytes_max) = (Vec::new(), 2 << 20);
         self.encode(&mut bytes, bytes_max).inspect_err(|_| _ = scope.spend_bytes(bytes_max))?;
         scope.text(&String::from_utf8_lossy(&bytes))
-    }
-}
-
-/// Where the next byte is that JSON escapes in text, or else the end.
-#[inline(always)]
-fn next_special(bytes: &[u8], mut from: usize) -> usize {
-    let specials = |chunk: &[u8; 16]| {
-        let chunk = u8x16::from_array(*chunk);
-        let controls = chunk.min(u8x16::splat(0x1F)).simd_eq(chunk);
-        (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\')) | controls)
-            .to_bitmask()
-    };
-    while let Some(chunk) = bytes[from..].first_chunk() {
-        match specials(chunk) {
-            0 => from += 16,
-            found => return from + found.trailing_zeros() as usize,
-        }
-    }
-    let left = bytes.len() - from;
-    from + match bytes.last_chunk() {
-        Some(chunk) => left.min((specials(chunk) >> (16 - left)).trailing_zeros() as usize),
-        None => {
-            let is_special = |&byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
-            bytes[from..].iter().position(is_special).unwrap_or(left)
-        }
     }
 }

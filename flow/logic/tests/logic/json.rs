@@ -118,3 +118,43 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_flaw_after_a_tag_is_named_with_its_place() {
+    let fault = Value::unpack(b"\xff[T1,D2 3]", &Scope::default()).unwrap_err();
+    assert_eq!(fault, "it is not JSON: expected `,` or `]` at byte 8");
+}
+
+proptest! {
+    #[test]
+    fn a_float_is_written_as_serde_json_writes_it(
+        any in prop::num::f64::NORMAL | prop::num::f64::SUBNORMAL | prop::num::f64::ZERO,
+        digits in -99_999..99_999,
+        exponent in -14..20,
+    ) {
+        for float in [any, -any, format!("{digits}e{exponent}").parse().unwrap()] {
+            prop_assert_eq!(json(Value::Float(float)), serde_json::to_string(&float).unwrap());
+        }
+    }
+
+    #[test]
+    fn long_text_is_appended_whole(part in r#"[aé"\x01]{1,9}"#, count in 0..2000usize, before in 0..2000usize) {
+        let (text, mut buffer) = (part.repeat(count), vec![7; before]);
+        let expected = serde_json::to_vec(&text).unwrap();
+        Value::Text(&text).encode(&mut buffer, expected.len()).unwrap();
+        prop_assert_eq!(buffer, [vec![7; before], expected].concat());
+    }
+}
+
+#[test]
+fn a_number_is_kept_up_to_the_range_of_a_float() {
+    let nines = |count| "9".repeat(count);
+    let kept = "-0 0.0 0e999999999 1e-999999999 1.7976931348623157e308 -9223372036854775809";
+    for number in kept.split(' ').map(String::from).chain([18, 19, 20, 39, 308].map(nines)) {
+        assert_eq!(evaluate_on(&format!("[{number},1]"), "record"), Ok(format!("[{number},1]")));
+    }
+    let refused = "0e1000000000 1e-1000000000 1e-99999999999999999999 1.8e308 -1e99999999999";
+    for number in refused.split(' ').map(String::from).chain([309, 5000].map(nines)) {
+        assert!(evaluate_on(&number, "record").unwrap_err().contains("out of range"), "{number}");
+    }
+}
