@@ -30,16 +30,25 @@ impl Search {
     }
 
     pub fn compile(pattern: &str) -> Result<Regex, Fault> {
-        let build = |translated: String| {
-            let built =
-                RegexBuilder::new(&translated).octal(true).size_limit(COMPILED_BYTES_MAX).build();
+        let build = |pattern: &str| {
+            let mut builder = RegexBuilder::new(pattern);
+            builder.octal(true).nest_limit(re2::TRANSLATED_NESTING_MAX);
+            builder.size_limit(COMPILED_BYTES_MAX).build()
+        };
+        let build_either = |translated: String| {
+            let built = build(&translated).or_else(|error| match error {
+                // A class such as `[\w\PL]` is small only while `\w` covers Unicode, and a stored
+                // flow must still compile.
+                regex::Error::CompiledTooBig(_) => build(pattern),
+                _ => Err(error),
+            });
             built.map_err(|error| {
                 let text = error.to_string();
                 text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
             })
         };
         re2::translate(pattern)
-            .and_then(build)
+            .and_then(build_either)
             .map_err(|cause| format!("'{pattern}' is not a regular expression: {cause}"))
     }
 

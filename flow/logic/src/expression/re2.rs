@@ -1,87 +1,93 @@
 //! Gives a pattern the meaning that it has in RE2, which is CEL's.
 //!
-//! The `regex` crate has nearly the same syntax, but its `\d`, `\w`, `\s` and `\b` cover Unicode, its
-//! `\<` and `\>` are the ends of words, and its classes can be nested and combined.
+//! The `regex` crate has nearly the same syntax, but its `\d`, `\w`, `\s` and `\b` cover Unicode, and
+//! its `\<` and `\>` are the ends of words. Its nested and combined classes and its `\b{…}` stay,
+//! since stored flows may use them.
 
 use regex_syntax::ast::parse::ParserBuilder;
 use regex_syntax::ast::{
-    AssertionKind, Ast, ClassBracketed, ClassPerl, ClassPerlKind, ClassSet, ClassSetItem, Literal,
-    LiteralKind,
+    self, AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSetItem, Literal, LiteralKind, Span,
+    Visitor,
 };
+
+/// How deep a pattern may be nested.
+const NESTING_MAX: u32 = 250;
+/// A translation may put a class and its members in the place of one escape.
+pub(super) const TRANSLATED_NESTING_MAX: u32 = NESTING_MAX + 2;
 
 /// The same pattern for the `regex` crate, with its option for octal escapes. An error is the cause.
 pub(super) fn translate(pattern: &str) -> Result<String, String> {
-    let mut tree = parse(pattern)?;
-    rewrite(&mut tree)?;
-    Ok(tree.to_string())
+    let tree = ParserBuilder::new().octal(true).nest_limit(NESTING_MAX).build().parse(pattern);
+    let tree = tree.map_err(|error| error.kind().to_string())?;
+    ast::visit(&tree, Translation { pattern, copied_bytes: 0, result: String::new() })
 }
 
-fn parse(pattern: &str) -> Result<Ast, String> {
-    ParserBuilder::new()
-        .octal(true)
-        .build()
-        .parse(pattern)
-        .map_err(|error| error.kind().to_string())
+/// It replaces parts of the pattern's text. A printed tree can mean something else: `\0401` would
+/// lose its zero, and `(?x)[a& &b]` its space.
+struct Translation<'a> {
+    pattern: &'a str,
+    copied_bytes: usize,
+    result: String,
 }
 
-fn rewrite(tree: &mut Ast) -> Result<(), String> {
-    match tree {
-        Ast::ClassPerl(class) => *tree = Ast::class_bracketed(ascii(class)?),
-        Ast::ClassBracketed(class) => match &mut class.kind {
-            ClassSet::Item(item) => rewrite_item(item)?,
-            ClassSet::BinaryOp(_) => {
-                return Err("RE2 has no &&, -- or ~~ in a class. Escape these characters".into());
-            }
-        },
-        Ast::Assertion(assertion) => {
-            *tree = parse(match assertion.kind {
+impl Translation<'_> {
+    fn replace(&mut self, span: Span, new: &str) {
+        self.result.extend([&self.pattern[self.copied_bytes..span.start.offset], new]);
+        self.copied_bytes = span.end.offset;
+    }
+
+    fn replace_class(&mut self, class: &ClassPerl) {
+        let members = match class.kind {
+            ClassPerlKind::Digit => "0-9",
+            ClassPerlKind::Space => r"\t\n\f\r\x20",
+            ClassPerlKind::Word => "0-9A-Za-z_",
+        };
+        self.replace(class.span, &format!("[{}{members}]", if class.negated { "^" } else { "" }));
+    }
+}
+
+impl Visitor for Translation<'_> {
+    type Output = String;
+    type Err = String;
+
+    fn finish(self) -> Result<String, String> {
+        Ok(self.result + &self.pattern[self.copied_bytes..])
+    }
+
+    fn visit_pre(&mut self, tree: &Ast) -> Result<(), String> {
+        let span = *tree.span();
+        match tree {
+            Ast::ClassPerl(class) => self.replace_class(class),
+            Ast::Assertion(assertion) => match assertion.kind {
                 AssertionKind::StartLine
                 | AssertionKind::EndLine
                 | AssertionKind::StartText
-                | AssertionKind::EndText => return Ok(()),
-                AssertionKind::WordBoundary => r"(?-u:\b)",
-                AssertionKind::NotWordBoundary => r"(?-u:\B)",
-                AssertionKind::WordBoundaryStartAngle => "<",
-                AssertionKind::WordBoundaryEndAngle => ">",
-                _ => return Err(r"RE2 has no \b{…}. Write \b".into()),
-            })?;
+                | AssertionKind::EndText => {}
+                AssertionKind::WordBoundaryStartAngle => self.replace(span, "<"),
+                AssertionKind::WordBoundaryEndAngle => self.replace(span, ">"),
+                _ => {
+                    let boundary = &self.pattern[span.start.offset..span.end.offset];
+                    self.replace(span, &format!("(?-u:{boundary})"));
+                }
+            },
+            Ast::Literal(literal) if is_backreference(literal) => {
+                return Err("backreferences are not supported".into());
+            }
+            _ => {}
         }
-        Ast::Literal(literal) if is_backreference(literal) => {
-            return Err("backreferences are not supported".into());
-        }
-        Ast::Repetition(repetition) => rewrite(&mut repetition.ast)?,
-        Ast::Group(group) => rewrite(&mut group.ast)?,
-        Ast::Alternation(choices) => choices.asts.iter_mut().try_for_each(rewrite)?,
-        Ast::Concat(parts) => parts.asts.iter_mut().try_for_each(rewrite)?,
-        Ast::Empty(_) | Ast::Flags(_) | Ast::Literal(_) | Ast::Dot(_) | Ast::ClassUnicode(_) => {}
+        Ok(())
     }
-    Ok(())
-}
 
-fn rewrite_item(item: &mut ClassSetItem) -> Result<(), String> {
-    match item {
-        ClassSetItem::Perl(class) => *item = ClassSetItem::Bracketed(ascii(class)?.into()),
-        ClassSetItem::Union(union) => union.items.iter_mut().try_for_each(rewrite_item)?,
-        ClassSetItem::Bracketed(_) => {
-            return Err(r"RE2 has no class inside a class. Write \[ for a bracket".into());
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), String> {
+        if let ClassSetItem::Perl(class) = item {
+            self.replace_class(class);
         }
-        _ => {}
+        Ok(())
     }
-    Ok(())
 }
 
 /// Such as `\1`. RE2 takes only `\0` and longer numbers for octal.
 fn is_backreference(literal: &Literal) -> bool {
     let length = literal.span.end.offset - literal.span.start.offset;
     literal.kind == LiteralKind::Octal && length == 2 && literal.c != '\0'
-}
-
-fn ascii(class: &ClassPerl) -> Result<ClassBracketed, String> {
-    let members = parse(match class.kind {
-        ClassPerlKind::Digit => "[0-9]",
-        ClassPerlKind::Space => r"[\t\n\f\r\x20]",
-        ClassPerlKind::Word => "[0-9A-Za-z_]",
-    })?;
-    let Ast::ClassBracketed(members) = &members else { unreachable!("each is in brackets") };
-    Ok(ClassBracketed { negated: class.negated, ..(**members).clone() })
 }

@@ -39,14 +39,8 @@ fn the_rest_is_as_in_re2() {
             ),
         ],
     );
-    check_faults(
-        "null",
-        &[
-            ("'a'.matches('[a&&b]')", "RE2 has no &&"),
-            ("'a'.matches('[a[b]]')", "no class inside a class"),
-            (r"'a'.matches(r'(a)\1')", "not a regular expression"),
-        ],
-    );
+    check("null", &[(r"'a 1'.find(r'\0401')", r#"" 1""#)]);
+    check_faults("null", &[(r"'a'.matches(r'(a)\1')", "not a regular expression")]);
 }
 
 #[test]
