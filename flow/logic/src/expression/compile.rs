@@ -1,7 +1,5 @@
 //! From CEL's syntax tree to ours. Every name is looked up here, so none can fail while a flow runs.
 
-use std::cmp::Ordering;
-
 use cel::common::ast::{
     CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, MapExpr, operators as names,
 };
@@ -114,22 +112,12 @@ impl<'a> Compiler<'a> {
         for entry in &map.entries {
             let EntryExpr::MapEntry(entry) = &entry.expr else { continue };
             let name = self.node(&entry.key)?;
-            let is_same = |(other, _): &(Node, Node)| match (&name, other) {
-                (Node::Text(name), Node::Text(other)) => name == other,
-                (Node::Constant(key), Node::Constant(other)) => {
-                    key.compare(*other).is_some_and(Ordering::is_eq)
-                }
-                _ => false,
-            };
-            match &name {
-                Node::Constant(key @ (Value::Null | Value::Float(_))) => {
-                    return Err(format!("a field's name is {}, and must be text", key.kind()));
-                }
-                Node::Text(name) if fields.iter().any(is_same) => {
-                    return Err(format!("the field '{name}' is there twice"));
-                }
-                _ if fields.iter().any(is_same) => return Err("a key is there twice".into()),
-                _ => {}
+            if let Node::Text(name) = &name
+                && fields
+                    .iter()
+                    .any(|(other, _)| matches!(other, Node::Text(other) if other == name))
+            {
+                return Err(format!("the field '{name}' is there twice"));
             }
             fields.push((name, self.node(&entry.value)?));
         }

@@ -2,6 +2,8 @@
 //!
 //! JSON has no such value, so one is written out where a key is looked up in it.
 
+use std::cmp::Ordering;
+
 use super::operators::Operator;
 use super::{Absent, Node, Variables};
 use crate::value::quote;
@@ -13,6 +15,8 @@ pub(super) struct Lookup {
     operator: Operator,
     key: Node,
     entries: Vec<(Node, Node)>,
+    /// What is wrong with the keys. As in CEL, it is an error only where the map is evaluated.
+    fault: Option<Fault>,
 }
 
 impl Lookup {
@@ -29,7 +33,8 @@ impl Lookup {
             | (Operator::In, [key, Node::Map(entries, _)])
                 if is_no_object(&entries) =>
             {
-                Node::Lookup(Box::new(Self { operator, key, entries }))
+                let fault = check_keys(&entries).err();
+                Node::Lookup(Box::new(Self { operator, key, entries, fault }))
             }
             (_, sides) => Node::Binary(operator, sides.into()),
         }
@@ -40,6 +45,9 @@ impl Lookup {
         variables: &Variables<'a, '_>,
         scope: &'a Scope,
     ) -> Result<Value<'a>, Fault> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
         let (wanted, mut found) = (self.key.evaluate(variables, scope)?, None);
         for (key, value) in &self.entries {
             let value = value.evaluate(variables, scope)?;
@@ -54,4 +62,22 @@ impl Lookup {
             (_, None) => Err(format!("the key {} is missing", quote(wanted.to_text(scope)?))),
         }
     }
+}
+
+fn check_keys(entries: &[(Node, Node)]) -> Result<(), Fault> {
+    let mut earlier: Vec<Value> = Vec::new();
+    for (key, _) in entries {
+        let &Node::Constant(key) = key else { continue };
+        if matches!(key, Value::Null | Value::Float(_)) {
+            return Err(format!(
+                "a key is {}, and must be text, an integer or a boolean",
+                key.kind()
+            ));
+        }
+        if earlier.iter().any(|&other| key.compare(other).is_some_and(Ordering::is_eq)) {
+            return Err("a key is there twice".into());
+        }
+        earlier.push(key);
+    }
+    Ok(())
 }

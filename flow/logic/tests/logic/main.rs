@@ -7,6 +7,7 @@ mod keys;
 mod numbers;
 mod patterns;
 mod times;
+mod upgrades;
 mod windows;
 
 use tailrace_flow_logic::{Expression, Scope, Value};
