@@ -173,6 +173,14 @@ impl Output {
         self.commit.facts.counts.records_in += u64::from(!self.is_replaying());
     }
 
+    #[inline]
+    pub fn count_ahead(&mut self, change: i64) {
+        if change != 0 && !self.is_replaying() {
+            let count = &mut self.commit.facts.counts.ahead;
+            *count = count.saturating_add_signed(change);
+        }
+    }
+
     /// Counts an output. Returns whether it is new.
     #[inline]
     fn admit(&mut self, bytes: usize) -> bool {

@@ -9,7 +9,6 @@ use tailrace_flow_plan::{Logic, Source};
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{Monotonic, Offset, Position};
 
-use super::event_clock::EventClock;
 use super::runner::Runner;
 use super::ticks::{LogClock, review};
 use crate::pack::Signal;
@@ -69,11 +68,11 @@ impl Cues {
         if source.timing.idle.is_none() && runner.is_at_rest() {
             runner.set_idle(false);
         }
-        self.take_tails(runner, context);
+        self.take_tails(runner, source, context);
         let demand = runner.demand();
         if self.asking.is_none() {
             self.ask(runner, source, (demand, drains), context);
-            self.take_tails(runner, context);
+            self.take_tails(runner, source, context);
         }
         if runner.share.turns > 1 && source.timing.time.is_some() {
             self.review(runner, demand, context);
@@ -92,7 +91,7 @@ impl Cues {
         let idle_at = source.timing.idle.map(|idle| self.resting.1.plus(idle.as_nanos() as u64));
         let is_silent =
             has_clock && signal.idle == 0 && idle_at.is_some_and(|it| context.has_reached(it));
-        let clock = EventClock { watermark: signal.watermark, held: runner.source.held_time };
+        let clock = runner.source.clock(signal.watermark, runner.share);
         let wanted = if has_clock { demand.watermark } else { i64::MAX };
         let tick = self.log_clock.poll_watermark(&source.timing, (clock, signal.idle != 0), wanted);
         if tick.is_err_and(|due| due.is_some_and(|due| context.has_reached(due))) {
@@ -125,7 +124,7 @@ impl Cues {
         }));
     }
 
-    fn take_tails(&mut self, runner: &mut Runner, context: &mut Context) {
+    fn take_tails(&mut self, runner: &mut Runner, source: &Source, context: &mut Context) {
         self.tails.extend(Script::poll_slot(&mut self.asking, context).and_then(Result::ok));
         let (offset, own) = (runner.spot().offset, runner.output.signal);
         while let Some(Tail { signal, silent_at, .. }) =
@@ -138,9 +137,16 @@ impl Cues {
                 reached(Rare::SourceIdle);
                 runner.set_idle(true);
             }
-            if signal.drains > own.drains || signal.watermark > own.watermark {
-                reached_if(signal.watermark > own.watermark, Rare::ClockTicked);
+            reached_if(signal.watermark > own.watermark, Rare::ClockTicked);
+            // The log's clock makes no record late, so a replay needs its tick only to close a window.
+            let first_window = runner.due.first_window(&runner.state.store);
+            let has_effect = source.timing.time.is_some()
+                || first_window.is_some_and(|end| end <= signal.watermark);
+            if signal.drains > own.drains || signal.watermark > own.watermark && has_effect {
                 runner.add_cue(Signal { position: Position(0), ..signal });
+            } else {
+                runner.output.signal.watermark =
+                    runner.output.signal.watermark.max(signal.watermark);
             }
         }
     }
@@ -150,7 +156,8 @@ impl Cues {
         if self.reviewing.is_none()
             && demand.watermark != i64::MAX
             && offset > self.reviewed_until
-            && context.has_reached(self.resting.1.plus(REVIEW_AFTER_NS))
+            && (runner.source.held_time.is_some()
+                || context.has_reached(self.resting.1.plus(REVIEW_AFTER_NS)))
         {
             // The last that it has seen may still have to be borne out.
             self.reviewing = Some(review(runner, Offset(self.reviewed_until.0.saturating_sub(1))));

@@ -10,6 +10,8 @@ pub(super) struct EventClock {
     pub watermark: i64,
     /// The first time of all, or one that has leapt ahead. It counts once the next bears it out.
     pub held: Option<i64>,
+    /// If so, the next that it sees is not the stream's next, and only a review can bear a time out.
+    pub shares_stream: bool,
 }
 
 impl EventClock {
@@ -27,7 +29,7 @@ impl EventClock {
         if let Some(held) = self.held.take() {
             let (is_borne_out, was_counted) = (time >= held - DAY_MS, self.watermark != i64::MIN);
             ahead = i64::from(!is_borne_out) - i64::from(was_counted);
-            if is_borne_out {
+            if is_borne_out && !self.shares_stream {
                 self.watermark = self.watermark.max(held - timing.lateness_ms);
             }
         }
@@ -38,6 +40,15 @@ impl EventClock {
         }
         self.watermark = self.watermark.max(time - timing.lateness_ms);
         ahead
+    }
+
+    /// Takes a watermark that comes from no record of its own. Returns the same.
+    pub fn raise(&mut self, timing: &Timing, watermark: i64) -> i64 {
+        let is_counted = |clock: &Self| clock.held.is_some() && clock.watermark != i64::MIN;
+        let was_counted = is_counted(self);
+        self.watermark = self.watermark.max(watermark);
+        self.held.take_if(|held| *held - timing.lateness_ms <= self.watermark);
+        i64::from(is_counted(self)) - i64::from(was_counted)
     }
 }
 
@@ -57,7 +68,8 @@ mod tests {
             idle: None,
             advances_when_idle: false,
         };
-        let (mut clock, mut ahead) = (EventClock { watermark: i64::MIN, held: None }, 0);
+        let (mut clock, mut ahead) =
+            (EventClock { watermark: i64::MIN, held: None, shares_stream: false }, 0);
         let all = hours.iter().map(|hour| {
             ahead += clock.observe(&timing, hour * HOUR_MS, 1000 * HOUR_MS);
             (clock.watermark != i64::MIN).then_some(clock.watermark / HOUR_MS)

@@ -185,7 +185,7 @@ impl Inbox {
             }
             Item::Signal(told) => *heard = Signal { idle: told.idle, ..old.at_least(*told) },
         }
-        if *heard != old || self.merges {
+        if *heard != old || self.merges || matches!(item, Item::Signal(_)) {
             self.combine(own);
         }
     }
@@ -196,7 +196,9 @@ impl Inbox {
     pub fn combine(&self, own: &mut Signal) {
         let (mut all, mut awake, mut position, mut drains) = (0, 0, Position::MAX, u32::MAX);
         for channel in &self.channels {
-            (all, awake) = (all | channel.clocks, awake | channel.clocks & !channel.heard.idle);
+            // What waits may be a record, and the watermark has to wait for that.
+            let idle = if channel.queue.is_empty() { channel.heard.idle } else { 0 };
+            (all, awake) = (all | channel.clocks, awake | channel.clocks & !idle);
             (position, drains) =
                 (position.min(channel.position()), drains.min(channel.heard.drains));
         }

@@ -361,7 +361,11 @@ impl Runner {
             ),
             _ => return self.take_input(),
         };
-        Ok(self.knows(signal.edition).then_some(Ending { spot, signal, pack: None }))
+        if !self.knows(signal.edition) {
+            return Ok(None);
+        }
+        self.raise_clock(signal.watermark);
+        Ok(Some(Ending { spot, signal, pack: None }))
     }
 
     #[inline]

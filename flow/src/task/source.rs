@@ -31,6 +31,11 @@ impl SourceMark {
         if position < self.snapshot_until { position } else { position.plus(LIVE.0) }
     }
 
+    #[inline]
+    pub(super) fn clock(&self, watermark: i64, share: Share) -> EventClock {
+        EventClock { watermark, held: self.held_time, shares_stream: share.turns > 1 }
+    }
+
     /// The tasks of one stream take its records in turn, as did those before a restart.
     #[inline]
     fn is_own(&self, offset: Offset, share: Share) -> bool {
@@ -41,6 +46,15 @@ impl SourceMark {
 }
 
 impl Runner {
+    /// A cue is about to raise its watermark to this.
+    pub(super) fn raise_clock(&mut self, watermark: i64) {
+        if let Logic::Source(source) = &self.program.plan.operators[self.head].logic {
+            let mut clock = self.source.clock(self.output.signal.watermark, self.share);
+            self.output.count_ahead(clock.raise(&source.timing, watermark));
+            self.source.held_time = clock.held;
+        }
+    }
+
     /// Gives `None` if it has to switch first.
     #[inline]
     pub(super) fn take_record(&mut self) -> Result<Option<Ending>, Trouble> {
@@ -102,13 +116,8 @@ impl Runner {
         match read((chain.plan, source), stored, change, &mut envelope, chain.scope) {
             Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),
             Ok(record) => {
-                let mut clock =
-                    EventClock { watermark: chain.watermark, held: self.source.held_time };
-                let ahead = clock.observe(&source.timing, envelope.time, appended);
-                if ahead != 0 && !chain.output.is_replaying() {
-                    let count = &mut chain.output.commit.facts.counts.ahead;
-                    *count = count.saturating_add_signed(ahead);
-                }
+                let mut clock = self.source.clock(chain.watermark, self.share);
+                chain.output.count_ahead(clock.observe(&source.timing, envelope.time, appended));
                 self.source.held_time = clock.held;
                 (chain.watermark, ending.signal.watermark) = (clock.watermark, clock.watermark);
                 chain.feed(at, 0, record, &envelope);

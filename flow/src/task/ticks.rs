@@ -81,7 +81,8 @@ pub(super) fn review(runner: &Runner, from: Offset) -> Script<i64> {
     let (program, at): (Rc<Program>, _) = (runner.program.clone(), runner.head);
     let (streams, until) = (program.tasks[runner.number], runner.spot().offset);
     let from = from.max(streams.start).max(Offset(until.0.saturating_sub(REVIEWED_RECORDS_MAX)));
-    let clock = EventClock { watermark: runner.output.signal.watermark, held: None };
+    let clock =
+        EventClock { watermark: runner.output.signal.watermark, held: None, shares_stream: false };
     Script::new(async move |log| {
         let (tail, mut scope) = (log.tail(streams.input).await?.0, Scope::default());
         let clock =
