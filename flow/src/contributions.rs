@@ -137,8 +137,7 @@ impl Contributions {
         self.by_id.insert(Contribution { member, pane, key });
     }
 
-    /// Returns what was kept of it.
-    pub fn remove(&mut self, store: &mut Store, contribution: &Contribution) -> Vec<u8> {
+    pub fn remove(&mut self, store: &mut Store, contribution: &Contribution) {
         let Contribution { member, pane, key } = contribution;
         let value =
             store.remove(*pane, &member.entry_key(key)).expect("the index follows the store");
@@ -154,7 +153,6 @@ impl Contributions {
         if groups.is_empty() {
             self.by_pane.remove(pane);
         }
-        value
     }
 
     /// The store has dropped it already.

@@ -168,9 +168,12 @@ impl Files {
         Ok(Plan { has_typed_keys: self.has_typed_keys, ..plan })
     }
 
-    /// Whether a user would call them the same.
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (&self.text, &self.modules, &self.tablets) == (&other.text, &other.modules, &other.tablets)
+    /// Whether these, which are stored, are what a start of the `given` has stored.
+    pub(crate) fn come_from(&self, given: &Self) -> bool {
+        let mut migrated = given.clone();
+        let is_migrated = self.has_typed_keys && version1::definition(&mut migrated).is_ok();
+        (self.text == given.text || is_migrated && self.text == migrated.text)
+            && (&self.modules, &self.tablets) == (&given.modules, &given.tablets)
     }
 }
 

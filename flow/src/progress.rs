@@ -1,7 +1,7 @@
 //! Commits: the records of a task's progress stream. Each is in one entry with the output before it.
 //!
 //! ```text
-//! commit   │ format: 8 │ Facts: 200 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
+//! commit   │ format: 8 │ Facts: 208 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
 //! list     │ count: 4 │ items … │
 //! ```
 
@@ -116,12 +116,14 @@ pub(crate) struct Facts {
     pub offer: Offer,
     /// A table sink's next write has no lower id.
     pub next_request: RequestId,
+    /// Below this offset every time moves a source's watermark, as it did in [version 1](version1).
+    pub believes_until: Offset,
     pub counts: Counts,
     pub keys: u64,
     pub state_bytes: u64,
 }
 
-const _: () = assert!(size_of::<Facts>() == 200 && size_of::<Cue>() == 64);
+const _: () = assert!(size_of::<Facts>() == 208 && size_of::<Cue>() == 64);
 
 impl InputPlace {
     pub const MAX: Self = Self { offset: Offset::MAX, item: u64::MAX };

@@ -11,14 +11,14 @@ use tailrace_flow_plan::{Carry, Contents, Logic, Rewind, Stage};
 use tailrace_wire::flows::{Flow, FlowWish};
 use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::tables::Wish;
-use tailrace_wire::{Claim, Edition, Epoch, Offset};
+use tailrace_wire::{Claim, Edition, Epoch, Offset, Position};
 
 use crate::admin::{hold_sources, last_commit};
 use crate::chain::{carry_over, owner_of};
 use crate::checkpoint::{Loader, Mark, Saver};
 use crate::contributions::Member;
 use crate::definition::Streams;
-use crate::envelope::Id;
+use crate::envelope::{Id, LIVE};
 use crate::pack::Signal;
 use crate::progress::{Counts, InputPlace, Saved, Spot};
 use crate::store::Store;
@@ -112,18 +112,34 @@ struct Division {
 }
 
 impl Restart<'_> {
-    /// The marks of the old tasks that a source's task goes on from.
-    fn predecessors(&self, task: usize) -> Vec<&Mark> {
+    /// The marks of the old tasks that have read a source's task's input, under the same name.
+    fn former_readers(&self, task: usize) -> Vec<&Mark> {
         let (old, head) = (self.old, self.new.plan.head(self.new.plan.stage_of(task)));
-        let goes_on = match &head.logic {
-            Logic::Source(source) if source.gives_rows => self.rewind == Rewind::None,
-            Logic::Source(_) => self.rewind != Rewind::All,
-            _ => false,
-        };
-        let former = old.plan.named(&head.name).filter(|_| goes_on);
+        let former = old.plan.named(&head.name);
         let tasks = former.map_or(0..0, |(_, former)| old.plan.stages[former.stage].tasks.clone());
         let tasks = tasks.filter(|&former| old.tasks[former].input == self.new.tasks[task].input);
         tasks.map(|former| &self.marks[former]).collect()
+    }
+
+    /// The same, if it goes on from where they have halted.
+    fn predecessors(&self, task: usize) -> Vec<&Mark> {
+        let begins_again = match self.rewind {
+            Rewind::None => false,
+            Rewind::Tables => self.gives_rows(task),
+            Rewind::All => true,
+        };
+        if begins_again { Vec::new() } else { self.former_readers(task) }
+    }
+
+    fn gives_rows(&self, task: usize) -> bool {
+        let plan = &self.new.plan;
+        matches!(&plan.head(plan.stage_of(task)).logic, Logic::Source(source) if source.gives_rows)
+    }
+
+    /// Whether every row of its tables is about to come again.
+    fn rereads(&self) -> bool {
+        let mut tasks = (0..self.new.tasks.len()).filter(|&task| self.gives_rows(task));
+        self.rewind != Rewind::None && tasks.all(|task| self.new.tasks[task].takes_snapshot)
     }
 
     fn streams(&self, task: usize) -> Streams {
@@ -144,6 +160,14 @@ impl Restart<'_> {
             waiting: vec![InputPlace::MAX; channels],
             ..Mark::default()
         };
+        // Streams go on from where they were, so their records have to meet the rows as of then.
+        if let [former] = self.former_readers(task)[..]
+            && self.rewind == Rewind::Tables
+            && self.gives_rows(task)
+        {
+            let halted_at = Position(former.signal.position.since(LIVE));
+            mark.source.snapshot_until = former.source.snapshot_until.max(halted_at);
+        }
         // The tasks that have shared a stream have each halted at an offset of their own.
         let readers = self.predecessors(task);
         if let Some(first) = readers.iter().min_by_key(|reader| reader.spot.offset) {
@@ -190,7 +214,11 @@ impl Restart<'_> {
         };
         let (own, was) = (&new.operators[at], &old.operators[was]);
         let carry = self.new.update.as_ref().map_or(Carry::Keep, |update| update.carry(at));
-        let rereads = self.rewind != Rewind::None && own.properties.takes == Contents::Rows;
+        let rereads = own.properties.takes == Contents::Rows && self.rereads();
+        let is_row = |member: Member| {
+            let side = usize::from(member.side);
+            rereads && side < own.inputs.len() && new.input_of(at, side).gives == Contents::Rows
+        };
         // The times of a new input may begin before the old watermark.
         let is_new =
             |task: usize| new.channels(task).is_empty() && self.predecessors(task).is_empty();
@@ -208,7 +236,7 @@ impl Restart<'_> {
             ));
             for (pane, entry) in store.all() {
                 let store = division.stores.entry(owner_of(own, entry.key())).or_default();
-                match Member::split(entry.key()).filter(|_| rereads) {
+                match Member::split(entry.key()).filter(|&(member, _)| is_row(member)) {
                     // Such a row is deleted, unless what is read again writes it again.
                     Some((member, row)) if own.is_table_sink() => {
                         store.put(pane, &Member { id: Id::STALE, ..member }.entry_key(row), &[])

@@ -6,9 +6,12 @@
 //! Mark     │ base: 8 │ Spot: 16 │ Signal: 24 │ has_copies: 8 │ list of Signal │ list of Offset │
 //! ```
 //!
-//! Its records get the position 0, so a task takes them as they come. No source counts as idle.
+//! Its records get the position 0, so a task takes them as they come. A replay of what it has committed must
+//! close the same windows as it did, or they would be given twice. So its idle channels stay so until their
+//! senders speak again, and its sources believe every time that they have already read.
 
 use tailrace_flow_logic::parse_duration;
+use tailrace_flow_plan::Sources;
 use tailrace_wire::{Edition, Malformed, Offset, Position, take, take_bytes};
 use toml_edit::{DocumentMut, TableLike, value};
 use zerocopy::FromBytes;
@@ -19,6 +22,9 @@ use crate::envelope::{Envelope, Role};
 use crate::pack::{self, Item, SIGNAL};
 use crate::progress::{self, Counts, InputPlace, Progress, Saved, take_list};
 
+/// In a signal: the channel is idle by itself, whatever the others of its source are.
+pub(crate) const IDLE: Sources = Sources::MAX;
+
 #[derive(FromBytes)]
 #[repr(C)]
 struct Signal {
@@ -28,7 +34,7 @@ struct Signal {
     is_idle: u32,
 }
 
-#[derive(FromBytes)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 struct Spot {
     offset: Offset,
@@ -67,8 +73,14 @@ struct Facts {
 const _: () = assert!(size_of::<Signal>() == 24 && size_of::<Facts>() == 120);
 
 impl From<Signal> for pack::Signal {
-    fn from(Signal { watermark, edition, drains, .. }: Signal) -> Self {
-        Self { watermark, edition, drains, ..Self::default() }
+    fn from(Signal { watermark, edition, drains, is_idle }: Signal) -> Self {
+        Self {
+            watermark,
+            edition,
+            drains,
+            idle: if is_idle == 0 { 0 } else { IDLE },
+            ..Self::default()
+        }
     }
 }
 
@@ -106,6 +118,7 @@ pub(crate) fn facts_and_cues(
         drains: old.drains,
         edition: old.edition,
         counts: Counts { records_in, records_out, errors, checkpoint_bytes, ahead: 0 },
+        believes_until: old.spot.offset,
         keys: old.keys,
         state_bytes: old.state_bytes,
         ..progress::Facts::default()
@@ -119,7 +132,8 @@ pub(crate) fn facts_and_cues(
 
 /// What follows a mark's base.
 pub(crate) fn mark(bytes: &mut &[u8]) -> Result<Mark, Malformed> {
-    let (spot, signal) = (take::<Spot>(bytes)?.into(), take::<Signal>(bytes)?.into());
+    let (spot, signal) =
+        (take::<Spot>(bytes)?.into(), pack::Signal { idle: 0, ..take::<Signal>(bytes)?.into() });
     let (has_copies, heard) = (take::<u64>(bytes)? != 0, take_list::<Signal>(bytes)?);
     let heard = Vec::from_iter(heard.into_iter().map(Signal::into));
     let mut mark = Mark {

@@ -74,6 +74,16 @@ fn flows_of_version_1_go_on_from_open_windows_a_half_fed_join_and_waiting_input(
         assert_eq!(drained(flow, flow), expected);
     }
 
+    run(&cluster, "append days", b"\"2026-01-05T11:00:00Z\"\n");
+    for flow in ["leap", "idle"] {
+        let counts = json_lines(drained(flow, flow).join("\n").as_bytes());
+        let counts = counts.iter().map(|day| format!("{} {}", day["window_start"], day["n"]));
+        assert_eq!(
+            Vec::from_iter(counts),
+            [r#""2026-01-01T00:00:00Z" 2"#, r#""2026-01-05T00:00:00Z" 2"#]
+        );
+    }
+
     run(&cluster, "append payments", b"{\"id\":\"2\"}\n{\"id\":\"3\"}\n{\"id\":\"4\"}\n");
     assert_eq!(drained("pairs", "pairs"), [r#""1""#, r#""2""#, r#""3""#, r#""4""#]);
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Contents, Logic, Mistake, Operator, Plan};
+use crate::{Contents, Logic, Mistake, Operator, Plan, Rewind, Start};
 
 /// What becomes of an operator's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,9 +151,30 @@ impl Plan {
         }
     }
 
+    /// A source that begins at its table's end is not to read the rows that are there, now or later.
+    pub(crate) fn choose_rewind(
+        &self,
+        old: &Self,
+        states: &[(usize, Carry)],
+    ) -> Result<Rewind, Mistake> {
+        let starting = |start: Start| {
+            let starts = move |logic: &Logic| matches!(logic, Logic::Source(it) if it.gives_rows && it.start == start);
+            self.operators.iter().find(|operator| starts(&operator.logic))
+        };
+        match (starting(Start::Beginning), starting(Start::End)) {
+            _ if !self.needs_rereading(old, states) => Ok(Rewind::None),
+            (None, _) => Ok(Rewind::None),
+            (_, None) => Ok(Rewind::Tables),
+            (_, Some(source)) => Err(source.mistake(
+                "this update has to read the flow's tables again, and with from = \"end\" this one \
+                 would lose its rows. Start the new file as another flow",
+            )),
+        }
+    }
+
     /// Whether some operator would lack the rows that a table already has, or could not tell any more
     /// which of them a withdrawal means.
-    pub(crate) fn needs_rereading(&self, old: &Self, states: &[(usize, Carry)]) -> bool {
+    fn needs_rereading(&self, old: &Self, states: &[(usize, Carry)]) -> bool {
         let wiring = |plan: &Self, operator: &Operator| {
             let before = operator.inputs.iter().map(|input| &plan.operators[input.operator]);
             let ends = Vec::from_iter(before.chain([operator]).map(|its| its.logic.ends()));

@@ -38,6 +38,7 @@ pub struct Properties {
     /// Whether an operator that takes its output needs repeats.
     pub feeds_table: bool,
     leads_to_window: bool,
+    leads_to_table_join: bool,
 }
 
 impl Operator {
@@ -165,12 +166,21 @@ impl Plan {
         let leads_to_window =
             any(|next| next.logic.window().is_some() || next.properties.leads_to_window);
 
+        let leads_to_table_join = any(|next| {
+            let is_join = matches!(next.logic, Logic::Join(..));
+            is_join && next.properties.takes == Contents::Rows
+                || next.properties.leads_to_table_join
+        });
+
         let operator = &mut self.operators[at];
-        operator.properties.leads_to_window = leads_to_window;
+        (operator.properties.leads_to_window, operator.properties.leads_to_table_join) =
+            (leads_to_window, leads_to_table_join);
         let is_stateless = !operator.logic.has_state();
-        // A window's results leave in order, however its records came.
-        let restores_order =
-            matches!(operator.logic, Logic::Aggregate(_)) && operator.closes_windows();
+        // A window's results leave in order, however its records came. To meet a table, they also need
+        // the position of the record that has closed it.
+        let restores_order = matches!(operator.logic, Logic::Aggregate(_))
+            && operator.closes_windows()
+            && !leads_to_table_join;
         let is_ordered = operator.depends_on_order() || feeds_order && !restores_order;
         operator.properties = Properties {
             is_ordered,

@@ -203,10 +203,8 @@ impl Plan {
         changed.extend(states.iter().filter(|its| its.1 != Carry::Keep).map(|its| its.0));
         changed.sort_unstable();
         changed.dedup();
-        let (method, rewind) = match self.needs_rereading(old, &states) {
-            true => (Method::Restart, Rewind::Tables),
-            false => (method, Rewind::None),
-        };
+        let rewind = self.choose_rewind(old, &states)?;
+        let method = if rewind == Rewind::None { method } else { Method::Restart };
         let components = match method {
             Method::Fries => graph.components(&changed),
             Method::Epoch | Method::Restart => vec![self.as_component()],

@@ -15,7 +15,7 @@ use crate::{Files, Log, Trouble};
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
     match log.wish(None).await?.flows.named(&plan.name) {
         Some(old) if old.definitions.is_none() => drop(wish(log, FlowWish::Drop(old.id)).await?),
-        Some(old) if definition(log, old, old.edition).await?.files.is_like(&files) => {
+        Some(old) if definition(log, old, old.edition).await?.files.come_from(&files) => {
             return Ok(false);
         }
         Some(_) => {

@@ -5,15 +5,16 @@
 
 use std::collections::VecDeque;
 
-use tailrace_flow_plan::{Logic, Source};
+use tailrace_flow_plan::{Logic, Origin, Source};
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{Monotonic, Offset, Position};
 
 use super::runner::Runner;
+use super::siblings::Siblings;
 use super::ticks::{LogClock, review};
 use crate::pack::Signal;
 use crate::progress::Demand;
-use crate::{Context, Script};
+use crate::{Context, Script, Trouble};
 
 /// How long a task rests before it looks at its siblings' records.
 const REVIEW_AFTER_NS: u64 = 50_000_000;
@@ -38,6 +39,7 @@ pub(super) struct Cues {
     reviewing: Option<Script<i64>>,
     reviewed_until: Offset,
     reviewed_watermark: i64,
+    siblings: Option<Siblings>,
 }
 
 impl Cues {
@@ -52,15 +54,23 @@ impl Cues {
             reviewing,
             reviewed_until,
             reviewed_watermark: i64::MIN,
+            siblings: None,
         }
     }
 
     /// `drains` is how many the flow has been asked for.
-    pub fn exchange(&mut self, runner: &mut Runner, drains: u32, context: &mut Context) {
+    pub fn exchange(
+        &mut self,
+        runner: &mut Runner,
+        drains: u32,
+        context: &mut Context,
+    ) -> Result<(), Trouble> {
         let program = runner.program.clone();
-        let Logic::Source(source) = &program.plan.operators[runner.head].logic else { return };
+        let Logic::Source(source) = &program.plan.operators[runner.head].logic else {
+            return Ok(());
+        };
         if runner.is_halted {
-            return;
+            return Ok(());
         }
         if self.resting.0 != runner.spot().offset {
             self.resting = (runner.spot().offset, context.now);
@@ -70,20 +80,42 @@ impl Cues {
         }
         self.take_tails(runner, source, context);
         let demand = runner.demand();
+        let followed = self.follow_siblings(runner, source, demand, context)?;
         if self.asking.is_none() {
-            self.ask(runner, source, (demand, drains), context);
+            self.ask(runner, source, (demand, drains, followed), context);
             self.take_tails(runner, source, context);
         }
         if runner.share.turns > 1 && source.timing.time.is_some() {
             self.review(runner, demand, context);
         }
+        Ok(())
+    }
+
+    /// The watermark that an idle tablet may take from the others.
+    fn follow_siblings(
+        &mut self,
+        runner: &Runner,
+        source: &Source,
+        demand: Demand,
+        context: &mut Context,
+    ) -> Result<Option<i64>, Trouble> {
+        let has_own_times = !source.gives_rows && source.timing.time.is_some();
+        let (Origin::Table(_), Some(idle), true) =
+            (&source.origin, source.timing.idle, has_own_times)
+        else {
+            self.siblings.take().inspect(|siblings| siblings.close(context));
+            return Ok(None);
+        };
+        let siblings = self.siblings.get_or_insert_with(|| Siblings::open(runner, context));
+        let watermark = siblings.poll_watermark(idle, demand.watermark, context)?;
+        Ok(watermark.filter(|_| runner.output.signal.idle != 0))
     }
 
     fn ask(
         &mut self,
         runner: &mut Runner,
         source: &Source,
-        (demand, drains): (Demand, u32),
+        (demand, drains, followed): (Demand, u32, Option<i64>),
         context: &mut Context,
     ) {
         let (signal, is_free) = (runner.output.signal, self.tails.is_empty());
@@ -97,12 +129,13 @@ impl Cues {
         if tick.is_err_and(|due| due.is_some_and(|due| context.has_reached(due))) {
             self.log_clock.wants_reading = true;
         }
+        let tick = tick.ok().max(followed.filter(|_| is_free));
         let is_wanted = is_free && demand.position > Position(0) && runner.is_starved();
-        if !(is_silent || tick.is_ok() || is_wanted || drains > self.drains.max(signal.drains)) {
+        if !(is_silent || tick.is_some() || is_wanted || drains > self.drains.max(signal.drains)) {
             return;
         }
         self.drains = drains;
-        let is_advancing = tick.is_ok() && source.timing.time.is_some();
+        let is_advancing = tick.is_some() && source.timing.time.is_some();
         let silent_at = (is_silent || is_advancing).then_some(runner.spot().offset);
         let (streams, watermark) = (runner.program.tasks[runner.number], tick.unwrap_or(i64::MIN));
         self.asking = Some(Script::new(async move |log| {
@@ -130,23 +163,22 @@ impl Cues {
         while let Some(Tail { signal, silent_at, .. }) =
             self.tails.pop_front_if(|tail| tail.end <= offset && runner.is_at_rest())
         {
-            // No output depends on these two, so a replay needs no cue for them.
-            runner.output.signal.position =
-                runner.output.signal.position.max(runner.source.position_of(signal.position));
             if silent_at == Some(offset) && own.idle == 0 {
                 reached(Rare::SourceIdle);
                 runner.set_idle(true);
             }
             reached_if(signal.watermark > own.watermark, Rare::ClockTicked);
-            // The log's clock makes no record late, so a replay needs its tick only to close a window.
+            // A replay needs a cue only for what may change its output. The log's clock makes no record late.
+            let signal = Signal { position: runner.source.position_of(signal.position), ..signal };
             let first_window = runner.due.first_window(&runner.state.store);
-            let has_effect = source.timing.time.is_some()
-                || first_window.is_some_and(|end| end <= signal.watermark);
-            if signal.drains > own.drains || signal.watermark > own.watermark && has_effect {
-                runner.add_cue(Signal { position: Position(0), ..signal });
+            let closes = first_window.is_some_and(|end| end <= signal.watermark);
+            if signal.drains > own.drains
+                || signal.watermark > own.watermark && (closes || source.timing.time.is_some())
+                || !runner.state.touched.is_empty()
+            {
+                runner.add_cue(signal);
             } else {
-                runner.output.signal.watermark =
-                    runner.output.signal.watermark.max(signal.watermark);
+                runner.output.signal = runner.output.signal.at_least(signal);
             }
         }
     }
@@ -175,6 +207,7 @@ impl Cues {
 
     pub fn close(&mut self, context: &mut Context) {
         self.asking.take().into_iter().for_each(|script| script.cancel(context));
+        self.siblings.take().inspect(|siblings| siblings.close(context));
         self.reviewing.take().into_iter().for_each(|script| script.cancel(context));
     }
 }

@@ -6,12 +6,13 @@
 
 use std::collections::VecDeque;
 
-use tailrace_flow_plan::{Plan, Sources};
+use tailrace_flow_plan::{Logic, Plan, Sources};
 use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{Edition, Position};
 
 use crate::pack::{Head, Item, Signal};
 use crate::progress::InputPlace;
+use crate::version1;
 
 pub(super) struct Waiting {
     pub place: InputPlace,
@@ -35,6 +36,8 @@ pub(super) struct Inbox {
     merges: bool,
     /// Whether each channel brings its records in the order of their positions.
     pub is_ordered: bool,
+    /// The sources whose time goes on while they are idle.
+    advancing: Sources,
     waiting: usize,
     /// Of the records that have had to wait.
     highest: Position,
@@ -46,6 +49,15 @@ impl Channel {
     fn position(&self) -> Position {
         self.heard.position.max(self.queue.front().map_or(Position(0), |first| first.position))
     }
+}
+
+fn advancing(plan: &Plan) -> Sources {
+    let advances =
+        |logic: &Logic| matches!(logic, Logic::Source(it) if it.timing.advances_when_idle);
+    plan.operators
+        .iter()
+        .enumerate()
+        .fold(0, |all, (at, it)| all | u64::from(advances(&it.logic)) << at)
 }
 
 impl Inbox {
@@ -61,6 +73,7 @@ impl Inbox {
             channels: channels.collect(),
             merges: plan.merges(task) && !has_bug(Bug::NoMerge),
             is_ordered: plan.operators[head].properties.is_ordered,
+            advancing: advancing(plan),
             waiting: 0,
             highest: Position(0),
         }
@@ -179,6 +192,9 @@ impl Inbox {
         match item {
             Item::Record { envelope, watermark, .. } => {
                 heard.watermark = old.watermark.max(*watermark);
+                if old.idle == version1::IDLE {
+                    heard.idle = 0;
+                }
                 if self.is_ordered {
                     heard.position = old.position.max(envelope.position);
                 }
@@ -188,6 +204,14 @@ impl Inbox {
         if *heard != old || self.merges || matches!(item, Item::Signal(_)) {
             self.combine(own);
         }
+    }
+
+    /// When all sources are idle, those count whose time has begun and goes on, or else all.
+    #[cold]
+    fn heeded_in_silence(&self, all: Sources) -> Sources {
+        let blank = self.channels.iter().filter(|channel| channel.heard.watermark == i64::MIN);
+        let advancing = blank.fold(all & self.advancing, |left, channel| left & !channel.clocks);
+        if advancing == 0 { all } else { advancing }
     }
 
     /// A source is idle only while every channel that comes from it says so. So the first of its tasks
@@ -202,10 +226,12 @@ impl Inbox {
             (position, drains) =
                 (position.min(channel.position()), drains.min(channel.heard.drains));
         }
-        let heeded = if awake == 0 { all } else { awake };
+        let heeded = if awake == 0 { self.heeded_in_silence(all) } else { awake };
         let counts = |channel: &&Channel| {
-            channel.clocks & heeded != 0
-                && !(has_bug(Bug::IdleByChannel) && channel.heard.idle != 0)
+            let idle = channel.heard.idle;
+            let is_idle_alone = idle == version1::IDLE && channel.queue.is_empty()
+                || has_bug(Bug::IdleByChannel) && idle != 0;
+            channel.clocks & heeded != 0 && !is_idle_alone
         };
         let watermark = self.channels.iter().filter(counts).map(|it| it.heard.watermark).min();
         own.watermark = own.watermark.max(watermark.unwrap_or(i64::MIN));

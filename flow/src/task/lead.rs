@@ -169,7 +169,7 @@ impl Lead {
         self.hear_receivers(runner, context)?;
         self.hear_clock(context);
         self.agreement.exchange(runner, latest, context)?;
-        self.cues.exchange(runner, orders.flow.drains, context);
+        self.cues.exchange(runner, orders.flow.drains, context)?;
         tell_demand(runner);
         self.submit(runner, context)?;
         self.release(runner, context);

@@ -13,6 +13,7 @@
 //! | `holds`       | Writes checkpoints, and lets go of what they have passed       |
 //! | `cues`        | Ends a source's drain, and reports its progress in silence     |
 //! | `ticks`       | Moves a source's watermark in silence                          |
+//! | `siblings`    | Lets a silent tablet follow the others' watermark              |
 //! | `agreement`   | Places a head's switch                                         |
 //! | `switch`      | Turns to new logic                                             |
 //! | `rows`        | Writes to a table                                              |
@@ -31,6 +32,7 @@ mod lead;
 mod packs;
 mod rows;
 mod runner;
+mod siblings;
 mod source;
 mod switch;
 mod ticks;

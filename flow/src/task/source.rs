@@ -117,7 +117,15 @@ impl Runner {
             Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),
             Ok(record) => {
                 let mut clock = self.source.clock(chain.watermark, self.share);
-                chain.output.count_ahead(clock.observe(&source.timing, envelope.time, appended));
+                if spot.offset < chain.output.commit.facts.believes_until {
+                    clock.raise(&source.timing, envelope.time - source.timing.lateness_ms);
+                } else {
+                    chain.output.count_ahead(clock.observe(
+                        &source.timing,
+                        envelope.time,
+                        appended,
+                    ));
+                }
                 self.source.held_time = clock.held;
                 (chain.watermark, ending.signal.watermark) = (clock.watermark, clock.watermark);
                 chain.feed(at, 0, record, &envelope);

@@ -1,6 +1,7 @@
 //! A table's source stands for its current rows.
 
 use serde_json::json;
+use tailrace_harness::await_value;
 
 use super::*;
 use crate::support::assert_fails;
@@ -92,6 +93,74 @@ fn a_row_is_taken_back_by_what_it_has_contributed_and_a_reset_reads_the_table_ag
 }
 
 #[test]
+fn the_rows_of_one_tablet_give_their_result_without_a_drain_and_a_reset_from_the_end_deletes_none()
+{
+    let fleet = in_memory();
+    fleet.done("table create stock --key sku --tablets 1").unwrap();
+    fleet.done("table create view --key key").unwrap();
+    fleet.done(&format!("table put stock {}", item("lamp", "hall", 10))).unwrap();
+    fleet.start_flow(&by_room("true", "")).unwrap();
+    let expected = [group("hall", 1, "10", "10")];
+    await_value("the view", || (rows(&fleet, "view") == expected).then_some(())).unwrap();
+    fleet.done("flow reset a --from end").unwrap();
+    change(&fleet, &[]);
+    assert_eq!(rows(&fleet, "view"), expected);
+}
+
+#[test]
+fn reading_a_table_again_changes_neither_a_backlogs_rows_nor_what_a_drain_has_given() {
+    let fleet = with_tables();
+    let operators = |more: &str| {
+        file(&format!(
+            "orders = {{ kind = 'source', stream = 'orders', time = '0' }}
+             pairs = {{ kind = 'join', left = 'orders', right = 'in', left_key = 'record', right_key = 'record.key' }}
+             out = {{ kind = 'sink', input = 'pairs', stream = 'a.out', key = 'record.right.row.units' }}
+             hourly = {{ kind = 'aggregate', input = 'orders', key = 'record', window = '1h', values = {{ n = 'count()' }} }}
+             known = {{ kind = 'join', left = 'hourly', right = 'in', key = 'record.key' }}
+             all = {{ kind = 'aggregate', input = 'known', key = '0', values = {{ n = 'sum(record.left.n)' }} }}
+             put = {{ kind = 'sink', input = 'all', table = 'view' }}\n{more}"
+        ))
+    };
+    let order = || fleet.append("orders", [r#""lamp""#]).unwrap();
+    fleet.start_flow(&operators("")).unwrap();
+    change(&fleet, &[item("lamp", "hall", 2)]);
+    order();
+    change(&fleet, &[]);
+    fleet.done("flow stop a").unwrap();
+    order();
+    fleet.done(&format!("table put stock {}", item("lamp", "hall", 3))).unwrap();
+    fleet.done("table create copy --key key").unwrap();
+    update(
+        &fleet,
+        &operators("copy = { kind = 'sink', input = 'in', table = 'copy' }"),
+        "--method restart",
+    );
+    fleet.done("flow resume a").unwrap();
+    change(&fleet, &[]);
+    let pairs = fleet.done("read a.out --key-separator =").unwrap();
+    assert_eq!(Vec::from_iter(pairs.lines().map(|pair| &pair[..1])), ["2", "2"]);
+    assert_eq!(
+        (rows(&fleet, "view"), rows(&fleet, "copy").len()),
+        (vec![r#"{"key":0,"n":2}"#.into()], 1)
+    );
+}
+
+#[test]
+fn with_idle_a_tablet_without_changes_holds_no_window_open() {
+    let fleet = with_tables();
+    let operators = "\
+        in = { kind = 'source', table = 'stock', as = 'changes', time = 'record.row.units', idle = '50ms' }
+        seconds = { kind = 'aggregate', input = 'in', window = '1s', values = { n = 'count()' } }
+        out = { kind = 'sink', input = 'seconds', stream = 'a.out' }";
+    fleet.start_flow(&format!("name = 'a'\n[operators]\n{operators}")).unwrap();
+    for time in [1000, 1001, 2000] {
+        fleet.done(&format!("table put stock {}", item("lamp", "", time))).unwrap();
+    }
+    await_value("the window", || (column(&fleet, "a.out", "n") == json!([2])).then_some(()))
+        .unwrap();
+}
+
+#[test]
 fn a_copy_loses_a_row_when_the_record_that_wrote_it_last_is_withdrawn() {
     let fleet = with_tables();
     let operators = r#"
@@ -147,10 +216,7 @@ fn a_record_meets_the_row_as_it_was_at_its_append_or_at_the_flows_start() {
     fleet.done("flow resume a").unwrap();
     order(5);
     let expected = ["[1,10]", "[2,10]", "[3,12]", "[5,15]"];
-    tailrace_harness::await_value("the pairs", || {
-        (sorted(&fleet, "a.out") == expected).then_some(())
-    })
-    .unwrap();
+    await_value("the pairs", || (sorted(&fleet, "a.out") == expected).then_some(())).unwrap();
     fleet.drain("a").unwrap();
     assert_eq!(fleet.flow_status("a").unwrap().tasks.iter().map(|task| task.keys).sum::<u64>(), 1);
 }

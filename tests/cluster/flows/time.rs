@@ -71,9 +71,13 @@ fn windows_close_in_silence_on_the_logs_clock_or_where_a_source_advances() {
         last = { kind = 'aggregate', input = 'both', window = '200ms', values = { n = 'count()' } }";
     let advancing = format!("{BY_T}, idle = '50ms', when_idle = 'advance'");
     let window = counting("window = '200ms'");
-    for (name, source, operators) in
-        [("a", "", &*window), ("b", "", quiet), ("c", &advancing, &window)]
-    {
+    let blank = quiet.replace("stream = 'quiet'", &format!("stream = 'quiet'{advancing}"));
+    for (name, source, operators) in [
+        ("a", "", &*window),
+        ("b", "", quiet),
+        ("c", &advancing, &window),
+        ("d", &advancing, &blank),
+    ] {
         fleet.start_flow(&flow(name, source, operators)).unwrap();
         fleet.append(&format!("{name}.in"), at(&["2026-03-01T10:00:00Z"])).unwrap();
         await_counts(&fleet, &format!("{name}.out"), json!([1]));
