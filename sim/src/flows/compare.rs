@@ -73,6 +73,15 @@ fn row_key(row: &Json) -> String {
     row[KEY_FIELD].as_str().map_or_else(|| row[KEY_FIELD].to_string(), String::from)
 }
 
+/// By the key of the row. Windows' results are written in the order of their times.
+fn last_writes(sink: &Collection) -> BTreeMap<String, &Item> {
+    let mut writes = Vec::from_iter(sink.records());
+    if sink.meaning == Meaning::WindowResults {
+        writes.sort_by_key(|item| item.time);
+    }
+    writes.into_iter().map(|item| (row_key(&item.value), item)).collect()
+}
+
 impl<'a> Comparison<'a> {
     pub fn new(file: &FlowFile, input: &Input, written: &'a Written) -> Self {
         let (mut errors, mut has_forgotten) = (Vec::new(), false);
@@ -174,18 +183,17 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    /// Each group of rows has the reference's results in their order, after any that come of a snapshot.
+    /// Each group of rows has the reference's results in their order. A snapshot is one change.
     fn check_sequences(&self, items: &[Item]) -> Result<(), String> {
         let required = items.iter().filter(|item| self.is_required(item));
         let (own, wanted) = (by_group(&self.output), by_group(required.map(|item| &item.value)));
         for group in BTreeSet::from_iter(own.keys().chain(wanted.keys())) {
             let [results, wanted] =
                 [&own, &wanted].map(|all| all.get(group).map_or(&[][..], |it| it));
-            let is_right = match results.last() {
-                _ if self.snapshot.is_none() => results == wanted,
-                // A stream is not told of a group that has gone while the state was reset.
-                Some(last) if wanted.is_empty() => last["n"] == 0 || self.written.has_reread,
-                _ => results.ends_with(wanted),
+            // After a reset only the last is known, and a stream is not told of a group that went meanwhile.
+            let is_right = match self.written.has_reread {
+                true => results.ends_with(wanted),
+                false => results == wanted,
             };
             if !is_right {
                 let (results, wanted) = (list(results), list(wanted));
@@ -197,7 +205,7 @@ impl<'a> Comparison<'a> {
 
     /// Each row is the last write of its key, unless that has been withdrawn.
     fn check_rows(&self, sink: &Collection) -> Result<(), String> {
-        let last_writes = BTreeMap::from_iter(sink.records().map(|it| (row_key(&it.value), it)));
+        let last_writes = last_writes(sink);
         for key in last_writes.keys().chain(self.written.rows.keys()) {
             let wanted = last_writes.get(key).filter(|item| item.until == FOR_EVER);
             let wanted = wanted.map_or(&Json::Null, |item| &item.value);
@@ -210,19 +218,19 @@ impl<'a> Comparison<'a> {
     }
 
     /// The total of a window that has to close with no drain, and that the flow has not yet given.
-    pub fn missing_window(&self) -> Option<&Json> {
-        fn closed(sink: &Option<Collection>) -> impl Iterator<Item = &Json> {
-            let windows = sink.iter().filter(|sink| sink.meaning == Meaning::WindowResults);
-            windows.flat_map(|sink| {
-                sink.records().filter(|it| it.time < sink.watermark.time).map(|it| &it.value)
-            })
-        }
+    pub fn missing_window(&self) -> Option<Json> {
         let output = BTreeSet::from_iter(self.output.iter().map(Json::to_string));
-        let is_in_table = |total: &Json| {
-            self.written.rows.get(&row_key(total)).is_some_and(|row| parse(row) == *total)
-        };
-        let in_stream = closed(&self.expected.stream).find(|it| !output.contains(&it.to_string()));
-        in_stream.or_else(|| closed(&self.expected.table).find(|total| !is_in_table(total)))
+        let stream = self.expected.stream.iter().flat_map(|sink| {
+            let missing = sink.records().filter(|item| !output.contains(&item.value.to_string()));
+            missing.filter(|item| sink.is_closed(item))
+        });
+        let table = self.expected.table.iter().flat_map(|sink| {
+            let row = |key| self.written.rows.get(&key).map(|row| parse(row));
+            last_writes(sink).into_iter().filter_map(move |(key, item)| {
+                (sink.is_closed(item) && row(key).as_ref() != Some(&item.value)).then_some(item)
+            })
+        });
+        stream.chain(table).next().map(|item| item.value.clone())
     }
 
     /// The history of a table that the flow writes events to.

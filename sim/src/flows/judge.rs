@@ -100,7 +100,7 @@ impl World {
             })?;
             match Comparison::new(file, input, &written).missing_window() {
                 Some(_) if pause < PATIENCE => self.run_for(pause),
-                missing => return Ok(missing.cloned()),
+                missing => return Ok(missing),
             }
             pause *= 2;
         }

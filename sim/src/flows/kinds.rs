@@ -188,10 +188,12 @@ fn drains(file: &mut Writer) {
     streams(file);
     let (input, window) = (file.last, file.window());
     file.aggregate("sums", Some("record.key"), &window, VALUES);
-    match file.random.below(4) {
+    match file.random.below(5) {
         0 => {}
         1 => totals(file, true),
         2 => totals(file, false),
+        // All windows of a key write one row.
+        3 => return sinks(file, "record.key"),
         _ => {
             file.last = input;
             file.filter("large", "record.v > 2");

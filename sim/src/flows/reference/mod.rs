@@ -110,6 +110,11 @@ impl Collection {
         self.items.iter().filter(|item| !item.is_tombstone)
     }
 
+    /// Whether one of its items is the result of a window that has to close with no drain.
+    pub fn is_closed(&self, item: &Item) -> bool {
+        self.meaning == Meaning::WindowResults && item.time < self.watermark.time
+    }
+
     fn union(inputs: &[&Self]) -> Self {
         let meaning = inputs.iter().map(|input| input.meaning).max().expect("it has inputs");
         let watermark = inputs.iter().map(|input| input.watermark).min().expect("it has inputs");
