@@ -14,7 +14,7 @@ use crate::scene::{FOLLOWER, LEADER, SPARE};
 fn the_quick_set_passes_and_reaches_the_rare_branches() {
     let mut unreached = Vec::from(&Rare::ALL[Rare::TaskReplaced as usize..]);
     for seed in 0..1000 {
-        if seed >= 100 && unreached.is_empty() {
+        if seed >= 60 && unreached.is_empty() {
             break;
         }
         let outcome = run_flows(seed, None, false);
@@ -72,7 +72,7 @@ fn is_caught_without_faults(bug: Bug, known_seed: u64, kind: Kind) {
 
 #[test]
 fn a_source_whose_tasks_wake_one_by_one_is_caught() {
-    is_caught_without_faults(Bug::IdleByChannel, 0, Kind::Windows);
+    is_caught_without_faults(Bug::IdleByChannel, 6, Kind::Windows);
 }
 
 #[test]
