@@ -83,9 +83,10 @@ impl Run {
     }
 }
 
-fn draw_tuning(random: &mut Random) -> Tuning {
+fn draw_tuning(segment_bytes: usize, random: &mut Random) -> Tuning {
     Tuning {
-        pack_bytes: random.pick(&[100, 400, 64 << 10]),
+        // A pack is one record, which has to fit in a shard's segment.
+        pack_bytes: random.pick(&[100, 400, (segment_bytes / 2).min(64 << 10)]),
         entry_bytes: random.pick(&[1, 500, 8 << 10]),
         window_bytes: random.pick(&[300, 4 << 20]),
         dead_bytes: random.pick(&[0, 1000]),
@@ -100,7 +101,8 @@ impl World {
         // A record's time can be days before its append only if the clocks are well past 1970.
         self.nodes.iter_mut().for_each(|node| node.wall_offset += WALL_MS as u64 * MS);
         let random = &mut self.random;
-        let (tuning, drawn) = (draw_tuning(random), kinds::draw(kind, standby, random));
+        let tuning = draw_tuning(self.shape.tuning.segment_bytes as usize, random);
+        let drawn = kinds::draw(kind, standby, random);
         // After a rollback, a late record may be counted once and be an error the other time.
         let records = Records::new(drawn.flow.recovery == Recovery::Precise, random);
         let (name, text) = (drawn.flow.name.clone(), &drawn.flow.text);

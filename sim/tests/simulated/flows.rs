@@ -77,7 +77,7 @@ fn a_source_whose_tasks_wake_one_by_one_is_caught() {
 
 #[test]
 fn a_drain_that_forgets_its_windows_is_caught() {
-    is_caught_without_faults(Bug::DrainForgetsWindow, 0, Kind::Drains);
+    is_caught_without_faults(Bug::DrainForgetsWindow, 1, Kind::Drains);
 }
 
 #[test]
