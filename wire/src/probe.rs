@@ -164,13 +164,6 @@ mod live {
         COUNTS.replace([0; _])
     }
 
-    /// Runs something without the bug, and without counting what it reaches.
-    pub fn aside<T>(run: impl FnOnce() -> T) -> T {
-        let (counts, bug, result) = (take_counts(), BUG.take(), run());
-        (_, _) = (COUNTS.replace(counts), BUG.replace(bug));
-        result
-    }
-
     /// For this thread only.
     pub fn set_bug(bug: Option<Bug>) {
         BUG.set(bug);
