@@ -86,6 +86,7 @@ async fn amend(log: &Log, stream: StreamId, amendment: Amendment<'_>) -> Result<
 /// All changes of a table. Checkpoints trim its tablets' streams, so cursors hold those.
 #[derive(Clone)]
 pub(super) struct History {
+    table: String,
     /// The changes before the cursors, which a trim may have taken.
     earlier: Vec<Change>,
     cursors: Vec<(StreamId, Offset)>,
@@ -111,11 +112,13 @@ impl History {
             amend(log, stream, Amendment::SetCursor(CURSOR, end)).await?;
             cursors.push((stream, end));
         }
-        Ok(Self { earlier, cursors })
+        Ok(Self { table: name.into(), earlier, cursors })
     }
 
     /// Reads it in the log's order, and deletes the cursors.
     pub async fn end(self, log: &Log) -> Result<Vec<Change>, Trouble> {
+        // A write whose client has crashed may still wait at its tablet. A scan is answered after it.
+        scan(log, &self.table).await?;
         let mut changes = self.earlier;
         for (stream, from) in self.cursors {
             let (tail, offsets) = log.tail(stream).await?;
