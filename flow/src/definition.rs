@@ -190,7 +190,11 @@ impl Program {
             .iter()
             .filter(|stage| stage.tasks.contains(&task))
             .flat_map(|its| &its.operators);
-        operators.any(|&at| self.update.as_ref().is_some_and(|its| its.is_member(at)))
+        operators.any(|&at| {
+            self.update
+                .as_ref()
+                .is_some_and(|update| update.is_member(at) || update.gives_again.contains(&at))
+        })
     }
 }
 

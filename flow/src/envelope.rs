@@ -27,8 +27,8 @@ pub(crate) enum Role {
     Current(Id),
     /// It tells a stream sink that a row or a group is gone. No state takes it, and it is never an error.
     Tombstone,
-    /// The same value as last time, for a table sink, where another record may have overwritten its row.
-    /// Nothing else takes it, and it is never an error.
+    /// The same value as last time, for a table sink or a join with a table, whose row may have changed
+    /// meanwhile. Nothing else takes it, and it is never an error.
     Repeat(Id),
     /// It has no value, and takes back every record with this id.
     Withdrawal(Id),

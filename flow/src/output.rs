@@ -11,7 +11,7 @@ use tailrace_wire::{Edition, Position, RequestId, StreamId};
 use zerocopy::IntoBytes;
 
 use crate::Tuning;
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Role};
 use crate::pack::{HEAD_BYTES, Head, ITEM_BYTES, Item, Sent, Signal};
 use crate::progress::{Commit, Demand, Facts, Progress, Spot};
 
@@ -188,7 +188,7 @@ impl Output {
             || self.open.records.len() >= ENTRY_RECORDS_MAX
             || self.open.rows.len() >= ENTRY_ROWS_MAX
         {
-            self.seal();
+            self.seal_at(true);
         }
         let is_new = !self.is_replaying();
         self.progress.outputs += 1;
@@ -249,6 +249,9 @@ impl Output {
             }
         }
         pipe.put(&Item::Record { envelope: *envelope, watermark: signal.watermark, packed });
+        if let (Some(told), Role::Withdrawal(_)) = (&mut pipe.told, envelope.role) {
+            told.is_mid_change = 1;
+        }
         sent.records += 1;
         self.commit.facts.counts.records_out += u64::from(envelope.role.has_value());
     }
@@ -279,10 +282,18 @@ impl Output {
             || self.signal.edition > self.commit.facts.edition
     }
 
+    /// Between two pieces of work.
     pub fn seal(&mut self) {
+        self.seal_at(false);
+    }
+
+    fn seal_at(&mut self, is_mid_work: bool) {
         let is_replaying = self.is_replaying();
         for (pipe, sent) in self.pipes.iter_mut().zip(&mut self.commit.sent) {
-            let signal = pipe.part_of(self.signal);
+            let mut signal = pipe.part_of(self.signal);
+            if let Some(told) = pipe.told.filter(|_| is_mid_work) {
+                signal.is_mid_change |= told.is_mid_change;
+            }
             if !is_replaying && pipe.told.replace(signal) != Some(signal) {
                 pipe.put(&Item::Signal(signal));
             }

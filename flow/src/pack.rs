@@ -58,7 +58,8 @@ pub(crate) struct Signal {
     pub idle: Sources,
     /// The last drain that it has finished.
     pub drains: u32,
-    pub zero: u32,
+    /// Whether what replaces a withdrawal may be yet to come. No drain ends then.
+    pub is_mid_change: u32,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -91,8 +92,8 @@ impl Signal {
 
 impl Default for Signal {
     fn default() -> Self {
-        let (position, edition, idle, drains, zero) = Default::default();
-        Self { watermark: i64::MIN, position, edition, idle, drains, zero }
+        let (position, edition, idle, drains, is_mid_change) = Default::default();
+        Self { watermark: i64::MIN, position, edition, idle, drains, is_mid_change }
     }
 }
 

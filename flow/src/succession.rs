@@ -14,7 +14,7 @@ use tailrace_wire::tables::Wish;
 use tailrace_wire::{Claim, Edition, Epoch, Offset, Position};
 
 use crate::admin::{hold_sources, last_commit};
-use crate::chain::{carry_over, owner_of};
+use crate::chain::{carry_over, give_again, owner_of};
 use crate::checkpoint::{Loader, Mark, Saver};
 use crate::contributions::Member;
 use crate::definition::Streams;
@@ -222,7 +222,8 @@ impl Restart<'_> {
         // The times of a new input may begin before the old watermark.
         let is_new =
             |task: usize| new.channels(task).is_empty() && self.predecessors(task).is_empty();
-        let keeps_watermark = carry != Carry::Reset || !(0..new.tasks()).any(is_new);
+        let keeps_watermark =
+            carry != Carry::Reset && !own.is_table_sink() || !(0..new.tasks()).any(is_new);
         for task in old.stages[was.stage].tasks.clone() {
             let mut store = std::mem::take(&mut stores[task]);
             reached_if(store.keys > 0 && own.parallelism != was.parallelism, Rare::StateRedivided);
@@ -234,6 +235,16 @@ impl Restart<'_> {
                 carry,
                 new.state_bytes_max,
             ));
+            if self.rewind == Rewind::All && !own.is_table_sink() {
+                store.clear();
+            } else if self
+                .new
+                .update
+                .as_ref()
+                .is_some_and(|update| update.gives_again.contains(&at))
+            {
+                give_again(&mut store);
+            }
             for (pane, entry) in store.all() {
                 let store = division.stores.entry(owner_of(own, entry.key())).or_default();
                 match Member::split(entry.key()).filter(|&(member, _)| is_row(member)) {

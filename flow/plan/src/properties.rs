@@ -33,10 +33,12 @@ pub struct Properties {
     pub needs_withdrawals: bool,
     /// Whether it is a stream sink, or leads to one through no state.
     pub needs_tombstones: bool,
-    /// The same, for a table sink.
+    /// The same, for a table sink or a join of a stream with a table.
     pub needs_repeats: bool,
     /// Whether an operator that takes its output needs repeats.
-    pub feeds_table: bool,
+    pub feeds_repeats: bool,
+    /// The same, for withdrawals.
+    pub feeds_withdrawals: bool,
     leads_to_window: bool,
     leads_to_table_join: bool,
 }
@@ -55,6 +57,12 @@ impl Operator {
                     | Logic::Join(..)
                     | Logic::Sink(Sink::Table { key_field: Some(_), .. })
             )
+    }
+
+    /// Whether it joins a stream with a table.
+    #[inline]
+    pub fn looks_up(&self) -> bool {
+        self.properties.takes == Contents::Rows && self.properties.gives != Contents::Rows
     }
 
     /// Whether it has windows that the watermark closes.
@@ -87,13 +95,13 @@ impl Operator {
     }
 
     fn check_input(&self) -> Result<(), Mistake> {
-        let Properties { takes, gives, .. } = self.properties;
+        let takes = self.properties.takes;
         let cause = match self.logic {
             Logic::Wasm(_, Some(_)) if takes == Contents::Rows => {
                 "a guest's state cannot take back a row that is changed or deleted. \
                  Set as = \"changes\" on the table's source"
             }
-            Logic::Join(_, Some(_)) if takes == Contents::Rows && gives != Contents::Rows => {
+            Logic::Join(_, Some(_)) if self.looks_up() => {
                 "a record meets the table's row as it was when the record was appended, \
                  so there is nothing for a `window` to do. Remove it"
             }
@@ -162,15 +170,12 @@ impl Plan {
         let feeds_positions = any(|next| next.properties.needs_positions);
         let feeds_withdrawals = any(|next| next.properties.needs_withdrawals);
         let feeds_tombstones = any(|next| next.properties.needs_tombstones);
-        let feeds_table = any(|next| next.properties.needs_repeats);
+        let feeds_repeats = any(|next| next.properties.needs_repeats);
         let leads_to_window =
             any(|next| next.logic.window().is_some() || next.properties.leads_to_window);
 
-        let leads_to_table_join = any(|next| {
-            let is_join = matches!(next.logic, Logic::Join(..));
-            is_join && next.properties.takes == Contents::Rows
-                || next.properties.leads_to_table_join
-        });
+        let leads_to_table_join =
+            any(|next| next.looks_up() || next.properties.leads_to_table_join);
 
         let operator = &mut self.operators[at];
         (operator.properties.leads_to_window, operator.properties.leads_to_table_join) =
@@ -189,8 +194,10 @@ impl Plan {
             needs_tombstones: matches!(operator.logic, Logic::Sink(Sink::Stream(..)))
                 || is_stateless && feeds_tombstones,
             needs_repeats: operator.is_table_sink() && operator.remembers()
-                || is_stateless && feeds_table,
-            feeds_table,
+                || operator.looks_up()
+                || is_stateless && feeds_repeats,
+            feeds_repeats,
+            feeds_withdrawals,
             ..operator.properties
         };
     }

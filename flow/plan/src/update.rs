@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tailrace_flow_logic::Window;
 
-use crate::{Carry, Component, Graph, Instruction, Logic, Mistake, Operator, Plan, Sink};
+use crate::{Carry, Component, Contents, Graph, Instruction, Logic, Mistake, Operator, Plan, Sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,6 +26,9 @@ pub struct Update {
     pub states: Vec<(usize, Carry)>,
     #[serde(default)]
     pub rewind: Rewind,
+    /// The aggregates with windows that lead to a change. What a drain has given has met the old logic.
+    #[serde(default)]
+    pub gives_again: Vec<usize>,
 }
 
 /// Which sources a restart begins again.
@@ -197,6 +200,15 @@ impl Plan {
             let cause = changed.iter().rfind(|&&cause| reach[cause] >> at & 1 != 0);
             if let Some(&cause) = cause.filter(|_| had_state && own.logic.has_state()) {
                 states.push((at, self.choose_carry([at, cause], old, instruction)?));
+            } else if cause.is_some()
+                && own.is_table_sink()
+                && own.properties.takes == Contents::Rows
+            {
+                let resets = matches!(
+                    instruction,
+                    Instruction::File(Some(Carry::Reset)) | Instruction::Override(Carry::Reset)
+                );
+                states.push((at, if resets { Carry::Reset } else { Carry::Keep }));
             }
         }
         // Its state has to turn between the same two records as the logic before it.
@@ -209,7 +221,14 @@ impl Plan {
             Method::Fries => graph.components(&changed),
             Method::Epoch | Method::Restart => vec![self.as_component()],
         };
-        Ok(Some(Update { method, changed, components, states, rewind }))
+        let gives_again = (0..self.operators.len()).filter(|&at| {
+            let own = &self.operators[at];
+            matches!(own.logic, Logic::Aggregate(_))
+                && own.closes_windows()
+                && changed.iter().any(|&later| later != at && reach[at] >> later & 1 != 0)
+        });
+        let gives_again = gives_again.collect();
+        Ok(Some(Update { method, changed, components, states, rewind, gives_again }))
     }
 
     /// The restart that empties all state and begins each source again.
@@ -221,6 +240,7 @@ impl Plan {
             components: vec![self.as_component()],
             states: stateful.map(|at| (at, Carry::Reset)).collect(),
             rewind: Rewind::All,
+            gives_again: Vec::new(),
         }
     }
 

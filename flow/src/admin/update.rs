@@ -32,6 +32,8 @@ pub struct Version {
     pub restores: Option<u32>,
     /// Whether it has emptied the flow, and begun again.
     pub is_reset: bool,
+    /// Whether it has made open windows give their results again.
+    pub gives_again: bool,
     pub files: Files,
 }
 
@@ -227,6 +229,7 @@ pub async fn history(log: &Log, flow: &Flow) -> Result<Vec<Version>, Trouble> {
         versions.push(Version {
             version,
             time,
+            gives_again: update.as_ref().is_some_and(|update| !update.gives_again.is_empty()),
             is_reset: update.as_ref().is_some_and(|update| update.rewind == Rewind::All),
             method: update.map(|its| its.method),
             changed,

@@ -3,7 +3,7 @@
 use tailrace_flow_logic::{Expression, Fault, Scope, Value};
 use tailrace_flow_plan::{Aggregate, Carry, Fold, Logic, Operator};
 
-use super::cells::{Kept, put_cell, take_cell};
+use super::cells::{GIVEN_BEFORE_RESET, GIVEN_BEFORE_UPDATE, Kept, put_cell, take_cell};
 use super::folds::{cells_of, summand};
 use super::join::split_key;
 use super::keys::spelled;
@@ -27,8 +27,12 @@ pub(crate) fn carry_over(
         (Logic::Aggregate(old), Logic::Aggregate(new)) => names(old) != names(new),
         _ => false,
     };
-    if carry == Carry::Reset {
+    if carry == Carry::Reset && !new.is_table_sink() {
+        let is_remembered = matches!(old, Logic::Aggregate(_)) && new.properties.feeds_withdrawals;
+        let given = if is_remembered { given_windows(store) } else { Vec::new() };
         store.clear();
+        let stub = Kept { given: Some(GIVEN_BEFORE_RESET), ..Kept::default() }.to_vec();
+        given.iter().for_each(|(pane, key, _)| store.put(*pane, key, &stub));
     }
     if migration.is_none() && !has_other_values {
         return Vec::new();
@@ -61,6 +65,23 @@ pub(crate) fn carry_over(
         store.put(pane, &key, &value);
     }
     errors
+}
+
+/// Has an aggregate give again what a drain has given, since the operators after it have changed.
+pub(crate) fn give_again(store: &mut Store) {
+    for (pane, key, value) in given_windows(store) {
+        if let Some(kept) =
+            Kept::take(&value).ok().filter(|kept| kept.given != Some(GIVEN_BEFORE_RESET))
+        {
+            store.put(pane, &key, &Kept { given: Some(GIVEN_BEFORE_UPDATE), ..kept }.to_vec());
+        }
+    }
+}
+
+fn given_windows(store: &Store) -> Vec<(i64, Vec<u8>, Vec<u8>)> {
+    let is_given = |value| Kept::take(value).is_ok_and(|kept| kept.given.is_some());
+    let given = store.all().filter(|(_, entry)| is_given(entry.value()));
+    given.map(|(pane, entry)| (pane, entry.key().to_vec(), entry.value().to_vec())).collect()
 }
 
 /// Of one entry.

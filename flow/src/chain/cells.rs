@@ -18,9 +18,14 @@ use crate::envelope::Id;
 const GIVEN: u8 = 0x80;
 const SPELLING: u8 = 0x81;
 
+/// In place of a digest. Neither equals any, so the window's next result replaces what was given.
+pub(super) const GIVEN_BEFORE_UPDATE: Id = Id::STALE;
+pub(super) const GIVEN_BEFORE_RESET: Id = Id::LEAST;
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Kept<'a> {
-    /// The digest of the result that a drain has given for an open window.
+    /// The digest of the result that a drain has given for an open window. In a join with a table,
+    /// that of the rows which such a result has met.
     pub given: Option<Id>,
     /// The key as its records spell it, packed. It is empty where that is the key's own bytes.
     pub spelling: &'a [u8],

@@ -44,6 +44,8 @@ pub(super) fn cells_of<'a>(
         Fold::Mean => (summand(argument)?, Some(count)),
         Fold::Min | Fold::Max => match argument {
             Null | Integer(_) => (argument, None),
+            // An empty cell of a file has no place in an index either.
+            Value::Text("") => (Null, None),
             _ if argument.order(argument).is_some() => (argument, None),
             _ => return Err(format!("{} has no least or greatest", argument.kind())),
         },
@@ -57,6 +59,9 @@ pub(super) fn summand(value: Value) -> Result<Value, Fault> {
         _ if value.is_whole_number() => Err("an integer is too long to be added exactly".into()),
         _ => match value.as_float() {
             Some(number) => Value::float(number),
+            None if matches!(value, Value::Text(_)) => {
+                Err("text cannot be added up. Convert it with int() or double()".into())
+            }
             None => Err(format!("{} cannot be added up", value.kind())),
         },
     }

@@ -10,7 +10,7 @@
 //! record, a checkpoint writes only those that are new.
 
 use tailrace_flow_logic::{Expression, Fault, Value};
-use tailrace_flow_plan::{Contents, Properties};
+use tailrace_flow_plan::Contents;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::cells::{Kept, shown};
@@ -50,9 +50,8 @@ impl<'a> Chain<'a> {
     /// The side that has the table, in a join of a stream with one.
     #[inline]
     fn table_side(&self, at: usize) -> Option<usize> {
-        let Properties { takes, gives, .. } = self.plan.operators[at].properties;
-        (takes == Contents::Rows && gives != Contents::Rows)
-            .then(|| usize::from(self.plan.input_of(at, 1).gives == Contents::Rows))
+        let looks_up = self.plan.operators[at].looks_up();
+        looks_up.then(|| usize::from(self.plan.input_of(at, 1).gives == Contents::Rows))
     }
 
     pub(super) fn join(
@@ -70,6 +69,9 @@ impl<'a> Chain<'a> {
         let (table_side, counts_key) = (self.table_side(at), self.counts_key(key.bytes)?);
         if table_side.is_some_and(|table_side| table_side != side) {
             return self.look_up((at, side), key, counts_key, record, envelope);
+        }
+        if let Role::Repeat(_) = envelope.role {
+            return Ok(());
         }
         let mut kept = self.packed(record, RECORD_BYTES_MAX)?;
         if !key.spelling.is_empty() {
@@ -102,7 +104,8 @@ impl<'a> Chain<'a> {
                 return Ok(());
             }
             let time = if pane == FOR_EVER { envelope.time } else { pane - 1 };
-            chain.pair((at, side), (pane, key), counts, record, |other| {
+            let others = chain.partners(1 - side, (pane, key.bytes), counts)?;
+            chain.pair((at, side), (pane, key), others, record, |other| {
                 let role =
                     own.pair_id(side, other, pane, key.bytes).map_or(Role::Event, Role::Current);
                 Envelope::regrouped(role, time, envelope.position, counts_key.lane())
@@ -119,39 +122,83 @@ impl<'a> Chain<'a> {
         record: Record<'a>,
         envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
-        // Its withdrawal comes to every task, and only this one may pass it on.
-        if let Role::Current(id) = envelope.role {
-            self.pay_for(key.bytes.len(), self.has_room())?;
-            let state = &mut *self.state;
-            state.contributions.insert(&mut state.store, (side, id), (FOR_EVER, key.bytes), &[]);
-        }
         let counts = read_counts(self.state.store.find(FOR_EVER, counts_key).1);
-        let envelope = Envelope { role: envelope.role.within(key.bytes), ..*envelope };
-        self.pair((at, side), (FOR_EVER, key), counts, record, |_| envelope)
+        let rows = self.partners(1 - side, (FOR_EVER, key.bytes), counts)?;
+        let mut role = envelope.role;
+        // Its withdrawal comes to every task, and only this one may pass it on.
+        if let Role::Current(id) | Role::Repeat(id) = role {
+            let met = Id::of(&Vec::from_iter(rows.iter().map(|&(_, row)| row)));
+            if role == Role::Current(id)
+                || self.forget_outdated((at, side), id, (key.bytes, met), envelope)
+            {
+                self.pay_for(key.bytes.len(), role != Role::Current(id) || self.has_room())?;
+                let (state, group) = (&mut *self.state, (FOR_EVER, key.bytes));
+                state.contributions.insert(
+                    &mut state.store,
+                    (side, id),
+                    group,
+                    &Kept { given: Some(met), ..Kept::default() }.to_vec(),
+                );
+                role = Role::Current(id);
+            }
+        }
+        let envelope = Envelope { role: role.within(key.bytes), ..*envelope };
+        self.pair((at, side), (FOR_EVER, key), rows, record, |_| envelope)
+    }
+
+    /// Returns whether a record that is repeated has `met` other rows than it does now, and then takes
+    /// its pairs back. All with one id and key go together, so the first does that for all.
+    fn forget_outdated(
+        &mut self,
+        (at, side): (usize, usize),
+        id: Id,
+        (key, met): (&[u8], Id),
+        envelope: &Envelope<'a>,
+    ) -> bool {
+        let mut all = self.state.contributions.of(side, id);
+        all.retain(|contribution| *contribution.key == *key);
+        let is_outdated = |contribution: &&Contribution| {
+            let kept = self.state.store.get(FOR_EVER, &contribution.member.entry_key(key));
+            !Kept::take(kept.unwrap_or_default()).is_ok_and(|kept| kept.given == Some(met))
+        };
+        let outdated = Vec::from_iter(all.iter().filter(is_outdated));
+        let Some(first) = outdated.first() else { return false };
+        self.state.contributions.remove(&mut self.state.store, first);
+        if outdated.len() == all.len() {
+            self.notify_next(at, &Envelope { role: Role::Withdrawal(id).within(key), ..*envelope });
+        }
+        true
+    }
+
+    /// The records that one side has of a key, each as it is kept.
+    fn partners(
+        &mut self,
+        side: usize,
+        (pane, key): (i64, &[u8]),
+        counts: [u32; 2],
+    ) -> Result<&'a [(Partner, &'a [u8])], Fault> {
+        let (scope, store, scratch) = (self.scope, &self.state.store, &mut *self.scratch);
+        let settled = (0..counts[side]).map(Partner::Settled);
+        let current = self.state.contributions.members(pane, key, side).map(Partner::Current);
+        scope.collect(settled.chain(current).filter_map(|partner| {
+            let kept = match partner {
+                Partner::Settled(number) => store.get(pane, record_key(side, number, key, scratch)),
+                Partner::Current(member) => store.get(pane, &member.entry_key(key)),
+            };
+            // A migration that fails leaves nothing of a record.
+            kept.filter(|kept| !kept.is_empty()).map(|kept| Ok((partner, scope.bytes(kept)?)))
+        }))
     }
 
     fn pair(
         &mut self,
         (at, side): (usize, usize),
         (pane, key): (i64, GroupKey<'a>),
-        counts: [u32; 2],
+        others: &'a [(Partner, &'a [u8])],
         record: Record<'a>,
         envelope: impl Fn(Partner) -> Envelope<'a>,
     ) -> Result<(), Fault> {
-        let (scope, store, scratch) = (self.scope, &self.state.store, &mut *self.scratch);
-        let settled = (0..counts[1 - side]).map(Partner::Settled);
-        let current = self.state.contributions.members(pane, key.bytes, 1 - side);
-        let others = settled.chain(current.map(Partner::Current)).filter_map(|other| {
-            let kept = match other {
-                Partner::Settled(number) => {
-                    store.get(pane, record_key(1 - side, number, key.bytes, scratch))
-                }
-                Partner::Current(member) => store.get(pane, &member.entry_key(key.bytes)),
-            };
-            // A migration that fails leaves nothing of a record.
-            kept.filter(|kept| !kept.is_empty()).map(|kept| Ok((other, scope.bytes(kept)?)))
-        });
-        let others = scope.collect(others)?;
+        let scope = self.scope;
         if others.is_empty() {
             return Ok(());
         }

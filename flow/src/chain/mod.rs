@@ -18,7 +18,7 @@ use tailrace_flow_plan::{Logic, Plan, Sink};
 use tailrace_wire::limits::VALUE_BYTES_MAX;
 use tailrace_wire::probe::{Rare, reached};
 
-pub(crate) use self::carry::carry_over;
+pub(crate) use self::carry::{carry_over, give_again};
 pub(crate) use self::errors::{Culprit, gap, rejection};
 pub(crate) use self::folds::{Merge, merges};
 pub(crate) use self::keys::owner_of;

@@ -5,7 +5,7 @@ use tailrace_flow_plan::{Aggregate, Logic};
 use tailrace_wire::probe::{Rare, reached};
 use zerocopy::IntoBytes;
 
-use super::cells::Kept;
+use super::cells::{GIVEN_BEFORE_RESET, Kept};
 use super::folds::finish;
 use super::keys::spelled;
 use super::{Chain, Culprit, Record};
@@ -131,9 +131,13 @@ impl<'a> Chain<'a> {
             }
             let summary = chain.summary(group.aggregate, group.pane, group.key, entry.value())?;
             let (given, id) = (summary.as_deref().map(|it| Id::of(&[it])), chain.id(group));
+            // A reset takes back no output.
+            if given.is_none() && kept.given == Some(GIVEN_BEFORE_RESET) {
+                return Ok(());
+            }
             if given == kept.given {
                 let Some(summary) = summary else { return Ok(()) };
-                if chain.plan.operators[at].properties.feeds_table {
+                if chain.plan.operators[at].properties.feeds_repeats {
                     chain.give(
                         group,
                         Kept::take(chain.scope.bytes(&summary)?)?,

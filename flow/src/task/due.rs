@@ -40,11 +40,10 @@ impl Due {
 impl Runner {
     /// For the step after which its signal is this one. Returns whether there was anything.
     #[inline]
-    pub(super) fn give_next_due(&mut self, signal: &Signal) -> bool {
+    pub(super) fn give_next_due(&mut self, signal: &mut Signal) -> bool {
         let Some(keeper) = self.keeper else { return false };
-        let drains = signal.drains > self.output.signal.drains;
         if self.due.closes_windows {
-            return self.fire(keeper, signal.watermark, drains);
+            return self.fire(keeper, signal.watermark, signal.drains > self.output.signal.drains);
         }
         if signal.position >= LIVE && std::mem::take(&mut self.state.has_stale_rows) {
             chain!(self, signal.watermark).notify_table(Role::Withdrawal(Id::STALE));
@@ -55,9 +54,12 @@ impl Runner {
         };
         // The rows that a table began with are one change, however they came to be there.
         let is_whole = signal.position > self.output.signal.position && signal.position >= LIVE;
-        let is_due = !self.state.touched.is_empty() && (is_whole || drains || halts());
+        let is_due = !self.state.touched.is_empty() && (is_whole || halts());
         if is_due {
             chain!(self, signal.watermark).finish_change(keeper);
+        } else if !self.state.touched.is_empty() {
+            // More of the change may be on its way, so a drain ends only after it.
+            signal.drains = self.output.signal.drains;
         }
         is_due
     }

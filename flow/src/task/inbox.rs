@@ -10,6 +10,7 @@ use tailrace_flow_plan::{Logic, Plan, Sources};
 use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{Edition, Position};
 
+use crate::envelope::Role;
 use crate::pack::{Head, Item, Signal};
 use crate::progress::InputPlace;
 use crate::version1;
@@ -195,11 +196,14 @@ impl Inbox {
                 if old.idle == version1::IDLE {
                     heard.idle = 0;
                 }
+                if let Role::Withdrawal(_) = envelope.role {
+                    heard.is_mid_change = 1;
+                }
                 if self.is_ordered {
                     heard.position = old.position.max(envelope.position);
                 }
             }
-            Item::Signal(told) => *heard = Signal { idle: told.idle, ..old.at_least(*told) },
+            Item::Signal(told) => *heard = told.at_least(old),
         }
         if *heard != old || self.merges || matches!(item, Item::Signal(_)) {
             self.combine(own);
@@ -235,6 +239,10 @@ impl Inbox {
         };
         let watermark = self.channels.iter().filter(counts).map(|it| it.heard.watermark).min();
         own.watermark = own.watermark.max(watermark.unwrap_or(i64::MIN));
-        (own.position, own.drains, own.idle) = (own.position.max(position), drains, all & !awake);
+        (own.position, own.idle) = (own.position.max(position), all & !awake);
+        own.is_mid_change = self.heard().any(|heard| heard.is_mid_change != 0).into();
+        if own.is_mid_change == 0 {
+            own.drains = drains;
+        }
     }
 }

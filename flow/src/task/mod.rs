@@ -4,6 +4,7 @@
 //! |---------------|----------------------------------------------------------------|
 //! | `runner`      | Takes steps                                                    |
 //! | `source`      | Begins one with a record of a stream or a change of a table    |
+//! | `snapshot`    | Finds the rows that a table had at the source's start          |
 //! | `event_clock` | Moves a source's watermark by its records                      |
 //! | `packs`       | Begins one with an item from another task                      |
 //! | `inbox`       | Holds items back, and combines the channels' signals           |
@@ -33,6 +34,7 @@ mod packs;
 mod rows;
 mod runner;
 mod siblings;
+mod snapshot;
 mod source;
 mod switch;
 mod ticks;
@@ -49,7 +51,9 @@ use self::follow::Follower;
 pub(crate) use self::follow::claim;
 use self::lead::Lead;
 use self::runner::Runner;
+use self::snapshot::Snapshot;
 use crate::definition::Programs;
+use crate::envelope::LIVE;
 use crate::succession::hand_over;
 use crate::{Context, Program, Script, Trouble, Tuning};
 
@@ -82,6 +86,7 @@ pub(crate) struct Task {
     latest: Option<Rc<Program>>,
     fetching: Option<Script<Rc<Program>>>,
     handing_over: Option<Script<()>>,
+    reading_snapshot: Option<Script<Snapshot>>,
     /// What `compute` has run into.
     halt: Option<Trouble>,
     last_trouble: Option<String>,
@@ -99,6 +104,7 @@ impl Task {
             latest,
             fetching,
             handing_over,
+            reading_snapshot: None,
             halt,
             last_trouble,
             retry_at,
@@ -149,6 +155,7 @@ impl Task {
                     let (runner, follower) = &mut **both;
                     let Some(title) = follower.exchange(runner, self.orders.epoch, context)? else {
                         runner.input.as_mut().map(|input| input.refill(context)).transpose()?;
+                        read_snapshot(&mut self.reading_snapshot, runner, context)?;
                         // Its checkpoint may have named a program.
                         let is_new = runner.wanted.is_some() && self.fetching.is_none();
                         return Ok(follower.refill(context)? || runner.can_step(false) || is_new);
@@ -166,6 +173,7 @@ impl Task {
                     let (runner, lead) = &mut **both;
                     let (latest, trouble) =
                         (self.latest.as_ref().expect("it has opened"), refill(runner, context));
+                    read_snapshot(&mut self.reading_snapshot, runner, context)?;
                     lead.exchange(runner, (&self.orders, latest), trouble, context)?;
                     if let Some(epoch) =
                         self.orders.epoch.filter(|_| runner.is_halted && runner.number == 0)
@@ -239,6 +247,7 @@ impl Task {
     pub fn close(&mut self, context: &mut Context) {
         self.fetching.take().into_iter().for_each(|script| script.cancel(context));
         self.handing_over.take().into_iter().for_each(|script| script.cancel(context));
+        self.reading_snapshot.take().into_iter().for_each(|script| script.cancel(context));
         let runner = match std::mem::replace(&mut self.phase, Phase::Resting) {
             Phase::Resting => return,
             Phase::Opening(script) => return script.cancel(context),
@@ -255,6 +264,21 @@ impl Task {
     }
 }
 
+fn read_snapshot(
+    reading: &mut Option<Script<Snapshot>>,
+    runner: &mut Runner,
+    context: &mut Context,
+) -> Result<(), Trouble> {
+    if runner.lacks_snapshot() {
+        reading.get_or_insert_with(|| Snapshot::read(runner));
+    }
+    if let Some(snapshot) = Script::poll_slot(reading, context).transpose()? {
+        runner.snapshot = Some(snapshot);
+    }
+    runner.snapshot.take_if(|_| runner.output.signal.position >= LIVE);
+    Ok(())
+}
+
 /// Feeds a primary's input, and says what is wrong with that.
 fn refill(runner: &mut Runner, context: &mut Context) -> Option<String> {
     if let Err(failure) = runner.input.as_mut()?.refill(context) {
@@ -267,7 +291,7 @@ fn refill(runner: &mut Runner, context: &mut Context) -> Option<String> {
         (runner.program.tasks[runner.number].input, &context.session.cluster().tables);
     let tablet = tables.named(name).and_then(|table| table.tablets.get(runner.place_in_stage));
     let is_there = tablet.is_some_and(|its| its.stream.is_none_or(|stream| stream == input));
-    (!is_there).then(|| format!("its table {name:?} has been dropped. Delete the flow"))
+    (!is_there).then(|| format!("its table {name:?} has been dropped. Make it again and reset the flow, or delete the flow"))
 }
 
 fn open(

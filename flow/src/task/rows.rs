@@ -116,7 +116,8 @@ impl Rows {
                 .has_reached(since.plus(PATIENCE_NS))
                 .then(|| format!("it waits for the table {table:?}. Is a tablet or a disk full?")),
             None => Some(format!(
-                "it waits for the table {table:?}, which has been dropped. Make it again"
+                "it waits for the table {table:?}, which has been dropped. Make it again. \
+ A reset of the flow then writes the earlier rows too"
             )),
         }
     }

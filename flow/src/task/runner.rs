@@ -13,6 +13,7 @@ use super::due::Due;
 use super::feed::Feed;
 use super::inbox::Inbox;
 use super::packs::{OpenPack, Requeue};
+use super::snapshot::Snapshot;
 use crate::chain::{Wiring, gap};
 use crate::checkpoint::{Mark, SourceMark};
 use crate::envelope::LIVE;
@@ -63,6 +64,7 @@ pub(super) struct Runner {
     pub pack: OpenPack,
     pub requeue: Option<Requeue>,
     pub source: SourceMark,
+    pub snapshot: Option<Snapshot>,
     /// The start of the last checkpoint that it has seen a tablet end.
     pub tablet_base: Option<Offset>,
     /// With amnesia it takes only signals until it is at the first, and of the items from there to the second.
@@ -128,6 +130,7 @@ impl Runner {
             pack: OpenPack::default(),
             requeue: None,
             source: SourceMark::default(),
+            snapshot: None,
             tablet_base: None,
             forgets: Default::default(),
             is_second: false,
@@ -312,7 +315,10 @@ impl Runner {
             && self.next_cue().is_some_and(|cue| cue.spot <= spot);
         let is_urgent = self.must_catch_up || self.awaits_cue && self.ending.is_some();
         (leads || spot < committed && self.input.is_some())
-            && !(self.is_halted || self.wanted.is_some() || self.is_paused())
+            && !(self.is_halted
+                || self.wanted.is_some()
+                || self.is_paused()
+                || self.lacks_snapshot())
             && (has_cue || self.output.has_room(is_urgent) && !self.is_starved())
     }
 
@@ -325,12 +331,12 @@ impl Runner {
                 self.requeue(requeue)?;
                 continue;
             }
-            let Some(ending) = self.ending.map_or_else(|| self.begin(), |its| Ok(Some(its)))?
+            let Some(mut ending) = self.ending.map_or_else(|| self.begin(), |its| Ok(Some(its)))?
             else {
                 break;
             };
             spent += self.scope.reset();
-            self.ending = self.give_next_due(&ending.signal).then_some(ending);
+            self.ending = self.give_next_due(&mut ending.signal).then_some(ending);
             if self.ending.is_none() {
                 self.end_step(ending);
             }

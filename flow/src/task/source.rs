@@ -9,10 +9,11 @@ use tailrace_wire::{Offset, Position, Share, record};
 
 use super::event_clock::EventClock;
 use super::runner::{Ending, Runner, chain};
+use super::snapshot::row_id;
 use crate::Trouble;
 use crate::chain::{Chain, Culprit, Record, evaluate};
 use crate::checkpoint::SourceMark;
-use crate::envelope::{Descent, Envelope, Id, LIVE, Role};
+use crate::envelope::{Descent, Envelope, LIVE, Role};
 use crate::pack::Signal;
 use crate::progress::Spot;
 use crate::store::Key;
@@ -104,14 +105,17 @@ impl Runner {
         let (at, mut envelope) = (self.head, envelope_of(self.head, stored, position));
         let (appended, mut chain) = (envelope.time, chain!(self, ending.signal.watermark));
         if let Some(Change { row, .. }) = change.filter(|_| source.gives_rows) {
-            let id = Id::of(&[stored.key().unwrap_or_default()]);
-            if !(has_bug(Bug::NoWithdrawal) && row.is_some()) {
+            let (id, offset) = (row_id(stored), stored.header.offset);
+            // Only a stream sink is told of what was gone before the source began.
+            let is_history = self.snapshot.as_ref().is_some_and(|it| it.is_superseded(id, offset));
+            if !(is_history || has_bug(Bug::NoWithdrawal) && row.is_some()) {
                 chain.notify_next(
                     at,
                     &Envelope { role: Role::Withdrawal(id), key: None, ..envelope },
                 );
             }
-            envelope.role = row.map_or(Role::Tombstone, |_| Role::Current(id));
+            envelope.role =
+                if row.is_none() || is_history { Role::Tombstone } else { Role::Current(id) };
         }
         match read((chain.plan, source), stored, change, &mut envelope, chain.scope) {
             Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),

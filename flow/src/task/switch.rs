@@ -12,7 +12,7 @@ use tailrace_wire::{Edition, Malformed};
 
 use super::runner::Runner;
 use crate::Program;
-use crate::chain::carry_over;
+use crate::chain::{carry_over, give_again};
 
 /// Whether a task's first operator has to wait for this update's marker on one of its inputs.
 pub(super) fn awaits_marker(plan: &Plan, update: &Update, head: usize, input: usize) -> bool {
@@ -94,6 +94,9 @@ impl Runner {
                 self.program.plan.state_bytes_max,
             ) {
                 self.output.error(self.wiring.errors, &error);
+            }
+            if update.gives_again.contains(&at) {
+                give_again(&mut self.state.store);
             }
             if update.states.iter().any(|&(operator, _)| operator == at) {
                 self.reindex();

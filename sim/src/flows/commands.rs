@@ -88,6 +88,7 @@ pub(super) async fn written(log: &Log, name: &str) -> Result<Written, Trouble> {
         errors: read(log, &format!("{name}.errors")).await?,
         drains: flow.drains as usize,
         has_reread: history.iter().any(|version| version.files.text.contains(RESET)),
+        repeating_updates: history.iter().filter(|version| version.gives_again).count(),
         updates: history.into_iter().map(|version| (version.version, version.changed)).collect(),
     })
 }

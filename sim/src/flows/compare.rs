@@ -23,6 +23,8 @@ pub struct Written {
     pub drains: usize,
     /// Whether an update has made it read its tables again.
     pub has_reread: bool,
+    /// The updates that have changed what follows a window, so that a drain's results are given again.
+    pub repeating_updates: usize,
     /// Each of its versions, with the operators that it has changed.
     pub updates: Vec<(u32, Vec<String>)>,
 }
@@ -167,10 +169,15 @@ impl<'a> Comparison<'a> {
                 let mut seen = BTreeSet::new();
                 distinct.retain(|result| seen.insert(result.to_string()));
             }
+            // A pair is given again for each of its two sides.
+            let sides = if meaning == Meaning::Revisions { 2 } else { 1 };
+            let repeats_max = sides * self.written.repeating_updates;
             let mistake = match distinct.windows(2) {
                 _ if results.last() != total.last() => "its last result is not the total",
                 _ if self.recovery == Recovery::Rollback && self.written.drains > 1 => continue,
-                pairs if pairs.clone().any(|two| two[0] == two[1]) => "a result is given twice",
+                pairs if pairs.clone().filter(|two| two[0] == two[1]).count() > repeats_max => {
+                    "a result is given twice"
+                }
                 pairs if pairs.clone().any(|two| goes_down(two[0], two[1])) => "a total goes down",
                 _ if meaning == Meaning::WindowResults && distinct.len() > self.written.drains => {
                     "it has more results than drains"

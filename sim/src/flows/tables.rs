@@ -13,6 +13,7 @@ use tailrace_wire::{Offset, Refusal, StreamId};
 
 use super::input::{Change, text_of};
 use crate::tables::drain_pages;
+use crate::world::MS;
 
 pub(super) const KEY_FIELD: &str = "key";
 const CURSOR: &str = "history";
@@ -118,7 +119,9 @@ impl History {
     /// Reads it in the log's order, and deletes the cursors.
     pub async fn end(self, log: &Log) -> Result<Vec<Change>, Trouble> {
         // A write whose client has crashed may still wait at its tablet. A scan is answered after it.
-        scan(log, &self.table).await?;
+        while scan(log, &self.table).await.is_err() {
+            log.pause(100 * MS).await;
+        }
         let mut changes = self.earlier;
         for (stream, from) in self.cursors {
             let (tail, offsets) = log.tail(stream).await?;

@@ -186,5 +186,8 @@ fn drain(named: &Named) -> Result<()> {
     let errors =
         (errors > 0).then(|| format!(". It has sent {} to {stream}", counted(errors, "record")));
     note(format_args!("drained the flow {}{}", named.name, errors.unwrap_or_default()));
+    if let Some(trouble) = look.reports.iter().find_map(|report| report.trouble.as_ref()) {
+        note(format_args!("a task is in trouble: {trouble}"));
+    }
     Ok(())
 }

@@ -186,6 +186,9 @@ struct Summary {
     states: Map<String, Value>,
     /// Which sources begin again.
     rewind: Rewind,
+    /// Whether a table sink has rows that the old logic has made of another table's.
+    #[serde(skip)]
+    keeps_old_rows: bool,
 }
 
 #[derive(Serialize)]
@@ -215,12 +218,18 @@ impl Summary {
             components: components.collect(),
             states: states.chain(gone.map(|its| (its.name.clone(), json!("dropped")))).collect(),
             rewind: update.rewind,
+            keeps_old_rows: update.states.iter().any(|&(at, _)| plan.operators[at].is_table_sink()),
         }
     }
 
     fn states(&self) -> impl Iterator<Item = String> {
         let states = self.states.iter();
         let rewind = match self.rewind {
+            Rewind::None if self.keeps_old_rows => Some(format!(
+                "A row that the old logic has written stays until its source changes. \
+                 `tailrace flow reset {}` writes all again",
+                self.flow
+            )),
             Rewind::None => None,
             Rewind::Tables => Some("It restarts, and reads the rows of its tables again".into()),
             Rewind::All => Some("Its sources begin again".into()),

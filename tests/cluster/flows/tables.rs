@@ -161,6 +161,59 @@ fn with_idle_a_tablet_without_changes_holds_no_window_open() {
 }
 
 #[test]
+fn a_sink_gets_only_the_rows_that_a_table_has_at_the_start_or_at_a_reset() {
+    let fleet = with_tables();
+    let copy = |units| {
+        file(&format!(
+            r#"rooms = {{ kind = 'map', input = 'in', to = '{{"key": record.row.room, "n": {units}}}' }}
+               put = {{ kind = 'sink', input = 'rooms', table = 'view' }}"#
+        ))
+    };
+    for row in [
+        item("lamp", "hall", 1),
+        item("rug", "hall", 2),
+        item("rug", "attic", 3),
+        item("box", "shed", "x"),
+    ] {
+        fleet.done(&format!("table put stock {row}")).unwrap();
+    }
+    fleet.done("table delete stock box").unwrap();
+    fleet.done(r#"table put view {"key":"shed"}"#).unwrap();
+    let expected = |attic, hall| {
+        [
+            json!({"key": "attic", "n": attic}),
+            json!({"key": "hall", "n": hall}),
+            json!({"key": "shed"}),
+        ]
+        .map(|row| row.to_string())
+    };
+    fleet.start_flow(&copy("record.row.units + 0")).unwrap();
+    change(&fleet, &[]);
+    assert_eq!(rows(&fleet, "view"), expected(3, 1));
+    update(&fleet, &copy("record.row.units * 10"), "--state reset");
+    change(&fleet, &[]);
+    assert_eq!(rows(&fleet, "view"), expected(30, 10));
+    assert_eq!(fleet.read("a.errors").unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_window_that_a_drain_has_given_meets_the_table_again() {
+    let fleet = with_tables();
+    let operators = "\
+        orders = { kind = 'source', stream = 'orders', time = 'record' }
+        seconds = { kind = 'aggregate', input = 'orders', key = '\"lamp\"', window = '1s', values = { n = 'count()' } }
+        pairs = { kind = 'join', left = 'seconds', right = 'in', key = 'record.key' }
+        last = { kind = 'aggregate', input = 'pairs', values = { n = 'sum(record.left.n * record.right.row.units)' } }
+        out = { kind = 'sink', input = 'last', stream = 'a.out' }";
+    fleet.start_flow(&file(operators)).unwrap();
+    fleet.append("orders", ["1", "2"]).unwrap();
+    for changes in [&[][..], &[item("lamp", "", 10)], &[], &[item("lamp", "", 20)]] {
+        change(&fleet, changes);
+    }
+    assert_eq!(column(&fleet, "a.out", "n"), json!([20, 40]));
+}
+
+#[test]
 fn a_copy_loses_a_row_when_the_record_that_wrote_it_last_is_withdrawn() {
     let fleet = with_tables();
     let operators = r#"

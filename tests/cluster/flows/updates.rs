@@ -354,3 +354,27 @@ fn only_a_reset_changes_where_a_flow_reads_from_and_the_counts_outlast_a_restart
     assert_eq!(fleet.read("a.errors").unwrap().len(), 1);
     assert!(fleet.done("flow history a --json").unwrap().contains(r#""method":"reset""#));
 }
+
+#[test]
+fn what_a_drain_has_given_is_replaced_after_an_update_behind_its_window_or_a_reset_of_it() {
+    let fleet = in_memory();
+    let file = |factor: u32, terms: &str| {
+        let operators = format!(
+            "seconds = {{ kind = 'aggregate', input = 'in', window = '1s', values = {{ n = 'count()' }}{terms} }}
+             scaled = {{ kind = 'map', input = 'seconds', to = 'record.n * {factor}', chain = false }}
+             last = {{ kind = 'aggregate', input = 'scaled', window = '1h', values = {{ n = 'sum(record)' }}, state = 'keep' }}"
+        );
+        flow("a", ", time = 'record'", &operators)
+    };
+    fleet.start_flow(&file(1, "")).unwrap();
+    fleet.append("a.in", ["1", "2"]).unwrap();
+    fleet.drain("a").unwrap();
+    for (factor, method) in [(10, "fries"), (100, "restart")] {
+        update(&fleet, &file(factor, ""), &format!("--method {method}"));
+        fleet.drain("a").unwrap();
+    }
+    update(&fleet, &file(100, ", state = 'reset'"), "");
+    fleet.append("a.in", ["3"]).unwrap();
+    fleet.drain("a").unwrap();
+    assert_eq!(column(&fleet, "a.out", "n"), json!([2, 20, 200, 100]));
+}

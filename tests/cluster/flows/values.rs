@@ -62,7 +62,7 @@ fn sums_are_exact_an_absent_field_is_null_and_cells_sort_by_value() {
     let values = "{ n = 'count()', sum = 'sum(record.v)', min = 'min(record.cell)', max = 'max(record.cell)' }";
     let operator = format!("last = {{ kind = 'aggregate', input = 'in', values = {values} }}");
     let row = |cell| format!(r#"{{"v":9000000000000000001,"cell":"{cell}"}}"#);
-    outputs(&fleet, "a", "", &operator, &[&row("25"), &row("9.5"), &row("100"), "{}"]);
+    outputs(&fleet, "a", "", &operator, &[&row("25"), &row("9.5"), &row("100"), r#"{"cell":""}"#]);
     assert_eq!(
         fleet.read("a.out").unwrap().last().unwrap(),
         r#"{"key":null,"n":4,"sum":27000000000000000003,"min":"9.5","max":"100"}"#

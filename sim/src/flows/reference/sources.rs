@@ -88,6 +88,8 @@ impl Evaluation<'_> {
             let parsed = row.as_ref().map(|row| row.parse::<Json>().expect("a row is JSON"));
             let value = json!({ "key": key, "version": version, "row": parsed });
             let item = match row {
+                // Only a stream sink hears of a row that was gone before the flow began.
+                Some(_) if until < self.input.start => Item::tombstone(value, *position),
                 Some(_) => {
                     let time = time_of(&source.timing, &value, 0).expect("each row has a time");
                     Item::new(value, time, *position, until)

@@ -1,0 +1,66 @@
+//! The rows that a table had when its source began.
+//!
+//! A tablet's stream also has what was overwritten or deleted since its last checkpoint. No state and no
+//! table may see that, or they would depend on when the tablet wrote one. So a task first finds each key's
+//! last change, and only then begins.
+
+use std::collections::BTreeMap;
+
+use tailrace_wire::tables::note::Note;
+use tailrace_wire::{Offset, record};
+
+use super::runner::Runner;
+use crate::Script;
+use crate::envelope::{Id, LIVE};
+
+/// By row, the offset of its last change.
+#[derive(Default)]
+pub(super) struct Snapshot(BTreeMap<Id, Offset>);
+
+pub(super) fn row_id(stored: record::Record) -> Id {
+    Id::of(&[stored.key().unwrap_or_default()])
+}
+
+impl Snapshot {
+    pub fn is_superseded(&self, row: Id, offset: Offset) -> bool {
+        self.0.get(&row).is_some_and(|&last| last > offset)
+    }
+
+    /// Of what the runner has yet to take.
+    pub fn read(runner: &Runner) -> Script<Self> {
+        let (input, from) = (runner.program.tasks[runner.number].input, runner.spot().offset);
+        let (until, mut has_copies) = (runner.source.snapshot_until, runner.source.has_copies);
+        Script::new(async move |log| {
+            // The task reports an input that is gone.
+            let Ok((tail, offsets)) = log.tail(input).await else { return Ok(Self::default()) };
+            let note_last = move |Self(last): &mut Self, stored: record::Record| {
+                let is_change = match Note::decode(stored.value()) {
+                    Ok(Note::Put(..) | Note::Delete(_)) => true,
+                    Ok(Note::Copy(..)) => has_copies,
+                    Ok(Note::End(_)) => {
+                        has_copies = false;
+                        false
+                    }
+                    _ => false,
+                };
+                if is_change && stored.header.position < until {
+                    last.insert(row_id(stored), stored.header.offset);
+                }
+            };
+            Ok(log
+                .fold(input, from.min(offsets.end)..offsets.end, tail, Self::default(), note_last)
+                .await?)
+        })
+    }
+}
+
+impl Runner {
+    /// Whether it can take no step until it has been given one.
+    #[inline]
+    pub(super) fn lacks_snapshot(&self) -> bool {
+        self.output.signal.position < LIVE
+            && self.snapshot.is_none()
+            && self.is_source()
+            && self.input.is_some()
+    }
+}
