@@ -125,6 +125,9 @@ fn run_with(
     if has_large_messages {
         shape.policy.ceiling_step = shape.policy.ceiling_step.max(40_000);
         shape.tuning.journal_bytes *= 2;
+        // So does all that a sequencer admits, as it does with the real sizes.
+        shape.tuning.window_bytes =
+            shape.tuning.window_bytes.min(shape.tuning.journal_bytes as usize / 4);
     }
     let mut world = World::new(shape, world_seed);
     world.observer.is_tracing = trace;

@@ -218,7 +218,7 @@ impl Plan {
         let rewind = self.choose_rewind(old, &states)?;
         let method = if rewind == Rewind::None { method } else { Method::Restart };
         let components = match method {
-            Method::Fries => graph.components(&changed),
+            Method::Fries => self.components(&graph, changed.clone()),
             Method::Epoch | Method::Restart => vec![self.as_component()],
         };
         let gives_again = (0..self.operators.len()).filter(|&at| {
@@ -241,6 +241,35 @@ impl Plan {
             states: stateful.map(|at| (at, Carry::Reset)).collect(),
             rewind: Rewind::All,
             gives_again: Vec::new(),
+        }
+    }
+
+    /// All markers must reach a task that merges at one position. A member on their way keeps them so
+    /// only if each of its inputs has markers too, so those become members.
+    fn components(&self, graph: &Graph, mut ends: Vec<usize>) -> Vec<Component> {
+        let reach = graph.reach();
+        let merges = |&at: &usize| {
+            let (own, stage) = (&self.operators[at], &self.stages[self.operators[at].stage]);
+            stage.operators[0] == at
+                && !own.is_table_sink()
+                && stage.tasks.clone().any(|task| self.merges(task))
+        };
+        loop {
+            let (components, mut missing) = (graph.components(&ends), Vec::new());
+            for Component { members, heads } in &components {
+                let merging =
+                    members.iter().copied().filter(merges).fold(0, |all, at| all | 1 << at);
+                let is_on_the_way =
+                    |&&at: &&usize| !heads.contains(&at) && reach[at] & merging & !(1 << at) != 0;
+                let inputs =
+                    members.iter().filter(is_on_the_way).flat_map(|&at| &self.operators[at].inputs);
+                missing
+                    .extend(inputs.map(|input| input.operator).filter(|at| !members.contains(at)));
+            }
+            if missing.is_empty() {
+                return components;
+            }
+            ends.extend(missing);
         }
     }
 

@@ -121,6 +121,26 @@ fn tables_are_read_again_exactly_when_some_state_would_lack_their_rows() {
     }
 }
 
+#[test]
+fn every_input_of_a_member_before_a_merge_gets_markers() {
+    let plan = |value, window| {
+        let text = format!(
+            "name = 'f'\n[operators]
+             a = {{ kind = 'source', stream = 'a', time = '{value}' }}
+             b = {{ kind = 'source', stream = 'b' }}
+             both = {{ kind = 'union', inputs = ['a', 'b'], parallelism = 2 }}
+             n = {{ kind = 'aggregate', input = 'both', values = {{ n = 'sum({value})' }}, state = 'keep'{window} }}
+             out = {{ kind = 'sink', input = 'n', stream = 'out' }}"
+        );
+        Plan::parse(&text, &[], &mut Nothing).unwrap()
+    };
+    for (window, heads) in [("", &[0, 1][..]), (", window = '1s'", &[0])] {
+        let update =
+            plan(2, window).update_from(&plan(1, window), Method::Fries, Instruction::File(None));
+        assert_eq!(update.unwrap().unwrap().components[0].heads, heads, "{window}");
+    }
+}
+
 /// By listing every path.
 fn brute_force(graph: &Graph, changed: &[usize]) -> Vec<Component> {
     let count = graph.multiplies.len();

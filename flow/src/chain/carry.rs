@@ -184,7 +184,7 @@ fn put_cells(
             (Fold::Count, Null, ..) => Some((Integer(0), None)),
             (Fold::Count, Integer(0..), ..) => Some((value, None)),
             (Fold::Sum | Fold::Min | Fold::Max, ..) => cells_of(*fold, value).ok(),
-            (Fold::Mean, Null | Map(_), Ok(Null), _) => Some((Null, Some(Null))),
+            (Fold::Mean, Null | Map(_), Ok(Null), _) => Some((Null, Some(Integer(0)))),
             (Fold::Mean, _, Ok(sum), count @ Integer(1..)) => Some((sum, Some(count))),
             _ => None,
         };

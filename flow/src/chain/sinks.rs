@@ -1,12 +1,13 @@
-//! Sinks. A table's remembers which record wrote each row last, if that can be withdrawn.
+//! Sinks. A table's remembers which record wrote each row last, and its time, if that can be withdrawn.
 
 use tailrace_flow_logic::{Expression, Fault, Value};
 use tailrace_wire::limits::{KEY_BYTES_MAX, ROW_BYTES_MAX, VALUE_BYTES_MAX};
 use tailrace_wire::tables::field::primary_key;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Chain, Record};
 use crate::contributions::{Contribution, Member};
-use crate::envelope::{Envelope, Id, Role};
+use crate::envelope::{Envelope, Role};
 use crate::output::RowChange;
 use crate::state::Touched;
 use crate::store::FOR_EVER;
@@ -46,12 +47,16 @@ impl<'a> Chain<'a> {
         if let Some(key_field) = key_field.filter(|_| self.plan.operators[at].remembers()) {
             let key = primary_key(row, key_field)?;
             let last = self.state.contributions.members(FOR_EVER, key.as_bytes(), 0).next();
-            if last.is_some_and(|last| envelope.role == Role::Repeat(last.id)) {
+            // It has the row still, or a later window has.
+            if let (Role::Repeat(_), Some(last)) = (envelope.role, last)
+                && let Some(time) = self.state.store.get(FOR_EVER, &last.entry_key(key.as_bytes()))
+                && i64::read_from_bytes(time).is_ok_and(|time| time >= envelope.time)
+            {
                 return Ok(());
             }
             // The table refuses a longer one.
             if key.len() <= KEY_BYTES_MAX {
-                self.note_writer(key.as_bytes(), last, envelope.role.id())?;
+                self.note_writer(key.as_bytes(), last, envelope)?;
             }
         }
         self.output.row(RowChange::Put(row.into()));
@@ -62,8 +67,9 @@ impl<'a> Chain<'a> {
         &mut self,
         key: &[u8],
         last: Option<Member>,
-        writer: Option<Id>,
+        envelope: &Envelope,
     ) -> Result<(), Fault> {
+        let writer = envelope.role.id();
         let is_known =
             last.is_some() || self.state.touched.remove(&(FOR_EVER, key.into())).is_some();
         self.pay_for(key.len(), is_known || writer.is_none() || self.has_room())?;
@@ -73,7 +79,12 @@ impl<'a> Chain<'a> {
             state.contributions.remove(&mut state.store, &contribution);
         }
         if let Some(id) = writer {
-            state.contributions.insert(&mut state.store, (0, id), (FOR_EVER, key), &[]);
+            state.contributions.insert(
+                &mut state.store,
+                (0, id),
+                (FOR_EVER, key),
+                envelope.time.as_bytes(),
+            );
         }
         Ok(())
     }

@@ -107,10 +107,22 @@ impl World {
         Ok(None)
     }
 
-    fn drain_flow(&mut self, client: Party, file: &FlowFile) -> Result<Written, Failure> {
-        let name = file.name.clone();
-        self.perform(client, "a flow drains", async move |log| commands::drain(log, &name).await)
-            .inspect_err(|_| (0..2).for_each(|_| self.trace_tasks(&file.name)))
+    /// With the smallest sizes a flow is slow, so it gets more time for as long as it takes records.
+    fn drain_flow(&mut self, mut client: Party, file: &FlowFile) -> Result<Written, Failure> {
+        let mut taken = 0;
+        loop {
+            let name = file.name.clone();
+            let drain = async move |log: &Log| commands::drain(log, &name).await;
+            let failure = match self.perform(client, "a flow drains", drain) {
+                Err(failure @ Failure::Liveness(_)) => failure,
+                result => return result,
+            };
+            let before = std::mem::replace(&mut taken, self.trace_tasks(&file.name));
+            if taken <= before {
+                return Err(failure);
+            }
+            client = self.add_patient_client();
+        }
     }
 
     fn trace_input(&self, Input { streams, tables, start }: &Input) {
@@ -124,7 +136,8 @@ impl World {
         }
     }
 
-    fn trace_tasks(&mut self, name: &str) {
+    /// Returns how many records they have taken.
+    fn trace_tasks(&mut self, name: &str) -> u64 {
         let (client, name) = (self.add_patient_client(), name.to_owned());
         let reports = self.perform(client, "the tasks report", async move |log| {
             log.pause(1000 * MS).await;
@@ -133,6 +146,7 @@ impl World {
         for report in reports.iter().flatten() {
             self.observer.trace(self.now, format_args!("{report:?}"));
         }
+        reports.iter().flatten().map(|report| report.counts.records_in).sum()
     }
 
     /// A flow that starts now has to come to the same rows, from a checkpoint of the table.
