@@ -20,7 +20,6 @@ const INDEX_BYTES: u64 = 160;
 #[derive(Clone)]
 pub(crate) struct Entry {
     bytes: Box<[u8]>,
-    hash: u32,
     key_bytes: u16,
     is_changed: bool,
     /// Whether a checkpoint has its key.
@@ -30,7 +29,8 @@ pub(crate) struct Entry {
 #[derive(Clone, Default)]
 struct Pane {
     entries: Vec<Entry>,
-    places: HashTable<u32>,
+    /// Each with its key's hash, so that neither a miss nor growing has to read an entry.
+    places: HashTable<(u32, u32)>,
     changed: Vec<u32>,
     vacant: Vec<u32>,
     /// The saved keys that have gone since the last checkpoint.
@@ -95,6 +95,11 @@ impl<'a> Key<'a> {
         Self { bytes, hash: (hash(bytes) >> 32) as u32 }
     }
 
+    #[inline]
+    fn is_at(self, (at, hash): (u32, u32), entries: &[Entry]) -> bool {
+        hash == self.hash && entries[at as usize].key() == self.bytes
+    }
+
     /// For the records that stand for it.
     #[inline]
     pub fn lane(self) -> u32 {
@@ -119,8 +124,7 @@ impl Store {
     #[inline]
     pub fn find<'a>(&self, end: i64, key: Key<'a>) -> (Slot<'a>, Option<&[u8]>) {
         let found = self.panes.get(&end).and_then(|Pane { entries, places, .. }| {
-            let is_it = |&at: &u32| entries[at as usize].key() == key.bytes;
-            let at = *places.find(spread(key.hash), is_it)? as usize;
+            let at = places.find(spread(key.hash), |place| key.is_at(*place, entries))?.0 as usize;
             Some((at, entries[at].value()))
         });
         let (at, value) = found.unzip();
@@ -143,15 +147,14 @@ impl Store {
         let bytes = || [key, value].concat().into_boxed_slice();
         let at = at.unwrap_or_else(|| {
             let key_bytes = key.len() as u16;
-            let new = Entry { bytes: bytes(), hash, key_bytes, is_changed: false, is_saved: false };
+            let new = Entry { bytes: bytes(), key_bytes, is_changed: false, is_saved: false };
             let at = pane.vacant.pop().map_or(pane.entries.len(), |at| at as usize);
             match pane.entries.get_mut(at) {
                 // Its place may be listed as changed already.
                 Some(vacant) => *vacant = Entry { is_changed: vacant.is_changed, ..new },
                 None => pane.entries.push(new),
             }
-            let rehash = |&at: &u32| spread(pane.entries[at as usize].hash);
-            pane.places.insert_unique(spread(hash), at as u32, rehash);
+            pane.places.insert_unique(spread(hash), (at as u32, hash), |&(_, hash)| spread(hash));
             (self.keys, self.bytes) = (self.keys + 1, self.bytes + pane.entries[at].weight());
             at
         });
@@ -170,8 +173,9 @@ impl Store {
     /// Returns its value.
     pub fn remove(&mut self, end: i64, key: &[u8]) -> Option<Vec<u8>> {
         let Pane { entries, places, vacant, removed, .. } = self.panes.get_mut(&end)?;
-        let is_it = |&at: &u32| entries[at as usize].key() == key;
-        let (at, _) = places.find_entry(spread(Key::new(key).hash), is_it).ok()?.remove();
+        let sought = Key::new(key);
+        let found = places.find_entry(spread(sought.hash), |place| sought.is_at(*place, entries));
+        let ((at, _), _) = found.ok()?.remove();
         let entry = &mut entries[at as usize];
         let value = entry.value().to_vec();
         (self.keys, self.bytes) = (self.keys - 1, self.bytes - entry.weight());

@@ -20,7 +20,7 @@ use crate::store::Key;
 type Cell<'a> = (&'a str, Merge, Value<'a>);
 
 /// Writes a group's entry, with more cells merged into it.
-#[inline]
+#[inline(always)]
 fn merge_into<'a>(
     buffer: &mut Vec<u8>,
     old: Kept,

@@ -69,7 +69,10 @@ impl<'a> Chain<'a> {
         record: Record<'a>,
         envelope: &Envelope<'a>,
     ) -> Result<GroupKey<'a>, Fault> {
-        let value = key.map_or(Ok(Value::Null), |key| self.evaluate(key, record, envelope))?;
+        let Some(key) = key else {
+            return Ok(GroupKey { value: Value::Null, bytes: b"null", spelling: &[] });
+        };
+        let value = self.evaluate(key, record, envelope)?;
         let value = value.canonical(self.scope)?;
         match value.identity(self.scope)?.filter(|_| !self.plan.has_typed_keys) {
             None => Ok(GroupKey { value, bytes: self.key_bytes(value)?, spelling: &[] }),
