@@ -1,7 +1,8 @@
-//! Builds a value from the tokens of `jiter`, a parser that can give a number's digits.
+//! Reads JSON into a scope's arena, and keeps each number's digits. This is the largest cost of most
+//! flows. serde's parsers do not give the digits, and `jiter`, which does, takes 1.6 times the instructions.
 
-use bumpalo::collections::Vec as ArenaVec;
-use jiter::{Jiter, JiterError, JiterErrorType, JiterResult, JsonErrorType, Peek};
+use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
+use wide::u8x16;
 
 use super::{Form, SPAN, TIME, number};
 use crate::value::{DEPTH_MAX, too_deep, without_repeats};
@@ -9,15 +10,40 @@ use crate::{Fault, Scope, Value};
 
 /// In an object with more fields, names are not compared one by one to find a repeated one.
 const COMPARED_NAMES_MAX: usize = 64;
-const TOO_DEEP: JiterErrorType = JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded);
 
-/// It fills a value in where that lies, since to hand values up takes a sixth longer.
+/// Each method takes where its part starts, and returns where that ends. It fills a value in where
+/// that lies, since to hand values up takes a sixth longer.
 pub(super) struct Reader<'a> {
-    parser: Jiter<'a>,
-    /// What the parser was given: all of the input, or what follows the latest tag.
     text: &'a str,
     form: Form,
     scope: &'a Scope,
+}
+
+#[derive(Clone, Copy)]
+enum Flaw {
+    Expected(Part),
+    TooDeep,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Value,
+    Number,
+    Name,
+    Colon,
+    ListEnd,
+    ObjectEnd,
+    TextEnd,
+    Escape,
+    End,
+}
+
+/// A flaw comes with its place.
+type Outcome = Result<usize, (usize, Flaw)>;
+
+#[cold]
+fn expected<T>(at: usize, part: Part) -> Result<T, (usize, Flaw)> {
+    Err((at, Flaw::Expected(part)))
 }
 
 impl<'a> Reader<'a> {
@@ -26,83 +52,98 @@ impl<'a> Reader<'a> {
         scope.spend_bytes(4 * bytes.len())?;
         let text = simdutf8::compat::from_utf8(bytes)
             .map_err(|error| format!("it is not JSON: {error}"))?;
-        let mut reader = Self { parser: Jiter::new(bytes), text, form, scope };
-        let mut value = Value::Null;
-        match reader.whole(&mut value) {
-            Ok(()) => Ok(value),
-            Err(error) => Err(describe(&error, text.len() - reader.text.len())),
-        }
+        let (reader, mut value) = (Self { text, form, scope }, Value::Null);
+        let end = reader.value(0, 0, &mut value).and_then(|end| match reader.token(end) {
+            (end, _) if end == text.len() => Ok(end),
+            (end, _) => expected(end, Part::End),
+        });
+        end.map(|_| value).map_err(|(at, flaw)| describe(at, flaw))
     }
 
-    #[inline]
-    fn whole(&mut self, slot: &mut Value<'a>) -> JiterResult<()> {
-        let first = self.parser.peek()?;
-        self.value(first, 0, slot)?;
-        self.parser.finish()
+    /// The next byte that is no white space, after its place. At the end it is zero.
+    #[inline(always)]
+    fn token(&self, mut at: usize) -> (usize, u8) {
+        loop {
+            match self.text.as_bytes().get(at) {
+                Some(&byte) if byte > b' ' => return (at, byte),
+                Some(b' ' | b'\n' | b'\r' | b'\t') => at += 1,
+                _ => return (at, 0),
+            }
+        }
     }
 
     #[inline(always)]
-    fn value(&mut self, first: Peek, depth: u32, slot: &mut Value<'a>) -> JiterResult<()> {
-        match first.into_inner() {
-            b'"' => *slot = Value::Text(keep(self.parser.known_str()?, self.text, self.scope)),
-            b'-' | b'0'..=b'9' => number::read(&mut self.parser, self.text, first, slot)?,
-            b'{' | b'[' if depth >= DEPTH_MAX => {
-                return Err(JiterError {
-                    error_type: TOO_DEEP,
-                    index: self.parser.current_index(),
-                });
+    fn value(&self, at: usize, depth: u32, slot: &mut Value<'a>) -> Outcome {
+        match self.token(at) {
+            (at, b'"') => {
+                let (text, end) = self.string(at + 1)?;
+                *slot = Value::Text(text);
+                Ok(end)
             }
-            b'{' => self.object(depth + 1, slot)?,
-            b'[' => self.list(depth + 1, slot)?,
-            _ => self.word(first, slot)?,
+            (at, b'-' | b'0'..=b'9') => {
+                number::read(self.text, at, slot).map_or_else(|| expected(at, Part::Number), Ok)
+            }
+            (at, b'{' | b'[') if depth >= DEPTH_MAX => Err((at, Flaw::TooDeep)),
+            (at, b'{') => self.object(at + 1, depth + 1, slot),
+            (at, b'[') => self.list(at + 1, depth + 1, slot),
+            (at, _) => self.word(at, slot),
         }
-        Ok(())
     }
 
-    fn word(&mut self, first: Peek, slot: &mut Value<'a>) -> JiterResult<()> {
-        *slot = match first.into_inner() {
-            b'n' => self.parser.known_null().map(|()| Value::Null)?,
-            b't' | b'f' => Value::Bool(self.parser.known_bool(first)?),
-            TIME if self.form == Form::Packed => self.tagged(Value::time)?,
-            SPAN if self.form == Form::Packed => self.tagged(Value::span)?,
-            _ => {
-                let error_type = JiterErrorType::JsonError(JsonErrorType::ExpectedSomeValue);
-                return Err(JiterError { error_type, index: self.parser.current_index() });
+    fn word(&self, at: usize, slot: &mut Value<'a>) -> Outcome {
+        let (value, length) = match self.text.as_bytes()[at..] {
+            [b'n', b'u', b'l', b'l', ..] => (Value::Null, 4),
+            [b't', b'r', b'u', b'e', ..] => (Value::Bool(true), 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => (Value::Bool(false), 5),
+            [tag @ (TIME | SPAN), ..] if self.form == Form::Packed => {
+                let (Some(end), Value::Integer(ns)) =
+                    (number::read(self.text, at + 1, slot), *slot)
+                else {
+                    return expected(at + 1, Part::Number);
+                };
+                let value = if tag == TIME { Value::time(ns) } else { Value::span(ns) };
+                (value.or_else(|_| expected(at + 1, Part::Number))?, end - at)
             }
+            _ => return expected(at, Part::Value),
         };
-        Ok(())
+        *slot = value;
+        Ok(at + length)
     }
 
-    /// A tag is not JSON, so a new parser goes on after it. A parser keeps no track of nesting.
-    fn tagged(&mut self, make: fn(i128) -> Result<Value<'a>, Fault>) -> JiterResult<Value<'a>> {
-        self.text = &self.text[self.parser.current_index() + 1..];
-        self.parser = Jiter::new(self.text.as_bytes());
-        let length = self.parser.next_number_bytes()?.len();
-        let ns = self.text.get(..length).and_then(|digits| digits.parse().ok());
-        ns.and_then(|ns| make(ns).ok()).ok_or_else(|| number::out_of_range(0))
-    }
-
-    fn list(&mut self, depth: u32, slot: &mut Value<'a>) -> JiterResult<()> {
+    fn list(&self, mut at: usize, depth: u32, slot: &mut Value<'a>) -> Outcome {
         let (mut items, mut item) = (ArenaVec::new_in(&self.scope.arena), Value::Null);
-        let mut next = self.parser.known_array()?;
-        while let Some(first) = next {
-            self.value(first, depth, &mut item)?;
-            items.push(item);
-            next = self.parser.array_step()?;
-        }
+        let end = match self.token(at) {
+            (end, b']') => end,
+            _ => loop {
+                let item_end = self.value(at, depth, &mut item)?;
+                items.push(item);
+                match self.token(item_end) {
+                    (comma, b',') => at = comma + 1,
+                    (end, b']') => break end,
+                    (other, _) => return expected(other, Part::ListEnd),
+                }
+            },
+        };
         *slot = Value::List(items.into_bump_slice());
-        Ok(())
+        Ok(end + 1)
     }
 
-    fn object(&mut self, depth: u32, slot: &mut Value<'a>) -> JiterResult<()> {
-        let Some(name) = self.parser.known_object()? else {
+    fn object(&self, mut at: usize, depth: u32, slot: &mut Value<'a>) -> Outcome {
+        if let (end, b'}') = self.token(at) {
             *slot = Value::Map(&[]);
-            return Ok(());
-        };
-        let mut name = keep(name, self.text, self.scope);
+            return Ok(end + 1);
+        }
         let mut fields = ArenaVec::with_capacity_in(8, &self.scope.arena);
         let (mut name_bits, mut may_repeat) = (0, false);
-        loop {
+        let end = loop {
+            let (name, name_end) = match self.token(at) {
+                (quote, b'"') => self.string(quote + 1)?,
+                (other, _) => return expected(other, Part::Name),
+            };
+            let colon = match self.token(name_end) {
+                (colon, b':') => colon,
+                (other, _) => return expected(other, Part::Colon),
+            };
             let bit = name_bit(name);
             if name_bits & bit != 0 {
                 may_repeat |= fields.len() > COMPARED_NAMES_MAX
@@ -111,29 +152,71 @@ impl<'a> Reader<'a> {
             name_bits |= bit;
             fields.push((name, Value::Null));
             let (_, value) = fields.last_mut().expect("it was just added");
-            let first = self.parser.peek()?;
-            self.value(first, depth, value)?;
-            let Some(next) = self.parser.next_key()? else { break };
-            name = keep(next, self.text, self.scope);
-        }
+            match self.token(self.value(colon + 1, depth, value)?) {
+                (comma, b',') => at = comma + 1,
+                (end, b'}') => break end,
+                (other, _) => return expected(other, Part::ObjectEnd),
+            }
+        };
         let fields = fields.into_bump_slice();
         *slot = Value::Map(if may_repeat { without_repeats(fields, self.scope) } else { fields });
-        Ok(())
+        Ok(end + 1)
+    }
+
+    /// It starts after the opening quote.
+    #[inline(always)]
+    fn string(&self, start: usize) -> Result<(&'a str, usize), (usize, Flaw)> {
+        let end = next_special(self.text.as_bytes(), start);
+        match self.text.as_bytes().get(end) {
+            Some(b'"') => Ok((&self.text[start..end], end + 1)),
+            _ => self.escaped_string(start),
+        }
+    }
+
+    #[inline(never)]
+    fn escaped_string(&self, mut at: usize) -> Result<(&'a str, usize), (usize, Flaw)> {
+        let (bytes, mut text) = (self.text.as_bytes(), ArenaString::new_in(&self.scope.arena));
+        loop {
+            let special = next_special(bytes, at);
+            text.push_str(&self.text[at..special]);
+            match bytes.get(special) {
+                Some(b'"') => return Ok((text.into_bump_str(), special + 1)),
+                Some(b'\\') => {
+                    let Some((character, length)) = unescape(&bytes[special..]) else {
+                        return expected(special, Part::Escape);
+                    };
+                    text.push(character);
+                    at = special + length;
+                }
+                _ => return expected(special, Part::TextEnd),
+            }
+        }
     }
 }
 
-/// The parser lends a string only until its next step. One without escapes lies in the input, and
-/// is borrowed from there. Any other is copied.
+/// Where the next byte is that JSON escapes in text, or else the end.
 #[inline(always)]
-fn keep<'a>(string: &str, input: &'a str, scope: &'a Scope) -> &'a str {
-    let start = string.as_ptr().addr().wrapping_sub(input.as_ptr().addr());
-    let borrowed = input.get(start..start.wrapping_add(string.len()));
-    borrowed.unwrap_or_else(|| copy(string, scope))
-}
-
-#[cold]
-fn copy<'a>(string: &str, scope: &'a Scope) -> &'a str {
-    scope.arena.alloc_str(string)
+fn next_special(bytes: &[u8], mut from: usize) -> usize {
+    let specials = |chunk: &[u8; 16]| {
+        let chunk = u8x16::from_array(*chunk);
+        let controls = chunk.min(u8x16::splat(0x1F)).simd_eq(chunk);
+        (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\')) | controls)
+            .to_bitmask()
+    };
+    while let Some(chunk) = bytes[from..].first_chunk() {
+        match specials(chunk) {
+            0 => from += 16,
+            found => return from + found.trailing_zeros() as usize,
+        }
+    }
+    let left = bytes.len() - from;
+    from + match bytes.last_chunk() {
+        Some(chunk) => left.min((specials(chunk) >> (16 - left)).trailing_zeros() as usize),
+        None => {
+            let is_special = |&byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
+            bytes[from..].iter().position(is_special).unwrap_or(left)
+        }
+    }
 }
 
 /// One of 64 bits. Names that have different bits need not be compared.
@@ -147,11 +230,41 @@ fn name_bit(name: &str) -> u64 {
     1 << ((ends + name.len() * 9) % 64)
 }
 
-/// `offset` is where in the input the parser started.
+/// The character that these bytes start with an escape for, and the length of that.
+fn unescape(bytes: &[u8]) -> Option<(char, usize)> {
+    let code_unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        let add = |unit: u16, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16);
+        digits.iter().try_fold(0, add)
+    };
+    let character = match *bytes.get(1)? {
+        byte @ (b'"' | b'\\' | b'/') => byte.into(),
+        b'b' => '\x08',
+        b'f' => '\x0c',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        _ => {
+            let character = char::decode_utf16([0, 6].into_iter().map_while(code_unit)).next()?;
+            return character.ok().map(|character| (character, 6 * character.len_utf16()));
+        }
+    };
+    Some((character, 2))
+}
+
 #[cold]
-fn describe(error: &JiterError, offset: usize) -> Fault {
-    match &error.error_type {
-        cause if *cause == TOO_DEEP => format!("it is not JSON: {}", too_deep()),
-        cause => format!("it is not JSON: {cause} at byte {}", offset + error.index + 1),
-    }
+fn describe(at: usize, flaw: Flaw) -> Fault {
+    let Flaw::Expected(part) = flaw else { return format!("it is not JSON: {}", too_deep()) };
+    let part = match part {
+        Part::Value => "a value",
+        Part::Number => "a number in the range of a float",
+        Part::Name => "a field's name in quotes",
+        Part::Colon => "`:`",
+        Part::ListEnd => "`,` or `]`",
+        Part::ObjectEnd => "`,` or `}`",
+        Part::TextEnd => "a closing quote",
+        Part::Escape => "a valid escape",
+        Part::End => "the end",
+    };
+    format!("it is not JSON: expected {part} at byte {}", at + 1)
 }

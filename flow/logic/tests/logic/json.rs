@@ -155,6 +155,6 @@ fn a_number_is_kept_up_to_the_range_of_a_float() {
     }
     let refused = "0e1000000000 1e-1000000000 1e-99999999999999999999 1.8e308 -1e99999999999";
     for number in refused.split(' ').map(String::from).chain([309, 5000].map(nines)) {
-        assert!(evaluate_on(&number, "record").unwrap_err().contains("out of range"), "{number}");
+        assert!(evaluate_on(&number, "record").unwrap_err().contains("range"), "{number}");
     }
 }
