@@ -41,7 +41,8 @@ impl Shard {
             self.runs.start_run(previous);
             self.copier.stir();
         }
-        if !self.runs.last().has_room() {
+        // Readers must not wait for a full disk. The leader then admits no more, which bounds this.
+        if !self.runs.last().has_room() && !self.runs.is_full() {
             return Ok(Handled::Later);
         }
         let records = match self.pool.bind(records, self.runs.last().end(), outbox)? {

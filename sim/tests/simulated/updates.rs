@@ -112,8 +112,8 @@ fn a_head_in_the_middle_of_a_firing_is_not_held_up_by_another_head() {
     let file = |version: u32| {
         format!(
             "name = 'f'\n[operators]
-             in = {{ kind = 'source', stream = 'a', time = '0' }}
-             n = {{ kind = 'aggregate', input = 'in', key = 'record', window = '1h', values = {{ n = 'count()' }} }}
+             in = {{ kind = 'source', stream = 'a', time = 'record / 3000', time_unit = 's' }}
+             n = {{ kind = 'aggregate', input = 'in', key = 'record', window = '1s', values = {{ n = 'count()' }} }}
              sides = {{ kind = 'route', input = 'n', routes = {{ few = 'record.key == 0', most = true }} }}
              near = {{ kind = 'map', input = 'sides.few', to = '{version}' }}
              far = {{ kind = 'map', input = 'sides.most', to = '{version}', chain = false }}
@@ -125,9 +125,9 @@ fn a_head_in_the_middle_of_a_firing_is_not_held_up_by_another_head() {
     let mut world = slowly(100);
     let client = world.add_patient_client();
     let written = world.perform(client, "it is updated", async move |log| {
-        flows::append(log, "a", &Vec::from_iter((0..3000).map(|key| key.to_string()))).await?;
+        // The last record closes the window of all others.
+        flows::append(log, "a", &Vec::from_iter((0..=3000).map(|key| key.to_string()))).await?;
         flows::start(log, &file(1)).await?;
-        admin::drain(log, &*admin::find(log, "f").await?, 9).await?;
         while flows::read(log, "f.out").await?.is_empty() {
             log.pause(MS).await;
         }
@@ -136,7 +136,7 @@ fn a_head_in_the_middle_of_a_firing_is_not_held_up_by_another_head() {
         admin::await_update(log, &program.unwrap(), 5000 * MS).await?;
         flows::drain(log, "f").await
     });
-    assert_eq!(written.unwrap().output, ["0"; 3000]);
+    assert_eq!(written.unwrap().output, ["0"; 3001]);
 }
 
 #[test]
