@@ -10,10 +10,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tailrace_nic::{Polling, Transport, rdma};
+use tailrace_wire::black_box::Login;
 use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
 use tailrace_wire::{ClusterId, ClusterMap, Durability, NodeId, NodeInfo};
 
 use crate::connection::check_address;
+use crate::values::size;
 
 const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(60);
@@ -32,7 +34,11 @@ pub struct Config {
     pub credentials: Option<PathBuf>,
     pub insecure: Option<bool>,
     pub transport: Option<Transport>,
+    /// Of each node, for tablets, indexlets and the state of flows.
+    pub memory: Option<String>,
     pub rdma: Option<rdma::Settings>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jetstream: Vec<Login>,
     #[serde(rename = "node")]
     pub nodes: Vec<NodeConfig>,
 }
@@ -49,6 +55,7 @@ pub struct NodeConfig {
     pub cores: Option<Vec<usize>>,
     /// The threads for flow tasks.
     pub workers: Option<NonZeroU8>,
+    pub memory: Option<String>,
     pub rdma: Option<rdma::Settings>,
 }
 
@@ -83,6 +90,10 @@ impl Config {
             self.credentials.is_none() || self.insecure != Some(true),
             "there are both `credentials` and `insecure = true`. Remove one"
         );
+        self.jetstream
+            .iter()
+            .try_for_each(Login::check)
+            .map_err(|fault| anyhow!("[[jetstream]]: {fault}"))?;
         let (mut ids, mut addresses) = (BTreeSet::new(), BTreeSet::new());
         for node @ NodeConfig { id, address, listen, cores, .. } in &self.nodes {
             ensure!(id.0 > 0, "node ids start at 1");
@@ -91,6 +102,7 @@ impl Config {
                 check_address(address).map_err(|cause| anyhow!("node {id}: {cause}"))?;
             }
             self.rdma(node).check().map_err(|fault| anyhow!("node {id}: {fault}"))?;
+            self.memory_bytes(node)?;
             ensure!(addresses.insert(address), "two nodes have the address {address}");
             ensure!(
                 cores.as_ref().is_none_or(|cores| !cores.is_empty()),
@@ -116,6 +128,17 @@ impl Config {
     /// The node's own settings, and the cluster's for what they leave out.
     pub fn rdma(&self, node: &NodeConfig) -> rdma::Settings {
         node.rdma.clone().unwrap_or_default().or(self.rdma.clone().unwrap_or_default())
+    }
+
+    /// The node's own budget, or else the cluster's, if there is either.
+    pub fn memory_bytes(&self, node: &NodeConfig) -> Result<Option<u64>> {
+        let text = node.memory.as_ref().or(self.memory.as_ref());
+        text.map(|text| size(text).map_err(|why| anyhow!("`memory`: {why}"))).transpose()
+    }
+
+    /// For a config that was loaded from `path`.
+    pub fn logins(&self, path: &Path) -> Vec<Login> {
+        self.jetstream.iter().map(|login| login.clone().within(&path.with_file_name(""))).collect()
     }
 
     pub fn failure_timeout(&self) -> Result<Duration> {
@@ -199,6 +222,12 @@ mod tests {
                 "\n\n",
                 "\ncredentials = \"c\"\ninsecure = true\n",
                 "there are both `credentials` and",
+            ),
+            ("\n\n", "\nmemory = \"much\"\n", "`memory`: it must be a size"),
+            (
+                "\n\n",
+                "\n[[jetstream]]\nservers = [\"tls://a:1\"]\nuser = \"u\"\n",
+                "`user` and `password_file` go",
             ),
             ("id = 2", "id = 1", "two nodes have the id 1"),
             ("b:7460", "b", "node 2: \"b\" is not HOST:PORT"),

@@ -70,10 +70,14 @@ struct Rdma {
     /// [default: each node's]
     #[arg(long, value_name = "N", env = "TAILRACE_RDMA_TRAFFIC_CLASS")]
     rdma_traffic_class: Option<u8>,
+    /// Leave RDMA unencrypted in spite of --ca, to nodes whose config asks for that too
+    #[arg(long, env = "TAILRACE_RDMA_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
+    rdma_plaintext: bool,
 }
 
 impl Rdma {
     fn apply(&self, builder: Builder) -> Builder {
+        let builder = builder.rdma_plaintext(self.rdma_plaintext);
         let builder = self.rdma_device.as_deref().into_iter().fold(builder, Builder::rdma_device);
         let builder = self.rdma_port.into_iter().fold(builder, Builder::rdma_port);
         let builder = self.rdma_gid_index.into_iter().fold(builder, Builder::rdma_gid_index);

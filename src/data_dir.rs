@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tailrace_control::Vault;
 use tailrace_wire::handshake::RING_SOCKET;
 use tailrace_wire::{ClusterMap, Incarnation, NodeId};
@@ -15,8 +15,18 @@ const REMOVED: &str = "removed";
 
 /// Makes `dir` if need be, and holds it against other processes for as long as the file is open.
 pub fn lock(dir: &Path, holder: &str) -> Result<File> {
-    let open = || create(dir).and_then(|()| File::create(dir.join(LOCK)));
-    let file = open().with_context(|| format!("cannot use the directory {}", dir.display()))?;
+    let open = || {
+        create(dir).and_then(|()| File::options().append(true).create(true).open(dir.join(LOCK)))
+    };
+    let file = open().map_err(|error| {
+        let remedy = match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                ". Give it to this user with `chown`: a disk that is newly mounted is root's"
+            }
+            _ => "",
+        };
+        anyhow!("cannot use the directory {}: {error}{remedy}", dir.display())
+    })?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => bail!(
             "{} is in use by another {holder}. Stop that one, or give this one a directory of its own",
@@ -24,6 +34,16 @@ pub fn lock(dir: &Path, holder: &str) -> Result<File> {
         ),
         other => other.with_context(|| format!("cannot lock {}", dir.display()))?,
     }
+    Ok(file)
+}
+
+/// Keeps a node from starting in `dir` for as long as the file is open, and changes nothing there.
+pub fn lock_for_reading(dir: &Path) -> Result<Option<File>> {
+    ensure!(dir.is_dir(), "{} is no directory", dir.display());
+    let file = File::open(dir.join(LOCK)).ok();
+    let is_used =
+        matches!(file.as_ref().map(File::try_lock_shared), Some(Err(TryLockError::WouldBlock)));
+    ensure!(!is_used, "{} is in use by a node. Stop that first", dir.display());
     Ok(file)
 }
 

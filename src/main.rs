@@ -71,6 +71,16 @@ enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Make a backup from the directories of stopped nodes, when too few are left to run the cluster
+    ///
+    /// It changes none of them, and says what may be missing.
+    Salvage {
+        /// The data directory of each node that is left
+        #[arg(value_name = "DIR", required = true)]
+        dirs: Vec<PathBuf>,
+        /// A new or empty directory
+        backup: PathBuf,
+    },
     /// Change a running cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -119,6 +129,7 @@ fn main() -> ExitCode {
         Command::Token(command) => token::run(&command),
         Command::Backup { dir, connection } => backup::take(&dir, &connection),
         Command::Restore { dir, connection } => backup::restore(&dir, &connection),
+        Command::Salvage { dirs, backup } => backup::salvage(&dirs, &backup),
         Command::Completions { shell } => manual::completions(Arguments::command(), shell),
         Command::Manual { dir } => manual::pages(Arguments::command(), &dir),
         Command::Node(arguments) => node::run(&arguments),

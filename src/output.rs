@@ -7,10 +7,12 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+pub const BUFFER_BYTES: usize = 256 << 10;
+
 pub type Stdout = BufWriter<StdoutLock<'static>>;
 
 pub fn stdout() -> Stdout {
-    BufWriter::with_capacity(256 << 10, io::stdout().lock())
+    BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock())
 }
 
 /// Writes one JSON object and a line end.

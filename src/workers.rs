@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use tailrace_client::{Builder, Client, internal};
 use tailrace_flow::{Context, Tuning, Worker};
 use tailrace_nic::tls::Credentials;
+use tailrace_wire::memory::MemoryBudget;
 use tailrace_wire::{Boot, ClusterState, NodeId};
 
 /// Operators call each other, and expressions nest.
@@ -22,6 +23,7 @@ pub struct Settings {
     pub boot: Boot,
     pub client: Builder,
     pub count: usize,
+    pub memory: Arc<MemoryBudget>,
     /// Where they may run, or with none anywhere.
     pub cpus: Vec<usize>,
 }
@@ -75,6 +77,7 @@ fn spawn(settings: Settings, number: usize) -> anyhow::Result<Client> {
                 settings.boot,
                 (number, settings.count),
                 Tuning::default(),
+                settings.memory,
             );
             loop {
                 internal::drive(&own, |session, outbox, now, due| {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tailrace_client_machines::{Answer, Failure, Question, Topic};
+use tailrace_wire::time::TimeReset;
 use tailrace_wire::{EntryNumber, Offset, Position, RequestId, StreamId};
 
 use crate::connect::Dialler;
@@ -143,6 +144,19 @@ impl Client {
         self.try_ask(mode, question).await.map_err(Error::failed)
     }
 
+    pub(crate) async fn ask_about(
+        &self,
+        mode: Mode,
+        stream: Option<&Stream>,
+        question: Question,
+    ) -> Result<Answer, Error> {
+        self.ask(mode, question).await.map_err(|error| error.about_stream(stream))
+    }
+
+    pub(crate) fn time_resets(&self) -> Arc<[TimeReset]> {
+        self.driver.lock().session.cluster().time_resets.clone()
+    }
+
     pub(crate) async fn try_ask(&self, mode: Mode, question: Question) -> Result<Answer, Failure> {
         let request = self.driver.lock().session.ask(question);
         let _asked = Asked(&self.driver, request);
@@ -157,7 +171,7 @@ impl Client {
         stream: Option<&Stream>,
     ) -> Result<(Position, Range<Offset>), Error> {
         let id = stream.map_or(StreamId::LOG, |stream| stream.id);
-        match self.ask(mode, Question::CheckTail(id)).await? {
+        match self.ask_about(mode, stream, Question::CheckTail(id)).await? {
             Answer::Tail(position, offsets) => Ok((position, offsets)),
             _ => Err(Error::unexpected()),
         }

@@ -10,7 +10,7 @@ use tailrace_client_machines::{Dial, Paths};
 use tailrace_nic::rdma::{self, Pools};
 use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Connection, Network, dial};
-use tailrace_wire::handshake::{Denial, Directory, Endpoint, Hello, Secret, Service};
+use tailrace_wire::handshake::{Denial, Directory, Hello, Secret, Service};
 use tailrace_wire::{ClusterMap, ClusterState, NodeId, NodeInfo};
 
 use crate::{Client, Error, ErrorKind};
@@ -160,6 +160,13 @@ impl Builder {
         self
     }
 
+    /// Leaves RDMA links unencrypted in spite of TLS, to the nodes whose config asks for that too. Whoever
+    /// can read or inject packets on that fabric can then read or forge records.
+    pub fn rdma_plaintext(mut self, is_wanted: bool) -> Self {
+        self.rdma.plaintext = Some(is_wanted);
+        self
+    }
+
     /// Asks the addresses in turn for the cluster's map, and tries RDMA if that is to be used.
     /// Other connections are made as needed.
     pub fn connect(self) -> Result<Client, Error> {
@@ -258,7 +265,7 @@ pub(crate) struct Dialler {
 }
 
 impl Dialler {
-    fn ring(&self, local: NodeId, to: Endpoint) -> Result<Connection, Denial> {
+    fn ring(&self, local: NodeId, hello: &Hello) -> Result<Connection, Denial> {
         let (map, credentials) = (self.network.map(), &self.network.credentials);
         let local =
             map.node(local).ok_or(Denial::Absent(format!("node {local} has been removed")))?;
@@ -268,8 +275,7 @@ impl Dialler {
         {
             return Err(Denial::Absent("another cluster's node answers there".into()));
         }
-        let hello = Hello::new(map.cluster, to, None);
-        dial::ring(&local.dir, &hello, credentials, self.timeout).map_err(|error| {
+        dial::ring(&local.dir, hello, credentials, self.timeout).map_err(|error| {
             match error.into() {
                 // A node's own client has no token, and still has its certificate for the network.
                 Denial::Forbidden(cause) if credentials.node().is_some() => Denial::Absent(cause),
@@ -288,15 +294,16 @@ impl Dialler {
         found.ok().filter(|its| its.map.cluster == self.map.cluster).map(|its| its.map.state)
     }
 
-    pub fn dial(&self, Dial { to, via, .. }: Dial) -> Result<Connection, Denial> {
-        match via.map(|local| self.ring(local, to)) {
+    pub fn dial(&self, Dial { to, via, writes, .. }: Dial) -> Result<Connection, Denial> {
+        let hello = self.network.hello(to, None).writing_if(writes);
+        match via.map(|local| self.ring(local, &hello)) {
             Some(Err(Denial::Limit(cause))) if self.paths.direct => _ = self.no_ring.set(cause),
             Some(ring) => return ring,
             None if self.paths.locals.is_empty() || to.service == Service::Herald => {}
             None => _ = self.no_ring.set("no node on this host is up".into()),
         }
         // The local node, if there is one, is not to blame for what the network meets.
-        self.network.dial(to, None, &self.pools).map_err(|denial| match denial {
+        self.network.dial(hello, &self.pools).map_err(|denial| match denial {
             Denial::Absent(cause) => Denial::Other(cause),
             denial => denial,
         })

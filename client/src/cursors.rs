@@ -2,6 +2,7 @@
 
 use tailrace_client_machines::{Answer, ListedCursor, Question};
 use tailrace_wire::catalog::{self, Amendment};
+use tailrace_wire::flows::Flows;
 use tailrace_wire::limits::stream_name;
 use tailrace_wire::{Offset, Refusal, StreamId};
 
@@ -112,8 +113,13 @@ impl Client {
         name: &str,
         offset: u64,
     ) -> Result<(), Error> {
-        let amendment = Amendment::SetCursor(name, Offset(offset));
-        self.amend(mode, place(stream, name)?, amendment).await.map_err(Error::failed)
+        if Flows::owns(name) {
+            return Err(Error::refused(Refusal::CursorOfFlow));
+        }
+        let amended = self
+            .amend(mode, place(stream, name)?, Amendment::SetCursor(name, Offset(offset)))
+            .await;
+        amended.map_err(|failure| Error::failed(failure).about_stream(stream))
     }
 
     async fn cursor_page(

@@ -8,6 +8,8 @@ use tailrace_wire::handshake::Denial;
 use tailrace_wire::tables::Objection;
 use tailrace_wire::{Offset, Refusal, RowVersion};
 
+use crate::Stream;
+
 /// The kind of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -171,7 +173,9 @@ impl Error {
             EntryEmpty | BadStreamName | SystemStreamName | BadCursorName | PastTail => {
                 ErrorKind::Invalid
             }
-            TabletFull | RowTooLarge | TooManyParts | TooManyTasks => ErrorKind::Limit,
+            TabletFull | OutOfMemory | RowTooLarge | TooManyParts | TooManyTasks => {
+                ErrorKind::Limit
+            }
             Misfit | BadRowKey | BadDefinition => ErrorKind::Invalid,
             NoSuchTable => ErrorKind::NoSuchTable,
             NoSuchIndex => ErrorKind::NoSuchIndex,
@@ -179,7 +183,9 @@ impl Error {
             Moved | Busy | Forgotten | NoSuchFlow => ErrorKind::Other,
             NeedsWrite | NeedsAdmin => ErrorKind::Forbidden,
             NotRestoring => ErrorKind::Invalid,
-            StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp => ErrorKind::InUse,
+            StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorOfFlow => {
+                ErrorKind::InUse
+            }
             Fenced => ErrorKind::Fenced,
             BelowTrim => ErrorKind::Trimmed,
             NoSuchStream => ErrorKind::NoSuchStream,
@@ -224,6 +230,21 @@ impl Error {
                 Self::new(ErrorKind::Damaged, format!("no shard has record {offset} of the read"))
             }
         }
+    }
+
+    /// If it is a stream that does not exist, that is one of these.
+    pub(crate) fn about(self, names: &[impl fmt::Debug]) -> Self {
+        let message = match names {
+            _ if self.kind != ErrorKind::NoSuchStream => return self,
+            [] => return self,
+            [name] => format!("the stream {name:?} does not exist"),
+            _ => format!("one of the streams {names:?} does not exist"),
+        };
+        Self { message: message.into(), ..self }
+    }
+
+    pub(crate) fn about_stream(self, stream: Option<&Stream>) -> Self {
+        self.about(stream.map(Stream::name).as_slice())
     }
 
     pub(crate) fn unexpected() -> Self {

@@ -28,6 +28,7 @@ mod error;
 #[cfg(feature = "internal")]
 #[doc(hidden)]
 pub mod internal;
+mod names;
 mod pending;
 mod range;
 mod reader;

@@ -98,7 +98,8 @@ impl<T> Pending<T> {
     fn value(&mut self) -> Result<T, Error> {
         match self.take_outcome() {
             Some(Outcome { position: Position::MAX, offset, .. }) => {
-                Err(Error::condition_failed(offset))
+                let names = self.open.client.driver.lock().names.used_by(self.open.id);
+                Err(Error::condition_failed(offset).about(&names))
             }
             outcome => {
                 (self.finish)(outcome).ok_or_else(|| Error::unexpected().with_fate(Fate::Unknown))

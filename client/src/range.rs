@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use tailrace_client_machines::{Failure, Merge, ReadRange, Step, Topic};
+use tailrace_wire::record::Header;
+use tailrace_wire::time::corrected;
 use tailrace_wire::{EntryNumber, Offset, RequestId, Timestamp};
 
 use crate::driver::{Mode, State};
@@ -87,7 +89,11 @@ async fn first_record(
             offsets.start = range.merge.next_offset();
             match range.merge.step() {
                 Step::Ready(_) => {
-                    return Ok(Some((offsets.start, range.merge.take().header.timestamp)));
+                    let Header { position, timestamp, .. } = range.merge.take().header;
+                    return Ok(Some((
+                        offsets.start,
+                        corrected(&client.time_resets(), position, timestamp),
+                    )));
                 }
                 Step::Skip(..) => range.merge.take_skip(),
                 Step::Starved => match range.refill(mode).await {

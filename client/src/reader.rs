@@ -1,9 +1,11 @@
 //! Reading.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use tailrace_client_machines::{Absence, Failure, ReadRange, Step};
+use tailrace_wire::time::TimeReset;
 use tailrace_wire::{Offset, Position, StreamId, Timestamp};
 
 use crate::driver::{Mode, blocking};
@@ -79,6 +81,7 @@ pub struct Reader {
     known: StreamId,
     /// An absence that is yet to be reported starts here, and ends where `range` has got to.
     trimmed: Option<Offset>,
+    time_resets: Arc<[TimeReset]>,
 }
 
 impl fmt::Debug for Reader {
@@ -115,6 +118,7 @@ impl Reader {
             streams: read.stream.into_iter().map(|stream| (stream, Offset(0))).collect(),
             known: stream,
             trimmed: (asked < left.start).then_some(asked),
+            time_resets: client.time_resets(),
         })
     }
 
@@ -219,7 +223,11 @@ impl Reader {
             }
         };
         self.left -= 1;
-        Ok(Some(Record { record: self.range.merge.take(), stream: &self.streams[index].0 }))
+        Ok(Some(Record {
+            record: self.range.merge.take(),
+            stream: &self.streams[index].0,
+            time_resets: &self.time_resets,
+        }))
     }
 
     fn absent(&self, why: Absence, from: Offset, until: Offset) -> Error {
@@ -239,7 +247,10 @@ impl Reader {
                 self.go_on(left.start);
                 Ok(())
             }
-            result => result.map_err(Error::failed),
+            result => result.map_err(|failure| {
+                let stream = self.streams.first().filter(|_| self.whole.stream != StreamId::LOG);
+                Error::failed(failure).about_stream(stream.map(|(stream, _)| stream))
+            }),
         }
     }
 

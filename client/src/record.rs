@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use tailrace_wire::record;
+use tailrace_wire::time::{TimeReset, corrected};
 
 use crate::Stream;
 
@@ -11,6 +12,7 @@ use crate::Stream;
 pub struct Record<'a> {
     pub(crate) record: record::Record<'a>,
     pub(crate) stream: &'a Stream,
+    pub(crate) time_resets: &'a [TimeReset],
 }
 
 impl<'a> Record<'a> {
@@ -29,9 +31,11 @@ impl<'a> Record<'a> {
         self.record.header.offset.0
     }
 
-    /// When it was ordered, by the leader's clock. It never falls as positions rise.
+    /// When it was ordered, by the clocks of a majority of the nodes. It never falls as positions rise.
     pub fn timestamp(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.record.header.timestamp.0)
+        let record::Header { position, timestamp, .. } = self.record.header;
+        SystemTime::UNIX_EPOCH
+            + Duration::from_nanos(corrected(self.time_resets, position, timestamp).0)
     }
 
     /// Its key, if it was given one.

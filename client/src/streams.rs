@@ -191,7 +191,9 @@ impl Client {
             return Err(Error::refused(Refusal::SystemStreamName));
         }
         match self.ask(mode, Question::FindStream { name: name.into(), create }).await {
-            Ok(Answer::StreamFound(id)) => Ok(Stream { id, name: name.into() }),
+            Ok(Answer::StreamFound(id)) => {
+                Ok(Stream { id, name: self.driver.lock().names.learn(id, name) })
+            }
             Ok(_) => Err(Error::unexpected()),
             Err(error) if error.kind() == ErrorKind::NoSuchStream => {
                 Err(Error::new(error.kind(), format!("there is no stream named {name:?}")))
@@ -203,12 +205,15 @@ impl Client {
     async fn describe(&self, mode: Mode, stream: &Stream) -> Result<StreamInfo, Error> {
         let question =
             Question::ListStreams { after: StreamId(stream.id.0 - 1), through: stream.id };
-        only_stream(self.ask(mode, question).await?)
+        only_stream(self.ask(mode, question).await, stream)
     }
 
     async fn trim_in(&self, mode: Mode, stream: &Stream, before: u64) -> Result<StreamInfo, Error> {
         let trim = Amendment::Trim(Offset(before));
-        only_stream(self.ask(mode, Question::amend(stream.id, CatalogVersion(0), trim)).await?)
+        only_stream(
+            self.ask(mode, Question::amend(stream.id, CatalogVersion(0), trim)).await,
+            stream,
+        )
     }
 
     async fn retain(
@@ -217,7 +222,8 @@ impl Client {
         stream: &Stream,
         Retention(retention): Retention,
     ) -> Result<(), Error> {
-        self.amend(mode, stream.id, Amendment::Retain(retention)).await.map_err(Error::failed)
+        let amended = self.amend(mode, stream.id, Amendment::Retain(retention)).await;
+        amended.map_err(|failure| Error::failed(failure).about_stream(Some(stream)))
     }
 
     pub(crate) async fn amend(
@@ -278,7 +284,10 @@ impl Client {
     }
 }
 
-fn only_stream(answer: Answer) -> Result<StreamInfo, Error> {
-    let Answer::Streams { mut page, .. } = answer else { return Err(Error::unexpected()) };
-    page.pop().map(StreamInfo::new).ok_or(Error::refused(Refusal::NoSuchStream))
+fn only_stream(answer: Result<Answer, Error>, stream: &Stream) -> Result<StreamInfo, Error> {
+    let found = answer.and_then(|answer| match answer {
+        Answer::Streams { mut page, .. } => page.pop().ok_or(Error::refused(Refusal::NoSuchStream)),
+        _ => Err(Error::unexpected()),
+    });
+    found.map(StreamInfo::new).map_err(|error| error.about_stream(Some(stream)))
 }

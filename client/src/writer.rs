@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use tailrace_client_machines::{Answer, Fate, Question, Tenure, Terms, Topic};
+use tailrace_client_machines::{Answer, Failure, Fate, Question, Tenure, Terms, Topic};
 use tailrace_wire::{Claim, EntryNumber, Offset, WriterId, record};
 
 use crate::driver::{Mode, State, blocking};
@@ -63,7 +63,12 @@ impl Open {
         let writer = state.session.writer(self.id);
         self.complete.store(writer.complete().0, Ordering::Relaxed);
         let result = writer.result(entry)?;
-        Some(result.map_err(|(failure, fate)| Error::failed(failure).with_fate(fate)))
+        Some(result.map_err(|(failure, fate)| self.error(state, failure, fate)))
+    }
+
+    #[cold]
+    pub fn error(&self, state: &State, failure: Failure, fate: Fate) -> Error {
+        Error::failed(failure).about(&state.names.used_by(self.id)).with_fate(fate)
     }
 }
 
@@ -73,6 +78,7 @@ impl Drop for Open {
         let state = &mut *driver.lock();
         driver.send(state);
         driver.forget(state, Topic::Writer(self.id));
+        state.names.forget(self.id);
         let id = state.session.remove_writer(self.id, &mut state.links);
         if !*self.closed.get_mut() {
             let request = state.session.ask(Question::CloseWriter(id));
@@ -112,7 +118,9 @@ impl Writer {
         let question = exclusive.map_or(Question::OpenWriter, |(_, takeover)| {
             Question::OpenExclusive { tenure, takeover }
         });
-        let Answer::WriterOpened(id, ..) = client.ask(mode, question).await? else {
+        let Answer::WriterOpened(id, ..) =
+            client.ask_about(mode, exclusive.map(|its| its.0), question).await?
+        else {
             return Err(Error::unexpected());
         };
         let mut state = client.driver.lock();
@@ -142,8 +150,9 @@ impl Writer {
 
     /// Queues one entry, and returns without waiting for its acknowledgement.
     ///
-    /// Queued entries leave together: when anything on this client waits, on
-    /// [`send`](Self::send), or once 128 KiB have gathered. The call itself waits only while
+    /// It leaves at once if none is in flight. Otherwise entries gather and leave together: when
+    /// anything on this client waits, on [`send`](Self::send), once there are 128 KiB, or else
+    /// by themselves within a millisecond. The call itself waits only while
     /// 4 MiB or 16,384 entries are unacknowledged, which slows a producer to the cluster's pace.
     #[inline]
     pub fn submit(&mut self, entry: &[Draft]) -> Result<Pending<()>, Error> {
@@ -236,14 +245,13 @@ impl Writer {
             Placement::Auto => bytes.sum::<usize>() >= entry.len() * SPLIT_BYTES_MIN,
         };
         let submitted = state.session.submit(self.open.id, drafts, Terms { split, ..terms })?;
-        if submitted.as_ref().is_ok_and(|submitted| submitted.fills_message) {
-            self.open.client.driver.send(state);
+        if let Ok(submitted) = &submitted {
+            entry.iter().for_each(|draft| state.names.note_use(self.open.id, draft.0.stream));
+            let is_alone = state.session.writer(self.open.id).complete().next() == submitted.entry;
+            self.open.client.driver.dispatch(state, is_alone || submitted.fills_message);
         }
-        Some(
-            submitted
-                .map(|submitted| submitted.entry)
-                .map_err(|failure| Error::failed(failure).with_fate(Fate::NotWritten)),
-        )
+        let failed = |failure| self.open.error(state, failure, Fate::NotWritten);
+        Some(submitted.map(|submitted| submitted.entry).map_err(failed))
     }
 
     #[inline]

@@ -6,21 +6,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use tailrace_control_machines::{Identity, Output, Policy, Pulse, RaftRequest, Term, Warden};
+use tailrace_nic::Clock;
 use tailrace_nic::tls::Stream;
 use tailrace_wire::control::{RolesReport, SILENCE_TICKS};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::NODES_MAX;
-use tailrace_wire::{Monotonic, NodeId, Now, Petition, Ruling, Timestamp};
+use tailrace_wire::{NodeId, Petition, Ruling};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior, interval_at, timeout};
 
-use crate::links::{Exchange, Greeting, Link, Links, Ticket};
+use crate::links::{Exchange, Greeting, Link, Links, PEER_VERSION, Ticket};
 use crate::raft::{self, Answer, Store};
 use crate::{Node, Settings, operator};
 
 pub(crate) enum Event {
-    Report(usize, RolesReport),
+    Report(usize, Box<RolesReport>),
     Accepted(Option<NodeId>, Stream),
     Retire,
     Linked(NodeId, Link),
@@ -45,7 +46,8 @@ struct Driver<'a> {
     links: Links,
     /// The members that this node dials. Its task ends when an entry is dropped.
     dialled: BTreeMap<NodeId, Arc<()>>,
-    epoch: Instant,
+    clock: Clock,
+    store: Store,
     seating: Option<JoinHandle<()>>,
     /// The last complaint about each node, so that it is logged once.
     complaints: BTreeMap<NodeId, String>,
@@ -64,30 +66,34 @@ pub(crate) async fn run(
     sender: mpsc::Sender<Event>,
     mut events: mpsc::Receiver<Event>,
 ) -> Result<Infallible, String> {
-    let Settings { node: own, boot, ref map, cores, ref credentials, failure_timeout } = settings;
+    let Settings { node: own, boot, ref map, cores, ref credentials, failure_timeout, .. } =
+        settings;
     let (tick, links) = (failure_timeout / SILENCE_TICKS, Links::default());
     let (identity, mut committed) =
         (Identity { incarnation: store.incarnation(), boot }, store.committed());
-    let raft = raft::start(store, links.clone()).await.map_err(|error| error.to_string())?;
+    let raft =
+        raft::start(store.clone(), links.clone()).await.map_err(|error| error.to_string())?;
     // Raft's first status follows its start. Before it, a member would pass for an empty node.
     let mut running = raft.metrics().changed().await;
     let exchange = Exchange {
         node: own,
-        greeting: Greeting { identity, charter: map.charter() },
+        greeting: Greeting { identity, charter: map.charter(), version: PEER_VERSION },
         founding: map.state.clone(),
         credentials: credentials.clone(),
         raft: raft.clone(),
         events: sender,
         patience: 2 * failure_timeout,
     };
+    let policy = Policy { lease_ns: 4 * failure_timeout.as_nanos() as u64, ..Policy::default() };
     let mut driver = Driver {
-        warden: Warden::new(own, identity, map, cores, Policy::default(), raft::status(&raft)),
+        warden: Warden::new(own, identity, map, cores, policy, raft::status(&raft), store.memo()),
         settings,
         node,
         exchange,
         links,
         dialled: BTreeMap::new(),
-        epoch: Instant::now(),
+        clock: Clock::of_node(),
+        store,
         seating: None,
         complaints: BTreeMap::new(),
         operators: VecDeque::new(),
@@ -134,17 +140,15 @@ fn ticks(period: Duration) -> Interval {
 }
 
 impl Driver<'_> {
-    fn now(&self) -> Now {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let monotonic = Monotonic(self.epoch.elapsed().as_nanos() as u64);
-        Now { monotonic, wall: Timestamp(wall.as_nanos() as u64) }
-    }
-
     fn handle(&mut self, event: Event) -> Result<(), String> {
         match event {
-            Event::Report(core, report) => self.warden.handle_report(core, report),
+            Event::Report(core, report) => self.warden.handle_report(core, *report),
             Event::Accepted(None, stream) => {
-                tokio::spawn(operator::serve(stream, self.exchange.clone()));
+                tokio::spawn(operator::serve(
+                    stream,
+                    self.exchange.clone(),
+                    self.settings.black_boxes.clone(),
+                ));
             }
             Event::Accepted(Some(from), stream) => {
                 // It need not be a member: this node may be the one that is behind.
@@ -173,7 +177,7 @@ impl Driver<'_> {
                 self.complain(node, text);
             }
             Event::Pulse(Ticket(node, ..), pulse) => {
-                if let Err(malformed) = self.warden.handle_pulse(node, *pulse) {
+                if let Err(malformed) = self.warden.handle_pulse(node, *pulse, self.clock.now()) {
                     self.complain(node, malformed.to_string());
                     self.unlink(node);
                 }
@@ -182,7 +186,7 @@ impl Driver<'_> {
                 self.links.handle_answer(node, id, answer)
             }
             Event::Proposed(term, committed) => {
-                self.warden.handle_proposed(term, committed, self.now())
+                self.warden.handle_proposed(term, committed, self.clock.now())
             }
             Event::AcceptLoss(reply) => _ = reply.send(self.warden.accept_loss()),
             Event::Restart(reply) => _ = reply.send(self.node.restart()),
@@ -242,7 +246,7 @@ impl Driver<'_> {
     }
 
     fn carry_out(&mut self) {
-        let now = self.now();
+        let now = self.clock.now();
         while !self.is_retired
             && let Some(output) = self.warden.poll(now)
         {
@@ -251,6 +255,8 @@ impl Driver<'_> {
                 Output::Direct(directive) => self.node.direct(&directive),
                 Output::Publish(standing) => self.node.publish(standing),
                 Output::Note(text) => tracing::info!("{text}"),
+                Output::Warn(text) => tracing::warn!("{text}"),
+                Output::Remember(memo) => self.store.remember(memo),
                 Output::Removed => self.node.leave(),
                 Output::Raft(request) => self.request(request),
                 Output::Ruling(outcome) => {

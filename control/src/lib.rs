@@ -11,12 +11,13 @@ mod operator;
 mod raft;
 mod vault;
 
+use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
+use std::{fmt, io, thread};
 
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{Boot, ClusterMap, NodeId};
+use tailrace_wire::{BlackBox, Boot, ClusterMap, NodeId};
 use tokio::sync::mpsc;
 
 use self::driver::Event;
@@ -36,6 +37,15 @@ pub struct Settings {
     pub credentials: Credentials,
     /// A node that is silent for this long has failed.
     pub failure_timeout: Duration,
+    pub black_boxes: Arc<dyn BlackBoxes>,
+}
+
+/// Makes and deletes black boxes for an operator, since only nodes have the credentials. It may block.
+pub trait BlackBoxes: fmt::Debug + Send + Sync {
+    /// Returns how many copies are kept.
+    fn create(&self, black_box: &BlackBox, timeout: Duration) -> Result<usize, String>;
+
+    fn delete(&self, black_box: &BlackBox, timeout: Duration) -> Result<(), String>;
 }
 
 /// The rest of the node, as the control plane sees it. No call may block for long.
@@ -60,7 +70,7 @@ pub struct Port(mpsc::Sender<Event>);
 
 impl Port {
     pub fn report(&self, core: usize, report: RolesReport) {
-        let _ = self.0.try_send(Event::Report(core, report));
+        let _ = self.0.try_send(Event::Report(core, Box::new(report)));
     }
 
     /// Takes a connection from a node, or with `None` from an operator's command.

@@ -41,7 +41,7 @@ impl Encoder<String> for Codec {
     fn encode(&mut self, line: String, unsent: &mut BytesMut) -> io::Result<()> {
         let mut bytes = (line + "\n").into_bytes();
         if let Some(cipher) = &mut self.cipher {
-            cipher.seal(&std::mem::take(&mut bytes), &mut bytes);
+            cipher.seal(&std::mem::take(&mut bytes), &mut bytes)?;
         }
         unsent.extend_from_slice(&bytes);
         Ok(())

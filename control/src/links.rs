@@ -27,11 +27,15 @@ pub(crate) const RETRY: Duration = Duration::from_millis(25);
 /// Past these, packets and calls are dropped. Their senders repeat them.
 const PACKETS_MAX: usize = 64;
 const CALLS_MAX: usize = 16;
+/// Of what nodes say to each other. Those of release 0.1.0 name none.
+pub(crate) const PEER_VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Greeting {
     pub identity: Identity,
     pub charter: Charter,
+    #[serde(default)]
+    pub version: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,13 +144,18 @@ impl Exchange {
     }
 
     pub async fn converse(self, node: NodeId, stream: Stream) {
-        let Ok(Ok((lines, Greeting { identity, charter }))) =
+        let Ok(Ok((lines, Greeting { identity, charter, version }))) =
             timeout(self.patience, self.greet(stream)).await
         else {
             return;
         };
         if let Some(difference) = self.greeting.charter.difference(&charter) {
             let _ = self.events.send(Event::Differs(node, difference)).await;
+            return;
+        }
+        if version != PEER_VERSION {
+            let text = "it runs a release that this one cannot work with. Give every node the same program";
+            let _ = self.events.send(Event::Denied(node, Denial::Other(text.into()))).await;
             return;
         }
         let (packets, outgoing) = mpsc::channel(PACKETS_MAX);

@@ -15,15 +15,22 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tailrace_control_machines::Memo;
 use tailrace_wire::{Charter, ClusterMap, ClusterState, Incarnation, NodeId};
 
-use crate::raft::Saved;
+use crate::raft::{Saved, State};
 
 const MAGIC: &[u8; 8] = b"TAILCTRL";
-const FORMAT: u32 = 1;
+/// Format 1 has the same layout. Its release must not start here, since it would take the journal's newer kinds of
+/// record for damage.
+const FORMAT: u32 = 2;
 const HEAD_BYTES: usize = 24;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(50);
 const COPIES: [&str; 2] = ["control-a", "control-b"];
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +59,8 @@ pub(crate) struct Contents {
     pub incarnation: Incarnation,
     charter: Charter,
     pub raft: Saved,
+    #[serde(default)]
+    pub memo: Memo,
 }
 
 impl Contents {
@@ -61,20 +70,31 @@ impl Contents {
         [MAGIC, &FORMAT.to_le_bytes()[..], &crc_fast::crc32_iscsi(&body).to_le_bytes(), &body]
             .concat()
     }
+}
 
-    /// A damaged copy is `None`. Every format has this head, so a newer one is told from damage.
-    fn decode(bytes: &[u8]) -> Option<Result<Self, u32>> {
-        let (format, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+/// One copy's record, whose checksum holds. Every format has this head, so a newer one is told from damage.
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    format: u32,
+    bytes: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    fn parse(file: &'a [u8]) -> Option<Self> {
+        let (format, rest) = file.strip_prefix(MAGIC)?.split_first_chunk()?;
         let (checksum, body) = rest.split_first_chunk()?;
         let length = usize::try_from(u64::from_le_bytes(*body.first_chunk()?)).ok()?;
-        let json = bytes[HEAD_BYTES..].get(..length)?;
-        if crc_fast::crc32_iscsi(&body[..8 + length]) != u32::from_le_bytes(*checksum) {
-            return None;
-        }
-        match u32::from_le_bytes(*format) {
-            FORMAT => serde_json::from_slice(json).ok().map(Ok),
-            other => Some(Err(other)),
-        }
+        let bytes = file.get(..HEAD_BYTES.checked_add(length)?)?;
+        (crc_fast::crc32_iscsi(&body[..8 + length]) == u32::from_le_bytes(*checksum))
+            .then_some(Self { format: u32::from_le_bytes(*format), bytes })
+    }
+
+    fn is_known(&self) -> bool {
+        (1..=FORMAT).contains(&self.format)
+    }
+
+    fn json(self) -> &'a [u8] {
+        &self.bytes[HEAD_BYTES..]
     }
 }
 
@@ -98,10 +118,30 @@ impl Copy {
         };
         let file = open().map_err(|error| VaultError::Io(path.clone(), error))?;
         let copy = Self(path, file);
-        copy.write(bytes).map(|()| copy)
+        if !fs::read(&copy.0).is_ok_and(|stored| stored.starts_with(bytes)) {
+            copy.write(bytes)?;
+        }
+        Ok(copy)
     }
 
-    pub fn write(&self, bytes: &[u8]) -> Result<(), VaultError> {
+    /// On a file system that copies on write, even bytes that replace others need room.
+    pub fn write_when_there_is_room(&self, bytes: &[u8]) -> Result<(), VaultError> {
+        loop {
+            match self.write(bytes) {
+                Err(VaultError::Io(_, error))
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                    ) =>
+                {
+                    thread::sleep(FULL_DISK_PAUSE)
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn write(&self, bytes: &[u8]) -> Result<(), VaultError> {
         // Tables make the record grow. Without more room it can still be written, for now.
         if let Some(size) = self.1.metadata().ok().map(|its| its.len())
             && size < 4 * bytes.len() as u64
@@ -134,33 +174,41 @@ impl Vault {
         fresh: Incarnation,
     ) -> Result<Self, VaultError> {
         let charter = map.charter();
-        let (found, intact) = read(dir)?.unzip();
-        let contents = match found {
-            None => Contents { node, incarnation: fresh, charter, raft: Saved::default() },
-            Some(found) if found.node != node => {
-                return Err(VaultError::OtherNode(dir.into(), found.node, node));
+        let (contents, intact, bytes) = match read(dir)? {
+            None => {
+                let (raft, memo) = Default::default();
+                (Contents { node, incarnation: fresh, charter, raft, memo }, 1, None)
             }
-            Some(found) => match charter.difference(&found.charter) {
-                Some(what) if found.raft.has_begun() => {
+            Some(Found { contents, .. }) if contents.node != node => {
+                return Err(VaultError::OtherNode(dir.into(), contents.node, node));
+            }
+            Some(Found { contents, copy, bytes }) => match charter.difference(&contents.charter) {
+                None => (contents, copy, Some(bytes)),
+                Some(what) if contents.raft.has_begun() => {
                     return Err(VaultError::OtherCharter(dir.into(), what));
                 }
-                _ => Contents { charter, ..found },
+                Some(_) => (Contents { charter, ..contents }, copy, None),
             },
         };
-        let (bytes, room_bytes) = (contents.encode(), 16 * map.state.encode().len() + (64 << 10));
+        // A start that is refused later on must not have changed an intact file.
+        let bytes = bytes.unwrap_or_else(|| contents.encode());
+        let room_bytes = 16 * map.state.encode().len() + (64 << 10);
         // The copy that was read may be the only one, so the other is written first.
-        let (open, intact) = (
-            |index: usize| Copy::open(dir, COPIES[index], &bytes, room_bytes),
-            intact.unwrap_or(1),
-        );
+        let open = |index: usize| Copy::open(dir, COPIES[index], &bytes, room_bytes);
         let mut copies = [open(1 - intact)?, open(intact)?];
         copies.rotate_left(1 - intact);
         Ok(Self { contents, copies })
     }
 
+    /// Reads a vault and changes nothing. The state may be one that was proposed and never committed.
+    pub fn peek(dir: &Path) -> Result<Option<(Charter, State)>, VaultError> {
+        Ok(read(dir)?
+            .map(|Found { contents, .. }| (contents.charter, contents.raft.latest_state())))
+    }
+
     /// The last state that this node knew to be committed.
-    pub fn state(&self) -> Option<&ClusterState> {
-        self.contents.raft.state.as_deref()
+    pub fn state(&self) -> Option<&Arc<ClusterState>> {
+        self.contents.raft.state.as_ref()
     }
 
     pub fn incarnation(&self) -> Incarnation {
@@ -168,18 +216,44 @@ impl Vault {
     }
 }
 
-/// With the index of the copy that it is from.
-fn read(dir: &Path) -> Result<Option<(Contents, usize)>, VaultError> {
-    let mut failure = Vault::is_in(dir).then(|| VaultError::Damaged(dir.into()));
-    for (index, path) in COPIES.iter().map(|name| dir.join(name)).enumerate() {
-        match fs::read(&path).map(|bytes| Contents::decode(&bytes)) {
-            Ok(Some(Ok(contents))) => return Ok(Some((contents, index))),
-            Ok(Some(Err(format))) => failure = Some(VaultError::Format(path, format)),
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                failure = Some(VaultError::Io(path, error));
-            }
-            Ok(None) | Err(_) => {}
+struct Found {
+    contents: Contents,
+    /// Which copy it is from, and the record as that has it.
+    copy: usize,
+    bytes: Vec<u8>,
+}
+
+fn read(dir: &Path) -> Result<Option<Found>, VaultError> {
+    let paths = COPIES.map(|name| dir.join(name));
+    let files = paths.each_ref().map(fs::read);
+    let records = files.each_ref().map(|file| Record::parse(file.as_ref().ok()?));
+    let found = records.iter().enumerate().find_map(|(copy, record)| {
+        let record = record.filter(Record::is_known)?;
+        Some(Found {
+            contents: serde_json::from_slice(record.json()).ok()?,
+            copy,
+            bytes: record.bytes.into(),
+        })
+    });
+    // A copy in another format may be the later one. No checksum covers that field, though, so one that
+    // differs in nothing else is damaged.
+    let is_twin = |record: Record| {
+        found.as_ref().is_some_and(|its| its.bytes[HEAD_BYTES..] == *record.json())
+    };
+    for (path, record) in paths.iter().zip(records) {
+        if let Some(Record { format, .. }) = record.filter(|&its| !its.is_known() && !is_twin(its))
+        {
+            return Err(VaultError::Format(path.clone(), format));
         }
     }
-    failure.map_or(Ok(None), Err)
+    if found.is_some() || !Vault::is_in(dir) {
+        return Ok(found);
+    }
+    let mut errors =
+        paths.into_iter().zip(files).filter_map(|(path, file)| Some((path, file.err()?)));
+    let error = errors.find(|(_, error)| error.kind() != ErrorKind::NotFound);
+    Err(error.map_or_else(
+        || VaultError::Damaged(dir.into()),
+        |(path, error)| VaultError::Io(path, error),
+    ))
 }

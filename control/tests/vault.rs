@@ -151,10 +151,23 @@ fn the_directory_of_another_node_is_refused_and_left_alone() {
 #[test]
 fn a_newer_format_is_named_and_left_alone() {
     let (dir, copies, mut used) = founded();
-    used[FORMAT].copy_from_slice(&2u32.to_le_bytes());
+    used[FORMAT].copy_from_slice(&3u32.to_le_bytes());
     copies.iter().for_each(|path| fs::write(path, &used).unwrap());
     let error = reopen(&dir).unwrap_err();
-    assert!(matches!(error, VaultError::Format(_, 2)));
-    assert!(error.to_string().contains("format 2, which needs a newer Tailrace"));
+    assert!(matches!(error, VaultError::Format(_, 3)));
+    assert!(error.to_string().contains("format 3, which needs a newer Tailrace"));
     assert!(contents(&copies) == [Some(used.clone()), Some(used)]);
+}
+
+#[test]
+fn a_newer_format_in_one_copy_is_not_passed_over() {
+    let (dir, copies, mut used) = founded();
+    used[FORMAT].copy_from_slice(&3u32.to_le_bytes());
+    *used.last_mut().unwrap() ^= 1;
+    let checksum = crc_fast::crc32_iscsi(&used[16..]);
+    used[12..16].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&copies[0], &used).unwrap();
+    let before = contents(&copies);
+    assert!(matches!(reopen(&dir), Err(VaultError::Format(_, 3))));
+    assert!(contents(&copies) == before);
 }

@@ -23,6 +23,9 @@ mod tuning;
 
 pub use host::{Call, Host, RoleIndex};
 pub use machine::{Machine, Peer};
-pub use reactor::{ControlPort, Dataplane, DataplaneError, Exporter, Handle, Settings, cpus};
-pub use setup::Setup;
+pub use reactor::{
+    Adapter, ControlPort, Dataplane, DataplaneError, Exporter, Handle, Settings, cpus,
+};
+pub use sequencer::salvage::{SalvagedJournal, SalvagedStream};
+pub use setup::{Setup, role_path};
 pub use tuning::Tuning;

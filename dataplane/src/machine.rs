@@ -63,6 +63,9 @@ pub trait Machine {
         false
     }
 
+    /// Its host holds a write that a full disk has refused, and tries it again. Or it no longer does.
+    fn handle_disk_space(&mut self, _is_lacking: bool) {}
+
     /// An error means that the disk is retired, and the machine with it.
     fn handle_done(&mut self, _done: Done, _outbox: &mut dyn Outbox) -> Result<(), StorageError> {
         Ok(())

@@ -1,7 +1,11 @@
 //! What a role is made from.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use tailrace_ssd::{StorageError, Volume};
 use tailrace_wire::handshake::Service;
+use tailrace_wire::memory::MemoryBudget;
 use tailrace_wire::{Boot, ClusterMap, ClusterState, Incarnation, NodeId, ShardId};
 
 use crate::agent::Agent;
@@ -20,6 +24,7 @@ pub struct Setup {
     /// Its state is the founding one. Roles are idle until they are given a later one.
     pub map: ClusterMap,
     pub tuning: Tuning,
+    pub memory: Arc<MemoryBudget>,
     /// Whether whatever runs the roles can link a gateway to a JetStream stream.
     pub has_jetstream: bool,
 }
@@ -66,4 +71,9 @@ impl Setup {
     pub fn keeps_files(service: Service) -> bool {
         matches!(service, Service::Sequencer | Service::Shard(_))
     }
+}
+
+/// Where in a node's directory a role keeps its files, if it has any.
+pub fn role_path(dir: &Path, service: Service) -> PathBuf {
+    dir.join(service.to_string().replace(' ', "-"))
 }

@@ -224,6 +224,10 @@ impl Loader {
         Self { from, ..Self::default() }
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.store.bytes + self.changes.len() as u64
+    }
+
     pub fn take(&mut self, mut record: &[u8]) -> Result<(), Malformed> {
         let bytes = &mut record;
         let Head { format, kind, first } = take(bytes)?;

@@ -8,6 +8,7 @@ use std::rc::{Rc, Weak};
 use serde::{Deserialize, Serialize};
 use tailrace_flow_plan::{Method, Mistake, Plan, Surroundings, Update};
 use tailrace_wire::flows::Flow;
+use tailrace_wire::time::TimeReset;
 use tailrace_wire::{Edition, FlowId, Malformed, Offset, Position, StreamId};
 
 use crate::checkpoint::SourceMark;
@@ -28,6 +29,9 @@ pub struct Files {
     /// See [`Plan::has_typed_keys`]. It lasts until the flow is reset.
     #[serde(default)]
     pub has_typed_keys: bool,
+    /// See [`Plan::time_resets`].
+    #[serde(default)]
+    pub time_resets: Vec<TimeReset>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,7 +169,11 @@ impl Files {
 
     pub(crate) fn parse(&self, order: &[String]) -> Result<Plan, Mistake> {
         let plan = Plan::parse(&self.text, order, &mut &*self)?;
-        Ok(Plan { has_typed_keys: self.has_typed_keys, ..plan })
+        Ok(Plan {
+            has_typed_keys: self.has_typed_keys,
+            time_resets: self.time_resets.clone(),
+            ..plan
+        })
     }
 
     /// Whether these, which are stored, are what a start of the `given` has stored.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tailrace_client_machines::{Question, Tenure};
-use tailrace_flow_plan::{Carry, Contents, Logic, Rewind, Stage};
+use tailrace_flow_plan::{Carry, Contents, Logic, Plan, Rewind, Stage};
 use tailrace_wire::flows::{Flow, FlowWish};
 use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::tables::Wish;
@@ -49,18 +49,29 @@ async fn bequest(log: &Log, streams: Streams, edition: Edition) -> Result<(Mark,
     }
 }
 
-/// The programs are the one before the restart's, and that.
+/// The programs are the one before the restart's, and that. All state passes through this node, which has
+/// `free_bytes` for it.
 pub(crate) async fn hand_over(
     log: &Log,
     (flow, epoch): (&Flow, Epoch),
     [old, new]: [Rc<Program>; 2],
     tuning: Tuning,
+    mut free_bytes: u64,
 ) -> Result<(), Trouble> {
     let (mut marks, mut stores) = (Vec::new(), Vec::new());
     for &streams in &old.tasks {
         let (mark, store) = bequest(log, streams, new.edition).await?;
+        free_bytes = free_bytes.checked_sub(store.bytes).ok_or(
+            "a restart takes the flow's whole state through this node, and that does not fit its memory. Raise `memory`",
+        )?;
         marks.push(mark);
         stores.push(store);
+    }
+    if let Some(latest) = latest_watermark(&old.plan, &new.plan) {
+        for Mark { signal, source, .. } in &mut marks {
+            signal.watermark = signal.watermark.min(latest);
+            source.held_time.take_if(|time| *time > latest);
+        }
     }
     let rewind = new.update.as_ref().map_or(Rewind::None, |update| update.rewind);
     let restart = Restart { old: &old, new: &new, rewind, marks };
@@ -91,6 +102,18 @@ pub(crate) async fn hand_over(
         }
     }
     Ok(log.wish(Some(Wish::Flow(FlowWish::Replace(flow.id, new.edition)))).await.map(drop)?)
+}
+
+/// After a reset of the log's time, the furthest that a watermark which follows it may have got.
+fn latest_watermark(old: &Plan, new: &Plan) -> Option<i64> {
+    let reset_ms = (new.new_time_reset(old)?.timestamp.0 / 1_000_000) as i64;
+    let timings = new.operators.iter().filter_map(|operator| match &operator.logic {
+        Logic::Source(source) => Some(&source.timing),
+        _ => None,
+    });
+    let following =
+        timings.filter(|its| its.time.is_none() || !its.allows_future || its.advances_when_idle);
+    following.map(|timing| reset_ms - timing.lateness_ms).min()
 }
 
 /// Works out what each new task begins with.

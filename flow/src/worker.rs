@@ -1,8 +1,10 @@
 //! The tasks of one thread.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tailrace_wire::limits::{KIB, MIB};
+use tailrace_wire::memory::{Charge, MemoryBudget, Work};
 use tailrace_wire::{Boot, ClusterState, NodeId, StateVersion, TaskId};
 
 use crate::Context;
@@ -45,6 +47,7 @@ pub struct Worker {
     /// Its number, and how many its node has.
     share: (usize, usize),
     tuning: Tuning,
+    memory: Arc<MemoryBudget>,
     tasks: BTreeMap<TaskId, Task>,
     programs: Programs,
     /// The state that it goes by, and the gaps in that.
@@ -53,9 +56,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(node: NodeId, boot: Boot, share: (usize, usize), tuning: Tuning) -> Self {
+    pub fn new(
+        node: NodeId,
+        boot: Boot,
+        share: (usize, usize),
+        tuning: Tuning,
+        memory: Arc<MemoryBudget>,
+    ) -> Self {
         let (tasks, programs, known, notes) = Default::default();
-        Self { node, boot, share, tuning, tasks, programs, known, notes }
+        Self { node, boot, share, tuning, memory, tasks, programs, known, notes }
     }
 
     fn orders(&self, state: &ClusterState) -> BTreeMap<TaskId, Orders> {
@@ -89,8 +98,10 @@ impl Worker {
             }
             is_kept
         });
-        self.tasks
-            .extend(orders.into_iter().map(|(id, orders)| (id, Task::new(orders, self.tuning))));
+        for (id, orders) in orders {
+            let charge = Charge::new(&self.memory, Work::Task(id));
+            self.tasks.insert(id, Task::new(orders, self.tuning, charge));
+        }
     }
 
     /// Returns whether there is anything to compute.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tailrace_wire::black_box::{Conflict, GETS_MAX, Got, PAGE_BYTES_MAX, Request, Taken};
+use tailrace_wire::black_box::{Conflict, GETS_MAX, Got, Login, PAGE_BYTES_MAX, Request, Taken};
 use tailrace_wire::{BlackBox, Frame, ViewNumber, encode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -22,11 +22,11 @@ const REQUESTS_MAX: usize = 2 * GETS_MAX;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Blocks until the gateway hangs up, or anything fails.
-pub fn serve(black_box: &BlackBox, link: UnixStream) {
+pub fn serve(black_box: &BlackBox, logins: &[Login], link: UnixStream) {
     let served = run(async {
         link.set_nonblocking(true)?;
         let link = tokio::net::UnixStream::from_std(link.try_clone()?)?;
-        converse(&Stream::connect(black_box, TIMEOUT).await?, link).await
+        converse(&Stream::connect(black_box, logins, TIMEOUT).await?, link).await
     });
     if let Err(error) = served {
         complain(black_box, &error);

@@ -4,18 +4,20 @@
 //! see [`tailrace_wire::black_box`]. A page is one message, and its sequence is the stream's.
 
 mod adapter;
+mod login;
 mod stream;
 
 use std::time::Duration;
 
 use tailrace_wire::BlackBox;
+use tailrace_wire::black_box::Login;
 
 pub use self::adapter::serve;
 use self::stream::Stream;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no server answers: {0}")]
+    #[error("no server answers and lets the node in: {0}")]
     Connect(#[from] async_nats::ConnectError),
     #[error("JetStream does not answer: {0}")]
     Request(#[from] async_nats::RequestError),
@@ -28,13 +30,13 @@ pub enum Error {
 }
 
 /// Makes the stream. Returns how many copies the servers keep: three, or one for a lone server.
-pub fn create(black_box: &BlackBox, timeout: Duration) -> Result<usize, Error> {
-    run(async { Stream::connect(black_box, timeout).await?.create().await })
+pub fn create(black_box: &BlackBox, logins: &[Login], timeout: Duration) -> Result<usize, Error> {
+    run(async { Stream::connect(black_box, logins, timeout).await?.create().await })
 }
 
 /// Deletes a stream that no shard has come to use.
-pub fn delete(black_box: &BlackBox, timeout: Duration) -> Result<(), Error> {
-    run(async { Stream::connect(black_box, timeout).await?.delete().await })
+pub fn delete(black_box: &BlackBox, logins: &[Login], timeout: Duration) -> Result<(), Error> {
+    run(async { Stream::connect(black_box, logins, timeout).await?.delete().await })
 }
 
 /// The client's own tasks end with the runtime, so none goes on reconnecting.

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::jetstream::ErrorCode;
-use async_nats::{Client, ConnectOptions, HeaderMap, Request, jetstream};
+use async_nats::{Client, HeaderMap, Request, jetstream};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tailrace_wire::BlackBox;
-use tailrace_wire::black_box::{Bounds, PAGE_BYTES_MAX, Sequence};
+use tailrace_wire::black_box::{Bounds, Login, PAGE_BYTES_MAX, Sequence};
 use tailrace_wire::limits::KIB;
 
-use crate::Error;
+use crate::{Error, login};
 
 /// With the headers of a put.
 const MESSAGE_BYTES_MAX: usize = PAGE_BYTES_MAX + KIB;
@@ -34,10 +34,14 @@ fn is(error: &Error, codes: &[ErrorCode]) -> bool {
 }
 
 impl Stream {
-    pub async fn connect(black_box: &BlackBox, timeout: Duration) -> Result<Self, Error> {
+    pub async fn connect(
+        black_box: &BlackBox,
+        logins: &[Login],
+        timeout: Duration,
+    ) -> Result<Self, Error> {
         black_box.check().map_err(|reason| Error::Unfit(reason.into()))?;
         let BlackBox::JetStream { servers, stream } = black_box;
-        let options = ConnectOptions::new().name("tailrace").ignore_discovered_servers();
+        let options = login::options(logins, servers)?.name("tailrace").ignore_discovered_servers();
         let options = options.connection_timeout(timeout).request_timeout(Some(timeout));
         Ok(Self { client: options.connect(servers.as_slice()).await?, name: stream.clone() })
     }
@@ -67,12 +71,21 @@ impl Stream {
     }
 
     pub async fn create(&self) -> Result<usize, Error> {
-        let (limit, info) = (self.client.max_payload(), self.client.server_info());
+        let limit = self.client.max_payload();
         if limit < MESSAGE_BYTES_MAX {
             let text = format!("`max_payload` is {limit}, and must be {MESSAGE_BYTES_MAX} or more");
             return Err(Error::Unfit(text));
         }
-        let copies = if info.cluster.is_some() { COPIES } else { 1 };
+        // A server's greeting does not tell whether it is alone: a lone leaf node names a cluster too.
+        match self.create_with(COPIES).await {
+            Err(error) if is(&error, &[ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED]) => {
+                self.create_with(1).await
+            }
+            created => created,
+        }
+    }
+
+    async fn create_with(&self, copies: usize) -> Result<usize, Error> {
         // A stream that is at a limit must refuse new pages, and never drop old ones.
         let config = json!({
             "name": self.name,

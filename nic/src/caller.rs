@@ -57,7 +57,7 @@ impl Line {
     /// For what fits the socket's buffer.
     pub fn send_now(&mut self, plain: &[u8], memory: Option<&OwnedFd>) -> io::Result<()> {
         let mut sealed = Vec::new();
-        self.cipher.iter_mut().for_each(|cipher| cipher.seal(plain, &mut sealed));
+        self.cipher.iter_mut().try_for_each(|cipher| cipher.seal(plain, &mut sealed))?;
         let bytes = if self.cipher.is_some() { &sealed } else { plain };
         let fds = memory.map(|memory| [memory.as_raw_fd()]);
         let rights = fds.as_ref().map(|fds| ControlMessage::ScmRights(fds));

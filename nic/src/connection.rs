@@ -46,13 +46,14 @@ impl Connection {
     }
 }
 
-/// No delay, and probes that find in about 25 seconds that the host at the other end has gone.
+/// No delay, and an end 10 s after the host at the other end has gone. Probes find that out on an idle
+/// connection, but are not sent while data is unacknowledged, so that needs a limit of its own.
 pub(crate) fn tune_tcp(socket: &impl AsFd) -> io::Result<()> {
     setsockopt(socket, sockopt::TcpNoDelay, &true)?;
     setsockopt(socket, sockopt::KeepAlive, &true)?;
-    setsockopt(socket, sockopt::TcpKeepIdle, &10)?;
-    setsockopt(socket, sockopt::TcpKeepInterval, &5)?;
-    Ok(setsockopt(socket, sockopt::TcpKeepCount, &3)?)
+    setsockopt(socket, sockopt::TcpKeepIdle, &6)?;
+    setsockopt(socket, sockopt::TcpKeepInterval, &1)?;
+    Ok(setsockopt(socket, sockopt::TcpUserTimeout, &10_000)?)
 }
 
 /// Calls `with` on a path to the ring socket in `dir` that fits a socket address, however long

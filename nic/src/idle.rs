@@ -1,5 +1,6 @@
 //! What a thread does while it has nothing to do, and the clock that it decides by.
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
@@ -149,10 +150,17 @@ impl Default for Clock {
 }
 
 impl Clock {
+    /// All of these in a process tell the same monotonic time, so their threads can pass deadlines.
+    pub fn of_node() -> Self {
+        static START: LazyLock<Duration> = LazyLock::new(uptime);
+        let monotonic = Monotonic(uptime().saturating_sub(*START).as_nanos() as u64);
+        Self { start: *START, wall_read: Now { monotonic, wall: wall() } }
+    }
+
     #[inline]
     pub fn now(&mut self) -> Now {
         let monotonic = Monotonic(uptime().saturating_sub(self.start).as_nanos() as u64);
-        if monotonic.since(self.wall_read.monotonic) > WALL_CLOCK_READ_NS {
+        if monotonic.0.abs_diff(self.wall_read.monotonic.0) > WALL_CLOCK_READ_NS {
             self.wall_read = Now { monotonic, wall: wall() };
         }
         Now { monotonic, wall: self.wall_read.wall.plus(monotonic.since(self.wall_read.monotonic)) }

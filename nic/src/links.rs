@@ -60,7 +60,7 @@ impl Link {
             Medium::Tls(_, sealed) if pending.is_empty() && sealed.pending().is_empty() => 0,
             Medium::Tls(cipher, sealed) => {
                 if sealed.pending().is_empty() {
-                    cipher.seal(pending, &mut sealed.bytes);
+                    cipher.seal(pending, &mut sealed.bytes)?;
                     self.outgoing.advance(pending.len());
                 }
                 let sent = Self::send(&self.socket, sealed.pending())?;
@@ -86,8 +86,12 @@ impl Link {
 
     #[inline]
     fn unsent_bytes(&self) -> usize {
-        let sealed = if let Medium::Tls(_, sealed) = &self.medium { sealed.pending() } else { &[] };
-        self.outgoing.pending().len() + sealed.len()
+        let sealed_bytes = match &self.medium {
+            Medium::Tls(_, sealed) => sealed.pending().len(),
+            Medium::Rdma(pair) => pair.unsent_bytes(),
+            Medium::Socket | Medium::Ring(_) => 0,
+        };
+        self.outgoing.pending().len() + sealed_bytes
     }
 
     /// `scratch` takes what is not frames.
@@ -224,7 +228,7 @@ impl Links {
             let flushed = link.flush();
             any |= link.note(flushed);
             // A program that only sends must still get its credits back.
-            if matches!(link.medium, Medium::Rdma(_)) && !link.outgoing.pending().is_empty() {
+            if matches!(link.medium, Medium::Rdma(_)) && link.unsent_bytes() > 0 {
                 self.poll_rdma();
                 let link = self.links[index].as_mut().expect("polling removes no link");
                 let flushed = link.flush();

@@ -30,6 +30,8 @@ pub(crate) struct Disk {
     pub is_hung: bool,
     /// A full disk has only the space that was in use when it filled, whatever is freed later.
     pub is_full: bool,
+    /// It reserves nothing, so while it is full any write fails.
+    pub copies_on_write: bool,
     capacity_bytes: Option<usize>,
     pub fails_next_write: bool,
 }
@@ -82,8 +84,16 @@ impl Disk {
             (self.volumes.entry(service).or_default(), request.file, request.id);
         let size = volume.files.get(&file).map_or(0, Vec::len) as u64;
         let outcome = match request.operation {
-            Operation::Allocate { bytes } if bytes.saturating_sub(size) > free_bytes => {
+            Operation::Allocate { bytes }
+                if bytes.saturating_sub(size) > free_bytes && !self.copies_on_write =>
+            {
                 Outcome::Allocated(Err(ErrorKind::StorageFull.into()))
+            }
+            Operation::Write { offset, ref buffer }
+                if (offset + buffer.len() as u64).saturating_sub(size) > free_bytes
+                    || self.is_full && self.copies_on_write =>
+            {
+                Outcome::Written(Err(ErrorKind::StorageFull.into()))
             }
             Operation::Write { .. } if std::mem::take(&mut self.fails_next_write) => {
                 tear(volume, request, random);

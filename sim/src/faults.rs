@@ -4,6 +4,7 @@ use tailrace_ssd::{FileId, StorageError};
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{Incarnation, Petition, Ruling};
 
+use crate::node::MEMORY_BYTES;
 use crate::world::{Event, MS, Party, World, node_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,10 @@ pub enum Fault {
     Crash(Vec<Party>, Crash),
     /// The node comes back with an empty directory.
     Wipe(Party),
+    /// The node comes back with the copy of its directory that [`World::copy_directory`] took.
+    GoBack(Party),
+    /// The nodes are started again with this memory budget, and later with their own.
+    LowMemory(Vec<Party>, u64),
     Pause(Party),
     /// The node's core hears nothing from its warden.
     DeafCore(Party),
@@ -35,12 +40,16 @@ pub enum Fault {
     SlowDisk(Party),
     HungDisk(Party),
     FullDisk(Party),
+    /// The same on a file system that copies on write.
+    FullOfCopies(Party),
     /// The node's next write fails.
     FailedWrite(Party),
     /// Flips a bit of this byte.
     Flip(Party, Service, FileId, usize),
     /// Sets the node's wall clock back.
     ClockStep(Party),
+    /// The nodes' wall clocks are so far ahead, until it is healed.
+    ClockJump(Vec<Party>, i64),
     ClientCrash(Party),
 }
 
@@ -64,7 +73,12 @@ impl World {
                 self.observer.note_end(party, Crash::Kill, self.now);
                 let node = &mut self.nodes[party];
                 node.incarnation = Incarnation(self.random.any());
-                (node.ballot, node.saved_state, node.disk.volumes) = Default::default();
+                (node.ballot, node.saved_state, node.memo, node.disk.volumes) = Default::default();
+            }
+            Fault::GoBack(party) => {
+                self.end(party, Crash::Kill);
+                self.observer.note_end(party, Crash::Kill, self.now);
+                self.nodes[party].put_copy_back();
             }
             Fault::Cut(ref pairs) => self.net.cuts.extend(pairs),
             Fault::Hold(from, to) => self.net.holds.push((from, to)),
@@ -100,7 +114,7 @@ impl World {
         };
         match fault {
             Fault::Crash(nodes, _) => nodes.into_iter().for_each(|node| self.start(node)),
-            Fault::Wipe(node) => self.start(node),
+            Fault::Wipe(node) | Fault::GoBack(node) => self.start(node),
             Fault::Cut(pairs) => {
                 pairs.into_iter().for_each(|pair| remove(&mut self.net.cuts, pair))
             }
@@ -130,6 +144,20 @@ impl World {
             Fault::SlowDisk(node) => self.nodes[node].disk.is_slow = on,
             Fault::HungDisk(node) => self.nodes[node].disk.is_hung = on,
             Fault::FullDisk(node) => self.nodes[node].disk.is_full = on,
+            Fault::FullOfCopies(node) => {
+                let disk = &mut self.nodes[node].disk;
+                (disk.is_full, disk.copies_on_write) = (on, on);
+            }
+            Fault::ClockJump(ref nodes, by) => {
+                nodes.iter().for_each(|&node| self.nodes[node].jump += if on { by } else { -by })
+            }
+            Fault::LowMemory(ref nodes, bytes) => {
+                for &node in nodes {
+                    self.nodes[node].memory_bytes = if on { bytes } else { MEMORY_BYTES };
+                    self.end(node, Crash::CleanStop);
+                    self.start(node);
+                }
+            }
             Fault::FailedWrite(node) => self.nodes[node].disk.fails_next_write = on,
             _ => {}
         }
@@ -139,16 +167,19 @@ impl World {
     pub(crate) fn retire(&mut self, node: Party, error: &StorageError) {
         self.observer.trace(self.now, format_args!("node {} retires: {error}", node_of(node)));
         let is_injected = matches!(error, StorageError::Write(_, cause) if cause.to_string() == "the disk failed");
-        assert!(
-            is_injected || self.nodes[node].disk.is_full,
-            "node {} retires: {error}",
-            node_of(node)
-        );
+        assert!(is_injected, "node {} retires: {error}", node_of(node));
         self.end(node, Crash::Kill);
         if self.nemesis.is_some() {
             let delay = self.random.spread(MS..1000 * MS);
             self.plan(delay, Event::Heal(Fault::Crash(vec![node], Crash::Kill)));
         }
+    }
+
+    /// For [`Fault::GoBack`]. The node goes on running.
+    pub fn copy_directory(&mut self, node: Party) {
+        self.observer
+            .trace(self.now, format_args!("the directory of node {} is copied", node_of(node)));
+        self.nodes[node].copy_directory();
     }
 
     /// Tells whichever node is the controller. Returns whether one had a loss to accept.

@@ -103,7 +103,7 @@ impl Process {
                     Mail::Link(from, identity) => warden.handle_link(node_of(from), identity),
                     Mail::Pulse(from, boot, _) if self.links[from].0 != Some(boot) => {}
                     Mail::Pulse(from, _, pulse) => {
-                        warden.handle_pulse(node_of(from), *pulse).expect("it is sound")
+                        warden.handle_pulse(node_of(from), *pulse, now).expect("it is sound")
                     }
                     Mail::Raft(status) => warden.handle_raft(status),
                     Mail::Committed(state) => warden.handle_committed(state).expect("it is sound"),

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_control_machines::{Identity, Output, Warden};
+use tailrace_control_machines::{Identity, Memo, Output, Warden};
 use tailrace_dataplane::{Host, Setup};
-use tailrace_ssd::{StorageError, Volume};
+use tailrace_ssd::{MemoryDisk, StorageError, Volume};
 use tailrace_wire::black_box::Request;
 use tailrace_wire::control::{Directive, Standing};
 use tailrace_wire::handshake::Service;
+use tailrace_wire::memory::MemoryBudget;
 use tailrace_wire::{
     Boot, ClusterMap, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now,
     Ruling, ShardId, Timestamp,
@@ -24,8 +25,13 @@ use crate::raft::Ballot;
 use crate::random::Random;
 use crate::world::{MS, Party, TICK, US, World, node_of, party_of};
 
+/// No clock that has not jumped is further ahead of the simulator's, even with its allowed skew.
+pub(crate) const WALL_OFFSET_MAX: u64 = 1_006_000 * MS;
+/// More than any run needs.
+pub(crate) const MEMORY_BYTES: u64 = 1 << 30;
+
 pub(crate) struct Process {
-    setup: Setup,
+    pub setup: Setup,
     pub host: Host,
     /// By the index of the role, after the relay.
     services: Vec<Service>,
@@ -50,6 +56,11 @@ pub(crate) struct Node {
     pub ballot: Ballot,
     /// The state that its last process went by.
     pub saved_state: Option<Arc<ClusterState>>,
+    pub memo: Memo,
+    /// The last that was taken.
+    pub copy: Option<Box<DirectoryCopy>>,
+    /// The budget of its next process.
+    pub memory_bytes: u64,
     pub process: Option<Process>,
     /// Nothing answers for it, not even its kernel.
     pub is_off: bool,
@@ -58,23 +69,55 @@ pub(crate) struct Node {
     /// As its config was when it was first started. `None` for a host that is not yet in use.
     pub config: Option<ClusterMap>,
     pub wall_offset: u64,
+    /// How far its wall clock has jumped from that.
+    pub jump: i64,
+}
+
+/// All that a node's disk had at one moment.
+pub(crate) struct DirectoryCopy {
+    incarnation: Incarnation,
+    volumes: BTreeMap<Service, MemoryDisk>,
+    ballot: Ballot,
+    saved_state: Option<Arc<ClusterState>>,
+    memo: Memo,
 }
 
 impl Node {
     pub fn new(config: Option<ClusterMap>, random: &mut Random) -> Self {
         let (disk, ballot, saved_state, process, is_off, is_removed) = Default::default();
-        let wall_offset = 1_000_000 * MS + random.spread(1..5000 * MS);
+        let wall_offset = WALL_OFFSET_MAX - 6000 * MS + random.spread(1..5000 * MS);
         Self {
             incarnation: Incarnation(random.any()),
             disk,
             ballot,
             saved_state,
+            memo: Memo::default(),
+            copy: None,
+            memory_bytes: MEMORY_BYTES,
             process,
             is_off,
             is_removed,
             config,
             wall_offset,
+            jump: 0,
         }
+    }
+
+    pub fn copy_directory(&mut self) {
+        self.copy = Some(Box::new(DirectoryCopy {
+            incarnation: self.incarnation,
+            volumes: self.disk.volumes.clone(),
+            ballot: self.ballot.clone(),
+            saved_state: self.saved_state.clone(),
+            memo: self.memo,
+        }));
+    }
+
+    pub fn put_copy_back(&mut self) {
+        let DirectoryCopy { incarnation, volumes, ballot, saved_state, memo } =
+            *self.copy.take().expect("one has been taken");
+        (self.incarnation, self.disk.volumes, self.ballot) = (incarnation, volumes, ballot);
+        (self.saved_state, self.memo) = (saved_state, memo);
     }
 
     pub fn boot(&self) -> Option<Boot> {
@@ -119,10 +162,9 @@ impl Receiver for Roles<'_> {
 
 impl World {
     pub(crate) fn clock(&self, node: Party) -> Now {
-        Now {
-            monotonic: Monotonic(self.now),
-            wall: Timestamp(self.now + self.nodes[node].wall_offset),
-        }
+        let Node { wall_offset, jump, .. } = self.nodes[node];
+        let wall = Timestamp((self.now + wall_offset).saturating_add_signed(jump));
+        Now { monotonic: Monotonic(self.now), wall }
     }
 
     /// Starts the node's process from what its disk has, unless it runs.
@@ -132,6 +174,8 @@ impl World {
             incarnation,
             disk,
             ballot,
+            memo,
+            memory_bytes,
             process: process @ None,
             is_off,
             is_removed: false,
@@ -147,6 +191,7 @@ impl World {
             boot,
             map: map.clone(),
             tuning: self.shape.tuning,
+            memory: MemoryBudget::new(*memory_bytes),
             has_jetstream: true,
         };
         let mut services: Vec<_> = setup.services(1).collect();
@@ -158,8 +203,8 @@ impl World {
             (service, machine.unwrap_or_else(|error| panic!("node {node} cannot start: {error}")))
         };
         let identity = Identity { incarnation: *incarnation, boot };
-        let warden = Warden::new(node, identity, map, 1, self.shape.policy, ballot.status());
-        ballot.forget_proposal();
+        ballot.restart();
+        let warden = Warden::new(node, identity, map, 1, self.shape.policy, ballot.status(), *memo);
         *is_off = false;
         *process = Some(Process {
             host: Host::new(&setup, services.iter().map(open)),
@@ -305,7 +350,8 @@ impl World {
                 Output::Publish(standing) => process.standing = standing,
                 Output::Ruling(outcome) => process.ruling = Some(outcome),
                 Output::Removed => self.nodes[party].is_removed = true,
-                Output::Note(_) => {}
+                Output::Remember(memo) => self.nodes[party].memo = memo,
+                Output::Note(_) | Output::Warn(_) => {}
             }
         }
         any

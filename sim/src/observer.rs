@@ -52,6 +52,7 @@ pub(crate) struct Observer {
     /// The operator has accepted a loss, or stored records have been damaged.
     pub is_loss_accepted: bool,
     pub is_store_damaged: bool,
+    pub have_all_clocks_jumped: bool,
     pub wrong_gap: Option<String>,
 }
 
@@ -115,7 +116,7 @@ impl Observer {
             }
             Output::Direct(Directive::State(state)) if !state.has_view() => Moment::Sealing,
             Output::Direct(Directive::Task(Task::Install { .. })) => Moment::Installing,
-            Output::Note(text) => {
+            Output::Note(text) | Output::Warn(text) => {
                 return self.trace(now, format_args!("node {}: {text}", node_of(node)));
             }
             Output::Publish(its) => {

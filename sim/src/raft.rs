@@ -23,7 +23,7 @@ enum Command {
 }
 
 /// What a node keeps on its disk, and a little that a restart may as well keep.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ballot {
     term: Term,
     leads: bool,
@@ -68,8 +68,9 @@ impl Ballot {
         }
     }
 
-    pub fn forget_proposal(&mut self) {
-        self.proposed = None;
+    /// A leader has to be elected again.
+    pub fn restart(&mut self) {
+        (self.leads, self.proposed) = (false, None);
     }
 }
 
@@ -132,6 +133,12 @@ impl World {
             .filter(answers)
             .map(|(other, _)| other)
             .collect()
+    }
+
+    pub(crate) fn are_raft_logs_alike(&self) -> bool {
+        let mut ballots = self.state().members.keys().map(|&id| &self.nodes[party_of(id)].ballot);
+        let last = self.raft.terms.last().copied().unwrap_or_default();
+        ballots.all(|its| its.log.len() == self.raft.terms.len() && its.term == last)
     }
 
     fn tell_status(&mut self, node: Party) {

@@ -17,6 +17,7 @@ use tailrace_wire::{
 };
 
 use crate::nemesis::Nemesis;
+use crate::node::WALL_OFFSET_MAX;
 use crate::random::Random;
 use crate::workload::{Habits, Workload, take_items};
 use crate::world::{Event, MS, Party, Shape, World, node_of, party_of};
@@ -182,6 +183,7 @@ fn draw_shape(random: &mut Random) -> Shape {
     let policy = Policy {
         ceiling_step: random.pick(&[400, 100_000_000]),
         shun_ticks: random.pick(&[100, 600]),
+        ..Policy::default()
     };
     let durability = random.pick(&[Durability::Disk, Durability::Memory]);
     Shape {
@@ -245,7 +247,9 @@ impl World {
         self.set_rough(true);
         self.net.weight = self.random.pick(&[1, 1, 200]);
         self.net.are_cores_late = self.random.one_in(3);
-        self.nemesis = Some(Nemesis::new(self.shape.nodes, self.shape.faults, &mut self.random));
+        let uses_memory = self.workloads().next().is_none();
+        self.nemesis =
+            Some(Nemesis::new(self.shape.nodes, self.shape.faults, uses_memory, &mut self.random));
         let delay = self.random.spread(60 * MS..1500 * MS);
         self.plan(delay, Event::Strike);
         if self.shape.spare_hosts > 0 {
@@ -360,7 +364,13 @@ impl World {
             }
             history.readings.push(reading);
         }
-        self.observer.history.log = log;
+        let resets = Vec::from_iter(
+            self.state().time_resets.iter().map(|its| (its.position.0, its.timestamp.0)),
+        );
+        let history = &mut self.observer.history;
+        (history.log, history.time_resets) = (log, resets);
+        history.timestamp_max =
+            (!self.observer.have_all_clocks_jumped).then_some(self.now + WALL_OFFSET_MAX);
         Ok(tail)
     }
 

@@ -76,6 +76,9 @@ pub(crate) enum Event {
     Strike,
     /// So has an operator who changes the members.
     Operate,
+    /// The next step in putting an old copy of a directory back.
+    GoBack,
+    ResetTime,
 }
 
 type Trap = Box<dyn FnOnce(Party) -> Fault>;
@@ -183,6 +186,10 @@ impl World {
                 Event::Heal(fault) => self.heal(fault),
                 Event::Strike => self.strike(),
                 Event::Operate => self.operate(),
+                Event::GoBack => self.go_back(),
+                Event::ResetTime => {
+                    _ = self.controller().map(|node| self.petition(node, Petition::ResetTime))
+                }
             }
         }
         self.spring_ambush();

@@ -16,11 +16,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 use serde::{Deserialize, Serialize};
+use tailrace_wire::catalog::Retention;
 use tailrace_wire::flows::Flows;
 use tailrace_wire::limits::{APPEND_BYTES_MAX, MIB};
-use tailrace_wire::record::{Record, Records};
+use tailrace_wire::record::{HEADER_BYTES, Record, Records};
 use tailrace_wire::tables::Tables;
-use tailrace_wire::{ClusterId, Gap, Offset, Position, StreamId};
+use tailrace_wire::{ClusterId, Gap, Offset, Position, StreamId, Timestamp};
+use zerocopy::IntoBytes;
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest";
@@ -49,7 +51,7 @@ pub struct Manifest {
     pub contents: Contents,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stream {
     pub id: StreamId,
     pub name: String,
@@ -57,6 +59,12 @@ pub struct Stream {
     /// Zero is no limit.
     pub max_age_ns: u64,
     pub max_bytes: u64,
+}
+
+impl Stream {
+    pub fn new(id: StreamId, name: String, first: Offset, retention: Retention) -> Self {
+        Self { id, name, first, max_age_ns: retention.age_ns, max_bytes: retention.bytes }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,10 +89,12 @@ impl Tally {
         Self(Contents::default(), Digest::new(CrcAlgorithm::Crc32Iscsi))
     }
 
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: &[&[u8]]) {
         self.0.records += 1;
-        self.0.bytes += record.bytes().len() as u64;
-        self.1.update(record.bytes());
+        for part in record {
+            self.0.bytes += part.len() as u64;
+            self.1.update(part);
+        }
     }
 
     fn finish(self) -> Contents {
@@ -107,9 +117,13 @@ impl Writer {
         Ok(Self { dir: dir.into(), records, tally: Tally::new() })
     }
 
-    pub fn add(&mut self, record: Record) -> Result<()> {
-        self.tally.add(record);
-        Ok(self.records.write_all(record.bytes())?)
+    /// The record is stored with this offset and this timestamp.
+    pub fn add(&mut self, record: Record, offset: Offset, timestamp: Timestamp) -> Result<()> {
+        let mut header = record.header;
+        (header.offset, header.timestamp) = (offset, timestamp);
+        let parts = [header.as_bytes(), &record.bytes()[HEADER_BYTES..]];
+        self.tally.add(&parts);
+        Ok(parts.iter().try_for_each(|part| self.records.write_all(part))?)
     }
 
     pub fn finish(self, manifest: &mut Manifest) -> Result<()> {
@@ -169,7 +183,7 @@ pub fn read_entries(
         entries.pop_if(|last| !is_last && !last[last.len() - 1].header.ends_entry());
         let before = tally.0.bytes;
         for entry in entries {
-            entry.iter().for_each(|&record| tally.add(record));
+            entry.iter().for_each(|record| tally.add(&[record.bytes()]));
             visit(entry)?;
         }
         bytes.drain(..(tally.0.bytes - before) as usize);

@@ -31,6 +31,12 @@ impl<'a> Offsets<'a> {
         Some(gap)
     }
 
+    /// The offset that a record of the stream must have at this position.
+    pub fn next_at(&mut self, position: Position, stream: StreamId) -> Offset {
+        while self.pass_gap(position).is_some() {}
+        self.next.get(&stream).copied().unwrap_or_default()
+    }
+
     pub fn take(&mut self, &Header { position, stream, offset, .. }: &Header) -> Result<()> {
         while self.pass_gap(position).is_some() {}
         let next = self.next.get_mut(&stream).context("a record is of no known stream")?;

@@ -5,18 +5,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use tailrace_client::{Client, internal};
-use tailrace_client_machines::{Answer, ListedStream, Question, ReadRange};
+use tailrace_client_machines::{Answer, Question, ReadRange};
 use tailrace_wire::catalog::{Amendment, BACKUP_CURSOR};
 use tailrace_wire::flows::Flow;
+use tailrace_wire::record::Header;
 use tailrace_wire::tables::Table;
-use tailrace_wire::{ClusterState, Offset, Position, Refusal, StreamId};
+use tailrace_wire::time::{TimeReset, corrected};
+use tailrace_wire::{ClusterState, Gap, Offset, Position, Refusal, StreamId};
 
-use super::files::{Contents, Cursor, Manifest, Stream, Writer};
+use super::files::{Contents, Manifest, Stream, Writer};
 use super::offsets::Offsets;
-use super::{list_streams, position};
+use super::{list_cursors, list_streams, position};
 use crate::connection::Connection;
 use crate::output::{counted, note, progress};
 use crate::survey::Survey;
@@ -56,10 +58,10 @@ impl Drop for Hold<'_> {
 pub fn take(dir: &Path, connection: &Connection) -> Result<()> {
     let client = connection.connect()?;
     let mut hold = Hold::new(&client)?;
-    let mut manifest = describe(&client, connection)?;
+    let (mut manifest, time_resets) = describe(&client, connection)?;
     let writer = Writer::create(dir)
         .with_context(|| format!("cannot write a backup in {}", dir.display()))?;
-    copy(&mut hold, writer, &mut manifest, connection)
+    copy(&mut hold, writer, (&mut manifest, &time_resets), connection)
         .inspect_err(|_| Writer::remove(dir))
         .context("no backup was made")?;
     let Manifest { tail, contents: Contents { records, bytes, .. }, .. } = manifest;
@@ -73,7 +75,7 @@ pub fn take(dir: &Path, connection: &Connection) -> Result<()> {
 
 /// Cursors are listed before the tail is taken, so none is ahead of it. The tables and the flows must be
 /// the same on either side.
-fn describe(client: &Client, connection: &Connection) -> Result<Manifest> {
+fn describe(client: &Client, connection: &Connection) -> Result<(Manifest, Arc<[TimeReset]>)> {
     let (deadline, mut before) = (Instant::now() + connection.timeout, Survey::take(connection)?);
     loop {
         let cursors = list_cursors(client)?;
@@ -86,22 +88,23 @@ fn describe(client: &Client, connection: &Connection) -> Result<Manifest> {
             && are_alike(&before.map.state, state)
         {
             let (streams, last_stream) = list_streams(client)?;
-            let stream = |ListedStream { facts, name, .. }| {
-                let (max_age_ns, max_bytes) = (facts.retention.age_ns, facts.retention.bytes);
-                Stream { id: facts.stream, name, first: facts.first, max_age_ns, max_bytes }
+            let correct = |&gap: &Gap| Gap {
+                timestamp: corrected(&state.time_resets, gap.from, gap.timestamp),
+                ..gap
             };
-            return Ok(Manifest {
+            let manifest = Manifest {
                 cluster: after.map.cluster,
                 taken: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
                 tail,
                 last_stream,
-                streams: streams.into_iter().map(stream).collect(),
+                streams: streams.into_iter().map(Stream::from).collect(),
                 cursors,
-                gaps: state.gaps.clone(),
+                gaps: state.gaps.iter().map(correct).collect(),
                 tables: state.tables.clone(),
                 flows: state.flows.clone(),
                 contents: Contents::default(),
-            });
+            };
+            return Ok((manifest, state.time_resets.clone()));
         }
         ensure!(
             Instant::now() < deadline,
@@ -127,32 +130,10 @@ fn are_alike(one: &ClusterState, other: &ClusterState) -> bool {
         && one.flows.all.iter().map(flow).eq(other.flows.all.iter().map(flow))
 }
 
-fn list_cursors(client: &Client) -> Result<Vec<Cursor>> {
-    let (mut cursors, mut from) = (BTreeMap::new(), (StreamId::LOG, String::new()));
-    loop {
-        let question = Question::ListCursors { stream: from.0, name: from.1.clone() };
-        let Answer::Cursors { page, more } = internal::ask(client, question)? else {
-            bail!("the cluster's answer does not fit the question");
-        };
-        cursors
-            .extend(page.into_iter().map(|its| ((its.facts.stream, its.name), its.facts.offset)));
-        match cursors.last_key_value().filter(|_| more) {
-            Some((last, _)) => from = last.clone(),
-            None => break,
-        }
-    }
-    cursors
-        .retain(|(stream, name), _| *stream != StreamId::LOG || !name.starts_with(BACKUP_CURSOR));
-    Ok(cursors
-        .into_iter()
-        .map(|((stream, name), offset)| Cursor { stream, name, offset })
-        .collect())
-}
-
 fn copy(
     hold: &mut Hold,
     mut writer: Writer,
-    manifest: &mut Manifest,
+    (manifest, time_resets): (&mut Manifest, &[TimeReset]),
     connection: &Connection,
 ) -> Result<()> {
     let firsts = BTreeMap::from_iter(manifest.streams.iter().map(|its| (its.id, its.first)));
@@ -163,9 +144,12 @@ fn copy(
         hold.renew(record.header.position)?;
         bar.set_position(record.header.position.0);
         // The shards give a trimmed record for as long as it is not cleaned away.
-        match firsts.get(&record.header.stream).is_some_and(|&first| record.header.offset >= first)
-        {
-            true => offsets.take(&record.header).and_then(|()| writer.add(record)),
+        let Header { position, offset, timestamp, stream, .. } = record.header;
+        let timestamp = corrected(time_resets, position, timestamp);
+        match firsts.get(&stream).is_some_and(|&first| offset >= first) {
+            true => {
+                offsets.take(&record.header).and_then(|()| writer.add(record, offset, timestamp))
+            }
             false => Ok(()),
         }
     })?;
@@ -177,7 +161,7 @@ fn copy(
         "it stood still for so long that trims went on. Try again"
     );
     ensure!(
-        Survey::take(connection)?.map.state.gaps == manifest.gaps,
+        Survey::take(connection)?.map.state.gaps.len() == manifest.gaps.len(),
         "the log has had a gap meanwhile. Try again"
     );
     writer.finish(manifest)

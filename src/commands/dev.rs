@@ -22,6 +22,7 @@ use tailrace_wire::{ClusterId, Durability, NodeId};
 use super::node::listen::bind;
 use crate::config::{Config, NodeConfig};
 use crate::output::{counted, note};
+use crate::values::size;
 use crate::{credentials, data_dir, signals};
 
 pub const DEFAULT_PORT: u16 = 7460;
@@ -52,6 +53,9 @@ pub struct Arguments {
     /// A busy core never sleeps, and should have a CPU to itself [default: adaptive]
     #[arg(long, value_parser = either(["adaptive", "busy"], [Polling::Adaptive, Polling::Busy]))]
     polling: Option<Polling>,
+    /// Each node's memory for tables, indexes and flows, such as 2GiB [default: a share of this machine's]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| size(text).map(|_| text.to_owned()))]
+    memory: Option<String>,
 }
 
 fn from_one_to(max: usize) -> RangedU64ValueParser<usize> {
@@ -101,6 +105,7 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 dir: format!("node-{id}").into(),
                 cores: None,
                 workers: None,
+                memory: None,
                 rdma: None,
             };
             Config {
@@ -113,6 +118,8 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 credentials: None,
                 insecure: None,
                 transport: None,
+                memory: None,
+                jetstream: Vec::new(),
                 rdma: None,
                 nodes: (1..=arguments.nodes.unwrap_or(3) as u32).map(node).collect(),
             }
@@ -129,6 +136,7 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
         describe(&config, config.shards())
     );
 
+    config.memory = arguments.memory.clone().or(config.memory);
     config.polling = arguments.polling.unwrap_or(config.polling);
     let mut cpus = cpus::available().context("cannot list this host's CPUs")?.into_iter().cycle();
     for (index, node) in (0..).zip(&mut config.nodes) {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use tailrace_wire::control::ChangeTimes;
+use tailrace_wire::time::describe_skew;
 use tailrace_wire::{
     BlackBox, ClusterId, Durability, Duty, NodeId, NodeInfo, Position, Refusal, ShardId, ViewNumber,
 };
@@ -36,6 +37,8 @@ struct Status {
     controller: Option<NodeId>,
     /// What keeps the cluster from working, or from getting over a failure.
     trouble: Option<String>,
+    /// What works for now, and needs an operator.
+    warnings: Vec<String>,
     /// Whether a backup is on its way into the log.
     restoring: bool,
     last_change: Option<ChangeTimes>,
@@ -59,6 +62,11 @@ struct Node {
     tasks: usize,
     dir: PathBuf,
     disk_full: bool,
+    /// How far its clock is ahead of the majority's.
+    clock_skew_ms: Option<i64>,
+    /// For tablets, indexlets and the state of flows.
+    memory_budget_bytes: Option<u64>,
+    memory_used_bytes: Option<u64>,
     /// Damaged places that are not yet repaired.
     damaged: u64,
     /// Of its links to other nodes.
@@ -111,6 +119,7 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
         sequencers: state.view.sequencers.clone(),
         controller: standing.controller,
         trouble: standing.trouble.clone(),
+        warnings: standing.warnings.clone(),
         restoring: state.restoring.is_some(),
         last_change: standing.last_change,
         nodes: map.members().map(|node| describe(node, &survey)).collect(),
@@ -153,6 +162,9 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
         tasks: cluster.flows.tasks().filter(|task| task.node == Some(*id)).count(),
         dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
         disk_full: found.is_some_and(|found| found.standing.disk_full),
+        clock_skew_ms: found.and_then(|found| found.standing.clock_skew_ms),
+        memory_budget_bytes: found.map(|found| found.standing.memory.budget_bytes),
+        memory_used_bytes: found.map(|found| found.standing.memory.used_bytes),
         damaged: found.map_or(0, |found| found.standing.damaged),
         transport: found.map(|found| if found.rdma.is_used { "rdma" } else { "tcp" }),
         rdma_fault: found.and_then(|found| found.rdma.fault.clone()),
@@ -204,13 +216,19 @@ fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
     if let Some(trouble) = &status.trouble {
         writeln!(out, "trouble: {trouble}")?;
     }
+    for warning in &status.warnings {
+        writeln!(out, "warning: {warning}")?;
+    }
     if status.restoring {
         writeln!(out, "{}", Refusal::Restoring)?;
     }
     for Gap { from, until } in &status.gaps {
         writeln!(out, "gap: any records at positions {from} to {} are lost", until.0 - 1)?;
     }
-    for Node { id, disk_full, damaged, .. } in &status.nodes {
+    for Node { id, disk_full, clock_skew_ms, damaged, .. } in &status.nodes {
+        if let Some(skew) = clock_skew_ms.and_then(describe_skew) {
+            writeln!(out, "node {id}: {skew}")?;
+        }
         if *disk_full {
             writeln!(out, "node {id}: its disk is full")?;
         }

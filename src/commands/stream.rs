@@ -5,7 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use indicatif::HumanBytes;
 use serde::Serialize;
-use tailrace_client::{Client, ErrorKind, Retention, Stream, StreamInfo};
+use tailrace_client::{Client, ErrorKind, Retention, Stream, StreamInfo, internal};
+use tailrace_wire::StreamId;
+use tailrace_wire::catalog::Amendment;
 
 use crate::connection::{Connection, stream_name};
 use crate::output::{list, note};
@@ -95,7 +97,7 @@ pub fn run(command: &Command) -> Result<()> {
                 ]
             })?)
         }
-        Command::Create(settings) => set(settings, |client, name| Ok(client.create_stream(name)?)),
+        Command::Create(settings) => set(settings, |client, name| create(client, name, settings)),
         Command::Set(settings) => set(settings, find),
         Command::Delete { stream: name, connection } => {
             let client = connection.connect()?;
@@ -107,6 +109,19 @@ pub fn run(command: &Command) -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// Retention takes more rights than making a stream does, so those are tried first, on no stream.
+fn create(client: &Client, name: &str, settings: &Settings) -> Result<Stream> {
+    let has_limit = matches!(settings.max_age, Some(Limit(Some(_))))
+        || matches!(settings.max_bytes, Some(Limit(Some(_))));
+    if has_limit && client.stream(name).is_err() {
+        match internal::amend(client, StreamId::MAX, Amendment::Retain(Default::default())) {
+            Err(error) if error.kind() == ErrorKind::NoSuchStream => {}
+            tried => tried?,
+        }
+    }
+    Ok(client.create_stream(name)?)
 }
 
 fn set(settings: &Settings, open: impl Fn(&Client, &str) -> Result<Stream>) -> Result<()> {

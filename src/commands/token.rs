@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,7 @@ use tailrace_wire::{Petition, Timestamp};
 use crate::connection::Connection;
 use crate::output::{self, note, stdout};
 use crate::petitioner::Petitioner;
+use crate::survey::Survey;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -114,8 +116,18 @@ pub fn run(command: &Command) -> Result<()> {
                 "there is no token of that name. `tailrace token list` shows the names"
             );
             petitioner.obtain(&Petition::RevokeToken(name.clone()))?;
+            await_leases(&petitioner.survey);
             note(format_args!("the token {name:?} is revoked"));
             Ok(())
         }
+    }
+}
+
+/// A node that has not heard of a revocation serves the token until its lease ends. A majority that has
+/// heard of it renews no such lease.
+fn await_leases(Survey { map, standing, answers }: &Survey) {
+    let told = answers.iter().filter(|its| its.map.state.tokens == map.state.tokens);
+    if told.count() < map.state.members.len() {
+        thread::sleep(Duration::from_millis(standing.token_lease_ms + standing.token_lease_ms / 4));
     }
 }

@@ -7,6 +7,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeValLike;
 use tailrace_wire::handshake::Directory;
+use tailrace_wire::memory::MemoryReport;
 use tailrace_wire::vitals::{DiskVitals, SequencerVitals, TableVitals, Vitals};
 
 use super::page::Page;
@@ -111,6 +112,27 @@ fn add_standing(page: &mut Page, directory: &Directory) {
     page.gauge("gaps", "The gaps that the log has had", &[], state.gaps.len());
     page.gauge("disk_full", "Whether the node's disk is full", &[], standing.disk_full);
     page.gauge("disk_damaged_places", "Damage that is not yet repaired", &[], standing.damaged);
+    page.gauge(
+        "warnings",
+        "The warnings that `tailrace status` shows",
+        &[],
+        standing.warnings.len(),
+    );
+    let skew_seconds = standing.clock_skew_ms.unwrap_or(0) as f64 / 1e3;
+    page.gauge(
+        "clock_skew_seconds",
+        "How far its clock is ahead of the majority's",
+        &[],
+        skew_seconds,
+    );
+    let MemoryReport { budget_bytes, used_bytes, .. } = standing.memory;
+    page.gauge(
+        "memory_budget_bytes",
+        "For tablets, indexlets and the state of flows",
+        &[],
+        budget_bytes,
+    );
+    page.gauge("memory_used_bytes", "What those have of it", &[], used_bytes);
 }
 
 fn add_sequencer(page: &mut Page, its: &SequencerVitals) {

@@ -15,6 +15,8 @@
 //! - `durable` is how far the file was known to be synced when the block was made. It tells
 //!   damage from a torn tail.
 //!
+//! Every format has this header and this checksum, so a block of a later one is told from damage.
+//!
 //! Blocks follow one another without a gap, except that after one with [`ENDS_WRITE`] the next
 //! starts on a page boundary. No page is ever written twice while it holds live data, except to
 //! mend it.
@@ -25,6 +27,8 @@
 use tailrace_uring::PAGE_BYTES;
 use tailrace_wire::ClusterId;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::disk::{FileId, StorageError};
 
 /// The version of every file that this crate writes.
 pub const FORMAT_VERSION: u16 = 1;
@@ -108,6 +112,11 @@ impl Header {
         Self { flags: header.flags | MENDED, ..header }
     }
 
+    /// The format that it names, unless that is this one.
+    pub fn other_format(&self) -> Option<u16> {
+        Some(self.version).filter(|&version| version != FORMAT_VERSION)
+    }
+
     pub fn continues(&self, at: Mark) -> bool {
         self.previous == at.previous || self.flags & MENDED != 0
     }
@@ -157,12 +166,34 @@ pub(crate) struct Block<'a> {
 impl<'a> Block<'a> {
     /// The intact block that starts at `file[offset]` and belongs at `location`, if there is one.
     pub fn parse(salt: Salt, file: &'a [u8], offset: usize, location: Location) -> Option<Self> {
+        Self::parse_if(salt, file, offset, location, |header| header.other_format().is_none())
+    }
+
+    /// Fails if the block there is intact and in another format. To take that for damage would lose it.
+    pub fn check_format(
+        salt: Salt,
+        (id, file): (FileId, &'a [u8]),
+        offset: usize,
+        location: Location,
+    ) -> Result<(), StorageError> {
+        let other =
+            Self::parse_if(salt, file, offset, location, |header| header.other_format().is_some());
+        other.map_or(Ok(()), |block| Err(StorageError::Format(id, block.header.version)))
+    }
+
+    fn parse_if(
+        salt: Salt,
+        file: &'a [u8],
+        offset: usize,
+        location: Location,
+        is_wanted: impl Fn(&Header) -> bool,
+    ) -> Option<Self> {
         let bytes = file.get(offset..)?;
         let (header, _) = Header::read_from_prefix(bytes).ok()?;
         let block = bytes.get(..header.length as usize)?;
         let payload = block.get(HEADER_BYTES..)?;
         let intact = header.location == location
-            && header.version == FORMAT_VERSION
+            && is_wanted(&header)
             && header.checksum == salt.checksum(block);
         intact.then_some(Self { header, payload })
     }

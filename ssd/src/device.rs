@@ -5,6 +5,7 @@ use std::ffi::CString;
 use std::io;
 use std::rc::Rc;
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use tailrace_uring::{Completion, Fd, Output, Token, Uring};
@@ -201,10 +202,20 @@ fn finish(
         Operation::Allocate { .. } => Outcome::Allocated(result.map(drop)),
         Operation::Discard { .. } => Outcome::Discarded,
         Operation::Remove => Outcome::Removed(result.map(drop)),
-        Operation::Write { buffer, .. } => Outcome::Written(result.and_then(|written| {
-            (written == buffer.len()).then_some(()).ok_or(io::ErrorKind::WriteZero.into())
-        })),
+        Operation::Write { buffer, .. } => {
+            Outcome::Written(result.and_then(|written| {
+                (written == buffer.len()).then_some(()).ok_or_else(short_write)
+            }))
+        }
         Operation::Read { .. } => Outcome::Read(result.map(|_| read.expect("a read has a buffer"))),
     };
     Done { file, id, outcome }
+}
+
+/// The kernel writes what fits, and names no cause.
+fn short_write() -> io::Error {
+    match getrlimit(Resource::RLIMIT_FSIZE) {
+        Ok((RLIM_INFINITY, _)) => io::ErrorKind::StorageFull.into(),
+        _ => io::ErrorKind::FileTooLarge.into(),
+    }
 }

@@ -24,24 +24,40 @@ impl Directory {
     pub fn open(path: &Path) -> io::Result<Self> {
         fs::create_dir_all(path)?;
         File::open(path.join(".."))?.sync_all()?;
-        let probe = path.join("probe");
-        let direct = options(libc::O_DIRECT).create(true).truncate(true).open(&probe);
-        let open_flags =
-            match direct {
-                Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                    static ANNOUNCED: Once = Once::new();
-                    ANNOUNCED.call_once(|| tracing::warn!(
-                    "the file system of {} refuses O_DIRECT: writes go through the page cache, \
-                     and are still synced",
-                    path.display()
-                ));
-                    0
-                }
-                other => other.map(|_| libc::O_DIRECT)?,
-            };
-        fs::remove_file(probe)?;
+        let open_flags = match probe(path) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                static ANNOUNCED: Once = Once::new();
+                ANNOUNCED.call_once(|| {
+                    tracing::warn!(
+                        "the file system of {} refuses O_DIRECT: writes go through the page cache, \
+                         and are still synced",
+                        path.display()
+                    )
+                });
+                0
+            }
+            other => other.map(|()| libc::O_DIRECT)?,
+        };
         Ok(Self { path: path.to_owned(), handle: File::open(path)?, open_flags })
     }
+}
+
+/// Opens a file with `O_DIRECT`. It makes one only in an empty directory, since the disk may be full.
+fn probe(dir: &Path) -> io::Result<()> {
+    if let Some(file) = list(dir)?.first() {
+        return options(libc::O_DIRECT).open(dir.join(file.to_string())).map(drop);
+    }
+    let path = dir.join("probe");
+    let opened = options(libc::O_DIRECT).create(true).truncate(true).open(&path).map(drop);
+    opened.and(fs::remove_file(path))
+}
+
+pub(crate) fn list(dir: &Path) -> io::Result<Vec<FileId>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        files.extend(entry?.file_name().to_str().and_then(FileId::from_name));
+    }
+    Ok(files)
 }
 
 fn options(flags: i32) -> OpenOptions {
@@ -52,11 +68,7 @@ fn options(flags: i32) -> OpenOptions {
 
 impl Volume for Directory {
     fn list(&self) -> io::Result<Vec<FileId>> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(&self.path)? {
-            files.extend(entry?.file_name().to_str().and_then(FileId::from_name));
-        }
-        Ok(files)
+        list(&self.path)
     }
 
     fn read(&self, file: FileId) -> io::Result<Option<Buffer>> {

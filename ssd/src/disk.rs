@@ -6,6 +6,8 @@ use std::{fmt, io};
 use tailrace_uring::Buffer;
 use tailrace_wire::Position;
 
+use crate::FORMAT_VERSION;
+
 /// Names a run of a shard's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {
@@ -169,6 +171,11 @@ pub enum StorageError {
     Read(FileId, io::Error),
     #[error("cannot write {0}: {1}")]
     Write(FileId, io::Error),
+    #[error(
+        "{0} has format {1}, and this Tailrace reads only format {FORMAT_VERSION}. Nothing was changed. \
+         Start the release that wrote it, or a later one"
+    )]
+    Format(FileId, u16),
     #[error("{file} is damaged at byte {offset}: {cause}")]
     Damaged { file: FileId, offset: u64, cause: &'static str },
 }

@@ -136,6 +136,7 @@ impl Journal {
         let damaged = |file, cause| StorageError::Damaged { file, offset: 0, cause };
         let read = |slot| read_file(volume, FileId::Checkpoint(slot));
         let checkpoints = [read(0)?, read(1)?];
+        check_format(shape.salt, &checkpoints)?;
         let newest = (checkpoints.iter().flatten())
             .filter_map(|file| CheckpointHead::decode(shape.salt, file))
             .max_by_key(|(head, _)| head.generation);
@@ -236,8 +237,8 @@ impl Journal {
         reached_if(self.tape.shape.lap(cut.location) > 0, Rare::JournalLapped);
     }
 
-    /// A checkpoint that has to grow its file on a full disk retires it, so each file is kept at
-    /// over twice the size in use. Such a request has its size for an id, and may fail.
+    /// A checkpoint that has to grow its file on a full disk waits for room, so each file is kept at
+    /// over twice the size in use. Such a request has its size for an id.
     fn grow_ahead(&mut self, used_bytes: usize) {
         for (slot, room) in (0..).zip(self.checkpoint_bytes) {
             if room < 2 * used_bytes {
@@ -268,6 +269,24 @@ impl Journal {
         if self.marks.back().is_none_or(|last| durable.location.0 >= last.location.0 + apart) {
             self.marks.push_back(durable);
         }
+    }
+}
+
+/// Damage does not make both checkpoints name the same other format, so then no checksum is needed.
+fn check_format(salt: Salt, checkpoints: &[Option<Buffer>; 2]) -> Result<(), StorageError> {
+    for (slot, file) in (0..).zip(checkpoints) {
+        let file = (FileId::Checkpoint(slot), file.as_deref().unwrap_or_default());
+        Block::check_format(salt, file, 0, Location(0))?;
+    }
+    let named = checkpoints.each_ref().map(|file| {
+        let (header, _) = Header::read_from_prefix(file.as_deref()?).ok()?;
+        header.other_format().filter(|_| header.location == Location(0) && header.length > 0)
+    });
+    match named {
+        [Some(first), Some(second)] if first == second => {
+            Err(StorageError::Format(FileId::Checkpoint(0), first))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -331,7 +350,8 @@ impl DiskMachine for Journal {
 
     fn handle_done(&mut self, Done { file, id, outcome }: Done) -> Result<(), StorageError> {
         match outcome {
-            Outcome::Allocated(Err(error)) if id > 0 && is_out_of_space(&error) => {}
+            // The write that follows meets the full disk too, and is tried again.
+            Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {}
             Outcome::Allocated(Ok(())) => {
                 let room = &mut self.checkpoint_bytes[usize::from(file == FileId::Checkpoint(1))];
                 *room = (id as usize).max(*room);

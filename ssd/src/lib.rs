@@ -14,6 +14,7 @@ mod directory;
 mod disk;
 mod journal;
 mod memory;
+mod offline;
 mod replay;
 mod spool;
 mod store;
@@ -28,5 +29,6 @@ pub use disk::{
 };
 pub use journal::{Condition, Cut, Journal, JournalOptions, Replayed};
 pub use memory::MemoryDisk;
+pub use offline::{ReadOnly, RunReader};
 pub use spool::{Spool, SpoolOptions};
 pub use store::{Progress, Scan, Sieve, Store, StoreOptions};

@@ -26,9 +26,13 @@ impl MemoryDisk {
                 contents.resize(contents.len().max(bytes as usize), 0);
                 Outcome::Allocated(Ok(()))
             }
-            Operation::Write { offset, buffer } => Outcome::Written(
-                self.range(file, offset, buffer.len()).map(|range| range.copy_from_slice(&buffer)),
-            ),
+            Operation::Write { offset, buffer } => {
+                if let Some(contents) = self.files.get_mut(&file) {
+                    contents.resize(contents.len().max(offset as usize + buffer.len()), 0);
+                }
+                let range = self.range(file, offset, buffer.len());
+                Outcome::Written(range.map(|range| range.copy_from_slice(&buffer)))
+            }
             Operation::Read { offset, bytes } => {
                 self.bytes_read += bytes;
                 let left =

@@ -4,6 +4,7 @@
 //! |---------------------------------------------|----------------|---------------------------|
 //! | an intact block that continues the chain    | data           | take it                   |
 //! | none, but one at the start of the next lap  | a lap ended    | go on there               |
+//! | none, and a later one in another format     | a new release  | refuse to start           |
 //! | none, and a later block calls this durable  | damage         | report it, go on past it  |
 //! | none, and no later block does               | the tail       | write on from here        |
 //!
@@ -77,6 +78,7 @@ impl Laps<'_> {
                     header.length > 0
                         && (header.location == location || header.previous == end.previous)
                 });
+                Block::check_format(shape.salt, (shape.file(lap), bytes), offset, location)?;
                 let block = Block::parse(shape.salt, bytes, offset, location);
                 durable = block.map_or(durable, |block| durable.max(block.header.durable));
             }

@@ -55,7 +55,6 @@ pub struct Spool {
     stopping: bool,
     /// Whether no block with records is the last. See [`Store::stop`](crate::Store::stop).
     witnessed: bool,
-    was_torn: bool,
     had_files: bool,
 }
 
@@ -100,17 +99,10 @@ impl Spool {
             released: Location(0),
             is_removing: false,
             stopping: false,
-            // A stop must not write over the sign of a tear, in case nobody has heard of it yet.
-            witnessed: witnessed || tail.torn,
-            was_torn: tail.torn,
+            witnessed,
             had_files,
         };
         Ok((spool, damaged))
-    }
-
-    /// Whether its last write was unreadable at the start. A crash does that, but so could damage.
-    pub fn was_torn(&self) -> bool {
-        self.was_torn
     }
 
     /// Whether no space has ever been reserved in it. Once that has happened, it always has a file.

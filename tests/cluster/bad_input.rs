@@ -208,7 +208,9 @@ fn past_the_limit_of_rings_a_ring_client_is_refused_and_an_auto_client_falls_bac
     let cluster = in_memory();
     let (dir, hello) = (cluster.dir.path().join("node-1"), hello(&cluster, Service::Sequencer));
     let _rings: Vec<_> = (0..RINGS_MAX)
-        .map(|_| dial::ring(&dir, &hello, &Credentials::default(), PATIENCE).unwrap())
+        .map(|_| {
+            dial::ring(&dir, &hello.writing_if(true), &Credentials::default(), PATIENCE).unwrap()
+        })
         .collect();
     let error = cluster.client(Transport::Ring).unwrap().check_tail(None).unwrap_err();
     assert!(

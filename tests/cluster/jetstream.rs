@@ -42,9 +42,7 @@ fn verified(fleet: &Fleet) -> Vec<u64> {
 }
 
 fn append(fleet: &Fleet, input: &[u8]) {
-    let path = fleet.dir.path().join("input");
-    std::fs::write(&path, input).unwrap();
-    assert!(fleet.command("append s --timeout 60s").arg(path).output().unwrap().status.success());
+    fed(fleet, "append s --timeout 60s", input);
 }
 
 fn restart(fleet: &mut Fleet) {
@@ -144,4 +142,46 @@ fn a_jetstream_shard_that_cannot_be_had_is_refused_with_its_reason() {
         assert!(!text(&output.stderr).contains("secret"));
     }
     assert_eq!(json_lines(&run(&cluster, "status --json", b""))[0]["shards"][1], Value::Null);
+}
+
+#[test]
+fn a_lone_leaf_node_that_asks_for_tls_and_a_password_keeps_a_shard_and_no_client_sees_the_secret() {
+    let ports = Ports::claim().unwrap();
+    let (url, hub) =
+        (format!("tls://{}", ports.address(0)), TcpListener::bind(ports.address(1)).unwrap());
+    let login = "user = 'gateway'\npassword_file = 'password'\nca = 'certs/ca.pem'";
+    let mut fleet = fleet(3, &format!("{GUARDED}\n[[jetstream]]\nservers = ['{url}']\n{login}"));
+    let dir = fleet.dir.path().to_owned();
+    let config = format!(
+        "listen: {}\nserver_name: leaf\njetstream {{ store_dir: nats }}
+         authorization {{ user: gateway, password: sesame }}
+         tls {{ cert_file: certs/node-1.pem, key_file: certs/node-1.pem }}
+         leafnodes {{ remotes: [{{ url: \"nats://{}\" }}] }}",
+        ports.address(0),
+        hub.local_addr().unwrap()
+    );
+    std::fs::write(dir.join("nats.conf"), config).unwrap();
+    let mut server = Nats::command();
+    server.args(["--config", "nats.conf", "--log", "nats.log"]).current_dir(&dir);
+    let _server = tailrace_harness::Process::spawn(&mut server).unwrap();
+    let is_ready = || {
+        std::fs::read_to_string(dir.join("nats.log"))
+            .ok()
+            .filter(|its| its.contains("Server is ready"))
+    };
+    await_value("the server", is_ready).unwrap();
+
+    let line = format!("cluster add-shard --timeout 60s --jetstream {url}");
+    std::fs::write(dir.join("password"), "wrong\n").unwrap();
+    assert_fails(&fleet.run(&line).unwrap(), 1, "authorization");
+    std::fs::write(dir.join("password"), "sesame\n").unwrap();
+    succeed(&fleet, &line);
+    succeed(&fleet, "cluster retire-shard --timeout 60s 0");
+    append(&fleet, &sample(2000));
+    assert_eq!(verified(&fleet), [0, 0, 2000]);
+    restart(&mut fleet);
+    assert!(succeed(&fleet, "read s") == sample(2000));
+    let vault = std::fs::read(fleet.node_dir(1).join("control-a")).unwrap();
+    let shown = [text(&succeed(&fleet, "status --json")), text(&vault), fleet.log()];
+    assert!(shown.iter().all(|text| !text.contains("sesame")));
 }

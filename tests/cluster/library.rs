@@ -157,3 +157,20 @@ fn a_ring_to_a_node_without_a_sequencer_is_relayed_and_without_a_ring_auto_says_
         ("5000\n".into(), true)
     );
 }
+
+#[test]
+fn what_is_submitted_leaves_by_itself_though_nothing_waits() {
+    let cluster = in_memory();
+    let watcher = cluster.client(Transport::Tcp).unwrap();
+    for (round, transport) in (1..).zip(TRANSPORTS) {
+        let client = cluster.client(transport).unwrap();
+        let (stream, mut writer) = (client.create_stream("s").unwrap(), client.writer().unwrap());
+        // A link that comes up would send them too.
+        writer.append(&stream, b"first").unwrap();
+        let entry = [tailrace_client::Draft::new(&stream, b"x")];
+        let _pending =
+            [(); 10].map(|()| futures_lite::future::block_on(writer.submit_async(&entry)).unwrap());
+        let have_come = || (watcher.check_tail(None).unwrap() == 11 * round).then_some(());
+        tailrace_harness::await_value("the entries", have_come).unwrap();
+    }
+}

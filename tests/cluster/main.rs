@@ -1,9 +1,12 @@
 //! The binary and the client library, against real node processes.
 
+mod access;
 mod backup;
 mod bad_input;
+mod clocks;
 mod commands;
 mod concurrency;
+mod directories;
 #[cfg(feature = "jetstream")]
 mod docs;
 mod failover;
@@ -16,6 +19,9 @@ mod jetstream;
 mod library;
 mod lifecycle;
 mod members;
+mod memory;
+mod neighbours;
+mod salvage;
 mod security;
 mod shards;
 mod split;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read as _, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use nix::sys::signal::Signal::SIGTERM;
 use tailrace_client::{Client, ErrorKind, Fate, IndexSpec, KeyType, Read, TableSpec};
@@ -19,20 +19,12 @@ use tailrace_wire::*;
 
 use crate::support::*;
 
-fn token(fleet: &Fleet, rights: &str) -> String {
-    fleet.done(&format!("token create {rights} --rights {rights}")).unwrap()
-}
-
-fn run_with(fleet: &Fleet, token: &str, line: &str) -> Output {
-    fleet.command(line).env("TAILRACE_TOKEN", token).output().unwrap()
-}
-
-fn credentials(fleet: &Fleet, node: Option<u32>) -> Credentials {
+pub fn credentials(fleet: &Fleet, node: Option<u32>) -> Credentials {
     let own = node.map(|id| fs::read(fleet.ca().with_file_name(format!("node-{id}.pem"))).unwrap());
     Credentials::new(&fs::read(fleet.ca()).unwrap(), own.as_deref()).unwrap()
 }
 
-fn hello(service: Service, from: Option<u32>) -> Hello {
+pub fn hello(service: Service, from: Option<u32>) -> Hello {
     Hello::new(ClusterId(0xf1), Endpoint { node: NodeId(1), service }, from.map(NodeId))
 }
 

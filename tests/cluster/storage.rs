@@ -141,3 +141,49 @@ fn storage_the_disk_fills_then_restart_while_full_then_free_some_space_or_trim()
     assert_eq!((append(200), readable()), ((None, 200), 203));
     assert_eq!(values(&client, Read::stream(&kept)).len() as u64, kept_records);
 }
+
+#[test]
+fn storage_a_full_disk_is_logged_and_shown_takes_deletes_and_outlasts_a_kill() {
+    if !is_in_own_namespaces().unwrap() {
+        return;
+    }
+    assert!(
+        std::process::Command::new("ip").args(words("link set lo up")).status().unwrap().success()
+    );
+    mount_tmpfs(SCRATCH, "size=400m").unwrap();
+    let mut fleet = fleet(1, "durability = \"disk\"");
+    // The log must have room of its own.
+    let (log, logs) = (fleet.dir.path().join("log"), format!("{SCRATCH}/logs"));
+    mount_tmpfs(&logs, "size=4m").unwrap();
+    fs::remove_file(&log)
+        .and_then(|()| std::os::unix::fs::symlink(format!("{logs}/log"), &log))
+        .unwrap();
+    fleet
+        .end(&[1], SIGTERM)
+        .and_then(|()| fleet.start_nodes(&[1]))
+        .and_then(|()| fleet.await_whole())
+        .unwrap();
+    let client = fleet.client(Transport::Tcp).unwrap();
+    let table = client.create_table(&tailrace_client::TableSpec::new("t")).unwrap();
+    [b"a", b"b"].iter().for_each(|key| _ = table.put(*key, b"row").unwrap());
+    let (stream, mut writer) = (client.create_stream("s").unwrap(), client.writer().unwrap());
+    let entry = [Draft::new(&stream, &[7; 256 << 10])];
+    let error = (0..2000).find_map(|_| writer.submit_eager(&entry).and_then(Pending::wait).err());
+    assert_eq!(error.unwrap().kind(), ErrorKind::DiskFull);
+    let written = writer.close().unwrap();
+    fs::write(format!("{SCRATCH}/rest"), vec![1; 100 << 20]).unwrap_err();
+
+    fleet.end(&[1], SIGKILL).and_then(|()| fleet.start_nodes(&[1])).unwrap();
+    fleet
+        .await_status("the report", |status| status.nodes[0].disk_full && status.trouble.is_none())
+        .unwrap();
+    assert_eq!(values(&client, Read::stream(&stream)).len() as u64, written);
+    fleet.await_log("disk is full").unwrap();
+    assert_eq!(
+        (http_get(fleet.address(1), "/health").0, metric(fleet.address(1), "node_up")),
+        (503, Some(0.0))
+    );
+    assert_eq!(table.put(b"c", b"row").unwrap_err().kind(), ErrorKind::DiskFull);
+    assert!(table.delete(b"a").unwrap());
+    assert_eq!(table.scan().count(), 1);
+}

@@ -301,3 +301,41 @@ fn client_a_subscriber_that_stops_reading_while_writes_and_trims_go_on_hears_of_
     }
     assert!(cluster.memory_mib("VmHWM").unwrap() < 200.0);
 }
+
+#[test]
+fn a_cursor_does_not_pass_what_is_unread_in_the_pipe() {
+    let fleet = fleet(1, "durability = 'memory'");
+    fed(&fleet, "append s", numbers(0..1000));
+    let piped = |reader: &str| {
+        let mut shell = std::process::Command::new("bash");
+        shell.args(["-c", &format!("\"$0\" read s --cursor c | {reader}"), BINARY]);
+        text(&shell.env("TAILRACE_CLUSTER", fleet.address(1)).output().unwrap().stdout)
+    };
+    assert_eq!(piped("{ read x; echo $x; }"), "0\n");
+    assert_eq!(piped("{ read x; read -n 1 y; echo $x; }"), "1\n");
+
+    // A parent that waits before it has read all is not kept waiting, by a pipe or by a socket.
+    let (pipe, socket) =
+        (std::io::pipe().unwrap(), std::os::unix::net::UnixStream::pair().unwrap());
+    let ends: [(Box<dyn std::io::Read>, std::os::fd::OwnedFd); 2] =
+        [(Box::new(pipe.0), pipe.1.into()), (Box::new(socket.0), socket.1.into())];
+    for (mut ours, theirs) in ends {
+        let mut read =
+            fleet.command("read s --cursor c --timeout 1s").stdout(theirs).spawn().unwrap();
+        ours.read_exact(&mut [0]).unwrap();
+        assert!(read.wait().unwrap().success());
+    }
+    assert_eq!(piped("cat").into_bytes(), numbers(2..1000));
+    assert_eq!(piped("cat"), "");
+}
+
+#[test]
+fn a_cursor_follows_a_slow_reader_of_a_full_pipe() {
+    let cluster = in_memory();
+    run(&cluster, "append s", &numbers(0..100_000));
+    let (_reader, mut lines) = spawn(&cluster, "read s --cursor c");
+    assert_eq!(next_line(&mut lines), "0");
+    let offset =
+        || listed(&cluster, "cursor").first()?["offset"].as_u64().filter(|&offset| offset > 0);
+    assert!(await_value("the cursor to move", offset).unwrap() < 3000);
+}

@@ -70,6 +70,38 @@ pub fn run(cluster: &Cluster, line: &str, input: &[u8]) -> Vec<u8> {
     output.stdout
 }
 
+/// Runs a command that takes a file as its last argument, however it ends.
+pub fn feed(fleet: &Fleet, line: &str, input: impl AsRef<[u8]>) -> Output {
+    let mut file = tempfile::NamedTempFile::new_in(fleet.dir.path()).unwrap();
+    file.write_all(input.as_ref()).unwrap();
+    fleet.command(line).arg(file.path()).output().unwrap()
+}
+
+#[track_caller]
+pub fn fed(fleet: &Fleet, line: &str, input: impl AsRef<[u8]>) {
+    let output = feed(fleet, line, input);
+    assert!(output.status.success(), "{line}: {}", text(&output.stderr));
+}
+
+/// One on each line.
+pub fn numbers(range: std::ops::Range<u64>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
+
+pub fn token(fleet: &Fleet, rights: &str) -> String {
+    fleet.done(&format!("token create {rights} --rights {rights}")).unwrap()
+}
+
+pub fn run_with(fleet: &Fleet, token: &str, line: &str) -> Output {
+    fleet.command(line).env("TAILRACE_TOKEN", token).output().unwrap()
+}
+
+/// Each file's name, size and checksum.
+pub fn fingerprint(dir: &Path) -> String {
+    let script = "find . -type f -exec cksum {} + | sort";
+    text(&Command::new("sh").args(["-c", script]).current_dir(dir).output().unwrap().stdout)
+}
+
 pub fn json_lines(bytes: &[u8]) -> Vec<Value> {
     text(bytes).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -1,8 +1,10 @@
 /* Preloaded into a guest's processes. When /var/tmp/break-PID appears, it forces that process's
- * queue pairs into the error state, as a fault of the NIC would, and removes the file. */
+ * queue pairs into the error state, as a fault of the NIC would, and removes the file.
+ * If /var/tmp/sent is there, it adds to that every byte that a send hands to the device. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -29,7 +31,21 @@ static void *await_orders(void *unused) {
     return unused;
 }
 
+static int sent = -1;
+static int (*post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+
+static int note_and_send(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_wr **bad) {
+    for (struct ibv_send_wr *request = first; request; request = request->next) {
+        for (int at = 0; at < request->num_sge; at++) {
+            struct ibv_sge *piece = &request->sg_list[at];
+            if (write(sent, (void *)(uintptr_t)piece->addr, piece->length) < 0) perror("/var/tmp/sent");
+        }
+    }
+    return post_send(pair, first, bad);
+}
+
 static void start(void) {
+    sent = open("/var/tmp/sent", O_WRONLY | O_APPEND | O_CLOEXEC);
     pthread_t thread;
     pthread_create(&thread, NULL, await_orders, NULL);
 }
@@ -42,6 +58,10 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wan
     if (!pair) return NULL;
     pthread_mutex_lock(&lock);
     if (count < PAIRS_MAX) pairs[count++] = pair;
+    if (sent >= 0 && pair->context->ops.post_send != note_and_send) {
+        post_send = pair->context->ops.post_send;
+        pair->context->ops.post_send = note_and_send;
+    }
     pthread_mutex_unlock(&lock);
     return pair;
 }

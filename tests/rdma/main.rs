@@ -1,5 +1,7 @@
 //! Clusters on Soft-RoCE, each in a guest of its own. No time that is taken there means anything.
 
+mod security;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -315,29 +317,4 @@ fn tune_applies_and_reverts_on_a_real_kernel() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tune/guest");
     let output = Command::new(script).env_remove("LD_PRELOAD").output().unwrap();
     assert!(text(&output.stdout).contains("ok: revert puts back"), "{}", text(&output.stderr));
-}
-
-#[test]
-fn with_credentials_rdma_is_for_those_with_a_token_and_pools_take_reserved_huge_pages() {
-    if !is_in_guest().unwrap() {
-        return;
-    }
-    fs::write("/proc/sys/vm/nr_hugepages", "64").unwrap();
-    let fleet = fleet("transport = \"rdma\"\ncredentials = \"certs\"");
-    fs::write("/var/tmp/input", "x".repeat(100_000) + "\n").unwrap();
-    let before = packets();
-    succeed(&fleet, "append s /var/tmp/input --transport rdma");
-    assert_eq!(succeed(&fleet, "read s --transport rdma").stdout.len(), 100_001);
-    assert!(packets() - before > 300);
-
-    let reader = text(&succeed(&fleet, "token create reader --rights read").stdout);
-    for (token, expected) in [("", "it needs a token"), (&reader, "write rights")] {
-        let mut append = fleet.command("append s /var/tmp/input --transport rdma --timeout 60s");
-        let said = text(&append.env("TAILRACE_TOKEN", token).output().unwrap().stderr);
-        assert!(said.contains(expected), "{said}");
-    }
-    let count = |name| {
-        fs::read_to_string(format!("/sys/kernel/mm/hugepages/hugepages-2048kB/{name}")).unwrap()
-    };
-    assert_ne!(count("free_hugepages"), count("nr_hugepages"));
 }

@@ -1,66 +1,16 @@
 //! Aligned byte buffers of fixed capacity, recycled through a cache on each thread.
 
-use std::alloc::{self, Layout};
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::{fmt, slice};
 
-use memmap2::MmapRaw;
-
-use crate::pages::{self, HUGE_PAGE_BYTES};
+use crate::cache::{Allocation, CACHED_CAPACITY_BYTES_MAX, Cache};
+use crate::pages::HUGE_PAGE_BYTES;
 
 /// The alignment of direct I/O: in memory, in a file and in length.
 pub const PAGE_BYTES: usize = 4096;
 const CAPACITY_BYTES_MIN: usize = 512;
-/// Larger buffers are rare, and go back to the allocator.
-const CACHED_CAPACITY_BYTES_MAX: usize = 8 << 20;
-const CACHE_BYTES_MAX: usize = 96 << 20;
-const CLASSES: usize = CACHED_CAPACITY_BYTES_MAX.ilog2() as usize + 1;
-
-struct Allocation {
-    start: NonNull<u8>,
-    layout: Layout,
-    /// Owns the memory, if that is not the allocator's.
-    reserved: Option<MmapRaw>,
-}
-
-impl Allocation {
-    fn new(capacity: usize) -> Self {
-        let huge = capacity >= HUGE_PAGE_BYTES;
-        let alignment = if huge { HUGE_PAGE_BYTES } else { capacity.min(PAGE_BYTES) };
-        let layout = Layout::from_size_align(capacity, alignment).expect("it is a power of two");
-        let is_pooled = huge && capacity <= CACHED_CAPACITY_BYTES_MAX;
-        if let Some(memory) = is_pooled.then(|| pages::reserved(capacity, |_| {})).flatten() {
-            let start = NonNull::new(memory.as_mut_ptr()).expect("a mapping is not at zero");
-            return Self { start, layout, reserved: Some(memory) };
-        }
-        // SAFETY: `Buffer::with_capacity` never asks for zero bytes.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) });
-        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        if huge {
-            // SAFETY: the range is our own, and the advice, taken or not, changes no byte of it.
-            unsafe { libc::madvise(start.as_ptr().cast(), capacity, libc::MADV_HUGEPAGE) };
-        }
-        Self { start, layout, reserved: None }
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        if self.reserved.is_none() {
-            // SAFETY: `new` allocated `start` with this layout, and nothing else frees it.
-            unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
-        }
-    }
-}
-
-/// Spare allocations, by the logarithm of their size.
-#[derive(Default)]
-struct Cache {
-    classes: [Vec<Allocation>; CLASSES],
-    bytes: usize,
-}
 
 thread_local! {
     static CACHE: RefCell<Cache> = RefCell::default();
@@ -81,18 +31,23 @@ impl Buffer {
             Allocation::new(bytes.next_multiple_of(PAGE_BYTES))
         } else {
             let capacity = bytes.max(CAPACITY_BYTES_MIN).next_power_of_two();
-            let cached = CACHE.with_borrow_mut(|cache| {
-                cache.classes[capacity.ilog2() as usize].pop().inspect(|_| cache.bytes -= capacity)
-            });
-            cached.unwrap_or_else(|| Allocation::new(capacity))
+            CACHE
+                .with_borrow_mut(|cache| cache.take(capacity))
+                .unwrap_or_else(|| Allocation::new(capacity))
         };
-        let (start, capacity) = (allocation.start, allocation.layout.size());
+        let (start, capacity) = (allocation.start(), allocation.capacity());
         Self { allocation: Some(allocation), start, capacity, length: 0 }
     }
 
-    /// Puts huge pages into this thread's cache, each already written to. A page's first write is
+    /// Frees some of this thread's spare buffers that have long been unused. Call it once a second.
+    pub fn release_unused() {
+        CACHE.with_borrow_mut(Cache::handle_tick);
+    }
+
+    /// Keeps huge pages in this thread's cache, each already written to. A page's first write is
     /// slow: the kernel has to zero it, and a hypervisor may have to find it first.
     pub fn stock(bytes: usize) {
+        CACHE.with_borrow_mut(|cache| cache.keep_huge_pages(bytes / HUGE_PAGE_BYTES));
         let pages = (0..bytes / HUGE_PAGE_BYTES).map(|_| Self::with_capacity(HUGE_PAGE_BYTES));
         for mut page in Vec::from_iter(pages) {
             page.pad_to(HUGE_PAGE_BYTES);
@@ -169,15 +124,10 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let (allocation, capacity) = (self.allocation.take(), self.capacity);
-        // The cache is gone while the thread ends. The allocation is then simply freed.
-        let _ = CACHE.try_with(|cache| {
-            let mut cache = cache.borrow_mut();
-            if capacity <= CACHED_CAPACITY_BYTES_MAX && cache.bytes + capacity <= CACHE_BYTES_MAX {
-                cache.bytes += capacity;
-                cache.classes[capacity.ilog2() as usize].extend(allocation);
-            }
-        });
+        if let Some(allocation) = self.allocation.take() {
+            // The cache is gone while the thread ends. The allocation is then simply freed.
+            let _ = CACHE.try_with(|cache| cache.borrow_mut().put(allocation));
+        }
     }
 }
 

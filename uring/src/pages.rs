@@ -18,13 +18,16 @@ pub fn reserved(bytes: usize, prepare: impl FnOnce(&MmapRaw)) -> Option<MmapRaw>
     memory.advise(Advice::PopulateWrite).ok().map(|()| memory)
 }
 
+pub(crate) fn transparent(bytes: usize) -> io::Result<MmapRaw> {
+    let memory = MmapRaw::from(MmapOptions::new().len(bytes).map_anon()?);
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
+}
+
 /// Zeroed memory for a pool. Less than a huge page is not worth a reserved one.
 pub fn map(bytes: usize, prepare: impl Fn(&MmapRaw)) -> io::Result<MmapRaw> {
     if let Some(memory) = (bytes >= HUGE_PAGE_BYTES).then(|| reserved(bytes, &prepare)).flatten() {
         return Ok(memory);
     }
-    let memory = MmapRaw::from(MmapOptions::new().len(bytes).map_anon()?);
-    let _ = memory.advise(Advice::HugePage);
-    prepare(&memory);
-    Ok(memory)
+    transparent(bytes).inspect(prepare)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Amendment;
 use crate::message::*;
-use crate::{ClusterState, Frame, Message, NodeId, Timestamp};
+use crate::{ClusterState, Frame, Message, Monotonic, NodeId, StateVersion, Timestamp};
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,7 +25,8 @@ impl Rights {
     #[inline]
     pub fn needed_for(frame: Frame) -> Self {
         match frame.kind {
-            Append::KIND | Payloads::KIND | Change::KIND | Release::KIND => Self::Write,
+            Append::KIND | Payloads::KIND | Release::KIND => Self::Write,
+            Change::KIND | ChangeAfter::KIND => Self::Write,
             OpenWriter::KIND | ReopenWriter::KIND | CloseWriter::KIND => Self::Write,
             Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND => Self::Read,
             Subscribe::KIND | Credit::KIND | Cancel::KIND => Self::Read,
@@ -82,6 +83,14 @@ pub struct Token {
     pub rights: Rights,
     pub digest: Digest,
     pub created: Timestamp,
+}
+
+/// A node that has the state of this `version` may serve its tokens `until` then. A revocation is complete
+/// once a majority knows of it and every lease from before has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TokenLease {
+    pub version: StateVersion,
+    pub until: Monotonic,
 }
 
 /// What the other end of a link has proved.

@@ -4,10 +4,13 @@
 //! adapter that fails, or does not know an outcome, closes the link. What it was asked may then
 //! still be done, at any later time.
 
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::limits::KIB;
-use crate::{Frame, Malformed, Message};
+use crate::{BlackBox, Frame, Malformed, Message};
 
 /// What a black box must take in one page. NATS takes 1 MiB by default.
 pub const PAGE_BYTES_MAX: usize = 512 * KIB;
@@ -81,5 +84,49 @@ impl Request {
             Purge::KIND => frame.head().map(|Purge { before }| Self::Purge(before)),
             _ => Err(Malformed("a message that a black box does not take")),
         }
+    }
+}
+
+/// How a node proves itself to some NATS servers. It stays in the node's config, and is shown to no others.
+/// The files are read for each connection, so they can be renewed while the node runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Login {
+    pub servers: Vec<String>,
+    /// A user's JWT and seed, as `nsc` writes them.
+    pub credentials_file: Option<PathBuf>,
+    pub user: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+impl Login {
+    pub fn check(&self) -> Result<(), &'static str> {
+        self.servers.iter().try_for_each(|server| BlackBox::check_server(server))?;
+        let ways = [&self.credentials_file, &self.password_file, &self.token_file];
+        let faults = [
+            (self.servers.is_empty(), "`servers` is empty"),
+            (
+                self.user.is_some() != self.password_file.is_some(),
+                "`user` and `password_file` go together",
+            ),
+            (self.cert.is_some() != self.key.is_some(), "`cert` and `key` go together"),
+            (
+                ways.into_iter().flatten().count() > 1,
+                "give only one of `credentials_file`, `password_file` and `token_file`",
+            ),
+        ];
+        faults.into_iter().find_map(|(is_so, fault)| is_so.then_some(fault)).map_or(Ok(()), Err)
+    }
+
+    /// With its relative paths taken from `base`.
+    pub fn within(mut self, base: &Path) -> Self {
+        let Self { credentials_file, password_file, token_file, ca, cert, key, .. } = &mut self;
+        let paths = [credentials_file, password_file, token_file, ca, cert, key];
+        paths.into_iter().flatten().for_each(|path| *path = base.join(&*path));
+        self
     }
 }

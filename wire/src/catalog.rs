@@ -9,7 +9,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Malformed, Offset, StreamId, limits, take, take_bytes};
+use crate::{Malformed, Offset, StreamId, Timestamp, limits, take, take_bytes};
 
 /// Records past either limit are trimmed. Zero is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -19,8 +19,8 @@ pub struct Retention {
     pub bytes: u64,
 }
 
-/// A change to what the catalog says of one stream. The whole log can only have cursors, and
-/// advance.
+/// A change to what the catalog says of one stream. The whole log can only have cursors,
+/// advance, and have its time reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amendment<'a> {
     Create(&'a str),
@@ -32,6 +32,8 @@ pub enum Amendment<'a> {
     DeleteCursor(&'a str),
     /// For a restore: the next offset, or the log's next position, is at least this.
     Advance(Offset),
+    /// No record so far counts as later than this. Only the leader makes it.
+    ResetTime(Timestamp),
 }
 
 /// While the log has a cursor whose name starts so, no trim takes effect and no stream is deleted.
@@ -50,6 +52,7 @@ impl<'a> Amendment<'a> {
             [5, offset, _] => Self::SetCursor(name(bytes)?, Offset(offset)),
             [6, ..] => Self::DeleteCursor(name(bytes)?),
             [7, offset, _] => Self::Advance(Offset(offset)),
+            [8, time, _] => Self::ResetTime(Timestamp(time)),
             _ => return Err(Malformed("an amendment of an unknown kind")),
         })
     }
@@ -63,6 +66,7 @@ impl<'a> Amendment<'a> {
             Self::SetCursor(name, offset) => ([5, offset.0, 0], name),
             Self::DeleteCursor(name) => ([6, 0, 0], name),
             Self::Advance(offset) => ([7, offset.0, 0], ""),
+            Self::ResetTime(time) => ([8, time.0, 0], ""),
         };
         [head.as_bytes(), name.as_bytes()].concat()
     }

@@ -3,14 +3,18 @@
 //! Both directions state a whole situation, and never a step. Either may be lost or repeated: the
 //! next tick says it again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::TokenLease;
+use crate::memory::MemoryReport;
 use crate::tables::StewardReport;
+use crate::time::AgreedTime;
 use crate::{
-    Boot, CatalogVersion, ClusterState, Gap, NodeId, Position, ShardId, StateVersion, StreamId,
-    Timestamp, ViewNumber,
+    BatchNumber, Boot, CatalogVersion, ClusterState, EntryNumber, Gap, NodeId, Position, ShardId,
+    StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
 };
 
 /// The control plane counts time in ticks, so a node that was paused blames nobody for it. A node
@@ -30,6 +34,8 @@ pub enum Directive {
     State(Arc<ClusterState>),
     Task(Task),
     Collect(Collect),
+    Time(AgreedTime),
+    Lease(TokenLease),
     Tick,
 }
 
@@ -40,8 +46,13 @@ pub struct Collect {
     pub round: u64,
     /// The leader's [`SequencerReport::trims`]. A shard that has others asks for these.
     pub trims: CatalogVersion,
+    /// Its last stream, and its last change of the catalog as of this round.
+    pub streams: StreamId,
+    pub catalog: CatalogVersion,
     /// Some disk is full, so any dead space is worth having back.
     pub is_pressed: bool,
+    /// The leader takes only what may make room.
+    pub is_log_full: bool,
     /// The shards whose pools are to report to the leader, on every node.
     pub summons: Vec<ShardId>,
 }
@@ -95,6 +106,14 @@ pub struct SequencerReport {
     pub catalog: CatalogVersion,
     pub trims: CatalogVersion,
     pub position: Position,
+    pub timestamp: Timestamp,
+    pub batch: BatchNumber,
+    /// While it `has_restarted`, the last entry of each writer that no batch has ordered, for the first writers.
+    pub pending: BTreeMap<WriterId, EntryNumber>,
+    /// It knows every replica to have had the log on disk as far as this.
+    pub stored: Position,
+    /// Whether its state has come from its disk, which may be an old copy.
+    pub has_restarted: bool,
     /// The shards that its pending split entries are for.
     pub awaited_shards: Vec<ShardId>,
     /// The lowest view in a ticket of a split entry that it has not freed.
@@ -102,6 +121,8 @@ pub struct SequencerReport {
     /// The shards for which a leader wants to hear from every node's pool.
     pub summons: Vec<ShardId>,
     pub shortage: Option<Shortage>,
+    /// Whether a leader has a replica with a full disk.
+    pub is_log_full: bool,
     /// Nodes that a leader has long waited for in vain.
     pub stuck_on: Vec<NodeId>,
     /// See [`ReplicaReport::disk_lag`].
@@ -143,16 +164,23 @@ pub struct RolesReport {
     pub has_jetstream: bool,
     pub heritage: Heritage,
     pub stewards: StewardReport,
+    /// Whether a write waits for room on its disk.
+    pub lacks_disk_space: bool,
+    pub memory: MemoryReport,
+}
+
+impl RolesReport {
+    pub fn is_disk_full(&self) -> bool {
+        self.lacks_disk_space || self.replicas.iter().any(|replica| replica.full)
+    }
 }
 
 /// What a process's pools found at its start, from most to least.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Heritage {
-    /// All that they ever acknowledged.
+    /// All that they ever acknowledged, as far as they can tell. See [`crate::Member::torn`].
     #[default]
     Whole,
-    /// The same, unless the unreadable last write of a spool was damaged rather than cut short.
-    Torn,
     /// All that each of these processes had when it stopped. The later ones added nothing, and
     /// could not tell whether the controller had heard of them.
     Of(Vec<Boot>),
@@ -163,7 +191,7 @@ impl Heritage {
     /// Makes it that of two pools together.
     pub fn add(&mut self, other: &Self) {
         match (&mut *self, other) {
-            (_, Self::Whole) | (Self::Torn, Self::Torn) => {}
+            (_, Self::Whole) => {}
             (Self::Whole, _) => *self = other.clone(),
             (Self::Of(own), Self::Of(others)) => own.retain(|boot| others.contains(boot)),
             _ => *self = Self::Lost,
@@ -173,7 +201,7 @@ impl Heritage {
     /// Whether it is all that the process `boot` has acknowledged.
     pub fn covers(&self, boot: Boot) -> bool {
         match self {
-            Self::Whole | Self::Torn => true,
+            Self::Whole => true,
             Self::Of(boots) => boots.contains(&boot),
             Self::Lost => false,
         }
@@ -200,7 +228,18 @@ pub struct Standing {
     pub controller: Option<NodeId>,
     /// From the controller: why there is no view, and the remedy.
     pub trouble: Option<String>,
+    /// From the controller: what works for now, and needs an operator.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub last_change: Option<ChangeTimes>,
+    /// How far its clock is ahead of the majority's, once it knows that.
+    #[serde(default)]
+    pub clock_skew_ms: Option<i64>,
+    /// A node that is cut off serves a revoked token for this long at most.
+    #[serde(default)]
+    pub token_lease_ms: u64,
+    #[serde(default)]
+    pub memory: MemoryReport,
     pub disk_full: bool,
     pub damaged: u64,
     /// The shards whose black box it cannot reach.

@@ -101,6 +101,17 @@ impl Flows {
         self.all.iter().any(|flow| flow.tasks.binary_search_by_key(&id, |task| task.id).is_ok())
     }
 
+    /// Whether a stream or a cursor of this name is, or was, some flow's.
+    pub fn owns(name: &str) -> bool {
+        name.starts_with(PREFIX)
+    }
+
+    /// Whether the stream or the cursor is one that a flow of this state has.
+    pub fn needs(&self, name: &str) -> bool {
+        let id = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()?.parse().ok());
+        id.is_some_and(|id| self.get(FlowId(id)).is_ok()) && !self.has_outlived(name)
+    }
+
     /// Whether the stream or the cursor was a flow's, and no later state can need it.
     pub fn has_outlived(&self, name: &str) -> bool {
         let mut numbers =

@@ -3,23 +3,24 @@
 //! ```text
 //! 0        4      6      8              16
 //! ┌────────┬──────┬──────┬──────────────┬─────────────────┬───────────┐
-//! │ length │ kind │ zero │ view         │ head, by `kind` │ payload … │
+//! │ length │ kind │ flag │ view         │ head, by `kind` │ payload … │
 //! └────────┴──────┴──────┴──────────────┴─────────────────┴───────────┘
 //! ```
 //!
-//! Integers are little-endian, nothing is aligned, and `length` counts the whole frame.
+//! Integers are little-endian, nothing is aligned, and `length` counts the whole frame. `flag` is 1 if a
+//! node has passed the frame on for a client that is [restricted](Frame::is_restricted), and otherwise 0.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::ViewNumber;
 use crate::limits::FRAME_BYTES_MAX;
 
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Header {
     length: u32,
     kind: u16,
-    zero: u16,
+    flag: u16,
     view: ViewNumber,
 }
 
@@ -41,6 +42,8 @@ pub trait Message: FromBytes + IntoBytes + Immutable {
 pub struct Frame<'a> {
     pub kind: u16,
     pub view: ViewNumber,
+    /// Its sender lacks admin rights, and so may not touch what belongs to tables, flows or a restore.
+    pub is_restricted: bool,
     bytes: &'a [u8],
 }
 
@@ -52,10 +55,19 @@ impl<'a> Frame<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
         let Ok((header, _)) = Header::read_from_prefix(bytes) else { return Ok(None) };
         let length = header.length as usize;
-        if !(HEADER_BYTES..=FRAME_BYTES_MAX).contains(&length) || header.zero != 0 {
+        if !(HEADER_BYTES..=FRAME_BYTES_MAX).contains(&length) || header.flag > 1 {
             return Err(Malformed("not a frame, or a frame past the size limit"));
         }
-        Ok(bytes.get(..length).map(|bytes| Self { kind: header.kind, view: header.view, bytes }))
+        let (Header { kind, view, .. }, is_restricted) = (header, header.flag == 1);
+        Ok(bytes.get(..length).map(|bytes| Self { kind, view, is_restricted, bytes }))
+    }
+
+    /// Appends it to `buffer`. The copy is restricted if this is.
+    #[inline]
+    pub fn pass_on(self, buffer: &mut Vec<u8>) {
+        let flag = buffer.len() + std::mem::offset_of!(Header, flag);
+        buffer.extend_from_slice(self.bytes);
+        buffer[flag] = self.is_restricted.into();
     }
 
     /// The frame as it travels, header included.
@@ -118,7 +130,7 @@ impl OpenFrame {
     #[inline]
     pub fn begin<M: Message>(buffer: &mut Vec<u8>, view: ViewNumber, head: &M) -> Self {
         let start = buffer.len();
-        buffer.extend_from_slice(Header { length: 0, kind: M::KIND, zero: 0, view }.as_bytes());
+        buffer.extend_from_slice(Header { length: 0, kind: M::KIND, flag: 0, view }.as_bytes());
         buffer.extend_from_slice(head.as_bytes());
         Self { start, payload_start: buffer.len() }
     }

@@ -8,6 +8,8 @@
 //! └────────────┴─────────┴─────────┴──────┴───────┴─────────┴────┴──────┴───────┘
 //! ```
 //!
+//! The highest bit of `shard` is set by a client that writes. A node keeps some of its connections for those.
+//!
 //! The node answers with a [`Welcome`], and `length` bytes of text: the reason if it refuses, a
 //! [`Directory`] or its [vitals](crate::vitals) as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
 //! otherwise nothing.
@@ -34,6 +36,7 @@ use crate::{Boot, ClusterId, ClusterMap, Incarnation, Malformed, NodeId, ShardId
 
 /// The version of the handshake, the frames and the messages.
 pub const VERSION: u32 = 1;
+const WRITES: u16 = 1 << 15;
 const MAGIC: [u8; 8] = *b"TAILRACE";
 /// The socket in a node's data directory over which it hands out rings.
 pub const RING_SOCKET: &str = "ring.sock";
@@ -158,6 +161,14 @@ impl Hello {
         Self { rdma: 1, ..self }
     }
 
+    pub fn writing_if(self, writes: bool) -> Self {
+        Self { shard: ShardId(self.shard.0 | if writes { WRITES } else { 0 }), ..self }
+    }
+
+    pub fn writes(&self) -> bool {
+        self.shard.0 & WRITES != 0
+    }
+
     pub fn wants_rdma(&self) -> bool {
         self.rdma == 1
     }
@@ -174,16 +185,17 @@ impl Hello {
 
     /// `None` if this version knows no such service, or no such way to reach it.
     pub fn service(&self) -> Option<Service> {
+        let number = self.shard.0 & !WRITES;
         match self.service {
             _ if self.rdma > 1 => None,
             1 => Some(Service::Directory),
             2 => Some(Service::Sequencer),
-            3 => Some(Service::Shard(self.shard)),
+            3 => Some(Service::Shard(ShardId(number))),
             4 => Some(Service::Agent),
             5 => Some(Service::Herald),
             6 => Some(Service::Control),
             7 => Some(Service::Probe),
-            8 => Some(Service::Steward(self.shard.0)),
+            8 => Some(Service::Steward(number)),
             9 => Some(Service::Vitals),
             _ => None,
         }
@@ -301,6 +313,7 @@ impl Directory {
             (standing.controller.is_none(), "the node has no controller"),
             (state.is_down(self.node) || !state.knows(self.node, self.boot), "the node is joining"),
             (!state.has_view(), "no view is running"),
+            (standing.disk_full, "the node's disk is full"),
         ];
         ailments.into_iter().find_map(|(is_so, ailment)| is_so.then_some(ailment))
     }

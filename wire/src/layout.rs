@@ -23,6 +23,11 @@ pub enum BlackBox {
 }
 
 impl BlackBox {
+    /// How the names of a cluster's streams begin.
+    pub fn prefix(cluster: crate::ClusterId) -> String {
+        format!("tailrace-{cluster}-")
+    }
+
     pub fn check(&self) -> Result<(), &'static str> {
         let Self::JetStream { servers, stream } = self;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
@@ -34,17 +39,25 @@ impl BlackBox {
 
     pub fn check_server(url: &str) -> Result<(), &'static str> {
         if url.contains('@') {
-            return Err("a server's URL may hold no credentials, since every client can read it");
+            return Err(
+                "a server's URL may hold no credentials, since every client can read it. Name them in a [[jetstream]] table of the nodes' config",
+            );
         }
         let is_host = |host: &str| {
             let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte);
             !host.is_empty() && host.bytes().all(is_allowed)
         };
-        let parts = url.strip_prefix("nats://").and_then(|rest| rest.rsplit_once(':'));
+        let parts = url
+            .strip_prefix("nats://")
+            .or(url.strip_prefix("tls://"))
+            .and_then(|rest| rest.rsplit_once(':'));
         let is_sound = |(host, port): (&str, &str)| {
             is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0)
         };
-        parts.is_some_and(is_sound).then_some(()).ok_or("a server is written as nats://HOST:PORT")
+        parts
+            .is_some_and(is_sound)
+            .then_some(())
+            .ok_or("a server is written as nats://HOST:PORT or tls://HOST:PORT")
     }
 }
 

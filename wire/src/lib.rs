@@ -22,6 +22,7 @@ mod ids;
 mod layout;
 pub mod limits;
 mod map;
+pub mod memory;
 pub mod message;
 mod outbox;
 mod petition;
@@ -32,6 +33,7 @@ mod run;
 mod share;
 mod state;
 pub mod tables;
+pub mod time;
 pub mod vitals;
 
 pub use action::{Action, Ending, Opening};

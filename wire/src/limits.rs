@@ -28,6 +28,7 @@ pub const RINGS_MAX: usize = 512;
 pub const RDMA_LINKS_MAX: usize = 4096;
 pub const NODES_MAX: usize = 100;
 pub const TOKENS_MAX: usize = 1024;
+pub const TIME_RESETS_MAX: usize = 256;
 /// Connections to one node that have not finished their handshake.
 pub const STRANGERS_MAX: usize = 256;
 pub const SHARDS_MAX: usize = 256;

@@ -95,7 +95,7 @@ impl ClusterMap {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charter {
     pub cluster: ClusterId,
-    durability: Durability,
+    pub durability: Durability,
     sequencers: usize,
     shards: usize,
 }

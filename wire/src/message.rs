@@ -1,7 +1,7 @@
 //! The head of every message. Fields lie in the order written, without padding.
 //!
 //! A message to a client starts with the writer or the request that it is about.
-//! A kind is never reused. The journal stores [`Entries`], [`Order`] and [`Amended`].
+//! A kind is never reused. The journal stores [`Entries`], [`Order`], [`Free`] and [`Amended`].
 //! A spool stores [`Recalled`], [`Settled`] and [`Bequest`].
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -205,6 +205,9 @@ layouts! {
     /// take them from the writer, and the value. The row must be at the version `condition`, unless
     /// that is [`RowVersion::MAX`].
     Change = 129 { to: Address, origin: Origin, condition: RowVersion, deletes: u64 }
+    /// The same, for a row whose last write by this client has not been answered. It is declined as busy
+    /// unless that write, the request `after`, has been applied or never can be.
+    ChangeAfter = 139 { change: Change, after: RequestId }
     /// Payload: the reason, if `code` is a refusal and there is more to say.
     Changed = 130 { re: Tag, stamp: Stamp, code: u64, version: RowVersion }
     /// Payload: both ends of a [range](crate::tables::key::KeyRange). An indexlet's [`Page`] has

@@ -23,6 +23,8 @@ pub enum Petition {
     RemoveNode(NodeId),
     AddToken(Token),
     RevokeToken(String),
+    /// The clocks are right, and the log is to go by them from now on.
+    ResetTime,
     BeginRestore(Restoring),
     /// All before it is on the shards' disks.
     RestoreGap(Gap),

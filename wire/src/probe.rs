@@ -103,6 +103,13 @@ listed! {
         WindowGivenAgain,
         RowDeleted,
         TableReread,
+        OldCopyFoundOut,
+        ClockOutvoted,
+        RetentionHeldBack,
+        TimeReset,
+        WriteRetried,
+        PartUnfit,
+        PartMovedForMemory,
     }
 }
 
@@ -132,6 +139,10 @@ listed! {
         DrainForgetsWindow,
         NoWithdrawal,
         NoMerge,
+        TrustOldCopy,
+        TrustOwnClock,
+        RetainByAgreedTime,
+        IgnoreBudget,
     }
 }
 

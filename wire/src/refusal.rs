@@ -74,4 +74,6 @@ refusals! {
     Restoring = 44, "a backup is being restored: wait for `tailrace restore`, or run it again if it has ended early";
     NotRestoring = 45, "no backup is being restored, or it is another";
     BackingUp = 46, "a backup is being taken, and holds every stream: try again when it is over";
+    OutOfMemory = 47, "a node has used up its memory budget: `tailrace status` says what does not fit. Delete rows, drop a table or an index, raise `memory`, or add a node";
+    CursorOfFlow = 48, "the cursor belongs to a flow, and goes when the flow is deleted";
 }

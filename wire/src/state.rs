@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Digest, Rights, Token};
 use crate::flows::Flows;
 use crate::handshake::{Endpoint, Service};
-use crate::limits::{NODES_MAX, SEQUENCERS_MAX, SHARDS_MAX, TOKENS_MAX};
+use crate::limits::{NODES_MAX, SEQUENCERS_MAX, SHARDS_MAX, TIME_RESETS_MAX, TOKENS_MAX};
 use crate::tables::Tables;
+use crate::time::TimeReset;
 use crate::{
     Boot, Incarnation, Layout, Malformed, NodeId, NodeInfo, Position, Replica, Shard, StateVersion,
     StreamId, Timestamp, ViewNumber, WriterId,
@@ -43,7 +44,8 @@ pub struct Member {
     pub boot: Option<Boot>,
     /// Its pools have lost nothing that they acknowledged in this view or a later one.
     pub born: ViewNumber,
-    /// Before this view they may have acknowledged a write that they then found unreadable.
+    /// It last started before this view. Its spools may lack what they acknowledged until then, since
+    /// a damaged last write looks like a torn one, and an old copy of a spool like the spool.
     pub torn: ViewNumber,
     /// The last view in which it lost a replica.
     pub served: ViewNumber,
@@ -124,6 +126,8 @@ pub struct ClusterState {
     pub flows: Flows,
     pub tokens: Arc<[Token]>,
     pub restoring: Option<Restoring>,
+    #[serde(default)]
+    pub time_resets: Arc<[TimeReset]>,
 }
 
 impl ClusterState {
@@ -150,6 +154,7 @@ impl ClusterState {
             flows: Flows::default(),
             tokens: Arc::default(),
             restoring: None,
+            time_resets: Arc::default(),
         }
     }
 
@@ -170,6 +175,7 @@ impl ClusterState {
             && self.members.len() <= NODES_MAX
             && self.members.iter().all(|(&id, its)| id == its.info.id && id <= self.last_node)
             && self.tokens.len() <= TOKENS_MAX
+            && self.time_resets.len() <= TIME_RESETS_MAX
             && self.tokens.iter().all(|token| token.rights < Rights::Node)
             && is_group(self.view.sequencers.clone(), copies)
             && shards.iter().all(is_held)
@@ -238,6 +244,11 @@ impl ClusterState {
             (tables().flat_map(|its| &its.indexes).any(|its| !its.is_quiet()), "an index is built"),
         ];
         causes.into_iter().find_map(|(is_so, cause)| is_so.then_some(cause))
+    }
+
+    /// Whether the two let the same tokens and nodes in.
+    pub fn admits_like(&self, other: &Self) -> bool {
+        self.tokens == other.tokens && self.members.keys().eq(other.members.keys())
     }
 
     pub fn token(&self, digest: Digest) -> Option<&Token> {

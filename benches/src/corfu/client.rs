@@ -72,7 +72,7 @@ impl Corfu {
         let (mut links, pools) = (Links::default(), Pools::default());
         for server in 0..SERVERS {
             let to = Endpoint { node: node(server), service: Service::Agent };
-            links.install(link(server), network.dial(to, None, &pools)?);
+            links.install(link(server), network.dial(network.hello(to, None), &pools)?);
         }
         let (chain, watch, idler, clock) = Default::default();
         Ok(Self { chain, links, watch, idler, clock, _pools: pools, _servers: servers })

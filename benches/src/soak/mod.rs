@@ -8,11 +8,11 @@ mod work;
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, sleep};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use tailrace_harness::{Fleet, memory_mib};
+use tailrace_harness::{Fleet, Status, memory_mib};
 
 use self::work::Work;
 use crate::Options;
@@ -20,13 +20,12 @@ use crate::measure::{MIB, allocated_bytes};
 use crate::report::{Scale, Sheet, Target};
 
 const SPARED: u32 = 3;
-const GAUGES: [(&str, &str); 3] = [
-    ("memory", "Resident memory, MiB"),
-    ("disk", "Disk use, MiB"),
-    ("descriptors", "Open descriptors"),
+/// Each with the most that its mean may grow by. Disk use swings with every cleaning.
+const GAUGES: [(&str, &str, f64); 3] = [
+    ("memory", "Resident memory, MiB", 1.02),
+    ("disk", "Disk use, MiB", 1.1),
+    ("descriptors", "Open descriptors", 1.1),
 ];
-/// A mean that grows by no more than this counts as level.
-const LEVEL: f64 = 1.1;
 
 pub fn run(options: &Options) -> Result<Vec<Sheet>> {
     let mut fleet =
@@ -56,17 +55,29 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
     Ok(sheets)
 }
 
+/// The spared node's mean until then. Its memory doubles for a moment with each burst, so one look says little.
+fn watch_memory(fleet: &Fleet, until: Instant, period: Duration) -> Result<f64> {
+    let pid = |status: &Status| status.nodes[SPARED as usize - 1].pid;
+    let status = fleet.await_status("the spared node", |status| pid(status).is_some())?;
+    let (pid, mut samples) = (pid(&status).expect("it was awaited"), Vec::new());
+    while samples.is_empty() || Instant::now() < until {
+        samples.push(memory_mib(pid, "VmRSS")?);
+        sleep(period.min(until.saturating_duration_since(Instant::now())));
+    }
+    Ok(samples.iter().sum::<f64>() / samples.len() as f64)
+}
+
 /// Kills nodes, and weighs all just before each kill.
 fn strike(
     options: &Options,
     fleet: &mut Fleet,
     has_failed: impl Fn() -> bool,
 ) -> Result<[Sheet; 3]> {
-    let mut sheets = GAUGES.map(|(_, title)| Sheet::new(title, "Kills so far"));
+    let mut sheets = GAUGES.map(|(_, title, _)| Sheet::new(title, "Kills so far"));
     let (began, interval, third) = (Instant::now(), 60 * options.duration, options.kills / 3);
     let mut spared = Vec::new();
     for kill in 0..=options.kills {
-        sleep((interval * (kill + 1)).saturating_sub(began.elapsed()));
+        let mean_mib = watch_memory(fleet, began + interval * (kill + 1), options.duration)?;
         ensure!(!has_failed(), "a client has stopped");
         for node in fleet.await_whole()?.nodes {
             let pid = node.pid.context("a node is down")?;
@@ -79,7 +90,7 @@ fn strike(
                 .iter_mut()
                 .zip(figures)
                 .for_each(|(sheet, figure)| sheet.put(kill, format!("Node {}", node.id), figure));
-            spared.extend((node.id == SPARED).then_some(figures));
+            spared.extend((node.id == SPARED).then_some([mean_mib, figures[1], figures[2]]));
         }
         if kill < options.kills {
             let victim = 1 + kill % if kill < third { SPARED } else { SPARED - 1 };
@@ -89,13 +100,13 @@ fn strike(
             fleet.start_nodes(&[victim])?;
         }
     }
-    for (at, (sheet, (name, title))) in sheets.iter_mut().zip(GAUGES).enumerate() {
+    for (at, (sheet, (name, title, growth_max))) in sheets.iter_mut().zip(GAUGES).enumerate() {
         let mut thirds =
             spared.rchunks(third as usize).map(|part| part.iter().map(|its| its[at]).sum::<f64>());
         let growth = thirds.next().unwrap_or_default() / thirds.next().unwrap_or_default();
         sheet.hold(
             format!("The spared node's {name}, last third ÷ second"),
-            Target::AtMost(LEVEL),
+            Target::AtMost(growth_max),
             growth,
         );
         sheet.plot(&format!("soak-{name}"), title, [Scale::Linear; 2], |_| true);

@@ -93,6 +93,17 @@ pub enum Answer {
 }
 
 impl Question {
+    pub(crate) fn is_for_writing(&self) -> bool {
+        matches!(
+            self,
+            Self::OpenWriter
+                | Self::OpenExclusive { .. }
+                | Self::OpenByEpoch(_)
+                | Self::ReopenWriter(..)
+                | Self::FindStream { create: true, .. }
+        )
+    }
+
     /// Lists no stream, and so brings only the catalog's version.
     pub const VERSION: Self = Self::ListStreams { after: StreamId::LOG, through: StreamId::LOG };
 

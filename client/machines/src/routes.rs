@@ -37,6 +37,8 @@ pub struct Dial {
     pub to: Endpoint,
     /// The local node to ask for a ring, or `None` for the network.
     pub via: Option<NodeId>,
+    /// Whether it may have one of the connections that a node keeps for writers.
+    pub writes: bool,
 }
 
 /// What a link is for.
@@ -90,6 +92,8 @@ pub(crate) struct Routes {
     to_close: Vec<LinkId>,
     /// The ticks that anything may go without progress.
     pub patience: u32,
+    /// Whether the client has written, or is about to.
+    pub writes: bool,
 }
 
 impl Routes {
@@ -111,6 +115,7 @@ impl Routes {
             to_dial: VecDeque::new(),
             to_close: Vec::new(),
             patience,
+            writes: false,
         };
         routes.add(Purpose::Calls);
         (0..HERALDS - APPENDS).for_each(|target| _ = routes.add(Purpose::Appends(target)));
@@ -342,7 +347,8 @@ impl Routes {
     pub fn poll_dial(&mut self) -> Option<Dial> {
         let route = &self.routes[self.to_dial.pop_front()?];
         let to = route.to.expect("only a route that leads somewhere is wanted");
-        Some(Dial { link: route.link, to, via: self.via(to) })
+        let writes = self.writes && route.purpose != Purpose::Reads;
+        Some(Dial { link: route.link, to, via: self.via(to), writes })
     }
 
     /// A steward on this host is spared the relay through another node.

@@ -81,6 +81,7 @@ impl Session {
     /// From now on nothing fails for taking long.
     pub fn be_patient(&mut self) {
         self.routes.patience = u32::MAX - 1;
+        self.routes.writes = true;
     }
 
     /// The node that the client has its rings to, if any.
@@ -94,7 +95,24 @@ impl Session {
         first
     }
 
+    /// Whether any entry, or any request to a table, has yet to be answered.
+    pub fn has_requests_in_flight(&self) -> bool {
+        self.has_errands() || self.writers.values().any(Writer::is_waiting)
+    }
+
+    #[inline]
+    pub fn has_errands(&self) -> bool {
+        !self.errands.is_empty()
+    }
+
+    /// Whether a write to a table has to be sent, or sent again, when an answer has come.
+    #[inline]
+    pub fn holds_a_write_back(&self) -> bool {
+        self.errands.holds_a_write_back()
+    }
+
     pub fn ask(&mut self, question: Question) -> RequestId {
+        self.routes.writes |= question.is_for_writing();
         let request = self.take_requests(1);
         self.calls.ask(request, request, question);
         request
@@ -157,6 +175,7 @@ impl Session {
     /// Starts to use a writer that the leader has opened.
     pub fn add_writer(&mut self, id: WriterId) {
         self.writers.insert(id, Writer::new(id, self.routes.appends().count()));
+        self.routes.writes = true;
         self.routes.want_appends();
     }
 

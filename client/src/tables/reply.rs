@@ -107,8 +107,8 @@ impl<T> Job for Request<T> {
 
 /// A request to a table that is in flight. [`wait`](Self::wait) for it, or `.await` it.
 ///
-/// Requests leave together when one is waited for. Dropping this does not take a write back, but
-/// the client has to be used or waited on for the write to get anywhere.
+/// Requests leave together when one is waited for, or else by themselves within a millisecond. Dropping
+/// this does not take a write back.
 pub struct Reply<T> {
     running: Running<Request<T>>,
     result: Option<Result<T, Error>>,
@@ -130,7 +130,12 @@ impl<T> Reply<T> {
         mode: Mode,
         start: impl Fn(&mut Session) -> Result<Request<T>, Error>,
     ) -> Result<Self, Error> {
-        let ready = |state: &mut State| state.session.has_room().then(|| start(&mut state.session));
+        let ready = |state: &mut State| {
+            let is_alone = !state.session.has_errands();
+            let request = state.session.has_room().then(|| start(&mut state.session))?;
+            client.driver.dispatch(state, is_alone);
+            Some(request)
+        };
         let request = client.driver.wait(mode, (Topic::Room, EntryNumber(0)), ready).await?;
         Ok(Self { running: Running::new(client, request), result: None })
     }

@@ -1,7 +1,7 @@
 //! A node's cores, as its warden sees them.
 
-use tailrace_wire::StateVersion;
 use tailrace_wire::control::{RolesReport, SILENCE_TICKS, STUCK_TICKS};
+use tailrace_wire::{Position, StateVersion};
 
 use crate::pulse::Report;
 
@@ -34,7 +34,7 @@ impl Cores {
     }
 
     /// The reports of all cores as one, once each has made its first.
-    pub fn report(&self) -> Option<Report> {
+    pub fn report(&self, stored: Position) -> Option<Report> {
         let mut roles = RolesReport { version: StateVersion::MAX, ..RolesReport::default() };
         for core in &self.0 {
             let report = core.report.as_ref()?;
@@ -45,7 +45,11 @@ impl Cores {
             roles.heritage.add(&report.heritage);
             roles.stewards.add(&report.stewards);
             roles.has_jetstream |= report.has_jetstream;
+            roles.lacks_disk_space |= report.lacks_disk_space;
         }
-        Some(Report { roles, stalled: self.0.iter().any(|core| core.silent_ticks >= STUCK_TICKS) })
+        // All cores share one budget.
+        roles.memory = self.0.first()?.report.as_ref()?.memory.clone();
+        let stalled = self.0.iter().any(|core| core.silent_ticks >= STUCK_TICKS);
+        Some(Report { roles, stalled, stored })
     }
 }

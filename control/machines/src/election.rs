@@ -90,7 +90,9 @@ impl Election {
         let is_free = |node, incarnation| {
             roll.stance(node, incarnation).filter(|said| said.follows.is_none())
         };
-        if !raft.is_quorum(|node, its| is_free(node, its).is_some()) {
+        // The first to start may have an old copy of its directory, and the last the only whole log.
+        if roll.awaits_first_contact() || !raft.is_quorum(|node, its| is_free(node, its).is_some())
+        {
             self.vacant_ticks = 0;
             return false;
         }

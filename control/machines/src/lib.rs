@@ -7,15 +7,20 @@
 //! Raft is outside this crate. It is used as one register with compare-and-swap: see
 //! [`RaftRequest`].
 
+mod changes;
+mod clocks;
 mod controller;
 mod cores;
 mod election;
+mod lease;
+mod memo;
 mod pulse;
 mod raft;
 mod roll;
 mod warden;
 
 pub use controller::Policy;
+pub use memo::Memo;
 pub use pulse::{Identity, Pulse};
 pub use raft::{LogEnd, RaftRequest, RaftStatus, Term, Voters};
 pub use warden::{Output, Warden};

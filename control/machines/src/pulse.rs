@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_wire::control::{ChangeTimes, Collect, RolesReport, Task};
-use tailrace_wire::{Boot, ClusterState, Incarnation, NodeId, StateVersion};
+use tailrace_wire::{Boot, ClusterState, Incarnation, NodeId, Position, StateVersion};
 
+use crate::clocks::Readings;
+use crate::lease::Voucher;
 use crate::{LogEnd, Term};
 
 /// Which directory and which process answer for a node. It is fixed for a connection.
@@ -22,6 +24,8 @@ pub(crate) struct Stance {
     pub log: LogEnd,
     /// Whether the node has any trace of a cluster.
     pub founded: bool,
+    /// Whether it has started so lately that others which started with it may still be on their way.
+    pub is_new: bool,
     /// Its controller, which may be itself.
     pub follows: Option<NodeId>,
     /// How many nodes it hears.
@@ -45,6 +49,8 @@ pub(crate) struct Report {
     pub roles: RolesReport,
     /// Whether one of its cores has long been silent.
     pub stalled: bool,
+    /// See [`Memo::stored`](crate::Memo).
+    pub stored: Position,
 }
 
 /// What the controller tells a warden.
@@ -55,6 +61,8 @@ pub(crate) struct Orders {
     /// Take the lead of Raft over.
     pub succeed: bool,
     pub trouble: Option<String>,
+    pub warnings: Vec<String>,
+    pub stored: Position,
     pub last_change: Option<ChangeTimes>,
 }
 
@@ -65,5 +73,8 @@ pub struct Pulse {
     pub(crate) orders: Option<Orders>,
     /// Between the controller and a warden, to whichever is behind. It has been committed.
     pub(crate) state: Option<Arc<ClusterState>>,
+    /// These three differ in every pulse, and so are no news.
     pub(crate) beats: Beats,
+    pub(crate) readings: Readings,
+    pub(crate) voucher: Voucher,
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tailrace_wire::control::{
     ReplicaReport, RolesReport, SILENCE_TICKS, SequencerReport, next_lag,
 };
-use tailrace_wire::{ClusterState, Duty, Incarnation, NodeId, ShardId};
+use tailrace_wire::{ClusterState, Duty, Incarnation, NodeId, Position, ShardId};
 
 use crate::pulse::{Beats, Identity, Pulse, Stance};
 
@@ -26,6 +26,8 @@ struct Peer {
     pulse: Option<Pulse>,
     /// The ticks of silence that it has left.
     patience_ticks: u32,
+    /// Whether this process has never had a pulse from it.
+    is_unmet: bool,
     /// For how long it has been heard without a report.
     aloof_ticks: u32,
     beats: Beats,
@@ -59,7 +61,7 @@ impl Roll {
     }
 
     fn peer(&mut self, node: NodeId) -> &mut Peer {
-        let new = Peer { patience_ticks: FIRST_CONTACT_TICKS, ..Peer::default() };
+        let new = Peer { patience_ticks: FIRST_CONTACT_TICKS, is_unmet: true, ..Peer::default() };
         self.peers.entry(node).or_insert(new)
     }
 
@@ -89,7 +91,7 @@ impl Roll {
         if pulse.report.is_some() {
             peer.aloof_ticks = 0;
         }
-        (peer.pulse, peer.patience_ticks) = (Some(pulse), SILENCE_TICKS);
+        (peer.pulse, peer.patience_ticks, peer.is_unmet) = (Some(pulse), SILENCE_TICKS, false);
         is_news
     }
 
@@ -137,6 +139,15 @@ impl Roll {
         self.members().filter(|(_, peer)| peer.pulse.is_none()).map(|(node, _)| node)
     }
 
+    pub fn is_new(&self) -> bool {
+        self.ticks < FIRST_CONTACT_TICKS.into()
+    }
+
+    /// Whether a member may still be starting. That the state has it down says nothing, as that may be old.
+    pub fn awaits_first_contact(&self) -> bool {
+        self.members().any(|(_, peer)| peer.is_unmet && peer.patience_ticks > 0)
+    }
+
     /// What this incarnation of the node says, if it is heard.
     pub fn stance(&self, node: NodeId, incarnation: Incarnation) -> Option<&Stance> {
         let peer = self.peers.get(&node)?;
@@ -149,7 +160,7 @@ impl Roll {
     }
 
     /// The controller's view of the roll. It is `None` while a node may yet be up or down.
-    pub fn census(&self, state: &ClusterState) -> Option<Census<'_>> {
+    pub fn census<'a>(&'a self, state: &ClusterState) -> Option<Census<'a>> {
         let mut up = Vec::with_capacity(self.peers.len());
         let counts = |(node, _): &(NodeId, _)| state.members[node].duty != Duty::Dismissed;
         for (node, peer) in self.members().filter(counts) {
@@ -159,13 +170,14 @@ impl Roll {
                 Some((identity, Pulse { stance, .. }, report)) => {
                     let roles = &report.roles;
                     let sequencer = roles.sequencer.as_ref().filter(|_| !report.stalled);
-                    let witness = |sequencer| Witness {
+                    let witness = |sequencer: &'a SequencerReport| Witness {
                         node,
                         identity,
                         stance,
                         roles,
                         sequencer,
                         link_lag: peer.lag,
+                        stored: report.stored.max(sequencer.stored),
                     };
                     up.extend(sequencer.map(witness));
                 }
@@ -187,6 +199,8 @@ pub(crate) struct Witness<'a> {
     pub roles: &'a RolesReport,
     pub sequencer: &'a SequencerReport,
     pub link_lag: u32,
+    /// It knows every replica to have had the log on disk as far as this.
+    pub stored: Position,
 }
 
 impl<'a> Witness<'a> {
@@ -195,7 +209,7 @@ impl<'a> Witness<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.roles.replicas.iter().any(|replica| replica.full)
+        self.roles.is_disk_full()
     }
 
     /// For how long it has waited in vain for the shard's black box.
@@ -219,6 +233,11 @@ impl<'a> Census<'a> {
 
     pub fn get(&self, node: NodeId) -> Option<Witness<'a>> {
         self.up().find(|witness| witness.node == node)
+    }
+
+    /// Every replica has had the log on disk as far as this.
+    pub fn stored(&self) -> Position {
+        self.up().map(|witness| witness.stored).max().unwrap_or_default()
     }
 
     pub fn down_among(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {

@@ -3,15 +3,22 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use tailrace_wire::access::TokenLease;
 use tailrace_wire::control::{Collect, Directive, RolesReport, STUCK_TICKS, Standing, Task};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
-    ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now, Petition, Ruling, ViewNumber,
+    ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now, Petition, Position, Ruling,
+    ViewNumber,
 };
 
+use crate::changes;
+use crate::clocks::Clocks;
 use crate::controller::{Controller, Policy};
 use crate::cores::Cores;
 use crate::election::{self, Election};
+use crate::lease::Lease;
+use crate::memo::{Memo, Saving};
 use crate::pulse::{Beats, Identity, Orders, Pulse, Report, Stance};
 use crate::raft::{RaftRequest, RaftStatus, Term};
 use crate::roll::Roll;
@@ -25,6 +32,10 @@ pub enum Output {
     Publish(Standing),
     /// A decision and its reason, for the operator's log.
     Note(String),
+    /// Something that the operator has to see to.
+    Warn(String),
+    /// For the disk, and for [`Warden::new`] after a restart.
+    Remember(Memo),
     /// On what [`Warden::petition`] has taken.
     Ruling(Ruling),
     /// The cluster has removed this node, so it is to end.
@@ -47,6 +58,14 @@ pub struct Warden {
     roll: Roll,
     cores: Cores,
     election: Election,
+    clocks: Clocks,
+    lease: Lease,
+    /// What the cores were last told of those two.
+    told_time: Option<AgreedTime>,
+    told_lease: TokenLease,
+    /// See [`Memo::stored`].
+    stored: Position,
+    saving: Saving,
     controller: Option<Controller>,
     /// At most one is out, and it is of the present term.
     proposal: Option<Proposal>,
@@ -68,6 +87,7 @@ impl Warden {
         cores: usize,
         policy: Policy,
         raft: RaftStatus,
+        memo: Memo,
     ) -> Self {
         let mut roll = Roll::new(&map.state);
         roll.handle_link(node, Some(identity));
@@ -80,6 +100,12 @@ impl Warden {
             roll,
             cores: Cores::new(cores),
             election: Election::new(identity.boot),
+            clocks: Clocks::new(policy.lease_ns, memo.steady),
+            lease: Lease::new(policy.lease_ns),
+            told_time: None,
+            told_lease: TokenLease::default(),
+            stored: memo.stored,
+            saving: Saving::new(memo),
             controller: None,
             proposal: None,
             sent: BTreeMap::new(),
@@ -106,12 +132,14 @@ impl Warden {
             self.outputs.push_back(Output::Note(format!("core {core} has stalled, and is silent")));
         }
         self.election.handle_tick();
+        self.saving.handle_tick();
         self.controller.iter_mut().for_each(Controller::handle_tick);
         if let Some(Proposal { waited_ticks, .. }) = &mut self.proposal {
             *waited_ticks = waited_ticks.saturating_add(1);
         }
         // A core's mailbox drops what does not fit, so whatever matters is said again.
-        if self.cores.report().is_some_and(|own| own.roles.version < self.state.version) {
+        if self.cores.report(self.stored).is_some_and(|own| own.roles.version < self.state.version)
+        {
             self.outputs.push_back(Output::Direct(Directive::State(self.state.clone())));
         }
         self.outputs.push_back(Output::Direct(Directive::Tick));
@@ -128,11 +156,17 @@ impl Warden {
     pub fn handle_link(&mut self, node: NodeId, identity: Option<Identity>) {
         assert_ne!(node, self.node);
         self.roll.handle_link(node, identity);
+        self.lease.handle_link(node);
         self.sent.remove(&node);
         self.has_news = true;
     }
 
-    pub fn handle_pulse(&mut self, node: NodeId, mut pulse: Pulse) -> Result<(), Malformed> {
+    pub fn handle_pulse(
+        &mut self,
+        node: NodeId,
+        mut pulse: Pulse,
+        now: Now,
+    ) -> Result<(), Malformed> {
         if let Some(Orders { task: Some(Task::Install { source, gap, .. }), .. }) = &pulse.orders {
             if !gap.iter().all(Gap::is_sound) {
                 return Err(Malformed("an install that cannot be done"));
@@ -143,7 +177,9 @@ impl Warden {
             }
         }
         pulse.state.take().map_or(Ok(()), |state| self.handle_committed(state))?;
-        self.has_news |= self.roll.handle_pulse(node, pulse);
+        self.clocks.handle_readings(node, std::mem::take(&mut pulse.readings), now);
+        self.lease.handle_voucher(node, pulse.stance.version, std::mem::take(&mut pulse.voucher));
+        self.has_news |= self.roll.handle_pulse(node, pulse) || self.lacks_lease(now);
         Ok(())
     }
 
@@ -213,8 +249,9 @@ impl Warden {
 
     fn think(&mut self, now: Now) {
         // Until the cores have spoken, it cannot say whether the node is empty.
-        let Some(report) = self.cores.report() else { return };
+        let Some(report) = self.cores.report(self.stored) else { return };
         let has_ticked = std::mem::take(&mut self.has_ticked);
+        self.keep_time(now, has_ticked);
         let stance = self.take_stance(&report, has_ticked);
         let ticks = self.roll.beats(self.node).own;
         let beats = Beats { own: ticks, echo: ticks };
@@ -223,12 +260,45 @@ impl Warden {
         let request = self.election.poll(self.node, &self.raft, &self.roll, &self.state);
         self.outputs.extend(request.map(Output::Raft));
         self.control(now, has_ticked);
-        self.speak(stance, &report);
+        self.speak(stance, &report, now);
         let orders = match &self.controller {
             Some(controller) => Some(controller.orders(self.node)),
             None => stance.follows.and_then(|node| self.roll.pulse(node)?.orders.clone()),
         };
-        self.obey(orders, stance, &report.roles);
+        self.obey(orders, stance, &report.roles, now);
+        self.remember();
+    }
+
+    fn lacks_lease(&self, now: Now) -> bool {
+        !self.state.tokens.is_empty() && self.told_lease.until <= now.monotonic
+    }
+
+    /// The cores hear of the time and the lease on every tick, and at once if they have none.
+    fn keep_time(&mut self, now: Now, has_ticked: bool) {
+        self.clocks.update(self.node, &self.state, now);
+        let is_due = has_ticked || !self.told_time.is_some_and(|told| told.is_valid(now));
+        if let Some(agreed) = self.clocks.agreed(now).filter(|_| is_due) {
+            self.told_time = Some(agreed);
+            self.outputs.push_back(Output::Direct(Directive::Time(agreed)));
+        }
+        let lease = self.lease.renew(&self.state, now.monotonic);
+        let is_due = has_ticked && !self.state.tokens.is_empty() || self.lacks_lease(now);
+        if is_due && lease.until > now.monotonic {
+            self.told_lease = lease;
+            self.outputs.push_back(Output::Direct(Directive::Lease(lease)));
+        }
+    }
+
+    fn remember(&mut self) {
+        let (state, node) = (&self.state, self.node);
+        let has_journal =
+            self.durability == Durability::Disk && state.view.sequencers.contains(&node);
+        let mut shards =
+            state.layout.shards.iter().filter(|its| its.is_lasting() && its.black_box.is_none());
+        let has_replica = shards.any(|shard| shard.replicas.iter().any(|its| its.node == node));
+        let memo = Memo { stored: self.stored, steady: self.clocks.steady() };
+        self.outputs
+            .extend(self.saving.poll(memo, has_journal || has_replica).map(Output::Remember));
     }
 
     /// Takes the controller's office up, or lays it down.
@@ -247,6 +317,7 @@ impl Warden {
             term: raft.term,
             log: raft.log,
             founded: raft.log.entries > 0 || has_had_view,
+            is_new: self.roll.is_new(),
             follows: if leads { Some(node) } else { rival },
             hears: 1 + others().count(),
             version: self.state.version,
@@ -276,6 +347,7 @@ impl Warden {
             return controller
                 .wait_for(self.roll.unheard().filter(|&its| !self.state.is_down(its)));
         };
+        controller.handle_time(self.clocks.agreed(now));
         let next = controller.decide(&self.state, &census, &self.raft, now).map(Arc::new);
         let notes = controller.take_notes();
         let voters = controller.seating(&self.state, &self.raft, has_ticked);
@@ -295,7 +367,7 @@ impl Warden {
         }
     }
 
-    fn speak(&mut self, stance: Stance, report: &Report) {
+    fn speak(&mut self, stance: Stance, report: &Report, now: Now) {
         for node in self.roll.connected().filter(|&node| node != self.node) {
             let orders = self.controller.as_ref().map(|controller| controller.orders(node));
             let report = (stance.follows == Some(node)).then(|| report.clone());
@@ -308,20 +380,22 @@ impl Warden {
                 let must_know = (pulse.orders.is_some() || pulse.report.is_some())
                     || said.is_some_and(|its| its.roster != stance.roster);
                 let state = (is_behind && must_know).then(|| self.state.clone());
-                self.outputs.push_back(Output::Send(
-                    node,
-                    Box::new(Pulse { state, beats: self.roll.beats(node), ..pulse.clone() }),
-                ));
+                let (beats, readings) = (self.roll.beats(node), self.clocks.readings(now));
+                let voucher = self.lease.voucher(node, now.monotonic);
+                let whole = Pulse { state, beats, readings, voucher, ..pulse.clone() };
+                self.outputs.push_back(Output::Send(node, Box::new(whole)));
                 self.sent.insert(node, pulse);
             }
         }
     }
 
-    fn obey(&mut self, orders: Option<Orders>, stance: Stance, roles: &RolesReport) {
-        let Orders { task, collect, trouble, last_change, .. } = orders.unwrap_or_else(|| Orders {
-            trouble: Some(election::trouble(&self.roll)),
-            ..Orders::default()
-        });
+    fn obey(&mut self, orders: Option<Orders>, stance: Stance, roles: &RolesReport, now: Now) {
+        let Orders { task, collect, trouble, warnings, stored, last_change, .. } = orders
+            .unwrap_or_else(|| Orders {
+                trouble: Some(election::trouble(&self.roll)),
+                ..Orders::default()
+            });
+        self.stored = self.stored.max(stored);
         if self.task != task {
             self.outputs.extend(task.clone().map(|task| Output::Direct(Directive::Task(task))));
             self.task = task;
@@ -337,13 +411,22 @@ impl Warden {
             controller: stance.follows,
             trouble: is_guest.then(as_guest).or(trouble),
             last_change: last_change.or(self.standing.last_change),
-            disk_full: roles.replicas.iter().any(|replica| replica.full),
+            warnings,
+            clock_skew_ms: self.clocks.agreed(now).map(|agreed| skew_ms(agreed, now)),
+            token_lease_ms: self.policy.lease_ns / 1_000_000,
+            memory: roles.memory.clone(),
+            disk_full: roles.is_disk_full(),
             damaged: roles.replicas.iter().map(|replica| replica.damaged).sum(),
             unreached: roles.unreached.iter().map(|&(shard, _)| shard).collect(),
         };
         if self.standing != standing {
+            self.outputs.extend(changes::tell(&self.standing, &standing));
             self.outputs.push_back(Output::Publish(standing.clone()));
             self.standing = standing;
         }
     }
+}
+
+fn skew_ms(agreed: AgreedTime, now: Now) -> i64 {
+    ((i128::from(now.wall.0) - i128::from(agreed.time.0)) / 1_000_000) as i64
 }

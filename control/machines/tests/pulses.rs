@@ -27,6 +27,12 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         holding,
         streams,
         position,
+        timestamp: Timestamp(1),
+        batch: BatchNumber(0),
+        pending: Default::default(),
+        stored: Position(0),
+        has_restarted: false,
+        is_log_full: false,
         catalog: CatalogVersion(1),
         trims: CatalogVersion(1),
         awaited_shards: Vec::new(),
@@ -56,8 +62,8 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         replicas: vec![replica],
         unreached: vec![(ShardId(0), 0)],
         has_jetstream: true,
-        heritage: Heritage::Whole,
         stewards: StewardReport { cores: 1, ..StewardReport::default() },
+        ..RolesReport::default()
     }
 }
 
@@ -83,7 +89,8 @@ fn wardens() -> [Warden; 3] {
             log,
             electorates: vec![voters.clone()],
         };
-        let mut warden = Warden::new(node, identity(node), &map, 1, Policy::default(), raft);
+        let mut warden =
+            Warden::new(node, identity(node), &map, 1, Policy::default(), raft, Memo::default());
         NODES
             .iter()
             .filter(|&&other| other != node)
@@ -125,7 +132,7 @@ fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
             }
             count += 1;
             if let Ok(pulse) = serde_json::from_value(value) {
-                let _ = wardens[to.0 as usize - 1].handle_pulse(from, pulse);
+                let _ = wardens[to.0 as usize - 1].handle_pulse(from, pulse, Now::default());
             }
         }
     }
@@ -147,7 +154,9 @@ fn a_controller_that_has_forgotten_a_commit_hears_of_it_from_a_warden() {
         wardens[from].handle_report(0, own);
         while let Some(output) = wardens[from].poll(Now::default()) {
             if let Output::Send(to, pulse) = output {
-                wardens[to.0 as usize - 1].handle_pulse(NODES[from], *pulse).unwrap();
+                wardens[to.0 as usize - 1]
+                    .handle_pulse(NODES[from], *pulse, Now::default())
+                    .unwrap();
             }
         }
         // It takes office once it hears a majority.

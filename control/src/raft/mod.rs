@@ -16,7 +16,7 @@ use tailrace_control_machines::{LogEnd, RaftStatus, Term, Voters};
 use tailrace_wire::{ClusterState, Incarnation, NodeId};
 
 pub(crate) use self::network::{Answer, Call, answer};
-pub(crate) use self::store::{Saved, Store};
+pub(crate) use self::store::{Saved, State, Store};
 use crate::links::Links;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! Raft's log and state machine. Both are small, so each write saves them whole.
 //!
-//! Only a vote, an append and a snapshot from the leader wait for the disk. What is applied,
-//! truncated or purged is saved with the next of those, and until then could be done again.
+//! A vote, an append and a snapshot from the leader wait for the disk. So does a state that changes who is
+//! let in, since a node that restarts alone goes by it. Whatever else is applied, truncated or purged is
+//! saved with the next of those, and until then could be done again.
 
 use std::fmt::Debug;
 use std::ops::RangeBounds;
@@ -14,6 +15,7 @@ use openraft::{
     SnapshotMeta, StorageError, StorageIOError, StoredMembership, Vote,
 };
 use serde::{Deserialize, Serialize};
+use tailrace_control_machines::Memo;
 use tailrace_wire::{ClusterState, Incarnation, StateVersion};
 use tokio::sync::{oneshot, watch};
 
@@ -21,7 +23,7 @@ use super::{Seat, Types};
 use crate::vault::{Contents, Vault};
 
 type Stored<T> = Result<T, StorageError<u64>>;
-type State = Option<Arc<ClusterState>>;
+pub(crate) type State = Option<Arc<ClusterState>>;
 type Write = (Vec<u8>, oneshot::Sender<Result<(), String>>);
 
 #[derive(Default, Serialize, Deserialize)]
@@ -39,6 +41,32 @@ impl Saved {
         self.applied.is_some() || !self.entries.is_empty()
     }
 
+    /// The latest state that it has any word of, committed or not.
+    pub fn latest_state(&self) -> State {
+        let logged = self.entries.iter().filter_map(|entry| match &entry.payload {
+            EntryPayload::Normal(state) => Some(state),
+            _ => None,
+        });
+        logged.chain(&self.state).max_by_key(|state| state.version).cloned()
+    }
+
+    /// Returns whether the entry has become the state.
+    fn apply(&mut self, Entry { log_id, payload }: Entry<Types>) -> bool {
+        self.applied = Some(log_id);
+        let version = self.state.as_ref().map_or(StateVersion(0), |state| state.version);
+        match payload {
+            EntryPayload::Normal(next) if next.version == version.next() => {
+                self.state = Some(next);
+                return true;
+            }
+            EntryPayload::Membership(membership) => {
+                self.membership = StoredMembership::new(Some(log_id), membership);
+            }
+            EntryPayload::Normal(_) | EntryPayload::Blank => {}
+        }
+        false
+    }
+
     fn snapshot(&self) -> Snapshot<Types> {
         let meta = SnapshotMeta {
             last_log_id: self.applied,
@@ -54,6 +82,7 @@ pub(crate) struct Store {
     contents: Arc<Mutex<Contents>>,
     disk: mpsc::Sender<Write>,
     committed: watch::Sender<State>,
+    remembering: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Store {
@@ -63,17 +92,36 @@ impl Store {
         let mut health = Ok(());
         thread::Builder::new().name("control-disk".into()).spawn(move || {
             for (bytes, done) in writes {
-                let write = || copies.iter().try_for_each(|copy| copy.write(&bytes));
+                let write =
+                    || copies.iter().try_for_each(|copy| copy.write_when_there_is_room(&bytes));
                 health = health.and_then(|()| write().map_err(|error| error.to_string()));
                 let _ = done.send(health.clone());
             }
         })?;
         let committed = watch::Sender::new(contents.raft.state.clone());
-        Ok(Self { contents: Arc::new(Mutex::new(contents)), disk, committed })
+        Ok(Self {
+            contents: Arc::new(Mutex::new(contents)),
+            disk,
+            committed,
+            remembering: Arc::default(),
+        })
     }
 
     pub fn incarnation(&self) -> Incarnation {
         self.lock().incarnation
+    }
+
+    pub fn memo(&self) -> Memo {
+        self.lock().memo
+    }
+
+    /// It is dropped while the disk is behind, and then goes with the next write.
+    pub fn remember(&self, memo: Memo) {
+        self.lock().memo = memo;
+        if let Ok(turn) = self.remembering.clone().try_lock_owned() {
+            let store = self.clone();
+            tokio::spawn(async move { drop((store.save().await, turn)) });
+        }
     }
 
     pub fn committed(&self) -> watch::Receiver<State> {
@@ -120,8 +168,15 @@ impl RaftLogStorage<Types> for Store {
         self.save().await
     }
 
+    /// A leader that restarts has to be elected again. Its log may be an old copy, and in its old term it
+    /// would make other entries under ids that it has used.
     async fn read_vote(&mut self) -> Stored<Option<Vote<u64>>> {
-        Ok(self.lock().raft.vote)
+        let contents = self.lock();
+        let is_own = |vote: &Vote<u64>| vote.leader_id.voted_for == Some(contents.incarnation.0);
+        Ok(contents
+            .raft
+            .vote
+            .map(|vote| Vote { committed: vote.committed && !is_own(&vote), ..vote }))
     }
 
     async fn append<I>(&mut self, entries: I, flushed: LogFlushed<Types>) -> Stored<()>
@@ -163,24 +218,17 @@ impl RaftStateMachine<Types> for Store {
     where
         I: IntoIterator<Item = Entry<Types>> + Send,
     {
-        let saved = &mut self.lock().raft;
-        let apply = |Entry { log_id, payload }: Entry<Types>| {
-            saved.applied = Some(log_id);
-            let version = saved.state.as_ref().map_or(StateVersion(0), |state| state.version);
-            match payload {
-                EntryPayload::Normal(next) if next.version == version.next() => {
-                    saved.state = Some(next);
-                    self.committed.send_replace(saved.state.clone());
-                    return true;
-                }
-                EntryPayload::Membership(membership) => {
-                    saved.membership = StoredMembership::new(Some(log_id), membership);
-                }
-                EntryPayload::Normal(_) | EntryPayload::Blank => {}
-            }
-            false
+        let earlier = self.lock().raft.state.clone();
+        let results =
+            Vec::from_iter(entries.into_iter().map(|entry| self.lock().raft.apply(entry)));
+        let Some(state) = self.lock().raft.state.clone().filter(|_| results.contains(&true)) else {
+            return Ok(results);
         };
-        Ok(entries.into_iter().map(apply).collect())
+        if earlier.is_none_or(|earlier| !earlier.admits_like(&state)) {
+            self.save().await?;
+        }
+        self.committed.send_replace(Some(state));
+        Ok(results)
     }
 
     async fn get_snapshot_builder(&mut self) -> Self {

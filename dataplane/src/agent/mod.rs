@@ -26,6 +26,8 @@ struct Route {
     client: LinkId,
     attempt: Attempt,
     fanout: Fanout,
+    /// Only the sequencers can tell whether such a client may use the writer, so it displaces no other.
+    is_restricted: bool,
 }
 
 #[derive(Default)]
@@ -63,7 +65,11 @@ impl Agent {
         }
         // Checked here, or one client's garbage would make a sequencer hang up on all of them.
         let (Append { writer, attempt, .. }, _) = parse_append(frame)?;
-        match self.routes.get(&writer) {
+        let is_restricted = frame.is_restricted;
+        match self.routes.get(&writer).filter(|route| is_restricted || !route.is_restricted) {
+            Some(route) if is_restricted && !route.is_restricted => {
+                return Err(Malformed("an append for another client's writer"));
+            }
             Some(route) if attempt < route.attempt => return Ok(Handled::Done),
             Some(route) if attempt == route.attempt => {}
             None if self.routes.len() >= 2 * WRITERS_MAX => {
@@ -71,10 +77,10 @@ impl Agent {
             }
             _ => {
                 let fanout = Fanout::new(self.links.len());
-                self.routes.insert(writer, Route { client, attempt, fanout });
+                self.routes.insert(writer, Route { client, attempt, fanout, is_restricted });
             }
         }
-        links.for_each(|link| outbox.buffer(link).extend_from_slice(frame.bytes()));
+        links.for_each(|link| frame.pass_on(outbox.buffer(link)));
         Ok(Handled::Done)
     }
 

@@ -35,7 +35,7 @@ impl Machine for Relay {
         if outbox.backlog_bytes(other) >= BACKLOG_BYTES_MAX {
             return Ok(Handled::Later);
         }
-        outbox.buffer(other).extend_from_slice(frame.bytes());
+        frame.pass_on(outbox.buffer(other));
         Ok(Handled::Done)
     }
 }

@@ -259,7 +259,10 @@ impl Machine for Gateway {
                     self.knows_trims = true;
                 }
             }
-            Directive::Collect(_) | Directive::Task(_) => return,
+            Directive::Collect(_)
+            | Directive::Task(_)
+            | Directive::Time(_)
+            | Directive::Lease(_) => return,
         }
         self.subscriptions.stir();
     }

@@ -1,17 +1,20 @@
-//! Holding each link to the rights that its handshake has earned.
+//! Holding each link to the rights that its handshake has earned, for as long as those are known to last.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use tailrace_wire::access::{Pass, Rights};
+use tailrace_wire::access::{Pass, Rights, TokenLease};
 use tailrace_wire::message::*;
 use tailrace_wire::{
-    ClusterState, Frame, Handled, LinkId, Malformed, Message, Outbox, Refusal, take,
+    ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, Outbox, Refusal, take,
 };
 
 #[derive(Default)]
 pub(super) struct Guard {
     /// Those that can be revoked.
     passes: BTreeMap<LinkId, Pass>,
+    /// Those of tokens that are closed when the lease ends.
+    leased: BTreeSet<LinkId>,
+    lease_until: Monotonic,
     pub forbidden: u64,
 }
 
@@ -19,7 +22,7 @@ impl Guard {
     pub fn admit(
         &mut self,
         link: LinkId,
-        pass: Pass,
+        (pass, is_leased): (Pass, bool),
         state: &ClusterState,
         outbox: &mut dyn Outbox,
     ) {
@@ -27,11 +30,33 @@ impl Guard {
             outbox.close(link);
         } else if pass != Pass::Free {
             self.passes.insert(link, pass);
+            self.leased.extend((is_leased && matches!(pass, Pass::Token(..))).then_some(link));
+        }
+    }
+
+    /// The directive with the state that it is for may have been dropped.
+    pub fn handle_lease(&mut self, lease: TokenLease, state: &ClusterState) {
+        if lease.version <= state.version {
+            self.lease_until = lease.until;
+        }
+    }
+
+    #[inline]
+    pub fn has_lease(&self, now: Now) -> bool {
+        now.monotonic < self.lease_until
+    }
+
+    /// It comes before the roles are polled, since those push records that nobody has just asked for.
+    #[inline]
+    pub fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) {
+        if !self.leased.is_empty() && !self.has_lease(now) {
+            std::mem::take(&mut self.leased).into_iter().for_each(|link| outbox.close(link));
         }
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
         self.passes.remove(&link);
+        self.leased.remove(&link);
     }
 
     pub fn handle_state(
@@ -40,7 +65,7 @@ impl Guard {
         state: &ClusterState,
         outbox: &mut dyn Outbox,
     ) {
-        if earlier.tokens != state.tokens || !earlier.members.keys().eq(state.members.keys()) {
+        if !earlier.admits_like(state) {
             let revoked = self.passes.extract_if(.., |_, pass| pass.is_revoked(state));
             revoked.for_each(|(link, _)| outbox.close(link));
         }
@@ -58,7 +83,7 @@ impl Guard {
         let is_write = Rights::needed_for(frame) == Rights::Write;
         let code = if is_write { Refusal::NeedsWrite } else { Refusal::NeedsAdmin }.code();
         match frame.kind {
-            Change::KIND | Propose::KIND => {
+            Change::KIND | ChangeAfter::KIND | Propose::KIND => {
                 outbox.send(
                     link,
                     frame.view,

@@ -115,7 +115,9 @@ impl Host {
     /// Holds a link that has just opened to its pass.
     pub fn handle_pass(&mut self, link: LinkId, pass: Pass, outbox: &mut dyn Outbox) {
         self.owners[link.slot()].iter_mut().for_each(|(.., rights)| *rights = pass.rights());
-        self.guard.admit(link, pass, &self.state, outbox);
+        // A herald tells only the cluster's state, which a client needs to find the nodes that do serve it.
+        let is_leased = self.owner(link) != Some(Service::Herald);
+        self.guard.admit(link, (pass, is_leased), &self.state, outbox);
     }
 
     /// Takes a link that another has made. A caller may hear of a new shard before this core has
@@ -161,13 +163,20 @@ impl Host {
     pub fn handle_frame(
         &mut self,
         link: LinkId,
-        frame: Frame,
+        mut frame: Frame,
         now: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (role, _, rights) = self.owners[link.slot()].expect("every link has an owner");
-        if rights < Rights::Node && rights < Rights::needed_for(frame) {
-            return self.guard.refuse(link, frame, outbox);
+        if rights < Rights::Node {
+            if !self.guard.has_lease(now) {
+                outbox.close(link);
+                return Ok(Handled::Done);
+            }
+            if rights < Rights::needed_for(frame) {
+                return self.guard.refuse(link, frame, outbox);
+            }
+            frame.is_restricted |= rights < Rights::Admin;
         }
         let handled = self.roles[role.0].stir().handle_frame(link, frame, now, outbox);
         if handled == Ok(Handled::Later) && frame.view > self.state.attempt {
@@ -197,6 +206,13 @@ impl Host {
                 self.early.clear();
                 self.calls.hurry();
             }
+            &Directive::Lease(lease) => return self.guard.handle_lease(lease, &self.state),
+            Directive::Time(_) => {
+                let sequencer = self.role_of(Service::Sequencer);
+                return sequencer.into_iter().for_each(|it| {
+                    self.roles[it.0].stir().handle_directive(directive, now, outbox)
+                });
+            }
             Directive::Tick => {
                 self.ticks += 1;
                 // A link that waits is not read, so not even its end would be noticed.
@@ -214,7 +230,7 @@ impl Host {
                 continue;
             }
             if matches!(directive, Directive::Tick) {
-                role.measure_disk(self.ticks);
+                role.handle_tick(self.ticks);
             }
             role.stir().handle_directive(directive, now, outbox);
             self.calls.set(RoleIndex(index), role.machine(), outbox);
@@ -250,6 +266,7 @@ impl Host {
         mut on_damage: impl FnMut(RoleIndex, StorageError),
     ) -> bool {
         let mut any = false;
+        self.guard.poll(now, outbox);
         for (index, role) in self.roles.iter_mut().enumerate() {
             if !role.poll(now, outbox) {
                 continue;
@@ -303,7 +320,7 @@ impl Host {
 
     /// Begins a clean stop. From here on only disk requests pass.
     pub fn stop(&mut self) {
-        self.roles.iter_mut().for_each(|role| role.stir().stop());
+        self.roles.iter_mut().for_each(Role::stop);
     }
 
     pub fn is_stopped(&self) -> bool {

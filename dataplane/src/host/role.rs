@@ -2,10 +2,13 @@
 //! nothing for the roles that are dormant or idle.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
-use tailrace_ssd::{Done, FileId, Operation, Request, StorageError};
+use tailrace_ssd::{Done, FileId, Operation, Outcome, Request, StorageError, is_out_of_space};
+use tailrace_uring::Buffer;
 use tailrace_wire::control::{RolesReport, next_lag};
 use tailrace_wire::handshake::Service;
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::vitals::{DiskVitals, Vitals};
 use tailrace_wire::{LinkId, Monotonic, Now, Outbox};
 
@@ -13,6 +16,26 @@ use crate::Machine;
 
 /// A write that is still out at its second tick is late.
 const LATE_TICKS: u64 = 2;
+
+/// A write or an allocation that its machine is waiting for.
+struct Write {
+    file: FileId,
+    id: u64,
+    /// The tick and the time.
+    began: (u64, Monotonic),
+    /// A write's offset and bytes. A file system that copies on write reserves no space for them, so they
+    /// may meet a full disk, and are then sent again on each tick.
+    bytes: Option<(u64, Rc<Buffer>)>,
+    attempt: Attempt,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    First,
+    Refused,
+    Due,
+    Again,
+}
 
 pub(super) struct Role {
     /// `None` for the relay.
@@ -22,8 +45,11 @@ pub(super) struct Role {
     may_have_requests: bool,
     /// As of its last poll.
     pub deadline: Option<Monotonic>,
-    /// Writes in flight, oldest first, with the tick and the time at which each began.
-    writes: Vec<(FileId, u64, (u64, Monotonic))>,
+    /// Oldest first.
+    writes: Vec<Write>,
+    lacks_space: bool,
+    /// A stop does not wait for space.
+    is_stopping: bool,
     disk_lag: u32,
     disk: DiskVitals,
 }
@@ -38,6 +64,8 @@ impl Role {
             may_have_requests: true,
             deadline,
             writes,
+            lacks_space: false,
+            is_stopping: false,
             disk_lag,
             disk,
         }
@@ -54,13 +82,25 @@ impl Role {
         &mut *self.machine
     }
 
-    pub fn measure_disk(&mut self, ticks: u64) {
-        let is_late =
-            self.writes.first().is_some_and(|&(.., (began, _))| ticks - began >= LATE_TICKS);
+    pub fn handle_tick(&mut self, ticks: u64) {
+        let is_late = self.writes.first().is_some_and(|write| ticks - write.began.0 >= LATE_TICKS);
         self.disk_lag = next_lag(self.disk_lag, is_late);
+        self.retry_writes();
+    }
+
+    fn retry_writes(&mut self) {
+        let refused = self.writes.iter_mut().filter(|write| write.attempt == Attempt::Refused);
+        refused.for_each(|write| write.attempt = Attempt::Due);
+    }
+
+    pub fn stop(&mut self) {
+        self.is_stopping = true;
+        self.retry_writes();
+        self.stir().stop();
     }
 
     pub fn report(&self, report: &mut RolesReport) {
+        report.lacks_disk_space |= self.lacks_space;
         self.machine.report(self.disk_lag, report);
     }
 
@@ -74,14 +114,27 @@ impl Role {
         if !std::mem::take(&mut self.may_have_requests) {
             return;
         }
+        for write in self.writes.iter_mut().filter(|write| write.attempt == Attempt::Due) {
+            let (offset, buffer) = write.bytes.clone().expect("only bytes are sent again");
+            write.attempt = Attempt::Again;
+            submit(Request {
+                file: write.file,
+                id: write.id,
+                operation: Operation::Write { offset, buffer },
+            });
+        }
         while let Some(request) = self.machine.poll_request() {
-            if matches!(request.operation, Operation::Write { .. } | Operation::Allocate { .. }) {
-                self.writes.push((request.file, request.id, began));
-            }
+            let Request { file, id, .. } = request;
+            let mut watch =
+                |bytes| self.writes.push(Write { file, id, began, bytes, attempt: Attempt::First });
             match &request.operation {
-                Operation::Write { buffer, .. } => self.disk.written_bytes += buffer.len() as u64,
+                Operation::Write { offset, buffer } => {
+                    self.disk.written_bytes += buffer.len() as u64;
+                    watch(Some((*offset, buffer.clone())));
+                }
+                Operation::Allocate { .. } => watch(None),
                 Operation::Read { bytes, .. } => self.disk.read_bytes += *bytes as u64,
-                _ => {}
+                Operation::Discard { .. } | Operation::Remove => {}
             }
             self.may_have_work = true;
             submit(request);
@@ -94,13 +147,34 @@ impl Role {
         now: Monotonic,
         outbox: &mut dyn Outbox,
     ) -> Result<(), StorageError> {
-        if let Some(at) =
-            self.writes.iter().position(|&(file, id, _)| (file, id) == (done.file, done.id))
-        {
-            let (.., (_, began)) = self.writes.remove(at);
-            self.disk.writes.record(now.since(began));
+        let is_it = |write: &Write| {
+            (write.file, write.id) == (done.file, done.id)
+                && match done.outcome {
+                    Outcome::Written(_) => write.bytes.is_some(),
+                    Outcome::Allocated(_) => write.bytes.is_none(),
+                    _ => false,
+                }
+        };
+        if let Some(at) = self.writes.iter().position(is_it) {
+            if matches!(&done.outcome, Outcome::Written(Err(error)) if is_out_of_space(error))
+                && !self.is_stopping
+            {
+                reached(Rare::WriteRetried);
+                self.writes[at].attempt = Attempt::Refused;
+                self.tell_of_space();
+                return Ok(());
+            }
+            self.disk.writes.record(now.since(self.writes.remove(at).began.1));
+            self.tell_of_space();
         }
         self.stir().handle_done(done, outbox)
+    }
+
+    fn tell_of_space(&mut self) {
+        let lacks_space = self.writes.iter().any(|write| write.attempt != Attempt::First);
+        if std::mem::replace(&mut self.lacks_space, lacks_space) != lacks_space {
+            self.stir().handle_disk_space(lacks_space);
+        }
     }
 
     /// Returns whether it had work.

@@ -12,8 +12,9 @@ mod tree;
 use std::sync::Arc;
 
 use tailrace_wire::limits::{KIB, SPLIT_KEY_BYTES_MAX};
+use tailrace_wire::memory::Charge;
 use tailrace_wire::message::*;
-use tailrace_wire::probe::{Bug, has_bug};
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
 use tailrace_wire::tables::key::{KeyRange, is_below, split_entry};
 use tailrace_wire::tables::note::Note;
 use tailrace_wire::tables::page::{each, put_piece, take_piece};
@@ -39,6 +40,9 @@ pub(crate) struct Indexlet {
     epoch: Epoch,
     range: KeyRange,
     is_serving: bool,
+    /// Whether it begins with the backup of a predecessor.
+    restores: bool,
+    charge: Charge,
     tree: Tree,
     backup: Option<Logbook>,
     /// The entry that a checkpoint has got to.
@@ -63,7 +67,7 @@ fn for_entries(pieces: &[u8], mut take: impl FnMut(&[u8])) -> Result<(), Malform
 }
 
 impl Indexlet {
-    pub fn new(table: &Arc<Table>, index: &Index, own: &tables::Indexlet) -> Self {
+    pub fn new(table: &Arc<Table>, index: &Index, own: &tables::Indexlet, charge: Charge) -> Self {
         let backup = index.spec.is_backed_up.then(|| backup_stream(own.backup));
         Self {
             table: table.clone(),
@@ -72,6 +76,8 @@ impl Indexlet {
             epoch: own.epoch,
             range: own.range.clone(),
             is_serving: false,
+            restores: own.backup != own.epoch,
+            charge,
             tree: Tree::default(),
             backup: backup.map(|name| Logbook::new(name, None, own.epoch)),
             uncopied: None,
@@ -111,6 +117,11 @@ impl Indexlet {
         let to = Address { epoch: head.from, ..head.to };
         let mut inserted = Inserted { to, id, hash: head.hash, code: 0 };
         match &mut self.backup {
+            // Its successor will gather the entry from the row, unless that goes by the backup too.
+            _ if self.charge.is_unfit() && !self.restores => {}
+            _ if self.charge.is_unfit() || self.is_built && !self.charge.has_room() => {
+                inserted.code = Refusal::OutOfMemory.code()
+            }
             Some(backup) if !backup.is_open() => return Ok(Some(Wait::Load)),
             Some(backup) if backup.is_full() => inserted.code = Refusal::DiskFull.code(),
             Some(backup) if !backup.is_at_ease(context) => return Ok(Some(Wait::Room)),
@@ -239,6 +250,21 @@ impl Indexlet {
         has_loaded | has_copied
     }
 
+    /// Brings its charge up to date, and gives up if it is being built and the budget is spent.
+    #[inline]
+    fn account(&mut self, context: &mut Context) {
+        if self.charge.is_unfit() {
+            return;
+        }
+        self.charge.set(self.tree.bytes() as u64);
+        if self.charge.is_spent() && !self.is_built && self.tree.len() > 0 {
+            reached(Rare::PartUnfit);
+            self.backup.iter_mut().for_each(|backup| backup.close(context));
+            (self.tree, self.gathering, context.shared.has_news) = (Tree::default(), None, true);
+            self.charge.give_up();
+        }
+    }
+
     /// The shortest key that cuts it between a third and a half. That lies between two index keys,
     /// unless one has a sixth of all entries, and never between the entries of one place.
     fn split_key(&self) -> Option<Vec<u8>> {
@@ -254,6 +280,7 @@ impl Part for Indexlet {
     fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
         match frame.kind {
             Insert::KIND => self.insert(link, frame.split()?, context),
+            Remove::KIND | Harvest::KIND if self.charge.is_unfit() => Ok(None),
             // It must not overtake an insert that has had to wait.
             Remove::KIND if !self.is_loaded() => Ok(Some(Wait::Load)),
             Remove::KIND
@@ -298,7 +325,8 @@ impl Part for Indexlet {
     #[inline]
     fn poll(&mut self, context: &mut Context) -> bool {
         let worked = self.tend_backup(context);
-        if !self.is_loaded() {
+        self.account(context);
+        if !self.is_loaded() || self.charge.is_unfit() {
             return worked;
         }
         if self.gathering.is_some() {
@@ -315,6 +343,11 @@ impl Part for Indexlet {
     #[inline]
     fn logbook(&mut self) -> Option<&mut Logbook> {
         self.backup.as_mut()
+    }
+
+    #[inline]
+    fn is_unfit(&self) -> bool {
+        self.charge.is_unfit()
     }
 
     fn is_sweeping(&self) -> bool {

@@ -1,10 +1,12 @@
 //! How many connections a node takes. It keeps back the descriptors that its disks and its links
-//! to other nodes need, so that no number of clients can make a write fail.
+//! to other nodes need, so that no number of clients can make a write fail. A quarter of the rest is kept for
+//! clients that write, since those need new links at every failover.
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tailrace_nic::Entrance;
@@ -17,6 +19,7 @@ use super::Settings;
 
 const LINKS_MIN: usize = 16;
 const SURVEYS_MAX: usize = 1024;
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// For the standard streams, the lock, the config and the like.
 const DESCRIPTORS_OF_PROCESS: usize = 32;
 const DESCRIPTORS_OF_CORE: usize = 4;
@@ -48,6 +51,7 @@ pub(super) struct Budget {
     /// The process's limit of open files.
     files: usize,
     cores: usize,
+    complained: Mutex<Option<Instant>>,
 }
 
 /// One connection's share of the budget, given back when it closes.
@@ -66,7 +70,12 @@ impl Budget {
             (SURVEYS_MAX, "long answers under way"),
         ];
         let count = |(limit, what)| Count { used: 0.into(), limit: AtomicUsize::new(limit), what };
-        let budget = Self { counts: counts.map(count), files: limit as usize, cores: cpus.len() };
+        let budget = Self {
+            counts: counts.map(count),
+            files: limit as usize,
+            cores: cpus.len(),
+            complained: Mutex::new(None),
+        };
         budget.follow(&setup.map.state).map(|()| Arc::new(budget))
     }
 
@@ -108,6 +117,11 @@ impl Budget {
     }
 
     pub fn permit(self: &Arc<Self>, wanted: Use) -> Result<Permit, Denial> {
+        self.permit_link(wanted, true)
+    }
+
+    pub fn permit_link(self: &Arc<Self>, wanted: Use, may_write: bool) -> Result<Permit, Denial> {
+        let keeps_room = !may_write && wanted != Use::Node;
         let shares = match wanted {
             Use::Tcp => [1, 0, 0, 0, 0],
             Use::Rdma => [2, 0, 0, 1, 0],
@@ -120,12 +134,30 @@ impl Budget {
         for (count, share) in self.counts.iter().zip(shares).filter(|&(_, share)| share > 0) {
             let before = count.used.fetch_add(share, Ordering::Relaxed);
             let limit = count.limit.load(Ordering::Relaxed);
-            passed = passed.or((before + share > limit).then_some((limit, count.what)));
+            let kept = if keeps_room { limit / 4 } else { 0 };
+            passed =
+                passed.or((before + share > limit - kept).then_some((limit, kept, count.what)));
         }
         let permit = Permit(self.clone(), shares);
-        passed.map_or(Ok(permit), |(limit, what)| {
-            Err(Denial::Limit(format!("the node already has its limit of {limit} {what}")))
-        })
+        let Some((limit, kept, what)) = passed else { return Ok(permit) };
+        let mut text = format!("the node already has its limit of {limit} {what}");
+        if kept > 0 {
+            text += &format!(", but for {kept} that it keeps for writers");
+        }
+        self.complain(&text);
+        Err(Denial::Limit(text))
+    }
+
+    fn complain(&self, text: &str) {
+        let mut last = self.complained.lock().expect("a panic ends the process");
+        if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            *last = Some(Instant::now());
+            tracing::warn!(
+                "turning connections away: {text}. Close idle clients, have threads share one, or raise the \
+                 node's limit of {} open files (`ulimit -Hn`, or `LimitNOFILE`)",
+                self.files
+            );
+        }
     }
 }
 

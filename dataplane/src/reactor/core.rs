@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use tailrace_nic::{Clock, Idler, Nic, Rest, Waker};
-use tailrace_uring::{Fd, Token, Uring};
+use tailrace_uring::{Buffer, Fd, Token, Uring};
 use tailrace_wire::{MemoryOutbox, Monotonic};
 
 use super::roles::Roles;
@@ -47,7 +47,7 @@ impl Core {
             uring: Uring::new().map_err(DataplaneError::Uring)?,
             nic: Nic::new(NIC),
             roles: Roles::open(switchboard.clone(), index)?,
-            clock: Clock::default(),
+            clock: Clock::of_node(),
             idler: Idler::new(switchboard.settings.polling),
             next_trim: Monotonic(0),
             switchboard,
@@ -67,6 +67,7 @@ impl Core {
             }
             if now >= self.next_trim {
                 self.nic.trim(&mut self.uring);
+                Buffer::release_unused();
                 if let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) {
                     self.idler.handle_preemptions(usage.involuntary_context_switches() as u64);
                 }

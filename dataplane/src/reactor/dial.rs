@@ -53,16 +53,15 @@ fn adapt(switchboard: &Switchboard, core: usize, call: Call, shard: ShardId) {
     let state = switchboard.directory().map.state.clone();
     let black_box =
         state.layout.shards.get(usize::from(shard.0)).and_then(|its| its.black_box.as_ref());
-    let (Some(black_box), Some(adapter), Ok((near, far))) =
-        (black_box, switchboard.settings.adapter, UnixStream::pair())
-    else {
+    let black_box = black_box.filter(|_| switchboard.settings.setup.has_jetstream);
+    let (Some(black_box), Ok((near, far))) = (black_box, UnixStream::pair()) else {
         return switchboard.deliver(core, Delivery::Dialled { call, carrier: None });
     };
     // A core treats every stream socket alike.
     let carrier =
         Some(Carrier::Connection(Connection::Tcp(Stream::new(OwnedFd::from(near).into(), None))));
     switchboard.deliver(core, Delivery::Dialled { call, carrier });
-    adapter(black_box, far);
+    switchboard.settings.adapter.serve(black_box, far);
 }
 
 /// Tries once. The host decides when to try again, and the control plane says who is down.
@@ -78,13 +77,9 @@ fn serve(switchboard: &Switchboard, core: usize, call: Call) {
             Some(Carrier::Pipe(calling))
         }
         None => {
-            let pools = &switchboard.mailboxes[core].pools;
-            switchboard
-                .settings
-                .network
-                .dial(call.to, Some(node), pools)
-                .ok()
-                .map(Carrier::Connection)
+            let (network, pools) =
+                (&switchboard.settings.network, &switchboard.mailboxes[core].pools);
+            network.dial(network.hello(call.to, Some(node)), pools).ok().map(Carrier::Connection)
         }
     };
     switchboard.deliver(core, Delivery::Dialled { call, carrier });

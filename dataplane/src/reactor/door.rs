@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use serde::Serialize;
-use tailrace_nic::{Caller, Connection, Entrance, Visitor};
+use tailrace_nic::{Caller, Clock, Connection, Entrance, Visitor};
 use tailrace_wire::Refusal;
 use tailrace_wire::access::{Pass, Rights};
 use tailrace_wire::handshake::{Denial, Directory, Endpoint, Service, VERSION};
@@ -144,6 +144,14 @@ fn judge(switchboard: &Switchboard, caller: &Caller) -> Result<Verdict, Denial> 
     if !serving {
         return deny(format!("node {node} is still starting"));
     }
+    let has_lease =
+        Clock::of_node().now().monotonic.0 < switchboard.lease_until.load(Ordering::Relaxed);
+    let is_leased = is_of_frames && service != Service::Herald || service == Service::Control;
+    if matches!(pass, Pass::Token(..)) && is_leased && !has_lease {
+        return deny(format!(
+            "node {node} hears too few others to know that the token is still good"
+        ));
+    }
     let to = Endpoint { node: hello.to, service };
     let wanted = match hello.from() {
         _ if ring => Use::Ring,
@@ -151,7 +159,9 @@ fn judge(switchboard: &Switchboard, caller: &Caller) -> Result<Verdict, Denial> 
         None if is_rdma => Use::Rdma,
         None => Use::Tcp,
     };
-    let admission = |wanted| budget.permit(wanted).map(|permit| Admission { pass, permit });
+    let may_write = (hello.writes() || service == Service::Agent) && pass.rights() >= Rights::Write;
+    let admission =
+        |wanted| budget.permit_link(wanted, may_write).map(|permit| Admission { pass, permit });
     let shards = map.state.layout.shards.len();
     let is_known = !matches!(service, Service::Shard(shard) if usize::from(shard.0) >= shards);
     match (switchboard.core_of(to).filter(|_| is_known), service) {
@@ -169,7 +179,9 @@ fn judge(switchboard: &Switchboard, caller: &Caller) -> Result<Verdict, Denial> 
 /// The other node takes the link for this node's own, so this one's core holds it to its pass.
 fn relay(switchboard: &Switchboard, caller: Caller, to: Endpoint, admission: Admission) {
     let core = switchboard.core_of_own(Service::Agent);
-    match switchboard.settings.network.dial(to, None, &switchboard.mailboxes[core].pools) {
+    let network = &switchboard.settings.network;
+    let hello = network.hello(to, None).writing_if(caller.hello.writes());
+    match network.dial(hello, &switchboard.mailboxes[core].pools) {
         // That is said of this node, and not of its client.
         Err(Denial::Forbidden(why) | Denial::Removed(why)) => {
             caller.answer(Err(&Denial::Other(why)))

@@ -15,12 +15,13 @@ mod stopwatch;
 mod switchboard;
 mod web;
 
-use std::io;
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::{fmt, io};
 
 use tailrace_nic::tls::Stream;
 use tailrace_nic::{Entrance, Network, Polling};
@@ -29,7 +30,7 @@ use tailrace_uring::Uring;
 use tailrace_wire::control::{Directive, RolesReport, Standing};
 use tailrace_wire::handshake::Directory;
 use tailrace_wire::vitals::Vitals;
-use tailrace_wire::{BlackBox, NodeId};
+use tailrace_wire::{BlackBox, ClusterState, NodeId};
 
 use self::core::Core;
 use self::switchboard::Switchboard;
@@ -48,6 +49,12 @@ pub trait Exporter: Send + Sync {
     fn export(&self, directory: &Directory, vitals: &Vitals) -> String;
 }
 
+/// The way to the black boxes.
+pub trait Adapter: fmt::Debug + Send + Sync {
+    /// Serves a gateway's link, until either end closes it. It has a thread to itself.
+    fn serve(&self, black_box: &BlackBox, link: UnixStream);
+}
+
 /// The way from the control plane.
 #[derive(Clone)]
 pub struct Handle(Arc<Switchboard>);
@@ -60,6 +67,9 @@ impl Handle {
             self.0.settings.network.handle_state(state);
         }
         self.0.direct(directive);
+        if let Directive::Lease(lease) = directive {
+            self.0.lease_until.store(lease.until.0, Ordering::Relaxed);
+        }
         if let Directive::State(state) = directive {
             let earlier = std::mem::replace(&mut self.0.directory().map.state, state.clone());
             if (earlier.layout.shards.len() != state.layout.shards.len()
@@ -86,8 +96,7 @@ pub struct Settings {
     pub cpus: Vec<usize>,
     pub polling: Polling,
     pub network: Arc<Network>,
-    /// Serves a gateway's link to a black box, until either ends it. It has a thread to itself.
-    pub adapter: Option<fn(&BlackBox, UnixStream)>,
+    pub adapter: Arc<dyn Adapter>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -123,9 +132,11 @@ pub struct Dataplane {
 }
 
 impl Dataplane {
-    /// Begins to answer directory requests, and no others yet.
+    /// Begins to answer directory requests, and no others yet. The `saved` state says whom it lets in, until
+    /// the control plane has a later one.
     pub fn listen(
         settings: Settings,
+        saved: Option<Arc<ClusterState>>,
         listener: TcpListener,
         control: Box<dyn ControlPort>,
         exporter: Box<dyn Exporter>,
@@ -139,6 +150,9 @@ impl Dataplane {
         let switchboard = Switchboard::new(settings, directory, errands, (control, exporter))
             .map_err(system("start the node"))?;
         let switchboard = Arc::new(switchboard);
+        saved
+            .into_iter()
+            .for_each(|state| Handle(switchboard.clone()).direct(&Directive::State(state)));
         let (for_door, for_dial) = (switchboard.clone(), switchboard.clone());
         spawn("door".into(), move || door::run(&for_door, entrance))?;
         spawn("dial".into(), move || dial::run(&for_dial, &to_dial))?;

@@ -17,10 +17,10 @@ use tailrace_wire::vitals::Vitals;
 
 use super::budget::{Budget, Permit};
 use super::{ControlPort, Exporter, Settings};
-use crate::{Call, Peer};
+use crate::{Call, Peer, role_path};
 
 const MAILBOX_LINKS: usize = 256;
-const MAILBOX_DIRECTIVES: usize = 16;
+const MAILBOX_DIRECTIVES: usize = 48;
 /// A core that takes longer to tell of its vitals is left out.
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -97,6 +97,8 @@ pub(super) struct Switchboard {
     pub door: Waker,
     /// The handshakes that have lacked the rights.
     pub forbidden: AtomicU64,
+    /// The end of the [`TokenLease`](tailrace_wire::access::TokenLease).
+    pub lease_until: AtomicU64,
     directory: Mutex<Directory>,
     stopping: AtomicBool,
 }
@@ -124,6 +126,7 @@ impl Switchboard {
             exporter,
             door,
             forbidden: AtomicU64::new(0),
+            lease_until: AtomicU64::new(0),
             directory: Mutex::new(directory),
             stopping: AtomicBool::new(false),
         })
@@ -169,7 +172,7 @@ impl Switchboard {
 
     /// Where a role keeps its files, if it has any.
     pub fn path_of(&self, service: Service) -> PathBuf {
-        self.settings.dir.join(service.to_string().replace(' ', "-"))
+        role_path(&self.settings.dir, service)
     }
 
     pub fn send(&self, core: usize, errand: Errand) {

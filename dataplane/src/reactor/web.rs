@@ -17,9 +17,7 @@ pub(super) fn answer(switchboard: &Arc<Switchboard>, call: WebCall) {
             let may_know = (!claim.token.is_none() || !switchboard.is_guarded())
                 && admit(switchboard, &claim).is_ok();
             let directory = switchboard.directory();
-            let full = directory.standing.disk_full.then_some("the node's disk is full");
-            let ailment =
-                directory.ailment().or(full).map(|why| if may_know { why } else { "unwell" });
+            let ailment = directory.ailment().map(|why| if may_know { why } else { "unwell" });
             let status = if ailment.is_some() { "503 Service Unavailable" } else { "200 OK" };
             call.answer(status, &format!("{}\n", ailment.unwrap_or("ok")));
         }

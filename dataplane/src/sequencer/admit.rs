@@ -5,6 +5,7 @@ use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
 use tailrace_wire::record::{Records, Run, Ticket};
+use tailrace_wire::tables::is_tablet_stream;
 use tailrace_wire::{
     Ending, EntryNumber, Frame, Handled, Layout, LinkId, Malformed, Monotonic, Now, Outbox,
     Refusal, StreamId, ViewNumber, WriterId,
@@ -98,11 +99,12 @@ impl Sequencer {
         // A follower has more room, since it frees later. What it fetches from the leader needs
         // none, so dead writers' leftovers cannot keep it from following.
         let window_bytes = self.setup.tuning.window_bytes;
-        let (room_bytes, is_disk_full) = match &self.part {
+        let (room_bytes, is_replica_full) = match &self.part {
             Part::Leader(leader) => (window_bytes, leader.feed.is_full()),
             _ if self.promised > state.view => return Ok(Handled::Later),
             _ => (window_bytes + window_bytes / 2, false),
         };
+        let is_disk_full = is_replica_full || self.lacks_disk_space;
         let Append { writer: id, attempt, first, confirmed } = frame.head()?;
         let known = state.ledger.writers.get(&id);
         if known.is_some_and(|writer| attempt < writer.attempt) {
@@ -119,9 +121,21 @@ impl Sequencer {
             return Ok(Handled::Later);
         }
         let (_, run) = parse_append(frame)?;
+        // A tablet takes only deletes while the log is full, and those are how room is made.
+        let may_make_room = || {
+            let stream = known.and_then(|writer| state.ledger.catalog.get(writer.stream));
+            (!self.lacks_disk_space && state.ledger.held_bytes < window_bytes / 8 * 7)
+                && stream.is_some_and(|its| is_tablet_stream(&its.name))
+        };
         let unheld = match state.ledger.unheld(id, first, run) {
+            _ if frame.is_restricted
+                && let Err(refusal) =
+                    state.ledger.vet_restricted_append(id, run, &self.cluster) =>
+            {
+                Err(refusal)
+            }
             Ok(_) if known.is_some_and(|writer| writer.is_closing) => Err(Refusal::WriterClosed),
-            Ok(Some(_)) if is_disk_full => Err(Refusal::DiskFull),
+            Ok(Some(_)) if is_disk_full && !may_make_room() => Err(Refusal::DiskFull),
             Ok(Some(run)) if run.has_restored || self.cluster.restoring.is_some() => {
                 backup::vet(run, &self.cluster).map(|()| Some(run))
             }

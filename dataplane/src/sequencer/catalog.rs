@@ -125,6 +125,7 @@ impl Catalog {
             Amendment::SetCursor(..) | Amendment::DeleteCursor(_) | Amendment::Advance(_) => {
                 self.cursors(id).is_some()
             }
+            Amendment::ResetTime(_) => id == StreamId::LOG,
             _ => self.get(id).is_some(),
         }
     }
@@ -168,6 +169,12 @@ impl Catalog {
                 facts.tail.offset = facts.tail.offset.max(offset)
             }
             (Amendment::Advance(_), None) => {}
+            (Amendment::ResetTime(latest), _) => {
+                for Stream { facts, milestones, .. } in self.streams.values_mut() {
+                    let all = milestones.all.iter_mut().chain([&mut facts.tail]);
+                    all.for_each(|milestone| milestone.timestamp = milestone.timestamp.min(latest));
+                }
+            }
             (_, None) => unreachable!("it fits"),
         }
         match amendment {

@@ -82,8 +82,9 @@ impl Sequencer {
         match &mut self.part {
             Part::Leader(leader) => leader.handle_state(cluster),
             Part::Installed if view.number == self.state.view && view.leader() == node => {
-                self.part =
-                    Part::Leader(Box::new(Leader::new(cluster, ledger, self.setup.tuning, now)));
+                let mut leader = Leader::new(cluster, ledger, self.setup.tuning, now);
+                leader.reset_time(&mut self.state, now);
+                self.part = Part::Leader(Box::new(leader));
             }
             Part::Installed if view.number == self.state.view => {
                 let mut follower = Follower::new(view.leader(), ledger);
@@ -163,6 +164,7 @@ impl Sequencer {
             }
         }
         (self.state.view, self.state.holding) = (install.view, Holding::Whole);
+        (self.state.recorded_free, self.has_restarted) = (self.state.ledger.freed.batch, false);
         self.state.journal.settle(1);
     }
 

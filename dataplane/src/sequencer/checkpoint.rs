@@ -16,7 +16,7 @@
 use tailrace_ssd::{Cut, Location, Replayed};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::control::Holding;
-use tailrace_wire::message::{Amended, Entries, Order, Span};
+use tailrace_wire::message::{Amended, Entries, Free, Order, Span};
 use tailrace_wire::record::Run;
 use tailrace_wire::{
     Frames, Gap, Malformed, Message, OpenFrame, Refusal, StreamId, Timestamp, ViewNumber, encode,
@@ -219,6 +219,12 @@ impl Ledger {
             match frame.kind {
                 Entries::KIND => self.replay_entries(frame.split()?, location)?,
                 Order::KIND => self.replay_order(frame.split()?, location)?,
+                Free::KIND => {
+                    let through = frame.head::<Free>()?.through.min(self.head.batch);
+                    while self.freed.batch < through {
+                        self.free();
+                    }
+                }
                 Amended::KIND => self.replay_amendment(frame.split()?)?,
                 _ => return Err(Malformed("a journal record of an unknown kind")),
             }

@@ -298,6 +298,7 @@ impl Ledger {
             Action::Amend(StreamId::LOG, Amendment::Advance(until)) => {
                 self.head.position = self.head.position.max(Position(until.0));
             }
+            Action::Amend(_, Amendment::ResetTime(timestamp)) => self.head.timestamp = timestamp,
             Action::Amend(..) => {}
         }
         record(&mut self.catalog, &self.writers, action, order.timestamp);

@@ -7,6 +7,7 @@
 //! | `followers`  | The leader keeps track of what each follower has                   |
 //! | `follow`     | A follower applies the leader's order                              |
 //! | `questions`  | The leader answers clients, about `writers` and `streams`          |
+//! | `access`     | What a client without admin rights may not touch                   |
 //! | `backup`     | The leader serves a backup, and a restore                          |
 //! | `pools`      | The leader learns which split payloads the shards have             |
 //! | `verdict`    | The leader decides what becomes of an entry without its payload    |
@@ -15,10 +16,12 @@
 //! | `change`     | A view change: seal, install, start                                |
 //! | `image`      | The source's ledger goes to the other members                      |
 //! | `checkpoint` | Saving and restoring                                               |
+//! | `salvage`    | Reading what is saved, without a cluster                           |
 //!
 //! `ledger` is the state that all of them work on, and `place` is how it applies an order. It has
 //! each writer's bytes in a `queue`, and the streams in a `catalog`, with their `milestones`.
 
+mod access;
 mod admit;
 mod backup;
 mod catalog;
@@ -36,6 +39,7 @@ mod place;
 mod pools;
 mod questions;
 mod queue;
+pub(crate) mod salvage;
 mod streams;
 mod verdict;
 mod writers;
@@ -50,12 +54,13 @@ use tailrace_ssd::{
 use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, SequencerReport};
 use tailrace_wire::handshake::Endpoint;
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::message::{Amended, Append, Entries, Order, Release};
+use tailrace_wire::message::{Amended, Append, Entries, Free, Order, Release};
 use tailrace_wire::record::Run;
+use tailrace_wire::time::AgreedTime;
 use tailrace_wire::vitals::{SequencerVitals, Vitals};
 use tailrace_wire::{
-    Action, ClusterState, Durability, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
-    OpenFrame, Outbox, Position, ShardId, StreamId, ViewNumber, WriterId,
+    Action, BatchNumber, ClusterState, Durability, Frame, Handled, LinkId, Malformed, Message,
+    Monotonic, Now, OpenFrame, Outbox, Position, ShardId, StreamId, ViewNumber, WriterId,
 };
 
 use self::admit::HeldAck;
@@ -68,6 +73,8 @@ use self::ledger::Ledger;
 use self::order::Leader;
 use self::pools::Pools;
 use crate::{Machine, Peer, Setup};
+
+const REPORTED_WRITERS_MAX: usize = 1024;
 
 /// In `memory` mode, the sizes of streams are saved once in this many rounds.
 const SIZING_ROUNDS: u64 = 40;
@@ -82,6 +89,10 @@ struct State {
     durability: Durability,
     ledger: Ledger,
     journal: Journal,
+    /// The last batch that the journal says is freed.
+    recorded_free: BatchNumber,
+    /// Without it, no record is given its place.
+    time: Option<AgreedTime>,
     scratch: Vec<u8>,
     vitals: SequencerVitals,
 }
@@ -110,8 +121,20 @@ impl State {
         self.vitals.bytes += run.bytes.len() as u64;
     }
 
+    /// Without this a restart would hold the whole journal unfreed, and its checkpoint might not fit the
+    /// disk. It goes with a write that is due anyway, or else with a tick.
+    fn record_free(&mut self) {
+        let through = self.ledger.freed.batch;
+        if self.durability == Durability::Disk
+            && std::mem::replace(&mut self.recorded_free, through) < through
+        {
+            self.record(&Free { through }, &[]);
+        }
+    }
+
     /// Applies the next batch, which [`Ledger::is_ready_for`] must have passed.
     fn order(&mut self, order: Order, payload: &[u8]) {
+        self.record_free();
         let location = match (self.durability, Action::decode(&order, payload)) {
             (Durability::Disk, _) => self.record(&order, payload),
             (_, Ok(Action::Amend(stream, _))) => {
@@ -159,6 +182,9 @@ pub(crate) struct Sequencer {
     /// The last round of garbage collection, and the position at which sizes were last saved.
     round: u64,
     sized: Position,
+    /// Whether its state is still the one that it read from its disk.
+    has_restarted: bool,
+    lacks_disk_space: bool,
     stopping: bool,
     has_news: bool,
     damage: Option<StorageError>,
@@ -188,6 +214,8 @@ impl Sequencer {
                 durability,
                 ledger,
                 journal,
+                recorded_free: BatchNumber(0),
+                time: None,
                 scratch: Vec::new(),
                 vitals: SequencerVitals::default(),
             },
@@ -199,6 +227,8 @@ impl Sequencer {
             sending: Vec::new(),
             round: 0,
             sized: Position(0),
+            has_restarted: true,
+            lacks_disk_space: false,
             stopping: false,
             has_news: damage.is_some(),
             damage,
@@ -306,9 +336,12 @@ impl Machine for Sequencer {
                 leader.handle_tick(&self.state, outbox);
                 let is_open = |link| self.links.contains_key(&link);
                 leader.expire(&mut self.state, self.setup.tuning.writer_ticks, is_open, now);
+                self.state.record_free();
             }
+            (Directive::Tick, Part::Follower(_)) => self.state.record_free(),
+            (&Directive::Time(time), _) => self.state.time = Some(time),
             (Directive::Collect(collect), _) => self.handle_collect(collect, now),
-            (Directive::Tick, _) => {}
+            (Directive::Tick | Directive::Lease(_), _) => {}
         }
     }
 
@@ -327,8 +360,11 @@ impl Machine for Sequencer {
         let tickets = ledger.pending().filter_map(|its| its.ticket);
         tickets.for_each(|its| awaited[usize::from(its.shard.0) % SHARDS_MAX] = true);
         let is_awaited = |id: &ShardId| awaited[usize::from(id.0)];
-        let inquiry =
-            if let Part::Leader(leader) = &self.part { Some(&leader.inquiry) } else { None };
+        let leader = if let Part::Leader(leader) = &self.part { Some(leader) } else { None };
+        let inquiry = leader.map(|leader| &leader.inquiry);
+        let pending = ledger.pending().take_while(|_| self.has_restarted);
+        let pending = BTreeMap::from_iter(pending.map(|its| (its.writer, its.last)));
+        let pending = pending.into_iter().take(REPORTED_WRITERS_MAX).collect();
         report.sequencer = Some(SequencerReport {
             phase,
             view,
@@ -338,6 +374,12 @@ impl Machine for Sequencer {
             catalog: versions.last,
             trims: versions.trims,
             position: ledger.head.position,
+            timestamp: ledger.head.timestamp,
+            batch: ledger.head.batch,
+            pending,
+            stored: ledger.freed.position,
+            has_restarted: self.has_restarted,
+            is_log_full: leader.is_some_and(|leader| leader.feed.is_full()),
             awaited_shards: layout.shard_ids().filter(is_awaited).collect(),
             oldest_ticket: ledger.arrivals.iter().filter_map(|its| Some(its.ticket?.view)).min(),
             summons: inquiry.iter().flat_map(|its| &its.summons).copied().collect(),
@@ -364,6 +406,10 @@ impl Machine for Sequencer {
 
     fn poll_damage(&mut self) -> Option<StorageError> {
         self.damage.take()
+    }
+
+    fn handle_disk_space(&mut self, is_lacking: bool) {
+        self.lacks_disk_space = is_lacking;
     }
 
     fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {
@@ -398,7 +444,7 @@ impl Machine for Sequencer {
 
     fn deadline(&self) -> Option<Monotonic> {
         match &self.part {
-            Part::Leader(leader) => leader.deadline(&self.state.ledger),
+            Part::Leader(leader) => leader.deadline(&self.state),
             Part::Follower(follower) => follower.deadline(),
             _ => None,
         }

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tailrace_wire::catalog::Amendment;
 use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{Demand, Echo, Fetch, Ordered, Outcomes, Span, Stored};
@@ -129,7 +130,9 @@ impl Leader {
         self.followers.handle_tick(ledger.head.batch, self.round, outbox);
         self.feed.handle_tick(ledger.counters(self.final_batch).position, outbox);
         reached_if(
-            self.pending.front().is_some_and(|next| next.arrival.records > self.room(ledger)),
+            self.pending.front().is_some_and(|next| {
+                next.arrival.records > self.cluster.ceiling.since(ledger.head.position)
+            }),
             Rare::CeilingReached,
         );
     }
@@ -204,7 +207,12 @@ impl Leader {
                 follower.handle_echo(frame.head()?, state.ledger.head.batch)
             }
             (Fetch::KIND, Some(_)) => follow::send_entries(state, link, frame.head()?, outbox),
-            (Stored::KIND | Demand::KIND, None) => self.feed.handle_reply(link, frame)?,
+            (Stored::KIND | Demand::KIND, None) => {
+                let was_full = self.feed.is_full();
+                self.feed.handle_reply(link, frame)?;
+                // Until the tablets hear of it, their puts use up the room that is left.
+                self.has_news |= self.feed.is_full() != was_full;
+            }
             _ => return Err(Malformed("a message that a leader does not take from this sender")),
         }
         Ok(Handled::Done)
@@ -213,15 +221,30 @@ impl Leader {
     /// Adds a batch to the order.
     pub fn order(&mut self, state: &mut State, action: Action, now: Now) {
         let head = state.ledger.head;
-        let (timestamp, trims) =
-            (head.timestamp.max(now.wall), state.ledger.catalog.versions.trims);
+        let time = state.time.filter(|time| time.is_valid(now));
+        let timestamp = time.map_or(head.timestamp, |time| time.timestamp(now).max(head.timestamp));
+        let trims = state.ledger.catalog.versions.trims;
         self.payload.clear();
         let order = action.encode(head.batch.next(), head.position, timestamp, &mut self.payload);
         state.order(order, &self.payload);
         self.has_news |= state.ledger.catalog.versions.trims != trims;
     }
 
-    /// Orders every pending entry. Returns false if the ceiling or a payload holds one back.
+    /// Carries out a reset that the view starts with. To do that in two views is no harm.
+    pub fn reset_time(&mut self, state: &mut State, now: Now) {
+        let (head, reset) = (state.ledger.head, self.cluster.time_resets.last().copied());
+        if let Some(reset) =
+            reset.filter(|its| its.position == head.position && its.timestamp < head.timestamp)
+        {
+            self.order(
+                state,
+                Action::Amend(StreamId::LOG, Amendment::ResetTime(reset.timestamp)),
+                now,
+            );
+        }
+    }
+
+    /// Orders every pending entry. Returns false if the ceiling, the time or a payload holds one back.
     pub fn order_all(&mut self, state: &mut State, now: Now) -> bool {
         while self.order_some(state, now) {}
         self.pending.is_empty()
@@ -229,8 +252,9 @@ impl Leader {
 
     /// Orders one batch of the oldest pending entries, if there are any that may be.
     fn order_some(&mut self, state: &mut State, now: Now) -> bool {
+        state.time.take_if(|time| !time.is_valid(now));
         let mut spans = std::mem::take(&mut self.spans);
-        let (mut bytes, mut room) = (0, self.room(&state.ledger));
+        let (mut bytes, mut room) = (0, self.room(state));
         let oldest = self.pending.front().map_or(now.monotonic, |its| its.since);
         while bytes < BATCH_BYTES && self.is_next_ready(room) {
             let pending = self.pending.pop_front().expect("it is ready");
@@ -250,9 +274,9 @@ impl Leader {
         bytes > 0
     }
 
-    /// The positions that are left under the ceiling.
-    fn room(&self, ledger: &Ledger) -> u64 {
-        self.cluster.ceiling.since(ledger.head.position)
+    /// The positions that it may give out: those under the ceiling, once it knows the time.
+    fn room(&self, state: &State) -> u64 {
+        state.time.map_or(0, |_| self.cluster.ceiling.since(state.ledger.head.position))
     }
 
     #[inline]
@@ -261,8 +285,8 @@ impl Leader {
         next.is_some_and(|next| next.records <= room && self.has_payload(next))
     }
 
-    pub fn deadline(&self, ledger: &Ledger) -> Option<Monotonic> {
-        let due = self.is_next_ready(self.room(ledger)).then_some(self.due);
+    pub fn deadline(&self, state: &State) -> Option<Monotonic> {
+        let due = self.is_next_ready(self.room(state)).then_some(self.due);
         due.into_iter().chain(self.inquiry.next_look).min()
     }
 

@@ -101,11 +101,9 @@ impl Leader {
         if frame.bytes().len() > QUESTION_BYTES_MAX {
             return Err(Malformed("a question past the size limit"));
         }
-        self.deferred.push_back(Deferred {
-            arrivals: self.arrivals,
-            link,
-            frame: frame.bytes().into(),
-        });
+        let mut copy = Vec::new();
+        frame.pass_on(&mut copy);
+        self.deferred.push_back(Deferred { arrivals: self.arrivals, link, frame: copy });
         Ok(())
     }
 
@@ -140,6 +138,12 @@ impl Leader {
     ) -> Result<(), Malformed> {
         let request: RequestId = take(&mut frame.body())?;
         let answer = match frame.kind {
+            _ if frame.is_restricted
+                && let Err(refusal) =
+                    state.ledger.vet_restricted_question(frame, &self.cluster)? =>
+            {
+                Err(refusal)
+            }
             OpenWriter::KIND => self.open_writer(state, link, frame.head()?, now),
             ReopenWriter::KIND => self.reopen_writer(state, link, frame.head()?, now),
             CloseWriter::KIND => self.close_writer(state, frame.head()?, now),

@@ -15,6 +15,7 @@ use tailrace_wire::{Action, CatalogVersion, Now, Offset, Refusal, StreamId};
 use zerocopy::IntoBytes;
 
 use super::State;
+use super::catalog::Facts;
 use super::ledger::Ledger;
 use super::order::Leader;
 use super::questions::{Reply, reply};
@@ -48,6 +49,7 @@ impl Ledger {
         let cursor_deletions = self.catalog.versions.cursor_deletions;
         match amendment {
             Amendment::Create(_) | Amendment::Advance(_) => Err(Refusal::NotRestoring),
+            Amendment::ResetTime(_) => Err(Refusal::NeedsAdmin),
             Amendment::Delete if self.catalog.backups().next().is_some() => Err(Refusal::BackingUp),
             Amendment::Delete if !cursors.is_empty() => Err(Refusal::StreamHeld),
             Amendment::Delete => facts().and_then(|_| unless_since(cursor_deletions)),
@@ -114,6 +116,9 @@ impl Leader {
             {
                 Err(Refusal::Restoring)
             }
+            Amendment::DeleteCursor(name) if self.cluster.flows.needs(name) => {
+                Err(Refusal::CursorOfFlow)
+            }
             _ => state.ledger.judge(question, amendment),
         };
         if is_change? {
@@ -134,16 +139,16 @@ impl Leader {
         now: Now,
     ) -> Option<StreamId> {
         let Ledger { catalog, freed_catalog, .. } = &state.ledger;
+        let time = state.time.filter(|time| time.is_valid(now));
         let mut streams = catalog.from(first);
         let slice = streams.by_ref().take(SLICE_STREAMS);
         let trims = slice
             .filter(|(_, its)| its.facts.retention != Retention::default())
             .filter_map(|(id, its)| {
-                let due = freed_catalog.get(id)?.milestones.due(
-                    its.facts.retention,
-                    its.facts.tail,
-                    now.wall,
-                );
+                let Facts { retention, tail, .. } = its.facts;
+                let time =
+                    time.map(|time| time.for_retention(retention.age_ns)).unwrap_or_default();
+                let due = freed_catalog.get(id)?.milestones.due(retention, tail, time);
                 let before = its.holder().map_or(due, |(_, held)| held.min(due));
                 (before > its.facts.wanted).then_some((id, before))
             });

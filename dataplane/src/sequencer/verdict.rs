@@ -241,8 +241,9 @@ impl Leader {
             cleared += usize::from(clear.is_some());
             torn += usize::from(clear.is_some_and(|pool| pool.torn > ticket.view));
         }
-        // Damage to a spool's last write looks like a tear, so the others' word comes first.
-        cleared -= if silent > 0 || holders > 0 { torn } else { 0 };
+        // A spool that was read at a start may be short, so the others' word comes first.
+        cleared -=
+            if (silent > 0 || holders > 0) && !has_bug(Bug::TrustEmptiedPool) { torn } else { 0 };
         let (is_no_op, answered) = (suspects - cleared <= self.faults(), fenced().count());
         if is_no_op || has_bug(Bug::NoOpOnOneWord) && cleared > 0 {
             reached(Rare::NoOp);

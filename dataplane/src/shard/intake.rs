@@ -42,7 +42,7 @@ impl Shard {
             self.copier.stir();
         }
         // Readers must not wait for a full disk. The leader then admits no more, which bounds this.
-        if !self.runs.last().has_room() && !self.runs.is_full() {
+        if !self.runs.last().has_room() && !self.runs.is_full() && !self.lacks_disk_space {
             return Ok(Handled::Later);
         }
         let records = match self.pool.bind(records, self.runs.last().end(), outbox)? {
@@ -89,7 +89,7 @@ impl Shard {
         }
         let demand = Demand {
             waiting: self.subscriptions.any_follows().into(),
-            full: (self.runs.is_full() || self.pool.is_full()).into(),
+            full: (self.runs.is_full() || self.pool.is_full() || self.lacks_disk_space).into(),
             excused: 0,
         };
         let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;

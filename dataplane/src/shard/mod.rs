@@ -51,6 +51,7 @@ pub(crate) struct Shard {
     fed: StateVersion,
     runs: Runs,
     pool: Pool,
+    lacks_disk_space: bool,
     line: Line,
     trims: Trims,
     /// How many shards and gaps the log has.
@@ -75,6 +76,8 @@ impl Shard {
             shard: id,
             segment_bytes: setup.tuning.segment_bytes,
         };
+        // It comes first since it changes no file, and may find one in a format that it does not know.
+        let pool = Pool::open(&setup, id, volume)?;
         let runs = Runs::open(volume, options)?;
         let cleaner = Cleaner::new(setup.tuning, &volume.list().map_err(StorageError::Open)?);
         Ok(Self {
@@ -89,7 +92,8 @@ impl Shard {
             shards: 1,
             gaps: 0,
             runs,
-            pool: Pool::open(&setup, id, volume)?,
+            pool,
+            lacks_disk_space: false,
             flush_at: None,
             subscriptions: Subscriptions::default(),
             copier: Copier::new(id),
@@ -222,7 +226,7 @@ impl Machine for Shard {
                 self.cleaner.handle_collect(collect, &self.trims);
                 self.has_upkeep = true;
             }
-            Directive::Task(_) => {}
+            Directive::Task(_) | Directive::Time(_) | Directive::Lease(_) => {}
         }
     }
 
@@ -238,7 +242,9 @@ impl Machine for Shard {
                 has_holes: self.runs.has_holes_on_disk(),
                 fed: self.fed,
                 highest_stream: runs.iter().map(Store::highest_stream).max().unwrap_or_default(),
-                full: runs.iter().any(Store::is_full) || self.pool.is_full(),
+                full: runs.iter().any(Store::is_full)
+                    || self.pool.is_full()
+                    || self.lacks_disk_space,
                 damaged: runs.iter().map(Store::damaged).sum(),
                 disk_lag,
             });
@@ -259,6 +265,10 @@ impl Machine for Shard {
     fn poll_news(&mut self) -> bool {
         let damage = self.subscriptions.damage.is_some();
         std::mem::take(&mut self.has_news) | std::mem::take(&mut self.copier.has_news) | damage
+    }
+
+    fn handle_disk_space(&mut self, is_lacking: bool) {
+        self.lacks_disk_space = is_lacking;
     }
 
     fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {

@@ -24,6 +24,7 @@ use std::sync::Arc;
 use tailrace_client_machines::Topic;
 use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::handshake::Endpoint;
+use tailrace_wire::memory::{Charge, Work};
 use tailrace_wire::message::{Address, Tag};
 use tailrace_wire::tables::{Finding, Seat, Table};
 use tailrace_wire::vitals::{TableVitals, Vitals};
@@ -57,6 +58,10 @@ pub(crate) struct Shared {
     /// Whether the report should not wait for a tick.
     pub has_news: bool,
     pub vitals: TableVitals,
+    /// See [`Collect::is_log_full`](tailrace_wire::control::Collect::is_log_full).
+    pub is_log_full: bool,
+    /// Rows that nobody needs, and that are too many to be dropped at once.
+    pub remains: Vec<Remains>,
 }
 
 /// What a part works with, for one call.
@@ -100,6 +105,9 @@ pub(crate) trait Part {
 
     fn logbook(&mut self) -> Option<&mut Logbook>;
 
+    /// Whether it has given up for want of memory. It then only waits to be replaced.
+    fn is_unfit(&self) -> bool;
+
     fn report(&self, findings: &mut Vec<Finding>);
 
     /// Whether it may hold stale entries.
@@ -130,7 +138,7 @@ pub(crate) struct Steward {
     has_relinked: bool,
     /// Its node has flow tasks. Asking for a lease shows whether those can reach the log.
     has_tasks: bool,
-    remains: Vec<Remains>,
+    is_loading: bool,
 }
 
 impl Steward {
@@ -147,6 +155,8 @@ impl Steward {
                 peers,
                 has_news: false,
                 vitals: TableVitals::default(),
+                is_log_full: false,
+                remains: Vec::new(),
             },
             lease: Lease::default(),
             janitor: Janitor::default(),
@@ -158,7 +168,7 @@ impl Steward {
             visitors: BTreeSet::new(),
             has_relinked: false,
             has_tasks: false,
-            remains: Vec::new(),
+            is_loading: false,
         }
     }
 
@@ -197,18 +207,23 @@ impl Steward {
         // An epoch belongs to one process. One that has restarted waits for new ones.
         let is_known = cluster.knows(self.seat.node, self.setup.boot);
         let (mut kept, mut wanted) = (BTreeMap::new(), BTreeSet::new());
+        let charge = |epoch| Charge::new(&self.setup.memory, Work::Part(epoch));
         for table in cluster.tables.all.iter().filter(|_| is_known) {
             for (number, its) in
                 table.tablets.iter().enumerate().filter(|it| it.1.seat == self.seat)
             {
-                self.parts.entry(its.epoch).or_insert_with(|| Box::new(Tablet::new(table, number)));
+                self.parts
+                    .entry(its.epoch)
+                    .or_insert_with(|| Box::new(Tablet::new(table, number, charge(its.epoch))));
                 kept.insert(its.epoch, table);
                 wanted.extend(table.indexlets().map(|(_, its)| its.seat));
             }
             let own =
                 table.indexlets().filter(|(_, its)| its.seat == self.seat && !its.is_leaving());
             for (index, its) in own {
-                let make = || Box::new(Indexlet::new(table, index, its)) as Box<dyn Part>;
+                let make = || {
+                    Box::new(Indexlet::new(table, index, its, charge(its.epoch))) as Box<dyn Part>
+                };
                 self.parts.entry(its.epoch).or_insert_with(make);
                 kept.insert(its.epoch, table);
                 wanted.extend(table.tablets.iter().map(|its| its.seat));
@@ -223,7 +238,7 @@ impl Steward {
             None => part.logbook().into_iter().for_each(|logbook| logbook.close(context)),
         });
         let gone = self.parts.extract_if(.., |epoch, _| !kept.contains_key(epoch));
-        self.remains.extend(gone.filter_map(|(_, part)| part.into_remains()));
+        self.shared.remains.extend(gone.filter_map(|(_, part)| part.into_remains()));
         self.answer_proposals(outbox);
         self.stirred.extend(self.parking.epochs());
     }
@@ -238,6 +253,7 @@ impl Steward {
         self.with_all(now, outbox, |epoch, part, context| {
             working.extend(part.handle_tick(context).then_some(epoch));
         });
+        self.is_loading = !working.is_empty();
         working.into_iter().for_each(|epoch| self.parking.reassure(epoch, outbox));
     }
 
@@ -330,15 +346,19 @@ impl Machine for Steward {
         match directive {
             Directive::State(cluster) => self.handle_state(cluster, now, outbox),
             Directive::Tick => self.handle_tick(now, outbox),
-            Directive::Task(_) | Directive::Collect(_) => {}
+            Directive::Collect(collect) => self.shared.is_log_full = collect.is_log_full,
+            Directive::Task(_) | Directive::Time(_) | Directive::Lease(_) => {}
         }
     }
 
     fn report(&self, _: u32, report: &mut RolesReport) {
+        if self.seat.core == 0 {
+            report.memory = self.setup.memory.report();
+        }
         let report = &mut report.stewards;
         (report.cores, report.settled) = (1, self.lease.settled);
-        report.is_cut_off = self.lease.is_cut_off();
-        report.findings.extend(self.proposals.first().map(Proposal::finding));
+        (report.is_cut_off, report.is_loading) = (self.lease.is_cut_off(), self.is_loading);
+        report.findings.extend(self.proposals.iter().find_map(Proposal::finding));
         report.findings.extend(self.shared.peers.unreached().map(Finding::Unreached));
         self.parts.values().for_each(|part| part.report(&mut report.findings));
     }
@@ -356,21 +376,22 @@ impl Machine for Steward {
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
         self.take_news(now, outbox);
-        if self.lease.poll(
-            self.has_tasks || !self.parts.is_empty(),
-            now.monotonic,
-            &mut self.shared,
-        ) {
+        let awaits_leases = self.proposals.iter().any(Proposal::awaits_leases);
+        let needs_lease = self.has_tasks || awaits_leases || !self.parts.is_empty();
+        if self.lease.poll(needs_lease, now.monotonic, &mut self.shared) {
             self.stirred.extend(self.parts.keys());
+        }
+        if awaits_leases {
+            self.answer_proposals(outbox);
         }
         if std::mem::take(&mut self.has_relinked) {
             self.shared.peers.hail_new(outbox);
             self.with_all(now, outbox, |_, part, context| part.handle_relink(context));
         }
         let mut worked = self.janitor.poll(&mut self.shared) | self.poll_parts(now, outbox);
-        if let Some(remains) = self.remains.last_mut() {
+        if let Some(remains) = self.shared.remains.last_mut() {
             if remains.next().is_none() {
-                self.remains.pop();
+                self.shared.remains.pop();
             }
             worked = true;
         }
@@ -378,6 +399,7 @@ impl Machine for Steward {
     }
 
     fn deadline(&self) -> Option<Monotonic> {
-        self.lease.deadline().filter(|_| !self.parts.is_empty())
+        let awaits_leases = self.proposals.iter().any(Proposal::awaits_leases);
+        self.lease.deadline().filter(|_| awaits_leases || !self.parts.is_empty())
     }
 }

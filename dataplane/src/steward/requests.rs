@@ -7,7 +7,9 @@ use tailrace_wire::limits::MIB;
 use tailrace_wire::message::*;
 use tailrace_wire::tables::key::split_entry;
 use tailrace_wire::tables::{Finding, Stage, Wish};
-use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Now, Outbox, Refusal, take};
+use tailrace_wire::{
+    Epoch, Frame, LinkId, Malformed, Message, Now, Outbox, Refusal, StateVersion, take,
+};
 
 use super::{Steward, Taken, VIEW, Wait};
 
@@ -22,19 +24,35 @@ pub(super) struct Proposal {
     re: Tag,
     revision: u64,
     wish: Wish,
+    /// The first state that the steward has had without the table that it drops.
+    dropped: Option<StateVersion>,
 }
 
 impl Proposal {
-    pub fn finding(&self) -> Finding {
-        Finding::Wish(self.revision, self.wish.clone())
+    pub fn finding(&self) -> Option<Finding> {
+        (!self.awaits_leases()).then(|| Finding::Wish(self.revision, self.wish.clone()))
+    }
+
+    /// A node that has not heard of a drop serves the rows until its lease ends, so the answer waits for that.
+    pub fn awaits_leases(&self) -> bool {
+        self.dropped.is_some()
     }
 }
 
 fn is_from_client(kind: u16) -> bool {
-    matches!(
-        kind,
-        Get::KIND | Change::KIND | Seek::KIND | Scan::KIND | Describe::KIND | Propose::KIND
-    )
+    is_write(kind)
+        || matches!(kind, Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND | Propose::KIND)
+}
+
+fn is_write(kind: u16) -> bool {
+    matches!(kind, Change::KIND | ChangeAfter::KIND)
+}
+
+/// Only a look at what a part holds is of any use while that is nothing.
+fn needs_service(frame: Frame) -> bool {
+    let is_look =
+        frame.kind == Describe::KIND && frame.head().is_ok_and(|its: Describe| its.waits == 0);
+    is_from_client(frame.kind) && !is_look
 }
 
 /// A steward is told nothing: it hears of a move from the state, and of all else by its link's end.
@@ -64,10 +82,17 @@ impl Steward {
         }
         self.shared.vitals.reads +=
             u64::from(matches!(frame.kind, Get::KIND | Seek::KIND | Scan::KIND));
-        self.shared.vitals.writes += u64::from(frame.kind == Change::KIND);
+        self.shared.vitals.writes += u64::from(is_write(frame.kind));
+        // In a task's name it could make the tablet drop that task's writes.
+        if frame.is_restricted
+            && is_write(frame.kind)
+            && take::<Change>(&mut frame.body())?.origin.is_resident()
+        {
+            return decline(link, frame, Refusal::NeedsAdmin, outbox).map(drop);
+        }
         // These do not go past others of their kind.
         let queue = match frame.kind {
-            Change::KIND => Some(Wait::Room),
+            Change::KIND | ChangeAfter::KIND => Some(Wait::Room),
             Insert::KIND | Remove::KIND => Some(Wait::Turn),
             Hail::KIND => return self.handle_hail(link, frame, outbox),
             _ => None,
@@ -125,7 +150,8 @@ impl Steward {
             _ => return decline(link, frame, Refusal::Busy, outbox),
         }
         let taken = self.with_part(epoch, now, outbox, |part, context| {
-            match part.logbook().and_then(|logbook| logbook.refusal()) {
+            let unfit = (part.is_unfit() && needs_service(frame)).then_some(Refusal::OutOfMemory);
+            match unfit.or_else(|| part.logbook()?.refusal()) {
                 Some(refusal) if is_from_client(frame.kind) => {
                     decline(link, frame, refusal, context.outbox)
                 }
@@ -161,7 +187,7 @@ impl Steward {
         if self.proposals.len() >= PROPOSALS_MAX {
             return decline(link, frame, Refusal::Busy, outbox);
         }
-        self.proposals.push(Proposal { link, re: to.tag, revision, wish });
+        self.proposals.push(Proposal { link, re: to.tag, revision, wish, dropped: None });
         self.answer_proposals(outbox);
         self.shared.has_news = true;
         Ok(None)
@@ -169,7 +195,13 @@ impl Steward {
 
     pub(super) fn answer_proposals(&mut self, outbox: &mut dyn Outbox) {
         let cluster = &self.shared.cluster;
-        for its in self.proposals.extract_if(.., |its| its.revision < cluster.tables.revision) {
+        let is_over = |its: &mut Proposal| {
+            if matches!(its.wish, Wish::DropTable(id) if cluster.tables.get(id).is_err()) {
+                return *its.dropped.get_or_insert(cluster.version) <= self.lease.settled;
+            }
+            its.revision < cluster.tables.revision
+        };
+        for its in self.proposals.extract_if(.., is_over) {
             outbox.send(its.link, VIEW, &Described { re: its.re, version: cluster.version }, &[]);
         }
     }

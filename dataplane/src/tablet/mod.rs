@@ -20,7 +20,10 @@ mod write;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tailrace_wire::message::{Change, Describe, Gather, Get, Inserted, Scan, Seek, Sift};
+use tailrace_wire::memory::Charge;
+use tailrace_wire::message::{
+    Change, ChangeAfter, Describe, Gather, Get, Inserted, Scan, Seek, Sift,
+};
 use tailrace_wire::tables::{Finding, Table, tablet_stream};
 use tailrace_wire::{EntryId, Frame, IndexId, LinkId, Malformed, Message, Offset};
 
@@ -56,6 +59,7 @@ pub(crate) struct Tablet {
     table: Arc<Table>,
     number: usize,
     logbook: Logbook,
+    charge: Charge,
     rows: Rows,
     locals: Vec<Local>,
     receipts: Receipts,
@@ -75,12 +79,13 @@ pub(crate) struct Tablet {
 }
 
 impl Tablet {
-    pub fn new(table: &Arc<Table>, number: usize) -> Self {
+    pub fn new(table: &Arc<Table>, number: usize, charge: Charge) -> Self {
         let own = table.tablets[number];
         Self {
             table: table.clone(),
             number,
             logbook: Logbook::new(tablet_stream(table.id, number), own.stream, own.epoch),
+            charge,
             rows: Rows::default(),
             locals: Vec::new(),
             receipts: Receipts::default(),
@@ -125,14 +130,16 @@ impl Part for Tablet {
             Gather::KIND | Sift::KIND if !self.logbook.is_open() => Ok(Some(Wait::Load)),
             Gather::KIND => self.gather(link, frame.head()?, context),
             Sift::KIND => self.sift(link, frame.split()?, context),
-            Get::KIND | Change::KIND | Seek::KIND | Scan::KIND if !self.serves(context) => {
+            Get::KIND | Change::KIND | ChangeAfter::KIND | Seek::KIND | Scan::KIND
+                if !self.serves(context) =>
+            {
                 Ok(Some(Wait::Service))
             }
             Get::KIND | Seek::KIND | Scan::KIND if !self.logbook.can_hold() => Ok(Some(Wait::Room)),
             Get::KIND => self.get(link, frame.split()?, context),
             Seek::KIND => self.seek(link, frame.split()?, context),
             Scan::KIND => self.scan(link, frame.head()?, context),
-            Change::KIND => self.handle_change(link, frame, context),
+            Change::KIND | ChangeAfter::KIND => self.handle_change(link, frame, context),
             _ => Err(Malformed("a message that a tablet does not take")),
         }
     }
@@ -165,6 +172,7 @@ impl Part for Tablet {
     fn poll(&mut self, context: &mut Context) -> bool {
         let has_progressed = self.load(context) || self.build(context);
         self.has_progressed |= has_progressed;
+        self.account(context);
         has_progressed | self.checkpoint(context) | !self.to_redo.is_empty()
     }
 
@@ -176,6 +184,11 @@ impl Part for Tablet {
     #[inline]
     fn logbook(&mut self) -> Option<&mut Logbook> {
         Some(&mut self.logbook)
+    }
+
+    #[inline]
+    fn is_unfit(&self) -> bool {
+        self.charge.is_unfit()
     }
 
     fn report(&self, findings: &mut Vec<Finding>) {

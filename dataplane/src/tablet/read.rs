@@ -80,6 +80,15 @@ impl Tablet {
         let Some((local, index)) = local.zip(self.table.index(head.index).ok()) else {
             return decline(link, re, context);
         };
+        if local.unbuilt.is_some() && self.charge.is_spent() {
+            context.outbox.send(
+                link,
+                VIEW,
+                &Declined { re, code: Refusal::OutOfMemory.code() },
+                &[],
+            );
+            return Ok(None);
+        }
         if local.unbuilt.is_some() {
             return Ok(Some(Wait::Index(local.id)));
         }

@@ -1,6 +1,7 @@
 //! A tablet's background work: loading, checkpoints, and building local indexes.
 
 use tailrace_wire::limits::{KEY_BYTES_MAX, KIB};
+use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::tables::hash;
 use tailrace_wire::tables::key::put_entry;
 use tailrace_wire::tables::note::{Body, HeldKey, Note, Receipt};
@@ -66,6 +67,19 @@ impl Tablet {
         })
     }
 
+    /// Brings its charge up to date, and gives up if it is loading and the budget is spent.
+    #[inline]
+    pub(super) fn account(&mut self, context: &mut Context) {
+        self.charge.set((self.bytes() + self.receipts.bytes()) as u64);
+        if self.charge.is_spent() && self.logbook.is_loading() && self.rows.len() > 0 {
+            reached(Rare::PartUnfit);
+            self.logbook.close(context);
+            context.shared.remains.push(std::mem::take(&mut self.rows).into_remains());
+            (self.receipts, context.shared.has_news) = (Default::default(), true);
+            self.charge.give_up();
+        }
+    }
+
     #[inline]
     pub(super) fn checkpoint(&mut self, context: &mut Context) -> bool {
         if self.logbook.begin_checkpoint(self.rows.bytes() + self.receipts.bytes(), context) {
@@ -108,7 +122,9 @@ impl Tablet {
         let mut locals = self.locals.iter_mut().filter(|its| !has_failed(its.id));
         let unbuilt = locals
             .find_map(|local| Some((local.unbuilt?, self.table.index(local.id).ok()?, local)));
-        let Some((from, index, local)) = unbuilt.filter(|_| self.logbook.is_open()) else {
+        let Some((from, index, local)) =
+            unbuilt.filter(|_| self.logbook.is_open() && !self.charge.is_spent())
+        else {
             return false;
         };
         let (mut left, mut misfit, place) =

@@ -9,15 +9,17 @@
 use std::mem::take;
 
 use tailrace_wire::limits::{KEY_BYTES_MAX, MIB, ROW_BYTES_MAX};
-use tailrace_wire::message::{Change, Changed, Insert, Inserted, Remove, Tag};
+use tailrace_wire::message::{
+    Change, ChangeAfter, Changed, Declined, Insert, Inserted, Remove, Tag,
+};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
 use tailrace_wire::tables::key::put_entry;
-use tailrace_wire::tables::note::{Body, HeldKey, Note, Receipt};
+use tailrace_wire::tables::note::{Body, HeldKey, Note, Origin, Receipt};
 use tailrace_wire::tables::page::{put_piece, take_piece};
 use tailrace_wire::tables::{Index, Indexlet, Table, hash};
 use tailrace_wire::{
-    EntryId, Frame, LinkId, Malformed, Offset, OpenFrame, Refusal, RowVersion, Stamp, TaskId,
-    encode,
+    EntryId, Frame, LinkId, Malformed, Message, Offset, OpenFrame, Refusal, RequestId, RowVersion,
+    Stamp, TaskId, encode,
 };
 use zerocopy::IntoBytes;
 
@@ -45,6 +47,8 @@ pub(super) struct Waiting {
 struct Write<'a> {
     link: LinkId,
     head: Change,
+    /// See [`ChangeAfter`].
+    after: Option<RequestId>,
     hash: u64,
     key: &'a [u8],
     given: &'a [u8],
@@ -55,7 +59,12 @@ struct Write<'a> {
 impl<'a> Write<'a> {
     #[inline]
     fn parse(link: LinkId, frame: Frame<'a>) -> Result<Self, Malformed> {
-        let (head, mut value): (Change, _) = frame.split()?;
+        let (head, after, mut value) = match frame.kind {
+            Change::KIND => frame.split().map(|(head, rest)| (head, None, rest))?,
+            _ => frame
+                .split()
+                .map(|(ChangeAfter { change, after }, rest)| (change, Some(after), rest))?,
+        };
         let (key, given) = (take_piece(&mut value)?, take_piece(&mut value)?);
         if !(1..=KEY_BYTES_MAX).contains(&key.len()) || value.len() > ROW_BYTES_MAX {
             return Err(Malformed("a row past the size limit"));
@@ -63,6 +72,7 @@ impl<'a> Write<'a> {
         Ok(Self {
             link,
             head,
+            after,
             hash: hash(key),
             key,
             given,
@@ -143,6 +153,14 @@ impl Tablet {
         let is_resident = origin.is_resident() && flows.has_task(TaskId(origin.client.0));
         let highest = if is_resident { Stamp::MAX } else { Stamp(self.logbook.next().0) };
         match self.receipts.recall(origin, highest) {
+            Memory::Unseen
+                if write
+                    .after
+                    .is_some_and(|request| !self.is_past(Origin { request, ..origin })) =>
+            {
+                let declined = Declined { re: write.head.to.tag, code: Refusal::Busy.code() };
+                context.outbox.send(link, VIEW, &declined, &[]);
+            }
             Memory::Unseen => return Ok(self.begin(write, frame, context)),
             Memory::Ended(code, version) => {
                 reached(Rare::RetryRecognised);
@@ -161,6 +179,13 @@ impl Tablet {
         Ok(None)
     }
 
+    /// Whether no later sending of the write can be applied. A refusal is not in the log, so a successor
+    /// might decide otherwise.
+    #[inline]
+    fn is_past(&self, write: Origin) -> bool {
+        matches!(self.receipts.recall(write, Stamp::MAX), Memory::Ended(0, _) | Memory::Obsolete)
+    }
+
     #[inline]
     fn begin(&mut self, write: Write, frame: Frame, context: &mut Context) -> Option<Wait> {
         self.last_id = self.last_id.next();
@@ -168,7 +193,7 @@ impl Tablet {
             self.logbook.fail(None, "it has used up its ids".into());
             return Some(Wait::Service);
         }
-        if let Err((refusal, why)) = self.vet(write) {
+        if let Err((refusal, why)) = self.vet(write, context) {
             self.refuse(write, refusal, &why, context);
             return None;
         }
@@ -203,7 +228,7 @@ impl Tablet {
 
     /// Decides whether the write may be made, and works out its keys.
     #[inline]
-    fn vet(&mut self, write: Write) -> Result<(), (Refusal, String)> {
+    fn vet(&mut self, write: Write, context: &Context) -> Result<(), (Refusal, String)> {
         let (old, refuse) = (self.rows.get(write.hash, write.key), |why| Err((why, String::new())));
         let (version, condition) =
             (old.map_or(RowVersion(0), |it| it.version), write.head.condition);
@@ -213,7 +238,7 @@ impl Tablet {
         {
             return refuse(Refusal::Unmet);
         }
-        if self.logbook.is_full() {
+        if self.logbook.is_full() || context.shared.is_log_full && write.value.is_some() {
             return refuse(Refusal::DiskFull);
         }
         let Some(value) = write.value else { return Ok(()) };
@@ -222,6 +247,9 @@ impl Tablet {
             || old.is_none() && self.rows.namesakes(write.hash) >= NAMESAKES_MAX
         {
             return refuse(Refusal::TabletFull);
+        }
+        if grows && !self.charge.has_room() {
+            return refuse(Refusal::OutOfMemory);
         }
         let keys = self.scratch.keys.work_out(&self.table, (value, write.given), old, self.last_id);
         keys.map_err(|why| (Refusal::Misfit, why))
@@ -236,7 +264,8 @@ impl Tablet {
         let mut shown = if refusal == Refusal::Unmet { shown } else { Offset(0) };
         // A resident tries a full tablet again. Any other refusal has to outlast a failover, or a replay
         // could get the write in behind later ones.
-        let is_final = !matches!(refusal, Refusal::DiskFull | Refusal::TabletFull);
+        let is_final =
+            !matches!(refusal, Refusal::DiskFull | Refusal::TabletFull | Refusal::OutOfMemory);
         if is_final || !receipt.origin.is_resident() {
             self.receipts.record(receipt, context.now, context.shared.tuning.receipts_max);
         }
@@ -333,6 +362,7 @@ impl Tablet {
         self.receipts.record(receipt, context.now, context.shared.tuning.receipts_max);
         self.answer(write, (0, version), "", end, context);
         self.reindex(key, old.as_ref().map(|slot| slot.row()), keys, context);
+        self.account(context);
     }
 
     /// Brings the local indexes up to date, and has the old entries of the others removed.

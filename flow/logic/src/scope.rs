@@ -39,6 +39,11 @@ impl Scope {
     }
 
     #[inline]
+    pub fn spent(&self) -> u64 {
+        self.spent.get()
+    }
+
+    #[inline]
     pub fn spend(&self, units: u64) -> Result<(), Fault> {
         self.spent.set(self.spent.get().saturating_add(units));
         if self.is_exhausted() { Err(exhausted()) } else { Ok(()) }

@@ -68,8 +68,15 @@ impl Plan {
         let operators = graph::connect(listed.into_iter().map(read).collect::<Result<_, _>>()?)?;
         let state_bytes_max = state_bytes_max.unwrap_or(STATE_BYTES);
         let (has_typed_keys, stages) = Default::default();
-        let mut plan =
-            Self { name, is_precise, state_bytes_max, has_typed_keys, operators, stages };
+        let mut plan = Self {
+            name,
+            is_precise,
+            state_bytes_max,
+            has_typed_keys,
+            time_resets: Vec::new(),
+            operators,
+            stages,
+        };
         plan.check_feedback()?;
         plan.derive_properties()?;
         plan.make_stages()?;

@@ -25,6 +25,8 @@ pub use source::{Origin, Source, Start, Timing};
 pub use stages::{Channel, Stage};
 pub use update::{Method, Rewind, Update};
 
+use tailrace_wire::time::TimeReset;
+
 pub struct Plan {
     pub name: String,
     /// Whether every entry records its task's progress, so that no output repeats.
@@ -33,6 +35,8 @@ pub struct Plan {
     pub state_bytes_max: u64,
     /// Whether `7` and `"7"` are two keys, as they are in state of version 1.
     pub has_typed_keys: bool,
+    /// Those that it corrects timestamps by. A replay must use the same, so only a restart changes them.
+    pub time_resets: Vec<TimeReset>,
     /// Each comes after its inputs.
     pub operators: Vec<Operator>,
     /// Likewise. Tasks are numbered through them.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tailrace_flow_logic::Window;
+use tailrace_wire::time::TimeReset;
 
 use crate::{Carry, Component, Contents, Graph, Instruction, Logic, Mistake, Operator, Plan, Sink};
 
@@ -133,7 +134,12 @@ impl Plan {
         let terms = ((self.is_precise, self.state_bytes_max)
             != (old.is_precise, old.state_bytes_max))
             .then(|| whole("`recovery` or `state_limit` is another".into()));
-        differences.chain(gone).chain(terms).next()
+        let time = self.new_time_reset(old).map(|_| whole("the log's time has been reset".into()));
+        differences.chain(gone).chain(terms).chain(time).next()
+    }
+
+    pub fn new_time_reset(&self, old: &Self) -> Option<TimeReset> {
+        self.time_resets.last().copied().filter(|reset| !old.time_resets.contains(reset))
     }
 
     /// A source that goes on does so from where it is.

@@ -33,6 +33,7 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
         let mut tasks = lay_out(log, &state, (&flow, 1), (plan, true)).await?;
         hold_sources(log, plan, &mut tasks, |task| flow.cursor(1, task)).await?;
         let stream = log.stream(flow.stream("definitions")).await?;
+        let files = Files { time_resets: state.time_resets.to_vec(), ..files };
         let edition = file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
         wish(log, FlowWish::Start(flow.id, stream, edition, shapes(plan))).await
     };

@@ -68,8 +68,10 @@ impl Current {
             files
                 .key_fields
                 .extend(tables.filter_map(|name| Some((name.clone(), key_field(name)?))));
+            files.time_resets = self.state.time_resets.to_vec();
         } else {
             files.key_fields = self.files.key_fields.clone();
+            files.time_resets = self.files.time_resets.clone();
         }
         match plan.filter(|plan| files == given && plan.order() == order) {
             Some(plan) => Ok((files, plan)),
@@ -100,6 +102,14 @@ impl Proposal {
     ) -> Result<Option<Self>, Trouble> {
         let current = Current::read(log, &plan.name).await?;
         current.propose((files, Some(plan)), method, Instruction::File(carry))
+    }
+
+    /// A restart that keeps all state, and takes the watermarks back to the log's time. `None` if the flow
+    /// has had one since that was last reset.
+    pub async fn follow_time(log: &Log, name: &str) -> Result<Option<Self>, Trouble> {
+        let current = Current::read(log, name).await?;
+        let files = current.files.clone();
+        current.propose((files, None), Method::Restart, Instruction::Override(Carry::Keep))
     }
 
     /// Empties the state and the watermarks, and has each source begin at `from`, or as the file says.

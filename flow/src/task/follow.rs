@@ -117,6 +117,10 @@ impl Follower {
         Ok(self.title.take_if(|its| self.checkpoints.is_none() && has_all(its)))
     }
 
+    pub fn loaded_bytes(&self) -> u64 {
+        self.checkpoints.as_ref().map_or(0, |(_, loader)| loader.bytes())
+    }
+
     /// Returns whether it has anything to load.
     pub fn refill(&mut self, context: &mut Context) -> Result<bool, Trouble> {
         Ok(self.checkpoints.as_mut().map_or(Ok(false), |(feed, _)| feed.refill(context))?)

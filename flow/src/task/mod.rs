@@ -18,6 +18,7 @@
 //! | `agreement`   | Places a head's switch                                         |
 //! | `switch`      | Turns to new logic                                             |
 //! | `rows`        | Writes to a table                                              |
+//! | `footprint`   | Keeps its state within the node's memory budget                |
 //!
 //! Whatever goes wrong, a task drops all that it has in memory and starts again from the log.
 
@@ -27,6 +28,7 @@ mod due;
 mod event_clock;
 mod feed;
 mod follow;
+mod footprint;
 mod holds;
 mod inbox;
 mod lead;
@@ -45,10 +47,12 @@ use std::sync::Arc;
 
 use tailrace_flow_plan::{Logic, Origin, Source};
 use tailrace_wire::flows::Flow;
-use tailrace_wire::{Epoch, Monotonic, Offset, TaskId};
+use tailrace_wire::memory::Charge;
+use tailrace_wire::{Epoch, Monotonic, Offset, Refusal, TaskId};
 
 use self::follow::Follower;
 pub(crate) use self::follow::claim;
+use self::footprint::Footprint;
 use self::lead::Lead;
 use self::runner::Runner;
 use self::snapshot::Snapshot;
@@ -92,11 +96,12 @@ pub(crate) struct Task {
     last_trouble: Option<String>,
     /// It starts again no sooner.
     retry_at: Monotonic,
+    footprint: Footprint,
     tuning: Tuning,
 }
 
 impl Task {
-    pub fn new(orders: Orders, tuning: Tuning) -> Self {
+    pub fn new(orders: Orders, tuning: Tuning, charge: Charge) -> Self {
         let (latest, fetching, handing_over, halt, last_trouble, retry_at) = Default::default();
         Self {
             orders,
@@ -108,6 +113,7 @@ impl Task {
             halt,
             last_trouble,
             retry_at,
+            footprint: Footprint::new(charge),
             tuning,
         }
     }
@@ -119,6 +125,11 @@ impl Task {
         notes: &mut Vec<String>,
         context: &mut Context,
     ) -> bool {
+        self.weigh();
+        if self.footprint.is_over() && matches!(self.phase, Phase::Following(_)) {
+            self.close(context);
+            self.footprint.give_up();
+        }
         let result = self.halt.take().map_or_else(|| self.advance(programs, context), Err);
         result.unwrap_or_else(|trouble| {
             let (text, Orders { flow, number, .. }) = (trouble.to_string(), &self.orders);
@@ -134,11 +145,23 @@ impl Task {
         })
     }
 
+    fn weigh(&mut self) {
+        self.footprint.set(match &self.phase {
+            Phase::Following(both) => both.0.state.store.bytes + both.1.loaded_bytes(),
+            Phase::Leading(both) => both.0.state.store.bytes,
+            Phase::Resting | Phase::Opening(_) => 0,
+        });
+    }
+
     fn advance(&mut self, programs: &Programs, context: &mut Context) -> Result<bool, Trouble> {
         loop {
             self.fetch(programs, context)?;
             self.phase = match &mut self.phase {
-                Phase::Resting if !context.has_reached(self.retry_at) => return Ok(false),
+                Phase::Resting
+                    if self.footprint.must_wait(context) || !context.has_reached(self.retry_at) =>
+                {
+                    return Ok(false);
+                }
                 Phase::Resting => {
                     self.retry_at = context.now.plus(RETRY_NS);
                     Phase::Opening(open(&self.orders, programs.clone(), self.tuning))
@@ -173,6 +196,9 @@ impl Task {
                     let (runner, lead) = &mut **both;
                     let (latest, trouble) =
                         (self.latest.as_ref().expect("it has opened"), refill(runner, context));
+                    let must_wait = self.footprint.must_wait(context);
+                    let trouble =
+                        trouble.or_else(|| must_wait.then(|| Refusal::OutOfMemory.to_string()));
                     read_snapshot(&mut self.reading_snapshot, runner, context)?;
                     lead.exchange(runner, (&self.orders, latest), trouble, context)?;
                     if let Some(epoch) =
@@ -184,20 +210,22 @@ impl Task {
                             runner.output.signal.edition,
                             self.tuning,
                         );
+                        let free_bytes = self.footprint.free_bytes();
                         self.handing_over.get_or_insert_with(|| {
                             Script::new(async move |log| {
                                 let new = programs.fetch(log, &flow, edition).await?;
                                 let old = programs
                                     .fetch(log, &flow, new.previous.ok_or("a restart of nothing")?)
                                     .await?;
-                                hand_over(log, (&flow, epoch), [old, new], tuning).await?;
+                                hand_over(log, (&flow, epoch), [old, new], tuning, free_bytes)
+                                    .await?;
                                 // The next state ends this task.
                                 log.until(|_| None).await
                             })
                         });
                         Script::poll_slot(&mut self.handing_over, context).transpose()?;
                     }
-                    return Ok(runner.can_step(true));
+                    return Ok(!must_wait && runner.can_step(true));
                 }
             };
         }
@@ -235,6 +263,7 @@ impl Task {
     pub fn compute(&mut self) {
         let units = self.tuning.slice_units;
         let result = match &mut self.phase {
+            _ if self.footprint.is_over() => return,
             Phase::Following(both) => {
                 both.1.load(4 * units).and_then(|()| both.0.run(false, units))
             }

@@ -112,9 +112,11 @@ impl Rows {
         let table = &self.table;
         let since = self.waits_since?;
         match context.session.cluster().tables.named(table) {
-            Some(_) => context
-                .has_reached(since.plus(PATIENCE_NS))
-                .then(|| format!("it waits for the table {table:?}. Is a tablet or a disk full?")),
+            Some(_) => context.has_reached(since.plus(PATIENCE_NS)).then(|| {
+                format!(
+                    "it waits for the table {table:?}. Is a tablet, a disk or a node's memory full?"
+                )
+            }),
             None => Some(format!(
                 "it waits for the table {table:?}, which has been dropped. Make it again. \
  A reset of the flow then writes the earlier rows too"

@@ -5,6 +5,7 @@ use tailrace_flow_plan::{Logic, Origin, Plan, Source};
 use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
 use tailrace_wire::tables::hash;
 use tailrace_wire::tables::note::{Body, Note};
+use tailrace_wire::time::corrected;
 use tailrace_wire::{Offset, Position, Share, record};
 
 use super::event_clock::EventClock;
@@ -102,7 +103,8 @@ impl Runner {
         reached_if(self.output.is_replaying(), Rare::InputReplayed);
         self.output.count_input();
         self.after_last_record = after;
-        let (at, mut envelope) = (self.head, envelope_of(self.head, stored, position));
+        let (at, mut envelope) =
+            (self.head, envelope_of(&self.program.plan, self.head, stored, position));
         let (appended, mut chain) = (envelope.time, chain!(self, ending.signal.watermark));
         if let Some(Change { row, .. }) = change.filter(|_| source.gives_rows) {
             let (id, offset) = (row_id(stored), stored.header.offset);
@@ -142,11 +144,17 @@ impl Runner {
 
 /// Its time is when the log ordered it.
 #[inline]
-pub(super) fn envelope_of(operator: usize, stored: record::Record, position: Position) -> Envelope {
+pub(super) fn envelope_of<'a>(
+    plan: &Plan,
+    operator: usize,
+    stored: record::Record<'a>,
+    position: Position,
+) -> Envelope<'a> {
     let (key, offset) = (stored.key(), stored.header.offset);
+    let timestamp = corrected(&plan.time_resets, stored.header.position, stored.header.timestamp);
     Envelope {
         role: Role::Event,
-        time: (stored.header.timestamp.0 / 1_000_000) as i64,
+        time: (timestamp.0 / 1_000_000) as i64,
         position,
         lane: key.map_or_else(|| hash(&offset.0.to_le_bytes()) as u32, |key| Key::new(key).lane()),
         key,

@@ -89,7 +89,7 @@ pub(super) fn review(runner: &Runner, from: Offset) -> Script<i64> {
             log.fold(streams.input, from.min(until)..until, tail, clock, move |clock, stored| {
                 let Logic::Source(source) = &program.plan.operators[at].logic else { return };
                 scope.reset();
-                let mut envelope = envelope_of(at, stored, Position(0));
+                let mut envelope = envelope_of(&program.plan, at, stored, Position(0));
                 let appended = envelope.time;
                 if read((&program.plan, source), stored, None, &mut envelope, &scope).is_ok() {
                     clock.observe(&source.timing, envelope.time, appended);

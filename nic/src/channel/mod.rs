@@ -87,7 +87,7 @@ impl Channel {
     ) -> Result<bool, Closed> {
         match self {
             Self::Tcp(socket, cipher) => {
-                socket.send(&mut outgoing.bytes, cipher.as_mut(), uring, token);
+                socket.send(&mut outgoing.bytes, cipher.as_mut(), uring, token)?;
                 socket.listen(wants_input, uring, token);
                 return Ok(false);
             }
@@ -122,6 +122,10 @@ impl Channel {
     /// Bytes that have left the link's queue but not this host's process.
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
-        if let Self::Tcp(socket, _) = self { socket.unsent_bytes() } else { 0 }
+        match self {
+            Self::Tcp(socket, _) => socket.unsent_bytes(),
+            Self::Rdma(_, pair) => pair.unsent_bytes(),
+            Self::Ring(..) | Self::Pipe(_) | Self::Loop(_) => 0,
+        }
     }
 }

@@ -54,19 +54,20 @@ impl Socket {
         cipher: Option<&mut Cipher>,
         uring: &mut Uring,
         token: Token,
-    ) {
+    ) -> Result<(), Closed> {
         let Some(mut buffer) = self.buffer.take_if(|left| !left.is_empty() || !bytes.is_empty())
         else {
-            return;
+            return Ok(());
         };
         if buffer.is_empty() {
             match cipher {
                 None => std::mem::swap(&mut buffer, bytes),
-                Some(cipher) => cipher.seal(bytes.drain(..).as_slice(), &mut buffer),
+                Some(cipher) => cipher.seal(bytes.drain(..).as_slice(), &mut buffer)?,
             }
             (self.buffer_bytes, self.sent_bytes) = (buffer.len(), 0);
         }
         uring.send(&self.fd, buffer, self.sent_bytes, Token { kind: SEND, ..token });
+        Ok(())
     }
 
     /// Notes that the peer is owed a doorbell.

@@ -107,21 +107,17 @@ impl Network {
         lock(&self.peers).1.values().cloned().collect()
     }
 
-    fn hello(&self, to: Endpoint, from: Option<NodeId>) -> Hello {
+    /// `from` is `None` for a link that serves a client.
+    pub fn hello(&self, to: Endpoint, from: Option<NodeId>) -> Hello {
         self.credentials.sign(Hello::new(lock(&self.peers).0.cluster, to, from))
     }
 
-    /// Blocks. `from` is `None` for a link that serves a client, and `pools` are its future owner's.
-    pub fn dial(
-        &self,
-        to: Endpoint,
-        from: Option<NodeId>,
-        pools: &Pools,
-    ) -> Result<Connection, Denial> {
-        let (peer, hello) = (self.peer(to.node)?, self.hello(to, from));
+    /// Blocks. `pools` are those of the link's future owner.
+    pub fn dial(&self, hello: Hello, pools: &Pools) -> Result<Connection, Denial> {
+        let peer = self.peer(hello.to)?;
         let tcp = || dial::tcp(&peer.address, &hello, &self.credentials, self.timeout);
         // News of a failure should not depend on the device that may have failed.
-        if self.transport == Transport::Tcp || to.service == Service::Herald {
+        if self.transport == Transport::Tcp || hello.service() == Some(Service::Herald) {
             return Ok(Connection::Tcp(tcp()?));
         }
         let path = self.path(&peer)?;

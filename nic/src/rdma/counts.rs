@@ -11,7 +11,7 @@ pub(super) enum Count {
     Doorbells,
     Receives,
     Completions,
-    /// Of one piece, to or from the device's memory.
+    /// Of one piece, to or from the device's memory, or on its way through TLS.
     Copies,
     SentBytes,
 }

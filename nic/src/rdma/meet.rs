@@ -9,7 +9,8 @@
 //! ```
 //!
 //! All after the hello have the layout of a `Welcome`, and a card is JSON. So the node spends
-//! nothing on RDMA before it has accepted the hello. TLS ends with the last of these messages.
+//! nothing on RDMA before it has accepted the hello. If these messages have gone by TLS, its session
+//! goes on over the queue pair, unless both cards ask for plain text.
 
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -44,6 +45,8 @@ struct Card {
     traffic_class: Option<u8>,
     depth: u32,
     receive_bytes: u32,
+    /// An end of release 0.1.0 says nothing of this, and cannot encrypt.
+    wants_plaintext: Option<bool>,
 }
 
 /// A client's link is wide in one direction only, which keeps a node's memory for each small.
@@ -79,6 +82,7 @@ impl End {
             traffic_class: settings.traffic_class,
             depth: queues.depth,
             receive_bytes: shape.receive_bytes as u32,
+            wants_plaintext: Some(settings.plaintext == Some(true)),
         };
         Ok(Self { queues, device, card })
     }
@@ -87,12 +91,21 @@ impl End {
         serde_json::to_string(&self.card).expect("it is plain data")
     }
 
-    fn connect(self, card: &str, path: Arc<Path>) -> Result<Pair, Fault> {
+    /// Also says whether the link is to be encrypted.
+    fn connect(self, card: &str, has_tls: bool, path: Arc<Path>) -> Result<(Pair, bool), Fault> {
         let is_sound =
             |card: &Card| MTUS.contains(&card.mtu) && card.depth.min(card.receive_bytes) > 0;
         let peer = serde_json::from_str(card).ok().filter(is_sound);
         let peer = peer.ok_or(Fault("the other end's RDMA address makes no sense".into()))?;
         let (own, port) = (&self.card, &self.device.port);
+        let is_sealed = match (own.wants_plaintext, peer.wants_plaintext) {
+            _ if !has_tls => false,
+            (Some(true), Some(true) | None) => false,
+            (_, Some(_)) => true,
+            (_, None) => {
+                return Err(Fault("one end is of a release that cannot encrypt RDMA".into()));
+            }
+        };
         let advice = "Set a GID index at each end, of one kind and on one network";
         if !own.gid.suits(&peer.gid) {
             return Err(Fault(format!("{port} {} cannot talk to {}. {advice}", own.gid, peer.gid)));
@@ -109,12 +122,17 @@ impl End {
             mtu: own.mtu.min(peer.mtu),
             traffic_class: traffic_class.unwrap_or(0),
         };
-        (self.queues.connect(&route, peer.depth, peer.receive_bytes as usize, path)).map_err(
-            |fault| {
-                Fault(format!("{port} {} does not reach {}: {fault}. {advice}", own.gid, peer.gid))
-            },
-        )
+        let pair = self.queues.connect(&route, peer.depth, peer.receive_bytes as usize, path);
+        pair.map(|pair| (pair, is_sealed)).map_err(|fault| {
+            Fault(format!("{port} {} does not reach {}: {fault}. {advice}", own.gid, peer.gid))
+        })
     }
+}
+
+/// The stream has carried its last message.
+fn join(Stream { socket, cipher, .. }: Stream, (mut pair, is_sealed): (Pair, bool)) -> Connection {
+    cipher.into_iter().filter(|_| is_sealed).for_each(|cipher| pair.seal_with(cipher));
+    Connection::Rdma(socket, Box::new(pair))
 }
 
 fn say(stream: &mut Stream, answer: Result<&str, &Denial>) -> io::Result<()> {
@@ -161,10 +179,10 @@ pub(crate) fn call(
         End::new(settings, pools, stream.socket.local_addr()?.ip(), shape(&hello, Side::Calling))?;
     stream.write_all(hello.by_rdma().as_bytes())?;
     let own = end.card();
-    let pair = end.connect(&hear(&mut stream)?, path)?;
+    let pair = end.connect(&hear(&mut stream)?, stream.cipher.is_some(), path)?;
     say(&mut stream, Ok(&own))?;
     hear(&mut stream)?;
-    Ok(Connection::Rdma(stream.socket, Box::new(pair)))
+    Ok(join(stream, pair))
 }
 
 /// `settings` is an error on a node that is not to use RDMA. The caller is told of any fault.
@@ -178,11 +196,10 @@ pub(crate) fn answer(
         let local = stream.socket.local_addr()?.ip();
         let end = End::new(settings?, pools, local, shape(hello, Side::Answering))?;
         say(&mut stream, Ok(&end.card()))?;
-        Ok(end.connect(&hear(&mut stream)?, Arc::default())?)
+        Ok(end.connect(&hear(&mut stream)?, stream.cipher.is_some(), Arc::default())?)
     })();
     match pair {
-        Ok(pair) => say(&mut stream, Ok(""))
-            .map(|()| Ok(Connection::Rdma(stream.socket, Box::new(pair))))?,
+        Ok(pair) => say(&mut stream, Ok("")).map(|()| Ok(join(stream, pair)))?,
         Err(Denial::NoRdma(cause)) => {
             let denial = Denial::NoRdma(format!("on node {}, {cause}", hello.to));
             say(&mut stream, Err(&denial)).map(|()| Err(denial))?

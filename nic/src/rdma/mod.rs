@@ -16,6 +16,7 @@ mod poller;
 mod pool;
 pub mod ports;
 pub(crate) mod probe;
+mod sealing;
 #[cfg_attr(not(feature = "rdma"), path = "verbs/absent.rs")]
 mod verbs;
 mod window;

@@ -21,17 +21,24 @@ use tailrace_wire::limits::RDMA_LINKS_MAX;
 use super::counts::{Count, Tally};
 use super::device::{Device, SlowToDrop};
 use super::pool::Seat;
+use super::sealing::Sealing;
 use super::verbs::QueuePair;
 use super::work::{Address, Completed, Piece, REQUESTS_MAX, Receive, Route};
 use super::{Fault, Pools, Window};
 use crate::Closed;
 use crate::buffers::Queue;
 use crate::network::Path;
+use crate::tls::Cipher;
 
 /// This end's owner now knows the link, and so whose its completions are.
 const READY: u8 = 1;
 /// This end's queue pair has failed. The other may not have noticed anything.
 const BROKEN: u8 = 2;
+
+/// What TLS adds for each piece: into rustls, where it is encrypted or decrypted in place, and out again.
+/// rustls also copies what it has decrypted into a queue of its own.
+const SEALING_COPIES: usize = 2;
+const OPENING_COPIES: usize = 3;
 
 /// Links may close faster than a device destroys their queue pairs.
 const QUEUE_PAIRS_MAX: usize = 4 * RDMA_LINKS_MAX;
@@ -108,6 +115,7 @@ impl Unpaired {
             end: self,
             used_receives: 0,
             is_ready: false,
+            sealing: None,
             tally: Tally::default(),
             path,
         })
@@ -149,6 +157,7 @@ pub struct Pair {
     used_receives: u32,
     /// Whether the other end is.
     is_ready: bool,
+    sealing: Option<Sealing>,
     tally: Tally,
     path: Arc<Path>,
 }
@@ -161,6 +170,17 @@ fn tell(socket: BorrowedFd, sign: u8) {
 impl Pair {
     pub(super) fn seat(&self) -> &Seat {
         &self.end.queues.seat
+    }
+
+    /// All that it carries will be encrypted.
+    pub(super) fn seal_with(&mut self, cipher: Cipher) {
+        self.sealing = Some(Sealing::new(cipher));
+    }
+
+    /// Bytes that it has taken, and has not yet handed to the device.
+    #[inline]
+    pub(crate) fn unsent_bytes(&self) -> usize {
+        self.sealing.as_ref().map_or(0, |sealing| sealing.unsent.pending().len())
     }
 
     /// Lets the other end send. A poller must have the link by now.
@@ -209,10 +229,16 @@ impl Pair {
         }
         let buffer = u32::from(id as u8);
         self.window.handle_message(bytes > 0, credits)?;
-        self.seat().pool.region.read(self.end.receive_offset(buffer), bytes, &mut inbox.bytes);
+        let (region, offset) = (&self.end.queues.seat.pool.region, self.end.receive_offset(buffer));
         self.used_receives |= 1 << buffer;
         self.tally.add(Count::Copies, usize::from(bytes > 0));
-        Ok(())
+        let Some(sealing) = &mut self.sealing else {
+            region.read(offset, bytes, &mut inbox.bytes);
+            return Ok(());
+        };
+        region.read(offset, bytes, &mut sealing.received);
+        self.tally.add(Count::Copies, OPENING_COPIES * usize::from(bytes > 0));
+        Ok(sealing.open(&mut inbox.bytes)?)
     }
 
     /// Sends what the window allows of `outgoing`, with one doorbell. Returns how many bytes that is.
@@ -223,7 +249,34 @@ impl Pair {
         wants_input: bool,
         socket: BorrowedFd,
     ) -> Result<usize, Closed> {
-        self.post(outgoing, wants_input).map_err(|fault| self.fail_here(fault, socket))
+        let Some(mut sealing) = self.sealing.take() else {
+            return self.post(outgoing, wants_input).map_err(|fault| self.fail_here(fault, socket));
+        };
+        let taken = self.post_sealed(&mut sealing, outgoing, wants_input, socket);
+        self.sealing = Some(sealing);
+        taken
+    }
+
+    /// Goes on until the window is full, since only a completion leads to the next flush.
+    #[inline]
+    fn post_sealed(
+        &mut self,
+        sealing: &mut Sealing,
+        outgoing: &[u8],
+        wants_input: bool,
+        socket: BorrowedFd,
+    ) -> Result<usize, Closed> {
+        let mut taken = 0;
+        loop {
+            let sealed = sealing.seal(&outgoing[taken..])?;
+            taken += sealed;
+            self.tally.add(Count::Copies, SEALING_COPIES * sealed.div_ceil(self.piece_bytes));
+            let sent = self.post(sealing.unsent.pending(), wants_input);
+            sealing.unsent.advance(sent.map_err(|fault| self.fail_here(fault, socket))?);
+            if taken == outgoing.len() || !sealing.unsent.pending().is_empty() {
+                return Ok(taken);
+            }
+        }
     }
 
     #[inline]

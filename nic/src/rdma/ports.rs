@@ -18,6 +18,8 @@ pub struct Settings {
     pub gid_index: Option<u8>,
     pub mtu: Option<u32>,
     pub traffic_class: Option<u8>,
+    /// Leaves a link unencrypted in spite of credentials, if its other end asks for that too.
+    pub plaintext: Option<bool>,
 }
 
 impl Settings {
@@ -29,6 +31,7 @@ impl Settings {
             gid_index: self.gid_index.or(defaults.gid_index),
             mtu: self.mtu.or(defaults.mtu),
             traffic_class: self.traffic_class.or(defaults.traffic_class),
+            plaintext: self.plaintext.or(defaults.plaintext),
         }
     }
 

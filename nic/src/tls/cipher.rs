@@ -24,14 +24,15 @@ impl Cipher {
         super::named_in(self.0.peer_certificates()?.first()?)
     }
 
-    /// Appends to `sealed` the records for `plain`, after any that TLS itself has to send.
+    /// Appends to `sealed` the records for `plain`, after any that TLS itself has to send. It fails once
+    /// the other end has broken the protocol.
     #[inline]
-    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) {
-        let is_memory = "it writes to memory, without a limit";
-        self.0.writer().write_all(plain).expect(is_memory);
+    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
+        self.0.writer().write_all(plain)?;
         while self.0.wants_write() {
-            self.0.write_tls(sealed).expect(is_memory);
+            self.0.write_tls(sealed)?;
         }
+        Ok(())
     }
 
     /// The next `seal` says that no more will follow.

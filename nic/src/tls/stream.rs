@@ -47,7 +47,7 @@ impl Stream {
 
     fn send_sealed(&mut self, plain: &[u8]) -> io::Result<()> {
         let mut sealed = Vec::new();
-        self.cipher.iter_mut().for_each(|cipher| cipher.seal(plain, &mut sealed));
+        self.cipher.iter_mut().try_for_each(|cipher| cipher.seal(plain, &mut sealed))?;
         self.socket.write_all(&sealed)
     }
 }

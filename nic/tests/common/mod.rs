@@ -203,7 +203,7 @@ pub struct Client {
 impl Client {
     pub fn dial(&self) -> Connection {
         match &self.way {
-            Ok(network) => network.dial(AGENT, None, &self.pools).unwrap(),
+            Ok(network) => network.dial(network.hello(AGENT, None), &self.pools).unwrap(),
             Err(dir) => dial::ring(
                 dir,
                 &Hello::new(ClusterId(1), AGENT, None),

@@ -93,6 +93,10 @@ pub struct History {
     pub gaps: Vec<Gap>,
     /// By stream.
     pub trims: BTreeMap<u64, Trim>,
+    /// For each reset of the log's time, a position and the time that no earlier record counts as later than.
+    pub time_resets: Vec<(u64, u64)>,
+    /// The latest time that a majority's clocks have shown, where that is known.
+    pub timestamp_max: Option<u64>,
     /// The whole log, read after everything else. It may still show records that are trimmed.
     pub log: Reading,
 }
@@ -108,6 +112,7 @@ pub enum Promise {
     ConditionHolds,
     FencedWriterStops,
     TrimmedOnlyAsAsked,
+    TimeFollowsMajority,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

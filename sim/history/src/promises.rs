@@ -26,6 +26,7 @@ pub(crate) fn check(history: &History) -> Vec<Violation> {
         (Promise::TailCovers, tail_covers(history, &places)),
         (Promise::HonestFailure, honest_failure(history, &places)),
         (Promise::NoSilentSkip, no_silent_skip(history)),
+        (Promise::TimeFollowsMajority, time_follows_majority(history)),
         (Promise::ConditionHolds, condition_holds(history)),
         (Promise::FencedWriterStops, fenced_writer_stops(history)),
         (Promise::TrimmedOnlyAsAsked, trimmed_only_as_asked(history)),
@@ -137,7 +138,21 @@ fn one_position_one_record(history: &History) -> Checked {
         let before = offsets.insert(seen.stream, seen.offset);
         require!(before < Some(seen.offset), "{seen:?} has an offset that was used before");
     }
-    require!(history.log.records().map(|seen| seen.timestamp).is_sorted(), "a timestamp falls");
+    Ok(())
+}
+
+/// Timestamps fall only at a reset, and are never ahead of what a majority's clocks have shown.
+fn time_follows_majority(history: &History) -> Checked {
+    let time = |seen: &Seen| {
+        let later = history.time_resets.iter().filter(|(position, _)| seen.position < *position);
+        later.map(|&(_, time)| time).fold(seen.timestamp, u64::min)
+    };
+    require!(history.log.records().map(time).is_sorted(), "a timestamp falls");
+    let ahead = history
+        .log
+        .records()
+        .find(|seen| history.timestamp_max.is_some_and(|max| seen.timestamp > max));
+    require!(ahead.is_none(), "{ahead:?} is later than {:?}", history.timestamp_max);
     Ok(())
 }
 

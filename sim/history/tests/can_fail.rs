@@ -78,6 +78,20 @@ fn a_position_with_two_records_is_caught() {
 }
 
 #[test]
+fn a_timestamp_that_falls_or_is_ahead_of_the_clocks_is_caught() {
+    let stamped = |at: usize, resets: &[(u64, u64)], timestamp_max| {
+        changed(|it| {
+            let Item::Record(seen) = &mut it.log.items[at] else { panic!() };
+            seen.timestamp = 9;
+            (it.time_resets, it.timestamp_max) = (resets.into(), timestamp_max);
+        })
+    };
+    assert_eq!(stamped(1, &[], None), [TimeFollowsMajority]);
+    assert_eq!(stamped(1, &[(2, 0)], None), []);
+    assert_eq!(stamped(3, &[], Some(8)), [TimeFollowsMajority]);
+}
+
+#[test]
 fn a_short_or_falling_tail_is_caught() {
     let tail = |began, position| Tail { began, ended: began, position };
     assert_eq!(changed(|it| it.tails = vec![tail(1, 2), tail(6, 3)]), []);

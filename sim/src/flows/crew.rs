@@ -10,6 +10,7 @@ use tailrace_client_machines::{Paths, Session};
 use tailrace_flow::{Context, Log, Script, Trouble, Tuning, Worker};
 use tailrace_wire::{ClusterState, Monotonic, Outbox};
 
+use crate::node::Process;
 use crate::random::Random;
 use crate::trial::Failure;
 use crate::world::{MS, Party, US, World, node_of};
@@ -75,11 +76,13 @@ impl World {
     pub(crate) fn tend_worker(&mut self, client: Party) -> bool {
         let crew = &mut self.clients[client - self.nodes.len()].crew;
         let Some((node, tuning, worker)) = &mut crew.worker else { return true };
-        let boot = self.nodes[*node].boot().filter(|_| self.nodes[*node].is_running());
-        boot.map(|boot| {
-            worker.get_or_insert_with(|| Worker::new(node_of(*node), boot, (0, 1), *tuning))
-        })
-        .is_some()
+        let Some(Process { setup, is_paused: false, .. }) = &self.nodes[*node].process else {
+            return false;
+        };
+        worker.get_or_insert_with(|| {
+            Worker::new(setup.node, setup.boot, (0, 1), *tuning, setup.memory.clone())
+        });
+        true
     }
 
     pub(crate) fn tell_worker(&mut self, node: Party, state: &Arc<ClusterState>) {

@@ -204,7 +204,13 @@ impl User {
             use Refusal::*;
             matches!(
                 refusal,
-                DiskFull | Forgotten | NoSuchIndex | NameTaken | BadDefinition | Damaged
+                DiskFull
+                    | OutOfMemory
+                    | Forgotten
+                    | NoSuchIndex
+                    | NameTaken
+                    | BadDefinition
+                    | Damaged
             )
         };
         if !refusal.is_none_or(is_expected) {

@@ -10,6 +10,9 @@ use crate::world::MS;
 /// Only streams whose names start so are ever trimmed. Nothing excuses a loss in the others.
 pub(super) const PASSING: &str = "passing-";
 
+/// The others may be given this age, a day, which no run reaches unless a clock is believed.
+pub(crate) const LASTING_AGE: u64 = 86_400_000 * MS;
+
 #[derive(Default)]
 pub(super) struct Keeping {
     /// With whether it is the listing that comes before each amendment.
@@ -37,6 +40,12 @@ impl Keeping {
         let Some(answer) = turn.session.take_answer(request) else { return };
         (self.asked, self.due) = (None, turn.after_pause() + turn.random.spread(MS..500 * MS));
         if let (Ok(Answer::Streams { version, mut page, .. }), true) = (answer, is_listing) {
+            let mut lasting = page.iter().filter(|stream| !stream.name.starts_with(PASSING));
+            if let Some(stream) = lasting.find(|stream| stream.facts.retention.age_ns == 0) {
+                let retain = Amendment::Retain(Retention { age_ns: LASTING_AGE, bytes: 0 });
+                let question = Question::amend(stream.facts.stream, version, retain);
+                return self.asked = Some((turn.session.ask(question), false));
+            }
             page.retain(|stream| stream.name.starts_with(PASSING));
             let stream = page.get(turn.random.below(page.len().max(1)));
             self.asked = stream.map(|stream| (amend(turn, stream.facts, version), false));

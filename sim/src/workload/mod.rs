@@ -11,6 +11,7 @@ use tailrace_history::History;
 use tailrace_wire::{Offset, Outbox, StreamId};
 
 use self::keeping::Keeping;
+pub(crate) use self::keeping::LASTING_AGE;
 use self::reading::Reading;
 pub(crate) use self::reading::take_items;
 use self::writing::Writing;

@@ -258,7 +258,8 @@ fn timestamps_never_fall_even_if_the_next_leaders_clock_is_behind() {
     scene.crash(&[LEADER], Crash::Kill);
     scene.append(b"b");
     let (records, _) = scene.read();
-    assert_eq!(records[1].0.timestamp, records[0].0.timestamp);
+    let elapsed_ns = records[1].0.timestamp.0.checked_sub(records[0].0.timestamp.0);
+    assert!(elapsed_ns.unwrap() < 500 * MS);
 }
 
 #[test]

@@ -60,17 +60,17 @@ fn is_caught_by(bug: Bug, schedule: fn(&mut World)) {
 
 #[test]
 fn a_record_exposed_before_all_followers_ack_is_caught() {
-    is_caught(Bug::ExposeBeforeAllAcks, 475);
+    is_caught(Bug::ExposeBeforeAllAcks, 75);
 }
 
 #[test]
 fn acks_added_across_views_are_caught() {
-    is_caught(Bug::AddAcksAcrossViews, 1133);
+    is_caught(Bug::AddAcksAcrossViews, 388);
 }
 
 #[test]
 fn state_merged_at_install_is_caught() {
-    is_caught(Bug::MergeAtInstall, 1167);
+    is_caught(Bug::MergeAtInstall, 650);
 }
 
 #[test]
@@ -100,12 +100,27 @@ fn a_view_started_before_its_commit_is_caught() {
 
 #[test]
 fn an_emptied_member_as_the_source_is_caught() {
-    is_caught(Bug::EmptiedSource, 30);
+    is_caught(Bug::EmptiedSource, 21);
 }
 
 #[test]
 fn an_ack_before_the_sync_is_caught() {
-    is_caught(Bug::AckBeforeSync, 182);
+    is_caught(Bug::AckBeforeSync, 24);
+}
+
+#[test]
+fn an_old_copy_of_a_directory_that_is_trusted_is_caught() {
+    is_caught(Bug::TrustOldCopy, 197);
+}
+
+#[test]
+fn a_leader_that_goes_by_its_own_clock_is_caught() {
+    is_caught(Bug::TrustOwnClock, 24);
+}
+
+#[test]
+fn retention_that_follows_a_jump_of_all_clocks_is_caught() {
+    is_caught(Bug::RetainByAgreedTime, 2);
 }
 
 #[test]

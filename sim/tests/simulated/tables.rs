@@ -233,3 +233,40 @@ fn no_changed_frame_makes_a_steward_or_its_client_panic() {
     }
     assert!(refused > 100, "{refused}");
 }
+
+#[test]
+fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
+    use tailrace_client_machines::tables::{Gets, Job, Wishing};
+    use tailrace_wire::tables::{TableSpec, Wish};
+
+    let mut world = World::new(Shape::new(Memory, 1), 1);
+    let [admin, reader] =
+        [1000, 5].map(|ticks| world.add_client(Paths { locals: Vec::new(), direct: true }, ticks));
+    let wish = |world: &mut World, client, wish| {
+        world.await_job(client, |session| Wishing::start(session, wish)).unwrap().unwrap()
+    };
+    let spec =
+        TableSpec { name: "t".into(), key_field: None, tablets: Some(3), tablet_bytes: 1 << 30 };
+    world.run_for(1500 * MS);
+    wish(&mut world, admin, Some(Wish::CreateTable(spec)));
+    wish(&mut world, reader, None);
+    let table = world.state().tables.named("t").unwrap().clone();
+    let mut keys = (0..u8::MAX).map(|byte| [byte]);
+    let seat = |key: &[u8; 1]| {
+        party(table.tablets[table.tablet_of(tailrace_wire::tables::hash(key))].seat.node)
+    };
+    let key = keys.find(|key| seat(key) == FOLLOWER).unwrap();
+    let is_served = |world: &mut World| {
+        let mut get = Gets::start(world.session(reader), table.id, [&key[..]]).unwrap();
+        let mut result = None;
+        assert!(world.run_until(60_000 * MS, |world| {
+            result = get.poll(world.session(reader));
+            result.is_some()
+        }));
+        result.unwrap().is_ok()
+    };
+    assert!(is_served(&mut world));
+    world.inflict(&Fault::partition(&[FOLLOWER, reader], world.parties()));
+    wish(&mut world, admin, Some(Wish::DropTable(table.id)));
+    assert!(!is_served(&mut world));
+}

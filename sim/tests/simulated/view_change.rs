@@ -197,6 +197,25 @@ fn a_gap_takes_no_records_that_a_hung_disk_may_have() {
 }
 
 #[test]
+fn an_old_copy_that_has_a_member_down_still_gives_that_a_moment_to_start() {
+    let mut scene = Scene::new(Disk);
+    scene.append(b"first");
+    scene.crash(&[FOLLOWER], Crash::CleanStop);
+    scene.run_for(1000 * MS);
+    scene.copy_directory(LEADER);
+    scene.crash(&[SPARE], Crash::CleanStop);
+    scene.start(FOLLOWER);
+    scene.append(b"second");
+    scene.run_for(1000 * MS);
+    scene.crash(&[LEADER, FOLLOWER], Crash::CleanStop);
+    scene.inflict(&Fault::GoBack(LEADER));
+    [LEADER, SPARE].iter().for_each(|&node| scene.start(node));
+    scene.run_for(1500 * MS);
+    scene.start(FOLLOWER);
+    assert_eq!(scene.values(), [&b"first"[..], b"second"]);
+}
+
+#[test]
 fn a_member_that_does_not_return_is_waited_for_until_its_loss_is_accepted() {
     let mut scene = Scene::new(Memory);
     assert!(!scene.accept_loss());
@@ -206,7 +225,7 @@ fn a_member_that_does_not_return_is_waited_for_until_its_loss_is_accepted() {
     scene.crash(&ALL, Crash::Kill);
     [LEADER, SPARE].iter().for_each(|&node| scene.start(node));
     scene.run_for(1500 * MS);
-    assert_eq!(scene.trouble(), "the controller gives node 2 a moment to start");
+    assert_eq!(scene.controller(), None);
     assert!(!scene.accept_loss());
     scene.run_for(10_000 * MS);
     assert!(scene.trouble().starts_with("only node 2 may still have"), "{}", scene.trouble());
@@ -249,4 +268,20 @@ fn an_install_that_hangs_is_given_up_for_another_member() {
     scene.crash(&[LEADER], Crash::Kill);
     scene.append(b"a");
     assert_eq!((scene.sequencers(), scene.state().attempt), (vec![FOLLOWER, 3], ViewNumber(3)));
+}
+
+#[test]
+fn after_a_gap_the_only_node_with_the_names_is_waited_for_even_if_it_fails_again() {
+    let mut scene =
+        Scene::of(tailrace_sim::Shape { nodes: 3, ..tailrace_sim::Shape::new(Memory, 0) });
+    scene.append(b"a");
+    scene.run();
+    scene.set_trap(tailrace_sim::Moment::Installing, |_| Fault::Crash(vec![LEADER], Crash::Kill));
+    scene.crash(&[LEADER], Crash::Kill);
+    scene.start(LEADER);
+    scene.run_for(5000 * MS);
+    assert!(scene.trouble().contains("the latest names"), "{}", scene.trouble());
+    scene.start(LEADER);
+    let found = scene.ask(Question::FindStream { name: "s".into(), create: false });
+    assert_eq!(found, tailrace_client_machines::Answer::StreamFound(scene.stream));
 }

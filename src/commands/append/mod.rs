@@ -89,7 +89,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let file_lines = file.metadata()?.is_file().then(open_lines).transpose();
     let file_lines = file_lines.map_err(|error| anyhow!("{error:#}. Nothing was appended"))?;
     let client = arguments.connection.connect()?;
-    let stream = client.create_stream(&arguments.stream)?;
+    let stream = match arguments.if_offset {
+        // A new stream could not meet the condition.
+        Some(1..) => super::stream::find(&client, &arguments.stream)?,
+        _ => client.create_stream(&arguments.stream)?,
+    };
     let writer = match (arguments.take_over, arguments.exclusive) {
         (true, _) => client.take_over(&stream),
         (_, true) => client.exclusive_writer(&stream),

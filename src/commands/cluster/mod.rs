@@ -2,6 +2,7 @@
 
 mod nodes;
 mod shards;
+mod time;
 
 use anyhow::{Context, Result};
 use tailrace_wire::{Gap, NodeId, ShardId};
@@ -48,6 +49,11 @@ pub enum Command {
     /// The log is kept as far as the shards that are up have it. All positions after that become a
     /// gap, even if a lost node comes back after all.
     AcceptLoss(Connection),
+    /// Make the log go by the nodes' clocks again, after a leap of all. First see that they are right
+    ///
+    /// Timestamps that lie ahead count as now from here on, and every flow is restarted with its state and
+    /// with its watermarks taken back. Retention by age takes the clocks at their word.
+    ResetTime(Connection),
 }
 
 #[derive(clap::Args)]
@@ -78,6 +84,7 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Restart(connection) => nodes::restart(&mut Petitioner::new(connection)?),
         Command::AddShard(arguments) => shards::add(arguments),
         Command::RetireShard { id, connection } => shards::retire(ShardId(*id), connection),
+        Command::ResetTime(connection) => time::reset(connection),
         Command::AcceptLoss(connection) => accept_loss(&mut Petitioner::new(connection)?),
     }
 }

@@ -16,7 +16,7 @@ pub struct AddShard {
     /// The nodes to hold it [default: the least loaded that are up]
     #[arg(long, value_name = "ID[,...]", value_delimiter = ',')]
     nodes: Vec<u32>,
-    /// Keep its records in a new stream on these NATS servers. --nodes then names its one gateway
+    /// Keep its records in a new stream on these NATS servers, which may be tls:// too. --nodes then names its one gateway
     #[arg(long, value_name = "nats://HOST:PORT[,...]", value_delimiter = ',', value_parser = Server)]
     jetstream: Vec<String>,
     /// Print one JSON object
@@ -76,38 +76,33 @@ pub fn add(AddShard { nodes, jetstream, json, connection }: &AddShard) -> Result
 }
 
 /// A gateway never makes a stream, so that one which has been lost cannot pass for empty.
-#[cfg(feature = "jetstream")]
 fn add_on_jetstream(
     connection: &Connection,
     nodes: Vec<NodeId>,
     servers: &[String],
 ) -> Result<Option<ShardId>> {
+    let petitioner = Petitioner::new(connection)?;
     let stream =
-        format!("tailrace-{}-{:08x}", connection.directory()?.map.cluster, getrandom::u32()?);
+        format!("{}{:08x}", BlackBox::prefix(petitioner.survey.map.cluster), getrandom::u32()?);
+    let node = petitioner.controller()?;
     let black_box = BlackBox::JetStream { servers: servers.into(), stream: stream.clone() };
-    let copies = tailrace_jetstream::create(&black_box, connection.timeout).map_err(|error| {
+    let copies = node.create_black_box(&black_box).map_err(|error| {
         let servers = servers.join(",");
         anyhow::anyhow!(
             "cannot create a stream at {servers}: {error}. Check that the servers run with \
-             JetStream on, and that three are up if they are a cluster"
+             JetStream on, that three are up if they are a cluster, and that a [[jetstream]] table of the \
+             nodes' config lists them all if they ask for credentials"
         )
     })?;
     let outcome =
         ask(connection, &Petition::AddShard { nodes, black_box: Some(black_box.clone()) });
     match outcome {
-        Err(_) if tailrace_jetstream::delete(&black_box, connection.timeout).is_ok() => {}
+        Err(_) if node.delete_black_box(&black_box).is_ok() => {}
         Err(_) => note(format_args!("the empty stream {stream} is left on the NATS servers")),
         Ok(_) if copies == 1 => note("the NATS server is in no cluster, so it has the only copy"),
         Ok(_) => {}
     }
     outcome
-}
-
-#[cfg(not(feature = "jetstream"))]
-fn add_on_jetstream(_: &Connection, _: Vec<NodeId>, _: &[String]) -> Result<Option<ShardId>> {
-    anyhow::bail!(
-        "this tailrace was built without JetStream. Build it and the nodes with `--features jetstream`"
-    )
 }
 
 pub fn retire(id: ShardId, connection: &Connection) -> Result<()> {

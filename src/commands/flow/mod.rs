@@ -13,6 +13,7 @@ use tailrace_client::{Client, internal};
 use tailrace_flow::{Context, Log, Script, Trouble, admin};
 use tailrace_wire::flows::Flow;
 
+pub use self::update::now;
 use crate::connection::Connection;
 use crate::output::{counted, note, spinner, stdout};
 

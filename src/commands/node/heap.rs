@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
 /// Each heap is locked while it is searched, so this is rare.
 pub const RELEASE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -14,6 +16,17 @@ pub fn release() {
     // SAFETY: It takes no pointer, and touches only memory that is free.
     unsafe {
         nix::libc::malloc_trim(0);
+    }
+}
+
+/// glibc reserves 64 MiB of addresses for each thread's heap, which would use up a limit on those. Call it
+/// before any thread starts.
+#[allow(unsafe_code)]
+pub fn share_if_addresses_are_limited() {
+    #[cfg(target_env = "gnu")]
+    if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(limit, _)| limit != RLIM_INFINITY) {
+        // SAFETY: It takes no pointer, and only sets a number that later allocations read.
+        unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
     }
 }
 

@@ -1,12 +1,13 @@
 //! `tailrace node`
 
 mod heap;
+mod jetstream;
 pub mod listen;
 mod log;
+mod memory;
 
 use std::env;
 use std::net::IpAddr;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,8 +24,11 @@ use tailrace_dataplane::{ControlPort, Dataplane, Handle, Settings, Setup, Tuning
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_nic::{Network, Transport, rdma};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{BlackBox, Boot, Charter, ClusterMap, ClusterState, NodeId};
+use tailrace_wire::memory::MemoryBudget;
+use tailrace_wire::{Boot, Charter, ClusterMap, ClusterState, NodeId, NodeInfo};
 
+use self::jetstream::JetStream;
+use crate::backup::catalog::Copier;
 use crate::config::Config;
 use crate::metrics::Exporter;
 use crate::{credentials, data_dir, signals, workers};
@@ -34,10 +38,6 @@ const HANDSHAKE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 const WORKERS: usize = 4;
 /// The usual limit. RDMA needs more, and so would registered buffers.
 pub const MEMLOCK_BYTES_USUAL: u64 = 8 << 20;
-const ADAPTER: Option<fn(&BlackBox, UnixStream)> = cfg_select! {
-    feature = "jetstream" => Some(tailrace_jetstream::serve),
-    _ => None,
-};
 
 #[derive(clap::Args, Clone)]
 pub struct Arguments {
@@ -81,6 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn serve(arguments: &Arguments, program: &Path) -> Result<Option<End>> {
+    heap::share_if_addresses_are_limited();
     // A write past `ulimit -f` then fails like any other.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
     // Whoever can read the files needs no token.
@@ -115,18 +116,36 @@ fn serve(arguments: &Arguments, program: &Path) -> Result<Option<End>> {
 
     let (boot, tuning, control) =
         (Boot(getrandom::u64()?), Tuning::new(map.durability), Control::default());
-    let (incarnation, has_jetstream) = (vault.incarnation(), ADAPTER.is_some());
-    let mut setup = Setup { node, incarnation, boot, map: map.clone(), tuning, has_jetstream };
-    // So that it can tell a client that it is starting, however long that takes.
-    Arc::make_mut(&mut setup.map.state).tokens =
-        vault.state().map(|state| state.tokens.clone()).unwrap_or_default();
+    let (incarnation, has_jetstream) = (vault.incarnation(), jetstream::IS_BUILT_IN);
+    let host = map.node(node).map(NodeInfo::host);
+    let neighbours = map.configured.iter().filter(|its| Some(its.host()) == host).count();
+    let memory_bytes =
+        config.memory_bytes(own)?.map_or_else(|| memory::default_budget_bytes(neighbours), Ok)?;
+    let memory = MemoryBudget::new(memory_bytes);
+    let setup = Setup {
+        node,
+        incarnation,
+        boot,
+        map: map.clone(),
+        tuning,
+        memory: memory.clone(),
+        has_jetstream,
+    };
     let (dir, polling) = (path.clone(), config.polling);
-    let settings = Settings { setup, dir, cpus: cpus.clone(), polling, network, adapter: ADAPTER };
+    let black_boxes = Arc::new(JetStream(config.logins(&arguments.config)));
+    let settings =
+        Settings { setup, dir, cpus: cpus.clone(), polling, network, adapter: black_boxes.clone() };
     let client = workers::client(&own.address, credentials.clone());
     let exporter = Box::new(Exporter::new(client.clone(), path.clone(), log.dropped.clone()));
     let (port, on_failure) = (control.port(), stop.clone());
-    let mut dataplane =
-        Dataplane::listen(settings, listener, Box::new(ToControl(control.port())), exporter)?;
+    let saved = vault.state().cloned();
+    let mut dataplane = Dataplane::listen(
+        settings,
+        saved,
+        listener,
+        Box::new(ToControl(control.port())),
+        exporter,
+    )?;
     dataplane.open(move || _ = on_failure.send(Signal::SIGTERM))?;
     dataplane.serve();
 
@@ -135,19 +154,40 @@ fn serve(arguments: &Arguments, program: &Path) -> Result<Option<End>> {
     let count = own.workers.map_or(spare.len().clamp(1, WORKERS), |count| count.get().into());
     // Tied to one CPU, a worker could not get out of any other thread's way.
     let spare = if spare.len() > 1 { spare } else { Vec::new() };
-    let workers = workers::start(workers::Settings { node, boot, client, count, cpus: spare })?;
+    let copier = Copier::start(node, client.clone(), path.clone())?;
+    let workers =
+        workers::start(workers::Settings { node, boot, client, count, memory, cpus: spare })?;
 
     let end = Arc::new(Mutex::new(None));
     let start = (arguments.clone(), program.to_owned(), map.charter());
-    let to_node =
-        FromControl { dataplane: dataplane.handle(), workers, end: end.clone(), stop, start };
+    let to_node = FromControl {
+        dataplane: dataplane.handle(),
+        workers,
+        copier,
+        end: end.clone(),
+        stop,
+        start,
+    };
     let (cores, is_guarded) = (cpus.len(), credentials.has_tls());
-    let settings =
-        tailrace_control::Settings { node, boot, map, cores, credentials, failure_timeout };
+    let settings = tailrace_control::Settings {
+        node,
+        boot,
+        map,
+        cores,
+        credentials,
+        failure_timeout,
+        black_boxes,
+    };
     control.start(settings, vault, Box::new(to_node)).context("cannot start the control plane")?;
     let (release, security) =
         (env!("CARGO_PKG_VERSION"), if is_guarded { "TLS and tokens" } else { "none" });
-    tracing::info!(release, security, "node {node} serves on {}, with CPUs {cpus:?}", own.address);
+    tracing::info!(
+        release,
+        security,
+        memory_mib = memory_bytes >> 20,
+        "node {node} serves on {}, with CPUs {cpus:?}",
+        own.address
+    );
 
     while stops.recv_timeout(heap::RELEASE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
         heap::release();
@@ -187,6 +227,7 @@ impl ControlPort for ToControl {
 struct FromControl {
     dataplane: Handle,
     workers: Sender<Arc<ClusterState>>,
+    copier: Copier,
     end: Arc<Mutex<Option<End>>>,
     stop: Sender<Signal>,
     /// What the node was started with.
@@ -215,6 +256,7 @@ impl FromControl {
 impl tailrace_control::Node for FromControl {
     fn direct(&self, directive: &Directive) {
         self.dataplane.direct(directive);
+        self.copier.handle_directive(directive);
         if let Directive::State(state) = directive {
             _ = self.workers.send(state.clone());
         }

@@ -1,24 +1,35 @@
-//! Keeps a cursor just behind what has been printed, so that a read which is cut short repeats a
+//! Keeps a cursor just behind what has been taken from standard output, so that a read which is cut short repeats a
 //! little and never skips.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use anyhow::{Context, Result};
 use tailrace_client::{Client, Stream};
 
+use super::outlet::Outlet;
 use crate::output::note;
 use crate::signals;
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(200);
+const LOOK_MS: u16 = 2;
+
+/// Whoever has taken this many bytes of the output has had every record below the offset.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub bytes: u64,
+    pub offset: u64,
+}
 
 pub struct Bookmark {
     client: Client,
     stream: Option<Stream>,
     name: String,
-    printed: AtomicU64,
+    outlet: Arc<Outlet>,
+    /// The last that has been passed, and those after it.
+    marks: Mutex<VecDeque<Mark>>,
     /// Held through a save, so that saves keep their order.
     saved: Mutex<Option<u64>>,
 }
@@ -43,22 +54,56 @@ pub fn keep_saved() -> Result<Arc<OnceLock<Bookmark>>> {
 }
 
 impl Bookmark {
-    pub fn new(client: Client, stream: Option<Stream>, name: String, offset: u64) -> Self {
-        Self { client, stream, name, printed: offset.into(), saved: None.into() }
+    pub fn new(
+        client: Client,
+        stream: Option<Stream>,
+        name: String,
+        offset: u64,
+        outlet: Arc<Outlet>,
+    ) -> Self {
+        let marks = Mutex::new([Mark { bytes: 0, offset }].into());
+        Self { client, stream, name, outlet, marks, saved: None.into() }
     }
 
-    /// All below `offset` has been printed.
-    pub fn move_to(&self, offset: u64) {
-        self.printed.store(offset, Ordering::Relaxed);
+    /// Returns the offset that it has got to.
+    pub fn add(&self, new: impl IntoIterator<Item = Mark>) -> Result<u64> {
+        let (taken_bytes, mut marks) =
+            (self.outlet.taken_bytes()?, self.marks.lock().expect("no holder panics"));
+        marks.extend(new);
+        let passed = marks.partition_point(|mark| mark.bytes <= taken_bytes);
+        marks.drain(..passed.saturating_sub(1));
+        Ok(marks[0].offset)
+    }
+
+    /// Until the pipe is empty or closed. A program that has started this one may be waiting for its end before it
+    /// reads on, so that gets only `patience` for each piece.
+    pub fn await_reader(&self, patience: Duration) -> Result<()> {
+        let (mut last_bytes, mut since) = (self.outlet.taken_bytes()?, Instant::now());
+        while last_bytes < self.outlet.written_bytes() && !self.outlet.await_close(LOOK_MS) {
+            let taken_bytes = self.outlet.taken_bytes()?;
+            if taken_bytes > last_bytes {
+                (last_bytes, since) = (taken_bytes, Instant::now());
+            } else if since.elapsed() > patience {
+                if self.outlet.may_be_read_by_an_ancestor() {
+                    note(format_args!(
+                        "some output has not been read, so cursor {} stays before that",
+                        self.name
+                    ));
+                    break;
+                }
+                since = Instant::now();
+            }
+        }
+        Ok(())
     }
 
     pub fn save(&self) -> Result<()> {
         let mut saved = self.saved.lock().expect("no holder panics");
-        let printed = self.printed.load(Ordering::Relaxed);
-        if *saved != Some(printed) {
-            (self.client.set_cursor(self.stream.as_ref(), &self.name, printed))
-                .with_context(|| format!("cannot move cursor {} to {printed}", self.name))?;
-            *saved = Some(printed);
+        let taken = self.add([])?;
+        if *saved != Some(taken) {
+            (self.client.set_cursor(self.stream.as_ref(), &self.name, taken))
+                .with_context(|| format!("cannot move cursor {} to {taken}", self.name))?;
+            *saved = Some(taken);
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! `tailrace read`
 
 mod bookmark;
+mod outlet;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -10,10 +12,11 @@ use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use tailrace_client::{Client, ErrorKind, Read, Reader, Record, Stream};
 
-use self::bookmark::Bookmark;
+use self::bookmark::{Bookmark, Mark};
+use self::outlet::Outlet;
 use crate::connection::{Connection, stream_name};
 use crate::json_record::Printed;
-use crate::output::{Stdout, counted, json_line, note, progress, stdout};
+use crate::output::{BUFFER_BYTES, counted, json_line, note, progress};
 use crate::values::{cursor_name, moment, separator};
 
 const PROGRESS_RECORDS: u64 = 1024;
@@ -61,20 +64,27 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(name) => Some(super::stream::find(&client, name)?),
     };
     let mut reader = open(&client, stream.as_ref(), arguments)?;
+    let outlet = Arc::new(Outlet::open(arguments.cursor.is_some())?);
     let bookmark = slot.as_ref().zip(arguments.cursor.clone()).map(|(slot, name)| {
-        slot.get_or_init(|| Bookmark::new(client, stream, name, reader.next_offset()))
+        slot.get_or_init(|| {
+            Bookmark::new(client, stream, name, reader.next_offset(), outlet.clone())
+        })
     });
     bookmark.map_or(Ok(()), Bookmark::save)?;
 
     // The records before an error are still the user's.
-    let mut printer = Printer { arguments, out: stdout(), bookmark, trimmed: 0 };
+    let out = BufWriter::with_capacity(BUFFER_BYTES, &*outlet);
+    let mut printer = Printer { arguments, out, bookmark, marks: Vec::new(), trimmed: 0 };
     let printed = printer.print_all(&mut reader);
-    let flushed = printer.out.flush();
+    let flushed = printer.flush();
     if printer.trimmed > 0 {
         note(format_args!("left out {} that had been trimmed", counted(printer.trimmed, "record")));
     }
-    bookmark.map_or(Ok(()), Bookmark::save)?;
-    printed.and(Ok(flushed?))
+    if let Some(bookmark) = bookmark {
+        bookmark.await_reader(arguments.connection.timeout)?;
+        bookmark.save()?;
+    }
+    printed.and(flushed)
 }
 
 fn open(client: &Client, stream: Option<&Stream>, arguments: &Arguments) -> Result<Reader> {
@@ -97,8 +107,10 @@ fn open(client: &Client, stream: Option<&Stream>, arguments: &Arguments) -> Resu
 
 struct Printer<'a> {
     arguments: &'a Arguments,
-    out: Stdout,
+    out: BufWriter<&'a Outlet>,
     bookmark: Option<&'a Bookmark>,
+    /// Those that the bookmark has not been given yet.
+    marks: Vec<Mark>,
     /// In a read of the whole log, trimmed records lie among the others, and are told of together.
     trimmed: u64,
 }
@@ -118,11 +130,12 @@ impl Printer<'_> {
                 bar.set_position(reader.next_offset() - start);
             }
             if !reader.is_ready() || is_round && self.bookmark.is_some() {
-                self.flush(reader)?;
+                self.flush()?;
             }
             let error = match reader.receive() {
                 Ok(Some(record)) => {
                     self.print(record)?;
+                    self.mark(reader);
                     continue;
                 }
                 Ok(None) => break,
@@ -133,19 +146,28 @@ impl Printer<'_> {
                     self.trimmed += range.end - range.start
                 }
                 trimmed => {
-                    self.flush(reader)?;
+                    self.flush()?;
                     trimmed.or(error.lost()).ok_or(error.clone())?;
                     bar.suspend(|| note(error));
                 }
             }
+            self.mark(reader);
         }
-        self.flush(reader)
+        self.mark(reader);
+        Ok(())
     }
 
-    fn flush(&mut self, reader: &Reader) -> Result<()> {
-        self.out.flush()?;
-        self.bookmark.inspect(|bookmark| bookmark.move_to(reader.next_offset()));
-        Ok(())
+    fn mark(&mut self, reader: &Reader) {
+        if self.bookmark.is_some() {
+            let bytes = self.out.get_ref().written_bytes() + self.out.buffer().len() as u64;
+            self.marks.push(Mark { bytes, offset: reader.next_offset() });
+        }
+    }
+
+    /// The marks go first, since the write may block.
+    fn flush(&mut self) -> Result<()> {
+        self.bookmark.map(|bookmark| bookmark.add(self.marks.drain(..))).transpose()?;
+        Ok(self.out.flush()?)
     }
 
     fn print(&mut self, record: Record) -> io::Result<()> {

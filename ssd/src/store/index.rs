@@ -31,6 +31,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::open_index::OpenIndex;
 use super::tally::{Slice, Tally};
 use crate::block::{Block, HEADER_BYTES, Header, Location, Mark};
+use crate::disk::{FileId, StorageError};
 use crate::tape::Shape;
 
 const NODE: u64 = 1;
@@ -191,6 +192,14 @@ pub(super) struct IndexFile {
 }
 
 impl IndexFile {
+    pub fn check_format(
+        shape: Shape,
+        segment: u32,
+        file: (FileId, &[u8]),
+    ) -> Result<(), StorageError> {
+        Block::check_format(shape.salt, file, 0, location(segment, 0))
+    }
+
     pub fn decode(shape: Shape, segment: u32, file: &[u8]) -> Result<Self, Malformed> {
         let (mut offset, unsound) = (0, Malformed("an index block fails its checks"));
         let mut summary = loop {

@@ -76,9 +76,12 @@ impl Store {
         let (shape, mut store, mut from) =
             (options.shape(id), Self::new(options, id), Mark::default());
         for &file in files.range(FileId::Index(id, 0)..=FileId::Index(id, u32::MAX)).rev() {
-            if let (FileId::Index(_, segment), Some(bytes)) = (file, read_file(volume, file)?)
-                && let Ok(IndexFile { forest, next, blocks }) =
-                    IndexFile::decode(shape, segment, &bytes)
+            let (FileId::Index(_, segment), Some(bytes)) = (file, read_file(volume, file)?) else {
+                continue;
+            };
+            IndexFile::check_format(shape, segment, (file, &bytes))?;
+            if let Ok(IndexFile { forest, next, blocks }) =
+                IndexFile::decode(shape, segment, &bytes)
             {
                 let used = blocks.last().map_or(0, |last| (last.offset + last.bytes) as usize);
                 let end = shape.start(segment).plus(used.next_multiple_of(PAGE_BYTES));

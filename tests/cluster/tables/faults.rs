@@ -145,7 +145,9 @@ fn on_a_full_disk_writes_are_refused_by_name_and_dropping_a_table_makes_room() {
 
     let put = |row: u32| large.put(&row.to_le_bytes(), &[7; 256 << 10]).err();
     assert_eq!((0..2000).find_map(put).unwrap().kind(), ErrorKind::DiskFull);
-    assert_eq!(small.put(b"second", br#"{"n": 1}"#).unwrap_err().kind(), ErrorKind::DiskFull);
+    // Until a tablet has heard of the full disk, its puts get the room that is kept for deletes.
+    let refusal = await_value("the refusal", || small.put(b"second", br#"{"n": 1}"#).err());
+    assert_eq!(refusal.unwrap().kind(), ErrorKind::DiskFull);
     for table in [&large, &small] {
         assert_eq!(table.get(b"first").unwrap().unwrap().value(), b"{}");
     }
@@ -153,4 +155,26 @@ fn on_a_full_disk_writes_are_refused_by_name_and_dropping_a_table_makes_room() {
     await_value("room", || small.put(b"second", br#"{"n": 2}"#).ok()).unwrap();
     let found = all(small.index("n").unwrap().lookup(Lookup::all()).unwrap());
     assert!(found.len() == 1 && found[0].value() == br#"{"n": 2}"#, "{found:?}");
+}
+
+#[test]
+fn a_disk_that_rows_have_filled_has_room_again_once_they_are_deleted() {
+    if !is_in_own_namespaces().unwrap() {
+        return;
+    }
+    let mut ip = std::process::Command::new("ip");
+    assert!(ip.args(words("link set lo up")).status().unwrap().success());
+    mount_tmpfs(SCRATCH, "size=260m").unwrap();
+    let fleet = fleet(1, "durability = \"memory\"");
+    let client = fleet.client(Transport::Tcp).unwrap();
+    let table = client.create_table(&TableSpec::new("t").tablets(6)).unwrap();
+    let (keys, value) = (Vec::from_iter((0..600u32).map(u32::to_le_bytes)), vec![7; 500_000]);
+    let puts = Vec::from_iter(
+        keys.iter().map(|key| table.submit(&tailrace_client::Write::put(key, &value)).unwrap()),
+    );
+    let errors = Vec::from_iter(puts.into_iter().filter_map(|put| put.wait().err()));
+    assert_eq!(errors[0].kind(), ErrorKind::DiskFull);
+    keys.iter().for_each(|key| _ = table.delete(key).unwrap());
+    await_value("room", || table.put(b"new", &value).ok()).unwrap();
+    assert_eq!(table.scan().count(), 1);
 }

@@ -22,6 +22,8 @@ pub struct Status {
     pub sequencers: Vec<u32>,
     pub controller: Option<u32>,
     pub trouble: Option<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub last_change: Option<Change>,
     pub restoring: bool,
     pub nodes: Vec<NodeStatus>,
@@ -46,6 +48,8 @@ pub struct NodeStatus {
     pub tasks: usize,
     pub state: String,
     pub disk_full: bool,
+    pub clock_skew_ms: Option<i64>,
+    pub memory_budget_bytes: Option<u64>,
     pub pid: Option<u32>,
     pub transport: Option<String>,
     pub rdma_fault: Option<String>,
@@ -66,6 +70,12 @@ pub struct ShardStatus {
 pub struct Gap {
     pub from: u64,
     pub until: u64,
+}
+
+impl Status {
+    pub fn warns(&self, of: &str) -> bool {
+        self.warnings.iter().any(|warning| warning.contains(of))
+    }
 }
 
 /// For a question that is asked again if it fails.
@@ -197,21 +207,25 @@ impl Fleet {
     }
 
     pub fn start_nodes(&mut self, ids: &[u32]) -> Result<()> {
-        for &id in ids {
-            let log =
-                File::options().create(true).append(true).open(self.dir.path().join("log"))?;
-            let mut command = match self.hosts {
-                Some(_) => Hosts::command(id, &self.binary),
-                None => Command::new(&self.binary),
-            };
-            command.arg("node").arg("--config").arg(self.config());
-            let process = Process::spawn(command.args(["--id", &id.to_string()]).stderr(log))?;
-            ensure!(
-                self.nodes[id as usize - 1].replace(process).is_none(),
-                "node {id} was running"
-            );
-        }
+        ids.iter().try_for_each(|&id| self.start_node_by(id, &[]))
+    }
+
+    /// `wrapper` is what `env` takes before the program: variables, or a program such as `prlimit`.
+    pub fn start_node_by(&mut self, id: u32, wrapper: &[&str]) -> Result<()> {
+        let log = File::options().create(true).append(true).open(self.dir.path().join("log"))?;
+        let mut command = match self.hosts {
+            Some(_) => Hosts::command(id, "env"),
+            None => Command::new("env"),
+        };
+        command.args(wrapper).arg(&self.binary).arg("node").arg("--config").arg(self.config());
+        let process = Process::spawn(command.args(["--id", &id.to_string()]).stderr(log))?;
+        ensure!(self.nodes[id as usize - 1].replace(process).is_none(), "node {id} was running");
         Ok(())
+    }
+
+    /// Until a node's log has this.
+    pub fn await_log(&self, text: &str) -> Result<()> {
+        await_value(text, || self.log().contains(text).then_some(())).with_context(|| self.log())
     }
 
     pub fn signal(&self, ids: &[u32], with: Signal) -> Result<()> {

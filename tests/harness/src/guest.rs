@@ -73,6 +73,16 @@ pub fn break_queue_pairs(pid: u32) -> Result<()> {
     await_value("a queue pair to break", || (!order.exists()).then_some(()))
 }
 
+/// All that the processes which `work` starts hand to the device, by way of `breaker.c`.
+pub fn record_sends(work: impl FnOnce()) -> Result<Vec<u8>> {
+    ensure_inside()?;
+    let path = Path::new(SCRATCH).join("sent");
+    fs::write(&path, "")?;
+    work();
+    let sent = fs::read(&path)?;
+    Ok(fs::remove_file(path).map(|()| sent)?)
+}
+
 /// Returns once the device has gone, which its driver allows only when all users have closed it.
 pub fn delete_device() -> Result<()> {
     ensure_inside()?;

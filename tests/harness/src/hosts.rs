@@ -101,6 +101,16 @@ impl Hosts {
         })
     }
 
+    /// Drops all that the host `id` sends to `other`.
+    pub fn mute(&self, id: u32, other: u32) -> Result<()> {
+        let chain = "add chain ip cuts out { type filter hook postrouting priority 0; }";
+        Self::nft(
+            id,
+            &format!("{chain}; add rule ip cuts out ip daddr {} drop", Self::address(other)),
+        )
+    }
+
+    /// Undoes each [`cut`](Self::cut).
     pub fn heal(&self) -> Result<()> {
         self.ids().try_for_each(|id| Self::nft(id, "flush chain ip cuts in"))
     }

@@ -37,13 +37,19 @@ impl Nats {
         Ok(nats)
     }
 
-    pub fn start_server(&mut self, server: u16) -> Result<()> {
-        let route = |server| format!("nats://{}", self.ports.address(SERVERS + server));
-        let log = File::options().create(true).append(true).open(self.dir.path().join("log"))?;
+    pub fn command() -> Command {
         // Debian keeps it where only root's PATH leads.
         let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default());
         let mut command = Command::new("nats-server");
-        command.env("PATH", path).stderr(log);
+        command.env("PATH", path);
+        command
+    }
+
+    pub fn start_server(&mut self, server: u16) -> Result<()> {
+        let route = |server| format!("nats://{}", self.ports.address(SERVERS + server));
+        let log = File::options().create(true).append(true).open(self.dir.path().join("log"))?;
+        let mut command = Self::command();
+        command.stderr(log);
         command.args(["--addr", "127.0.0.1", "--port", &self.ports.port(server).to_string()]);
         command.args(["--name", &server.to_string(), "--cluster_name", "test", "--jetstream"]);
         command.args(["--cluster", &route(server), "--routes"]);

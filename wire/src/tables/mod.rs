@@ -137,6 +137,10 @@ pub fn tablet_stream(table: TableId, number: usize) -> String {
     format!("_tablet-{table}-{number}")
 }
 
+pub fn is_tablet_stream(name: &str) -> bool {
+    name.starts_with("_tablet-")
+}
+
 pub fn backup_stream(backup: Epoch) -> String {
     format!("_indexlet-{backup}")
 }

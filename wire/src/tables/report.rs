@@ -31,6 +31,8 @@ pub struct StewardReport {
     pub settled: StateVersion,
     /// It has long asked the leader for a lease in vain.
     pub is_cut_off: bool,
+    /// Some part is being loaded or built, so the memory in use is still rising.
+    pub is_loading: bool,
     pub findings: Vec<Finding>,
 }
 
@@ -39,6 +41,7 @@ impl StewardReport {
         self.cores += other.cores;
         self.settled = self.settled.max(other.settled);
         self.is_cut_off |= other.is_cut_off;
+        self.is_loading |= other.is_loading;
         self.findings.extend_from_slice(&other.findings);
     }
 }

@@ -5,12 +5,12 @@ use std::mem::take;
 
 use rustc_hash::FxHashMap;
 use tailrace_wire::limits::MIB;
-use tailrace_wire::message::{Address, Change, Changed, Declined, Tag, Working};
+use tailrace_wire::message::{Address, Change, ChangeAfter, Changed, Declined, Tag, Working};
 use tailrace_wire::tables::note::Origin;
 use tailrace_wire::tables::{Objection, Seat};
 use tailrace_wire::{
     Attempt, ClientId, ClusterState, Epoch, Frame, IndexId, LinkId, Malformed, Message, Outbox,
-    Refusal, RequestId, Stamp, StateVersion, TableId,
+    Refusal, RequestId, RowVersion, Stamp, StateVersion, TableId, ViewNumber, encode,
 };
 use zerocopy::IntoBytes;
 
@@ -75,9 +75,16 @@ struct Once {
     /// How many the log had when it got its stamp.
     gaps: usize,
     is_in_doubt: bool,
-    /// A row's writes go one at a time, which keeps them in order through any resending.
-    is_queued: bool,
+    /// The open writes to its row that come just before and after it. Each is sent only behind the one
+    /// before, and names it. That keeps them in order through any resending.
+    earlier: Option<RequestId>,
     follower: Option<RequestId>,
+    /// It is sent once `earlier` has been, or has ended.
+    is_queued: bool,
+    /// Its last sending has named `earlier`.
+    has_followed: bool,
+    /// It has been declined, and so waits until `earlier` has ended.
+    is_wary: bool,
     /// A resident's own, in place of the session's. It waits for room in a full tablet.
     origin: Option<Origin>,
 }
@@ -103,8 +110,16 @@ impl Errand {
         }
     }
 
-    fn is_queued(&self) -> bool {
-        self.once.as_ref().is_some_and(|once| once.is_queued)
+    fn earlier(&self) -> Option<RequestId> {
+        self.once.as_ref()?.earlier
+    }
+
+    /// The origin of its last sending, if a write to the same row may follow it on this link at once. One
+    /// that has a condition or no stamp may well be refused, and its followers would then be sent in vain.
+    fn leads_on(&self, way: (LinkId, Epoch)) -> Option<Origin> {
+        let change: Change = tailrace_wire::take(&mut &self.frame[Frame::HEADER_BYTES..]).ok()?;
+        let is_likely = change.condition == RowVersion::MAX && change.origin.stamp != Stamp(0);
+        (self.sent == Some(way) && is_likely).then_some(change.origin)
     }
 }
 
@@ -138,6 +153,20 @@ impl Errands {
         self.open.len() < IN_FLIGHT_MAX && self.open_bytes < IN_FLIGHT_BYTES_MAX
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Whether the latest is a write that will have to be sent once something has been heard.
+    #[inline]
+    pub fn holds_a_write_back(&self) -> bool {
+        let is_held = |its: &Errand| {
+            its.once.as_ref().is_some_and(|once| its.sent.is_none() || once.stamp == Stamp(0))
+        };
+        self.open.values().next_back().is_some_and(is_held)
+    }
+
     /// The frame's head starts with an [`Address`], which is filled in at each sending. A
     /// [`Change`] comes with the hash of its row, a resident's origin, and the count of gaps.
     #[inline]
@@ -150,11 +179,23 @@ impl Errands {
     ) {
         let once = match (&target, change) {
             (&Target::Tablet(table, tablet, _), Some((hash, origin, gaps))) => {
-                let earlier = self.last_writes.insert((table, hash), request);
-                let earlier = earlier.and_then(|its| self.open.get_mut(&its)?.once.as_mut());
-                let is_queued = earlier.map(|its| its.follower = Some(request)).is_some();
-                let (row, (stamp, is_in_doubt, follower)) = ((table, hash), Default::default());
-                Some(Once { row, tablet, stamp, gaps, is_in_doubt, is_queued, follower, origin })
+                let (row, (stamp, is_in_doubt, follower, is_queued, has_followed, is_wary)) =
+                    ((table, hash), Default::default());
+                let earlier = self.last_writes.insert(row, request);
+                self.once(earlier).into_iter().for_each(|once| once.follower = Some(request));
+                Some(Once {
+                    row,
+                    tablet,
+                    stamp,
+                    gaps,
+                    is_in_doubt,
+                    earlier,
+                    follower,
+                    is_queued,
+                    has_followed,
+                    is_wary,
+                    origin,
+                })
             }
             _ => None,
         };
@@ -162,8 +203,21 @@ impl Errands {
         let (attempt, sent, link, ticks) = Default::default();
         let errand =
             Errand { topic, target, frame, attempt, sent, link, ticks, once, is_wanted: true };
-        self.unsent.extend((!errand.is_queued()).then_some(request));
+        self.unsent.push(request);
         self.open.insert(request, errand);
+    }
+
+    #[inline]
+    fn once(&mut self, request: Option<RequestId>) -> Option<&mut Once> {
+        self.open.get_mut(&request?)?.once.as_mut()
+    }
+
+    /// Has a write looked at again, if it waits for the one before.
+    #[inline]
+    fn release(&mut self, request: Option<RequestId>) {
+        if self.once(request).is_some_and(|once| take(&mut once.is_queued)) {
+            self.unsent.extend(request);
+        }
     }
 
     #[inline]
@@ -187,15 +241,15 @@ impl Errands {
         let Some(mut errand) = self.open.remove(&request) else { return };
         self.open_bytes -= errand.frame.len();
         errand.recall();
-        match errand.once {
-            Some(Once { follower: Some(next), .. }) => {
-                let follower = self.open.get_mut(&next).expect("a queued write stays open");
-                follower.once.iter_mut().for_each(|once| once.is_queued = false);
-                follower.ticks = if result.is_ok() { 0 } else { errand.ticks };
-                self.unsent.push(next);
+        if let Some(Once { row, earlier, follower, .. }) = errand.once {
+            self.once(earlier).into_iter().for_each(|once| once.follower = follower);
+            self.once(follower).into_iter().for_each(|once| once.earlier = earlier);
+            self.release(follower);
+            match (follower.and_then(|next| self.open.get_mut(&next)), earlier) {
+                (Some(next), _) => next.ticks = if result.is_ok() { 0 } else { errand.ticks },
+                (None, Some(earlier)) => _ = self.last_writes.insert(row, earlier),
+                (None, None) => _ = self.last_writes.remove(&row),
             }
-            Some(Once { row, .. }) => _ = self.last_writes.remove(&row),
-            None => {}
         }
         if errand.is_wanted {
             let is_in_doubt = errand.once.is_some_and(|once| once.is_in_doubt);
@@ -230,6 +284,10 @@ impl Errands {
         let is_resident = errand.once.as_ref().is_some_and(|once| once.origin.is_some());
         let is_final = [0, Refusal::Misfit.code(), Refusal::Unmet.code()].contains(&code);
         match (frame.kind, &mut errand.once) {
+            (Declined::KIND, Some(once)) if code == Refusal::Busy.code() && once.has_followed => {
+                (errand.sent, once.is_wary) = (None, true);
+                self.unsent.push(request);
+            }
             _ if is_resident && !is_final => {
                 errand.recall();
                 self.resting.push(request);
@@ -276,7 +334,7 @@ impl Errands {
     /// Returns the longest that any has waited.
     pub fn handle_tick(&mut self, routes: &Routes, news: &mut Vec<Topic>) -> u32 {
         let (mut longest, mut failed) = (0, Vec::new());
-        for (&request, errand) in self.open.iter_mut().filter(|(_, its)| !its.is_queued()) {
+        for (&request, errand) in self.open.iter_mut().filter(|(_, its)| its.earlier().is_none()) {
             errand.ticks += 1;
             longest = longest.max(errand.ticks);
             let failure = routes.failure(errand.link.into_iter(), errand.ticks);
@@ -332,7 +390,17 @@ impl Errands {
             Ok(Way::Needless) => return self.end(request, Ok(Vec::new()), news),
             Err(objection) => return self.end(request, Err(Failure::Objected(objection)), news),
         };
+        let earlier = errand.earlier().map(|earlier| self.open[&earlier].leads_on((link, epoch)));
+        let errand = self.open.get_mut(&request).expect("it is open");
+        if let (Some(earlier), Some(once)) = (earlier, &mut errand.once) {
+            let client = once.origin.map_or(self.client, |origin| origin.client);
+            if once.is_wary || earlier.is_none_or(|origin| origin.client != client) {
+                once.is_queued = true;
+                return;
+            }
+        }
         errand.link = Some(link);
+        routes.writes |= errand.once.is_some();
         if !routes.want(link) {
             return self.resting.push(request);
         }
@@ -343,6 +411,7 @@ impl Errands {
             errand.frame[Frame::HEADER_BYTES..].split_at_mut(size_of::<Address>());
         address.copy_from_slice(to.as_bytes());
         if let Some(once) = &mut errand.once {
+            once.has_followed = earlier.is_some();
             if !once.is_in_doubt {
                 let stamp = self.stamps.get(&(once.row.0, once.tablet));
                 (once.stamp, once.gaps) = (stamp.copied().unwrap_or_default(), gaps);
@@ -356,7 +425,16 @@ impl Errands {
             let origin = once.origin.unwrap_or(own);
             rest[..size_of::<Origin>()].copy_from_slice(origin.as_bytes());
         }
-        outbox.buffer(link).extend_from_slice(&errand.frame);
+        match earlier.flatten() {
+            None => outbox.buffer(link).extend_from_slice(&errand.frame),
+            Some(Origin { request: after, .. }) => {
+                let mut rest = &errand.frame[Frame::HEADER_BYTES..];
+                let change = tailrace_wire::take(&mut rest).expect("it was made as a change");
+                encode(outbox.buffer(link), ViewNumber(0), &ChangeAfter { change, after }, rest);
+            }
+        }
+        let follower = errand.once.as_ref().and_then(|once| once.follower);
+        self.release(follower);
     }
 
     pub fn handle_up(&mut self) {

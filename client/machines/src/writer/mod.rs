@@ -359,10 +359,13 @@ impl Writer {
         self.ticks
     }
 
+    pub(crate) fn is_waiting(&self) -> bool {
+        !self.entries.is_empty() && self.failure.is_none()
+    }
+
     /// Returns whether the writer has now given up.
     pub(crate) fn handle_tick(&mut self, routes: &Routes) -> bool {
-        let waiting = !self.entries.is_empty() && self.failure.is_none();
-        self.ticks = if waiting { self.ticks + 1 } else { 0 };
+        self.ticks = if self.is_waiting() { self.ticks + 1 } else { 0 };
         routes
             .failure(routes.appends().chain(self.awaited_pools(routes)), self.ticks)
             .map(|failure| self.fail(failure))

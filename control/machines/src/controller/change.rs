@@ -10,14 +10,11 @@
 //! Only the controller that took a number gives orders for it. Whatever goes wrong, the next
 //! attempt takes a new one.
 
-use std::cmp::Reverse;
+use tailrace_wire::control::{ChangeTimes, Phase, STUCK_TICKS, Shortage, Task};
+use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::{Boot, ClusterState, Durability, Gap, Monotonic, NodeId, Now, View};
 
-use tailrace_wire::control::{ChangeTimes, Holding, Phase, STUCK_TICKS, Shortage, Task};
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
-use tailrace_wire::{
-    Boot, ClusterState, Durability, Gap, Monotonic, NodeId, Now, View, ViewNumber,
-};
-
+use super::source::are_all_sealed;
 use super::{Controller, Trouble, gap, members};
 use crate::roll::{Census, Witness, name_nodes};
 
@@ -143,11 +140,17 @@ impl Controller {
             Some(format!("node {node} {fault}"))
         });
         // An emptied pool casts doubt on every split entry of the view that it was emptied in.
+        // The doubt after a mere restart is not worth a pause while nobody splits.
+        let has_splits = census.up().any(|its| its.sequencer.oldest_ticket.is_some());
+        let emptied = state
+            .members
+            .iter()
+            .find(|(_, its)| its.born > *number || has_splits && its.torn > *number);
         let emptied =
-            state.members.iter().find(|(_, member)| member.born.max(member.torn) > *number);
-        let emptied = emptied.map(|(node, _)| format!("node {node} may have lost payloads"));
+            emptied.map(|(node, _)| format!("node {node} has restarted, and may lack payloads"));
         let reshaping = || self.reason_to_reshape(state, census);
-        fault.or(emptied).or_else(reshaping).or_else(|| members::reason_to_change(state))
+        let asked = || self.reason_to_reset_time().or_else(|| members::reason_to_change(state));
+        fault.or(emptied).or_else(reshaping).or_else(asked)
     }
 
     /// Whether the leader lacks a payload that more than f nodes have failed with.
@@ -207,6 +210,7 @@ impl Controller {
                 let members = self.choose_members(state, census)?;
                 let lacks_gap = change.needs_gap && state.pending_gap().is_none();
                 if !lacks_gap && let Some(source) = self.choose_source(state, census)? {
+                    self.demote_old_copies(next, census);
                     let source = (source.node, source.identity.boot);
                     let install = Install { source, members, gap: state.pending_gap() };
                     change.times.seal_us = change.advance(Step::Installing(install), now);
@@ -216,7 +220,9 @@ impl Controller {
                     if let Some(gap @ Gap { from, until, .. }) = found {
                         self.notes.push(format!("positions from {from} to below {until} are lost"));
                         reached_if(lacks_gap, Rare::PayloadLost);
-                        next.gaps.push(gap);
+                        self.demote_old_copies(next, census);
+                        let timestamp = gap.timestamp.min(self.latest_time(state));
+                        next.gaps.push(Gap { timestamp, ..gap });
                     }
                 }
                 Ok(true)
@@ -242,6 +248,7 @@ impl Controller {
                         name_nodes(next.view.sequencers.clone())
                     ));
                     self.reshape(next, &witnesses, census);
+                    self.reset_time(next, witnesses[0].sequencer.position);
                     change.times.install_us = change.advance(Step::Committing, now);
                     return Ok(true);
                 }
@@ -263,49 +270,4 @@ impl Controller {
             Step::Numbering | Step::Committing => Ok(false),
         }
     }
-
-    /// Any sealed node with the last view's whole state will do, even one that got it in a failed
-    /// attempt. Whatever is less certain waits until all that are up have answered.
-    fn choose_source<'a>(
-        &self,
-        state: &ClusterState,
-        census: &Census<'a>,
-    ) -> Result<Option<Witness<'a>>, Trouble> {
-        let (last, are_all_sealed) = (state.view.number, are_all_sealed(state, census));
-        let sealed = census.up().filter(|its| its.sequencer.promised == state.attempt);
-        if last == ViewNumber(0) || has_bug(Bug::EmptiedSource) {
-            let is_fit =
-                |its: &Witness| last == ViewNumber(0) || state.view.sequencers.contains(&its.node);
-            return Ok(sealed.filter(is_fit).min_by_key(|its| self.evictions.disfavour(its.node)));
-        }
-        if state.pending_gap().is_some() {
-            return Ok(gap::best_names(state, census).filter(|_| are_all_sealed));
-        }
-        let best = sealed
-            .filter(|its| its.sequencer.view >= last && its.sequencer.holding > Holding::Names)
-            .min_by_key(|its| (Reverse(its.sequencer.holding), self.evictions.disfavour(its.node)));
-        let Some(source) = best else { return Ok(None) };
-        let is_torn = source.sequencer.holding == Holding::Torn;
-        if (is_torn || self.evictions.is_shunned(source.node)) && !are_all_sealed {
-            return Ok(None);
-        }
-        // Damage to a journal's last write looks like a tear, so another's word comes first.
-        let down = census.down_among(state.view.sequencers.iter().copied());
-        if is_torn && !down.is_empty() && self.accepted != Some(last) {
-            let text = format!(
-                "the last write of node {}'s journal is unreadable, and only {} can tell whether \
-                 it was acknowledged: start that, or run `tailrace cluster accept-loss`",
-                source.node,
-                name_nodes(down)
-            );
-            return Err(Trouble { text, is_loss: true });
-        }
-        reached_if(source.sequencer.view > last, Rare::SourceFromFailedAttempt);
-        reached_if(source.node != state.view.leader(), Rare::SourceIsFollower);
-        Ok(Some(source))
-    }
-}
-
-fn are_all_sealed(state: &ClusterState, census: &Census) -> bool {
-    census.up().all(|its| its.sequencer.promised == state.attempt)
 }

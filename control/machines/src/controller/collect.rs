@@ -7,13 +7,24 @@ use crate::roll::Census;
 
 const ROUND_TICKS: u64 = SILENCE_TICKS as u64 / 2;
 
-pub(super) fn direct(state: &ClusterState, census: &Census, ticks: u64) -> Option<Collect> {
+pub(super) fn direct(
+    state: &ClusterState,
+    census: &Census,
+    ticks: u64,
+    last: Option<&Collect>,
+) -> Option<Collect> {
     let leader = census.get(state.view.leader())?.sequencer;
     let is_running = (leader.phase, leader.view) == (Phase::Running, state.attempt);
+    let round = ticks / ROUND_TICKS;
     is_running.then(|| Collect {
-        round: ticks / ROUND_TICKS,
+        round,
+        streams: leader.streams,
+        catalog: last
+            .filter(|last| last.round == round)
+            .map_or(leader.catalog, |last| last.catalog),
         trims: leader.trims,
         summons: leader.summons.clone(),
-        is_pressed: census.up().flat_map(|its| &its.roles.replicas).any(|replica| replica.full),
+        is_log_full: leader.is_log_full,
+        is_pressed: census.up().any(|its| its.is_full()),
     })
 }

@@ -7,7 +7,7 @@ use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{ClusterState, Durability, Gap, Position, Replica, ShardId, WriterId};
 
-use super::Trouble;
+use super::{Trouble, source};
 use crate::roll::{Census, Witness, name_nodes};
 
 /// Writer ids go on from a multiple of this after each gap. No view opens as many.
@@ -50,6 +50,14 @@ pub(super) fn find(
             .filter(|&end| end < positions.end)
     };
     let from = state.layout.shard_ids().filter_map(reach).min().unwrap_or(floor);
+    let down = census.down_among(state.members.keys().copied());
+    if from < census.stored() && !down.is_empty() && !accepted {
+        let nodes = name_nodes(down);
+        let text = format!(
+            "only {nodes} may have the records from position {from} on: start that, or {REMEDY}"
+        );
+        return Err(Trouble { text, is_loss: true });
+    }
     let timestamps = replicas().map(|replica| replica.timestamp);
     let timestamp = timestamps.chain(earlier.map(|gap| gap.timestamp)).max().unwrap_or_default();
     reached(Rare::GapRecorded);
@@ -91,13 +99,17 @@ fn objection(state: &ClusterState, census: &Census, durability: Durability) -> O
     let sequencers = census.down_among(state.view.sequencers.iter().copied());
     if !sequencers.is_empty() {
         let nodes = name_nodes(sequencers);
+        let old = Vec::from_iter(source::old_copies(state, census).map(|its| its.node));
+        let old = (!old.is_empty())
+            .then(|| format!("the directory of {} is an old copy, and ", name_nodes(old)));
+        let old = old.unwrap_or_default();
         return Some(format!(
-            "only {nodes} may still have the state of view {view}: start that, or {REMEDY}"
+            "{old}only {nodes} may still have the state of view {view}: start that, or {REMEDY}"
         ));
     }
     if durability == Durability::Disk {
         return Some(format!(
-            "every journal of view {view} is lost or damaged: restore one, or {REMEDY}"
+            "every journal of view {view} is lost, damaged or an old copy: restore one, or {REMEDY}"
         ));
     }
     let down = census.down_among(state.members.keys().copied());

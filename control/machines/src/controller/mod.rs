@@ -7,13 +7,17 @@
 //! | `members`   | Whether a node may be added, drained or removed            |
 //! | `placement` | Which members are up, and who holds each shard             |
 //! | `shares`    | What a node that has arrived takes over                    |
+//! | `memory`    | Where work goes that does not fit its node                 |
 //! | `change`    | The steps of a view change                                 |
+//! | `source`    | Whose state a new view starts from                         |
 //! | `reshape`   | Where a shard's positions begin and end                    |
 //! | `gap`       | What is lost, once no sequencer has the last view's state  |
 //! | `collect`   | When garbage is collected                                  |
 //! | `tables`    | Which tables there are, and where their parts are seated   |
 //! | `flows`     | Which flows there are, and who runs their tasks            |
 //! | `restore`   | How a backup's gaps, tables and flows come back            |
+//! | `time`      | Where a reset of the log's time takes effect               |
+//! | `warnings`  | What works for now, and needs an operator                  |
 //!
 //! It stores nothing outside the state. Its successor starts whatever was unfinished again.
 
@@ -23,16 +27,21 @@ mod evict;
 mod flows;
 mod gap;
 mod members;
+mod memory;
 mod petitions;
 mod placement;
 mod reshape;
 mod restore;
 mod seats;
 mod shares;
+mod source;
 mod tables;
+mod time;
+mod warnings;
 
 use tailrace_wire::control::{ChangeTimes, Collect, SILENCE_TICKS};
 use tailrace_wire::probe::{Rare, reached, reached_if};
+use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
     ClusterState, Durability, Duty, NodeId, Now, Position, Ruling, StateVersion, ViewNumber,
 };
@@ -40,6 +49,7 @@ use tailrace_wire::{
 use self::change::Change;
 use self::evict::{Evictions, Repute};
 use self::petitions::Hearing;
+use self::shares::Share;
 use crate::election;
 use crate::pulse::Orders;
 use crate::raft::{RaftStatus, Voters};
@@ -52,11 +62,13 @@ pub struct Policy {
     pub ceiling_step: u64,
     /// For how long an evicted node is the last choice for any role.
     pub shun_ticks: u32,
+    /// For how long a node goes by the time and the tokens that it last heard of.
+    pub lease_ns: u64,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { ceiling_step: 100_000_000, shun_ticks: 600 }
+        Self { ceiling_step: 100_000_000, shun_ticks: 600, lease_ns: 2_000_000_000 }
     }
 }
 
@@ -83,6 +95,9 @@ pub(crate) struct Controller {
     trouble: Option<Trouble>,
     last_change: Option<ChangeTimes>,
     collect: Option<Collect>,
+    time: Option<AgreedTime>,
+    warnings: Vec<String>,
+    stored: Position,
     ticks: u64,
     /// Since Raft was last used.
     quiet_ticks: u32,
@@ -113,6 +128,9 @@ impl Controller {
             trouble: None,
             last_change,
             collect: None,
+            time: None,
+            warnings: Vec::new(),
+            stored: Position(0),
             ticks: 0,
             quiet_ticks: 0,
             successor: None,
@@ -128,6 +146,10 @@ impl Controller {
         self.change.iter_mut().for_each(Change::handle_tick);
         self.age_petition();
         self.quiet_ticks = self.quiet_ticks.saturating_add(1);
+    }
+
+    pub fn handle_time(&mut self, time: Option<AgreedTime>) {
+        self.time = time;
     }
 
     /// There is no census while `nodes` may be starting, and so no view change.
@@ -166,7 +188,8 @@ impl Controller {
         self.trouble = tended.err();
         let share = (next.is_like(state))
             .then(|| shares::tend(&mut next, census, &self.evictions, &mut self.notes));
-        tables::tend(state, &mut next, census, &self.evictions, share.flatten(), &mut self.notes);
+        let share = share.flatten().or_else(|| self.relieve_memory(state, &next, census));
+        tables::tend(state, &mut next, census, &self.evictions, share, &mut self.notes);
         // Failures come first. What can wait is decided from a state that tells of them all.
         if next.is_like(state) {
             self.hear(state, &mut next, census);
@@ -180,7 +203,8 @@ impl Controller {
             members::tend_departures(&mut next, self.node, census, is_seated, &mut self.notes);
         }
         self.tend_ceiling(&mut next, census);
-        self.collect = collect::direct(state, census, self.ticks);
+        self.collect = collect::direct(state, census, self.ticks, self.collect.as_ref());
+        (self.warnings, self.stored) = (warnings::list(state, census, self.time), census.stored());
 
         // Seating is no compare-and-swap, so a proposal that changes nothing first proves the state.
         if !next.is_like(state) || !(self.is_current || is_seated) {
@@ -191,6 +215,20 @@ impl Controller {
         reached_if(successor.is_some() && self.successor.is_none(), Rare::ControllerHandedOver);
         self.successor = successor;
         None
+    }
+
+    /// It waits for quiet, since a node takes a moment to tell that it has begun to load the last.
+    fn relieve_memory(
+        &self,
+        state: &ClusterState,
+        next: &ClusterState,
+        census: &Census,
+    ) -> Option<(NodeId, Share)> {
+        let is_quiet =
+            next.is_like(state) && state.has_view() && self.quiet_ticks >= SILENCE_TICKS / 2;
+        let relief = is_quiet.then(|| memory::relieve(state, census, &self.evictions))?;
+        reached_if(relief.is_some(), Rare::PartMovedForMemory);
+        relief
     }
 
     fn tend_ceiling(&self, next: &mut ClusterState, census: &Census) {
@@ -247,6 +285,8 @@ impl Controller {
             collect: self.collect.clone(),
             succeed: self.successor == Some(node),
             trouble: self.trouble.as_ref().map(|trouble| trouble.text.clone()),
+            warnings: self.warnings.clone(),
+            stored: self.stored,
             last_change: self.last_change,
         }
     }

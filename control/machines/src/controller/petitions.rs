@@ -22,9 +22,12 @@ pub(super) struct Hearing {
 impl Controller {
     /// Unless it is turned down at once, the ruling comes from `take_ruling`.
     pub fn ask(&mut self, state: &ClusterState, petition: Petition) -> Result<(), Ruling> {
-        let is_of_shards = matches!(petition, Petition::AddShard { .. } | Petition::RetireShard(_));
+        let needs_view = matches!(
+            petition,
+            Petition::AddShard { .. } | Petition::RetireShard(_) | Petition::ResetTime
+        );
         let is_busy = self.hearing.is_some() || self.ruling.is_some();
-        let reason = match is_of_shards {
+        let reason = match needs_view {
             true if is_busy => {
                 "another change of the cluster is under way. Try again when it is over"
             }
@@ -80,7 +83,7 @@ impl Controller {
     pub(super) fn hear(&mut self, state: &ClusterState, next: &mut ClusterState, census: &Census) {
         let Some(hearing) = &mut self.hearing else { return };
         let (note, result) = match &hearing.petition {
-            Petition::AddShard { .. } | Petition::RetireShard(_) => return,
+            Petition::AddShard { .. } | Petition::RetireShard(_) | Petition::ResetTime => return,
             Petition::AddNode(info) => {
                 (format!("node {} is added", info.id), members::add(next, info))
             }

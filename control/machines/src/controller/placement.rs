@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use tailrace_wire::control::Heritage;
 use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterState, NodeId, Replica, ShardId, ViewNumber};
@@ -22,10 +21,11 @@ pub(super) fn tend_members(
     raft: &RaftStatus,
     notes: &mut Vec<String>,
 ) {
+    let mut emptied = Vec::new();
     for (&node, member) in &mut next.members {
         let seen = census.get(node).map(|witness| witness.identity.incarnation);
         if let Some(its) = census.get(node).filter(|its| member.boot != Some(its.identity.boot)) {
-            if its.roles.heritage == Heritage::Torn {
+            if member.boot.is_some() {
                 member.torn = next.attempt.next();
             }
             let is_heir = |boot| its.roles.heritage.covers(boot) && seen == member.incarnation;
@@ -41,17 +41,23 @@ pub(super) fn tend_members(
                 notes.push(format!("node {node} has a new directory, and joins as a new member"));
             }
             member.incarnation = seen;
-            let replicas = next.layout.shards.iter_mut().flat_map(|shard| &mut shard.replicas);
-            for replica in replicas.filter(|replica| replica.node == node) {
-                let complete = next.view.number == ViewNumber(0);
-                *replica = Replica { node, since: next.version, complete };
-            }
+            emptied.push(node);
         }
         let down = seen.is_none() || seen != raft.seated(node);
         if std::mem::replace(&mut member.down, down) != down {
             notes.push(format!("node {node} is {}", if down { "down" } else { "up" }));
         }
     }
+    emptied.into_iter().for_each(|node| doubt_replicas(next, node));
+}
+
+/// Each has to show again that it has all of its shard.
+pub(super) fn doubt_replicas(next: &mut ClusterState, node: NodeId) {
+    let (since, complete) = (next.version, next.view.number == ViewNumber(0));
+    let replicas = next.layout.shards.iter_mut().flat_map(|shard| &mut shard.replicas);
+    replicas
+        .filter(|its| its.node == node)
+        .for_each(|its| *its = Replica { node, since, complete });
 }
 
 pub(super) fn tend_replicas(

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::tables::Table;
-use tailrace_wire::{ClusterState, Duty, IndexId, NodeId, TableId};
+use tailrace_wire::{ClusterState, Duty, Epoch, IndexId, NodeId, TableId};
 
 use super::evict::{Evictions, Repute};
 use super::placement;
@@ -18,6 +18,8 @@ pub(super) enum Share {
     Tablet(TableId, usize),
     /// The one that starts at this key.
     Indexlet(TableId, IndexId, Vec<u8>),
+    /// The indexlet with this epoch, which has none of its entries.
+    Rebuild(TableId, IndexId, Epoch),
     /// Its flow's place in the state, and its number there.
     Task((usize, usize)),
 }

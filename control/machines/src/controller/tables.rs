@@ -142,13 +142,21 @@ impl Round<'_> {
         self.notes.push(format!("node {node} loads tablet {number} of the table {name:?}"));
     }
 
-    /// Gives an arriving node one more part or task.
+    /// Gives a node one more part or task.
     fn share(&mut self, next: &mut ClusterState, (node, share): (NodeId, Share)) {
         match share {
             Share::Tablet(id, number) => {
                 self.reseat(edit(&mut next.tables, id), number, Some(node))
             }
             Share::Indexlet(id, index, from) => self.meet(Wish::Move(id, index, from, node), next),
+            Share::Rebuild(id, index, epoch) => {
+                let (table, at) = edit_index(&mut next.tables, id, index);
+                let mut indexlets = table.indexes[at].indexlets.iter_mut();
+                let old = indexlets.find(|its| its.epoch == epoch).expect("it was just located");
+                self.dismiss(old);
+                let range = old.range.clone();
+                self.add_indexlet(table, at, range, Some(node));
+            }
             Share::Task(at) => flows::hand_over(&mut next.flows, at, node),
         }
     }

@@ -170,8 +170,7 @@ impl Rig {
 
     pub fn begin_round(&mut self) {
         let is_pressed = self.runs.all().iter().any(Store::is_full);
-        let collect =
-            Collect { round: 0, trims: self.model.version(), is_pressed, summons: Vec::new() };
+        let collect = Collect { trims: self.model.version(), is_pressed, ..Collect::default() };
         self.cleaner.handle_collect(&collect, &self.trims);
         self.cleaner.handle_tick(&mut self.runs, 1);
         self.runs.finish_whole();

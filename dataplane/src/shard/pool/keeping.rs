@@ -89,7 +89,6 @@ impl Keeping {
             Spool::open(volume, options, |at, frames| found.replay(at, frames))?;
         let heritage = match durability {
             _ if is_damaged => Heritage::Lost,
-            Durability::Disk if spool.was_torn() => Heritage::Torn,
             Durability::Disk => Heritage::Whole,
             Durability::Memory if spool.is_unused() => Heritage::Whole,
             Durability::Memory if found.bequests.is_empty() => Heritage::Lost,

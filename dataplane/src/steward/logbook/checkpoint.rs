@@ -7,7 +7,7 @@ use tailrace_wire::tables::note::Note;
 use tailrace_wire::{CatalogVersion, Offset, RequestId};
 
 use super::Logbook;
-use crate::steward::Context;
+use crate::steward::{Context, Shared};
 
 #[derive(Clone, Copy)]
 pub(super) enum Checkpoint {
@@ -35,7 +35,8 @@ impl Logbook {
     /// Begins a checkpoint, if more than half of the stream is dead.
     #[inline]
     pub fn begin_checkpoint(&mut self, live_bytes: usize, context: &Context) -> bool {
-        let limit = 2 * live_bytes as u64 + context.shared.tuning.checkpoint_bytes;
+        self.live_bytes = live_bytes as u64;
+        let limit = 2 * self.live_bytes + context.shared.tuning.checkpoint_bytes;
         let is_due =
             self.bytes > limit && self.is_open() && matches!(self.checkpoint, Checkpoint::None);
         if is_due {
@@ -60,6 +61,13 @@ impl Logbook {
         let Checkpoint::Copying { start, slice_end, copied_bytes } = self.checkpoint else {
             return false;
         };
+        // On a full disk a replica has half a segment left. All parts' copies together may take half of that.
+        let Shared { is_log_full, tuning, cluster, .. } = &*context.shared;
+        if *is_log_full
+            && self.live_bytes * cluster.tables.parts().count() as u64 > tuning.segment_bytes / 4
+        {
+            return false;
+        }
         let is_behind = copied_bytes < 2 * (self.bytes - copied_bytes);
         if !(slice_end <= self.committed || is_behind) || !self.has_room(context) {
             return false;

@@ -35,6 +35,7 @@ pub(crate) struct Logbook {
     epoch: Epoch,
     loading: Option<Loading>,
     breakage: Option<Breakage>,
+    is_closed: bool,
     stream: StreamId,
     writer: Option<WriterId>,
     /// Of the writer's first record, of the first that is not acknowledged, and of the next.
@@ -45,6 +46,8 @@ pub(crate) struct Logbook {
     is_full: bool,
     /// Of the records from the start of the last checkpoint on.
     bytes: u64,
+    /// What a checkpoint has to copy.
+    live_bytes: u64,
     checkpoint: Checkpoint,
     held: Held,
     note: Vec<u8>,
@@ -58,6 +61,7 @@ impl Logbook {
             epoch,
             loading: Some(Loading::Begin),
             breakage: None,
+            is_closed: false,
             stream: stream.unwrap_or(StreamId::LOG),
             writer: None,
             base: Offset(0),
@@ -65,6 +69,7 @@ impl Logbook {
             next: Offset(0),
             is_full: false,
             bytes: 0,
+            live_bytes: 0,
             checkpoint: Checkpoint::None,
             held: Held::default(),
             note: Vec::new(),
@@ -73,7 +78,12 @@ impl Logbook {
 
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.loading.is_none() && self.breakage.is_none()
+        self.loading.is_none() && self.breakage.is_none() && !self.is_closed
+    }
+
+    #[inline]
+    pub fn is_loading(&self) -> bool {
+        self.loading.is_some()
     }
 
     pub fn stream(&self) -> Option<StreamId> {
@@ -201,12 +211,17 @@ impl Logbook {
         findings.extend(breakage.map(|its| Finding::Broken(self.epoch, its.reason.clone())));
     }
 
-    /// The part has lost its seat.
+    /// The part has lost its seat, or has given up.
     pub fn close(&mut self, context: &mut Context) {
+        self.is_closed = true;
         let log = &mut context.shared.log;
         let (reader, writer) =
             (self.loading.as_ref().and_then(Loading::reader), self.writer.take());
-        let asked = self.loading.take().and_then(|it| it.question()).or(self.checkpoint.question());
+        let asked = self.loading.take().and_then(|it| it.question()).or(std::mem::replace(
+            &mut self.checkpoint,
+            Checkpoint::None,
+        )
+        .question());
         writer.inspect(|id| _ = log.owners.remove(id));
         log.sending(context.outbox, |session, outbox| {
             reader.into_iter().for_each(|id| session.remove_reader(id, outbox));

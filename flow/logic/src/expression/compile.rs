@@ -162,7 +162,7 @@ impl<'a> Compiler<'a> {
                 let Node::Text(pattern) = all.remove(1) else {
                     return Err(format!("the pattern of {name}() must be written out, in quotes"));
                 };
-                Node::Pattern(search, Search::compile(&pattern)?, all)
+                Node::Pattern(search, search.compile(&pattern)?, all)
             }
             _ => {
                 let function = Function::named(name, all.len())?;

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod compile;
 mod convert;
+mod effort;
 mod format;
 mod functions;
 mod lookup;
@@ -16,13 +17,11 @@ mod text;
 mod times;
 mod types;
 
-use regex::Regex;
-
 use self::compile::Compiler;
 use self::functions::Function;
 use self::lookup::Lookup;
 use self::operators::Operator;
-use self::patterns::Search;
+use self::patterns::{Pattern, Search};
 use self::types::Type;
 use crate::value::{quote, without_repeats};
 use crate::{Fault, Scope, Value};
@@ -61,7 +60,7 @@ enum Node {
     Binary(Operator, Box<[Node; 2]>),
     Call(&'static Function, Vec<Node>),
     /// The text, and for a replacement what to put in.
-    Pattern(Search, Regex, Vec<Node>),
+    Pattern(Search, Pattern, Vec<Node>),
     Loop(Loop, Box<Node>, Box<Node>),
 }
 

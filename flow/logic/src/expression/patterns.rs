@@ -1,7 +1,10 @@
 //! Regular expressions. Each is compiled with the expression that it is in.
 
+use std::fmt;
+
 use regex::{Regex, RegexBuilder};
 
+use super::effort::Effort;
 use super::re2;
 use crate::{Fault, Scope, Value};
 
@@ -13,6 +16,19 @@ pub(super) enum Search {
     Find,
     FindAll,
     ReplaceAll,
+}
+
+#[derive(Clone)]
+pub(super) struct Pattern {
+    regex: Regex,
+    effort: Effort,
+}
+
+/// An update compares expressions by this.
+impl fmt::Debug for Pattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.regex.fmt(formatter)
+    }
 }
 
 impl Search {
@@ -29,7 +45,7 @@ impl Search {
         Some((arguments == wanted).then_some(search).ok_or_else(misuse))
     }
 
-    pub fn compile(pattern: &str) -> Result<Regex, Fault> {
+    pub fn compile(self, pattern: &str) -> Result<Pattern, Fault> {
         let build = |pattern: &str| {
             let mut builder = RegexBuilder::new(pattern);
             builder.octal(true).nest_limit(re2::TRANSLATED_NESTING_MAX);
@@ -47,14 +63,16 @@ impl Search {
                 text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
             })
         };
+        let repeats = matches!(self, Self::FindAll | Self::ReplaceAll);
         re2::translate(pattern)
             .and_then(build_either)
+            .map(|regex| Pattern { effort: Effort::of(regex.as_str(), repeats), regex })
             .map_err(|cause| format!("'{pattern}' is not a regular expression: {cause}"))
     }
 
     pub fn apply<'a>(
         self,
-        pattern: &Regex,
+        Pattern { regex: pattern, effort }: &Pattern,
         text: Value<'a>,
         new: Option<Value>,
         scope: &'a Scope,
@@ -62,12 +80,12 @@ impl Search {
         let (Value::Text(text), Value::Text(new)) = (text, new.unwrap_or(Value::Text(""))) else {
             return Err(format!("a pattern needs text, not {}", new.unwrap_or(text).kind()));
         };
-        scope.spend_bytes(2 * text.len())?;
-        // A search may read to the end before it settles on an early match.
-        let all = || {
-            pattern
-                .captures_iter(text)
-                .map(|found| scope.spend_bytes(text.len() / 64).map(|()| found))
+        let (mut meter, mut start) = (effort.begin(text, scope)?, 0);
+        let all = move || {
+            pattern.captures_iter(text).map(move |found| {
+                let end = found.get_match().end();
+                meter.pay(std::mem::replace(&mut start, end), end, scope).map(|()| found)
+            })
         };
         // With a group, that is what is wanted of a match.
         let part = |found: regex::Captures<'a>| {

@@ -51,3 +51,19 @@ fn words_keep_their_marks() {
         &[(words, "[\"नमस्ते\",\"दुनिया\",\"re\u{301}sume\u{301}\",\"it’s\"]")],
     );
 }
+
+#[test]
+fn a_search_pays_for_all_that_it_reads_and_for_no_more() {
+    let find = "record.findAll('[a-z0-9]+@[a-z]+|[0-9]').size()";
+    check_faults(&format!("\"{}\"", "7".repeat(30_000)), &[(find, "million steps")]);
+    check(&format!("\"{}\"", "7 ".repeat(100_000)), &[(find, "100000")]);
+
+    let in_pieces = format!("record.split(' ').map(x, {})", find.replace("record", "x"));
+    check_faults(
+        &format!("\"{}\"", format!("{} ", "7".repeat(500)).repeat(1000)),
+        &[(&in_pieces, "million steps")],
+    );
+    let words = Vec::from_iter((0..300u32).map(|number| format!("{:08x}", number * 7_654_321)));
+    let listed = format!("record.matches('{}')", words.join("|"));
+    check(&format!("\"{}\"", "z".repeat(900_000)), &[(&listed, "false")]);
+}

@@ -3,12 +3,15 @@
 //! At any time at most one thread *drives*: it reads the links, and spins or sleeps when they are
 //! quiet. A blocking call drives if nobody else does, so a lone caller never changes threads.
 //! Other threads wait on a condition variable, and tasks leave a waker. While only tasks wait, a
-//! background thread drives. Anyone may send.
+//! background thread drives. Anyone may send, and the `sender` does when nobody else has.
+
+mod sender;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::{self, Poll};
+use std::thread::Thread;
 use std::time::Duration;
 
 use tailrace_client_machines::{Dial, Session, Topic};
@@ -19,7 +22,9 @@ use tailrace_wire::{
     Outbox,
 };
 
+use self::sender::Signs;
 use crate::connect::{Dialler, spawn};
+use crate::names::Names;
 use crate::{Error, ErrorKind};
 
 const TICK_MAX: Duration = Duration::from_millis(100);
@@ -64,6 +69,8 @@ pub(crate) struct State {
     /// Woken once the lock is released, since a waker may run its task at once.
     to_wake: Vec<task::Waker>,
     background_runs: bool,
+    sender: Option<Thread>,
+    pub names: Names,
 }
 
 pub(crate) struct Driver {
@@ -76,6 +83,7 @@ pub(crate) struct Driver {
     tasks_wait: Condvar,
     /// Ends the sleep of the thread that drives.
     waker: Waker,
+    signs: Signs,
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
@@ -123,12 +131,22 @@ impl Driver {
             tasks: BTreeMap::new(),
             to_wake: Vec::new(),
             background_runs: false,
+            sender: None,
+            names: Names::default(),
         });
         let waker = Waker::new().map_err(|error| {
             Error::new(ErrorKind::Other, format!("cannot make an eventfd: {error}"))
         })?;
         let (changed, tasks_wait) = (Condvar::new(), Condvar::new());
-        Ok(Arc::new(Self { dialler, tick, state, changed, tasks_wait, waker }))
+        Ok(Arc::new(Self {
+            dialler,
+            tick,
+            state,
+            changed,
+            tasks_wait,
+            waker,
+            signs: Signs::default(),
+        }))
     }
 
     #[inline]
@@ -165,6 +183,7 @@ impl Driver {
         if state.watch.is_none() && (state.links.has_backlog() || state.session.has_news()) {
             self.waker.wake();
         }
+        self.note_sent(state);
         any
     }
 

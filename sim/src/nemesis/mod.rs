@@ -3,26 +3,33 @@
 //! Each run has only some kinds, so that those meet often. Any number of nodes may crash or be cut
 //! off at once. Only f of them ever lose stored data, which is all that the log promises to survive.
 
+mod old_copy;
+
 use std::collections::BTreeSet;
 
 use tailrace_ssd::FileId;
 use tailrace_wire::handshake::Service;
 use tailrace_wire::{Durability, Petition, ShardId};
 
+use self::old_copy::GoingBack;
 use crate::black_box::add_black_box;
 use crate::faults::{Crash, Fault};
 use crate::observer::Moment;
 use crate::random::Random;
+use crate::workload::LASTING_AGE;
 use crate::world::{Event, MS, Party, US, World};
 
 /// More would only make a run slower.
 const SHARDS_MAX: usize = 6;
+const RETRY: u64 = 100 * MS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Crash,
     CrashMany,
     Wipe,
+    GoBack,
+    LowMemory,
     Pause,
     DeafCore,
     Isolate,
@@ -41,11 +48,13 @@ enum Kind {
     FlipInStore,
     FlipInJournal,
     ClockStep,
+    ClockJump,
+    AllClocksJump,
     ClientCrash,
     AcceptLoss,
 }
 
-const KINDS: [Kind; 25] = {
+const KINDS: [Kind; 29] = {
     use Kind::*;
     [
         Crash,
@@ -54,6 +63,8 @@ const KINDS: [Kind; 25] = {
         CrashMany,
         CrashMany,
         Wipe,
+        GoBack,
+        GoBack,
         Pause,
         DeafCore,
         Isolate,
@@ -71,6 +82,8 @@ const KINDS: [Kind; 25] = {
         FlipInStore,
         FlipInJournal,
         ClockStep,
+        ClockJump,
+        AllClocksJump,
         ClientCrash,
         AcceptLoss,
     ]
@@ -82,6 +95,9 @@ pub(crate) struct Nemesis {
     fragile: Vec<Party>,
     /// A segment is mended with the help of its index, so only one of the two is damaged.
     flipped: BTreeSet<(Party, Service, FileId)>,
+    /// The one whose clock may jump alone.
+    wrong_clock: Party,
+    going_back: Option<GoingBack>,
     strikes_left: usize,
     /// Whether the clients have been hurried for the next strike.
     has_warned: bool,
@@ -94,7 +110,7 @@ pub(crate) struct Nemesis {
 }
 
 impl Nemesis {
-    pub fn new(nodes: usize, faults: usize, random: &mut Random) -> Self {
+    pub fn new(nodes: usize, faults: usize, uses_memory: bool, random: &mut Random) -> Self {
         let mut kinds: Vec<_> = (0..1 + random.below(6)).map(|_| random.pick(&KINDS)).collect();
         kinds.push(random.pick(&[
             Kind::Crash,
@@ -103,6 +119,7 @@ impl Nemesis {
             Kind::Pause,
             Kind::Reset,
         ]));
+        kinds.extend((uses_memory && random.one_in(4)).then_some(Kind::LowMemory));
         // Damage to a journal's last write looks like a tear. With a true tear on every other
         // sequencer too, or those given up, nothing can tell which journal is whole.
         if kinds.contains(&Kind::FlipInJournal) {
@@ -122,6 +139,8 @@ impl Nemesis {
             kinds,
             fragile,
             flipped,
+            wrong_clock: random.below(nodes),
+            going_back: None,
             strikes_left,
             has_warned,
             ambush,
@@ -132,7 +151,7 @@ impl Nemesis {
     }
 
     pub fn is_done(&self, now: u64) -> bool {
-        self.strikes_left == 0 && now > self.calm_at
+        self.strikes_left == 0 && now > self.calm_at && self.going_back.is_none()
     }
 }
 
@@ -142,6 +161,9 @@ impl World {
     }
 
     pub(crate) fn strike(&mut self) {
+        if self.nemesis().going_back.is_some() {
+            return self.plan(RETRY, Event::Strike);
+        }
         if !std::mem::replace(&mut self.nemesis().has_warned, true) {
             if !self.random.one_in(4) {
                 self.rush_clients();
@@ -232,6 +254,9 @@ impl World {
     }
 
     fn hit(&mut self, victim: Party) {
+        if self.nemesis().going_back.is_some() {
+            return;
+        }
         let Some(fault) = self.choose(victim) else { return };
         self.inflict(&fault);
         let parts = match fault {
@@ -249,7 +274,13 @@ impl World {
             } else {
                 self.random.spread(shortest..2000 * MS)
             };
+            let is_time_stuck =
+                matches!(&part, Fault::ClockJump(nodes, 1..) if nodes.len() == self.nodes.len());
             self.plan(lasts, Event::Heal(part));
+            if is_time_stuck {
+                let delay = lasts + self.random.spread(2500 * MS..4000 * MS);
+                self.plan(delay, Event::ResetTime);
+            }
             self.nemesis().calm_at = self.nemesis().calm_at.max(self.now + lasts);
         }
         self.nemesis().faults += 1;
@@ -265,7 +296,8 @@ impl World {
         let is_all_freed = self.is_whole() && (0..nodes).all(|node| self.held_bytes(node) == 0);
         let shards = self.state().layout.shards.len();
         let controller = self.controller().filter(|&controller| controller != sequencers[0]);
-        let (random, Nemesis { kinds, fragile, .. }) = (&mut self.random, self.nemesis.as_ref()?);
+        let (random, Nemesis { kinds, fragile, wrong_clock, .. }) =
+            (&mut self.random, self.nemesis.as_ref()?);
         let fragile = fragile.get(random.below(fragile.len().max(1))).copied();
         let crash = match random.pick(&[
             Crash::CleanStop,
@@ -282,13 +314,21 @@ impl World {
             Kind::Crash => Fault::Crash(vec![node], crash),
             Kind::CrashMany if random.one_in(3) => Fault::Crash(sequencers, crash),
             Kind::CrashMany => Fault::Crash((0..nodes).collect(), crash),
-            Kind::Wipe | Kind::FlipInStore if is_near_gap => return None,
+            Kind::Wipe | Kind::GoBack | Kind::FlipInStore if is_near_gap => return None,
             Kind::FlipInStore
                 if !is_all_freed && (may_gap || kinds.contains(&Kind::AcceptLoss)) =>
             {
                 return None;
             }
             Kind::Wipe => Fault::Wipe(fragile?),
+            Kind::GoBack => {
+                self.begin_going_back(fragile?);
+                return None;
+            }
+            Kind::LowMemory if random.one_in(3) => {
+                Fault::LowMemory((0..nodes).collect(), random.spread(500..100_000))
+            }
+            Kind::LowMemory => Fault::LowMemory(vec![node], random.spread(500..100_000)),
             Kind::Pause => Fault::Pause(node),
             Kind::DeafCore => Fault::DeafCore(node),
             Kind::Isolate => {
@@ -311,6 +351,7 @@ impl World {
             Kind::CutFromBlackBoxes => Fault::CutFromBlackBoxes((0..nodes).collect()),
             Kind::SlowDisk => Fault::SlowDisk(node),
             Kind::HungDisk => Fault::HungDisk(node),
+            Kind::FullDisk if random.one_in(3) => Fault::FullOfCopies(node),
             Kind::FullDisk => Fault::FullDisk(node),
             Kind::FailedWrite => Fault::FailedWrite(node),
             Kind::FlipInStore => {
@@ -319,6 +360,16 @@ impl World {
             }
             Kind::FlipInJournal => return self.choose_flip(fragile?, Service::Sequencer),
             Kind::ClockStep => Fault::ClockStep(node),
+            Kind::ClockJump if self.shape.faults == 0 => return None,
+            Kind::ClockJump => Fault::ClockJump(vec![*wrong_clock], draw_jump(random)),
+            // A reset means that the clocks are right, so they must not jump again while it is heard.
+            Kind::AllClocksJump if self.flows.is_some() || self.observer.have_all_clocks_jumped => {
+                return None;
+            }
+            Kind::AllClocksJump => {
+                self.observer.have_all_clocks_jumped = true;
+                Fault::ClockJump((0..nodes).collect(), draw_jump(random))
+            }
             Kind::ClientCrash => Fault::ClientCrash(nodes + random.below(parties - nodes)),
             Kind::AcceptLoss => {
                 // An operator makes sure that what does not answer is really dead.
@@ -347,4 +398,9 @@ impl World {
         }
         Some(Fault::Flip(node, service, file, self.random.below(used_bytes)))
     }
+}
+
+/// Past the age that lasting streams keep their records for, either way.
+fn draw_jump(random: &mut Random) -> i64 {
+    random.spread(2 * LASTING_AGE..400 * LASTING_AGE) as i64 * random.pick(&[1, 1, -1])
 }

@@ -1,0 +1,130 @@
+//! Choosing the sequencer whose state a new view starts from.
+//!
+//! A sequencer that has run since the last view has all that was acknowledged. One that has restarted has
+//! what its disk had, and that may be an old copy, as after a virtual machine's snapshot is put back. It
+//! cannot tell by itself. So its state is held against what the replicas and the other nodes know, and
+//! against the other sequencers' states.
+
+use std::cmp::Reverse;
+
+use tailrace_wire::control::Holding;
+use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
+use tailrace_wire::{ClusterState, Position, ViewNumber};
+
+use super::{Controller, Trouble, gap, placement};
+use crate::roll::{Census, Witness, name_nodes};
+
+impl Controller {
+    /// Any sealed node with the last view's whole state will do, even one that got it in a failed
+    /// attempt. Whatever is less certain waits until all that are up have answered.
+    pub(super) fn choose_source<'a>(
+        &self,
+        state: &ClusterState,
+        census: &Census<'a>,
+    ) -> Result<Option<Witness<'a>>, Trouble> {
+        let (last, are_all_sealed) = (state.view.number, are_all_sealed(state, census));
+        let sealed = census.up().filter(|its| its.sequencer.promised == state.attempt);
+        if last == ViewNumber(0) || has_bug(Bug::EmptiedSource) {
+            let is_fit =
+                |its: &Witness| last == ViewNumber(0) || state.view.sequencers.contains(&its.node);
+            return Ok(sealed.filter(is_fit).min_by_key(|its| self.evictions.disfavour(its.node)));
+        }
+        let down = census.down_among(state.view.sequencers.iter().copied());
+        let may_wait = !down.is_empty() && self.accepted != Some(last);
+        if state.pending_gap().is_some() {
+            let best = gap::best_names(state, census).filter(|_| are_all_sealed);
+            if may_wait && best.is_some_and(|its| its.sequencer.view < last) {
+                let (nodes, remedy) = (name_nodes(down), gap::REMEDY);
+                let text = format!(
+                    "only {nodes} may have the latest names, trims and cursors: start that, or {remedy}"
+                );
+                return Err(Trouble { text, is_loss: true });
+            }
+            return Ok(best);
+        }
+        let (ordered, leader) = (surely_ordered(census), census.get(state.view.leader()));
+        let best = sealed
+            .filter(|its| its.sequencer.view >= last && its.sequencer.holding > Holding::Names)
+            .filter(|its| its.sequencer.position >= ordered)
+            .min_by_key(|its| (Reverse(credit(its, leader)), self.evictions.disfavour(its.node)));
+        let Some(source) = best else { return Ok(None) };
+        if (source.sequencer.has_restarted || self.evictions.is_shunned(source.node))
+            && !are_all_sealed
+        {
+            return Ok(None);
+        }
+        if source.sequencer.has_restarted && source.stance.is_new && !down.is_empty() {
+            let text = format!("the controller gives {} a moment to start", name_nodes(down));
+            return Err(Trouble { text, is_loss: false });
+        }
+        // Damage to a journal's last write looks like a tear, so another's word comes first.
+        let has_whole =
+            |its: Witness| its.sequencer.view >= last && its.sequencer.holding == Holding::Whole;
+        if !census.up().any(has_whole) && may_wait {
+            let text = format!(
+                "the last write of node {}'s journal is unreadable, and only {} can tell whether \
+                 it was acknowledged: start that, or run `tailrace cluster accept-loss`",
+                source.node,
+                name_nodes(down)
+            );
+            return Err(Trouble { text, is_loss: true });
+        }
+        reached_if(source.sequencer.view > last, Rare::SourceFromFailedAttempt);
+        reached_if(source.node != state.view.leader(), Rare::SourceIsFollower);
+        Ok(Some(source))
+    }
+
+    /// Whatever else such a node has kept is in doubt too, so it counts as emptied.
+    pub(super) fn demote_old_copies(&mut self, next: &mut ClusterState, census: &Census) {
+        for node in Vec::from_iter(old_copies(next, census).map(|its| its.node)) {
+            reached(Rare::OldCopyFoundOut);
+            self.notes.push(format!(
+                "node {node} has an old copy of its directory, and rejoins as if that were empty"
+            ));
+            next.members
+                .entry(node)
+                .and_modify(|member| member.born = member.born.max(next.attempt));
+            placement::doubt_replicas(next, node);
+        }
+    }
+}
+
+pub(super) fn are_all_sealed(state: &ClusterState, census: &Census) -> bool {
+    census.up().all(|its| its.sequencer.promised == state.attempt)
+}
+
+/// The sealed sequencers of the last view that lack some of what every one of them has had.
+pub(super) fn old_copies<'a>(
+    state: &ClusterState,
+    census: &Census<'a>,
+) -> impl Iterator<Item = Witness<'a>> {
+    let (ordered, has_gap) = (surely_ordered(census), state.pending_gap().is_some());
+    census.up().filter(move |Witness { node, sequencer, .. }| {
+        (state.view.sequencers.contains(node) && sequencer.promised == state.attempt && !has_gap)
+            && sequencer.holding > Holding::Names
+            && (sequencer.view < state.view.number || sequencer.position < ordered)
+    })
+}
+
+/// A position reaches a replica only once every sequencer has it.
+fn surely_ordered(census: &Census) -> Position {
+    let replicas = census.up().flat_map(|its| &its.roles.replicas);
+    let ordered = replicas.map(|replica| replica.end).fold(census.stored(), Ord::max);
+    if has_bug(Bug::TrustOldCopy) { Position(0) } else { ordered }
+}
+
+/// Sorts the likeliest to have everything last. Of two that are intact either will do, so it costs nothing
+/// to prefer the one that has got further. A follower may hold a dead writer's entries that the leader
+/// never had, so more pending entries count only beside all of the leader's.
+fn credit(its: &Witness, leader: Option<Witness>) -> impl Ord + use<> {
+    let own = its.sequencer;
+    let has = |(writer, last)| own.pending.get(writer) >= Some(last);
+    let has_leaders = leader.is_none_or(|leader| leader.sequencer.pending.iter().all(has));
+    let pending = own.pending.values().fold(0, |sum: u64, last| sum.saturating_add(last.0));
+    let progress = (own.batch, own.holding, has_leaders, pending);
+    (
+        !own.has_restarted,
+        Some(progress).filter(|_| own.has_restarted && !has_bug(Bug::TrustOldCopy)),
+        own.holding,
+    )
+}

@@ -1,0 +1,116 @@
+//! What works for now, and needs an operator. `tailrace status` shows these.
+
+use std::time::Duration;
+
+use tailrace_wire::limits::MIB;
+use tailrace_wire::time::AgreedTime;
+use tailrace_wire::{ClusterState, NodeId};
+
+use super::memory::locate;
+use super::shares::Share;
+use crate::roll::{Census, Witness};
+
+/// Smaller differences pass by themselves.
+const AHEAD_NS_MAX: u64 = 60_000_000_000;
+const BEHIND_NS_MAX: u64 = 60 * AHEAD_NS_MAX;
+const UNFIT_NAMED_MAX: usize = 16;
+const MEMORY_REMEDY: &str = "Raise `memory`, add a node, or drop a table, an index or a flow";
+const CLOCKS_DISAGREE: &str = "no majority of the nodes' clocks agree, so the log goes by a time between them. Check every node's clock";
+
+pub(super) fn list(state: &ClusterState, census: &Census, time: Option<AgreedTime>) -> Vec<String> {
+    let of_time =
+        time.filter(|time| time.is_sure).into_iter().flat_map(|time| of_time(state, census, time));
+    let of_time = of_time.chain(time.filter(|time| !time.is_sure).map(|_| CLOCKS_DISAGREE.into()));
+    let unfit = census.up().flat_map(|its| of_unfit(state, its)).take(UNFIT_NAMED_MAX);
+    let of_budgets = census.up().filter_map(|its| of_budget(state, census, its));
+    of_time.chain(unfit).chain(of_budgets).collect()
+}
+
+/// To the minute, so that the text stays the same from one tick to the next.
+fn span(ns: u64) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(ns / AHEAD_NS_MAX * 60))
+}
+
+fn of_time(
+    state: &ClusterState,
+    census: &Census,
+    agreed: AgreedTime,
+) -> impl Iterator<Item = String> + use<> {
+    let leader = census.get(state.view.leader()).filter(|_| state.has_view());
+    let ahead_ns = leader.map_or(0, |its| its.sequencer.timestamp.since(agreed.time));
+    let ahead = (ahead_ns > AHEAD_NS_MAX).then(|| {
+        format!(
+            "the log's time is {} ahead of the nodes' clocks, and stands still until they get there. \
+             If they are right, run `tailrace cluster reset-time`",
+            span(ahead_ns)
+        )
+    });
+    let behind_ns = agreed.time.since(agreed.steady);
+    let behind = (behind_ns > BEHIND_NS_MAX).then(|| {
+        format!(
+            "the clocks have leapt ahead, or the cluster was stopped, so retention by age is {} behind \
+             and catches up slowly. If they are right, `tailrace cluster reset-time` ends that",
+            span(behind_ns)
+        )
+    });
+    ahead.into_iter().chain(behind)
+}
+
+fn of_unfit(state: &ClusterState, its: Witness) -> Vec<String> {
+    let warn = |&(work, reached_bytes): &(_, u64)| {
+        let what = describe(state, &locate(state, its.node, work)?)?;
+        Some(format!(
+            "{what} is unavailable: it needs over {} MiB, and does not fit the memory of node {}. {MEMORY_REMEDY}",
+            reached_bytes / MIB as u64,
+            its.node
+        ))
+    };
+    its.roles.memory.unfit.iter().filter_map(warn).collect()
+}
+
+fn describe(state: &ClusterState, share: &Share) -> Option<String> {
+    Some(match *share {
+        Share::Tablet(table, number) => {
+            format!("tablet {number} of the table {:?}", state.tables.get(table).ok()?.spec.name)
+        }
+        Share::Indexlet(table, index, _) | Share::Rebuild(table, index, _) => {
+            let table = state.tables.get(table).ok()?;
+            let index = &table.index(index).ok()?.spec.name;
+            format!("a part of the index {index:?} of the table {:?}", table.spec.name)
+        }
+        Share::Task((at, number)) => {
+            format!("task {number} of the flow {:?}", state.flows.all[at].name)
+        }
+    })
+}
+
+fn of_budget(state: &ClusterState, census: &Census, its: Witness) -> Option<String> {
+    let (node, memory) = (its.node, &its.roles.memory);
+    let survives_a_loss =
+        state.view.sequencers.len() > 1 && census.up().count() - 1 > state.members.len() / 2;
+    if !memory.has_room() && memory.used_bytes > 0 {
+        Some(format!(
+            "node {node} has used up its memory budget, and takes no more rows. {MEMORY_REMEDY}"
+        ))
+    } else if survives_a_loss && !can_absorb(census, node) {
+        Some(format!(
+            "the loss of node {node} could not be absorbed: its tables and flows would not fit the memory \
+             of the others. {MEMORY_REMEDY}"
+        ))
+    } else {
+        None
+    }
+}
+
+/// Places the node's largest charges one by one, each where there is the most room. The rest are small.
+fn can_absorb(census: &Census, node: NodeId) -> bool {
+    let Some(lost) = census.get(node).map(|its| &its.roles.memory) else { return true };
+    let others = census.up().filter(|its| its.node != node);
+    let mut free = Vec::from_iter(others.map(|its| its.roles.memory.free_bytes()));
+    let all_free = free.iter().fold(0, |sum: u64, &bytes| sum.saturating_add(bytes));
+    let mut place = |bytes: u64| {
+        let most = free.iter_mut().max()?;
+        most.checked_sub(bytes).map(|left| *most = left)
+    };
+    lost.used_bytes <= all_free && lost.largest.iter().all(|&bytes| place(bytes).is_some())
+}

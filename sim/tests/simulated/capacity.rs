@@ -1,0 +1,98 @@
+//! Disks, memory and rows that have more to take than they can.
+
+use tailrace_client_machines::tables::{Job, Wishing, Write, Writing};
+use tailrace_sim::{Crash, Fault, MS};
+use tailrace_wire::Durability::{Disk, Memory};
+use tailrace_wire::probe::{Bug, set_bug};
+use tailrace_wire::tables::{TableSpec, Wish};
+use tailrace_wire::{RowVersion, TableId};
+
+use crate::scene::*;
+
+const NODES: [usize; 3] = [LEADER, FOLLOWER, SPARE];
+
+fn create_table(scene: &mut Scene, tablets: u16) -> TableId {
+    let spec = TableSpec {
+        name: "t".into(),
+        key_field: None,
+        tablets: Some(tablets),
+        tablet_bytes: 1 << 30,
+    };
+    let client = scene.client;
+    scene
+        .await_job(client, |session| Wishing::start(session, Some(Wish::CreateTable(spec))))
+        .unwrap()
+        .unwrap();
+    scene.state().tables.named("t").unwrap().id
+}
+
+/// Starts all at once, and returns their versions.
+fn put_all(scene: &mut Scene, table: TableId, keys: impl Iterator<Item = u64>) -> Vec<RowVersion> {
+    let client = scene.client;
+    let mut writes = Vec::from_iter(keys.map(|key| {
+        let write =
+            Write { key: &key.to_be_bytes(), value: Some(&[7; 1000]), given: &[], condition: None };
+        Writing::start(scene.session(client), table, write).unwrap()
+    }));
+    let mut versions = Vec::new();
+    scene.await_that(|world| {
+        while let Some(result) =
+            writes.get_mut(versions.len()).and_then(|its| its.poll(world.session(client)))
+        {
+            versions.push(result.unwrap().unwrap());
+        }
+        versions.len() == writes.len()
+    });
+    versions
+}
+
+#[test]
+fn writes_to_one_row_share_round_trips_and_keep_their_order() {
+    let mut scene = Scene::new(Memory);
+    let table = create_table(&mut scene, 1);
+    put_all(&mut scene, table, 0..1);
+    let mut timed = |keys: Vec<u64>| {
+        let began = scene.now();
+        assert!(put_all(&mut scene, table, keys.into_iter()).is_sorted());
+        scene.now() - began
+    };
+    let (many, one) = (timed((0..1000).collect()), timed(vec![0; 1000]));
+    assert!(one <= 2 * many, "{one} ns against {many}");
+}
+
+/// The most that a node holds while it is asked to load twice its budget.
+fn peak_share_of_budget(bug: Option<Bug>) -> f64 {
+    const BUDGET_BYTES: u64 = 1 << 20;
+    set_bug(bug);
+    let mut scene = Scene::new(Memory);
+    let table = create_table(&mut scene, 3);
+    scene.inflict(&Fault::LowMemory(NODES.into(), BUDGET_BYTES));
+    scene.await_that(|world| world.is_whole());
+    put_all(&mut scene, table, 0..2000);
+    scene.crash(&[SPARE], Crash::Kill);
+    scene.run_for(5000 * MS);
+    scene.append(b"the log goes on");
+    let used_bytes = [LEADER, FOLLOWER].map(|node| scene.standing(node).unwrap().memory.used_bytes);
+    used_bytes[0].max(used_bytes[1]) as f64 / BUDGET_BYTES as f64
+}
+
+#[test]
+fn a_node_keeps_to_its_budget_when_it_is_given_a_tablet_too_many() {
+    assert!(peak_share_of_budget(None) < 1.0);
+    assert!(peak_share_of_budget(Some(Bug::IgnoreBudget)) > 1.2);
+}
+
+#[test]
+fn a_write_that_meets_a_full_copying_file_system_waits_for_room_and_nothing_is_lost() {
+    let mut scene = Scene::new(Disk);
+    scene.append(b"before");
+    NODES.iter().for_each(|&node| scene.inflict(&Fault::FullOfCopies(node)));
+    let boots = NODES.map(|node| scene.boot(node));
+    let entry = scene.submit(b"meanwhile");
+    scene.await_that(|world| world.standing(LEADER).unwrap().disk_full);
+    assert_eq!(scene.result(entry), None);
+    NODES.iter().for_each(|&node| scene.heal(Fault::FullOfCopies(node)));
+    scene.await_result(entry).unwrap();
+    assert_eq!(scene.values(), [&b"before"[..], b"meanwhile"]);
+    assert_eq!(NODES.map(|node| scene.boot(node)), boots);
+}
