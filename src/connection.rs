@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tailrace_client::{Builder, Client, ErrorKind, Transport, internal};
-use tailrace_nic::tls::Credentials;
-use tailrace_nic::{dial, rdma};
-use tailrace_wire::handshake::{Denial, Directory, Secret};
+use tailrace_client::admin::Admin;
+use tailrace_client::{Builder, Client, ErrorKind, Transport};
+use tailrace_nic::rdma;
+use tailrace_node::{check_address, credentials};
+use tailrace_wire::handshake::Secret;
 use tailrace_wire::limits;
 
-use crate::credentials;
-use crate::output::note;
+use crate::output::{self, note};
+use crate::values::duration;
 
 const REMEDY: &str = "Start a cluster with `tailrace dev`, or check --cluster";
 const ACCESS_REMEDY: &str = "Check --ca, and --token-file or TAILRACE_TOKEN";
@@ -49,7 +50,7 @@ pub struct Connection {
     rdma: Rdma,
     /// A token's file may be a pipe, so it is read once.
     #[arg(skip)]
-    credentials: OnceLock<Credentials>,
+    builder: OnceLock<Builder>,
 }
 
 #[derive(clap::Args)]
@@ -100,30 +101,38 @@ impl Connection {
     }
 
     pub fn connect_quietly(&self) -> Result<Client> {
-        let builder =
-            Client::builder(&self.cluster).transport(self.transport).timeout(self.timeout);
-        let builder = internal::with_credentials(builder, self.credentials()?.clone());
-        self.rdma.apply(builder).connect().map_err(|error| match error.kind() {
-            ErrorKind::Unreachable => anyhow!("{error}. {REMEDY} and --transport"),
-            ErrorKind::Forbidden => anyhow!("{error}. {ACCESS_REMEDY}"),
-            _ => error.into(),
-        })
+        self.builder()?.connect().map_err(|error| advise(error, " and --transport"))
     }
 
-    /// From now on it proves itself with a node's key, in place of a token.
-    pub fn use_key(&self, key: &Path) -> Result<()> {
-        let authority = self.ca.as_ref().context("a node's key needs --ca")?;
-        self.credentials
-            .set(credentials::with_key(authority, key)?)
-            .expect("none were needed before");
-        Ok(())
+    pub fn admin(&self) -> Result<Admin> {
+        self.admin_with(None)
     }
 
-    pub fn credentials(&self) -> Result<&Credentials> {
-        if let Some(credentials) = self.credentials.get() {
-            return Ok(credentials);
+    /// A node's key stands in for a token.
+    pub fn admin_with(&self, node_key: Option<&Path>) -> Result<Admin> {
+        let builder = match node_key {
+            None => self.builder()?,
+            Some(key) => {
+                let authority = self.ca.as_ref().context("a node's key needs --ca")?;
+                credentials::prove(self.unproved(), authority, key)?
+            }
+        };
+        Ok(builder
+            .admin()
+            .map_err(|error| advise(error, ""))?
+            .on_progress(output::progress_teller()))
+    }
+
+    fn unproved(&self) -> Builder {
+        self.rdma
+            .apply(Client::builder(&self.cluster).transport(self.transport).timeout(self.timeout))
+    }
+
+    pub fn builder(&self) -> Result<Builder> {
+        if let Some(builder) = self.builder.get() {
+            return Ok(builder.clone());
         }
-        let mut builder = Client::builder(&self.cluster);
+        let mut builder = self.unproved();
         if let Some(path) = &self.ca {
             builder = builder.ca(&credentials::read(path)?);
         }
@@ -139,17 +148,15 @@ impl Connection {
         if let Some(token) = token {
             builder = builder.token(&String::from_utf8_lossy(&token));
         }
-        let found =
-            internal::credentials(&builder).map_err(|error| anyhow!("{error}. {ACCESS_REMEDY}"))?;
-        Ok(self.credentials.get_or_init(|| found))
+        Ok(self.builder.get_or_init(|| builder).clone())
     }
+}
 
-    /// What the first node to answer says of itself and the cluster.
-    pub fn directory(&self) -> Result<Directory> {
-        dial::any_directory(&self.cluster, self.credentials()?, self.timeout).map_err(|denial| {
-            let is_forbidden = matches!(denial, Denial::Forbidden(_));
-            anyhow!("{denial}. {}", if is_forbidden { ACCESS_REMEDY } else { REMEDY })
-        })
+fn advise(error: tailrace_client::Error, more_flags: &str) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::Unreachable => anyhow!("{error}. {REMEDY}{more_flags}"),
+        ErrorKind::Forbidden | ErrorKind::Invalid => anyhow!("{error}. {ACCESS_REMEDY}"),
+        _ => error.into(),
     }
 }
 
@@ -170,25 +177,6 @@ fn mtu(text: &str) -> Result<u32> {
 
 fn addresses(text: &str) -> Result<String, String> {
     text.split(',').try_for_each(|address| check_address(address.trim())).map(|()| text.into())
-}
-
-pub fn check_address(address: &str) -> Result<(), String> {
-    match address.rsplit_once(':') {
-        Some((host, port))
-            if !host.is_empty() && port.parse::<u16>().is_ok_and(|port| port > 0) =>
-        {
-            Ok(())
-        }
-        _ => Err(format!("{address:?} is not HOST:PORT, such as 127.0.0.1:7460")),
-    }
-}
-
-/// A duration above zero, such as `500ms` or `2min`.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    match tailrace_flow_logic::parse_duration(text) {
-        Some(Duration::ZERO) => Err("it must be above zero".into()),
-        other => other.ok_or("it must be a duration, such as 500ms or 2min".into()),
-    }
 }
 
 pub fn stream_name(text: &str) -> Result<String, tailrace_wire::Refusal> {

@@ -1,22 +1,14 @@
 //! The `tailrace` command: the server, and its client tools.
 
-mod backup;
 mod commands;
-mod config;
 mod connection;
-mod credentials;
-mod data_dir;
 mod decode;
 mod json_record;
 mod lines;
-mod metrics;
 mod output;
-mod petitioner;
 mod row_file;
 mod signals;
-mod survey;
 mod values;
-mod workers;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -25,8 +17,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    append, bench, certs, check_tail, cluster, cursor, dev, doctor, flow, index, init, manual,
-    node, read, status, stream, table, token, top, trim, verify,
+    append, backup, bench, certs, check_tail, cluster, cursor, dev, doctor, flow, index, init,
+    manual, node, read, status, stream, table, token, top, trim, verify,
 };
 use crate::connection::Connection;
 

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use tailrace_client::admin::Progress;
 
 pub const BUFFER_BYTES: usize = 256 << 10;
 
@@ -79,4 +81,28 @@ pub fn spinner(label: &str) -> ProgressBar {
         spinner.enable_steady_tick(Duration::from_millis(100));
     }
     spinner.with_finish(ProgressFinish::AndClear)
+}
+
+/// Shows how far an admin call has got. The bar goes away when the teller is dropped.
+pub fn progress_teller() -> impl Fn(Progress) + Send + Sync {
+    let shown: Mutex<Option<(&str, ProgressBar)>> = Mutex::default();
+    move |news| {
+        let mut shown = shown.lock().expect("no holder panics");
+        let mut bar = |what: &'static str, make: &dyn Fn() -> ProgressBar| {
+            shown.take_if(|(shown, _)| *shown != what);
+            shown.get_or_insert_with(|| (what, make())).1.clone()
+        };
+        match news {
+            Progress::Waiting(text) => bar("", &|| spinner("{msg}")).set_message(text.to_owned()),
+            Progress::Counting { what, done, total } => {
+                bar(what, &|| progress(total, &format!("{{pos}} of {{len}} {what}")))
+                    .set_position(done)
+            }
+            Progress::Note(text) => {
+                *shown = None;
+                note(text);
+            }
+            _ => {}
+        }
+    }
 }

@@ -2,13 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use byte_unit::Byte;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tailrace_client::Placement;
+pub use tailrace_node::size;
+use tailrace_tables_session::refusal;
 use tailrace_wire::{Refusal, limits};
-
-use crate::connection::duration;
 
 /// A limit, or the word `none`.
 #[derive(Clone, Copy)]
@@ -18,13 +17,16 @@ fn limit<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Lim
     (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(Limit)
 }
 
-pub fn age_limit(text: &str) -> Result<Limit<Duration>, String> {
-    limit(text, duration)
+/// A duration above zero, such as `500ms` or `2min`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match tailrace_flow_logic::parse_duration(text) {
+        Some(Duration::ZERO) => Err("it must be above zero".into()),
+        other => other.ok_or("it must be a duration, such as 500ms or 2min".into()),
+    }
 }
 
-pub fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = Byte::parse_str(text, true).ok().map(Byte::as_u64).filter(|&bytes| bytes > 0);
-    bytes.ok_or("it must be a size above zero, such as 500MB or 1GiB")
+pub fn age_limit(text: &str) -> Result<Limit<Duration>, String> {
+    limit(text, duration)
 }
 
 pub fn size_limit(text: &str) -> Result<Limit<u64>, String> {
@@ -56,7 +58,10 @@ pub fn name(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn row_key(text: &str) -> Result<String, Refusal> {
-    (1..=limits::KEY_BYTES_MAX).contains(&text.len()).then(|| text.into()).ok_or(Refusal::BadRowKey)
+    (1..=limits::KEY_BYTES_MAX)
+        .contains(&text.len())
+        .then(|| text.into())
+        .ok_or(refusal::BAD_ROW_KEY)
 }
 
 /// A tab is hard to type, so `\t` stands for one.

@@ -8,9 +8,9 @@ use tailrace_client_machines::{Answer, Failure, Question, Topic};
 use tailrace_wire::time::TimeReset;
 use tailrace_wire::{EntryNumber, Offset, Position, RequestId, StreamId};
 
-use crate::connect::Dialler;
+use crate::dialler::Dialler;
 use crate::driver::{Driver, Mode, blocking};
-use crate::{Builder, Durability, Error, Read, Reader, Stream, Transport, Writer};
+use crate::{Durability, Error, Stream, Transport};
 
 /// A connection to a cluster.
 ///
@@ -40,16 +40,6 @@ impl Drop for Asked<'_> {
 }
 
 impl Client {
-    /// Connects with the default settings. `cluster` is `HOST:PORT`, or several with commas.
-    pub fn connect(cluster: &str) -> Result<Self, Error> {
-        Self::builder(cluster).connect()
-    }
-
-    /// Like [`connect`](Self::connect), with a choice of settings.
-    pub fn builder(cluster: &str) -> Builder {
-        Builder::new(cluster)
-    }
-
     pub(crate) fn new(dialler: Dialler) -> Result<Self, Error> {
         Driver::new(dialler).map(|driver| Self { driver })
     }
@@ -94,50 +84,6 @@ impl Client {
     /// Like [`check_tail`](Self::check_tail).
     pub async fn check_tail_async(&self, stream: Option<&Stream>) -> Result<u64, Error> {
         self.tail(Mode::Async, stream).await.map(|(_, offsets)| offsets.end.0)
-    }
-
-    /// Opens a writer, which may append to any stream. That is an ordered entry, so keep it.
-    pub fn writer(&self) -> Result<Writer, Error> {
-        blocking(Writer::open(self, Mode::Blocking, None))
-    }
-
-    /// Like [`writer`](Self::writer).
-    pub async fn writer_async(&self) -> Result<Writer, Error> {
-        Writer::open(self, Mode::Async, None).await
-    }
-
-    /// Opens a writer that has `stream` to itself, until it is closed or its client has been gone
-    /// for 30 s. Meanwhile other writers' appends to it, and this call, fail with
-    /// [`InUse`](crate::ErrorKind::InUse).
-    pub fn exclusive_writer(&self, stream: &Stream) -> Result<Writer, Error> {
-        blocking(Writer::open(self, Mode::Blocking, Some((stream, false))))
-    }
-
-    /// Like [`exclusive_writer`](Self::exclusive_writer).
-    pub async fn exclusive_writer_async(&self, stream: &Stream) -> Result<Writer, Error> {
-        Writer::open(self, Mode::Async, Some((stream, false))).await
-    }
-
-    /// Like [`exclusive_writer`](Self::exclusive_writer), but a writer that has the stream is
-    /// fenced. All that it will ever have written is in the log when this returns, and its later
-    /// appends fail with [`Fenced`](crate::ErrorKind::Fenced).
-    pub fn take_over(&self, stream: &Stream) -> Result<Writer, Error> {
-        blocking(Writer::open(self, Mode::Blocking, Some((stream, true))))
-    }
-
-    /// Like [`take_over`](Self::take_over).
-    pub async fn take_over_async(&self, stream: &Stream) -> Result<Writer, Error> {
-        Writer::open(self, Mode::Async, Some((stream, true))).await
-    }
-
-    /// Starts a read. It sees every append that was acknowledged before the call.
-    pub fn read(&self, read: Read) -> Result<Reader, Error> {
-        blocking(Reader::open(self, Mode::Blocking, read))
-    }
-
-    /// Like [`read`](Self::read).
-    pub async fn read_async(&self, read: Read) -> Result<Reader, Error> {
-        Reader::open(self, Mode::Async, read).await
     }
 
     pub(crate) async fn ask(&self, mode: Mode, question: Question) -> Result<Answer, Error> {

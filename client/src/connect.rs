@@ -1,81 +1,33 @@
 //! Finding the cluster, and choosing the way to it.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
-use std::{fmt, io, thread};
 
-use tailrace_client_machines::{Dial, Paths};
+use tailrace_client_machines::Paths;
 use tailrace_nic::rdma::{self, Pools};
 use tailrace_nic::tls::Credentials;
-use tailrace_nic::{Connection, Network, dial};
-use tailrace_wire::handshake::{Denial, Directory, Hello, Secret, Service};
-use tailrace_wire::{ClusterMap, ClusterState, NodeId, NodeInfo};
+use tailrace_nic::{Network, dial};
+use tailrace_wire::handshake::{Denial, Secret};
+use tailrace_wire::{ClusterMap, NodeId, NodeInfo, NodeStatus};
 
-use crate::{Client, Error, ErrorKind};
+use crate::dialler::{Dialler, spawn};
+use crate::{Client, Error, ErrorKind, Transport};
 
 /// A local node that takes longer than this to say who it is may be paused.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(1);
-const SEARCH_PAUSE: Duration = Duration::from_secs(1);
-
-/// How a client talks to the cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// A ring if a node runs on this host and lets this user in. Otherwise RDMA to each node that it
-    /// works to, and TCP to the others until it does.
-    #[default]
-    Auto,
-    /// Shared memory to a node on this host, which passes requests on. Never falls back, but
-    /// moves to another such node if that one fails.
-    Ring,
-    /// TCP, straight to each node.
-    Tcp,
-    /// RDMA, straight to each node. Never falls back. Needs the crate's `rdma` feature.
-    Rdma,
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Auto => "auto",
-            Self::Ring => "ring",
-            Self::Tcp => "tcp",
-            Self::Rdma => "rdma",
-        })
-    }
-}
-
-/// What the cluster's acknowledgements mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Durability {
-    /// The entry is on the disk of every sequencer.
-    Disk,
-    /// The entry is in the memory of every sequencer.
-    Memory,
-}
-
-impl fmt::Display for Durability {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Disk => "disk",
-            Self::Memory => "memory",
-        })
-    }
-}
-
 /// The settings of a [`Client`]. Made by [`Client::builder`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    cluster: String,
+    pub(crate) cluster: String,
     transport: Transport,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     rdma: rdma::Settings,
     /// Or what is wrong with the authority.
-    pub(crate) credentials: Result<Credentials, String>,
+    credentials: Result<Credentials, String>,
     /// `Some(None)` is text that is no token.
     token: Option<Option<Secret>>,
 }
@@ -106,6 +58,13 @@ impl Builder {
     /// client uses TLS, and talks only to nodes that the authority has certified.
     pub fn ca(self, pem: &[u8]) -> Self {
         Self { credentials: Credentials::new(pem, None).map_err(|why| why.to_string()), ..self }
+    }
+
+    /// Like [`ca`](Self::ca), and proves the client with a node's file from `tailrace certs` in place of a token.
+    /// That gives every right.
+    pub fn node_key(self, ca_pem: &[u8], key_pem: &[u8]) -> Self {
+        let credentials = Credentials::new(ca_pem, Some(key_pem)).map_err(|why| why.to_string());
+        Self { credentials, token: None, ..self }
     }
 
     /// What `tailrace token create` has printed. It needs [`ca`](Self::ca), so that it is shown to no
@@ -173,11 +132,7 @@ impl Builder {
         self.rdma.check().map_err(|fault| Error::new(ErrorKind::Invalid, fault.to_string()))?;
         let unreachable = |cause: String| Error::new(ErrorKind::Unreachable, cause);
         let credentials = self.credentials()?;
-        let directory = dial::any_directory(&self.cluster, &credentials, self.timeout);
-        let Directory { node, map, .. } = directory.map_err(|denial| match denial {
-            Denial::Forbidden(cause) => Error::new(ErrorKind::Forbidden, cause),
-            denial => unreachable(denial.to_string()),
-        })?;
+        let NodeStatus { node, map, .. } = self.find_node(&credentials)?;
         let (direct, no_ring) = (self.transport != Transport::Ring, OnceLock::new());
         let wants_ring = matches!(self.transport, Transport::Auto | Transport::Ring);
         let locals = match wants_ring.then(|| self.find_locals(&map)) {
@@ -201,6 +156,15 @@ impl Builder {
         let (timeout, seeds, last_search) =
             (self.timeout, self.cluster, Mutex::new(Instant::now()));
         Client::new(Dialler { map, paths, no_ring, network, pools, timeout, seeds, last_search })
+    }
+
+    /// What the first node to answer says of itself and the cluster.
+    pub(crate) fn find_node(&self, credentials: &Credentials) -> Result<NodeStatus, Error> {
+        dial::any_directory(&self.cluster, credentials, self.timeout).map_err(|denial| match denial
+        {
+            Denial::Forbidden(cause) => Error::new(ErrorKind::Forbidden, cause),
+            denial => Error::new(ErrorKind::Unreachable, denial.to_string()),
+        })
     }
 
     /// Like [`connect`](Self::connect).
@@ -248,71 +212,14 @@ impl Builder {
     }
 }
 
-/// Makes a client's connections.
-#[derive(Debug)]
-pub(crate) struct Dialler {
-    /// Its state is the one at connecting. The session has the latest.
-    pub map: ClusterMap,
-    pub paths: Paths,
-    /// Why `auto` first did without a ring.
-    pub no_ring: OnceLock<String>,
-    pub network: Arc<Network>,
-    pools: Pools,
-    pub timeout: Duration,
-    /// The addresses that it was given.
-    seeds: String,
-    last_search: Mutex<Instant>,
-}
-
-impl Dialler {
-    fn ring(&self, local: NodeId, hello: &Hello) -> Result<Connection, Denial> {
-        let (map, credentials) = (self.network.map(), &self.network.credentials);
-        let local =
-            map.node(local).ok_or(Denial::Absent(format!("node {local} has been removed")))?;
-        // Another cluster's node may have come to use that directory.
-        if credentials.has_token()
-            && dial::local_directory(&local.dir, self.timeout)?.map.cluster != map.cluster
-        {
-            return Err(Denial::Absent("another cluster's node answers there".into()));
-        }
-        dial::ring(&local.dir, hello, credentials, self.timeout).map_err(|error| {
-            match error.into() {
-                // A node's own client has no token, and still has its certificate for the network.
-                Denial::Forbidden(cause) if credentials.node().is_some() => Denial::Absent(cause),
-                denial => denial,
-            }
-        })
+impl Client {
+    /// Connects with the default settings. `cluster` is `HOST:PORT`, or several with commas.
+    pub fn connect(cluster: &str) -> Result<Self, Error> {
+        Self::builder(cluster).connect()
     }
 
-    /// Asks its first addresses for the state again, now and then. A client that has been idle may
-    /// know only nodes that are gone, and the names may since lead to their successors.
-    pub fn search(&self) -> Option<Arc<ClusterState>> {
-        let mut last =
-            self.last_search.try_lock().ok().filter(|last| last.elapsed() > SEARCH_PAUSE)?;
-        let found = dial::any_directory(&self.seeds, &self.network.credentials, self.timeout);
-        *last = Instant::now();
-        found.ok().filter(|its| its.map.cluster == self.map.cluster).map(|its| its.map.state)
-    }
-
-    pub fn dial(&self, Dial { to, via, writes, .. }: Dial) -> Result<Connection, Denial> {
-        let hello = self.network.hello(to, None).writing_if(writes);
-        match via.map(|local| self.ring(local, &hello)) {
-            Some(Err(Denial::Limit(cause))) if self.paths.direct => _ = self.no_ring.set(cause),
-            Some(ring) => return ring,
-            None if self.paths.locals.is_empty() || to.service == Service::Herald => {}
-            None => _ = self.no_ring.set("no node on this host is up".into()),
-        }
-        // The local node, if there is one, is not to blame for what the network meets.
-        self.network.dial(hello, &self.pools).map_err(|denial| match denial {
-            Denial::Absent(cause) => Denial::Other(cause),
-            denial => denial,
-        })
-    }
-}
-
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-    match thread::Builder::new().name(name.into()).spawn(body) {
-        Ok(_detached) => Ok(()),
-        Err(error) => Err(Error::new(ErrorKind::Other, format!("cannot start a thread: {error}"))),
+    /// Like [`connect`](Self::connect), with a choice of settings.
+    pub fn builder(cluster: &str) -> Builder {
+        Builder::new(cluster)
     }
 }

@@ -1,13 +1,16 @@
 //! Cursors: named places that the cluster remembers for readers.
 
+use tailrace_client_machines::jobs::CursorListing;
 use tailrace_client_machines::{Answer, ListedCursor, Question};
 use tailrace_wire::catalog::{self, Amendment};
-use tailrace_wire::flows::Flows;
 use tailrace_wire::limits::stream_name;
 use tailrace_wire::{Offset, Refusal, StreamId};
 
 use crate::driver::{Mode, blocking};
 use crate::{Client, Error, Stream};
+
+/// A flow holds its input by cursors whose names start so. Not even an admin sets those.
+const FLOW_CURSOR_PREFIX: &str = "_flow-";
 
 /// A cursor, as [`Client::cursors`] found it.
 #[derive(Clone, Debug)]
@@ -113,25 +116,13 @@ impl Client {
         name: &str,
         offset: u64,
     ) -> Result<(), Error> {
-        if Flows::owns(name) {
-            return Err(Error::refused(Refusal::CursorOfFlow));
+        if name.starts_with(FLOW_CURSOR_PREFIX) {
+            return Err(Error::refused(Refusal::CursorReserved));
         }
         let amended = self
             .amend(mode, place(stream, name)?, Amendment::SetCursor(name, Offset(offset)))
             .await;
         amended.map_err(|failure| Error::failed(failure).about_stream(stream))
-    }
-
-    async fn cursor_page(
-        &self,
-        mode: Mode,
-        stream: StreamId,
-        name: String,
-    ) -> Result<(Vec<ListedCursor>, bool), Error> {
-        match self.ask(mode, Question::ListCursors { stream, name }).await? {
-            Answer::Cursors { page, more } => Ok((page, more)),
-            _ => Err(Error::unexpected()),
-        }
     }
 
     async fn find_cursor(
@@ -141,21 +132,16 @@ impl Client {
         name: &str,
     ) -> Result<Option<u64>, Error> {
         let stream = place(stream, name)?;
-        let (page, _) = self.cursor_page(mode, stream, name.into()).await?;
+        let question = Question::ListCursors { stream, name: name.into() };
+        let Answer::Cursors { page, .. } = self.ask(mode, question).await? else {
+            return Err(Error::unexpected());
+        };
         let found = page.first().filter(|its| its.facts.stream == stream && its.name == name);
         Ok(found.map(|its| its.facts.offset.0))
     }
 
     async fn all_cursors(&self, mode: Mode) -> Result<Vec<CursorInfo>, Error> {
-        let (mut listed, mut more) = (Vec::<ListedCursor>::new(), true);
-        while more {
-            // No name holds a control character, so none lies between the last and this.
-            let next = listed.last().map(|last| (last.facts.stream, format!("{}\0", last.name)));
-            let (stream, name) = next.unwrap_or_default();
-            let (found, has_more) = self.cursor_page(mode, stream, name).await?;
-            more = has_more && !found.is_empty();
-            listed.extend(found);
-        }
+        let listed = self.run(mode, CursorListing::start).await.map_err(Error::failed)?;
         let streams = self.streams_after(mode, StreamId::LOG).await?;
         let describe = |ListedCursor { facts, name }| {
             let stream = match streams.binary_search_by_key(&facts.stream, |its| its.stream.id) {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::Range;
 
 use tailrace_client_machines::{self as machines, Absence, Failure};
+use tailrace_tables_session::{RowVersion, refusal};
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::tables::Objection;
-use tailrace_wire::{Offset, Refusal, RowVersion};
+use tailrace_wire::{Objection, Offset, Refusal};
 
 use crate::Stream;
 
@@ -173,17 +173,17 @@ impl Error {
             EntryEmpty | BadStreamName | SystemStreamName | BadCursorName | PastTail => {
                 ErrorKind::Invalid
             }
-            TabletFull | OutOfMemory | RowTooLarge | TooManyParts | TooManyTasks => {
-                ErrorKind::Limit
-            }
-            Misfit | BadRowKey | BadDefinition => ErrorKind::Invalid,
-            NoSuchTable => ErrorKind::NoSuchTable,
-            NoSuchIndex => ErrorKind::NoSuchIndex,
-            Unmet => ErrorKind::ConditionFailed,
-            Moved | Busy | Forgotten | NoSuchFlow => ErrorKind::Other,
+            refusal::TABLET_FULL | refusal::OUT_OF_MEMORY => ErrorKind::Limit,
+            refusal::ROW_TOO_LARGE | refusal::TOO_MANY_PARTS => ErrorKind::Limit,
+            refusal::MISFIT | refusal::BAD_ROW_KEY | BadDefinition => ErrorKind::Invalid,
+            refusal::NO_SUCH_TABLE => ErrorKind::NoSuchTable,
+            refusal::NO_SUCH_INDEX => ErrorKind::NoSuchIndex,
+            refusal::UNMET => ErrorKind::ConditionFailed,
+            #[cfg(feature = "admin")]
+            tailrace_flow::refusal::TOO_MANY_TASKS => ErrorKind::Limit,
             NeedsWrite | NeedsAdmin => ErrorKind::Forbidden,
             NotRestoring => ErrorKind::Invalid,
-            StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorOfFlow => {
+            StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorReserved => {
                 ErrorKind::InUse
             }
             Fenced => ErrorKind::Fenced,
@@ -194,7 +194,8 @@ impl Error {
             Behind => ErrorKind::TimedOut,
             DiskFull => ErrorKind::DiskFull,
             WriterLost => ErrorKind::Lost,
-            OutOfSequence | NotLeader | StaleLayout | Revised | Other(_) => ErrorKind::Other,
+            OutOfSequence | NotLeader | StaleLayout | Revised | Busy | Unknown | Service(_)
+            | Other(_) => ErrorKind::Other,
         };
         Self::new(kind, refusal.to_string())
     }
@@ -272,3 +273,15 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(feature = "admin")]
+impl Error {
+    /// Has every cause in its message, and the kind of the first that has one.
+    pub(crate) fn from_chain(chain: anyhow::Error) -> Self {
+        let kind = chain.chain().find_map(|cause| match cause.downcast_ref() {
+            Some(Denial::Forbidden(_)) => Some(ErrorKind::Forbidden),
+            _ => cause.downcast_ref().map(Self::kind),
+        });
+        Self::new(kind.unwrap_or(ErrorKind::Other), format!("{chain:#}"))
+    }
+}

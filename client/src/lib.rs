@@ -16,37 +16,46 @@
 //!   The first one that has to wait starts a thread that does the I/O and wakes the tasks.
 //!
 //! The library does not use io_uring, so it works where that is forbidden. With the `rdma` feature
-//! it can use RDMA.
+//! it can use RDMA. The `admin` feature adds the modules `admin`, for nodes, shards, tokens and backups, and `flows`.
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod client;
 mod connect;
 mod cursors;
+mod dialler;
 mod driver;
 mod error;
-#[cfg(feature = "internal")]
-#[doc(hidden)]
-pub mod internal;
+#[cfg(feature = "admin")]
+pub mod flows;
+mod machines;
 mod names;
+mod open_writer;
 mod pending;
 mod range;
 mod reader;
 mod record;
+mod running;
+mod stream;
 mod streams;
 mod tables;
+mod transport;
 mod writer;
 
 pub use client::Client;
-pub use connect::{Builder, Durability, Transport};
+pub use connect::Builder;
 pub use cursors::CursorInfo;
 pub use error::{Error, ErrorKind, Fate};
 pub use pending::{Pending, Placed};
 pub use reader::{Read, Reader};
 pub use record::Record;
-pub use streams::{Retention, Stream, StreamInfo};
+pub use stream::Stream;
+pub use streams::{Retention, StreamInfo};
 pub use tables::{
     Change, Changes, Index, IndexPlacement, IndexSpec, IndexStats, Key, KeyType, Lookup, PartStats,
     Recovery, Reply, Row, Rows, Table, TableSpec, TableStats, Write,
 };
+pub use transport::{Durability, Transport};
 pub use writer::{Draft, Placement, Writer};

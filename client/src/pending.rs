@@ -12,7 +12,7 @@ use tailrace_wire::message::Outcome;
 use tailrace_wire::{EntryNumber, Position};
 
 use crate::Error;
-use crate::writer::Open;
+use crate::open_writer::Open;
 
 /// Where an eager entry's first record went. Its other records have the next positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -31,6 +31,17 @@ impl OpenRange {
         driver.wait(mode, interest, |state| self.refill_from(state)).await
     }
 
+    /// The merge's next step, which is never [`Step::Starved`].
+    #[inline]
+    pub async fn next(&mut self, mode: Mode) -> Result<Step, Failure> {
+        loop {
+            match self.merge.step() {
+                Step::Starved => self.refill(mode).await?,
+                step => return Ok(step),
+            }
+        }
+    }
+
     /// Returns `None` if there is nothing for the merge yet.
     pub fn refill_from(&mut self, state: &mut State) -> Option<Result<(), Failure>> {
         state
@@ -87,21 +98,19 @@ async fn first_record(
         let mut range = OpenRange::new(client, ReadRange { from: offsets.start, until, ..whole });
         loop {
             offsets.start = range.merge.next_offset();
-            match range.merge.step() {
-                Step::Ready(_) => {
+            match range.next(mode).await {
+                Ok(Step::Ready(_)) => {
                     let Header { position, timestamp, .. } = range.merge.take().header;
                     return Ok(Some((
                         offsets.start,
                         corrected(&client.time_resets(), position, timestamp),
                     )));
                 }
-                Step::Skip(..) => range.merge.take_skip(),
-                Step::Starved => match range.refill(mode).await {
-                    // It has just been trimmed, and so has all before it.
-                    Err(Failure::Missing(offset)) => return Ok(Some((offset, Timestamp(0)))),
-                    result => result.map_err(Error::failed)?,
-                },
-                Step::Finished => break,
+                Ok(Step::Skip(..)) => range.merge.take_skip(),
+                Ok(Step::Finished | Step::Starved) => break,
+                // It has just been trimmed, and so has all before it.
+                Err(Failure::Missing(offset)) => return Ok(Some((offset, Timestamp(0)))),
+                Err(failure) => return Err(Error::failed(failure)),
             }
         }
     }

@@ -263,3 +263,15 @@ impl Reader {
         Ok(())
     }
 }
+
+impl Client {
+    /// Starts a read. It sees every append that was acknowledged before the call.
+    pub fn read(&self, read: Read) -> Result<Reader, Error> {
+        blocking(Reader::open(self, Mode::Blocking, read))
+    }
+
+    /// Like [`read`](Self::read).
+    pub async fn read_async(&self, read: Read) -> Result<Reader, Error> {
+        Reader::open(self, Mode::Async, read).await
+    }
+}

@@ -1,33 +1,15 @@
 //! Streams: making, listing, trimming and deleting them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_client_machines::jobs::{Amending, StreamListing};
 use tailrace_client_machines::{Answer, Failure, ListedStream, Question};
 use tailrace_wire::catalog::{self, Amendment, Listed};
 use tailrace_wire::limits::{is_system_stream, stream_name};
 use tailrace_wire::{CatalogVersion, Offset, Refusal, StreamId};
 
 use crate::driver::{Mode, blocking};
-use crate::{Client, Error, ErrorKind};
-
-/// A stream of the log. Cheap to clone, and good for any client of the same cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
-    pub(crate) id: StreamId,
-    name: Arc<str>,
-}
-
-impl Stream {
-    /// The name that it was made with.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn is_system(&self) -> bool {
-        is_system_stream(&self.name)
-    }
-}
+use crate::{Client, Error, ErrorKind, Stream};
 
 /// How much of a stream is kept. The default is all of it, for ever.
 ///
@@ -185,6 +167,11 @@ impl Client {
         self.remove(Mode::Async, stream.id, Amendment::Delete).await
     }
 
+    /// Fails with [`ErrorKind::Forbidden`] unless the client may trim, delete and set retention. It changes nothing.
+    pub fn check_admin_rights(&self) -> Result<(), Error> {
+        blocking(self.remove(Mode::Blocking, StreamId::MAX, Amendment::Retain(Default::default())))
+    }
+
     async fn find_stream(&self, mode: Mode, name: &str, create: bool) -> Result<Stream, Error> {
         stream_name(name.as_bytes()).map_err(Error::refused)?;
         if is_system_stream(name) {
@@ -232,16 +219,7 @@ impl Client {
         stream: StreamId,
         amendment: Amendment<'_>,
     ) -> Result<(), Failure> {
-        loop {
-            let seen = match self.try_ask(mode, Question::VERSION).await? {
-                Answer::Streams { version, .. } => version,
-                _ => CatalogVersion(0),
-            };
-            match self.try_ask(mode, Question::amend(stream, seen, amendment)).await {
-                Err(Failure::Refused(Refusal::Revised)) => {}
-                result => return result.map(drop),
-            }
-        }
+        self.run(mode, |session| Amending::start(session, stream, amendment.encode())).await
     }
 
     /// The question may be asked twice, so what is gone already counts as removed.
@@ -266,21 +244,10 @@ impl Client {
     pub(crate) async fn streams_after(
         &self,
         mode: Mode,
-        first_after: StreamId,
+        after: StreamId,
     ) -> Result<Vec<StreamInfo>, Error> {
-        let mut streams = Vec::<StreamInfo>::new();
-        loop {
-            let after = streams.last().map_or(first_after, |info| info.stream.id);
-            let Answer::Streams { page, more, .. } =
-                self.ask(mode, Question::ListStreams { after, through: StreamId::MAX }).await?
-            else {
-                return Err(Error::unexpected());
-            };
-            streams.extend(page.into_iter().map(StreamInfo::new));
-            if !more {
-                return Ok(streams);
-            }
-        }
+        let listing = self.run(mode, |session| StreamListing::start(session, after)).await;
+        Ok(listing.map_err(Error::failed)?.streams.into_iter().map(StreamInfo::new).collect())
     }
 }
 

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
-use tailrace_client_machines::{Answer, Failure, Fate, Question, Tenure, Terms, Topic};
-use tailrace_wire::{Claim, EntryNumber, Offset, WriterId, record};
+use tailrace_client_machines::{Answer, Fate, Question, Tenure, Terms, Topic};
+use tailrace_wire::{Claim, EntryNumber, Offset, record};
 
 use crate::driver::{Mode, State, blocking};
+use crate::open_writer::Open;
 use crate::{Client, Error, Pending, Placed, Stream};
 
 /// A record that is about to be appended.
@@ -47,46 +48,6 @@ const SPLIT_BYTES_MIN: usize = 4096;
 
 const LAZY: Terms = Terms { eager: false, split: false, condition: None, origin: None };
 const EAGER: Terms = Terms { eager: true, ..LAZY };
-
-/// Shared by a writer and its pending appends. The writer is closed when the last of them goes.
-pub(crate) struct Open {
-    pub client: Client,
-    pub id: WriterId,
-    /// An entry known to be complete, so that most waits in a pipeline need no lock.
-    pub complete: AtomicU64,
-    closed: AtomicBool,
-}
-
-impl Open {
-    #[inline]
-    pub fn result(&self, state: &mut State, entry: EntryNumber) -> Option<Result<(), Error>> {
-        let writer = state.session.writer(self.id);
-        self.complete.store(writer.complete().0, Ordering::Relaxed);
-        let result = writer.result(entry)?;
-        Some(result.map_err(|(failure, fate)| self.error(state, failure, fate)))
-    }
-
-    #[cold]
-    pub fn error(&self, state: &State, failure: Failure, fate: Fate) -> Error {
-        Error::failed(failure).about(&state.names.used_by(self.id)).with_fate(fate)
-    }
-}
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        let driver = &self.client.driver;
-        let state = &mut *driver.lock();
-        driver.send(state);
-        driver.forget(state, Topic::Writer(self.id));
-        state.names.forget(self.id);
-        let id = state.session.remove_writer(self.id, &mut state.links);
-        if !*self.closed.get_mut() {
-            let request = state.session.ask(Question::CloseWriter(id));
-            state.session.abandon(request);
-        }
-        driver.send(state);
-    }
-}
 
 /// Appends entries, which keep their order in the log. An entry is one or more records, of any
 /// streams, that enter the log together or not at all.
@@ -290,5 +251,41 @@ impl Writer {
         };
         open.closed.store(true, Ordering::Relaxed);
         Ok(last.0)
+    }
+}
+
+impl Client {
+    /// Opens a writer, which may append to any stream. That is an ordered entry, so keep it.
+    pub fn writer(&self) -> Result<Writer, Error> {
+        blocking(Writer::open(self, Mode::Blocking, None))
+    }
+
+    /// Like [`writer`](Self::writer).
+    pub async fn writer_async(&self) -> Result<Writer, Error> {
+        Writer::open(self, Mode::Async, None).await
+    }
+
+    /// Opens a writer that has `stream` to itself, until it is closed or its client has been gone
+    /// for 30 s. Meanwhile other writers' appends to it, and this call, fail with
+    /// [`InUse`](crate::ErrorKind::InUse).
+    pub fn exclusive_writer(&self, stream: &Stream) -> Result<Writer, Error> {
+        blocking(Writer::open(self, Mode::Blocking, Some((stream, false))))
+    }
+
+    /// Like [`exclusive_writer`](Self::exclusive_writer).
+    pub async fn exclusive_writer_async(&self, stream: &Stream) -> Result<Writer, Error> {
+        Writer::open(self, Mode::Async, Some((stream, false))).await
+    }
+
+    /// Like [`exclusive_writer`](Self::exclusive_writer), but a writer that has the stream is
+    /// fenced. All that it will ever have written is in the log when this returns, and its later
+    /// appends fail with [`Fenced`](crate::ErrorKind::Fenced).
+    pub fn take_over(&self, stream: &Stream) -> Result<Writer, Error> {
+        blocking(Writer::open(self, Mode::Blocking, Some((stream, true))))
+    }
+
+    /// Like [`take_over`](Self::take_over).
+    pub async fn take_over_async(&self, stream: &Stream) -> Result<Writer, Error> {
+        Writer::open(self, Mode::Async, Some((stream, true))).await
     }
 }

@@ -1,7 +1,6 @@
 //! The loop that feeds a warden, and carries out what it asks.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,6 +23,7 @@ pub(crate) enum Event {
     Report(usize, Box<RolesReport>),
     Accepted(Option<NodeId>, Stream),
     Retire,
+    Stop,
     Linked(NodeId, Link),
     Unlinked(Ticket),
     /// The node turned a connection away, for this reason.
@@ -54,20 +54,30 @@ struct Driver<'a> {
     /// Those whose request the warden has taken. It answers in order.
     operators: VecDeque<oneshot::Sender<Ruling>>,
     is_retired: bool,
+    is_stopped: bool,
     /// In a row, without a controller.
     lone_ticks: u32,
 }
 
-/// Returns only with the reason why it cannot go on.
+/// Returns when it is stopped, or with the reason why it cannot go on.
 pub(crate) async fn run(
     settings: Settings,
     store: Store,
     node: &dyn Node,
     sender: mpsc::Sender<Event>,
     mut events: mpsc::Receiver<Event>,
-) -> Result<Infallible, String> {
-    let Settings { node: own, boot, ref map, cores, ref credentials, failure_timeout, .. } =
-        settings;
+) -> Result<(), String> {
+    let Settings {
+        node: own,
+        boot,
+        ref map,
+        cores,
+        ref credentials,
+        failure_timeout,
+        services,
+        placements,
+        ..
+    } = settings;
     let (tick, links) = (failure_timeout / SILENCE_TICKS, Links::default());
     let (identity, mut committed) =
         (Identity { incarnation: store.incarnation(), boot }, store.committed());
@@ -79,12 +89,18 @@ pub(crate) async fn run(
         node: own,
         greeting: Greeting { identity, charter: map.charter(), version: PEER_VERSION },
         founding: map.state.clone(),
+        services,
         credentials: credentials.clone(),
         raft: raft.clone(),
         events: sender,
         patience: 2 * failure_timeout,
     };
-    let policy = Policy { lease_ns: 4 * failure_timeout.as_nanos() as u64, ..Policy::default() };
+    let policy = Policy {
+        services,
+        placements,
+        lease_ns: 4 * failure_timeout.as_nanos() as u64,
+        ..Policy::default()
+    };
     let mut driver = Driver {
         warden: Warden::new(own, identity, map, cores, policy, raft::status(&raft), store.memo()),
         settings,
@@ -98,6 +114,7 @@ pub(crate) async fn run(
         complaints: BTreeMap::new(),
         operators: VecDeque::new(),
         is_retired: false,
+        is_stopped: false,
         lone_ticks: 0,
     };
     let mut ticks = ticks(tick);
@@ -106,6 +123,9 @@ pub(crate) async fn run(
         driver.warden.handle_committed(state).map_err(|error| error.to_string())?;
     }
     while running.is_ok() {
+        if driver.is_stopped {
+            return Ok(());
+        }
         driver.warden.handle_raft(raft::status(&raft));
         driver.carry_out();
         driver.follow_members();
@@ -156,6 +176,7 @@ impl Driver<'_> {
                     tokio::spawn(self.exchange.clone().converse(from, stream));
                 }
             }
+            Event::Stop => self.is_stopped = true,
             Event::Retire => self.is_retired = true,
             Event::Linked(node, _) if self.warden.state().has_removed(node) => {}
             Event::Linked(node, link) => {

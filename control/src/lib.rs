@@ -12,20 +12,22 @@ mod raft;
 mod vault;
 
 use std::sync::Arc;
-use std::time::Duration;
-use std::{fmt, io, thread};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
+use tailrace_control_machines::Placement;
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{BlackBox, Boot, ClusterMap, NodeId};
+use tailrace_wire::{BlackBox, Boot, ClusterMap, NodeId, Services};
 use tokio::sync::mpsc;
 
 use self::driver::Event;
-pub use self::operator::Operator;
 pub use self::vault::{Vault, VaultError};
 
 /// What does not fit is dropped, and said again on the next tick.
 const EVENTS_MAX: usize = 1024;
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -34,6 +36,9 @@ pub struct Settings {
     /// Its state is the founding one.
     pub map: ClusterMap,
     pub cores: usize,
+    pub services: Services,
+    /// One for each service.
+    pub placements: &'static [&'static dyn Placement],
     pub credentials: Credentials,
     /// A node that is silent for this long has failed.
     pub failure_timeout: Duration,
@@ -77,12 +82,6 @@ impl Port {
     pub fn connect(&self, from: Option<NodeId>, stream: Stream) {
         let _ = self.0.try_send(Event::Accepted(from, stream));
     }
-
-    /// Ends all decisions, and leaves the connections open. So nodes that are stopped together
-    /// do not take each other for failed, and a node that stops alone is missed as it exits.
-    pub fn retire(&self) {
-        let _ = self.0.blocking_send(Event::Retire);
-    }
 }
 
 pub struct Control {
@@ -102,15 +101,47 @@ impl Control {
         self.port.clone()
     }
 
-    /// Its threads last as long as the process.
-    pub fn start(self, settings: Settings, vault: Vault, node: Box<dyn Node>) -> io::Result<()> {
+    pub fn start(
+        self,
+        settings: Settings,
+        vault: Vault,
+        node: Box<dyn Node>,
+    ) -> io::Result<Running> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let store = raft::Store::start(vault)?;
+        let (store, disk) = raft::Store::start(vault)?;
+        let port = self.port();
         let run = move || {
             let ended = driver::run(settings, store, &*node, self.port.0, self.events);
-            let Err(cause) = runtime.block_on(ended);
-            node.fail(cause);
+            if let Err(cause) = runtime.block_on(ended) {
+                node.fail(cause);
+            }
+            runtime.shutdown_background();
         };
-        thread::Builder::new().name("control".into()).spawn(run).map(drop)
+        Ok(Running {
+            port,
+            threads: [thread::Builder::new().name("control".into()).spawn(run)?, disk],
+        })
+    }
+}
+
+pub struct Running {
+    port: Port,
+    threads: [JoinHandle<()>; 2],
+}
+
+impl Running {
+    /// Ends all decisions, and leaves the connections open. So nodes that are stopped together
+    /// do not take each other for failed, and a node that stops alone is missed as it exits.
+    pub fn retire(&self) {
+        let _ = self.port.0.blocking_send(Event::Retire);
+    }
+
+    /// Closes the connections, and waits a moment for the last write. A disk that has hung does not hold it up.
+    pub fn stop(self) {
+        let _ = self.port.0.blocking_send(Event::Stop);
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while !self.threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 }

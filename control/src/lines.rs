@@ -6,13 +6,10 @@ use futures_util::{SinkExt, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tailrace_nic::tls::{Cipher, Stream};
-use tailrace_wire::limits::MIB;
+use tailrace_wire::LINE_BYTES_MAX;
 use tokio::net::TcpStream;
 use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, Encoder, Framed, LinesCodec};
-
-/// A line may hold a whole state.
-pub(crate) const LINE_BYTES_MAX: usize = 8 * MIB;
 
 struct Codec {
     cipher: Option<Cipher>,

@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use tailrace_control_machines::{Identity, Pulse};
 use tailrace_nic::dial;
 use tailrace_nic::tls::{Credentials, Stream};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
-use tailrace_wire::{Charter, ClusterState, Incarnation, NodeId, NodeInfo};
+use tailrace_wire::handshake::{Denial, Hello};
+use tailrace_wire::{
+    Charter, ClusterState, Endpoint, Incarnation, NodeId, NodeInfo, Service, Services,
+};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -105,6 +107,7 @@ pub(crate) struct Exchange {
     pub node: NodeId,
     pub greeting: Greeting,
     pub founding: Arc<ClusterState>,
+    pub services: Services,
     pub credentials: Credentials,
     pub raft: Raft,
     pub events: mpsc::Sender<Event>,
@@ -190,7 +193,7 @@ impl Exchange {
                 packet = lines.receive() => match packet? {
                     Packet::Pulse(pulse) => Event::Pulse(ticket.clone(), pulse),
                     Packet::Answer(id, answer) if answer.is_sound() => Event::Answer(ticket.clone(), id, answer),
-                    Packet::Call(id, call) if call.is_sound(from, &self.founding) => {
+                    Packet::Call(id, call) if call.is_sound(from, &self.founding, self.services) => {
                         self.answer(id, call, ticket, &turns);
                         continue;
                     }

@@ -142,7 +142,7 @@ impl Copy {
     }
 
     fn write(&self, bytes: &[u8]) -> Result<(), VaultError> {
-        // Tables make the record grow. Without more room it can still be written, for now.
+        // Services make the record grow. Without more room it can still be written, for now.
         if let Some(size) = self.1.metadata().ok().map(|its| its.len())
             && size < 4 * bytes.len() as u64
         {

@@ -7,12 +7,12 @@ use std::rc::{Rc, Weak};
 
 use serde::{Deserialize, Serialize};
 use tailrace_flow_plan::{Method, Mistake, Plan, Surroundings, Update};
-use tailrace_wire::flows::Flow;
 use tailrace_wire::time::TimeReset;
-use tailrace_wire::{Edition, FlowId, Malformed, Offset, Position, StreamId};
+use tailrace_wire::{Malformed, Offset, Position, StreamId};
 
 use crate::checkpoint::SourceMark;
-use crate::{Log, Trouble, version1};
+use crate::schema::Flow;
+use crate::{Edition, FlowId, Log, Trouble, version1};
 
 const FORMAT: u32 = 2;
 

@@ -13,17 +13,36 @@ mod checkpoint;
 mod contributions;
 mod definition;
 mod envelope;
+mod ids;
 mod output;
 mod pack;
+mod placement;
 mod progress;
-mod script;
+pub mod refusal;
+pub mod schema;
+mod service;
 mod state;
 mod store;
 mod succession;
 mod task;
+mod trouble;
+mod tuning;
 mod version1;
 mod worker;
 
 pub use definition::{Files, Program};
-pub use script::{Context, Log, Script, Trouble};
-pub use worker::{Tuning, Worker};
+pub use ids::*;
+pub use placement::FlowPlacement;
+pub use service::FlowService;
+use tailrace_client_machines::script;
+use tailrace_tables_session::Errands;
+pub use trouble::Trouble;
+pub use tuning::Tuning;
+pub use worker::Worker;
+
+pub type Context<'a> = script::Context<'a, Errands>;
+pub type Log = script::Log<Errands>;
+pub type Script<T> = script::Script<Result<T, Trouble>, Errands>;
+
+/// Marks a task's charge on the memory budget.
+const WORK_KIND: u8 = 2;

@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tailrace_wire::record::Draft;
-use tailrace_wire::{Edition, Position, RequestId, StreamId};
+use tailrace_wire::{Position, RequestId, StreamId};
 use zerocopy::IntoBytes;
 
-use crate::Tuning;
 use crate::envelope::{Envelope, Role};
 use crate::pack::{HEAD_BYTES, Head, ITEM_BYTES, Item, Sent, Signal};
 use crate::progress::{Commit, Demand, Facts, Progress, Spot};
+use crate::{Edition, Tuning};
 
 const ENTRY_RECORDS_MAX: usize = 4096;
 const ENTRY_ROWS_MAX: usize = 1024;

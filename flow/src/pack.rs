@@ -14,11 +14,11 @@
 
 use tailrace_flow_plan::Sources;
 use tailrace_wire::limits::KIB;
-use tailrace_wire::{Edition, Malformed, Offset, Position, take, take_bytes};
+use tailrace_wire::{Malformed, Offset, Position, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::envelope::{Descent, Envelope, Role};
-use crate::version1;
+use crate::{Edition, version1};
 
 const FORMAT: u32 = 2;
 pub(crate) const SIGNAL: u32 = u32::MAX;

@@ -6,11 +6,11 @@
 //! ```
 
 use tailrace_flow_plan::Sources;
-use tailrace_wire::{Edition, Malformed, Offset, Position, RequestId, take};
+use tailrace_wire::{Malformed, Offset, Position, RequestId, take};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::pack::{Sent, Signal};
-use crate::version1;
+use crate::{Edition, version1};
 
 const FORMAT: u64 = 2;
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashTable;
-use tailrace_wire::tables::hash;
+use tailrace_tables_session::hash;
 
 /// The pane of state that never expires. Any other is named for its window's end.
 pub(crate) const FOR_EVER: i64 = i64::MAX;

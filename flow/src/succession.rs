@@ -8,10 +8,8 @@ use std::rc::Rc;
 
 use tailrace_client_machines::{Question, Tenure};
 use tailrace_flow_plan::{Carry, Contents, Logic, Plan, Rewind, Stage};
-use tailrace_wire::flows::{Flow, FlowWish};
-use tailrace_wire::probe::{Rare, reached_if};
-use tailrace_wire::tables::Wish;
-use tailrace_wire::{Claim, Edition, Epoch, Offset, Position};
+use tailrace_wire::{Claim, Epoch, Offset, Position};
+use tracing::debug;
 
 use crate::admin::{hold_sources, last_commit};
 use crate::chain::{carry_over, give_again, owner_of};
@@ -21,8 +19,9 @@ use crate::definition::Streams;
 use crate::envelope::{Id, LIVE};
 use crate::pack::Signal;
 use crate::progress::{Counts, InputPlace, Saved, Spot};
+use crate::schema::{Flow, FlowWish};
 use crate::store::Store;
-use crate::{Log, Program, Trouble, Tuning};
+use crate::{Edition, Log, Program, Trouble, Tuning};
 
 const LOOK_NS: u64 = 2_000_000;
 
@@ -101,7 +100,7 @@ pub(crate) async fn hand_over(
             }
         }
     }
-    Ok(log.wish(Some(Wish::Flow(FlowWish::Replace(flow.id, new.edition)))).await.map(drop)?)
+    Ok(log.request(FlowWish::Replace(flow.id, new.edition)).await.map(drop)?)
 }
 
 /// After a reset of the log's time, the furthest that a watermark which follows it may have got.
@@ -249,8 +248,12 @@ impl Restart<'_> {
             carry != Carry::Reset && !own.is_table_sink() || !(0..new.tasks()).any(is_new);
         for task in old.stages[was.stage].tasks.clone() {
             let mut store = std::mem::take(&mut stores[task]);
-            reached_if(store.keys > 0 && own.parallelism != was.parallelism, Rare::StateRedivided);
-            reached_if(rereads, Rare::TableReread);
+            if store.keys > 0 && own.parallelism != was.parallelism {
+                debug!(name: "StateRedivided", keys = store.keys, "dividing state among new tasks");
+            }
+            if rereads {
+                debug!(name: "TableReread", "a source reads its table again");
+            }
             division.rejected.extend(carry_over(
                 &mut store,
                 &was.logic,

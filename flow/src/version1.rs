@@ -12,15 +12,15 @@
 
 use tailrace_flow_logic::parse_duration;
 use tailrace_flow_plan::Sources;
-use tailrace_wire::{Edition, Malformed, Offset, Position, take, take_bytes};
+use tailrace_wire::{Malformed, Offset, Position, take, take_bytes};
 use toml_edit::{DocumentMut, TableLike, value};
 use zerocopy::FromBytes;
 
-use crate::Files;
 use crate::checkpoint::Mark;
 use crate::envelope::{Envelope, Role};
 use crate::pack::{self, Item, SIGNAL};
 use crate::progress::{self, Counts, InputPlace, Progress, Saved, take_list};
+use crate::{Edition, Files};
 
 /// In a signal: the channel is idle by itself, whatever the others of its source are.
 pub(crate) const IDLE: Sources = Sources::MAX;

@@ -3,41 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::memory::{Charge, MemoryBudget, Work};
-use tailrace_wire::{Boot, ClusterState, NodeId, StateVersion, TaskId};
+use tailrace_wire::{Boot, ClusterState, NodeId, StateVersion};
 
-use crate::Context;
 use crate::definition::Programs;
+use crate::schema::Flows;
 use crate::task::{Orders, Task};
-
-/// Sizes and periods. The simulator shrinks them, to get to their edges in a short run.
-#[derive(Clone, Copy, Debug)]
-pub struct Tuning {
-    pub pack_bytes: usize,
-    pub entry_bytes: usize,
-    /// How far a task may get ahead of a receiver.
-    pub window_bytes: u64,
-    /// What a state stream may have beyond twice its store, before it is swept.
-    pub dead_bytes: u64,
-    /// The work of one turn, in a scope's units.
-    pub slice_units: u64,
-    /// The least time between two rounds of trims.
-    pub release_ns: u64,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self {
-            pack_bytes: 64 * KIB,
-            entry_bytes: 256 * KIB,
-            window_bytes: 4 * MIB as u64,
-            dead_bytes: 256 * KIB as u64,
-            slice_units: 100_000,
-            release_ns: 500_000_000,
-        }
-    }
-}
+use crate::{Context, TaskId, Tuning, WORK_KIND};
 
 /// Its owner calls [`exchange`](Self::exchange) whenever the session may have news, and
 /// [`compute`](Self::compute) if that says so. The latter needs no session, and so no lock on it.
@@ -71,7 +43,7 @@ impl Worker {
         // An epoch belongs to one process. One that has restarted waits for new ones.
         let is_known = state.knows(self.node, self.boot);
         let mut all = BTreeMap::new();
-        for flow in state.flows.all.iter().filter(|_| is_known) {
+        for flow in Flows::of(&state).all.iter().filter(|_| is_known) {
             for (number, task) in flow.tasks.iter().enumerate() {
                 if task.is_on(self.node) && task.worker(self.share.1) == self.share.0 {
                     let epoch = (task.node == Some(self.node)).then_some(task.epoch);
@@ -99,7 +71,7 @@ impl Worker {
             is_kept
         });
         for (id, orders) in orders {
-            let charge = Charge::new(&self.memory, Work::Task(id));
+            let charge = Charge::new(&self.memory, Work { kind: WORK_KIND, id: id.0 });
             self.tasks.insert(id, Task::new(orders, self.tuning, charge));
         }
     }

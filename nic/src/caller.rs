@@ -7,8 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 use nix::unistd::geteuid;
-use tailrace_wire::handshake::{Denial, Hello, Secret, Service, Welcome};
-use tailrace_wire::{ClusterId, NodeId};
+use tailrace_wire::handshake::{Denial, Hello, Secret, Welcome};
+use tailrace_wire::{ClusterId, NodeId, Service};
 
 use crate::Connection;
 use crate::connection::tune_tcp;
@@ -133,7 +133,7 @@ impl Caller {
         let (up_slots, down_slots) = match service {
             Service::Agent => (512, 128),
             Service::Shard(_) => (32, 512),
-            Service::Steward(_) => (256, 256),
+            Service::Core(_) => (256, 256),
             _ => (32, 128),
         };
         let (ring, memory) =

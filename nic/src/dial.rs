@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sockopt};
 use nix::unistd::geteuid;
-use tailrace_wire::handshake::{Denial, Directory, Hello, Welcome};
+use tailrace_wire::NodeStatus;
+use tailrace_wire::handshake::{Denial, Hello, Welcome};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::Connection;
@@ -26,7 +27,7 @@ pub fn directory(
     address: &str,
     credentials: &Credentials,
     timeout: Duration,
-) -> io::Result<Directory> {
+) -> io::Result<NodeStatus> {
     parse_directory(&ask(address, &Hello::directory(), credentials, timeout)?)
 }
 
@@ -58,11 +59,11 @@ pub fn any_directory(
     addresses: &str,
     credentials: &Credentials,
     timeout: Duration,
-) -> Result<Directory, Denial> {
+) -> Result<NodeStatus, Denial> {
     const HEAD_START: Duration = Duration::from_millis(100);
     let (answer, answers) = mpsc::channel();
     let (mut causes, mut forbidden) = (Vec::new(), None);
-    let mut take = |(address, result): (String, io::Result<Directory>)| {
+    let mut take = |(address, result): (String, io::Result<NodeStatus>)| {
         let note = |error: io::Error| match error.into() {
             Denial::Forbidden(why) => _ = forbidden.get_or_insert(format!("{address}: {why}")),
             denial => causes.push(format!("{address}: {denial}")),
@@ -88,7 +89,7 @@ pub fn any_directory(
 
 /// That of the node on this host whose data is in `dir`. It sends no token, since the node may be
 /// another cluster's.
-pub fn local_directory(dir: &Path, timeout: Duration) -> io::Result<Directory> {
+pub fn local_directory(dir: &Path, timeout: Duration) -> io::Result<NodeStatus> {
     let (_, text, _) = greet_local(dir, &Hello::directory(), timeout)?;
     parse_directory(&text)
 }
@@ -123,8 +124,8 @@ pub fn ring_memory(
     Ok((socket, memory.ok_or(io::Error::other("the node's ring did not arrive"))?))
 }
 
-fn parse_directory(text: &str) -> io::Result<Directory> {
-    let directory: Directory = serde_json::from_str(text)?;
+fn parse_directory(text: &str) -> io::Result<NodeStatus> {
+    let directory: NodeStatus = serde_json::from_str(text)?;
     directory.map.check().map_err(io::Error::other)?;
     Ok(directory)
 }

@@ -1,17 +1,18 @@
 //! The handshake's two readers, over real sockets, against a peer that may say anything.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use tailrace_nic::{Entrance, Visitor, Waker, dial};
-use tailrace_wire::handshake::{Directory, Hello, RING_SOCKET, Welcome};
+use tailrace_wire::NodeStatus;
+use tailrace_wire::handshake::{Hello, RING_SOCKET, Welcome};
 use tailrace_wire::*;
 use zerocopy::IntoBytes;
 
@@ -19,11 +20,11 @@ fn welcome() -> Vec<u8> {
     let node = |id| NodeInfo { id: NodeId(id), address: String::new(), dir: "".into() };
     let nodes = vec![node(1), node(2), node(3)];
     let map = ClusterMap::founding(ClusterId(1), Durability::Disk, nodes, 1, 2);
-    let directory = Directory::new(NodeId(1), Incarnation(1), Boot(1), map);
+    let directory = NodeStatus::new(NodeId(1), Incarnation(1), Boot(1), map);
     Welcome::encode(Ok(&serde_json::to_string(&directory).unwrap()))
 }
 
-fn ask_a_node_that_answers(answer: &[u8]) -> io::Result<Directory> {
+fn ask_a_node_that_answers(answer: &[u8]) -> io::Result<NodeStatus> {
     let dir = tempfile::tempdir().unwrap();
     let listener = UnixListener::bind(dir.path().join(RING_SOCKET)).unwrap();
     thread::scope(|scope| {
@@ -59,7 +60,7 @@ fn a_sound_directory_is_accepted() {
 proptest! {
     #[test]
     fn a_directory_that_is_accepted_names_only_nodes_of_its_map(answer in near(welcome())) {
-        if let Ok(Directory { map, .. }) = ask_a_node_that_answers(&answer) {
+        if let Ok(NodeStatus { map, .. }) = ask_a_node_that_answers(&answer) {
             prop_assert!(answer.starts_with(b"TAILRACE"));
             let mut endpoints = map.state.sequencers().chain(map.state.replicas());
             prop_assert!(endpoints.all(|endpoint| map.node(endpoint.node).is_some()));

@@ -9,8 +9,8 @@ use std::{env, fs, io, thread};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tailrace_nic::{Connection, Entrance, Visitor, Waker, dial};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
-use tailrace_wire::{ClusterId, NodeId};
+use tailrace_wire::handshake::{Denial, Hello};
+use tailrace_wire::{ClusterId, Endpoint, NodeId, Service};
 
 const IS_CHILD: &str = "TAILRACE_TEST_CHILD";
 /// Less than an agent's ring takes.

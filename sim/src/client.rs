@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_client_machines::{Paths, Session};
-use tailrace_dataplane::Peer;
-use tailrace_wire::handshake::{Denial, Endpoint};
-use tailrace_wire::{ClientId, Frame, Handled, LinkId, Malformed, NodeId, Outbox};
+use tailrace_client_machines::Paths;
+use tailrace_dataplane_machines::Peer;
+use tailrace_tables_session::{ClientId, Errands, Session};
+use tailrace_wire::handshake::Denial;
+use tailrace_wire::{Endpoint, Frame, Handled, LinkId, Malformed, NodeId, Outbox};
 
 use crate::dial::Caller;
 use crate::flows::Crew;
@@ -55,7 +56,7 @@ impl World {
             self.raft.state.clone(),
             paths.clone(),
             patience_ticks,
-            client_id(self.net.ports.len(), 0),
+            Errands::new(client_id(self.net.ports.len(), 0)),
         );
         let (life, workload, user, crew, bare) = Default::default();
         self.clients.push(Client {
@@ -112,7 +113,8 @@ impl World {
         let client = self.client(party);
         client.life += 1;
         let id = client_id(party, client.life);
-        client.session = Session::new(state, client.paths.clone(), client.patience_ticks, id);
+        client.session =
+            Session::new(state, client.paths.clone(), client.patience_ticks, Errands::new(id));
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
         client.crew.restart(client.life);

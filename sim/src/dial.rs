@@ -1,9 +1,10 @@
 //! Making links, as a node's door and the diallers do.
 
 use tailrace_client_machines::Dial as ClientDial;
-use tailrace_dataplane::{Call, Host, Peer};
-use tailrace_wire::handshake::{Denial, Endpoint, Service};
-use tailrace_wire::{Boot, LinkId, Outbox};
+use tailrace_dataplane::{Call, Host};
+use tailrace_dataplane_machines::Peer;
+use tailrace_wire::handshake::Denial;
+use tailrace_wire::{Boot, Endpoint, LinkId, Outbox, Service};
 
 use crate::world::{Event, MS, Party, World, node_of, party_of};
 

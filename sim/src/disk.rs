@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use tailrace_dataplane::RoleIndex;
 use tailrace_ssd::{Done, MemoryDisk, Operation, Outcome, Request};
-use tailrace_wire::handshake::Service;
+use tailrace_wire::Service;
 
 use crate::faults::Crash;
 use crate::random::Random;

@@ -1,8 +1,7 @@
 //! What can go wrong, and how each thing is put right.
 
 use tailrace_ssd::{FileId, StorageError};
-use tailrace_wire::handshake::Service;
-use tailrace_wire::{Incarnation, Petition, Ruling};
+use tailrace_wire::{Incarnation, Petition, Ruling, Service};
 
 use crate::node::MEMORY_BYTES;
 use crate::world::{Event, MS, Party, World, node_of};

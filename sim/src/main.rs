@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use clap::Parser;
 use indicatif::ProgressBar;
-use tailrace_sim::{Outcome, run, run_flows, run_tables};
-use tailrace_wire::probe::{Bug, Rare};
+use tailrace_sim::{Outcome, Rare, run, run_flows, run_tables};
+use tailrace_wire::probe::Bug;
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
@@ -51,6 +51,7 @@ fn main() -> ExitCode {
     let (started, next, bar) = (Instant::now(), AtomicU64::new(0), ProgressBar::new(seeds));
     let (sender, outcomes) = mpsc::channel();
     let (mut failed, mut totals, mut least) = (0, [0; 4], [u64::MAX; 4]);
+    let mut digests = 0u64;
     let mut branches = [(0, 0); Rare::ALL.len()];
     thread::scope(|scope| {
         for sender in vec![sender; thread::available_parallelism().map_or(1, usize::from)] {
@@ -62,10 +63,13 @@ fn main() -> ExitCode {
                 own.for_each(|seed| _ = sender.send((seed, run(seed, bug, replay.is_some()))))
             });
         }
-        for (seed, Outcome { result, acknowledged, faults, views, simulated_ms, reached, .. }) in
-            outcomes
+        for (
+            seed,
+            Outcome { result, acknowledged, faults, views, simulated_ms, reached, digest },
+        ) in outcomes
         {
             bar.inc(1);
+            digests = digests.wrapping_add(digest);
             if let Err(failure) = result {
                 failed += 1;
                 bar.suspend(|| println!("seed {seed}: {failure}"));
@@ -82,7 +86,8 @@ fn main() -> ExitCode {
     });
     bar.finish_and_clear();
 
-    println!("{seeds} seeds from {from}: {failed} failed, in {} s\n", started.elapsed().as_secs());
+    let seconds = started.elapsed().as_secs();
+    println!("{seeds} seeds from {from}: {failed} failed, in {seconds} s, digest {digests:016x}\n");
     println!("| Count | In all | Least in a seed |\n|---|--:|--:|");
     let names = ["Acknowledged writes", "Faults", "View numbers taken", "Simulated milliseconds"];
     for ((name, total), least) in names.iter().zip(totals).zip(least) {

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tailrace_control_machines::{Identity, Memo, Output, Warden};
-use tailrace_dataplane::{Host, Setup};
+use tailrace_dataplane::{Host, founding_roles, open_role};
+use tailrace_dataplane_machines::{Setup, keeps_files, open_gateway};
 use tailrace_ssd::{MemoryDisk, StorageError, Volume};
 use tailrace_wire::black_box::Request;
 use tailrace_wire::control::{Directive, Standing};
-use tailrace_wire::handshake::Service;
 use tailrace_wire::memory::MemoryBudget;
 use tailrace_wire::{
     Boot, ClusterMap, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now,
-    Ruling, ShardId, Timestamp,
+    Ruling, Service, ShardId, Timestamp,
 };
 
 use crate::black_box::Adapter;
@@ -190,16 +190,17 @@ impl World {
             incarnation: *incarnation,
             boot,
             map: map.clone(),
+            services: self.shape.policy.services,
             tuning: self.shape.tuning,
             memory: MemoryBudget::new(*memory_bytes),
             has_jetstream: true,
         };
-        let mut services: Vec<_> = setup.services(1).collect();
+        let mut services: Vec<_> = founding_roles(&setup, 1).collect();
         services.extend(Vec::from_iter(disk.volumes.keys().filter(|its| !services.contains(its))));
         let open = |&service: &Service| {
-            let volume = Setup::keeps_files(service)
+            let volume = keeps_files(service)
                 .then(|| disk.volumes.entry(service).or_default() as &mut dyn Volume);
-            let machine = setup.open(service, volume);
+            let machine = open_role(&setup, self.shape.tables, service, volume);
             (service, machine.unwrap_or_else(|error| panic!("node {node} cannot start: {error}")))
         };
         let identity = Identity { incarnation: *incarnation, boot };
@@ -381,15 +382,16 @@ impl World {
 impl Process {
     /// A directory takes a while to make, and needs a disk that works.
     fn add_shards(&mut self, disk: &mut Disk, now: Now, port: &mut Port, random: &mut Random) {
-        for (shard, keeps_files) in Vec::from_iter(self.host.lacking()) {
+        for (shard, is_native) in Vec::from_iter(self.host.lacking()) {
             let service = Service::Shard(shard);
-            let machine = if !keeps_files {
-                self.setup.gateway(shard)
+            let machine = if !is_native {
+                open_gateway(&self.setup, shard)
             } else if disk.is_full || disk.is_hung || disk.is_rough && !random.one_in(8) {
                 continue;
             } else {
                 let volume = disk.volumes.entry(service).or_default();
-                self.setup.open(service, Some(volume)).expect("its directory is empty")
+                tailrace_dataplane_machines::open_role(&self.setup, service, Some(volume))
+                    .expect("its directory is empty")
             };
             self.host.add_shard(shard, machine, now, port);
             self.services.push(service);

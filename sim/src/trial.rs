@@ -6,11 +6,11 @@ use std::panic::{self, AssertUnwindSafe};
 
 use tailrace_client_machines::{Answer, Paths, Question, ReadRange};
 use tailrace_control_machines::Policy;
-use tailrace_dataplane::Tuning;
+use tailrace_dataplane_machines::Tuning;
 use tailrace_history::{History, Item, Reading, Violation, tables};
 use tailrace_wire::catalog::{Amendment, Listed, Retention};
 use tailrace_wire::message::{Refused, Verified, Verify};
-use tailrace_wire::probe::{self, Bug, Counts};
+use tailrace_wire::probe::{self, Bug};
 use tailrace_wire::{
     Durability, Duty, Frames, Malformed, Member, Message, NodeId, Offset, Position, RequestId,
     StreamId, ViewNumber,
@@ -20,7 +20,8 @@ use crate::nemesis::Nemesis;
 use crate::node::WALL_OFFSET_MAX;
 use crate::random::Random;
 use crate::workload::{Habits, Workload, take_items};
-use crate::world::{Event, MS, Party, Shape, World, node_of, party_of};
+use crate::world::{Event, MS, Party, SERVICES, Shape, World, node_of, party_of};
+use crate::{Counts, rare};
 
 const APPENDS_MIN: usize = 200;
 /// For each thing that has to happen once the faults have stopped.
@@ -111,15 +112,16 @@ fn run_with(
     trial: fn(&mut World) -> Result<(), Failure>,
 ) -> Outcome {
     probe::set_bug(bug);
-    probe::take_counts();
+    rare::subscribe(trace);
+    rare::take_counts();
     let mut random = Random::new(seed);
     let (mut shape, world_seed) = (draw_shape(&mut random), random.any());
-    shape.tuning = Tuning {
+    shape.tables = tailrace_tables::Tuning {
         checkpoint_bytes: random.pick(&[1 << 10, 16 << 10]),
         slice_rows: random.pick(&[1, 3, 512]),
         receipts_max: random.pick(&[4, 65_536, 65_536]),
         janitor_ticks: 40,
-        ..shape.tuning
+        ..shape.tables
     };
     shape.spare_hosts = random.pick(&[0, 0, 0, 3]);
     // A message has to fit in a journal, and its records under half a step of the ceiling.
@@ -148,7 +150,7 @@ fn run_with(
         faults: world.nemesis.as_ref().map_or(0, |nemesis| nemesis.faults),
         views: world.state().attempt.0,
         simulated_ms: world.now / MS,
-        reached: probe::take_counts(),
+        reached: rare::take_counts(),
         digest: world.observer.digest,
     }
 }
@@ -183,7 +185,7 @@ fn draw_shape(random: &mut Random) -> Shape {
     let policy = Policy {
         ceiling_step: random.pick(&[400, 100_000_000]),
         shun_ticks: random.pick(&[100, 600]),
-        ..Policy::default()
+        ..Shape::new(Durability::Disk, 0).policy
     };
     let durability = random.pick(&[Durability::Disk, Durability::Memory]);
     Shape {
@@ -193,6 +195,7 @@ fn draw_shape(random: &mut Random) -> Shape {
         shards: random.pick(&[1, 1, 2, 3]),
         durability,
         tuning,
+        tables: tailrace_tables::Tuning::new(tuning.segment_bytes),
         policy,
     }
 }
@@ -338,7 +341,7 @@ impl World {
             let node = &self.nodes[party_of(id)];
             (!member.down && node.is_running() && member.incarnation == Some(node.incarnation))
                 && (member.duty == Duty::Serving
-                    || member.duty == Duty::Draining && state.role_of(id).is_none())
+                    || member.duty == Duty::Draining && SERVICES.role_of(&state, id).is_none())
         };
         state.has_view() && state.members.iter().all(is_member) && replicas.all(|its| its.complete)
     }

@@ -2,24 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_control_machines::Policy;
-use tailrace_dataplane::Tuning;
-use tailrace_wire::{ClusterId, ClusterMap, ClusterState, Durability, NodeId, NodeInfo, Petition};
+use tailrace_control_machines::{Placement, Policy};
+use tailrace_dataplane_machines::Tuning;
+use tailrace_flow::{FlowPlacement, FlowService};
+use tailrace_tables::TablePlacement;
+use tailrace_tables_session::TableService;
+use tailrace_wire::{
+    ClusterId, ClusterMap, ClusterState, Durability, NodeId, NodeInfo, Petition, Services,
+};
 
 use crate::black_box::{self, BlackBoxes};
 use crate::client::Client;
 use crate::dial::Dial;
 use crate::faults::Fault;
-use crate::flows;
 use crate::nemesis::Nemesis;
 use crate::net::Net;
 use crate::node::Node;
 use crate::observer::{Moment, Observer};
-use crate::raft;
 use crate::random::Random;
+use crate::{flows, raft};
 
 /// Time is in nanoseconds.
 pub const US: u64 = 1000;
+pub const SERVICES: Services = Services(&[&TableService, &FlowService]);
+const PLACEMENTS: &[&dyn Placement] = &[&TablePlacement, &FlowPlacement];
+
 pub const MS: u64 = 1000 * US;
 pub(crate) const TICK: u64 = 50 * MS;
 
@@ -47,6 +54,7 @@ pub struct Shape {
     pub shards: usize,
     pub durability: Durability,
     pub tuning: Tuning,
+    pub tables: tailrace_tables::Tuning,
     pub policy: Policy,
 }
 
@@ -62,7 +70,8 @@ impl Shape {
             shards: 1,
             durability,
             tuning,
-            policy: Policy::default(),
+            tables: tailrace_tables::Tuning::new(tuning.segment_bytes),
+            policy: Policy { services: SERVICES, placements: PLACEMENTS, ..Policy::default() },
         }
     }
 }
@@ -104,6 +113,7 @@ pub struct World {
 impl World {
     /// Starts the nodes of an empty cluster, on a network and disks without faults.
     pub fn new(shape: Shape, seed: u64) -> Self {
+        crate::rare::subscribe(false);
         let (infos, hosts) =
             ((0..shape.nodes).map(info_of).collect(), shape.nodes + shape.spare_hosts);
         let map =

@@ -12,10 +12,10 @@ use rcgen::{
     Issuer, KeyPair, KeyUsagePurpose, date_time_ymd,
 };
 use tailrace_nic::tls::{ANY_NODE, name_of};
+use tailrace_node::config::Config;
+use tailrace_node::credentials::{self, Files};
 use tailrace_wire::{ClusterId, NodeInfo};
 
-use crate::config::Config;
-use crate::credentials::{self, Files};
 use crate::output::note;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -13,17 +13,18 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tailrace_client::{Client, Transport, internal};
+use tailrace_client::Transport;
 use tailrace_dataplane::cpus;
 use tailrace_nic::{Polling, dial};
+use tailrace_node::config::{Config, NodeConfig};
+use tailrace_node::listen::bind;
+use tailrace_node::{credentials, data_dir};
 use tailrace_wire::limits::{NODES_MAX, SHARDS_MAX};
 use tailrace_wire::{ClusterId, Durability, NodeId};
 
-use super::node::listen::bind;
-use crate::config::{Config, NodeConfig};
 use crate::output::{counted, note};
+use crate::signals;
 use crate::values::size;
-use crate::{credentials, data_dir, signals};
 
 pub const DEFAULT_PORT: u16 = 7460;
 const CORES_MAX: usize = 256;
@@ -169,8 +170,9 @@ fn serve(
     let addresses: Vec<&str> = config.nodes.iter().map(|node| node.address.as_str()).collect();
     // Just after a start, nodes still tell of the view that they had before.
     let credentials = credentials::of_node(config, path, config.nodes[0].id)?;
-    let builder = Client::builder(addresses[0]).transport(Transport::Tcp).timeout(ASK_TIMEOUT);
-    let client = || internal::with_credentials(builder.clone(), credentials.clone()).connect();
+    let builder = credentials::client_of_node(config, path, config.nodes[0].id)?;
+    let builder = builder.transport(Transport::Tcp).timeout(ASK_TIMEOUT);
+    let client = || builder.clone().connect();
     let has_tail = || client().and_then(|client| client.check_tail(None)).is_ok();
     let mut told = None;
     let state = loop {

@@ -6,12 +6,12 @@ use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tailrace_node::config::Config;
 use tailrace_wire::limits::FAULTS_MAX;
 use tailrace_wire::{ClusterId, Durability};
 use toml::Value;
 
 use super::dev::{DEFAULT_PORT, durabilities};
-use crate::config::Config;
 use crate::output::stdout;
 
 #[derive(clap::Args)]

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod append;
+pub mod backup;
 pub mod bench;
 pub mod certs;
 pub mod check_tail;

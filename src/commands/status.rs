@@ -6,6 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
+use tailrace_client::admin::{SERVICES, Survey};
+use tailrace_flow::schema::Flows;
+use tailrace_tables_session::Tables;
 use tailrace_wire::control::ChangeTimes;
 use tailrace_wire::time::describe_skew;
 use tailrace_wire::{
@@ -14,7 +17,6 @@ use tailrace_wire::{
 
 use crate::connection::Connection;
 use crate::output::{counted, json_line, stdout, table};
-use crate::survey::Survey;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -105,7 +107,7 @@ struct Gap {
 }
 
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
-    let survey = Survey::take(connection)?;
+    let survey = connection.admin()?.survey().clone();
     let (Survey { map, standing, .. }, state) = (&survey, &survey.map.state);
     // Without a view there is nothing to connect to, and the status matters most.
     let is_working = state.has_view() && standing.trouble.is_none();
@@ -153,13 +155,13 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
         duty: match cluster.members[id].duty {
             Duty::Arriving => "arriving",
             Duty::Serving => "serving",
-            Duty::Draining if cluster.role_of(*id).is_none() => "drained",
+            Duty::Draining if SERVICES.role_of(cluster, *id).is_none() => "drained",
             Duty::Draining => "draining",
             Duty::Leaving | Duty::Dismissed => "leaving",
         },
         release: found.map(|found| found.release.clone()),
-        parts: cluster.tables.parts().filter(|(seat, _)| seat.node == *id).count(),
-        tasks: cluster.flows.tasks().filter(|task| task.node == Some(*id)).count(),
+        parts: Tables::of(&cluster).parts().filter(|(seat, _)| seat.node == *id).count(),
+        tasks: Flows::of(&cluster).tasks().filter(|task| task.node == Some(*id)).count(),
         dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
         disk_full: found.is_some_and(|found| found.standing.disk_full),
         clock_skew_ms: found.and_then(|found| found.standing.clock_skew_ms),

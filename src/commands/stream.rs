@@ -5,9 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use indicatif::HumanBytes;
 use serde::Serialize;
-use tailrace_client::{Client, ErrorKind, Retention, Stream, StreamInfo, internal};
-use tailrace_wire::StreamId;
-use tailrace_wire::catalog::Amendment;
+use tailrace_client::{Client, ErrorKind, Retention, Stream, StreamInfo};
 
 use crate::connection::{Connection, stream_name};
 use crate::output::{list, note};
@@ -111,15 +109,12 @@ pub fn run(command: &Command) -> Result<()> {
     }
 }
 
-/// Retention takes more rights than making a stream does, so those are tried first, on no stream.
+/// Retention takes more rights than making a stream does, so those are tried first.
 fn create(client: &Client, name: &str, settings: &Settings) -> Result<Stream> {
     let has_limit = matches!(settings.max_age, Some(Limit(Some(_))))
         || matches!(settings.max_bytes, Some(Limit(Some(_))));
     if has_limit && client.stream(name).is_err() {
-        match internal::amend(client, StreamId::MAX, Amendment::Retain(Default::default())) {
-            Err(error) if error.kind() == ErrorKind::NoSuchStream => {}
-            tried => tried?,
-        }
+        client.check_admin_rights()?;
     }
     Ok(client.create_stream(name)?)
 }

@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
+use tailrace_client::admin::{Admin, NODE_TIMEOUT, Survey, ask_all};
+use tailrace_dataplane::NodeVitals;
+use tailrace_dataplane_machines::vitals::{Histogram, Vitals};
 use tailrace_nic::dial;
-use tailrace_wire::handshake::{Endpoint, Hello, Service};
-use tailrace_wire::vitals::{Histogram, Vitals};
-use tailrace_wire::{Boot, NodeId};
+use tailrace_wire::handshake::Hello;
+use tailrace_wire::{Boot, Endpoint, NodeId, Service};
 
-use crate::connection::{Connection, duration};
+use crate::connection::Connection;
 use crate::output::{json_line, stdout, table};
-use crate::survey::{NODE_TIMEOUT, Survey, ask_all};
+use crate::values::duration;
 
 /// To the top left, and erase from there.
 const CLEAR: &str = "\x1b[H\x1b[J";
@@ -36,7 +38,7 @@ pub struct Arguments {
 
 struct Reading {
     time: Instant,
-    vitals: Vitals,
+    vitals: NodeVitals,
 }
 
 /// Counters start again with each process.
@@ -71,7 +73,7 @@ struct Rates {
 impl Rates {
     fn between(earlier: &Reading, later: &Reading) -> Self {
         let (was, now, seconds) =
-            (&earlier.vitals, &later.vitals, (later.time - earlier.time).as_secs_f64());
+            (&earlier.vitals.log, &later.vitals.log, (later.time - earlier.time).as_secs_f64());
         let rate =
             |count: fn(&Vitals) -> u64| count(now).saturating_sub(count(was)) as f64 / seconds;
         let us = |of: fn(&Vitals) -> &Histogram, share| {
@@ -83,6 +85,9 @@ impl Rates {
             .zip(&was.cores)
             .filter_map(|(now, was)| now.as_ref().zip(was.as_ref()));
         let busy_ns = cores.map(|(now, was)| now.turns.sum_ns.wrapping_sub(was.turns.sum_ns)).max();
+        let requests = |Reading { vitals, .. }: &Reading| {
+            vitals.tables.reads.saturating_add(vitals.tables.writes)
+        };
         let mib = f64::from(1 << 20);
         Self {
             appends_per_second: rate(|its| its.sequencer.records),
@@ -93,9 +98,8 @@ impl Rates {
             pending_records: now.sequencer.pending,
             disk_mib_per_second: rate(|its| its.disk.written_bytes) / mib,
             disk_p99_us: us(|its| &its.disk.writes, 0.99),
-            table_requests_per_second: rate(|its| {
-                its.tables.reads.saturating_add(its.tables.writes)
-            }),
+            table_requests_per_second: requests(later).saturating_sub(requests(earlier)) as f64
+                / seconds,
             clients: now.clients,
             busy_percent: (busy_ns.unwrap_or_default() as f64 / 1e7 / seconds).min(100.0),
         }
@@ -123,8 +127,8 @@ impl Rates {
     }
 }
 
-fn read(survey: &Survey, connection: &Connection) -> Result<Readings> {
-    let credentials = connection.credentials()?;
+fn read(admin: &Admin) -> Readings {
+    let (survey, credentials) = (admin.survey(), admin.credentials());
     let readings = ask_all(survey.map.members(), |node| {
         let boot = survey.answer(node.id)?.boot;
         let hello = Hello::new(
@@ -138,16 +142,16 @@ fn read(survey: &Survey, connection: &Connection) -> Result<Readings> {
             Reading { time: Instant::now(), vitals: serde_json::from_str(&text).ok()? },
         ))
     });
-    Ok(readings.into_iter().collect())
+    readings.into_iter().collect()
 }
 
 pub fn run(Arguments { interval, count, json, connection }: &Arguments) -> Result<()> {
-    let mut survey = Survey::take(connection)?;
-    let (mut earlier, mut out) = (read(&survey, connection)?, stdout());
+    let mut admin = connection.admin()?;
+    let (mut earlier, mut out) = (read(&admin), stdout());
     for _ in 0..count.unwrap_or(u64::MAX) {
         thread::sleep(*interval);
-        survey = survey.again(connection)?;
-        let (later, view) = (read(&survey, connection)?, &survey.map.state.view);
+        let survey = admin.survey_again().clone();
+        let (later, view) = (read(&admin), &survey.map.state.view);
         let rows = Vec::from_iter(survey.map.state.members.keys().map(|&node| {
             let process = survey.answer(node).map(|its| (node, its.boot));
             let role = match view.sequencers.iter().position(|&its| its == node) {

@@ -8,17 +8,17 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use tailrace_nic::dial;
-use tailrace_nic::tls::Stream;
-use tailrace_wire::handshake::{Endpoint, Hello, Service};
+use tailrace_nic::tls::{Credentials, Stream};
+use tailrace_wire::handshake::Hello;
 use tailrace_wire::message::{AskTrims, Refused, TrimPoint, Trims, Verified, Verify};
 use tailrace_wire::{
-    ClusterMap, Frame, Message, NodeId, Position, Refusal, RequestId, ShardId, ViewNumber, encode,
+    ClusterMap, Endpoint, Frame, Message, NodeId, Position, Refusal, RequestId, Service, ShardId,
+    ViewNumber, encode,
 };
 use zerocopy::IntoBytes;
 
 use crate::connection::Connection;
 use crate::output::{counted, json_line, progress, stdout, table};
-use crate::survey::Survey;
 
 /// A replica that has trimmed further than the caller knew refuses at once, and is asked again.
 const TRIES: usize = 10;
@@ -47,17 +47,21 @@ struct Replica {
 
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     let until = Position(connection.connect()?.check_tail(None)?);
-    let map = Survey::take(connection)?.map;
+    let admin = connection.admin()?;
+    let (map, access) = (
+        admin.survey().map.clone(),
+        &Access { credentials: admin.credentials(), timeout: connection.timeout },
+    );
     let bar = progress(u64::MAX, "{binary_bytes} read");
     let mut replicas = Vec::new();
     for shard in map.state.layout.shard_ids() {
         let (mut points, mut group) = (Vec::new(), Vec::<Replica>::new());
         for _ in 0..TRIES {
-            let last = std::mem::replace(&mut points, trim_points(&map, connection)?);
+            let last = std::mem::replace(&mut points, trim_points(&map, access)?);
             if last == points {
                 break;
             }
-            group = check(&map, shard, until, &points, connection, &bar);
+            group = check(&map, shard, until, &points, access, &bar);
             if group.iter().all(|its| its.problem.is_none() || its.has_read) {
                 break;
             }
@@ -113,15 +117,14 @@ fn check(
     shard: ShardId,
     until: Position,
     points: &[u8],
-    connection: &Connection,
+    access: &Access,
     bar: &ProgressBar,
 ) -> Vec<Replica> {
     let check_one = |node| {
         let (to, mut last) =
             (Endpoint { node, service: Service::Shard(shard) }, Verified::default());
-        let call =
-            Call::make(map, to, &Verify { request: RequestId(1), until }, points, connection);
-        let result = call.and_then(|call| await_sum(call, connection.timeout, bar, &mut last));
+        let call = Call::make(map, to, &Verify { request: RequestId(1), until }, points, access);
+        let result = call.and_then(|call| await_sum(call, access.timeout, bar, &mut last));
         let Verified { records, checksum, repaired, read_bytes, .. } = last;
         let (checksum, problem) =
             (format!("{checksum:016x}"), result.err().map(|cause| cause.to_string()));
@@ -138,9 +141,9 @@ fn check(
 }
 
 /// Every stream's. The log's own is among them, so that there are some even with no stream.
-fn trim_points(map: &ClusterMap, connection: &Connection) -> Result<Vec<u8>> {
+fn trim_points(map: &ClusterMap, access: &Access) -> Result<Vec<u8>> {
     let leader = Endpoint { node: map.state.view.leader(), service: Service::Sequencer };
-    let points = Call::make(map, leader, &AskTrims::default(), &[], connection)
+    let points = Call::make(map, leader, &AskTrims::default(), &[], access)
         .and_then(|mut call| call.answer::<Trims>());
     let (_, points) = points.context("cannot ask the leader what is trimmed. Verify again")?;
     Ok([TrimPoint::default().as_bytes(), &points].concat())
@@ -165,6 +168,11 @@ fn await_sum(
     Ok(())
 }
 
+struct Access<'a> {
+    credentials: &'a Credentials,
+    timeout: Duration,
+}
+
 /// One request, on a connection of its own.
 struct Call {
     stream: Stream,
@@ -177,15 +185,15 @@ impl Call {
         to: Endpoint,
         head: &impl Message,
         payload: &[u8],
-        connection: &Connection,
+        access: &Access,
     ) -> Result<Self> {
         let address = &map.node(to.node).expect("a checked map has every role's node").address;
         let (mut stream, mut bytes) = (
             dial::tcp(
                 address,
                 &Hello::new(map.cluster, to, None),
-                connection.credentials()?,
-                connection.timeout,
+                access.credentials,
+                access.timeout,
             )?,
             Vec::new(),
         );

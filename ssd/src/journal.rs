@@ -17,8 +17,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
-use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{ClusterId, Malformed, take};
+use tracing::{debug, trace};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::block::{Block, Header, Location, Mark, Salt};
@@ -164,7 +164,7 @@ impl Journal {
                 (head, end, if torn { Condition::Torn } else { Condition::Intact })
             }
             Err(error @ StorageError::Damaged { .. }) => {
-                reached(Rare::JournalDamaged);
+                debug!(name: "JournalDamaged", "the journal is damaged");
                 let (generation, past) = newest
                     .map_or((0, Mark::new(FIRST, 0)), |(head, _)| (head.generation, head.cut));
                 let cut = fresh_start(volume, shape, past)?;
@@ -234,7 +234,9 @@ impl Journal {
         if self.is_whole(Cut(cut)) {
             self.whole_checkpoints = self.whole_checkpoints.saturating_sub(1);
         }
-        reached_if(self.tape.shape.lap(cut.location) > 0, Rare::JournalLapped);
+        if self.tape.shape.lap(cut.location) > 0 {
+            trace!(name: "JournalLapped", "the journal has wrapped");
+        }
     }
 
     /// A checkpoint that has to grow its file on a full disk waits for room, so each file is kept at

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 use tailrace_uring::{Buffer, PAGE_BYTES};
 use tailrace_wire::Malformed;
-use tailrace_wire::probe::{Rare, reached_if};
+use tracing::debug;
 use zerocopy::FromBytes;
 
 use crate::block::{Block, Header, Location, Mark};
@@ -137,7 +137,9 @@ pub(crate) fn replay(
         }
         let intact = if synced > end.location { laps.next_intact(end.location)? } else { None };
         let Some(location) = intact else {
-            reached_if(torn, Rare::TornTailCut);
+            if torn {
+                debug!(name: "TornTailCut", "cut a torn tail off");
+            }
             end.location = Location(end.location.0.next_multiple_of(PAGE_BYTES as u64));
             return Ok(Tail { end, torn, file_bytes: laps.read(lap)?.len() as u64 });
         };

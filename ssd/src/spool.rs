@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 
 use tailrace_uring::PAGE_BYTES;
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{ClusterId, Malformed, ShardId};
+use tracing::debug;
 
 use crate::block::{Block, HEADER_BYTES, Location, Mark, Salt};
 use crate::disk::{
@@ -249,7 +249,7 @@ impl DiskMachine for Spool {
     fn handle_done(&mut self, Done { file, id, outcome }: Done) -> Result<(), StorageError> {
         match outcome {
             Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {
-                reached(Rare::DiskFull);
+                debug!(name: "DiskFull", "the disk is full");
                 (self.allocation, self.is_full) = (Allocation::Starved, true);
             }
             Outcome::Allocated(Err(error))

@@ -134,7 +134,10 @@ fn use_journal(disk: &mut MemoryDisk, mut visit: impl FnMut(Replayed)) -> Condit
         visit(replayed);
         Ok(())
     };
-    let (mut journal, condition) = Journal::open(disk, JOURNAL, visit).unwrap();
+    let (mut journal, condition) = match Journal::open(disk, JOURNAL, visit) {
+        Err(unknown @ StorageError::Format(..)) => return Condition::Damaged(unknown),
+        opened => opened.unwrap(),
+    };
     journal.settle(2);
     while !journal.is_settled() {
         journal.checkpoint(journal.checkpoint_due().unwrap(), b"state ");

@@ -3,20 +3,19 @@
 use std::io::{Read as _, Write};
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
-use tailrace_client::{ErrorKind, Read, internal};
-use tailrace_client_machines::{Answer, Question, ReadRange};
+use tailrace_client::{Client, Read};
+use tailrace_client_machines::{Answer, Failure, Question};
 use tailrace_harness::{Fleet, Hosts, PATIENCE, await_value, is_in_own_namespaces};
 use tailrace_nic::dial;
-use tailrace_wire::handshake::{Secret, Service};
+use tailrace_wire::Service;
+use tailrace_wire::handshake::Secret;
 use tailrace_wire::message::{Append, AppendRefused};
-use tailrace_wire::record::{Draft, encode_entry};
+use tailrace_wire::record::{Draft, encode_entry, set_origin};
 use tailrace_wire::*;
 
 use crate::security::{credentials, hello};
 use crate::support::*;
 
-const FIRST_RECORD: ReadRange =
-    ReadRange { stream: StreamId::LOG, from: Offset(0), until: Offset(1), tail: Position(1) };
 const COPYING: &str = "name = 'f'\n[operators]
     in = { kind = 'source', stream = 's' }
     out = { kind = 'sink', input = 'in', stream = 'copy' }";
@@ -78,18 +77,22 @@ fn a_write_token_cannot_touch_the_streams_of_tables_and_flows_or_append_as_a_res
     let secret = token(&fleet, "write");
     let client = fleet.builder().unwrap().token(&secret).connect().unwrap();
     let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
-    let Ok(Answer::Streams { page, .. }) = internal::ask(&client, list) else { panic!() };
+    let Ok(Answer::Streams { page, .. }) = ask(&client, list) else { panic!() };
     assert!(page.len() >= 5);
     let (view, credentials) = (ViewNumber(fleet.status().unwrap().view), credentials(&fleet, None));
     let credentials = credentials.with_token(Secret::parse(&secret).unwrap());
-    for listed in page {
+    for (listed, is_restored) in page.iter().map(|listed| (listed, false)).chain([(&page[0], true)])
+    {
         let (stream, is_system) = (listed.facts.stream, listed.name.starts_with('_'));
-        let Ok(Answer::WriterOpened(writer, ..)) = internal::ask(&client, Question::OpenWriter)
-        else {
+        let Ok(Answer::WriterOpened(writer, ..)) = ask(&client, Question::OpenWriter) else {
             panic!()
         };
         let (mut records, mut frame) = (Vec::new(), Vec::new());
         encode_entry(&mut records, [Draft { stream, key: None, value: b"2" }].into_iter(), false);
+        if is_restored {
+            assert!(!is_system);
+            set_origin(&mut records, Default::default());
+        }
         let head = Append {
             writer,
             attempt: Attempt(1),
@@ -102,12 +105,15 @@ fn a_write_token_cannot_touch_the_streams_of_tables_and_flows_or_append_as_a_res
         let mut answer = [0; 256];
         let count = link.write_all(&frame).and_then(|()| link.read(&mut answer)).unwrap();
         let kind = Frames(&answer[..count]).next().unwrap().unwrap().kind;
-        assert_eq!(kind == AppendRefused::KIND, is_system, "{}", listed.name);
+        let code = Frames(&answer[..count]).flatten().find(|_| kind == AppendRefused::KIND);
+        let code = code.map(|frame| frame.head::<AppendRefused>().unwrap().code);
+        assert_eq!(
+            code,
+            (is_system || is_restored).then_some(Refusal::NeedsAdmin.code()),
+            "{}",
+            listed.name
+        );
     }
-    let mut writer = client.writer().unwrap();
-    let restored =
-        internal::scan(&client, FIRST_RECORD, |record| internal::restore(&mut writer, &[record]));
-    assert_eq!(restored.and_then(|()| writer.flush()).unwrap_err().kind(), ErrorKind::Forbidden);
     fleet.done("table get t a").unwrap();
 }
 
@@ -164,4 +170,10 @@ fn the_cursor_of_a_flow_cannot_be_deleted() {
     assert_fails(&fleet.run(&line).unwrap(), 1, "belongs to a flow");
     fleet.done("flow delete f").unwrap();
     await_value("it to go with its flow", || held().is_none().then_some(())).unwrap();
+}
+
+fn ask(client: &Client, question: Question) -> Result<Answer, Failure> {
+    let mut question = Some(question);
+    let request = client.drive(|context| Some(context.session.ask(question.take()?)));
+    client.drive(|context| context.session.take_answer(request))
 }

@@ -11,14 +11,14 @@ use tailrace_client::{ErrorKind, Transport};
 use tailrace_harness::{Cluster, PATIENCE, Ports, Process, await_value};
 use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Connection, dial};
-use tailrace_wire::handshake::{Endpoint, Hello, Service};
+use tailrace_wire::handshake::Hello;
 use tailrace_wire::limits::RINGS_MAX;
-use tailrace_wire::{ClusterId, NodeId, ShardId};
+use tailrace_wire::{ClusterId, Endpoint, NodeId, Service, ShardId};
 
 use crate::support::*;
 
 const SERVICES: [Service; 4] =
-    [Service::Sequencer, Service::Agent, Service::Shard(ShardId(0)), Service::Steward(0)];
+    [Service::Sequencer, Service::Agent, Service::Shard(ShardId(0)), Service::Core(0)];
 
 fn hello(cluster: &Cluster, service: Service) -> Hello {
     let id =

@@ -9,8 +9,8 @@ use std::thread;
 use nix::sys::signal::Signal;
 use tailrace_client::{Draft, Read, Transport};
 use tailrace_harness::{Load, Ports, Process, await_value, signal};
-use tailrace_wire::NodeId;
-use tailrace_wire::handshake::{Hello, Service};
+use tailrace_wire::handshake::Hello;
+use tailrace_wire::{NodeId, Service};
 use zerocopy::FromBytes;
 
 use crate::support::*;

@@ -16,8 +16,8 @@ use tailrace_harness::{
 };
 use tailrace_nic::dial;
 use tailrace_nic::tls::Credentials;
-use tailrace_wire::NodeId;
-use tailrace_wire::handshake::{Endpoint, Hello, Service};
+use tailrace_wire::handshake::Hello;
+use tailrace_wire::{Endpoint, NodeId, Service};
 
 use crate::support::*;
 

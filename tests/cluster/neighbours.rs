@@ -20,7 +20,8 @@ fn idle_readers_leave_room_for_a_writer_to_fail_over() {
     writer.append(&stream, b"before").unwrap();
 
     let hello = |id| {
-        use tailrace_wire::handshake::{Endpoint, Hello, Service};
+        use tailrace_wire::handshake::Hello;
+        use tailrace_wire::{Endpoint, Service};
         let to = Endpoint {
             node: tailrace_wire::NodeId(id),
             service: Service::Shard(Default::default()),

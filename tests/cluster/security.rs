@@ -11,11 +11,12 @@ use tailrace_client::{Client, ErrorKind, Fate, IndexSpec, KeyType, Read, TableSp
 use tailrace_harness::{Fleet, Load, PATIENCE, await_value};
 use tailrace_nic::dial;
 use tailrace_nic::tls::Credentials;
-use tailrace_wire::handshake::{Endpoint, Hello, RING_SOCKET, Secret, Service};
+use tailrace_wire::handshake::{Hello, RING_SOCKET, Secret};
 use tailrace_wire::limits::STRANGERS_MAX;
 use tailrace_wire::message::Append;
 use tailrace_wire::record::{Draft, encode_entry};
 use tailrace_wire::*;
+use tailrace_wire::{Endpoint, Service};
 
 use crate::support::*;
 
@@ -181,7 +182,7 @@ fn the_nodes_hold_a_client_to_its_rights_whatever_it_sends() {
     let admin =
         credentials(&fleet, None).with_token(Secret::parse(fleet.token.as_ref().unwrap()).unwrap());
     for service in
-        [Service::Control, Service::Sequencer, Service::Shard(ShardId(0)), Service::Steward(0)]
+        [Service::Control, Service::Sequencer, Service::Shard(ShardId(0)), Service::Core(0)]
     {
         for pretender in [&Credentials::default(), &admin, &credentials(&fleet, Some(2))] {
             let denied = dial::tcp(fleet.address(1), &hello(service, Some(3)), pretender, PATIENCE);

@@ -14,8 +14,8 @@ use serde_json::Value;
 use tailrace_client::{Client, Transport};
 use tailrace_harness::guest::{self, SCRATCH, is_in_guest};
 use tailrace_harness::{Fleet, Load, Status, await_value, text};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello, RING_SOCKET, Service, Welcome};
-use tailrace_wire::{ClusterId, NodeId};
+use tailrace_wire::handshake::{Denial, Hello, RING_SOCKET, Welcome};
+use tailrace_wire::{ClusterId, Endpoint, NodeId, Service};
 use zerocopy::IntoBytes;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");

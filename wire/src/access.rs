@@ -5,9 +5,7 @@ use std::fmt;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Amendment;
-use crate::message::*;
-use crate::{ClusterState, Frame, Message, Monotonic, NodeId, StateVersion, Timestamp};
+use crate::{Monotonic, NodeId, StateVersion, Timestamp};
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,32 +16,6 @@ pub enum Rights {
     Admin,
     /// No token has these.
     Node,
-}
-
-impl Rights {
-    /// Whatever is not listed, or cannot be parsed, is for nodes alone.
-    #[inline]
-    pub fn needed_for(frame: Frame) -> Self {
-        match frame.kind {
-            Append::KIND | Payloads::KIND | Release::KIND => Self::Write,
-            Change::KIND | ChangeAfter::KIND => Self::Write,
-            OpenWriter::KIND | ReopenWriter::KIND | CloseWriter::KIND => Self::Write,
-            Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND => Self::Read,
-            Subscribe::KIND | Credit::KIND | Cancel::KIND => Self::Read,
-            CheckTail::KIND | CheckStored::KIND | CheckState::KIND => Self::Read,
-            ListStreams::KIND | ListCursors::KIND => Self::Read,
-            FindStream::KIND => match frame.head() {
-                Ok(FindStream { create: 0, .. }) => Self::Read,
-                _ => Self::Write,
-            },
-            Amend::KIND => match frame.split::<Amend>().and_then(|its| Amendment::decode(its.1)) {
-                Ok(Amendment::SetCursor(..) | Amendment::DeleteCursor(_)) => Self::Write,
-                _ => Self::Admin,
-            },
-            Propose::KIND | Verify::KIND | AskTrims::KIND => Self::Admin,
-            _ => Self::Node,
-        }
-    }
 }
 
 impl fmt::Display for Rights {
@@ -106,13 +78,5 @@ impl Pass {
     #[inline]
     pub fn rights(&self) -> Rights {
         if let Self::Token(_, rights) = *self { rights } else { Rights::Node }
-    }
-
-    pub fn is_revoked(&self, state: &ClusterState) -> bool {
-        match *self {
-            Self::Free => false,
-            Self::Token(digest, _) => state.token(digest).is_none(),
-            Self::Node(node) => state.has_removed(node),
-        }
     }
 }

@@ -10,11 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::TokenLease;
 use crate::memory::MemoryReport;
-use crate::tables::StewardReport;
 use crate::time::AgreedTime;
 use crate::{
-    BatchNumber, Boot, CatalogVersion, ClusterState, EntryNumber, Gap, NodeId, Position, ShardId,
-    StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
+    BatchNumber, Boot, CatalogVersion, ClusterState, EntryNumber, Gap, NodeId, Opaque, Petition,
+    Position, ShardId, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
 };
 
 /// The control plane counts time in ticks, so a node that was paused blames nobody for it. A node
@@ -121,6 +120,8 @@ pub struct SequencerReport {
     /// The shards for which a leader wants to hear from every node's pool.
     pub summons: Vec<ShardId>,
     pub shortage: Option<Shortage>,
+    /// The admin request that a leader relays, which was made at this revision of the state.
+    pub relayed: Option<(u64, Petition)>,
     /// Whether a leader has a replica with a full disk.
     pub is_log_full: bool,
     /// Nodes that a leader has long waited for in vain.
@@ -163,7 +164,7 @@ pub struct RolesReport {
     /// Whether the node can be the gateway to a JetStream shard.
     pub has_jetstream: bool,
     pub heritage: Heritage,
-    pub stewards: StewardReport,
+    pub services: ServicesReport,
     /// Whether a write waits for room on its disk.
     pub lacks_disk_space: bool,
     pub memory: MemoryReport,
@@ -172,6 +173,34 @@ pub struct RolesReport {
 impl RolesReport {
     pub fn is_disk_full(&self) -> bool {
         self.lacks_disk_space || self.replicas.iter().any(|replica| replica.full)
+    }
+}
+
+/// Of what the services on the log run on a core, or on a whole node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServicesReport {
+    /// How many cores it speaks for.
+    pub cores: u16,
+    /// No process that has not heard of this version holds a lease any more.
+    pub settled: StateVersion,
+    /// It has long asked the leader for a lease in vain.
+    pub is_cut_off: bool,
+    /// Something is being loaded or built, so the memory in use is still rising.
+    pub is_loading: bool,
+    /// Nodes that it needs, and that have long been silent.
+    pub unreached: Vec<NodeId>,
+    /// What a service has to tell its own placement.
+    pub findings: Vec<Opaque>,
+}
+
+impl ServicesReport {
+    pub fn add(&mut self, other: &Self) {
+        self.cores += other.cores;
+        self.settled = self.settled.max(other.settled);
+        self.is_cut_off |= other.is_cut_off;
+        self.is_loading |= other.is_loading;
+        self.unreached.extend_from_slice(&other.unreached);
+        self.findings.extend_from_slice(&other.findings);
     }
 }
 

@@ -42,7 +42,7 @@ pub trait Message: FromBytes + IntoBytes + Immutable {
 pub struct Frame<'a> {
     pub kind: u16,
     pub view: ViewNumber,
-    /// Its sender lacks admin rights, and so may not touch what belongs to tables, flows or a restore.
+    /// Its sender lacks admin rights, and so may not touch what belongs to a service or a restore.
     pub is_restricted: bool,
     bytes: &'a [u8],
 }

@@ -11,7 +11,7 @@
 //! The highest bit of `shard` is set by a client that writes. A node keeps some of its connections for those.
 //!
 //! The node answers with a [`Welcome`], and `length` bytes of text: the reason if it refuses, a
-//! [`Directory`] or its [vitals](crate::vitals) as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
+//! [`NodeStatus`](crate::NodeStatus) or its vitals as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
 //! otherwise nothing.
 //!
 //! ```text
@@ -23,16 +23,13 @@
 //!
 //! Both layouts are the same in every version, so that any two can tell that they differ.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::control::Standing;
 use crate::limits::MIB;
-use crate::{Boot, ClusterId, ClusterMap, Incarnation, Malformed, NodeId, ShardId};
+use crate::{ClusterId, Endpoint, Malformed, NodeId, Service, ShardId};
 
 /// The version of the handshake, the frames and the messages.
 pub const VERSION: u32 = 1;
@@ -40,57 +37,6 @@ const WRITES: u16 = 1 << 15;
 const MAGIC: [u8; 8] = *b"TAILRACE";
 /// The socket in a node's data directory over which it hands out rings.
 pub const RING_SOCKET: &str = "ring.sock";
-
-/// What a connection is for. Each ends on the core that runs its service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Service {
-    /// Answers with a [`Directory`], and closes.
-    Directory,
-    Sequencer,
-    Shard(ShardId),
-    Agent,
-    /// Sends the cluster's state, and then each new one.
-    Herald,
-    /// Answers with the node's [vitals](crate::vitals), and closes.
-    Vitals,
-    /// Ends on the control plane's thread.
-    Control,
-    /// Echoes one frame, to show that RDMA works.
-    Probe,
-    /// The adapter to a shard's black box. Only its own node can call it.
-    BlackBox(ShardId),
-    /// Runs the tablets and indexlets of this core, whose number is sent in place of a shard's.
-    Steward(u16),
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Directory => formatter.write_str("directory"),
-            Self::Vitals => formatter.write_str("vitals"),
-            Self::Sequencer => formatter.write_str("sequencer"),
-            Self::Shard(shard) => write!(formatter, "shard {shard}"),
-            Self::Agent => formatter.write_str("agent"),
-            Self::Herald => formatter.write_str("herald"),
-            Self::Control => formatter.write_str("control plane"),
-            Self::Probe => formatter.write_str("probe"),
-            Self::BlackBox(shard) => write!(formatter, "adapter for shard {shard}"),
-            Self::Steward(core) => write!(formatter, "steward {core}"),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Endpoint {
-    pub node: NodeId,
-    pub service: Service,
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "node {}'s {}", self.node, self.service)
-    }
-}
 
 /// A token's random bytes, or zeros for none. Only [`reveal`](Self::reveal) prints them.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -142,14 +88,14 @@ impl Hello {
     /// `from` is the calling node, or `None` for a client.
     pub fn new(cluster: ClusterId, to: Endpoint, from: Option<NodeId>) -> Self {
         let (service, shard) = match to.service {
-            Service::Directory => (1, ShardId(0)),
+            Service::NodeStatus => (1, ShardId(0)),
             Service::Sequencer => (2, ShardId(0)),
             Service::Shard(shard) => (3, shard),
             Service::Agent => (4, ShardId(0)),
             Service::Herald => (5, ShardId(0)),
             Service::Control => (6, ShardId(0)),
             Service::Probe => (7, ShardId(0)),
-            Service::Steward(core) => (8, ShardId(core)),
+            Service::Core(core) => (8, ShardId(core)),
             Service::Vitals => (9, ShardId(0)),
             Service::BlackBox(shard) => (0, shard),
         };
@@ -173,9 +119,9 @@ impl Hello {
         self.rdma == 1
     }
 
-    /// Asks whichever node answers for its [`Directory`].
+    /// Asks whichever node answers for its [`NodeStatus`](crate::NodeStatus).
     pub fn directory() -> Self {
-        Self::new(ClusterId(0), Endpoint { node: NodeId(0), service: Service::Directory }, None)
+        Self::new(ClusterId(0), Endpoint { node: NodeId(0), service: Service::NodeStatus }, None)
     }
 
     /// Whether a connection that has sent `bytes` so far may yet turn out to be Tailrace's.
@@ -188,14 +134,14 @@ impl Hello {
         let number = self.shard.0 & !WRITES;
         match self.service {
             _ if self.rdma > 1 => None,
-            1 => Some(Service::Directory),
+            1 => Some(Service::NodeStatus),
             2 => Some(Service::Sequencer),
             3 => Some(Service::Shard(ShardId(number))),
             4 => Some(Service::Agent),
             5 => Some(Service::Herald),
             6 => Some(Service::Control),
             7 => Some(Service::Probe),
-            8 => Some(Service::Steward(number)),
+            8 => Some(Service::Core(number)),
             9 => Some(Service::Vitals),
             _ => None,
         }
@@ -278,53 +224,4 @@ impl From<std::io::Error> for Denial {
     fn from(error: std::io::Error) -> Self {
         error.downcast().unwrap_or_else(|other| Self::Absent(other.to_string()))
     }
-}
-
-/// What a node tells any client.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Directory {
-    pub node: NodeId,
-    pub pid: u32,
-    pub incarnation: Incarnation,
-    pub boot: Boot,
-    /// The version of its program.
-    pub release: String,
-    pub standing: Standing,
-    /// Whether its cores take connections.
-    pub serving: bool,
-    pub rdma: RdmaStanding,
-    pub map: ClusterMap,
-}
-
-impl Directory {
-    /// That of this process, as it starts.
-    pub fn new(node: NodeId, incarnation: Incarnation, boot: Boot, map: ClusterMap) -> Self {
-        let (pid, release) = (std::process::id(), env!("CARGO_PKG_VERSION").into());
-        let (standing, serving, rdma) = Default::default();
-        Self { node, pid, incarnation, boot, release, standing, serving, rdma, map }
-    }
-
-    /// Why the node is not at work in a cluster that takes requests, if it is not.
-    pub fn ailment(&self) -> Option<&str> {
-        let (state, standing) = (&self.map.state, &self.standing);
-        let ailments = [
-            (!self.serving, "the node is starting"),
-            (standing.trouble.is_some(), standing.trouble.as_deref().unwrap_or_default()),
-            (standing.controller.is_none(), "the node has no controller"),
-            (state.is_down(self.node) || !state.knows(self.node, self.boot), "the node is joining"),
-            (!state.has_view(), "no view is running"),
-            (standing.disk_full, "the node's disk is full"),
-        ];
-        ailments.into_iter().find_map(|(is_so, ailment)| is_so.then_some(ailment))
-    }
-}
-
-/// Of the links that a node makes to other nodes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RdmaStanding {
-    pub is_used: bool,
-    /// Why it does not work, to one node or to all.
-    pub fault: Option<String>,
-    /// Of the work on all its RDMA links, those of clients too.
-    pub counts: BTreeMap<String, u64>,
 }

@@ -5,11 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+/// Declares ids and counters. The caller needs `serde` and `zerocopy`.
+#[macro_export]
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($int:ty);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         #[repr(transparent)]
         pub struct $name(pub $int);
 
@@ -33,9 +36,9 @@ macro_rules! ids {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(formatter)
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(&self.0, formatter)
             }
         }
     )*};
@@ -76,26 +79,8 @@ ids! {
     Round(u64);
     /// A call or a subscription, as numbered by its client.
     RequestId(u64);
-    /// A table. From 1, and never reused.
-    TableId(u64);
-    /// An index, among those of its table. From 1, and never reused; 0 is "none".
-    IndexId(u32);
-    /// A flow. From 1, and never reused.
-    FlowId(u64);
-    /// One definition of a flow: one more than its offset. Higher for each later one; 0 is "none".
-    Edition(u64);
-    /// A task of a flow, through all its epochs. Never reused.
-    TaskId(u64);
-    /// One stay of a tablet, an indexlet or a task at one place. From 1, and higher for each later one.
+    /// One stay of some of a service's work at one place. From 1, and higher for each later one.
     Epoch(u64);
-    /// One write to a row. Higher for each later one; 0 is "no row".
-    RowVersion(u64);
-    /// One attempt to give a row a secondary key: its tablet's generation, and a count.
-    EntryId(u64);
-    /// A client, as tablets know it. Random.
-    ClientId(u64);
-    /// A tablet's word for how far it has got. It tells whether a write is too old to recognise.
-    Stamp(u64);
     /// Nanoseconds since 1970.
     Timestamp(u64);
     /// Nanoseconds on a clock that never steps. Its zero is arbitrary.

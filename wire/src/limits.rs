@@ -1,7 +1,6 @@
-//! Every limit that a user can meet. `docs/reference.md` lists them.
+//! Every limit of the log that a user can meet. `docs/reference.md` lists them.
 
 use crate::Refusal;
-use crate::record::HEADER_BYTES;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -36,27 +35,9 @@ pub const SHARDS_MAX: usize = 256;
 pub const FAULTS_MAX: usize = 3;
 pub const SEQUENCERS_MAX: usize = FAULTS_MAX + 1;
 
-/// A row's value. With its secondary keys it still fits a record.
-pub const ROW_BYTES_MAX: usize = 1_000_000;
-pub const TABLES_MAX: usize = 256;
-/// Of one table.
-pub const TABLETS_MAX: usize = 256;
-pub const INDEXES_MAX: usize = 16;
-/// The tablets and indexlets of all tables. Each is in the cluster's state.
-pub const PARTS_MAX: usize = 1024;
-pub const SPLIT_KEY_BYTES_MAX: usize = 128;
-
-pub const FLOWS_MAX: usize = 256;
-/// Of all flows. Each is in the cluster's state.
-pub const TASKS_MAX: usize = 1024;
-/// Of one flow.
-pub const FLOW_TASKS_MAX: usize = 512;
-pub const FLOW_FILE_BYTES_MAX: usize = 256 * KIB;
-pub const OPERATORS_MAX: usize = 64;
-pub const PARALLELISM_MAX: usize = 64;
-
+pub(crate) const RECORD_HEADER_BYTES: usize = 40;
 /// The records of one append message, headers included: enough for the largest entry.
-pub const APPEND_BYTES_MAX: usize = ENTRY_BYTES_MAX + ENTRY_RECORDS_MAX * HEADER_BYTES;
+pub const APPEND_BYTES_MAX: usize = ENTRY_BYTES_MAX + ENTRY_RECORDS_MAX * RECORD_HEADER_BYTES;
 /// A whole frame. What one sender has batched, plus one largest append, stays below it.
 pub const FRAME_BYTES_MAX: usize = 9 * MIB;
 

@@ -1,12 +1,11 @@
 //! The cluster map: what the config says of a cluster, beside its present state.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, ClusterState, Malformed, NodeId};
+use crate::{ClusterId, ClusterState, Malformed, NodeId, NodeInfo};
 
 /// What an acknowledgement means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,21 +23,6 @@ impl fmt::Display for Durability {
             Self::Disk => "disk",
             Self::Memory => "memory",
         })
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeInfo {
-    pub id: NodeId,
-    pub address: String,
-    /// The data directory, which also holds the socket that rings are handed over.
-    pub dir: PathBuf,
-}
-
-impl NodeInfo {
-    /// Its address without the port.
-    pub fn host(&self) -> &str {
-        self.address.rsplit_once(':').map_or(&self.address, |(host, _)| host)
     }
 }
 

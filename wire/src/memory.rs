@@ -1,38 +1,27 @@
-//! A node's memory budget, which its tablets, indexlets and tasks share.
+//! A node's memory budget, which the services on the log share.
 //!
-//! Each holds a [`Charge`] for what it has. Rows and entries are refused once nine tenths of the budget are
+//! Each piece of their work holds a [`Charge`] for what it has. More data is refused once nine tenths of the budget are
 //! used. Whatever is being loaded when all of it is used gives its memory up, and is *unfit* until the
 //! controller finds it a node with room. So a node never runs out, and the log goes on.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
 use crate::probe::{Bug, has_bug};
-use crate::{Epoch, TaskId};
 
 /// A charge moves in steps of this share of the budget, so that few writes touch what threads share.
 const STEPS: u64 = 16_384;
 const LARGEST_REPORTED: usize = 8;
 
-/// What holds memory.
+/// What holds memory. Each service has a `kind` of its own, and numbers its work as it likes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Work {
-    /// A tablet or an indexlet.
-    Part(Epoch),
-    Task(TaskId),
-}
-
-impl fmt::Display for Work {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Part(_) => "a part of a table",
-            Self::Task(_) => "a task of a flow",
-        })
-    }
+pub struct Work {
+    pub kind: u8,
+    pub id: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

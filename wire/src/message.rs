@@ -1,23 +1,24 @@
 //! The head of every message. Fields lie in the order written, without padding.
 //!
 //! A message to a client starts with the writer or the request that it is about.
-//! A kind is never reused. The journal stores [`Entries`], [`Order`], [`Free`] and [`Amended`].
+//! A kind is never reused, and those from 128 on belong to the services on the log.
+//! The journal stores [`Entries`], [`Order`], [`Free`] and [`Amended`].
 //! A spool stores [`Recalled`], [`Settled`] and [`Bequest`].
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
+use crate::Share;
 use crate::ids::*;
-use crate::tables::note::Origin;
-use crate::{Message, Share};
 
+/// Declares messages' heads. The caller needs `zerocopy`.
+#[macro_export]
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident $(= $kind:literal)? { $($field:ident: $type:ty),* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
         #[repr(C)]
         pub struct $name { $(pub $field: $type),* }
 
-        $(impl Message for $name { const KIND: u16 = $kind; })?
+        $(impl $crate::Message for $name { const KIND: u16 = $kind; })?
     )*};
 }
 
@@ -78,6 +79,9 @@ layouts! {
     /// Which state does the leader go by? Leases rest on this.
     CheckState = 14 { request: RequestId }
     StateChecked = 15 { request: RequestId, version: StateVersion }
+    /// Payload: an [admin request](crate::Petition) as JSON, which the leader relays to the
+    /// controller. The answer is a [`StateChecked`], once the state is past this `revision`.
+    Propose = 13 { request: RequestId, revision: u64 }
 }
 
 // Between the leader and a follower.
@@ -194,63 +198,6 @@ layouts! {
     Bequest = 124 { boot: Boot }
 
     Entrants { writer: WriterId, first: EntryNumber, last: EntryNumber }
-}
-
-// Between a client and a steward. Payloads are made of [pieces and rows](crate::tables::page).
-layouts! {
-    /// Payload: for each row its primary key and, unless `index` is 0, the place that it must have
-    /// there. The [`Page`] has an answer for each in turn, as far as it has room.
-    Get = 128 { to: Address, index: IndexId, zero: u32 }
-    /// Payload: the primary key, a piece of [held keys](crate::tables::note) for the indexes that
-    /// take them from the writer, and the value. The row must be at the version `condition`, unless
-    /// that is [`RowVersion::MAX`].
-    Change = 129 { to: Address, origin: Origin, condition: RowVersion, deletes: u64 }
-    /// The same, for a row whose last write by this client has not been answered. It is declined as busy
-    /// unless that write, the request `after`, has been applied or never can be.
-    ChangeAfter = 139 { change: Change, after: RequestId }
-    /// Payload: the reason, if `code` is a refusal and there is more to say.
-    Changed = 130 { re: Tag, stamp: Stamp, code: u64, version: RowVersion }
-    /// Payload: both ends of a [range](crate::tables::key::KeyRange). An indexlet's [`Page`] has
-    /// places, and a tablet's has rows.
-    Seek = 131 { to: Address, index: IndexId, count: u32 }
-    /// Asks for a tablet's rows from this hash on.
-    Scan = 132 { to: Address, from: u64 }
-    /// Payload: the items, and then `resume_bytes` that say where to go on if there is more.
-    Page = 133 { re: Tag, resume_bytes: u64 }
-    /// A nonzero `waits` puts the answer off until the part serves.
-    Describe = 134 { to: Address, waits: u64 }
-    /// Payload: an array of [`Tally`]: the part's own, and one for each local index.
-    Described = 135 { re: Tag, version: StateVersion }
-    /// Payload: a [`Wish`](crate::tables::Wish), as JSON. The answer is a [`Described`], once the
-    /// tables are past this `revision`.
-    Propose = 136 { to: Address, revision: u64 }
-    Declined = 137 { re: Tag, code: u64 }
-    /// The part is loading or building, so what waits for it does not wait in vain.
-    Working = 138 { epoch: Epoch }
-
-    /// An answer counts only for the latest sending of its request.
-    Tag { request: RequestId, attempt: Attempt }
-    /// The part, and the state in which the sender has found it.
-    Address { tag: Tag, epoch: Epoch, version: StateVersion }
-    /// Its rows or entries, their memory, and the reads that it has been asked for.
-    Tally { index: IndexId, is_ready: u32, items: u64, bytes: u64, reads: u64 }
-}
-
-// Between a tablet and an indexlet.
-layouts! {
-    /// Payload: an entry of the row with this `hash`.
-    Insert = 144 { to: Address, from: Epoch, hash: u64 }
-    Inserted = 145 { to: Address, id: EntryId, hash: u64, code: u64 }
-    /// Payload: an entry, as a piece.
-    Remove = 146 { to: Address }
-    /// Asks for the indexlet's entries among the rows from this hash on.
-    Gather = 147 { to: Address, from: Epoch, hash: u64 }
-    /// Payload: entries. The answer has those that no row holds or can come to hold.
-    Sift = 148 { to: Address, from: Epoch }
-    /// Answers either, with its tag. Payload: entries. Nonzero `more` says to go on from `hash`.
-    Harvest = 149 { to: Address, hash: u64, more: u64 }
-    /// For no part. The steward that was called sends it back, which shows that the link works.
-    Hail = 150 { to: Address, is_first: u64 }
 }
 
 // From a herald.

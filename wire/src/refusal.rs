@@ -1,10 +1,34 @@
-//! Why a request was refused. A code is never reused.
+//! Why a request was refused. A code is never reused, and the services on the log have those that are missing here.
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ServiceRefusal {
+    pub code: u64,
+    pub text: &'static str,
+}
+
+/// Declares a service's refusals as constants, and a `from_code` that knows them beside the log's.
+#[macro_export]
+macro_rules! service_refusals {
+    ($($name:ident = $code:literal, $text:literal;)*) => {
+        $(pub const $name: $crate::Refusal =
+            $crate::Refusal::Service(&$crate::ServiceRefusal { code: $code, text: $text });)*
+
+        pub fn from_code(code: u64) -> $crate::Refusal {
+            match code {
+                $($code => $name,)*
+                _ => $crate::Refusal::from_code(code),
+            }
+        }
+    };
+}
 
 macro_rules! refusals {
     ($($name:ident = $code:literal, $text:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
         pub enum Refusal {
             $(#[error($text)] $name,)*
+            #[error("{}", .0.text)]
+            Service(&'static ServiceRefusal),
             #[error("the node refused with code {0}, which this client is too old to know")]
             Other(u64),
         }
@@ -13,6 +37,7 @@ macro_rules! refusals {
             pub fn code(self) -> u64 {
                 match self {
                     $(Self::$name => $code,)*
+                    Self::Service(refusal) => refusal.code,
                     Self::Other(code) => code,
                 }
             }
@@ -54,26 +79,24 @@ refusals! {
     BelowTrim = 24, "that offset has been trimmed";
     Revised = 25, "what was to be changed has been changed meanwhile";
     BadCursorName = 26, "a cursor's name must be 1 to 255 bytes of UTF-8 without control characters";
-    NoSuchTable = 27, "the table has been dropped";
-    NoSuchIndex = 28, "the index has been dropped";
-    Moved = 29, "the tablet or indexlet is no longer there";
     Busy = 30, "the node has too many requests waiting";
-    TabletFull = 31, "the row's tablet has reached the table's limit of memory: delete rows, or load them into a table with more or larger tablets";
-    Misfit = 32, "a field of the row does not fit its index";
-    Unmet = 33, "the row is not at the version that the write named";
-    Forgotten = 34, "the tablet cannot tell whether it has seen this write, after a gap in the log or too many other clients: read the row";
-    RowTooLarge = 35, "a row is larger than the limit of 1,000,000 bytes";
-    BadRowKey = 36, "a primary key must be 1 to 1,024 bytes";
-    BadDefinition = 37, "a table or an index cannot be defined so";
+    BadDefinition = 37, "it cannot be defined so";
     NameTaken = 38, "the name is taken";
-    TooManyParts = 39, "there would be too many tables, tablets, indexes or indexlets";
-    NoSuchFlow = 40, "the flow has been deleted";
-    TooManyTasks = 41, "that would pass the limit of 256 flows or 1,024 tasks in a cluster";
     NeedsWrite = 42, "that needs a token with write rights";
     NeedsAdmin = 43, "that needs a token with admin rights";
     Restoring = 44, "a backup is being restored: wait for `tailrace restore`, or run it again if it has ended early";
     NotRestoring = 45, "no backup is being restored, or it is another";
     BackingUp = 46, "a backup is being taken, and holds every stream: try again when it is over";
-    OutOfMemory = 47, "a node has used up its memory budget: `tailrace status` says what does not fit. Delete rows, drop a table or an index, raise `memory`, or add a node";
-    CursorOfFlow = 48, "the cursor belongs to a flow, and goes when the flow is deleted";
+    CursorReserved = 48, "the cursor belongs to the system, and goes with whatever has made it";
+    Unknown = 49, "the node does not know that request: it runs an older release";
+}
+
+/// A refusal, in words that fit the case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Objection(pub Refusal, pub String);
+
+impl From<Refusal> for Objection {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal, refusal.to_string())
+    }
 }

@@ -6,63 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Digest, Rights, Token};
-use crate::flows::Flows;
-use crate::handshake::{Endpoint, Service};
+use crate::access::{Digest, Pass, Rights, Token};
 use crate::limits::{NODES_MAX, SEQUENCERS_MAX, SHARDS_MAX, TIME_RESETS_MAX, TOKENS_MAX};
-use crate::tables::Tables;
 use crate::time::TimeReset;
 use crate::{
-    Boot, Incarnation, Layout, Malformed, NodeId, NodeInfo, Position, Replica, Shard, StateVersion,
-    StreamId, Timestamp, ViewNumber, WriterId,
+    Boot, Duty, Endpoint, Layout, Malformed, Member, NodeId, NodeInfo, Position, Replica, Sections,
+    Service, Shard, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
 };
-
-/// What the operator wants of a member. In this order it has ever less to do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Duty {
-    /// It is being given its share of the roles.
-    Arriving,
-    #[default]
-    Serving,
-    /// It gives up every role that another can take.
-    Draining,
-    /// The same, until nothing depends on it.
-    Leaving,
-    /// Nothing does. It is forgotten once Raft has unseated it.
-    Dismissed,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    /// As it was when the node joined. A config that names the node comes first.
-    pub info: Arc<NodeInfo>,
-    pub duty: Duty,
-    /// `None` until the controller has first heard of the node.
-    pub incarnation: Option<Incarnation>,
-    pub down: bool,
-    /// Its last process that the controller has heard of. Only that one's pools are at work.
-    pub boot: Option<Boot>,
-    /// Its pools have lost nothing that they acknowledged in this view or a later one.
-    pub born: ViewNumber,
-    /// It last started before this view. Its spools may lack what they acknowledged until then, since
-    /// a damaged last write looks like a torn one, and an old copy of a spool like the spool.
-    pub torn: ViewNumber,
-    /// The last view in which it lost a replica.
-    pub served: ViewNumber,
-    /// The view in which the operator last changed its duty.
-    pub notified: ViewNumber,
-}
-
-impl Member {
-    pub fn new(info: NodeInfo) -> Self {
-        Self { info: Arc::new(info), ..Self::default() }
-    }
-
-    /// Of a node that is leaving: the last view whose writers or leader may count on its pools.
-    pub fn last_counted(&self) -> ViewNumber {
-        self.served.max(self.notified)
-    }
-}
 
 /// A backup that is on its way into the log. Meanwhile the log takes nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,12 +72,15 @@ pub struct ClusterState {
     /// No position at or past this has been given out.
     pub ceiling: Position,
     pub gaps: Vec<Gap>,
-    pub tables: Tables,
-    pub flows: Flows,
     pub tokens: Arc<[Token]>,
     pub restoring: Option<Restoring>,
     #[serde(default)]
     pub time_resets: Arc<[TimeReset]>,
+    /// Counts the admin requests that leaders have relayed, and the controller has dealt with.
+    #[serde(default)]
+    pub revision: u64,
+    #[serde(flatten)]
+    pub sections: Sections,
 }
 
 impl ClusterState {
@@ -150,15 +103,16 @@ impl ClusterState {
             layout: Layout { shards: all.collect(), founded: shards },
             ceiling: Position(0),
             gaps: Vec::new(),
-            tables: Tables::default(),
-            flows: Flows::default(),
             tokens: Arc::default(),
             restoring: None,
             time_resets: Arc::default(),
+            revision: 0,
+            sections: Sections::default(),
         }
     }
 
-    /// Checks a state from a peer against an `earlier` one, so that its users may index it freely.
+    /// Checks a state from a peer against an `earlier` one, so that its users may index it freely. Each
+    /// service checks its own section.
     pub fn check(&self, earlier: &Self) -> Result<(), Malformed> {
         let (copies, shards) = (earlier.view.sequencers.len(), &self.layout.shards);
         let is_group = |nodes: Vec<NodeId>, count: usize| {
@@ -181,8 +135,7 @@ impl ClusterState {
             && shards.iter().all(is_held)
             && self.layout.is_seamless()
             && (self.version < StateVersion::MAX && self.attempt < ViewNumber::MAX)
-            && self.tables.is_sound(|node| self.members.contains_key(&node))
-            && self.flows.is_sound(|node| self.members.contains_key(&node))
+            && self.revision < u64::MAX
             && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);
         sound.then_some(()).ok_or(Malformed("a cluster state that contradicts itself"))
@@ -207,7 +160,7 @@ impl ClusterState {
         self.members.get(&node).is_none_or(|member| member.down)
     }
 
-    /// Whether this is the process that the state's parts and tasks on the node are for.
+    /// Whether this is the process that the services' work on the node is for.
     pub fn knows(&self, node: NodeId, boot: Boot) -> bool {
         self.members.get(&node).is_some_and(|member| member.boot == Some(boot))
     }
@@ -221,34 +174,17 @@ impl ClusterState {
         self.members.get(&node).is_some_and(|member| member.duty >= Duty::Draining)
     }
 
-    /// One of the roles that the node has, if it has any.
-    pub fn role_of(&self, node: NodeId) -> Option<&'static str> {
-        let roles = [
-            (self.view.sequencers.contains(&node), "a sequencer"),
-            (self.replicas().any(|its| its.node == node), "a shard's replica"),
-            (self.tables.parts().any(|(seat, _)| seat.node == node), "a part of a table"),
-            (self.flows.tasks().any(|task| task.is_on(node)), "a flow's task"),
-        ];
-        roles.into_iter().find_map(|(has, role)| has.then_some(role))
-    }
-
-    /// One thing that is still on its way from one node to another, if anything is.
-    pub fn unrest(&self) -> Option<&'static str> {
-        let tables = || self.tables.all.iter();
-        let mut replicas = self.layout.shards.iter().flat_map(|shard| &shard.replicas);
-        let mut tablets = tables().flat_map(|table| &table.tablets);
-        let causes = [
-            (!self.has_view(), "no view is running"),
-            (replicas.any(|its| !its.complete), "a shard's replica is catching up"),
-            (tablets.any(|its| its.doubt.is_some()), "a tablet waits for a lease to end"),
-            (tables().flat_map(|its| &its.indexes).any(|its| !its.is_quiet()), "an index is built"),
-        ];
-        causes.into_iter().find_map(|(is_so, cause)| is_so.then_some(cause))
-    }
-
     /// Whether the two let the same tokens and nodes in.
     pub fn admits_like(&self, other: &Self) -> bool {
         self.tokens == other.tokens && self.members.keys().eq(other.members.keys())
+    }
+
+    pub fn has_revoked(&self, pass: Pass) -> bool {
+        match pass {
+            Pass::Free => false,
+            Pass::Token(digest, _) => self.token(digest).is_none(),
+            Pass::Node(node) => self.has_removed(node),
+        }
     }
 
     pub fn token(&self, digest: Digest) -> Option<&Token> {

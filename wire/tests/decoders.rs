@@ -99,9 +99,9 @@ fn name() -> impl Strategy<Value = String> {
 
 fn endpoint() -> impl Strategy<Value = Endpoint> {
     use Service::*;
-    (any::<u32>(), any::<u16>(), any::<Index>()).prop_map(|(node, shard, which)| {
-        let (shard, steward) = (Shard(ShardId(shard)), Steward(shard));
-        let services = [Directory, Sequencer, shard, Agent, Herald, Control, Probe, steward];
+    (any::<u32>(), 0..1u16 << 15, any::<Index>()).prop_map(|(node, shard, which)| {
+        let (shard, steward) = (Shard(ShardId(shard)), Core(shard));
+        let services = [NodeStatus, Sequencer, shard, Agent, Herald, Control, Probe, steward];
         Endpoint { node: NodeId(node), service: *which.get(&services) }
     })
 }
@@ -132,8 +132,8 @@ fn map() -> ClusterMap {
     map
 }
 
-fn directory() -> Directory {
-    Directory::new(NodeId(1), Incarnation(1), Boot(1), map())
+fn directory() -> NodeStatus {
+    NodeStatus::new(NodeId(1), Incarnation(1), Boot(1), map())
 }
 
 fn near_both_ways(valid: Value) -> impl Strategy<Value = Vec<u8>> {
@@ -254,8 +254,7 @@ proptest! {
             Subscribe Credit Cancel Records End Lost Verify Verified Passed Trimmed
             State
             Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled Bequest
-            Get Change Changed Seek Scan Page Describe Described Propose Declined Working
-            Insert Inserted Remove Gather Sift Harvest Hail
+            Propose
         );
         prop_assert!(kinds.is_sorted_by(|earlier, later| earlier < later));
     }
@@ -331,13 +330,13 @@ proptest! {
     fn an_action_round_trips(
         action in prop_oneof![4 => 0..6u64, 1 => any::<u64>()],
         subject: u64,
-        words in (0..9u64, any::<u64>(), any::<u64>()),
+        words in (0..10u64, any::<u64>(), any::<u64>()),
         name in near(name().prop_map(String::into_bytes)),
     ) {
         let order = Order { action, subject, ..Order::default() };
         let payload = [[words.0, words.1, words.2].as_bytes(), &name].concat();
         let is_sound = match (action, words.0) {
-            (1 | 2, _) | (3, 0..=2) | (4, 2..=4 | 7) => true,
+            (1 | 2, _) | (3, 0..=2) | (4, 2..=4 | 7 | 8) => true,
             (4, 1 | 5 | 6) => stream_name(&name).is_ok(),
             _ => false,
         };
@@ -420,8 +419,8 @@ proptest! {
 
     #[test]
     fn a_directory_round_trips(bytes in near_both_ways(json!(directory())), at: u64) {
-        let Ok(directory) = serde_json::from_slice::<Directory>(&bytes) else { return Ok(()) };
-        let again: Directory = serde_json::from_value(json!(directory)).unwrap();
+        let Ok(directory) = serde_json::from_slice::<NodeStatus>(&bytes) else { return Ok(()) };
+        let again: NodeStatus = serde_json::from_value(json!(directory)).unwrap();
         prop_assert_eq!(json!(again), json!(directory));
         if directory.map.check().is_ok() {
             assert_map_safe_to_index(&directory.map, Position(at));

@@ -7,8 +7,9 @@ use tailrace_harness::PATIENCE;
 use tailrace_load::Workload;
 use tailrace_nic::rdma::Pools;
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Transport, Watch};
-use tailrace_wire::handshake::{Endpoint, Service};
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox, ViewNumber, encode};
+use tailrace_wire::{
+    Endpoint, Frame, Handled, LinkId, Malformed, Outbox, Service, ViewNumber, encode,
+};
 
 use super::{Store, Ticket, network, node};
 use crate::Options;

@@ -15,8 +15,7 @@ use tailrace_nic::{
     Visitor, Waker,
 };
 use tailrace_uring::{Token, Uring};
-use tailrace_wire::handshake::Service;
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, Message, Outbox, encode};
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Message, Outbox, Service, encode};
 
 use super::{Store, Ticket, network};
 

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tailrace_wire::{Frame, Malformed, Outbox, RequestId, ViewNumber};
+use tailrace_wire::{Frame, Malformed, Outbox, RequestId, StateVersion, ViewNumber};
 
 use crate::questions::decode;
-use crate::routes::Routes;
-use crate::{Answer, Failure, Question, Topic};
+use crate::{Answer, Failure, Question, Routes, Topic};
 
 struct Call {
     question: Question,
@@ -25,9 +24,30 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    pub fn ask(&mut self, topic: RequestId, request: RequestId, question: Question) {
+    pub fn ask(
+        &mut self,
+        topic: RequestId,
+        request: RequestId,
+        question: Question,
+        routes: &mut Routes,
+        news: &mut Vec<Topic>,
+    ) {
+        let awaited = question.awaited_state();
         self.open.insert(request, Call { question, topic, ticks: 0, wanted: true });
-        self.unsent.push_back(request);
+        match awaited {
+            None => self.unsent.push_back(request),
+            Some(version) if version > routes.cluster.version => routes.watch(),
+            Some(version) => self.finish(request, Ok(Answer::State(version)), news),
+        }
+    }
+
+    pub fn handle_state(&mut self, version: StateVersion, news: &mut Vec<Topic>) {
+        let reached = self.open.iter().filter_map(|(&request, call)| {
+            Some((request, call.question.awaited_state().filter(|&awaited| awaited <= version)?))
+        });
+        for (request, awaited) in Vec::from_iter(reached) {
+            self.finish(request, Ok(Answer::State(awaited)), news);
+        }
     }
 
     pub fn take(&mut self, request: RequestId) -> Option<Result<Answer, Failure>> {

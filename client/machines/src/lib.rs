@@ -4,23 +4,33 @@
 //! link events and ticks go in; frames, links to dial and [`Topic`]s that have news come out.
 //! [`Fanout`] is the rule for when an append is complete, which a node's agent runs for its ring
 //! clients. [`Merge`] puts the shards' records back in order.
+//!
+//! This is the one way to be a client. What takes several steps is one of the [`jobs`], or a [`script`].
 
 mod atlas;
 mod calls;
+mod extension;
+mod failure;
 mod fanout;
+mod hosted;
+pub mod jobs;
 mod merge;
 mod questions;
 mod reader;
 mod readers;
 mod routes;
+pub mod script;
 mod session;
-pub mod tables;
+mod topic;
 mod writer;
 
+pub use extension::Extension;
+pub use failure::Failure;
 pub use fanout::Fanout;
-pub use merge::{Absence, Merge, Step};
+pub use hosted::HostedSession;
+pub use merge::{Absence, Merge, ReadRange, Step};
 pub use questions::{Answer, ListedCursor, ListedStream, Question, Tenure};
-pub use reader::ReadRange;
-pub use routes::{Dial, Paths};
-pub use session::{Failure, Session, Topic};
+pub use routes::{Dial, Paths, Routes};
+pub use session::Session;
+pub use topic::Topic;
 pub use writer::{Fate, Submitted, Terms, Writer};

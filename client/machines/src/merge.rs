@@ -5,11 +5,18 @@
 
 use std::cmp::Ordering;
 
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::{Header, Record};
-use tailrace_wire::{Offset, StreamId};
+use tailrace_wire::{Offset, Position, StreamId};
+use tracing::debug;
 
-use crate::ReadRange;
+#[derive(Clone, Copy, Debug)]
+pub struct ReadRange {
+    pub stream: StreamId,
+    pub from: Offset,
+    pub until: Offset,
+    /// Every wanted record lies below this. [`Position::MAX`] follows the log as it grows.
+    pub tail: Position,
+}
 
 #[derive(Default)]
 struct Lane {
@@ -98,7 +105,10 @@ impl Merge {
     /// Goes on behind the absence that `step` found.
     pub fn take_skip(&mut self) {
         let (why, until) = self.skip.take().expect("`step` found it");
-        reached(if why == Absence::Lost { Rare::ReaderToldOfGap } else { Rare::ReaderToldOfTrim });
+        match why == Absence::Lost {
+            true => debug!(name: "ReaderToldOfGap", "a read skips a gap"),
+            false => debug!(name: "ReaderToldOfTrim", "a read skips trimmed records"),
+        }
         self.next = until;
     }
 

@@ -37,6 +37,10 @@ pub enum Question {
     /// The same, as far as the shards have it on their disks.
     CheckStored(StreamId),
     CheckState,
+    /// Has the leader relay an admin request, as JSON, that was judged at this revision of the state.
+    Propose(u64, Vec<u8>),
+    /// It is never sent. The session answers once it has a state of this version.
+    AwaitState(StateVersion),
     ListStreams {
         after: StreamId,
         through: StreamId,
@@ -104,6 +108,10 @@ impl Question {
         )
     }
 
+    pub(crate) fn awaited_state(&self) -> Option<StateVersion> {
+        if let Self::AwaitState(version) = *self { Some(version) } else { None }
+    }
+
     /// Lists no stream, and so brings only the catalog's version.
     pub const VERSION: Self = Self::ListStreams { after: StreamId::LOG, through: StreamId::LOG };
 
@@ -140,6 +148,10 @@ impl Question {
                 outbox.send(link, view, &CheckStored { request, stream }, &[])
             }
             Self::CheckState => outbox.send(link, view, &CheckState { request }, &[]),
+            Self::Propose(revision, ref json) => {
+                outbox.send(link, view, &Propose { request, revision }, json)
+            }
+            Self::AwaitState(_) => {}
             Self::ReopenWriter(writer, Tenure { stream, claim }) => {
                 outbox.send(link, view, &ReopenWriter { request, writer, stream, claim }, &[])
             }

@@ -7,30 +7,20 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::{
     Cancel, Credit, End, Lost, Passed, Records as RecordsHead, Refused, Subscribe, Trimmed,
 };
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
 use tailrace_wire::{
     Frame, Layout, LinkId, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId,
     ShardId, Share, StreamId, ViewNumber,
 };
+use tracing::debug;
 
-use crate::routes::Routes;
-use crate::{Absence, Failure, Merge};
+use crate::{Absence, Failure, Merge, ReadRange, Routes};
 
 /// Final records are the same in every view, so a read belongs to none.
 const VIEW: ViewNumber = ViewNumber(0);
 /// How long replicas get to repair damage, before the read fails with it.
 const DAMAGE_TICKS: u32 = 10;
 const GAPS_MAX: usize = 1 << 16;
-
-#[derive(Clone, Copy, Debug)]
-pub struct ReadRange {
-    pub stream: StreamId,
-    pub from: Offset,
-    pub until: Offset,
-    /// Every wanted record lies below this. [`Position::MAX`] follows the log as it grows.
-    pub tail: Position,
-}
 
 /// What comes from one shard.
 struct Lane {
@@ -225,7 +215,7 @@ impl Reader {
             Trimmed::KIND => self.trimmed = self.trimmed.max(frame.head::<Trimmed>()?.before),
             End::KIND => lane.ended = true,
             Refused::KIND if frame.head::<Refused>()?.code == Refusal::StaleLayout.code() => {
-                reached(Rare::ReaderLayoutStale);
+                debug!(name: "ReaderLayoutStale", "a read has met a shard that it did not know");
                 let is_still_stale = routes.cluster.layout.shards.len() as u64 == lane.shards;
                 (lane.subscribed, lane.resting) = (None, is_still_stale);
                 routes.watch();

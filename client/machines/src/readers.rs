@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{Frame, Layout, LinkId, Malformed, Outbox, RequestId, Share, take};
+use tracing::trace;
 
 use crate::atlas::Atlas;
 use crate::reader::Reader;
-use crate::routes::Routes;
-use crate::{Failure, Merge, ReadRange, Topic};
+use crate::{Failure, Merge, ReadRange, Routes, Topic};
 
 #[derive(Default)]
 pub(crate) struct Readers {
@@ -33,7 +32,7 @@ impl Readers {
         let mut reader = Reader::new(id, range, layout);
         reader.share = share;
         if let Some(shards) = self.atlas.shards_of(range) {
-            reached(Rare::ReadByMap);
+            trace!(name: "ReadByMap", "a read asks only the shards that have its records");
             reader.narrow(|shard| shards.contains(&shard));
         } else if let Some(page) =
             (layout.shards.len() > 1).then(|| self.atlas.miss(spare, range)).flatten()

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_wire::handshake::{Denial, Endpoint, Service};
+use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::SEQUENCERS_MAX;
-use tailrace_wire::probe::{Rare, reached_if};
-use tailrace_wire::tables::Seat;
-use tailrace_wire::{ClusterState, LinkId, Member, NodeId, Outbox, ShardId};
+use tailrace_wire::{
+    ClusterState, Endpoint, LinkId, Member, NodeId, Outbox, Seat, Service, ShardId,
+};
+use tracing::debug;
 
 use crate::Failure;
 
@@ -19,7 +20,7 @@ const CALLS: usize = 0;
 const APPENDS: usize = 1;
 /// To f + 1 heralds, so that one is alive. They are dialled at the first sign of trouble.
 const HERALDS: usize = APPENDS + SEQUENCERS_MAX;
-/// The routes to shards and stewards follow, as they become known.
+/// The routes to shards and cores follow, as they become known.
 const FIXED_SLOTS: usize = HERALDS + SEQUENCERS_MAX;
 
 /// The ways that a client has into the cluster.
@@ -51,7 +52,8 @@ pub(crate) enum Purpose {
     Reads,
     /// To this replica of the shard.
     Payloads(ShardId, usize),
-    Errands,
+    /// To a core, for an extension.
+    Core,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,19 +73,19 @@ struct Route {
     trouble: Option<Denial>,
 }
 
-pub(crate) struct Routes {
+pub struct Routes {
     pub cluster: Arc<ClusterState>,
     paths: Paths,
     /// That of the local nodes. A node that is added there becomes one of them.
     host: Option<String>,
     /// The node that rings go to.
-    pub local: Option<NodeId>,
+    pub(crate) local: Option<NodeId>,
     /// Local nodes that have not answered since the state last changed.
     absent: Vec<NodeId>,
     routes: Vec<Route>,
     /// From this slot a shard has a route to each replica for reads, and then each for payloads.
     shard_slots: Vec<usize>,
-    steward_slots: BTreeMap<Seat, usize>,
+    core_slots: BTreeMap<Seat, usize>,
     targets: usize,
     links_made: u64,
     heralds_tried: usize,
@@ -91,13 +93,13 @@ pub(crate) struct Routes {
     to_dial: VecDeque<usize>,
     to_close: Vec<LinkId>,
     /// The ticks that anything may go without progress.
-    pub patience: u32,
+    pub(crate) patience: u32,
     /// Whether the client has written, or is about to.
     pub writes: bool,
 }
 
 impl Routes {
-    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
+    pub(crate) fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
         let local = paths.locals.iter().find_map(|node| cluster.members.get(node));
         let mut routes = Self {
             host: local.map(|its| its.info.host().into()),
@@ -107,7 +109,7 @@ impl Routes {
             absent: Vec::new(),
             routes: Vec::new(),
             shard_slots: Vec::new(),
-            steward_slots: BTreeMap::new(),
+            core_slots: BTreeMap::new(),
             targets: 0,
             links_made: 0,
             heralds_tried: 0,
@@ -133,7 +135,7 @@ impl Routes {
     }
 
     /// f + 1.
-    pub fn copies(&self) -> usize {
+    pub(crate) fn copies(&self) -> usize {
         self.cluster.view.sequencers.len()
     }
 
@@ -166,7 +168,9 @@ impl Routes {
             (0..self.copies()).for_each(|_| _ = self.add(Purpose::Reads));
             (0..self.copies()).for_each(|replica| _ = self.add(Purpose::Payloads(shard, replica)));
         }
-        reached_if(self.local.is_some_and(|old| Some(old) != local), Rare::AgentLeft);
+        if self.local.is_some_and(|old| Some(old) != local) {
+            debug!(name: "AgentLeft", ?local, "leaving the local agent");
+        }
         let moved = std::mem::replace(&mut self.local, local) != local;
         if is_new_view || moved {
             let agent = local.map(|node| Endpoint { node, service: Service::Agent });
@@ -185,7 +189,7 @@ impl Routes {
                 }
             }
         }
-        for (seat, slot) in self.steward_slots.clone() {
+        for (seat, slot) in self.core_slots.clone() {
             if moved || cluster.is_down(seat.node) {
                 self.reset(slot, Some(seat.endpoint()));
             }
@@ -230,7 +234,7 @@ impl Routes {
     }
 
     /// Takes a newer state. Returns whether the links to the sequencers start afresh.
-    pub fn handle_state(&mut self, cluster: Arc<ClusterState>) -> bool {
+    pub(crate) fn handle_state(&mut self, cluster: Arc<ClusterState>) -> bool {
         let is_new_view = cluster.view.number != self.cluster.view.number;
         let newcomers = cluster.members.range(self.cluster.last_node.next()..);
         let is_near = |its: &&Member| self.host.as_deref() == Some(its.info.host());
@@ -251,17 +255,17 @@ impl Routes {
 
     /// What `link` is for, unless it has been given up.
     #[inline]
-    pub fn purpose(&self, link: LinkId) -> Option<Purpose> {
+    pub(crate) fn purpose(&self, link: LinkId) -> Option<Purpose> {
         self.routes.get(link.slot()).filter(|route| route.link == link).map(|route| route.purpose)
     }
 
     #[inline]
-    pub fn steward(&mut self, seat: Seat) -> LinkId {
-        if let Some(&slot) = self.steward_slots.get(&seat) {
+    pub fn core(&mut self, seat: Seat) -> LinkId {
+        if let Some(&slot) = self.core_slots.get(&seat) {
             return self.routes[slot].link;
         }
-        let slot = self.add(Purpose::Errands);
-        self.steward_slots.insert(seat, slot);
+        let slot = self.add(Purpose::Core);
+        self.core_slots.insert(seat, slot);
         self.reset(slot, Some(seat.endpoint()));
         self.routes[slot].link
     }
@@ -271,29 +275,29 @@ impl Routes {
     }
 
     #[inline]
-    pub fn calls(&self) -> LinkId {
+    pub(crate) fn calls(&self) -> LinkId {
         self.routes[CALLS].link
     }
 
     #[inline]
-    pub fn appends(&self) -> impl ExactSizeIterator<Item = LinkId> + Clone {
+    pub(crate) fn appends(&self) -> impl ExactSizeIterator<Item = LinkId> + Clone {
         self.routes[APPENDS..][..self.targets].iter().map(|route| route.link)
     }
 
     /// To every replica of a native shard.
-    pub fn pools(&self, shard: ShardId) -> impl Iterator<Item = LinkId> + Clone {
+    pub(crate) fn pools(&self, shard: ShardId) -> impl Iterator<Item = LinkId> + Clone {
         self.routes[self.first_slot(shard) + self.copies()..][..self.copies()]
             .iter()
             .map(|its| its.link)
     }
 
-    pub fn want_pools(&mut self, shard: ShardId) -> bool {
+    pub(crate) fn want_pools(&mut self, shard: ShardId) -> bool {
         let first = self.first_slot(shard) + self.copies();
         (first..first + self.copies()).filter(|&slot| !self.want_slot(slot)).count() == 0
     }
 
     /// The link to use for `shard` after `moves` failures.
-    pub fn replica(&self, shard: ShardId, moves: usize) -> LinkId {
+    pub(crate) fn replica(&self, shard: ShardId, moves: usize) -> LinkId {
         let mut replicas: Vec<_> = self.cluster.layout.replicas(shard).iter().enumerate().collect();
         replicas.sort_by_key(|(_, replica)| {
             (
@@ -311,7 +315,7 @@ impl Routes {
         route.link == link && route.state == State::Up
     }
 
-    pub fn is_resting(&self, link: LinkId) -> bool {
+    pub(crate) fn is_resting(&self, link: LinkId) -> bool {
         self.routes[link.slot()].state == State::Resting
     }
 
@@ -332,42 +336,42 @@ impl Routes {
     }
 
     #[inline]
-    pub fn want_appends(&mut self) -> bool {
+    pub(crate) fn want_appends(&mut self) -> bool {
         (APPENDS..APPENDS + self.targets).filter(|&slot| !self.want_slot(slot)).count() == 0
     }
 
     #[inline]
-    pub fn close_old(&mut self, outbox: &mut dyn Outbox) {
+    pub(crate) fn close_old(&mut self, outbox: &mut dyn Outbox) {
         while let Some(link) = self.to_close.pop() {
             outbox.close(link);
         }
     }
 
     #[inline]
-    pub fn poll_dial(&mut self) -> Option<Dial> {
+    pub(crate) fn poll_dial(&mut self) -> Option<Dial> {
         let route = &self.routes[self.to_dial.pop_front()?];
         let to = route.to.expect("only a route that leads somewhere is wanted");
         let writes = self.writes && route.purpose != Purpose::Reads;
         Some(Dial { link: route.link, to, via: self.via(to), writes })
     }
 
-    /// A steward on this host is spared the relay through another node.
+    /// A core on this host is spared the relay through another node.
     fn via(&self, Endpoint { node, service }: Endpoint) -> Option<NodeId> {
         let is_near = self.paths.locals.contains(&node) && !self.absent.contains(&node);
         match service {
             Service::Herald => None,
-            Service::Steward(_) if is_near => self.local.and(Some(node)),
+            Service::Core(_) if is_near => self.local.and(Some(node)),
             _ => self.local,
         }
     }
 
-    pub fn handle_up(&mut self, link: LinkId) {
+    pub(crate) fn handle_up(&mut self, link: LinkId) {
         let route = &mut self.routes[link.slot()];
         (route.state, route.trouble) = (State::Up, None);
     }
 
     /// Returns whether the client has changed its path for it.
-    pub fn handle_down(&mut self, link: LinkId, cause: Denial) -> bool {
+    pub(crate) fn handle_down(&mut self, link: LinkId, cause: Denial) -> bool {
         let (slot, is_absent) = (link.slot(), matches!(cause, Denial::Absent(_)));
         self.routes[slot].state = State::Down;
         let via = self.routes[slot].to.and_then(|to| self.via(to));
@@ -387,7 +391,7 @@ impl Routes {
 
     /// `waited_ticks` is the longest that anything has gone without progress. Returns whether the
     /// client has changed its path.
-    pub fn handle_tick(&mut self, waited_ticks: u32) -> bool {
+    pub(crate) fn handle_tick(&mut self, waited_ticks: u32) -> bool {
         const HERALD_TICKS: u32 = 10;
         self.end_rests();
         if waited_ticks > 0 && waited_ticks.is_multiple_of(HERALD_TICKS) {

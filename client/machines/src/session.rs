@@ -1,52 +1,29 @@
-//! One client's calls, writers, readers and errands, over shared links.
+//! One client's calls, writers and readers, over shared links.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tailrace_wire::handshake::{Denial, Endpoint};
+use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::SHARDS_MAX;
 use tailrace_wire::message::{Admitted, AppendRefused, Kept, Outcomes, Release, State};
 use tailrace_wire::record::Draft;
-use tailrace_wire::tables::Objection;
 use tailrace_wire::{
-    ClientId, ClusterState, Frame, LinkId, Malformed, Message, NodeId, Offset, OpenFrame, Outbox,
-    Refusal, RequestId, Share, ViewNumber, WriterId, items, take,
+    ClusterState, Frame, LinkId, Malformed, Message, NodeId, Outbox, Refusal, RequestId, Share,
+    WriterId, items, take,
 };
 
 use crate::calls::Calls;
 use crate::readers::Readers;
-use crate::routes::{Purpose, Routes};
-use crate::tables::errands::{Errands, Target};
-use crate::{Answer, Dial, Fanout, Merge, Paths, Question, ReadRange, Submitted, Terms, Writer};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// There was no progress, though no link was known to be down.
-    TimedOut,
-    /// The last view has been sealed, and the next has not begun.
-    NoView,
-    Unreachable(Endpoint, Denial),
-    Refused(Refusal),
-    /// No shard has this record, though the log has passed it.
-    Missing(Offset),
-    Objected(Objection),
-    Garbled(Malformed),
-}
-
-/// Something that can be waited for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Topic {
-    Call(RequestId),
-    Writer(WriterId),
-    Reader(RequestId),
-    /// For more errands.
-    Room,
-}
+use crate::routes::Purpose;
+use crate::{
+    Answer, Dial, Extension, Failure, Fanout, Merge, Paths, Question, ReadRange, Routes, Step,
+    Submitted, Terms, Topic, Writer,
+};
 
 /// Time passes only in ticks, which come only while someone waits. So a program that is paused,
 /// or busy with other things, does not see a timeout for it.
-pub struct Session {
+pub struct Session<X = ()> {
     routes: Routes,
     next_request: RequestId,
     calls: Calls,
@@ -57,13 +34,13 @@ pub struct Session {
     reopening: BTreeMap<RequestId, WriterId>,
     writers_to_send: VecDeque<WriterId>,
     readers: Readers,
-    pub(crate) errands: Errands,
+    pub extension: X,
     news: Vec<Topic>,
 }
 
-impl Session {
+impl<X: Extension> Session<X> {
     /// Whatever goes without progress for more than `patience` ticks fails.
-    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32, client: ClientId) -> Self {
+    pub fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32, extension: X) -> Self {
         Self {
             routes: Routes::new(cluster, paths, patience),
             next_request: RequestId(1),
@@ -73,7 +50,7 @@ impl Session {
             reopening: BTreeMap::new(),
             writers_to_send: VecDeque::new(),
             readers: Readers::default(),
-            errands: Errands::new(client),
+            extension,
             news: Vec::new(),
         }
     }
@@ -95,27 +72,12 @@ impl Session {
         first
     }
 
-    /// Whether any entry, or any request to a table, has yet to be answered.
-    pub fn has_requests_in_flight(&self) -> bool {
-        self.has_errands() || self.writers.values().any(Writer::is_waiting)
-    }
-
-    #[inline]
-    pub fn has_errands(&self) -> bool {
-        !self.errands.is_empty()
-    }
-
-    /// Whether a write to a table has to be sent, or sent again, when an answer has come.
-    #[inline]
-    pub fn holds_a_write_back(&self) -> bool {
-        self.errands.holds_a_write_back()
+    pub fn has_appends_in_flight(&self) -> bool {
+        self.writers.values().any(Writer::is_waiting)
     }
 
     pub fn ask(&mut self, question: Question) -> RequestId {
-        self.routes.writes |= question.is_for_writing();
-        let request = self.take_requests(1);
-        self.calls.ask(request, request, question);
-        request
+        self.ask_for(self.next_request, question)
     }
 
     #[inline]
@@ -123,44 +85,24 @@ impl Session {
         &self.routes.cluster
     }
 
+    /// A fresh id, for a job's topic or an extension's request.
     #[inline]
-    pub(crate) fn new_topic(&mut self) -> RequestId {
+    pub fn new_request(&mut self) -> RequestId {
         self.take_requests(1)
     }
 
-    pub(crate) fn ask_for(&mut self, topic: RequestId, question: Question) -> RequestId {
+    /// Like [`ask`](Self::ask), for a job.
+    pub fn ask_for(&mut self, topic: RequestId, question: Question) -> RequestId {
+        self.routes.writes |= question.is_for_writing();
         let request = self.take_requests(1);
-        self.calls.ask(topic, request, question);
+        self.calls.ask(topic, request, question, &mut self.routes, &mut self.news);
         request
-    }
-
-    /// `fill` appends the payload.
-    #[inline]
-    pub(crate) fn send_errand(
-        &mut self,
-        topic: RequestId,
-        target: Target,
-        head: &impl Message,
-        fill: impl FnOnce(&mut Vec<u8>),
-    ) -> RequestId {
-        let (request, mut bytes) = (self.take_requests(1), Vec::with_capacity(160));
-        let frame = OpenFrame::begin(&mut bytes, ViewNumber(0), head);
-        fill(&mut bytes);
-        frame.finish(&mut bytes);
-        self.errands.add((topic, request), target, bytes, None);
-        request
-    }
-
-    /// Whether another job on a table should be started now.
-    #[inline]
-    pub fn has_room(&self) -> bool {
-        self.errands.has_room()
     }
 
     /// Drops what a job has left behind. A write goes on without it.
     pub fn end_job(&mut self, topic: RequestId) {
         self.calls.abandon(topic, self.next_request);
-        self.errands.abandon(topic, self.next_request);
+        self.extension.abandon(topic, self.next_request);
     }
 
     pub fn take_answer(&mut self, request: RequestId) -> Option<Result<Answer, Failure>> {
@@ -228,6 +170,21 @@ impl Session {
         self.readers.refill(id, merge)
     }
 
+    /// The merge's next step, which is never [`Step::Starved`]. Returns `None` if that has yet to come.
+    #[inline]
+    pub fn read(&mut self, id: RequestId, merge: &mut Merge) -> Option<Result<Step, Failure>> {
+        loop {
+            match merge.step() {
+                Step::Starved => {
+                    if let Err(failure) = self.refill(id, merge)? {
+                        return Some(Err(failure));
+                    }
+                }
+                step => return Some(Ok(step)),
+            }
+        }
+    }
+
     #[inline]
     pub fn handle_frame(&mut self, link: LinkId, frame: Frame) -> Result<(), Malformed> {
         match self.routes.purpose(link) {
@@ -241,8 +198,8 @@ impl Session {
                 self.take_reopenings();
                 Ok(())
             }
-            Some(Purpose::Errands) => {
-                self.errands.handle_frame(link, frame, &mut self.routes, &mut self.news)
+            Some(Purpose::Core) => {
+                self.extension.handle_frame(link, frame, &mut self.routes, &mut self.news)
             }
             Some(Purpose::Herald) => self.handle_state(frame),
             Some(Purpose::Reads) => {
@@ -314,7 +271,9 @@ impl Session {
         }
         let (State { version }, bytes) = frame.split()?;
         if version > self.routes.cluster.version {
-            self.adopt_state(Arc::new(ClusterState::decode(bytes, &self.routes.cluster)?));
+            let state = ClusterState::decode(bytes, &self.routes.cluster)?;
+            X::check(&state)?;
+            self.adopt_state(Arc::new(state));
         }
         Ok(())
     }
@@ -322,6 +281,7 @@ impl Session {
     /// Takes a newer state, which has been checked.
     pub fn adopt_state(&mut self, state: Arc<ClusterState>) {
         let afresh = self.routes.handle_state(state);
+        self.calls.handle_state(self.routes.cluster.version, &mut self.news);
         self.resend(Writer::is_splitting);
         self.handle_rerouted(afresh);
     }
@@ -344,12 +304,12 @@ impl Session {
             }
         }
         self.readers.handle_rerouted(&self.routes);
-        self.errands.handle_rerouted(&self.routes);
+        self.extension.handle_rerouted(&self.routes);
     }
 
     /// Returns whether the link is still wanted.
     pub fn handle_up(&mut self, link: LinkId) -> bool {
-        self.errands.handle_up();
+        self.extension.handle_up();
         self.routes.purpose(link).inspect(|_| self.routes.handle_up(link)).is_some()
     }
 
@@ -361,7 +321,7 @@ impl Session {
             Purpose::Calls => self.calls.handle_down(),
             Purpose::Appends(_) => self.resend(|_| true),
             Purpose::Payloads(..) => self.resend(Writer::is_splitting),
-            Purpose::Herald | Purpose::Reads | Purpose::Errands => {}
+            Purpose::Herald | Purpose::Reads | Purpose::Core => {}
         }
         self.handle_rerouted(afresh);
     }
@@ -384,7 +344,7 @@ impl Session {
             waited_ticks = waited_ticks.max(writer.waited_ticks());
         }
         waited_ticks = waited_ticks.max(self.readers.handle_tick(&self.routes, &mut self.news));
-        waited_ticks = waited_ticks.max(self.errands.handle_tick(&self.routes, &mut self.news));
+        waited_ticks = waited_ticks.max(self.extension.handle_tick(&self.routes, &mut self.news));
         if self.routes.handle_tick(waited_ticks) {
             self.handle_rerouted(true);
         }
@@ -414,7 +374,7 @@ impl Session {
         }
         self.calls.transmit(view, &mut self.routes, outbox);
         self.readers.transmit(&mut self.routes, outbox);
-        self.errands.transmit(&mut self.routes, outbox, &mut self.news);
+        self.extension.transmit(&mut self.routes, outbox, &mut self.news);
     }
 
     /// Whether `transmit` has left anything behind.
@@ -428,7 +388,7 @@ impl Session {
         self.routes.poll_dial()
     }
 
-    /// Sending alone may have ended an errand.
+    /// Sending alone may have ended an extension's request.
     #[inline]
     pub fn has_news(&self) -> bool {
         !self.news.is_empty()

@@ -14,12 +14,8 @@ fn a_read_times_out_only_without_progress_however_long_it_takes() {
         ViewNumber(1),
     );
     (state.attempt, state.view.number) = (view, view);
-    let mut session = Session::new(
-        state.into(),
-        Paths { locals: Vec::new(), direct: true },
-        3,
-        Default::default(),
-    );
+    let mut session: Session =
+        Session::new(state.into(), Paths { locals: Vec::new(), direct: true }, 3, ());
     let mut outbox = MemoryOutbox::default();
     let range =
         ReadRange { stream: StreamId::LOG, from: Offset(0), until: Offset(99), tail: Position(99) };

@@ -14,16 +14,17 @@ use std::task::{self, Poll};
 use std::thread::Thread;
 use std::time::Duration;
 
-use tailrace_client_machines::{Dial, Session, Topic};
+use tailrace_client_machines::{Dial, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
-use tailrace_wire::handshake::{Denial, Service};
+use tailrace_tables_session::{ClientId, Errands, Session};
+use tailrace_wire::handshake::Denial;
 use tailrace_wire::{
-    ClientId, ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, NodeId,
-    Outbox,
+    ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Outbox,
+    Service,
 };
 
 use self::sender::Signs;
-use crate::connect::{Dialler, spawn};
+use crate::dialler::{Dialler, spawn};
 use crate::names::Names;
 use crate::{Error, ErrorKind};
 
@@ -118,7 +119,7 @@ impl Driver {
                 dialler.map.state.clone(),
                 dialler.paths.clone(),
                 patience,
-                client,
+                Errands::new(client),
             ),
             links: Links::default(),
             herald_dials: BTreeMap::new(),
@@ -437,7 +438,6 @@ impl Driver {
 }
 
 impl State {
-    #[cfg(feature = "internal")]
     pub fn now(&mut self) -> Monotonic {
         self.clock.now().monotonic
     }

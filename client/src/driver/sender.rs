@@ -48,7 +48,7 @@ impl Driver {
     #[inline]
     pub(super) fn note_sent(&self, state: &State) {
         self.signs.sends.store(self.signs.sends.load(Relaxed).wrapping_add(1), Relaxed);
-        match state.links.has_backlog() || state.session.holds_a_write_back() {
+        match state.links.has_backlog() || state.session.extension.holds_a_write_back() {
             true => self.note_queued(state),
             false => self.signs.is_queued.store(false, Relaxed),
         }
@@ -74,7 +74,7 @@ fn look_in(driver: &Weak<Driver>) {
         let Signs { sends, is_queued, is_brisk } = &driver.signs;
         if seen == Some(sends.load(Relaxed)) {
             let mut state = driver.lock();
-            if state.session.has_requests_in_flight() {
+            if state.session.has_appends_in_flight() || !state.session.extension.is_empty() {
                 busy_at = Instant::now();
                 driver.send(&mut state);
                 drop(state);

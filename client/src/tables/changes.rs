@@ -4,8 +4,8 @@ use std::fmt;
 use std::task::Poll;
 
 use tailrace_client_machines::{Absence, Answer, Failure, Question, ReadRange, Step, Topic};
-use tailrace_wire::tables::note::{Body, Note};
-use tailrace_wire::tables::tablet_stream;
+use tailrace_tables_session::note::{Body, Note};
+use tailrace_tables_session::{refusal, tablet_stream};
 use tailrace_wire::{EntryNumber, Offset, Position, Refusal};
 
 use super::Table;
@@ -147,7 +147,7 @@ impl Changes {
     fn refill(&mut self, state: &mut State) -> Option<()> {
         let fed = self.lanes.iter_mut().filter_map(|lane| lane.range.refill_from(state));
         let failure = fed.reduce(Result::and)?.err().map(|failure| match failure {
-            Failure::Refused(Refusal::NoSuchStream) => Failure::Refused(Refusal::NoSuchTable),
+            Failure::Refused(Refusal::NoSuchStream) => Failure::Refused(refusal::NO_SUCH_TABLE),
             other => other,
         });
         self.next = failure.map(|failure| Err(Error::failed(failure)));

@@ -4,10 +4,9 @@ use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use tailrace_client_machines::tables::Pages;
-use tailrace_wire::tables::key::{self, KeyRange};
-use tailrace_wire::tables::{self, Demise, Wish};
-use tailrace_wire::{IndexId, NodeId};
+use tailrace_tables_session::key::{self, KeyRange};
+use tailrace_tables_session::{self as tables, Demise, IndexId, Pages, Tables, Wish};
+use tailrace_wire::NodeId;
 
 use super::{Rows, Table};
 use crate::driver::{Mode, blocking};
@@ -218,8 +217,8 @@ impl Index {
     }
 
     /// Whether a row with this value would fit the index. A write of one that does not is refused.
-    #[cfg(feature = "internal")]
-    pub(crate) fn check(&self, value: &[u8]) -> Result<(), Error> {
+    /// Whether a row with this value would fit the index.
+    pub fn check(&self, value: &[u8]) -> Result<(), Error> {
         let Some(path) = self.field() else { return Ok(()) };
         tables::field::find(value, &[Some(path)])
             .and_then(|fields| self.spec.encode_field(fields[0], &mut Vec::new()))
@@ -367,7 +366,8 @@ impl Table {
         };
         let result = built.await;
         let cluster = self.client.driver.lock().session.cluster().clone();
-        let index = cluster.tables.get(self.id()).ok().and_then(|table| table.named(&spec.name));
+        let index =
+            Tables::of(&cluster).get(self.id()).ok().and_then(|table| table.named(&spec.name));
         if let Some(failed) = index.filter(|its| matches!(its.demise, Some(Demise::Failed(_)))) {
             self.client.wish(mode, Some(Wish::DropIndex(self.id(), failed.id))).await?;
         }

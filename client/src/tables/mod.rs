@@ -10,14 +10,13 @@ mod write;
 use std::fmt;
 use std::sync::Arc;
 
-use tailrace_client_machines::tables::Wishing;
-use tailrace_wire::tables::{self, Wish, field};
-use tailrace_wire::{ClusterState, TableId};
+use tailrace_client_machines::jobs::CatchingUp;
+use tailrace_tables_session::{self as tables, TableId, Tables, Wish, Wishing, field};
+use tailrace_wire::ClusterState;
 
 pub use self::changes::{Change, Changes};
 pub use self::index::{Index, IndexPlacement, IndexSpec, Key, KeyType, Lookup, Recovery};
 pub use self::reply::Reply;
-use self::reply::Running;
 pub use self::rows::{Row, Rows};
 pub use self::stats::{IndexStats, PartStats, TableStats};
 pub use self::write::Write;
@@ -94,7 +93,7 @@ impl Table {
     /// As it is now, after any `wish` has been met.
     async fn renew(&self, mode: Mode, wish: Option<Wish>) -> Result<Arc<tables::Table>, Error> {
         let cluster = self.client.wish(mode, wish).await?;
-        cluster.tables.get(self.id()).cloned().map_err(Error::refused)
+        Tables::of(&cluster).get(self.id()).cloned().map_err(Error::refused)
     }
 }
 
@@ -141,8 +140,11 @@ impl Client {
 
     /// Returns a state that has met the wish, and every wish that was met before the call.
     async fn wish(&self, mode: Mode, wish: Option<Wish>) -> Result<Arc<ClusterState>, Error> {
-        let wishing = Wishing::start(&mut self.driver.lock().session, wish);
-        Running::new(self, wishing).finish(mode).await.map_err(Error::failed)?;
+        let outcome = match wish {
+            Some(wish) => self.run(mode, |session| Wishing::start(session, wish)).await,
+            None => self.run(mode, CatchingUp::start).await.map(drop),
+        };
+        outcome.map_err(Error::failed)?;
         Ok(self.driver.lock().session.cluster().clone())
     }
 
@@ -155,12 +157,12 @@ impl Client {
         let cluster = self.wish(mode, spec.map(|spec| Wish::CreateTable(spec.0.clone()))).await?;
         let absent =
             || Error::new(ErrorKind::NoSuchTable, format!("there is no table named {name:?}"));
-        let found = cluster.tables.named(name).ok_or_else(absent)?.clone();
+        let found = Tables::of(&cluster).named(name).ok_or_else(absent)?.clone();
         Ok(Table { client: self.clone(), found })
     }
 
     async fn all_tables(&self, mode: Mode) -> Result<Vec<Table>, Error> {
-        let all = self.wish(mode, None).await?.tables.all.clone();
+        let all = Tables::of(&*self.wish(mode, None).await?).all.clone();
         Ok(all.into_iter().map(|found| Table { client: self.clone(), found }).collect())
     }
 }

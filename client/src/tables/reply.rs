@@ -4,88 +4,22 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tailrace_client_machines::tables::{Gets, Job, Writing};
-use tailrace_client_machines::{Session, Topic};
+use tailrace_client_machines::Topic;
+use tailrace_client_machines::jobs::Job;
+use tailrace_tables_session::{Errands, Gets, Session, Writing};
 use tailrace_wire::{EntryNumber, RequestId};
 
-use crate::driver::{Interest, Mode, State, blocking};
+use crate::driver::{Mode, State, blocking};
+use crate::running::Running;
 use crate::{Client, Error};
-
-/// Gives its job up if it is dropped before that has ended.
-pub(super) struct Running<J: Job> {
-    client: Client,
-    pub job: J,
-    has_ended: bool,
-}
-
-impl<J: Job> Running<J> {
-    #[inline]
-    pub fn new(client: &Client, job: J) -> Self {
-        Self { client: client.clone(), job, has_ended: false }
-    }
-
-    #[inline]
-    fn interest(&self) -> Interest {
-        (Topic::Call(self.job.topic()), EntryNumber(0))
-    }
-
-    #[inline]
-    fn step(job: &mut J, client: &Client, state: &mut State) -> Option<J::Output> {
-        let output = job.poll(&mut state.session);
-        if output.is_none() {
-            client.driver.send(state);
-        }
-        output
-    }
-
-    /// Waits for the job's next output.
-    #[inline]
-    pub async fn next(&mut self, mode: Mode) -> J::Output {
-        let (interest, Self { client, job, .. }) = (self.interest(), self);
-        client.driver.wait(mode, interest, |state| Self::step(job, client, state)).await
-    }
-
-    #[inline]
-    pub async fn finish(mut self, mode: Mode) -> J::Output {
-        self.next(mode).await
-    }
-
-    /// Sends and receives, but never blocks.
-    pub fn try_next(&mut self) -> Option<J::Output> {
-        let step =
-            |own: &mut Self| Self::step(&mut own.job, &own.client, &mut own.client.driver.lock());
-        step(self).or_else(|| {
-            self.client.driver.receive_now();
-            step(self)
-        })
-    }
-
-    /// Notes that the job has left nothing behind, which spares a look for that.
-    #[inline]
-    pub fn set_ended(&mut self, has_ended: bool) {
-        self.has_ended = has_ended;
-    }
-}
-
-impl<J: Job> Drop for Running<J> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.has_ended {
-            let (driver, topic) = (&self.client.driver, self.job.topic());
-            let state = &mut *driver.lock();
-            state.session.end_job(topic);
-            driver.forget(state, Topic::Call(topic));
-        }
-    }
-}
 
 /// A write or a get, with what makes its output a caller's result.
 pub(super) enum Request<T> {
-    Write(Writing, fn(<Writing as Job>::Output) -> Result<T, Error>),
-    Get(Gets, fn(<Gets as Job>::Output) -> Result<T, Error>),
+    Write(Writing, fn(<Writing as Job<Errands>>::Output) -> Result<T, Error>),
+    Get(Gets, fn(<Gets as Job<Errands>>::Output) -> Result<T, Error>),
 }
 
-impl<T> Job for Request<T> {
+impl<T> Job<Errands> for Request<T> {
     type Output = Result<T, Error>;
 
     #[inline]
@@ -131,8 +65,8 @@ impl<T> Reply<T> {
         start: impl Fn(&mut Session) -> Result<Request<T>, Error>,
     ) -> Result<Self, Error> {
         let ready = |state: &mut State| {
-            let is_alone = !state.session.has_errands();
-            let request = state.session.has_room().then(|| start(&mut state.session))?;
+            let is_alone = state.session.extension.is_empty();
+            let request = state.session.extension.has_room().then(|| start(&mut state.session))?;
             client.driver.dispatch(state, is_alone);
             Some(request)
         };

@@ -1,13 +1,13 @@
 //! What a table's tablets and indexlets hold.
 
-use tailrace_client_machines::tables::Tallies;
-use tailrace_wire::message::Tally;
-use tailrace_wire::tables::{Demise, Seat, Stage};
+use tailrace_tables_session::message::Tally;
+use tailrace_tables_session::{Demise, Stage, Tallies};
+use tailrace_wire::Seat;
 
-use super::reply::Running;
 use super::{Index, Table};
 use crate::Error;
 use crate::driver::{Mode, blocking};
+use crate::running::Running;
 
 /// A tablet, an indexlet, or one tablet's share of a local index.
 #[derive(Clone, Debug)]

@@ -1,9 +1,9 @@
 //! Puts and deletes.
 
 use tailrace_client_machines::Fate;
-use tailrace_client_machines::tables::{self, Job, Writing};
-use tailrace_wire::tables::note::HeldKey;
-use tailrace_wire::{EntryId, RowVersion};
+use tailrace_client_machines::jobs::Job;
+use tailrace_tables_session::note::HeldKey;
+use tailrace_tables_session::{self as tables, EntryId, Errands, RowVersion, Writing};
 
 use super::reply::Request;
 use super::{Index, Key, Reply, Table};
@@ -59,7 +59,7 @@ impl<'a> Write<'a> {
     }
 }
 
-fn finish(output: <Writing as Job>::Output) -> Result<u64, Error> {
+fn finish(output: <Writing as Job<Errands>>::Output) -> Result<u64, Error> {
     match output {
         Ok(Ok(version)) => Ok(version.0),
         Ok(Err(version)) => Err(Error::unmet(version)),

@@ -9,7 +9,8 @@ pub(crate) fn tell(earlier: &Standing, later: &Standing) -> Vec<Output> {
     let mut lines = Vec::new();
     match (earlier.disk_full, later.disk_full) {
         (false, true) => lines.push(Output::Warn(
-            "this node's disk is full. Trim a stream, drop a table, or free 100 MiB there".into(),
+            "this node's disk is full. Trim a stream, delete other data, or free 100 MiB there"
+                .into(),
         )),
         (true, false) => lines.push(Output::Note("this node's disk has room again".into())),
         _ => {}
@@ -18,11 +19,12 @@ pub(crate) fn tell(earlier: &Standing, later: &Standing) -> Vec<Output> {
     if let (None, Some(skew)) = (skew(earlier), skew(later)) {
         lines.push(Output::Warn(format!("this node: {skew}")));
     }
-    let is_new = |work: &&_| !earlier.memory.unfit.iter().any(|(known, _)| known == *work);
-    for work in later.memory.unfit.iter().map(|(work, _)| work).filter(is_new) {
-        lines.push(Output::Warn(format!(
-            "{work} does not fit this node's memory. Raise `memory`, add a node, or drop a table"
-        )));
+    let is_known = |work| earlier.memory.unfit.iter().any(|&(known, _)| known == work);
+    if later.memory.unfit.iter().any(|&(work, _)| !is_known(work)) {
+        lines.push(Output::Warn(
+            "some work does not fit this node's memory. `tailrace status` names it, and the remedy"
+                .into(),
+        ));
     }
     lines
 }

@@ -7,9 +7,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::time::{AgreedTime, SKEW_NS_MAX};
 use tailrace_wire::{ClusterState, Monotonic, NodeId, Now, Timestamp};
+use tracing::trace;
 
 /// A restart is taken to have lasted this long. That covers the time since the steady time was saved.
 const RESTART_NS: u64 = 60_000_000_000;
@@ -85,8 +86,12 @@ impl Clocks {
         let is_even = |expected: Timestamp| expected.0.abs_diff(time.0) <= LEAP_NS;
         let even = last.filter(|_| expected.is_some_and(is_even));
         let steady = self.advance_steady(time, elapsed_ns, state.time_resets.len(), now);
-        reached_if(time.since(steady) > RESTART_NS, Rare::RetentionHeldBack);
-        reached_if(time.0.abs_diff(now.wall.0) > RESTART_NS, Rare::ClockOutvoted);
+        if time.since(steady) > RESTART_NS {
+            trace!(name: "RetentionHeldBack", "retention is held back after a leap of the clocks");
+        }
+        if time.0.abs_diff(now.wall.0) > RESTART_NS {
+            trace!(name: "ClockOutvoted", "this node's clock is outvoted");
+        }
         self.agreed = Some(AgreedTime {
             time,
             at: now.monotonic,

@@ -43,7 +43,7 @@ impl Cores {
             roles.replicas.extend_from_slice(&report.replicas);
             roles.unreached.extend_from_slice(&report.unreached);
             roles.heritage.add(&report.heritage);
-            roles.stewards.add(&report.stewards);
+            roles.services.add(&report.services);
             roles.has_jetstream |= report.has_jetstream;
             roles.lacks_disk_space |= report.lacks_disk_space;
         }

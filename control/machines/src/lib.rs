@@ -14,13 +14,15 @@ mod cores;
 mod election;
 mod lease;
 mod memo;
+mod output;
 mod pulse;
 mod raft;
 mod roll;
 mod warden;
 
-pub use controller::Policy;
+pub use controller::{Candidate, Placement, Policy, Rank, Round, Unfit, pick_share};
 pub use memo::Memo;
+pub use output::Output;
 pub use pulse::{Identity, Pulse};
 pub use raft::{LogEnd, RaftRequest, RaftStatus, Term, Voters};
-pub use warden::{Output, Warden};
+pub use warden::Warden;

@@ -57,7 +57,7 @@ impl Roll {
             peer.is_member || peer.identity.is_some()
         });
         let ids = Vec::from_iter(state.members.keys().flat_map(|node| node.0.to_le_bytes()));
-        self.roster = tailrace_wire::tables::hash(&ids);
+        self.roster = xxhash_rust::xxh3::xxh3_64(&ids);
     }
 
     fn peer(&mut self, node: NodeId) -> &mut Peer {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use tailrace_wire::access::TokenLease;
 use tailrace_wire::control::{Collect, Directive, RolesReport, STUCK_TICKS, Standing, Task};
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
     ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now, Petition, Position, Ruling,
     ViewNumber,
 };
+use tracing::debug;
 
-use crate::changes;
 use crate::clocks::Clocks;
 use crate::controller::{Controller, Policy};
 use crate::cores::Cores;
@@ -22,25 +22,7 @@ use crate::memo::{Memo, Saving};
 use crate::pulse::{Beats, Identity, Orders, Pulse, Report, Stance};
 use crate::raft::{RaftRequest, RaftStatus, Term};
 use crate::roll::Roll;
-
-#[derive(Debug)]
-pub enum Output {
-    Send(NodeId, Box<Pulse>),
-    /// For every core.
-    Direct(Directive),
-    Raft(RaftRequest),
-    Publish(Standing),
-    /// A decision and its reason, for the operator's log.
-    Note(String),
-    /// Something that the operator has to see to.
-    Warn(String),
-    /// For the disk, and for [`Warden::new`] after a restart.
-    Remember(Memo),
-    /// On what [`Warden::petition`] has taken.
-    Ruling(Ruling),
-    /// The cluster has removed this node, so it is to end.
-    Removed,
-}
+use crate::{Output, changes};
 
 struct Proposal {
     state: Arc<ClusterState>,
@@ -197,7 +179,7 @@ impl Warden {
 
     pub fn handle_committed(&mut self, state: Arc<ClusterState>) -> Result<(), Malformed> {
         if state.version > self.state.version {
-            state.check(&self.state)?;
+            self.policy.services.check(&state, &self.state)?;
             self.roll.handle_state(&state);
             self.outputs.push_back(match state.has_removed(self.node) {
                 true => Output::Removed,
@@ -327,7 +309,9 @@ impl Warden {
             self.outputs.push_back(Output::Raft(RaftRequest::Heartbeat));
         }
         if !leads {
-            reached_if(self.controller.is_some() && !is_able, Rare::ControllerAbdicated);
+            if self.controller.is_some() && !is_able {
+                debug!(name: "ControllerAbdicated", "no longer the controller: a majority is out of reach");
+            }
             self.resign();
         } else if self.controller.is_none() {
             self.roll.expect_reports();
@@ -352,7 +336,8 @@ impl Warden {
         let notes = controller.take_notes();
         let voters = controller.seating(&self.state, &self.raft, has_ticked);
         self.outputs.extend(voters.map(|voters| Output::Raft(RaftRequest::Seat(voters))));
-        if next.as_ref().is_some_and(|next| next.check(&self.state).is_err()) {
+        if next.as_ref().is_some_and(|next| self.policy.services.check(next, &self.state).is_err())
+        {
             // Some node has reported nonsense.
             controller.handle_proposed(false, now);
         } else if let Some(state) = next {

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use proptest::prelude::*;
 use serde_json::Value;
 use tailrace_control_machines::*;
+use tailrace_wire::control::ServicesReport;
 use tailrace_wire::control::*;
-use tailrace_wire::tables::StewardReport;
 use tailrace_wire::*;
 
 const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
@@ -21,6 +21,7 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
     let (streams, position, stuck_on, disk_lag) = Default::default();
     let (promised, holding) = (state.attempt, Holding::Names);
     let sequencer = SequencerReport {
+        relayed: None,
         phase,
         view: installed,
         promised,
@@ -62,7 +63,7 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         replicas: vec![replica],
         unreached: vec![(ShardId(0), 0)],
         has_jetstream: true,
-        stewards: StewardReport { cores: 1, ..StewardReport::default() },
+        services: ServicesReport { cores: 1, ..ServicesReport::default() },
         ..RolesReport::default()
     }
 }

@@ -14,7 +14,7 @@ use openraft::{
 };
 use serde::{Deserialize, Serialize};
 use tailrace_wire::limits::NODES_MAX;
-use tailrace_wire::{ClusterState, Incarnation, NodeId};
+use tailrace_wire::{ClusterState, Incarnation, NodeId, Services};
 
 use super::{Raft, Seat, Types};
 use crate::links::{Links, RETRY};
@@ -41,7 +41,7 @@ pub(crate) enum Answer {
 impl Call {
     /// openraft believes what it is told, and saves it before it acts on it. So a call that would
     /// make it panic would do so again at every start.
-    pub fn is_sound(&self, from: Incarnation, founding: &ClusterState) -> bool {
+    pub fn is_sound(&self, from: Incarnation, founding: &ClusterState, services: Services) -> bool {
         let is_own = |vote: &Vote<u64>| {
             vote.leader_id.voted_for == Some(from.0) && vote.leader_id.term < COUNT_MAX
         };
@@ -61,7 +61,7 @@ impl Call {
                 let first = prev_log_id.map_or(0, |id| id.index);
                 let is_sound = |entry: &Entry<Types>| match &entry.payload {
                     EntryPayload::Blank => true,
-                    EntryPayload::Normal(state) => state.check(founding).is_ok(),
+                    EntryPayload::Normal(state) => services.check(state, founding).is_ok(),
                     EntryPayload::Membership(members) => are_members(members),
                 };
                 (is_own(vote) && vote.committed)
@@ -74,7 +74,7 @@ impl Call {
                 (is_own(vote) && vote.committed)
                     && meta.last_log_id.is_some_and(|id| is_before(&id, vote))
                     && are_members(meta.last_membership.membership())
-                    && state.iter().all(|state| state.check(founding).is_ok())
+                    && state.iter().all(|state| services.check(state, founding).is_ok())
             }
         }
     }
@@ -193,7 +193,7 @@ mod tests {
 
     fn is_taken(text: &[u8]) -> bool {
         serde_json::from_slice(text)
-            .is_ok_and(|call: Call| call.is_sound(Incarnation(7), &founding()))
+            .is_ok_and(|call: Call| call.is_sound(Incarnation(7), &founding(), Services::default()))
     }
 
     #[test]

@@ -5,9 +5,10 @@
 //! saved with the next of those, and until then could be done again.
 
 use std::fmt::Debug;
+use std::io;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
-use std::{io, thread};
+use std::thread::{self, JoinHandle};
 
 use openraft::storage::{LogFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::{
@@ -86,11 +87,12 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn start(Vault { contents, copies }: Vault) -> io::Result<Self> {
+    /// Also returns the thread that writes, which ends with the last clone of the store.
+    pub fn start(Vault { contents, copies }: Vault) -> io::Result<(Self, JoinHandle<()>)> {
         let (disk, writes) = mpsc::channel::<Write>();
         // After one failure, no later sync is trusted.
         let mut health = Ok(());
-        thread::Builder::new().name("control-disk".into()).spawn(move || {
+        let writer = thread::Builder::new().name("control-disk".into()).spawn(move || {
             for (bytes, done) in writes {
                 let write =
                     || copies.iter().try_for_each(|copy| copy.write_when_there_is_room(&bytes));
@@ -99,12 +101,8 @@ impl Store {
             }
         })?;
         let committed = watch::Sender::new(contents.raft.state.clone());
-        Ok(Self {
-            contents: Arc::new(Mutex::new(contents)),
-            disk,
-            committed,
-            remembering: Arc::default(),
-        })
+        let (contents, remembering) = (Arc::new(Mutex::new(contents)), Arc::default());
+        Ok((Self { contents, disk, committed, remembering }, writer))
     }
 
     pub fn incarnation(&self) -> Incarnation {

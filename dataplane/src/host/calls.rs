@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_wire::handshake::Endpoint;
-use tailrace_wire::{LinkId, Monotonic, Outbox};
+use tailrace_dataplane_machines::Machine;
+use tailrace_wire::{Endpoint, LinkId, Monotonic, Outbox};
 
 use super::RoleIndex;
-use crate::Machine;
 
 const PAUSE_MIN_NS: u64 = 2_000_000;
 const PAUSE_MAX_NS: u64 = 200_000_000;

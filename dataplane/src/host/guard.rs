@@ -2,11 +2,37 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tailrace_tables_session::message::*;
 use tailrace_wire::access::{Pass, Rights, TokenLease};
+use tailrace_wire::catalog::Amendment;
 use tailrace_wire::message::*;
 use tailrace_wire::{
     ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, Outbox, Refusal, take,
 };
+
+/// Whatever is not listed, or cannot be parsed, is for nodes alone.
+#[inline]
+pub(super) fn rights_for(frame: Frame) -> Rights {
+    match frame.kind {
+        Append::KIND | Payloads::KIND | Release::KIND => Rights::Write,
+        Change::KIND | ChangeAfter::KIND => Rights::Write,
+        OpenWriter::KIND | ReopenWriter::KIND | CloseWriter::KIND => Rights::Write,
+        Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND => Rights::Read,
+        Subscribe::KIND | Credit::KIND | Cancel::KIND => Rights::Read,
+        CheckTail::KIND | CheckStored::KIND | CheckState::KIND => Rights::Read,
+        ListStreams::KIND | ListCursors::KIND => Rights::Read,
+        FindStream::KIND => match frame.head() {
+            Ok(FindStream { create: 0, .. }) => Rights::Read,
+            _ => Rights::Write,
+        },
+        Amend::KIND => match frame.split::<Amend>().and_then(|its| Amendment::decode(its.1)) {
+            Ok(Amendment::SetCursor(..) | Amendment::DeleteCursor(_)) => Rights::Write,
+            _ => Rights::Admin,
+        },
+        Propose::KIND | AwaitLeases::KIND | Verify::KIND | AskTrims::KIND => Rights::Admin,
+        _ => Rights::Node,
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Guard {
@@ -26,7 +52,7 @@ impl Guard {
         state: &ClusterState,
         outbox: &mut dyn Outbox,
     ) {
-        if pass.is_revoked(state) {
+        if state.has_revoked(pass) {
             outbox.close(link);
         } else if pass != Pass::Free {
             self.passes.insert(link, pass);
@@ -66,7 +92,7 @@ impl Guard {
         outbox: &mut dyn Outbox,
     ) {
         if !earlier.admits_like(state) {
-            let revoked = self.passes.extract_if(.., |_, pass| pass.is_revoked(state));
+            let revoked = self.passes.extract_if(.., |_, pass| state.has_revoked(*pass));
             revoked.for_each(|(link, _)| outbox.close(link));
         }
     }
@@ -80,10 +106,10 @@ impl Guard {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         self.forbidden += 1;
-        let is_write = Rights::needed_for(frame) == Rights::Write;
+        let is_write = rights_for(frame) == Rights::Write;
         let code = if is_write { Refusal::NeedsWrite } else { Refusal::NeedsAdmin }.code();
         match frame.kind {
-            Change::KIND | ChangeAfter::KIND | Propose::KIND => {
+            Change::KIND | ChangeAfter::KIND | AwaitLeases::KIND => {
                 outbox.send(
                     link,
                     frame.view,
@@ -91,7 +117,12 @@ impl Guard {
                     &[],
                 );
             }
-            OpenWriter::KIND | FindStream::KIND | Amend::KIND | Verify::KIND | AskTrims::KIND => {
+            OpenWriter::KIND
+            | FindStream::KIND
+            | Amend::KIND
+            | Verify::KIND
+            | AskTrims::KIND
+            | Propose::KIND => {
                 let request = take(&mut frame.body())?;
                 outbox.send(link, frame.view, &Refused { request, code }, &[]);
             }

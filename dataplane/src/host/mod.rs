@@ -4,31 +4,57 @@
 mod calls;
 mod guard;
 mod role;
+mod tables;
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_ssd::{Done, Request, StorageError};
+use tailrace_dataplane_machines::vitals::Vitals;
+use tailrace_dataplane_machines::{Machine, Peer, Relay, Setup};
+use tailrace_ssd::{Done, Request, StorageError, Volume};
+use tailrace_tables::{Steward, StewardSetup};
 use tailrace_wire::access::{Pass, Rights};
 use tailrace_wire::control::{Directive, RolesReport};
-use tailrace_wire::handshake::Service;
-use tailrace_wire::vitals::Vitals;
 use tailrace_wire::{
-    ClusterState, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, ShardId,
+    ClusterState, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, Seat, Service, ShardId,
 };
 
 pub use self::calls::Call;
 use self::calls::Calls;
 use self::guard::Guard;
 use self::role::Role;
-use crate::agent::Relay;
-use crate::{Machine, Peer, Setup};
+use self::tables::TablesRole;
+use crate::NodeVitals;
 
 /// News of a view takes far less than this to reach a node that is not cut off.
 const EARLY_TICKS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RoleIndex(pub usize);
+
+/// The roles of a new cluster. Every node has every role, and the cluster's state says which of them are at work.
+pub fn founding_roles(setup: &Setup, cores: usize) -> impl Iterator<Item = Service> + use<> {
+    let shards = setup.map.state.layout.shard_ids().map(Service::Shard);
+    let others = [Service::Sequencer, Service::Agent, Service::Herald];
+    others.into_iter().chain(shards).chain((0..cores as u16).map(Service::Core))
+}
+
+/// Makes a role, from its files if it keeps any.
+pub fn open_role(
+    setup: &Setup,
+    tuning: tailrace_tables::Tuning,
+    service: Service,
+    volume: Option<&mut dyn Volume>,
+) -> Result<Box<dyn Machine>, StorageError> {
+    let Service::Core(core) = service else {
+        return tailrace_dataplane_machines::open_role(setup, service, volume);
+    };
+    let Setup { node, boot, map, services, memory, .. } = setup.clone();
+    let (seat, state) = (Seat { node, core }, map.state);
+    let setup = StewardSetup { seat, boot, state, services, tuning, memory };
+    Ok(Box::new(TablesRole(Steward::new(setup))))
+}
 
 pub struct Host {
     roles: Vec<Role>,
@@ -173,7 +199,7 @@ impl Host {
                 outbox.close(link);
                 return Ok(Handled::Done);
             }
-            if rights < Rights::needed_for(frame) {
+            if rights < guard::rights_for(frame) {
                 return self.guard.refuse(link, frame, outbox);
             }
             frame.is_restricted |= rights < Rights::Admin;
@@ -304,10 +330,11 @@ impl Host {
         })
     }
 
-    pub fn vitals(&self) -> Vitals {
-        let mut vitals = Vitals { forbidden: self.guard.forbidden, ..Vitals::default() };
-        self.roles.iter().for_each(|role| role.measure(&mut vitals));
-        vitals
+    pub fn vitals(&self) -> NodeVitals {
+        let mut log = Vitals { forbidden: self.guard.forbidden, ..Vitals::default() };
+        self.roles.iter().for_each(|role| role.measure(&mut log));
+        let tables = self.roles.iter().find_map(|role| (role.machine() as &dyn Any).downcast_ref());
+        NodeVitals { log, tables: tables.map(|TablesRole(own)| own.vitals()).unwrap_or_default() }
     }
 
     pub fn deadline(&self) -> Option<Monotonic> {

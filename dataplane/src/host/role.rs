@@ -4,15 +4,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use tailrace_dataplane_machines::Machine;
+use tailrace_dataplane_machines::vitals::{DiskVitals, Vitals};
 use tailrace_ssd::{Done, FileId, Operation, Outcome, Request, StorageError, is_out_of_space};
 use tailrace_uring::Buffer;
 use tailrace_wire::control::{RolesReport, next_lag};
-use tailrace_wire::handshake::Service;
-use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::vitals::{DiskVitals, Vitals};
-use tailrace_wire::{LinkId, Monotonic, Now, Outbox};
-
-use crate::Machine;
+use tailrace_wire::{LinkId, Monotonic, Now, Outbox, Service};
+use tracing::debug;
 
 /// A write that is still out at its second tick is late.
 const LATE_TICKS: u64 = 2;
@@ -159,7 +157,7 @@ impl Role {
             if matches!(&done.outcome, Outcome::Written(Err(error)) if is_out_of_space(error))
                 && !self.is_stopping
             {
-                reached(Rare::WriteRetried);
+                debug!(name: "WriteRetried", "a write waits for disk space");
                 self.writes[at].attempt = Attempt::Refused;
                 self.tell_of_space();
                 return Ok(());

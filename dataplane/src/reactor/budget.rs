@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tailrace_nic::Entrance;
 use tailrace_ssd::Device;
-use tailrace_wire::ClusterState;
+use tailrace_tables_session::Tables;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::{LINKS_MAX, RDMA_LINKS_MAX, RINGS_MAX};
+use tailrace_wire::{ClusterState, Seat, Services};
 
 use super::Settings;
 
@@ -51,6 +52,7 @@ pub(super) struct Budget {
     /// The process's limit of open files.
     files: usize,
     cores: usize,
+    services: Services,
     complained: Mutex<Option<Instant>>,
 }
 
@@ -74,6 +76,7 @@ impl Budget {
             counts: counts.map(count),
             files: limit as usize,
             cores: cpus.len(),
+            services: setup.services,
             complained: Mutex::new(None),
         };
         budget.follow(&setup.map.state).map(|()| Arc::new(budget))
@@ -88,11 +91,13 @@ impl Budget {
         let from_nodes = 2 * (shards * (1 + copies + nodes) + 2 * nodes + copies);
         let to_nodes = shards * (2 + copies) + 2 * copies + nodes;
         // Each steward with parts may call every other, the sequencers and each shard. So may the
-        // one beside the leader.
-        let seats = BTreeSet::from_iter(state.tables.parts().map(|(seat, _)| seat)).len();
-        // So may the one on each node with flow tasks.
-        let with_tasks = if state.flows.all.is_empty() { 0 } else { nodes };
-        let seats = seats + usize::from(state.tables.revision > 0) + with_tasks;
+        // first on each node with any service's work, and the one beside the leader.
+        let busy =
+            state.members.keys().filter(|&&node| self.services.work_of(state, node).is_some());
+        let seats = Tables::of(state).parts().map(|(seat, _)| seat);
+        let seats =
+            BTreeSet::from_iter(seats.chain(busy.map(|&node| Seat { node, core: 0 }))).len();
+        let seats = seats + usize::from(!state.sections.is_empty());
         let from_nodes = from_nodes + 2 * seats * (self.cores + 2 + shards);
         let to_nodes = to_nodes + self.cores.min(seats) * (seats + 1 + copies * (1 + shards));
         let kept = (DESCRIPTORS_OF_PROCESS + Entrance::DESCRIPTORS_MAX + from_nodes + to_nodes)

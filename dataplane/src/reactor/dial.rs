@@ -7,20 +7,20 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use tailrace_dataplane_machines::Peer;
 use tailrace_nic::tls::Stream;
 use tailrace_nic::{Connection, Pipe};
 use tailrace_ssd::Directory;
-use tailrace_wire::ShardId;
-use tailrace_wire::handshake::Service;
+use tailrace_wire::{Service, ShardId};
 
 use super::spawn;
 use super::switchboard::{Carrier, Delivery, Errand, Switchboard};
-use crate::{Call, Peer};
+use crate::Call;
 
 const NETWORK_TICK: Duration = Duration::from_millis(500);
 
 pub(super) fn run(switchboard: &Arc<Switchboard>, errands: &mpsc::Receiver<(usize, Errand)>) {
-    loop {
+    while !switchboard.is_stopping() {
         switchboard.settings.network.tick();
         let (core, errand) = match errands.recv_timeout(NETWORK_TICK) {
             Ok(errand) => errand,

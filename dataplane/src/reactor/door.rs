@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use serde::Serialize;
+use tailrace_dataplane_machines::Peer;
 use tailrace_nic::{Caller, Clock, Connection, Entrance, Visitor};
-use tailrace_wire::Refusal;
 use tailrace_wire::access::{Pass, Rights};
-use tailrace_wire::handshake::{Denial, Directory, Endpoint, Service, VERSION};
+use tailrace_wire::handshake::{Denial, VERSION};
+use tailrace_wire::{Endpoint, NodeStatus, Refusal, Service};
 
 use super::budget::{Permit, Use};
 use super::passes::{self, Claim};
 use super::switchboard::{Admission, Carrier, Delivery, Switchboard};
 use super::{spawn, web};
-use crate::Peer;
 
 enum Verdict {
-    Directory,
+    NodeStatus,
     Vitals(Permit),
     Serve { service: Service, core: usize, admission: Admission },
     Relay { to: Endpoint, admission: Admission },
@@ -45,7 +45,7 @@ fn json(value: &impl Serialize) -> String {
 fn answer(switchboard: &Arc<Switchboard>, caller: Caller) {
     match judge(switchboard, &caller) {
         Err(reason) => caller.answer(Err(&reason)),
-        Ok(Verdict::Directory) => match json(&switchboard.describe()) {
+        Ok(Verdict::NodeStatus) => match json(&switchboard.describe()) {
             text if text.len() < Caller::BRIEF_BYTES / 2 => caller.answer(Ok(&text)),
             text => match switchboard.budget.permit(Use::Survey) {
                 Ok(permit) => aside(switchboard, move |_| {
@@ -117,30 +117,30 @@ fn judge(switchboard: &Switchboard, caller: &Caller) -> Result<Verdict, Denial> 
     }
     let Some(service) = hello.service() else { return deny("the node has no such service".into()) };
     let is_rdma = hello.wants_rdma();
-    let is_of_frames = !matches!(service, Service::Directory | Service::Vitals | Service::Control);
+    let is_of_frames = !matches!(service, Service::NodeStatus | Service::Vitals | Service::Control);
     if is_rdma && (ring || !is_of_frames) || !is_rdma && service == Service::Probe {
         return deny(format!("the {service} is not served by that transport"));
     }
     // A client learns from this whether the node is one that it may show its token to.
-    if ring && service == Service::Directory {
-        return Ok(Verdict::Directory);
+    if ring && service == Service::NodeStatus {
+        return Ok(Verdict::NodeStatus);
     }
     // This comes first, so that no other cluster's node is told that it has been removed.
     let cluster = switchboard.settings.setup.map.cluster;
-    if hello.cluster != cluster && (service != Service::Directory || hello.from().is_some()) {
+    if hello.cluster != cluster && (service != Service::NodeStatus || hello.from().is_some()) {
         return deny(format!("the node belongs to cluster {cluster}, not {}", hello.cluster));
     }
     let pass = admit(
         switchboard,
         &Claim { proof: caller.proof(), from: hello.from(), token: hello.token },
     )?;
-    if service == Service::Directory {
-        return Ok(Verdict::Directory);
+    if service == Service::NodeStatus {
+        return Ok(Verdict::NodeStatus);
     }
     if service == Service::Control && pass.rights() < Rights::Admin {
         return Err(Denial::Forbidden(Refusal::NeedsAdmin.to_string()));
     }
-    let Directory { map, serving, .. } = &*switchboard.directory();
+    let NodeStatus { map, serving, .. } = &*switchboard.directory();
     if !serving {
         return deny(format!("node {node} is still starting"));
     }

@@ -23,18 +23,17 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
+use tailrace_dataplane_machines::Setup;
 use tailrace_nic::tls::Stream;
 use tailrace_nic::{Entrance, Network, Polling};
 use tailrace_ssd::StorageError;
 use tailrace_uring::Uring;
 use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::handshake::Directory;
-use tailrace_wire::vitals::Vitals;
-use tailrace_wire::{BlackBox, ClusterState, NodeId};
+use tailrace_wire::{BlackBox, ClusterState, NodeId, NodeStatus};
 
 use self::core::Core;
 use self::switchboard::Switchboard;
-use crate::Setup;
+use crate::NodeVitals;
 
 /// The way to the control plane. Neither call may block.
 pub trait ControlPort: Send + Sync {
@@ -46,7 +45,7 @@ pub trait ControlPort: Send + Sync {
 
 /// Writes the page at `/metrics`. It may block.
 pub trait Exporter: Send + Sync {
-    fn export(&self, directory: &Directory, vitals: &Vitals) -> String;
+    fn export(&self, directory: &NodeStatus, vitals: &NodeVitals) -> String;
 }
 
 /// The way to the black boxes.
@@ -74,7 +73,7 @@ impl Handle {
             let earlier = std::mem::replace(&mut self.0.directory().map.state, state.clone());
             if (earlier.layout.shards.len() != state.layout.shards.len()
                 || earlier.members.len() != state.members.len()
-                || earlier.tables != state.tables)
+                || earlier.sections != state.sections)
                 && let Err(error) = self.0.budget.follow(state)
             {
                 tracing::warn!("the node may run out of descriptors: {error}");
@@ -145,7 +144,7 @@ impl Dataplane {
         let entrance = Entrance::new(listener, &settings.dir, settings.network.credentials.clone())
             .map_err(system("make the ring socket"))?;
         let Setup { node, incarnation, boot, map, .. } = settings.setup.clone();
-        let directory = Directory::new(node, incarnation, boot, map);
+        let directory = NodeStatus::new(node, incarnation, boot, map);
         let (errands, to_dial) = mpsc::channel();
         let switchboard = Switchboard::new(settings, directory, errands, (control, exporter))
             .map_err(system("start the node"))?;

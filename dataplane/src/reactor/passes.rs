@@ -2,8 +2,8 @@
 
 use tailrace_nic::{Proof, tls};
 use tailrace_wire::access::Pass;
-use tailrace_wire::handshake::{Denial, Directory, Secret};
-use tailrace_wire::{NodeId, StateVersion};
+use tailrace_wire::handshake::{Denial, Secret};
+use tailrace_wire::{NodeId, NodeStatus, StateVersion};
 
 /// What a visitor has shown. `from` is the node that it says it is.
 pub(super) struct Claim {
@@ -13,7 +13,7 @@ pub(super) struct Claim {
 }
 
 /// `is_guarded` is whether the node has credentials.
-pub(super) fn grant(claim: &Claim, own: &Directory, is_guarded: bool) -> Result<Pass, Denial> {
+pub(super) fn grant(claim: &Claim, own: &NodeStatus, is_guarded: bool) -> Result<Pass, Denial> {
     let forbid = |reason: &str| Err(Denial::Forbidden(reason.into()));
     let pass = match (claim.proof, claim.from) {
         (_, from) if !is_guarded => from.map_or(Pass::Free, Pass::Node),
@@ -46,7 +46,7 @@ pub(super) fn grant(claim: &Claim, own: &Directory, is_guarded: bool) -> Result<
     }
 }
 
-fn by_token(secret: &Secret, own: &Directory) -> Result<Pass, Denial> {
+fn by_token(secret: &Secret, own: &NodeStatus) -> Result<Pass, Denial> {
     match own.map.state.token(tls::digest(secret)) {
         Some(token) => Ok(Pass::Token(token.digest, token.rights)),
         None if own.standing.controller.is_some() => {
@@ -71,14 +71,14 @@ mod tests {
     const GOOD: Secret = Secret([1; 32]);
 
     /// Of a cluster that has removed its node 2.
-    fn directory() -> Directory {
+    fn directory() -> NodeStatus {
         let nodes = [1, 3].map(|id| NodeInfo { id: NodeId(id), ..NodeInfo::default() });
         let mut map = ClusterMap::founding(ClusterId(7), Durability::Disk, nodes.into(), 0, 1);
         let (name, digest, created) = ("reader".into(), tls::digest(&GOOD), Default::default());
         let state = Arc::make_mut(&mut map.state);
         state.tokens = [Token { name, rights: Rights::Read, digest, created }].into();
         state.version = StateVersion(1);
-        let mut directory = Directory::new(NodeId(1), Default::default(), Default::default(), map);
+        let mut directory = NodeStatus::new(NodeId(1), Default::default(), Default::default(), map);
         directory.standing.controller = Some(NodeId(1));
         directory
     }

@@ -5,19 +5,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tailrace_dataplane_machines::{Peer, Setup, keeps_files, open_gateway};
 use tailrace_nic::{Closed, Nic, Receiver, Side};
 use tailrace_ssd::{Device, Directory, StorageError, Volume};
 use tailrace_uring::{Buffer, Completion, Uring};
-use tailrace_wire::handshake::Service;
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::vitals::Vitals;
-use tailrace_wire::{Frame, Handled, LinkId, Malformed, Now, Outbox, ShardId};
+use tailrace_wire::{Frame, Handled, LinkId, Malformed, Now, Outbox, Service, ShardId};
 
 use super::DataplaneError;
 use super::budget::Permit;
 use super::stopwatch::Stopwatch;
 use super::switchboard::{Admission, Carrier, Delivery, Errand, Switchboard};
-use crate::{Host, Peer, RoleIndex, Setup};
+use crate::{Host, RoleIndex, founding_roles, open_role};
 
 /// The directory of a new shard.
 #[derive(Default)]
@@ -43,6 +42,10 @@ fn storage(path: &Path) -> impl Fn(StorageError) -> DataplaneError {
     move |error| DataplaneError::Storage(path.to_owned(), error)
 }
 
+fn tables_tuning(setup: &Setup) -> tailrace_tables::Tuning {
+    tailrace_tables::Tuning::new(setup.tuning.segment_bytes)
+}
+
 impl Roles {
     /// Opens the roles of a new cluster, and every later shard that has a directory. So a core's
     /// first report already tells of all the records that it has.
@@ -52,7 +55,7 @@ impl Roles {
         let later = setup.map.state.layout.shards.len() as u16..SHARDS_MAX as u16;
         let later = later.map(|id| Service::Shard(ShardId(id)));
         let later = later.filter(|&its| switchboard.path_of(its).try_exists().unwrap_or(true));
-        let all = setup.services(switchboard.settings.cpus.len()).chain(later);
+        let all = founding_roles(setup, switchboard.settings.cpus.len()).chain(later);
         for service in all.filter(|&service| switchboard.core_of_own(service) == core) {
             // A spare fills its window for the first time in an install, while every append waits.
             if service == Service::Sequencer {
@@ -60,10 +63,13 @@ impl Roles {
             }
             let path = switchboard.path_of(service);
             let directory: io::Result<_> =
-                Setup::keeps_files(service).then(|| Directory::open(&path)).transpose();
+                keeps_files(service).then(|| Directory::open(&path)).transpose();
             let mut directory = directory.map_err(StorageError::Open).map_err(storage(&path))?;
             let volume = directory.as_mut().map(|directory| directory as &mut dyn Volume);
-            machines.push((service, setup.open(service, volume).map_err(storage(&path))?));
+            machines.push((
+                service,
+                open_role(setup, tables_tuning(setup), service, volume).map_err(storage(&path))?,
+            ));
             disks.push(
                 directory.map(|directory| (path, Device::new(directory, disks.len() as u32))),
             );
@@ -86,9 +92,9 @@ impl Roles {
     fn seek_roles(&mut self, nic: &mut Nic) {
         let is_own = |shard| self.switchboard.core_of_own(Service::Shard(shard)) == self.core;
         let lacking = Vec::from_iter(self.host.lacking().filter(|&(shard, _)| is_own(shard)));
-        for (shard, keeps_files) in lacking {
-            if !keeps_files {
-                let gateway = self.switchboard.settings.setup.gateway(shard);
+        for (shard, is_native) in lacking {
+            if !is_native {
+                let gateway = open_gateway(&self.switchboard.settings.setup, shard);
                 self.host.add_shard(shard, gateway, self.now, nic);
                 self.disks.push(None);
             } else if !std::mem::replace(&mut self.making.entry(shard).or_default().is_asked, true)
@@ -102,9 +108,9 @@ impl Roles {
     fn add_shard(&mut self, shard: ShardId, directory: io::Result<Directory>, nic: &mut Nic) {
         let (setup, service) = (&self.switchboard.settings.setup, Service::Shard(shard));
         let path = self.switchboard.path_of(service);
-        let opened = directory
-            .map_err(StorageError::Open)
-            .and_then(|mut directory| Ok((setup.open(service, Some(&mut directory))?, directory)));
+        let opened = directory.map_err(StorageError::Open).and_then(|mut directory| {
+            Ok((open_role(setup, tables_tuning(setup), service, Some(&mut directory))?, directory))
+        });
         let has_failed = self.making.remove(&shard).is_some_and(|its| its.has_failed);
         match opened {
             Ok((machine, directory)) => {
@@ -175,8 +181,9 @@ impl Roles {
                 self.admit(ring, admission, nic);
             }
             Delivery::Measure(asker) => {
-                let cores = vec![Some(self.stopwatch.vitals.clone())];
-                _ = asker.try_send(Vitals { cores, ..self.host.vitals() });
+                let mut vitals = self.host.vitals();
+                vitals.log.cores.push(Some(self.stopwatch.vitals.clone()));
+                _ = asker.try_send(vitals);
             }
             Delivery::Directory(shard, directory) => self.add_shard(shard, directory, nic),
         }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use nix::time::ClockId;
+use tailrace_dataplane_machines::vitals::CoreVitals;
 use tailrace_wire::Monotonic;
-use tailrace_wire::vitals::CoreVitals;
 
 /// A thousand times what a turn should take, and more than another thread's time slice.
 const STALL_NS: u64 = 100_000_000;

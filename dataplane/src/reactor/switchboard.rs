@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use crossbeam_queue::ArrayQueue;
+use tailrace_dataplane_machines::vitals::Vitals;
+use tailrace_dataplane_machines::{Peer, role_path};
 use tailrace_nic::rdma::{self, Pools};
 use tailrace_nic::{Connection, Pipe, Waker};
-use tailrace_wire::ShardId;
 use tailrace_wire::access::Pass;
 use tailrace_wire::control::Directive;
-use tailrace_wire::handshake::{Directory, Endpoint, RdmaStanding, Service};
-use tailrace_wire::vitals::Vitals;
+use tailrace_wire::{Endpoint, NodeStatus, RdmaStanding, Service, ShardId};
 
 use super::budget::{Budget, Permit};
 use super::{ControlPort, Exporter, Settings};
-use crate::{Call, Peer, role_path};
+use crate::{Call, NodeVitals};
 
 const MAILBOX_LINKS: usize = 256;
 const MAILBOX_DIRECTIVES: usize = 48;
@@ -60,7 +60,7 @@ pub(super) enum Delivery {
         onward: Connection,
         admission: Admission,
     },
-    Measure(mpsc::SyncSender<Vitals>),
+    Measure(mpsc::SyncSender<NodeVitals>),
     Directory(ShardId, io::Result<tailrace_ssd::Directory>),
 }
 
@@ -99,14 +99,14 @@ pub(super) struct Switchboard {
     pub forbidden: AtomicU64,
     /// The end of the [`TokenLease`](tailrace_wire::access::TokenLease).
     pub lease_until: AtomicU64,
-    directory: Mutex<Directory>,
+    directory: Mutex<NodeStatus>,
     stopping: AtomicBool,
 }
 
 impl Switchboard {
     pub fn new(
         settings: Settings,
-        directory: Directory,
+        directory: NodeStatus,
         errands: mpsc::Sender<(usize, Errand)>,
         (control, exporter): (Box<dyn ControlPort>, Box<dyn Exporter>),
     ) -> io::Result<Self> {
@@ -133,16 +133,16 @@ impl Switchboard {
     }
 
     /// Not for cores, which take no lock.
-    pub fn directory(&self) -> MutexGuard<'_, Directory> {
+    pub fn directory(&self) -> MutexGuard<'_, NodeStatus> {
         self.directory.lock().expect("a panic ends the process")
     }
 
     /// The directory, brought up to date.
-    pub fn describe(&self) -> Directory {
+    pub fn describe(&self) -> NodeStatus {
         let network = &self.settings.network;
         let fault = network.fault().map(|fault| fault.to_string());
         let rdma = RdmaStanding { is_used: network.uses_rdma(), fault, counts: rdma::counts() };
-        Directory { rdma, ..self.directory().clone() }
+        NodeStatus { rdma, ..self.directory().clone() }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -159,7 +159,7 @@ impl Switchboard {
             _ if endpoint.node != self.settings.setup.node => None,
             Service::Sequencer | Service::Agent | Service::Herald => Some(0),
             Service::Shard(shard) => Some(last - usize::from(shard.0) % last.max(1)),
-            Service::Steward(core) => Some(usize::from(core)).filter(|&core| core <= last),
+            Service::Core(core) => Some(usize::from(core)).filter(|&core| core <= last),
             _ => None,
         }
     }
@@ -201,7 +201,7 @@ impl Switchboard {
     }
 
     /// Asks every core. It blocks.
-    pub fn vitals(&self) -> Vitals {
+    pub fn vitals(&self) -> NodeVitals {
         let ask = |mailbox: &Mailbox| {
             let (sender, answer) = mpsc::sync_channel(1);
             // The mailbox of a core that has stalled must keep room for links.
@@ -215,10 +215,11 @@ impl Switchboard {
             (Vec::from_iter(self.mailboxes.iter().map(ask)), Instant::now() + MEASURE_TIMEOUT);
         let (clients, forbidden) =
             (self.budget.clients() as u64, self.forbidden.load(Ordering::Relaxed));
-        let mut all = Vitals { clients, forbidden, ..Vitals::default() };
+        let of_log = |log| NodeVitals { log, ..NodeVitals::default() };
+        let mut all = of_log(Vitals { clients, forbidden, ..Vitals::default() });
         for answer in answers {
             let own = answer.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            all.add(own.unwrap_or(Vitals { cores: vec![None], ..Vitals::default() }));
+            all.add(own.unwrap_or(of_log(Vitals { cores: vec![None], ..Vitals::default() })));
         }
         all
     }

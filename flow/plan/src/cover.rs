@@ -22,7 +22,7 @@ pub struct Component {
     pub heads: Vec<usize>,
 }
 
-const _: () = assert!(tailrace_wire::limits::OPERATORS_MAX <= Set::BITS as usize);
+const _: () = assert!(crate::limits::OPERATORS_MAX <= Set::BITS as usize);
 
 impl Graph {
     fn operators(&self) -> std::ops::Range<usize> {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use tailrace_flow_logic::{Expression, Guest, Window};
-use tailrace_wire::limits::{self, FLOW_FILE_BYTES_MAX, MIB, OPERATORS_MAX, PARALLELISM_MAX};
+use tailrace_wire::limits::{self, MIB};
 use toml::de::DeTable;
 
 use crate::graph::{self, Reference};
+use crate::limits::{FLOW_FILE_BYTES_MAX, OPERATORS_MAX, PARALLELISM_MAX};
 use crate::section::{RECORD, Section, Setting, line_at};
 use crate::*;
 

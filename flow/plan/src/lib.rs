@@ -8,6 +8,7 @@ mod carry;
 mod cover;
 mod file;
 mod graph;
+pub mod limits;
 mod mermaid;
 mod operator;
 mod properties;

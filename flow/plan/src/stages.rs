@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use tailrace_wire::limits::{FLOW_TASKS_MAX, PARALLELISM_MAX};
-
+use crate::limits::{FLOW_TASKS_MAX, PARALLELISM_MAX};
 use crate::{Aggregate, Logic, Mistake, Operator, Plan};
 
 /// A tree of operators. Only the first has inputs from outside, and one at most has state.

@@ -9,9 +9,7 @@ use std::sync::Arc;
 
 use tailrace_client_machines::{Failure, Question};
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::flows::{Flow, FlowWish};
-use tailrace_wire::tables::Wish;
-use tailrace_wire::{ClusterState, Edition, Refusal};
+use tailrace_wire::{ClusterState, Refusal};
 
 pub(crate) use self::start::hold_sources;
 pub use self::start::{missing_sources, start};
@@ -20,21 +18,22 @@ pub(crate) use self::watch::last_commit;
 pub use self::watch::{Look, Report, await_drain, await_update, look};
 use crate::definition::Definition;
 pub use crate::progress::Counts;
+use crate::schema::{Flow, FlowWish, Flows};
 use crate::task::claim;
-use crate::{Log, Program, Trouble};
+use crate::{Edition, Log, Program, Trouble};
 
 async fn wish(log: &Log, wish: FlowWish) -> Result<Arc<ClusterState>, Trouble> {
-    Ok(log.wish(Some(Wish::Flow(wish))).await?)
+    Ok(log.request(wish).await?)
 }
 
 fn named(state: &ClusterState, name: &str) -> Result<Arc<Flow>, Trouble> {
     let absent =
         || format!("there is no flow named {name:?}. `tailrace flow list` shows the flows");
-    state.flows.named(name).cloned().ok_or_else(|| absent().into())
+    Flows::of(&state).named(name).cloned().ok_or_else(|| absent().into())
 }
 
 pub async fn find(log: &Log, name: &str) -> Result<Arc<Flow>, Trouble> {
-    named(&*log.wish(None).await?, name)
+    named(&*log.state().await?, name)
 }
 
 async fn definition(log: &Log, flow: &Flow, edition: Edition) -> Result<Definition, Trouble> {

@@ -2,18 +2,18 @@
 
 use tailrace_client_machines::{Failure, Question};
 use tailrace_flow_plan::{Logic, Operator, Origin, Plan, Sink, Source, Start};
+use tailrace_tables_session::{Tables, tablet_stream};
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::flows::{Flow, FlowWish, Shape};
-use tailrace_wire::tables::tablet_stream;
-use tailrace_wire::{ClusterState, Edition, Offset, Position, Refusal, StreamId};
+use tailrace_wire::{ClusterState, Offset, Position, Refusal, StreamId};
 
 use super::{definition, find, named, wish};
 use crate::definition::{Definition, Streams};
-use crate::{Files, Log, Trouble};
+use crate::schema::{Flow, FlowWish, Flows, Shape};
+use crate::{Edition, Files, Log, Trouble};
 
 /// Returns false if this very flow was there already. `time` is for its history.
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
-    match log.wish(None).await?.flows.named(&plan.name) {
+    match Flows::of(&*log.state().await?).named(&plan.name) {
         Some(old) if old.definitions.is_none() => drop(wish(log, FlowWish::Drop(old.id)).await?),
         Some(old) if definition(log, old, old.edition).await?.files.come_from(&files) => {
             return Ok(false);
@@ -129,8 +129,9 @@ async fn find_start(
     let stream = match &source.origin {
         Origin::Stream(name) => log.stream(name.clone()).await?,
         Origin::Table(name) => {
-            let table =
-                state.tables.named(name).filter(|its| its.tablets.len() == operator.parallelism);
+            let table = Tables::of(&state)
+                .named(name)
+                .filter(|its| its.tablets.len() == operator.parallelism);
             let table = table.ok_or_else(|| mistake("its table has been dropped".into()))?;
             match table.tablets[share].stream {
                 Some(stream) => stream,

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use tailrace_flow_plan::{Carry, Instruction, Logic, Method, Origin, Plan, Rewind, Start, Update};
-use tailrace_wire::flows::{Flow, FlowWish};
-use tailrace_wire::{ClusterState, Edition};
+use tailrace_tables_session::Tables;
+use tailrace_wire::ClusterState;
 
 use super::start::{file, lay_out, shapes};
 use super::watch::is_updating;
 use super::{definition, named, wish};
 use crate::definition::Definition;
-use crate::{Files, Log, Program, Trouble};
+use crate::schema::{Flow, FlowWish};
+use crate::{Edition, Files, Log, Program, Trouble};
 
 /// An update that has been checked, and has changed nothing yet.
 pub struct Proposal {
@@ -47,7 +48,7 @@ struct Current {
 
 impl Current {
     async fn read(log: &Log, name: &str) -> Result<Self, Trouble> {
-        let state = log.wish(None).await?;
+        let state = log.state().await?;
         let flow = named(&state, name)?;
         let definition = definition(log, &flow, flow.edition).await?;
         Ok(Self { state, flow, files: definition.files.clone(), program: definition.compile()? })
@@ -63,7 +64,8 @@ impl Current {
         let (given, order) = (files.clone(), self.program.plan.order());
         files.has_typed_keys = self.files.has_typed_keys;
         if method == Method::Restart {
-            let key_field = |name: &String| self.state.tables.named(name)?.spec.key_field.clone();
+            let key_field =
+                |name: &String| Tables::of(&self.state).named(name)?.spec.key_field.clone();
             let tables = files.tablets.keys();
             files
                 .key_fields

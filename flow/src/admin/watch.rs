@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tailrace_client_machines::Failure;
 use tailrace_flow_plan::{Logic, Origin, Source};
-use tailrace_wire::flows::Flow;
-use tailrace_wire::{Edition, Offset, Refusal, StreamId};
+use tailrace_wire::{Offset, Refusal, StreamId};
 
 use super::{definition, find};
 use crate::chain::Wiring;
 use crate::progress::{Commit, Counts};
-use crate::{Log, Program, Trouble};
+use crate::schema::Flow;
+use crate::{Edition, Log, Program, Trouble};
 
 /// The least and the most between two looks.
 const PAUSES_NS: [u64; 2] = [500_000, 25_000_000];

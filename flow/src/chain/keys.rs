@@ -2,8 +2,8 @@
 
 use tailrace_flow_logic::{Expression, Fault, Scope, Value};
 use tailrace_flow_plan::{Logic, Operator};
+use tailrace_tables_session::hash;
 use tailrace_wire::limits::KEY_BYTES_MAX;
-use tailrace_wire::tables::hash;
 
 use super::join::split_key;
 use super::{Chain, Record};

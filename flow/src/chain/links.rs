@@ -2,8 +2,8 @@
 
 use tailrace_flow_logic::{Fault, Value};
 use tailrace_flow_plan::{Logic, Sink};
-use tailrace_wire::limits::ROW_BYTES_MAX;
-use tailrace_wire::tables::field::primary_key;
+use tailrace_tables_session::field::primary_key;
+use tailrace_tables_session::limits::ROW_BYTES_MAX;
 
 use super::keys::share_of;
 use super::wiring::Link;

@@ -16,7 +16,7 @@ mod wiring;
 use tailrace_flow_logic::{Expression, Fault, Guest, Scope, Value, Window};
 use tailrace_flow_plan::{Logic, Plan, Sink};
 use tailrace_wire::limits::VALUE_BYTES_MAX;
-use tailrace_wire::probe::{Rare, reached};
+use tracing::trace;
 
 pub(crate) use self::carry::{carry_over, give_again};
 pub(crate) use self::errors::{Culprit, gap, rejection};
@@ -161,7 +161,7 @@ impl<'a> Chain<'a> {
     pub fn finish_change(&mut self, at: usize) {
         let Some(((pane, key), touched)) = self.state.touched.pop_first() else { return };
         if self.plan.operators[at].is_table_sink() {
-            reached(Rare::RowDeleted);
+            trace!(name: "RowDeleted", "a sink deletes a row");
             self.output.row(RowChange::Delete(key));
         } else {
             self.give_touched(at, pane, &key, touched);

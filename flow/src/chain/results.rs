@@ -2,7 +2,7 @@
 
 use tailrace_flow_logic::{Fault, Value};
 use tailrace_flow_plan::{Aggregate, Logic};
-use tailrace_wire::probe::{Rare, reached};
+use tracing::trace;
 use zerocopy::IntoBytes;
 
 use super::cells::{GIVEN_BEFORE_RESET, Kept};
@@ -152,8 +152,10 @@ impl<'a> Chain<'a> {
             if !is_final {
                 chain.state.store.put(group.pane, group.key, &Kept { given, ..kept }.to_vec());
             }
-            let before =
-                kept.given.inspect(|_| reached(Rare::WindowGivenAgain)).map(|_| entry.value());
+            let before = kept
+                .given
+                .inspect(|_| trace!(name: "WindowGivenAgain", "giving a window's result again"))
+                .map(|_| entry.value());
             let role = if is_final { Role::Event } else { Role::Current(id) };
             chain.replace(group, before, summary.as_deref(), role)
         });

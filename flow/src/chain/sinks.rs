@@ -1,8 +1,9 @@
 //! Sinks. A table's remembers which record wrote each row last, and its time, if that can be withdrawn.
 
 use tailrace_flow_logic::{Expression, Fault, Value};
-use tailrace_wire::limits::{KEY_BYTES_MAX, ROW_BYTES_MAX, VALUE_BYTES_MAX};
-use tailrace_wire::tables::field::primary_key;
+use tailrace_tables_session::field::primary_key;
+use tailrace_tables_session::limits::ROW_BYTES_MAX;
+use tailrace_wire::limits::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Chain, Record};

@@ -5,15 +5,15 @@
 //! *offer* of the position that it has reached, and reads on to the highest of all offers.
 
 use tailrace_flow_plan::{Plan, Update};
-use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::{Edition, Position, StreamId};
+use tailrace_wire::{Position, StreamId};
+use tracing::debug;
 
 use super::runner::Runner;
 use super::switch::awaits_marker;
 use crate::admin::last_commit;
 use crate::pack::Signal;
 use crate::progress::Offer;
-use crate::{Context, Program, Script, Trouble};
+use crate::{Context, Edition, Program, Script, Trouble};
 
 /// The least and the most between two looks at another head's commits.
 const PAUSES_NS: [u64; 2] = [200_000, 50_000_000];
@@ -94,7 +94,7 @@ impl Agreement {
             }
         }
         if let Some(position) = Script::poll_slot(&mut self.asking, context).transpose()? {
-            reached(Rare::SwitchAgreed);
+            debug!(name: "SwitchAgreed", "the heads have agreed where to switch");
             runner.switch_at = Some(position);
         }
         if let Some(position) = runner.switch_at.filter(|_| runner.is_ready_to_switch()) {

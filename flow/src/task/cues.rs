@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 
 use tailrace_flow_plan::{Logic, Origin, Source};
-use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{Monotonic, Offset, Position};
+use tracing::{debug, trace};
 
 use super::runner::Runner;
 use super::siblings::Siblings;
@@ -164,10 +164,12 @@ impl Cues {
             self.tails.pop_front_if(|tail| tail.end <= offset && runner.is_at_rest())
         {
             if silent_at == Some(offset) && own.idle == 0 {
-                reached(Rare::SourceIdle);
+                debug!(name: "SourceIdle", "a source is idle");
                 runner.set_idle(true);
             }
-            reached_if(signal.watermark > own.watermark, Rare::ClockTicked);
+            if signal.watermark > own.watermark {
+                trace!(name: "ClockTicked", "the log's clock moves a watermark");
+            }
             // A replay needs a cue only for what may change its output. The log's clock makes no record late.
             let signal = Signal { position: runner.source.position_of(signal.position), ..signal };
             let first_window = runner.due.first_window(&runner.state.store);

@@ -1,15 +1,14 @@
 //! A task that does not lead yet. It follows its own streams, as a standby or until it has caught up.
 
-use tailrace_client_machines::{Absence, Answer, Question, Step, Tenure};
+use tailrace_client_machines::{Absence, Answer, Failure, Question, Step, Tenure};
 use tailrace_flow_plan::Standby;
-use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::{Claim, Epoch, Offset, WriterId};
+use tracing::debug;
 
 use super::feed::Feed;
 use super::runner::Runner;
 use crate::checkpoint::Loader;
 use crate::definition::Streams;
-use crate::script::MISFIT;
 use crate::{Context, Log, Script, Trouble};
 
 /// A task's streams, which no predecessor can write to any more, and their tails.
@@ -42,7 +41,7 @@ pub(crate) async fn claim(
     let tenure = Tenure { stream: streams.progress, claim: Claim(epoch.0) };
     match log.ask(Question::OpenByEpoch(tenure)).await? {
         Answer::WriterOpened(writer, ..) => Ok((writer, tenure)),
-        _ => Err(MISFIT.into()),
+        _ => Err(Failure::UNEXPECTED.into()),
     }
 }
 
@@ -105,7 +104,9 @@ impl Follower {
                 return Err("a trim has overtaken its loading".into());
             }
             let (mark, store) = loader.finish();
-            reached_if(store.keys > 0, Rare::StateRestored);
+            if store.keys > 0 {
+                debug!(name: "StateRestored", keys = store.keys, "loaded a task's state");
+            }
             runner.restore(mark, store)?;
             runner.is_second = self.title.is_none();
             if runner.is_second {

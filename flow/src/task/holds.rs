@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use tailrace_flow_plan::{Logic, Origin, Source, Standby};
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{EntryNumber, Monotonic, Offset, StreamId};
+use tracing::debug;
 
 use super::Orders;
 use super::runner::Runner;
@@ -155,7 +156,9 @@ impl Holds {
         let has_closed =
             |(_, open): &(Mark, Option<i64>)| open.is_none_or(|end| end <= signal.watermark);
         let passed = self.candidates.iter().rposition(has_closed).unwrap_or(0);
-        reached_if(passed > 0 && self.candidates[passed].1.is_some(), Rare::HoldPassedWindow);
+        if passed > 0 && self.candidates[passed].1.is_some() {
+            debug!(name: "HoldPassedWindow", "input is held for an open window");
+        }
         self.candidates.drain(..passed);
         self.candidates[0].0.clone()
     }

@@ -7,13 +7,13 @@
 use std::collections::VecDeque;
 
 use tailrace_flow_plan::{Logic, Plan, Sources};
+use tailrace_wire::Position;
 use tailrace_wire::probe::{Bug, has_bug};
-use tailrace_wire::{Edition, Position};
 
 use crate::envelope::Role;
 use crate::pack::{Head, Item, Signal};
 use crate::progress::InputPlace;
-use crate::version1;
+use crate::{Edition, version1};
 
 pub(super) struct Waiting {
     pub place: InputPlace,

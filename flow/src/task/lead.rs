@@ -2,8 +2,9 @@
 
 use tailrace_client_machines::{Failure, Question, Terms};
 use tailrace_flow_plan::Standby;
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{EntryNumber, Monotonic, Offset, Refusal, WriterId};
+use tracing::debug;
 
 use super::Orders;
 use super::agreement::Agreement;
@@ -70,7 +71,7 @@ impl Runner {
             }
         };
         if let Some(reason) = reason.filter(|_| !has_bug(Bug::SilentAmnesia)) {
-            reached(Rare::AmnesiaReported);
+            debug!(name: "AmnesiaReported", "reporting what amnesia has lost");
             self.output.notice(self.wiring.errors, &gap(&self.head().name, reason, offsets));
         }
         // An inbox has to be read all the same for its signals, and a snapshot that goes on for its end.
@@ -101,7 +102,9 @@ impl Lead {
         (orders, old_trouble, tuning): (&Orders, Option<String>, Tuning),
         context: &mut Context,
     ) -> Self {
-        reached_if(runner.is_second, Rare::ActiveTookOver);
+        if runner.is_second {
+            debug!(name: "ActiveTookOver", "an active standby takes over");
+        }
         context.session.add_writer(title.writer);
         context.session.writer(title.writer).tenure = title.tenure;
         let (holds, last) = (Holds::new(runner, title.state, orders), runner.output.commit.clone());

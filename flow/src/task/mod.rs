@@ -46,9 +46,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tailrace_flow_plan::{Logic, Origin, Source};
-use tailrace_wire::flows::Flow;
+use tailrace_tables_session::{Tables, refusal};
 use tailrace_wire::memory::Charge;
-use tailrace_wire::{Epoch, Monotonic, Offset, Refusal, TaskId};
+use tailrace_wire::{Epoch, Monotonic, Offset};
 
 use self::follow::Follower;
 pub(crate) use self::follow::claim;
@@ -58,8 +58,9 @@ use self::runner::Runner;
 use self::snapshot::Snapshot;
 use crate::definition::Programs;
 use crate::envelope::LIVE;
+use crate::schema::Flow;
 use crate::succession::hand_over;
-use crate::{Context, Program, Script, Trouble, Tuning};
+use crate::{Context, Program, Script, TaskId, Trouble, Tuning};
 
 const RETRY_NS: u64 = 1_000_000_000;
 
@@ -198,7 +199,7 @@ impl Task {
                         (self.latest.as_ref().expect("it has opened"), refill(runner, context));
                     let must_wait = self.footprint.must_wait(context);
                     let trouble =
-                        trouble.or_else(|| must_wait.then(|| Refusal::OutOfMemory.to_string()));
+                        trouble.or_else(|| must_wait.then(|| refusal::OUT_OF_MEMORY.to_string()));
                     read_snapshot(&mut self.reading_snapshot, runner, context)?;
                     lead.exchange(runner, (&self.orders, latest), trouble, context)?;
                     if let Some(epoch) =
@@ -317,7 +318,7 @@ fn refill(runner: &mut Runner, context: &mut Context) -> Option<String> {
         return None;
     };
     let (input, tables) =
-        (runner.program.tasks[runner.number].input, &context.session.cluster().tables);
+        (runner.program.tasks[runner.number].input, Tables::of(&context.session.cluster()));
     let tablet = tables.named(name).and_then(|table| table.tablets.get(runner.place_in_stage));
     let is_there = tablet.is_some_and(|its| its.stream.is_none_or(|stream| stream == input));
     (!is_there).then(|| format!("its table {name:?} has been dropped. Make it again and reset the flow, or delete the flow"))

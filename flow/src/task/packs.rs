@@ -2,7 +2,7 @@
 
 use tailrace_flow_logic::Value;
 use tailrace_wire::Malformed;
-use tailrace_wire::probe::{Rare, reached};
+use tracing::{debug, trace};
 
 use super::runner::{Ending, Runner, chain};
 use crate::Trouble;
@@ -78,7 +78,7 @@ impl Runner {
                 let (channel, (own, bytes, ends)) =
                     (self.pack.head.channel as usize, self.pack.peek()?);
                 if requeue.next >= requeue.first_places[channel] {
-                    reached(Rare::QueueRestored);
+                    debug!(name: "QueueRestored", "restored held records");
                     self.inbox.push(channel, &own, bytes, (requeue.next, ends));
                 }
                 self.pack.taken_bytes += bytes.len();
@@ -105,7 +105,10 @@ impl Runner {
         let mut ending = Ending { spot: after, signal: self.output.signal, pack: None };
         if self.inbox.must_wait(channel, &item, &ending.signal) {
             let is_behind_marker = self.inbox.has_marker(ending.signal.edition);
-            reached(if is_behind_marker { Rare::HeldForMarker } else { Rare::HeldForOrder });
+            match is_behind_marker {
+                true => trace!(name: "HeldForMarker", "holding records behind a marker"),
+                false => trace!(name: "HeldForOrder", "holding records for the log's order"),
+            }
             self.inbox.push(channel, &item, bytes, (spot.place(), ends));
             self.inbox.combine(&mut ending.signal);
         } else if self.may_apply(&item) {

@@ -4,18 +4,18 @@
 use std::collections::VecDeque;
 
 use tailrace_client_machines::Failure;
-use tailrace_client_machines::tables::{Job, Write, Writing};
+use tailrace_client_machines::jobs::Job;
 use tailrace_flow_plan::{Logic, Sink};
+use tailrace_tables_session::field::primary_key;
+use tailrace_tables_session::note::Origin;
+use tailrace_tables_session::{ClientId, Tables, Write, Writing, refusal};
 use tailrace_wire::probe::{Bug, has_bug};
-use tailrace_wire::tables::Objection;
-use tailrace_wire::tables::field::primary_key;
-use tailrace_wire::tables::note::Origin;
-use tailrace_wire::{ClientId, Monotonic, Refusal, RequestId, StreamId, TaskId};
+use tailrace_wire::{Monotonic, Objection, RequestId, StreamId};
 
 use super::runner::Runner;
 use crate::chain::{Culprit, rejection};
 use crate::output::{Entry, Row, RowChange};
-use crate::{Context, Trouble};
+use crate::{Context, TaskId, Trouble};
 
 const PATIENCE_NS: u64 = 3_000_000_000;
 
@@ -58,7 +58,7 @@ impl Rows {
         if !entry.rows.is_empty() && self.writing.is_empty() {
             self.waits_since.get_or_insert(context.now);
             let (floor, table) =
-                (floor?, context.session.cluster().tables.named(&self.table)?.clone());
+                (floor?, Tables::of(&context.session.cluster()).named(&self.table)?.clone());
             for (request, row) in entry.rows.drain(..) {
                 let client = self.client;
                 let mut start = |key: &[u8], value| {
@@ -84,7 +84,7 @@ impl Rows {
                 Ok(writing) => {
                     writing.poll(context.session)?.map(drop).map_err(|(failure, _)| failure)
                 }
-                Err(why) => Err(Failure::Objected(Objection(Refusal::Misfit, why.clone()))),
+                Err(why) => Err(Failure::Objected(Objection(refusal::MISFIT, why.clone()))),
             };
             let (_, row) = self.writing.pop_front().expect("it is the first");
             match result {
@@ -111,7 +111,7 @@ impl Rows {
     pub fn trouble(&self, context: &mut Context) -> Option<String> {
         let table = &self.table;
         let since = self.waits_since?;
-        match context.session.cluster().tables.named(table) {
+        match Tables::of(&context.session.cluster()).named(table) {
             Some(_) => context.has_reached(since.plus(PATIENCE_NS)).then(|| {
                 format!(
                     "it waits for the table {table:?}. Is a tablet, a disk or a node's memory full?"
@@ -133,6 +133,6 @@ impl Rows {
 fn is_rows_fault(failure: &Failure) -> bool {
     matches!(
         failure,
-        Failure::Refused(Refusal::Misfit) | Failure::Objected(Objection(Refusal::Misfit, _))
+        Failure::Refused(refusal::MISFIT) | Failure::Objected(Objection(refusal::MISFIT, _))
     )
 }

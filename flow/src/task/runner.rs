@@ -6,8 +6,8 @@ use std::rc::Rc;
 use tailrace_client_machines::{Absence, Step};
 use tailrace_flow_logic::Scope;
 use tailrace_flow_plan::{Logic, Operator, Origin, Source};
-use tailrace_wire::probe::{Rare, reached, reached_if};
-use tailrace_wire::{Edition, Malformed, Offset, Position, Share};
+use tailrace_wire::{Malformed, Offset, Position, Share};
+use tracing::{debug, trace};
 
 use super::due::Due;
 use super::feed::Feed;
@@ -22,7 +22,7 @@ use crate::pack::{Head, Sent, Signal};
 use crate::progress::{Commit, Counts, Cue, Demand, InputPlace, Progress, Spot};
 use crate::state::State;
 use crate::store::Store;
-use crate::{Context, Program, Trouble, Tuning};
+use crate::{Context, Edition, Program, Trouble, Tuning};
 
 /// What a step costs before it does anything, in a scope's units.
 const STEP_UNITS: u64 = 16;
@@ -354,7 +354,9 @@ impl Runner {
         }
         let (spot, signal) = match self.next_cue() {
             Some(cue) if cue.spot <= spot => {
-                reached_if(self.output.is_replaying(), Rare::CueReplayed);
+                if self.output.is_replaying() {
+                    trace!(name: "CueReplayed", "replaying a cue");
+                }
                 (Spot { cues: spot.cues + 1, ..spot }, self.output.signal.at_least(cue.signal))
             }
             None if spot.cues < facts.progress.spot.cues && self.is_second => {
@@ -399,7 +401,7 @@ impl Runner {
         let report = |reason| gap(&self.head().name, reason, offsets);
         match why {
             Absence::Trimmed if self.is_second => {
-                reached(Rare::StandbyOvertaken);
+                debug!(name: "StandbyOvertaken", "a standby has fallen behind a trim");
                 return Err("it has fallen behind its primary's checkpoint".into());
             }
             Absence::Trimmed => {

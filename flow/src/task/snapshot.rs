@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_wire::tables::note::Note;
+use tailrace_tables_session::note::Note;
 use tailrace_wire::{Offset, record};
 
 use super::runner::Runner;

@@ -2,11 +2,12 @@
 
 use tailrace_flow_logic::{Fault, Scope, Value};
 use tailrace_flow_plan::{Logic, Origin, Plan, Source};
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
-use tailrace_wire::tables::hash;
-use tailrace_wire::tables::note::{Body, Note};
+use tailrace_tables_session::hash;
+use tailrace_tables_session::note::{Body, Note};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::time::corrected;
 use tailrace_wire::{Offset, Position, Share, record};
+use tracing::{debug, trace};
 
 use super::event_clock::EventClock;
 use super::runner::{Ending, Runner, chain};
@@ -90,7 +91,7 @@ impl Runner {
                 Note::Put(_, body) => Change { version: own, row: Some(Body::decode(body)?.value) },
                 Note::Delete(_) => Change { version: own, row: None },
                 Note::Copy(version, body) if self.source.has_copies => {
-                    reached(Rare::SnapshotRead);
+                    debug!(name: "SnapshotRead", "read a table's rows");
                     Change { version: version.0, row: Some(Body::decode(body)?.value) }
                 }
                 Note::End(start) => {
@@ -100,7 +101,9 @@ impl Runner {
                 _ => return Ok(Some(ending)),
             }),
         };
-        reached_if(self.output.is_replaying(), Rare::InputReplayed);
+        if self.output.is_replaying() {
+            trace!(name: "InputReplayed", "replaying input");
+        }
         self.output.count_input();
         self.after_last_record = after;
         let (at, mut envelope) =

@@ -7,12 +7,13 @@
 use std::rc::Rc;
 
 use tailrace_flow_plan::{Method, Plan, Update};
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached_if};
-use tailrace_wire::{Edition, Malformed};
+use tailrace_wire::Malformed;
+use tailrace_wire::probe::{Bug, has_bug};
+use tracing::debug;
 
 use super::runner::Runner;
-use crate::Program;
 use crate::chain::{carry_over, give_again};
+use crate::{Edition, Program};
 
 /// Whether a task's first operator has to wait for this update's marker on one of its inputs.
 pub(super) fn awaits_marker(plan: &Plan, update: &Update, head: usize, input: usize) -> bool {
@@ -76,7 +77,9 @@ impl Runner {
     /// Its signal has just turned to the next edition.
     pub(super) fn switch(&mut self) {
         let (old, next) = (self.program.clone(), self.next.take().expect("it has been asked for"));
-        reached_if(self.output.is_replaying(), Rare::SwitchReplayed);
+        if self.output.is_replaying() {
+            debug!(name: "SwitchReplayed", "replaying a switch");
+        }
         self.install(next);
         // Nothing but signals follows the marker of a restart.
         if self.is_halted {

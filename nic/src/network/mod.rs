@@ -14,8 +14,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tailrace_wire::handshake::{Denial, Endpoint, Hello, Service};
-use tailrace_wire::{ClusterMap, ClusterState, NodeId};
+use tailrace_wire::handshake::{Denial, Hello};
+use tailrace_wire::{ClusterMap, ClusterState, Endpoint, NodeId, Service};
 
 pub use self::verdict::Path;
 use self::verdict::{News, Verdict};

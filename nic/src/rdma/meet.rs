@@ -18,7 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tailrace_wire::handshake::{Denial, Hello, Service, Welcome};
+use tailrace_wire::Service;
+use tailrace_wire::handshake::{Denial, Hello, Welcome};
 use tailrace_wire::limits::KIB;
 use zerocopy::IntoBytes;
 
@@ -55,7 +56,7 @@ fn shape(hello: &Hello, side: Side) -> Shape {
         (Some(Service::Probe), _) => (4 * KIB, KIB / 2),
         (_, Some(_)) => (16 * KIB, 16 * KIB),
         (Some(Service::Shard(_)), None) => (KIB / 2, 4 * KIB),
-        (Some(Service::Steward(_)), None) => (2 * KIB, 2 * KIB),
+        (Some(Service::Core(_)), None) => (2 * KIB, 2 * KIB),
         (_, None) => (4 * KIB, KIB / 2),
     };
     match side {

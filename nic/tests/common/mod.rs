@@ -3,7 +3,8 @@
 use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -13,9 +14,10 @@ use tailrace_nic::rdma::Pools;
 use tailrace_nic::tls::Credentials;
 use tailrace_nic::*;
 use tailrace_uring::{Token, Uring};
-use tailrace_wire::handshake::{Endpoint, Hello, Service};
+use tailrace_wire::handshake::Hello;
 use tailrace_wire::message::Records;
 use tailrace_wire::*;
+use tailrace_wire::{Endpoint, Service};
 
 const AGENT: Endpoint = Endpoint { node: NodeId(1), service: Service::Agent };
 const WAKER: u32 = 1;

@@ -20,7 +20,11 @@ impl Surroundings for Tables {
 
     fn tablets(&mut self, name: &str) -> Result<usize, String> {
         let Some(state) = &self.0 else { return Ok(1) };
-        Ok(state.tables.named(name).ok_or("there is no such table")?.tablets.len())
+        Ok(tailrace_tables_session::Tables::of(&state)
+            .named(name)
+            .ok_or("there is no such table")?
+            .tablets
+            .len())
     }
 
     fn key_field(&mut self, _: &str) -> Option<String> {

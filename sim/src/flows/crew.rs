@@ -6,8 +6,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tailrace_client_machines::{Paths, Session};
+use tailrace_client_machines::Paths;
 use tailrace_flow::{Context, Log, Script, Trouble, Tuning, Worker};
+use tailrace_tables_session::Session;
 use tailrace_wire::{ClusterState, Monotonic, Outbox};
 
 use crate::node::Process;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde_json::Value as Json;
 use tailrace_client_machines::{Answer, Question};
+use tailrace_flow::schema::Flows;
 use tailrace_flow::{Log, Trouble, admin};
 use tailrace_wire::StreamId;
 
@@ -168,7 +169,7 @@ impl World {
 
     fn delete_flows(&mut self, client: Party) -> Result<(), Failure> {
         self.perform(client, "nothing is left of deleted flows", async |log| {
-            for flow in &log.wish(None).await?.flows.all {
+            for flow in &Flows::of(&*log.state().await?).all {
                 admin::delete(log, flow).await?;
             }
             let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };

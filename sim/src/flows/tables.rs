@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_client_machines::tables::{Job, Pages, Write, Writing};
+use tailrace_client_machines::jobs::Job;
 use tailrace_client_machines::{Answer, Failure, Question};
 use tailrace_flow::{Log, Trouble};
+use tailrace_tables_session::note::{Body, Note};
+use tailrace_tables_session::{
+    Pages, Table, TableSpec, Tables, Wish, Wishing, Write, Writing, tablet_stream,
+};
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::tables::note::{Body, Note};
-use tailrace_wire::tables::{Table, TableSpec, Wish, tablet_stream};
 use tailrace_wire::{Offset, Refusal, StreamId};
 
 use super::input::{Change, text_of};
@@ -24,13 +26,13 @@ pub(super) type RowWrite = (String, Option<String>);
 pub(super) async fn create(log: &Log, name: &str, tablets: u16) -> Result<(), Trouble> {
     let (name, key_field) = (name.into(), Some(KEY_FIELD.into()));
     let spec = TableSpec { name, key_field, tablets: Some(tablets), tablet_bytes: 1 << 30 };
-    log.wish(Some(Wish::CreateTable(spec))).await?;
+    log.run(|session| Wishing::start(session, Wish::CreateTable(spec))).await?;
     Ok(())
 }
 
 async fn find(log: &Log, name: &str) -> Result<Arc<Table>, Trouble> {
     let state = log.with(|context| context.session.cluster().clone()).await;
-    Ok(state.tables.named(name).ok_or("a table is gone")?.clone())
+    Ok(Tables::of(&state).named(name).ok_or("a table is gone")?.clone())
 }
 
 /// Has all writes under way at once. Returns the version of each that is known to have been made.

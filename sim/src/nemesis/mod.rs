@@ -8,8 +8,7 @@ mod old_copy;
 use std::collections::BTreeSet;
 
 use tailrace_ssd::FileId;
-use tailrace_wire::handshake::Service;
-use tailrace_wire::{Durability, Petition, ShardId};
+use tailrace_wire::{Durability, Petition, Service, ShardId};
 
 use self::old_copy::GoingBack;
 use crate::black_box::add_black_box;

@@ -6,12 +6,12 @@ mod user;
 
 use std::ops::Bound;
 
-use tailrace_client_machines::tables::{Job, Pages, Tallies, Wishing};
+use tailrace_client_machines::jobs::{CatchingUp, Job};
 use tailrace_client_machines::{Answer, Question};
 use tailrace_history::tables::{Action, History, Lookup, Outcome};
+use tailrace_tables_session::key::KeyRange;
+use tailrace_tables_session::{Errands, Pages, Table, Tables, Tallies, Wish, Wishing};
 use tailrace_wire::StreamId;
-use tailrace_wire::tables::key::KeyRange;
-use tailrace_wire::tables::{Table, Wish};
 
 use self::rows::{GIVEN, TABLE};
 use self::user::{Call, Habits};
@@ -26,14 +26,14 @@ impl World {
     pub fn add_users(&mut self) {
         let spec = rows::table_spec(TABLE, self.random.pick(&[1, 2, 3, 5]));
         let client = self.add_patient_client();
-        self.await_job(client, |session| Wishing::start(session, Some(Wish::CreateTable(spec))))
+        self.await_job(client, |session| Wishing::start(session, Wish::CreateTable(spec)))
             .and_then(|made| made.map_err(Failure::Call))
             .expect("a cluster without faults makes a table");
         let table = self.table().id;
         for field in [0, 1, GIVEN] {
             let spec = rows::draw_index(field, format!("first-{field}"), &mut self.random);
             if !self.random.one_in(3) {
-                let wish = Some(Wish::CreateIndex(table, spec));
+                let wish = Wish::CreateIndex(table, spec);
                 let made = self.await_job(client, |session| Wishing::start(session, wish));
                 assert_eq!(made, Ok(Ok(())), "a cluster without faults makes an index");
             }
@@ -63,7 +63,7 @@ impl World {
     }
 
     pub fn table(&self) -> &Table {
-        self.state().tables.named(TABLE).expect("it is never dropped")
+        Tables::of(&self.state()).named(TABLE).expect("it is never dropped")
     }
 
     fn users(&mut self) -> impl Iterator<Item = &mut User> {
@@ -71,10 +71,10 @@ impl World {
     }
 
     /// Runs a call of a client to its end.
-    pub fn await_job<J: Job>(
+    pub fn await_job<J: Job<Errands>>(
         &mut self,
         client: Party,
-        start: impl FnOnce(&mut tailrace_client_machines::Session) -> J,
+        start: impl FnOnce(&mut tailrace_tables_session::Session) -> J,
     ) -> Result<J::Output, Failure> {
         let (mut job, mut output) = (start(self.session(client)), None);
         self.expect("a call on a table ends", |world| {
@@ -138,9 +138,9 @@ impl World {
     }
 
     fn find_difference(&mut self, client: Party) -> Result<Option<&'static str>, Failure> {
-        self.await_job(client, |session| Wishing::start(session, None))?.map_err(Failure::Call)?;
+        self.await_job(client, CatchingUp::start)?.map_err(Failure::Call)?;
         let table =
-            self.session(client).cluster().tables.named(TABLE).expect("it is there").clone();
+            Tables::of(self.session(client).cluster()).named(TABLE).expect("it is there").clone();
         let (before, began) = (self.observer.tables.operations.len(), self.now);
         let scan = Pages::scan(self.session(client), table.id, u64::MAX);
         self.run_call(client, Call::Scan(scan, Vec::new(), began))?;
@@ -181,7 +181,8 @@ impl World {
         let Answer::Streams { page, .. } = self.inquire(client, list)? else {
             return Err(Failure::Liveness("the streams are listed"));
         };
-        let is_left = page.iter().any(|stream| self.state().tables.has_outlived(&stream.name));
+        let is_left =
+            page.iter().any(|stream| Tables::of(&self.state()).has_outlived(&stream.name));
         Ok(is_left.then_some("the streams of parts that are gone are deleted"))
     }
 }

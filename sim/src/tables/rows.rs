@@ -2,10 +2,9 @@
 
 use std::ops::Bound;
 
-use tailrace_client_machines::tables::Row;
 use tailrace_history::tables::{Found, Key};
-use tailrace_wire::tables::key::{self, KeyRange, KeyType};
-use tailrace_wire::tables::{IndexSpec, TableSpec};
+use tailrace_tables_session::key::{self, KeyRange, KeyType};
+use tailrace_tables_session::{IndexSpec, Row, TableSpec};
 
 use crate::random::Random;
 

@@ -2,12 +2,15 @@
 
 use std::ops::Bound;
 
-use tailrace_client_machines::tables::{Gets, Job, Pages, Row, Wishing, Write, Writing};
-use tailrace_client_machines::{Failure, Fate, Session};
+use tailrace_client_machines::jobs::Job;
+use tailrace_client_machines::{Failure, Fate};
 use tailrace_history::tables::{Action, History, Lookup, Operation, Outcome};
-use tailrace_wire::tables::note::HeldKey;
-use tailrace_wire::tables::{Index, Table, Wish};
-use tailrace_wire::{EntryId, Malformed, Refusal, RowVersion};
+use tailrace_tables_session::note::HeldKey;
+use tailrace_tables_session::{
+    EntryId, Gets, Index, Pages, Row, RowVersion, Session, Table, Tables, Wish, Wishing, Write,
+    Writing, refusal,
+};
+use tailrace_wire::{Malformed, Refusal};
 
 use super::rows::{self, FIELDS, GIVEN, TABLE};
 use crate::random::Random;
@@ -91,7 +94,7 @@ impl User {
             }
         }
         let Some(table) =
-            session.cluster().tables.named(TABLE).cloned().filter(|_| !self.is_ending)
+            Tables::of(&session.cluster()).named(TABLE).cloned().filter(|_| !self.is_ending)
         else {
             return u64::MAX;
         };
@@ -169,7 +172,7 @@ impl User {
         let at =
             index.map(|index| rows::encode(&rows::draw_key(rows::field_of(&index.spec), random)));
         let wish = match (random.below(8), index.zip(at)) {
-            (0, _) => match cluster.tables.named("other") {
+            (0, _) => match Tables::of(&cluster).named("other") {
                 Some(other) => Wish::DropTable(other.id),
                 None => Wish::CreateTable(rows::table_spec("other", 2)),
             },
@@ -190,7 +193,7 @@ impl User {
             (_, None) => return None,
         };
         let is_wishing = self.calls.iter().any(|call| matches!(call, Call::Wish(_)));
-        (!is_wishing).then(|| Call::Wish(Wishing::start(session, Some(wish))))
+        (!is_wishing).then(|| Call::Wish(Wishing::start(session, wish)))
     }
 
     fn note_failure(&mut self, failure: Failure) {
@@ -205,9 +208,9 @@ impl User {
             matches!(
                 refusal,
                 DiskFull
-                    | OutOfMemory
-                    | Forgotten
-                    | NoSuchIndex
+                    | refusal::OUT_OF_MEMORY
+                    | refusal::FORGOTTEN
+                    | refusal::NO_SUCH_INDEX
                     | NameTaken
                     | BadDefinition
                     | Damaged

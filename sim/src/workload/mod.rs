@@ -6,8 +6,8 @@ mod writing;
 
 use std::fmt;
 
-use tailrace_client_machines::Session;
 use tailrace_history::History;
+use tailrace_tables_session::Session;
 use tailrace_wire::{Offset, Outbox, StreamId};
 
 use self::keeping::Keeping;

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use tailrace_client_machines::{
-    Absence, Answer, Failure, Merge, Question, ReadRange, Session, Step,
-};
+use tailrace_client_machines::{Absence, Answer, Failure, Merge, Question, ReadRange, Step};
 use tailrace_history::{self as history, Item, Seen, Tail, identify};
+use tailrace_tables_session::Session;
 use tailrace_wire::{Offset, Position, RequestId, StreamId};
 
 use super::Turn;

@@ -1,11 +1,12 @@
 //! Disks, memory and rows that have more to take than they can.
 
-use tailrace_client_machines::tables::{Job, Wishing, Write, Writing};
+use tailrace_client_machines::jobs::Job;
 use tailrace_sim::{Crash, Fault, MS};
+use tailrace_tables_session::{
+    RowVersion, TableId, TableSpec, Tables, Wish, Wishing, Write, Writing,
+};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::probe::{Bug, set_bug};
-use tailrace_wire::tables::{TableSpec, Wish};
-use tailrace_wire::{RowVersion, TableId};
 
 use crate::scene::*;
 
@@ -20,10 +21,10 @@ fn create_table(scene: &mut Scene, tablets: u16) -> TableId {
     };
     let client = scene.client;
     scene
-        .await_job(client, |session| Wishing::start(session, Some(Wish::CreateTable(spec))))
+        .await_job(client, |session| Wishing::start(session, Wish::CreateTable(spec)))
         .unwrap()
         .unwrap();
-    scene.state().tables.named("t").unwrap().id
+    Tables::of(&scene.state()).named("t").unwrap().id
 }
 
 /// Starts all at once, and returns their versions.

@@ -3,14 +3,13 @@
 
 use tailrace_client_machines::{Answer, Failure, Fate, Question};
 use tailrace_sim::Fault::{
-    Cut, FailedWrite, Flip, FullDisk, Hold, HungDisk, Pause, SlowDisk, Wipe,
+    self, Cut, FailedWrite, Flip, FullDisk, Hold, HungDisk, Pause, SlowDisk, Wipe,
 };
-use tailrace_sim::{Crash, Fault, MS, Moment, Shape, World};
+use tailrace_sim::{Crash, MS, Moment, Rare, Shape, World, take_counts};
 use tailrace_ssd::{FileId, RunId};
 use tailrace_wire::Durability::{Disk, Memory};
-use tailrace_wire::handshake::Service;
+use tailrace_wire::Service;
 use tailrace_wire::message::CheckTail;
-use tailrace_wire::probe::{Rare, take_counts};
 use tailrace_wire::*;
 
 use crate::scene::*;
@@ -59,7 +58,7 @@ fn storage_the_last_write_is_cut_short_or_zeroed_then_restart_append_restart() {
 #[test]
 fn storage_one_bit_flips_in_a_segment_in_padding_or_in_metadata() {
     let shape = Shape::new(Disk, 1);
-    let tuning = tailrace_dataplane::Tuning {
+    let tuning = tailrace_dataplane_machines::Tuning {
         segment_bytes: 64 << 10,
         journal_bytes: 256 << 10,
         ..shape.tuning

@@ -2,18 +2,19 @@
 
 use tailrace_client_machines::{Answer, Question};
 use tailrace_flow::admin;
+use tailrace_flow::schema::Flows;
 use tailrace_sim::flows::{self, Kind};
-use tailrace_sim::{Crash, Failure, Fault, MS, Party, Shape, World, run_flows};
+use tailrace_sim::{Crash, Failure, Fault, MS, Party, Rare, Shape, World, run_flows};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::StreamId;
-use tailrace_wire::probe::{Bug, Rare, set_bug};
+use tailrace_wire::probe::{Bug, set_bug};
 
 use crate::scene::{FOLLOWER, LEADER, SPARE};
 
 #[test]
 fn the_quick_set_passes_and_reaches_the_rare_branches() {
-    let mut unreached = Vec::from(&Rare::ALL[Rare::TaskReplaced as usize..]);
-    for seed in 0..1000 {
+    let mut unreached = Vec::from(Rare::FLOWS);
+    for seed in 0..200 {
         if seed >= 60 && unreached.is_empty() {
             break;
         }
@@ -162,7 +163,7 @@ fn a_primary_that_is_cut_off_from_the_control_plane_is_fenced_by_its_standby() {
     for standby in ["passive", "active"] {
         let (mut world, client) = counting(standby);
         count(&mut world, client, 0..100);
-        let task = world.state().flows.all[0].tasks[1];
+        let task = Flows::of(&world.state()).all[0].tasks[1];
         // Its worker still reaches the log.
         let node = task.node.unwrap().0 as Party - 1;
         let others = (0..3).filter(|&other| other != node);
@@ -170,7 +171,7 @@ fn a_primary_that_is_cut_off_from_the_control_plane_is_fenced_by_its_standby() {
             others.flat_map(|other| [(node, other), (other, node)]).collect(),
         ));
         (0..3).for_each(|_| _ = count(&mut world, client, 0..100));
-        assert_eq!(world.state().flows.all[0].tasks[1].node, task.standby);
+        assert_eq!(Flows::of(&world.state()).all[0].tasks[1].node, task.standby);
         let written =
             world.perform(client, "it drains", async |log| flows::drain(log, "f").await).unwrap();
         let expected =

@@ -1,6 +1,7 @@
 //! Adding, draining and removing nodes, and what a backup holds back, rule by rule.
 
 use tailrace_client_machines::{Answer, Failure, Question};
+use tailrace_sim::SERVICES;
 use tailrace_sim::{Crash, Fault, MS, Party, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::catalog::Amendment;
@@ -95,7 +96,7 @@ fn a_node_that_has_missed_an_addition_catches_up_and_is_needed_for_a_majority() 
     let petition = scene.start_newcomer().unwrap();
     scene.obtain(petition);
     scene.await_that(|world| world.state().members[&id(4)].duty == Duty::Serving);
-    scene.await_that(|world| world.state().unrest().is_none());
+    scene.await_that(|world| SERVICES.unrest(&world.state()).is_none());
     scene.start(FOLLOWER);
     scene.await_that(|world| world.is_whole());
     let idle = |node: &Party| *node != FOLLOWER && !scene.sequencers().contains(node);
@@ -103,7 +104,7 @@ fn a_node_that_has_missed_an_addition_catches_up_and_is_needed_for_a_majority() 
     for victim in victims {
         scene.crash(&[victim], Crash::Kill);
         scene.await_that(|world| {
-            world.state().is_down(id(victim)) && world.state().unrest().is_none()
+            world.state().is_down(id(victim)) && SERVICES.unrest(&world.state()).is_none()
         });
     }
     scene.append_numbers(100..200);

@@ -5,9 +5,9 @@ use tailrace_control_machines::Policy;
 use tailrace_sim::Fault::{ClockStep, Hold, HungDisk, Pause, Reset};
 use tailrace_sim::{Crash, MS, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
-use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::message::{AppendRefused, Probe, Store};
 use tailrace_wire::*;
+use tailrace_wire::{Endpoint, Service};
 
 use crate::scene::*;
 

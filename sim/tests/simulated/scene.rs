@@ -4,10 +4,10 @@ use std::ops::{Deref, DerefMut};
 
 use tailrace_client_machines::{Answer, Failure, Fate, Paths, Question, ReadRange, Step, Terms};
 use tailrace_sim::{Crash, Fault, MS, Party, Shape, World};
-use tailrace_wire::handshake::{Endpoint, Service};
 use tailrace_wire::message::Append;
 use tailrace_wire::record::{Draft, Header, encode_entry};
 use tailrace_wire::*;
+use tailrace_wire::{Endpoint, Service};
 
 /// In the first view of three nodes. The shard is on the spare and the leader.
 pub const LEADER: Party = 0;

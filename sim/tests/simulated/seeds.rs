@@ -137,7 +137,7 @@ fn no_changed_frame_makes_a_node_or_a_session_panic() {
     let mut refused = 0;
     for seed in 0..300 {
         let shape = Shape::new([Disk, Memory][seed % 2], 1);
-        let tuning = tailrace_dataplane::Tuning {
+        let tuning = tailrace_dataplane_machines::Tuning {
             journal_bytes: 256 << 10,
             segment_bytes: 128 << 10,
             ..shape.tuning

@@ -1,11 +1,10 @@
 //! Adding and retiring shards, rule by rule.
 
 use tailrace_client_machines::{Paths, ReadRange, Step};
-use tailrace_sim::Fault::{FullDisk, Hold, HungDisk};
-use tailrace_sim::{Crash, Fault, Moment, Party, Shape};
+use tailrace_sim::Fault::{self, FullDisk, Hold, HungDisk};
+use tailrace_sim::{Crash, Moment, Party, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
-
-use tailrace_wire::handshake::Service;
+use tailrace_wire::Service;
 use tailrace_wire::limits::SHARDS_MAX;
 use tailrace_wire::*;
 

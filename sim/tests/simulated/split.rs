@@ -1,14 +1,14 @@
 //! Split placement, rule by rule. In three nodes the shard's pools are on the spare and the leader.
 
 use tailrace_client_machines::{Answer, Failure, Question, ReadRange};
-use tailrace_sim::Fault::{ClientCrash, FullDisk, Hold, Wipe};
-use tailrace_sim::{Crash, Fault, MS, Party, Shape, World};
+use tailrace_sim::Fault::{self, ClientCrash, FullDisk, Hold, Wipe};
+use tailrace_sim::{Crash, MS, Party, Rare, Shape, World, take_counts};
 use tailrace_ssd::FileId;
 use tailrace_wire::Durability::{Disk, Memory};
+use tailrace_wire::Service;
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::handshake::Service;
 use tailrace_wire::message::{Admitted, AppendRefused};
-use tailrace_wire::probe::{Bug, Rare, set_bug, take_counts};
+use tailrace_wire::probe::{Bug, set_bug};
 use tailrace_wire::record::{Draft, Record, encode_entry};
 use tailrace_wire::*;
 
@@ -354,7 +354,7 @@ fn orphans_are_collected_once_their_writer_is_closed_and_its_later_payloads_are_
 fn writers_that_overfill_the_pools_are_slowed_and_get_no_no_op() {
     for durability in [Memory, Disk] {
         let shape = Shape::new(durability, 1);
-        let tuning = tailrace_dataplane::Tuning { window_bytes: 64 << 10, ..shape.tuning };
+        let tuning = tailrace_dataplane_machines::Tuning { window_bytes: 64 << 10, ..shape.tuning };
         let mut scene = splitting(Shape { tuning, ..shape });
         let writers = Vec::from_iter((0..8).map(|_| scene.switch_client(None, 1000)));
         for &writer in writers.iter().cycle().take(8 * 12) {

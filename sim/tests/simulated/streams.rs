@@ -3,11 +3,10 @@
 use tailrace_client_machines::{
     Absence, Answer, Failure, Fate, ListedStream, Question, ReadRange, Step, Tenure,
 };
-use tailrace_sim::{Crash, Fault, MS, Moment, Party};
+use tailrace_sim::{Crash, Fault, MS, Moment, Party, Rare, take_counts};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::catalog::{Amendment, Retention};
 use tailrace_wire::message::Outcome;
-use tailrace_wire::probe::{Rare, take_counts};
 use tailrace_wire::*;
 
 use crate::scene::*;

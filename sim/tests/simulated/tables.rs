@@ -1,12 +1,14 @@
 //! Tables and indexes: the quick set of seeds, and the proof that their checkers notice mistakes.
 
 use tailrace_client_machines::Paths;
-use tailrace_dataplane::Tuning;
+use tailrace_client_machines::jobs::CatchingUp;
+use tailrace_dataplane_machines::Tuning;
 use tailrace_history::tables::Promise;
-use tailrace_sim::{Crash, Failure, Fault, MS, Party, Shape, World, run_tables};
+use tailrace_sim::{Crash, Failure, Fault, MS, Party, Rare, Shape, World, run_tables, take_counts};
+use tailrace_tables_session::Tables;
+use tailrace_tables_session::message::{Address, Gather};
 use tailrace_wire::Durability::{Disk, Memory};
-use tailrace_wire::message::{Address, Gather};
-use tailrace_wire::probe::{Bug, Rare, set_bug, take_counts};
+use tailrace_wire::probe::{Bug, set_bug};
 use tailrace_wire::{NodeId, ViewNumber};
 
 use crate::scene::{FOLLOWER, LEADER, SPARE, id};
@@ -117,8 +119,8 @@ fn parts_move_when_only_the_way_between_a_tablet_and_an_indexlet_is_cut() {
 /// Returns what a replaced tablet tells an indexlet, if the seed has a trim overtake its loading.
 fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
     let shape = Shape { nodes: 5, ..Shape::new(Memory, 1) };
-    let tuning = Tuning { checkpoint_bytes: 1 << 10, ..shape.tuning };
-    let mut world = busy(Shape { tuning, ..shape }, seed);
+    let tables = tailrace_tables::Tuning { checkpoint_bytes: 1 << 10, ..shape.tables };
+    let mut world = busy(Shape { tables, ..shape }, seed);
     // The next leader has no replica.
     world.inflict(&Fault::Crash(vec![LEADER], Crash::Kill));
     world.run_for(2000 * MS);
@@ -166,10 +168,11 @@ fn a_tablet_whose_loading_is_overtaken_by_its_successors_trim_never_opens() {
 #[test]
 fn in_disk_mode_no_acknowledged_write_is_lost_when_power_fails_everywhere_again_and_again() {
     let shape = Shape::new(Disk, 1);
-    let tuning = Tuning { checkpoint_bytes: 1 << 10, slice_rows: 1, ..shape.tuning };
+    let tables =
+        tailrace_tables::Tuning { checkpoint_bytes: 1 << 10, slice_rows: 1, ..shape.tables };
     take_counts();
     for seed in 0..4 {
-        let mut world = busy(Shape { tuning, ..shape }, seed);
+        let mut world = busy(Shape { tables, ..shape }, seed);
         for _ in 0..4 {
             let outage = Fault::Crash(vec![LEADER, FOLLOWER, SPARE], Crash::PowerLoss);
             world.inflict(&outage);
@@ -187,7 +190,7 @@ fn after_a_gap_every_indexlet_is_rebuilt_and_equals_a_scan() {
     take_counts();
     for seed in 0..4 {
         let mut world = busy(Shape::new(Memory, 1), seed);
-        let last = world.state().tables.last_number;
+        let last = Tables::of(&world.state()).last_number;
         let outage = Fault::Crash(vec![LEADER, FOLLOWER, SPARE], Crash::PowerLoss);
         world.inflict(&outage);
         world.heal(outage);
@@ -236,8 +239,8 @@ fn no_changed_frame_makes_a_steward_or_its_client_panic() {
 
 #[test]
 fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
-    use tailrace_client_machines::tables::{Gets, Job, Wishing};
-    use tailrace_wire::tables::{TableSpec, Wish};
+    use tailrace_client_machines::jobs::Job;
+    use tailrace_tables_session::{Gets, TableSpec, Wish, Wishing};
 
     let mut world = World::new(Shape::new(Memory, 1), 1);
     let [admin, reader] =
@@ -248,12 +251,12 @@ fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     let spec =
         TableSpec { name: "t".into(), key_field: None, tablets: Some(3), tablet_bytes: 1 << 30 };
     world.run_for(1500 * MS);
-    wish(&mut world, admin, Some(Wish::CreateTable(spec)));
-    wish(&mut world, reader, None);
-    let table = world.state().tables.named("t").unwrap().clone();
+    wish(&mut world, admin, Wish::CreateTable(spec));
+    world.await_job(reader, CatchingUp::start).unwrap().unwrap();
+    let table = Tables::of(&world.state()).named("t").unwrap().clone();
     let mut keys = (0..u8::MAX).map(|byte| [byte]);
     let seat = |key: &[u8; 1]| {
-        party(table.tablets[table.tablet_of(tailrace_wire::tables::hash(key))].seat.node)
+        party(table.tablets[table.tablet_of(tailrace_tables_session::hash(key))].seat.node)
     };
     let key = keys.find(|key| seat(key) == FOLLOWER).unwrap();
     let is_served = |world: &mut World| {
@@ -267,6 +270,6 @@ fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     };
     assert!(is_served(&mut world));
     world.inflict(&Fault::partition(&[FOLLOWER, reader], world.parties()));
-    wish(&mut world, admin, Some(Wish::DropTable(table.id)));
+    wish(&mut world, admin, Wish::DropTable(table.id));
     assert!(!is_served(&mut world));
 }

@@ -19,14 +19,15 @@ use serde::Serialize;
 use tailrace_client::{Client, Placement, Transport};
 use tailrace_load::{LOG_HEAD, Measured, Pace, Workload};
 use tailrace_nic::rdma;
-use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, INDEXES_MAX, VALUE_BYTES_MAX};
+use tailrace_tables_session::limits::INDEXES_MAX;
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
 
 use self::table::TableOptions;
 use self::table_workloads::{Gets, Lookups, Puts};
 use self::workloads::{Appends, Reads, Tail};
-use crate::connection::{Connection, duration, stream_name};
+use crate::connection::{Connection, stream_name};
 use crate::output::{json_line, progress, stdout};
-use crate::values::placements;
+use crate::values::{duration, placements};
 
 const CLIENTS_MAX: u64 = 1024;
 

@@ -1,15 +1,16 @@
 //! `tailrace cluster`
 
-mod nodes;
 mod shards;
-mod time;
 
-use anyhow::{Context, Result};
-use tailrace_wire::{Gap, NodeId, ShardId};
+use anyhow::Result;
+use nix::sys::signal::SigSet;
+use tailrace_client::Error;
+use tailrace_client::admin::Admin;
+use tailrace_node::check_address;
 
-use crate::connection::{Connection, check_address};
+use crate::connection::Connection;
 use crate::output::note;
-use crate::petitioner::Petitioner;
+use crate::signals;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -65,8 +66,8 @@ pub struct Node {
 }
 
 impl Node {
-    fn run(&self, change: fn(&mut Petitioner, NodeId) -> Result<()>, done: &str) -> Result<()> {
-        change(&mut Petitioner::new(&self.connection)?, NodeId(self.id))?;
+    fn run(&self, change: fn(&mut Admin, u32) -> Result<(), Error>, done: &str) -> Result<()> {
+        change(&mut self.connection.admin()?, self.id)?;
         note(format_args!("node {} {done}", self.id));
         Ok(())
     }
@@ -74,35 +75,41 @@ impl Node {
 
 pub fn run(command: &Command) -> Result<()> {
     match command {
-        Command::AddNode { address, connection } => nodes::add(address, connection),
-        Command::Drain(node) => node.run(nodes::drain, "has no role, and can be stopped"),
-        Command::Undrain(node) => node.run(nodes::undrain, "has its share of the roles"),
+        Command::AddNode { address, connection } => {
+            let node = connection.admin()?.add_node(address)?;
+            note(format_args!("node {node} is a member, and has its share of the roles"));
+        }
+        Command::Drain(node) => node.run(Admin::drain, "has no role, and can be stopped")?,
+        Command::Undrain(node) => node.run(Admin::undrain, "has its share of the roles")?,
         Command::RemoveNode(node) => node.run(
-            nodes::remove,
+            Admin::remove_node,
             "is removed, and ends by itself. Delete its directory, and take it out of the configs",
-        ),
-        Command::Restart(connection) => nodes::restart(&mut Petitioner::new(connection)?),
-        Command::AddShard(arguments) => shards::add(arguments),
-        Command::RetireShard { id, connection } => shards::retire(ShardId(*id), connection),
-        Command::ResetTime(connection) => time::reset(connection),
-        Command::AcceptLoss(connection) => accept_loss(&mut Petitioner::new(connection)?),
+        )?,
+        Command::Restart(connection) => connection.admin()?.restart()?,
+        Command::AddShard(arguments) => shards::add(arguments)?,
+        Command::RetireShard { id, connection } => {
+            let end = connection.admin()?.retire_shard(*id)?.positions.end;
+            note(format_args!("shard {id} is retired at position {end}"));
+        }
+        Command::ResetTime(connection) => {
+            // An interruption would leave the flows stopped.
+            SigSet::from_iter(signals::STOP).thread_block()?;
+            connection.admin()?.reset_time()?;
+        }
+        Command::AcceptLoss(connection) => accept_loss(connection.admin()?)?,
     }
+    Ok(())
 }
 
-fn accept_loss(petitioner: &mut Petitioner) -> Result<()> {
-    let lost = petitioner.state().view.number;
-    petitioner
-        .controller()
-        .and_then(|its| Ok(its.accept_loss()?))
-        .context("nothing was changed")?;
-    let state = petitioner.await_view(|state| state.view.number > lost)?;
-    match state.gaps.last().filter(|gap| gap.view == lost) {
-        Some(Gap { from, until, .. }) => note(format_args!(
-            "view {} has begun. Any records at positions {from} to {} are lost",
-            state.view.number,
-            until.0 - 1
-        )),
-        None => note(format_args!("view {} has begun, and nothing was lost", state.view.number)),
-    }
+fn accept_loss(mut admin: Admin) -> Result<()> {
+    let (lost, view) = (admin.accept_loss()?, admin.survey().map.state.view.number);
+    note(match lost {
+        Some(lost) => format!(
+            "view {view} has begun. Any records at positions {} to {} are lost",
+            lost.start,
+            lost.end - 1
+        ),
+        None => format!("view {view} has begun, and nothing was lost"),
+    });
     Ok(())
 }

@@ -13,13 +13,12 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::Serialize;
 use tailrace_dataplane::cpus;
 use tailrace_nic::{Transport, rdma};
+use tailrace_node::config::Config;
+use tailrace_node::{MEMLOCK_BYTES_USUAL, choose_cpus, credentials, listen};
 use tailrace_uring::Uring;
 use tailrace_wire::NodeId;
 
 use self::sysfs::Sysfs;
-use super::node::{MEMLOCK_BYTES_USUAL, choose_cpus, listen};
-use crate::config::Config;
-use crate::credentials;
 use crate::output::{counted, json_line, stdout};
 
 /// For a thousand clients, each with a few connections.

@@ -1,19 +1,15 @@
 //! `tailrace flow`
 
-mod file;
 mod status;
 mod update;
 
 use std::io::Write;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
-use tailrace_client::{Client, internal};
-use tailrace_flow::{Context, Log, Script, Trouble, admin};
-use tailrace_wire::flows::Flow;
+use anyhow::Result;
+use tailrace_client::Client;
+use tailrace_client::flows::{Drained, Flow, FlowFile, Started};
 
-pub use self::update::now;
 use crate::connection::Connection;
 use crate::output::{counted, note, spinner, stdout};
 
@@ -86,81 +82,50 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Reset(arguments) => update::reset(arguments),
         Command::History(arguments) => update::history(arguments),
         Command::List(List { json, connection }) => status::list(&connection.connect()?, *json),
-        Command::Status(Status { json, flow }) => {
-            status::show(&flow.connection.connect()?, flow.name.clone(), *json)
-        }
+        Command::Status(Status { json, flow }) => status::show(&flow.find()?, *json),
         Command::Graph(named) => {
-            let (client, flow) = named.find()?;
-            let program = perform(&client, async move |log| admin::program(log, &flow).await)?;
-            let mut out = stdout();
-            Ok(out
-                .write_all(program.plan.mermaid(program.update.as_ref()).as_bytes())
-                .and_then(|()| out.flush())?)
+            let (graph, mut out) = (named.find()?.graph()?, stdout());
+            Ok(out.write_all(graph.as_bytes()).and_then(|()| out.flush())?)
         }
         Command::Drain(named) => drain(named),
-        Command::Stop(named) => named.change("stopped", admin::stop),
-        Command::Resume(named) => named.change("resumed", admin::resume),
-        Command::Delete(named) => named.change("deleted", admin::delete),
+        Command::Stop(named) => named.change("stopped", |flow| flow.stop()),
+        Command::Resume(named) => named.change("resumed", |flow| flow.resume()),
+        Command::Delete(named) => named.change("deleted", Flow::delete),
     }
 }
 
-pub fn perform<T>(
-    client: &Client,
-    body: impl AsyncFnOnce(&Log) -> Result<T, Trouble> + 'static,
-) -> Result<T> {
-    let mut script = Script::new(body);
-    let result = internal::drive(client, |session, outbox, now, due| {
-        let mut context = Context::new(session, outbox, now);
-        let result = script.poll(&mut context);
-        *due = context.due;
-        result
-    });
-    result.map_err(|trouble| match trouble {
-        Trouble::Log(failure) => internal::error(failure).into(),
-        Trouble::File(mistake) => mistake.into(),
-        Trouble::Other(text) => anyhow!(text),
-    })
-}
-
 impl Named {
-    fn find(&self) -> Result<(Client, Arc<Flow>)> {
-        let (client, name) = (self.connection.connect()?, self.name.clone());
-        perform(&client, async move |log| admin::find(log, &name).await).map(|flow| (client, flow))
+    fn find(&self) -> Result<Flow> {
+        Ok(self.connection.connect()?.flow(&self.name)?)
     }
 
     fn change(
         &self,
         done: &str,
-        change: impl AsyncFnOnce(&Log, &Flow) -> Result<(), Trouble> + 'static,
+        change: fn(Flow) -> Result<(), tailrace_client::Error>,
     ) -> Result<()> {
-        let (client, flow) = self.find()?;
-        perform(&client, async move |log| change(log, &flow).await)?;
+        change(self.find()?)?;
         note(format_args!("{done} the flow {}", self.name));
         Ok(())
     }
 }
 
-fn start(path: &std::path::Path, connection: &Connection) -> Result<()> {
-    let (client, files, plan) = file::read(path, connection)?;
-    let (name, tasks, errors) = (plan.name.clone(), plan.tasks() as u64, plan.errors_stream());
-    let started = perform(&client, async move |log| {
-        let missing = admin::missing_sources(log, &plan).await?;
-        let is_new = admin::start(log, files, &plan, update::now()).await?;
-        Ok((missing, is_new, admin::find(log, &plan.name).await?.is_stopped))
-    });
-    let (missing, is_new, is_stopped) = started.map_err(|error| file::locate(path, error))?;
-    if is_new {
-        note_made(&missing);
-    }
-    note(match (is_new, is_stopped) {
-        (true, _) => format!(
-            "started the flow {name}, with {}. Its errors go to {errors}",
-            counted(tasks, "task")
-        ),
-        (false, false) => format!("the flow {name} is running already"),
-        (false, true) => bail!(
-            "the flow {name} is there already, and stopped. `tailrace flow resume` goes on with it"
-        ),
+fn read_file(path: &Path, connection: &Connection) -> Result<(Client, FlowFile)> {
+    let builder = connection.builder()?;
+    let file = FlowFile::read(path, || builder.clone().connect())?;
+    Ok((connection.connect()?, file))
+}
+
+fn start(path: &Path, connection: &Connection) -> Result<()> {
+    let (client, file) = read_file(path, connection)?;
+    let (tasks, errors) = (counted(file.tasks() as u64, "task"), file.errors_stream());
+    let Started { flow, is_new, made_streams, .. } = client.start_flow(file)?;
+    note_made(&made_streams);
+    note(match is_new {
+        true => {
+            format!("started the flow {}, with {tasks}. Its errors go to {errors}", flow.name())
+        }
+        false => format!("the flow {} is running already", flow.name()),
     });
     Ok(())
 }
@@ -173,21 +138,13 @@ fn note_made(sources: &[String]) {
 }
 
 fn drain(named: &Named) -> Result<()> {
-    let ((client, flow), token) = (named.find()?, getrandom::u64()?);
-    let (spinner, patience_ns) = (spinner("draining"), named.connection.timeout.as_nanos() as u64);
-    let look = perform(&client, async move |log| {
-        admin::await_drain(log, &flow.name, admin::drain(log, &flow, token).await?, patience_ns)
-            .await
-    })?;
+    let (flow, spinner) = (named.find()?, spinner("draining"));
+    let Drained { errors, errors_stream, trouble, .. } = flow.drain()?;
     drop(spinner);
-    let (errors, stream) = (
-        look.reports.iter().map(|report| report.counts.errors).sum(),
-        look.layout.plan.errors_stream(),
-    );
-    let errors =
-        (errors > 0).then(|| format!(". It has sent {} to {stream}", counted(errors, "record")));
+    let errors = (errors > 0)
+        .then(|| format!(". It has sent {} to {errors_stream}", counted(errors, "record")));
     note(format_args!("drained the flow {}{}", named.name, errors.unwrap_or_default()));
-    if let Some(trouble) = look.reports.iter().find_map(|report| report.trouble.as_ref()) {
+    if let Some(trouble) = trouble {
         note(format_args!("a task is in trouble: {trouble}"));
     }
     Ok(())

@@ -2,17 +2,16 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde::Serialize;
-use serde_json::{Map, Value, json};
-use tailrace_client::Client;
-use tailrace_flow::admin::{self, Proposal};
-use tailrace_flow_plan::{Carry, Method, Mistake, Rewind, Start};
+use serde_json::Value;
+use tailrace_client::flows::{
+    self, Applied, Carry, Method, Rewind, Start, UpdateComponent, UpdateSummary,
+};
 
-use super::{Named, file, note_made, perform};
+use super::{Named, note_made, read_file};
 use crate::connection::Connection;
 use crate::output::{self, json_line, note, spinner, stdout};
 
@@ -95,202 +94,104 @@ fn start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
-pub fn now() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
-}
-
 pub fn update(
     &Update { ref file, method, state, ref preview, ref connection }: &Update,
 ) -> Result<()> {
-    let (began, (client, files, plan)) = (Instant::now(), file::read(file, connection)?);
-    let proposal =
-        perform(&client, async move |log| Proposal::new(log, (files, plan), method, state).await);
-    carry_out(
-        &client,
-        proposal.map_err(|error| file::locate(file, error))?,
-        preview,
-        connection,
-        began,
-    )
+    let (began, (client, file)) = (Instant::now(), read_file(file, connection)?);
+    carry_out(client.plan_update(file, method, state)?, preview, began)
 }
 
 pub fn rollback(&Rollback { to, method, state, ref preview, ref flow }: &Rollback) -> Result<()> {
-    let (began, client, name) = (Instant::now(), flow.connection.connect()?, flow.name.clone());
-    let proposal =
-        perform(&client, async move |log| Proposal::back(log, &name, to, method, state).await);
-    let proposal = proposal.map_err(|error| match error.is::<Mistake>() {
-        true => anyhow!("in that version's file, {error}"),
-        false => error,
-    });
-    carry_out(&client, proposal?, preview, &flow.connection, began)
+    let began = Instant::now();
+    carry_out(flow.find()?.plan_rollback(to, method, state)?, preview, began)
 }
 
 pub fn reset(&Reset { from, ref flow }: &Reset) -> Result<()> {
-    let (began, client, name) = (Instant::now(), flow.connection.connect()?, flow.name.clone());
-    let proposal = perform(&client, async move |log| Proposal::reset(log, &name, from).await)?;
-    carry_out(&client, Some(proposal), &Preview::default(), &flow.connection, began)
+    let began = Instant::now();
+    carry_out(Some(flow.find()?.plan_reset(from)?), &Preview::default(), began)
 }
 
-fn carry_out(
-    client: &Client,
-    proposal: Option<Proposal>,
-    preview: &Preview,
-    connection: &Connection,
-    began: Instant,
-) -> Result<()> {
-    let Some(proposal) = proposal else {
+fn carry_out(update: Option<flows::Update>, preview: &Preview, began: Instant) -> Result<()> {
+    let Some(update) = update else {
         note("the flow is like that already, so nothing is changed");
         return Ok(());
     };
-    let (summary, is_stopped, mut out) =
-        (Summary::of(&proposal), proposal.flow.is_stopped, stdout());
+    let (summary, mut out) = (update.summary(), stdout());
     if !preview.plan {
-        let (patience_ns, spinner) = (connection.timeout.as_nanos() as u64, spinner("updating"));
-        let missing = perform(client, async move |log| {
-            let missing = match proposal.update.method {
-                Method::Restart => admin::missing_sources(log, &proposal.plan).await?,
-                Method::Fries | Method::Epoch => Vec::new(),
-            };
-            let program = proposal.submit(log, now()).await?;
-            if !is_stopped {
-                admin::await_update(log, &program, patience_ns).await?;
-            }
-            Ok(missing)
-        })?;
+        let spinner = spinner("updating");
+        let Applied { is_stopped, made_streams, .. } = update.apply()?;
         drop(spinner);
-        note_made(&missing);
-        let (Summary { flow, version, .. }, ms) = (&summary, began.elapsed().as_millis());
+        note_made(&made_streams);
+        let (UpdateSummary { flow, version, .. }, ms) = (&summary, began.elapsed().as_millis());
         let when = if is_stopped { "once it is resumed".into() } else { format!("after {ms} ms") };
-        let states = summary.states().map(|line| format!(". {line}"));
-        note(format_args!(
-            "the flow {flow} is at version {version}, {when}{}",
-            String::from_iter(states)
-        ));
+        let states = String::from_iter(states(&summary).map(|line| format!(". {line}")));
+        note(format_args!("the flow {flow} is at version {version}, {when}{states}"));
     }
     match preview {
         Preview { json: true, .. } => json_line(&mut out, &summary)?,
-        Preview { plan: true, .. } => summary.describe(&mut out)?,
+        Preview { plan: true, .. } => describe(&summary, &mut out)?,
         _ => {}
     }
     Ok(out.flush()?)
 }
 
-#[derive(Serialize)]
-struct Summary {
-    flow: String,
-    version: u32,
-    method: Method,
-    changed: Vec<String>,
-    components: Vec<Component>,
-    /// By operator. That of one which is gone is `dropped`.
-    states: Map<String, Value>,
-    /// Which sources begin again.
-    rewind: Rewind,
-    /// Whether a table sink has rows that the old logic has made of another table's.
-    #[serde(skip)]
-    keeps_old_rows: bool,
-}
-
-#[derive(Serialize)]
-struct Component {
-    operators: Vec<String>,
-    heads: Vec<String>,
-}
-
-impl Summary {
-    fn of(Proposal { flow, old, plan, update, .. }: &Proposal) -> Self {
-        let names =
-            |all: &[usize]| Vec::from_iter(all.iter().map(|&at| plan.operators[at].name.clone()));
-        let states = update
-            .states
-            .iter()
-            .map(|&(at, carry)| (plan.operators[at].name.clone(), json!(carry)));
-        let gone = plan.dropped_state(&old.plan);
-        let components = update
-            .components
-            .iter()
-            .map(|its| Component { operators: names(&its.members), heads: names(&its.heads) });
-        Self {
-            flow: flow.name.clone(),
-            version: flow.version + 1,
-            method: update.method,
-            changed: names(&update.changed),
-            components: components.collect(),
-            states: states.chain(gone.map(|its| (its.name.clone(), json!("dropped")))).collect(),
-            rewind: update.rewind,
-            keeps_old_rows: update.states.iter().any(|&(at, _)| plan.operators[at].is_table_sink()),
-        }
-    }
-
-    fn states(&self) -> impl Iterator<Item = String> {
-        let states = self.states.iter();
-        let rewind = match self.rewind {
-            Rewind::None if self.keeps_old_rows => Some(format!(
-                "A row that the old logic has written stays until its source changes. \
+fn states(summary: &UpdateSummary) -> impl Iterator<Item = String> {
+    let states = summary.states.iter();
+    let rewind = match summary.rewind {
+        Rewind::None if summary.keeps_old_rows => Some(format!(
+            "A row that the old logic has written stays until its source changes. \
                  `tailrace flow reset {}` writes all again",
-                self.flow
-            )),
-            Rewind::None => None,
-            Rewind::Tables => Some("It restarts, and reads the rows of its tables again".into()),
-            Rewind::All => Some("Its sources begin again".into()),
-        };
-        let line = |(name, fate): (_, &Value)| {
-            format!("State of {name}: {}", fate.as_str().unwrap_or_default())
-        };
-        states.map(line).chain(rewind)
-    }
+            summary.flow
+        )),
+        Rewind::None => None,
+        Rewind::Tables => Some("It restarts, and reads the rows of its tables again".into()),
+        Rewind::All => Some("Its sources begin again".into()),
+    };
+    let line = |(name, fate): (_, &Value)| {
+        format!("State of {name}: {}", fate.as_str().unwrap_or_default())
+    };
+    states.map(line).chain(rewind)
+}
 
-    fn describe(&self, out: &mut impl Write) -> Result<()> {
-        let changed =
-            if self.changed.is_empty() { "no logic".into() } else { self.changed.join(", ") };
-        writeln!(
-            out,
-            "Version {} of {}, by {}, changes {changed}",
-            self.version,
-            self.flow,
-            self.method.name()
-        )?;
-        for Component { operators, heads } in &self.components {
-            writeln!(out, "Component: {}. Heads: {}", operators.join(", "), heads.join(", "))?;
-        }
-        Ok(self.states().try_for_each(|line| writeln!(out, "{line}"))?)
+fn describe(summary: &UpdateSummary, out: &mut impl Write) -> Result<()> {
+    let changed =
+        if summary.changed.is_empty() { "no logic".into() } else { summary.changed.join(", ") };
+    writeln!(
+        out,
+        "Version {} of {}, by {}, changes {changed}",
+        summary.version,
+        summary.flow,
+        summary.method.name()
+    )?;
+    for UpdateComponent { operators, heads, .. } in &summary.components {
+        writeln!(out, "Component: {}. Heads: {}", operators.join(", "), heads.join(", "))?;
     }
+    Ok(states(summary).try_for_each(|line| writeln!(out, "{line}"))?)
 }
 
 pub fn history(History { show, json, flow }: &History) -> Result<()> {
-    #[derive(Serialize)]
-    struct Listed<'a> {
-        version: u32,
-        time: &'a str,
-        method: &'a str,
-        changed: &'a [String],
-        restores: Option<u32>,
-    }
-    let (client, flow) = flow.find()?;
-    let versions = perform(&client, async move |log| admin::history(log, &flow).await)?;
+    let mut versions = flow.find()?.history()?;
     if let Some(wanted) = *show {
-        let version = versions.iter().find(|its| its.version == wanted);
-        let (version, mut out) = (
-            version.with_context(|| format!("the versions are 1 to {}", versions.len()))?,
-            stdout(),
-        );
-        return Ok(out.write_all(version.files.text.as_bytes()).and_then(|()| out.flush())?);
+        let version = versions.iter().find(|version| version.version == wanted);
+        let version =
+            version.with_context(|| format!("the versions are 1 to {}", versions.len()))?;
+        let mut out = stdout();
+        return Ok(out.write_all(version.text.as_bytes()).and_then(|()| out.flush())?);
     }
-    let all = Vec::from_iter(versions.iter().rev().map(|its| Listed {
-        version: its.version,
-        time: &its.time,
-        method: if its.is_reset { "reset" } else { its.method.map_or("start", Method::name) },
-        changed: &its.changed,
-        restores: its.restores,
-    }));
-    Ok(output::list(&all, *json, ["VERSION", "TIME", "METHOD", "CHANGED", "RESTORES"], |its| {
-        let restores = its.restores.map(|version| version.to_string()).unwrap_or_default();
-        [
-            its.version.to_string(),
-            its.time.into(),
-            its.method.into(),
-            its.changed.join(", "),
-            restores,
-        ]
-    })?)
+    versions.reverse();
+    Ok(output::list(
+        &versions,
+        *json,
+        ["VERSION", "TIME", "METHOD", "CHANGED", "RESTORES"],
+        |its| {
+            let restores = its.restores.map(|version| version.to_string()).unwrap_or_default();
+            [
+                its.version.to_string(),
+                its.time.clone(),
+                its.method.into(),
+                its.changed.join(", "),
+                restores,
+            ]
+        },
+    )?)
 }

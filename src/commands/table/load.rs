@@ -165,7 +165,7 @@ impl Pipeline {
     /// A bad row is found here, and not by its tablet, so that no later one has been sent.
     fn submit(&mut self, table: &Table, indexes: &[Index], Row { line, json }: Row) -> Result<()> {
         let key = table.key_of(json)?;
-        indexes.iter().try_for_each(|index| tailrace_client::internal::check_row(index, json))?;
+        indexes.iter().try_for_each(|index| index.check(json))?;
         self.in_flight.push_back((line, table.submit(&Write::put(&key, json))?));
         let key_hash = self.key_hashes.hasher().hash_one(&key);
         self.repeated_keys += u64::from(!self.key_hashes.insert(key_hash));

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use tailrace_client::{Client, Error, ErrorKind, Table, TableSpec, TableStats};
-use tailrace_wire::limits::TABLETS_MAX;
+use tailrace_tables_session::limits::TABLETS_MAX;
 
 use crate::connection::Connection;
 use crate::output::{counted, list, note};

@@ -4,7 +4,7 @@ use std::io::Write as _;
 
 use anyhow::{Result, anyhow};
 use tailrace_client::{Table, Write};
-use tailrace_wire::tables::field;
+use tailrace_tables_session::field;
 
 use super::{find, key_field, print};
 use crate::connection::Connection;

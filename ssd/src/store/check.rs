@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use tailrace_wire::Position;
 use tailrace_wire::limits::KIB;
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
+use tracing::debug;
 
 use super::Store;
 use super::errands::Kind;
@@ -265,7 +265,7 @@ impl Store {
             self.check.hopeless.insert(segment);
             return None;
         }
-        reached(Rare::IndexRebuilt);
+        debug!(name: "IndexRebuilt", "rebuilt a segment's index");
         let is_last = self.catalog.open.is_empty() && segment as usize + 1 == ends.len();
         let next =
             if is_last { Mark::END } else { Mark::new(shape.start(segment + 1), at.previous) };

@@ -5,7 +5,7 @@
 use std::rc::Rc;
 
 use tailrace_uring::Buffer;
-use tailrace_wire::probe::{Rare, reached};
+use tracing::debug;
 
 use crate::disk::{Done, FileId, Operation, Outcome, Request, StorageError, is_out_of_space};
 
@@ -126,7 +126,7 @@ impl Errands {
         let errand = self.0[index].as_mut().expect("only a started errand can finish");
         match outcome {
             Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {
-                reached(Rare::DiskFull);
+                debug!(name: "DiskFull", "the disk is full");
                 (errand.step, errand.found_full) = (Step::Starved, true);
             }
             Outcome::Allocated(Err(error)) | Outcome::Written(Err(error)) => {

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tailrace_uring::Buffer;
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Records;
 use tailrace_wire::{Malformed, Position};
+use tracing::debug;
 use zerocopy::IntoBytes;
 
 use super::Store;
@@ -70,7 +70,7 @@ impl Wounds {
 
     /// Damage from `from` to the block `next`, after records that end at `end`.
     pub fn add_unindexed(&mut self, shape: Shape, from: Location, next: Mark, end: Position) {
-        reached(Rare::WoundFoundAtStart);
+        debug!(name: "WoundFoundAtStart", "found damage at the start");
         let regions = (shape.lap(from)..=shape.lap(next.location)).filter_map(|lap| {
             let (start, stop) =
                 (from.max(shape.start(lap)), next.location.min(shape.start(lap + 1)));
@@ -229,7 +229,7 @@ impl Store {
             open.next.iter_mut().for_each(|(_, own)| *own = end);
         }
         if self.wounds.patches.is_empty() {
-            reached(Rare::BlockMended);
+            debug!(name: "BlockMended", "repaired a block");
             self.wounds.all.pop_front();
             self.wounds.repaired += 1;
         }

@@ -23,9 +23,9 @@ mod tally;
 use std::collections::VecDeque;
 
 use tailrace_wire::limits::{KIB, MIB};
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::record::Header;
 use tailrace_wire::{ClusterId, Malformed, Position, ShardId, StreamId};
+use tracing::debug;
 
 use self::check::Check;
 use self::errands::{Errands, Kind};
@@ -258,7 +258,7 @@ impl Store {
             (shape.lap(full.start), self.catalog.forest.seal(shape, &full, next, end));
         self.errands.write_file(Kind::Seal, self.index_file(segment), index);
         if self.catalog.open.is_empty() {
-            reached(Rare::RunFinished);
+            debug!(name: "RunFinished", "finished a run");
             self.tape.drop_cache();
         }
     }

@@ -12,8 +12,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
 use tailrace_uring::PAGE_BYTES;
-use tailrace_wire::probe::{Rare, reached_if};
 use tailrace_wire::record::Records;
+use tracing::debug;
 
 use super::index::{Forest, IndexFile};
 use super::mend::Wounds;
@@ -60,7 +60,9 @@ impl Store {
         let left: Vec<_> = files.iter().copied().filter(is_left).collect();
         let drafts = files.into_iter().filter(|file| matches!(file, FileId::Draft(_)));
         let drafts: Vec<_> = drafts.collect();
-        reached_if(!drafts.is_empty(), Rare::CleaningUndone);
+        if !drafts.is_empty() {
+            debug!(name: "CleaningUndone", "dropped an unfinished compaction");
+        }
         for files in [left, drafts].iter().filter(|files| !files.is_empty()) {
             volume.remove(files).map_err(|error| StorageError::Write(files[0], error))?;
         }

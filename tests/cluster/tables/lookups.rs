@@ -61,7 +61,8 @@ fn index_a_range_ends_on_a_split_key_a_page_ends_among_equal_keys_and_keys_hold_
             Excluded(key) => lookup.below(key),
             Unbounded => lookup,
         };
-        let expected = scanned.iter().filter(|row| range.contains(&row.value()));
+        let expected =
+            scanned.iter().filter(|row| RangeBounds::<&[u8]>::contains(&range, &row.value()));
         for index in &indexes {
             let found = all(index.lookup(lookup).unwrap());
             assert!(found.iter().eq(expected.clone()), "{index:?} in {range:?}");

@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
 use tailrace_wire::message::{Append, Outcome};
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::record::{Draft, check_entry, encode_entry, set_condition, set_origin};
 use tailrace_wire::{
     Attempt, EntryNumber, Malformed, Offset, Outbox, Position, Refusal, Timestamp, WriterId,
 };
+use tracing::debug;
 
 use self::split::Way;
-use crate::routes::Routes;
-use crate::{Failure, Fanout, Tenure};
+use crate::{Failure, Fanout, Routes, Tenure};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
@@ -318,7 +318,7 @@ impl Writer {
         outcomes: &[Outcome],
         targets: usize,
     ) {
-        reached(Rare::WriterReopened);
+        debug!(name: "WriterReopened", "a writer goes on under a new id");
         let is_sound = (self.complete..=self.ever_sent).contains(&last)
             && outcomes.iter().all(|&its| its.entry <= last && self.handle_outcome(its).is_ok());
         if !is_sound {

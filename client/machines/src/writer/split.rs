@@ -7,8 +7,7 @@ use tailrace_wire::record::Records;
 use tailrace_wire::{EntryNumber, Layout, LinkId, Malformed, Outbox, ShardId};
 
 use super::{Entry, Writer};
-use crate::Fanout;
-use crate::routes::Routes;
+use crate::{Fanout, Routes};
 
 /// A writer takes turns among this many shards, with this much for each.
 const SHARDS_PER_WRITER: usize = 4;

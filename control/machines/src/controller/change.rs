@@ -11,8 +11,8 @@
 //! attempt takes a new one.
 
 use tailrace_wire::control::{ChangeTimes, Phase, STUCK_TICKS, Shortage, Task};
-use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::{Boot, ClusterState, Durability, Gap, Monotonic, NodeId, Now, View};
+use tracing::debug;
 
 use super::source::are_all_sealed;
 use super::{Controller, Trouble, gap, members};
@@ -99,7 +99,7 @@ impl Controller {
                 self.change = Some(change);
                 return result.map(drop);
             }
-            reached(Rare::AttemptAbandoned);
+            debug!(name: "AttemptAbandoned", view = %state.attempt, "gave up an attempt at a view");
         }
         let reason = self.reason_to_change(state, census);
         let needs_gap = reason.is_none() && self.are_payloads_lost(state, census)?;
@@ -149,7 +149,10 @@ impl Controller {
         let emptied =
             emptied.map(|(node, _)| format!("node {node} has restarted, and may lack payloads"));
         let reshaping = || self.reason_to_reshape(state, census);
-        let asked = || self.reason_to_reset_time().or_else(|| members::reason_to_change(state));
+        let asked = || {
+            self.reason_to_reset_time()
+                .or_else(|| members::reason_to_change(state, self.policy.services))
+        };
         fault.or(emptied).or_else(reshaping).or_else(asked)
     }
 
@@ -172,7 +175,7 @@ impl Controller {
                 )
             }
         };
-        Err(Trouble { text: format!("{text} {}", gap::REMEDY), is_loss: true })
+        Err(Trouble { text: format!("{text} {}", super::LOSS_REMEDY), is_loss: true })
     }
 
     /// Sequencers stay if they can, in their order. The controller's node comes last.
@@ -216,10 +219,19 @@ impl Controller {
                     change.times.seal_us = change.advance(Step::Installing(install), now);
                 } else if are_all_sealed(state, census) {
                     let accepted = self.accepted == Some(state.view.number);
-                    let found = gap::find(state, next, census, self.durability, accepted)?;
+                    let found = gap::find(
+                        state,
+                        next,
+                        census,
+                        self.durability,
+                        self.policy.services,
+                        accepted,
+                    )?;
                     if let Some(gap @ Gap { from, until, .. }) = found {
                         self.notes.push(format!("positions from {from} to below {until} are lost"));
-                        reached_if(lacks_gap, Rare::PayloadLost);
+                        if lacks_gap {
+                            debug!(name: "PayloadLost", "a payload is lost, so the log needs a gap");
+                        }
                         self.demote_old_copies(next, census);
                         let timestamp = gap.timestamp.min(self.latest_time(state));
                         next.gaps.push(Gap { timestamp, ..gap });

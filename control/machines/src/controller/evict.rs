@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_wire::control::{SILENCE_TICKS, STUCK_TICKS};
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{ClusterState, NodeId};
+use tracing::debug;
 
 use crate::roll::{Census, Witness};
 
@@ -88,7 +88,7 @@ impl Evictions {
                 }
                 _ => continue,
             };
-            reached(Rare::EvictedAsSlow);
+            debug!(name: "EvictedAsSlow", node = %its.node, fault, "evicting a slow node");
             notes.push(format!("evicting node {}: {fault}", its.node));
             self.shun(its.node, None);
         }
@@ -108,11 +108,11 @@ impl Evictions {
         }
         let earlier = self.shunned.values().filter(|shunned| shunned.accuser == Some(leader));
         if earlier.count() + 1 < ACCUSATIONS_MAX || accused == leader {
-            reached(Rare::EvictedAsStuck);
+            debug!(name: "EvictedAsStuck", %accused, %leader, "evicting a node that the leader waits for");
             notes.push(format!("evicting node {accused}: the leader waits for it in vain"));
             self.shun(accused, Some(leader));
         } else {
-            reached(Rare::AccuserEvicted);
+            debug!(name: "AccuserEvicted", %leader, "evicting a leader that waits for too many");
             notes.push(format!("evicting node {leader}: as leader it reaches too few others"));
             self.shunned.retain(|_, shunned| shunned.accuser != Some(leader));
             self.shun(leader, None);

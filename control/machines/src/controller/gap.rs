@@ -4,28 +4,23 @@
 //! there to the ceiling, so no position that was given out is used again.
 
 use tailrace_wire::control::STUCK_TICKS;
-use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::{ClusterState, Durability, Gap, Position, Replica, ShardId, WriterId};
+use tailrace_wire::{
+    ClusterState, Durability, Gap, Position, Replica, Services, ShardId, WriterId,
+};
+use tracing::debug;
 
-use super::{Trouble, source};
-use crate::roll::{Census, Witness, name_nodes};
+use super::{LOSS_REMEDY, Trouble, source};
+use crate::roll::{Census, name_nodes};
 
 /// Writer ids go on from a multiple of this after each gap. No view opens as many.
 const WRITERS_PER_GAP: u64 = 1 << 40;
-pub(super) const REMEDY: &str = "run `tailrace cluster accept-loss` to go on behind a gap";
-
-/// The node that knows the most of the streams. One from an older view may know of changes that
-/// never became final, so it comes second.
-pub(super) fn best_names<'a>(state: &ClusterState, census: &Census<'a>) -> Option<Witness<'a>> {
-    census.up().max_by_key(|its| (its.sequencer.view.min(state.view.number), its.sequencer.catalog))
-}
-
 /// Returns the gap once it is known. Every node that is up must have been sealed.
 pub(super) fn find(
     state: &ClusterState,
     next: &ClusterState,
     census: &Census,
     durability: Durability,
+    services: Services,
     accepted: bool,
 ) -> Result<Option<Gap>, Trouble> {
     if let Some(text) = objection(next, census, durability).filter(|_| !accepted) {
@@ -54,17 +49,16 @@ pub(super) fn find(
     if from < census.stored() && !down.is_empty() && !accepted {
         let nodes = name_nodes(down);
         let text = format!(
-            "only {nodes} may have the records from position {from} on: start that, or {REMEDY}"
+            "only {nodes} may have the records from position {from} on: start that, or {LOSS_REMEDY}"
         );
         return Err(Trouble { text, is_loss: true });
     }
     let timestamps = replicas().map(|replica| replica.timestamp);
     let timestamp = timestamps.chain(earlier.map(|gap| gap.timestamp)).max().unwrap_or_default();
-    reached(Rare::GapRecorded);
-    let named = best_names(state, census).map(|its| its.sequencer.streams);
+    debug!(name: "GapRecorded", %from, "found where the gap begins");
+    let named = source::best_names(state, census).map(|its| its.sequencer.streams);
     let streams = replicas().map(|replica| replica.highest_stream).chain(named);
-    let tablets = state.tables.all.iter().flat_map(|table| &table.tablets);
-    let streams = streams.chain(tablets.filter_map(|tablet| tablet.stream));
+    let streams = streams.chain([services.last_stream(state)]);
     Ok(Some(Gap {
         view: state.view.number,
         from,
@@ -104,12 +98,12 @@ fn objection(state: &ClusterState, census: &Census, durability: Durability) -> O
             .then(|| format!("the directory of {} is an old copy, and ", name_nodes(old)));
         let old = old.unwrap_or_default();
         return Some(format!(
-            "{old}only {nodes} may still have the state of view {view}: start that, or {REMEDY}"
+            "{old}only {nodes} may still have the state of view {view}: start that, or {LOSS_REMEDY}"
         ));
     }
     if durability == Durability::Disk {
         return Some(format!(
-            "every journal of view {view} is lost, damaged or an old copy: restore one, or {REMEDY}"
+            "every journal of view {view} is lost, damaged or an old copy: restore one, or {LOSS_REMEDY}"
         ));
     }
     let down = census.down_among(state.members.keys().copied());
@@ -120,7 +114,7 @@ fn objection(state: &ClusterState, census: &Census, durability: Durability) -> O
     };
     let shard = state.layout.shard_ids().find(is_in_doubt).filter(|_| !down.is_empty())?;
     Some(format!(
-        "only {} may have all of shard {shard}: start that, or {REMEDY}",
+        "only {} may have all of shard {shard}: start that, or {LOSS_REMEDY}",
         name_nodes(down)
     ))
 }

@@ -11,8 +11,8 @@
 
 use tailrace_wire::control::Phase;
 use tailrace_wire::limits::NODES_MAX;
-use tailrace_wire::probe::{Rare, reached};
-use tailrace_wire::{ClusterState, Duty, Member, NodeId, NodeInfo};
+use tailrace_wire::{ClusterState, Duty, Member, NodeId, NodeInfo, Services};
+use tracing::debug;
 
 use crate::roll::{Census, name_nodes};
 
@@ -29,7 +29,7 @@ pub(super) fn add(next: &mut ClusterState, info: &NodeInfo) -> Result<(), String
     if next.members.len() >= NODES_MAX {
         return Err(format!("the cluster has the limit of {NODES_MAX} nodes"));
     }
-    reached(Rare::NodeAdded);
+    debug!(name: "NodeAdded", node = %id, "adding a node");
     let member = Member { down: true, duty: Duty::Arriving, ..Member::new(info.clone()) };
     next.members.insert(*id, member);
     next.last_node = *id;
@@ -92,11 +92,11 @@ fn check_rest(state: &ClusterState, node: NodeId, voters: usize) -> Result<(), S
 }
 
 /// A writer or a leader may count on a former replica's word for a payload, until it has met a later view.
-pub(super) fn reason_to_change(state: &ClusterState) -> Option<String> {
+pub(super) fn reason_to_change(state: &ClusterState, services: Services) -> Option<String> {
     let (node, _) = state.members.iter().find(|&(&node, its)| {
         its.duty == Duty::Leaving
             && its.last_counted() >= state.view.number
-            && state.role_of(node).is_none()
+            && services.role_of(state, node).is_none()
     })?;
     Some(format!("node {node} is leaving"))
 }
@@ -107,6 +107,7 @@ pub(super) fn tend_departures(
     next: &mut ClusterState,
     controller: NodeId,
     census: &Census,
+    services: Services,
     is_seated: bool,
     notes: &mut Vec<String>,
 ) {
@@ -116,12 +117,12 @@ pub(super) fn tend_departures(
             Duty::Dismissed if node == controller => Duty::Leaving,
             _ if !is_seated => duty,
             Duty::Dismissed => {
-                reached(Rare::NodeRemoved);
+                debug!(name: "NodeRemoved", %node, "removing a node");
                 notes.push(format!("node {node} is removed"));
                 next.members.remove(&node);
                 continue;
             }
-            Duty::Leaving if node != controller && is_dispensable(next, node, census) => {
+            Duty::Leaving if node != controller && is_dispensable(next, node, census, services) => {
                 Duty::Dismissed
             }
             duty => duty,
@@ -130,7 +131,7 @@ pub(super) fn tend_departures(
     }
 }
 
-fn is_dispensable(state: &ClusterState, node: NodeId, census: &Census) -> bool {
+fn is_dispensable(state: &ClusterState, node: NodeId, census: &Census, services: Services) -> bool {
     let counted = state.members[&node].last_counted();
     // The verdict on a split entry counts the nodes that may have acknowledged its payload.
     let is_past_its_payloads = census.get(state.view.leader()).is_some_and(|leader| {
@@ -139,7 +140,7 @@ fn is_dispensable(state: &ClusterState, node: NodeId, census: &Census) -> bool {
             && leader.sequencer.oldest_ticket.is_none_or(|view| view > counted)
     });
     is_past_its_payloads
-        && state.role_of(node).or(state.unrest()).is_none()
+        && services.role_of(state, node).or(services.unrest(state)).is_none()
         && state.replicas().all(|its| !state.is_down(its.node))
         && check_removal(state, node).is_ok()
 }

@@ -5,7 +5,7 @@
 //! | `evict`     | Which nodes to avoid, though they are up                   |
 //! | `petitions` | What becomes of an operator's request                      |
 //! | `members`   | Whether a node may be added, drained or removed            |
-//! | `placement` | Which members are up, and who holds each shard             |
+//! | `replicas` | Which members are up, and who holds each shard             |
 //! | `shares`    | What a node that has arrived takes over                    |
 //! | `memory`    | Where work goes that does not fit its node                 |
 //! | `change`    | The steps of a view change                                 |
@@ -13,9 +13,8 @@
 //! | `reshape`   | Where a shard's positions begin and end                    |
 //! | `gap`       | What is lost, once no sequencer has the last view's state  |
 //! | `collect`   | When garbage is collected                                  |
-//! | `tables`    | Which tables there are, and where their parts are seated   |
-//! | `flows`     | Which flows there are, and who runs their tasks            |
-//! | `restore`   | How a backup's gaps, tables and flows come back            |
+//! | `round`     | What each service is given to place its work by            |
+//! | `restore`   | How a backup's gaps and services come back                 |
 //! | `time`      | Where a reset of the log's time takes effect               |
 //! | `warnings`  | What works for now, and needs an operator                  |
 //!
@@ -24,40 +23,42 @@
 mod change;
 mod collect;
 mod evict;
-mod flows;
 mod gap;
 mod members;
 mod memory;
 mod petitions;
-mod placement;
+mod replicas;
 mod reshape;
 mod restore;
-mod seats;
+mod round;
 mod shares;
 mod source;
-mod tables;
 mod time;
 mod warnings;
 
 use tailrace_wire::control::{ChangeTimes, Collect, SILENCE_TICKS};
-use tailrace_wire::probe::{Rare, reached, reached_if};
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
-    ClusterState, Durability, Duty, NodeId, Now, Position, Ruling, StateVersion, ViewNumber,
+    ClusterState, Durability, Duty, NodeId, Now, Position, Ruling, Services, StateVersion,
+    ViewNumber,
 };
+use tracing::debug;
 
 use self::change::Change;
 use self::evict::{Evictions, Repute};
 use self::petitions::Hearing;
-use self::shares::Share;
+pub use self::round::{Candidate, Placement, Rank, Round, Unfit, pick_share};
 use crate::election;
 use crate::pulse::Orders;
 use crate::raft::{RaftStatus, Voters};
 use crate::roll::{Census, name_nodes};
 
-/// Sizes and periods. The simulator shrinks them, to get to their edges in a short run.
+/// What a cluster runs, and its sizes and periods. The simulator shrinks those, to get to their edges in a short run.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
+    pub services: Services,
+    /// One for each service.
+    pub placements: &'static [&'static dyn Placement],
     /// Positions are reserved this many at a time, when half are left.
     pub ceiling_step: u64,
     /// For how long an evicted node is the last choice for any role.
@@ -68,9 +69,17 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { ceiling_step: 100_000_000, shun_ticks: 600, lease_ns: 2_000_000_000 }
+        Self {
+            services: Services::default(),
+            placements: &[],
+            ceiling_step: 100_000_000,
+            shun_ticks: 600,
+            lease_ns: 2_000_000_000,
+        }
     }
 }
+
+const LOSS_REMEDY: &str = "run `tailrace cluster accept-loss` to go on behind a gap";
 
 /// Why there is no view.
 struct Trouble {
@@ -165,7 +174,7 @@ impl Controller {
         if !self.trouble.as_ref().ok_or("there is no loss to accept")?.is_loss {
             return Err("the cluster waits for something else, which `tailrace status` names");
         }
-        reached(Rare::LossAccepted);
+        debug!(name: "LossAccepted", view = %state.view.number, "the operator has accepted a loss");
         self.accepted = Some(state.view.number);
         Ok(())
     }
@@ -180,19 +189,20 @@ impl Controller {
         now: Now,
     ) -> Option<ClusterState> {
         let mut next = ClusterState { version: state.version.next(), ..state.clone() };
+        let services = self.policy.services;
         self.evictions.review(self.node, state, census, &mut self.notes);
-        placement::tend_members(&mut next, census, raft, &mut self.notes);
-        placement::tend_replicas(&mut next, census, &self.evictions, &mut self.notes);
+        replicas::tend_members(&mut next, census, raft, &mut self.notes);
+        replicas::tend_replicas(&mut next, census, &self.evictions, &mut self.notes);
         self.tend_shards(&mut next, census);
         let tended = self.tend_view(state, &mut next, census, now);
         self.trouble = tended.err();
-        let share = (next.is_like(state))
-            .then(|| shares::tend(&mut next, census, &self.evictions, &mut self.notes));
-        let share = share.flatten().or_else(|| self.relieve_memory(state, &next, census));
-        tables::tend(state, &mut next, census, &self.evictions, share, &mut self.notes);
-        // Failures come first. What can wait is decided from a state that tells of them all.
-        if next.is_like(state) {
-            self.hear(state, &mut next, census);
+        match Round::new(state, &next, census, &self.evictions) {
+            Some(round) => self.tend_services(state, &mut next, census, round),
+            // A node's new process must not be recorded without its work being placed anew.
+            None if state.members.keys().any(|&node| services.work_of(state, node).is_some()) => {
+                next = ClusterState { version: next.version, ..state.clone() };
+            }
+            None => {}
         }
         if let Some(text) = self.trouble.as_ref().map(|trouble| trouble.text.clone()) {
             self.refuse(&text);
@@ -200,11 +210,19 @@ impl Controller {
         // While the voters are being changed, one that is not seated may be about to be.
         let is_seated = self.other_voters(state, raft).is_none();
         if next.is_like(state) {
-            members::tend_departures(&mut next, self.node, census, is_seated, &mut self.notes);
+            members::tend_departures(
+                &mut next,
+                self.node,
+                census,
+                services,
+                is_seated,
+                &mut self.notes,
+            );
         }
         self.tend_ceiling(&mut next, census);
         self.collect = collect::direct(state, census, self.ticks, self.collect.as_ref());
-        (self.warnings, self.stored) = (warnings::list(state, census, self.time), census.stored());
+        (self.warnings, self.stored) =
+            (warnings::list(state, census, self.time, self.policy.placements), census.stored());
 
         // Seating is no compare-and-swap, so a proposal that changes nothing first proves the state.
         if !next.is_like(state) || !(self.is_current || is_seated) {
@@ -212,23 +230,50 @@ impl Controller {
             return Some(next);
         }
         let successor = self.choose_successor(state, census);
-        reached_if(successor.is_some() && self.successor.is_none(), Rare::ControllerHandedOver);
+        if successor.is_some() && self.successor.is_none() {
+            debug!(name: "ControllerHandedOver", ?successor, "handing the controller's role over");
+        }
         self.successor = successor;
         None
     }
 
-    /// It waits for quiet, since a node takes a moment to tell that it has begun to load the last.
+    fn tend_services(
+        &mut self,
+        state: &ClusterState,
+        next: &mut ClusterState,
+        census: &Census,
+        mut round: Round,
+    ) {
+        if next.is_like(state) {
+            shares::tend(next, census, &self.evictions, &self.policy, &mut round);
+        }
+        // It waits for quiet, since a node takes a moment to tell that it has begun to load the last.
+        if next.is_like(state) && state.has_view() && self.quiet_ticks >= SILENCE_TICKS / 2 {
+            self.relieve_memory(state, next, census, &mut round);
+        }
+        self.policy.placements.iter().for_each(|placement| placement.place(&mut round, next));
+        // Failures come first. What can wait is decided from a state that tells of them all.
+        if next.is_like(state) {
+            self.hear(state, next, census, &mut round);
+        }
+        self.notes.append(&mut round.notes);
+    }
+
+    /// Moves one piece of work at most.
     fn relieve_memory(
         &self,
         state: &ClusterState,
-        next: &ClusterState,
+        next: &mut ClusterState,
         census: &Census,
-    ) -> Option<(NodeId, Share)> {
-        let is_quiet =
-            next.is_like(state) && state.has_view() && self.quiet_ticks >= SILENCE_TICKS / 2;
-        let relief = is_quiet.then(|| memory::relieve(state, census, &self.evictions))?;
-        reached_if(relief.is_some(), Rare::PartMovedForMemory);
-        relief
+        round: &mut Round,
+    ) {
+        let room = memory::find_room(state, census, &self.evictions);
+        let Some((node, hopeful)) = room.filter(|(node, _)| !round.is_lost(*node)) else { return };
+        let mut relieve =
+            |unfit| self.policy.placements.iter().any(|its| its.relieve(unfit, node, round, next));
+        if hopeful.into_iter().any(&mut relieve) {
+            debug!(name: "PartMovedForMemory", to = %node, "moving work to a node with room");
+        }
     }
 
     fn tend_ceiling(&self, next: &mut ClusterState, census: &Census) {

@@ -5,8 +5,8 @@ use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::limits::{TOKENS_MAX, stream_name};
 use tailrace_wire::{ClusterState, Duty, Petition, Ruling};
 
-use super::seats::Seats;
-use super::{Controller, members, restore};
+use super::round::Round;
+use super::{Controller, Policy, members, restore};
 use crate::roll::Census;
 
 /// A petition is given up after this long, so that none takes effect when it has been forgotten.
@@ -78,54 +78,78 @@ impl Controller {
         }
     }
 
-    /// Rules on a petition that needs no view change. `next` must not differ in anything else, so
-    /// that it is judged by what is committed, and is not undone with another decision.
-    pub(super) fn hear(&mut self, state: &ClusterState, next: &mut ClusterState, census: &Census) {
-        let Some(hearing) = &mut self.hearing else { return };
-        let (note, result) = match &hearing.petition {
-            Petition::AddShard { .. } | Petition::RetireShard(_) | Petition::ResetTime => return,
-            Petition::AddNode(info) => {
-                (format!("node {} is added", info.id), members::add(next, info))
+    /// Rules on a petition that needs no view change: the one that it has taken, or else one that the leader
+    /// relays. `next` must not differ in anything else, so that it is judged by what is committed, and is not
+    /// undone with another decision.
+    pub(super) fn hear(
+        &mut self,
+        state: &ClusterState,
+        next: &mut ClusterState,
+        census: &Census,
+        round: &mut Round,
+    ) {
+        let Some(hearing) = &mut self.hearing else {
+            let relayed = census.up().filter_map(|its| its.sequencer.relayed.as_ref());
+            if let Some((_, petition)) = relayed.into_iter().find(|its| its.0 == state.revision) {
+                // Its client judges the outcome by the state.
+                _ = apply(petition, next, census, &self.policy, round);
+                next.revision += 1;
             }
-            &Petition::Drain(node) => {
-                (format!("node {node} is drained"), members::assign(next, node, Duty::Draining))
-            }
-            &Petition::Undrain(node) => {
-                (format!("node {node} is undrained"), members::assign(next, node, Duty::Arriving))
-            }
-            &Petition::RemoveNode(node) => {
-                (format!("node {node} is to leave"), members::assign(next, node, Duty::Leaving))
-            }
-            Petition::AddToken(token) => (
-                format!("the token {:?} has {} rights", token.name, token.rights),
-                add_token(next, token),
-            ),
-            Petition::RevokeToken(name) => {
-                next.tokens =
-                    state.tokens.iter().filter(|its| its.name != *name).cloned().collect();
-                (format!("the token {name:?} is revoked"), Ok(()))
-            }
-            &Petition::BeginRestore(of) => {
-                ("a restore begins".into(), restore::begin(next, census, of))
-            }
-            &Petition::RestoreGap(gap) => ("a gap is restored".into(), restore::add_gap(next, gap)),
-            Petition::EndRestore(tables, flows) => {
-                let Some(seats) = Seats::new(state, state, census, &self.evictions) else { return };
-                (
-                    "the restore is over".into(),
-                    restore::end(next, (tables, flows), seats, &mut self.notes),
-                )
-            }
+            return;
         };
-        match result {
-            Err(reason) => self.refuse(&reason),
-            Ok(()) if next.is_like(state) => self.rule(Ruling::Granted),
-            Ok(()) => {
-                hearing.proposed = Some(Ruling::Granted);
-                self.notes.push(note);
-            }
+        match apply(&hearing.petition, next, census, &self.policy, round) {
+            None => {}
+            Some(Err(reason)) => self.refuse(&reason),
+            Some(Ok(())) if next.is_like(state) => self.rule(Ruling::Granted),
+            Some(Ok(())) => hearing.proposed = Some(Ruling::Granted),
         }
     }
+}
+
+/// `None` for a petition that takes a view change.
+fn apply(
+    petition: &Petition,
+    next: &mut ClusterState,
+    census: &Census,
+    policy: &Policy,
+    round: &mut Round,
+) -> Option<Result<(), String>> {
+    let earlier = next.clone();
+    let (note, result) = match petition {
+        Petition::AddShard { .. } | Petition::RetireShard(_) | Petition::ResetTime => return None,
+        Petition::AddNode(info) => (format!("node {} is added", info.id), members::add(next, info)),
+        &Petition::Drain(node) => {
+            (format!("node {node} is drained"), members::assign(next, node, Duty::Draining))
+        }
+        &Petition::Undrain(node) => {
+            (format!("node {node} is undrained"), members::assign(next, node, Duty::Arriving))
+        }
+        &Petition::RemoveNode(node) => {
+            (format!("node {node} is to leave"), members::assign(next, node, Duty::Leaving))
+        }
+        Petition::AddToken(token) => (
+            format!("the token {:?} has {} rights", token.name, token.rights),
+            add_token(next, token),
+        ),
+        Petition::RevokeToken(name) => {
+            next.tokens = earlier.tokens.iter().filter(|its| its.name != *name).cloned().collect();
+            (format!("the token {name:?} is revoked"), Ok(()))
+        }
+        &Petition::BeginRestore(of) => {
+            ("a restore begins".into(), restore::begin(next, census, policy.services, of))
+        }
+        &Petition::RestoreGap(gap) => ("a gap is restored".into(), restore::add_gap(next, gap)),
+        Petition::EndRestore(backup) => {
+            ("the restore is over".into(), restore::end(next, backup, policy.placements, round))
+        }
+        Petition::Service(name, request) => {
+            let placement = policy.placements.iter().find(|its| its.name() == name);
+            let placement = placement.ok_or_else(|| format!("the cluster has no service {name:?}"));
+            return Some(placement.and_then(|placement| placement.grant(request, round, next)));
+        }
+    };
+    round.notes.extend((*next != earlier).then_some(note));
+    Some(result)
 }
 
 fn add_token(next: &mut ClusterState, token: &Token) -> Result<(), String> {

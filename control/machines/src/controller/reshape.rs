@@ -11,12 +11,12 @@ use std::collections::BTreeSet;
 
 use tailrace_wire::control::Phase;
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::{BlackBox, ClusterState, NodeId, Petition, Replica, Ruling, Shard, ShardId};
+use tracing::debug;
 
 use super::Controller;
 use super::petitions::Hearing;
-use super::placement::load;
+use super::replicas::load;
 use crate::roll::{Census, Witness, name_nodes};
 
 impl Controller {
@@ -68,14 +68,14 @@ impl Controller {
     ) {
         let position = members[0].sequencer.position;
         for id in Vec::from_iter(drained(next, members)) {
-            reached(Rare::ShardRetired);
+            debug!(name: "ShardRetired", shard = %id, "retiring a shard");
             self.notes.push(format!("shard {id} is retired at position {position}"));
             next.layout.shards[usize::from(id.0)].positions.end = position;
         }
         if let (Some(Ok(mut shard)), Some(hearing)) =
             (self.new_shard(next, census), &mut self.hearing)
         {
-            reached(Rare::ShardAdded);
+            debug!(name: "ShardAdded", "adding a shard");
             let id = ShardId(next.layout.shards.len() as u16);
             let nodes = name_nodes(shard.replicas.iter().map(|its| its.node));
             self.notes.push(format!("shard {id} begins at position {position}, on {nodes}"));

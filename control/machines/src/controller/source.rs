@@ -8,10 +8,11 @@
 use std::cmp::Reverse;
 
 use tailrace_wire::control::Holding;
-use tailrace_wire::probe::{Bug, Rare, has_bug, reached, reached_if};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{ClusterState, Position, ViewNumber};
+use tracing::debug;
 
-use super::{Controller, Trouble, gap, placement};
+use super::{Controller, Trouble, replicas};
 use crate::roll::{Census, Witness, name_nodes};
 
 impl Controller {
@@ -32,9 +33,9 @@ impl Controller {
         let down = census.down_among(state.view.sequencers.iter().copied());
         let may_wait = !down.is_empty() && self.accepted != Some(last);
         if state.pending_gap().is_some() {
-            let best = gap::best_names(state, census).filter(|_| are_all_sealed);
+            let best = best_names(state, census).filter(|_| are_all_sealed);
             if may_wait && best.is_some_and(|its| its.sequencer.view < last) {
-                let (nodes, remedy) = (name_nodes(down), gap::REMEDY);
+                let (nodes, remedy) = (name_nodes(down), super::LOSS_REMEDY);
                 let text = format!(
                     "only {nodes} may have the latest names, trims and cursors: start that, or {remedy}"
                 );
@@ -69,22 +70,26 @@ impl Controller {
             );
             return Err(Trouble { text, is_loss: true });
         }
-        reached_if(source.sequencer.view > last, Rare::SourceFromFailedAttempt);
-        reached_if(source.node != state.view.leader(), Rare::SourceIsFollower);
+        if source.sequencer.view > last {
+            debug!(name: "SourceFromFailedAttempt", source = %source.node, "the next view starts from a failed attempt's state");
+        }
+        if source.node != state.view.leader() {
+            debug!(name: "SourceIsFollower", source = %source.node, "the next view starts from a follower's state");
+        }
         Ok(Some(source))
     }
 
     /// Whatever else such a node has kept is in doubt too, so it counts as emptied.
     pub(super) fn demote_old_copies(&mut self, next: &mut ClusterState, census: &Census) {
         for node in Vec::from_iter(old_copies(next, census).map(|its| its.node)) {
-            reached(Rare::OldCopyFoundOut);
+            debug!(name: "OldCopyFoundOut", %node, "found an old copy of a directory");
             self.notes.push(format!(
                 "node {node} has an old copy of its directory, and rejoins as if that were empty"
             ));
             next.members
                 .entry(node)
                 .and_modify(|member| member.born = member.born.max(next.attempt));
-            placement::doubt_replicas(next, node);
+            replicas::doubt_replicas(next, node);
         }
     }
 }
@@ -127,4 +132,10 @@ fn credit(its: &Witness, leader: Option<Witness>) -> impl Ord + use<> {
         Some(progress).filter(|_| own.has_restarted && !has_bug(Bug::TrustOldCopy)),
         own.holding,
     )
+}
+
+/// The node that knows the most of the streams. One from an older view may know of changes that
+/// never became final, so it comes second.
+pub(super) fn best_names<'a>(state: &ClusterState, census: &Census<'a>) -> Option<Witness<'a>> {
+    census.up().max_by_key(|its| (its.sequencer.view.min(state.view.number), its.sequencer.catalog))
 }

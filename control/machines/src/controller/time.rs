@@ -2,9 +2,9 @@
 //! knows of a view knows which of the records before it have their timestamps corrected.
 
 use tailrace_wire::limits::TIME_RESETS_MAX;
-use tailrace_wire::probe::{Rare, reached};
 use tailrace_wire::time::{SKEW_NS_MAX, TimeReset};
 use tailrace_wire::{ClusterState, Petition, Position, Ruling, Timestamp};
+use tracing::debug;
 
 use super::Controller;
 use super::petitions::Hearing;
@@ -29,7 +29,7 @@ impl Controller {
                 self.refuse(&format!("the log's time can be reset {TIME_RESETS_MAX} times at most"))
             }
             Some(agreed) => {
-                reached(Rare::TimeReset);
+                debug!(name: "TimeReset", "resetting the log's time");
                 let reset = TimeReset { position, timestamp: agreed.time };
                 next.time_resets = next.time_resets.iter().copied().chain([reset]).collect();
                 *proposed = Some(Ruling::Granted);

@@ -6,22 +6,26 @@ use tailrace_wire::limits::MIB;
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{ClusterState, NodeId};
 
-use super::memory::locate;
-use super::shares::Share;
+use super::round::{Placement, Unfit};
 use crate::roll::{Census, Witness};
 
 /// Smaller differences pass by themselves.
 const AHEAD_NS_MAX: u64 = 60_000_000_000;
 const BEHIND_NS_MAX: u64 = 60 * AHEAD_NS_MAX;
 const UNFIT_NAMED_MAX: usize = 16;
-const MEMORY_REMEDY: &str = "Raise `memory`, add a node, or drop a table, an index or a flow";
+const MEMORY_REMEDY: &str = "Raise `memory`, add a node, or delete what is no longer needed";
 const CLOCKS_DISAGREE: &str = "no majority of the nodes' clocks agree, so the log goes by a time between them. Check every node's clock";
 
-pub(super) fn list(state: &ClusterState, census: &Census, time: Option<AgreedTime>) -> Vec<String> {
+pub(super) fn list(
+    state: &ClusterState,
+    census: &Census,
+    time: Option<AgreedTime>,
+    placements: &[&dyn Placement],
+) -> Vec<String> {
     let of_time =
         time.filter(|time| time.is_sure).into_iter().flat_map(|time| of_time(state, census, time));
     let of_time = of_time.chain(time.filter(|time| !time.is_sure).map(|_| CLOCKS_DISAGREE.into()));
-    let unfit = census.up().flat_map(|its| of_unfit(state, its)).take(UNFIT_NAMED_MAX);
+    let unfit = census.up().flat_map(|its| of_unfit(state, its, placements)).take(UNFIT_NAMED_MAX);
     let of_budgets = census.up().filter_map(|its| of_budget(state, census, its));
     of_time.chain(unfit).chain(of_budgets).collect()
 }
@@ -56,9 +60,10 @@ fn of_time(
     ahead.into_iter().chain(behind)
 }
 
-fn of_unfit(state: &ClusterState, its: Witness) -> Vec<String> {
+fn of_unfit(state: &ClusterState, its: Witness, placements: &[&dyn Placement]) -> Vec<String> {
     let warn = |&(work, reached_bytes): &(_, u64)| {
-        let what = describe(state, &locate(state, its.node, work)?)?;
+        let unfit = Unfit { work, node: its.node };
+        let what = placements.iter().find_map(|placement| placement.describe(unfit, state))?;
         Some(format!(
             "{what} is unavailable: it needs over {} MiB, and does not fit the memory of node {}. {MEMORY_REMEDY}",
             reached_bytes / MIB as u64,
@@ -68,33 +73,17 @@ fn of_unfit(state: &ClusterState, its: Witness) -> Vec<String> {
     its.roles.memory.unfit.iter().filter_map(warn).collect()
 }
 
-fn describe(state: &ClusterState, share: &Share) -> Option<String> {
-    Some(match *share {
-        Share::Tablet(table, number) => {
-            format!("tablet {number} of the table {:?}", state.tables.get(table).ok()?.spec.name)
-        }
-        Share::Indexlet(table, index, _) | Share::Rebuild(table, index, _) => {
-            let table = state.tables.get(table).ok()?;
-            let index = &table.index(index).ok()?.spec.name;
-            format!("a part of the index {index:?} of the table {:?}", table.spec.name)
-        }
-        Share::Task((at, number)) => {
-            format!("task {number} of the flow {:?}", state.flows.all[at].name)
-        }
-    })
-}
-
 fn of_budget(state: &ClusterState, census: &Census, its: Witness) -> Option<String> {
     let (node, memory) = (its.node, &its.roles.memory);
     let survives_a_loss =
         state.view.sequencers.len() > 1 && census.up().count() - 1 > state.members.len() / 2;
     if !memory.has_room() && memory.used_bytes > 0 {
         Some(format!(
-            "node {node} has used up its memory budget, and takes no more rows. {MEMORY_REMEDY}"
+            "node {node} has used up its memory budget, and takes no more data. {MEMORY_REMEDY}"
         ))
     } else if survives_a_loss && !can_absorb(census, node) {
         Some(format!(
-            "the loss of node {node} could not be absorbed: its tables and flows would not fit the memory \
+            "the loss of node {node} could not be absorbed: its work would not fit the memory \
              of the others. {MEMORY_REMEDY}"
         ))
     } else {

@@ -1,0 +1,34 @@
+//! Running a protocol machine on a client's links.
+
+use std::sync::Arc;
+
+use tailrace_client_machines::script::Context;
+use tailrace_tables_session::Errands;
+use tailrace_wire::ClusterState;
+
+use crate::Client;
+use crate::driver::State;
+
+/// Enough for all that comes while a caller computes. Less would let its answers fall ever further behind.
+const TURNS_MAX: usize = 1024;
+
+/// For a node, whose workers are clients. The types are those of Tailrace's inner crates, which may change in any release.
+impl Client {
+    /// Receives, and then calls `turn` whenever the session may have news, until that gives a value. What it queues is sent.
+    pub fn drive<T>(&self, mut turn: impl FnMut(&mut Context<Errands>) -> Option<T>) -> T {
+        self.driver.receive_turns(TURNS_MAX);
+        self.driver.block(|state| {
+            let (now, State { session, links, .. }) = (state.now(), &mut *state);
+            let mut context = Context::new(session, links, now);
+            let value = turn(&mut context);
+            state.alarm = context.due;
+            self.driver.send(state);
+            value
+        })
+    }
+
+    /// Tells the client of a state before any node would.
+    pub fn adopt_state(&self, state: &Arc<ClusterState>) {
+        self.driver.adopt(state);
+    }
+}

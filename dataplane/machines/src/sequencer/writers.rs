@@ -1,0 +1,134 @@
+//! The leader opens and closes writers, and decides who has a stream to itself.
+
+use tailrace_wire::limits::WRITERS_MAX;
+use tailrace_wire::message::{
+    BY_EPOCH, CloseWriter, OpenWriter, ReopenWriter, WriterClosed, WriterOpened,
+};
+use tailrace_wire::{
+    Action, Ending, EntryNumber, LinkId, Now, Opening, Refusal, StreamId, WriterId,
+};
+use tracing::debug;
+use zerocopy::IntoBytes;
+
+use super::State;
+use super::catalog::Stream;
+use super::order::Leader;
+use super::questions::{Reply, reply};
+
+impl Leader {
+    /// Closes a writer, if it is open. A close comes after all that the writer may have had
+    /// acknowledged, so while any of that is pending this only stops it and returns false.
+    pub(super) fn close(
+        &mut self,
+        state: &mut State,
+        id: WriterId,
+        ending: Ending,
+        now: Now,
+    ) -> bool {
+        let Some(writer) = state.ledger.writers.get_mut(&id).filter(|its| its.ending.is_none())
+        else {
+            return true;
+        };
+        writer.is_closing = true;
+        let is_ordered = writer.admitted == writer.ordered.entry;
+        if is_ordered {
+            self.order(state, Action::CloseWriter(id, ending), now);
+        }
+        is_ordered
+    }
+
+    pub(super) fn open_writer(
+        &mut self,
+        state: &mut State,
+        link: LinkId,
+        OpenWriter { request, stream, claim, takeover }: OpenWriter,
+        now: Now,
+    ) -> Reply {
+        let is_outdated = |its: &Stream| takeover == BY_EPOCH && its.facts.claim > claim;
+        if state.ledger.catalog.get(stream).is_some_and(is_outdated) {
+            return Err(Refusal::Fenced);
+        }
+        let opening = Opening { last: EntryNumber(0), stream, claim };
+        let Some(writer) = self.open(state, link, opening, takeover != 0, now)? else {
+            return Ok(None);
+        };
+        reply(state.view, WriterOpened { request, writer, last: opening.last }, &[])
+    }
+
+    pub(super) fn reopen_writer(
+        &mut self,
+        state: &mut State,
+        link: LinkId,
+        ReopenWriter { request, writer, stream, claim }: ReopenWriter,
+        now: Now,
+    ) -> Reply {
+        // The expiry that the client met may have been undone by a view change.
+        if !self.close(state, writer, Ending::Expired, now) {
+            return Ok(None);
+        }
+        let closed = state.ledger.closed_writer(writer).ok_or(state.ledger.refusal_for(writer))?;
+        let facts = state.ledger.catalog.get(stream).map(|its| its.facts);
+        match Ending::decode(closed.ending) {
+            // Nobody else may have had the stream meanwhile, or written to it.
+            Ok(Ending::Expired)
+                if facts.is_none_or(|its| (its.claim, its.parted) == (claim, its.tail.offset)) =>
+            {
+                let (last, outcomes) = (closed.last, state.ledger.outcomes_of(writer));
+                let opening = Opening { last, stream, claim };
+                let Some(writer) = self.open(state, link, opening, false, now)? else {
+                    return Ok(None);
+                };
+                reply(state.view, WriterOpened { request, writer, last }, outcomes.as_bytes())
+            }
+            Ok(Ending::Expired | Ending::Fenced) => Err(Refusal::Fenced),
+            _ => Err(Refusal::WriterClosed),
+        }
+    }
+
+    /// Returns `None` while the stream's owner has entries that are pending.
+    fn open(
+        &mut self,
+        state: &mut State,
+        link: LinkId,
+        opening: Opening,
+        takes_over: bool,
+        now: Now,
+    ) -> Result<Option<WriterId>, Refusal> {
+        if state.ledger.writers.len() >= WRITERS_MAX {
+            return Err(Refusal::TooManyWriters);
+        }
+        if opening.stream != StreamId::LOG {
+            let facts =
+                state.ledger.catalog.get(opening.stream).ok_or(Refusal::NoSuchStream)?.facts;
+            let ending = match state.ledger.open_writer(facts.owner) {
+                Some(_) if facts.claim != opening.claim && takes_over => Ending::Fenced,
+                Some(_) if facts.claim != opening.claim => return Err(Refusal::StreamOwned),
+                // With the same claim, the answer to this very question has been lost.
+                _ => Ending::Expired,
+            };
+            if !self.close(state, facts.owner, ending, now) {
+                return Ok(None);
+            }
+            if ending == Ending::Fenced {
+                debug!(name: "WriterFenced", "fencing a writer whose stream is taken over");
+            }
+        }
+        let writer = state.ledger.head.writer.next();
+        self.order(state, Action::OpenWriter(writer, opening), now);
+        state.ledger.writers.entry(writer).and_modify(|writer| writer.route = Some(link));
+        Ok(Some(writer))
+    }
+
+    pub(super) fn close_writer(
+        &mut self,
+        state: &mut State,
+        CloseWriter { request, writer }: CloseWriter,
+        now: Now,
+    ) -> Reply {
+        if !self.close(state, writer, Ending::Asked, now) {
+            return Ok(None);
+        }
+        let last = state.ledger.closed_writer(writer).ok_or(state.ledger.refusal_for(writer))?.last;
+        reply(state.view, WriterClosed { request, last }, &[])
+    }
+}

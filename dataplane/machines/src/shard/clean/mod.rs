@@ -1,0 +1,323 @@
+//! Giving back the space of dead records.
+//!
+//! The live records of some neighbouring runs are copied to a draft, which then takes their place.
+//! One cleaning runs at a time, in slices, and each step is durable before the next:
+//!
+//! | Step   | On the disk                                  | After a crash, start-up |
+//! |--------|----------------------------------------------|-------------------------|
+//! | Mark   | The draft file is made                       | removes the draft       |
+//! | Copy   | The draft is written and sealed              | removes the draft       |
+//! | Switch | The draft file is removed, then the sources  | removes the sources     |
+
+mod chores;
+#[cfg(test)]
+mod rig;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use tailrace_ssd::{DiskMachine, Done, FileId, Progress, Request, Sieve, StorageError, Store};
+use tailrace_wire::control::Collect;
+use tailrace_wire::limits::KIB;
+use tailrace_wire::record::Records;
+use tailrace_wire::{Malformed, Position};
+use tracing::debug;
+
+use self::chores::Chores;
+use self::survey::{Choice, Survey};
+use super::runs::Runs;
+use crate::Tuning;
+use crate::trims::Trims;
+
+/// The least that a slice of copying is charged.
+const SLICE_BYTES_MIN: usize = 8 * KIB;
+
+enum Step {
+    Mark,
+    /// From the run that starts here. It has no sieve until it is found to have live records.
+    Copy(Position, Option<Box<Sieve>>),
+    Seal,
+    Switch,
+}
+
+struct Job {
+    draft: Store,
+    /// Those of its sources, without what a gap overrides.
+    positions: Range<Position>,
+    live_bytes: u64,
+    step: Step,
+    /// Whether space has been made since the disk last refused some.
+    may_retry: bool,
+}
+
+/// Space that was made for a draft is not for the runs to take, and goes back to the ballast.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Loan {
+    None,
+    Open,
+    Repaying,
+}
+
+pub(super) struct Cleaner {
+    tuning: Tuning,
+    survey: Survey,
+    chores: Chores,
+    job: Option<Job>,
+    is_pressed: bool,
+    loan: Loan,
+    allowance_bytes: i64,
+    records: Vec<u8>,
+    /// All that it has given back.
+    pub cleaned_bytes: u64,
+}
+
+impl Cleaner {
+    /// `files` are those in the replica's directory.
+    pub fn new(tuning: Tuning, files: &[FileId]) -> Self {
+        let survey = Survey::new(tuning);
+        Self {
+            chores: Chores::new(files, survey.trifle_bytes().max(tuning.segment_bytes / 16)),
+            survey,
+            tuning,
+            job: None,
+            is_pressed: false,
+            loan: Loan::None,
+            allowance_bytes: 0,
+            records: Vec::new(),
+            cleaned_bytes: 0,
+        }
+    }
+
+    pub fn dead_bytes(&self) -> u64 {
+        self.survey.dead_bytes
+    }
+
+    pub fn handle_collect(&mut self, collect: &Collect, trims: &Trims) {
+        self.is_pressed = collect.is_pressed;
+        self.survey.handle_round((!trims.is_behind()).then_some(collect.trims));
+    }
+
+    /// The node's allowance is shared among its `shards`.
+    pub fn handle_tick(&mut self, runs: &mut Runs, shards: usize) {
+        let is_urgent = self.is_pressed || self.survey.is_behind();
+        let share = self.tuning.clean_bytes_per_tick / shards / if is_urgent { 1 } else { 4 };
+        self.allowance_bytes = self.allowance_bytes.min(0) + share as i64;
+        if self.loan == Loan::None {
+            runs.retry();
+        }
+    }
+
+    /// Does a slice of work, and returns whether there was any. While `is_audited` the records have
+    /// to stay as they are, unless a disk is full.
+    #[inline]
+    pub fn poll(&mut self, runs: &mut Runs, trims: &Trims, is_audited: bool) -> bool {
+        let may_clean = !is_audited || self.is_pressed;
+        match self.job.take() {
+            Some(job) if may_clean || matches!(job.step, Step::Switch) => {
+                self.advance(job, runs, trims)
+            }
+            Some(job) => self.abandon(job, runs),
+            None if self.chores.are_done() => self.poll_idle(runs, trims, may_clean),
+            None => false,
+        }
+    }
+
+    #[inline]
+    fn poll_idle(&mut self, runs: &mut Runs, trims: &Trims, may_clean: bool) -> bool {
+        if std::mem::replace(&mut self.loan, Loan::None) == Loan::Open {
+            self.loan = Loan::Repaying;
+            self.chores.fill_ballast();
+            return true;
+        }
+        let Some(is_over) = self.survey.poll(runs, trims) else { return false };
+        if !is_over {
+            return true;
+        }
+        for overridden in runs.take_overridden() {
+            self.chores.remove_run(overridden, None);
+        }
+        let gutted = runs.all().iter().filter(|run| run.may_have_been_razed());
+        for start in Vec::from_iter(gutted.filter(|run| can_raze(run, trims)).map(Store::start)) {
+            runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));
+        }
+        match self.survey.choose(runs, self.is_pressed).filter(|_| may_clean) {
+            Some(Choice::Rotate(start)) => runs.rotate(start, false),
+            Some(Choice::Rewrite { runs: group, live_bytes }) => {
+                self.begin(runs, group, live_bytes)
+            }
+            None if runs.written_bytes() >= self.survey.trifle_bytes() => {
+                self.chores.fill_ballast();
+            }
+            None => while self.chores.drop_ballast() {},
+        }
+        true
+    }
+
+    fn begin(&mut self, runs: &Runs, group: Range<usize>, live_bytes: u64) {
+        let (draft, positions) = runs.draft(group, live_bytes + live_bytes / 128);
+        self.chores.make_empty(FileId::Draft(draft.id()));
+        let step = Step::Mark;
+        self.job = Some(Job { draft, positions, live_bytes, step, may_retry: false });
+    }
+
+    fn advance(&mut self, mut job: Job, runs: &mut Runs, trims: &Trims) -> bool {
+        let is_starved = match job.step {
+            Step::Mark => self.chores.was_refused,
+            _ => job.draft.is_starved(),
+        };
+        let worked = match job.step {
+            _ if !self.chores.are_done() => false,
+            Step::Switch => return self.switch(job, runs),
+            _ if is_starved => match self.find_space(&mut job, runs, trims) {
+                true => true,
+                false => return self.give_up(job, runs),
+            },
+            Step::Mark => {
+                job.step = Step::Copy(job.positions.start, None);
+                true
+            }
+            Step::Copy(..) if self.allowance_bytes <= 0 || !job.draft.is_keeping_up() => false,
+            Step::Copy(..) => match self.copy(&mut job, runs, trims) {
+                Some(worked) => worked,
+                None => return self.give_up(job, runs),
+            },
+            Step::Seal if job.draft.is_sealed() => {
+                self.chores.remove(FileId::Draft(job.draft.id()));
+                job.step = Step::Switch;
+                true
+            }
+            Step::Seal => false,
+        };
+        self.job = Some(job);
+        worked
+    }
+
+    /// Makes space for a draft that has found the disk full, and then has it try again. Returns
+    /// whether there is any hope.
+    fn find_space(&mut self, job: &mut Job, runs: &mut Runs, trims: &Trims) -> bool {
+        if std::mem::take(&mut job.may_retry) {
+            match job.step {
+                Step::Mark => self.chores.make_empty(FileId::Draft(job.draft.id())),
+                _ => job.draft.retry(),
+            }
+            return true;
+        }
+        // Ballast that is given up in vain may never come back.
+        let is_within_reach =
+            self.loan == Loan::Open || job.live_bytes < self.chores.ballast_bytes();
+        job.may_retry = is_within_reach && self.chores.drop_ballast();
+        let dead = runs.sources(&job.positions).iter().find(|run| can_raze(run, trims));
+        let dead = dead.map(Store::start);
+        if !job.may_retry
+            && let Some(start) = dead
+        {
+            runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));
+            job.may_retry = true;
+        }
+        if job.may_retry {
+            self.loan = Loan::Open;
+        }
+        job.may_retry
+    }
+
+    /// Returns whether it did anything, or `None` if a source is damaged.
+    fn copy(&mut self, job: &mut Job, runs: &mut Runs, trims: &Trims) -> Option<bool> {
+        let Step::Copy(start, sieve) = &mut job.step else { return None };
+        let (source, before) = (runs.run_mut(*start), |stream| trims.before(stream));
+        if sieve.is_none() && !source.is_dead(before) {
+            *sieve = Some(Box::new(Sieve::new(job.positions.end)));
+        }
+        self.records.clear();
+        let progress = sieve.as_mut().map(|sieve| source.sift(sieve, before, &mut self.records));
+        match progress.unwrap_or(Ok(Progress::CaughtUp)).ok()? {
+            Progress::Waiting => return Some(false),
+            Progress::Moved => {
+                let mut moved_bytes = self.records.len();
+                for_each_live(&self.records, trims, |live| {
+                    moved_bytes += live.len();
+                    job.draft.append(live)
+                })
+                .ok()?;
+                self.allowance_bytes -= moved_bytes.max(SLICE_BYTES_MIN) as i64;
+            }
+            Progress::CaughtUp => {
+                sieve.iter_mut().for_each(|sieve| source.release_sieve(sieve));
+                job.step = Step::Copy(source.end(), None);
+                if source.end() >= job.positions.end {
+                    job.draft.conclude(runs.sources(&job.positions), job.positions.end);
+                    job.step = Step::Seal;
+                }
+            }
+        }
+        Some(true)
+    }
+
+    fn switch(&mut self, job: Job, runs: &mut Runs) -> bool {
+        let before = runs.written_bytes();
+        let sources = runs.replace(&job.positions, job.draft);
+        self.cleaned_bytes += before.saturating_sub(runs.written_bytes());
+        debug!(name: "RunCleaned", "cleaned a run");
+        if sources.len() > 1 {
+            debug!(name: "RunsMerged", runs = sources.len(), "merged runs");
+        }
+        sources.into_iter().for_each(|source| self.chores.remove_run(source, None));
+        self.records = Vec::new();
+        self.survey.begin();
+        true
+    }
+
+    fn give_up(&mut self, job: Job, runs: &mut Runs) -> bool {
+        runs.sources(&job.positions).iter().for_each(|source| self.survey.shun(source.id()));
+        self.abandon(job, runs)
+    }
+
+    fn abandon(&mut self, Job { draft, mut step, .. }: Job, runs: &mut Runs) -> bool {
+        debug!(name: "CleaningUndone", "dropped an unfinished compaction");
+        if let Step::Copy(start, Some(sieve)) = &mut step {
+            runs.run_mut(*start).release_sieve(sieve);
+        }
+        let file = FileId::Draft(draft.id());
+        self.chores.remove_run(draft, Some(file));
+        self.survey.begin();
+        true
+    }
+
+    #[inline]
+    pub fn poll_request(&mut self) -> Option<Request> {
+        self.chores.poll_request().or_else(|| self.job.as_mut()?.draft.poll_request())
+    }
+
+    /// Takes what is done for the cleaner or for the runs.
+    pub fn handle_done(&mut self, done: Done, runs: &mut Runs) -> Result<(), StorageError> {
+        let Some(done) = self.chores.handle_done(done)? else { return Ok(()) };
+        match self.job.as_mut().filter(|job| Some(job.draft.id()) == done.file.run()) {
+            Some(job) => job.draft.handle_done(done),
+            None => runs.handle_done(done),
+        }
+    }
+}
+
+/// A run that is all dead is known by its index alone.
+fn can_raze(run: &Store, trims: &Trims) -> bool {
+    run.is_sealed() && run.is_quiet() && !run.is_razed() && run.is_dead(|its| trims.before(its))
+}
+
+/// Calls `visit` with the records that are not trimmed, neighbours together.
+pub(super) fn for_each_live(
+    records: &[u8],
+    trims: &Trims,
+    mut visit: impl FnMut(&[u8]) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    let mut live = 0..0;
+    for record in Records(records) {
+        let record = record?;
+        let end = live.end + record.bytes().len();
+        if record.header.offset < trims.before(record.header.stream) {
+            visit(&records[std::mem::replace(&mut live, end..end)])?;
+        }
+        live.end = end;
+    }
+    visit(&records[live])
+}

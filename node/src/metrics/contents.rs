@@ -1,0 +1,99 @@
+//! The metrics of streams, tables and flows, which the leader asks for as a client would.
+
+use anyhow::Result;
+use tailrace_client::{Client, PartStats, Table};
+use tailrace_flow::schema::Flows;
+use tailrace_wire::ClusterState;
+
+use super::page::Page;
+
+/// What cannot be asked about does not keep the other kinds off the page.
+pub fn add(page: &mut Page, client: &Client, state: &ClusterState) -> Result<()> {
+    add_streams(page, client)?;
+    let tables = client.tables()?.iter().try_for_each(|table| add_table(page, table));
+    let mut flows = Flows::of(&state).all.iter().filter(|flow| flow.definitions.is_some());
+    flows.try_for_each(|flow| add_flow(page, client, &flow.name)).and(tables)
+}
+
+fn add_streams(page: &mut Page, client: &Client) -> Result<()> {
+    page.gauge("log_position", "The log's next position", &[], client.check_tail(None)?);
+    for its in client.streams()? {
+        let stream = &[("stream", &its.stream().name() as _)];
+        page.gauge("stream_first_offset", "Its trim point", stream, its.first_offset());
+        page.gauge(
+            "stream_next_offset",
+            "The offset of its next record",
+            stream,
+            its.next_offset(),
+        );
+        page.gauge("stream_bytes", "One copy of the records that it has left", stream, its.bytes());
+    }
+    for its in client.cursors()? {
+        let stream = its.stream().map_or("", |stream| stream.name());
+        page.gauge(
+            "cursor_lag_records",
+            "How far the tail is past it",
+            &[("stream", &stream), ("cursor", &its.name())],
+            its.lag(),
+        );
+    }
+    Ok(())
+}
+
+fn add_table(page: &mut Page, table: &Table) -> Result<()> {
+    let (stats, name) = (table.stats()?, table.name());
+    let sum =
+        |parts: &[PartStats], count: fn(&PartStats) -> u64| parts.iter().map(count).sum::<u64>();
+    page.gauge("table_rows", "Its rows", &[("table", &name)], sum(&stats.tablets, |its| its.items));
+    page.gauge(
+        "table_bytes",
+        "Its tablets' memory",
+        &[("table", &name)],
+        sum(&stats.tablets, |its| its.bytes),
+    );
+    for its in &stats.indexes {
+        let index = &[("table", &name as _), ("index", &its.index.name() as _)];
+        page.gauge(
+            "index_ready",
+            "Whether lookups are answered without a wait",
+            index,
+            its.is_ready,
+        );
+        page.gauge(
+            "index_entries",
+            "Its entries, stale ones included",
+            index,
+            sum(&its.parts, |its| its.items),
+        );
+        page.gauge("index_bytes", "Their memory", index, sum(&its.parts, |its| its.bytes));
+    }
+    Ok(())
+}
+
+fn add_flow(page: &mut Page, client: &Client, name: &str) -> Result<()> {
+    let status = client.flow(name)?.status()?;
+    page.gauge(
+        "flow_running",
+        "Whether the flow is not stopped",
+        &[("flow", &name)],
+        status.state != "stopped",
+    );
+    for (number, its) in status.tasks.iter().enumerate() {
+        let task = &[("flow", &name as _), ("task", &number as _)];
+        page.gauge("flow_backlog_records", "The records that wait for the task", task, its.backlog);
+        page.counter(
+            "flow_records_in_total",
+            "The records that it has taken",
+            task,
+            its.records_in,
+        );
+        page.counter(
+            "flow_errors_total",
+            "Those that it has sent to the errors' stream",
+            task,
+            its.errors,
+        );
+        page.gauge("flow_state_bytes", "Its state's memory", task, its.state_bytes);
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! The page at `/metrics`. Every node tells of itself, and the leader also of what the log holds.
+
+mod contents;
+mod node;
+mod page;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use tailrace_client::{Builder, Client, Transport};
+use tailrace_dataplane::NodeVitals;
+use tailrace_wire::NodeStatus;
+
+use self::page::Page;
+
+/// For each question, so that a page comes within Prometheus's patience though the log stands still.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Exporter {
+    builder: Builder,
+    /// Only the leader has one. Scrapes take turns at it.
+    client: Mutex<Option<Client>>,
+    dir: PathBuf,
+    dropped_lines: Arc<dyn Fn() -> usize + Send + Sync>,
+}
+
+impl Exporter {
+    pub fn new(
+        builder: Builder,
+        dir: PathBuf,
+        dropped_lines: Arc<dyn Fn() -> usize + Send + Sync>,
+    ) -> Self {
+        let builder = builder.transport(Transport::Tcp).timeout(TIMEOUT);
+        Self { builder, client: Mutex::new(None), dir, dropped_lines }
+    }
+
+    fn add_contents(
+        &self,
+        page: &mut Page,
+        directory: &NodeStatus,
+        kept: &mut Option<Client>,
+    ) -> Result<()> {
+        let client = kept.take().map_or_else(|| self.builder.clone().connect(), Ok)?;
+        contents::add(page, &client, &directory.map.state).map(|()| *kept = Some(client))
+    }
+}
+
+impl tailrace_dataplane::Exporter for Exporter {
+    fn export(&self, directory: &NodeStatus, vitals: &NodeVitals) -> String {
+        let mut page = Page::default();
+        node::add(&mut page, directory, &vitals.log);
+        node::add_tables(&mut page, &vitals.tables);
+        node::add_process(&mut page, &self.dir, (self.dropped_lines)());
+        let (state, mut client) =
+            (&directory.map.state, self.client.lock().expect("a panic ends the process"));
+        if state.has_view() && state.view.leader() == directory.node {
+            let is_whole = self.add_contents(&mut page, directory, &mut client).is_ok();
+            page.gauge(
+                "contents_complete",
+                "Whether the leader could ask about every stream, table and flow",
+                &[],
+                is_whole,
+            );
+        } else {
+            *client = None;
+        }
+        page.finish()
+    }
+}

@@ -1,0 +1,255 @@
+//! Putting a node together, and taking it apart.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{Mode, umask};
+use tailrace_client::admin::SERVICES;
+use tailrace_control::{Control, Running};
+use tailrace_control_machines::Placement;
+use tailrace_dataplane::{Dataplane, Settings, cpus};
+use tailrace_dataplane_machines::{Setup, Tuning};
+use tailrace_flow::FlowPlacement;
+use tailrace_nic::tls::Credentials;
+use tailrace_nic::{Network, Transport};
+use tailrace_tables::TablePlacement;
+use tailrace_wire::memory::MemoryBudget;
+use tailrace_wire::{Boot, Charter, ClusterMap, NodeId, NodeInfo};
+
+use crate::catalog_copy::Copier;
+use crate::config::Config;
+use crate::control::{End, FromControl, Stopper, ToControl};
+use crate::jetstream::{self, JetStream};
+use crate::metrics::Exporter;
+use crate::{choose_cpus, credentials, data_dir, heap, listen, memory, workers};
+
+const PLACEMENTS: &[&dyn Placement] = &[&TablePlacement, &FlowPlacement];
+const HANDSHAKE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
+/// Unless the config says otherwise, or the host has fewer CPUs to spare.
+const WORKERS: usize = 4;
+/// The usual limit. RDMA needs more, and so would registered buffers.
+pub const MEMLOCK_BYTES_USUAL: u64 = 8 << 20;
+
+/// What a node needs to know of the program around it.
+#[derive(Clone)]
+pub struct Options {
+    /// The file that is run after [`End::Restart`]. Without one, the node refuses to restart.
+    pub program: Option<PathBuf>,
+    /// How many lines the program's log has dropped, for the metrics.
+    pub dropped_log_lines: Arc<dyn Fn() -> usize + Send + Sync>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { program: None, dropped_log_lines: Arc::new(|| 0) }
+    }
+}
+
+/// A node that serves.
+#[must_use = "it stops cleanly only in `stop` or `wait`"]
+pub struct Node {
+    id: NodeId,
+    dir: PathBuf,
+    dataplane: Dataplane,
+    control: Running,
+    stopper: Stopper,
+    ends: Receiver<Result<End, String>>,
+    _lock: File,
+}
+
+fn load(path: &Path, node: NodeId) -> Result<(Config, ClusterMap, Credentials)> {
+    let config = Config::load(path)?;
+    config.node(node).with_context(|| format!("in {}", path.display()))?;
+    let credentials = credentials::of_node(&config, path, node)?;
+    listen::check(&config, node)?;
+    config.map(path).map(|map| (config, map, credentials))
+}
+
+fn check_restart(
+    program: Option<&Path>,
+    config: &Path,
+    node: NodeId,
+    charter: &Charter,
+) -> Result<()> {
+    let program = program.context("it is part of another program, which has to restart it")?;
+    ensure!(program.exists(), "{} is gone", program.display());
+    match charter.difference(&load(config, node)?.1.charter()) {
+        Some(difference) => bail!("its config now {difference}. Put that back as it was"),
+        None => Ok(()),
+    }
+}
+
+fn warn_of_little_memlock() -> Result<()> {
+    if let (bytes @ ..MEMLOCK_BYTES_USUAL, _) = getrlimit(Resource::RLIMIT_MEMLOCK)? {
+        let memlock_kib = bytes >> 10;
+        tracing::warn!(
+            memlock_kib,
+            "little memory may be locked: the node runs on unregistered buffers, and RDMA will fail. Raise `ulimit -l`"
+        );
+    }
+    Ok(())
+}
+
+impl Node {
+    /// Starts the node with this id in the config, and returns once it has read its files and listens.
+    ///
+    /// It sets the process's umask to 077, since whoever can read the files needs no token.
+    pub fn start(config_path: &Path, id: u32, options: Options) -> Result<Self> {
+        umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        let node = NodeId(id);
+        let (config, map, credentials) = load(config_path, node)?;
+        let own = config.node(node)?;
+        let dir = map.node(node).expect("the map has the config's nodes").dir.clone();
+        let lock = data_dir::lock(&dir, "node")?;
+        let vault = data_dir::open(&dir, node, &map)?;
+        let address = own.listen.as_ref().unwrap_or(&own.address);
+        let listener = listen::bind(address, "change this node's `address`")?;
+        let cpus = choose_cpus(&config, node, listener.local_addr()?.ip())?;
+        let (transport, failure_timeout) =
+            (config.transport.unwrap_or_default(), config.failure_timeout()?);
+        let handshake_timeout = (2 * failure_timeout).max(HANDSHAKE_TIMEOUT_MIN);
+        let network = Network::new(
+            transport,
+            config.rdma(own),
+            credentials.clone(),
+            &map,
+            Some(node),
+            handshake_timeout,
+        );
+        if transport == Transport::Rdma {
+            network.check(node).context("the config has `transport = \"rdma\"`")?;
+        }
+        warn_of_little_memlock()?;
+
+        let host = map.node(node).map(NodeInfo::host);
+        let neighbours = map.configured.iter().filter(|other| Some(other.host()) == host).count();
+        let memory_bytes = config
+            .memory_bytes(own)?
+            .map_or_else(|| memory::default_budget_bytes(neighbours), Ok)?;
+        let (boot, memory) = (Boot(getrandom::u64()?), MemoryBudget::new(memory_bytes));
+        let black_boxes = Arc::new(JetStream(config.logins(config_path)));
+        let settings = Settings {
+            setup: Setup {
+                node,
+                incarnation: vault.incarnation(),
+                boot,
+                map: map.clone(),
+                services: SERVICES,
+                tuning: Tuning::new(map.durability),
+                memory: memory.clone(),
+                has_jetstream: jetstream::IS_BUILT_IN,
+            },
+            dir: dir.clone(),
+            cpus: cpus.clone(),
+            polling: config.polling,
+            network,
+            adapter: black_boxes.clone(),
+        };
+        let client = credentials::client_of_node(&config, config_path, node)?;
+        let exporter =
+            Box::new(Exporter::new(client.clone(), dir.clone(), options.dropped_log_lines));
+        let (control, (sender, ends)) = (Control::default(), mpsc::channel());
+        let (stopper, to_control) = (Stopper(sender), Box::new(ToControl(control.port())));
+        let mut dataplane =
+            Dataplane::listen(settings, vault.state().cloned(), listener, to_control, exporter)?;
+        let on_failure = stopper.clone();
+        dataplane.open(move || on_failure.stop())?;
+        dataplane.serve();
+
+        let mut spare = cpus::available().context("cannot list this host's CPUs")?;
+        spare.retain(|cpu| !cpus.contains(cpu));
+        let count = own.workers.map_or(spare.len().clamp(1, WORKERS), |count| count.get().into());
+        // Tied to one CPU, a worker could not get out of any other thread's way.
+        let spare = if spare.len() > 1 { spare } else { Vec::new() };
+        let (path, charter) = (config_path.to_owned(), map.charter());
+        let from_control = FromControl {
+            dataplane: dataplane.handle(),
+            copier: Copier::start(node, client.clone(), dir.clone())?,
+            workers: workers::start(workers::Settings {
+                node,
+                boot,
+                client,
+                count,
+                memory,
+                cpus: spare,
+            })?,
+            stopper: stopper.clone(),
+            check_restart: Box::new(move || {
+                check_restart(options.program.as_deref(), &path, node, &charter)
+            }),
+        };
+        let security = if credentials.has_tls() { "TLS and tokens" } else { "none" };
+        let settings = tailrace_control::Settings {
+            node,
+            boot,
+            map,
+            cores: cpus.len(),
+            services: SERVICES,
+            placements: PLACEMENTS,
+            credentials,
+            failure_timeout,
+            black_boxes,
+        };
+        let control = control.start(settings, vault, Box::new(from_control));
+        let control = control.context("cannot start the control plane")?;
+        tracing::info!(
+            release = env!("CARGO_PKG_VERSION"),
+            security,
+            memory_mib = memory_bytes >> 20,
+            "node {node} serves on {}, with CPUs {cpus:?}",
+            own.address
+        );
+        Ok(Self { id: node, dir, dataplane, control, stopper, ends, _lock: lock })
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    /// Returns once all that the node answers for is on its disk.
+    pub fn stop(self) -> Result<End> {
+        self.stopper.stop();
+        self.wait()
+    }
+
+    /// Serves until the node is stopped, removed or asked to restart, or fails. Meanwhile the calling thread gives
+    /// freed memory back to the kernel.
+    pub fn wait(self) -> Result<End> {
+        let Self { id: node, dir, dataplane, control, ends, .. } = self;
+        let first = loop {
+            match ends.recv_timeout(heap::RELEASE_INTERVAL) {
+                Ok(end) => break end,
+                Err(_) => heap::release(),
+            }
+        };
+        control.retire();
+        let stopped = dataplane.stop();
+        control.stop();
+        stopped.with_context(|| format!("node {node} has failed"))?;
+        // A stop that was asked for meanwhile is not to be lost in a restart.
+        let is_stopped = ends.try_iter().any(|end| end == Ok(End::Stopped));
+        match first {
+            Err(cause) => bail!("node {node} has failed: {cause}"),
+            Ok(End::Removed) => {
+                data_dir::mark_removed(&dir)?;
+                tracing::info!(
+                    "node {node} has been removed from the cluster, and has stopped for good"
+                );
+                Ok(End::Removed)
+            }
+            Ok(End::Restart) if !is_stopped => {
+                tracing::info!("node {node} has stopped cleanly, and starts again");
+                Ok(End::Restart)
+            }
+            Ok(_) => {
+                tracing::info!("node {node} has stopped cleanly");
+                Ok(End::Stopped)
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The ids and counters of tables.
+
+tailrace_wire::ids! {
+    /// A table. From 1, and never reused.
+    TableId(u64);
+    /// An index, among those of its table. From 1, and never reused; 0 is "none".
+    IndexId(u32);
+    /// One write to a row. Higher for each later one; 0 is "no row".
+    RowVersion(u64);
+    /// One attempt to give a row a secondary key: its tablet's generation, and a count.
+    EntryId(u64);
+    /// A client, as tablets know it. Random.
+    ClientId(u64);
+    /// A tablet's word for how far it has got. It tells whether a write is too old to recognise.
+    Stamp(u64);
+}

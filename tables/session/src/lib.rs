@@ -1,0 +1,37 @@
+//! Tables as a client knows them, without I/O, clock or randomness. Internal to Tailrace.
+//!
+//! [`Tables`] is their section of the cluster's state, and a [`Wish`] changes it. A [`Session`] is the log's, extended
+//! by [`Errands`]: single requests, each sent again until its tablet or indexlet has answered. [`Writing`], [`Gets`]
+//! and [`Pages`] are the jobs that run on it.
+
+mod answer;
+mod errands;
+pub mod field;
+mod gets;
+mod ids;
+pub mod key;
+pub mod limits;
+pub mod message;
+pub mod note;
+pub mod page;
+mod pages;
+pub mod refusal;
+mod schema;
+mod service;
+mod wish;
+mod wishing;
+mod write;
+
+pub use answer::Row;
+pub use errands::{Errands, Session};
+pub use gets::Gets;
+pub use ids::*;
+pub use pages::Pages;
+pub use schema::{
+    Demise, Index, IndexSpec, Indexlet, Stage, Table, TableSpec, Tables, Tablet, backup_stream,
+    hash, tablet_stream,
+};
+pub use service::TableService;
+pub use wish::Wish;
+pub use wishing::{Tallies, Wishing};
+pub use write::{Write, Writing};

@@ -1,0 +1,62 @@
+//! The head of every message about tables. Their kinds are 128 to 159, and none is reused.
+
+use tailrace_wire::{Attempt, Epoch, RequestId, StateVersion, layouts};
+
+use crate::note::Origin;
+use crate::{EntryId, IndexId, RowVersion, Stamp};
+
+// Between a client and a steward. Payloads are made of [pieces and rows](crate::page).
+layouts! {
+    /// Payload: for each row its primary key and, unless `index` is 0, the place that it must have
+    /// there. The [`Page`] has an answer for each in turn, as far as it has room.
+    Get = 128 { to: Address, index: IndexId, zero: u32 }
+    /// Payload: the primary key, a piece of [held keys](crate::note) for the indexes that
+    /// take them from the writer, and the value. The row must be at the version `condition`, unless
+    /// that is [`RowVersion::MAX`].
+    Change = 129 { to: Address, origin: Origin, condition: RowVersion, deletes: u64 }
+    /// The same, for a row whose last write by this client has not been answered. It is declined as busy
+    /// unless that write, the request `after`, has been applied or never can be.
+    ChangeAfter = 139 { change: Change, after: RequestId }
+    /// Payload: the reason, if `code` is a refusal and there is more to say.
+    Changed = 130 { re: Tag, stamp: Stamp, code: u64, version: RowVersion }
+    /// Payload: both ends of a [range](crate::key::KeyRange). An indexlet's [`Page`] has
+    /// places, and a tablet's has rows.
+    Seek = 131 { to: Address, index: IndexId, count: u32 }
+    /// Asks for a tablet's rows from this hash on.
+    Scan = 132 { to: Address, from: u64 }
+    /// Payload: the items, and then `resume_bytes` that say where to go on if there is more.
+    Page = 133 { re: Tag, resume_bytes: u64 }
+    /// A nonzero `waits` puts the answer off until the part serves.
+    Describe = 134 { to: Address, waits: u64 }
+    /// Payload: an array of [`Tally`]: the part's own, and one for each local index.
+    Described = 135 { re: Tag, version: StateVersion }
+    /// The answer is a [`Described`], once no lease is left from before the state that `to` names.
+    AwaitLeases = 140 { to: Address }
+    Declined = 137 { re: Tag, code: u64 }
+    /// The part is loading or building, so what waits for it does not wait in vain.
+    Working = 138 { epoch: Epoch }
+
+    /// An answer counts only for the latest sending of its request.
+    Tag { request: RequestId, attempt: Attempt }
+    /// The part, and the state in which the sender has found it.
+    Address { tag: Tag, epoch: Epoch, version: StateVersion }
+    /// Its rows or entries, their memory, and the reads that it has been asked for.
+    Tally { index: IndexId, is_ready: u32, items: u64, bytes: u64, reads: u64 }
+}
+
+// Between a tablet and an indexlet.
+layouts! {
+    /// Payload: an entry of the row with this `hash`.
+    Insert = 144 { to: Address, from: Epoch, hash: u64 }
+    Inserted = 145 { to: Address, id: EntryId, hash: u64, code: u64 }
+    /// Payload: an entry, as a piece.
+    Remove = 146 { to: Address }
+    /// Asks for the indexlet's entries among the rows from this hash on.
+    Gather = 147 { to: Address, from: Epoch, hash: u64 }
+    /// Payload: entries. The answer has those that no row holds or can come to hold.
+    Sift = 148 { to: Address, from: Epoch }
+    /// Answers either, with its tag. Payload: entries. Nonzero `more` says to go on from `hash`.
+    Harvest = 149 { to: Address, hash: u64, more: u64 }
+    /// For no part. The steward that was called sends it back, which shows that the link works.
+    Hail = 150 { to: Address, is_first: u64 }
+}

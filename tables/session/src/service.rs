@@ -1,0 +1,48 @@
+//! What the log knows of tables.
+
+use tailrace_wire::{ClusterState, LogService, NodeId, StreamId};
+
+use crate::Tables;
+
+#[derive(Debug)]
+pub struct TableService;
+
+impl LogService for TableService {
+    fn is_sound(&self, state: &ClusterState) -> bool {
+        state.sections.check().is_some_and(|tables: &Tables| {
+            tables.parts().all(|(seat, _)| state.members.contains_key(&seat.node))
+        })
+    }
+
+    fn is_unused(&self, state: &ClusterState) -> bool {
+        Tables::of(state).last_number == 0
+    }
+
+    fn role_of(&self, state: &ClusterState, node: NodeId) -> Option<&'static str> {
+        Tables::of(state).parts().any(|(seat, _)| seat.node == node).then_some("a part of a table")
+    }
+
+    fn has_outlived(&self, state: &ClusterState, name: &str) -> bool {
+        Tables::of(state).has_outlived(name)
+    }
+
+    fn unrest(&self, state: &ClusterState) -> Option<&'static str> {
+        let tables = || Tables::of(state).all.iter();
+        if tables().flat_map(|table| &table.tablets).any(|tablet| tablet.doubt.is_some()) {
+            return Some("a tablet waits for a lease to end");
+        }
+        let mut indexes = tables().flat_map(|table| &table.indexes);
+        indexes.any(|index| !index.is_quiet()).then_some("an index is built")
+    }
+
+    /// A gap may take a stream's name, so a tablet goes by the id.
+    fn last_stream(&self, state: &ClusterState) -> StreamId {
+        let tablets = Tables::of(state).all.iter().flat_map(|table| &table.tablets);
+        tablets.filter_map(|tablet| tablet.stream).max().unwrap_or(StreamId::LOG)
+    }
+
+    /// A tablet takes only deletes while the log is full.
+    fn makes_room(&self, stream: &str) -> bool {
+        stream.starts_with("_tablet-")
+    }
+}

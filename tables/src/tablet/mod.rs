@@ -1,0 +1,206 @@
+//! A tablet: the rows of one share of a table's hashes, in memory. It is their only writer.
+//!
+//! | File       | Job                                                         |
+//! |------------|-------------------------------------------------------------|
+//! | `write`    | The ordered write: entries, then the row, then the removals |
+//! | `read`     | Gets, scans, and lookups in local indexes                   |
+//! | `harvest`  | What indexlets ask: all their entries, and which are stale  |
+//! | `upkeep`   | Loading, checkpoints, and building local indexes            |
+//!
+//! They work on its `rows`, the rows' secondary `keys`, and its clients' `receipts`.
+
+mod harvest;
+mod keys;
+mod read;
+mod receipts;
+mod rows;
+mod upkeep;
+mod write;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tailrace_tables_session::message::{
+    Change, ChangeAfter, Describe, Gather, Get, Inserted, Scan, Seek, Sift,
+};
+use tailrace_tables_session::{EntryId, IndexId, Table, tablet_stream};
+use tailrace_wire::memory::Charge;
+use tailrace_wire::{Frame, LinkId, Malformed, Message, Offset};
+
+use self::keys::NewKeys;
+use self::receipts::Receipts;
+use self::rows::Rows;
+use self::upkeep::Copying;
+use self::write::Waiting;
+use crate::finding::Finding;
+use crate::indexlet::Tree;
+use crate::part::{Context, Logbook, Part, Remains, Taken, Wait};
+
+/// An entry's id is its tablet's generation, above a count of this many bits.
+const COUNT_BITS: u32 = 40;
+
+/// A local index. Its tree has places, since only the tablet changes it.
+struct Local {
+    id: IndexId,
+    tree: Tree,
+    /// The hash that its building has got to.
+    unbuilt: Option<u64>,
+}
+
+#[derive(Default)]
+struct Scratch {
+    keys: NewKeys,
+    body: Vec<u8>,
+    key: Vec<u8>,
+    entry: Vec<u8>,
+}
+
+pub(crate) struct Tablet {
+    table: Arc<Table>,
+    number: usize,
+    logbook: Logbook,
+    charge: Charge,
+    rows: Rows,
+    locals: Vec<Local>,
+    receipts: Receipts,
+    last_id: EntryId,
+    /// The writes that wait for their entries, by the hash of their row.
+    waiting: FxHashMap<u64, Waiting>,
+    waiting_bytes: usize,
+    to_redo: Vec<(LinkId, Box<[u8]>)>,
+    /// That a row is not there may be said only once the log has committed this far.
+    deleted: Offset,
+    copying: Copying,
+    /// The indexes that a row does not fit, and why.
+    misfits: Vec<(IndexId, String)>,
+    has_progressed: bool,
+    reads: u64,
+    scratch: Scratch,
+}
+
+impl Tablet {
+    pub fn new(table: &Arc<Table>, number: usize, charge: Charge) -> Self {
+        let own = table.tablets[number];
+        Self {
+            table: table.clone(),
+            number,
+            logbook: Logbook::new(tablet_stream(table.id, number), own.stream, own.epoch),
+            charge,
+            rows: Rows::default(),
+            locals: Vec::new(),
+            receipts: Receipts::default(),
+            last_id: EntryId(u64::from(own.generation) << COUNT_BITS),
+            waiting: FxHashMap::default(),
+            waiting_bytes: 0,
+            to_redo: Vec::new(),
+            deleted: Offset(0),
+            copying: Copying::default(),
+            misfits: Vec::new(),
+            has_progressed: false,
+            reads: 0,
+            scratch: Scratch::default(),
+        }
+    }
+
+    #[inline]
+    fn serves(&self, context: &Context) -> bool {
+        let own = self.table.tablets[self.number];
+        context.has_lease && self.logbook.is_open() && own.doubt.is_none() && own.stream.is_some()
+    }
+
+    #[inline]
+    fn bytes(&self) -> usize {
+        self.rows.bytes() + self.locals.iter().map(|local| local.tree.bytes()).sum::<usize>()
+    }
+
+    fn note_misfit(&mut self, index: IndexId, why: String, context: &mut Context) {
+        if self.misfits.iter().all(|&(its, _)| its != index) {
+            self.misfits.push((index, why));
+            context.shared.has_news = true;
+        }
+    }
+}
+
+impl Part for Tablet {
+    #[inline]
+    fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
+        match frame.kind {
+            Inserted::KIND => self.handle_inserted(frame.head()?, context).map(|()| None),
+            Describe::KIND => self.describe(link, frame.head()?, context),
+            Gather::KIND | Sift::KIND if !self.logbook.is_open() => Ok(Some(Wait::Load)),
+            Gather::KIND => self.gather(link, frame.head()?, context),
+            Sift::KIND => self.sift(link, frame.split()?, context),
+            Get::KIND | Change::KIND | ChangeAfter::KIND | Seek::KIND | Scan::KIND
+                if !self.serves(context) =>
+            {
+                Ok(Some(Wait::Service))
+            }
+            Get::KIND | Seek::KIND | Scan::KIND if !self.logbook.can_hold() => Ok(Some(Wait::Room)),
+            Get::KIND => self.get(link, frame.split()?, context),
+            Seek::KIND => self.seek(link, frame.split()?, context),
+            Scan::KIND => self.scan(link, frame.head()?, context),
+            Change::KIND | ChangeAfter::KIND => self.handle_change(link, frame, context),
+            _ => Err(Malformed("a message that a tablet does not take")),
+        }
+    }
+
+    fn handle_table(&mut self, table: &Arc<Table>, context: &mut Context) {
+        let earlier = std::mem::replace(&mut self.table, table.clone());
+        // A write must have its entries in all indexlets that the tablet knows of when it commits.
+        if earlier.indexes != table.indexes {
+            self.redo_all(context);
+        }
+        self.misfits.retain(|&(id, _)| table.index(id).is_ok());
+        self.locals.retain(|local| table.index(local.id).is_ok());
+        for index in table.indexes.iter().filter(|its| its.spec.is_local && its.demise.is_none()) {
+            if self.locals.iter().all(|local| local.id != index.id) {
+                self.locals.push(Local { id: index.id, tree: Tree::default(), unbuilt: Some(0) });
+            }
+        }
+    }
+
+    fn handle_relink(&mut self, context: &mut Context) {
+        self.redo_all(context);
+    }
+
+    fn handle_tick(&mut self, context: &mut Context) -> bool {
+        self.logbook.handle_tick(context);
+        std::mem::take(&mut self.has_progressed)
+    }
+
+    #[inline]
+    fn poll(&mut self, context: &mut Context) -> bool {
+        let has_progressed = self.load(context) || self.build(context);
+        self.has_progressed |= has_progressed;
+        self.account(context);
+        has_progressed | self.checkpoint(context) | !self.to_redo.is_empty()
+    }
+
+    #[inline]
+    fn poll_redo(&mut self) -> Option<(LinkId, Box<[u8]>)> {
+        self.to_redo.pop()
+    }
+
+    #[inline]
+    fn logbook(&mut self) -> Option<&mut Logbook> {
+        Some(&mut self.logbook)
+    }
+
+    #[inline]
+    fn is_unfit(&self) -> bool {
+        self.charge.is_unfit()
+    }
+
+    fn report(&self, findings: &mut Vec<Finding>) {
+        self.logbook.report(findings);
+        let own = self.table.tablets[self.number];
+        let unrecorded = self.logbook.stream().filter(|_| own.stream.is_none());
+        findings.extend(unrecorded.map(|stream| Finding::Stream(own.epoch, stream)));
+        let misfits = self.misfits.iter().cloned();
+        findings.extend(misfits.map(|(index, why)| Finding::Misfit(self.table.id, index, why)));
+    }
+
+    fn into_remains(self: Box<Self>) -> Option<Remains> {
+        Some(self.rows.into_remains())
+    }
+}

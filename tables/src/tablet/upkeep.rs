@@ -1,0 +1,153 @@
+//! A tablet's background work: loading, checkpoints, and building local indexes.
+
+use tailrace_tables_session::key::put_entry;
+use tailrace_tables_session::note::{Body, HeldKey, Note, Receipt};
+use tailrace_tables_session::page::each;
+use tailrace_tables_session::{RowVersion, Stamp, hash};
+use tailrace_wire::limits::{KEY_BYTES_MAX, KIB};
+use tailrace_wire::{Malformed, items};
+use tracing::debug;
+use zerocopy::IntoBytes;
+
+use super::Tablet;
+use super::keys::key_in;
+use super::rows::Row;
+use crate::part::{Context, Shared};
+
+const SLICE_BYTES: usize = 64 * KIB;
+
+/// What a checkpoint has left to copy.
+#[derive(Default)]
+pub(super) struct Copying {
+    /// As they were when it began.
+    receipts: Option<(Stamp, Vec<Receipt>)>,
+    from: Option<u64>,
+}
+
+/// Stored bytes must not be able to make an entry of any size.
+fn check_body(body: &[u8]) -> Result<&[u8], Malformed> {
+    let is_sound = |held: HeldKey| held.key.len() <= 2 * KEY_BYTES_MAX + 1;
+    let is_sound =
+        each(Body::decode(body)?.keys, HeldKey::take).all(|held| held.is_ok_and(is_sound));
+    is_sound.then_some(body).ok_or(Malformed("a row whose keys are not sound"))
+}
+
+impl Tablet {
+    #[inline]
+    pub(super) fn load(&mut self, context: &mut Context) -> bool {
+        let (now, receipts_max) = (context.now, context.shared.tuning.receipts_max);
+        self.logbook.load(context, |record| {
+            let Some((record, note)) = record else {
+                (self.rows, self.receipts) = Default::default();
+                return Ok(());
+            };
+            let (key, version) =
+                (record.key().unwrap_or_default(), RowVersion(record.header.offset.next().0));
+            let mut put = |version, body| {
+                check_body(body)
+                    .map(|body| _ = self.rows.put(Row { hash: hash(key), version, key, body }))
+            };
+            let origin = match note {
+                Note::Put(origin, body) => put(version, body).map(|()| origin)?,
+                Note::Delete(origin) => {
+                    self.rows.remove(hash(key), key);
+                    origin
+                }
+                Note::Copy(version, body) => return put(version, body),
+                Note::Receipts(horizon, receipts) => {
+                    self.receipts.horizon = self.receipts.horizon.max(horizon);
+                    items(receipts)?.for_each(|its| self.receipts.record(its, now, receipts_max));
+                    return Ok(());
+                }
+                Note::End(_) => return Ok(()),
+                Note::Insert(_) | Note::Remove(_) => return Err(Malformed("an indexlet's record")),
+            };
+            self.receipts.record(Receipt { origin, code: 0, version }, now, receipts_max);
+            Ok(())
+        })
+    }
+
+    /// Brings its charge up to date, and gives up if it is loading and the budget is spent.
+    #[inline]
+    pub(super) fn account(&mut self, context: &mut Context) {
+        self.charge.set((self.bytes() + self.receipts.bytes()) as u64);
+        if self.charge.is_spent() && self.logbook.is_loading() && self.rows.len() > 0 {
+            debug!(name: "PartUnfit", "a part does not fit the memory");
+            self.logbook.close(context);
+            context.shared.remains.push(std::mem::take(&mut self.rows).into_remains());
+            (self.receipts, context.shared.has_news) = (Default::default(), true);
+            self.charge.give_up();
+        }
+    }
+
+    #[inline]
+    pub(super) fn checkpoint(&mut self, context: &mut Context) -> bool {
+        if self.logbook.begin_checkpoint(self.rows.bytes() + self.receipts.bytes(), context) {
+            let Shared { services, cluster, .. } = &*context.shared;
+            let receipts =
+                self.receipts.save(context.now, |id| services.have_client(cluster, id.0));
+            self.copying =
+                Copying { receipts: Some((self.receipts.horizon, receipts)), from: Some(0) };
+        }
+        let copying = &mut self.copying;
+        self.logbook.copy(context, |logbook, start, context| {
+            if let Some((horizon, receipts)) = &mut copying.receipts {
+                let slice = receipts
+                    .split_off(receipts.len().saturating_sub(SLICE_BYTES / size_of::<Receipt>()));
+                logbook.append(None, Note::Receipts(*horizon, slice.as_bytes()), context);
+                copying.receipts.take_if(|(_, left)| left.is_empty());
+                return true;
+            }
+            let (mut left, mut bytes) = (context.shared.tuning.slice_rows, 0);
+            let Some(from) = copying.from else { return false };
+            copying.from = self.rows.visit(from, |row| {
+                let is_full = (left == 0 || bytes >= SLICE_BYTES) && row.hash != from;
+                if is_full || !logbook.has_room(context) {
+                    return false;
+                }
+                left = left.saturating_sub(1);
+                // Any later commit will outlast the trim by itself.
+                if row.version.0 <= start.0 {
+                    logbook.append(Some(row.key), Note::Copy(row.version, row.body), context);
+                    bytes += row.body.len();
+                }
+                true
+            });
+            copying.from.is_some()
+        })
+    }
+
+    /// Writes keep a local index up to date from its start, so it is whole when the scan ends.
+    #[inline]
+    pub(super) fn build(&mut self, context: &mut Context) -> bool {
+        let has_failed = |id| self.misfits.iter().any(|&(its, _)| its == id);
+        let mut locals = self.locals.iter_mut().filter(|its| !has_failed(its.id));
+        let unbuilt = locals
+            .find_map(|local| Some((local.unbuilt?, self.table.index(local.id).ok()?, local)));
+        let Some((from, index, local)) =
+            unbuilt.filter(|_| self.logbook.is_open() && !self.charge.is_spent())
+        else {
+            return false;
+        };
+        let (mut left, mut misfit, place) =
+            (context.shared.tuning.slice_rows, None, &mut self.scratch.entry);
+        local.unbuilt = self.rows.visit(from, |row| {
+            if left == 0 && row.hash != from {
+                return false;
+            }
+            left = left.saturating_sub(1);
+            match key_in(index, row, &mut self.scratch.key) {
+                Ok(Some(held)) => {
+                    place.clear();
+                    put_entry(place, held.key, row.key, None);
+                    local.tree.insert(place);
+                }
+                Ok(None) => {}
+                Err(why) => misfit = Some((index.id, why)),
+            }
+            misfit.is_none()
+        });
+        misfit.into_iter().for_each(|(index, why)| self.note_misfit(index, why, context));
+        true
+    }
+}

@@ -1,0 +1,30 @@
+//! The sizes and periods that tablets and indexlets go by.
+
+use tailrace_wire::limits::MIB;
+
+/// The simulator shrinks them, to get to their edges in a short run.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// A part begins a checkpoint when its stream has this much more than twice its memory.
+    pub checkpoint_bytes: u64,
+    /// The rows or entries in one slice of a scan.
+    pub slice_rows: usize,
+    /// The results that a tablet keeps for retries.
+    pub receipts_max: usize,
+    /// How often the streams of parts that are gone are looked for, if nothing has changed.
+    pub janitor_ticks: u32,
+    /// Of the log's segments.
+    pub segment_bytes: u64,
+}
+
+impl Tuning {
+    pub fn new(segment_bytes: u64) -> Self {
+        Self {
+            checkpoint_bytes: 4 * MIB as u64,
+            slice_rows: 512,
+            receipts_max: 65_536,
+            janitor_ticks: 1200,
+            segment_bytes,
+        }
+    }
+}

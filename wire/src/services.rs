@@ -1,0 +1,119 @@
+//! The little that the log has to know of the services on it.
+
+use std::fmt::Debug;
+
+use crate::{ClusterState, Malformed, NodeId, StreamId};
+
+/// A service keeps its data in the log, and its definitions in a [section](crate::Section) of the state.
+pub trait LogService: Debug + Sync {
+    /// Whether its section is sound, and names only members.
+    fn is_sound(&self, state: &ClusterState) -> bool;
+
+    /// Whether it has never had anything.
+    fn is_unused(&self, state: &ClusterState) -> bool;
+
+    /// Some work that the node has for it, in words for an operator.
+    fn role_of(&self, state: &ClusterState, node: NodeId) -> Option<&'static str>;
+
+    /// Whether a stream or a cursor of this name was the service's, and no later state can need it.
+    fn has_outlived(&self, state: &ClusterState, name: &str) -> bool;
+
+    /// Some work that is on its way from one node to another, in words for an operator.
+    fn unrest(&self, _state: &ClusterState) -> Option<&'static str> {
+        None
+    }
+
+    /// The highest id of a stream that it knows by id. No gap may give that out again.
+    fn last_stream(&self, _state: &ClusterState) -> StreamId {
+        StreamId::LOG
+    }
+
+    /// Whether appends to the stream may free space, and so are taken while the log is full.
+    fn makes_room(&self, _stream: &str) -> bool {
+        false
+    }
+
+    /// Whether a cursor of this name is the service's, so that only an admin may change it.
+    fn owns_cursor(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Whether even an admin has to leave such a cursor alone.
+    fn needs_cursor(&self, _state: &ClusterState, _name: &str) -> bool {
+        false
+    }
+
+    /// Whether it still has the client of this id, which other services must then remember.
+    fn has_client(&self, _state: &ClusterState, _id: u64) -> bool {
+        false
+    }
+}
+
+/// All services of a cluster. Each method answers for the log and for every one of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Services(pub &'static [&'static dyn LogService]);
+
+impl Services {
+    /// Like [`ClusterState::check`], with the sections.
+    pub fn check(self, state: &ClusterState, earlier: &ClusterState) -> Result<(), Malformed> {
+        state.check(earlier)?;
+        let is_sound = self.0.iter().all(|service| service.is_sound(state));
+        is_sound.then_some(()).ok_or(Malformed("a service's state that contradicts itself"))
+    }
+
+    pub fn are_unused(self, state: &ClusterState) -> bool {
+        self.0.iter().all(|service| service.is_unused(state))
+    }
+
+    /// One of the roles that the node has, if it has any.
+    pub fn role_of(self, state: &ClusterState, node: NodeId) -> Option<&'static str> {
+        if state.view.sequencers.contains(&node) {
+            Some("a sequencer")
+        } else if state.replicas().any(|replica| replica.node == node) {
+            Some("a shard's replica")
+        } else {
+            self.work_of(state, node)
+        }
+    }
+
+    /// The same, of the services alone.
+    pub fn work_of(self, state: &ClusterState, node: NodeId) -> Option<&'static str> {
+        self.0.iter().find_map(|service| service.role_of(state, node))
+    }
+
+    /// One thing that is still on its way from one node to another, if anything is.
+    pub fn unrest(self, state: &ClusterState) -> Option<&'static str> {
+        let mut replicas = state.layout.shards.iter().flat_map(|shard| &shard.replicas);
+        if !state.has_view() {
+            Some("no view is running")
+        } else if replicas.any(|replica| !replica.complete) {
+            Some("a shard's replica is catching up")
+        } else {
+            self.0.iter().find_map(|service| service.unrest(state))
+        }
+    }
+
+    pub fn have_outlived(self, state: &ClusterState, name: &str) -> bool {
+        self.0.iter().any(|service| service.has_outlived(state, name))
+    }
+
+    pub fn last_stream(self, state: &ClusterState) -> StreamId {
+        self.0.iter().map(|service| service.last_stream(state)).max().unwrap_or(StreamId::LOG)
+    }
+
+    pub fn make_room(self, stream: &str) -> bool {
+        self.0.iter().any(|service| service.makes_room(stream))
+    }
+
+    pub fn own_cursor(self, name: &str) -> bool {
+        self.0.iter().any(|service| service.owns_cursor(name))
+    }
+
+    pub fn need_cursor(self, state: &ClusterState, name: &str) -> bool {
+        self.0.iter().any(|service| service.needs_cursor(state, name))
+    }
+
+    pub fn have_client(self, state: &ClusterState, id: u64) -> bool {
+        self.0.iter().any(|service| service.has_client(state, id))
+    }
+}
