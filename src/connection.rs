@@ -141,9 +141,9 @@ impl Connection {
                 bail!("--token-file takes a file's name, and not the token itself")
             }
             Some(path) => Some(credentials::read(path)?),
-            None => {
-                env::var_os("TAILRACE_TOKEN").filter(|its| !its.is_empty()).map(OsString::into_vec)
-            }
+            None => env::var_os("TAILRACE_TOKEN")
+                .filter(|os_string| !os_string.is_empty())
+                .map(OsString::into_vec),
         };
         if let Some(token) = token {
             builder = builder.token(&String::from_utf8_lossy(&token));

@@ -66,7 +66,7 @@ pub fn row_key(text: &str) -> Result<String, Refusal> {
 
 /// A tab is hard to type, so `\t` stands for one.
 pub fn separator(text: &str) -> Result<String, &'static str> {
-    Some(text.replace("\\t", "\t")).filter(|its| !its.is_empty()).ok_or("it cannot be empty")
+    Some(text.replace("\\t", "\t")).filter(|text| !text.is_empty()).ok_or("it cannot be empty")
 }
 
 pub fn placements() -> impl TypedValueParser<Value = Placement> {
@@ -101,7 +101,7 @@ mod tests {
         let bytes = |text| size_limit(text).map(|Limit(bytes)| bytes).ok();
         assert_eq!(
             ["1GiB", "1.5 kb", "77"].map(bytes),
-            [1 << 30, 1500, 77].map(|its| Some(Some(its)))
+            [1 << 30, 1500, 77].map(|number| Some(Some(number)))
         );
         assert_eq!(["None", "0", "-1", "much"].map(bytes), [Some(None), None, None, None]);
     }

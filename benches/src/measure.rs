@@ -49,6 +49,6 @@ pub fn time(duration: Duration, mut request: impl FnMut() -> Result<()>) -> Resu
 /// A file may go while it is being counted.
 pub fn allocated_bytes(path: &Path) -> u64 {
     let inside = fs::read_dir(path).into_iter().flatten().flatten();
-    let own = fs::metadata(path).map_or(0, |its| its.blocks() * 512);
+    let own = fs::metadata(path).map_or(0, |metadata| metadata.blocks() * 512);
     own + inside.map(|entry| allocated_bytes(&entry.path())).sum::<u64>()
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tailrace_client_machines::{Answer, Failure, Question, Topic};
+use tailrace_client_machines::{Answer, Failure, Query, Topic};
 use tailrace_wire::time::TimeReset;
 use tailrace_wire::{EntryNumber, Offset, Position, RequestId, StreamId};
 
@@ -86,25 +86,25 @@ impl Client {
         self.tail(Mode::Async, stream).await.map(|(_, offsets)| offsets.end.0)
     }
 
-    pub(crate) async fn ask(&self, mode: Mode, question: Question) -> Result<Answer, Error> {
-        self.try_ask(mode, question).await.map_err(Error::failed)
+    pub(crate) async fn ask(&self, mode: Mode, query: Query) -> Result<Answer, Error> {
+        self.try_ask(mode, query).await.map_err(Error::failed)
     }
 
     pub(crate) async fn ask_about(
         &self,
         mode: Mode,
         stream: Option<&Stream>,
-        question: Question,
+        query: Query,
     ) -> Result<Answer, Error> {
-        self.ask(mode, question).await.map_err(|error| error.about_stream(stream))
+        self.ask(mode, query).await.map_err(|error| error.about_stream(stream))
     }
 
     pub(crate) fn time_resets(&self) -> Arc<[TimeReset]> {
         self.driver.lock().session.cluster().time_resets.clone()
     }
 
-    pub(crate) async fn try_ask(&self, mode: Mode, question: Question) -> Result<Answer, Failure> {
-        let request = self.driver.lock().session.ask(question);
+    pub(crate) async fn try_ask(&self, mode: Mode, query: Query) -> Result<Answer, Failure> {
+        let request = self.driver.lock().session.ask(query);
         let _asked = Asked(&self.driver, request);
         let interest = (Topic::Call(request), EntryNumber(0));
         let answer = self.driver.wait(mode, interest, |state| state.session.take_answer(request));
@@ -117,7 +117,7 @@ impl Client {
         stream: Option<&Stream>,
     ) -> Result<(Position, Range<Offset>), Error> {
         let id = stream.map_or(StreamId::LOG, |stream| stream.id);
-        match self.ask_about(mode, stream, Question::CheckTail(id)).await? {
+        match self.ask_about(mode, stream, Query::CheckTail(id)).await? {
             Answer::Tail(position, offsets) => Ok((position, offsets)),
             _ => Err(Error::unexpected()),
         }

@@ -1,7 +1,7 @@
 //! Cursors: named places that the cluster remembers for readers.
 
 use tailrace_client_machines::jobs::CursorListing;
-use tailrace_client_machines::{Answer, ListedCursor, Question};
+use tailrace_client_machines::{Answer, ListedCursor, Query};
 use tailrace_wire::catalog::{self, Amendment};
 use tailrace_wire::limits::stream_name;
 use tailrace_wire::{Offset, Refusal, StreamId};
@@ -132,19 +132,20 @@ impl Client {
         name: &str,
     ) -> Result<Option<u64>, Error> {
         let stream = place(stream, name)?;
-        let question = Question::ListCursors { stream, name: name.into() };
-        let Answer::Cursors { page, .. } = self.ask(mode, question).await? else {
+        let query = Query::ListCursors { stream, name: name.into() };
+        let Answer::Cursors { page, .. } = self.ask(mode, query).await? else {
             return Err(Error::unexpected());
         };
-        let found = page.first().filter(|its| its.facts.stream == stream && its.name == name);
-        Ok(found.map(|its| its.facts.offset.0))
+        let found =
+            page.first().filter(|cursor| cursor.facts.stream == stream && cursor.name == name);
+        Ok(found.map(|cursor| cursor.facts.offset.0))
     }
 
     async fn all_cursors(&self, mode: Mode) -> Result<Vec<CursorInfo>, Error> {
         let listed = self.run(mode, CursorListing::start).await.map_err(Error::failed)?;
         let streams = self.streams_after(mode, StreamId::LOG).await?;
         let describe = |ListedCursor { facts, name }| {
-            let stream = match streams.binary_search_by_key(&facts.stream, |its| its.stream.id) {
+            let stream = match streams.binary_search_by_key(&facts.stream, |info| info.stream.id) {
                 Ok(index) => Some(streams[index].stream.clone()),
                 Err(_) if facts.stream == StreamId::LOG => None,
                 Err(_) => return None,

@@ -56,7 +56,10 @@ impl Dialler {
             self.last_search.try_lock().ok().filter(|last| last.elapsed() > SEARCH_PAUSE)?;
         let found = dial::any_directory(&self.seeds, &self.network.credentials, self.timeout);
         *last = Instant::now();
-        found.ok().filter(|its| its.map.cluster == self.map.cluster).map(|its| its.map.state)
+        found
+            .ok()
+            .filter(|status| status.map.cluster == self.map.cluster)
+            .map(|status| status.map.state)
     }
 
     pub fn dial(&self, Dial { to, via, writes, .. }: Dial) -> Result<Connection, Denial> {
@@ -64,7 +67,7 @@ impl Dialler {
         match via.map(|local| self.ring(local, &hello)) {
             Some(Err(Denial::Limit(cause))) if self.paths.direct => _ = self.no_ring.set(cause),
             Some(ring) => return ring,
-            None if self.paths.locals.is_empty() || to.service == Service::Herald => {}
+            None if self.paths.locals.is_empty() || to.service == Service::StateWatch => {}
             None => _ = self.no_ring.set("no node on this host is up".into()),
         }
         // The local node, if there is one, is not to blame for what the network meets.

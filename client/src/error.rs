@@ -174,7 +174,7 @@ impl Error {
                 ErrorKind::Invalid
             }
             refusal::TABLET_FULL | refusal::OUT_OF_MEMORY => ErrorKind::Limit,
-            refusal::ROW_TOO_LARGE | refusal::TOO_MANY_PARTS => ErrorKind::Limit,
+            refusal::ROW_TOO_LARGE | refusal::TOO_MANY_PARTITIONS => ErrorKind::Limit,
             refusal::MISFIT | refusal::BAD_ROW_KEY | BadDefinition => ErrorKind::Invalid,
             refusal::NO_SUCH_TABLE => ErrorKind::NoSuchTable,
             refusal::NO_SUCH_INDEX => ErrorKind::NoSuchIndex,
@@ -249,7 +249,7 @@ impl Error {
     }
 
     pub(crate) fn unexpected() -> Self {
-        Self::new(ErrorKind::Other, "the cluster's answer does not fit the question")
+        Self::new(ErrorKind::Other, "the cluster's answer does not fit the query")
     }
 
     pub(crate) fn with_fate(self, fate: machines::Fate) -> Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_client_machines::script::Context;
-use tailrace_tables_session::Errands;
+use tailrace_tables_session::TableCalls;
 use tailrace_wire::ClusterState;
 
 use crate::Client;
@@ -15,7 +15,7 @@ const TURNS_MAX: usize = 1024;
 /// For a node, whose workers are clients. The types are those of Tailrace's inner crates, which may change in any release.
 impl Client {
     /// Receives, and then calls `turn` whenever the session may have news, until that gives a value. What it queues is sent.
-    pub fn drive<T>(&self, mut turn: impl FnMut(&mut Context<Errands>) -> Option<T>) -> T {
+    pub fn drive<T>(&self, mut turn: impl FnMut(&mut Context<TableCalls>) -> Option<T>) -> T {
         self.driver.receive_turns(TURNS_MAX);
         self.driver.block(|state| {
             let (now, State { session, links, .. }) = (state.now(), &mut *state);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use tailrace_client_machines::{Failure, Fate, Question, Topic};
+use tailrace_client_machines::{Failure, Fate, Query, Topic};
 use tailrace_wire::{EntryNumber, WriterId};
 
 use crate::driver::State;
@@ -41,7 +41,7 @@ impl Drop for Open {
         state.names.forget(self.id);
         let id = state.session.remove_writer(self.id, &mut state.links);
         if !*self.closed.get_mut() {
-            let request = state.session.ask(Question::CloseWriter(id));
+            let request = state.session.ask(Query::CloseWriter(id));
             state.session.abandon(request);
         }
         driver.send(state);

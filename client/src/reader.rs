@@ -258,8 +258,9 @@ impl Reader {
     async fn learn_streams(&mut self, mode: Mode, id: StreamId) -> Result<(), Error> {
         let newer = self.range.client.streams_after(mode, self.known).await?;
         self.known = newer.last().map_or(id, |last| last.stream.id.max(id));
-        self.streams
-            .extend(newer.into_iter().map(|its| (its.stream.clone(), Offset(its.first_offset()))));
+        self.streams.extend(
+            newer.into_iter().map(|info| (info.stream.clone(), Offset(info.first_offset()))),
+        );
         Ok(())
     }
 }

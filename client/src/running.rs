@@ -2,20 +2,20 @@
 
 use tailrace_client_machines::Topic;
 use tailrace_client_machines::jobs::Job;
-use tailrace_tables_session::{Errands, Session};
+use tailrace_tables_session::{Session, TableCalls};
 use tailrace_wire::EntryNumber;
 
 use crate::Client;
 use crate::driver::{Interest, Mode, State};
 
 /// Gives its job up if it is dropped before that has ended.
-pub(crate) struct Running<J: Job<Errands>> {
+pub(crate) struct Running<J: Job<TableCalls>> {
     client: Client,
     pub job: J,
     has_ended: bool,
 }
 
-impl<J: Job<Errands>> Running<J> {
+impl<J: Job<TableCalls>> Running<J> {
     #[inline]
     pub fn new(client: &Client, job: J) -> Self {
         Self { client: client.clone(), job, has_ended: false }
@@ -64,7 +64,7 @@ impl<J: Job<Errands>> Running<J> {
     }
 }
 
-impl<J: Job<Errands>> Drop for Running<J> {
+impl<J: Job<TableCalls>> Drop for Running<J> {
     #[inline]
     fn drop(&mut self) {
         if !self.has_ended {
@@ -77,7 +77,7 @@ impl<J: Job<Errands>> Drop for Running<J> {
 }
 
 impl Client {
-    pub(crate) async fn run<J: Job<Errands>>(
+    pub(crate) async fn run<J: Job<TableCalls>>(
         &self,
         mode: Mode,
         start: impl FnOnce(&mut Session) -> J,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tailrace_client_machines::jobs::{Amending, StreamListing};
-use tailrace_client_machines::{Answer, Failure, ListedStream, Question};
+use tailrace_client_machines::{Answer, Failure, ListedStream, Query};
 use tailrace_wire::catalog::{self, Amendment, Listed};
 use tailrace_wire::limits::{is_system_stream, stream_name};
 use tailrace_wire::{CatalogVersion, Offset, Refusal, StreamId};
@@ -177,7 +177,7 @@ impl Client {
         if is_system_stream(name) {
             return Err(Error::refused(Refusal::SystemStreamName));
         }
-        match self.ask(mode, Question::FindStream { name: name.into(), create }).await {
+        match self.ask(mode, Query::FindStream { name: name.into(), create }).await {
             Ok(Answer::StreamFound(id)) => {
                 Ok(Stream { id, name: self.driver.lock().names.learn(id, name) })
             }
@@ -190,17 +190,13 @@ impl Client {
     }
 
     async fn describe(&self, mode: Mode, stream: &Stream) -> Result<StreamInfo, Error> {
-        let question =
-            Question::ListStreams { after: StreamId(stream.id.0 - 1), through: stream.id };
-        only_stream(self.ask(mode, question).await, stream)
+        let query = Query::ListStreams { after: StreamId(stream.id.0 - 1), through: stream.id };
+        only_stream(self.ask(mode, query).await, stream)
     }
 
     async fn trim_in(&self, mode: Mode, stream: &Stream, before: u64) -> Result<StreamInfo, Error> {
         let trim = Amendment::Trim(Offset(before));
-        only_stream(
-            self.ask(mode, Question::amend(stream.id, CatalogVersion(0), trim)).await,
-            stream,
-        )
+        only_stream(self.ask(mode, Query::amend(stream.id, CatalogVersion(0), trim)).await, stream)
     }
 
     async fn retain(
@@ -222,7 +218,7 @@ impl Client {
         self.run(mode, |session| Amending::start(session, stream, amendment.encode())).await
     }
 
-    /// The question may be asked twice, so what is gone already counts as removed.
+    /// The query may be asked twice, so what is gone already counts as removed.
     pub(crate) async fn remove(
         &self,
         mode: Mode,

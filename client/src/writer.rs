@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tailrace_client_machines::{Answer, Fate, Question, Tenure, Terms, Topic};
+use tailrace_client_machines::{Answer, Fate, FencingToken, Query, Terms, Topic};
 use tailrace_wire::{Claim, EntryNumber, Offset, record};
 
 use crate::driver::{Mode, State, blocking};
@@ -37,7 +37,7 @@ pub enum Placement {
     #[default]
     Inline,
     /// Straight there, in the same round trip, while the sequencers get 72 bytes for each. Entries
-    /// with a condition go inline all the same, as all do if every shard is a black box.
+    /// with a condition go inline all the same, as all do if every shard is an external store.
     Split,
     /// Split if an entry's records average 4 KiB or more, and otherwise inline.
     Auto,
@@ -74,19 +74,21 @@ impl Writer {
         exclusive: Option<(&Stream, bool)>,
     ) -> Result<Self, Error> {
         let claim = Claim(RandomState::new().hash_one(()));
-        let tenure =
-            exclusive.map(|(stream, _)| Tenure { stream: stream.id, claim }).unwrap_or_default();
-        let question = exclusive.map_or(Question::OpenWriter, |(_, takeover)| {
-            Question::OpenExclusive { tenure, takeover }
+        let fencing_token = exclusive
+            .map(|(stream, _)| FencingToken { stream: stream.id, claim })
+            .unwrap_or_default();
+        let query = exclusive.map_or(Query::OpenWriter, |(_, takeover)| Query::OpenExclusive {
+            fencing_token,
+            takeover,
         });
         let Answer::WriterOpened(id, ..) =
-            client.ask_about(mode, exclusive.map(|its| its.0), question).await?
+            client.ask_about(mode, exclusive.map(|pair| pair.0), query).await?
         else {
             return Err(Error::unexpected());
         };
         let mut state = client.driver.lock();
         state.session.add_writer(id);
-        state.session.writer(id).tenure = tenure;
+        state.session.writer(id).fencing_token = fencing_token;
         client.driver.send(&mut state);
         let (complete, closed) = Default::default();
         let open = Arc::new(Open { client: client.clone(), id, complete, closed });
@@ -199,7 +201,8 @@ impl Writer {
         terms: Terms,
     ) -> Option<Result<EntryNumber, Error>> {
         let drafts = entry.iter().map(|draft| draft.0);
-        let bytes = drafts.clone().map(|its| its.key.map_or(0, <[u8]>::len) + its.value.len());
+        let bytes =
+            drafts.clone().map(|draft| draft.key.map_or(0, <[u8]>::len) + draft.value.len());
         let split = match self.placement {
             Placement::Inline => false,
             Placement::Split => true,
@@ -245,7 +248,7 @@ impl Writer {
         // If they failed, the close is how the caller learns what became of them.
         let _ = open.client.driver.wait(mode, interest, |state| open.result(state, entry)).await;
         let id = open.client.driver.lock().session.writer(open.id).id();
-        let Answer::WriterClosed(last) = open.client.ask(mode, Question::CloseWriter(id)).await?
+        let Answer::WriterClosed(last) = open.client.ask(mode, Query::CloseWriter(id)).await?
         else {
             return Err(Error::unexpected());
         };

@@ -1,22 +1,22 @@
-//! The loop that feeds a warden, and carries out what it asks.
+//! The loop that feeds a monitor, and carries out what it asks.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tailrace_control_machines::{Identity, Output, Policy, Pulse, RaftRequest, Term, Warden};
+use tailrace_control_machines::{Heartbeat, Identity, Monitor, Output, Policy, RaftRequest, Term};
 use tailrace_nic::Clock;
 use tailrace_nic::tls::Stream;
 use tailrace_wire::control::{RolesReport, SILENCE_TICKS};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::NODES_MAX;
-use tailrace_wire::{NodeId, Petition, Ruling};
+use tailrace_wire::{AdminRequest, AdminResponse, NodeId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior, interval_at, timeout};
 
 use crate::links::{Exchange, Greeting, Link, Links, PEER_VERSION, Ticket};
-use crate::raft::{self, Answer, Store};
+use crate::raft::{self, Answer, Storage};
 use crate::{Node, Settings, operator};
 
 pub(crate) enum Event {
@@ -30,29 +30,29 @@ pub(crate) enum Event {
     Denied(NodeId, Denial),
     /// The node's config differs in this.
     Differs(NodeId, String),
-    Pulse(Ticket, Box<Pulse>),
+    Heartbeat(Ticket, Box<Heartbeat>),
     Answer(Ticket, u64, Answer),
     Proposed(Term, bool),
     AcceptLoss(oneshot::Sender<Result<(), &'static str>>),
-    Petition(Box<Petition>, oneshot::Sender<Ruling>),
+    AdminRequest(Box<AdminRequest>, oneshot::Sender<AdminResponse>),
     Restart(oneshot::Sender<Result<(), String>>),
 }
 
 struct Driver<'a> {
     settings: Settings,
     node: &'a dyn Node,
-    warden: Warden,
+    monitor: Monitor,
     exchange: Exchange,
     links: Links,
     /// The members that this node dials. Its task ends when an entry is dropped.
     dialled: BTreeMap<NodeId, Arc<()>>,
     clock: Clock,
-    store: Store,
-    seating: Option<JoinHandle<()>>,
+    store: Storage,
+    voter_change: Option<JoinHandle<()>>,
     /// The last complaint about each node, so that it is logged once.
     complaints: BTreeMap<NodeId, String>,
-    /// Those whose request the warden has taken. It answers in order.
-    operators: VecDeque<oneshot::Sender<Ruling>>,
+    /// Those whose request the monitor has taken. It answers in order.
+    operators: VecDeque<oneshot::Sender<AdminResponse>>,
     is_retired: bool,
     is_stopped: bool,
     /// In a row, without a controller.
@@ -62,7 +62,7 @@ struct Driver<'a> {
 /// Returns when it is stopped, or with the reason why it cannot go on.
 pub(crate) async fn run(
     settings: Settings,
-    store: Store,
+    store: Storage,
     node: &dyn Node,
     sender: mpsc::Sender<Event>,
     mut events: mpsc::Receiver<Event>,
@@ -87,7 +87,11 @@ pub(crate) async fn run(
     let mut running = raft.metrics().changed().await;
     let exchange = Exchange {
         node: own,
-        greeting: Greeting { identity, charter: map.charter(), version: PEER_VERSION },
+        greeting: Greeting {
+            identity,
+            founding_config: map.founding_config(),
+            version: PEER_VERSION,
+        },
         founding: map.state.clone(),
         services,
         credentials: credentials.clone(),
@@ -102,7 +106,7 @@ pub(crate) async fn run(
         ..Policy::default()
     };
     let mut driver = Driver {
-        warden: Warden::new(own, identity, map, cores, policy, raft::status(&raft), store.memo()),
+        monitor: Monitor::new(own, identity, map, cores, policy, raft::status(&raft), store.memo()),
         settings,
         node,
         exchange,
@@ -110,7 +114,7 @@ pub(crate) async fn run(
         dialled: BTreeMap::new(),
         clock: Clock::of_node(),
         store,
-        seating: None,
+        voter_change: None,
         complaints: BTreeMap::new(),
         operators: VecDeque::new(),
         is_retired: false,
@@ -120,13 +124,13 @@ pub(crate) async fn run(
     let mut ticks = ticks(tick);
     let (mut server, mut data) = (raft.server_metrics(), raft.data_metrics());
     if let Some(state) = committed.borrow_and_update().clone() {
-        driver.warden.handle_committed(state).map_err(|error| error.to_string())?;
+        driver.monitor.handle_committed(state).map_err(|error| error.to_string())?;
     }
     while running.is_ok() {
         if driver.is_stopped {
             return Ok(());
         }
-        driver.warden.handle_raft(raft::status(&raft));
+        driver.monitor.handle_raft(raft::status(&raft));
         driver.carry_out();
         driver.follow_members();
         tokio::select! {
@@ -135,7 +139,7 @@ pub(crate) async fn run(
             changed = server.changed() => running = changed,
             changed = data.changed() => running = changed,
             Ok(()) = committed.changed() => if let Some(state) = committed.borrow().clone() {
-                driver.warden.handle_committed(state).map_err(|error| error.to_string())?;
+                driver.monitor.handle_committed(state).map_err(|error| error.to_string())?;
             },
         }
         while let Ok(event) = events.try_recv() {
@@ -148,7 +152,7 @@ pub(crate) async fn run(
 
 /// Ticks that were missed are not made up, so time spent paused counts against no one.
 ///
-/// They fall on round times of the wall clock. All nodes then trade their pulses in one burst, which
+/// They fall on round times of the wall clock. All nodes then trade their heartbeats in one burst, which
 /// disturbs far fewer requests on CPUs that they share with cores.
 fn ticks(period: Duration) -> Interval {
     let into_period =
@@ -162,12 +166,12 @@ fn ticks(period: Duration) -> Interval {
 impl Driver<'_> {
     fn handle(&mut self, event: Event) -> Result<(), String> {
         match event {
-            Event::Report(core, report) => self.warden.handle_report(core, *report),
+            Event::Report(core, report) => self.monitor.handle_report(core, *report),
             Event::Accepted(None, stream) => {
                 tokio::spawn(operator::serve(
                     stream,
                     self.exchange.clone(),
-                    self.settings.black_boxes.clone(),
+                    self.settings.external_stores.clone(),
                 ));
             }
             Event::Accepted(Some(from), stream) => {
@@ -178,13 +182,13 @@ impl Driver<'_> {
             }
             Event::Stop => self.is_stopped = true,
             Event::Retire => self.is_retired = true,
-            Event::Linked(node, _) if self.warden.state().has_removed(node) => {}
+            Event::Linked(node, _) if self.monitor.state().has_removed(node) => {}
             Event::Linked(node, link) => {
-                self.warden.handle_link(node, Some(link.identity));
+                self.monitor.handle_link(node, Some(link.identity));
                 self.links.lock().insert(node, link);
                 self.complaints.remove(&node);
             }
-            Event::Unlinked(ticket) | Event::Pulse(ticket, _) | Event::Answer(ticket, ..)
+            Event::Unlinked(ticket) | Event::Heartbeat(ticket, _) | Event::Answer(ticket, ..)
                 if !self.links.is_current(&ticket) => {}
             Event::Unlinked(Ticket(node, ..)) => self.unlink(node),
             Event::Denied(_, Denial::Removed(_)) => self.node.leave(),
@@ -197,8 +201,10 @@ impl Driver<'_> {
                 }
                 self.complain(node, text);
             }
-            Event::Pulse(Ticket(node, ..), pulse) => {
-                if let Err(malformed) = self.warden.handle_pulse(node, *pulse, self.clock.now()) {
+            Event::Heartbeat(Ticket(node, ..), heartbeat) => {
+                if let Err(malformed) =
+                    self.monitor.handle_heartbeat(node, *heartbeat, self.clock.now())
+                {
                     self.complain(node, malformed.to_string());
                     self.unlink(node);
                 }
@@ -207,25 +213,27 @@ impl Driver<'_> {
                 self.links.handle_answer(node, id, answer)
             }
             Event::Proposed(term, committed) => {
-                self.warden.handle_proposed(term, committed, self.clock.now())
+                self.monitor.handle_proposed(term, committed, self.clock.now())
             }
-            Event::AcceptLoss(reply) => _ = reply.send(self.warden.accept_loss()),
+            Event::AcceptLoss(reply) => _ = reply.send(self.monitor.accept_loss()),
             Event::Restart(reply) => _ = reply.send(self.node.restart()),
-            Event::Petition(petition, reply) => match self.warden.petition(*petition) {
-                Ok(()) => self.operators.push_back(reply),
-                Err(outcome) => _ = reply.send(outcome),
-            },
+            Event::AdminRequest(admin_request, reply) => {
+                match self.monitor.admin_request(*admin_request) {
+                    Ok(()) => self.operators.push_back(reply),
+                    Err(outcome) => _ = reply.send(outcome),
+                }
+            }
         }
         Ok(())
     }
 
     /// Nobody dials a node that has been removed, so one that is left alone asks those that would.
     fn tick(&mut self) {
-        self.warden.handle_tick();
-        self.lone_ticks = if self.warden.has_controller() { 0 } else { self.lone_ticks + 1 };
+        self.monitor.handle_tick();
+        self.lone_ticks = if self.monitor.has_controller() { 0 } else { self.lone_ticks + 1 };
         if self.lone_ticks > 2 * SILENCE_TICKS {
             self.lone_ticks = 0;
-            for higher in self.settings.map.members().filter(|its| its.id > self.settings.node) {
+            for higher in self.settings.map.members().filter(|node| node.id > self.settings.node) {
                 tokio::spawn(self.exchange.clone().ask_if_removed(higher.clone()));
             }
         }
@@ -234,7 +242,7 @@ impl Driver<'_> {
     /// Dials the members with lower ids, and hangs up on nodes that have been removed. Those have
     /// been sent the state that says so.
     fn follow_members(&mut self) {
-        let (state, map) = (self.warden.state(), &mut self.settings.map);
+        let (state, map) = (self.monitor.state(), &mut self.settings.map);
         if Arc::ptr_eq(state, &map.state) && !self.dialled.is_empty() {
             return;
         }
@@ -249,14 +257,15 @@ impl Driver<'_> {
                 wanted
             });
         }
-        let removed =
-            Vec::from_iter(self.links.lock().keys().copied().filter(|&its| state.has_removed(its)));
+        let removed = Vec::from_iter(
+            self.links.lock().keys().copied().filter(|&node| state.has_removed(node)),
+        );
         removed.into_iter().for_each(|node| self.unlink(node));
     }
 
     fn unlink(&mut self, node: NodeId) {
         self.links.lock().remove(&node);
-        self.warden.handle_link(node, None);
+        self.monitor.handle_link(node, None);
     }
 
     fn complain(&mut self, node: NodeId, text: String) {
@@ -269,18 +278,18 @@ impl Driver<'_> {
     fn carry_out(&mut self) {
         let now = self.clock.now();
         while !self.is_retired
-            && let Some(output) = self.warden.poll(now)
+            && let Some(output) = self.monitor.poll(now)
         {
             match output {
-                Output::Send(node, pulse) => self.links.send(node, pulse),
+                Output::Send(node, heartbeat) => self.links.send(node, heartbeat),
                 Output::Direct(directive) => self.node.direct(&directive),
-                Output::Publish(standing) => self.node.publish(standing),
+                Output::Publish(control_status) => self.node.publish(control_status),
                 Output::Note(text) => tracing::info!("{text}"),
                 Output::Warn(text) => tracing::warn!("{text}"),
                 Output::Remember(memo) => self.store.remember(memo),
                 Output::Removed => self.node.leave(),
                 Output::Raft(request) => self.request(request),
-                Output::Ruling(outcome) => {
+                Output::AdminResponse(outcome) => {
                     let _ = self.operators.pop_front().map(|reply| reply.send(outcome));
                 }
             }
@@ -302,10 +311,11 @@ impl Driver<'_> {
                     let _ = events.send(Event::Proposed(term, committed)).await;
                 });
             }
-            RaftRequest::Seat(voters) => {
-                if self.seating.as_ref().is_none_or(JoinHandle::is_finished) {
-                    let seated = timeout(4 * self.exchange.patience, raft::seat(raft, voters));
-                    self.seating = Some(tokio::spawn(async { _ = seated.await }));
+            RaftRequest::SetVoters(voters) => {
+                if self.voter_change.as_ref().is_none_or(JoinHandle::is_finished) {
+                    let seated =
+                        timeout(4 * self.exchange.patience, raft::set_voters(raft, voters));
+                    self.voter_change = Some(tokio::spawn(async { _ = seated.await }));
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The control plane of one node. Internal to Tailrace.
 //!
-//! It gives a [`Warden`](tailrace_control_machines::Warden) what that does without: a clock,
-//! connections to the other nodes, and Raft with a [`Vault`] on disk. [`Control`] runs all of it on
+//! It gives a [`Monitor`](tailrace_control_machines::Monitor) what that does without: a clock,
+//! connections to the other nodes, and Raft with a [`RaftStore`] on disk. [`Control`] runs all of it on
 //! one thread, with a second for the disk, so no core ever waits for it.
 
 mod driver;
@@ -9,7 +9,7 @@ mod lines;
 mod links;
 mod operator;
 mod raft;
-mod vault;
+mod raft_store;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -18,12 +18,12 @@ use std::{fmt, io};
 
 use tailrace_control_machines::Placement;
 use tailrace_nic::tls::{Credentials, Stream};
-use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{BlackBox, Boot, ClusterMap, NodeId, Services};
+use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
+use tailrace_wire::{Boot, ClusterMap, ExternalStore, NodeId, Services};
 use tokio::sync::mpsc;
 
 use self::driver::Event;
-pub use self::vault::{Vault, VaultError};
+pub use self::raft_store::{RaftStore, RaftStoreError};
 
 /// What does not fit is dropped, and said again on the next tick.
 const EVENTS_MAX: usize = 1024;
@@ -42,22 +42,22 @@ pub struct Settings {
     pub credentials: Credentials,
     /// A node that is silent for this long has failed.
     pub failure_timeout: Duration,
-    pub black_boxes: Arc<dyn BlackBoxes>,
+    pub external_stores: Arc<dyn ExternalStores>,
 }
 
-/// Makes and deletes black boxes for an operator, since only nodes have the credentials. It may block.
-pub trait BlackBoxes: fmt::Debug + Send + Sync {
+/// Makes and deletes external stores for an operator, since only nodes have the credentials. It may block.
+pub trait ExternalStores: fmt::Debug + Send + Sync {
     /// Returns how many copies are kept.
-    fn create(&self, black_box: &BlackBox, timeout: Duration) -> Result<usize, String>;
+    fn create(&self, external_store: &ExternalStore, timeout: Duration) -> Result<usize, String>;
 
-    fn delete(&self, black_box: &BlackBox, timeout: Duration) -> Result<(), String>;
+    fn delete(&self, external_store: &ExternalStore, timeout: Duration) -> Result<(), String>;
 }
 
 /// The rest of the node, as the control plane sees it. No call may block for long.
 pub trait Node: Send + 'static {
     fn direct(&self, directive: &Directive);
 
-    fn publish(&self, standing: Standing);
+    fn publish(&self, control_status: ControlStatus);
 
     /// The control plane has ended, and the node must.
     fn fail(&self, cause: String);
@@ -104,11 +104,11 @@ impl Control {
     pub fn start(
         self,
         settings: Settings,
-        vault: Vault,
+        raft_store: RaftStore,
         node: Box<dyn Node>,
     ) -> io::Result<Running> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (store, disk) = raft::Store::start(vault)?;
+        let (store, disk) = raft::Storage::start(raft_store)?;
         let port = self.port();
         let run = move || {
             let ended = driver::run(settings, store, &*node, self.port.0, self.events);

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use serde::{Deserialize, Serialize};
-use tailrace_control_machines::{Identity, Pulse};
+use tailrace_control_machines::{Heartbeat, Identity};
 use tailrace_nic::dial;
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_wire::handshake::{Denial, Hello};
 use tailrace_wire::{
-    Charter, ClusterState, Endpoint, Incarnation, NodeId, NodeInfo, Service, Services,
+    ClusterState, Endpoint, FoundingConfig, Incarnation, NodeId, NodeInfo, Service, Services,
 };
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -35,14 +35,14 @@ pub(crate) const PEER_VERSION: u32 = 1;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Greeting {
     pub identity: Identity,
-    pub charter: Charter,
+    pub founding_config: FoundingConfig,
     #[serde(default)]
     pub version: u32,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Packet {
-    Pulse(Box<Pulse>),
+    Heartbeat(Box<Heartbeat>),
     Call(u64, Call),
     Answer(u64, Answer),
 }
@@ -72,9 +72,9 @@ impl Links {
         self.lock().get(node).zip(packets.upgrade()).is_some_and(same)
     }
 
-    pub fn send(&self, node: NodeId, pulse: Box<Pulse>) {
+    pub fn send(&self, node: NodeId, heartbeat: Box<Heartbeat>) {
         if let Some(link) = self.lock().get(&node) {
-            let _ = link.packets.try_send(Packet::Pulse(pulse));
+            let _ = link.packets.try_send(Packet::Heartbeat(heartbeat));
         }
     }
 
@@ -138,7 +138,7 @@ impl Exchange {
 
     async fn dial(&self, node: &NodeInfo) -> Result<Stream, Denial> {
         let to = Endpoint { node: node.id, service: Service::Control };
-        let hello = Hello::new(self.greeting.charter.cluster, to, Some(self.node));
+        let hello = Hello::new(self.greeting.founding_config.cluster, to, Some(self.node));
         let (address, own, patience) =
             (node.address.clone(), self.credentials.clone(), self.patience);
         let dialled =
@@ -147,12 +147,12 @@ impl Exchange {
     }
 
     pub async fn converse(self, node: NodeId, stream: Stream) {
-        let Ok(Ok((lines, Greeting { identity, charter, version }))) =
+        let Ok(Ok((lines, Greeting { identity, founding_config, version }))) =
             timeout(self.patience, self.greet(stream)).await
         else {
             return;
         };
-        if let Some(difference) = self.greeting.charter.difference(&charter) {
+        if let Some(difference) = self.greeting.founding_config.difference(&founding_config) {
             let _ = self.events.send(Event::Differs(node, difference)).await;
             return;
         }
@@ -191,7 +191,7 @@ impl Exchange {
                     continue;
                 }
                 packet = lines.receive() => match packet? {
-                    Packet::Pulse(pulse) => Event::Pulse(ticket.clone(), pulse),
+                    Packet::Heartbeat(heartbeat) => Event::Heartbeat(ticket.clone(), heartbeat),
                     Packet::Answer(id, answer) if answer.is_sound() => Event::Answer(ticket.clone(), id, answer),
                     Packet::Call(id, call) if call.is_sound(from, &self.founding, self.services) => {
                         self.answer(id, call, ticket, &turns);
@@ -204,7 +204,7 @@ impl Exchange {
         }
     }
 
-    /// In a task of its own, since it waits for the disk and pulses must not.
+    /// In a task of its own, since it waits for the disk and heartbeats must not.
     fn answer(&self, id: u64, call: Call, Ticket(_, packets): &Ticket, turns: &Arc<Semaphore>) {
         let Ok(turn) = turns.clone().try_acquire_owned() else { return };
         let (raft, packets) = (self.raft.clone(), packets.clone());

@@ -4,11 +4,11 @@
 //! too. [`Dataplane`] runs hosts on pinned threads, each with its own io_uring.
 
 mod host;
+mod metrics;
 mod reactor;
-mod vitals;
 
 pub use host::{Call, Host, RoleIndex, founding_roles, open_role};
+pub use metrics::NodeMetrics;
 pub use reactor::{
     Adapter, ControlPort, Dataplane, DataplaneError, Exporter, Handle, Settings, cpus,
 };
-pub use vitals::NodeVitals;

@@ -3,7 +3,7 @@
 //! ```text
 //! record   │ format: 4 │ kind: 4 │ first: 8 │ what the kind has … │
 //! 1 Delta  │ change … │
-//! 2 Mark   │ base: 8 │ Spot: 24 │ Signal: 40 │ has_copies: 8 │ snapshot_until: 8 │ held_time: 8 │
+//! 2 Mark   │ base: 8 │ Input position: 24 │ Signal: 40 │ has_copies: 8 │ snapshot_until: 8 │ held_time: 8 │
 //!          │ next_request: 8 │ Counts: 40 │ list of Signal │ list of InputPlace │ list of Offset │
 //! change   │ pane: 8 │ key_bytes: 4 │ value_bytes: 4 │ key │ value │
 //! ```
@@ -18,8 +18,8 @@
 use tailrace_wire::{Malformed, Offset, Position, RequestId, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::pack::Signal;
-use crate::progress::{Counts, InputPlace, Saved, Spot, put_list, take_list};
+use crate::batch::Signal;
+use crate::progress::{Counts, InputPlace, InputPosition, Saved, put_list, take_list};
 use crate::store::{Change, Place, Store};
 use crate::{Tuning, version1};
 
@@ -33,7 +33,7 @@ const REMOVED: u32 = u32::MAX;
 /// All of a task between two steps, but its store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mark {
-    pub spot: Spot,
+    pub input_position: InputPosition,
     pub signal: Signal,
     pub source: SourceMark,
     /// The last from each channel.
@@ -60,7 +60,7 @@ pub(crate) struct SourceMark {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct MarkHead {
-    spot: Spot,
+    input_position: InputPosition,
     signal: Signal,
     has_copies: u64,
     snapshot_until: Position,
@@ -72,13 +72,13 @@ struct MarkHead {
 impl Mark {
     /// Where a task that starts from here has to begin reading.
     pub fn first_needed(&self) -> InputPlace {
-        self.waiting.iter().copied().fold(self.spot.place(), InputPlace::min)
+        self.waiting.iter().copied().fold(self.input_position.place(), InputPlace::min)
     }
 
     fn put(&self, record: &mut Vec<u8>) {
-        let Self { spot, signal, next_request, counts, ref source, .. } = *self;
+        let Self { input_position, signal, next_request, counts, ref source, .. } = *self;
         let head = MarkHead {
-            spot,
+            input_position,
             signal,
             has_copies: source.has_copies.into(),
             snapshot_until: source.snapshot_until,
@@ -93,8 +93,15 @@ impl Mark {
     }
 
     fn take(bytes: &mut &[u8]) -> Result<Self, Malformed> {
-        let MarkHead { spot, signal, has_copies, snapshot_until, held_time, next_request, counts } =
-            take(bytes)?;
+        let MarkHead {
+            input_position,
+            signal,
+            has_copies,
+            snapshot_until,
+            held_time,
+            next_request,
+            counts,
+        } = take(bytes)?;
         let (heard, waiting) = (take_list(bytes)?, take_list(bytes)?);
         let source = SourceMark {
             has_copies: has_copies != 0,
@@ -102,7 +109,7 @@ impl Mark {
             held_time: (held_time != i64::MIN).then_some(held_time),
             skips: take_list(bytes)?,
         };
-        Ok(Self { spot, signal, source, heard, waiting, next_request, counts })
+        Ok(Self { input_position, signal, source, heard, waiting, next_request, counts })
     }
 }
 
@@ -180,7 +187,7 @@ impl Saver {
         saved: &mut Saved,
         tuning: Tuning,
     ) -> Vec<Vec<u8>> {
-        let (first, delta_bytes) = (self.next, tuning.pack_bytes);
+        let (first, delta_bytes) = (self.next, tuning.batch_bytes);
         let mut records = Records { first, all: Vec::new(), bytes: MARK_BYTES, delta_bytes };
         store.take_changes(|pane, change| records.add(pane, change));
         if self.sweep.is_none() && saved.bytes > 2 * store.bytes + tuning.dead_bytes {
@@ -195,8 +202,14 @@ impl Saver {
             left.map(|(place, _)| sweep.place = place).is_none()
         });
         *saved = match self.sweep.take_if(|_| has_swept) {
-            Some(Sweep { start, bytes, .. }) => Saved { spot: mark.spot, base: start, bytes },
-            None => Saved { spot: mark.spot, base: saved.base, bytes: saved.bytes + records.bytes },
+            Some(Sweep { start, bytes, .. }) => {
+                Saved { input_position: mark.input_position, base: start, bytes }
+            }
+            None => Saved {
+                input_position: mark.input_position,
+                base: saved.base,
+                bytes: saved.bytes + records.bytes,
+            },
         };
         let record = records.begin(MARK);
         record.extend_from_slice(saved.base.as_bytes());

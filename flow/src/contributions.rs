@@ -95,7 +95,7 @@ impl Contributions {
         let range = Member::first(side, Id::LEAST)..Member::first(side + 1, Id::LEAST);
         self.group(pane, key)
             .into_iter()
-            .flat_map(move |it| it.members.range(range.clone()))
+            .flat_map(move |group| group.members.range(range.clone()))
             .copied()
     }
 

@@ -12,7 +12,7 @@ use tailrace_wire::{Malformed, Offset, Position, StreamId};
 
 use crate::checkpoint::SourceMark;
 use crate::schema::Flow;
-use crate::{Edition, FlowId, Log, Trouble, version1};
+use crate::{DefinitionVersion, FlowId, Log, Trouble, version1};
 
 const FORMAT: u32 = 2;
 
@@ -70,7 +70,7 @@ pub(crate) struct Definition {
     pub format: u32,
     pub version: u32,
     pub time: String,
-    pub previous: Option<Edition>,
+    pub previous: Option<DefinitionVersion>,
     /// From that one.
     pub update: Option<Update>,
     pub restores: Option<u32>,
@@ -79,7 +79,8 @@ pub(crate) struct Definition {
     pub order: Vec<String>,
     pub tasks: Vec<Streams>,
     #[serde(skip)]
-    pub edition: Edition,
+    #[serde(rename = "edition")]
+    pub definition_version: DefinitionVersion,
 }
 
 /// A definition, compiled.
@@ -87,33 +88,33 @@ pub struct Program {
     pub plan: Plan,
     pub version: u32,
     pub update: Option<Update>,
-    pub(crate) edition: Edition,
-    pub(crate) previous: Option<Edition>,
+    pub(crate) definition_version: DefinitionVersion,
+    pub(crate) previous: Option<DefinitionVersion>,
     pub(crate) tasks: Vec<Streams>,
 }
 
-/// Those that a worker's tasks have compiled, by flow and edition.
+/// Those that a worker's tasks have compiled, by flow and definition version.
 #[derive(Clone, Default)]
 pub(crate) struct Programs(Rc<RefCell<Compiled>>);
 
-type Compiled = BTreeMap<(FlowId, Edition), Weak<Program>>;
+type Compiled = BTreeMap<(FlowId, DefinitionVersion), Weak<Program>>;
 
 impl Programs {
     pub async fn fetch(
         &self,
         log: &Log,
         flow: &Flow,
-        edition: Edition,
+        definition_version: DefinitionVersion,
     ) -> Result<Rc<Program>, Trouble> {
-        let known = || self.0.borrow().get(&(flow.id, edition)).and_then(Weak::upgrade);
+        let known = || self.0.borrow().get(&(flow.id, definition_version)).and_then(Weak::upgrade);
         if let Some(program) = known() {
             return Ok(program);
         }
         let definition =
-            Definition::read(log, flow.definitions.unwrap_or_default(), edition).await?;
+            Definition::read(log, flow.definitions.unwrap_or_default(), definition_version).await?;
         let program = known().map_or_else(|| definition.compile().map(Rc::new), Ok)?;
-        self.0.borrow_mut().retain(|_, its| its.strong_count() > 0);
-        self.0.borrow_mut().insert((flow.id, edition), Rc::downgrade(&program));
+        self.0.borrow_mut().retain(|_, weak| weak.strong_count() > 0);
+        self.0.borrow_mut().insert((flow.id, definition_version), Rc::downgrade(&program));
         Ok(program)
     }
 }
@@ -125,7 +126,7 @@ impl Surroundings for Recording<'_> {
     fn module(&mut self, path: &str) -> Result<Vec<u8>, String> {
         let bytes = self.1.module(path)?;
         self.0.modules.insert(path.into(), Module { bytes: bytes.clone() });
-        let all: usize = self.0.modules.values().map(|its| its.bytes.len()).sum();
+        let all: usize = self.0.modules.values().map(|module| module.bytes.len()).sum();
         match bytes.len() <= 1 << 20 && all <= 3 << 20 {
             true => Ok(bytes),
             false => Err("a module may be 1 MiB, and all of a flow's 3 MiB".into()),
@@ -145,7 +146,7 @@ impl Surroundings for Recording<'_> {
 
 impl Surroundings for &Files {
     fn module(&mut self, path: &str) -> Result<Vec<u8>, String> {
-        self.modules.get(path).map(|its| its.bytes.clone()).ok_or("it was not stored".into())
+        self.modules.get(path).map(|module| module.bytes.clone()).ok_or("it was not stored".into())
     }
 
     fn tablets(&mut self, table: &str) -> Result<usize, String> {
@@ -187,7 +188,7 @@ impl Files {
 
 impl Program {
     pub(crate) fn restarts(&self) -> bool {
-        self.update.as_ref().is_some_and(|its| its.method == Method::Restart)
+        self.update.as_ref().is_some_and(|update| update.method == Method::Restart)
     }
 
     /// Whether one of its own tasks has to switch to it.
@@ -197,7 +198,7 @@ impl Program {
             .stages
             .iter()
             .filter(|stage| stage.tasks.contains(&task))
-            .flat_map(|its| &its.operators);
+            .flat_map(|stage| &stage.operators);
         operators.any(|&at| {
             self.update
                 .as_ref()
@@ -209,7 +210,7 @@ impl Program {
 impl Definition {
     /// A flow's first.
     pub fn new(files: Files, plan: &Plan, tasks: Vec<Streams>, time: String) -> Self {
-        let (previous, update, restores, edition) = Default::default();
+        let (previous, update, restores, definition_version) = Default::default();
         Self {
             format: FORMAT,
             version: 1,
@@ -220,17 +221,24 @@ impl Definition {
             files,
             order: plan.order(),
             tasks,
-            edition,
+            definition_version,
         }
     }
 
     pub fn encode(&self) -> Vec<Vec<u8>> {
         let head = serde_json::to_vec(self).expect("it has no value that JSON lacks");
-        [head].into_iter().chain(self.files.modules.values().map(|its| its.bytes.clone())).collect()
+        [head]
+            .into_iter()
+            .chain(self.files.modules.values().map(|module| module.bytes.clone()))
+            .collect()
     }
 
-    pub async fn read(log: &Log, stream: StreamId, edition: Edition) -> Result<Self, Trouble> {
-        let ((tail, left), modules) = (log.tail(stream).await?, Offset(edition.0));
+    pub async fn read(
+        log: &Log,
+        stream: StreamId,
+        definition_version: DefinitionVersion,
+    ) -> Result<Self, Trouble> {
+        let ((tail, left), modules) = (log.tail(stream).await?, Offset(definition_version.0));
         let read = async |from: Offset, count| {
             log.read(stream, from..left.end.min(from.plus(count)), tail).await
         };
@@ -240,7 +248,9 @@ impl Definition {
         )
         .ok();
         let mut own: Self = own
-            .filter(|own: &Self| (1..=FORMAT).contains(&own.format) && own.previous < Some(edition))
+            .filter(|own: &Self| {
+                (1..=FORMAT).contains(&own.format) && own.previous < Some(definition_version)
+            })
             .ok_or(Malformed("a flow's definition in a format that this version lacks"))?;
         if own.format == 1 {
             version1::definition(&mut own.files)?;
@@ -249,7 +259,7 @@ impl Definition {
         for module in own.files.modules.values_mut() {
             module.bytes = records.next().ok_or(lost)?;
         }
-        Ok(Self { edition, ..own })
+        Ok(Self { definition_version, ..own })
     }
 
     pub fn compile(self) -> Result<Program, Trouble> {
@@ -257,14 +267,14 @@ impl Definition {
             .files
             .parse(&self.order)
             .map_err(|mistake| format!("the stored flow: {mistake}"))?;
-        match (plan.tasks() == self.tasks.len(), self.edition) {
-            (true, edition) => Ok(self.into_program(edition, plan)),
+        match (plan.tasks() == self.tasks.len(), self.definition_version) {
+            (true, definition_version) => Ok(self.into_program(definition_version, plan)),
             _ => Err(Malformed("a flow's definition that contradicts itself").into()),
         }
     }
 
-    pub fn into_program(self, edition: Edition, plan: Plan) -> Program {
+    pub fn into_program(self, definition_version: DefinitionVersion, plan: Plan) -> Program {
         let Self { version, previous, update, tasks, .. } = self;
-        Program { plan, version, update, edition, previous, tasks }
+        Program { plan, version, update, definition_version, previous, tasks }
     }
 }

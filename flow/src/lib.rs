@@ -8,6 +8,7 @@
 //! streams to itself, one for its `progress` and one for checkpoints of its `store`.
 
 pub mod admin;
+mod batch;
 mod chain;
 mod checkpoint;
 mod contributions;
@@ -15,7 +16,6 @@ mod definition;
 mod envelope;
 mod ids;
 mod output;
-mod pack;
 mod placement;
 mod progress;
 pub mod refusal;
@@ -35,14 +35,14 @@ pub use ids::*;
 pub use placement::FlowPlacement;
 pub use service::FlowService;
 use tailrace_client_machines::script;
-use tailrace_tables_session::Errands;
+use tailrace_tables_session::TableCalls;
 pub use trouble::Trouble;
 pub use tuning::Tuning;
 pub use worker::Worker;
 
-pub type Context<'a> = script::Context<'a, Errands>;
-pub type Log = script::Log<Errands>;
-pub type Script<T> = script::Script<Result<T, Trouble>, Errands>;
+pub type Context<'a> = script::Context<'a, TableCalls>;
+pub type Log = script::Log<TableCalls>;
+pub type Script<T> = script::Script<Result<T, Trouble>, TableCalls>;
 
 /// Marks a task's charge on the memory budget.
 const WORK_KIND: u8 = 2;

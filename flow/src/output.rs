@@ -10,10 +10,10 @@ use tailrace_wire::record::Draft;
 use tailrace_wire::{Position, RequestId, StreamId};
 use zerocopy::IntoBytes;
 
+use crate::batch::{HEAD_BYTES, Head, ITEM_BYTES, Item, Sent, Signal};
 use crate::envelope::{Envelope, Role};
-use crate::pack::{HEAD_BYTES, Head, ITEM_BYTES, Item, Sent, Signal};
-use crate::progress::{Commit, Demand, Facts, Progress, Spot};
-use crate::{Edition, Tuning};
+use crate::progress::{Commit, Demand, Facts, InputPosition, Progress};
+use crate::{DefinitionVersion, Tuning};
 
 const ENTRY_RECORDS_MAX: usize = 4096;
 const ENTRY_ROWS_MAX: usize = 1024;
@@ -32,7 +32,7 @@ pub(crate) struct Pipe {
     pub task: usize,
     pub inbox: StreamId,
     pub channel: usize,
-    /// The operators at its ends, and whether they switch together to the task's edition.
+    /// The operators at its ends, and whether they switch together to the task's definition version.
     pub edge: [usize; 2],
     pub has_markers: bool,
     pub has_positions: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Pipe {
     pub seen_bytes: u64,
     pub demand: Demand,
     told: Option<Signal>,
-    pack: Vec<u8>,
+    batch: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ pub(crate) struct Output {
     pub pipes: Vec<Pipe>,
     pub sealed: VecDeque<Entry>,
     open: Entry,
-    /// With those of the packs and rows.
+    /// With those of the batches and rows.
     open_bytes: usize,
     /// Whether the next entry has to have a commit.
     pub needs_commit: bool,
@@ -83,7 +83,7 @@ impl Pipe {
             seen_bytes: 0,
             demand: Demand::NONE,
             told: None,
-            pack: Vec::new(),
+            batch: Vec::new(),
         }
     }
 
@@ -91,7 +91,11 @@ impl Pipe {
     #[inline]
     fn part_of(&self, signal: Signal) -> Signal {
         Signal {
-            edition: if self.has_markers { signal.edition } else { Edition(0) },
+            definition_version: if self.has_markers {
+                signal.definition_version
+            } else {
+                DefinitionVersion(0)
+            },
             position: if self.has_positions { signal.position } else { Position(0) },
             ..signal
         }
@@ -99,17 +103,17 @@ impl Pipe {
 
     #[inline]
     fn put(&mut self, item: &Item) {
-        self.pack.resize(self.pack.len().max(HEAD_BYTES), 0);
-        item.put(&mut self.pack);
+        self.batch.resize(self.batch.len().max(HEAD_BYTES), 0);
+        item.put(&mut self.batch);
     }
 
     fn close(&mut self, sent: &mut Sent, entry: &mut Entry) {
-        if !self.pack.is_empty() {
-            sent.bytes += self.pack.len() as u64;
-            self.pack[..HEAD_BYTES]
+        if !self.batch.is_empty() {
+            sent.bytes += self.batch.len() as u64;
+            self.batch[..HEAD_BYTES]
                 .copy_from_slice(Head::new(self.channel as u32, *sent).as_bytes());
-            entry.push(self.inbox, None, &self.pack);
-            self.pack.clear();
+            entry.push(self.inbox, None, &self.batch);
+            self.batch.clear();
         }
     }
 }
@@ -131,7 +135,7 @@ impl Entry {
     }
 }
 
-impl Spot {
+impl InputPosition {
     /// No write that a table sink makes from here on has a lower id.
     fn request(self) -> RequestId {
         RequestId(self.offset.0 << 16 | u64::from(self.item))
@@ -141,7 +145,7 @@ impl Spot {
 impl Facts {
     /// No replay makes a write with a lower id, once this is committed.
     pub fn request_floor(&self) -> RequestId {
-        self.next_request.max(self.progress.spot.request())
+        self.next_request.max(self.progress.input_position.request())
     }
 }
 
@@ -207,7 +211,7 @@ impl Output {
     pub fn row(&mut self, change: RowChange) {
         let (RowChange::Put(bytes) | RowChange::Delete(bytes)) = &change;
         let is_new = self.admit(bytes.len());
-        let request = self.next_request.max(self.progress.spot.request());
+        let request = self.next_request.max(self.progress.input_position.request());
         self.next_request = request.next();
         if is_new {
             self.commit.facts.counts.records_out += 1;
@@ -236,11 +240,11 @@ impl Output {
             return;
         }
         let (sent, pipe) = (&mut self.commit.sent[pipe], &mut self.pipes[pipe]);
-        if pipe.pack.len() + bytes > self.tuning.pack_bytes {
+        if pipe.batch.len() + bytes > self.tuning.batch_bytes {
             pipe.close(sent, &mut self.open);
         }
         let signal = pipe.part_of(self.signal);
-        let turns = |signal: &Signal| (signal.drains, signal.edition, signal.idle);
+        let turns = |signal: &Signal| (signal.drains, signal.definition_version, signal.idle);
         match pipe.told.as_mut().filter(|told| turns(told) == turns(&signal)) {
             Some(told) => told.watermark = signal.watermark,
             None => {
@@ -279,7 +283,7 @@ impl Output {
     /// Whether it has ended a drain or switched, which no replay may take back.
     pub fn has_turned(&self) -> bool {
         self.signal.drains > self.commit.facts.drains
-            || self.signal.edition > self.commit.facts.edition
+            || self.signal.definition_version > self.commit.facts.definition_version
     }
 
     /// Between two pieces of work.
@@ -299,7 +303,7 @@ impl Output {
             }
             pipe.close(sent, &mut self.open);
         }
-        let (Signal { drains, edition, watermark, idle, .. }, has_turned) =
+        let (Signal { drains, definition_version, watermark, idle, .. }, has_turned) =
             (self.signal, self.has_turned());
         let facts = &mut self.commit.facts;
         if self.is_precise
@@ -308,7 +312,8 @@ impl Output {
             | !self.open.rows.is_empty()
         {
             facts.progress = facts.progress.max(self.progress);
-            (facts.drains, facts.edition) = (facts.drains.max(drains), facts.edition.max(edition));
+            (facts.drains, facts.definition_version) =
+                (facts.drains.max(drains), facts.definition_version.max(definition_version));
             (facts.watermark, facts.idle) = (facts.watermark.max(watermark), idle);
             facts.next_request = facts.next_request.max(self.next_request);
             self.open.commit = Some(self.commit.clone());

@@ -1,4 +1,4 @@
-//! The flows' part of the controller: granting wishes, and keeping every task on a node.
+//! The flows' part of the controller: granting flow requests, and keeping every task on a node.
 //!
 //! A task needs no lease. Its successor's epoch fences it at the log, so it can be replaced at once.
 
@@ -11,7 +11,7 @@ use tailrace_wire::{
 };
 use tracing::debug;
 
-use crate::schema::{Flow, FlowWish, Flows, Shape, Task};
+use crate::schema::{Flow, FlowRequest, Flows, Shape, Task};
 use crate::{FlowId, TaskId, WORK_KIND};
 
 #[derive(Debug)]
@@ -70,9 +70,9 @@ impl Placement for FlowPlacement {
         round: &mut Round,
         next: &mut ClusterState,
     ) -> Result<(), String> {
-        let wish: &FlowWish = request.parse().ok_or("flows have no such request")?;
-        if wish.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
-            edit(round, next, |flows| meet(wish.clone(), flows));
+        let flow_request: &FlowRequest = request.parse().ok_or("flows have no such request")?;
+        if flow_request.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
+            edit(round, next, |flows| meet(flow_request.clone(), flows));
         }
         Ok(())
     }
@@ -125,9 +125,9 @@ fn take_number(last: &mut u64) -> u64 {
     *last
 }
 
-/// Gives a flow the tasks of its latest edition.
-fn beget(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
-    (flow.birth, flow.generation) = (flow.edition, flow.version);
+/// Gives a flow the tasks of its latest definition version.
+fn make_tasks(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
+    (flow.birth, flow.generation) = (flow.definition_version, flow.version);
     flow.tasks.clear();
     for (stage, &Shape { tasks, has_standby }) in stages.iter().enumerate() {
         flow.tasks.extend((0..tasks).map(|_| {
@@ -144,42 +144,43 @@ fn beget(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
     }
 }
 
-/// The wish must be open.
-fn meet(wish: FlowWish, Flows { last_number, all }: &mut Flows) {
+/// The flow request must be open.
+fn meet(flow_request: FlowRequest, Flows { last_number, all }: &mut Flows) {
     let mut edit = |id, change: &mut dyn FnMut(&mut Flow)| {
         all.iter_mut().filter(|flow| flow.id == id).for_each(|flow| change(Arc::make_mut(flow)))
     };
-    match wish {
-        FlowWish::Create(name) => {
+    match flow_request {
+        FlowRequest::Create(name) => {
             all.push(Flow { id: FlowId(take_number(last_number)), name, ..Flow::default() }.into())
         }
-        FlowWish::Start(id, stream, edition, stages) => edit(id, &mut |flow| {
-            (flow.definitions, flow.edition, flow.version) = (Some(stream), edition, 1);
-            beget(flow, &stages, last_number);
+        FlowRequest::Start(id, stream, definition_version, stages) => edit(id, &mut |flow| {
+            (flow.definitions, flow.definition_version, flow.version) =
+                (Some(stream), definition_version, 1);
+            make_tasks(flow, &stages, last_number);
         }),
-        FlowWish::Update { id, to, successors, .. } => edit(id, &mut |flow| {
-            (flow.edition, flow.version, flow.successors) =
+        FlowRequest::Update { id, to, successors, .. } => edit(id, &mut |flow| {
+            (flow.definition_version, flow.version, flow.successors) =
                 (to, flow.version + 1, successors.clone());
         }),
-        FlowWish::Replace(id, _) => edit(id, &mut |flow| {
+        FlowRequest::Replace(id, _) => edit(id, &mut |flow| {
             let stages = flow.successors.take().unwrap_or_default();
-            beget(flow, &stages, last_number);
+            make_tasks(flow, &stages, last_number);
         }),
         // The client fences the tasks with this epoch.
-        FlowWish::Stop(id) => edit(id, &mut |flow| {
+        FlowRequest::Stop(id) => edit(id, &mut |flow| {
             let epoch = Epoch(take_number(last_number));
             flow.tasks
                 .iter_mut()
-                .for_each(|its| *its = Task { epoch, node: None, standby: None, ..*its });
+                .for_each(|task| *task = Task { epoch, node: None, standby: None, ..*task });
             flow.is_stopped = true;
         }),
-        FlowWish::Resume(id) => {
+        FlowRequest::Resume(id) => {
             edit(id, &mut |flow| (flow.is_stopped, flow.run) = (false, flow.run.wrapping_add(1)))
         }
-        FlowWish::Drain(id, token) => edit(id, &mut |flow| {
+        FlowRequest::Drain(id, token) => edit(id, &mut |flow| {
             (flow.drains, flow.drain_token) = (flow.drains.saturating_add(1), token)
         }),
-        FlowWish::Drop(id) => all.retain(|flow| flow.id != id),
+        FlowRequest::Drop(id) => all.retain(|flow| flow.id != id),
     }
 }
 
@@ -207,7 +208,7 @@ fn tend(flows: &mut Flows, round: &mut Round) {
                 let siblings = |node| {
                     flow.tasks
                         .iter()
-                        .filter(|its| (its.stage, its.node) == (task.stage, Some(node)))
+                        .filter(|other| (other.stage, other.node) == (task.stage, Some(node)))
                         .count()
                 };
                 let able = round

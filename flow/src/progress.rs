@@ -1,7 +1,7 @@
 //! Commits: the records of a task's progress stream. Each is in one entry with the output before it.
 //!
 //! ```text
-//! commit   │ format: 8 │ Facts: 208 │ list of Cue │ list of Sent │ list of Sent │ trouble … │
+//! commit   │ format: 8 │ Facts: 208 │ list of Determinant │ list of Sent │ list of Sent │ trouble … │
 //! list     │ count: 4 │ items … │
 //! ```
 
@@ -9,8 +9,8 @@ use tailrace_flow_plan::Sources;
 use tailrace_wire::{Malformed, Offset, Position, RequestId, take};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::pack::{Sent, Signal};
-use crate::{Edition, version1};
+use crate::batch::{Sent, Signal};
+use crate::{DefinitionVersion, version1};
 
 const FORMAT: u64 = 2;
 
@@ -21,22 +21,22 @@ const FORMAT: u64 = 2;
 #[repr(C)]
 pub(crate) struct InputPlace {
     pub offset: Offset,
-    /// Of the pack at that offset.
+    /// Of the batch at that offset.
     pub item: u64,
 }
 
-/// A place between two *steps*. A step takes one item or one cue, or releases an item that has had to
+/// A place between two *steps*. A step takes one item or one determinant, or releases an item that has had to
 /// wait. It then gives the results that this has made due.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable,
 )]
 #[repr(C)]
-pub(crate) struct Spot {
+pub(crate) struct InputPosition {
     pub offset: Offset,
-    /// Of the pack at that offset.
+    /// Of the batch at that offset.
     pub item: u32,
     /// How many of these two the task has ever taken.
-    pub cues: u32,
+    pub determinants: u32,
     pub released: u64,
 }
 
@@ -45,17 +45,17 @@ pub(crate) struct Spot {
 )]
 #[repr(C)]
 pub(crate) struct Progress {
-    pub spot: Spot,
+    pub input_position: InputPosition,
     /// Of the step that starts there.
     pub outputs: u64,
 }
 
 /// A step that does not follow from the input. It is committed with its first effect, and a replay
-/// takes it at the same spot.
+/// takes it at the same input position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct Cue {
-    pub spot: Spot,
+pub(crate) struct Determinant {
+    pub input_position: InputPosition,
     /// The task's signal is to say no less after it.
     pub signal: Signal,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Cue {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Saved {
-    pub spot: Spot,
+    pub input_position: InputPosition,
     /// From here on the state stream has the whole store, in this many bytes.
     pub base: Offset,
     pub bytes: u64,
@@ -92,11 +92,11 @@ pub(crate) struct Demand {
     pub position: Position,
 }
 
-/// The least position at which a head can switch to an edition.
+/// The least position at which a head can switch to a definition version.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Offer {
-    pub edition: Edition,
+    pub definition_version: DefinitionVersion,
     pub position: Position,
 }
 
@@ -109,7 +109,7 @@ pub(crate) struct Facts {
     pub run: u32,
     /// These four are its signal's.
     pub drains: u32,
-    pub edition: Edition,
+    pub definition_version: DefinitionVersion,
     pub watermark: i64,
     pub idle: Sources,
     pub demand: Demand,
@@ -123,13 +123,13 @@ pub(crate) struct Facts {
     pub state_bytes: u64,
 }
 
-const _: () = assert!(size_of::<Facts>() == 208 && size_of::<Cue>() == 64);
+const _: () = assert!(size_of::<Facts>() == 208 && size_of::<Determinant>() == 64);
 
 impl InputPlace {
     pub const MAX: Self = Self { offset: Offset::MAX, item: u64::MAX };
 }
 
-impl Spot {
+impl InputPosition {
     #[inline]
     pub fn place(self) -> InputPlace {
         InputPlace { offset: self.offset, item: self.item.into() }
@@ -168,8 +168,9 @@ impl Default for Facts {
 
 impl Facts {
     /// Whether the task has halted for this restart, and written its last checkpoint.
-    pub fn has_ended_at(&self, edition: Edition) -> bool {
-        self.edition == edition && self.progress == Progress { spot: self.saved.spot, outputs: 0 }
+    pub fn has_ended_at(&self, definition_version: DefinitionVersion) -> bool {
+        self.definition_version == definition_version
+            && self.progress == Progress { input_position: self.saved.input_position, outputs: 0 }
     }
 }
 
@@ -177,7 +178,7 @@ impl Facts {
 pub(crate) struct Commit {
     pub facts: Facts,
     /// Those that the last checkpoint has not passed.
-    pub cues: Vec<Cue>,
+    pub determinants: Vec<Determinant>,
     /// For each of its pipes, and for each of its channels.
     pub sent: Vec<Sent>,
     pub seen: Vec<Sent>,
@@ -198,7 +199,7 @@ impl Commit {
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         buffer.extend_from_slice(FORMAT.as_bytes());
         buffer.extend_from_slice(self.facts.as_bytes());
-        put_list(buffer, &self.cues);
+        put_list(buffer, &self.determinants);
         put_list(buffer, &self.sent);
         put_list(buffer, &self.seen);
         buffer.extend_from_slice(self.trouble.as_bytes());
@@ -206,12 +207,12 @@ impl Commit {
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Malformed> {
         let bytes = &mut bytes;
-        let (facts, cues) = match take::<u64>(bytes)? {
+        let (facts, determinants) = match take::<u64>(bytes)? {
             FORMAT => (take(bytes)?, take_list(bytes)?),
-            1 => version1::facts_and_cues(bytes)?,
+            1 => version1::facts_and_determinants(bytes)?,
             _ => return Err(Malformed("a flow's commit in a format that this version lacks")),
         };
         let (sent, seen) = (take_list(bytes)?, take_list(bytes)?);
-        Ok(Self { facts, cues, sent, seen, trouble: String::from_utf8_lossy(bytes).into() })
+        Ok(Self { facts, determinants, sent, seen, trouble: String::from_utf8_lossy(bytes).into() })
     }
 }

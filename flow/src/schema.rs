@@ -9,7 +9,7 @@ use tailrace_wire::{
     ClusterState, Epoch, NodeId, Objection, Refusal, Section, ServiceRequest, StreamId, limits,
 };
 
-use crate::{Edition, FlowId, TaskId, refusal};
+use crate::{DefinitionVersion, FlowId, TaskId, refusal};
 
 type Verdict = tailrace_wire::Verdict<Infallible>;
 
@@ -30,10 +30,11 @@ pub struct Flow {
     /// `None` while its client makes its streams.
     pub definitions: Option<StreamId>,
     /// The latest, and its number as users count.
-    pub edition: Edition,
+    #[serde(rename = "edition")]
+    pub definition_version: DefinitionVersion,
     pub version: u32,
     /// The same, of the definition that its tasks were made for.
-    pub birth: Edition,
+    pub birth: DefinitionVersion,
     pub generation: u32,
     /// While a restart waits for its tasks to halt.
     pub successors: Option<Vec<Shape>>,
@@ -67,20 +68,20 @@ pub struct Shape {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FlowWish {
+pub enum FlowRequest {
     /// There is to be a flow of this name, so that its streams can be named for its id.
     Create(String),
-    Start(FlowId, StreamId, Edition, Vec<Shape>),
+    Start(FlowId, StreamId, DefinitionVersion, Vec<Shape>),
     /// It is refused if the log has had another count of gaps since its client checked the last update.
     Update {
         id: FlowId,
-        from: Edition,
-        to: Edition,
+        from: DefinitionVersion,
+        to: DefinitionVersion,
         gaps: usize,
         successors: Option<Vec<Shape>>,
     },
     /// The successors have their state.
-    Replace(FlowId, Edition),
+    Replace(FlowId, DefinitionVersion),
     Stop(FlowId),
     Resume(FlowId),
     /// With a random token, so that no drain which began earlier passes for this one.
@@ -125,7 +126,7 @@ impl Flows {
         let mut numbers =
             name.strip_prefix(PREFIX).unwrap_or_default().split('-').map(str::parse::<u64>);
         let Some(Ok(id)) = numbers.next() else { return false };
-        let is_replaced = |flow: &Arc<Flow>| matches!(numbers.next(), Some(Ok(its)) if its < u64::from(flow.generation));
+        let is_replaced = |flow: &Arc<Flow>| matches!(numbers.next(), Some(Ok(number)) if number < u64::from(flow.generation));
         self.get(FlowId(id)).map_or(id <= self.last_number, is_replaced)
     }
 
@@ -150,7 +151,7 @@ impl Section for Flows {
     fn is_sound(&self) -> bool {
         let is_sound = |flow: &Arc<Flow>| {
             flow.version < u32::MAX
-                && flow.successors.iter().flatten().all(|its| its.tasks <= FLOW_TASKS_MAX)
+                && flow.successors.iter().flatten().all(|shape| shape.tasks <= FLOW_TASKS_MAX)
         };
         self.all.iter().all(is_sound) && self.last_number < u64::MAX / 2
     }
@@ -182,7 +183,7 @@ impl Task {
     }
 }
 
-impl ServiceRequest for FlowWish {
+impl ServiceRequest for FlowRequest {
     type Section = Flows;
     type Wait = Infallible;
 
@@ -203,14 +204,17 @@ impl ServiceRequest for FlowWish {
             Self::Create(ref name) => {
                 Ok(limits::stream_name(name.as_bytes()).map(|_| Verdict::Open)?)
             }
-            Self::Start(id, _, edition, ref stages) => match flows.get(id)? {
+            Self::Start(id, _, definition_version, ref stages) => match flows.get(id)? {
                 flow if flow.definitions.is_none() => flows.has_room(id, stages),
-                flow if flow.edition == edition => Ok(Verdict::Met),
+                flow if flow.definition_version == definition_version => Ok(Verdict::Met),
                 _ => object(Refusal::NameTaken, "another flow of this name has just started"),
             },
             Self::Update { id, from, to, gaps, ref successors } => match started(id)? {
-                flow if flow.edition == to => Ok(Verdict::Met),
-                flow if flow.edition != from || flow.successors.is_some() || to < from => {
+                flow if flow.definition_version == to => Ok(Verdict::Met),
+                flow if flow.definition_version != from
+                    || flow.successors.is_some()
+                    || to < from =>
+                {
                     object(Refusal::Revised, "another update has just begun. Wait for it")
                 }
                 _ if gaps != state.gaps.len() => {
@@ -218,9 +222,9 @@ impl ServiceRequest for FlowWish {
                 }
                 _ => flows.has_room(id, successors.as_deref().unwrap_or_default()),
             },
-            Self::Replace(id, edition) => {
+            Self::Replace(id, definition_version) => {
                 let flow = started(id)?;
-                unless(flow.edition != edition || flow.successors.is_none())
+                unless(flow.definition_version != definition_version || flow.successors.is_none())
             }
             Self::Stop(id) => unless(started(id)?.is_stopped),
             Self::Resume(id) => unless(!started(id)?.is_stopped),

@@ -32,7 +32,9 @@ impl State {
     pub fn reindex(&mut self, keeper: Option<&Operator>) {
         let Some(keeper) = keeper.filter(|keeper| keeper.remembers()) else { return };
         let merges = match &keeper.logic {
-            Logic::Aggregate(aggregate) => Some(merges(aggregate).map(|(_, it)| it).collect()),
+            Logic::Aggregate(aggregate) => {
+                Some(merges(aggregate).map(|(_, merge)| merge).collect())
+            }
             _ => None,
         };
         self.contributions = Contributions::index(&self.store, merges);

@@ -6,30 +6,34 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tailrace_client_machines::{Question, Tenure};
+use tailrace_client_machines::{FencingToken, Query};
 use tailrace_flow_plan::{Carry, Contents, Logic, Plan, Rewind, Stage};
 use tailrace_wire::{Claim, Epoch, Offset, Position};
 use tracing::debug;
 
 use crate::admin::{hold_sources, last_commit};
+use crate::batch::Signal;
 use crate::chain::{carry_over, give_again, owner_of};
 use crate::checkpoint::{Loader, Mark, Saver};
 use crate::contributions::Member;
 use crate::definition::Streams;
 use crate::envelope::{Id, LIVE};
-use crate::pack::Signal;
-use crate::progress::{Counts, InputPlace, Saved, Spot};
-use crate::schema::{Flow, FlowWish};
+use crate::progress::{Counts, InputPlace, InputPosition, Saved};
+use crate::schema::{Flow, FlowRequest};
 use crate::store::Store;
-use crate::{Edition, Log, Program, Trouble, Tuning};
+use crate::{DefinitionVersion, Log, Program, Trouble, Tuning};
 
 const LOOK_NS: u64 = 2_000_000;
 
 /// Waits until a task has halted, and returns its last checkpoint.
-async fn bequest(log: &Log, streams: Streams, edition: Edition) -> Result<(Mark, Store), Trouble> {
+async fn clean_stop_marker(
+    log: &Log,
+    streams: Streams,
+    definition_version: DefinitionVersion,
+) -> Result<(Mark, Store), Trouble> {
     let counts = loop {
         let facts = last_commit(log, streams.progress).await?.facts;
-        if facts.has_ended_at(edition) {
+        if facts.has_ended_at(definition_version) {
             break facts.counts;
         }
         log.pause(LOOK_NS).await;
@@ -59,7 +63,7 @@ pub(crate) async fn hand_over(
 ) -> Result<(), Trouble> {
     let (mut marks, mut stores) = (Vec::new(), Vec::new());
     for &streams in &old.tasks {
-        let (mark, store) = bequest(log, streams, new.edition).await?;
+        let (mark, store) = clean_stop_marker(log, streams, new.definition_version).await?;
         free_bytes = free_bytes.checked_sub(store.bytes).ok_or(
             "a restart takes the flow's whole state through this node, and that does not fit its memory. Raise `memory`",
         )?;
@@ -92,15 +96,17 @@ pub(crate) async fn hand_over(
                 .map(|record| (errors, record))
                 .chain(records.into_iter().map(|record| (streams.state, record)))
                 .map(|record| vec![record]);
-            let claim =
-                Question::OpenByEpoch(Tenure { stream: streams.progress, claim: Claim(epoch.0) });
+            let claim = Query::OpenByEpoch(FencingToken {
+                stream: streams.progress,
+                claim: Claim(epoch.0),
+            });
             let last = log.write(claim, entries.collect()).await?;
             if task + 1 == new.tasks.len() {
                 log.stored(streams.state, last.next()).await?;
             }
         }
     }
-    Ok(log.request(FlowWish::Replace(flow.id, new.edition)).await.map(drop)?)
+    Ok(log.request(FlowRequest::Replace(flow.id, new.definition_version)).await.map(drop)?)
 }
 
 /// After a reset of the log's time, the furthest that a watermark which follows it may have got.
@@ -110,8 +116,9 @@ fn latest_watermark(old: &Plan, new: &Plan) -> Option<i64> {
         Logic::Source(source) => Some(&source.timing),
         _ => None,
     });
-    let following =
-        timings.filter(|its| its.time.is_none() || !its.allows_future || its.advances_when_idle);
+    let following = timings.filter(|timing| {
+        timing.time.is_none() || !timing.allows_future || timing.advances_when_idle
+    });
     following.map(|timing| reset_ms - timing.lateness_ms).min()
 }
 
@@ -166,16 +173,17 @@ impl Restart<'_> {
 
     fn streams(&self, task: usize) -> Streams {
         let streams = self.new.tasks[task];
-        let start = self.predecessors(task).iter().map(|mark| mark.spot.offset).min();
+        let start = self.predecessors(task).iter().map(|mark| mark.input_position.offset).min();
         start.map_or(streams, |start| Streams { start, takes_snapshot: false, ..streams })
     }
 
     fn mark(&self, task: usize, streams: Streams, watermark: i64) -> Mark {
         let drains = self.marks.iter().map(|mark| mark.signal.drains).min().unwrap_or(0);
-        let signal = Signal { drains, edition: self.new.edition, ..Signal::default() };
+        let signal =
+            Signal { drains, definition_version: self.new.definition_version, ..Signal::default() };
         let channels = self.new.plan.channels(task).len();
         let mut mark = Mark {
-            spot: Spot { offset: streams.start, ..Spot::default() },
+            input_position: InputPosition { offset: streams.start, ..InputPosition::default() },
             signal: Signal { watermark, ..signal },
             source: streams.source_mark(),
             heard: vec![signal; channels],
@@ -192,10 +200,10 @@ impl Restart<'_> {
         }
         // The tasks that have shared a stream have each halted at an offset of their own.
         let readers = self.predecessors(task);
-        if let Some(first) = readers.iter().min_by_key(|reader| reader.spot.offset) {
+        if let Some(first) = readers.iter().min_by_key(|reader| reader.input_position.offset) {
             let least = readers.iter().map(|reader| reader.signal.watermark).min();
             mark.signal.watermark = watermark.max(least.unwrap_or(i64::MIN));
-            let stops = Vec::from_iter(readers.iter().map(|reader| reader.spot.offset));
+            let stops = Vec::from_iter(readers.iter().map(|reader| reader.input_position.offset));
             let is_uneven = stops.iter().any(|&stop| stop > streams.start);
             mark.source = first.source.clone();
             mark.source.skips = if is_uneven { stops } else { Vec::new() };

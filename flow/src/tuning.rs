@@ -5,7 +5,7 @@ use tailrace_wire::limits::{KIB, MIB};
 /// The simulator shrinks them, to get to their edges in a short run.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    pub pack_bytes: usize,
+    pub batch_bytes: usize,
     pub entry_bytes: usize,
     /// How far a task may get ahead of a receiver.
     pub window_bytes: u64,
@@ -20,7 +20,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            pack_bytes: 64 * KIB,
+            batch_bytes: 64 * KIB,
             entry_bytes: 256 * KIB,
             window_bytes: 4 * MIB as u64,
             dead_bytes: 256 * KIB as u64,

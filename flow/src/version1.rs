@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! item     │ length: 4 │ time: 8 │ watermark: 8 │ JSON … │   or   │ 0xffffffff │ Signal: 24 │
-//! commit   │ format: 8 │ Facts: 120 │ list of Cue: 32 │ and on as today … │
-//! Mark     │ base: 8 │ Spot: 16 │ Signal: 24 │ has_copies: 8 │ list of Signal │ list of Offset │
+//! commit   │ format: 8 │ Facts: 120 │ list of Determinant: 32 │ and on as today … │
+//! Mark     │ base: 8 │ Input position: 16 │ Signal: 24 │ has_copies: 8 │ list of Signal │ list of Offset │
 //! ```
 //!
 //! Its records get the position 0, so a task takes them as they come. A replay of what it has committed must
@@ -16,11 +16,11 @@ use tailrace_wire::{Malformed, Offset, Position, take, take_bytes};
 use toml_edit::{DocumentMut, TableLike, value};
 use zerocopy::FromBytes;
 
+use crate::batch::{self, Item, SIGNAL};
 use crate::checkpoint::Mark;
 use crate::envelope::{Envelope, Role};
-use crate::pack::{self, Item, SIGNAL};
 use crate::progress::{self, Counts, InputPlace, Progress, Saved, take_list};
-use crate::{Edition, Files};
+use crate::{DefinitionVersion, Files};
 
 /// In a signal: the channel is idle by itself, whatever the others of its source are.
 pub(crate) const IDLE: Sources = Sources::MAX;
@@ -29,24 +29,24 @@ pub(crate) const IDLE: Sources = Sources::MAX;
 #[repr(C)]
 struct Signal {
     watermark: i64,
-    edition: Edition,
+    definition_version: DefinitionVersion,
     drains: u32,
     is_idle: u32,
 }
 
 #[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
-struct Spot {
+struct InputPosition {
     offset: Offset,
     item: u32,
-    cues: u32,
+    determinants: u32,
 }
 
 #[derive(FromBytes)]
 #[repr(C)]
-struct Cue {
-    spot: Spot,
-    edition: Edition,
+struct Determinant {
+    input_position: InputPosition,
+    definition_version: DefinitionVersion,
     drains: u32,
     zero: u32,
 }
@@ -54,14 +54,14 @@ struct Cue {
 #[derive(FromBytes)]
 #[repr(C)]
 struct Facts {
-    spot: Spot,
+    input_position: InputPosition,
     outputs: u64,
-    saved_spot: Spot,
+    saved_input_position: InputPosition,
     saved_base: Offset,
     saved_bytes: u64,
     run: u32,
     drains: u32,
-    edition: Edition,
+    definition_version: DefinitionVersion,
     records_in: u64,
     records_out: u64,
     errors: u64,
@@ -72,11 +72,11 @@ struct Facts {
 
 const _: () = assert!(size_of::<Signal>() == 24 && size_of::<Facts>() == 120);
 
-impl From<Signal> for pack::Signal {
-    fn from(Signal { watermark, edition, drains, is_idle }: Signal) -> Self {
+impl From<Signal> for batch::Signal {
+    fn from(Signal { watermark, definition_version, drains, is_idle }: Signal) -> Self {
         Self {
             watermark,
-            edition,
+            definition_version,
             drains,
             idle: if is_idle == 0 { 0 } else { IDLE },
             ..Self::default()
@@ -84,9 +84,9 @@ impl From<Signal> for pack::Signal {
     }
 }
 
-impl From<Spot> for progress::Spot {
-    fn from(Spot { offset, item, cues }: Spot) -> Self {
-        Self { offset, item, cues, released: 0 }
+impl From<InputPosition> for progress::InputPosition {
+    fn from(InputPosition { offset, item, determinants }: InputPosition) -> Self {
+        Self { offset, item, determinants, released: 0 }
     }
 }
 
@@ -106,38 +106,45 @@ pub(crate) fn items(mut old: &[u8], new: &mut Vec<u8>) -> Result<(), Malformed> 
 }
 
 /// The start of a commit.
-pub(crate) fn facts_and_cues(
+pub(crate) fn facts_and_determinants(
     bytes: &mut &[u8],
-) -> Result<(progress::Facts, Vec<progress::Cue>), Malformed> {
+) -> Result<(progress::Facts, Vec<progress::Determinant>), Malformed> {
     let old: Facts = take(bytes)?;
     let Facts { records_in, records_out, errors, checkpoint_bytes, .. } = old;
     let facts = progress::Facts {
-        progress: Progress { spot: old.spot.into(), outputs: old.outputs },
-        saved: Saved { spot: old.saved_spot.into(), base: old.saved_base, bytes: old.saved_bytes },
+        progress: Progress { input_position: old.input_position.into(), outputs: old.outputs },
+        saved: Saved {
+            input_position: old.saved_input_position.into(),
+            base: old.saved_base,
+            bytes: old.saved_bytes,
+        },
         run: old.run,
         drains: old.drains,
-        edition: old.edition,
+        definition_version: old.definition_version,
         counts: Counts { records_in, records_out, errors, checkpoint_bytes, ahead: 0 },
-        believes_until: old.spot.offset,
+        believes_until: old.input_position.offset,
         keys: old.keys,
         state_bytes: old.state_bytes,
         ..progress::Facts::default()
     };
-    let cue = |Cue { spot, edition, drains, .. }| progress::Cue {
-        spot: spot.into(),
-        signal: pack::Signal { edition, drains, ..pack::Signal::default() },
-    };
-    Ok((facts, take_list(bytes)?.into_iter().map(cue).collect()))
+    let determinant =
+        |Determinant { input_position, definition_version, drains, .. }| progress::Determinant {
+            input_position: input_position.into(),
+            signal: batch::Signal { definition_version, drains, ..batch::Signal::default() },
+        };
+    Ok((facts, take_list(bytes)?.into_iter().map(determinant).collect()))
 }
 
 /// What follows a mark's base.
 pub(crate) fn mark(bytes: &mut &[u8]) -> Result<Mark, Malformed> {
-    let (spot, signal) =
-        (take::<Spot>(bytes)?.into(), pack::Signal { idle: 0, ..take::<Signal>(bytes)?.into() });
+    let (input_position, signal) = (
+        take::<InputPosition>(bytes)?.into(),
+        batch::Signal { idle: 0, ..take::<Signal>(bytes)?.into() },
+    );
     let (has_copies, heard) = (take::<u64>(bytes)? != 0, take_list::<Signal>(bytes)?);
     let heard = Vec::from_iter(heard.into_iter().map(Signal::into));
     let mut mark = Mark {
-        spot,
+        input_position,
         signal,
         waiting: vec![InputPlace::MAX; heard.len()],
         heard,

@@ -1,4 +1,4 @@
-//! Serves one link from a gateway, over a connection of its own.
+//! Serves one link from an external shard, over a connection of its own.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tailrace_wire::black_box::{Conflict, GETS_MAX, Got, Login, PAGE_BYTES_MAX, Request, Taken};
-use tailrace_wire::{BlackBox, Frame, ViewNumber, encode};
+use tailrace_wire::external_store::{
+    Conflict, GETS_MAX, Got, Login, PAGE_BYTES_MAX, Request, Taken,
+};
+use tailrace_wire::{ExternalStore, Frame, ViewNumber, encode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::stream::Stream;
@@ -21,15 +23,15 @@ const PAUSE: Duration = Duration::from_millis(100);
 const REQUESTS_MAX: usize = 2 * GETS_MAX;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Blocks until the gateway hangs up, or anything fails.
-pub fn serve(black_box: &BlackBox, logins: &[Login], link: UnixStream) {
+/// Blocks until the external shard hangs up, or anything fails.
+pub fn serve(external_store: &ExternalStore, logins: &[Login], link: UnixStream) {
     let served = run(async {
         link.set_nonblocking(true)?;
         let link = tokio::net::UnixStream::from_std(link.try_clone()?)?;
-        converse(&Stream::connect(black_box, logins, TIMEOUT).await?, link).await
+        converse(&Stream::connect(external_store, logins, TIMEOUT).await?, link).await
     });
     if let Err(error) = served {
-        complain(black_box, &error);
+        complain(external_store, &error);
         std::thread::sleep(PAUSE);
     }
 }
@@ -73,7 +75,7 @@ async fn answer(stream: &Stream, request: Request) -> Result<Vec<u8>, Error> {
 }
 
 /// A link is made again several times a second, for as long as an outage lasts.
-fn complain(BlackBox::JetStream { servers, stream }: &BlackBox, error: &Error) {
+fn complain(ExternalStore::JetStream { servers, stream }: &ExternalStore, error: &Error) {
     static LAST: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
     let mut last = LAST.lock().expect("a panic ends the process");
     if last.get(stream).is_none_or(|time| time.elapsed() >= COMPLAINT_INTERVAL) {

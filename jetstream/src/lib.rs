@@ -1,7 +1,7 @@
-//! A NATS JetStream stream as a shard's black box. Internal to Tailrace.
+//! A NATS JetStream stream as a shard's external store. Internal to Tailrace.
 //!
-//! [`create`] makes the stream, and [`serve`] is the adapter at the other end of a gateway's link:
-//! see [`tailrace_wire::black_box`]. A page is one message, and its sequence is the stream's.
+//! [`create`] makes the stream, and [`serve`] is the adapter at the other end of an external shard's link:
+//! see [`tailrace_wire::external_store`]. A page is one message, and its sequence is the stream's.
 
 mod adapter;
 mod login;
@@ -9,8 +9,8 @@ mod stream;
 
 use std::time::Duration;
 
-use tailrace_wire::BlackBox;
-use tailrace_wire::black_box::Login;
+use tailrace_wire::ExternalStore;
+use tailrace_wire::external_store::Login;
 
 pub use self::adapter::serve;
 use self::stream::Stream;
@@ -30,13 +30,21 @@ pub enum Error {
 }
 
 /// Makes the stream. Returns how many copies the servers keep: three, or one for a lone server.
-pub fn create(black_box: &BlackBox, logins: &[Login], timeout: Duration) -> Result<usize, Error> {
-    run(async { Stream::connect(black_box, logins, timeout).await?.create().await })
+pub fn create(
+    external_store: &ExternalStore,
+    logins: &[Login],
+    timeout: Duration,
+) -> Result<usize, Error> {
+    run(async { Stream::connect(external_store, logins, timeout).await?.create().await })
 }
 
 /// Deletes a stream that no shard has come to use.
-pub fn delete(black_box: &BlackBox, logins: &[Login], timeout: Duration) -> Result<(), Error> {
-    run(async { Stream::connect(black_box, logins, timeout).await?.delete().await })
+pub fn delete(
+    external_store: &ExternalStore,
+    logins: &[Login],
+    timeout: Duration,
+) -> Result<(), Error> {
+    run(async { Stream::connect(external_store, logins, timeout).await?.delete().await })
 }
 
 /// The client's own tasks end with the runtime, so none goes on reconnecting.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use async_nats::ConnectOptions;
-use tailrace_wire::black_box::Login;
+use tailrace_wire::external_store::Login;
 
 use crate::Error;
 

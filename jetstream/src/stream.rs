@@ -1,4 +1,4 @@
-//! The few requests to JetStream that a black box needs.
+//! The few requests to JetStream that an external store needs.
 //!
 //! They are plain requests, whose answers are read only as far as needed. So the servers may be of
 //! any version from 2.9 on, and keep no consumer for us.
@@ -13,8 +13,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tailrace_wire::BlackBox;
-use tailrace_wire::black_box::{Bounds, Login, PAGE_BYTES_MAX, Sequence};
+use tailrace_wire::ExternalStore;
+use tailrace_wire::external_store::{Bounds, Login, PAGE_BYTES_MAX, Sequence};
 use tailrace_wire::limits::KIB;
 
 use crate::{Error, login};
@@ -35,12 +35,12 @@ fn is(error: &Error, codes: &[ErrorCode]) -> bool {
 
 impl Stream {
     pub async fn connect(
-        black_box: &BlackBox,
+        external_store: &ExternalStore,
         logins: &[Login],
         timeout: Duration,
     ) -> Result<Self, Error> {
-        black_box.check().map_err(|reason| Error::Unfit(reason.into()))?;
-        let BlackBox::JetStream { servers, stream } = black_box;
+        external_store.check().map_err(|reason| Error::Unfit(reason.into()))?;
+        let ExternalStore::JetStream { servers, stream } = external_store;
         let options = login::options(logins, servers)?.name("tailrace").ignore_discovered_servers();
         let options = options.connection_timeout(timeout).request_timeout(Some(timeout));
         Ok(Self { client: options.connect(servers.as_slice()).await?, name: stream.clone() })

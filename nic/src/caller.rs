@@ -44,7 +44,8 @@ pub(crate) struct Line {
 impl Line {
     fn proof(&self) -> Proof {
         if self.is_local {
-            let user = getsockopt(&self.socket, sockopt::PeerCredentials).map(|its| its.uid());
+            let user = getsockopt(&self.socket, sockopt::PeerCredentials)
+                .map(|unix_credentials| unix_credentials.uid());
             return Proof::Local { is_own_user: user == Ok(geteuid().as_raw()) };
         }
         match self.cipher.as_ref().map(Cipher::certified) {
@@ -164,13 +165,13 @@ pub struct WebCall {
 impl WebCall {
     pub(crate) fn new(request: &httparse::Request, line: Line) -> Self {
         let header =
-            request.headers.iter().find(|its| its.name.eq_ignore_ascii_case("authorization"));
+            request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("authorization"));
         let token = header.and_then(|header| {
             let (scheme, token) = str::from_utf8(header.value).ok()?.split_once(' ')?;
             Secret::parse(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
         });
         let path = request.path.and_then(|path| path.split('?').next());
-        let [method, path] = [request.method, path].map(|its| its.unwrap_or_default().into());
+        let [method, path] = [request.method, path].map(|text| text.unwrap_or_default().into());
         Self { method, path, token: token.unwrap_or_default(), line }
     }
 

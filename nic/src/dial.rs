@@ -202,7 +202,7 @@ fn may_be_planted(socket: &UnixStream, dir: &Path) -> io::Result<bool> {
 }
 
 fn is_open_to_all(dir: &Path) -> bool {
-    dir.ancestors().any(|its| its.metadata().is_ok_and(|its| its.mode() & 0o002 != 0))
+    dir.ancestors().any(|path| path.metadata().is_ok_and(|metadata| metadata.mode() & 0o002 != 0))
 }
 
 pub(crate) fn welcome(stream: &mut impl Read, text_bytes_max: usize) -> io::Result<String> {

@@ -95,9 +95,9 @@ impl Entrance {
             }
             match if ready { stranger.introduce() } else { Err(Some(stranger)) } {
                 Ok(visitor) => visitors.push(visitor),
-                Err(left) => {
-                    self.strangers.extend(left.filter(|its| its.since.elapsed() < HELLO_TIMEOUT))
-                }
+                Err(left) => self
+                    .strangers
+                    .extend(left.filter(|stranger| stranger.since.elapsed() < HELLO_TIMEOUT)),
             }
         }
         if ready[1] && self.make_room() {
@@ -112,9 +112,11 @@ impl Entrance {
     /// The oldest from the address that has the most, so that one host cannot push out the others.
     fn victim(&self) -> Option<usize> {
         let mut crowds = BTreeMap::<_, usize>::new();
-        self.strangers.iter().for_each(|its| *crowds.entry(its.source).or_default() += 1);
+        self.strangers.iter().for_each(|stranger| *crowds.entry(stranger.source).or_default() += 1);
         let (source, _) = crowds.into_iter().max_by_key(|&(_, count)| count)?;
-        self.strangers.iter().position(|its| its.source == source && its.since.elapsed() > GRACE)
+        self.strangers
+            .iter()
+            .position(|stranger| stranger.source == source && stranger.since.elapsed() > GRACE)
     }
 
     fn make_room(&mut self) -> bool {

@@ -85,9 +85,9 @@ fn a_receiver_that_takes_nothing_pushes_back_and_then_gets_everything((by, has_t
 fn a_client_that_is_slow_to_read_holds_up_only_itself((by, has_tls): By) {
     let node = Node::start(has_tls);
     let (mut slow, mut quick) = (node.client(by), node.client(by));
-    let (its, other) = (slow.connect(0), quick.connect(0));
-    slow.exchange(its, 0, 0);
-    (1..=20).for_each(|number| slow.send(its, number, 100_000));
+    let (link, other) = (slow.connect(0), quick.connect(0));
+    slow.exchange(link, 0, 0);
+    (1..=20).for_each(|number| slow.send(link, number, 100_000));
     await_value("echoes to pile up", || {
         slow.links.flush();
         (node.shared.echoed.load(SeqCst) > 20).then_some(())
@@ -114,9 +114,9 @@ fn a_nodes_death_closes_the_link((by, has_tls): By) {
 fn a_clients_death_closes_the_link_and_no_other((by, has_tls): By) {
     let node = Node::start(has_tls);
     let (mut dying, mut living) = (node.client(by), node.client(by));
-    let (its, other) = (dying.connect(0), living.connect(0));
-    dying.exchange(its, 0, 0);
-    dying.send(its, 1, 1 << 20);
+    let (link, other) = (dying.connect(0), living.connect(0));
+    dying.exchange(link, 0, 0);
+    dying.send(link, 1, 1 << 20);
     dying.links.flush();
     drop(dying);
     await_value("the close", || (node.shared.closed.load(SeqCst) == 1).then_some(())).unwrap();

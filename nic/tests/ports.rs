@@ -25,7 +25,7 @@ fn port(device: &str, is_active: bool, gids: &[(&str, Fabric)]) -> Port {
 /// A ConnectX lists each address twice, with RoCE v1 first.
 fn roce(device: &str, is_active: bool, addresses: &[&str]) -> Port {
     let all = ["fe80::1"].iter().chain(addresses);
-    port(device, is_active, &Vec::from_iter(all.flat_map(|&its| [(its, RoceV1), (its, RoceV2)])))
+    port(device, is_active, &Vec::from_iter(all.flat_map(|&text| [(text, RoceV1), (text, RoceV2)])))
 }
 
 fn host() -> Vec<Port> {

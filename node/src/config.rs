@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tailrace_nic::{Polling, Transport, rdma};
-use tailrace_wire::black_box::Login;
+use tailrace_wire::external_store::Login;
 use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
 use tailrace_wire::{ClusterId, ClusterMap, Durability, NodeId, NodeInfo};
 
@@ -182,7 +182,7 @@ mod tests {
         let map =
             Config::parse(GOOD).unwrap().map(Path::new("/etc/tailrace/cluster.toml")).unwrap();
         assert_eq!(map.state.view.sequencers, [NodeId(1), NodeId(2)]);
-        assert_eq!(Vec::from_iter(map.state.replicas().map(|its| its.node.0)), [3, 1]);
+        assert_eq!(Vec::from_iter(map.state.replicas().map(|endpoint| endpoint.node.0)), [3, 1]);
         assert_eq!(map.configured[0].dir, Path::new("/etc/tailrace/data"));
         assert_eq!(map.configured[2].dir, Path::new("/srv/data"));
     }

@@ -6,7 +6,7 @@ use std::sync::mpsc::Sender;
 use anyhow::Result;
 use tailrace_dataplane::{ControlPort, Handle};
 use tailrace_nic::tls::Stream;
-use tailrace_wire::control::{Directive, RolesReport, Standing};
+use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
 use tailrace_wire::{ClusterState, NodeId};
 
 use crate::catalog_copy::Copier;
@@ -67,8 +67,8 @@ impl tailrace_control::Node for FromControl {
         }
     }
 
-    fn publish(&self, standing: Standing) {
-        self.dataplane.publish(standing);
+    fn publish(&self, control_status: ControlStatus) {
+        self.dataplane.publish(control_status);
     }
 
     fn fail(&self, cause: String) {

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tailrace_control::Vault;
+use tailrace_control::RaftStore;
 use tailrace_wire::handshake::RING_SOCKET;
 use tailrace_wire::{ClusterMap, Incarnation, NodeId};
 
@@ -49,24 +49,24 @@ pub fn lock_for_reading(dir: &Path) -> Result<Option<File>> {
 
 /// The group may pass through what is made, to reach the ring socket.
 fn create(dir: &Path) -> io::Result<()> {
-    let missing = Vec::from_iter(dir.ancestors().take_while(|its| !its.exists()));
+    let missing = Vec::from_iter(dir.ancestors().take_while(|path| !path.exists()));
     fs::create_dir_all(dir)?;
-    let mut made = missing.into_iter().filter(|its| its.exists());
-    made.try_for_each(|its| fs::set_permissions(its, Permissions::from_mode(0o750)))
+    let mut made = missing.into_iter().filter(|path| path.exists());
+    made.try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o750)))
 }
 
 /// Checks that `node` of `map` may start from a directory that it has locked.
-pub fn open(dir: &Path, node: NodeId, map: &ClusterMap) -> Result<Vault> {
+pub fn open(dir: &Path, node: NodeId, map: &ClusterMap) -> Result<RaftStore> {
     ensure!(
         !dir.join(REMOVED).exists(),
         "the cluster has removed the node that had {}. To use this host again, empty that and add it \
          with a new id",
         dir.display()
     );
-    if !Vault::is_in(dir) {
+    if !RaftStore::is_in(dir) {
         ensure_empty(dir)?;
     }
-    Ok(Vault::open(dir, node, map, Incarnation(getrandom::u64()?))?)
+    Ok(RaftStore::open(dir, node, map, Incarnation(getrandom::u64()?))?)
 }
 
 pub fn mark_removed(dir: &Path) -> Result<()> {
@@ -80,7 +80,7 @@ fn ensure_empty(dir: &Path) -> Result<()> {
     for entry in fs::read_dir(dir)? {
         let name = entry?.file_name();
         ensure!(
-            [LOCK, Vault::DRAFT, RING_SOCKET, "lost+found"].iter().any(|own| name == *own),
+            [LOCK, RaftStore::DRAFT, RING_SOCKET, "lost+found"].iter().any(|own| name == *own),
             "{} holds {name:?} but no node's control files. A new node needs an empty directory",
             dir.display()
         );

@@ -3,10 +3,10 @@
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use tailrace_control::BlackBoxes;
+use tailrace_control::ExternalStores;
 use tailrace_dataplane::Adapter;
-use tailrace_wire::BlackBox;
-use tailrace_wire::black_box::Login;
+use tailrace_wire::ExternalStore;
+use tailrace_wire::external_store::Login;
 
 pub const IS_BUILT_IN: bool = cfg!(feature = "jetstream");
 
@@ -17,15 +17,15 @@ cfg_select! {
     _ => {
         const ABSENT: &str = "the node was built without JetStream. Build all with `--features jetstream`";
 
-        fn create(_: &BlackBox, _: &[Login], _: Duration) -> Result<usize, &'static str> {
+        fn create(_: &ExternalStore, _: &[Login], _: Duration) -> Result<usize, &'static str> {
             Err(ABSENT)
         }
 
-        fn delete(_: &BlackBox, _: &[Login], _: Duration) -> Result<(), &'static str> {
+        fn delete(_: &ExternalStore, _: &[Login], _: Duration) -> Result<(), &'static str> {
             Err(ABSENT)
         }
 
-        fn serve(_: &BlackBox, _: &[Login], _: UnixStream) {}
+        fn serve(_: &ExternalStore, _: &[Login], _: UnixStream) {}
     }
 }
 
@@ -33,17 +33,17 @@ cfg_select! {
 pub struct JetStream(pub Vec<Login>);
 
 impl Adapter for JetStream {
-    fn serve(&self, black_box: &BlackBox, link: UnixStream) {
-        serve(black_box, &self.0, link);
+    fn serve(&self, external_store: &ExternalStore, link: UnixStream) {
+        serve(external_store, &self.0, link);
     }
 }
 
-impl BlackBoxes for JetStream {
-    fn create(&self, black_box: &BlackBox, timeout: Duration) -> Result<usize, String> {
-        create(black_box, &self.0, timeout).map_err(|error| error.to_string())
+impl ExternalStores for JetStream {
+    fn create(&self, external_store: &ExternalStore, timeout: Duration) -> Result<usize, String> {
+        create(external_store, &self.0, timeout).map_err(|error| error.to_string())
     }
 
-    fn delete(&self, black_box: &BlackBox, timeout: Duration) -> Result<(), String> {
-        delete(black_box, &self.0, timeout).map_err(|error| error.to_string())
+    fn delete(&self, external_store: &ExternalStore, timeout: Duration) -> Result<(), String> {
+        delete(external_store, &self.0, timeout).map_err(|error| error.to_string())
     }
 }

@@ -10,7 +10,7 @@ use crate::config::Config;
 
 pub fn resolve(address: &str) -> Result<Vec<IpAddr>> {
     let found = address.to_socket_addrs().with_context(|| format!("cannot look up {address}"))?;
-    Ok(found.map(|its| its.ip().to_canonical()).collect())
+    Ok(found.map(|socket_addr| socket_addr.ip().to_canonical()).collect())
 }
 
 pub fn check(config: &Config, node: NodeId) -> Result<()> {
@@ -29,7 +29,7 @@ pub fn check(config: &Config, node: NodeId) -> Result<()> {
     ensure!(
         own.listen.is_some()
             || !is_loopback(&ips)
-            || !config.nodes.iter().any(|its| is_remote(&its.address)),
+            || !config.nodes.iter().any(|node_config| is_remote(&node_config.address)),
         "{address} is a loopback address on this host, where other hosts cannot reach it. Give node \
          {node} `listen = \"0.0.0.0:{port}\"`, or correct /etc/hosts"
     );

@@ -19,7 +19,7 @@ use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Network, Transport};
 use tailrace_tables::TablePlacement;
 use tailrace_wire::memory::MemoryBudget;
-use tailrace_wire::{Boot, Charter, ClusterMap, NodeId, NodeInfo};
+use tailrace_wire::{Boot, ClusterMap, FoundingConfig, NodeId, NodeInfo};
 
 use crate::catalog_copy::Copier;
 use crate::config::Config;
@@ -74,11 +74,11 @@ fn check_restart(
     program: Option<&Path>,
     config: &Path,
     node: NodeId,
-    charter: &Charter,
+    founding_config: &FoundingConfig,
 ) -> Result<()> {
     let program = program.context("it is part of another program, which has to restart it")?;
     ensure!(program.exists(), "{} is gone", program.display());
-    match charter.difference(&load(config, node)?.1.charter()) {
+    match founding_config.difference(&load(config, node)?.1.founding_config()) {
         Some(difference) => bail!("its config now {difference}. Put that back as it was"),
         None => Ok(()),
     }
@@ -106,7 +106,7 @@ impl Node {
         let own = config.node(node)?;
         let dir = map.node(node).expect("the map has the config's nodes").dir.clone();
         let lock = data_dir::lock(&dir, "node")?;
-        let vault = data_dir::open(&dir, node, &map)?;
+        let raft_store = data_dir::open(&dir, node, &map)?;
         let address = own.listen.as_ref().unwrap_or(&own.address);
         let listener = listen::bind(address, "change this node's `address`")?;
         let cpus = choose_cpus(&config, node, listener.local_addr()?.ip())?;
@@ -132,11 +132,11 @@ impl Node {
             .memory_bytes(own)?
             .map_or_else(|| memory::default_budget_bytes(neighbours), Ok)?;
         let (boot, memory) = (Boot(getrandom::u64()?), MemoryBudget::new(memory_bytes));
-        let black_boxes = Arc::new(JetStream(config.logins(config_path)));
+        let external_stores = Arc::new(JetStream(config.logins(config_path)));
         let settings = Settings {
             setup: Setup {
                 node,
-                incarnation: vault.incarnation(),
+                incarnation: raft_store.incarnation(),
                 boot,
                 map: map.clone(),
                 services: SERVICES,
@@ -148,15 +148,20 @@ impl Node {
             cpus: cpus.clone(),
             polling: config.polling,
             network,
-            adapter: black_boxes.clone(),
+            adapter: external_stores.clone(),
         };
         let client = credentials::client_of_node(&config, config_path, node)?;
         let exporter =
             Box::new(Exporter::new(client.clone(), dir.clone(), options.dropped_log_lines));
         let (control, (sender, ends)) = (Control::default(), mpsc::channel());
         let (stopper, to_control) = (Stopper(sender), Box::new(ToControl(control.port())));
-        let mut dataplane =
-            Dataplane::listen(settings, vault.state().cloned(), listener, to_control, exporter)?;
+        let mut dataplane = Dataplane::listen(
+            settings,
+            raft_store.state().cloned(),
+            listener,
+            to_control,
+            exporter,
+        )?;
         let on_failure = stopper.clone();
         dataplane.open(move || on_failure.stop())?;
         dataplane.serve();
@@ -166,7 +171,7 @@ impl Node {
         let count = own.workers.map_or(spare.len().clamp(1, WORKERS), |count| count.get().into());
         // Tied to one CPU, a worker could not get out of any other thread's way.
         let spare = if spare.len() > 1 { spare } else { Vec::new() };
-        let (path, charter) = (config_path.to_owned(), map.charter());
+        let (path, founding_config) = (config_path.to_owned(), map.founding_config());
         let from_control = FromControl {
             dataplane: dataplane.handle(),
             copier: Copier::start(node, client.clone(), dir.clone())?,
@@ -180,7 +185,7 @@ impl Node {
             })?,
             stopper: stopper.clone(),
             check_restart: Box::new(move || {
-                check_restart(options.program.as_deref(), &path, node, &charter)
+                check_restart(options.program.as_deref(), &path, node, &founding_config)
             }),
         };
         let security = if credentials.has_tls() { "TLS and tokens" } else { "none" };
@@ -193,9 +198,9 @@ impl Node {
             placements: PLACEMENTS,
             credentials,
             failure_timeout,
-            black_boxes,
+            external_stores,
         };
-        let control = control.start(settings, vault, Box::new(from_control));
+        let control = control.start(settings, raft_store, Box::new(from_control));
         let control = control.context("cannot start the control plane")?;
         tracing::info!(
             release = env!("CARGO_PKG_VERSION"),

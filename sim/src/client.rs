@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tailrace_client_machines::Paths;
 use tailrace_dataplane_machines::Peer;
-use tailrace_tables_session::{ClientId, Errands, Session};
+use tailrace_tables_session::{ClientId, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::{Endpoint, Frame, Handled, LinkId, Malformed, NodeId, Outbox};
 
@@ -56,7 +56,7 @@ impl World {
             self.raft.state.clone(),
             paths.clone(),
             patience_ticks,
-            Errands::new(client_id(self.net.ports.len(), 0)),
+            TableCalls::new(client_id(self.net.ports.len(), 0)),
         );
         let (life, workload, user, crew, bare) = Default::default();
         self.clients.push(Client {
@@ -114,7 +114,7 @@ impl World {
         client.life += 1;
         let id = client_id(party, client.life);
         client.session =
-            Session::new(state, client.paths.clone(), client.patience_ticks, Errands::new(id));
+            Session::new(state, client.paths.clone(), client.patience_ticks, TableCalls::new(id));
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
         client.crew.restart(client.life);

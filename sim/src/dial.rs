@@ -103,7 +103,7 @@ impl World {
         self.net.wake(node, self.now);
         let process = self.nodes[node].process.as_mut().expect("it runs");
         match to.service {
-            Service::BlackBox(shard) => _ = process.adapters.insert(far, shard),
+            Service::ExternalStore(shard) => _ = process.adapters.insert(far, shard),
             service => process.host.handle_answered(far, service, peer, &mut self.net.ports[node]),
         }
     }

@@ -1,7 +1,7 @@
 //! What can go wrong, and how each thing is put right.
 
 use tailrace_ssd::{FileId, StorageError};
-use tailrace_wire::{Incarnation, Petition, Ruling, Service};
+use tailrace_wire::{AdminRequest, AdminResponse, Incarnation, Service};
 
 use crate::node::MEMORY_BYTES;
 use crate::world::{Event, MS, Party, World, node_of};
@@ -25,7 +25,7 @@ pub enum Fault {
     /// The nodes are started again with this memory budget, and later with their own.
     LowMemory(Vec<Party>, u64),
     Pause(Party),
-    /// The node's core hears nothing from its warden.
+    /// The node's core hears nothing from its monitor.
     DeafCore(Party),
     /// Nothing passes from the first of each pair to the second.
     Cut(Vec<(Party, Party)>),
@@ -34,8 +34,8 @@ pub enum Fault {
     /// Breaks the links of the first to the second, or with `None` about half of all its links.
     Reset(Party, Option<Party>),
     SlowNetwork(Party),
-    /// These nodes reach no black box.
-    CutFromBlackBoxes(Vec<Party>),
+    /// These nodes reach no external store.
+    CutFromExternalStores(Vec<Party>),
     SlowDisk(Party),
     HungDisk(Party),
     FullDisk(Party),
@@ -92,8 +92,9 @@ impl World {
             }
             Fault::Flip(node, service, file, at) => {
                 let volume = self.nodes[node].disk.volumes.get_mut(&service);
-                volume.and_then(|its| its.files.get_mut(&file)).expect("the file exists")[at] ^=
-                    1 << (at % 8);
+                volume
+                    .and_then(|memory_disk| memory_disk.files.get_mut(&file))
+                    .expect("the file exists")[at] ^= 1 << (at % 8);
                 self.observer.is_store_damaged |= service != Service::Sequencer;
                 // A state that was saved by a clean stop may be lost so.
                 self.observer.note_end(node, Crash::Kill, u64::MAX);
@@ -109,7 +110,7 @@ impl World {
     pub fn heal(&mut self, fault: Fault) {
         self.observer.trace(self.now, format_args!("healed {fault:?}"));
         let remove = |all: &mut Vec<_>, pair| {
-            _ = all.iter().position(|its| *its == pair).map(|at| all.remove(at))
+            _ = all.iter().position(|other| *other == pair).map(|at| all.remove(at))
         };
         match fault {
             Fault::Crash(nodes, _) => nodes.into_iter().for_each(|node| self.start(node)),
@@ -126,18 +127,20 @@ impl World {
     fn switch(&mut self, fault: &Fault, on: bool) {
         match *fault {
             Fault::Pause(node) => {
-                self.nodes[node].process.iter_mut().for_each(|its| its.is_paused = on)
+                self.nodes[node].process.iter_mut().for_each(|process| process.is_paused = on)
             }
             Fault::DeafCore(node) => {
-                self.nodes[node].process.iter_mut().for_each(|its| its.is_deaf = on)
+                self.nodes[node].process.iter_mut().for_each(|process| process.is_deaf = on)
             }
             Fault::SlowNetwork(party) if on => _ = self.net.slow.insert(party),
             Fault::SlowNetwork(party) => _ = self.net.slow.remove(&party),
-            Fault::CutFromBlackBoxes(ref nodes) if on => self.black_boxes.cut_off.extend(nodes),
-            Fault::CutFromBlackBoxes(ref nodes) => {
-                let cut_off = &mut self.black_boxes.cut_off;
+            Fault::CutFromExternalStores(ref nodes) if on => {
+                self.external_stores.cut_off.extend(nodes)
+            }
+            Fault::CutFromExternalStores(ref nodes) => {
+                let cut_off = &mut self.external_stores.cut_off;
                 for node in nodes {
-                    cut_off.iter().position(|its| its == node).map(|at| cut_off.remove(at));
+                    cut_off.iter().position(|number| number == node).map(|at| cut_off.remove(at));
                 }
             }
             Fault::SlowDisk(node) => self.nodes[node].disk.is_slow = on,
@@ -183,32 +186,40 @@ impl World {
 
     /// Tells whichever node is the controller. Returns whether one had a loss to accept.
     pub fn accept_loss(&mut self) -> bool {
-        let mut wardens =
-            self.nodes.iter_mut().filter_map(|node| Some(&mut node.process.as_mut()?.warden));
-        let accepted = wardens.any(|warden| warden.accept_loss().is_ok());
+        let mut monitors =
+            self.nodes.iter_mut().filter_map(|node| Some(&mut node.process.as_mut()?.monitor));
+        let accepted = monitors.any(|monitor| monitor.accept_loss().is_ok());
         self.observer.is_loss_accepted |= accepted;
         self.net.wake_all();
         accepted
     }
 
-    /// Asks a node for a change. If it takes that on, [`ruling`](Self::ruling) will
+    /// Asks a node for a change. If it takes that on, [`admin_response`](Self::admin_response) will
     /// have the outcome.
-    pub fn petition(&mut self, node: Party, petition: Petition) -> Result<(), Ruling> {
+    pub fn admin_request(
+        &mut self,
+        node: Party,
+        admin_request: AdminRequest,
+    ) -> Result<(), AdminResponse> {
         self.observer
-            .trace(self.now, format_args!("node {} is asked: {petition:?}", node_of(node)));
+            .trace(self.now, format_args!("node {} is asked: {admin_request:?}", node_of(node)));
         self.net.wake(node, self.now);
-        let process = self.nodes[node].process.as_mut().ok_or(Ruling::Elsewhere)?;
-        process.warden.petition(petition).map(|()| process.ruling = None)
+        let process = self.nodes[node].process.as_mut().ok_or(AdminResponse::Elsewhere)?;
+        process.monitor.admin_request(admin_request).map(|()| process.admin_response = None)
     }
 
-    pub fn ruling(&self, node: Party) -> Option<&Ruling> {
-        self.nodes[node].process.as_ref()?.ruling.as_ref()
+    pub fn admin_response(&self, node: Party) -> Option<&AdminResponse> {
+        self.nodes[node].process.as_ref()?.admin_response.as_ref()
     }
 
     /// The files of one of a node's roles.
     pub fn files(&self, node: Party, service: Service) -> Vec<(FileId, &[u8])> {
-        let files =
-            self.nodes[node].disk.volumes.get(&service).into_iter().flat_map(|its| &its.files);
+        let files = self.nodes[node]
+            .disk
+            .volumes
+            .get(&service)
+            .into_iter()
+            .flat_map(|memory_disk| &memory_disk.files);
         files.map(|(&file, bytes)| (file, &bytes[..])).collect()
     }
 

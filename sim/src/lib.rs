@@ -1,13 +1,13 @@
 //! The deterministic simulator. Internal to Tailrace.
 //!
-//! A [`World`] runs the real roles, stores, client sessions, wardens and controller, on a network,
+//! A [`World`] runs the real roles, stores, client sessions, monitors and controller, on a network,
 //! disks, clocks and a Raft that are modelled here. [`run`] draws a cluster, a workload and faults
 //! from a seed, and judges what came of them. Nothing else goes in, so a seed replays exactly.
 
-mod black_box;
 mod client;
 mod dial;
 mod disk;
+mod external_store;
 mod faults;
 pub mod flows;
 mod mail;
@@ -24,7 +24,7 @@ mod trial;
 mod workload;
 mod world;
 
-pub use black_box::{Pages, add_black_box};
+pub use external_store::{Pages, add_external_store};
 pub use faults::{Crash, Fault};
 pub use observer::Moment;
 pub use rare::{Counts, Rare, take_counts};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tailrace_control_machines::{Identity, Pulse, RaftStatus, Term};
+use tailrace_control_machines::{Heartbeat, Identity, RaftStatus, Term};
 use tailrace_wire::control::Directive;
 use tailrace_wire::{Boot, ClusterState, Now};
 
@@ -16,7 +16,7 @@ const LINK_TICKS: u32 = 20;
 /// What reaches a process, apart from frames and its disk.
 pub(crate) enum Mail {
     Link(Party, Option<Identity>),
-    Pulse(Party, Boot, Box<Pulse>),
+    Heartbeat(Party, Boot, Box<Heartbeat>),
     Raft(RaftStatus),
     Committed(Arc<ClusterState>),
     Proposed(Term, bool),
@@ -27,7 +27,7 @@ impl World {
     pub(crate) fn mail(&mut self, to: Party, mail: Mail) {
         let nodes = self.nodes.len();
         let (queue, from) = match mail {
-            Mail::Link(from, _) | Mail::Pulse(from, ..) => (from, from),
+            Mail::Link(from, _) | Mail::Heartbeat(from, ..) => (from, from),
             Mail::Direct(_) => (nodes + 1, to),
             _ => (nodes, to),
         };
@@ -41,27 +41,29 @@ impl World {
     }
 
     pub(crate) fn known_state(&self, node: Party) -> Option<&Arc<ClusterState>> {
-        self.nodes[node].process.as_ref().map(|process| process.warden.state())
+        self.nodes[node].process.as_ref().map(|process| process.monitor.state())
     }
 
     /// Makes or breaks `party`'s control link to `other`, as TCP and the dialler would. The higher id dials,
     /// if it knows of the lower.
     pub(crate) fn tend_link(&mut self, party: Party, other: Party, is_tick: bool) {
-        let (its, can_dial) = (self.nodes[other].identity(), self.nodes[other].is_running());
+        let (identity, can_dial) = (self.nodes[other].identity(), self.nodes[other].is_running());
         let is_silent = !self.net.reaches(party, other) || self.nodes[other].is_off;
         let own = self.nodes[party].identity();
-        let may_link = self
-            .known_state(party.max(other))
-            .is_some_and(|its| its.members.contains_key(&node_of(party.min(other))));
+        let may_link = self.known_state(party.max(other)).is_some_and(|cluster_state| {
+            cluster_state.members.contains_key(&node_of(party.min(other)))
+        });
         let has_removed = [(party, other), (other, party)].into_iter().any(|(one, other)| {
-            self.known_state(one).is_some_and(|its| its.has_removed(node_of(other)))
+            self.known_state(one)
+                .is_some_and(|cluster_state| cluster_state.has_removed(node_of(other)))
         });
         // A member that it asks tells a node of its removal.
-        let is_asked =
-            self.known_state(party).is_some_and(|its| its.members.contains_key(&node_of(other)));
-        let is_told = self
-            .known_state(other)
-            .is_some_and(|its| its.version.0 > 0 && its.has_removed(node_of(party)));
+        let is_asked = self
+            .known_state(party)
+            .is_some_and(|cluster_state| cluster_state.members.contains_key(&node_of(other)));
+        let is_told = self.known_state(other).is_some_and(|cluster_state| {
+            cluster_state.version.0 > 0 && cluster_state.has_removed(node_of(party))
+        });
         self.nodes[party].is_removed |= is_tick && is_asked && is_told && can_dial && !is_silent;
         let Some(process) = self.nodes[party].process.as_mut().filter(|_| party != other) else {
             return;
@@ -70,12 +72,12 @@ impl World {
         *cut_ticks = if is_silent { *cut_ticks + u32::from(is_tick) } else { 0 };
         if boot.is_some()
             && (*cut_ticks > LINK_TICKS
-                || !is_silent && *boot != its.map(|its| its.boot)
+                || !is_silent && *boot != identity.map(|identity| identity.boot)
                 || has_removed && is_tick)
         {
             self.set_link(party, other, None);
         } else if boot.is_none() && !is_silent && can_dial && is_tick && may_link && !has_removed {
-            self.set_link(party, other, its);
+            self.set_link(party, other, identity);
             self.set_link(other, party, own);
         }
     }
@@ -87,7 +89,7 @@ impl World {
         }
     }
 
-    /// Gives a node's roles a directive that no warden gave.
+    /// Gives a node's roles a directive that no monitor gave.
     pub fn direct(&mut self, node: Party, directive: Directive) {
         self.mail(node, Mail::Direct(directive));
     }
@@ -95,19 +97,21 @@ impl World {
 
 impl Process {
     pub fn take_mail(&mut self, now: Now, port: &mut Port) -> bool {
-        let (warden, mut any) = (&mut self.warden, false);
+        let (monitor, mut any) = (&mut self.monitor, false);
         for queue in &mut self.mail {
             while let Some((_, mail)) = queue.pop_front_if(|(time, _)| *time <= now.monotonic.0) {
                 any = true;
                 match mail {
-                    Mail::Link(from, identity) => warden.handle_link(node_of(from), identity),
-                    Mail::Pulse(from, boot, _) if self.links[from].0 != Some(boot) => {}
-                    Mail::Pulse(from, _, pulse) => {
-                        warden.handle_pulse(node_of(from), *pulse, now).expect("it is sound")
+                    Mail::Link(from, identity) => monitor.handle_link(node_of(from), identity),
+                    Mail::Heartbeat(from, boot, _) if self.links[from].0 != Some(boot) => {}
+                    Mail::Heartbeat(from, _, heartbeat) => monitor
+                        .handle_heartbeat(node_of(from), *heartbeat, now)
+                        .expect("it is sound"),
+                    Mail::Raft(status) => monitor.handle_raft(status),
+                    Mail::Committed(state) => monitor.handle_committed(state).expect("it is sound"),
+                    Mail::Proposed(term, committed) => {
+                        monitor.handle_proposed(term, committed, now)
                     }
-                    Mail::Raft(status) => warden.handle_raft(status),
-                    Mail::Committed(state) => warden.handle_committed(state).expect("it is sound"),
-                    Mail::Proposed(term, committed) => warden.handle_proposed(term, committed, now),
                     Mail::Direct(directive) => self.host.handle_directive(&directive, now, port),
                 }
             }

@@ -72,7 +72,7 @@ pub(crate) struct Net {
     pub slow: BTreeSet<Party>,
     /// Whether messages are now and then very late, or come twice.
     pub is_rough: bool,
-    /// Whether a core then also hears late from its own warden.
+    /// Whether a core then also hears late from its own monitor.
     pub are_cores_late: bool,
     /// One frame in this many gets a byte changed, unless it is 0.
     pub garble_one_in: usize,

@@ -1,23 +1,23 @@
-//! A node: its disk, and the process that runs its roles and its warden.
+//! A node: its disk, and the process that runs its roles and its monitor.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_control_machines::{Identity, Memo, Output, Warden};
+use tailrace_control_machines::{Identity, Memo, Monitor, Output};
 use tailrace_dataplane::{Host, founding_roles, open_role};
-use tailrace_dataplane_machines::{Setup, keeps_files, open_gateway};
+use tailrace_dataplane_machines::{Setup, keeps_files, open_external_shard};
 use tailrace_ssd::{MemoryDisk, StorageError, Volume};
-use tailrace_wire::black_box::Request;
-use tailrace_wire::control::{Directive, Standing};
+use tailrace_wire::control::{ControlStatus, Directive};
+use tailrace_wire::external_store::Request;
 use tailrace_wire::memory::MemoryBudget;
 use tailrace_wire::{
-    Boot, ClusterMap, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed, Monotonic, Now,
-    Ruling, Service, ShardId, Timestamp,
+    AdminResponse, Boot, ClusterMap, ClusterState, Frame, Handled, Incarnation, LinkId, Malformed,
+    Monotonic, Now, Service, ShardId, Timestamp,
 };
 
-use crate::black_box::Adapter;
 use crate::dial::Caller;
 use crate::disk::Disk;
+use crate::external_store::Adapter;
 use crate::faults::Crash;
 use crate::mail::Mail;
 use crate::net::{Port, Receiver};
@@ -37,11 +37,11 @@ pub(crate) struct Process {
     services: Vec<Service>,
     /// The links that end at an adapter, and not at a role.
     pub adapters: BTreeMap<LinkId, ShardId>,
-    pub warden: Warden,
-    pub standing: Standing,
-    /// On the last petition that it took.
-    pub ruling: Option<Ruling>,
-    /// One queue for each node's link, then the warden's own, then the core's.
+    pub monitor: Monitor,
+    pub control_status: ControlStatus,
+    /// On the last admin request that it took.
+    pub admin_response: Option<AdminResponse>,
+    /// One queue for each node's link, then the monitor's own, then the core's.
     pub mail: Vec<VecDeque<(u64, Mail)>>,
     /// The process that it has a control link to on each node, and the ticks that it was cut.
     pub links: Vec<(Option<Boot>, u32)>,
@@ -196,7 +196,9 @@ impl World {
             has_jetstream: true,
         };
         let mut services: Vec<_> = founding_roles(&setup, 1).collect();
-        services.extend(Vec::from_iter(disk.volumes.keys().filter(|its| !services.contains(its))));
+        services.extend(Vec::from_iter(
+            disk.volumes.keys().filter(|service| !services.contains(service)),
+        ));
         let open = |&service: &Service| {
             let volume = keeps_files(service)
                 .then(|| disk.volumes.entry(service).or_default() as &mut dyn Volume);
@@ -205,16 +207,17 @@ impl World {
         };
         let identity = Identity { incarnation: *incarnation, boot };
         ballot.restart();
-        let warden = Warden::new(node, identity, map, 1, self.shape.policy, ballot.status(), *memo);
+        let monitor =
+            Monitor::new(node, identity, map, 1, self.shape.policy, ballot.status(), *memo);
         *is_off = false;
         *process = Some(Process {
             host: Host::new(&setup, services.iter().map(open)),
             setup,
             services,
             adapters: BTreeMap::new(),
-            warden,
-            standing: Standing::default(),
-            ruling: None,
+            monitor,
+            control_status: ControlStatus::default(),
+            admin_response: None,
             mail: (0..nodes + 2).map(|_| VecDeque::new()).collect(),
             links: vec![(None, 0); nodes],
             next_tick: self.now + self.random.spread(US..TICK),
@@ -234,8 +237,8 @@ impl World {
             crash = Crash::Kill;
         }
         // Raft saves what it has applied only now and then.
-        if self.random.one_in(2) && process.warden.state().version <= self.state().version {
-            self.nodes[party].saved_state = Some(process.warden.state().clone());
+        if self.random.one_in(2) && process.monitor.state().version <= self.state().version {
+            self.nodes[party].saved_state = Some(process.monitor.state().clone());
         }
         self.worker_of(party).into_iter().for_each(|worker| self.replace_client(worker));
         self.observer.note_end(party, crash, self.now);
@@ -268,7 +271,7 @@ impl World {
         };
         if process.next_tick <= self.now {
             process.next_tick = self.now + TICK;
-            process.warden.handle_tick();
+            process.monitor.handle_tick();
             (0..self.nodes.len()).for_each(|other| self.tend_link(party, other, true));
             self.replicate(party, false);
         }
@@ -311,26 +314,26 @@ impl World {
         process.submit_requests(disk, now, random);
         if let Some(report) = process.host.poll_report() {
             self.observer.note_report(party, &report, process.host.held_bytes(), now);
-            process.warden.handle_report(0, report);
+            process.monitor.handle_report(0, report);
         }
         let boot = process.setup.boot;
         for call in Vec::from_iter(std::iter::from_fn(|| process.host.poll_call(clock))) {
             self.dial(party, Caller::Node(boot, call), call.to);
         }
         for (link, shard, request) in requests {
-            self.ask_black_box(Adapter { node: party, boot, link, shard }, request);
+            self.ask_external_store(Adapter { node: party, boot, link, shard }, request);
         }
         Ok(worked)
     }
 
-    /// Does what the warden asks. Returns whether it asked anything.
+    /// Does what the monitor asks. Returns whether it asked anything.
     fn carry_out(&mut self, party: Party) -> bool {
         let (clock, mut any) = (self.clock(party), false);
         while let Some(process) = &mut self.nodes[party].process
-            && let Some(output) = process.warden.poll(clock)
+            && let Some(output) = process.monitor.poll(clock)
         {
             any = true;
-            self.observer.note_output(party, &output, process.warden.state(), self.now);
+            self.observer.note_output(party, &output, process.monitor.state(), self.now);
             let is_lost = self.net.is_rough && self.random.one_in(100);
             if let Output::Direct(Directive::State(state)) = &output {
                 self.tell_worker(party, state);
@@ -338,18 +341,18 @@ impl World {
             let process = self.nodes[party].process.as_mut().expect("it runs");
             match output {
                 Output::Send(to, _) if is_lost || self.net.is_cut(party, party_of(to)) => {}
-                Output::Send(to, pulse) => {
+                Output::Send(to, heartbeat) => {
                     let boot = process.setup.boot;
                     if self.net.is_rough && self.random.one_in(50) {
-                        self.mail(party_of(to), Mail::Pulse(party, boot, pulse.clone()));
+                        self.mail(party_of(to), Mail::Heartbeat(party, boot, heartbeat.clone()));
                     }
-                    self.mail(party_of(to), Mail::Pulse(party, boot, pulse));
+                    self.mail(party_of(to), Mail::Heartbeat(party, boot, heartbeat));
                 }
                 Output::Direct(_) if is_lost || process.is_deaf => {}
                 Output::Direct(directive) => self.mail(party, Mail::Direct(directive)),
                 Output::Raft(request) => self.ask_raft(party, request),
-                Output::Publish(standing) => process.standing = standing,
-                Output::Ruling(outcome) => process.ruling = Some(outcome),
+                Output::Publish(control_status) => process.control_status = control_status,
+                Output::AdminResponse(outcome) => process.admin_response = Some(outcome),
                 Output::Removed => self.nodes[party].is_removed = true,
                 Output::Remember(memo) => self.nodes[party].memo = memo,
                 Output::Note(_) | Output::Warn(_) => {}
@@ -361,12 +364,13 @@ impl World {
     /// A node that takes itself for the controller.
     pub fn controller(&self) -> Option<Party> {
         (0..self.nodes.len()).find(|&node| {
-            self.standing(node).is_some_and(|its| its.controller == Some(node_of(node)))
+            self.control_status(node)
+                .is_some_and(|control_status| control_status.controller == Some(node_of(node)))
         })
     }
 
-    pub fn standing(&self, node: Party) -> Option<&Standing> {
-        self.nodes[node].process.as_ref().map(|process| &process.standing)
+    pub fn control_status(&self, node: Party) -> Option<&ControlStatus> {
+        self.nodes[node].process.as_ref().map(|process| &process.control_status)
     }
 
     pub fn boot(&self, node: Party) -> Option<Boot> {
@@ -385,7 +389,7 @@ impl Process {
         for (shard, is_native) in Vec::from_iter(self.host.lacking()) {
             let service = Service::Shard(shard);
             let machine = if !is_native {
-                open_gateway(&self.setup, shard)
+                open_external_shard(&self.setup, shard)
             } else if disk.is_full || disk.is_hung || disk.is_rough && !random.one_in(8) {
                 continue;
             } else {

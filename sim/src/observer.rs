@@ -96,14 +96,17 @@ impl Observer {
         if self.is_tracing {
             self.reports.insert(node, report.clone());
         }
-        let running =
-            report.sequencer.iter().filter(|its| its.phase == Phase::Running && held_bytes == 0);
-        let numbered = running.clone().filter_map(|its| self.numbered.get(&its.view).copied());
+        let running = report
+            .sequencer
+            .iter()
+            .filter(|sequencer| sequencer.phase == Phase::Running && held_bytes == 0);
+        let numbered =
+            running.clone().filter_map(|sequencer| self.numbered.get(&sequencer.view).copied());
         self.drained = numbered.fold(self.drained, u64::max);
-        if running.clone().any(|its| self.numbered.keys().last() == Some(&its.view)) {
+        if running.clone().any(|sequencer| self.numbered.keys().last() == Some(&sequencer.view)) {
             self.freed_at = now;
         }
-        self.freed = running.map(|its| its.position).fold(self.freed, Position::max);
+        self.freed = running.map(|sequencer| sequencer.position).fold(self.freed, Position::max);
     }
 
     pub fn note_output(&mut self, node: Party, output: &Output, known: &ClusterState, now: u64) {
@@ -119,8 +122,9 @@ impl Observer {
             Output::Note(text) | Output::Warn(text) => {
                 return self.trace(now, format_args!("node {}: {text}", node_of(node)));
             }
-            Output::Publish(its) => {
-                let (node, controller, trouble) = (node_of(node), its.controller, &its.trouble);
+            Output::Publish(control_status) => {
+                let (node, controller, trouble) =
+                    (node_of(node), control_status.controller, &control_status.trouble);
                 return self
                     .trace(now, format_args!("node {node}: follows {controller:?}; {trouble:?}"));
             }
@@ -130,7 +134,7 @@ impl Observer {
     }
 }
 
-/// A warden that has jumped the gun already knows its own proposal.
+/// A monitor that has jumped the gun already knows its own proposal.
 fn brings_view(next: &ClusterState, known: &ClusterState) -> bool {
     next.view != known.view || next.version == known.version
 }

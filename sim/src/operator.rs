@@ -1,7 +1,7 @@
 //! An operator who adds, drains, undrains and removes nodes for as long as the faults last, with no care
 //! for what is safe. To refuse the rest is the controller's job.
 
-use tailrace_wire::{Duty, Petition};
+use tailrace_wire::{AdminRequest, Duty};
 
 use crate::world::{Event, MS, World, info_of, node_of};
 
@@ -13,19 +13,22 @@ impl World {
         let delay = self.random.spread(MS..600 * MS);
         self.plan(delay, Event::Operate);
         let Some(controller) = self.controller() else { return };
-        let members = Vec::from_iter(self.state().members.iter().map(|(&id, its)| (id, its.duty)));
+        let members =
+            Vec::from_iter(self.state().members.iter().map(|(&id, member)| (id, member.duty)));
         let (node, duty) = self.random.pick(&members);
         let is_waiting = |&host: &usize| {
             self.nodes[host].config.is_some() && node_of(host) > self.state().last_node
         };
         let waiting =
-            (0..self.nodes.len()).find(is_waiting).map(|host| Petition::AddNode(info_of(host)));
-        let petition = match self.random.below(6) {
+            (0..self.nodes.len()).find(is_waiting).map(|host| AdminRequest::AddNode(info_of(host)));
+        let admin_request = match self.random.below(6) {
             0 | 1 => waiting.or_else(|| self.start_newcomer()),
-            2 if duty >= Duty::Draining => Some(Petition::Undrain(node)),
-            2 => Some(Petition::Drain(node)),
-            _ => Some(Petition::RemoveNode(node)),
+            2 if duty >= Duty::Draining => Some(AdminRequest::Undrain(node)),
+            2 => Some(AdminRequest::Drain(node)),
+            _ => Some(AdminRequest::RemoveNode(node)),
         };
-        petition.into_iter().for_each(|petition| _ = self.petition(controller, petition));
+        admin_request
+            .into_iter()
+            .for_each(|admin_request| _ = self.admin_request(controller, admin_request));
     }
 }

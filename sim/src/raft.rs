@@ -1,4 +1,4 @@
-//! A model of Raft, as the wardens use it.
+//! A model of Raft, as the monitors use it.
 //!
 //! It keeps what they can observe: terms, leaders that do not know of their fall, entries whose
 //! fate is unknown, votes withheld after a leader was heard, and voters that are known by incarnation and
@@ -51,7 +51,12 @@ impl Ballot {
     }
 
     fn voters(&self) -> BTreeSet<(Party, Incarnation)> {
-        self.electorates().1.into_iter().flatten().map(|(id, its)| (party_of(id), its)).collect()
+        self.electorates()
+            .1
+            .into_iter()
+            .flatten()
+            .map(|(id, incarnation)| (party_of(id), incarnation))
+            .collect()
     }
 
     fn end(&self) -> LogEnd {
@@ -103,7 +108,8 @@ enum Action {
 impl World {
     pub(crate) fn ask_raft(&mut self, node: Party, request: RaftRequest) {
         let (boot, seating) = (self.nodes[node].boot(), &mut self.nodes[node].ballot.seating);
-        if !matches!(request, RaftRequest::Seat(_)) || std::mem::replace(seating, boot) != boot {
+        if !matches!(request, RaftRequest::SetVoters(_)) || std::mem::replace(seating, boot) != boot
+        {
             self.plan_step(node, node, Action::Request(request));
         }
     }
@@ -119,12 +125,14 @@ impl World {
     /// The other voters of `node`'s log that would answer it now.
     fn answering(&self, node: Party) -> Vec<Party> {
         let answers = |&(other, incarnation): &(Party, _)| {
-            let its = &self.nodes[other];
+            let each_node = &self.nodes[other];
             other != node
-                && its.incarnation == incarnation
-                && its.can_write()
+                && each_node.incarnation == incarnation
+                && each_node.can_write()
                 && self.net.reaches(node, other)
-                && !self.known_state(other).is_some_and(|its| its.has_removed(node_of(node)))
+                && !self
+                    .known_state(other)
+                    .is_some_and(|cluster_state| cluster_state.has_removed(node_of(node)))
         };
         self.nodes[node]
             .ballot
@@ -138,7 +146,7 @@ impl World {
     pub(crate) fn are_raft_logs_alike(&self) -> bool {
         let mut ballots = self.state().members.keys().map(|&id| &self.nodes[party_of(id)].ballot);
         let last = self.raft.terms.last().copied().unwrap_or_default();
-        ballots.all(|its| its.log.len() == self.raft.terms.len() && its.term == last)
+        ballots.all(|ballot| ballot.log.len() == self.raft.terms.len() && ballot.term == last)
     }
 
     fn tell_status(&mut self, node: Party) {
@@ -156,8 +164,8 @@ impl World {
     /// A leader sends its log to those that lack some of it, or with `all` to everyone.
     pub(crate) fn replicate(&mut self, node: Party, all: bool) {
         let ballot @ &Ballot { term, leads: true, .. } = &self.nodes[node].ballot else { return };
-        let is_behind = |(_, its): &(Party, Incarnation)| {
-            all || ballot.copied.get(its) < Some(&ballot.log.len())
+        let is_behind = |(_, incarnation): &(Party, Incarnation)| {
+            all || ballot.copied.get(incarnation) < Some(&ballot.log.len())
         };
         let behind = BTreeSet::from_iter(
             ballot.voters().into_iter().filter(is_behind).map(|(other, _)| other),
@@ -181,7 +189,9 @@ impl World {
             return self.plan(TICK, Event::Raft(step));
         }
         let ballot = &mut self.nodes[node].ballot;
-        ballot.seating.take_if(|_| matches!(step.action, Action::Request(RaftRequest::Seat(_))));
+        ballot
+            .seating
+            .take_if(|_| matches!(step.action, Action::Request(RaftRequest::SetVoters(_))));
         match step.action {
             Action::Request(RaftRequest::Found(voters)) if ballot.log.is_empty() => {
                 ballot.log.push((Term(0), Command::Voters(vec![voters])));
@@ -195,7 +205,7 @@ impl World {
                 ballot.proposed = Some(ballot.log.len());
                 self.append(node, Command::State(state));
             }
-            Action::Request(RaftRequest::Seat(voters)) if ballot.leads => {
+            Action::Request(RaftRequest::SetVoters(voters)) if ballot.leads => {
                 let (entries, mut electorates) = ballot.electorates();
                 let is_settled =
                     entries <= ballot.committed && electorates != std::slice::from_ref(&voters);
@@ -208,7 +218,7 @@ impl World {
             Action::Canvass(term, voter) if ballot.term == term => self.canvass(node, voter),
             Action::Granted(term, voter) if ballot.term == term && !ballot.leads => {
                 ballot.votes.push(voter);
-                if ballot.status().is_quorum(|_, its| ballot.votes.contains(&its)) {
+                if ballot.status().is_quorum(|_, incarnation| ballot.votes.contains(&incarnation)) {
                     (ballot.leads, ballot.copied, ballot.committed) = (true, BTreeMap::new(), 0);
                     self.append(node, Command::Blank);
                 }
@@ -239,11 +249,11 @@ impl World {
         if !self.answering(node).contains(&voter) {
             return;
         }
-        let (own, its) = (&self.nodes[node].ballot, &self.nodes[voter].ballot);
+        let (own, ballot) = (&self.nodes[node].ballot, &self.nodes[voter].ballot);
         let term = own.term;
-        if its.term >= term {
-            self.raise_term(node, its.term);
-        } else if its.end() <= own.end() && self.now > its.heard_leader + LEASE {
+        if ballot.term >= term {
+            self.raise_term(node, ballot.term);
+        } else if ballot.end() <= own.end() && self.now > ballot.heard_leader + LEASE {
             self.raise_term(voter, term);
             self.plan_step(node, voter, Action::Granted(term, self.nodes[voter].incarnation));
         }
@@ -269,8 +279,9 @@ impl World {
     fn commit(&mut self, node: Party) {
         let ballot = &mut self.nodes[node].ballot;
         let (status, term) = (ballot.status(), ballot.term);
-        let is_held =
-            |entries: &usize| status.is_quorum(|_, its| ballot.copied.get(&its) >= Some(entries));
+        let is_held = |entries: &usize| {
+            status.is_quorum(|_, incarnation| ballot.copied.get(&incarnation) >= Some(entries))
+        };
         let entries = ballot.copied.values().copied().filter(is_held).max().unwrap_or(0);
         if entries == 0 || ballot.log[entries - 1].0 != term {
             return;
@@ -298,7 +309,7 @@ impl World {
             self.mail(node, Mail::Proposed(term, applied.is_some()));
         }
         if let [_, goal] = &status.electorates[..] {
-            self.ask_raft(node, RaftRequest::Seat(goal.clone()));
+            self.ask_raft(node, RaftRequest::SetVoters(goal.clone()));
         }
     }
 }

@@ -30,10 +30,10 @@ rare! {
         InstalledOverLaterBatches FollowerFetched DuplicateAcknowledged GapRecorded
         GapOverrodeRecords LossAccepted EvictedAsStuck EvictedAsSlow AccuserEvicted NodeWiped
         ControllerHandedOver ControllerAbdicated ReplicaReplaced ReplicaFoundShort HoleFilled
-        RunFinished ReadMetHole BlockMended WoundFoundAtStart IndexRebuilt TornTailCut
+        RunFinished ReadMetHole BlockRepaired DamageFoundAtStart IndexRebuilt TornTailCut
         JournalDamaged JournalLapped DiskFull WriterExpired WriterReopened AgentLeft ReaderToldOfGap
         CeilingReached RunCleaned RunsMerged CleaningUndone ShardAdded ShardRetired NodeAdded
-        NodeRemoved ReplicaMovedForShare ReaderLayoutStale BlackBoxConflict RetentionTrimmed
+        NodeRemoved ReplicaMovedForShare ReaderLayoutStale ExternalStoreConflict RetentionTrimmed
         ReaderToldOfTrim WriterFenced NoOp PayloadRecalled PayloadLost OrphansCollected ReadByMap
         OldCopyFoundOut ClockOutvoted RetentionHeldBack TimeReset WriteRetried;
     TABLES:
@@ -41,7 +41,7 @@ rare! {
         LeaseWaitedOut LeaseLapsed WriteRedone RetryRecognised ClientForgotten ScanRestarted
         EntrySwept CheckpointReleased PartBroken PartUnfit PartMovedForMemory;
     FLOWS:
-        TaskReplaced InputReplayed StateRestored ActiveTookOver HoldPassedWindow CueReplayed
+        TaskReplaced InputReplayed StateRestored ActiveTookOver HoldPassedWindow DeterminantReplayed
         AmnesiaReported SourceIdle SnapshotRead StandbyOvertaken HeldForMarker SwitchReplayed
         StateRedivided HeldForOrder QueueRestored SwitchAgreed ClockTicked WindowGivenAgain
         RowDeleted TableReread;

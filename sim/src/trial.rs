@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 
-use tailrace_client_machines::{Answer, Paths, Question, ReadRange};
+use tailrace_client_machines::{Answer, Paths, Query, ReadRange};
 use tailrace_control_machines::Policy;
 use tailrace_dataplane_machines::Tuning;
 use tailrace_history::{History, Item, Reading, Violation, tables};
@@ -119,8 +119,8 @@ fn run_with(
     shape.tables = tailrace_tables::Tuning {
         checkpoint_bytes: random.pick(&[1 << 10, 16 << 10]),
         slice_rows: random.pick(&[1, 3, 512]),
-        receipts_max: random.pick(&[4, 65_536, 65_536]),
-        janitor_ticks: 40,
+        dedup_records_max: random.pick(&[4, 65_536, 65_536]),
+        stream_collector_ticks: 40,
         ..shape.tables
     };
     shape.spare_hosts = random.pick(&[0, 0, 0, 3]);
@@ -258,8 +258,9 @@ impl World {
         if self.shape.spare_hosts > 0 {
             self.plan(delay / 2, Event::Operate);
         }
-        let is_done =
-            |world: &mut Self| world.nemesis.as_ref().is_some_and(|its| its.is_done(world.now));
+        let is_done = |world: &mut Self| {
+            world.nemesis.as_ref().is_some_and(|nemesis| nemesis.is_done(world.now))
+        };
         assert!(self.run_until(10 * PATIENCE, is_done), "the faults never end");
     }
 
@@ -298,15 +299,16 @@ impl World {
             .malformed
             .first()
             .map_or(Ok(()), |&malformed| Err(Failure::Protocol(malformed)))?;
-        let missed = Vec::from_iter(self.workloads().flat_map(|its| its.missed().to_vec()));
+        let missed =
+            Vec::from_iter(self.workloads().flat_map(|workload| workload.missed().to_vec()));
         let trims = &self.observer.history.trims;
         if missed
             .iter()
-            .any(|(stream, offset)| trims.get(&stream.0).is_none_or(|its| offset.0 >= its.first))
+            .any(|(stream, offset)| trims.get(&stream.0).is_none_or(|trim| offset.0 >= trim.first))
         {
             return Err(Failure::Replicas("a reader found a record on no shard".into()));
         }
-        if self.workloads().any(|its| its.was_stopped()) {
+        if self.workloads().any(|workload| workload.was_stopped()) {
             return Err(Failure::Liveness("an expired writer goes on"));
         }
         self.compare_replicas(live.and(read)?)
@@ -317,16 +319,18 @@ impl World {
         let calm = self.now;
         self.observer.trace(calm, format_args!("the faults have stopped"));
         self.expect("every client appends", |world| {
-            world.workloads().all(|its| its.last_success() > calm)
+            world.workloads().all(|workload| workload.last_success() > calm)
         })?;
-        self.workloads().for_each(|its| its.set_pause(4 * MS));
+        self.workloads().for_each(|workload| workload.set_pause(4 * MS));
         let has_workloads = self.workloads().next().is_some();
         self.expect("appends go on", |world| {
             world.history().acknowledged() >= APPENDS_MIN || !has_workloads
         })?;
         self.workloads().for_each(Workload::end);
         self.net.wake_all();
-        self.expect("every append ends", |world| world.workloads().all(|its| its.has_ended()))?;
+        self.expect("every append ends", |world| {
+            world.workloads().all(|workload| workload.has_ended())
+        })?;
         self.set_rough(false);
         self.expect("memory drains", |world| {
             world.state().members.keys().all(|&id| world.held_bytes(party_of(id)) == 0)
@@ -336,14 +340,16 @@ impl World {
 
     pub fn is_whole(&mut self) -> bool {
         let (state, mut replicas) =
-            (self.state(), self.state().layout.shards.iter().flat_map(|its| &its.replicas));
+            (self.state(), self.state().layout.shards.iter().flat_map(|shard| &shard.replicas));
         let is_member = |(&id, member): (&NodeId, &Member)| {
             let node = &self.nodes[party_of(id)];
             (!member.down && node.is_running() && member.incarnation == Some(node.incarnation))
                 && (member.duty == Duty::Serving
                     || member.duty == Duty::Draining && SERVICES.role_of(&state, id).is_none())
         };
-        state.has_view() && state.members.iter().all(is_member) && replicas.all(|its| its.complete)
+        state.has_view()
+            && state.members.iter().all(is_member)
+            && replicas.all(|replica| replica.complete)
     }
 
     /// Returns the tail.
@@ -368,7 +374,10 @@ impl World {
             history.readings.push(reading);
         }
         let resets = Vec::from_iter(
-            self.state().time_resets.iter().map(|its| (its.position.0, its.timestamp.0)),
+            self.state()
+                .time_resets
+                .iter()
+                .map(|time_reset| (time_reset.position.0, time_reset.timestamp.0)),
         );
         let history = &mut self.observer.history;
         (history.log, history.time_resets) = (log, resets);
@@ -377,33 +386,35 @@ impl World {
         Ok(tail)
     }
 
-    pub(crate) fn inquire(&mut self, client: Party, question: Question) -> Result<Answer, Failure> {
-        let (request, mut answer) = (self.session(client).ask(question), None);
-        self.expect("a question is answered", |world| {
+    pub(crate) fn inquire(&mut self, client: Party, query: Query) -> Result<Answer, Failure> {
+        let (request, mut answer) = (self.session(client).ask(query), None);
+        self.expect("a query is answered", |world| {
             answer = world.session(client).take_answer(request);
             answer.is_some()
         })?;
-        answer.and_then(Result::ok).ok_or(Failure::Liveness("a question is granted"))
+        answer.and_then(Result::ok).ok_or(Failure::Liveness("a query is granted"))
     }
 
     /// Takes all retention away, and notes where each stream then starts.
     fn end_trims(&mut self, client: Party) -> Result<Vec<Listed>, Failure> {
-        let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+        let list = Query::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
         let Answer::Streams { version, page, .. } = self.inquire(client, list)? else {
             return Err(Failure::Liveness("the streams are listed"));
         };
-        let streams = Vec::from_iter(page.into_iter().map(|its| its.facts));
-        let mut retained = streams.iter().filter(|its| its.retention != Retention::default());
+        let streams = Vec::from_iter(page.into_iter().map(|listed| listed.facts));
+        let mut retained = streams.iter().filter(|listed| listed.retention != Retention::default());
         if let Some(&Listed { stream, .. }) = retained.next() {
             self.inquire(
                 client,
-                Question::amend(stream, version, Amendment::Retain(Retention::default())),
+                Query::amend(stream, version, Amendment::Retain(Retention::default())),
             )?;
             return self.end_trims(client);
         }
         let trims = &mut self.observer.history.trims;
         trims.values_mut().for_each(|deleted| deleted.first = u64::MAX);
-        streams.iter().for_each(|its| trims.entry(its.stream.0).or_default().first = its.first.0);
+        streams
+            .iter()
+            .for_each(|listed| trims.entry(listed.stream.0).or_default().first = listed.first.0);
         Ok(streams)
     }
 
@@ -413,7 +424,7 @@ impl World {
         stream: StreamId,
     ) -> Result<(Reading, Position), Failure> {
         let Answer::Tail(tail, Range { end: until, .. }) =
-            self.inquire(client, Question::CheckTail(stream))?
+            self.inquire(client, Query::CheckTail(stream))?
         else {
             return Err(Failure::Liveness("the tail is known"));
         };
@@ -445,7 +456,7 @@ impl World {
     fn compare_replicas(&mut self, until: Position) -> Result<(), Failure> {
         let (client, deadline) = (self.net.ports.len() - 1, self.now + PATIENCE);
         let trims = self.observer.history.trims.iter();
-        let points = trims.flat_map(|(&stream, its)| [stream, its.first]);
+        let points = trims.flat_map(|(&stream, trim)| [stream, trim.first]);
         let points = Vec::from_iter(points.flat_map(u64::to_le_bytes));
         loop {
             let (replicas, mut sums) = (Vec::from_iter(self.state().replicas()), Vec::new());
@@ -461,8 +472,8 @@ impl World {
                             _ => frame
                                 .head()
                                 .ok()
-                                .filter(|its: &Verified| its.done != 0)
-                                .map(|its| Some((its.records, its.checksum))),
+                                .filter(|verified: &Verified| verified.done != 0)
+                                .map(|verified| Some((verified.records, verified.checksum))),
                         }
                     });
                     sum.is_some()
@@ -470,7 +481,8 @@ impl World {
                 sums.push(sum.flatten());
             }
             let is_whole = sums.iter().all(Option::is_some);
-            let shards = Vec::from_iter(replicas.iter().map(|its| its.service).zip(&sums));
+            let shards =
+                Vec::from_iter(replicas.iter().map(|endpoint| endpoint.service).zip(&sums));
             if is_whole && shards.windows(2).all(|two| two[0].0 != two[1].0 || two[0] == two[1]) {
                 return Ok(());
             }

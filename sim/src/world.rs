@@ -8,12 +8,12 @@ use tailrace_flow::{FlowPlacement, FlowService};
 use tailrace_tables::TablePlacement;
 use tailrace_tables_session::TableService;
 use tailrace_wire::{
-    ClusterId, ClusterMap, ClusterState, Durability, NodeId, NodeInfo, Petition, Services,
+    AdminRequest, ClusterId, ClusterMap, ClusterState, Durability, NodeId, NodeInfo, Services,
 };
 
-use crate::black_box::{self, BlackBoxes};
 use crate::client::Client;
 use crate::dial::Dial;
+use crate::external_store::{self, ExternalStores};
 use crate::faults::Fault;
 use crate::nemesis::Nemesis;
 use crate::net::Net;
@@ -79,7 +79,7 @@ impl Shape {
 pub(crate) enum Event {
     Dial(Dial),
     Raft(raft::Step),
-    BlackBox(black_box::Step),
+    ExternalStore(external_store::Step),
     Heal(Fault),
     /// The nemesis has a turn.
     Strike,
@@ -100,7 +100,7 @@ pub struct World {
     pub(crate) nodes: Vec<Node>,
     pub(crate) clients: Vec<Client>,
     pub(crate) raft: raft::Register,
-    pub(crate) black_boxes: BlackBoxes,
+    pub(crate) external_stores: ExternalStores,
     pub(crate) observer: Observer,
     pub(crate) nemesis: Option<Nemesis>,
     pub(crate) flows: Option<flows::Run>,
@@ -128,7 +128,7 @@ impl World {
                 .collect(),
             clients: Vec::new(),
             raft: raft::Register::new(map.state.clone()),
-            black_boxes: BlackBoxes::default(),
+            external_stores: ExternalStores::default(),
             observer: Observer::default(),
             nemesis: None,
             flows: None,
@@ -143,14 +143,14 @@ impl World {
 
     /// Starts a node on the next spare host, with a config that lists the members and itself. Returns what
     /// would make it one of them.
-    pub fn start_newcomer(&mut self) -> Option<Petition> {
+    pub fn start_newcomer(&mut self) -> Option<AdminRequest> {
         let host = self.nodes.iter().position(|node| node.config.is_none())?;
         let nodes = self.state().members.keys().map(|&id| party_of(id)).chain([host]).map(info_of);
         let Shape { durability, faults, shards, .. } = self.shape;
         self.nodes[host].config =
             Some(ClusterMap::founding(ClusterId(1), durability, nodes.collect(), faults, shards));
         self.start(host);
-        Some(Petition::AddNode(info_of(host)))
+        Some(AdminRequest::AddNode(info_of(host)))
     }
 
     pub fn now(&self) -> u64 {
@@ -192,13 +192,15 @@ impl World {
             match self.agenda.pop_first().expect("it is planned").1 {
                 Event::Dial(dial) => self.finish_dial(dial),
                 Event::Raft(step) => self.raft_step(step),
-                Event::BlackBox(step) => self.black_box_step(step),
+                Event::ExternalStore(step) => self.external_store_step(step),
                 Event::Heal(fault) => self.heal(fault),
                 Event::Strike => self.strike(),
                 Event::Operate => self.operate(),
                 Event::GoBack => self.go_back(),
                 Event::ResetTime => {
-                    _ = self.controller().map(|node| self.petition(node, Petition::ResetTime))
+                    _ = self
+                        .controller()
+                        .map(|node| self.admin_request(node, AdminRequest::ResetTime))
                 }
             }
         }

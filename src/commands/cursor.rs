@@ -55,24 +55,29 @@ pub fn run(command: &Command) -> Result<()> {
         .sort_by(|one, other| (one.name(), stream_of(one)).cmp(&(other.name(), stream_of(other))));
     match command {
         Command::List { json, .. } => {
-            let listed = cursors.iter().map(|its| Listed {
-                name: its.name(),
-                stream: stream_of(its),
-                offset: its.offset(),
-                lag: its.lag(),
+            let listed = cursors.iter().map(|cursor| Listed {
+                name: cursor.name(),
+                stream: stream_of(cursor),
+                offset: cursor.offset(),
+                lag: cursor.lag(),
             });
-            list(&Vec::from_iter(listed), *json, ["CURSOR", "STREAM", "OFFSET", "LAG"], |its| {
-                let stream = its.stream.unwrap_or(WHOLE_LOG).into();
-                [its.name.into(), stream, its.offset.to_string(), its.lag.to_string()]
-            })?;
+            list(
+                &Vec::from_iter(listed),
+                *json,
+                ["CURSOR", "STREAM", "OFFSET", "LAG"],
+                |listed| {
+                    let stream = listed.stream.unwrap_or(WHOLE_LOG).into();
+                    [listed.name.into(), stream, listed.offset.to_string(), listed.lag.to_string()]
+                },
+            )?;
         }
         Command::Delete { name, stream, log, .. } => {
             let is_any = stream.is_none() && !log;
-            cursors.retain(|its| {
-                its.name() == name && (is_any || stream_of(its) == stream.as_deref())
+            cursors.retain(|cursor| {
+                cursor.name() == name && (is_any || stream_of(cursor) == stream.as_deref())
             });
             let places =
-                Vec::from_iter(cursors.iter().map(|its| stream_of(its).unwrap_or(WHOLE_LOG)))
+                Vec::from_iter(cursors.iter().map(|cursor| stream_of(cursor).unwrap_or(WHOLE_LOG)))
                     .join(", ");
             match &cursors[..] {
                 [] => bail!(

@@ -181,14 +181,15 @@ fn serve(
             .map_while(|address| dial::directory(address, &credentials, ASK_TIMEOUT).ok())
             .collect();
         if found.len() == addresses.len()
-            && found.iter().all(|its| its.ailment().is_none())
+            && found.iter().all(|status| status.problem().is_none())
             && has_tail()
         {
-            let states = found.into_iter().map(|its| its.map.state);
+            let states = found.into_iter().map(|status| status.map.state);
             break states.max_by_key(|state| state.version).expect("there is a node");
         }
-        let trouble =
-            found.into_iter().find_map(|its| its.standing.controller.and(its.standing.trouble));
+        let trouble = found
+            .into_iter()
+            .find_map(|status| status.control_status.controller.and(status.control_status.trouble));
         if let Some(trouble) = trouble.filter(|trouble| told.as_ref() != Some(trouble)) {
             note(format_args!("waiting: {}", told.insert(trouble)));
         }

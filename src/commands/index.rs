@@ -244,8 +244,8 @@ fn create(arguments: &Create) -> Result<()> {
         _ => error.into(),
     })?;
     let stats = table.stats()?;
-    let parts = stats.indexes.iter().filter(|its| its.index.name() == name);
-    let entries: u64 = parts.flat_map(|its| &its.parts).map(|part| part.items).sum();
+    let parts = stats.indexes.iter().filter(|index| index.index.name() == name);
+    let entries: u64 = parts.flat_map(|index| &index.parts).map(|part| part.items).sum();
     let noun = if entries == 1 { "entry" } else { "entries" };
     note(format_args!("{name} is ready, with {entries} {noun}"));
     if entries == 0 && stats.tablets.iter().any(|tablet| tablet.items > 0) {
@@ -275,18 +275,18 @@ fn list_all(only: Option<&str>, json: bool, connection: &Connection) -> Result<(
         "ENTRIES",
         "SIZE",
     ];
-    Ok(list(&Vec::from_iter(listed), json, heads, |its| {
+    Ok(list(&Vec::from_iter(listed), json, heads, |listed| {
         [
-            its.table.into(),
-            its.name.into(),
-            its.field.unwrap_or("-").into(),
-            its.key_type.clone(),
-            its.placement.clone(),
-            its.recovery.clone(),
-            its.state.into(),
-            its.indexlets.len().to_string(),
-            its.entries.to_string(),
-            HumanBytes(its.bytes).to_string(),
+            listed.table.into(),
+            listed.name.into(),
+            listed.field.unwrap_or("-").into(),
+            listed.key_type.clone(),
+            listed.placement.clone(),
+            listed.recovery.clone(),
+            listed.state.into(),
+            listed.indexlets.len().to_string(),
+            listed.entries.to_string(),
+            HumanBytes(listed.bytes).to_string(),
         ]
     })?)
 }

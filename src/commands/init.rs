@@ -133,7 +133,10 @@ mod tests {
     #[test]
     fn hosts_are_taken_as_people_type_them() {
         let config = config("Host-A, 10.0.0.2:9000 fd00::3 [fd00::4]:81,host-a", "/d");
-        let nodes = config.nodes.iter().map(|its| format!("{} {}", its.address, its.dir.display()));
+        let nodes = config
+            .nodes
+            .iter()
+            .map(|node_config| format!("{} {}", node_config.address, node_config.dir.display()));
         let expected = [
             "host-a:7460 /d/node-1",
             "10.0.0.2:9000 /d",

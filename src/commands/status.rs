@@ -12,7 +12,8 @@ use tailrace_tables_session::Tables;
 use tailrace_wire::control::ChangeTimes;
 use tailrace_wire::time::describe_skew;
 use tailrace_wire::{
-    BlackBox, ClusterId, Durability, Duty, NodeId, NodeInfo, Position, Refusal, ShardId, ViewNumber,
+    ClusterId, Durability, Duty, ExternalStore, NodeId, NodeInfo, Position, Refusal, ShardId,
+    ViewNumber,
 };
 
 use crate::connection::Connection;
@@ -85,7 +86,7 @@ struct Shard {
     /// Its records lie among these positions. There is no end until it is retired.
     from: Position,
     until: Option<Position>,
-    /// For a black box, its gateway.
+    /// For an external store, its gateway.
     replicas: Vec<NodeId>,
     /// The replicas that still copy its history.
     catching_up: Vec<NodeId>,
@@ -108,9 +109,9 @@ struct Gap {
 
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     let survey = connection.admin()?.survey().clone();
-    let (Survey { map, standing, .. }, state) = (&survey, &survey.map.state);
+    let (Survey { map, control_status, .. }, state) = (&survey, &survey.map.state);
     // Without a view there is nothing to connect to, and the status matters most.
-    let is_working = state.has_view() && standing.trouble.is_none();
+    let is_working = state.has_view() && control_status.trouble.is_none();
     let client = is_working.then(|| connection.connect()).transpose()?;
     let status = Status {
         cluster_id: map.cluster,
@@ -119,11 +120,11 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
         view: state.view.number,
         leader: state.view.leader(),
         sequencers: state.view.sequencers.clone(),
-        controller: standing.controller,
-        trouble: standing.trouble.clone(),
-        warnings: standing.warnings.clone(),
+        controller: control_status.controller,
+        trouble: control_status.trouble.clone(),
+        warnings: control_status.warnings.clone(),
         restoring: state.restoring.is_some(),
-        last_change: standing.last_change,
+        last_change: control_status.last_change,
         nodes: map.members().map(|node| describe(node, &survey)).collect(),
         shards: state.layout.shard_ids().map(|id| describe_shard(id, &survey)).collect(),
         gaps: state.gaps.iter().map(|gap| Gap { from: gap.from, until: gap.until }).collect(),
@@ -144,7 +145,7 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
         None => "down",
         Some(found) if !found.serving => "starting",
         Some(found) if cluster.is_down(*id) || incarnation != Some(found.incarnation) => "joining",
-        Some(found) if found.standing.controller.is_none() => "joining",
+        Some(found) if found.control_status.controller.is_none() => "joining",
         Some(_) => "up",
     };
     Node {
@@ -160,14 +161,17 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
             Duty::Leaving | Duty::Dismissed => "leaving",
         },
         release: found.map(|found| found.release.clone()),
-        parts: Tables::of(&cluster).parts().filter(|(seat, _)| seat.node == *id).count(),
+        parts: Tables::of(&cluster)
+            .partitions()
+            .filter(|(assignment, _)| assignment.node == *id)
+            .count(),
         tasks: Flows::of(&cluster).tasks().filter(|task| task.node == Some(*id)).count(),
         dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
-        disk_full: found.is_some_and(|found| found.standing.disk_full),
-        clock_skew_ms: found.and_then(|found| found.standing.clock_skew_ms),
-        memory_budget_bytes: found.map(|found| found.standing.memory.budget_bytes),
-        memory_used_bytes: found.map(|found| found.standing.memory.used_bytes),
-        damaged: found.map_or(0, |found| found.standing.damaged),
+        disk_full: found.is_some_and(|found| found.control_status.disk_full),
+        clock_skew_ms: found.and_then(|found| found.control_status.clock_skew_ms),
+        memory_budget_bytes: found.map(|found| found.control_status.memory.budget_bytes),
+        memory_used_bytes: found.map(|found| found.control_status.memory.used_bytes),
+        damaged: found.map_or(0, |found| found.control_status.damaged),
         transport: found.map(|found| if found.rdma.is_used { "rdma" } else { "tcp" }),
         rdma_fault: found.and_then(|found| found.rdma.fault.clone()),
         rdma_counts: found.map(|found| found.rdma.counts.clone()).unwrap_or_default(),
@@ -179,9 +183,9 @@ fn describe_shard(id: ShardId, survey: &Survey) -> Shard {
     let (replicas, until) =
         (shard.replicas.iter(), shard.is_retired().then_some(shard.positions.end));
     let gateway = survey.answer(shard.replicas[0].node);
-    let unreached = gateway.is_some_and(|its| its.standing.unreached.contains(&id));
+    let unreached = gateway.is_some_and(|status| status.control_status.unreached.contains(&id));
     let jetstream =
-        |BlackBox::JetStream { servers, stream }| JetStream { servers, stream, unreached };
+        |ExternalStore::JetStream { servers, stream }| JetStream { servers, stream, unreached };
     Shard {
         id,
         state: match until {
@@ -189,12 +193,15 @@ fn describe_shard(id: ShardId, survey: &Survey) -> Shard {
             None if shard.retiring => "retiring",
             None => "active",
         },
-        kind: if shard.black_box.is_some() { "jetstream" } else { "native" },
+        kind: if shard.external_store.is_some() { "jetstream" } else { "native" },
         from: shard.positions.start,
         until,
-        replicas: replicas.clone().map(|its| its.node).collect(),
-        catching_up: replicas.filter(|its| !its.complete).map(|its| its.node).collect(),
-        jetstream: shard.black_box.clone().map(jetstream),
+        replicas: replicas.clone().map(|replica| replica.node).collect(),
+        catching_up: replicas
+            .filter(|replica| !replica.complete)
+            .map(|replica| replica.node)
+            .collect(),
+        jetstream: shard.external_store.clone().map(jetstream),
     }
 }
 

@@ -84,14 +84,14 @@ pub fn run(command: &Command) -> Result<()> {
             let mut listed = Vec::from_iter(streams.iter().map(Listed::from));
             listed.sort_unstable_by_key(|stream| stream.name);
             let heads = ["STREAM", "FIRST OFFSET", "NEXT OFFSET", "SIZE", "KEEPS", "HELD BY"];
-            Ok(list(&listed, *json, heads, |its| {
+            Ok(list(&listed, *json, heads, |listed| {
                 [
-                    its.name.into(),
-                    its.first_offset.to_string(),
-                    its.next_offset.to_string(),
-                    HumanBytes(its.bytes).to_string(),
-                    describe(its.retention),
-                    its.held_by.map_or("-".into(), |cursor| format!("cursor {cursor}")),
+                    listed.name.into(),
+                    listed.first_offset.to_string(),
+                    listed.next_offset.to_string(),
+                    HumanBytes(listed.bytes).to_string(),
+                    describe(listed.retention),
+                    listed.held_by.map_or("-".into(), |cursor| format!("cursor {cursor}")),
                 ]
             })?)
         }

@@ -81,8 +81,8 @@ pub fn run(command: &Command) -> Result<()> {
                 let created = humantime::format_rfc3339_seconds(token.created).to_string();
                 Listed { name: &token.name, rights: token.rights, created }
             }));
-            Ok(output::list(&tokens, *json, ["TOKEN", "RIGHTS", "CREATED"], |its| {
-                [its.name.into(), its.rights.to_string(), its.created.clone()]
+            Ok(output::list(&tokens, *json, ["TOKEN", "RIGHTS", "CREATED"], |listed| {
+                [listed.name.into(), listed.rights.to_string(), listed.created.clone()]
             })?)
         }
         Command::Revoke { name, access } => {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Serialize;
 use tailrace_client::admin::{Admin, NODE_TIMEOUT, Survey, ask_all};
-use tailrace_dataplane::NodeVitals;
-use tailrace_dataplane_machines::vitals::{Histogram, Vitals};
+use tailrace_dataplane::NodeMetrics;
+use tailrace_dataplane_machines::metrics::{Histogram, Metrics};
 use tailrace_nic::dial;
 use tailrace_wire::handshake::Hello;
 use tailrace_wire::{Boot, Endpoint, NodeId, Service};
@@ -38,7 +38,7 @@ pub struct Arguments {
 
 struct Reading {
     time: Instant,
-    vitals: NodeVitals,
+    metrics: NodeMetrics,
 }
 
 /// Counters start again with each process.
@@ -73,10 +73,10 @@ struct Rates {
 impl Rates {
     fn between(earlier: &Reading, later: &Reading) -> Self {
         let (was, now, seconds) =
-            (&earlier.vitals.log, &later.vitals.log, (later.time - earlier.time).as_secs_f64());
+            (&earlier.metrics.log, &later.metrics.log, (later.time - earlier.time).as_secs_f64());
         let rate =
-            |count: fn(&Vitals) -> u64| count(now).saturating_sub(count(was)) as f64 / seconds;
-        let us = |of: fn(&Vitals) -> &Histogram, share| {
+            |count: fn(&Metrics) -> u64| count(now).saturating_sub(count(was)) as f64 / seconds;
+        let us = |of: fn(&Metrics) -> &Histogram, share| {
             of(now).quantile_ns(of(was), share).map(|ns| ns / 1000)
         };
         let cores = now
@@ -85,19 +85,19 @@ impl Rates {
             .zip(&was.cores)
             .filter_map(|(now, was)| now.as_ref().zip(was.as_ref()));
         let busy_ns = cores.map(|(now, was)| now.turns.sum_ns.wrapping_sub(was.turns.sum_ns)).max();
-        let requests = |Reading { vitals, .. }: &Reading| {
-            vitals.tables.reads.saturating_add(vitals.tables.writes)
+        let requests = |Reading { metrics, .. }: &Reading| {
+            metrics.tables.reads.saturating_add(metrics.tables.writes)
         };
         let mib = f64::from(1 << 20);
         Self {
-            appends_per_second: rate(|its| its.sequencer.records),
-            append_mib_per_second: rate(|its| its.sequencer.bytes) / mib,
-            ack_p50_us: us(|its| &its.sequencer.ack, 0.5),
-            ack_p99_us: us(|its| &its.sequencer.ack, 0.99),
-            ordering_p99_us: us(|its| &its.sequencer.ordering, 0.99),
+            appends_per_second: rate(|metrics| metrics.sequencer.records),
+            append_mib_per_second: rate(|metrics| metrics.sequencer.bytes) / mib,
+            ack_p50_us: us(|metrics| &metrics.sequencer.ack, 0.5),
+            ack_p99_us: us(|metrics| &metrics.sequencer.ack, 0.99),
+            ordering_p99_us: us(|metrics| &metrics.sequencer.ordering, 0.99),
             pending_records: now.sequencer.pending,
-            disk_mib_per_second: rate(|its| its.disk.written_bytes) / mib,
-            disk_p99_us: us(|its| &its.disk.writes, 0.99),
+            disk_mib_per_second: rate(|metrics| metrics.disk.written_bytes) / mib,
+            disk_p99_us: us(|metrics| &metrics.disk.writes, 0.99),
             table_requests_per_second: requests(later).saturating_sub(requests(earlier)) as f64
                 / seconds,
             clients: now.clients,
@@ -133,13 +133,13 @@ fn read(admin: &Admin) -> Readings {
         let boot = survey.answer(node.id)?.boot;
         let hello = Hello::new(
             survey.map.cluster,
-            Endpoint { node: node.id, service: Service::Vitals },
+            Endpoint { node: node.id, service: Service::Metrics },
             None,
         );
         let text = dial::ask(&node.address, &hello, credentials, NODE_TIMEOUT).ok()?;
         Some((
             (node.id, boot),
-            Reading { time: Instant::now(), vitals: serde_json::from_str(&text).ok()? },
+            Reading { time: Instant::now(), metrics: serde_json::from_str(&text).ok()? },
         ))
     });
     readings.into_iter().collect()
@@ -153,15 +153,15 @@ pub fn run(Arguments { interval, count, json, connection }: &Arguments) -> Resul
         let survey = admin.survey_again().clone();
         let (later, view) = (read(&admin), &survey.map.state.view);
         let rows = Vec::from_iter(survey.map.state.members.keys().map(|&node| {
-            let process = survey.answer(node).map(|its| (node, its.boot));
-            let role = match view.sequencers.iter().position(|&its| its == node) {
+            let process = survey.answer(node).map(|status| (node, status.boot));
+            let role = match view.sequencers.iter().position(|&other| other == node) {
                 _ if process.is_none() => "down",
                 Some(0) => "leader",
                 Some(_) => "follower",
                 None => "spare",
             };
-            let rates =
-                process.and_then(|its| Some(Rates::between(earlier.get(&its)?, later.get(&its)?)));
+            let rates = process
+                .and_then(|pair| Some(Rates::between(earlier.get(&pair)?, later.get(&pair)?)));
             Row { node, role, rates }
         }));
         match json {
@@ -176,12 +176,15 @@ pub fn run(Arguments { interval, count, json, connection }: &Arguments) -> Resul
 
 fn print(
     out: &mut impl Write,
-    Survey { map, standing, .. }: &Survey,
+    Survey { map, control_status, .. }: &Survey,
     rows: &[Row],
 ) -> io::Result<()> {
     let start = if io::stdout().is_terminal() { CLEAR } else { "\n" };
-    let trouble =
-        standing.trouble.as_ref().map(|text| format!(". Trouble: {text}")).unwrap_or_default();
+    let trouble = control_status
+        .trouble
+        .as_ref()
+        .map(|text| format!(". Trouble: {text}"))
+        .unwrap_or_default();
     writeln!(out, "{start}cluster {}: view {}{trouble}\n", map.cluster, map.state.view.number)?;
     let row = |Row { node, role, rates }: &Row| {
         let mut cells = [node.to_string(), (*role).into()]

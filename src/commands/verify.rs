@@ -62,7 +62,7 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
                 break;
             }
             group = check(&map, shard, until, &points, access, &bar);
-            if group.iter().all(|its| its.problem.is_none() || its.has_read) {
+            if group.iter().all(|replica| replica.problem.is_none() || replica.has_read) {
                 break;
             }
         }
@@ -107,7 +107,9 @@ fn mark_differences(group: &mut [Replica]) {
         .windows(2)
         .any(|two| (two[0].records, &two[0].checksum) != (two[1].records, &two[1].checksum))
     {
-        summed.iter_mut().for_each(|its| its.problem = Some("the shard's replicas differ".into()));
+        summed
+            .iter_mut()
+            .for_each(|replica| replica.problem = Some("the shard's replicas differ".into()));
     }
 }
 
@@ -131,8 +133,12 @@ fn check(
         Replica { shard, node, records, checksum, repaired, problem, has_read: read_bytes > 0 }
     };
     thread::scope(|scope| {
-        let asked =
-            map.state.layout.replicas(shard).iter().map(|its| scope.spawn(|| check_one(its.node)));
+        let asked = map
+            .state
+            .layout
+            .replicas(shard)
+            .iter()
+            .map(|replica| scope.spawn(|| check_one(replica.node)));
         Vec::from_iter(asked)
             .into_iter()
             .map(|asked| asked.join().expect("it does not panic"))
@@ -220,7 +226,7 @@ impl Call {
                     refusal => bail!(refusal),
                 }
             }
-            ensure!(frame.kind == M::KIND, "its answer does not fit the question");
+            ensure!(frame.kind == M::KIND, "its answer does not fit the query");
             let answer = frame.split().map(|(head, payload)| (head, payload.to_vec()))?;
             self.bytes.drain(..frame.bytes().len());
             return Ok(answer);
@@ -246,7 +252,7 @@ mod tests {
         for (second, marked) in [("aa", 0), ("ab", 2)] {
             let mut group = [replica(1, "aa"), replica(2, second)];
             mark_differences(&mut group);
-            assert_eq!(group.iter().filter(|its| its.problem.is_some()).count(), marked);
+            assert_eq!(group.iter().filter(|replica| replica.problem.is_some()).count(), marked);
         }
     }
 }

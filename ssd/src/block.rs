@@ -19,9 +19,9 @@
 //!
 //! Blocks follow one another without a gap, except that after one with [`ENDS_WRITE`] the next
 //! starts on a page boundary. No page is ever written twice while it holds live data, except to
-//! mend it.
+//! repair it.
 //!
-//! A [`MENDED`] block replaces damaged ones, whose headers are lost. It bridges the chain: its
+//! A [`REPAIRED`] block replaces damaged ones, whose headers are lost. It bridges the chain: its
 //! `durable` is where the next block starts, and its `previous` is the checksum that that one names.
 
 use tailrace_uring::PAGE_BYTES;
@@ -33,7 +33,7 @@ use crate::disk::{FileId, StorageError};
 /// The version of every file that this crate writes.
 pub const FORMAT_VERSION: u16 = 1;
 const ENDS_WRITE: u16 = 1;
-const MENDED: u16 = 2;
+const REPAIRED: u16 = 2;
 
 /// A byte's place among all that were ever written to a journal, or to a shard's segments.
 #[derive(
@@ -107,9 +107,9 @@ impl Header {
         Self::new(Mark::new(location, 0), Location(0), false)
     }
 
-    pub fn mended(location: Location, next: Mark) -> Self {
+    pub fn repaired(location: Location, next: Mark) -> Self {
         let header = Self::new(Mark::new(location, next.previous), next.location, true);
-        Self { flags: header.flags | MENDED, ..header }
+        Self { flags: header.flags | REPAIRED, ..header }
     }
 
     /// The format that it names, unless that is this one.
@@ -118,13 +118,13 @@ impl Header {
     }
 
     pub fn continues(&self, at: Mark) -> bool {
-        self.previous == at.previous || self.flags & MENDED != 0
+        self.previous == at.previous || self.flags & REPAIRED != 0
     }
 
     /// Where the next block starts, unless a lap ends first.
     pub fn next(&self) -> Mark {
         let end = self.location.plus(self.length as usize);
-        if self.flags & MENDED != 0 {
+        if self.flags & REPAIRED != 0 {
             Mark::new(self.durable.max(end), self.previous)
         } else if self.ends_write() {
             Mark::new(Location(end.0.next_multiple_of(PAGE_BYTES as u64)), self.checksum)

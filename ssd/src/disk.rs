@@ -46,7 +46,7 @@ pub enum FileId {
     Segment(RunId, u32),
     Index(RunId, u32),
     /// Empty. The run's other files do not count while it exists.
-    Draft(RunId),
+    CompactionOutput(RunId),
     /// Space that is kept for cleaning a full disk.
     Ballast(u8),
     /// One lap.
@@ -73,7 +73,7 @@ impl FileId {
         match kind {
             "checkpoint" => return stem.parse().ok().map(Self::Checkpoint),
             "spool" => return stem.parse().ok().map(Self::Spool),
-            "draft" => return RunId::parse(stem).map(Self::Draft),
+            "draft" => return RunId::parse(stem).map(Self::CompactionOutput),
             "ballast" => return stem.parse().ok().map(Self::Ballast),
             _ => {}
         }
@@ -94,7 +94,7 @@ impl fmt::Display for FileId {
             Self::Checkpoint(slot) => write!(formatter, "{slot}.checkpoint"),
             Self::Segment(run, number) => write!(formatter, "{run}-{number:06}.segment"),
             Self::Index(run, number) => write!(formatter, "{run}-{number:06}.index"),
-            Self::Draft(run) => write!(formatter, "{run}.draft"),
+            Self::CompactionOutput(run) => write!(formatter, "{run}.draft"),
             Self::Ballast(piece) => write!(formatter, "{piece}.ballast"),
             Self::Spool(lap) => write!(formatter, "{lap:06}.spool"),
         }

@@ -1,6 +1,6 @@
 //! A sequencer's durable state: a checkpoint, and the records written since.
 //!
-//! The journal is a tape over one pre-written file, which it laps. A checkpoint is one block, in
+//! The journal is a block writer over one pre-written file, which it laps. A checkpoint is one block, in
 //! whichever of two files does not hold the newest. Its payload:
 //!
 //! ```text
@@ -22,14 +22,14 @@ use tracing::{debug, trace};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::block::{Block, Header, Location, Mark, Salt};
+use crate::block_writer::{BlockWriter, COMMITS_IN_FLIGHT_MAX, Files, Shape};
 use crate::disk::{
     DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume, is_out_of_space,
     read_file,
 };
 use crate::replay::{Found, Tail, replay};
-use crate::tape::{COMMITS_IN_FLIGHT_MAX, Files, Shape, Tape};
 
-/// The tape starts here, so that the default location is always durable and always covered.
+/// The block writer starts here, so that the default location is always durable and always covered.
 const FIRST: Location = Location(PAGE_BYTES as u64);
 
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +108,7 @@ impl CheckpointHead {
 }
 
 pub struct Journal {
-    tape: Tape,
+    block_writer: BlockWriter,
     newest: CheckpointHead,
     writing: Option<CheckpointHead>,
     /// The space that each checkpoint's file is known to have.
@@ -173,7 +173,7 @@ impl Journal {
             Err(error) => return Err(error),
         };
         let journal = Self {
-            tape: Tape::new(shape, end, 0),
+            block_writer: BlockWriter::new(shape, end, 0),
             newest,
             writing: None,
             checkpoint_bytes: checkpoints.map(|file| file.map_or(0, |bytes| bytes.len())),
@@ -186,15 +186,15 @@ impl Journal {
 
     /// Adds one record, given in two parts, to the next commit.
     pub fn append(&mut self, head: &[u8], payload: &[u8]) -> Location {
-        let block = self.tape.reserve(head.len() + payload.len(), usize::MAX);
-        self.tape.extend(head);
-        self.tape.extend(payload);
+        let block = self.block_writer.reserve(head.len() + payload.len(), usize::MAX);
+        self.block_writer.extend(head);
+        self.block_writer.extend(payload);
         block.location
     }
 
     #[inline]
     pub fn is_durable(&self, location: Location) -> bool {
-        location < self.tape.durable().location
+        location < self.block_writer.durable().location
     }
 
     /// Whether the owner should now call `checkpoint`, and with which cut.
@@ -205,10 +205,10 @@ impl Journal {
         if self.writing.is_some() {
             return None;
         }
-        if self.whole_checkpoints > 0 && self.tape.is_all_durable() {
-            return Some(Cut(self.tape.durable()));
+        if self.whole_checkpoints > 0 && self.block_writer.is_all_durable() {
+            return Some(Cut(self.block_writer.durable()));
         }
-        let (head, eighth) = (self.tape.head().0, self.tape.shape.lap_bytes / 8);
+        let (head, eighth) = (self.block_writer.head().0, self.block_writer.shape.lap_bytes / 8);
         let cut = self.newest.cut.location;
         if head.saturating_sub(cut.0) < 5 * eighth {
             return None;
@@ -221,7 +221,7 @@ impl Journal {
     pub fn checkpoint(&mut self, Cut(cut): Cut, state: &[u8]) {
         assert!(self.writing.is_none());
         let head = CheckpointHead { generation: self.newest.generation + 1, cut };
-        let buffer = Rc::new(head.encode(self.tape.shape.salt, state));
+        let buffer = Rc::new(head.encode(self.block_writer.shape.salt, state));
         let bytes = buffer.len();
         let (file, room) = (head.file(), &mut self.checkpoint_bytes[head.generation as usize % 2]);
         let allocate = (bytes > *room).then_some(Operation::Allocate { bytes: bytes as u64 });
@@ -234,7 +234,7 @@ impl Journal {
         if self.is_whole(Cut(cut)) {
             self.whole_checkpoints = self.whole_checkpoints.saturating_sub(1);
         }
-        if self.tape.shape.lap(cut.location) > 0 {
+        if self.block_writer.shape.lap(cut.location) > 0 {
             trace!(name: "JournalLapped", "the journal has wrapped");
         }
     }
@@ -253,7 +253,7 @@ impl Journal {
 
     /// Whether `cut` covers every record, so that its checkpoint may hold any state at all.
     pub fn is_whole(&self, Cut(cut): Cut) -> bool {
-        cut.location >= self.tape.head()
+        cut.location >= self.block_writer.head()
     }
 
     /// Asks for checkpoints that cover every record. The owner appends none meanwhile.
@@ -266,8 +266,9 @@ impl Journal {
     }
 
     fn handle_committed(&mut self, id: u64) {
-        self.tape.handle_written(id);
-        let (durable, apart) = (self.tape.durable(), self.tape.shape.lap_bytes / 16);
+        self.block_writer.handle_written(id);
+        let (durable, apart) =
+            (self.block_writer.durable(), self.block_writer.shape.lap_bytes / 16);
         if self.marks.back().is_none_or(|last| durable.location.0 >= last.location.0 + apart) {
             self.marks.push_back(durable);
         }
@@ -318,7 +319,7 @@ fn format(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
 fn fresh_start(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Mark, StorageError> {
     let file = match read_file(volume, FileId::Journal)? {
         Some(file) if file.len() as u64 == shape.lap_bytes => file,
-        _ => replace_tape(volume, shape, cut)?,
+        _ => replace_block_writer(volume, shape, cut)?,
     };
     let locations = (0..file.len()).step_by(PAGE_BYTES).filter_map(|offset| {
         let (Header { location, .. }, _) = Header::read_from_prefix(&file[offset..]).ok()?;
@@ -331,7 +332,11 @@ fn fresh_start(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Mark,
 
 /// Stands in for a file that is missing or has the wrong length. Its one block says that writes
 /// past `cut` were synced, so every start finds the loss until a checkpoint has passed it.
-fn replace_tape(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Buffer, StorageError> {
+fn replace_block_writer(
+    volume: &mut dyn Volume,
+    shape: Shape,
+    cut: Mark,
+) -> Result<Buffer, StorageError> {
     let (location, mut witness) = (shape.start(shape.lap(cut.location) + 1), Vec::new());
     let header = Header::new(Mark::new(location, !cut.previous), location, true);
     header.append(shape.salt, &mut witness, &[]);
@@ -343,11 +348,12 @@ fn replace_tape(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Buff
 
 impl DiskMachine for Journal {
     fn poll_request(&mut self) -> Option<Request> {
-        if self.tape.writes_pending() < COMMITS_IN_FLIGHT_MAX {
-            self.tape.cut();
+        if self.block_writer.writes_pending() < COMMITS_IN_FLIGHT_MAX {
+            self.block_writer.cut();
         }
-        let limit = Location(self.newest.cut.location.0.saturating_add(self.tape.shape.lap_bytes));
-        self.tape.poll_write(limit).or_else(|| self.requests.pop_front())
+        let limit =
+            Location(self.newest.cut.location.0.saturating_add(self.block_writer.shape.lap_bytes));
+        self.block_writer.poll_write(limit).or_else(|| self.requests.pop_front())
     }
 
     fn handle_done(&mut self, Done { file, id, outcome }: Done) -> Result<(), StorageError> {

@@ -9,6 +9,7 @@
 //! controls.
 
 mod block;
+mod block_writer;
 mod device;
 mod directory;
 mod disk;
@@ -18,7 +19,6 @@ mod offline;
 mod replay;
 mod spool;
 mod store;
-mod tape;
 
 pub use block::{FORMAT_VERSION, Location};
 pub use device::Device;
@@ -31,4 +31,4 @@ pub use journal::{Condition, Cut, Journal, JournalOptions, Replayed};
 pub use memory::MemoryDisk;
 pub use offline::{ReadOnly, RunReader};
 pub use spool::{Spool, SpoolOptions};
-pub use store::{Progress, Scan, Sieve, Store, StoreOptions};
+pub use store::{LiveBlocks, Progress, Scan, Store, StoreOptions};

@@ -104,7 +104,7 @@ impl RunReader {
         Scan::new(StreamId::LOG, Offset(from.0), Offset(self.store.end().0)).reading_ahead(0)
     }
 
-    /// The store's other requests would mend it, and are never answered.
+    /// The store's other requests would repair it, and are never answered.
     fn step(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
         loop {
             let progress = self.store.read(scan, sink)?;

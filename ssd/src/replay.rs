@@ -1,4 +1,4 @@
-//! Reading a tape back at start-up, and finding its end.
+//! Reading a block writer back at start-up, and finding its end.
 //!
 //! | At the place of the next block              | It means       | So                        |
 //! |---------------------------------------------|----------------|---------------------------|
@@ -19,8 +19,8 @@ use tracing::debug;
 use zerocopy::FromBytes;
 
 use crate::block::{Block, Header, Location, Mark};
+use crate::block_writer::Shape;
 use crate::disk::{FileId, StorageError, Volume, read_file};
-use crate::tape::Shape;
 
 pub(crate) enum Found<'a> {
     Block(Block<'a>),
@@ -65,7 +65,7 @@ impl Laps<'_> {
         Ok(laps.flatten().filter(|&later| later >= lap).collect())
     }
 
-    /// How far the writes past `end` say that the tape was synced, and whether there is any sign
+    /// How far the writes past `end` say that the block writer was synced, and whether there is any sign
     /// of one.
     fn witness(&mut self, end: Mark) -> Result<(Location, bool), StorageError> {
         let (shape, mut durable, mut any) = (self.shape, end.location, false);
@@ -121,7 +121,7 @@ pub(crate) fn replay(
         if write.is_none() {
             let at = Mark::new(shape.start(lap + 1), end.previous);
             write = whole_write(shape, laps.read(lap + 1)?, at);
-            // A mended block continues any chain, so it does not show that the lap ended here.
+            // A repaired block continues any chain, so it does not show that the lap ended here.
             write.take_if(|blocks| blocks[0].header.previous != end.previous);
         }
         if let Some(blocks) = write {

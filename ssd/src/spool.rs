@@ -1,4 +1,4 @@
-//! A shard's payloads that are not yet freed: a tape with a file for each lap.
+//! A shard's payloads that are not yet freed: a block writer with a file for each lap.
 //!
 //! It has no checkpoint. Start-up replays every lap that exists, and old laps are removed one at
 //! a time, oldest first, so that those which are left never have one missing between them.
@@ -10,17 +10,17 @@ use tailrace_wire::{ClusterId, Malformed, ShardId};
 use tracing::debug;
 
 use crate::block::{Block, HEADER_BYTES, Location, Mark, Salt};
+use crate::block_writer::{BlockWriter, COMMITS_IN_FLIGHT_MAX, Files, Shape};
 use crate::disk::{
     DiskMachine, Done, FileId, Operation, Outcome, Request, StorageError, Volume, is_out_of_space,
     read_file,
 };
 use crate::replay::{Found, replay};
-use crate::tape::{COMMITS_IN_FLIGHT_MAX, Files, Shape, Tape};
 
-/// The tape starts here, so that the default location is always durable.
+/// The block writer starts here, so that the default location is always durable.
 const FIRST_LAP: u32 = 1;
-/// Past the id of any write of the tape.
-const ERRAND_ID: u64 = u64::MAX;
+/// Past the id of any write of the block writer.
+const DISK_JOB_ID: u64 = u64::MAX;
 /// For the padding of a clean stop's last write, and for the block that witnesses it.
 const STOP_PAGES: usize = 3;
 
@@ -41,7 +41,7 @@ enum Allocation {
 }
 
 pub struct Spool {
-    tape: Tape,
+    block_writer: BlockWriter,
     /// The disk has space for all below the first, and is to find it for all below the second.
     allocated: Location,
     wanted: Location,
@@ -89,7 +89,7 @@ impl Spool {
             Ok(())
         })?;
         let spool = Self {
-            tape: Tape::new(shape, tail.end, 0),
+            block_writer: BlockWriter::new(shape, tail.end, 0),
             allocated: tail.end.location,
             wanted: tail.end.location,
             allocation: Allocation::Idle,
@@ -107,11 +107,11 @@ impl Spool {
 
     /// Whether no space has ever been reserved in it. Once that has happened, it always has a file.
     pub fn is_unused(&self) -> bool {
-        !self.had_files && self.wanted == self.tape.shape.start(FIRST_LAP)
+        !self.had_files && self.wanted == self.block_writer.shape.start(FIRST_LAP)
     }
 
     pub fn record_bytes_max(&self) -> usize {
-        self.tape.shape.lap_bytes as usize - HEADER_BYTES
+        self.block_writer.shape.lap_bytes as usize - HEADER_BYTES
     }
 
     /// Whether the next record, of this size, has its space on the disk. If not, that is asked for.
@@ -130,7 +130,7 @@ impl Spool {
 
     #[inline]
     fn reserve_span(&mut self, bytes: usize) -> bool {
-        let (shape, head) = (self.tape.shape, self.head());
+        let (shape, head) = (self.block_writer.shape, self.head());
         // The open write may be cut first, and a record that passes a lap's end begins the next.
         let end = page_end(head).plus(bytes);
         let ahead = end.0.max(head.0 + shape.lap_bytes / 2).next_multiple_of(shape.lap_bytes);
@@ -154,24 +154,24 @@ impl Spool {
     /// Adds one record, given in two parts, to the next commit. It needs `reserve` or `stop` first.
     #[inline]
     pub fn append(&mut self, head: &[u8], payload: &[u8]) -> Location {
-        let block = self.tape.reserve(head.len() + payload.len(), usize::MAX);
-        self.tape.extend(head);
-        self.tape.extend(payload);
+        let block = self.block_writer.reserve(head.len() + payload.len(), usize::MAX);
+        self.block_writer.extend(head);
+        self.block_writer.extend(payload);
         assert!(self.stopping || self.head() <= self.allocated);
-        note_first(&mut self.firsts, self.tape.shape, block.location);
+        note_first(&mut self.firsts, self.block_writer.shape, block.location);
         self.witnessed = false;
         block.location
     }
 
     #[inline]
     pub fn is_durable(&self, location: Location) -> bool {
-        location < self.tape.durable().location
+        location < self.block_writer.durable().location
     }
 
     /// Past every record so far. The next may join the last one's block, and share its location.
     #[inline]
     pub fn head(&self) -> Location {
-        self.tape.head()
+        self.block_writer.head()
     }
 
     /// Removes the laps that lie wholly below `location`, but never the last durable record's.
@@ -188,10 +188,10 @@ impl Spool {
 
     /// What a full disk has no space for is given up.
     pub fn is_stopped(&self) -> bool {
-        let written = self.witnessed && self.tape.is_all_durable();
+        let written = self.witnessed && self.block_writer.is_all_durable();
         let stuck = self.allocation == Allocation::Starved
             && self.head() > self.allocated
-            && self.tape.is_held_up_at(self.allocated);
+            && self.block_writer.is_held_up_at(self.allocated);
         self.stopping && (written || stuck)
     }
 
@@ -200,15 +200,15 @@ impl Spool {
         if wanted <= self.allocated || self.allocation != Allocation::Idle {
             return None;
         }
-        let (shape, lap) = (self.tape.shape, self.tape.shape.lap(self.allocated));
+        let (shape, lap) = (self.block_writer.shape, self.block_writer.shape.lap(self.allocated));
         let until = wanted.min(shape.start(lap + 1));
         self.allocation = Allocation::InFlight(until);
         let operation = Operation::Allocate { bytes: until.0 - shape.start(lap).0 };
-        Some(Request { file: shape.file(lap), id: ERRAND_ID, operation })
+        Some(Request { file: shape.file(lap), id: DISK_JOB_ID, operation })
     }
 
     fn poll_removal(&mut self) -> Option<Request> {
-        let end = self.tape.shape.start(self.oldest_lap + 1);
+        let end = self.block_writer.shape.start(self.oldest_lap + 1);
         if self.is_removing || end > self.released {
             return None;
         }
@@ -216,7 +216,7 @@ impl Spool {
         self.firsts.retain(|&first| first >= end);
         self.is_removing = true;
         let file = FileId::Spool(self.oldest_lap);
-        Some(Request { file, id: ERRAND_ID, operation: Operation::Remove })
+        Some(Request { file, id: DISK_JOB_ID, operation: Operation::Remove })
     }
 }
 
@@ -234,14 +234,14 @@ fn note_first(firsts: &mut VecDeque<Location>, shape: Shape, record: Location) {
 impl DiskMachine for Spool {
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
-        if self.stopping && !self.witnessed && self.tape.is_all_durable() {
-            self.tape.reserve(0, usize::MAX);
+        if self.stopping && !self.witnessed && self.block_writer.is_all_durable() {
+            self.block_writer.reserve(0, usize::MAX);
             self.witnessed = true;
         }
-        if self.tape.writes_pending() < COMMITS_IN_FLIGHT_MAX {
-            self.tape.cut();
+        if self.block_writer.writes_pending() < COMMITS_IN_FLIGHT_MAX {
+            self.block_writer.cut();
         }
-        (self.tape.poll_write(self.allocated))
+        (self.block_writer.poll_write(self.allocated))
             .or_else(|| self.poll_allocation())
             .or_else(|| self.poll_removal())
     }
@@ -261,7 +261,7 @@ impl DiskMachine for Spool {
                 };
                 (self.allocated, self.allocation, self.is_full) = (until, Allocation::Idle, false);
             }
-            Outcome::Written(Ok(())) => self.tape.handle_written(id),
+            Outcome::Written(Ok(())) => self.block_writer.handle_written(id),
             Outcome::Removed(Ok(())) => {
                 (self.oldest_lap, self.is_removing) = (self.oldest_lap + 1, false);
             }

@@ -1,4 +1,4 @@
-//! Damage to a store is found, never served, never cut, and mended. A torn tail is cut.
+//! Damage to a store is found, never served, never cut, and repaired. A torn tail is cut.
 
 mod common;
 
@@ -42,7 +42,7 @@ fn flipped(clean: &MemoryDisk, (name, at): (FileId, usize)) -> MemoryDisk {
 }
 
 #[test]
-fn a_flipped_bit_in_a_block_is_found_by_a_check_never_served_and_mended() {
+fn a_flipped_bit_in_a_block_is_found_by_a_check_never_served_and_repaired() {
     let clean = filled(END);
     for place in places_in_blocks(&clean, is_segment) {
         let mut store = open(&clean);
@@ -51,7 +51,7 @@ fn a_flipped_bit_in_a_block_is_found_by_a_check_never_served_and_mended() {
         assert_eq!((store.damaged(), store.end()), (1, Position(END)));
         assert!(matches!(read_all(&mut disk, &mut store), Err(StorageError::Damaged { .. })));
         upkeep(&mut disk, &mut store);
-        mend(&mut disk, &mut store);
+        repair(&mut disk, &mut store);
         assert_eq!(store.repaired(), 1);
         assert_whole(&mut disk, &mut store, END);
         assert_reopens_whole(&mut disk, END);
@@ -59,7 +59,7 @@ fn a_flipped_bit_in_a_block_is_found_by_a_check_never_served_and_mended() {
 }
 
 #[test]
-fn a_flipped_bit_in_a_block_outlasts_restarts_without_shortening_the_store_and_is_mended() {
+fn a_flipped_bit_in_a_block_outlasts_restarts_without_shortening_the_store_and_is_repaired() {
     let clean = filled(END);
     let last = places_in_last_block(&clean);
     for place in places_in_blocks(&clean, is_segment).into_iter().filter(|at| !last.contains(at)) {
@@ -73,7 +73,7 @@ fn a_flipped_bit_in_a_block_outlasts_restarts_without_shortening_the_store_and_i
         let mut store = open(&disk);
         check(&mut disk, &mut store);
         assert_eq!((store.damaged(), store.end()), (1, Position(END + 500)));
-        mend(&mut disk, &mut store);
+        repair(&mut disk, &mut store);
         assert_whole(&mut disk, &mut store, END + 500);
         assert_reopens_whole(&mut disk, END + 500);
     }
@@ -98,7 +98,7 @@ fn a_flipped_bit_in_the_last_block_is_reported_at_every_start_and_is_not_cut() {
         store.flush();
         disk.serve(&mut store).unwrap();
         assert!(disk.files[&place.0][..=place.1] == damaged.files[&place.0][..=place.1]);
-        mend(&mut disk, &mut store);
+        repair(&mut disk, &mut store);
         assert_whole(&mut disk, &mut store, END);
         assert_reopens_whole(&mut disk, END);
     }
@@ -151,29 +151,29 @@ fn a_flipped_bit_in_padding_is_never_served_and_never_shortens_the_store() {
 fn a_read_that_meets_damage_starts_a_check() {
     let mut disk = flipped(&filled(END), (segment(1), 100));
     let mut store = open(&disk);
-    assert_eq!(store.wound(), None, "start-up does not read sealed segments");
+    assert_eq!(store.damage(), None, "start-up does not read sealed segments");
     assert!(read_all(&mut disk, &mut store).is_err());
     upkeep(&mut disk, &mut store);
-    let wound = store.wound().unwrap();
-    for intact in [0..wound.start.0, wound.end.0..END] {
+    let damage = store.damage().unwrap();
+    for intact in [0..damage.start.0, damage.end.0..END] {
         let found = read(&mut disk, &mut store, StreamId::LOG, intact.clone());
         assert_eq!(found.unwrap(), Vec::from_iter(intact));
     }
 }
 
-/// A replica with the same wound asks for it at every tick, and `verify` waits for checks to end.
+/// A replica with the same damage asks for it at every tick, and `verify` waits for checks to end.
 #[test]
-fn a_read_that_meets_a_known_wound_starts_no_check_but_new_damage_beside_it_does() {
+fn a_read_that_meets_a_known_damage_starts_no_check_but_new_damage_beside_it_does() {
     let mut disk = filled(END);
     let mut store = open(&disk);
     let places = blocks(file(&mut disk, segment(1)));
-    for (wounds, block) in [(1, &places[1]), (2, &places[0])] {
+    for (damaged_places, block) in [(1, &places[1]), (2, &places[0])] {
         file(&mut disk, segment(1))[block.end - 1] ^= 1;
         for is_new in [true, false] {
             assert!(read_all(&mut disk, &mut store).is_err());
             assert_eq!(store.is_checking(), is_new);
             upkeep(&mut disk, &mut store);
-            assert_eq!(store.damaged(), wounds);
+            assert_eq!(store.damaged(), damaged_places);
         }
     }
     disk.files.remove(&segment(0));
@@ -197,7 +197,7 @@ fn a_check_that_is_not_hurried_reads_only_within_its_allowance() {
 }
 
 #[test]
-fn a_restart_at_any_step_of_a_mend_loses_nothing() {
+fn a_restart_at_any_step_of_a_repair_loses_nothing() {
     let mut damaged = filled(END);
     for number in [0, 3] {
         let second = blocks(&damaged.files[&segment(number)])[1].start;
@@ -208,8 +208,8 @@ fn a_restart_at_any_step_of_a_mend_loses_nothing() {
         check(&mut disk, &mut store);
         let mut left = requests;
         while left > 0 && store.damaged() > 0 {
-            if let Some(wound) = store.wound() {
-                store.mend(wound.clone(), &records(wound.start.0..wound.end.0)).unwrap();
+            if let Some(damage) = store.damage() {
+                store.repair(damage.clone(), &records(damage.start.0..damage.end.0)).unwrap();
             }
             while store.poll_upkeep(&mut 0) {}
             let request = store.poll_request().unwrap();
@@ -219,7 +219,7 @@ fn a_restart_at_any_step_of_a_mend_loses_nothing() {
         let mut store = open(&disk);
         for _ in 0..2 {
             check(&mut disk, &mut store);
-            mend(&mut disk, &mut store);
+            repair(&mut disk, &mut store);
         }
         assert_whole(&mut disk, &mut store, END);
         if left > 0 {
@@ -229,14 +229,14 @@ fn a_restart_at_any_step_of_a_mend_loses_nothing() {
 }
 
 #[test]
-fn a_mended_block_that_is_damaged_again_is_mended_again() {
+fn a_repaired_block_that_is_damaged_again_is_repaired_again() {
     for number in [1, 3] {
         let mut disk = filled(END);
         for _ in 0..2 {
             file(&mut disk, segment(number))[100] ^= 1;
             let mut store = open(&disk);
             check(&mut disk, &mut store);
-            mend(&mut disk, &mut store);
+            repair(&mut disk, &mut store);
             assert_eq!(store.repaired(), 1);
             assert_reopens_whole(&mut disk, END);
         }
@@ -244,7 +244,7 @@ fn a_mended_block_that_is_damaged_again_is_mended_again() {
 }
 
 #[test]
-fn a_segment_that_is_zeroed_cut_short_or_missing_is_mended() {
+fn a_segment_that_is_zeroed_cut_short_or_missing_is_repaired() {
     let harms: [fn(&mut MemoryDisk, FileId); 3] = [
         |disk, name| file(disk, name).fill(0),
         |disk, name| file(disk, name).truncate(10 * PAGE_BYTES),
@@ -259,7 +259,7 @@ fn a_segment_that_is_zeroed_cut_short_or_missing_is_mended() {
             let mut store = open(&disk);
             assert!(store.end() == Position(END) && read_all(&mut disk, &mut store).is_err());
             check(&mut disk, &mut store);
-            mend(&mut disk, &mut store);
+            repair(&mut disk, &mut store);
             assert_whole(&mut disk, &mut store, END);
             assert_reopens_whole(&mut disk, END);
         }
@@ -291,14 +291,14 @@ fn a_segment_that_is_damaged_along_with_its_index_is_reported_and_never_served()
 }
 
 #[test]
-fn records_that_do_not_fit_a_wound_are_refused() {
+fn records_that_do_not_fit_a_damage_are_refused() {
     let mut disk = flipped(&filled(END), (segment(0), 100));
     let mut store = open(&disk);
     check(&mut disk, &mut store);
-    let wound = store.wound().unwrap();
-    assert!(store.mend(wound.clone(), &records(0..wound.end.0 + 1)).is_err());
-    assert!(store.mend(wound.clone(), &records(0..1)[..39]).is_err());
-    assert_eq!((store.is_mending(), store.wound()), (false, Some(wound)));
+    let damage = store.damage().unwrap();
+    assert!(store.repair(damage.clone(), &records(0..damage.end.0 + 1)).is_err());
+    assert!(store.repair(damage.clone(), &records(0..1)[..39]).is_err());
+    assert_eq!((store.is_repairing(), store.damage()), (false, Some(damage)));
 }
 
 #[test]
@@ -345,7 +345,7 @@ fn a_last_write_that_is_zeroed_after_a_clean_stop_is_damage_and_is_appended_agai
     let mut store = open(&disk);
     assert_eq!(store.damaged(), 1);
     fill(&mut disk, &mut store, 0..80);
-    mend(&mut disk, &mut store);
+    repair(&mut disk, &mut store);
     stop(&mut disk, store);
     assert_reopens_whole(&mut disk, 80);
 }

@@ -198,7 +198,7 @@ proptest! {
                 }
             }
             check(&mut disk, &mut store);
-            mend(&mut disk, &mut store);
+            repair(&mut disk, &mut store);
         }
         if store.damaged() == 0 {
             assert_reopens_whole(&mut disk, end);

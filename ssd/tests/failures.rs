@@ -96,14 +96,14 @@ fn a_store_stops_and_restarts_on_a_full_disk_with_all_that_was_durable() {
 }
 
 #[test]
-fn a_block_is_mended_on_a_full_disk() {
+fn a_block_is_repaired_on_a_full_disk() {
     let mut disk = filled(1200);
     file(&mut disk, segment(0))[100] ^= 1;
     let mut store = open(&disk);
     check(&mut disk, &mut store);
     overfill(&mut disk, &mut store, ErrorKind::StorageFull);
-    let wound = store.wound().unwrap();
-    store.mend(wound.clone(), &records(wound.start.0..wound.end.0)).unwrap();
+    let damage = store.damage().unwrap();
+    store.repair(damage.clone(), &records(damage.start.0..damage.end.0)).unwrap();
     while store.poll_upkeep(&mut 0) {
         serve_full(&mut disk, &mut store, ErrorKind::StorageFull);
     }

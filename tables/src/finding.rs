@@ -1,4 +1,4 @@
-//! What stewards tell the placement. A part that is as the state says is not mentioned.
+//! What table hosts tell the placement. A partition that is as the state says is not mentioned.
 
 use serde::{Deserialize, Serialize};
 use tailrace_tables_session::{IndexId, TableId};
@@ -10,7 +10,7 @@ pub(crate) enum Finding {
     Built(Epoch),
     /// The tablet has made its stream.
     Stream(Epoch, StreamId),
-    /// The part cannot go on, for this reason. It needs a new epoch.
+    /// The partition cannot go on, for this reason. It needs a new epoch.
     Broken(Epoch, String),
     /// The indexlet should split here.
     Oversize(Epoch, Vec<u8>),

@@ -1,21 +1,21 @@
 //! Tables on a node, without I/O, clock or randomness. Internal to Tailrace.
 //!
-//! Each core has a [`Steward`], which runs the tablets and indexlets that the cluster's state gives it, as a client of the
-//! log. [`TablePlacement`] is the part of the controller that decides which those are.
+//! Each core has a [`TableHost`], which runs the tablets and indexlets that the cluster's state gives it, as a client of the
+//! log. [`TablePlacement`] is the partition of the controller that decides which those are.
 
 mod finding;
 mod indexlet;
-mod part;
+mod metrics;
+mod partition;
 mod placement;
-mod steward;
+mod table_host;
 mod tablet;
 mod tuning;
-mod vitals;
 
+pub use metrics::TableMetrics;
 pub use placement::TablePlacement;
-pub use steward::{Steward, StewardSetup};
+pub use table_host::{TableHost, TableHostSetup};
 pub use tuning::Tuning;
-pub use vitals::TableVitals;
 
-/// Marks a part's charge on the memory budget.
+/// Marks a partition's charge on the memory budget.
 const WORK_KIND: u8 = 1;

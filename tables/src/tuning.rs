@@ -5,14 +5,14 @@ use tailrace_wire::limits::MIB;
 /// The simulator shrinks them, to get to their edges in a short run.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// A part begins a checkpoint when its stream has this much more than twice its memory.
+    /// A partition begins a checkpoint when its stream has this much more than twice its memory.
     pub checkpoint_bytes: u64,
     /// The rows or entries in one slice of a scan.
     pub slice_rows: usize,
     /// The results that a tablet keeps for retries.
-    pub receipts_max: usize,
-    /// How often the streams of parts that are gone are looked for, if nothing has changed.
-    pub janitor_ticks: u32,
+    pub dedup_records_max: usize,
+    /// How often the streams of partitions that are gone are looked for, if nothing has changed.
+    pub stream_collector_ticks: u32,
     /// Of the log's segments.
     pub segment_bytes: u64,
 }
@@ -22,8 +22,8 @@ impl Tuning {
         Self {
             checkpoint_bytes: 4 * MIB as u64,
             slice_rows: 512,
-            receipts_max: 65_536,
-            janitor_ticks: 1200,
+            dedup_records_max: 65_536,
+            stream_collector_ticks: 1200,
             segment_bytes,
         }
     }

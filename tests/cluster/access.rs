@@ -4,7 +4,7 @@ use std::io::{Read as _, Write};
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tailrace_client::{Client, Read};
-use tailrace_client_machines::{Answer, Failure, Question};
+use tailrace_client_machines::{Answer, Failure, Query};
 use tailrace_harness::{Fleet, Hosts, PATIENCE, await_value, is_in_own_namespaces};
 use tailrace_nic::dial;
 use tailrace_wire::Service;
@@ -31,7 +31,7 @@ fn a_revoked_token_stays_revoked_on_a_node_that_restarts_alone() {
         let line = format!("status --timeout 1s --cluster {}", fleet.address(id));
         let answer = || {
             Some(run_with(&fleet, &reader, &line))
-                .filter(|its| !text(&its.stderr).contains("Connection refused"))
+                .filter(|output| !text(&output.stderr).contains("Connection refused"))
         };
         assert_fails(&await_value("the node", answer).unwrap(), 1, "does not know the token");
         fleet.end(&[id], SIGTERM).unwrap();
@@ -76,7 +76,7 @@ fn a_write_token_cannot_touch_the_streams_of_tables_and_flows_or_append_as_a_res
     fleet.done("table put t {\"k\":\"a\"}").unwrap();
     let secret = token(&fleet, "write");
     let client = fleet.builder().unwrap().token(&secret).connect().unwrap();
-    let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+    let list = Query::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
     let Ok(Answer::Streams { page, .. }) = ask(&client, list) else { panic!() };
     assert!(page.len() >= 5);
     let (view, credentials) = (ViewNumber(fleet.status().unwrap().view), credentials(&fleet, None));
@@ -84,7 +84,7 @@ fn a_write_token_cannot_touch_the_streams_of_tables_and_flows_or_append_as_a_res
     for (listed, is_restored) in page.iter().map(|listed| (listed, false)).chain([(&page[0], true)])
     {
         let (stream, is_system) = (listed.facts.stream, listed.name.starts_with('_'));
-        let Ok(Answer::WriterOpened(writer, ..)) = ask(&client, Question::OpenWriter) else {
+        let Ok(Answer::WriterOpened(writer, ..)) = ask(&client, Query::OpenWriter) else {
             panic!()
         };
         let (mut records, mut frame) = (Vec::new(), Vec::new());
@@ -130,7 +130,7 @@ fn a_removed_nodes_key_has_no_rights_even_on_a_node_that_has_just_started() {
     let create = format!("{create} --cluster {}", fleet.address(1));
     let answer = || {
         Some(run_with(&fleet, "", &create))
-            .filter(|its| !text(&its.stderr).contains("Connection refused"))
+            .filter(|output| !text(&output.stderr).contains("Connection refused"))
     };
     assert_fails(&await_value("the node", answer).unwrap(), 1, "removed");
 }
@@ -172,8 +172,8 @@ fn the_cursor_of_a_flow_cannot_be_deleted() {
     await_value("it to go with its flow", || held().is_none().then_some(())).unwrap();
 }
 
-fn ask(client: &Client, question: Question) -> Result<Answer, Failure> {
-    let mut question = Some(question);
-    let request = client.drive(|context| Some(context.session.ask(question.take()?)));
+fn ask(client: &Client, query: Query) -> Result<Answer, Failure> {
+    let mut query = Some(query);
+    let request = client.drive(|context| Some(context.session.ask(query.take()?)));
     client.drive(|context| context.session.take_answer(request))
 }

@@ -79,7 +79,8 @@ fn streams_come_back_with_their_positions_offsets_times_cursors_and_gaps() {
 #[test]
 fn a_backup_under_load_restores_with_its_tables_and_flows_and_they_go_on() {
     let old = fleet(3, "durability = \"disk\"");
-    let rows = TableLoad::start(&TRANSPORTS.map(|its| old.client(its).unwrap()), 2000).unwrap();
+    let rows = TableLoad::start(&TRANSPORTS.map(|transport| old.client(transport).unwrap()), 2000)
+        .unwrap();
     rows.table
         .create_index(&TableLoad::index("backed").recovery(Recovery::Backup))
         .unwrap()
@@ -89,7 +90,8 @@ fn a_backup_under_load_restores_with_its_tables_and_flows_and_they_go_on() {
         .and_then(|_| old.done("table put still {\"k\":\"a\"}"))
         .unwrap();
     let feeder = Feeder::start(&old);
-    old.await_flow("sums", "some input", |its| its.tasks[0].records_in > 200).unwrap();
+    old.await_flow("sums", "some input", |flow_status| flow_status.tasks[0].records_in > 200)
+        .unwrap();
     let dir = back_up(&old);
     rows.await_progress().unwrap();
     assert!(

@@ -89,7 +89,7 @@ fn a_jump_of_all_clocks_deletes_nothing_and_a_reset_takes_the_log_and_its_flows_
     let await_count = |total: u64| {
         let counted = || {
             let counts = json_lines(fleet.done("read counts").unwrap().as_bytes());
-            counts.iter().map(|its| its["n"].as_u64().unwrap()).sum::<u64>()
+            counts.iter().map(|value| value["n"].as_u64().unwrap()).sum::<u64>()
         };
         await_value("the windows", || (counted() == total).then_some(())).unwrap();
     };

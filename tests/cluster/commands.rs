@@ -73,7 +73,8 @@ fn eager_and_atomic_acks_give_each_records_place() {
         (b"4\n".into(), b"5\n".into())
     );
     let listed = json_lines(&run(&cluster, "stream list --json", b""));
-    let tails = Vec::from_iter(listed.iter().map(|its| json!([its["name"], its["next_offset"]])));
+    let tails =
+        Vec::from_iter(listed.iter().map(|value| json!([value["name"], value["next_offset"]])));
     assert_eq!(tails, [json!(["other", 1]), json!(["s", 4])]);
 }
 

@@ -170,7 +170,7 @@ fn a_member_that_never_returns_is_waited_for_until_accept_loss() {
     loaded.fleet.start_nodes(&Vec::from_iter((1..=3).filter(|&id| id != gone))).unwrap();
     let asks =
         |status: &Status| status.trouble.as_ref().is_some_and(|text| text.contains("accept-loss"));
-    assert!(loaded.fleet.await_status("the question", asks).unwrap().gaps.is_empty());
+    assert!(loaded.fleet.await_status("the query", asks).unwrap().gaps.is_empty());
 
     let accepted = loaded.fleet.run("cluster accept-loss").unwrap();
     assert!(
@@ -194,7 +194,7 @@ fn partitions_between_hosts_break_no_promise_and_no_client_sees_an_error() {
     let hosts = loaded.fleet.hosts.as_ref().unwrap();
     for round in 0..4 {
         let is_settled =
-            |its: &Status| its.controller.is_some_and(|id| !its.sequencers.contains(&id));
+            |status: &Status| status.controller.is_some_and(|id| !status.sequencers.contains(&id));
         let Status { view, sequencers, controller, .. } =
             loaded.fleet.await_status("the handover", is_settled).unwrap();
         let (leader, follower, controller) = (sequencers[0], sequencers[1], controller.unwrap());
@@ -207,8 +207,8 @@ fn partitions_between_hosts_break_no_promise_and_no_client_sees_an_error() {
             _ => hosts.cut(leader, &[follower]),
         }
         .unwrap();
-        let is_met = |its: &Status| {
-            its.view > view || round == 1 && its.controller.is_some_and(|id| id != controller)
+        let is_met = |status: &Status| {
+            status.view > view || round == 1 && status.controller.is_some_and(|id| id != controller)
         };
         loaded.fleet.await_status("a change", is_met).unwrap();
         loaded.load.await_progress().unwrap();

@@ -126,6 +126,6 @@ fn check(cluster: &Cluster) {
     run(cluster, "append numbers", b"50\n");
     printed("flow drain sums");
     let sums = json_lines(printed("read sums").as_bytes());
-    assert_eq!(Vec::from_iter(sums.iter().map(|its| &its["sum"])), [1, 3, 53]);
+    assert_eq!(Vec::from_iter(sums.iter().map(|value| &value["sum"])), [1, 3, 53]);
     printed("verify");
 }

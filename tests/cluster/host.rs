@@ -192,7 +192,7 @@ fn the_doctor_checks_each_thing_and_gives_every_fault_its_remedy() {
             .unwrap()
     };
     let security = |stdout: &[u8]| {
-        json_lines(stdout).into_iter().find(|its| its["check"] == "security").unwrap()
+        json_lines(stdout).into_iter().find(|value| value["check"] == "security").unwrap()
     };
     assert_fails(&doctor(), 1, "1 check failed");
     assert!(security(&doctor().stdout)["remedy"].as_str().unwrap().contains("tailrace certs"));
@@ -204,11 +204,11 @@ fn the_doctor_checks_each_thing_and_gives_every_fault_its_remedy() {
             && security(&output.stdout)["found"] == "its certificate ends within 30 days"
     );
     let findings = json_lines(&output.stdout);
-    let checks = Vec::from_iter(findings.iter().map(|its| its["check"].as_str().unwrap()));
+    let checks = Vec::from_iter(findings.iter().map(|value| value["check"].as_str().unwrap()));
     let expected = "io_uring,open files,security,memlock,directory,O_DIRECT,sync latency,huge pages,governor,RDMA,NUMA";
     assert_eq!(checks.join(","), expected);
     assert!(
-        findings.iter().all(|its| (its["level"] == "ok") == its["remedy"].is_null()),
+        findings.iter().all(|value| (value["level"] == "ok") == value["remedy"].is_null()),
         "{findings:?}"
     );
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);

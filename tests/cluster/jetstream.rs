@@ -73,7 +73,8 @@ fn two_jetstream_shards_keep_one_order_of_records_of_any_size_across_a_restart()
 #[test]
 fn nothing_is_lost_when_a_nats_server_and_a_gateway_are_killed_under_load() {
     let (mut fleet, mut nats, streams) = on_jetstream("memory", 2);
-    let load = Load::start(TRANSPORTS.map(|its| fleet.client(its).unwrap()).into()).unwrap();
+    let load =
+        Load::start(TRANSPORTS.map(|transport| fleet.client(transport).unwrap()).into()).unwrap();
     let await_pages = |nats: &Nats| {
         for stream in &streams {
             let goal = state_of(nats, stream, "last_seq") + 20;
@@ -88,7 +89,7 @@ fn nothing_is_lost_when_a_nats_server_and_a_gateway_are_killed_under_load() {
 
     let gateway = fleet.status().unwrap().shards[1].replicas[0];
     fleet.end(&[gateway], SIGKILL).unwrap();
-    fleet.await_status("another gateway", |its| its.shards[1].replicas != [gateway]).unwrap();
+    fleet.await_status("another gateway", |status| status.shards[1].replicas != [gateway]).unwrap();
     await_pages(&nats);
     fleet.start_nodes(&[gateway]).unwrap();
     load.await_progress().unwrap();
@@ -167,7 +168,7 @@ fn a_lone_leaf_node_that_asks_for_tls_and_a_password_keeps_a_shard_and_no_client
     let is_ready = || {
         std::fs::read_to_string(dir.join("nats.log"))
             .ok()
-            .filter(|its| its.contains("Server is ready"))
+            .filter(|text| text.contains("Server is ready"))
     };
     await_value("the server", is_ready).unwrap();
 
@@ -181,7 +182,7 @@ fn a_lone_leaf_node_that_asks_for_tls_and_a_password_keeps_a_shard_and_no_client
     assert_eq!(verified(&fleet), [0, 0, 2000]);
     restart(&mut fleet);
     assert!(succeed(&fleet, "read s") == sample(2000));
-    let vault = std::fs::read(fleet.node_dir(1).join("control-a")).unwrap();
-    let shown = [text(&succeed(&fleet, "status --json")), text(&vault), fleet.log()];
+    let raft_store = std::fs::read(fleet.node_dir(1).join("control-a")).unwrap();
+    let shown = [text(&succeed(&fleet, "status --json")), text(&raft_store), fleet.log()];
     assert!(shown.iter().all(|text| !text.contains("sesame")));
 }

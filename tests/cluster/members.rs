@@ -57,7 +57,8 @@ struct Loads(Load, TableLoad, Feeder);
 
 impl Loads {
     fn start(fleet: &Fleet) -> Self {
-        let clients = || [Transport::Ring, Transport::Tcp].map(|its| fleet.client(its).unwrap());
+        let clients =
+            || [Transport::Ring, Transport::Tcp].map(|transport| fleet.client(transport).unwrap());
         let rows = TableLoad::start(&clients(), 500).unwrap();
         for spec in [
             TableLoad::index("rebuilt"),

@@ -50,7 +50,7 @@ fn either_lone_replica_gives_back_streams_tables_and_flows_and_is_not_changed() 
     let replicas = &status.shards[0].replicas;
     for id in replicas.iter().filter(|id| !status.sequencers.contains(id)) {
         let catalog = || std::fs::read_to_string(old.node_dir(*id).join("catalog")).ok();
-        await_value("its copy of the names", || catalog().filter(|its| its.contains("\"last\"")))
+        await_value("its copy of the names", || catalog().filter(|text| text.contains("\"last\"")))
             .unwrap();
     }
     assert_fails(&salvage(&old, &[1]).0, 1, "is in use by a node");

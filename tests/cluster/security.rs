@@ -66,13 +66,13 @@ fn a_missing_or_wrong_token_and_a_wrong_authority_are_refused_and_no_secret_is_l
     );
     let misplaced = fleet.run(&format!("status --token-file {secret}")).unwrap();
     assert_fails(&misplaced, 1, "not the token itself");
-    let vault = text(&fs::read(fleet.node_dir(1).join("control-a")).unwrap());
+    let raft_store = text(&fs::read(fleet.node_dir(1).join("control-a")).unwrap());
     let builder = format!("{:?}", fleet.builder().unwrap());
     let shown = [
         fleet.log(),
         text(&misplaced.stderr),
         fleet.done("status --help").unwrap(),
-        vault,
+        raft_store,
         builder,
     ];
     assert!(shown.iter().all(|text| !text.contains(&secret[10..])));
@@ -203,7 +203,8 @@ fn a_revoked_token_loses_the_connections_that_it_has() {
         let client: Client = connect(transport).unwrap();
         (client.create_stream("s").unwrap(), client.writer().unwrap(), client)
     });
-    let load = Load::start(TRANSPORTS.map(|its| fleet.client(its).unwrap()).into()).unwrap();
+    let load =
+        Load::start(TRANSPORTS.map(|transport| fleet.client(transport).unwrap()).into()).unwrap();
     fleet.done("token revoke write").unwrap();
     for (stream, writer, client) in &mut writers {
         let error = await_value("the refusal", || writer.append(stream, b"late").err()).unwrap();
@@ -275,7 +276,7 @@ fn strangers_are_bounded_in_number_and_bytes_and_keep_no_client_out() {
         stream.write_all(&[22, 3, 1, 16, 0][..5 * (number % 2)]).map(|()| stream).unwrap()
     }));
     fleet.done("check-tail --transport tcp --timeout 60s").unwrap();
-    assert!(crowd.iter().filter(|its| !is_closed(its)).count() <= STRANGERS_MAX);
+    assert!(crowd.iter().filter(|tcp_stream| !is_closed(tcp_stream)).count() <= STRANGERS_MAX);
 
     let mut talker = connect();
     let header = [b"GET /metrics HTTP/1.1\r\nLong: ".as_slice(), &[b'x'; 20_000]].concat();

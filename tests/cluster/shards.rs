@@ -74,7 +74,8 @@ fn change_shards_under_load(placement: Placement) {
 #[test]
 fn every_promise_holds_while_shards_change_and_a_node_is_killed() {
     let mut fleet = fleet(3, "durability = \"memory\"");
-    let load = Load::start(TRANSPORTS.map(|its| fleet.client(its).unwrap()).into()).unwrap();
+    let load =
+        Load::start(TRANSPORTS.map(|transport| fleet.client(transport).unwrap()).into()).unwrap();
     for line in ["add-shard", "add-shard --nodes 1,2", "retire-shard 1"] {
         load.await_progress().unwrap();
         let output = fleet.run(&format!("cluster {line}")).unwrap();

@@ -40,7 +40,7 @@ fn split_records_lie_on_the_shard_that_their_writer_chose_and_are_found_by_posit
     let mut counts = Vec::from_iter(
         json_lines(&run(&cluster, "verify --json", b""))
             .iter()
-            .map(|its| its["records"].as_u64().unwrap()),
+            .map(|value| value["records"].as_u64().unwrap()),
     );
     counts.sort_unstable();
     assert_eq!(counts, [0, 0, 300, 300]);
@@ -91,7 +91,7 @@ fn clients_that_are_killed_in_the_middle_of_split_appends_lose_no_ack_and_stop_n
         await_value("its end", || client.0.try_wait().unwrap()).unwrap();
         let read = text(&run(&cluster, &format!("read {round}"), b""));
         assert!(read.lines().count() >= acknowledged);
-        assert!(read.split_inclusive('\n').enumerate().all(|(number, its)| its == line(number)));
+        assert!(read.split_inclusive('\n').enumerate().all(|(number, text)| text == line(number)));
     }
     assert_serves(&cluster);
 }

@@ -40,7 +40,7 @@ fn of_sixteen_racing_commands_with_one_condition_exactly_one_wins() {
         Vec::from_iter(racers.into_iter().map(|racer| racer.join().unwrap()))
     });
     let (won, lost): (Vec<_>, Vec<_>) =
-        outputs.iter().enumerate().partition(|its| its.1.status.success());
+        outputs.iter().enumerate().partition(|pair| pair.1.status.success());
     lost.iter().for_each(|(_, output)| assert_fails(output, 1, "next offset is 3 (not written)"));
     assert_eq!(
         (won.len(), &json_lines(&won[0].1.stdout)[1]),
@@ -68,7 +68,7 @@ fn of_sixteen_racing_conditions_exactly_one_wins_while_the_leader_is_killed() {
                     pending
                         .wait()
                         .map(|placed| placed.offset())
-                        .map_err(|its| (its.next_offset(), its.fate()))
+                        .map_err(|error| (error.next_offset(), error.fate()))
                 })
             }));
             // With the follower paused, nothing is final before the leader dies.
@@ -79,7 +79,7 @@ fn of_sixteen_racing_conditions_exactly_one_wins_while_the_leader_is_killed() {
             fleet.signal(&status.sequencers[1..], SIGCONT).unwrap();
             Vec::from_iter(racers.into_iter().map(|racer| racer.join().unwrap()))
         });
-        let count = |result| results.iter().filter(|&&its| its == result).count();
+        let count = |result| results.iter().filter(|&&text| text == result).count();
         assert_eq!(
             (count(Ok(offset)), count(Err((Some(offset + 1), Some(Fate::NotWritten))))),
             (1, 15)
@@ -155,7 +155,9 @@ fn more_cursors_than_fit_a_page_are_all_listed() {
         streams.iter().flat_map(|stream| names.iter().map(move |name| (Some(stream), &name[..]))),
     );
     all.iter().for_each(|&(stream, name)| client.set_cursor(stream, name, 0).unwrap());
-    assert!(client.cursors().unwrap().iter().map(|its| (its.stream(), its.name())).eq(all));
+    assert!(
+        client.cursors().unwrap().iter().map(|cursor| (cursor.stream(), cursor.name())).eq(all)
+    );
     assert_eq!(client.cursor(Some(&streams[0]), "1").unwrap(), None);
 }
 
@@ -246,7 +248,7 @@ fn retention_is_set_in_parts_and_gives_the_disk_back_beside_a_stream_that_is_kep
     assert!(
         values(&client, Read::stream(&slow))
             .into_iter()
-            .eq((0..6000_u32).map(|its| its.to_le_bytes()))
+            .eq((0..6000_u32).map(|number| number.to_le_bytes()))
     );
     run(&cluster, "verify", b"");
 
@@ -281,9 +283,8 @@ fn client_a_subscriber_that_stops_reading_while_writes_and_trims_go_on_hears_of_
         while next < 5000 {
             match reader.receive() {
                 Ok(record) => {
-                    assert!(record.is_some_and(
-                        |its| its.offset() == next && its.value() == [next as u8; 64 << 10]
-                    ));
+                    assert!(record.is_some_and(|record| record.offset() == next
+                        && record.value() == [next as u8; 64 << 10]));
                     (next, given) = (next + 1, given + 1);
                 }
                 Err(error) => {

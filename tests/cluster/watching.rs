@@ -158,8 +158,10 @@ fn the_reference_lists_every_setting_and_every_refusal() {
         [include_str!("../../docs/settings.md"), include_str!("../../docs/errors.md")].concat();
     let refusals = (1..)
         .map(tailrace_wire::Refusal::from_code)
-        .take_while(|its| !matches!(its, tailrace_wire::Refusal::Other(_)));
-    refusals.for_each(|its| assert!(docs.contains(&format!("| {} | ", its.code())), "{its:?}"));
+        .take_while(|refusal| !matches!(refusal, tailrace_wire::Refusal::Other(_)));
+    refusals.for_each(|refusal| {
+        assert!(docs.contains(&format!("| {} | ", refusal.code())), "{refusal:?}")
+    });
     let dir = tempfile::tempdir_in(SCRATCH).unwrap();
     for (table, prefix) in [("", ""), ("[[node]]", "node."), ("[rdma]", "rdma.")] {
         fs::write(dir.path().join("c"), format!("{table}\nunknown = 1")).unwrap();

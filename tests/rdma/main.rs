@@ -83,8 +83,8 @@ fn a_file_goes_in_and_out_by_rdma_and_a_killed_sequencer_loses_nothing() {
     drop(fleet);
 
     fleet = self::fleet("transport = \"rdma\"");
-    let clients =
-        [Transport::Rdma, Transport::Ring, Transport::Rdma].map(|its| fleet.client(its).unwrap());
+    let clients = [Transport::Rdma, Transport::Ring, Transport::Rdma]
+        .map(|transport| fleet.client(transport).unwrap());
     let load = Load::start(clients.into()).unwrap();
     for rank in [0, 1] {
         load.await_progress().unwrap();
@@ -133,7 +133,7 @@ fn queue_pairs_that_break_under_load_give_way_to_tcp_and_come_back() {
         guest::break_queue_pairs(pid).unwrap();
         let has_fallen_back = |client: &Client| {
             client.transport() == Transport::Tcp
-                && client.fallback_reason().is_some_and(|its| its.contains(cause))
+                && client.fallback_reason().is_some_and(|text| text.contains(cause))
         };
         await_value("the fallback", || clients.iter().any(has_fallen_back).then_some(())).unwrap();
         load.await_progress().unwrap();
@@ -246,7 +246,7 @@ fn each_mistake_has_its_remedy_and_auto_goes_on_by_tcp() {
     fleet.start_nodes(&[3]).unwrap();
     fleet.await_whole().unwrap();
     let is_told = |status: &Status| {
-        status.nodes[2].rdma_fault.as_ref().is_some_and(|its| its.contains("index 9"))
+        status.nodes[2].rdma_fault.as_ref().is_some_and(|text| text.contains("index 9"))
     };
     assert_eq!(
         fleet.await_status("the reason", is_told).unwrap().nodes[2].transport.as_deref(),
@@ -267,8 +267,9 @@ fn the_work_for_each_append_is_small_and_shrinks_with_more_in_flight() {
     let settled = || {
         let mut last = (Vec::new(), Instant::now());
         let poll = || {
-            let counts =
-                Vec::from_iter(fleet.status().ok()?.nodes.into_iter().map(|its| its.rdma_counts));
+            let counts = Vec::from_iter(
+                fleet.status().ok()?.nodes.into_iter().map(|status| status.rdma_counts),
+            );
             if counts != last.0 {
                 last = (counts.clone(), Instant::now());
             }

@@ -46,7 +46,7 @@ impl Buffer {
 
     /// Keeps huge pages in this thread's cache, each already written to. A page's first write is
     /// slow: the kernel has to zero it, and a hypervisor may have to find it first.
-    pub fn stock(bytes: usize) {
+    pub fn prefill(bytes: usize) {
         CACHE.with_borrow_mut(|cache| cache.keep_huge_pages(bytes / HUGE_PAGE_BYTES));
         let pages = (0..bytes / HUGE_PAGE_BYTES).map(|_| Self::with_capacity(HUGE_PAGE_BYTES));
         for mut page in Vec::from_iter(pages) {
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn stocked_buffers_have_their_memory_before_they_are_written() {
-        Buffer::stock(3 * HUGE_PAGE_BYTES);
+        Buffer::prefill(3 * HUGE_PAGE_BYTES);
         let buffers = [HUGE_PAGE_BYTES; 3].map(Buffer::with_capacity);
         assert!(buffers.iter().all(|buffer| buffer.is_empty() && is_resident(buffer)));
     }

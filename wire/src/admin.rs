@@ -10,17 +10,17 @@ use serde::{Deserialize, Serialize};
 use crate::access::Token;
 use crate::limits::MIB;
 use crate::{
-    BlackBox, ClusterState, Gap, NodeId, NodeInfo, Objection, Opaque, Restoring, Section, Sections,
-    ShardId,
+    ClusterState, ExternalStore, Gap, NodeId, NodeInfo, Objection, Opaque, Restoring, Section,
+    Sections, ShardId,
 };
 
 /// All but `AddShard` say what should be so, and may be made twice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Petition {
+pub enum AdminRequest {
     /// Without `nodes`, the controller chooses them.
     AddShard {
         nodes: Vec<NodeId>,
-        black_box: Option<BlackBox>,
+        external_store: Option<ExternalStore>,
     },
     RetireShard(ShardId),
     AddNode(NodeInfo),
@@ -50,11 +50,11 @@ pub trait ServiceRequest: Serialize {
 
     fn judge(&self, state: &ClusterState) -> Result<Verdict<Self::Wait>, Objection>;
 
-    fn wrap(&self) -> Petition
+    fn wrap(&self) -> AdminRequest
     where
         Self: Sized,
     {
-        Petition::Service(Self::Section::NAME.into(), Opaque::new(self))
+        AdminRequest::Service(Self::Section::NAME.into(), Opaque::new(self))
     }
 }
 
@@ -67,7 +67,7 @@ pub enum Verdict<Wait> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ruling {
+pub enum AdminResponse {
     /// The state has it.
     Granted,
     /// The state has this shard, or has it retiring.
@@ -87,9 +87,9 @@ pub const LINE_BYTES_MAX: usize = 8 * MIB;
 #[derive(Serialize, Deserialize)]
 pub enum NodeCommand {
     AcceptLoss,
-    Petition(Box<Petition>),
+    AdminRequest(Box<AdminRequest>),
     Restart,
     Inquire(String),
-    CreateBlackBox(BlackBox, Duration),
-    DeleteBlackBox(BlackBox, Duration),
+    CreateExternalStore(ExternalStore, Duration),
+    DeleteExternalStore(ExternalStore, Duration),
 }

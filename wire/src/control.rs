@@ -12,8 +12,8 @@ use crate::access::TokenLease;
 use crate::memory::MemoryReport;
 use crate::time::AgreedTime;
 use crate::{
-    BatchNumber, Boot, CatalogVersion, ClusterState, EntryNumber, Gap, NodeId, Opaque, Petition,
-    Position, ShardId, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
+    AdminRequest, BatchNumber, Boot, CatalogVersion, ClusterState, EntryNumber, Gap, NodeId,
+    Opaque, Position, ShardId, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
 };
 
 /// The control plane counts time in ticks, so a node that was paused blames nobody for it. A node
@@ -52,8 +52,8 @@ pub struct Collect {
     pub is_pressed: bool,
     /// The leader takes only what may make room.
     pub is_log_full: bool,
-    /// The shards whose pools are to report to the leader, on every node.
-    pub summons: Vec<ShardId>,
+    /// The shards whose payload buffers are to report to the leader, on every node.
+    pub queried_shards: Vec<ShardId>,
 }
 
 /// A step of the attempt at `view`. It is void in any other.
@@ -84,7 +84,7 @@ pub enum Holding {
     Whole,
 }
 
-/// A leader has found no pool with a payload that may have been acknowledged.
+/// A leader has found no payload buffer with a payload that may have been acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shortage {
     /// Some have not answered.
@@ -117,11 +117,11 @@ pub struct SequencerReport {
     pub awaited_shards: Vec<ShardId>,
     /// The lowest view in a ticket of a split entry that it has not freed.
     pub oldest_ticket: Option<ViewNumber>,
-    /// The shards for which a leader wants to hear from every node's pool.
-    pub summons: Vec<ShardId>,
+    /// The shards for which a leader wants to hear from every node's payload buffer.
+    pub queried_shards: Vec<ShardId>,
     pub shortage: Option<Shortage>,
     /// The admin request that a leader relays, which was made at this revision of the state.
-    pub relayed: Option<(u64, Petition)>,
+    pub relayed: Option<(u64, AdminRequest)>,
     /// Whether a leader has a replica with a full disk.
     pub is_log_full: bool,
     /// Nodes that a leader has long waited for in vain.
@@ -159,11 +159,11 @@ pub struct RolesReport {
     pub version: StateVersion,
     pub sequencer: Option<SequencerReport>,
     pub replicas: Vec<ReplicaReport>,
-    /// The shards whose gateway has long waited for its black box, and for how many ticks.
+    /// The shards whose gateway has long waited for its external store, and for how many ticks.
     pub unreached: Vec<(ShardId, u32)>,
     /// Whether the node can be the gateway to a JetStream shard.
     pub has_jetstream: bool,
-    pub heritage: Heritage,
+    pub recovery_status: RecoveryStatus,
     pub services: ServicesReport,
     /// Whether a write waits for room on its disk.
     pub lacks_disk_space: bool,
@@ -204,9 +204,9 @@ impl ServicesReport {
     }
 }
 
-/// What a process's pools found at its start, from most to least.
+/// What a process's payload buffers found at its start, from most to least.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Heritage {
+pub enum RecoveryStatus {
     /// All that they ever acknowledged, as far as they can tell. See [`crate::Member::torn`].
     #[default]
     Whole,
@@ -216,8 +216,8 @@ pub enum Heritage {
     Lost,
 }
 
-impl Heritage {
-    /// Makes it that of two pools together.
+impl RecoveryStatus {
+    /// Makes it that of two payload buffers together.
     pub fn add(&mut self, other: &Self) {
         match (&mut *self, other) {
             (_, Self::Whole) => {}
@@ -251,7 +251,7 @@ pub struct ChangeTimes {
 
 /// What a node knows of the control plane, for `tailrace status`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ControlStatus {
     /// Whether its Raft log has begun.
     pub founded: bool,
     pub controller: Option<NodeId>,
@@ -271,6 +271,6 @@ pub struct Standing {
     pub memory: MemoryReport,
     pub disk_full: bool,
     pub damaged: u64,
-    /// The shards whose black box it cannot reach.
+    /// The shards whose external store it cannot reach.
     pub unreached: Vec<ShardId>,
 }

@@ -15,15 +15,15 @@ pub enum Service {
     Shard(ShardId),
     Agent,
     /// Sends the cluster's state, and then each new one.
-    Herald,
-    /// Answers with the node's vitals, and closes.
-    Vitals,
+    StateWatch,
+    /// Answers with the node's metrics, and closes.
+    Metrics,
     /// Ends on the control plane's thread.
     Control,
     /// Echoes one frame, to show that RDMA works.
     Probe,
-    /// The adapter to a shard's black box. Only its own node can call it.
-    BlackBox(ShardId),
+    /// The adapter to a shard's external store. Only its own node can call it.
+    ExternalStore(ShardId),
     /// What the services on the log run on this core, whose number is sent in place of a shard's.
     Core(u16),
 }
@@ -32,14 +32,14 @@ impl fmt::Display for Service {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NodeStatus => formatter.write_str("directory"),
-            Self::Vitals => formatter.write_str("vitals"),
+            Self::Metrics => formatter.write_str("vitals"),
             Self::Sequencer => formatter.write_str("sequencer"),
             Self::Shard(shard) => write!(formatter, "shard {shard}"),
             Self::Agent => formatter.write_str("agent"),
-            Self::Herald => formatter.write_str("herald"),
+            Self::StateWatch => formatter.write_str("herald"),
             Self::Control => formatter.write_str("control plane"),
             Self::Probe => formatter.write_str("probe"),
-            Self::BlackBox(shard) => write!(formatter, "adapter for shard {shard}"),
+            Self::ExternalStore(shard) => write!(formatter, "adapter for shard {shard}"),
             Self::Core(core) => write!(formatter, "core {core}"),
         }
     }
@@ -59,12 +59,12 @@ impl fmt::Display for Endpoint {
 
 /// One core of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Assignment {
     pub node: NodeId,
     pub core: u16,
 }
 
-impl Seat {
+impl Assignment {
     pub fn endpoint(self) -> Endpoint {
         Endpoint { node: self.node, service: Service::Core(self.core) }
     }

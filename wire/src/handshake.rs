@@ -11,7 +11,7 @@
 //! The highest bit of `shard` is set by a client that writes. A node keeps some of its connections for those.
 //!
 //! The node answers with a [`Welcome`], and `length` bytes of text: the reason if it refuses, a
-//! [`NodeStatus`](crate::NodeStatus) or its vitals as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
+//! [`NodeStatus`](crate::NodeStatus) or its metrics as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
 //! otherwise nothing.
 //!
 //! ```text
@@ -92,12 +92,12 @@ impl Hello {
             Service::Sequencer => (2, ShardId(0)),
             Service::Shard(shard) => (3, shard),
             Service::Agent => (4, ShardId(0)),
-            Service::Herald => (5, ShardId(0)),
+            Service::StateWatch => (5, ShardId(0)),
             Service::Control => (6, ShardId(0)),
             Service::Probe => (7, ShardId(0)),
             Service::Core(core) => (8, ShardId(core)),
-            Service::Vitals => (9, ShardId(0)),
-            Service::BlackBox(shard) => (0, shard),
+            Service::Metrics => (9, ShardId(0)),
+            Service::ExternalStore(shard) => (0, shard),
         };
         let (magic, from, token) = (MAGIC, from.unwrap_or_default(), Secret::default());
         Self { magic, version: VERSION, service, rdma: 0, shard, cluster, to: to.node, from, token }
@@ -138,11 +138,11 @@ impl Hello {
             2 => Some(Service::Sequencer),
             3 => Some(Service::Shard(ShardId(number))),
             4 => Some(Service::Agent),
-            5 => Some(Service::Herald),
+            5 => Some(Service::StateWatch),
             6 => Some(Service::Control),
             7 => Some(Service::Probe),
             8 => Some(Service::Core(number)),
-            9 => Some(Service::Vitals),
+            9 => Some(Service::Metrics),
             _ => None,
         }
     }

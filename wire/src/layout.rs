@@ -18,11 +18,11 @@ pub struct Replica {
 /// Another system that keeps a shard's records.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum BlackBox {
+pub enum ExternalStore {
     JetStream { servers: Vec<String>, stream: String },
 }
 
-impl BlackBox {
+impl ExternalStore {
     /// How the names of a cluster's streams begin.
     pub fn prefix(cluster: crate::ClusterId) -> String {
         format!("tailrace-{cluster}-")
@@ -63,18 +63,19 @@ impl BlackBox {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
-    /// For a black box, the one node that is its gateway.
+    /// For an external store, the one node that is its gateway.
     pub replicas: Vec<Replica>,
     /// All its records lie in these. Each end is where a view began, or is [`Position::MAX`].
     pub positions: Range<Position>,
     /// It takes no new split entries, and retires once those that it has are ordered.
     pub retiring: bool,
-    pub black_box: Option<BlackBox>,
+    #[serde(rename = "black_box")]
+    pub external_store: Option<ExternalStore>,
 }
 
 impl Shard {
     pub fn new(replicas: Vec<Replica>, from: Position) -> Self {
-        Self { replicas, positions: from..Position::MAX, retiring: false, black_box: None }
+        Self { replicas, positions: from..Position::MAX, retiring: false, external_store: None }
     }
 
     /// It still serves what it has, and takes no more.
@@ -88,7 +89,7 @@ impl Shard {
     }
 
     pub fn takes_payloads(&self) -> bool {
-        self.is_lasting() && self.black_box.is_none()
+        self.is_lasting() && self.external_store.is_none()
     }
 }
 
@@ -122,7 +123,8 @@ impl Layout {
 
     /// The stripes that `position` lies among.
     pub fn stripes(&self, position: Position) -> Stripes {
-        let ends = self.shards.iter().flat_map(|its| [its.positions.start, its.positions.end]);
+        let ends =
+            self.shards.iter().flat_map(|shard| [shard.positions.start, shard.positions.end]);
         let from = ends.clone().filter(|&end| end <= position).max().unwrap_or_default();
         let until = ends.filter(|&end| end > position).min().unwrap_or(Position::MAX);
         let shards = self.shard_ids().filter(|&id| self.shard(id).positions.contains(&position));
@@ -131,10 +133,11 @@ impl Layout {
 
     /// Whether every position has a shard.
     pub(crate) fn is_seamless(&self) -> bool {
-        let ends = self.shards.iter().filter(|its| its.is_retired()).map(|its| its.positions.end);
-        let has_shard = |end| self.shards.iter().any(|its| its.positions.contains(&end));
+        let ends =
+            self.shards.iter().filter(|shard| shard.is_retired()).map(|shard| shard.positions.end);
+        let has_shard = |end| self.shards.iter().any(|shard| shard.positions.contains(&end));
         ends.chain([Position(0)]).all(has_shard)
-            && self.shards.iter().all(|its| its.positions.start <= its.positions.end)
+            && self.shards.iter().all(|shard| shard.positions.start <= shard.positions.end)
     }
 }
 

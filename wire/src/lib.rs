@@ -13,10 +13,10 @@ compile_error!("Tailrace's formats are the memory layout of a 64-bit little-endi
 pub mod access;
 mod action;
 mod admin;
-pub mod black_box;
 pub mod catalog;
 pub mod control;
 mod endpoint;
+pub mod external_store;
 mod frame;
 pub mod handshake;
 mod ids;
@@ -39,12 +39,14 @@ mod status;
 pub mod time;
 
 pub use action::{Action, Ending, Opening};
-pub use admin::{LINE_BYTES_MAX, NodeCommand, Petition, Ruling, ServiceRequest, Verdict};
-pub use endpoint::{Endpoint, Seat, Service};
+pub use admin::{
+    AdminRequest, AdminResponse, LINE_BYTES_MAX, NodeCommand, ServiceRequest, Verdict,
+};
+pub use endpoint::{Assignment, Endpoint, Service};
 pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};
 pub use ids::*;
-pub use layout::{BlackBox, Layout, Replica, Shard, Stripes};
-pub use map::{Charter, ClusterMap, Durability};
+pub use layout::{ExternalStore, Layout, Replica, Shard, Stripes};
+pub use map::{ClusterMap, Durability, FoundingConfig};
 pub use member::{Duty, Member, NodeInfo};
 pub use opaque::Opaque;
 pub use outbox::{Handled, LinkId, MemoryOutbox, Outbox};
@@ -53,4 +55,4 @@ pub use section::{Section, Sections};
 pub use services::{LogService, Services};
 pub use share::Share;
 pub use state::{ClusterState, Gap, Restoring, View};
-pub use status::{NodeStatus, RdmaStanding};
+pub use status::{NodeStatus, RdmaStatus};

@@ -54,8 +54,8 @@ impl ClusterMap {
         self.state.check(&self.state)
     }
 
-    pub fn charter(&self) -> Charter {
-        Charter {
+    pub fn founding_config(&self) -> FoundingConfig {
+        FoundingConfig {
             cluster: self.cluster,
             durability: self.durability,
             sequencers: self.state.view.sequencers.len(),
@@ -77,14 +77,14 @@ impl ClusterMap {
 
 /// What every node of a cluster must agree on, and none may change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
+pub struct FoundingConfig {
     pub cluster: ClusterId,
     pub durability: Durability,
     sequencers: usize,
     shards: usize,
 }
 
-impl Charter {
+impl FoundingConfig {
     /// The first thing in which `other` differs, said of `other`.
     pub fn difference(&self, other: &Self) -> Option<String> {
         if self.cluster != other.cluster {
@@ -92,7 +92,7 @@ impl Charter {
         } else if self.durability != other.durability {
             Some(format!("has durability `{}`, not `{}`", other.durability, self.durability))
         } else if self.sequencers != other.sequencers {
-            let faults = |its: &Self| its.sequencers.saturating_sub(1);
+            let faults = |founding_config: &Self| founding_config.sequencers.saturating_sub(1);
             Some(format!("has `faults = {}`, not {}", faults(other), faults(self)))
         } else {
             (self != other).then(|| format!("has `shards = {}`, not {}", other.shards, self.shards))

@@ -45,9 +45,9 @@ pub struct Member {
     /// `None` until the controller has first heard of the node.
     pub incarnation: Option<Incarnation>,
     pub down: bool,
-    /// Its last process that the controller has heard of. Only that one's pools are at work.
+    /// Its last process that the controller has heard of. Only that one's payload buffers are at work.
     pub boot: Option<Boot>,
-    /// Its pools have lost nothing that they acknowledged in this view or a later one.
+    /// Its payload buffers have lost nothing that they acknowledged in this view or a later one.
     pub born: ViewNumber,
     /// It last started before this view. Its spools may lack what they acknowledged until then, since
     /// a damaged last write looks like a torn one, and an old copy of a spool like the spool.
@@ -63,7 +63,7 @@ impl Member {
         Self { info: Arc::new(info), ..Self::default() }
     }
 
-    /// Of a node that is leaving: the last view whose writers or leader may count on its pools.
+    /// Of a node that is leaving: the last view whose writers or leader may count on its payload buffers.
     pub fn last_counted(&self) -> ViewNumber {
         self.served.max(self.notified)
     }

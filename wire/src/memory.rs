@@ -78,11 +78,13 @@ impl MemoryBudget {
 
     pub fn report(&self) -> MemoryReport {
         let accounts = self.accounts().clone();
-        let mut largest =
-            Vec::from_iter(accounts.values().map(|its| its.bytes).filter(|&it| it > 0));
+        let mut largest = Vec::from_iter(
+            accounts.values().map(|account| account.bytes).filter(|&number| number > 0),
+        );
         largest.sort_unstable_by(|one, other| other.cmp(one));
         largest.truncate(LARGEST_REPORTED);
-        let unfit = accounts.iter().filter_map(|(&work, its)| Some((work, its.reached_bytes?)));
+        let unfit =
+            accounts.iter().filter_map(|(&work, account)| Some((work, account.reached_bytes?)));
         let used_bytes = self.used_bytes.load(Relaxed);
         MemoryReport { budget_bytes: self.bytes, used_bytes, largest, unfit: unfit.collect() }
     }

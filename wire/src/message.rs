@@ -3,7 +3,7 @@
 //! A message to a client starts with the writer or the request that it is about.
 //! A kind is never reused, and those from 128 on belong to the services on the log.
 //! The journal stores [`Entries`], [`Order`], [`Free`] and [`Amended`].
-//! A spool stores [`Recalled`], [`Settled`] and [`Bequest`].
+//! A spool stores [`Recalled`], [`Settled`] and [`CleanStopMarker`].
 
 use crate::Share;
 use crate::ids::*;
@@ -79,7 +79,7 @@ layouts! {
     /// Which state does the leader go by? Leases rest on this.
     CheckState = 14 { request: RequestId }
     StateChecked = 15 { request: RequestId, version: StateVersion }
-    /// Payload: an [admin request](crate::Petition) as JSON, which the leader relays to the
+    /// Payload: an [admin request](crate::AdminRequest) as JSON, which the leader relays to the
     /// controller. The answer is a [`StateChecked`], once the state is past this `revision`.
     Propose = 13 { request: RequestId, revision: u64 }
 }
@@ -121,7 +121,7 @@ layouts! {
     /// Each is nonzero while it holds: a reader waits at the replica's tail; its disk is full; it
     /// waits for something that no other node would do better at.
     Demand = 50 { waiting: u64, full: u64, excused: u64 }
-    /// A question to the leader: which trim points have moved since this version?
+    /// A query to the leader: which trim points have moved since this version?
     AskTrims = 51 { request: RequestId, since: CatalogVersion }
     /// Payload: an array of [`TrimPoint`], by stream. With a nonzero `whole` it has every stream,
     /// so that any other through `last_stream` has been deleted.
@@ -162,7 +162,7 @@ layouts! {
     Trimmed = 73 { request: RequestId, before: Offset }
 }
 
-// Split placement: between a writer and a shard's pool.
+// Split placement: between a writer and a shard's payload buffer.
 layouts! {
     /// Payload: the records of whole entries, numbered from `first`. It may be refused as an
     /// [`Append`] is. The writer goes by the state of this `version`.
@@ -170,37 +170,37 @@ layouts! {
     Kept = 113 { writer: WriterId, attempt: Attempt, first: EntryNumber, last: EntryNumber }
 }
 
-// Split placement: between a pool and the leader.
+// Split placement: between a payload buffer and the leader.
 layouts! {
-    /// Payload: an array of [`Entrants`], which is all that the pool has. It has lost nothing since
+    /// Payload: an array of [`Entrants`], which is all that the payload buffer has. It has lost nothing since
     /// the view `born`, but for what was freed below `freed`. See also [`crate::Member::torn`].
     Join = 114 { shard: u64, born: ViewNumber, torn: ViewNumber, freed: Position }
-    /// The pool has these too.
+    /// The payload buffer has these too.
     Held = 115 { entrants: Entrants }
-    /// A question: may the pool acknowledge this writer's payloads?
+    /// A query: may the payload buffer acknowledge this writer's payloads?
     Enrol = 116 { request: RequestId, writer: WriterId }
     Enrolled = 117 { request: RequestId, writer: WriterId, open: u64 }
-    /// Payload: an array of [`Span`] that the pool no longer needs, since the log is freed below
+    /// Payload: an array of [`Span`] that the payload buffer no longer needs, since the log is freed below
     /// `freed`. [`EntryNumber::MAX`] says that the writer is gone.
     Settled = 118 { freed: Position }
-    /// Payload: an array of [`Span`] that ordering waits for, so the pool is to make room.
+    /// Payload: an array of [`Span`] that ordering waits for, so the payload buffer is to make room.
     Await = 119 { zero: u64 }
-    /// The pool is to acknowledge no more of this writer's, and to send this back once it has told
+    /// The payload buffer is to acknowledge no more of this writer's, and to send this back once it has told
     /// of all that it has.
     Fence = 120 { writer: WriterId }
     /// The shard has been sent this entry's place, and has no payload for it.
     Lack = 121 { writer: WriterId, entry: EntryNumber }
     Recall = 122 { entrants: Entrants }
-    /// Payload: the records of as many of the recalled entries as the pool has, from `first`. The
+    /// Payload: the records of as many of the recalled entries as the payload buffer has, from `first`. The
     /// leader passes it on.
     Recalled = 123 { writer: WriterId, first: EntryNumber }
     /// In a spool: what comes before is all that this process had when it stopped.
-    Bequest = 124 { boot: Boot }
+    CleanStopMarker = 124 { boot: Boot }
 
     Entrants { writer: WriterId, first: EntryNumber, last: EntryNumber }
 }
 
-// From a herald.
+// From a state watch.
 layouts! {
     /// Payload: a [`ClusterState`](crate::ClusterState), as JSON.
     State = 80 { version: StateVersion }

@@ -24,7 +24,7 @@ listed! {
         EmptiedSource,
         AckBeforeSync,
         NoOpOnOneWord,
-        TrustEmptiedPool,
+        TrustEmptiedPayloadBuffer,
         CommitBeforeEntries,
         RemoveWithoutId,
         ScanIgnoresInFlight,

@@ -66,11 +66,12 @@ mod tests {
         Share { turn: 2, turns: 3 }.hollow_out(&mut bytes, 4);
         let records = Vec::from_iter(Records(&bytes[4..]).map(Result::unwrap));
         assert_eq!(&bytes[..4], b"head");
-        assert!(records.iter().map(|its| its.header.offset.0).eq(4..10));
-        let kept = records.iter().filter(|its| its.bytes().len() > HEADER_BYTES);
+        assert!(records.iter().map(|record| record.header.offset.0).eq(4..10));
+        let kept = records.iter().filter(|record| record.bytes().len() > HEADER_BYTES);
         let key = Some(&b"key"[..]);
         assert!(
-            kept.map(|its| (its.key(), its.value())).eq([(key, &[5; 50][..]), (key, &[8; 80])])
+            kept.map(|record| (record.key(), record.value()))
+                .eq([(key, &[5; 50][..]), (key, &[8; 80])])
         );
     }
 }

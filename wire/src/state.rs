@@ -120,14 +120,17 @@ impl ClusterState {
                 && nodes.iter().all(|node| self.members.contains_key(node))
         };
         let is_held = |shard: &Shard| {
-            let count = if shard.black_box.is_some() { 1 } else { copies };
-            is_group(shard.replicas.iter().map(|its| its.node).collect(), count)
+            let count = if shard.external_store.is_some() { 1 } else { copies };
+            is_group(shard.replicas.iter().map(|replica| replica.node).collect(), count)
         };
         let sound = (1..=SEQUENCERS_MAX).contains(&copies)
             && (earlier.layout.shards.len()..=SHARDS_MAX).contains(&shards.len())
             && self.layout.founded == earlier.layout.founded
             && self.members.len() <= NODES_MAX
-            && self.members.iter().all(|(&id, its)| id == its.info.id && id <= self.last_node)
+            && self
+                .members
+                .iter()
+                .all(|(&id, member)| id == member.info.id && id <= self.last_node)
             && self.tokens.len() <= TOKENS_MAX
             && self.time_resets.len() <= TIME_RESETS_MAX
             && self.tokens.iter().all(|token| token.rights < Rights::Node)

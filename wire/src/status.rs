@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::Standing;
+use crate::control::ControlStatus;
 use crate::{Boot, ClusterMap, Incarnation, NodeId};
 
 /// What a node tells any client.
@@ -16,10 +16,10 @@ pub struct NodeStatus {
     pub boot: Boot,
     /// The version of its program.
     pub release: String,
-    pub standing: Standing,
+    pub control_status: ControlStatus,
     /// Whether its cores take connections.
     pub serving: bool,
-    pub rdma: RdmaStanding,
+    pub rdma: RdmaStatus,
     pub map: ClusterMap,
 }
 
@@ -27,28 +27,31 @@ impl NodeStatus {
     /// That of this process, as it starts.
     pub fn new(node: NodeId, incarnation: Incarnation, boot: Boot, map: ClusterMap) -> Self {
         let (pid, release) = (std::process::id(), env!("CARGO_PKG_VERSION").into());
-        let (standing, serving, rdma) = Default::default();
-        Self { node, pid, incarnation, boot, release, standing, serving, rdma, map }
+        let (control_status, serving, rdma) = Default::default();
+        Self { node, pid, incarnation, boot, release, control_status, serving, rdma, map }
     }
 
     /// Why the node is not at work in a cluster that takes requests, if it is not.
-    pub fn ailment(&self) -> Option<&str> {
-        let (state, standing) = (&self.map.state, &self.standing);
-        let ailments = [
+    pub fn problem(&self) -> Option<&str> {
+        let (state, control_status) = (&self.map.state, &self.control_status);
+        let problems = [
             (!self.serving, "the node is starting"),
-            (standing.trouble.is_some(), standing.trouble.as_deref().unwrap_or_default()),
-            (standing.controller.is_none(), "the node has no controller"),
+            (
+                control_status.trouble.is_some(),
+                control_status.trouble.as_deref().unwrap_or_default(),
+            ),
+            (control_status.controller.is_none(), "the node has no controller"),
             (state.is_down(self.node) || !state.knows(self.node, self.boot), "the node is joining"),
             (!state.has_view(), "no view is running"),
-            (standing.disk_full, "the node's disk is full"),
+            (control_status.disk_full, "the node's disk is full"),
         ];
-        ailments.into_iter().find_map(|(is_so, ailment)| is_so.then_some(ailment))
+        problems.into_iter().find_map(|(is_so, problem)| is_so.then_some(problem))
     }
 }
 
 /// Of the links that a node makes to other nodes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RdmaStanding {
+pub struct RdmaStatus {
     pub is_used: bool,
     /// Why it does not work, to one node or to all.
     pub fault: Option<String>,

@@ -9,7 +9,7 @@ use crate::{Monotonic, Now, Position, Timestamp};
 /// A clock that is this close to the majority's counts as right.
 pub const SKEW_NS_MAX: u64 = 500_000_000;
 
-/// The time that a majority's clocks have reached, as a warden tells it to its cores.
+/// The time that a majority's clocks have reached, as a monitor tells it to its cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AgreedTime {
     pub time: Timestamp,

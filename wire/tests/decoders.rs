@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tailrace_wire::handshake::*;
 use tailrace_wire::limits::*;
 use tailrace_wire::message::{self, Order, Outcome, Span};
-use tailrace_wire::record::{Draft, HEADER_BYTES, Records, Run, check_entry, encode_entry};
+use tailrace_wire::record::{Draft, EntryRange, HEADER_BYTES, Records, check_entry, encode_entry};
 use tailrace_wire::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -88,7 +88,7 @@ fn run() -> impl Strategy<Value = Vec<u8>> {
             });
             encode_entry(&mut bytes, drafts, eager);
         }
-        assert!(Run::parse(&bytes).is_ok());
+        assert!(EntryRange::parse(&bytes).is_ok());
         bytes
     })
 }
@@ -100,8 +100,9 @@ fn name() -> impl Strategy<Value = String> {
 fn endpoint() -> impl Strategy<Value = Endpoint> {
     use Service::*;
     (any::<u32>(), 0..1u16 << 15, any::<Index>()).prop_map(|(node, shard, which)| {
-        let (shard, steward) = (Shard(ShardId(shard)), Core(shard));
-        let services = [NodeStatus, Sequencer, shard, Agent, Herald, Control, Probe, steward];
+        let (shard, table_host) = (Shard(ShardId(shard)), Core(shard));
+        let services =
+            [NodeStatus, Sequencer, shard, Agent, StateWatch, Control, Probe, table_host];
         Endpoint { node: NodeId(node), service: *which.get(&services) }
     })
 }
@@ -162,7 +163,7 @@ fn assert_map_safe_to_index(map: &ClusterMap, position: Position) {
     assert_safe_to_index(&map.state, position);
     assert!(map.state.members.keys().all(|&node| map.node(node).is_some()));
     assert!(map.members().is_sorted_by(|earlier, later| earlier.id < later.id));
-    assert_eq!(map.charter().difference(&map.charter()), None);
+    assert_eq!(map.founding_config().difference(&map.founding_config()), None);
     assert_eq!(&serde_json::from_value::<ClusterMap>(json!(map)).unwrap(), map);
 }
 
@@ -189,7 +190,7 @@ fn assert_items_round_trip<T: FromBytes + IntoBytes + Immutable>(bytes: &[u8]) {
 fn zeros_never_parse() {
     for length in [40, 80, 4096] {
         let zeros = &vec![0; length][..];
-        assert!(Frame::parse(zeros).is_err() && Run::parse(zeros).is_err());
+        assert!(Frame::parse(zeros).is_err() && EntryRange::parse(zeros).is_err());
         assert!(catalog::take_name(&mut { zeros }).is_err() && catalog::name(zeros).is_err());
         assert!(Action::decode(&Order::default(), zeros).is_err());
         assert!(!Hello::may_start_with(zeros));
@@ -253,7 +254,7 @@ proptest! {
             Store Stored Demand AskTrims Trims
             Subscribe Credit Cancel Records End Lost Verify Verified Passed Trimmed
             State
-            Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled Bequest
+            Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled CleanStopMarker
             Propose
         );
         prop_assert!(kinds.is_sorted_by(|earlier, later| earlier < later));
@@ -276,7 +277,7 @@ proptest! {
 
     #[test]
     fn a_run_is_whole_entries_within_the_limits(bytes in near(run()), skipped in 0..5u64) {
-        let Ok(run) = Run::parse(&bytes) else { return Ok(()) };
+        let Ok(run) = EntryRange::parse(&bytes) else { return Ok(()) };
         let records: Vec<_> = Records(&bytes).map(Result::unwrap).collect();
         let entries: Vec<_> = records.split_inclusive(|last| last.header.ends_entry()).collect();
         prop_assert_eq!((run.entries, run.records), (entries.len() as u64, records.len() as u64));
@@ -293,7 +294,7 @@ proptest! {
         }
         prop_assert_eq!(run.skip(skipped).is_some(), skipped < run.entries);
         if let Some(rest) = run.skip(skipped) {
-            let again = Run::parse(rest.bytes).unwrap();
+            let again = EntryRange::parse(rest.bytes).unwrap();
             prop_assert_eq!((again.entries, again.records), (run.entries - skipped, rest.records));
         }
     }
@@ -405,7 +406,7 @@ proptest! {
             // Its users have sized their tables by the earlier one.
             prop_assert_eq!(state.sequencers().count(), earlier.sequencers().count());
             prop_assert!(state.layout.shards.len() >= earlier.layout.shards.len());
-            prop_assert!(state.members.iter().all(|(&id, its)| id == its.info.id && !state.has_removed(id)));
+            prop_assert!(state.members.iter().all(|(&id, should_panic)| id == should_panic.info.id && !state.has_removed(id)));
             prop_assert_eq!(ClusterState::decode(&state.encode(), &earlier), Ok(state));
         }
     }

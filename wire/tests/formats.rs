@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use tailrace_wire::limits::*;
 use tailrace_wire::message::*;
-use tailrace_wire::record::{Draft, Records, Run, check_entry, encode_entry};
+use tailrace_wire::record::{Draft, EntryRange, Records, check_entry, encode_entry};
 use tailrace_wire::*;
 
 fn draft(value: &[u8]) -> Draft<'_> {
@@ -59,8 +59,8 @@ fn a_run_must_end_with_an_entry() {
     let mut bytes = Vec::new();
     encode_entry(&mut bytes, [draft(b"a"), draft(b"b")].into_iter(), false);
     encode_entry(&mut bytes, [draft(b"c")].into_iter(), false);
-    assert!(Run::parse(&bytes[..41]).is_err());
-    let run = Run::parse(&bytes).unwrap();
+    assert!(EntryRange::parse(&bytes[..41]).is_err());
+    let run = EntryRange::parse(&bytes).unwrap();
     assert_eq!((run.entries, run.records), (2, 3));
     assert_eq!(run.skip(1).unwrap().bytes, &bytes[82..]);
     assert!(run.skip(2).is_none());
@@ -94,7 +94,7 @@ proptest! {
         let mut bytes = Vec::new();
         encode_entry(&mut bytes, [draft(b"hello"), draft(b"world")].into_iter(), false);
         bytes[at] = byte;
-        if Run::parse(&bytes).is_ok() {
+        if EntryRange::parse(&bytes).is_ok() {
             let sizes = Records(&bytes).map(|record| {
                 let record = record.unwrap();
                 40 + record.key().map_or(0, <[u8]>::len) + record.value().len()

@@ -69,7 +69,8 @@ impl Corfu {
         let servers = (0..SERVERS).map(|index| Server::start(options, index, Job::Corfu));
         let servers = servers.collect::<Result<Vec<_>>>()?;
         let transport = if options.transport == "rdma" { Transport::Rdma } else { Transport::Tcp };
-        let network = network(transport, &Vec::from_iter(servers.iter().map(|its| &*its.greeting)));
+        let network =
+            network(transport, &Vec::from_iter(servers.iter().map(|server| &*server.greeting)));
         let (mut links, pools) = (Links::default(), Pools::default());
         for server in 0..SERVERS {
             let to = Endpoint { node: node(server), service: Service::Agent };

@@ -66,9 +66,12 @@ fn feed(client: &Client, sent: &AtomicU64, is_over: &AtomicBool) -> Result<()> {
             Vec::from_iter(records.iter().map(|text| Draft::new(&stream, text.as_bytes())));
         sent.fetch_add(drafts.len() as u64, Relaxed);
         pending.extend((!drafts.is_empty()).then(|| writer.submit(&drafts)).transpose()?);
-        while pending.pop_front_if(|its| its.is_done()).map(|its| its.wait()).transpose()?.is_some()
-        {
-        }
+        while pending
+            .pop_front_if(|pending| pending.is_done())
+            .map(|pending| pending.wait())
+            .transpose()?
+            .is_some()
+        {}
         if drafts.len() < 1000 {
             sleep(Duration::from_millis(1));
         }

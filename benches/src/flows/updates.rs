@@ -57,7 +57,9 @@ fn update(fleet: &Fleet, file: &str, method: &str) -> Result<f64> {
 fn delay(fleet: &Fleet, records: usize, tasks: usize, method: &str) -> Result<f64> {
     fleet.start_flow(&file(COSTLY, tasks)).and_then(|()| fleet.drain("f"))?;
     feed(fleet, records)?;
-    fleet.await_flow("f", "the backlog", |its| its.task("in").records_in == records as u64)?;
+    fleet.await_flow("f", "the backlog", |flow_status| {
+        flow_status.task("in").records_in == records as u64
+    })?;
     let ms = update(fleet, &file(COSTLY - 1, tasks), method)?;
     fleet.done("flow delete f").map(|_| ms)
 }
@@ -98,13 +100,15 @@ fn surge(fleet: &Fleet, capacity: f64, method: &str, sheet: &mut Sheet) -> Resul
             let worst = worst.entry((now * 10.0) as u32).or_default();
             *worst = worst.max((now - due) * 1e3);
         }
-        [feeding, updating].into_iter().try_for_each(|its| its.join().expect("it does not panic"))
+        [feeding, updating]
+            .into_iter()
+            .try_for_each(|thread| thread.join().expect("it does not panic"))
     })?;
     fleet.done("flow delete f")?;
     let relieved = worst
         .iter()
-        .rfind(|its| *its.1 > 100.0)
-        .map_or(SURGE[1], |its| f64::from(its.0 + 1) / 10.0);
+        .rfind(|pair| *pair.1 > 100.0)
+        .map_or(SURGE[1], |pair| f64::from(pair.0 + 1) / 10.0);
     let peak = worst.values().copied().fold(0.0, f64::max);
     sheet.put_row(
         method,
@@ -143,7 +147,7 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
             by_backlog.put_row(seconds, delays);
         }
         TASKS.into_iter().try_for_each(|tasks| {
-            delays(BACKLOGS_S[1], tasks).map(|its| by_tasks.put_row(tasks, its))
+            delays(BACKLOGS_S[1], tasks).map(|items| by_tasks.put_row(tasks, items))
         })
     })?;
     for (sheet, name) in [(&mut by_backlog, "update-backlog"), (&mut by_tasks, "update-tasks")] {

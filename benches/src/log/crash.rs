@@ -65,8 +65,10 @@ fn timeline(options: &Options) -> Result<(f64, Vec<f64>)> {
             let killed_ms = now_ms();
             bed.kill(before.leader);
             sleep(MARGIN);
-            await_value("a new view", || bed.status().ok().filter(|its| its.view > before.view))
-                .map(|_| killed_ms)
+            await_value("a new view", || {
+                bed.status().ok().filter(|status| status.view > before.view)
+            })
+            .map(|_| killed_ms)
         });
         let mut is_over = false;
         while !is_over {

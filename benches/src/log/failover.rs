@@ -108,7 +108,8 @@ fn trial(fleet: &mut Fleet, &Case(_, fault, _, transport, in_flight): &Case) -> 
 }
 
 fn choose(fleet: &mut Fleet, fault: Fault) -> Result<u32> {
-    let is_settled = |its: &Status| its.controller.is_some_and(|id| !its.sequencers.contains(&id));
+    let is_settled =
+        |status: &Status| status.controller.is_some_and(|id| !status.sequencers.contains(&id));
     for _ in 0..SET_UPS_MAX {
         fleet.await_whole()?;
         let Status { sequencers, .. } = fleet.await_status("the handover", is_settled)?;

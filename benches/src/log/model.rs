@@ -77,7 +77,7 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
                     ("Sequencers' link", leader.by_link().min(follower.by_link())),
                     ("Shards", shards as f64 * by_shard),
                 ];
-                let least = ("All", all.iter().map(|its| its.1).fold(f64::INFINITY, f64::min));
+                let least = ("All", all.iter().map(|pair| pair.1).fold(f64::INFINITY, f64::min));
                 limits.put_row(row, all.into_iter().chain([least]));
             }
             Ok(())

@@ -18,8 +18,8 @@ pub fn by_shards(options: &Options) -> Result<Vec<Sheet>> {
     for shards in [1, 2, 4, 8] {
         let bed = Bed::start_apart(options, Shape::default(), shards)?;
         options.each_round(|| {
-            let [inline, split] =
-                compare(options, &bed, &format!("{LOAD} --size 4096"))?.map(|its| its.per_second);
+            let [inline, split] = compare(options, &bed, &format!("{LOAD} --size 4096"))?
+                .map(|timing| timing.per_second);
             sheet.put_row(
                 shards,
                 [("Inline", inline), ("Split", split), ("Split ÷ inline", split / inline)],

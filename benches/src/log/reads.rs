@@ -129,7 +129,7 @@ fn read(
         let mut reader = client.read(Read::stream(&stream).from(offset).count(count))?;
         for _ in 0..count {
             ensure!(
-                reader.receive()?.is_some_and(|its| its.offset() == offset),
+                reader.receive()?.is_some_and(|record| record.offset() == offset),
                 "record {offset} is missing"
             );
             offset += 1;

@@ -11,16 +11,16 @@ use crate::report::Sheet;
 type Figure = fn(&Timing) -> f64;
 
 const ROWS: [(&str, &str, Figure); 6] = [
-    ("Append p50 by tcp, µs", "append --transport tcp", |its| its.p50_us),
-    ("Append p50 by ring, µs", "append --transport ring", |its| its.p50_us),
-    ("Get p50 by tcp, µs", "get --transport tcp --rows 10000", |its| its.p50_us),
-    ("128 B appends a second, thousands", "append --transport tcp --in-flight 256", |its| {
-        its.per_second / 1e3
+    ("Append p50 by tcp, µs", "append --transport tcp", |timing| timing.p50_us),
+    ("Append p50 by ring, µs", "append --transport ring", |timing| timing.p50_us),
+    ("Get p50 by tcp, µs", "get --transport tcp --rows 10000", |timing| timing.p50_us),
+    ("128 B appends a second, thousands", "append --transport tcp --in-flight 256", |timing| {
+        timing.per_second / 1e3
     }),
-    ("4 KiB appends, MiB/s", "append --transport tcp --in-flight 256 --size 4096", |its| {
-        its.per_second / 256.0
+    ("4 KiB appends, MiB/s", "append --transport tcp --in-flight 256 --size 4096", |timing| {
+        timing.per_second / 256.0
     }),
-    ("4 KiB reads, MiB/s", "read --transport tcp --size 4096", |its| its.per_second / 256.0),
+    ("4 KiB reads, MiB/s", "read --transport tcp --size 4096", |timing| timing.per_second / 256.0),
 ];
 
 fn measure(options: &Options, security: &str) -> Result<Vec<f64>> {

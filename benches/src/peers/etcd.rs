@@ -67,7 +67,7 @@ impl Etcd {
                 .map(|_| metrics.contains("\netcd_server_is_leader 1"))
         };
         let find = || {
-            (0..MEMBERS).map(|at| self.ports.address(at)).find(|its| leads(its).unwrap_or(false))
+            (0..MEMBERS).map(|at| self.ports.address(at)).find(|text| leads(text).unwrap_or(false))
         };
         await_value("etcd's leader", find)
             .with_context(|| fs::read_to_string(self.dir.path().join("log")).unwrap_or_default())

@@ -86,14 +86,15 @@ impl Chart {
     }
 
     fn draw(&self, area: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Result<()> {
-        let ([across, up], all) = (self.scales, self.series.iter().flat_map(|its| &its.points));
+        let ([across, up], all) =
+            (self.scales, self.series.iter().flat_map(|series| &series.points));
         area.fill(&WHITE)?;
         let (plot, legend) = area.split_horizontally(670);
         let mut chart = ChartBuilder::on(&plot);
         let mut chart = (chart.margin(16).x_label_area_size(44).y_label_area_size(60))
             .build_cartesian_2d(
-                across.range(all.clone().map(|its| its.0)),
-                up.range(all.map(|its| its.1)),
+                across.range(all.clone().map(|entry| entry.0)),
+                up.range(all.map(|entry| entry.1)),
             )?;
         (chart.configure_mesh().max_light_lines(0).label_style(FONT))
             .x_label_formatter(&|&x| across.label(x))

@@ -33,7 +33,7 @@ pub fn describe_host(dir: &Path) -> String {
         Some(format!("{cpus} CPUs")),
         field("/proc/cpuinfo", "model name"),
         file("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
-            .map(|its| format!("{its} governor")),
+            .map(|text| format!("{text} governor")),
         memory_kib.map(|kib| format!("{} GiB", kib >> 20)),
         file("/proc/sys/kernel/osrelease").map(|release| format!("Linux {release}")),
         first_line(Command::new("findmnt").args(["-no", "FSTYPE,SOURCE", "--target"]).arg(dir)),

@@ -93,7 +93,8 @@ impl Report {
     pub fn markdown(&self) -> String {
         let goals = self.goals().map(|grid| format!("## Targets\n\n{}", markdown_table(&grid)));
         let sheets = self.sheets.iter().filter(|sheet| !sheet.cells.is_empty()).map(|sheet| {
-            let table = markdown_table(&grid(sheet, str::to_owned, |its| shown(its.median())));
+            let table =
+                markdown_table(&grid(sheet, str::to_owned, |samples| shown(samples.median())));
             format!("## {}\n\n{table}", sheet.title)
         });
         Vec::from_iter(goals.into_iter().chain(sheets)).join("\n")
@@ -119,8 +120,9 @@ impl Report {
                 page += &chart.svg()?;
             }
             if !sheet.cells.is_empty() {
-                let figure =
-                    |its: &Samples| format!("{}<small>{}</small>", shown(its.median()), range(its));
+                let figure = |samples: &Samples| {
+                    format!("{}<small>{}</small>", shown(samples.median()), range(samples))
+                };
                 page += &html_table(&grid(sheet, text, figure));
             }
         }

@@ -139,7 +139,7 @@ impl Sheet {
 
     /// Draws the medians of some columns against the rows' names, which are numbers.
     pub fn plot(&mut self, name: &str, y: &str, scales: [Scale; 2], is_drawn: fn(&str) -> bool) {
-        let series = self.columns().into_iter().filter(|its| is_drawn(its)).map(|column| {
+        let series = self.columns().into_iter().filter(|text| is_drawn(text)).map(|column| {
             let point = |row: &str| {
                 Some((row.parse().ok()?, self.samples(row, column)?.median(), String::new()))
             };

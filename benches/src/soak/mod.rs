@@ -33,10 +33,12 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
     let work = Work::prepare(&fleet)?;
     let mut sheets = thread::scope(|scope| {
         let threads = work.spawn(scope);
-        let sheets = strike(options, &mut fleet, || threads.iter().any(|its| its.is_finished()));
+        let sheets =
+            strike(options, &mut fleet, || threads.iter().any(|thread| thread.is_finished()));
         work.is_over.store(true, Relaxed);
-        let results =
-            Vec::from_iter(threads.into_iter().map(|its| its.join().expect("it does not panic")));
+        let results = Vec::from_iter(
+            threads.into_iter().map(|thread| thread.join().expect("it does not panic")),
+        );
         let mut done = Sheet::new(
             format!("A mixed run with {} kills", options.kills),
             "Checked, and none wrong or missing",
@@ -101,8 +103,9 @@ fn strike(
         }
     }
     for (at, (sheet, (name, title, growth_max))) in sheets.iter_mut().zip(GAUGES).enumerate() {
-        let mut thirds =
-            spared.rchunks(third as usize).map(|part| part.iter().map(|its| its[at]).sum::<f64>());
+        let mut thirds = spared
+            .rchunks(third as usize)
+            .map(|part| part.iter().map(|items| items[at]).sum::<f64>());
         let growth = thirds.next().unwrap_or_default() / thirds.next().unwrap_or_default();
         sheet.hold(
             format!("The spared node's {name}, last third ÷ second"),

@@ -155,7 +155,7 @@ impl Work {
         let (mut model, mut writes, mut random) = (vec![None; ROWS], 0, Rng::with_seed(1));
         let check = |at: usize, last: Option<(u64, u64)>| {
             let found = table.get(at.to_string().as_bytes())?;
-            let seen = found.as_ref().map(|its| (its.value().to_vec(), its.version()));
+            let seen = found.as_ref().map(|row| (row.value().to_vec(), row.version()));
             ensure!(
                 seen == last.map(|(write, version)| (row(write).into(), version)),
                 "row {at} is {found:?}"

@@ -41,7 +41,7 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
 fn count_asked(table: &Table, placement: IndexPlacement) -> Result<[f64; 3]> {
     let rows: Vec<_> = table.scan().take(LOOKUPS).collect::<Result<_, _>>()?;
     let mut before = table.stats()?;
-    let at = before.indexes.iter().position(|its| its.index.placement() == placement);
+    let at = before.indexes.iter().position(|index| index.index.placement() == placement);
     let at = at.context("the index is missing")?;
     let index = before.indexes[at].index.clone();
 

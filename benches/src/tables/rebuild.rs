@@ -43,7 +43,7 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
         .noting("CPU time is that of all nodes, their polling included.");
     options.each_round(|| {
         for ((layout, tablets), (name, method)) in
-            LAYOUTS.map(|its| METHODS.map(|method| (its, method))).concat()
+            LAYOUTS.map(|pair| METHODS.map(|method| (pair, method))).concat()
         {
             let Trial { build, recovery } = trial(options, method, tablets)?;
             let titles = [

@@ -164,7 +164,7 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
     let mut sheet = Sheet::new(format!("YCSB on {rows} rows"), "Workload, and clients");
     options.each_round(|| {
         for ((name, mix), clients) in
-            WORKLOADS.map(|its| CLIENTS.map(|clients| (its, clients))).concat()
+            WORKLOADS.map(|entry| CLIENTS.map(|clients| (entry, clients))).concat()
         {
             let (row, outcome) = (
                 format!("{name}, {clients}"),

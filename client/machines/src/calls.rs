@@ -1,14 +1,14 @@
-//! Questions to the leader. Each is safe to ask again, and is when its link breaks.
+//! Queries to the leader. Each is safe to ask again, and is when its link breaks.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::{Frame, Malformed, Outbox, RequestId, StateVersion, ViewNumber};
 
-use crate::questions::decode;
-use crate::{Answer, Failure, Question, Routes, Topic};
+use crate::queries::decode;
+use crate::{Answer, Failure, Query, Routes, Topic};
 
 struct Call {
-    question: Question,
+    query: Query,
     topic: RequestId,
     ticks: u32,
     /// Whether anyone will take the answer.
@@ -28,12 +28,12 @@ impl Calls {
         &mut self,
         topic: RequestId,
         request: RequestId,
-        question: Question,
+        query: Query,
         routes: &mut Routes,
         news: &mut Vec<Topic>,
     ) {
-        let awaited = question.awaited_state();
-        self.open.insert(request, Call { question, topic, ticks: 0, wanted: true });
+        let awaited = query.awaited_state();
+        self.open.insert(request, Call { query, topic, ticks: 0, wanted: true });
         match awaited {
             None => self.unsent.push_back(request),
             Some(version) if version > routes.cluster.version => routes.watch(),
@@ -43,7 +43,7 @@ impl Calls {
 
     pub fn handle_state(&mut self, version: StateVersion, news: &mut Vec<Topic>) {
         let reached = self.open.iter().filter_map(|(&request, call)| {
-            Some((request, call.question.awaited_state().filter(|&awaited| awaited <= version)?))
+            Some((request, call.query.awaited_state().filter(|&awaited| awaited <= version)?))
         });
         for (request, awaited) in Vec::from_iter(reached) {
             self.finish(request, Ok(Answer::State(awaited)), news);
@@ -56,7 +56,7 @@ impl Calls {
 
     /// Of the topic's calls, through `last`.
     pub fn abandon(&mut self, topic: RequestId, last: RequestId) {
-        self.answered.extract_if(topic..=last, |_, (its, _)| *its == topic).count();
+        self.answered.extract_if(topic..=last, |_, (request, _)| *request == topic).count();
         self.open.range_mut(topic..=last).for_each(|(_, call)| call.wanted &= call.topic != topic);
     }
 
@@ -102,7 +102,7 @@ impl Calls {
         }
         for request in self.unsent.drain(..) {
             if let Some(call) = self.open.get(&request) {
-                call.question.send(routes.calls(), request, view, outbox);
+                call.query.send(routes.calls(), request, view, outbox);
             }
         }
     }

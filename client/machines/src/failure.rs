@@ -24,6 +24,5 @@ impl From<Malformed> for Failure {
 }
 
 impl Failure {
-    pub const UNEXPECTED: Self =
-        Self::Garbled(Malformed("an answer that does not fit its question"));
+    pub const UNEXPECTED: Self = Self::Garbled(Malformed("an answer that does not fit its query"));
 }

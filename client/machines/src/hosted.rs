@@ -81,7 +81,7 @@ impl HostedSession {
         let has_sent = self.sending(outbox, Session::transmit);
         while let Some(dial) = self.session.poll_dial() {
             // The session must not hear of a state before its owner does.
-            if dial.to.service != Service::Herald {
+            if dial.to.service != Service::StateWatch {
                 self.dials.push_back((dial.to, dial.link));
             }
         }

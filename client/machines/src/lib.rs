@@ -7,7 +7,6 @@
 //!
 //! This is the one way to be a client. What takes several steps is one of the [`jobs`], or a [`script`].
 
-mod atlas;
 mod calls;
 mod extension;
 mod failure;
@@ -15,7 +14,8 @@ mod fanout;
 mod hosted;
 pub mod jobs;
 mod merge;
-mod questions;
+mod position_map;
+mod queries;
 mod reader;
 mod readers;
 mod routes;
@@ -29,7 +29,7 @@ pub use failure::Failure;
 pub use fanout::Fanout;
 pub use hosted::HostedSession;
 pub use merge::{Absence, Merge, ReadRange, Step};
-pub use questions::{Answer, ListedCursor, ListedStream, Question, Tenure};
+pub use queries::{Answer, FencingToken, ListedCursor, ListedStream, Query};
 pub use routes::{Dial, Paths, Routes};
 pub use session::Session;
 pub use topic::Topic;

@@ -251,7 +251,7 @@ impl Reader {
     }
 
     pub fn waited_ticks(&self) -> u32 {
-        // One that is at ease needs to hear of new states too, but has no cause for alarm.
+        // One that is half empty needs to hear of new states too, but has no cause for alarm.
         self.ticks.max(self.starved_ticks.min(2))
     }
 
@@ -333,7 +333,8 @@ impl Reader {
         // The gap does not explain what is absent before a record that precedes it. Cleaning does.
         let firsts = lanes().filter_map(|(index, _)| merge.first_in(index));
         let earlier = firsts.filter(|first| first.position.0 < gap.start.0);
-        if let Some(first) = earlier.filter_map(|its| its.offset_in(self.range.stream)).min() {
+        if let Some(first) = earlier.filter_map(|header| header.offset_in(self.range.stream)).min()
+        {
             merge.skip_to(Absence::Trimmed, first);
             return Some(Ok(()));
         }

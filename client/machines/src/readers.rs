@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailrace_wire::{Frame, Layout, LinkId, Malformed, Outbox, RequestId, Share, take};
 use tracing::trace;
 
-use crate::atlas::Atlas;
+use crate::position_map::PositionMap;
 use crate::reader::Reader;
 use crate::{Failure, Merge, ReadRange, Routes, Topic};
 
@@ -14,7 +14,7 @@ pub(crate) struct Readers {
     /// By the first of each one's requests.
     all: BTreeMap<RequestId, Reader>,
     to_send: BTreeSet<RequestId>,
-    atlas: Atlas,
+    position_map: PositionMap,
     /// A fetch of the map that is to be cancelled.
     stale: Option<RequestId>,
 }
@@ -31,14 +31,14 @@ impl Readers {
     ) {
         let mut reader = Reader::new(id, range, layout);
         reader.share = share;
-        if let Some(shards) = self.atlas.shards_of(range) {
+        if let Some(shards) = self.position_map.shards_of(range) {
             trace!(name: "ReadByMap", "a read asks only the shards that have its records");
             reader.narrow(|shard| shards.contains(&shard));
         } else if let Some(page) =
-            (layout.shards.len() > 1).then(|| self.atlas.miss(spare, range)).flatten()
+            (layout.shards.len() > 1).then(|| self.position_map.miss(spare, range)).flatten()
         {
             let mut fetch = Reader::new(spare, page, layout);
-            fetch.narrow(|shard| layout.shard(shard).black_box.is_none());
+            fetch.narrow(|shard| layout.shard(shard).external_store.is_none());
             self.all.insert(spare, fetch);
             self.to_send.insert(spare);
         }
@@ -67,10 +67,10 @@ impl Readers {
         let Some((&id, reader)) = self.all.range_mut(..=request).next_back() else { return Ok(()) };
         reader.handle_frame(request, link, frame, routes)?;
         self.to_send.insert(id);
-        if !self.atlas.is_fetching(id) {
+        if !self.position_map.is_fetching(id) {
             news.push(Topic::Reader(id));
-        } else if reader.drain(|shard, spans| self.atlas.handle_spans(shard, spans)) {
-            self.atlas.handle_fetched();
+        } else if reader.drain(|shard, spans| self.position_map.handle_spans(shard, spans)) {
+            self.position_map.handle_fetched();
             self.all.remove(&id);
             self.to_send.remove(&id);
         }
@@ -84,7 +84,7 @@ impl Readers {
 
     /// Returns the longest that any has waited.
     pub fn handle_tick(&mut self, routes: &Routes, news: &mut Vec<Topic>) -> u32 {
-        self.stale = self.stale.or_else(|| self.atlas.handle_tick());
+        self.stale = self.stale.or_else(|| self.position_map.handle_tick());
         for (&id, reader) in &mut self.all {
             news.extend(reader.handle_tick(routes).then_some(Topic::Reader(id)));
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::SEQUENCERS_MAX;
 use tailrace_wire::{
-    ClusterState, Endpoint, LinkId, Member, NodeId, Outbox, Seat, Service, ShardId,
+    Assignment, ClusterState, Endpoint, LinkId, Member, NodeId, Outbox, Service, ShardId,
 };
 use tracing::debug;
 
@@ -18,10 +18,10 @@ use crate::Failure;
 /// To the leader, apart from appends so that calls never wait behind them.
 const CALLS: usize = 0;
 const APPENDS: usize = 1;
-/// To f + 1 heralds, so that one is alive. They are dialled at the first sign of trouble.
-const HERALDS: usize = APPENDS + SEQUENCERS_MAX;
+/// To f + 1 state watches, so that one is alive. They are dialled at the first sign of trouble.
+const STATE_WATCHES: usize = APPENDS + SEQUENCERS_MAX;
 /// The routes to shards and cores follow, as they become known.
-const FIXED_SLOTS: usize = HERALDS + SEQUENCERS_MAX;
+const FIXED_SLOTS: usize = STATE_WATCHES + SEQUENCERS_MAX;
 
 /// The ways that a client has into the cluster.
 #[derive(Clone, Debug, Default)]
@@ -48,7 +48,7 @@ pub(crate) enum Purpose {
     Calls,
     /// To this target of the fan-out.
     Appends(usize),
-    Herald,
+    StateWatch,
     Reads,
     /// To this replica of the shard.
     Payloads(ShardId, usize),
@@ -85,10 +85,10 @@ pub struct Routes {
     routes: Vec<Route>,
     /// From this slot a shard has a route to each replica for reads, and then each for payloads.
     shard_slots: Vec<usize>,
-    core_slots: BTreeMap<Seat, usize>,
+    core_slots: BTreeMap<Assignment, usize>,
     targets: usize,
     links_made: u64,
-    heralds_tried: usize,
+    state_watches_tried: usize,
     watching: bool,
     to_dial: VecDeque<usize>,
     to_close: Vec<LinkId>,
@@ -102,7 +102,7 @@ impl Routes {
     pub(crate) fn new(cluster: Arc<ClusterState>, paths: Paths, patience: u32) -> Self {
         let local = paths.locals.iter().find_map(|node| cluster.members.get(node));
         let mut routes = Self {
-            host: local.map(|its| its.info.host().into()),
+            host: local.map(|member| member.info.host().into()),
             cluster,
             paths,
             local: None,
@@ -112,7 +112,7 @@ impl Routes {
             core_slots: BTreeMap::new(),
             targets: 0,
             links_made: 0,
-            heralds_tried: 0,
+            state_watches_tried: 0,
             watching: false,
             to_dial: VecDeque::new(),
             to_close: Vec::new(),
@@ -120,10 +120,11 @@ impl Routes {
             writes: false,
         };
         routes.add(Purpose::Calls);
-        (0..HERALDS - APPENDS).for_each(|target| _ = routes.add(Purpose::Appends(target)));
-        (HERALDS..FIXED_SLOTS).for_each(|_| _ = routes.add(Purpose::Herald));
+        (0..STATE_WATCHES - APPENDS).for_each(|target| _ = routes.add(Purpose::Appends(target)));
+        (STATE_WATCHES..FIXED_SLOTS).for_each(|_| _ = routes.add(Purpose::StateWatch));
         routes.lay(true);
-        (HERALDS..HERALDS + routes.copies()).for_each(|slot| routes.move_herald(slot));
+        (STATE_WATCHES..STATE_WATCHES + routes.copies())
+            .for_each(|slot| routes.move_state_watch(slot));
         routes
     }
 
@@ -178,7 +179,7 @@ impl Routes {
                 agent.into_iter().chain(cluster.sequencers().filter(|_| local.is_none()));
             self.targets = if local.is_some() { 1 } else { self.copies() };
             self.reset(CALLS, cluster.sequencers().next());
-            (APPENDS..HERALDS).for_each(|slot| self.reset(slot, targets.next()));
+            (APPENDS..STATE_WATCHES).for_each(|slot| self.reset(slot, targets.next()));
         }
         for shard in cluster.layout.shard_ids() {
             for (slot, replica) in (self.first_slot(shard)..).zip(cluster.layout.replicas(shard)) {
@@ -189,9 +190,9 @@ impl Routes {
                 }
             }
         }
-        for (seat, slot) in self.core_slots.clone() {
-            if moved || cluster.is_down(seat.node) {
-                self.reset(slot, Some(seat.endpoint()));
+        for (assignment, slot) in self.core_slots.clone() {
+            if moved || cluster.is_down(assignment.node) {
+                self.reset(slot, Some(assignment.endpoint()));
             }
         }
         is_new_view || moved
@@ -215,21 +216,21 @@ impl Routes {
         self.to_dial.retain(|&other| other != slot);
     }
 
-    /// Points a herald's route at the next node that no other is at.
-    fn move_herald(&mut self, slot: usize) {
+    /// Points a state watch's route at the next node that no other is at.
+    fn move_state_watch(&mut self, slot: usize) {
         let nodes: Vec<_> = self.cluster.members.keys().rev().copied().collect();
         let is_taken = |node| {
-            (HERALDS..FIXED_SLOTS).any(|other| {
+            (STATE_WATCHES..FIXED_SLOTS).any(|other| {
                 other != slot && self.routes[other].to.is_some_and(|to| to.node == node)
             })
         };
-        let turns = (self.heralds_tried..self.heralds_tried + nodes.len())
+        let turns = (self.state_watches_tried..self.state_watches_tried + nodes.len())
             .filter(|turn| !is_taken(nodes[turn % nodes.len()]));
-        let turn = turns.min().unwrap_or(self.heralds_tried);
-        self.heralds_tried = turn + 1;
+        let turn = turns.min().unwrap_or(self.state_watches_tried);
+        self.state_watches_tried = turn + 1;
         self.reset(
             slot,
-            Some(Endpoint { node: nodes[turn % nodes.len()], service: Service::Herald }),
+            Some(Endpoint { node: nodes[turn % nodes.len()], service: Service::StateWatch }),
         );
     }
 
@@ -237,10 +238,10 @@ impl Routes {
     pub(crate) fn handle_state(&mut self, cluster: Arc<ClusterState>) -> bool {
         let is_new_view = cluster.view.number != self.cluster.view.number;
         let newcomers = cluster.members.range(self.cluster.last_node.next()..);
-        let is_near = |its: &&Member| self.host.as_deref() == Some(its.info.host());
-        self.paths
-            .locals
-            .extend(newcomers.map(|(_, its)| its).filter(is_near).map(|its| its.info.id));
+        let is_near = |member: &&Member| self.host.as_deref() == Some(member.info.host());
+        self.paths.locals.extend(
+            newcomers.map(|(_, member)| member).filter(is_near).map(|member| member.info.id),
+        );
         self.cluster = cluster;
         self.absent.clear();
         self.end_rests();
@@ -250,7 +251,7 @@ impl Routes {
     /// Listens for new states from now on.
     pub fn watch(&mut self) {
         self.watching = true;
-        (HERALDS..HERALDS + self.copies()).for_each(|slot| _ = self.want_slot(slot));
+        (STATE_WATCHES..STATE_WATCHES + self.copies()).for_each(|slot| _ = self.want_slot(slot));
     }
 
     /// What `link` is for, unless it has been given up.
@@ -260,18 +261,18 @@ impl Routes {
     }
 
     #[inline]
-    pub fn core(&mut self, seat: Seat) -> LinkId {
-        if let Some(&slot) = self.core_slots.get(&seat) {
+    pub fn core(&mut self, assignment: Assignment) -> LinkId {
+        if let Some(&slot) = self.core_slots.get(&assignment) {
             return self.routes[slot].link;
         }
         let slot = self.add(Purpose::Core);
-        self.core_slots.insert(seat, slot);
-        self.reset(slot, Some(seat.endpoint()));
+        self.core_slots.insert(assignment, slot);
+        self.reset(slot, Some(assignment.endpoint()));
         self.routes[slot].link
     }
 
-    pub fn leads_to(&self, link: LinkId, seat: Seat) -> bool {
-        self.routes[link.slot()].to == Some(seat.endpoint())
+    pub fn leads_to(&self, link: LinkId, assignment: Assignment) -> bool {
+        self.routes[link.slot()].to == Some(assignment.endpoint())
     }
 
     #[inline]
@@ -285,13 +286,13 @@ impl Routes {
     }
 
     /// To every replica of a native shard.
-    pub(crate) fn pools(&self, shard: ShardId) -> impl Iterator<Item = LinkId> + Clone {
+    pub(crate) fn payload_buffers(&self, shard: ShardId) -> impl Iterator<Item = LinkId> + Clone {
         self.routes[self.first_slot(shard) + self.copies()..][..self.copies()]
             .iter()
-            .map(|its| its.link)
+            .map(|route| route.link)
     }
 
-    pub(crate) fn want_pools(&mut self, shard: ShardId) -> bool {
+    pub(crate) fn want_payload_buffers(&mut self, shard: ShardId) -> bool {
         let first = self.first_slot(shard) + self.copies();
         (first..first + self.copies()).filter(|&slot| !self.want_slot(slot)).count() == 0
     }
@@ -359,7 +360,7 @@ impl Routes {
     fn via(&self, Endpoint { node, service }: Endpoint) -> Option<NodeId> {
         let is_near = self.paths.locals.contains(&node) && !self.absent.contains(&node);
         match service {
-            Service::Herald => None,
+            Service::StateWatch => None,
             Service::Core(_) if is_near => self.local.and(Some(node)),
             _ => self.local,
         }
@@ -375,8 +376,8 @@ impl Routes {
         let (slot, is_absent) = (link.slot(), matches!(cause, Denial::Absent(_)));
         self.routes[slot].state = State::Down;
         let via = self.routes[slot].to.and_then(|to| self.via(to));
-        if self.purpose(link) == Some(Purpose::Herald) {
-            self.move_herald(slot)
+        if self.purpose(link) == Some(Purpose::StateWatch) {
+            self.move_state_watch(slot)
         } else {
             self.reset(slot, self.routes[slot].to)
         }
@@ -392,11 +393,13 @@ impl Routes {
     /// `waited_ticks` is the longest that anything has gone without progress. Returns whether the
     /// client has changed its path.
     pub(crate) fn handle_tick(&mut self, waited_ticks: u32) -> bool {
-        const HERALD_TICKS: u32 = 10;
+        const STATE_WATCH_TICKS: u32 = 10;
         self.end_rests();
-        if waited_ticks > 0 && waited_ticks.is_multiple_of(HERALD_TICKS) {
+        if waited_ticks > 0 && waited_ticks.is_multiple_of(STATE_WATCH_TICKS) {
             // Those that it listens to may be cut off, without their links having broken.
-            self.move_herald(HERALDS + (waited_ticks / HERALD_TICKS) as usize % self.copies());
+            self.move_state_watch(
+                STATE_WATCHES + (waited_ticks / STATE_WATCH_TICKS) as usize % self.copies(),
+            );
         }
         if self.watching || waited_ticks > 1 {
             self.watch();

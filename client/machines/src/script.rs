@@ -20,7 +20,7 @@ use tailrace_wire::{
 };
 
 use crate::jobs::{Amending, CatchingUp, Job, Requesting};
-use crate::{Answer, Extension, Failure, Question, ReadRange, Session, Step, Terms};
+use crate::{Answer, Extension, Failure, Query, ReadRange, Session, Step, Terms};
 
 pub struct Context<'a, X> {
     pub session: &'a mut Session<X>,
@@ -106,7 +106,7 @@ impl<X: Extension + 'static> Log<X> {
         let result = Rc::new(RefCell::new(None));
         let slot = result.clone();
         let wait = move |context: &mut Context<X>| {
-            ready(context).map(|it| slot.replace(Some(it))).is_some()
+            ready(context).map(|item| slot.replace(Some(item))).is_some()
         };
         self.wait.replace(Some(Box::new(wait)));
         future::poll_fn(|_| result.take().map_or(Poll::Pending, Poll::Ready)).await
@@ -129,7 +129,7 @@ impl<X: Extension + 'static> Log<X> {
             Some(Open::Reader(reader)) => context.session.remove_reader(reader, context.outbox),
             Some(Open::Writer(writer)) => {
                 let writer = context.session.remove_writer(writer, context.outbox);
-                let request = context.session.ask(Question::CloseWriter(writer));
+                let request = context.session.ask(Query::CloseWriter(writer));
                 context.session.abandon(request);
             }
             None => {}
@@ -146,8 +146,8 @@ impl<X: Extension + 'static> Log<X> {
         self.until(move |context| ready(context).inspect(|_| log.close(context))).await
     }
 
-    pub async fn ask(&self, question: Question) -> Result<Answer, Failure> {
-        let request = self.with(|context| context.session.ask(question)).await;
+    pub async fn ask(&self, query: Query) -> Result<Answer, Failure> {
+        let request = self.with(|context| context.session.ask(query)).await;
         self.holding(Open::Call(request), move |context| context.session.take_answer(request)).await
     }
 
@@ -180,14 +180,14 @@ impl<X: Extension + 'static> Log<X> {
 
     /// Makes the stream if need be.
     pub async fn stream(&self, name: String) -> Result<StreamId, Failure> {
-        match self.ask(Question::FindStream { name, create: true }).await? {
+        match self.ask(Query::FindStream { name, create: true }).await? {
             Answer::StreamFound(stream) => Ok(stream),
             _ => Err(Failure::UNEXPECTED),
         }
     }
 
     pub async fn tail(&self, stream: StreamId) -> Result<(Position, Range<Offset>), Failure> {
-        match self.ask(Question::CheckTail(stream)).await? {
+        match self.ask(Query::CheckTail(stream)).await? {
             Answer::Tail(position, offsets) => Ok((position, offsets)),
             _ => Err(Failure::UNEXPECTED),
         }
@@ -196,7 +196,7 @@ impl<X: Extension + 'static> Log<X> {
     /// Waits until the shards have the stream on their disks as far as `end`. No gap can take it then.
     pub async fn stored(&self, stream: StreamId, end: Offset) -> Result<(), Failure> {
         for pause_ns in (0..).map(|turn: u64| 500_000 << (turn / 8).min(7)) {
-            match self.ask(Question::CheckStored(stream)).await? {
+            match self.ask(Query::CheckStored(stream)).await? {
                 Answer::Tail(_, offsets) if offsets.end >= end => return Ok(()),
                 _ => self.pause(pause_ns).await,
             }
@@ -212,7 +212,7 @@ impl<X: Extension + 'static> Log<X> {
     /// Appends entries with a writer that `open` asks for. Returns the offset of the last one's first record.
     pub async fn write(
         &self,
-        open: Question,
+        open: Query,
         entries: Vec<Vec<(StreamId, Vec<u8>)>>,
     ) -> Result<Offset, Failure> {
         let Answer::WriterOpened(id, ..) = self.ask(open).await? else {

@@ -17,7 +17,7 @@ use crate::calls::Calls;
 use crate::readers::Readers;
 use crate::routes::Purpose;
 use crate::{
-    Answer, Dial, Extension, Failure, Fanout, Merge, Paths, Question, ReadRange, Routes, Step,
+    Answer, Dial, Extension, Failure, Fanout, Merge, Paths, Query, ReadRange, Routes, Step,
     Submitted, Terms, Topic, Writer,
 };
 
@@ -76,8 +76,8 @@ impl<X: Extension> Session<X> {
         self.writers.values().any(Writer::is_waiting)
     }
 
-    pub fn ask(&mut self, question: Question) -> RequestId {
-        self.ask_for(self.next_request, question)
+    pub fn ask(&mut self, query: Query) -> RequestId {
+        self.ask_for(self.next_request, query)
     }
 
     #[inline]
@@ -92,10 +92,10 @@ impl<X: Extension> Session<X> {
     }
 
     /// Like [`ask`](Self::ask), for a job.
-    pub fn ask_for(&mut self, topic: RequestId, question: Question) -> RequestId {
-        self.routes.writes |= question.is_for_writing();
+    pub fn ask_for(&mut self, topic: RequestId, query: Query) -> RequestId {
+        self.routes.writes |= query.is_for_writing();
         let request = self.take_requests(1);
-        self.calls.ask(topic, request, question, &mut self.routes, &mut self.news);
+        self.calls.ask(topic, request, query, &mut self.routes, &mut self.news);
         request
     }
 
@@ -109,7 +109,7 @@ impl<X: Extension> Session<X> {
         self.calls.take(request)
     }
 
-    /// The question is still asked, but its answer is not kept.
+    /// The query is still asked, but its answer is not kept.
     pub fn abandon(&mut self, request: RequestId) {
         self.calls.abandon(request, request);
     }
@@ -201,7 +201,7 @@ impl<X: Extension> Session<X> {
             Some(Purpose::Core) => {
                 self.extension.handle_frame(link, frame, &mut self.routes, &mut self.news)
             }
-            Some(Purpose::Herald) => self.handle_state(frame),
+            Some(Purpose::StateWatch) => self.handle_state(frame),
             Some(Purpose::Reads) => {
                 self.readers.handle_frame(link, frame, &mut self.routes, &mut self.news)
             }
@@ -210,7 +210,7 @@ impl<X: Extension> Session<X> {
 
     #[inline]
     fn handle_writer_frame(&mut self, purpose: Purpose, frame: Frame) -> Result<(), Malformed> {
-        // A link to a pool outlasts a view. The attempt tells which of its answers count.
+        // A link to a payload buffer outlasts a view. The attempt tells which of its answers count.
         if matches!(purpose, Purpose::Appends(_)) {
             frame.expect_view(self.routes.cluster.view.number)?;
         }
@@ -234,8 +234,8 @@ impl<X: Extension> Session<X> {
             (AppendRefused::KIND, _) => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
                 if writer.handle_refused(attempt, Refusal::from_code(code)) {
-                    let question = Question::ReopenWriter(named, writer.tenure);
-                    let request = self.ask(question);
+                    let query = Query::ReopenWriter(named, writer.fencing_token);
+                    let request = self.ask(query);
                     self.reopening.insert(request, id);
                     // The cause may be a shard that is retiring.
                     self.routes.watch();
@@ -267,7 +267,7 @@ impl<X: Extension> Session<X> {
 
     fn handle_state(&mut self, frame: Frame) -> Result<(), Malformed> {
         if frame.kind != State::KIND {
-            return Err(Malformed("a message that a herald does not send"));
+            return Err(Malformed("a message that a state watch does not send"));
         }
         let (State { version }, bytes) = frame.split()?;
         if version > self.routes.cluster.version {
@@ -321,7 +321,7 @@ impl<X: Extension> Session<X> {
             Purpose::Calls => self.calls.handle_down(),
             Purpose::Appends(_) => self.resend(|_| true),
             Purpose::Payloads(..) => self.resend(Writer::is_splitting),
-            Purpose::Herald | Purpose::Reads | Purpose::Core => {}
+            Purpose::StateWatch | Purpose::Reads | Purpose::Core => {}
         }
         self.handle_rerouted(afresh);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tailrace_client_machines::{Paths, Session, Terms};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::message::{Admitted, Append, Outcomes};
-use tailrace_wire::record::{Draft, Run};
+use tailrace_wire::record::{Draft, EntryRange};
 use tailrace_wire::*;
 
 const WRITER: WriterId = WriterId(1);
@@ -53,7 +53,7 @@ impl Client {
         self.session.transmit(&mut self.outbox);
         let sent = self.outbox.take(self.agent);
         let (append, records) = Frame::parse(&sent).unwrap().unwrap().split::<Append>().unwrap();
-        (append.first.0, Run::parse(records).unwrap().entries)
+        (append.first.0, EntryRange::parse(records).unwrap().entries)
     }
 
     /// Returns the last entry that is then complete.

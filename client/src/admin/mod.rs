@@ -12,8 +12,8 @@
 pub mod backup;
 mod nodes;
 mod operator;
-mod petitioner;
 mod progress;
+mod requester;
 mod shards;
 mod survey;
 mod time;
@@ -29,9 +29,9 @@ pub use tailrace_wire::access::Rights;
 use tailrace_wire::{NodeId, ShardId};
 
 pub use self::backup::BackupInfo;
-use self::petitioner::Petitioner;
-pub use self::petitioner::SERVICES;
 pub use self::progress::Progress;
+use self::requester::Requester;
+pub use self::requester::SERVICES;
 pub use self::shards::ShardInfo;
 pub use self::survey::{NODE_TIMEOUT, Survey, ask_all};
 pub use self::tokens::TokenInfo;
@@ -44,7 +44,7 @@ const SURVEY_AGE_MAX: Duration = Duration::from_millis(1);
 ///
 /// Each call blocks until its change has taken effect, and fails if nothing moves for the builder's timeout.
 pub struct Admin {
-    petitioner: Petitioner,
+    requester: Requester,
 }
 
 impl fmt::Debug for Admin {
@@ -56,7 +56,7 @@ impl fmt::Debug for Admin {
 impl Builder {
     /// Asks every node how it is doing, and returns the way to administer them.
     pub fn admin(self) -> Result<Admin, Error> {
-        Petitioner::new(self).map(|petitioner| Admin { petitioner })
+        Requester::new(self).map(|requester| Admin { requester })
     }
 }
 
@@ -64,53 +64,53 @@ impl Admin {
     /// Has long calls tell how far they have got.
     #[must_use]
     pub fn on_progress(mut self, tell: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.petitioner.on_progress = Box::new(tell);
+        self.requester.on_progress = Box::new(tell);
         self
     }
 
     /// What the nodes said when they were last asked.
     pub fn survey(&self) -> &Survey {
-        &self.petitioner.survey
+        &self.requester.survey
     }
 
     /// Asks them again.
     pub fn survey_again(&mut self) -> &Survey {
-        self.petitioner.survey_again()
+        self.requester.survey_again()
     }
 
     /// For a tool that speaks to nodes itself. The type may change in any release.
     pub fn credentials(&self) -> &Credentials {
-        &self.petitioner.credentials
+        &self.requester.credentials
     }
 
     fn call<T>(
         &mut self,
-        call: impl FnOnce(&mut Petitioner) -> anyhow::Result<T>,
+        call: impl FnOnce(&mut Requester) -> anyhow::Result<T>,
     ) -> Result<T, Error> {
-        if self.petitioner.surveyed_at.elapsed() > SURVEY_AGE_MAX {
-            self.petitioner.survey_again();
+        if self.requester.surveyed_at.elapsed() > SURVEY_AGE_MAX {
+            self.requester.survey_again();
         }
-        call(&mut self.petitioner).map_err(Error::from_chain)
+        call(&mut self.requester).map_err(Error::from_chain)
     }
 
     /// Makes the new node at `HOST:PORT` a member, and gives it its share of the roles. Returns its id.
     pub fn add_node(&mut self, address: &str) -> Result<u32, Error> {
-        self.call(|petitioner| nodes::add(petitioner, address)).map(|node| node.0)
+        self.call(|requester| nodes::add(requester, address)).map(|node| node.0)
     }
 
     /// Moves every role off a node, so that it can be stopped unnoticed.
     pub fn drain(&mut self, node: u32) -> Result<(), Error> {
-        self.call(|petitioner| nodes::drain(petitioner, NodeId(node)))
+        self.call(|requester| nodes::drain(requester, NodeId(node)))
     }
 
     /// Gives a node its share of the roles again.
     pub fn undrain(&mut self, node: u32) -> Result<(), Error> {
-        self.call(|petitioner| nodes::undrain(petitioner, NodeId(node)))
+        self.call(|requester| nodes::undrain(requester, NodeId(node)))
     }
 
     /// Drains a node, whether it is up or down, and then has the cluster forget it.
     pub fn remove_node(&mut self, node: u32) -> Result<(), Error> {
-        self.call(|petitioner| nodes::remove(petitioner, NodeId(node)))
+        self.call(|requester| nodes::remove(requester, NodeId(node)))
     }
 
     /// Drains, restarts and undrains each node in turn. Each takes up its new program and config.
@@ -125,12 +125,12 @@ impl Admin {
 
     /// Adds a shard on these nodes, or with none on the least loaded. With NATS servers, JetStream keeps its records.
     pub fn add_shard(&mut self, nodes: &[u32], jetstream: &[String]) -> Result<ShardInfo, Error> {
-        self.call(|petitioner| shards::add(petitioner, nodes, jetstream))
+        self.call(|requester| shards::add(requester, nodes, jetstream))
     }
 
     /// Has a shard take no more records. It goes on serving those that it has.
     pub fn retire_shard(&mut self, shard: u16) -> Result<ShardInfo, Error> {
-        self.call(|petitioner| shards::retire(petitioner, ShardId(shard)))
+        self.call(|requester| shards::retire(requester, ShardId(shard)))
     }
 
     /// Makes the log go by the nodes' clocks again. Flows are stopped meanwhile, and stay so if the caller ends first.
@@ -140,7 +140,7 @@ impl Admin {
 
     /// Returns the token's secret, which cannot be had again.
     pub fn create_token(&mut self, name: &str, rights: Rights) -> Result<String, Error> {
-        self.call(|petitioner| tokens::create(petitioner, name, rights))
+        self.call(|requester| tokens::create(requester, name, rights))
     }
 
     /// Oldest first.
@@ -150,16 +150,16 @@ impl Admin {
 
     /// Returns once no node serves the token any more.
     pub fn revoke_token(&mut self, name: &str) -> Result<(), Error> {
-        self.call(|petitioner| tokens::revoke(petitioner, name))
+        self.call(|requester| tokens::revoke(requester, name))
     }
 
     /// Copies all streams, tables and flows as of one moment into a new or empty directory, while the cluster serves.
     pub fn backup(&mut self, dir: &Path) -> Result<BackupInfo, Error> {
-        self.call(|petitioner| backup::take::take(petitioner, dir))
+        self.call(|requester| backup::take::take(requester, dir))
     }
 
     /// Puts a backup into a cluster that has not been used. After a failure, call it again.
     pub fn restore(&mut self, dir: &Path) -> Result<BackupInfo, Error> {
-        self.call(|petitioner| backup::restore::restore(petitioner, dir))
+        self.call(|requester| backup::restore::restore(requester, dir))
     }
 }

@@ -8,20 +8,20 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use tailrace_wire::{Duty, NodeId, NodeInfo, Petition};
+use tailrace_wire::{AdminRequest, Duty, NodeId, NodeInfo};
 
 use super::Survey;
-use super::petitioner::{Petitioner, SERVICES, Wait};
+use super::requester::{Requester, SERVICES, Wait};
 
 /// With fewer, there is no controller while one is away.
 const NODES_TO_DRAIN_MIN: usize = 3;
 const INQUIRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// The controller asks the node itself first, so that no typing mistake becomes a voter that never votes.
-pub fn add(petitioner: &mut Petitioner, address: &str) -> Result<NodeId> {
-    let asked = petitioner.controller().context("nothing was changed")?;
+pub fn add(requester: &mut Requester, address: &str) -> Result<NodeId> {
+    let asked = requester.controller().context("nothing was changed")?;
     // A service manager may say that the node has started before it listens.
-    let deadline = Instant::now() + petitioner.timeout;
+    let deadline = Instant::now() + requester.timeout;
     let mut answer = asked.inquire(address);
     while answer.is_err() && Instant::now() < deadline {
         thread::sleep(INQUIRY_PAUSE);
@@ -33,8 +33,8 @@ pub fn add(petitioner: &mut Petitioner, address: &str) -> Result<NodeId> {
             asked.node.id
         )
     })?;
-    let (node, map) = (found.node, &petitioner.survey.map);
-    if let Some(difference) = map.charter().difference(&found.map.charter()) {
+    let (node, map) = (found.node, &requester.survey.map);
+    if let Some(difference) = map.founding_config().difference(&found.map.founding_config()) {
         bail!("nothing was changed: node {node} {difference}. Give it the cluster's config");
     }
     let info: NodeInfo =
@@ -47,19 +47,19 @@ pub fn add(petitioner: &mut Petitioner, address: &str) -> Result<NodeId> {
             map.state.last_node
         ),
         None => ensure!(
-            !found.standing.founded,
+            !found.control_status.founded,
             "nothing was changed: node {node} has another cluster's data. Start it with an empty \
              directory, and a config that lists this cluster's nodes too"
         ),
     }
-    petitioner.obtain(&Petition::AddNode(info))?;
-    await_share(petitioner, node)
+    requester.obtain(&AdminRequest::AddNode(info))?;
+    await_share(requester, node)
         .with_context(|| format!("node {node} is a member, but not yet at work"))?;
     Ok(node)
 }
 
-fn await_share(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
-    petitioner.await_that(&format!("giving node {node} its share"), |survey| {
+fn await_share(requester: &mut Requester, node: NodeId) -> Result<()> {
+    requester.await_that(&format!("giving node {node} its share"), |survey| {
         let member = survey.map.state.members.get(&node)?;
         let cause = match member.duty {
             _ if member.down => "the controller does not hear it. Its log may say why",
@@ -71,25 +71,25 @@ fn await_share(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
 }
 
 fn pending_roles(survey: &Survey, node: NodeId) -> Option<Wait> {
-    let controller = (survey.standing.controller == Some(node)).then_some("the controller");
+    let controller = (survey.control_status.controller == Some(node)).then_some("the controller");
     let role = SERVICES.role_of(&survey.map.state, node).or(controller);
     Wait::for_rest(survey).or(role.map(|role| Wait::Brief(format!("it still has {role}"))))
 }
 
-pub fn drain(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
-    petitioner.obtain(&Petition::Drain(node))?;
-    (petitioner.await_that(&format!("draining node {node}"), |survey| pending_roles(survey, node)))
+pub fn drain(requester: &mut Requester, node: NodeId) -> Result<()> {
+    requester.obtain(&AdminRequest::Drain(node))?;
+    (requester.await_that(&format!("draining node {node}"), |survey| pending_roles(survey, node)))
         .with_context(|| format!("node {node} is not yet drained, and the cluster goes on trying"))
 }
 
-pub fn undrain(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
-    petitioner.obtain(&Petition::Undrain(node))?;
-    await_share(petitioner, node)
+pub fn undrain(requester: &mut Requester, node: NodeId) -> Result<()> {
+    requester.obtain(&AdminRequest::Undrain(node))?;
+    await_share(requester, node)
         .with_context(|| format!("node {node} is undrained, but not yet at work"))
 }
 
-pub fn remove(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
-    petitioner.obtain(&Petition::RemoveNode(node))?;
+pub fn remove(requester: &mut Requester, node: NodeId) -> Result<()> {
+    requester.obtain(&AdminRequest::RemoveNode(node))?;
     let pending = |survey: &Survey| {
         let cause = match survey.map.state.members.get(&node)?.duty {
             Duty::Leaving => "the other nodes must be up, and have all that it had",
@@ -98,29 +98,29 @@ pub fn remove(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
         };
         pending_roles(survey, node).or(Some(Wait::Brief(cause.into())))
     };
-    petitioner.await_that(&format!("removing node {node}"), pending).with_context(|| {
+    requester.await_that(&format!("removing node {node}"), pending).with_context(|| {
         format!(
             "node {node} is not yet removed. The cluster goes on with that, unless you undrain it"
         )
     })
 }
 
-pub fn restart(petitioner: &mut Petitioner) -> Result<()> {
-    let mut nodes = Vec::from_iter(petitioner.state().members.keys().copied());
+pub fn restart(requester: &mut Requester) -> Result<()> {
+    let mut nodes = Vec::from_iter(requester.state().members.keys().copied());
     // The sequencers come last, so that they move the least.
-    nodes.sort_by_key(|node| petitioner.state().view.sequencers.contains(node));
+    nodes.sort_by_key(|node| requester.state().view.sequencers.contains(node));
     let drains = nodes.len() >= NODES_TO_DRAIN_MIN;
     if !drains {
-        petitioner.note("with fewer than three nodes, clients have to wait while one restarts");
+        requester.note("with fewer than three nodes, clients have to wait while one restarts");
     }
     for node in nodes {
-        (petitioner.await_that("waiting for every node", pending_health))
+        (requester.await_that("waiting for every node", pending_health))
             .with_context(|| format!("node {node} and those after it were not restarted"))?;
-        let drains = drains && !petitioner.state().is_draining(node);
+        let drains = drains && !requester.state().is_draining(node);
         if drains {
-            drain(petitioner, node)?;
+            drain(requester, node)?;
         }
-        restart_one(petitioner, node).with_context(|| {
+        restart_one(requester, node).with_context(|| {
             let remedy = if drains {
                 format!(". Mend that, and run `tailrace cluster undrain {node}`")
             } else {
@@ -129,38 +129,38 @@ pub fn restart(petitioner: &mut Petitioner) -> Result<()> {
             format!("node {node} has not restarted{remedy}")
         })?;
         if drains {
-            undrain(petitioner, node)?;
+            undrain(requester, node)?;
         }
-        let release = petitioner.survey.answer(node).map_or("", |its| &its.release);
-        petitioner.note(&format!("node {node} has restarted, and runs Tailrace {release}"));
+        let release = requester.survey.answer(node).map_or("", |status| &status.release);
+        requester.note(&format!("node {node} has restarted, and runs Tailrace {release}"));
     }
     Ok(())
 }
 
 fn pending_health(survey: &Survey) -> Option<Wait> {
     let ailing = survey.map.state.members.keys().find_map(|&node| {
-        let ailment =
-            survey.answer(node).map_or(Some("it does not answer"), |its| its.ailment())?;
-        Some(Wait::Brief(format!("node {node}: {ailment}")))
+        let problem =
+            survey.answer(node).map_or(Some("it does not answer"), |status| status.problem())?;
+        Some(Wait::Brief(format!("node {node}: {problem}")))
     });
     ailing.or_else(|| Wait::for_rest(survey))
 }
 
-fn restart_one(petitioner: &mut Petitioner, node: NodeId) -> Result<()> {
-    let boot = petitioner.survey.answer(node).context("it does not answer")?.boot;
-    petitioner.operator(node)?.restart()?;
-    petitioner.await_that(&format!("restarting node {node}"), |survey| match survey.answer(node) {
-        Some(its) if its.boot == boot => Some(Wait::Brief("it has not stopped".into())),
-        Some(its) if !its.serving => Some(Wait::Copying("it opens its files".into())),
+fn restart_one(requester: &mut Requester, node: NodeId) -> Result<()> {
+    let boot = requester.survey.answer(node).context("it does not answer")?.boot;
+    requester.operator(node)?.restart()?;
+    requester.await_that(&format!("restarting node {node}"), |survey| match survey.answer(node) {
+        Some(status) if status.boot == boot => Some(Wait::Brief("it has not stopped".into())),
+        Some(status) if !status.serving => Some(Wait::Copying("it opens its files".into())),
         _ => pending_health(survey),
     })
 }
 
 /// Returns the positions that are lost, if any are.
-pub fn accept_loss(petitioner: &mut Petitioner) -> Result<Option<Range<u64>>> {
-    let lost = petitioner.state().view.number;
-    let accepted = petitioner.controller().and_then(|controller| Ok(controller.accept_loss()?));
+pub fn accept_loss(requester: &mut Requester) -> Result<Option<Range<u64>>> {
+    let lost = requester.state().view.number;
+    let accepted = requester.controller().and_then(|controller| Ok(controller.accept_loss()?));
     accepted.context("nothing was changed")?;
-    let state = petitioner.await_view(|state| state.view.number > lost)?;
+    let state = requester.await_view(|state| state.view.number > lost)?;
     Ok(state.gaps.last().filter(|gap| gap.view == lost).map(|gap| gap.from.0..gap.until.0))
 }

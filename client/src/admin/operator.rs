@@ -8,8 +8,8 @@ use tailrace_nic::dial;
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_wire::handshake::Hello;
 use tailrace_wire::{
-    BlackBox, ClusterId, Endpoint, LINE_BYTES_MAX, NodeCommand, NodeInfo, NodeStatus, Petition,
-    Ruling, Service,
+    AdminRequest, AdminResponse, ClusterId, Endpoint, ExternalStore, LINE_BYTES_MAX, NodeCommand,
+    NodeInfo, NodeStatus, Service,
 };
 
 /// The way to one node's control plane.
@@ -32,10 +32,10 @@ impl Operator<'_> {
         self.connect().map(drop)
     }
 
-    /// After an error, the petition has not reached the controller.
-    pub fn petition(&self, petition: Petition) -> io::Result<Ruling> {
-        Ok(receive(self.send(&NodeCommand::Petition(Box::new(petition)))?)
-            .unwrap_or(Ruling::Unknown))
+    /// After an error, the admin request has not reached the controller.
+    pub fn admin_request(&self, admin_request: AdminRequest) -> io::Result<AdminResponse> {
+        Ok(receive(self.send(&NodeCommand::AdminRequest(Box::new(admin_request)))?)
+            .unwrap_or(AdminResponse::Unknown))
     }
 
     /// Has the node stop cleanly, and start its program again. Its answer may be lost in that.
@@ -53,13 +53,13 @@ impl Operator<'_> {
     }
 
     /// Returns how many copies are kept.
-    pub fn create_black_box(&self, black_box: &BlackBox) -> io::Result<usize> {
-        let command = NodeCommand::CreateBlackBox(black_box.clone(), self.timeout / 3);
+    pub fn create_external_store(&self, external_store: &ExternalStore) -> io::Result<usize> {
+        let command = NodeCommand::CreateExternalStore(external_store.clone(), self.timeout / 3);
         receive::<Result<_, String>>(self.send(&command)?)?.map_err(io::Error::other)
     }
 
-    pub fn delete_black_box(&self, black_box: &BlackBox) -> io::Result<()> {
-        let command = NodeCommand::DeleteBlackBox(black_box.clone(), self.timeout / 3);
+    pub fn delete_external_store(&self, external_store: &ExternalStore) -> io::Result<()> {
+        let command = NodeCommand::DeleteExternalStore(external_store.clone(), self.timeout / 3);
         receive::<Result<_, String>>(self.send(&command)?)?.map_err(io::Error::other)
     }
 

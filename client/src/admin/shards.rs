@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use tailrace_wire::{BlackBox, ClusterState, NodeId, Petition, Ruling, ShardId};
+use tailrace_wire::{AdminRequest, AdminResponse, ClusterState, ExternalStore, NodeId, ShardId};
 
-use super::petitioner::Petitioner;
+use super::requester::Requester;
 
 /// A shard of the log.
 #[derive(Clone, Debug)]
@@ -27,31 +27,32 @@ impl ShardInfo {
     }
 }
 
-pub fn add(petitioner: &mut Petitioner, nodes: &[u32], servers: &[String]) -> Result<ShardInfo> {
+pub fn add(requester: &mut Requester, nodes: &[u32], servers: &[String]) -> Result<ShardInfo> {
     let nodes = nodes.iter().copied().map(NodeId).collect();
     let outcome = match servers.is_empty() {
-        true => ask(petitioner, &Petition::AddShard { nodes, black_box: None }),
-        false => add_on_jetstream(petitioner, nodes, servers),
+        true => ask(requester, &AdminRequest::AddShard { nodes, external_store: None }),
+        false => add_on_jetstream(requester, nodes, servers),
     };
     let id = outcome.context("nothing was changed")?.context(
         "the controller gave no answer, so the shard may or may not have been added. Look at \
          `tailrace status` before you try again",
     )?;
-    let state = (petitioner.await_view(|state| usize::from(id.0) < state.layout.shards.len()))
+    let state = (requester.await_view(|state| usize::from(id.0) < state.layout.shards.len()))
         .with_context(|| format!("shard {id} was added, and then the cluster fell silent"))?;
     Ok(ShardInfo::of(state, id))
 }
 
 /// A gateway never makes a stream, so that one which has been lost cannot pass for empty.
 fn add_on_jetstream(
-    petitioner: &mut Petitioner,
+    requester: &mut Requester,
     nodes: Vec<NodeId>,
     servers: &[String],
 ) -> Result<Option<ShardId>> {
     let stream =
-        format!("{}{:08x}", BlackBox::prefix(petitioner.survey.map.cluster), getrandom::u32()?);
-    let black_box = BlackBox::JetStream { servers: servers.into(), stream: stream.clone() };
-    let copies = petitioner.controller()?.create_black_box(&black_box).map_err(|error| {
+        format!("{}{:08x}", ExternalStore::prefix(requester.survey.map.cluster), getrandom::u32()?);
+    let external_store =
+        ExternalStore::JetStream { servers: servers.into(), stream: stream.clone() };
+    let copies = requester.controller()?.create_external_store(&external_store).map_err(|error| {
         let servers = servers.join(",");
         anyhow::anyhow!(
             "cannot create a stream at {servers}: {error}. Check that the servers run with \
@@ -59,41 +60,41 @@ fn add_on_jetstream(
              nodes' config lists them all if they ask for credentials"
         )
     })?;
-    let outcome =
-        ask(petitioner, &Petition::AddShard { nodes, black_box: Some(black_box.clone()) });
+    let outcome = ask(
+        requester,
+        &AdminRequest::AddShard { nodes, external_store: Some(external_store.clone()) },
+    );
     match outcome {
         Err(_)
-            if petitioner
+            if requester
                 .controller()
-                .is_ok_and(|node| node.delete_black_box(&black_box).is_ok()) => {}
-        Err(_) => {
-            petitioner.note(&format!("the empty stream {stream} is left on the NATS servers"))
-        }
+                .is_ok_and(|node| node.delete_external_store(&external_store).is_ok()) => {}
+        Err(_) => requester.note(&format!("the empty stream {stream} is left on the NATS servers")),
         Ok(_) if copies == 1 => {
-            petitioner.note("the NATS server is in no cluster, so it has the only copy")
+            requester.note("the NATS server is in no cluster, so it has the only copy")
         }
         Ok(_) => {}
     }
     outcome
 }
 
-pub fn retire(petitioner: &mut Petitioner, id: ShardId) -> Result<ShardInfo> {
-    ask(petitioner, &Petition::RetireShard(id)).context("nothing was changed")?.context(
+pub fn retire(requester: &mut Requester, id: ShardId) -> Result<ShardInfo> {
+    ask(requester, &AdminRequest::RetireShard(id)).context("nothing was changed")?.context(
         "the controller gave no answer, so the shard may or may not be retiring. It is safe to try \
          again",
     )?;
     let is_retired = |state: &ClusterState| {
         state.layout.shards.get(usize::from(id.0)).is_some_and(|shard| shard.is_retired())
     };
-    let state = (petitioner.await_view(is_retired))
+    let state = (requester.await_view(is_retired))
         .with_context(|| format!("shard {id} is retiring, and will finish that by itself"))?;
     Ok(ShardInfo::of(state, id))
 }
 
 /// Returns the shard concerned, or `None` if the outcome is unknown. An error changes nothing.
-fn ask(petitioner: &mut Petitioner, petition: &Petition) -> Result<Option<ShardId>> {
-    Ok(match petitioner.ask(petition)? {
-        Some(Ruling::Shard(shard)) => Some(shard),
+fn ask(requester: &mut Requester, admin_request: &AdminRequest) -> Result<Option<ShardId>> {
+    Ok(match requester.ask(admin_request)? {
+        Some(AdminResponse::Shard(shard)) => Some(shard),
         _ => None,
     })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tailrace_nic::dial;
 use tailrace_nic::tls::Credentials;
-use tailrace_wire::control::Standing;
+use tailrace_wire::control::ControlStatus;
 use tailrace_wire::{ClusterMap, NodeId, NodeInfo, NodeStatus};
 
 /// A node that takes longer than this to say who it is counts as down.
@@ -17,7 +17,7 @@ pub struct Survey {
     /// The latest that any node has.
     pub map: ClusterMap,
     /// What that node knows of the control plane.
-    pub standing: Standing,
+    pub control_status: ControlStatus,
     /// Of each member that has answered.
     pub answers: Vec<NodeStatus>,
 }
@@ -34,8 +34,8 @@ pub fn ask_all<'a, T: Send>(
 }
 
 impl Survey {
-    pub(super) fn starting_from(NodeStatus { map, standing, .. }: NodeStatus) -> Self {
-        Self { map, standing, answers: Vec::new() }
+    pub(super) fn starting_from(NodeStatus { map, control_status, .. }: NodeStatus) -> Self {
+        Self { map, control_status, answers: Vec::new() }
     }
 
     /// Asks the members that it knows of, so it needs none of the addresses that the client was given.
@@ -43,20 +43,22 @@ impl Survey {
         let timeout = timeout.min(NODE_TIMEOUT);
         let answers = ask_all(self.map.members(), |NodeInfo { id, address, .. }| {
             let found = dial::directory(address, credentials, timeout).ok()?;
-            (found.map.charter() == self.map.charter() && found.node == *id).then_some(found)
+            (found.map.founding_config() == self.map.founding_config() && found.node == *id)
+                .then_some(found)
         });
         let authority = |found: &&NodeStatus| {
-            let controller = found.standing.controller;
+            let controller = found.control_status.controller;
             (found.map.state.version, controller == Some(found.node), controller.is_some())
         };
         let best = answers.iter().max_by_key(authority);
-        let best = best.filter(|its| its.map.state.version >= self.map.state.version);
-        let (map, standing) =
-            best.map_or((&self.map, &self.standing), |its| (&its.map, &its.standing));
+        let best = best.filter(|status| status.map.state.version >= self.map.state.version);
+        let (map, control_status) = best.map_or((&self.map, &self.control_status), |status| {
+            (&status.map, &status.control_status)
+        });
         let has_newcomer =
             map.state.members.keys().any(|id| !self.map.state.members.contains_key(id));
         let is_later = map.state.version > self.map.state.version;
-        let survey = Self { map: map.clone(), standing: standing.clone(), answers };
+        let survey = Self { map: map.clone(), control_status: control_status.clone(), answers };
         if has_newcomer && is_later { survey.again(credentials, timeout) } else { survey }
     }
 

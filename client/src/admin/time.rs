@@ -6,30 +6,29 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use tailrace_flow::admin::{self, Proposal};
 use tailrace_flow::schema::{Flow, Flows};
-use tailrace_wire::Petition;
+use tailrace_wire::AdminRequest;
 
-use super::petitioner::Petitioner;
+use super::requester::Requester;
 use crate::Client;
 use crate::flows::now;
 
 /// The flows stand still meanwhile, or each record with the right time would be late for them.
-pub fn reset(petitioner: &mut Petitioner) -> Result<()> {
-    let client = petitioner.connect()?;
+pub fn reset(requester: &mut Requester) -> Result<()> {
+    let client = requester.connect()?;
     // It is refused here, before anything is stopped, if the token lacks the rights.
-    petitioner.controller()?.check_rights().context("nothing was changed")?;
+    requester.controller()?.check_rights().context("nothing was changed")?;
     let started =
-        Flows::of(&petitioner.state()).all.iter().filter(|flow| flow.definitions.is_some());
+        Flows::of(&requester.state()).all.iter().filter(|flow| flow.definitions.is_some());
     let flows = Vec::from_iter(started.cloned());
     let running = || flows.iter().filter(|flow| !flow.is_stopped).cloned();
     let stop =
         |flow: Arc<Flow>| Ok(client.perform(async move |log| admin::stop(log, &flow).await)?);
-    let reset = running().try_for_each(stop).and_then(|()| reset_log(petitioner));
+    let reset = running().try_for_each(stop).and_then(|()| reset_log(requester));
     let has_reset = reset.is_ok();
-    let results = Vec::from_iter(
-        flows.iter().map(|flow| go_on(&client, flow, has_reset, petitioner.timeout)),
-    );
+    let results =
+        Vec::from_iter(flows.iter().map(|flow| go_on(&client, flow, has_reset, requester.timeout)));
     for flow in flows.iter().filter(|flow| flow.is_stopped) {
-        petitioner.note(&format!(
+        requester.note(&format!(
             "the flow {0} was stopped, and stays so until `tailrace flow resume {0}`",
             flow.name
         ));
@@ -37,11 +36,11 @@ pub fn reset(petitioner: &mut Petitioner) -> Result<()> {
     results.into_iter().fold(reset, Result::and)
 }
 
-fn reset_log(petitioner: &mut Petitioner) -> Result<()> {
-    petitioner.obtain(&Petition::ResetTime)?;
-    let reset = petitioner.state().time_resets.last().context("the nodes know of no reset")?;
+fn reset_log(requester: &mut Requester) -> Result<()> {
+    requester.obtain(&AdminRequest::ResetTime)?;
+    let reset = requester.state().time_resets.last().context("the nodes know of no reset")?;
     let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(reset.timestamp.0);
-    petitioner.note(&format!(
+    requester.note(&format!(
         "the log's time is {}, from position {} on",
         humantime::format_rfc3339_seconds(time),
         reset.position

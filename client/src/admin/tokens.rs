@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use tailrace_nic::tls;
 use tailrace_wire::access::{Rights, Token};
 use tailrace_wire::handshake::Secret;
-use tailrace_wire::{Petition, Timestamp};
+use tailrace_wire::{AdminRequest, Timestamp};
 
 use super::Survey;
-use super::petitioner::Petitioner;
+use super::requester::Requester;
 
 /// A token, without its secret.
 #[derive(Clone, Debug)]
@@ -24,48 +24,50 @@ pub struct TokenInfo {
     pub created: SystemTime,
 }
 
-fn check_guarded(petitioner: &Petitioner) -> Result<()> {
+fn check_guarded(requester: &Requester) -> Result<()> {
     ensure!(
-        petitioner.credentials.has_tls(),
+        requester.credentials.has_tls(),
         "this cluster asks for no tokens, since its config has no `credentials`"
     );
     Ok(())
 }
 
-pub fn create(petitioner: &mut Petitioner, name: &str, rights: Rights) -> Result<String> {
-    check_guarded(petitioner)?;
+pub fn create(requester: &mut Requester, name: &str, rights: Rights) -> Result<String> {
+    check_guarded(requester)?;
     let mut secret = Secret::default();
     getrandom::fill(&mut secret.0)?;
     let created = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64);
     let token = Token { name: name.into(), rights, digest: tls::digest(&secret), created };
-    petitioner.obtain(&Petition::AddToken(token)).map(|()| secret.reveal())
+    requester.obtain(&AdminRequest::AddToken(token)).map(|()| secret.reveal())
 }
 
-pub fn list(petitioner: &mut Petitioner) -> Result<Vec<TokenInfo>> {
-    check_guarded(petitioner)?;
+pub fn list(requester: &mut Requester) -> Result<Vec<TokenInfo>> {
+    check_guarded(requester)?;
     let describe = |token: &Token| TokenInfo {
         name: token.name.clone(),
         rights: token.rights,
         created: SystemTime::UNIX_EPOCH + Duration::from_nanos(token.created.0),
     };
-    Ok(petitioner.state().tokens.iter().map(describe).collect())
+    Ok(requester.state().tokens.iter().map(describe).collect())
 }
 
-pub fn revoke(petitioner: &mut Petitioner, name: &str) -> Result<()> {
+pub fn revoke(requester: &mut Requester, name: &str) -> Result<()> {
     ensure!(
-        list(petitioner)?.iter().any(|token| token.name == name),
+        list(requester)?.iter().any(|token| token.name == name),
         "there is no token of that name. `tailrace token list` shows the names"
     );
-    petitioner.obtain(&Petition::RevokeToken(name.into()))?;
-    await_leases(&petitioner.survey);
+    requester.obtain(&AdminRequest::RevokeToken(name.into()))?;
+    await_leases(&requester.survey);
     Ok(())
 }
 
 /// A node that has not heard of a revocation serves the token until its lease ends. A majority that has
 /// heard of it renews no such lease.
-fn await_leases(Survey { map, standing, answers }: &Survey) {
-    let told = answers.iter().filter(|its| its.map.state.tokens == map.state.tokens);
+fn await_leases(Survey { map, control_status, answers }: &Survey) {
+    let told = answers.iter().filter(|status| status.map.state.tokens == map.state.tokens);
     if told.count() < map.state.members.len() {
-        thread::sleep(Duration::from_millis(standing.token_lease_ms + standing.token_lease_ms / 4));
+        thread::sleep(Duration::from_millis(
+            control_status.token_lease_ms + control_status.token_lease_ms / 4,
+        ));
     }
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use tailrace_client_machines::{Dial, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
-use tailrace_tables_session::{ClientId, Errands, Session};
+use tailrace_tables_session::{ClientId, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::{
     ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Outbox,
@@ -55,9 +55,9 @@ pub(crate) type Interest = (Topic, EntryNumber);
 pub(crate) struct State {
     pub session: Session,
     pub links: Links,
-    /// The link that each dial to a herald is now for. A session that waits turns from one herald to the
+    /// The link that each dial to a state watch is now for. A session that waits turns from one state watch to the
     /// next, and must not add a handshake each time to nodes that are only busy.
-    herald_dials: BTreeMap<NodeId, LinkId>,
+    state_watch_dials: BTreeMap<NodeId, LinkId>,
     clock: Clock,
     idler: Idler,
     next_tick: Monotonic,
@@ -119,10 +119,10 @@ impl Driver {
                 dialler.map.state.clone(),
                 dialler.paths.clone(),
                 patience,
-                Errands::new(client),
+                TableCalls::new(client),
             ),
             links: Links::default(),
-            herald_dials: BTreeMap::new(),
+            state_watch_dials: BTreeMap::new(),
             clock: Clock::default(),
             idler: Idler::default(),
             next_tick: Monotonic(0),
@@ -155,7 +155,7 @@ impl Driver {
         self.state.lock().expect(POISONED)
     }
 
-    /// Takes a state that no herald has sent, if it is news.
+    /// Takes a state that no state watch has sent, if it is news.
     pub fn adopt(&self, cluster: &Arc<ClusterState>) {
         let mut state = self.lock();
         let known = state.session.cluster();
@@ -189,9 +189,11 @@ impl Driver {
     }
 
     fn dial(self: &Arc<Self>, state: &mut State, dial: Dial) {
-        let (driver, herald) =
-            (self.clone(), Some(dial.to.node).filter(|_| dial.to.service == Service::Herald));
-        if let Some(earlier) = herald.and_then(|node| state.herald_dials.insert(node, dial.link)) {
+        let (driver, state_watch) =
+            (self.clone(), Some(dial.to.node).filter(|_| dial.to.service == Service::StateWatch));
+        if let Some(earlier) =
+            state_watch.and_then(|node| state.state_watch_dials.insert(node, dial.link))
+        {
             return state
                 .session
                 .handle_down(earlier, Denial::Other("it was dialled again".into()));
@@ -199,10 +201,11 @@ impl Driver {
         self.dialler.network.handle_state(state.session.cluster());
         let spawned = spawn("tailrace-dial", move || {
             let connection = driver.dialler.dial(dial);
-            let is_astray = connection.is_err() && herald.is_some();
+            let is_astray = connection.is_err() && state_watch.is_some();
             let mut state = driver.lock();
-            let link =
-                herald.and_then(|node| state.herald_dials.remove(&node)).unwrap_or(dial.link);
+            let link = state_watch
+                .and_then(|node| state.state_watch_dials.remove(&node))
+                .unwrap_or(dial.link);
             match connection {
                 Ok(connection) if state.session.handle_up(link) => {
                     state.links.install(link, connection)
@@ -218,7 +221,7 @@ impl Driver {
             }
         });
         if let Err(error) = spawned {
-            herald.iter().for_each(|node| _ = state.herald_dials.remove(node));
+            state_watch.iter().for_each(|node| _ = state.state_watch_dials.remove(node));
             state.session.handle_down(dial.link, Denial::Other(error.to_string()));
         }
     }

@@ -40,8 +40,10 @@ impl Driver {
             let spawned = thread::Builder::new()
                 .name("tailrace-sender".into())
                 .spawn(move || look_in(&driver));
-            state.sender =
-                spawned.map(|its| its.thread().clone()).inspect_err(|_| _ = self.send(state)).ok();
+            state.sender = spawned
+                .map(|thread| thread.thread().clone())
+                .inspect_err(|_| _ = self.send(state))
+                .ok();
         }
     }
 
@@ -62,7 +64,7 @@ impl Driver {
                 .sender
                 .iter()
                 .filter(|_| !self.signs.is_brisk.load(SeqCst))
-                .for_each(|it| it.unpark());
+                .for_each(|thread| thread.unpark());
         }
     }
 }

@@ -143,7 +143,7 @@ impl Client {
         });
         Ok(proposal
             .map_err(|trouble| file::locate(&path, trouble))?
-            .map(|it| Update::new(self, it)))
+            .map(|proposal| Update::new(self, proposal)))
     }
 
     pub(crate) fn perform<T>(

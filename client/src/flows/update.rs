@@ -95,9 +95,9 @@ impl UpdateSummary {
             .iter()
             .map(|&(at, carry)| (plan.operators[at].name.clone(), json!(carry)));
         let gone = plan.dropped_state(&old.plan);
-        let components = update.components.iter().map(|its| UpdateComponent {
-            operators: names(&its.members),
-            heads: names(&its.heads),
+        let components = update.components.iter().map(|component| UpdateComponent {
+            operators: names(&component.members),
+            heads: names(&component.heads),
         });
         Self {
             flow: flow.name.clone(),
@@ -105,7 +105,9 @@ impl UpdateSummary {
             method: update.method,
             changed: names(&update.changed),
             components: components.collect(),
-            states: states.chain(gone.map(|its| (its.name.clone(), json!("dropped")))).collect(),
+            states: states
+                .chain(gone.map(|operator| (operator.name.clone(), json!("dropped"))))
+                .collect(),
             rewind: update.rewind,
             keeps_old_rows: update.states.iter().any(|&(at, _)| plan.operators[at].is_table_sink()),
         }

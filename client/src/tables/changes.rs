@@ -3,7 +3,7 @@
 use std::fmt;
 use std::task::Poll;
 
-use tailrace_client_machines::{Absence, Answer, Failure, Question, ReadRange, Step, Topic};
+use tailrace_client_machines::{Absence, Answer, Failure, Query, ReadRange, Step, Topic};
 use tailrace_tables_session::note::{Body, Note};
 use tailrace_tables_session::{refusal, tablet_stream};
 use tailrace_wire::{EntryNumber, Offset, Position, Refusal};
@@ -202,14 +202,13 @@ impl Table {
     async fn changes_in(&self, mode: Mode, snapshot: bool) -> Result<Changes, Error> {
         let (client, mut lanes) = (&self.client, Vec::new());
         for (number, tablet) in self.renew(mode, None).await?.tablets.iter().enumerate() {
-            let find =
-                Question::FindStream { name: tablet_stream(self.id(), number), create: true };
+            let find = Query::FindStream { name: tablet_stream(self.id(), number), create: true };
             let found = match tablet.stream {
                 Some(stream) => Answer::StreamFound(stream),
                 None => client.ask(mode, find).await?,
             };
             let Answer::StreamFound(stream) = found else { return Err(Error::unexpected()) };
-            let Answer::Tail(_, left) = client.ask(mode, Question::CheckTail(stream)).await? else {
+            let Answer::Tail(_, left) = client.ask(mode, Query::CheckTail(stream)).await? else {
                 return Err(Error::unexpected());
             };
             let from = if snapshot { left.start } else { left.end };

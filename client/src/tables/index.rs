@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use tailrace_tables_session::key::{self, KeyRange};
-use tailrace_tables_session::{self as tables, Demise, IndexId, Pages, Tables, Wish};
+use tailrace_tables_session::{self as tables, Ending, IndexId, Pages, TableRequest, Tables};
 use tailrace_wire::NodeId;
 
 use super::{Rows, Table};
@@ -290,11 +290,11 @@ impl Index {
         to: Option<NodeId>,
     ) -> Result<(), Error> {
         let (table, at) = (self.table.id(), at.map_or(Ok(Vec::new()), |key| self.encode(key))?);
-        let wish = match to {
-            Some(node) => Wish::Move(table, self.id, at, node),
-            None => Wish::Split(table, self.id, at),
+        let table_request = match to {
+            Some(node) => TableRequest::Move(table, self.id, at, node),
+            None => TableRequest::Split(table, self.id, at),
         };
-        self.table.client.wish(mode, Some(wish)).await.map(drop)
+        self.table.client.table_request(mode, Some(table_request)).await.map(drop)
     }
 }
 
@@ -334,14 +334,14 @@ impl Table {
 
     /// Drops an index, if it is still there.
     pub fn drop_index(&self, index: &Index) -> Result<(), Error> {
-        let wish = Wish::DropIndex(index.table.id(), index.id);
-        blocking(self.client.wish(Mode::Blocking, Some(wish))).map(drop)
+        let table_request = TableRequest::DropIndex(index.table.id(), index.id);
+        blocking(self.client.table_request(Mode::Blocking, Some(table_request))).map(drop)
     }
 
     /// Like [`drop_index`](Self::drop_index).
     pub async fn drop_index_async(&self, index: &Index) -> Result<(), Error> {
         self.client
-            .wish(Mode::Async, Some(Wish::DropIndex(index.table.id(), index.id)))
+            .table_request(Mode::Async, Some(TableRequest::DropIndex(index.table.id(), index.id)))
             .await
             .map(drop)
     }
@@ -359,7 +359,8 @@ impl Table {
 
     async fn build_index(&self, mode: Mode, IndexSpec(spec): &IndexSpec) -> Result<Index, Error> {
         let built = async {
-            let table = self.renew(mode, Some(Wish::CreateIndex(self.id(), spec.clone()))).await?;
+            let table =
+                self.renew(mode, Some(TableRequest::CreateIndex(self.id(), spec.clone()))).await?;
             let index = self.index_in(&table, &spec.name)?;
             // Only the tablets know when a local index is built, and a lookup waits for them all.
             index.rows(KeyRange::nothing(), 1).next_in(mode).await.map(|_| index)
@@ -368,8 +369,11 @@ impl Table {
         let cluster = self.client.driver.lock().session.cluster().clone();
         let index =
             Tables::of(&cluster).get(self.id()).ok().and_then(|table| table.named(&spec.name));
-        if let Some(failed) = index.filter(|its| matches!(its.demise, Some(Demise::Failed(_)))) {
-            self.client.wish(mode, Some(Wish::DropIndex(self.id(), failed.id))).await?;
+        if let Some(failed) = index.filter(|index| matches!(index.ending, Some(Ending::Failed(_))))
+        {
+            self.client
+                .table_request(mode, Some(TableRequest::DropIndex(self.id(), failed.id)))
+                .await?;
         }
         result
     }

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tailrace_client_machines::jobs::CatchingUp;
-use tailrace_tables_session::{self as tables, TableId, Tables, Wish, Wishing, field};
+use tailrace_tables_session::{self as tables, TableAdmin, TableId, TableRequest, Tables, field};
 use tailrace_wire::ClusterState;
 
 pub use self::changes::{Change, Changes};
@@ -90,9 +90,13 @@ impl Table {
         key.map(|key| key.into_owned().into()).map_err(|why| Error::new(ErrorKind::Invalid, why))
     }
 
-    /// As it is now, after any `wish` has been met.
-    async fn renew(&self, mode: Mode, wish: Option<Wish>) -> Result<Arc<tables::Table>, Error> {
-        let cluster = self.client.wish(mode, wish).await?;
+    /// As it is now, after any `table_request` has been met.
+    async fn renew(
+        &self,
+        mode: Mode,
+        table_request: Option<TableRequest>,
+    ) -> Result<Arc<tables::Table>, Error> {
+        let cluster = self.client.table_request(mode, table_request).await?;
         Tables::of(&cluster).get(self.id()).cloned().map_err(Error::refused)
     }
 }
@@ -130,18 +134,25 @@ impl Client {
 
     /// Drops a table with its rows and indexes, if it is still there.
     pub fn drop_table(&self, table: &Table) -> Result<(), Error> {
-        blocking(self.wish(Mode::Blocking, Some(Wish::DropTable(table.id())))).map(drop)
+        blocking(self.table_request(Mode::Blocking, Some(TableRequest::DropTable(table.id()))))
+            .map(drop)
     }
 
     /// Like [`drop_table`](Self::drop_table).
     pub async fn drop_table_async(&self, table: &Table) -> Result<(), Error> {
-        self.wish(Mode::Async, Some(Wish::DropTable(table.id()))).await.map(drop)
+        self.table_request(Mode::Async, Some(TableRequest::DropTable(table.id()))).await.map(drop)
     }
 
-    /// Returns a state that has met the wish, and every wish that was met before the call.
-    async fn wish(&self, mode: Mode, wish: Option<Wish>) -> Result<Arc<ClusterState>, Error> {
-        let outcome = match wish {
-            Some(wish) => self.run(mode, |session| Wishing::start(session, wish)).await,
+    /// Returns a state that has met the table request, and every table request that was met before the call.
+    async fn table_request(
+        &self,
+        mode: Mode,
+        table_request: Option<TableRequest>,
+    ) -> Result<Arc<ClusterState>, Error> {
+        let outcome = match table_request {
+            Some(table_request) => {
+                self.run(mode, |session| TableAdmin::start(session, table_request)).await
+            }
             None => self.run(mode, CatchingUp::start).await.map(drop),
         };
         outcome.map_err(Error::failed)?;
@@ -154,7 +165,9 @@ impl Client {
         name: &str,
         spec: Option<&TableSpec>,
     ) -> Result<Table, Error> {
-        let cluster = self.wish(mode, spec.map(|spec| Wish::CreateTable(spec.0.clone()))).await?;
+        let cluster = self
+            .table_request(mode, spec.map(|spec| TableRequest::CreateTable(spec.0.clone())))
+            .await?;
         let absent =
             || Error::new(ErrorKind::NoSuchTable, format!("there is no table named {name:?}"));
         let found = Tables::of(&cluster).named(name).ok_or_else(absent)?.clone();
@@ -162,7 +175,7 @@ impl Client {
     }
 
     async fn all_tables(&self, mode: Mode) -> Result<Vec<Table>, Error> {
-        let all = Tables::of(&*self.wish(mode, None).await?).all.clone();
+        let all = Tables::of(&*self.table_request(mode, None).await?).all.clone();
         Ok(all.into_iter().map(|found| Table { client: self.clone(), found }).collect())
     }
 }

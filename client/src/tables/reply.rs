@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use tailrace_client_machines::Topic;
 use tailrace_client_machines::jobs::Job;
-use tailrace_tables_session::{Errands, Gets, Session, Writing};
+use tailrace_tables_session::{Gets, Session, TableCalls, Writing};
 use tailrace_wire::{EntryNumber, RequestId};
 
 use crate::driver::{Mode, State, blocking};
@@ -15,11 +15,11 @@ use crate::{Client, Error};
 
 /// A write or a get, with what makes its output a caller's result.
 pub(super) enum Request<T> {
-    Write(Writing, fn(<Writing as Job<Errands>>::Output) -> Result<T, Error>),
-    Get(Gets, fn(<Gets as Job<Errands>>::Output) -> Result<T, Error>),
+    Write(Writing, fn(<Writing as Job<TableCalls>>::Output) -> Result<T, Error>),
+    Get(Gets, fn(<Gets as Job<TableCalls>>::Output) -> Result<T, Error>),
 }
 
-impl<T> Job<Errands> for Request<T> {
+impl<T> Job<TableCalls> for Request<T> {
     type Output = Result<T, Error>;
 
     #[inline]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use tailrace_client_machines::jobs::Job;
-use tailrace_tables_session::{self as tables, Errands, Gets, Pages};
+use tailrace_tables_session::{self as tables, Gets, Pages, TableCalls};
 
 use super::reply::Request;
 use super::{Reply, Table};
@@ -81,7 +81,7 @@ impl Rows {
     }
 
     #[inline]
-    fn take_page(&mut self, page: <Pages as Job<Errands>>::Output) {
+    fn take_page(&mut self, page: <Pages as Job<TableCalls>>::Output) {
         match page {
             Ok(page) => self.page = page.into(),
             Err(failure) => self.failure = Some(Error::failed(failure)),
@@ -110,11 +110,11 @@ impl Iterator for Rows {
     }
 }
 
-fn all(rows: <Gets as Job<Errands>>::Output) -> Result<Vec<Option<Row>>, Error> {
+fn all(rows: <Gets as Job<TableCalls>>::Output) -> Result<Vec<Option<Row>>, Error> {
     Ok(rows.map_err(Error::failed)?.into_iter().map(|row| row.map(Row)).collect())
 }
 
-fn only(rows: <Gets as Job<Errands>>::Output) -> Result<Option<Row>, Error> {
+fn only(rows: <Gets as Job<TableCalls>>::Output) -> Result<Option<Row>, Error> {
     Ok(rows.map_err(Error::failed)?.pop().flatten().map(Row))
 }
 
@@ -161,7 +161,7 @@ impl Table {
         &self,
         mode: Mode,
         keys: &[impl AsRef<[u8]>],
-        finish: fn(<Gets as Job<Errands>>::Output) -> Result<T, Error>,
+        finish: fn(<Gets as Job<TableCalls>>::Output) -> Result<T, Error>,
     ) -> Result<Reply<T>, Error> {
         let reply = Reply::start(&self.client, mode, |session| {
             let gets = Gets::start(session, self.id(), keys.iter().map(AsRef::as_ref));

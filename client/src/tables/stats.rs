@@ -1,8 +1,8 @@
 //! What a table's tablets and indexlets hold.
 
 use tailrace_tables_session::message::Tally;
-use tailrace_tables_session::{Demise, Stage, Tallies};
-use tailrace_wire::Seat;
+use tailrace_tables_session::{Ending, Stage, Tallies};
+use tailrace_wire::Assignment;
 
 use super::{Index, Table};
 use crate::Error;
@@ -52,9 +52,9 @@ pub struct TableStats {
     pub indexes: Vec<IndexStats>,
 }
 
-fn part(seat: Seat, tally: Option<&Tally>, start: Option<String>) -> PartStats {
+fn part(assignment: Assignment, tally: Option<&Tally>, start: Option<String>) -> PartStats {
     let Tally { is_ready, items, bytes, reads, .. } = tally.copied().unwrap_or_default();
-    PartStats { node: seat.node.0, is_ready: is_ready != 0, items, bytes, reads, start }
+    PartStats { node: assignment.node.0, is_ready: is_ready != 0, items, bytes, reads, start }
 }
 
 impl Table {
@@ -76,30 +76,36 @@ impl Table {
         let of_tablets = || table.tablets.iter().zip(&tallies);
         let of_indexlets = || table.indexlets().zip(&tallies[table.tablets.len()..]);
         let indexes = table.listed().map(|index| {
-            let mut indexlets = Vec::from_iter(of_indexlets().filter(|((of, its), _)| {
-                let serves =
-                    |at| index.indexlet_at(at).is_some_and(|its| its.stage == Stage::Serving);
+            let mut indexlets = Vec::from_iter(of_indexlets().filter(|((of, indexlet), _)| {
+                let serves = |at| {
+                    index.indexlet_at(at).is_some_and(|indexlet| indexlet.stage == Stage::Serving)
+                };
                 of.id == index.id
-                    && !its.is_leaving()
-                    && (its.stage == Stage::Serving || !serves(&its.range.from))
+                    && !indexlet.is_leaving()
+                    && (indexlet.stage == Stage::Serving || !serves(&indexlet.range.from))
             }));
-            indexlets.sort_by_key(|((_, its), _)| &its.range.from);
-            let indexlets = indexlets.into_iter().map(|((_, its), tally)| {
-                let from = Some(&its.range.from).filter(|from| !from.is_empty());
-                part(its.seat, tally.first(), from.map(|from| index.spec.key_type.describe(from)))
+            indexlets.sort_by_key(|((_, indexlet), _)| &indexlet.range.from);
+            let indexlets = indexlets.into_iter().map(|((_, indexlet), tally)| {
+                let from = Some(&indexlet.range.from).filter(|from| !from.is_empty());
+                part(
+                    indexlet.assignment,
+                    tally.first(),
+                    from.map(|from| index.spec.key_type.describe(from)),
+                )
             });
             let locals = of_tablets().filter(|_| index.spec.is_local).map(|(tablet, tallies)| {
-                part(tablet.seat, tallies.iter().find(|tally| tally.index == index.id), None)
+                part(tablet.assignment, tallies.iter().find(|tally| tally.index == index.id), None)
             });
             let parts = Vec::from_iter(indexlets.chain(locals));
-            let failure = match &index.demise {
-                Some(Demise::Failed(why)) => Some(why.clone()),
+            let failure = match &index.ending {
+                Some(Ending::Failed(why)) => Some(why.clone()),
                 _ => None,
             };
-            let is_ready = failure.is_none() && parts.iter().all(|its| its.is_ready);
+            let is_ready = failure.is_none() && parts.iter().all(|part| part.is_ready);
             IndexStats { index: Index::new(self, index), is_ready, failure, parts }
         });
-        let tablets = of_tablets().map(|(tablet, tally)| part(tablet.seat, tally.first(), None));
+        let tablets =
+            of_tablets().map(|(tablet, tally)| part(tablet.assignment, tally.first(), None));
         Ok(TableStats { tablets: tablets.collect(), indexes: indexes.collect() })
     }
 }

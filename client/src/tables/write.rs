@@ -3,7 +3,7 @@
 use tailrace_client_machines::Fate;
 use tailrace_client_machines::jobs::Job;
 use tailrace_tables_session::note::HeldKey;
-use tailrace_tables_session::{self as tables, EntryId, Errands, RowVersion, Writing};
+use tailrace_tables_session::{self as tables, EntryId, RowVersion, TableCalls, Writing};
 
 use super::reply::Request;
 use super::{Index, Key, Reply, Table};
@@ -59,7 +59,7 @@ impl<'a> Write<'a> {
     }
 }
 
-fn finish(output: <Writing as Job<Errands>>::Output) -> Result<u64, Error> {
+fn finish(output: <Writing as Job<TableCalls>>::Output) -> Result<u64, Error> {
     match output {
         Ok(Ok(version)) => Ok(version.0),
         Ok(Err(version)) => Err(Error::unmet(version)),

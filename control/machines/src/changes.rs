@@ -1,11 +1,11 @@
 //! What a node's log says when the node's own standing changes.
 
-use tailrace_wire::control::Standing;
+use tailrace_wire::control::ControlStatus;
 use tailrace_wire::time::describe_skew;
 
 use crate::Output;
 
-pub(crate) fn tell(earlier: &Standing, later: &Standing) -> Vec<Output> {
+pub(crate) fn tell(earlier: &ControlStatus, later: &ControlStatus) -> Vec<Output> {
     let mut lines = Vec::new();
     match (earlier.disk_full, later.disk_full) {
         (false, true) => lines.push(Output::Warn(
@@ -15,7 +15,8 @@ pub(crate) fn tell(earlier: &Standing, later: &Standing) -> Vec<Output> {
         (true, false) => lines.push(Output::Note("this node's disk has room again".into())),
         _ => {}
     }
-    let skew = |standing: &Standing| standing.clock_skew_ms.and_then(describe_skew);
+    let skew =
+        |control_status: &ControlStatus| control_status.clock_skew_ms.and_then(describe_skew);
     if let (None, Some(skew)) = (skew(earlier), skew(later)) {
         lines.push(Output::Warn(format!("this node: {skew}")));
     }

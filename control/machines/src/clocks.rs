@@ -1,4 +1,4 @@
-//! Agreeing on the time. Every pulse carries its sender's clock.
+//! Agreeing on the time. Every heartbeat carries its sender's clock.
 //!
 //! The *agreed* time is the latest that a majority's clocks have reached, so a minority cannot move it
 //! either way. The *steady* time follows it at a bounded speed, and outlasts a restart. Retention goes
@@ -24,7 +24,7 @@ pub(crate) struct SteadyTime {
     resets: usize,
 }
 
-/// What a pulse says of the time.
+/// What a heartbeat says of the time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Readings {
     wall: Timestamp,
@@ -69,7 +69,7 @@ impl Clocks {
         self.steady
     }
 
-    /// For a pulse that follows an [`update`](Self::update).
+    /// For a heartbeat that follows an [`update`](Self::update).
     pub fn readings(&self, now: Now) -> Readings {
         let agreed = self.agreed(now).map(|agreed| agreed.time);
         Readings { wall: now.wall, agreed, steady: self.steady }
@@ -115,7 +115,8 @@ impl Clocks {
             return Some((now.wall, true));
         }
         let since = |at: &Monotonic| now.monotonic.since(*at);
-        let others = self.heard.values().filter_map(|(at, its)| Some(its.agreed?.plus(since(at))));
+        let others =
+            self.heard.values().filter_map(|(at, readings)| Some(readings.agreed?.plus(since(at))));
         let clock = |node: &NodeId| match self.heard.get(node) {
             _ if *node == own => Some(now.wall),
             heard => heard.map(|(at, readings)| readings.wall.plus(since(at))),
@@ -142,7 +143,7 @@ impl Clocks {
         // A node that has just started may have a state from before the last reset.
         let resets = self.steady.map_or(resets, |own| own.resets.max(resets));
         let current =
-            |steady: Option<SteadyTime>| Some(steady.filter(|its| its.resets == resets)?.time);
+            |steady: Option<SteadyTime>| Some(steady.filter(|other| other.resets == resets)?.time);
         let (own, credit_ns) = (current(self.steady), std::mem::take(&mut self.credit_ns));
         let others = self.heard.values().filter_map(|(at, readings)| {
             Some(current(readings.steady)?.plus(now.monotonic.since(*at)))
@@ -150,7 +151,7 @@ impl Clocks {
         let furthest = others.chain(own.map(|time| time.plus(2 * elapsed_ns + credit_ns))).max();
         let time = furthest
             .filter(|_| !has_bug(Bug::RetainByAgreedTime))
-            .map_or(agreed, |it| it.min(agreed));
+            .map_or(agreed, |time| time.min(agreed));
         // Clocks that go back for a moment must not leave it behind.
         self.steady = Some(SteadyTime { time: time.max(own.unwrap_or_default()), resets });
         time

@@ -1,9 +1,9 @@
-//! A node's cores, as its warden sees them.
+//! A node's cores, as its monitor sees them.
 
 use tailrace_wire::control::{RolesReport, SILENCE_TICKS, STUCK_TICKS};
 use tailrace_wire::{Position, StateVersion};
 
-use crate::pulse::Report;
+use crate::heartbeat::Report;
 
 #[derive(Clone, Default)]
 struct Core {
@@ -42,7 +42,7 @@ impl Cores {
             roles.sequencer = roles.sequencer.or_else(|| report.sequencer.clone());
             roles.replicas.extend_from_slice(&report.replicas);
             roles.unreached.extend_from_slice(&report.unreached);
-            roles.heritage.add(&report.heritage);
+            roles.recovery_status.add(&report.recovery_status);
             roles.services.add(&report.services);
             roles.has_jetstream |= report.has_jetstream;
             roles.lacks_disk_space |= report.lacks_disk_space;

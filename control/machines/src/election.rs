@@ -1,4 +1,4 @@
-//! When a warden founds the cluster, or stands for election.
+//! When a monitor founds the cluster, or stands for election.
 //!
 //! It stands only when a majority says that it has no controller. So a node that is cut off never
 //! unseats one, and a controller that dies is replaced without waiting for a timer.
@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 use tailrace_wire::control::SILENCE_TICKS;
 use tailrace_wire::{Boot, ClusterState, NodeId};
 
-use crate::pulse::{Pulse, Stance};
+use crate::detector::{Detector, name_nodes};
+use crate::heartbeat::{ElectionState, Heartbeat};
 use crate::raft::{RaftRequest, RaftStatus};
-use crate::roll::{Roll, name_nodes};
 
 /// An election gets from one to two times this to end. After each that failed it gets twice as
 /// long, since a vote waits for two disks.
@@ -18,9 +18,13 @@ const ROUND_TICKS: u32 = 4;
 const DOUBLINGS_MAX: u32 = 4;
 
 /// Sorts the best controller first: one that can win, stays, and does not die with a sequencer.
-pub(crate) fn rank(node: NodeId, stance: &Stance, state: &ClusterState) -> impl Ord + use<> {
+pub(crate) fn rank(
+    node: NodeId,
+    election_state: &ElectionState,
+    state: &ClusterState,
+) -> impl Ord + use<> {
     let is_sequencer = state.view.sequencers.contains(&node);
-    (Reverse(stance.log), state.is_draining(node), is_sequencer, Reverse(node))
+    (Reverse(election_state.log), state.is_draining(node), is_sequencer, Reverse(node))
 }
 
 pub(crate) struct Election {
@@ -59,18 +63,20 @@ impl Election {
         &mut self,
         own: NodeId,
         raft: &RaftStatus,
-        roll: &Roll,
+        detector: &Detector,
         state: &ClusterState,
     ) -> Option<RaftRequest> {
-        let pulse = roll.pulse(own)?;
-        let request = match pulse.stance.follows {
-            None if !pulse.stance.founded => founding(own, roll).filter(|_| state.version.0 == 0),
-            None => self.is_own_turn(own, raft, roll, state).then_some(RaftRequest::Elect),
+        let heartbeat = detector.heartbeat(own)?;
+        let request = match heartbeat.election_state.follows {
+            None if !heartbeat.election_state.founded => {
+                founding(own, detector).filter(|_| state.version.0 == 0)
+            }
+            None => self.is_own_turn(own, raft, detector, state).then_some(RaftRequest::Elect),
             Some(controller) => {
                 self.vacant_ticks = 0;
-                let Pulse { stance, orders, .. } = roll.pulse(controller)?;
+                let Heartbeat { election_state, orders, .. } = detector.heartbeat(controller)?;
                 let is_heir = orders.as_ref().is_some_and(|orders| orders.succeed);
-                if !is_heir && stance.term >= raft.term {
+                if !is_heir && election_state.term >= raft.term {
                     (self.rounds, self.rest_ticks) = (0, 0);
                 }
                 is_heir.then_some(RaftRequest::Elect)
@@ -84,27 +90,31 @@ impl Election {
         &mut self,
         own: NodeId,
         raft: &RaftStatus,
-        roll: &Roll,
+        detector: &Detector,
         state: &ClusterState,
     ) -> bool {
         let is_free = |node, incarnation| {
-            roll.stance(node, incarnation).filter(|said| said.follows.is_none())
+            detector.election_state(node, incarnation).filter(|said| said.follows.is_none())
         };
         // The first to start may have an old copy of its directory, and the last the only whole log.
-        if roll.awaits_first_contact() || !raft.is_quorum(|node, its| is_free(node, its).is_some())
+        if detector.awaits_first_contact()
+            || !raft.is_quorum(|node, incarnation| is_free(node, incarnation).is_some())
         {
             self.vacant_ticks = 0;
             return false;
         }
-        let voters =
-            roll.all_heard().filter(|(node, its, _)| raft.may_vote(*node, its.incarnation));
-        let mut free = Vec::from_iter(
-            voters.filter_map(|(node, its, _)| Some((node, is_free(node, its.incarnation)?))),
-        );
-        free.sort_by_key(|(node, stance)| rank(*node, stance, state));
+        let voters = detector
+            .all_heard()
+            .filter(|(node, identity, _)| raft.may_vote(*node, identity.incarnation));
+        let mut free =
+            Vec::from_iter(voters.filter_map(|(node, identity, _)| {
+                Some((node, is_free(node, identity.incarnation)?))
+            }));
+        free.sort_by_key(|(node, election_state)| rank(*node, election_state, state));
         // One that cannot win would only keep raising the term ahead of one that can.
-        let can_win =
-            raft.is_quorum(|node, its| is_free(node, its).is_some_and(|said| said.log <= raft.log));
+        let can_win = raft.is_quorum(|node, incarnation| {
+            is_free(node, incarnation).is_some_and(|said| said.log <= raft.log)
+        });
         let turn =
             free.iter().position(|&(node, _)| node == own).filter(|_| can_win && !raft.leads);
         turn.is_some_and(|turn| self.vacant_ticks >= turn as u32 * SILENCE_TICKS)
@@ -112,25 +122,31 @@ impl Election {
 }
 
 /// The last node founds, since it is the least likely to be a sequencer.
-fn founding(own: NodeId, roll: &Roll) -> Option<RaftRequest> {
-    let may_found = roll.unheard().next().is_none()
-        && roll.all_heard().all(|(.., Pulse { stance, .. })| !stance.founded)
-        && roll.heard().all(|(node, ..)| node <= own)
-        && dissenter(roll).is_none();
-    let voters = roll.heard().map(|(node, identity, _)| (node, identity.incarnation));
+fn founding(own: NodeId, detector: &Detector) -> Option<RaftRequest> {
+    let may_found = detector.unheard().next().is_none()
+        && detector
+            .all_heard()
+            .all(|(.., Heartbeat { election_state, .. })| !election_state.founded)
+        && detector.heard().all(|(node, ..)| node <= own)
+        && dissenter(detector).is_none();
+    let voters = detector.heard().map(|(node, identity, _)| (node, identity.incarnation));
     may_found.then(|| RaftRequest::Found(voters.collect()))
 }
 
 /// A node that has other members. Founders must agree on those.
-fn dissenter(roll: &Roll) -> Option<NodeId> {
-    roll.heard().find(|(.., pulse)| pulse.stance.roster != roll.roster).map(|(node, ..)| node)
+fn dissenter(detector: &Detector) -> Option<NodeId> {
+    detector
+        .heard()
+        .find(|(.., heartbeat)| heartbeat.election_state.members_hash != detector.members_hash)
+        .map(|(node, ..)| node)
 }
 
 /// Why there is no controller.
-pub(crate) fn trouble(roll: &Roll) -> String {
-    let absent: Vec<_> = roll.unheard().collect();
-    let members = roll.heard().filter(|(.., pulse)| pulse.stance.founded).count();
-    if let Some(node) = dissenter(roll).filter(|_| members == 0) {
+pub(crate) fn trouble(detector: &Detector) -> String {
+    let absent: Vec<_> = detector.unheard().collect();
+    let members =
+        detector.heard().filter(|(.., heartbeat)| heartbeat.election_state.founded).count();
+    if let Some(node) = dissenter(detector).filter(|_| members == 0) {
         return format!("node {node}'s config lists other nodes. Give every node the same config");
     }
     match (members, absent.is_empty()) {
@@ -138,11 +154,11 @@ pub(crate) fn trouble(roll: &Roll) -> String {
         (0, false) => {
             format!("a cluster is founded only with all its nodes: start {}", name_nodes(absent))
         }
-        _ if members >= roll.majority() => "a controller is being elected".to_owned(),
+        _ if members >= detector.majority() => "a controller is being elected".to_owned(),
         (_, true) => "too few nodes still have their data to elect a controller".to_owned(),
         (_, false) => format!(
             "a controller needs {} nodes that have their data: start or reconnect {}",
-            roll.majority(),
+            detector.majority(),
             name_nodes(absent)
         ),
     }

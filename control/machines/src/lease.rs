@@ -1,6 +1,6 @@
 //! For how long a node may go on serving the tokens of its state.
 //!
-//! A peer *vouches* for a moment by echoing it in a pulse that shows no later state. The lease runs from
+//! A peer *vouches* for a moment by echoing it in a heartbeat that shows no later state. The lease runs from
 //! the last moment that a majority has vouched for. Any majority has a node that knows of a revocation
 //! once a majority does, so from then on no node without it can renew.
 
@@ -53,7 +53,8 @@ impl Lease {
         moments.sort_unstable();
         let own = moments.into_iter().nth_back(state.members.len() / 2);
         let shared = vouchers.map(|(echo, left_ns)| echo.plus(left_ns.min(self.length_ns)));
-        self.until = shared.chain(own.map(|it| it.plus(self.length_ns))).fold(self.until, Ord::max);
+        self.until =
+            shared.chain(own.map(|time| time.plus(self.length_ns))).fold(self.until, Ord::max);
         TokenLease { version: state.version, until: self.until }
     }
 }

@@ -1,4 +1,4 @@
-//! What a warden keeps on its disk beside Raft's log. It is saved now and then, and nothing waits for that.
+//! What a monitor keeps on its disk beside Raft's log. It is saved now and then, and nothing waits for that.
 
 use serde::{Deserialize, Serialize};
 use tailrace_wire::Position;

@@ -1,25 +1,25 @@
-//! What a warden asks of the rest of its node.
+//! What a monitor asks of the rest of its node.
 
-use tailrace_wire::control::{Directive, Standing};
-use tailrace_wire::{NodeId, Ruling};
+use tailrace_wire::control::{ControlStatus, Directive};
+use tailrace_wire::{AdminResponse, NodeId};
 
-use crate::{Memo, Pulse, RaftRequest};
+use crate::{Heartbeat, Memo, RaftRequest};
 
 #[derive(Debug)]
 pub enum Output {
-    Send(NodeId, Box<Pulse>),
+    Send(NodeId, Box<Heartbeat>),
     /// For every core.
     Direct(Directive),
     Raft(RaftRequest),
-    Publish(Standing),
+    Publish(ControlStatus),
     /// A decision and its reason, for the operator's log.
     Note(String),
     /// Something that the operator has to see to.
     Warn(String),
-    /// For the disk, and for [`Warden::new`](crate::Warden::new) after a restart.
+    /// For the disk, and for [`Monitor::new`](crate::Monitor::new) after a restart.
     Remember(Memo),
-    /// On what [`Warden::petition`](crate::Warden::petition) has taken.
-    Ruling(Ruling),
+    /// On what [`Monitor::admin_request`](crate::Monitor::admin_request) has taken.
+    AdminResponse(AdminResponse),
     /// The cluster has removed this node, so it is to end.
     Removed,
 }

@@ -1,4 +1,4 @@
-//! What a warden asks of Raft, and hears from it.
+//! What a monitor asks of Raft, and hears from it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub struct RaftStatus {
 
 impl RaftStatus {
     /// The incarnation that votes for a node, unless that is being changed.
-    pub fn seated(&self, node: NodeId) -> Option<Incarnation> {
+    pub fn voter_of(&self, node: NodeId) -> Option<Incarnation> {
         let mut seats = self.electorates.iter().map(|voters| voters.get(&node).copied());
         let first = seats.next()?;
         first.filter(|_| seats.all(|seat| seat == first))
@@ -43,13 +43,14 @@ impl RaftStatus {
     /// Whether those for whom `agrees` holds can elect and commit.
     pub fn is_quorum(&self, agrees: impl Fn(NodeId, Incarnation) -> bool) -> bool {
         let is_won = |voters: &Voters| {
-            voters.iter().filter(|&(&node, &its)| agrees(node, its)).count() > voters.len() / 2
+            voters.iter().filter(|&(&node, &incarnation)| agrees(node, incarnation)).count()
+                > voters.len() / 2
         };
         !self.electorates.is_empty() && self.electorates.iter().all(is_won)
     }
 }
 
-/// Raft keeps no timers of its own: the wardens know sooner, and better, who has failed.
+/// Raft keeps no timers of its own: the monitors know sooner, and better, who has failed.
 #[derive(Clone, Debug)]
 pub enum RaftRequest {
     /// Begin the log, and stand for election.
@@ -60,5 +61,5 @@ pub enum RaftRequest {
     /// Make this the state, if its version is the next. The term comes back with the answer.
     Propose(Term, Arc<ClusterState>),
     /// Make these the voters. It is asked again until they are.
-    Seat(Voters),
+    SetVoters(Voters),
 }

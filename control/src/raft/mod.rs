@@ -1,4 +1,4 @@
-//! openraft, as the register that a warden expects.
+//! openraft, as the register that a monitor expects.
 //!
 //! A command is a whole state, and applies only if its version is the next. Raft's id for a node is
 //! the node's incarnation.
@@ -16,25 +16,25 @@ use tailrace_control_machines::{LogEnd, RaftStatus, Term, Voters};
 use tailrace_wire::{ClusterState, Incarnation, NodeId};
 
 pub(crate) use self::network::{Answer, Call, answer};
-pub(crate) use self::store::{Saved, State, Store};
+pub(crate) use self::store::{Saved, State, Storage};
 use crate::links::Links;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Seat(NodeId);
+pub(crate) struct Voter(NodeId);
 
 openraft::declare_raft_types!(
     pub(crate) Types:
         D = Arc<ClusterState>,
         R = bool,
         NodeId = u64,
-        Node = Seat,
+        Node = Voter,
         SnapshotData = Option<Arc<ClusterState>>,
         AsyncRuntime = runtime::Patient,
 );
 
 pub(crate) type Raft = openraft::Raft<Types>;
 
-pub(crate) async fn start(store: Store, links: Links) -> Result<Raft, Fatal<u64>> {
+pub(crate) async fn start(store: Storage, links: Links) -> Result<Raft, Fatal<u64>> {
     // With its timers off, these only say how long it waits for answers and withholds votes.
     let wait_ms = runtime::WAIT_MIN.as_millis() as u64;
     let config = Config {
@@ -68,8 +68,8 @@ pub(crate) fn status(raft: &Raft) -> RaftStatus {
     }
 }
 
-fn seats(voters: &Voters) -> std::collections::BTreeMap<u64, Seat> {
-    voters.iter().map(|(&node, incarnation)| (incarnation.0, Seat(node))).collect()
+fn seats(voters: &Voters) -> std::collections::BTreeMap<u64, Voter> {
+    voters.iter().map(|(&node, incarnation)| (incarnation.0, Voter(node))).collect()
 }
 
 /// Like the other requests, it is made again if it fails.
@@ -77,7 +77,7 @@ pub(crate) async fn found(raft: Raft, voters: Voters) {
     let _ = raft.initialize(seats(&voters)).await;
 }
 
-pub(crate) async fn seat(raft: Raft, voters: Voters) {
+pub(crate) async fn set_voters(raft: Raft, voters: Voters) {
     let seats = seats(&voters);
     let ids = seats.keys().copied().collect();
     if raft.change_membership(ChangeMembers::AddNodes(seats), false).await.is_ok() {

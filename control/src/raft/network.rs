@@ -1,4 +1,4 @@
-//! Raft's calls. They share each connection with the wardens' pulses.
+//! Raft's calls. They share each connection with the monitors' heartbeats.
 
 use std::sync::Arc;
 use std::{io, iter};
@@ -16,19 +16,19 @@ use serde::{Deserialize, Serialize};
 use tailrace_wire::limits::NODES_MAX;
 use tailrace_wire::{ClusterState, Incarnation, NodeId, Services};
 
-use super::{Raft, Seat, Types};
+use super::{Raft, Types, Voter};
 use crate::links::{Links, RETRY};
 
 /// No term or index gets this far, and below it none overflows.
 const COUNT_MAX: u64 = 1 << 60;
 
-type Called<T> = Result<T, RPCError<u64, Seat, RaftError<u64>>>;
+type Called<T> = Result<T, RPCError<u64, Voter, RaftError<u64>>>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<u64>),
-    Snapshot(Vote<u64>, SnapshotMeta<u64, Seat>, Option<Arc<ClusterState>>),
+    Snapshot(Vote<u64>, SnapshotMeta<u64, Voter>, Option<Arc<ClusterState>>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Call {
         let is_before = |id: &LogId<u64>, vote: &Vote<u64>| {
             id.leader_id.term <= vote.leader_id.term && id.index < COUNT_MAX
         };
-        let are_members = |members: &Membership<u64, Seat>| {
+        let are_members = |members: &Membership<u64, Voter>| {
             let configs = members.get_joint_config();
             (1..=2).contains(&configs.len())
                 && configs.iter().all(|config| (1..=NODES_MAX).contains(&config.len()))
@@ -116,7 +116,7 @@ pub(crate) struct Callee {
 impl RaftNetworkFactory<Types> for Links {
     type Network = Callee;
 
-    async fn new_client(&mut self, id: u64, &Seat(node): &Seat) -> Callee {
+    async fn new_client(&mut self, id: u64, &Voter(node): &Voter) -> Callee {
         Callee { links: self.clone(), node, incarnation: Incarnation(id) }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! openraft has one setting for two things: how long a candidate waits for a vote, and how long a
 //! node withholds its vote after hearing from a leader. The first must outlast a slow disk's sync.
-//! The second would only delay a failover, since wardens call no needless election. So the setting
+//! The second would only delay a failover, since monitors call no needless election. So the setting
 //! is tiny, and the wait is made long here. A call to a node that has failed ends with its link.
 
 use std::time::Duration;

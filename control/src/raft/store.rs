@@ -20,8 +20,8 @@ use tailrace_control_machines::Memo;
 use tailrace_wire::{ClusterState, Incarnation, StateVersion};
 use tokio::sync::{oneshot, watch};
 
-use super::{Seat, Types};
-use crate::vault::{Contents, Vault};
+use super::{Types, Voter};
+use crate::raft_store::{Contents, RaftStore};
 
 type Stored<T> = Result<T, StorageError<u64>>;
 pub(crate) type State = Option<Arc<ClusterState>>;
@@ -33,7 +33,7 @@ pub(crate) struct Saved {
     purged: Option<LogId<u64>>,
     entries: Vec<Entry<Types>>,
     applied: Option<LogId<u64>>,
-    membership: StoredMembership<u64, Seat>,
+    membership: StoredMembership<u64, Voter>,
     pub state: State,
 }
 
@@ -79,16 +79,16 @@ impl Saved {
 }
 
 #[derive(Clone)]
-pub(crate) struct Store {
+pub(crate) struct Storage {
     contents: Arc<Mutex<Contents>>,
     disk: mpsc::Sender<Write>,
     committed: watch::Sender<State>,
     remembering: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Store {
+impl Storage {
     /// Also returns the thread that writes, which ends with the last clone of the store.
-    pub fn start(Vault { contents, copies }: Vault) -> io::Result<(Self, JoinHandle<()>)> {
+    pub fn start(RaftStore { contents, copies }: RaftStore) -> io::Result<(Self, JoinHandle<()>)> {
         let (disk, writes) = mpsc::channel::<Write>();
         // After one failure, no later sync is trusted.
         let mut health = Ok(());
@@ -138,7 +138,7 @@ impl Store {
     }
 }
 
-impl RaftLogReader<Types> for Store {
+impl RaftLogReader<Types> for Storage {
     async fn try_get_log_entries<R>(&mut self, range: R) -> Stored<Vec<Entry<Types>>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
@@ -148,7 +148,7 @@ impl RaftLogReader<Types> for Store {
     }
 }
 
-impl RaftLogStorage<Types> for Store {
+impl RaftLogStorage<Types> for Storage {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> Stored<LogState<Types>> {
@@ -198,16 +198,18 @@ impl RaftLogStorage<Types> for Store {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Store {
+impl RaftSnapshotBuilder<Types> for Storage {
     async fn build_snapshot(&mut self) -> Stored<Snapshot<Types>> {
         Ok(self.lock().raft.snapshot())
     }
 }
 
-impl RaftStateMachine<Types> for Store {
+impl RaftStateMachine<Types> for Storage {
     type SnapshotBuilder = Self;
 
-    async fn applied_state(&mut self) -> Stored<(Option<LogId<u64>>, StoredMembership<u64, Seat>)> {
+    async fn applied_state(
+        &mut self,
+    ) -> Stored<(Option<LogId<u64>>, StoredMembership<u64, Voter>)> {
         let saved = &self.lock().raft;
         Ok((saved.applied, saved.membership.clone()))
     }
@@ -239,7 +241,7 @@ impl RaftStateMachine<Types> for Store {
 
     async fn install_snapshot(
         &mut self,
-        meta: &SnapshotMeta<u64, Seat>,
+        meta: &SnapshotMeta<u64, Voter>,
         state: Box<State>,
     ) -> Stored<()> {
         {

@@ -6,7 +6,7 @@ use tailrace_ssd::{Done, Request, StorageError};
 use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::{Endpoint, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Now, Outbox};
 
-use crate::vitals::Vitals;
+use crate::metrics::Metrics;
 
 /// Who is at the other end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub trait Machine: Any {
     fn report(&self, _disk_lag: u32, _report: &mut RolesReport) {}
 
     /// Adds what it has measured.
-    fn measure(&self, _vitals: &mut Vitals) {}
+    fn measure(&self, _metrics: &mut Metrics) {}
 
     /// Asked after a `poll` that had work: whether its calls or its report have changed in a way
     /// that should not wait for a tick, or it has damage to tell of.

@@ -6,10 +6,10 @@ use tailrace_ssd::{StorageError, Volume};
 use tailrace_wire::{Service, ShardId};
 
 use crate::agent::Agent;
-use crate::gateway::Gateway;
-use crate::herald::Herald;
+use crate::external_shard::ExternalShard;
 use crate::sequencer::Sequencer;
 use crate::shard::Shard;
+use crate::state_watch::StateWatch;
 use crate::{Machine, Setup};
 
 /// It needs a volume if it [keeps files](keeps_files).
@@ -22,14 +22,14 @@ pub fn open_role(
         (Service::Sequencer, Some(volume)) => Box::new(Sequencer::open(setup.clone(), volume)?),
         (Service::Shard(id), Some(volume)) => Box::new(Shard::open(setup.clone(), id, volume)?),
         (Service::Agent, _) => Box::new(Agent::default()),
-        (Service::Herald, _) => Box::new(Herald::default()),
+        (Service::StateWatch, _) => Box::new(StateWatch::default()),
         _ => unreachable!("the {service} is no role of the log, or needs a volume"),
     })
 }
 
-/// The role for a shard that a black box keeps.
-pub fn open_gateway(setup: &Setup, shard: ShardId) -> Box<dyn Machine> {
-    Box::new(Gateway::new(setup.clone(), shard))
+/// The role for a shard that an external store keeps.
+pub fn open_external_shard(setup: &Setup, shard: ShardId) -> Box<dyn Machine> {
+    Box::new(ExternalShard::new(setup.clone(), shard))
 }
 
 pub fn keeps_files(service: Service) -> bool {

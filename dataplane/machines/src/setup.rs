@@ -17,7 +17,7 @@ pub struct Setup {
     pub services: Services,
     pub tuning: Tuning,
     pub memory: Arc<MemoryBudget>,
-    /// Whether whatever runs the roles can link a gateway to a JetStream stream.
+    /// Whether whatever runs the roles can link an external shard to a JetStream stream.
     pub has_jetstream: bool,
 }
 

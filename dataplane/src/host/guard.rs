@@ -25,7 +25,7 @@ pub(super) fn rights_for(frame: Frame) -> Rights {
             Ok(FindStream { create: 0, .. }) => Rights::Read,
             _ => Rights::Write,
         },
-        Amend::KIND => match frame.split::<Amend>().and_then(|its| Amendment::decode(its.1)) {
+        Amend::KIND => match frame.split::<Amend>().and_then(|pair| Amendment::decode(pair.1)) {
             Ok(Amendment::SetCursor(..) | Amendment::DeleteCursor(_)) => Rights::Write,
             _ => Rights::Admin,
         },

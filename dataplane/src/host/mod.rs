@@ -10,14 +10,15 @@ use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_dataplane_machines::vitals::Vitals;
+use tailrace_dataplane_machines::metrics::Metrics;
 use tailrace_dataplane_machines::{Machine, Peer, Relay, Setup};
 use tailrace_ssd::{Done, Request, StorageError, Volume};
-use tailrace_tables::{Steward, StewardSetup};
+use tailrace_tables::{TableHost, TableHostSetup};
 use tailrace_wire::access::{Pass, Rights};
 use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::{
-    ClusterState, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, Seat, Service, ShardId,
+    Assignment, ClusterState, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, Service,
+    ShardId,
 };
 
 pub use self::calls::Call;
@@ -25,7 +26,7 @@ use self::calls::Calls;
 use self::guard::Guard;
 use self::role::Role;
 use self::tables::TablesRole;
-use crate::NodeVitals;
+use crate::NodeMetrics;
 
 /// News of a view takes far less than this to reach a node that is not cut off.
 const EARLY_TICKS: u64 = 4;
@@ -36,7 +37,7 @@ pub struct RoleIndex(pub usize);
 /// The roles of a new cluster. Every node has every role, and the cluster's state says which of them are at work.
 pub fn founding_roles(setup: &Setup, cores: usize) -> impl Iterator<Item = Service> + use<> {
     let shards = setup.map.state.layout.shard_ids().map(Service::Shard);
-    let others = [Service::Sequencer, Service::Agent, Service::Herald];
+    let others = [Service::Sequencer, Service::Agent, Service::StateWatch];
     others.into_iter().chain(shards).chain((0..cores as u16).map(Service::Core))
 }
 
@@ -51,9 +52,9 @@ pub fn open_role(
         return tailrace_dataplane_machines::open_role(setup, service, volume);
     };
     let Setup { node, boot, map, services, memory, .. } = setup.clone();
-    let (seat, state) = (Seat { node, core }, map.state);
-    let setup = StewardSetup { seat, boot, state, services, tuning, memory };
-    Ok(Box::new(TablesRole(Steward::new(setup))))
+    let (assignment, state) = (Assignment { node, core }, map.state);
+    let setup = TableHostSetup { assignment, boot, state, services, tuning, memory };
+    Ok(Box::new(TablesRole(TableHost::new(setup))))
 }
 
 pub struct Host {
@@ -105,7 +106,7 @@ impl Host {
     /// The shards that it has no role for, and whether each would keep files.
     #[inline]
     pub fn lacking(&self) -> impl Iterator<Item = (ShardId, bool)> {
-        self.lacking.iter().map(|&id| (id, self.state.layout.shard(id).black_box.is_none()))
+        self.lacking.iter().map(|&id| (id, self.state.layout.shard(id).external_store.is_none()))
     }
 
     /// Takes the role for a shard that it lacks. Its index is the next.
@@ -141,8 +142,8 @@ impl Host {
     /// Holds a link that has just opened to its pass.
     pub fn handle_pass(&mut self, link: LinkId, pass: Pass, outbox: &mut dyn Outbox) {
         self.owners[link.slot()].iter_mut().for_each(|(.., rights)| *rights = pass.rights());
-        // A herald tells only the cluster's state, which a client needs to find the nodes that do serve it.
-        let is_leased = self.owner(link) != Some(Service::Herald);
+        // A state watch tells only the cluster's state, which a client needs to find the nodes that do serve it.
+        let is_leased = self.owner(link) != Some(Service::StateWatch);
         self.guard.admit(link, (pass, is_leased), &self.state, outbox);
     }
 
@@ -235,8 +236,8 @@ impl Host {
             &Directive::Lease(lease) => return self.guard.handle_lease(lease, &self.state),
             Directive::Time(_) => {
                 let sequencer = self.role_of(Service::Sequencer);
-                return sequencer.into_iter().for_each(|it| {
-                    self.roles[it.0].stir().handle_directive(directive, now, outbox)
+                return sequencer.into_iter().for_each(|role_index| {
+                    self.roles[role_index.0].stir().handle_directive(directive, now, outbox)
                 });
             }
             Directive::Tick => {
@@ -330,11 +331,11 @@ impl Host {
         })
     }
 
-    pub fn vitals(&self) -> NodeVitals {
-        let mut log = Vitals { forbidden: self.guard.forbidden, ..Vitals::default() };
+    pub fn metrics(&self) -> NodeMetrics {
+        let mut log = Metrics { forbidden: self.guard.forbidden, ..Metrics::default() };
         self.roles.iter().for_each(|role| role.measure(&mut log));
         let tables = self.roles.iter().find_map(|role| (role.machine() as &dyn Any).downcast_ref());
-        NodeVitals { log, tables: tables.map(|TablesRole(own)| own.vitals()).unwrap_or_default() }
+        NodeMetrics { log, tables: tables.map(|TablesRole(own)| own.metrics()).unwrap_or_default() }
     }
 
     pub fn deadline(&self) -> Option<Monotonic> {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use tailrace_dataplane_machines::Machine;
-use tailrace_dataplane_machines::vitals::{DiskVitals, Vitals};
+use tailrace_dataplane_machines::metrics::{DiskMetrics, Metrics};
 use tailrace_ssd::{Done, FileId, Operation, Outcome, Request, StorageError, is_out_of_space};
 use tailrace_uring::Buffer;
 use tailrace_wire::control::{RolesReport, next_lag};
@@ -49,7 +49,7 @@ pub(super) struct Role {
     /// A stop does not wait for space.
     is_stopping: bool,
     disk_lag: u32,
-    disk: DiskVitals,
+    disk: DiskMetrics,
 }
 
 impl Role {
@@ -102,9 +102,9 @@ impl Role {
         self.machine.report(self.disk_lag, report);
     }
 
-    pub fn measure(&self, vitals: &mut Vitals) {
-        vitals.disk.add(&self.disk);
-        self.machine.measure(vitals);
+    pub fn measure(&self, metrics: &mut Metrics) {
+        metrics.disk.add(&self.disk);
+        self.machine.measure(metrics);
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! The tables' machine, as one role among the log's.
 
 use tailrace_dataplane_machines::{Machine, Peer};
-use tailrace_tables::Steward;
+use tailrace_tables::TableHost;
 use tailrace_wire::control::{Directive, RolesReport};
 use tailrace_wire::{Endpoint, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox};
 
-pub(super) struct TablesRole(pub Steward);
+pub(super) struct TablesRole(pub TableHost);
 
 impl Machine for TablesRole {
     fn calls(&self, wanted: &mut Vec<Endpoint>) {

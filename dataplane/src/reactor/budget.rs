@@ -14,7 +14,7 @@ use tailrace_ssd::Device;
 use tailrace_tables_session::Tables;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::{LINKS_MAX, RDMA_LINKS_MAX, RINGS_MAX};
-use tailrace_wire::{ClusterState, Seat, Services};
+use tailrace_wire::{Assignment, ClusterState, Services};
 
 use super::Settings;
 
@@ -24,7 +24,7 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// For the standard streams, the lock, the config and the like.
 const DESCRIPTORS_OF_PROCESS: usize = 32;
 const DESCRIPTORS_OF_CORE: usize = 4;
-/// Beside those of its device. A gateway has no device, and needs fewer than one has.
+/// Beside those of its device. An external shard has no device, and needs fewer than one has.
 const DESCRIPTORS_OF_SHARD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,16 +90,18 @@ impl Budget {
         // leader may also have a line from each shard's role on each node.
         let from_nodes = 2 * (shards * (1 + copies + nodes) + 2 * nodes + copies);
         let to_nodes = shards * (2 + copies) + 2 * copies + nodes;
-        // Each steward with parts may call every other, the sequencers and each shard. So may the
+        // Each table host with parts may call every other, the sequencers and each shard. So may the
         // first on each node with any service's work, and the one beside the leader.
         let busy =
             state.members.keys().filter(|&&node| self.services.work_of(state, node).is_some());
-        let seats = Tables::of(state).parts().map(|(seat, _)| seat);
-        let seats =
-            BTreeSet::from_iter(seats.chain(busy.map(|&node| Seat { node, core: 0 }))).len();
-        let seats = seats + usize::from(!state.sections.is_empty());
-        let from_nodes = from_nodes + 2 * seats * (self.cores + 2 + shards);
-        let to_nodes = to_nodes + self.cores.min(seats) * (seats + 1 + copies * (1 + shards));
+        let assignments = Tables::of(state).partitions().map(|(assignment, _)| assignment);
+        let assignments =
+            BTreeSet::from_iter(assignments.chain(busy.map(|&node| Assignment { node, core: 0 })))
+                .len();
+        let assignments = assignments + usize::from(!state.sections.is_empty());
+        let from_nodes = from_nodes + 2 * assignments * (self.cores + 2 + shards);
+        let to_nodes =
+            to_nodes + self.cores.min(assignments) * (assignments + 1 + copies * (1 + shards));
         let kept = (DESCRIPTORS_OF_PROCESS + Entrance::DESCRIPTORS_MAX + from_nodes + to_nodes)
             + (self.cores * DESCRIPTORS_OF_CORE + shards * DESCRIPTORS_OF_SHARD)
             + (1 + shards) * Device::DESCRIPTORS_MAX;

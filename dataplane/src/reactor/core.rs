@@ -11,7 +11,7 @@ use tailrace_uring::{Buffer, Fd, Token, Uring};
 use tailrace_wire::{MemoryOutbox, Monotonic};
 
 use super::roles::Roles;
-use super::switchboard::Switchboard;
+use super::shared::Shared;
 use super::{DataplaneError, cpus, system};
 
 /// Owners of operations, beside the roles' disks.
@@ -22,7 +22,7 @@ const DELIVERY_PASSES_MAX: usize = 3;
 const TRIM_INTERVAL_NS: u64 = 1_000_000_000;
 
 pub(super) struct Core {
-    switchboard: Arc<Switchboard>,
+    shared: Arc<Shared>,
     waker: Arc<Waker>,
     waker_fd: Fd,
     uring: Uring,
@@ -35,10 +35,10 @@ pub(super) struct Core {
 
 impl Core {
     /// Pins the calling thread, and reads its roles' files.
-    pub fn open(switchboard: Arc<Switchboard>, index: usize) -> Result<Self, DataplaneError> {
-        let cpu = switchboard.settings.cpus[index];
+    pub fn open(shared: Arc<Shared>, index: usize) -> Result<Self, DataplaneError> {
+        let cpu = shared.settings.cpus[index];
         cpus::pin(cpu).map_err(|error| DataplaneError::Pin(cpu, error))?;
-        let waker = switchboard.mailboxes[index].waker.clone();
+        let waker = shared.mailboxes[index].waker.clone();
         Ok(Self {
             waker_fd: Rc::new(
                 waker.as_fd().try_clone_to_owned().map_err(system("copy an eventfd"))?,
@@ -46,11 +46,11 @@ impl Core {
             waker,
             uring: Uring::new().map_err(DataplaneError::Uring)?,
             nic: Nic::new(NIC),
-            roles: Roles::open(switchboard.clone(), index)?,
+            roles: Roles::open(shared.clone(), index)?,
             clock: Clock::of_node(),
-            idler: Idler::new(switchboard.settings.polling),
+            idler: Idler::new(shared.settings.polling),
             next_trim: Monotonic(0),
-            switchboard,
+            shared,
         })
     }
 
@@ -59,7 +59,7 @@ impl Core {
 
         // When the last turn began and whether it had work, unless it has slept.
         let mut last = None;
-        while !self.switchboard.is_stopping() {
+        while !self.shared.is_stopping() {
             self.roles.now = self.clock.now();
             let now = self.roles.now.monotonic;
             if let Some((began, had_work)) = last {
@@ -138,7 +138,7 @@ impl Core {
             Rest::Yield => std::thread::yield_now(),
             Rest::Sleep => {
                 self.waker.arm();
-                let stirred = self.switchboard.is_stopping() || self.roles.take_mail(&mut self.nic);
+                let stirred = self.shared.is_stopping() || self.roles.take_mail(&mut self.nic);
                 if !stirred && self.nic.arm(&mut self.uring) {
                     // A poll that found nothing to send may still have asked for a disk read.
                     self.roles.start_disk_requests(&mut self.uring);

@@ -1,18 +1,18 @@
 //! Runs the roles on real cores, connections and disks.
 //!
 //! Each core is one pinned thread with its own io_uring, links and roles (`core`). Connections
-//! are made elsewhere, by the `door` and by `dial` threads, and reach their core through the
-//! `switchboard`.
+//! are made elsewhere, by the `acceptor` and by `dial` threads, and reach their core through the
+//! `shared`.
 
+mod acceptor;
 mod budget;
 mod core;
 pub mod cpus;
 mod dial;
-mod door;
 mod passes;
 mod roles;
+mod shared;
 mod stopwatch;
-mod switchboard;
 mod web;
 
 use std::net::TcpListener;
@@ -28,12 +28,12 @@ use tailrace_nic::tls::Stream;
 use tailrace_nic::{Entrance, Network, Polling};
 use tailrace_ssd::StorageError;
 use tailrace_uring::Uring;
-use tailrace_wire::control::{Directive, RolesReport, Standing};
-use tailrace_wire::{BlackBox, ClusterState, NodeId, NodeStatus};
+use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
+use tailrace_wire::{ClusterState, ExternalStore, NodeId, NodeStatus};
 
 use self::core::Core;
-use self::switchboard::Switchboard;
-use crate::NodeVitals;
+use self::shared::Shared;
+use crate::NodeMetrics;
 
 /// The way to the control plane. Neither call may block.
 pub trait ControlPort: Send + Sync {
@@ -45,18 +45,18 @@ pub trait ControlPort: Send + Sync {
 
 /// Writes the page at `/metrics`. It may block.
 pub trait Exporter: Send + Sync {
-    fn export(&self, directory: &NodeStatus, vitals: &NodeVitals) -> String;
+    fn export(&self, directory: &NodeStatus, metrics: &NodeMetrics) -> String;
 }
 
-/// The way to the black boxes.
+/// The way to the external stores.
 pub trait Adapter: fmt::Debug + Send + Sync {
-    /// Serves a gateway's link, until either end closes it. It has a thread to itself.
-    fn serve(&self, black_box: &BlackBox, link: UnixStream);
+    /// Serves an external shard's link, until either end closes it. It has a thread to itself.
+    fn serve(&self, external_store: &ExternalStore, link: UnixStream);
 }
 
 /// The way from the control plane.
 #[derive(Clone)]
-pub struct Handle(Arc<Switchboard>);
+pub struct Handle(Arc<Shared>);
 
 impl Handle {
     /// Tells every core.
@@ -81,8 +81,8 @@ impl Handle {
         }
     }
 
-    pub fn publish(&self, standing: Standing) {
-        self.0.directory().standing = standing;
+    pub fn publish(&self, control_status: ControlStatus) {
+        self.0.directory().control_status = control_status;
     }
 }
 
@@ -124,7 +124,7 @@ fn spawn<T: Send + 'static>(
 /// A node's threads. They start in steps, so that the caller can keep its own records in between:
 /// [`listen`](Self::listen), [`open`](Self::open), [`serve`](Self::serve) and [`stop`](Self::stop).
 pub struct Dataplane {
-    switchboard: Arc<Switchboard>,
+    shared: Arc<Shared>,
     cores: Vec<JoinHandle<Result<(), DataplaneError>>>,
     /// A message lets a core serve. A hang-up makes it end without having written anything.
     starts: Vec<mpsc::Sender<()>>,
@@ -145,21 +145,19 @@ impl Dataplane {
             .map_err(system("make the ring socket"))?;
         let Setup { node, incarnation, boot, map, .. } = settings.setup.clone();
         let directory = NodeStatus::new(node, incarnation, boot, map);
-        let (errands, to_dial) = mpsc::channel();
-        let switchboard = Switchboard::new(settings, directory, errands, (control, exporter))
+        let (blocking_jobs, to_dial) = mpsc::channel();
+        let shared = Shared::new(settings, directory, blocking_jobs, (control, exporter))
             .map_err(system("start the node"))?;
-        let switchboard = Arc::new(switchboard);
-        saved
-            .into_iter()
-            .for_each(|state| Handle(switchboard.clone()).direct(&Directive::State(state)));
-        let (for_door, for_dial) = (switchboard.clone(), switchboard.clone());
-        spawn("door".into(), move || door::run(&for_door, entrance))?;
+        let shared = Arc::new(shared);
+        saved.into_iter().for_each(|state| Handle(shared.clone()).direct(&Directive::State(state)));
+        let (for_acceptor, for_dial) = (shared.clone(), shared.clone());
+        spawn("door".into(), move || acceptor::run(&for_acceptor, entrance))?;
         spawn("dial".into(), move || dial::run(&for_dial, &to_dial))?;
-        Ok(Self { switchboard, cores: Vec::new(), starts: Vec::new() })
+        Ok(Self { shared, cores: Vec::new(), starts: Vec::new() })
     }
 
     pub fn handle(&self) -> Handle {
-        Handle(self.switchboard.clone())
+        Handle(self.shared.clone())
     }
 
     /// Starts the cores, and waits until they have read their roles' files. `on_failure` is
@@ -169,13 +167,13 @@ impl Dataplane {
         on_failure: impl Fn() + Clone + Send + 'static,
     ) -> Result<(), DataplaneError> {
         let (opened, results) = mpsc::channel();
-        for index in 0..self.switchboard.settings.cpus.len() {
-            let (switchboard, opened, on_failure) =
-                (self.switchboard.clone(), opened.clone(), on_failure.clone());
+        for index in 0..self.shared.settings.cpus.len() {
+            let (shared, opened, on_failure) =
+                (self.shared.clone(), opened.clone(), on_failure.clone());
             let (start, started) = mpsc::channel();
             self.starts.push(start);
             self.cores.push(spawn(format!("core-{index}"), move || {
-                let (core, result) = match Core::open(switchboard, index) {
+                let (core, result) = match Core::open(shared, index) {
                     Ok(core) => (Some(core), Ok(())),
                     Err(error) => (None, Err(error)),
                 };
@@ -198,13 +196,13 @@ impl Dataplane {
         for start in self.starts.drain(..) {
             start.send(()).expect("a core that has opened waits for its start");
         }
-        self.switchboard.directory().serving = true;
+        self.shared.directory().serving = true;
     }
 
     /// Closes every link, and waits until all that the roles answer for is on the disk.
     pub fn stop(self) -> Result<(), DataplaneError> {
         drop(self.starts);
-        self.switchboard.stop();
+        self.shared.stop();
         let results: Vec<_> = self
             .cores
             .into_iter()

@@ -49,7 +49,7 @@ pub(super) fn grant(claim: &Claim, own: &NodeStatus, is_guarded: bool) -> Result
 fn by_token(secret: &Secret, own: &NodeStatus) -> Result<Pass, Denial> {
     match own.map.state.token(tls::digest(secret)) {
         Some(token) => Ok(Pass::Token(token.digest, token.rights)),
-        None if own.standing.controller.is_some() => {
+        None if own.control_status.controller.is_some() => {
             Err(Denial::Forbidden("the token is wrong, or has been revoked".into()))
         }
         // It may be newer than this node's state.
@@ -79,7 +79,7 @@ mod tests {
         state.tokens = [Token { name, rights: Rights::Read, digest, created }].into();
         state.version = StateVersion(1);
         let mut directory = NodeStatus::new(NodeId(1), Default::default(), Default::default(), map);
-        directory.standing.controller = Some(NodeId(1));
+        directory.control_status.controller = Some(NodeId(1));
         directory
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tailrace_dataplane_machines::{Peer, Setup, keeps_files, open_gateway};
+use tailrace_dataplane_machines::{Peer, Setup, keeps_files, open_external_shard};
 use tailrace_nic::{Closed, Nic, Receiver, Side};
 use tailrace_ssd::{Device, Directory, StorageError, Volume};
 use tailrace_uring::{Buffer, Completion, Uring};
@@ -14,8 +14,8 @@ use tailrace_wire::{Frame, Handled, LinkId, Malformed, Now, Outbox, Service, Sha
 
 use super::DataplaneError;
 use super::budget::Permit;
+use super::shared::{Admission, BlockingJob, Carrier, Delivery, Shared};
 use super::stopwatch::Stopwatch;
-use super::switchboard::{Admission, Carrier, Delivery, Errand, Switchboard};
 use crate::{Host, RoleIndex, founding_roles, open_role};
 
 /// The directory of a new shard.
@@ -26,7 +26,7 @@ struct Making {
 }
 
 pub(super) struct Roles {
-    switchboard: Arc<Switchboard>,
+    shared: Arc<Shared>,
     core: usize,
     pub host: Host,
     /// By role. A disk's completions carry that index as their owner.
@@ -49,19 +49,18 @@ fn tables_tuning(setup: &Setup) -> tailrace_tables::Tuning {
 impl Roles {
     /// Opens the roles of a new cluster, and every later shard that has a directory. So a core's
     /// first report already tells of all the records that it has.
-    pub fn open(switchboard: Arc<Switchboard>, core: usize) -> Result<Self, DataplaneError> {
-        let (setup, mut machines, mut disks) =
-            (&switchboard.settings.setup, Vec::new(), vec![None]);
+    pub fn open(shared: Arc<Shared>, core: usize) -> Result<Self, DataplaneError> {
+        let (setup, mut machines, mut disks) = (&shared.settings.setup, Vec::new(), vec![None]);
         let later = setup.map.state.layout.shards.len() as u16..SHARDS_MAX as u16;
         let later = later.map(|id| Service::Shard(ShardId(id)));
-        let later = later.filter(|&its| switchboard.path_of(its).try_exists().unwrap_or(true));
-        let all = founding_roles(setup, switchboard.settings.cpus.len()).chain(later);
-        for service in all.filter(|&service| switchboard.core_of_own(service) == core) {
+        let later = later.filter(|&service| shared.path_of(service).try_exists().unwrap_or(true));
+        let all = founding_roles(setup, shared.settings.cpus.len()).chain(later);
+        for service in all.filter(|&service| shared.core_of_own(service) == core) {
             // A spare fills its window for the first time in an install, while every append waits.
             if service == Service::Sequencer {
-                Buffer::stock(setup.tuning.window_bytes);
+                Buffer::prefill(setup.tuning.window_bytes);
             }
-            let path = switchboard.path_of(service);
+            let path = shared.path_of(service);
             let directory: io::Result<_> =
                 keeps_files(service).then(|| Directory::open(&path)).transpose();
             let mut directory = directory.map_err(StorageError::Open).map_err(storage(&path))?;
@@ -77,7 +76,7 @@ impl Roles {
         let host = Host::new(setup, machines);
         let (making, permits, now) = Default::default();
         Ok(Self {
-            switchboard,
+            shared,
             core,
             host,
             disks,
@@ -90,28 +89,28 @@ impl Roles {
 
     /// Takes on the shards that this core should have a role for, or asks for their directories.
     fn seek_roles(&mut self, nic: &mut Nic) {
-        let is_own = |shard| self.switchboard.core_of_own(Service::Shard(shard)) == self.core;
+        let is_own = |shard| self.shared.core_of_own(Service::Shard(shard)) == self.core;
         let lacking = Vec::from_iter(self.host.lacking().filter(|&(shard, _)| is_own(shard)));
         for (shard, is_native) in lacking {
             if !is_native {
-                let gateway = open_gateway(&self.switchboard.settings.setup, shard);
-                self.host.add_shard(shard, gateway, self.now, nic);
+                let external_shard = open_external_shard(&self.shared.settings.setup, shard);
+                self.host.add_shard(shard, external_shard, self.now, nic);
                 self.disks.push(None);
             } else if !std::mem::replace(&mut self.making.entry(shard).or_default().is_asked, true)
             {
-                self.switchboard.send(self.core, Errand::MakeDirectory(shard));
+                self.shared.send(self.core, BlockingJob::MakeDirectory(shard));
             }
         }
     }
 
     /// After a failure the next tick tries again. Meanwhile the leader gets the replica moved.
     fn add_shard(&mut self, shard: ShardId, directory: io::Result<Directory>, nic: &mut Nic) {
-        let (setup, service) = (&self.switchboard.settings.setup, Service::Shard(shard));
-        let path = self.switchboard.path_of(service);
+        let (setup, service) = (&self.shared.settings.setup, Service::Shard(shard));
+        let path = self.shared.path_of(service);
         let opened = directory.map_err(StorageError::Open).and_then(|mut directory| {
             Ok((open_role(setup, tables_tuning(setup), service, Some(&mut directory))?, directory))
         });
-        let has_failed = self.making.remove(&shard).is_some_and(|its| its.has_failed);
+        let has_failed = self.making.remove(&shard).is_some_and(|making| making.has_failed);
         match opened {
             Ok((machine, directory)) => {
                 self.disks.push(Some((path, Device::new(directory, self.disks.len() as u32))));
@@ -131,17 +130,17 @@ impl Roles {
     #[inline]
     pub fn take_mail(&mut self, nic: &mut Nic) -> bool {
         let mut any = false;
-        while let Some(directive) = self.switchboard.mailboxes[self.core].pop_directive() {
+        while let Some(directive) = self.shared.mailboxes[self.core].pop_directive() {
             self.host.handle_directive(&directive, self.now, nic);
             self.seek_roles(nic);
             any = true;
         }
-        if let Some(delivery) = self.switchboard.mailboxes[self.core].pop_delivery() {
+        if let Some(delivery) = self.shared.mailboxes[self.core].pop_delivery() {
             self.adopt(delivery, nic);
             any = true;
         }
         while let Some(call) = self.host.poll_call(self.now) {
-            if self.switchboard.core_of(call.to) == Some(self.core) {
+            if self.shared.core_of(call.to) == Some(self.core) {
                 let (calling, answering) = nic.add_loop();
                 self.host.handle_answered(
                     answering,
@@ -151,7 +150,7 @@ impl Roles {
                 );
                 self.host.handle_dialled(call, Some(calling), self.now, nic);
             } else {
-                self.switchboard.send(self.core, Errand::Dial(call));
+                self.shared.send(self.core, BlockingJob::Dial(call));
             }
             any = true;
         }
@@ -181,9 +180,9 @@ impl Roles {
                 self.admit(ring, admission, nic);
             }
             Delivery::Measure(asker) => {
-                let mut vitals = self.host.vitals();
-                vitals.log.cores.push(Some(self.stopwatch.vitals.clone()));
-                _ = asker.try_send(vitals);
+                let mut metrics = self.host.metrics();
+                metrics.log.cores.push(Some(self.stopwatch.metrics.clone()));
+                _ = asker.try_send(metrics);
             }
             Delivery::Directory(shard, directory) => self.add_shard(shard, directory, nic),
         }
@@ -232,7 +231,7 @@ impl Roles {
             tracing::error!("{}; other nodes are asked for what it held", storage(path)(damage));
         });
         if let Some(report) = self.host.poll_report() {
-            self.switchboard.control.report(self.core, report);
+            self.shared.control.report(self.core, report);
         }
         worked
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::time::ClockId;
-use tailrace_dataplane_machines::vitals::CoreVitals;
+use tailrace_dataplane_machines::metrics::CoreMetrics;
 use tailrace_wire::Monotonic;
 
 /// A thousand times what a turn should take, and more than another thread's time slice.
@@ -12,7 +12,7 @@ const REPORT_PAUSE_NS: u64 = 1_000_000_000;
 
 pub(super) struct Stopwatch {
     core: usize,
-    pub vitals: CoreVitals,
+    pub metrics: CoreMetrics,
     /// The thread's CPU time at some moment before the present turn.
     mark: (Monotonic, Duration),
     next_report: Monotonic,
@@ -24,8 +24,8 @@ fn cpu_time() -> Duration {
 
 impl Stopwatch {
     pub fn new(core: usize) -> Self {
-        let (vitals, next_report) = Default::default();
-        Self { core, vitals, mark: (Monotonic(0), cpu_time()), next_report }
+        let (metrics, next_report) = Default::default();
+        Self { core, metrics, mark: (Monotonic(0), cpu_time()), next_report }
     }
 
     /// It costs a system call, so it is done only now and then.
@@ -37,7 +37,7 @@ impl Stopwatch {
     #[inline]
     pub fn record(&mut self, began: Monotonic, ended: Monotonic, had_work: bool) {
         if had_work {
-            self.vitals.turns.record(ended.since(began));
+            self.metrics.turns.record(ended.since(began));
         }
         if ended.since(began) >= STALL_NS {
             self.report(began, ended);
@@ -46,7 +46,7 @@ impl Stopwatch {
 
     #[cold]
     fn report(&mut self, began: Monotonic, ended: Monotonic) {
-        self.vitals.stalls += 1;
+        self.metrics.stalls += 1;
         if ended < self.next_report {
             return;
         }

@@ -47,7 +47,8 @@ impl Operator {
     /// What its state is arranged by.
     pub(crate) fn arrangement(&self) -> Option<String> {
         let logic = &self.logic;
-        let rows = [self.properties.takes, self.properties.gives].map(|its| its == Contents::Rows);
+        let rows = [self.properties.takes, self.properties.gives]
+            .map(|contents| contents == Contents::Rows);
         let facts = (logic.kind(), logic.key(0), logic.key(1), logic.window(), rows);
         logic.has_state().then(|| format!("{facts:?}"))
     }
@@ -68,7 +69,9 @@ impl Plan {
     /// The operators of the `old` plan whose state has no place in this one.
     pub fn dropped_state<'a>(&self, old: &'a Self) -> impl Iterator<Item = &'a Operator> {
         let has_state = |name| self.named(name).is_some_and(|(_, own)| own.logic.has_state());
-        old.operators.iter().filter(move |its| its.logic.has_state() && !has_state(&its.name))
+        old.operators
+            .iter()
+            .filter(move |operator| operator.logic.has_state() && !has_state(&operator.name))
     }
 
     /// State goes by name, so a new name must not lose it unnoticed.
@@ -158,7 +161,7 @@ impl Plan {
         states: &[(usize, Carry)],
     ) -> Result<Rewind, Mistake> {
         let starting = |start: Start| {
-            let starts = move |logic: &Logic| matches!(logic, Logic::Source(it) if it.gives_rows && it.start == start);
+            let starts = move |logic: &Logic| matches!(logic, Logic::Source(source) if source.gives_rows && source.start == start);
             self.operators.iter().find(|operator| starts(&operator.logic))
         };
         match (starting(Start::Beginning), starting(Start::End)) {
@@ -177,7 +180,8 @@ impl Plan {
     fn needs_rereading(&self, old: &Self, states: &[(usize, Carry)]) -> bool {
         let wiring = |plan: &Self, operator: &Operator| {
             let before = operator.inputs.iter().map(|input| &plan.operators[input.operator]);
-            let ends = Vec::from_iter(before.chain([operator]).map(|its| its.logic.ends()));
+            let ends =
+                Vec::from_iter(before.chain([operator]).map(|operator| operator.logic.ends()));
             let takes = (operator.properties.takes, operator.remembers());
             format!("{:?}", (plan.inputs_by_name(operator), ends, takes))
         };

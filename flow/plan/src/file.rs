@@ -25,8 +25,8 @@ struct Defaults {
 
 impl Defaults {
     fn overridden(self, section: &mut Section) -> Result<Self, Mistake> {
-        let standby = section.optional("standby", |its| its.choice(&Standby::NAMES))?;
-        let checkpoint = section.optional("checkpoint", |its| its.duration(1))?;
+        let standby = section.optional("standby", |setting| setting.choice(&Standby::NAMES))?;
+        let checkpoint = section.optional("checkpoint", |setting| setting.duration(1))?;
         Ok(Self {
             standby: standby.unwrap_or(self.standby),
             checkpoint: checkpoint.or(self.checkpoint),
@@ -55,17 +55,19 @@ impl Plan {
         let defaults =
             Defaults { standby: Standby::Passive, checkpoint: None }.overridden(&mut top)?;
         let recoveries = [("precise", true), ("rollback", false)];
-        let is_precise = top.optional("recovery", |its| its.choice(&recoveries))?.unwrap_or(true);
-        let state_bytes_max = top.optional("state_limit", |its| its.size(1 << 40))?;
+        let is_precise =
+            top.optional("recovery", |setting| setting.choice(&recoveries))?.unwrap_or(true);
+        let state_bytes_max = top.optional("state_limit", |setting| setting.size(1 << 40))?;
         let listed = top.take("operators");
         top.finish()?;
         let listed = listed.ok_or(mistake(1, "there is no [operators.NAME] section"))?;
         let mut listed = listed.section("[operators.NAME]")?.settings;
-        listed.sort_by_key(|its| order.iter().position(|name| name == its.name));
+        listed.sort_by_key(|setting| order.iter().position(|name| name == setting.name));
         if let Some(extra) = listed.get(OPERATORS_MAX) {
             return Err(extra.mistake(format!("a flow has {OPERATORS_MAX} operators at most")));
         }
-        let read = |its: Setting<'_>| operator(&its.into_operator(), defaults, surroundings);
+        let read =
+            |setting: Setting<'_>| operator(&setting.into_operator(), defaults, surroundings);
         let operators = graph::connect(listed.into_iter().map(read).collect::<Result<_, _>>()?)?;
         let state_bytes_max = state_bytes_max.unwrap_or(STATE_BYTES);
         let (has_typed_keys, stages) = Default::default();
@@ -119,7 +121,8 @@ fn operator(
     let kind = section.require("kind", "\"filter\"")?.choice(&kinds.map(|kind| (kind, kind)))?;
     let references = references(kind, section)?;
     let most = PARALLELISM_MAX as u64;
-    let mut parallelism = section.optional("parallelism", |its| its.number(1..=most))?.unwrap_or(0);
+    let mut parallelism =
+        section.optional("parallelism", |setting| setting.number(1..=most))?.unwrap_or(0);
     let logic = match kind {
         "source" => {
             let (origin, tasks) = origin(section, surroundings)?;
@@ -141,7 +144,7 @@ fn operator(
         "route" => {
             let example = "{ large = \"record.size > 100\", rest = \"true\" }";
             let routes = section.require("routes", example)?.section(example)?.settings;
-            let route = |its: &Setting| Ok((its.name.into(), its.expression()?));
+            let route = |setting: &Setting| Ok((setting.name.into(), setting.expression()?));
             Logic::Route(routes.iter().map(route).collect::<Result<_, _>>()?)
         }
         "union" => Logic::Union,
@@ -175,9 +178,10 @@ fn operator(
 }
 
 fn carry(section: &mut Section) -> Result<(Option<Carry>, Option<Expression>), Mistake> {
-    let carry = section.optional("state", |its| its.choice(&Carry::NAMES))?;
-    let compile =
-        |its: &Setting| Expression::compile(its.text()?, "state").map_err(|why| its.mistake(why));
+    let carry = section.optional("state", |setting| setting.choice(&Carry::NAMES))?;
+    let compile = |setting: &Setting| {
+        Expression::compile(setting.text()?, "state").map_err(|why| setting.mistake(why))
+    };
     match (carry, section.optional("migrate", compile)?) {
         (None | Some(Carry::Migrate), Some(migration)) => {
             Ok((Some(Carry::Migrate), Some(migration)))
@@ -262,12 +266,12 @@ fn aggregate(section: &mut Section) -> Result<Aggregate, Mistake> {
     if let Some(extra) = values.get(VALUES_MAX) {
         return Err(extra.mistake(format!("an aggregate has {VALUES_MAX} values at most")));
     }
-    let value = |its: &Setting| {
-        if matches!(its.name, "key" | "window_start" | "window_end") {
-            return Err(its.mistake("the output has a field of this name already"));
+    let value = |setting: &Setting| {
+        if matches!(setting.name, "key" | "window_start" | "window_end") {
+            return Err(setting.mistake("the output has a field of this name already"));
         }
-        let call = Expression::compile_call(&its.text()?.replace("(*)", "()"), RECORD);
-        let (name, argument) = call.map_err(|cause| its.mistake(cause))?;
+        let call = Expression::compile_call(&setting.text()?.replace("(*)", "()"), RECORD);
+        let (name, argument) = call.map_err(|cause| setting.mistake(cause))?;
         let fold = match (name.to_lowercase().as_str(), &argument) {
             ("count", _) => Fold::Count,
             ("sum", Some(_)) => Fold::Sum,
@@ -275,12 +279,11 @@ fn aggregate(section: &mut Section) -> Result<Aggregate, Mistake> {
             ("max", Some(_)) => Fold::Max,
             ("mean" | "avg", Some(_)) => Fold::Mean,
             _ => {
-                return Err(
-                    its.mistake("it must be count(), or count, sum, min, max or mean of a value")
-                );
+                return Err(setting
+                    .mistake("it must be count(), or count, sum, min, max or mean of a value"));
             }
         };
-        Ok((its.name.into(), fold, argument))
+        Ok((setting.name.into(), fold, argument))
     };
     Ok(Aggregate { key, window, values: values.iter().map(value).collect::<Result<_, _>>()? })
 }
@@ -298,9 +301,10 @@ fn join_keys(section: &mut Section) -> Result<[Expression; 2], Mistake> {
 
 fn wasm(section: &mut Section, surroundings: &mut dyn Surroundings) -> Result<Logic, Mistake> {
     let module = section.require("module", "\"guest.wasm\"")?;
-    let fuel = section.optional("fuel", |its| its.number(1..=10 * FUEL))?.unwrap_or(FUEL);
-    let memory =
-        section.optional("memory", |its| its.size(16 * GUEST_BYTES))?.unwrap_or(GUEST_BYTES);
+    let fuel = section.optional("fuel", |setting| setting.number(1..=10 * FUEL))?.unwrap_or(FUEL);
+    let memory = section
+        .optional("memory", |setting| setting.size(16 * GUEST_BYTES))?
+        .unwrap_or(GUEST_BYTES);
     let key = section.optional("key", Setting::expression)?;
     let guest = surroundings.module(module.text()?);
     let guest = guest.and_then(|bytes| Guest::compile(&bytes, fuel, memory as usize));

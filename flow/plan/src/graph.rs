@@ -18,18 +18,20 @@ fn resolve<'a>(
     name: &str,
     mut all: impl Iterator<Item = &'a Operator> + Clone,
 ) -> Result<(&'a str, usize), String> {
-    let outputs = |its: &'a Operator| match &its.logic {
+    let outputs = |operator: &'a Operator| match &operator.logic {
         Logic::Sink(_) => Vec::new(),
         Logic::Route(routes) => {
-            routes.iter().map(|(route, _)| format!("{}.{route}", its.name)).collect()
+            routes.iter().map(|(route, _)| format!("{}.{route}", operator.name)).collect()
         }
-        _ => vec![its.name.clone()],
+        _ => vec![operator.name.clone()],
     };
-    let find =
-        |its: &'a Operator| Some((&*its.name, outputs(its).iter().position(|it| it == name)?));
+    let find = |operator: &'a Operator| {
+        Some((&*operator.name, outputs(operator).iter().position(|text| text == name)?))
+    };
     all.clone().find_map(find).ok_or_else(|| {
         let known = Vec::from_iter(all.clone().flat_map(outputs).map(|name| format!("{name:?}")));
-        let cause = match all.find(|its| its.name == name).map(|its| &its.logic) {
+        let cause = match all.find(|operator| operator.name == name).map(|operator| &operator.logic)
+        {
             Some(Logic::Sink(_)) => "is a sink, which has no output",
             Some(_) => "is a route, and needs one of its routes behind a dot",
             None => "is no operator's name",
@@ -43,18 +45,18 @@ pub(crate) fn connect(listed: Vec<(Operator, Vec<Reference>)>) -> Result<Vec<Ope
     let mut inputs = Vec::new();
     for (operator, references) in &listed {
         let own = references.iter().map(|Reference { name, line }| {
-            let found = resolve(name, listed.iter().map(|(its, _)| its));
+            let found = resolve(name, listed.iter().map(|(operator, _)| operator));
             let found = found.map(|(name, route)| (name.to_owned(), route));
             found.map_err(|cause| Mistake { line: *line, ..operator.mistake(cause) })
         });
         inputs.push(own.collect::<Result<Vec<_>, _>>()?);
     }
-    let mut left = Vec::from_iter(listed.into_iter().map(|(its, _)| its).zip(inputs));
+    let mut left = Vec::from_iter(listed.into_iter().map(|(operator, _)| operator).zip(inputs));
     let mut sorted: Vec<Operator> = Vec::new();
     while !left.is_empty() {
         let place = |(name, route): &(String, usize)| {
             Some(Output {
-                operator: sorted.iter().position(|its| its.name == *name)?,
+                operator: sorted.iter().position(|operator| operator.name == *name)?,
                 route: *route,
             })
         };
@@ -68,9 +70,11 @@ pub(crate) fn connect(listed: Vec<(Operator, Vec<Reference>)>) -> Result<Vec<Ope
         };
         sorted.push(Operator { inputs, ..left.remove(at).0 });
     }
-    let is_used = |at| sorted.iter().flat_map(|its| &its.inputs).any(|input| input.operator == at);
-    let is_loose =
-        |&(at, its): &(usize, &Operator)| !matches!(its.logic, Logic::Sink(_)) && !is_used(at);
+    let is_used =
+        |at| sorted.iter().flat_map(|operator| &operator.inputs).any(|input| input.operator == at);
+    let is_loose = |&(at, operator): &(usize, &Operator)| {
+        !matches!(operator.logic, Logic::Sink(_)) && !is_used(at)
+    };
     match sorted.iter().enumerate().find(is_loose) {
         Some((_, loose)) => {
             Err(loose.mistake("its output goes nowhere. Make it the input of a sink"))
@@ -82,23 +86,26 @@ pub(crate) fn connect(listed: Vec<(Operator, Vec<Reference>)>) -> Result<Vec<Ope
 impl Plan {
     /// Each operator that takes an output of this one, with the number of that input.
     pub fn consumers(&self, operator: usize) -> impl Iterator<Item = (usize, usize)> {
-        self.operators.iter().enumerate().flat_map(move |(at, its)| {
-            let inputs = its.inputs.iter().enumerate();
+        self.operators.iter().enumerate().flat_map(move |(at, other)| {
+            let inputs = other.inputs.iter().enumerate();
             inputs
-                .filter(move |(_, its)| its.operator == operator)
+                .filter(move |(_, output)| output.operator == operator)
                 .map(move |(input, _)| (at, input))
         })
     }
 
     pub(crate) fn check_feedback(&self) -> Result<(), Mistake> {
-        let sinks = self.operators.iter().filter_map(|its| match &its.logic {
+        let sinks = self.operators.iter().filter_map(|operator| match &operator.logic {
             Logic::Sink(Sink::Stream(name, _)) => Some(Origin::Stream(name.clone())),
             Logic::Sink(Sink::Table { name, .. }) => Some(Origin::Table(name.clone())),
             _ => None,
         });
         let written = Vec::from_iter(sinks.chain([Origin::Stream(self.errors_stream())]));
-        let is_fed_back = |its: &&Operator| matches!(&its.logic, Logic::Source(Source { origin, .. }) if written.contains(origin));
+        let is_fed_back = |operator: &&Operator| matches!(&operator.logic, Logic::Source(Source { origin, .. }) if written.contains(origin));
         let cause = "it reads what this flow writes, so records would go round for ever";
-        self.operators.iter().find(is_fed_back).map_or(Ok(()), |its| Err(its.mistake(cause)))
+        self.operators
+            .iter()
+            .find(is_fed_back)
+            .map_or(Ok(()), |operator| Err(operator.mistake(cause)))
     }
 }

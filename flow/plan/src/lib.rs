@@ -57,7 +57,7 @@ pub trait Surroundings {
 
 impl Plan {
     pub fn order(&self) -> Vec<String> {
-        self.operators.iter().map(|its| its.name.clone()).collect()
+        self.operators.iter().map(|operator| operator.name.clone()).collect()
     }
 
     pub fn errors_stream(&self) -> String {

@@ -6,9 +6,9 @@ use crate::{Logic, Origin, Plan, Sink, Source, Update};
 
 /// A user's text stays text, whatever it has.
 fn label(text: &str) -> String {
-    let spell = |its: char| match its.is_alphanumeric() || " -_.,".contains(its) {
-        true => its.to_string(),
-        false => format!("#{};", u32::from(its)),
+    let spell = |letter: char| match letter.is_alphanumeric() || " -_.,".contains(letter) {
+        true => letter.to_string(),
+        false => format!("#{};", u32::from(letter)),
     };
     text.chars().map(spell).collect()
 }
@@ -26,7 +26,7 @@ fn describe(logic: &Logic) -> String {
 
 fn part(update: &Update, at: usize) -> Option<String> {
     let (number, component) =
-        (1..).zip(&update.components).find(|(_, its)| its.members.contains(&at))?;
+        (1..).zip(&update.components).find(|(_, component)| component.members.contains(&at))?;
     let changed = if update.changed.contains(&at) { "changed, " } else { "" };
     let role = if component.heads.contains(&at) { "head of" } else { "in" };
     Some(format!("<br><i>{changed}{role} component {number}</i>"))
@@ -41,24 +41,26 @@ impl Plan {
             let plural = if tasks == 1 { "" } else { "s" };
             _ = writeln!(text, "  subgraph s{number} [\"{tasks} task{plural}, {standby}\"]");
             for &at in &stage.operators {
-                let its = &self.operators[at];
-                let (name, part) = (label(&its.name), update.and_then(|update| part(update, at)));
+                let operator = &self.operators[at];
+                let (name, part) =
+                    (label(&operator.name), update.and_then(|update| part(update, at)));
                 _ = writeln!(
                     text,
                     "    o{at}[\"{name}<br>{}{}\"]",
-                    describe(&its.logic),
+                    describe(&operator.logic),
                     part.unwrap_or_default()
                 );
             }
             text.push_str("  end\n");
         }
-        for (at, its) in self.operators.iter().enumerate() {
-            for (number, input) in its.inputs.iter().enumerate() {
+        for (at, operator) in self.operators.iter().enumerate() {
+            for (number, input) in operator.inputs.iter().enumerate() {
                 let route = match &self.operators[input.operator].logic {
                     Logic::Route(routes) => Some(label(&routes[input.route].0)),
                     _ => None,
                 };
-                let key = its.logic.key(number).map(|key| format!("by {}", label(key.source())));
+                let key =
+                    operator.logic.key(number).map(|key| format!("by {}", label(key.source())));
                 let note = Vec::from_iter(route.into_iter().chain(key)).join(", ");
                 let note = if note.is_empty() { note } else { format!("|\"{note}\"|") };
                 _ = writeln!(text, "  o{} -->{note} o{at}", input.operator);

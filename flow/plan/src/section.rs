@@ -45,7 +45,7 @@ pub(crate) struct Section<'a> {
 }
 
 pub(crate) fn line_at(file: &str, byte: usize) -> usize {
-    1 + file.bytes().take(byte).filter(|&its| its == b'\n').count()
+    1 + file.bytes().take(byte).filter(|&byte| byte == b'\n').count()
 }
 
 /// Letter case, dashes and underscores make no difference in a word of ours.
@@ -76,12 +76,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.settings.iter().any(|its| is_word(its.name, name))
+        self.settings.iter().any(|setting| is_word(setting.name, name))
     }
 
     pub fn take(&mut self, name: &'static str) -> Option<Setting<'a>> {
         self.asked.push(name);
-        let at = self.settings.iter().position(|its| is_word(its.name, name))?;
+        let at = self.settings.iter().position(|setting| is_word(setting.name, name))?;
         Some(self.settings.remove(at))
     }
 
@@ -147,7 +147,7 @@ impl<'a> Setting<'a> {
     /// One text, or a list of them.
     pub fn texts(&self) -> Result<Vec<&'a str>, Mistake> {
         let Some(all) = self.value.as_array() else { return self.text().map(|text| vec![text]) };
-        all.iter().map(|its| Self { value: its.get_ref(), ..*self }.text()).collect()
+        all.iter().map(|spanned| Self { value: spanned.get_ref(), ..*self }.text()).collect()
     }
 
     pub fn flag(&self) -> Result<bool, Mistake> {
@@ -156,7 +156,9 @@ impl<'a> Setting<'a> {
 
     pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, Mistake> {
         let number = self.value.as_integer();
-        let number = number.and_then(|its| u64::from_str_radix(its.as_str(), its.radix()).ok());
+        let number = number.and_then(|de_integer| {
+            u64::from_str_radix(de_integer.as_str(), de_integer.radix()).ok()
+        });
         number.filter(|number| range.contains(number)).ok_or_else(|| {
             self.misfit(&format!(
                 "a number from {} to {}, without quotes",

@@ -57,7 +57,9 @@ impl Plan {
     fn chained_to(&self, own: &Operator) -> Option<usize> {
         let [input] = own.inputs[..] else { return None };
         let before = &self.operators[input.operator];
-        let terms = |its: &Operator| (its.may_chain, its.parallelism, its.standby, its.checkpoint);
+        let terms = |operator: &Operator| {
+            (operator.may_chain, operator.parallelism, operator.standby, operator.checkpoint)
+        };
         let needs_own = own.logic.has_state()
             && (own.parallelism > 1 || self.keeper(&self.stages[before.stage]).is_some());
         let chains =
@@ -79,7 +81,7 @@ impl Plan {
 
     /// The operator that has the stage's state.
     pub fn keeper(&self, stage: &Stage) -> Option<usize> {
-        let has_state = |its: &Operator| its.logic.has_state() || its.remembers();
+        let has_state = |operator: &Operator| operator.logic.has_state() || operator.remembers();
         stage.operators.iter().copied().find(|&at| has_state(&self.operators[at]))
     }
 
@@ -102,8 +104,8 @@ impl Plan {
     pub fn channels(&self, task: usize) -> Vec<Channel> {
         let head = self.stage_of(task).operators[0];
         let inputs = self.operators[head].inputs.iter().enumerate();
-        let all = inputs.flat_map(|(input, its)| {
-            let senders = self.stages[self.operators[its.operator].stage].tasks.clone();
+        let all = inputs.flat_map(|(input, output)| {
+            let senders = self.stages[self.operators[output.operator].stage].tasks.clone();
             senders.map(move |from| Channel { from, input })
         });
         all.filter(|channel| self.receivers(channel.from, head).contains(&task)).collect()

@@ -55,11 +55,11 @@ impl Method {
 
 impl Update {
     pub fn is_member(&self, operator: usize) -> bool {
-        self.components.iter().any(|its| its.members.contains(&operator))
+        self.components.iter().any(|component| component.members.contains(&operator))
     }
 
     pub fn carry(&self, operator: usize) -> Carry {
-        self.states.iter().find(|its| its.0 == operator).map_or(Carry::Keep, |its| its.1)
+        self.states.iter().find(|pair| pair.0 == operator).map_or(Carry::Keep, |pair| pair.1)
     }
 }
 
@@ -84,7 +84,9 @@ impl Logic {
             Self::Source(source) => format!("{:?}", (&source.origin, source.gives_rows)),
             Self::Sink(Sink::Stream(name, _)) => format!("to the stream {name}"),
             Self::Sink(Sink::Table { name, key_field }) => format!("to {:?}", (name, key_field)),
-            Self::Route(routes) => format!("{:?}", Vec::from_iter(routes.iter().map(|its| &its.0))),
+            Self::Route(routes) => {
+                format!("{:?}", Vec::from_iter(routes.iter().map(|pair| &pair.0)))
+            }
             _ => String::new(),
         }
     }
@@ -97,11 +99,15 @@ impl Logic {
 
 impl Plan {
     pub fn named(&self, name: &str) -> Option<(usize, &Operator)> {
-        self.operators.iter().enumerate().find(|(_, its)| its.name == name)
+        self.operators.iter().enumerate().find(|(_, operator)| operator.name == name)
     }
 
     pub(crate) fn inputs_by_name(&self, operator: &Operator) -> Vec<(&str, usize)> {
-        operator.inputs.iter().map(|its| (&*self.operators[its.operator].name, its.route)).collect()
+        operator
+            .inputs
+            .iter()
+            .map(|output| (&*self.operators[output.operator].name, output.route))
+            .collect()
     }
 
     /// The first difference that only a restart can make.
@@ -111,8 +117,9 @@ impl Plan {
             let Some((_, former)) = old.named(&own.name) else {
                 return Some(own.mistake("it is new"));
             };
-            let is_first =
-                |plan: &Self, its: &Operator| plan.head(&plan.stages[its.stage]).name == its.name;
+            let is_first = |plan: &Self, operator: &Operator| {
+                plan.head(&plan.stages[operator.stage]).name == operator.name
+            };
             let differences = [
                 (self.inputs_by_name(own) != old.inputs_by_name(former), "its input is another"),
                 (
@@ -127,10 +134,10 @@ impl Plan {
                 ),
                 (is_first(self, own) != is_first(old, former), "it is chained in another way"),
             ];
-            differences.iter().find(|its| its.0).map(|its| own.mistake(its.1))
+            differences.iter().find(|pair| pair.0).map(|pair| own.mistake(pair.1))
         });
-        let gone = old.operators.iter().filter(|its| self.named(&its.name).is_none());
-        let gone = gone.map(|its| whole(format!("the operator {:?} is gone", its.name)));
+        let gone = old.operators.iter().filter(|operator| self.named(&operator.name).is_none());
+        let gone = gone.map(|operator| whole(format!("the operator {:?} is gone", operator.name)));
         let terms = ((self.is_precise, self.state_bytes_max)
             != (old.is_precise, old.state_bytes_max))
             .then(|| whole("`recovery` or `state_limit` is another".into()));
@@ -202,7 +209,7 @@ impl Plan {
         let (graph, mut states) = (self.graph(old), Vec::new());
         let reach = graph.reach();
         for (at, own) in self.operators.iter().enumerate() {
-            let had_state = old.named(&own.name).is_some_and(|its| its.1.logic.has_state());
+            let had_state = old.named(&own.name).is_some_and(|pair| pair.1.logic.has_state());
             let cause = changed.iter().rfind(|&&cause| reach[cause] >> at & 1 != 0);
             if let Some(&cause) = cause.filter(|_| had_state && own.logic.has_state()) {
                 states.push((at, self.choose_carry([at, cause], old, instruction)?));
@@ -218,7 +225,7 @@ impl Plan {
             }
         }
         // Its state has to turn between the same two records as the logic before it.
-        changed.extend(states.iter().filter(|its| its.1 != Carry::Keep).map(|its| its.0));
+        changed.extend(states.iter().filter(|pair| pair.1 != Carry::Keep).map(|pair| pair.0));
         changed.sort_unstable();
         changed.dedup();
         let rewind = self.choose_rewind(old, &states)?;
@@ -289,7 +296,7 @@ impl Plan {
         // Records of either version may be behind an operator, so either may make it one-to-many.
         let multiplies = |own: &Operator| {
             own.logic.multiplies()
-                || old.named(&own.name).is_some_and(|its| its.1.logic.multiplies())
+                || old.named(&own.name).is_some_and(|pair| pair.1.logic.multiplies())
         };
         let all = self.operators.iter().enumerate();
         Graph {

@@ -77,8 +77,9 @@ fn each_kind_of_graph_gives_its_components_and_heads() {
             Vec::from_iter(BTreeSet::from_iter(all.iter().map(|&at| &*new.operators[at].name)))
                 .join(",")
         };
-        let text =
-            |its: &Component| format!("{{{}}} from {}", names(&its.members), names(&its.heads));
+        let text = |component: &Component| {
+            format!("{{{}}} from {}", names(&component.members), names(&component.heads))
+        };
         assert_eq!(
             Vec::from_iter(update.components.iter().map(text)).join("; "),
             expected,

@@ -7,7 +7,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use tailrace_client_machines::{Failure, Question};
+use tailrace_client_machines::{Failure, Query};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::{ClusterState, Refusal};
 
@@ -18,12 +18,12 @@ pub(crate) use self::watch::last_commit;
 pub use self::watch::{Look, Report, await_drain, await_update, look};
 use crate::definition::Definition;
 pub use crate::progress::Counts;
-use crate::schema::{Flow, FlowWish, Flows};
+use crate::schema::{Flow, FlowRequest, Flows};
 use crate::task::claim;
-use crate::{Edition, Log, Program, Trouble};
+use crate::{DefinitionVersion, Log, Program, Trouble};
 
-async fn wish(log: &Log, wish: FlowWish) -> Result<Arc<ClusterState>, Trouble> {
-    Ok(log.request(wish).await?)
+async fn flow_request(log: &Log, flow_request: FlowRequest) -> Result<Arc<ClusterState>, Trouble> {
+    Ok(log.request(flow_request).await?)
 }
 
 fn named(state: &ClusterState, name: &str) -> Result<Arc<Flow>, Trouble> {
@@ -36,24 +36,28 @@ pub async fn find(log: &Log, name: &str) -> Result<Arc<Flow>, Trouble> {
     named(&*log.state().await?, name)
 }
 
-async fn definition(log: &Log, flow: &Flow, edition: Edition) -> Result<Definition, Trouble> {
+async fn definition(
+    log: &Log,
+    flow: &Flow,
+    definition_version: DefinitionVersion,
+) -> Result<Definition, Trouble> {
     let stream =
         flow.definitions.ok_or("the flow's start was cut short. Start it again, or delete it")?;
-    Definition::read(log, stream, edition).await
+    Definition::read(log, stream, definition_version).await
 }
 
 /// The latest.
 pub async fn program(log: &Log, flow: &Flow) -> Result<Program, Trouble> {
-    definition(log, flow, flow.edition).await?.compile()
+    definition(log, flow, flow.definition_version).await?.compile()
 }
 
 /// Returns once no task can append any more.
 pub async fn stop(log: &Log, flow: &Flow) -> Result<(), Trouble> {
-    let flow = named(&*wish(log, FlowWish::Stop(flow.id)).await?, &flow.name)?;
+    let flow = named(&*flow_request(log, FlowRequest::Stop(flow.id)).await?, &flow.name)?;
     let streams = definition(log, &flow, flow.birth).await?.tasks;
     for (task, streams) in flow.tasks.iter().zip(streams).filter(|_| flow.is_stopped) {
         match claim(log, streams, task.epoch).await {
-            Ok((writer, _)) => drop(log.ask(Question::CloseWriter(writer)).await?),
+            Ok((writer, _)) => drop(log.ask(Query::CloseWriter(writer)).await?),
             // It has been resumed, or its restart has ended.
             Err(Trouble::Log(Failure::Refused(Refusal::Fenced | Refusal::NoSuchStream))) => {}
             Err(trouble) => return Err(trouble),
@@ -63,7 +67,7 @@ pub async fn stop(log: &Log, flow: &Flow) -> Result<(), Trouble> {
 }
 
 pub async fn resume(log: &Log, flow: &Flow) -> Result<(), Trouble> {
-    wish(log, FlowWish::Resume(flow.id)).await.map(drop)
+    flow_request(log, FlowRequest::Resume(flow.id)).await.map(drop)
 }
 
 /// What the flow has written to users' streams and tables stays.
@@ -76,8 +80,8 @@ pub async fn delete(log: &Log, flow: &Flow) -> Result<(), Trouble> {
         }
         Err(trouble) => return Err(trouble),
     };
-    wish(log, FlowWish::Drop(flow.id)).await?;
-    // The janitor would get to these too, a moment later.
+    flow_request(log, FlowRequest::Drop(flow.id)).await?;
+    // The stream collector would get to these too, a moment later.
     for (number, streams) in tasks.iter().enumerate() {
         _ = log
             .amend(streams.input, Amendment::DeleteCursor(&flow.cursor(flow.generation, number)))
@@ -88,5 +92,5 @@ pub async fn delete(log: &Log, flow: &Flow) -> Result<(), Trouble> {
 
 /// Begins a drain, and returns its number. The `token` is random.
 pub async fn drain(log: &Log, flow: &Flow, token: u64) -> Result<u32, Trouble> {
-    Ok(named(&*wish(log, FlowWish::Drain(flow.id, token)).await?, &flow.name)?.drains)
+    Ok(named(&*flow_request(log, FlowRequest::Drain(flow.id, token)).await?, &flow.name)?.drains)
 }

@@ -1,21 +1,25 @@
 //! Making a flow's streams, and storing its definition.
 
-use tailrace_client_machines::{Failure, Question};
+use tailrace_client_machines::{Failure, Query};
 use tailrace_flow_plan::{Logic, Operator, Origin, Plan, Sink, Source, Start};
 use tailrace_tables_session::{Tables, tablet_stream};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::{ClusterState, Offset, Position, Refusal, StreamId};
 
-use super::{definition, find, named, wish};
+use super::{definition, find, flow_request, named};
 use crate::definition::{Definition, Streams};
-use crate::schema::{Flow, FlowWish, Flows, Shape};
-use crate::{Edition, Files, Log, Trouble};
+use crate::schema::{Flow, FlowRequest, Flows, Shape};
+use crate::{DefinitionVersion, Files, Log, Trouble};
 
 /// Returns false if this very flow was there already. `time` is for its history.
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
     match Flows::of(&*log.state().await?).named(&plan.name) {
-        Some(old) if old.definitions.is_none() => drop(wish(log, FlowWish::Drop(old.id)).await?),
-        Some(old) if definition(log, old, old.edition).await?.files.come_from(&files) => {
+        Some(old) if old.definitions.is_none() => {
+            drop(flow_request(log, FlowRequest::Drop(old.id)).await?)
+        }
+        Some(old)
+            if definition(log, old, old.definition_version).await?.files.come_from(&files) =>
+        {
             return Ok(false);
         }
         Some(_) => {
@@ -27,15 +31,17 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
         }
         None => {}
     }
-    let state = wish(log, FlowWish::Create(plan.name.clone())).await?;
+    let state = flow_request(log, FlowRequest::Create(plan.name.clone())).await?;
     let flow = named(&state, &plan.name)?;
     let started = async {
         let mut tasks = lay_out(log, &state, (&flow, 1), (plan, true)).await?;
         hold_sources(log, plan, &mut tasks, |task| flow.cursor(1, task)).await?;
         let stream = log.stream(flow.stream("definitions")).await?;
         let files = Files { time_resets: state.time_resets.to_vec(), ..files };
-        let edition = file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
-        wish(log, FlowWish::Start(flow.id, stream, edition, shapes(plan))).await
+        let definition_version =
+            file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
+        flow_request(log, FlowRequest::Start(flow.id, stream, definition_version, shapes(plan)))
+            .await
     };
     let trouble = match started.await {
         Ok(_) => return Ok(true),
@@ -48,7 +54,7 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
             | Trouble::Log(Failure::Objected(_) | Failure::Refused(_))
     );
     if is_refused && find(log, &plan.name).await?.definitions.is_none() {
-        wish(log, FlowWish::Drop(flow.id)).await?;
+        flow_request(log, FlowRequest::Drop(flow.id)).await?;
     }
     Err(trouble)
 }
@@ -60,7 +66,7 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
         let Logic::Source(Source { origin: Origin::Stream(name), .. }) = &operator.logic else {
             continue;
         };
-        match log.ask(Question::FindStream { name: name.clone(), create: false }).await {
+        match log.ask(Query::FindStream { name: name.clone(), create: false }).await {
             Err(Failure::Refused(Refusal::NoSuchStream)) if missing.contains(name) => {}
             Err(Failure::Refused(Refusal::NoSuchStream)) => missing.push(name.clone()),
             answer => drop(answer?),
@@ -131,7 +137,7 @@ async fn find_start(
         Origin::Table(name) => {
             let table = Tables::of(&state)
                 .named(name)
-                .filter(|its| its.tablets.len() == operator.parallelism);
+                .filter(|table| table.tablets.len() == operator.parallelism);
             let table = table.ok_or_else(|| mistake("its table has been dropped".into()))?;
             match table.tablets[share].stream {
                 Some(stream) => stream,
@@ -205,10 +211,10 @@ pub(super) async fn file(
     log: &Log,
     stream: StreamId,
     definition: &Definition,
-) -> Result<Edition, Trouble> {
+) -> Result<DefinitionVersion, Trouble> {
     let records = Vec::from_iter(definition.encode().into_iter().map(|record| (stream, record)));
     let count = records.len() as u64;
-    let from = log.write(Question::OpenWriter, vec![records]).await?;
+    let from = log.write(Query::OpenWriter, vec![records]).await?;
     log.stored(stream, from.plus(count)).await?;
-    Ok(Edition(from.next().0))
+    Ok(DefinitionVersion(from.next().0))
 }

@@ -8,10 +8,10 @@ use tailrace_wire::ClusterState;
 
 use super::start::{file, lay_out, shapes};
 use super::watch::is_updating;
-use super::{definition, named, wish};
+use super::{definition, flow_request, named};
 use crate::definition::Definition;
-use crate::schema::{Flow, FlowWish};
-use crate::{Edition, Files, Log, Program, Trouble};
+use crate::schema::{Flow, FlowRequest};
+use crate::{DefinitionVersion, Files, Log, Program, Trouble};
 
 /// An update that has been checked, and has changed nothing yet.
 pub struct Proposal {
@@ -50,7 +50,7 @@ impl Current {
     async fn read(log: &Log, name: &str) -> Result<Self, Trouble> {
         let state = log.state().await?;
         let flow = named(&state, name)?;
-        let definition = definition(log, &flow, flow.edition).await?;
+        let definition = definition(log, &flow, flow.definition_version).await?;
         Ok(Self { state, flow, files: definition.files.clone(), program: definition.compile()? })
     }
 
@@ -123,10 +123,13 @@ impl Proposal {
             if let Logic::Source(source) = &mut operator.logic { Some(source) } else { None }
         }));
         let streams = || {
-            sources.iter().map(|source| &source.origin).filter(|it| matches!(it, Origin::Stream(_)))
+            sources
+                .iter()
+                .map(|source| &source.origin)
+                .filter(|origin| matches!(origin, Origin::Stream(_)))
         };
         if matches!(from, Some(Start::Offset(_)))
-            && streams().next().is_none_or(|first| streams().any(|it| it != first))
+            && streams().next().is_none_or(|first| streams().any(|origin| origin != first))
         {
             return Err(
                 "an offset is for a flow that reads one stream. Give beginning or end".into()
@@ -134,8 +137,9 @@ impl Proposal {
         }
         // The rows that a flow looks up or adds up are all of them, wherever its streams begin.
         let has_stream = streams().next().is_some();
-        for source in
-            sources.iter_mut().filter(|it| matches!(it.origin, Origin::Stream(_)) || !has_stream)
+        for source in sources
+            .iter_mut()
+            .filter(|source| matches!(source.origin, Origin::Stream(_)) || !has_stream)
         {
             source.start = from.unwrap_or(source.start);
         }
@@ -154,7 +158,8 @@ impl Proposal {
     ) -> Result<Option<Self>, Trouble> {
         let current = Current::read(log, name).await?;
         let (flow, last) = (&current.flow, current.flow.version);
-        let (version, mut edition) = (version.unwrap_or(last - 1), Some(flow.edition));
+        let (version, mut definition_version) =
+            (version.unwrap_or(last - 1), Some(flow.definition_version));
         // State that has only ever been kept is as the earlier logic would have it.
         let mut is_kept = true;
         let files = loop {
@@ -163,13 +168,16 @@ impl Proposal {
                     "there is no version {version} to go back to. The flow is at version {last}"
                 )
             };
-            let its = definition(log, flow, edition.ok_or_else(absent)?).await?;
-            if its.version == version {
-                break its.files;
+            let other = definition(log, flow, definition_version.ok_or_else(absent)?).await?;
+            if other.version == version {
+                break other.files;
             }
-            is_kept &=
-                its.update.iter().flat_map(|its| &its.states).all(|its| its.1 == Carry::Keep);
-            edition = its.previous;
+            is_kept &= other
+                .update
+                .iter()
+                .flat_map(|update| &update.states)
+                .all(|pair| pair.1 == Carry::Keep);
+            definition_version = other.previous;
         };
         let unsaid = "state has been reset or migrated since that version. Pass --state keep or --state reset";
         let carry = carry.or(is_kept.then_some(Carry::Keep)).ok_or(unsaid)?;
@@ -204,38 +212,40 @@ impl Proposal {
         let first = Definition::new(files, &plan, tasks, time);
         let definition = Definition {
             version,
-            previous: Some(old.edition),
+            previous: Some(old.definition_version),
             update: Some(update),
             restores,
             ..first
         };
         // The last update's switches are before it in the log, and so are stored with it.
-        let edition = file(log, flow.definitions.expect("it has been read"), &definition).await?;
+        let definition_version =
+            file(log, flow.definitions.expect("it has been read"), &definition).await?;
         let gaps = state.gaps.len();
-        wish(
+        flow_request(
             log,
-            FlowWish::Update {
+            FlowRequest::Update {
                 id: flow.id,
-                from: old.edition,
-                to: edition,
+                from: old.definition_version,
+                to: definition_version,
                 gaps,
                 successors: restarts.then(|| shapes(&plan)),
             },
         )
         .await?;
-        Ok(definition.into_program(edition, plan))
+        Ok(definition.into_program(definition_version, plan))
     }
 }
 
 /// The latest first.
 pub async fn history(log: &Log, flow: &Flow) -> Result<Vec<Version>, Trouble> {
-    let (mut versions, mut next): (_, Option<Edition>) = (Vec::new(), Some(flow.edition));
-    while let Some(edition) = next {
+    let (mut versions, mut next): (_, Option<DefinitionVersion>) =
+        (Vec::new(), Some(flow.definition_version));
+    while let Some(definition_version) = next {
         let Definition { version, previous, time, update, restores, order, files, .. } =
-            definition(log, flow, edition).await?;
+            definition(log, flow, definition_version).await?;
         let changed = update
             .iter()
-            .flat_map(|its| &its.changed)
+            .flat_map(|update| &update.changed)
             .filter_map(|&at| order.get(at).cloned())
             .collect();
         versions.push(Version {
@@ -243,7 +253,7 @@ pub async fn history(log: &Log, flow: &Flow) -> Result<Vec<Version>, Trouble> {
             time,
             gives_again: update.as_ref().is_some_and(|update| !update.gives_again.is_empty()),
             is_reset: update.as_ref().is_some_and(|update| update.rewind == Rewind::All),
-            method: update.map(|its| its.method),
+            method: update.map(|update| update.method),
             changed,
             restores,
             files,

@@ -10,7 +10,7 @@ use super::{definition, find};
 use crate::chain::Wiring;
 use crate::progress::{Commit, Counts};
 use crate::schema::Flow;
-use crate::{Edition, Log, Program, Trouble};
+use crate::{DefinitionVersion, Log, Program, Trouble};
 
 /// The least and the most between two looks.
 const PAUSES_NS: [u64; 2] = [500_000, 25_000_000];
@@ -26,9 +26,9 @@ pub struct Report {
     pub watermark: Option<i64>,
     pub is_idle: bool,
     pub trouble: Option<String>,
-    /// The last drain that it has finished, and the last edition that it has switched to.
+    /// The last drain that it has finished, and the last definition version that it has switched to.
     drains: u32,
-    edition: Edition,
+    definition_version: DefinitionVersion,
     offset: Offset,
 }
 
@@ -56,11 +56,12 @@ impl Look {
 
     /// Whether any task has yet to switch to this program.
     pub fn awaits(&self, program: &Program) -> bool {
-        let is_behind =
-            |(task, its): (usize, &Report)| its.edition < program.edition && program.involves(task);
+        let is_behind = |(task, report): (usize, &Report)| {
+            report.definition_version < program.definition_version && program.involves(task)
+        };
         match program.restarts() {
-            _ if self.flow.birth > program.edition => false,
-            true if self.flow.birth < program.edition => true,
+            _ if self.flow.birth > program.definition_version => false,
+            true if self.flow.birth < program.definition_version => true,
             _ => self.reports.iter().enumerate().any(is_behind),
         }
     }
@@ -90,10 +91,11 @@ pub(super) async fn is_updating(
     program: &Program,
 ) -> Result<bool, Trouble> {
     for (task, streams) in
-        program.tasks.iter().enumerate().filter(|_| program.edition != flow.birth)
+        program.tasks.iter().enumerate().filter(|_| program.definition_version != flow.birth)
     {
         if program.involves(task)
-            && last_commit(log, streams.progress).await?.facts.edition < program.edition
+            && last_commit(log, streams.progress).await?.facts.definition_version
+                < program.definition_version
         {
             return Ok(true);
         }
@@ -120,7 +122,7 @@ async fn reports(
             .zip(own)
             .for_each(|(pipe, own)| sent[pipe.task] += own.records);
         let (head, offset) =
-            (layout.plan.head(layout.plan.stage_of(number)), facts.progress.spot.offset);
+            (layout.plan.head(layout.plan.stage_of(number)), facts.progress.input_position.offset);
         let backlog = match &head.logic {
             Logic::Source(Source { origin, .. }) => {
                 let tail = log.tail(streams.input).await.map_or(Offset(0), |(_, left)| left.end);
@@ -128,7 +130,7 @@ async fn reports(
                     if matches!(origin, Origin::Stream(_)) { head.parallelism } else { 1 };
                 tail.since(offset.max(streams.start)).div_ceil(readers as u64)
             }
-            _ => sent[number].saturating_sub(seen.iter().map(|its| its.records).sum()),
+            _ => sent[number].saturating_sub(seen.iter().map(|sent| sent.records).sum()),
         };
         reports[number] = Report {
             backlog,
@@ -136,11 +138,11 @@ async fn reports(
             keys: facts.keys,
             state_bytes: facts.state_bytes,
             watermark: Some(facts.watermark)
-                .filter(|&it| it != i64::MIN && head.properties.clocks != 0),
+                .filter(|&number| number != i64::MIN && head.properties.clocks != 0),
             is_idle: facts.idle != 0 && facts.idle == head.properties.clocks,
             trouble: Some(trouble).filter(|text| !text.is_empty()),
             drains: facts.drains,
-            edition: facts.edition,
+            definition_version: facts.definition_version,
             offset,
         };
     }
@@ -159,7 +161,7 @@ async fn look_again(
 ) -> Result<Look, Trouble> {
     loop {
         let flow = find(log, name).await?;
-        let layout = match known.take().filter(|its| its.edition == flow.birth) {
+        let layout = match known.take().filter(|program| program.definition_version == flow.birth) {
             Some(layout) => layout,
             None => definition(log, &flow, flow.birth).await?.compile()?,
         };
@@ -187,10 +189,10 @@ async fn wait(
             look_again(log, name, layout, is_wanted).await?,
             log.with(|context| context.now).await,
         );
-        let done = Vec::from_iter(look.reports.iter().map(|its| Report {
+        let done = Vec::from_iter(look.reports.iter().map(|report| Report {
             backlog: 0,
             trouble: None,
-            ..*its
+            ..*report
         }));
         if is_done(&look) {
             return Ok(look);
@@ -201,7 +203,7 @@ async fn wait(
                 .reports
                 .iter()
                 .enumerate()
-                .filter_map(|(task, its)| Some((task, its.trouble.as_ref()?)));
+                .filter_map(|(task, report)| Some((task, report.trouble.as_ref()?)));
             let cause = troubles.next().map(|(task, trouble)| format!("Task {task}: {trouble}"));
             let other = if look.flow.is_stopped {
                 "The flow is stopped"
@@ -231,7 +233,7 @@ pub async fn await_drain(
         name,
         patience_ns,
         |_| true,
-        |look| look.reports.iter().all(|its| its.drains >= drain),
+        |look| look.reports.iter().all(|report| report.drains >= drain),
     )
     .await
 }

@@ -11,8 +11,8 @@ use super::folds::{Merge, cells_of, merges};
 use super::keys::GroupKey;
 use super::totals::check_size;
 use super::{Chain, Record};
+use crate::batch::RECORD_BYTES_MAX;
 use crate::envelope::{Envelope, Id, Role};
-use crate::pack::RECORD_BYTES_MAX;
 use crate::state::Touched;
 use crate::store::Key;
 

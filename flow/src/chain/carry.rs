@@ -8,8 +8,8 @@ use super::folds::{cells_of, summand};
 use super::join::split_key;
 use super::keys::spelled;
 use super::{Culprit, rejection};
+use crate::batch::RECORD_BYTES_MAX;
 use crate::contributions::Member;
-use crate::pack::RECORD_BYTES_MAX;
 use crate::store::Store;
 
 /// Makes the state of `old` into that of `new`. Returns an error record for each key that a migration
@@ -22,7 +22,9 @@ pub(crate) fn carry_over(
     bytes_max: u64,
 ) -> Vec<Vec<u8>> {
     let migration = new.migration.as_ref().filter(|_| carry == Carry::Migrate);
-    let names = |its: &Aggregate| Vec::from_iter(its.values.iter().map(|(name, ..)| name.clone()));
+    let names = |aggregate: &Aggregate| {
+        Vec::from_iter(aggregate.values.iter().map(|(name, ..)| name.clone()))
+    };
     let has_other_values = match (old, &new.logic) {
         (Logic::Aggregate(old), Logic::Aggregate(new)) => names(old) != names(new),
         _ => false,
@@ -124,8 +126,9 @@ impl<'a> Rewriting<'a> {
         let key =
             spelled(Member::split(key).map_or(key, |(_, key)| key), kept.spelling, self.scope)?;
         self.state = fields_of(old, key, kept.body, self.scope)?;
-        let fields =
-            self.migration.map_or(Ok(self.state), |it| it.evaluate(self.state, self.scope))?;
+        let fields = self
+            .migration
+            .map_or(Ok(self.state), |expression| expression.evaluate(self.state, self.scope))?;
         put_cells(new, fields, &mut self.new, self.scope)
     }
 
@@ -138,7 +141,7 @@ impl<'a> Rewriting<'a> {
             return migration.evaluate(self.state, scope)?.encode(&mut self.new, RECORD_BYTES_MAX);
         };
         self.state = Value::Map(
-            scope.collect([Value::unpack(was, scope).map(|it| (side, it))].into_iter())?,
+            scope.collect([Value::unpack(was, scope).map(|value| (side, value))].into_iter())?,
         );
         let new = migration.evaluate(self.state, scope)?.field(side, scope)?;
         let new = new.ok_or_else(|| format!("it must give an object with `{side}`"))?;

@@ -47,7 +47,8 @@ impl<'a> Kept<'a> {
         }
         if let [SPELLING, rest @ ..] = body {
             body = rest;
-            let spelling = take::<u16>(&mut body).and_then(|it| take_bytes(&mut body, it.into()));
+            let spelling =
+                take::<u16>(&mut body).and_then(|number| take_bytes(&mut body, number.into()));
             kept.spelling = spelling.map_err(unsound)?;
         }
         Ok(Self { body, ..kept })

@@ -16,9 +16,9 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::cells::{Kept, shown};
 use super::keys::GroupKey;
 use super::{Chain, Record};
+use crate::batch::RECORD_BYTES_MAX;
 use crate::contributions::{Contribution, Member};
 use crate::envelope::{Envelope, Id, Role};
-use crate::pack::RECORD_BYTES_MAX;
 use crate::store::{FOR_EVER, Key};
 
 pub(super) const SIDES: [&str; 2] = ["left", "right"];

@@ -8,8 +8,8 @@ use tailrace_tables_session::limits::ROW_BYTES_MAX;
 use super::keys::share_of;
 use super::wiring::Link;
 use super::{Chain, Record};
+use crate::batch::RECORD_BYTES_MAX;
 use crate::envelope::{Envelope, Role};
-use crate::pack::RECORD_BYTES_MAX;
 
 impl<'a> Chain<'a> {
     /// It fails only when the scope is exhausted.

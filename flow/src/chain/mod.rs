@@ -75,7 +75,8 @@ pub(crate) fn evaluate<'a>(
         Some(Logic::Source(source)) => Value::Text(source.origin.name()),
         _ => Value::Null,
     };
-    let offset = envelope.descent.map_or(Value::Null, |it| Value::Integer(it.offset.0.into()));
+    let offset =
+        envelope.descent.map_or(Value::Null, |descent| Value::Integer(descent.offset.0.into()));
     let time = Value::time(i128::from(envelope.time) * NS_PER_MS)?;
     // A key that is not text is absent.
     let key =

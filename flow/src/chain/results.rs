@@ -130,7 +130,7 @@ impl<'a> Chain<'a> {
                 return chain.give(group, kept, Role::Event);
             }
             let summary = chain.summary(group.aggregate, group.pane, group.key, entry.value())?;
-            let (given, id) = (summary.as_deref().map(|it| Id::of(&[it])), chain.id(group));
+            let (given, id) = (summary.as_deref().map(|bytes| Id::of(&[bytes])), chain.id(group));
             // A reset takes back no output.
             if given.is_none() && kept.given == Some(GIVEN_BEFORE_RESET) {
                 return Ok(());

@@ -33,7 +33,7 @@ impl Wiring {
                 let (first, own) = (pipes.len(), Channel { from: task, input });
                 let is_chained = stage.operators.contains(&operator);
                 for to in plan.receivers(task, operator).filter(|_| !is_chained) {
-                    let channel = plan.channels(to).iter().position(|&its| its == own);
+                    let channel = plan.channels(to).iter().position(|&channel| channel == own);
                     let channel = channel.expect("both ends have it");
                     let pipe =
                         pipes.push_mut(Pipe::new(to, tasks[to].input, channel, [at, operator]));

@@ -11,9 +11,9 @@ use tracing::debug;
 use super::runner::Runner;
 use super::switch::awaits_marker;
 use crate::admin::last_commit;
-use crate::pack::Signal;
+use crate::batch::Signal;
 use crate::progress::Offer;
-use crate::{Context, Edition, Program, Script, Trouble};
+use crate::{Context, DefinitionVersion, Program, Script, Trouble};
 
 /// The least and the most between two looks at another head's commits.
 const PAUSES_NS: [u64; 2] = [200_000, 50_000_000];
@@ -26,9 +26,9 @@ pub(super) struct Agreement {
 /// The tasks that have to switch to `next` at one position.
 fn parties(plan: &Plan, next: &Program, update: &Update) -> Vec<usize> {
     let is_member = |task: usize| {
-        plan.channels(task)
-            .iter()
-            .any(|it| awaits_marker(plan, update, plan.stage_of(task).operators[0], it.input))
+        plan.channels(task).iter().any(|channel| {
+            awaits_marker(plan, update, plan.stage_of(task).operators[0], channel.input)
+        })
     };
     let all = 0..plan.tasks();
     if !all.clone().any(|task| plan.merges(task) && is_member(task)) {
@@ -44,17 +44,22 @@ fn parties(plan: &Plan, next: &Program, update: &Update) -> Vec<usize> {
     all.filter(is_party).collect()
 }
 
-fn highest_offer(commits: Vec<StreamId>, edition: Edition) -> Script<Position> {
+fn highest_offer(
+    commits: Vec<StreamId>,
+    definition_version: DefinitionVersion,
+) -> Script<Position> {
     Script::new(async move |log| {
         let mut highest = Position(0);
         for stream in commits {
             let mut pause_ns = PAUSES_NS[0];
             loop {
                 let facts = last_commit(log, stream).await?.facts;
-                if facts.offer.edition == edition {
+                if facts.offer.definition_version == definition_version {
                     highest = highest.max(facts.offer.position);
                 }
-                if facts.offer.edition.max(facts.edition) >= edition {
+                if facts.offer.definition_version.max(facts.definition_version)
+                    >= definition_version
+                {
                     break;
                 }
                 log.pause(pause_ns).await;
@@ -76,19 +81,19 @@ impl Agreement {
         // A successor could not tell what it has been left to skip.
         runner.must_catch_up = is_head
             && latest.restarts()
-            && runner.source.skips.iter().any(|&stop| stop > runner.spot().offset);
-        runner.awaits_cue = is_head && !runner.must_catch_up;
+            && runner.source.skips.iter().any(|&stop| stop > runner.input_position().offset);
+        runner.awaits_determinant = is_head && !runner.must_catch_up;
         let Some(update) =
-            latest.update.as_ref().filter(|_| runner.awaits_cue && runner.is_at_rest())
+            latest.update.as_ref().filter(|_| runner.awaits_determinant && runner.is_at_rest())
         else {
             return Ok(());
         };
         if self.asking.is_none() && runner.switch_at.is_none() {
             let parties = parties(&runner.program.plan, latest, update);
             if parties.len() > 1 && parties.contains(&runner.number) {
-                runner.offer(latest.edition);
+                runner.offer(latest.definition_version);
                 let commits = parties.iter().map(|&task| runner.program.tasks[task].progress);
-                self.asking = Some(highest_offer(commits.collect(), latest.edition));
+                self.asking = Some(highest_offer(commits.collect(), latest.definition_version));
             } else {
                 runner.switch_at = Some(Position(0));
             }
@@ -99,7 +104,11 @@ impl Agreement {
         }
         if let Some(position) = runner.switch_at.filter(|_| runner.is_ready_to_switch()) {
             (runner.switch_at, runner.has_stopped_for_switch) = (None, false);
-            runner.add_cue(Signal { edition: latest.edition, position, ..Signal::default() });
+            runner.add_determinant(Signal {
+                definition_version: latest.definition_version,
+                position,
+                ..Signal::default()
+            });
         }
         Ok(())
     }
@@ -111,28 +120,30 @@ impl Agreement {
 
 impl Runner {
     /// One that a predecessor has committed stands.
-    fn offer(&mut self, edition: Edition) {
-        if self.output.commit.facts.offer.edition < edition {
+    fn offer(&mut self, definition_version: DefinitionVersion) {
+        if self.output.commit.facts.offer.definition_version < definition_version {
             let position = self.output.signal.position.min(self.after_last_record);
-            self.output.commit.facts.offer = Offer { edition, position };
+            self.output.commit.facts.offer = Offer { definition_version, position };
             self.output.needs_commit = true;
         }
     }
 
     fn is_ready_to_switch(&self) -> bool {
         self.has_stopped_for_switch
-            || self.switch_at.is_some_and(|it| it <= self.output.signal.position)
+            || self.switch_at.is_some_and(|position| position <= self.output.signal.position)
     }
 
-    /// Whether it takes no more input until it has a cue to switch, or knows where it is to.
+    /// Whether it takes no more input until it has a determinant to switch, or knows where it is to.
     #[inline]
     pub(super) fn is_paused(&self) -> bool {
-        (self.awaits_cue || self.output.commit.facts.offer.edition > self.output.signal.edition)
+        (self.awaits_determinant
+            || self.output.commit.facts.offer.definition_version
+                > self.output.signal.definition_version)
             && self.is_at_rest()
             && (self.switch_at.is_none() || self.is_ready_to_switch())
     }
 
-    /// Whether a record with this position is for the next edition.
+    /// Whether a record with this position is for the next definition version.
     #[inline]
     pub(super) fn stops_at(&mut self, position: Position) -> bool {
         self.has_stopped_for_switch = self.switch_at.is_some_and(|at| position >= at);

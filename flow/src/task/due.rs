@@ -5,9 +5,9 @@ use tailrace_flow_plan::{Logic, Plan, Stage};
 use tailrace_wire::probe::{Bug, has_bug};
 
 use super::runner::{Runner, chain};
+use crate::batch::Signal;
 use crate::chain::{Chain, Firing};
 use crate::envelope::{Id, LIVE, Role};
-use crate::pack::Signal;
 use crate::store::Store;
 
 pub(super) struct Due {
@@ -49,7 +49,7 @@ impl Runner {
             chain!(self, signal.watermark).notify_table(Role::Withdrawal(Id::STALE));
         }
         let halts = || {
-            signal.edition > self.output.signal.edition
+            signal.definition_version > self.output.signal.definition_version
                 && self.next.as_ref().is_some_and(|next| next.restarts())
         };
         // The rows that a table began with are one change, however they came to be there.

@@ -1,6 +1,6 @@
 //! A task that does not lead yet. It follows its own streams, as a standby or until it has caught up.
 
-use tailrace_client_machines::{Absence, Answer, Failure, Question, Step, Tenure};
+use tailrace_client_machines::{Absence, Answer, Failure, FencingToken, Query, Step};
 use tailrace_flow_plan::Standby;
 use tailrace_wire::{Claim, Epoch, Offset, WriterId};
 use tracing::debug;
@@ -13,9 +13,9 @@ use crate::{Context, Log, Script, Trouble};
 
 /// A task's streams, which no predecessor can write to any more, and their tails.
 #[derive(Clone, Copy)]
-pub(crate) struct Title {
+pub(crate) struct Ownership {
     pub writer: WriterId,
-    pub tenure: Tenure,
+    pub fencing_token: FencingToken,
     pub progress: Offset,
     pub state: Offset,
 }
@@ -27,9 +27,9 @@ pub(super) struct Follower {
     checkpoints: Option<(Feed, Loader)>,
     /// How far an active standby loads, before it runs.
     active_from: Option<Offset>,
-    claiming: Option<Script<(Title, Offset)>>,
+    claiming: Option<Script<(Ownership, Offset)>>,
     /// With the tail of its input.
-    title: Option<(Title, Offset)>,
+    ownership: Option<(Ownership, Offset)>,
 }
 
 /// Fences whoever had the task in an earlier epoch, or had it before in this one.
@@ -37,10 +37,10 @@ pub(crate) async fn claim(
     log: &Log,
     streams: Streams,
     epoch: Epoch,
-) -> Result<(WriterId, Tenure), Trouble> {
-    let tenure = Tenure { stream: streams.progress, claim: Claim(epoch.0) };
-    match log.ask(Question::OpenByEpoch(tenure)).await? {
-        Answer::WriterOpened(writer, ..) => Ok((writer, tenure)),
+) -> Result<(WriterId, FencingToken), Trouble> {
+    let fencing_token = FencingToken { stream: streams.progress, claim: Claim(epoch.0) };
+    match log.ask(Query::OpenByEpoch(fencing_token)).await? {
+        Answer::WriterOpened(writer, ..) => Ok((writer, fencing_token)),
         _ => Err(Failure::UNEXPECTED.into()),
     }
 }
@@ -63,44 +63,48 @@ impl Follower {
             )),
             active_from: (runner.head().standby == Standby::Active).then_some(state.end),
             claiming: None,
-            title: None,
+            ownership: None,
         }
     }
 
-    /// Returns its title and the tail of its input, once it may lead.
+    /// Returns its ownership and the tail of its input, once it may lead.
     pub fn exchange(
         &mut self,
         runner: &mut Runner,
         epoch: Option<Epoch>,
         context: &mut Context,
-    ) -> Result<Option<(Title, Offset)>, Trouble> {
+    ) -> Result<Option<(Ownership, Offset)>, Trouble> {
         let streams = runner.program.tasks[runner.number];
-        if let Some(epoch) = epoch.filter(|_| self.claiming.is_none() && self.title.is_none()) {
+        if let Some(epoch) = epoch.filter(|_| self.claiming.is_none() && self.ownership.is_none()) {
             self.active_from = None;
             self.claiming = Some(Script::new(async move |log| {
-                let (writer, tenure) = claim(log, streams, epoch).await?;
+                let (writer, fencing_token) = claim(log, streams, epoch).await?;
                 let (progress, state) =
                     (log.tail(streams.progress).await?.1.end, log.tail(streams.state).await?.1.end);
                 // The lead reports an input that is gone.
                 let input =
                     log.tail(streams.input).await.map_or(Offset(0), |(_, offsets)| offsets.end);
-                Ok((Title { writer, tenure, progress, state }, input))
+                Ok((Ownership { writer, fencing_token, progress, state }, input))
             }));
         }
-        self.title = self.title.or(Script::poll_slot(&mut self.claiming, context).transpose()?);
+        self.ownership =
+            self.ownership.or(Script::poll_slot(&mut self.claiming, context).transpose()?);
         while let Some(commit) = self.commits.next_commit(context)? {
             self.has_committed = true;
             runner.absorb(commit)?;
         }
-        let until =
-            self.title.map(|(title, _)| title.state).or(self.active_from).unwrap_or(Offset::MAX);
+        let until = self
+            .ownership
+            .map(|(ownership, _)| ownership.state)
+            .or(self.active_from)
+            .unwrap_or(Offset::MAX);
         if let Some((feed, loader)) =
             self.checkpoints.take_if(|(feed, _)| feed.merge.next_offset() >= until)
         {
             feed.close(context);
             // A primary is either fenced by now, or an operator has accepted a loss.
             self.has_lost_state = !loader.is_whole();
-            if self.has_lost_state && self.title.is_none() {
+            if self.has_lost_state && self.ownership.is_none() {
                 return Err("a trim has overtaken its loading".into());
             }
             let (mark, store) = loader.finish();
@@ -108,14 +112,15 @@ impl Follower {
                 debug!(name: "StateRestored", keys = store.keys, "loaded a task's state");
             }
             runner.restore(mark, store)?;
-            runner.is_second = self.title.is_none();
+            runner.is_second = self.ownership.is_none();
             if runner.is_second {
                 runner.open_input(context);
             }
         }
-        let has_all =
-            |(title, _): &(Title, Offset)| self.commits.merge.next_offset() >= title.progress;
-        Ok(self.title.take_if(|its| self.checkpoints.is_none() && has_all(its)))
+        let has_all = |(ownership, _): &(Ownership, Offset)| {
+            self.commits.merge.next_offset() >= ownership.progress
+        };
+        Ok(self.ownership.take_if(|pair| self.checkpoints.is_none() && has_all(pair)))
     }
 
     pub fn loaded_bytes(&self) -> u64 {

@@ -12,13 +12,13 @@ use super::Orders;
 use super::runner::Runner;
 use crate::checkpoint::{Mark, Saver};
 use crate::output::Entry;
-use crate::progress::Spot;
+use crate::progress::InputPosition;
 use crate::store::Store;
 use crate::{Context, Script, Tuning};
 
 const CANDIDATES_MAX: usize = 64;
-/// Every commit repeats the cues since the last checkpoint, so this many make one due.
-const CUES_MAX: u32 = 32;
+/// Every commit repeats the determinants since the last checkpoint, so this many make one due.
+const DETERMINANTS_MAX: u32 = 32;
 
 /// Once the state stream is stored as far as `stored`, these streams are needed only from there on.
 struct Release {
@@ -32,13 +32,13 @@ pub(super) struct Holds {
     saver: Saver,
     cursor: String,
     /// Where it was at the last checkpoint, and when the next may be.
-    spot: Spot,
+    input_position: InputPosition,
     due: Monotonic,
     /// Without a saved store, a replay has to start before the oldest input of any open window. These
     /// are such places, each with the last window that was open there. The first is the one in force.
     candidates: VecDeque<(Mark, Option<i64>)>,
-    /// Without a saved store, what it was left by a restart, and the spot for which that is the state.
-    kept: (Store, Spot),
+    /// Without a saved store, what it was left by a restart, and the input position for which that is the state.
+    kept: (Store, InputPosition),
     /// That of the last checkpoint, until the log has it, with the writer's last entry since.
     unacknowledged: Option<(Release, Option<EntryNumber>)>,
     release: Option<Release>,
@@ -51,7 +51,7 @@ impl Holds {
         Self {
             saver: Saver::new(state_tail),
             cursor: orders.flow.cursor(orders.flow.generation, orders.number),
-            spot: runner.spot(),
+            input_position: runner.input_position(),
             due: Monotonic(0),
             candidates: [(runner.place(), None)].into(),
             kept: (
@@ -60,7 +60,7 @@ impl Holds {
                 } else {
                     runner.state.store.clone()
                 },
-                runner.spot(),
+                runner.input_position(),
             ),
             unacknowledged: None,
             release: None,
@@ -76,16 +76,17 @@ impl Holds {
         tuning: Tuning,
         context: &mut Context,
     ) {
-        let is_due = runner.spot() != self.spot
+        let is_due = runner.input_position() != self.input_position
             && self.unacknowledged.is_none()
             && (runner.is_halted
-                || runner.spot().cues >= self.spot.cues.saturating_add(CUES_MAX)
+                || runner.input_position().determinants
+                    >= self.input_position.determinants.saturating_add(DETERMINANTS_MAX)
                 || context.has_reached(self.due));
         let Some(mark) = is_due.then(|| runner.mark()).flatten() else { return };
         let (saves_state, streams) =
             (runner.head().saves_state(), runner.program.tasks[runner.number]);
-        (self.spot, self.due) =
-            (mark.spot, context.now.plus(runner.head().checkpoint.as_nanos() as u64));
+        (self.input_position, self.due) =
+            (mark.input_position, context.now.plus(runner.head().checkpoint.as_nanos() as u64));
         let mark =
             if runner.head().standby == Standby::Upstream && !saves_state && !runner.is_halted {
                 self.choose(mark, runner)
@@ -94,7 +95,7 @@ impl Holds {
             };
         let output = &mut runner.output;
         let (kept, kept_at) = &mut self.kept;
-        if mark.spot != *kept_at {
+        if mark.input_position != *kept_at {
             kept.clear();
         }
         if runner.is_halted && !saves_state {
@@ -108,14 +109,16 @@ impl Holds {
         let mut saved = output.commit.facts.saved;
         let mut records = self.saver.save(&mark, store, &mut saved, tuning);
         output.commit.facts.counts.checkpoint_bytes +=
-            records.iter().map(|its| its.len() as u64).sum::<u64>();
+            records.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
         // The mark is last, and goes with the commit that it must not be ahead of.
         let last = records.pop().expect("there is a mark");
         for record in records {
             output.sealed.push_back_mut(Entry::default()).push(streams.state, None, &record);
         }
         (output.commit.facts.saved, output.needs_commit) = (saved, true);
-        output.commit.cues.retain(|cue| cue.spot.cues >= mark.spot.cues);
+        output.commit.determinants.retain(|determinant| {
+            determinant.input_position.determinants >= mark.input_position.determinants
+        });
         output.seal();
         output.sealed.back_mut().expect("it is sealed").push(streams.state, None, &last);
 
@@ -124,9 +127,9 @@ impl Holds {
         let cursor = match runner.head().logic {
             // Whoever reads a tablet's stream from its start needs a checkpoint to start there.
             Logic::Source(Source { origin: Origin::Table(_), .. }) => {
-                runner.tablet_base.filter(|&base| base <= mark.spot.offset)
+                runner.tablet_base.filter(|&base| base <= mark.input_position.offset)
             }
-            Logic::Source(_) => Some(mark.spot.offset),
+            Logic::Source(_) => Some(mark.input_position.offset),
             _ => {
                 trims.push((streams.input, mark.first_needed().offset));
                 None
@@ -151,7 +154,7 @@ impl Holds {
         );
         let count = self.candidates.len();
         self.candidates
-            .pop_back_if(|(_, its)| count > 1 && (*its == open || count == CANDIDATES_MAX));
+            .pop_back_if(|(_, number)| count > 1 && (*number == open || count == CANDIDATES_MAX));
         self.candidates.push_back((now, open));
         let has_closed =
             |(_, open): &(Mark, Option<i64>)| open.is_none_or(|end| end <= signal.watermark);

@@ -10,14 +10,14 @@ use tailrace_flow_plan::{Logic, Plan, Sources};
 use tailrace_wire::Position;
 use tailrace_wire::probe::{Bug, has_bug};
 
+use crate::batch::{Head, Item, Signal};
 use crate::envelope::Role;
-use crate::pack::{Head, Item, Signal};
 use crate::progress::InputPlace;
-use crate::{Edition, version1};
+use crate::{DefinitionVersion, version1};
 
 pub(super) struct Waiting {
     pub place: InputPlace,
-    /// The pack that it ends.
+    /// The batch that it ends.
     pub ends: Option<Head>,
     pub bytes: Box<[u8]>,
     position: Position,
@@ -54,11 +54,11 @@ impl Channel {
 
 fn advancing(plan: &Plan) -> Sources {
     let advances =
-        |logic: &Logic| matches!(logic, Logic::Source(it) if it.timing.advances_when_idle);
+        |logic: &Logic| matches!(logic, Logic::Source(source) if source.timing.advances_when_idle);
     plan.operators
         .iter()
         .enumerate()
-        .fold(0, |all, (at, it)| all | u64::from(advances(&it.logic)) << at)
+        .fold(0, |all, (at, operator)| all | u64::from(advances(&operator.logic)) << at)
 }
 
 impl Inbox {
@@ -108,8 +108,8 @@ impl Inbox {
         if self.merges && self.waiting > 0 { self.highest } else { Position(0) }
     }
 
-    pub fn has_marker(&self, own: Edition) -> bool {
-        self.heard().any(|heard| heard.edition > own)
+    pub fn has_marker(&self, own: DefinitionVersion) -> bool {
+        self.heard().any(|heard| heard.definition_version > own)
     }
 
     #[inline]
@@ -117,7 +117,9 @@ impl Inbox {
         let Channel { heard, queue, .. } = &self.channels[channel];
         let is_early =
             |item: &Item| matches!(item, Item::Record { .. }) && item.position() > own.position;
-        !queue.is_empty() || heard.edition > own.edition || self.merges && is_early(item)
+        !queue.is_empty()
+            || heard.definition_version > own.definition_version
+            || self.merges && is_early(item)
     }
 
     pub fn push(
@@ -142,13 +144,14 @@ impl Inbox {
     }
 
     /// The channel whose first item is to be released next. `is_awaited` tells whether a marker has to
-    /// come on a channel, of the edition that another has shown.
+    /// come on a channel, of the definition version that another has shown.
     #[inline]
     pub fn next_release(&self, own: &Signal, is_awaited: impl Fn(usize) -> bool) -> Option<usize> {
         if self.waiting == 0 {
             return None;
         }
-        let is_blocked = |channel: &Channel| channel.heard.edition > own.edition;
+        let is_blocked =
+            |channel: &Channel| channel.heard.definition_version > own.definition_version;
         let open = self.channels.iter().enumerate().filter(|(_, channel)| !is_blocked(channel));
         let firsts = open.filter_map(|(number, channel)| {
             let first = channel.queue.front()?;
@@ -162,8 +165,10 @@ impl Inbox {
         }
         // A window's result may lie past the position where the heads have switched, and yet before its
         // channel's marker. No channel that is behind its own marker can ever let that pass.
-        let is_stuck =
-            self.channels.iter().any(|it| is_blocked(it) && it.position() <= own.position);
+        let is_stuck = self
+            .channels
+            .iter()
+            .any(|channel| is_blocked(channel) && channel.position() <= own.position);
         firsts
             .filter(|&(.., number)| is_stuck && is_awaited(number))
             .min()
@@ -237,7 +242,8 @@ impl Inbox {
                 || has_bug(Bug::IdleByChannel) && idle != 0;
             channel.clocks & heeded != 0 && !is_idle_alone
         };
-        let watermark = self.channels.iter().filter(counts).map(|it| it.heard.watermark).min();
+        let watermark =
+            self.channels.iter().filter(counts).map(|channel| channel.heard.watermark).min();
         own.watermark = own.watermark.max(watermark.unwrap_or(i64::MIN));
         (own.position, own.idle) = (own.position.max(position), all & !awake);
         own.is_mid_change = self.heard().any(|heard| heard.is_mid_change != 0).into();

@@ -1,6 +1,6 @@
 //! A primary: it appends what its runner gives, with the commits that go with that.
 
-use tailrace_client_machines::{Failure, Question, Terms};
+use tailrace_client_machines::{Failure, Query, Terms};
 use tailrace_flow_plan::Standby;
 use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{EntryNumber, Monotonic, Offset, Refusal, WriterId};
@@ -8,9 +8,9 @@ use tracing::debug;
 
 use super::Orders;
 use super::agreement::Agreement;
-use super::cues::Cues;
+use super::determinants::Determinants;
 use super::feed::Feed;
-use super::follow::{Follower, Title};
+use super::follow::{Follower, Ownership};
 use super::holds::Holds;
 use super::rows::Rows;
 use super::runner::Runner;
@@ -37,7 +37,7 @@ pub(super) struct Lead {
     /// The progress streams of the tasks that it sends to.
     receivers: Vec<(usize, Feed)>,
     holds: Holds,
-    cues: Cues,
+    determinants: Determinants,
     /// The entry whose timestamp is to tell the log's time.
     clock_entry: Option<EntryNumber>,
     agreement: Agreement,
@@ -55,7 +55,7 @@ impl Runner {
         self.state = State { store, ..State::default() };
         self.reindex();
         let facts = self.output.commit.facts;
-        let committed = facts.progress.spot.max(self.spot());
+        let committed = facts.progress.input_position.max(self.input_position());
         let tail = InputPlace { offset: if has_failed { tail } else { Offset(0) }, item: 0 };
         self.forgets = (committed, committed.place().max(tail));
         // A write that it skips must not pass for a later one with its id.
@@ -76,9 +76,11 @@ impl Runner {
         }
         // An inbox has to be read all the same for its signals, and a snapshot that goes on for its end.
         let until = self.forgets.1.offset;
-        if self.is_source() && (has_failed || !self.source.has_copies) && until > self.spot().offset
+        if self.is_source()
+            && (has_failed || !self.source.has_copies)
+            && until > self.input_position().offset
         {
-            (self.output.progress.spot.offset, self.source.has_copies) = (until, false);
+            (self.output.progress.input_position.offset, self.source.has_copies) = (until, false);
         }
     }
 }
@@ -97,7 +99,7 @@ fn tell_demand(runner: &mut Runner) {
 impl Lead {
     pub fn new(
         runner: &mut Runner,
-        (title, input_tail): (Title, Offset),
+        (ownership, input_tail): (Ownership, Offset),
         follower: &Follower,
         (orders, old_trouble, tuning): (&Orders, Option<String>, Tuning),
         context: &mut Context,
@@ -105,16 +107,19 @@ impl Lead {
         if runner.is_second {
             debug!(name: "ActiveTookOver", "an active standby takes over");
         }
-        context.session.add_writer(title.writer);
-        context.session.writer(title.writer).tenure = title.tenure;
-        let (holds, last) = (Holds::new(runner, title.state, orders), runner.output.commit.clone());
+        context.session.add_writer(ownership.writer);
+        context.session.writer(ownership.writer).fencing_token = ownership.fencing_token;
+        let (holds, last) =
+            (Holds::new(runner, ownership.state, orders), runner.output.commit.clone());
         if follower.has_lost_state {
-            let (reason, at) =
-                ("its checkpoint is lost, with some or all of its state", runner.spot().offset);
+            let (reason, at) = (
+                "its checkpoint is lost, with some or all of its state",
+                runner.input_position().offset,
+            );
             runner.output.notice(runner.wiring.errors, &gap(&runner.head().name, reason, at..at));
         }
-        let has_ended =
-            orders.flow.successors.is_some() && last.facts.has_ended_at(orders.flow.edition);
+        let has_ended = orders.flow.successors.is_some()
+            && last.facts.has_ended_at(orders.flow.definition_version);
         if runner.head().standby == Standby::Amnesia && follower.has_committed && !has_ended {
             runner.forget(input_tail, last.facts.run == orders.flow.run);
         }
@@ -131,13 +136,13 @@ impl Lead {
         receivers.dedup();
         let follow = |task: usize| (task, Feed::open(tasks[task].progress, Offset(0), context));
         Self {
-            writer: title.writer,
+            writer: ownership.writer,
             last,
-            next: title.progress,
+            next: ownership.progress,
             receivers: receivers.into_iter().map(follow).collect(),
             last_at: context.now,
             holds,
-            cues: Cues::new(context.now),
+            determinants: Determinants::new(context.now),
             clock_entry: None,
             agreement: Agreement::default(),
             rows: Rows::new(runner, orders.id),
@@ -172,7 +177,7 @@ impl Lead {
         self.hear_receivers(runner, context)?;
         self.hear_clock(context);
         self.agreement.exchange(runner, latest, context)?;
-        self.cues.exchange(runner, orders.flow.drains, context)?;
+        self.determinants.exchange(runner, orders.flow.drains, context)?;
         tell_demand(runner);
         self.submit(runner, context)?;
         self.release(runner, context);
@@ -191,7 +196,7 @@ impl Lead {
         self.old_trouble.take_if(|(_, until)| context.has_reached(*until));
         let old = self.old_trouble.as_ref().map(|(text, _)| text.clone());
         let trouble = trouble.or_else(|| self.rows.trouble(context)).or(old).unwrap_or_default();
-        let reads_clock = self.cues.log_clock.wants_reading && self.clock_entry.is_none();
+        let reads_clock = self.determinants.log_clock.wants_reading && self.clock_entry.is_none();
         if (trouble != self.last.trouble || reads_clock)
             && context.session.writer(self.writer).has_room()
         {
@@ -213,7 +218,7 @@ impl Lead {
         let writer = context.session.writer(self.writer);
         let entry = self.clock_entry.take_if(|entry| *entry <= writer.complete());
         if let Some(outcome) = entry.and_then(|entry| writer.take_outcome(entry)) {
-            self.cues.log_clock.handle_reading(outcome.timestamp, context.now);
+            self.determinants.log_clock.handle_reading(outcome.timestamp, context.now);
         }
     }
 
@@ -246,8 +251,9 @@ impl Lead {
 
     /// Its senders and its standby wait for a commit, even if it has no output.
     fn is_commit_due(&self, runner: &Runner, context: &mut Context) -> bool {
-        let (output, read) =
-            (&runner.output, |its: &Commit| its.seen.iter().map(|its| its.bytes).sum::<u64>());
+        let (output, read) = (&runner.output, |commit: &Commit| {
+            commit.seen.iter().map(|sent| sent.bytes).sum::<u64>()
+        });
         output.progress > output.commit.facts.progress
             && (runner.program.plan.is_precise
                 || output.has_turned()
@@ -264,7 +270,7 @@ impl Lead {
             let later = runner.output.sealed.iter_mut().flat_map(|entry| &mut entry.commit);
             later
                 .chain([&mut runner.output.commit])
-                .for_each(|its| its.facts.counts.errors += refused);
+                .for_each(|commit| commit.facts.counts.errors += refused);
             if !context.session.writer(self.writer).has_room() {
                 break;
             }
@@ -298,11 +304,11 @@ impl Lead {
     pub fn close(&mut self, context: &mut Context) {
         self.receivers.iter().for_each(|(_, feed)| feed.close(context));
         self.holds.close(context);
-        self.cues.close(context);
+        self.determinants.close(context);
         self.agreement.close(context);
         self.rows.close(context);
         let writer = context.session.remove_writer(self.writer, context.outbox);
-        let request = context.session.ask(Question::CloseWriter(writer));
+        let request = context.session.ask(Query::CloseWriter(writer));
         context.session.abandon(request);
     }
 }

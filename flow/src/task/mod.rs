@@ -6,13 +6,13 @@
 //! | `source`      | Begins one with a record of a stream or a change of a table    |
 //! | `snapshot`    | Finds the rows that a table had at the source's start          |
 //! | `event_clock` | Moves a source's watermark by its records                      |
-//! | `packs`       | Begins one with an item from another task                      |
+//! | `batches`       | Begins one with an item from another task                      |
 //! | `inbox`       | Holds items back, and combines the channels' signals           |
 //! | `due`         | Ends one with the results that it has made due                 |
 //! | `follow`      | Loads the last checkpoint and commit, and takes the task over  |
 //! | `lead`        | Appends output and commits, and keeps near its receivers       |
 //! | `holds`       | Writes checkpoints, and lets go of what they have passed       |
-//! | `cues`        | Ends a source's drain, and reports its progress in silence     |
+//! | `determinants`        | Ends a source's drain, and reports its progress in silence     |
 //! | `ticks`       | Moves a source's watermark in silence                          |
 //! | `siblings`    | Lets a silent tablet follow the others' watermark              |
 //! | `agreement`   | Places a head's switch                                         |
@@ -23,7 +23,8 @@
 //! Whatever goes wrong, a task drops all that it has in memory and starts again from the log.
 
 mod agreement;
-mod cues;
+mod batches;
+mod determinants;
 mod due;
 mod event_clock;
 mod feed;
@@ -32,7 +33,6 @@ mod footprint;
 mod holds;
 mod inbox;
 mod lead;
-mod packs;
 mod rows;
 mod runner;
 mod siblings;
@@ -177,7 +177,8 @@ impl Task {
                 }
                 Phase::Following(both) => {
                     let (runner, follower) = &mut **both;
-                    let Some(title) = follower.exchange(runner, self.orders.epoch, context)? else {
+                    let Some(ownership) = follower.exchange(runner, self.orders.epoch, context)?
+                    else {
                         runner.input.as_mut().map(|input| input.refill(context)).transpose()?;
                         read_snapshot(&mut self.reading_snapshot, runner, context)?;
                         // Its checkpoint may have named a program.
@@ -186,7 +187,7 @@ impl Task {
                     };
                     follower.close(context);
                     let terms = (&self.orders, self.last_trouble.clone(), self.tuning);
-                    let lead = Lead::new(runner, title, follower, terms, context);
+                    let lead = Lead::new(runner, ownership, follower, terms, context);
                     let Phase::Following(both) = std::mem::replace(&mut self.phase, Phase::Resting)
                     else {
                         unreachable!("it was so just now")
@@ -205,16 +206,16 @@ impl Task {
                     if let Some(epoch) =
                         self.orders.epoch.filter(|_| runner.is_halted && runner.number == 0)
                     {
-                        let (flow, programs, edition, tuning) = (
+                        let (flow, programs, definition_version, tuning) = (
                             self.orders.flow.clone(),
                             programs.clone(),
-                            runner.output.signal.edition,
+                            runner.output.signal.definition_version,
                             self.tuning,
                         );
                         let free_bytes = self.footprint.free_bytes();
                         self.handing_over.get_or_insert_with(|| {
                             Script::new(async move |log| {
-                                let new = programs.fetch(log, &flow, edition).await?;
+                                let new = programs.fetch(log, &flow, definition_version).await?;
                                 let old = programs
                                     .fetch(log, &flow, new.previous.ok_or("a restart of nothing")?)
                                     .await?;
@@ -240,20 +241,21 @@ impl Task {
             _ => return Ok(()),
         };
         let flow = &self.orders.flow;
-        while let Some(edition) =
-            runner.wanted.or((latest.edition < flow.edition).then_some(flow.edition))
+        while let Some(definition_version) =
+            runner.wanted.or((latest.definition_version < flow.definition_version)
+                .then_some(flow.definition_version))
         {
             self.fetching.get_or_insert_with(|| {
                 let (programs, flow) = (programs.clone(), flow.clone());
-                Script::new(async move |log| programs.fetch(log, &flow, edition).await)
+                Script::new(async move |log| programs.fetch(log, &flow, definition_version).await)
             });
             let Some(program) = Script::poll_slot(&mut self.fetching, context).transpose()? else {
                 break;
             };
-            if program.edition == flow.edition {
+            if program.definition_version == flow.definition_version {
                 *latest = program.clone();
             }
-            if runner.wanted == Some(program.edition) {
+            if runner.wanted == Some(program.definition_version) {
                 runner.learn(program)?;
             }
         }
@@ -320,7 +322,7 @@ fn refill(runner: &mut Runner, context: &mut Context) -> Option<String> {
     let (input, tables) =
         (runner.program.tasks[runner.number].input, Tables::of(&context.session.cluster()));
     let tablet = tables.named(name).and_then(|table| table.tablets.get(runner.place_in_stage));
-    let is_there = tablet.is_some_and(|its| its.stream.is_none_or(|stream| stream == input));
+    let is_there = tablet.is_some_and(|other| other.stream.is_none_or(|stream| stream == input));
     (!is_there).then(|| format!("its table {name:?} has been dropped. Make it again and reset the flow, or delete the flow"))
 }
 
@@ -333,7 +335,7 @@ fn open(
     Script::new(async move |log| {
         let (first, latest) = (
             programs.fetch(log, &flow, flow.birth).await?,
-            programs.fetch(log, &flow, flow.edition).await?,
+            programs.fetch(log, &flow, flow.definition_version).await?,
         );
         let streams = *first.tasks.get(number).ok_or("its definition has no such task")?;
         let mut runner = Runner::new(first.clone(), number, tuning);

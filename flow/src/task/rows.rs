@@ -1,4 +1,4 @@
-//! A table sink's writes. They cannot be part of an entry, so the entry waits for them, and the tablets
+//! A table sink's writes. They cannot be partition of an entry, so the entry waits for them, and the tablets
 //! drop those that a replay makes again.
 
 use std::collections::VecDeque;

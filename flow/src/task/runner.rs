@@ -1,4 +1,4 @@
-//! A task's steps. They follow from its input and its cues alone, on a primary, on a standby and in a replay.
+//! A task's steps. They follow from its input and its determinants alone, on a primary, on a standby and in a replay.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -9,20 +9,20 @@ use tailrace_flow_plan::{Logic, Operator, Origin, Source};
 use tailrace_wire::{Malformed, Offset, Position, Share};
 use tracing::{debug, trace};
 
+use super::batches::{OpenBatch, Requeue};
 use super::due::Due;
 use super::feed::Feed;
 use super::inbox::Inbox;
-use super::packs::{OpenPack, Requeue};
 use super::snapshot::Snapshot;
+use crate::batch::{Head, Sent, Signal};
 use crate::chain::{Wiring, gap};
 use crate::checkpoint::{Mark, SourceMark};
 use crate::envelope::LIVE;
 use crate::output::Output;
-use crate::pack::{Head, Sent, Signal};
-use crate::progress::{Commit, Counts, Cue, Demand, InputPlace, Progress, Spot};
+use crate::progress::{Commit, Counts, Demand, Determinant, InputPlace, InputPosition, Progress};
 use crate::state::State;
 use crate::store::Store;
-use crate::{Context, Edition, Program, Trouble, Tuning};
+use crate::{Context, DefinitionVersion, Program, Trouble, Tuning};
 
 /// What a step costs before it does anything, in a scope's units.
 const STEP_UNITS: u64 = 16;
@@ -30,22 +30,22 @@ const STEP_UNITS: u64 = 16;
 /// Where the task will be when the step has given all that is due.
 #[derive(Clone, Copy)]
 pub(super) struct Ending {
-    pub spot: Spot,
+    pub input_position: InputPosition,
     pub signal: Signal,
-    /// The pack that it finishes.
-    pub pack: Option<Head>,
+    /// The batch that it finishes.
+    pub batch: Option<Head>,
 }
 
 pub(super) struct Runner {
-    /// The logic that it runs, the next that it knows of, and the edition that it has to know to go on.
+    /// The logic that it runs, the next that it knows of, and the definition version that it has to know to go on.
     pub program: Rc<Program>,
     pub next: Option<Rc<Program>>,
-    pub wanted: Option<Edition>,
-    /// The edition that it was made for. It halts at the next restart's.
-    pub birth: Edition,
+    pub wanted: Option<DefinitionVersion>,
+    /// The definition version that it was made for. It halts at the next restart's.
+    pub birth: DefinitionVersion,
     pub is_halted: bool,
-    /// It is a head, and its primary has a cue for it once it is at rest and has reached `switch_at`.
-    pub awaits_cue: bool,
+    /// It is a head, and its primary has a determinant for it once it is at rest and has reached `switch_at`.
+    pub awaits_determinant: bool,
     pub switch_at: Option<Position>,
     pub has_stopped_for_switch: bool,
     /// Others wait for it to get to where it can switch, so it heeds no back-pressure.
@@ -61,14 +61,14 @@ pub(super) struct Runner {
     /// Once it has its state.
     pub input: Option<Feed>,
     pub inbox: Inbox,
-    pub pack: OpenPack,
+    pub batch: OpenBatch,
     pub requeue: Option<Requeue>,
     pub source: SourceMark,
     pub snapshot: Option<Snapshot>,
     /// The start of the last checkpoint that it has seen a tablet end.
     pub tablet_base: Option<Offset>,
     /// With amnesia it takes only signals until it is at the first, and of the items from there to the second.
-    pub forgets: (Spot, InputPlace),
+    pub forgets: (InputPosition, InputPlace),
     /// Whether it got its state as a standby, and so has had nothing hold its input.
     pub is_second: bool,
     pub state: State,
@@ -102,14 +102,14 @@ impl Runner {
         let mut output = Output::new(pipes, plan.is_precise, tuning);
         output.commit.sent = vec![Sent::default(); output.pipes.len()];
         output.commit.seen = vec![Sent::default(); inbox.count()];
-        output.signal.edition = program.edition;
+        output.signal.definition_version = program.definition_version;
         let place_in_stage = number - stage.tasks.start;
         Self {
             next: None,
             wanted: None,
-            birth: program.edition,
+            birth: program.definition_version,
             is_halted: false,
-            awaits_cue: false,
+            awaits_determinant: false,
             switch_at: None,
             has_stopped_for_switch: false,
             must_catch_up: false,
@@ -127,7 +127,7 @@ impl Runner {
             wiring,
             input: None,
             inbox,
-            pack: OpenPack::default(),
+            batch: OpenBatch::default(),
             requeue: None,
             source: SourceMark::default(),
             snapshot: None,
@@ -154,21 +154,21 @@ impl Runner {
     }
 
     #[inline]
-    pub fn spot(&self) -> Spot {
-        self.output.progress.spot
+    pub fn input_position(&self) -> InputPosition {
+        self.output.progress.input_position
     }
 
     /// `None` in the middle of a step, of a change, of a replay, or of a wait for markers.
     pub fn mark(&self) -> Option<Mark> {
-        let is_whole =
-            self.state.touched.is_empty() && !self.inbox.has_marker(self.output.signal.edition);
+        let is_whole = self.state.touched.is_empty()
+            && !self.inbox.has_marker(self.output.signal.definition_version);
         (self.is_at_rest() && is_whole).then(|| self.place())
     }
 
     pub fn place(&self) -> Mark {
         let requeued = self.requeue.as_ref().map(|requeue| requeue.first_places.clone());
         Mark {
-            spot: self.spot(),
+            input_position: self.input_position(),
             signal: Signal {
                 idle: if self.is_source() { 0 } else { self.output.signal.idle },
                 ..self.output.signal
@@ -183,31 +183,34 @@ impl Runner {
 
     pub fn is_at_rest(&self) -> bool {
         // A commit may have come between a switch and the end of its step.
-        let has_switched =
-            self.wanted.is_none() && self.output.signal.edition >= self.output.commit.facts.edition;
+        let has_switched = self.wanted.is_none()
+            && self.output.signal.definition_version >= self.output.commit.facts.definition_version;
         self.ending.is_none()
             && self.requeue.is_none()
             && !self.output.is_replaying()
-            && self.next_cue().is_none()
+            && self.next_determinant().is_none()
             && has_switched
     }
 
     pub fn restore(&mut self, mark: Option<Mark>, store: Store) -> Result<(), Malformed> {
         let streams = self.program.tasks[self.number];
-        let spot = Spot { offset: streams.start, ..Spot::default() };
-        let mark =
-            mark.unwrap_or_else(|| Mark { spot, source: streams.source_mark(), ..self.place() });
+        let input_position = InputPosition { offset: streams.start, ..InputPosition::default() };
+        let mark = mark.unwrap_or_else(|| Mark {
+            input_position,
+            source: streams.source_mark(),
+            ..self.place()
+        });
         if [mark.heard.len(), mark.waiting.len()] != [self.inbox.count(); 2] {
             return Err(Malformed("a checkpoint of another task"));
         }
         let next = mark.first_needed();
-        self.requeue =
-            (next < mark.spot.place()).then_some(Requeue { next, first_places: mark.waiting });
+        self.requeue = (next < mark.input_position.place())
+            .then_some(Requeue { next, first_places: mark.waiting });
         self.inbox.restore(&mark.heard);
         let is_source = self.is_source();
         let output = &mut self.output;
-        (output.progress.spot, output.signal, output.next_request) =
-            (mark.spot, mark.signal, mark.next_request);
+        (output.progress.input_position, output.signal, output.next_request) =
+            (mark.input_position, mark.signal, mark.next_request);
         if is_source {
             output.signal.position =
                 output.signal.position.max(mark.source.position_of(Position(0)));
@@ -216,7 +219,8 @@ impl Runner {
             output.commit.facts.counts = mark.counts;
         }
         (self.source, self.after_last_record) = (mark.source, output.signal.position);
-        self.wanted = Some(mark.signal.edition).filter(|&edition| edition != self.birth);
+        self.wanted = Some(mark.signal.definition_version)
+            .filter(|&definition_version| definition_version != self.birth);
         self.state.store = store;
         // An index is made for the logic that its store was saved by.
         if self.wanted.is_none() {
@@ -231,35 +235,51 @@ impl Runner {
 
     pub fn open_input(&mut self, context: &mut Context) {
         let stream = self.program.tasks[self.number].input;
-        let from = self.requeue.as_ref().map_or(self.spot().offset, |requeue| requeue.next.offset);
+        let from = self
+            .requeue
+            .as_ref()
+            .map_or(self.input_position().offset, |requeue| requeue.next.offset);
         self.input = Some(Feed::of_share(stream, from, self.share, context));
     }
 
     /// Takes a commit of its own, or of its primary.
     pub fn absorb(&mut self, commit: Commit) -> Result<(), Malformed> {
-        let (taken, own) = (self.spot().cues, &mut self.output.commit);
+        let (taken, own) = (self.input_position().determinants, &mut self.output.commit);
         if (commit.sent.len(), commit.seen.len()) != (own.sent.len(), own.seen.len()) {
             return Err(Malformed("a commit of another task"));
         }
-        // A standby may yet need cues that its primary is done with.
-        let listed = commit.cues.first().map_or(u32::MAX, |cue| cue.spot.cues);
-        own.cues.retain(|cue| (taken..listed).contains(&cue.spot.cues));
-        *own = Commit { cues: [&own.cues[..], &commit.cues].concat(), ..commit };
+        // A standby may yet need determinants that its primary is done with.
+        let listed = commit
+            .determinants
+            .first()
+            .map_or(u32::MAX, |determinant| determinant.input_position.determinants);
+        own.determinants.retain(|determinant| {
+            (taken..listed).contains(&determinant.input_position.determinants)
+        });
+        *own = Commit {
+            determinants: [&own.determinants[..], &commit.determinants].concat(),
+            ..commit
+        };
         Ok(())
     }
 
     #[inline]
-    fn next_cue(&self) -> Option<&Cue> {
-        let (cues, taken) = (&self.output.commit.cues, self.spot().cues);
-        cues.iter()
+    fn next_determinant(&self) -> Option<&Determinant> {
+        let (determinants, taken) =
+            (&self.output.commit.determinants, self.input_position().determinants);
+        determinants
+            .iter()
             .rev()
-            .take_while(|cue| cue.spot.cues >= taken)
-            .find(|cue| cue.spot.cues == taken)
+            .take_while(|determinant| determinant.input_position.determinants >= taken)
+            .find(|determinant| determinant.input_position.determinants == taken)
     }
 
     /// It must be at rest.
-    pub fn add_cue(&mut self, signal: Signal) {
-        self.output.commit.cues.push(Cue { spot: self.spot(), signal });
+    pub fn add_determinant(&mut self, signal: Signal) {
+        self.output
+            .commit
+            .determinants
+            .push(Determinant { input_position: self.input_position(), signal });
         self.output.needs_commit = true;
     }
 
@@ -288,7 +308,7 @@ impl Runner {
     #[inline]
     pub fn has_forgotten(&self, place: InputPlace) -> bool {
         let (committed, until) = self.forgets;
-        self.spot() < committed || (committed.place()..until).contains(&place)
+        self.input_position() < committed || (committed.place()..until).contains(&place)
     }
 
     #[inline]
@@ -301,7 +321,7 @@ impl Runner {
     #[inline]
     pub fn is_starved(&mut self) -> bool {
         self.ending.is_none()
-            && self.pack.is_used_up()
+            && self.batch.is_used_up()
             && self.input.as_mut().is_none_or(|input| input.merge.step() == Step::Starved)
             && self.next_release().is_none()
     }
@@ -309,17 +329,20 @@ impl Runner {
     /// A standby never passes its primary's last commit.
     #[inline]
     pub fn can_step(&mut self, leads: bool) -> bool {
-        let (spot, committed) = (self.spot(), self.output.commit.facts.progress.spot);
-        let has_cue = self.ending.is_none()
+        let (input_position, committed) =
+            (self.input_position(), self.output.commit.facts.progress.input_position);
+        let has_determinant = self.ending.is_none()
             && self.requeue.is_none()
-            && self.next_cue().is_some_and(|cue| cue.spot <= spot);
-        let is_urgent = self.must_catch_up || self.awaits_cue && self.ending.is_some();
-        (leads || spot < committed && self.input.is_some())
+            && self
+                .next_determinant()
+                .is_some_and(|determinant| determinant.input_position <= input_position);
+        let is_urgent = self.must_catch_up || self.awaits_determinant && self.ending.is_some();
+        (leads || input_position < committed && self.input.is_some())
             && !(self.is_halted
                 || self.wanted.is_some()
                 || self.is_paused()
                 || self.lacks_snapshot())
-            && (has_cue || self.output.has_room(is_urgent) && !self.is_starved())
+            && (has_determinant || self.output.has_room(is_urgent) && !self.is_starved())
     }
 
     /// Takes steps for about so many units.
@@ -331,7 +354,8 @@ impl Runner {
                 self.requeue(requeue)?;
                 continue;
             }
-            let Some(mut ending) = self.ending.map_or_else(|| self.begin(), |its| Ok(Some(its)))?
+            let Some(mut ending) =
+                self.ending.map_or_else(|| self.begin(), |ending| Ok(Some(ending)))?
             else {
                 break;
             };
@@ -344,36 +368,50 @@ impl Runner {
         Ok(())
     }
 
-    /// Gives `None` if it has to know another edition first, or to switch.
+    /// Gives `None` if it has to know another definition version first, or to switch.
     #[inline]
     fn begin(&mut self) -> Result<Option<Ending>, Trouble> {
-        let (spot, facts) = (self.spot(), &self.output.commit.facts);
+        let (input_position, facts) = (self.input_position(), &self.output.commit.facts);
         // The next checkpoint builds on its primary's.
-        if self.is_second && spot == facts.saved.spot {
+        if self.is_second && input_position == facts.saved.input_position {
             self.state.store.take_changes(|_, _| {});
         }
-        let (spot, signal) = match self.next_cue() {
-            Some(cue) if cue.spot <= spot => {
+        let (input_position, signal) = match self.next_determinant() {
+            Some(determinant) if determinant.input_position <= input_position => {
                 if self.output.is_replaying() {
-                    trace!(name: "CueReplayed", "replaying a cue");
+                    trace!(name: "DeterminantReplayed", "replaying a determinant");
                 }
-                (Spot { cues: spot.cues + 1, ..spot }, self.output.signal.at_least(cue.signal))
+                (
+                    InputPosition {
+                        determinants: input_position.determinants + 1,
+                        ..input_position
+                    },
+                    self.output.signal.at_least(determinant.signal),
+                )
             }
-            None if spot.cues < facts.progress.spot.cues && self.is_second => {
-                return Err("it has missed a cue".into());
+            None if input_position.determinants < facts.progress.input_position.determinants
+                && self.is_second =>
+            {
+                return Err("it has missed a determinant".into());
             }
             // They have gone with a checkpoint that is lost.
-            None if spot.cues < facts.progress.spot.cues => (
-                Spot { cues: facts.progress.spot.cues, ..spot },
-                Signal { edition: facts.edition.max(self.birth), ..self.output.signal },
+            None if input_position.determinants < facts.progress.input_position.determinants => (
+                InputPosition {
+                    determinants: facts.progress.input_position.determinants,
+                    ..input_position
+                },
+                Signal {
+                    definition_version: facts.definition_version.max(self.birth),
+                    ..self.output.signal
+                },
             ),
             _ => return self.take_input(),
         };
-        if !self.knows(signal.edition) {
+        if !self.knows(signal.definition_version) {
             return Ok(None);
         }
         self.raise_clock(signal.watermark);
-        Ok(Some(Ending { spot, signal, pack: None }))
+        Ok(Some(Ending { input_position, signal, batch: None }))
     }
 
     #[inline]
@@ -385,15 +423,15 @@ impl Runner {
             return if self.is_source() { self.take_record() } else { self.take_item() };
         };
         self.input.as_mut().expect("it is not starved").merge.take_skip();
-        self.report_absence(why, self.spot().offset..until)?;
-        let spot = Spot { offset: until, item: 0, ..self.spot() };
-        Ok(Some(Ending { spot, signal: self.output.signal, pack: None }))
+        self.report_absence(why, self.input_position().offset..until)?;
+        let input_position = InputPosition { offset: until, item: 0, ..self.input_position() };
+        Ok(Some(Ending { input_position, signal: self.output.signal, batch: None }))
     }
 
     /// Why and up to where its next input is not there, if so.
     #[inline]
     pub fn absence(&mut self) -> Option<(Absence, Offset)> {
-        let input = self.input.as_mut().filter(|_| self.pack.is_used_up())?;
+        let input = self.input.as_mut().filter(|_| self.batch.is_used_up())?;
         if let Step::Skip(why, _, until) = input.merge.step() { Some((why, until)) } else { None }
     }
 
@@ -420,13 +458,14 @@ impl Runner {
 
     #[inline]
     fn end_step(&mut self, ending: Ending) {
-        let edition = std::mem::replace(&mut self.output.signal, ending.signal).edition;
-        if edition != ending.signal.edition {
+        let definition_version =
+            std::mem::replace(&mut self.output.signal, ending.signal).definition_version;
+        if definition_version != ending.signal.definition_version {
             self.switch();
         }
-        if let Some(head) = ending.pack.filter(|_| !self.output.is_replaying()) {
+        if let Some(head) = ending.batch.filter(|_| !self.output.is_replaying()) {
             self.output.commit.seen[head.channel as usize] = head.sent;
         }
-        self.output.progress = Progress { spot: ending.spot, outputs: 0 };
+        self.output.progress = Progress { input_position: ending.input_position, outputs: 0 };
     }
 }

@@ -28,7 +28,8 @@ impl Snapshot {
 
     /// Of what the runner has yet to take.
     pub fn read(runner: &Runner) -> Script<Self> {
-        let (input, from) = (runner.program.tasks[runner.number].input, runner.spot().offset);
+        let (input, from) =
+            (runner.program.tasks[runner.number].input, runner.input_position().offset);
         let (until, mut has_copies) = (runner.source.snapshot_until, runner.source.has_copies);
         Script::new(async move |log| {
             // The task reports an input that is gone.

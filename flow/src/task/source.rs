@@ -13,11 +13,11 @@ use super::event_clock::EventClock;
 use super::runner::{Ending, Runner, chain};
 use super::snapshot::row_id;
 use crate::Trouble;
+use crate::batch::Signal;
 use crate::chain::{Chain, Culprit, Record, evaluate};
 use crate::checkpoint::SourceMark;
 use crate::envelope::{Descent, Envelope, LIVE, Role};
-use crate::pack::Signal;
-use crate::progress::Spot;
+use crate::progress::InputPosition;
 use crate::store::Key;
 
 /// A put or a delete, in a tablet's stream.
@@ -49,7 +49,7 @@ impl SourceMark {
 }
 
 impl Runner {
-    /// A cue is about to raise its watermark to this.
+    /// A determinant is about to raise its watermark to this.
     pub(super) fn raise_clock(&mut self, watermark: i64) {
         if let Logic::Source(source) = &self.program.plan.operators[self.head].logic {
             let mut clock = self.source.clock(self.output.signal.watermark, self.share);
@@ -67,19 +67,22 @@ impl Runner {
                 return Ok(None);
             }
         }
-        let spot = self.spot();
+        let input_position = self.input_position();
         let stored = self.input.as_mut().expect("it is not starved").merge.take();
         let Logic::Source(source) = &self.program.plan.operators[self.head].logic else {
             unreachable!("a task without channels has a source")
         };
         let [position, after] =
-            [0, 1].map(|it| self.source.position_of(stored.header.position.plus(it)));
+            [0, 1].map(|number| self.source.position_of(stored.header.position.plus(number)));
         let signal = &mut self.output.signal;
         (signal.position, signal.idle) = (signal.position.max(position), 0);
         let mut ending = Ending {
-            spot: Spot { offset: spot.offset.next(), ..spot },
+            input_position: InputPosition {
+                offset: input_position.offset.next(),
+                ..input_position
+            },
             signal: Signal { position: signal.position.max(after), ..*signal },
-            pack: None,
+            batch: None,
         };
         let own = stored.header.offset.next().0;
         let change = match source.origin {
@@ -112,7 +115,8 @@ impl Runner {
         if let Some(Change { row, .. }) = change.filter(|_| source.gives_rows) {
             let (id, offset) = (row_id(stored), stored.header.offset);
             // Only a stream sink is told of what was gone before the source began.
-            let is_history = self.snapshot.as_ref().is_some_and(|it| it.is_superseded(id, offset));
+            let is_history =
+                self.snapshot.as_ref().is_some_and(|snapshot| snapshot.is_superseded(id, offset));
             if !(is_history || has_bug(Bug::NoWithdrawal) && row.is_some()) {
                 chain.notify_next(
                     at,
@@ -126,7 +130,7 @@ impl Runner {
             Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),
             Ok(record) => {
                 let mut clock = self.source.clock(chain.watermark, self.share);
-                if spot.offset < chain.output.commit.facts.believes_until {
+                if input_position.offset < chain.output.commit.facts.believes_until {
                     clock.raise(&source.timing, envelope.time - source.timing.lateness_ms);
                 } else {
                     chain.output.count_ahead(clock.observe(

@@ -1,7 +1,7 @@
 //! How a task turns to new logic.
 //!
-//! A head switches at a cue. Any other member does when each channel from inside its component has
-//! shown the marker, which is a signal with the new edition. Until then it holds back what follows
+//! A head switches at a determinant. Any other member does when each channel from inside its component has
+//! shown the marker, which is a signal with the new definition version. Until then it holds back what follows
 //! a marker.
 
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use tracing::debug;
 
 use super::runner::Runner;
 use crate::chain::{carry_over, give_again};
-use crate::{Edition, Program};
+use crate::{DefinitionVersion, Program};
 
 /// Whether a task's first operator has to wait for this update's marker on one of its inputs.
 pub(super) fn awaits_marker(plan: &Plan, update: &Update, head: usize, input: usize) -> bool {
@@ -28,10 +28,13 @@ fn has_markers(plan: &Plan, update: &Update, edge: [usize; 2]) -> bool {
 
 impl Runner {
     /// Whether it has that at hand. If not, it takes no step until it has [learnt](Self::learn) it.
-    pub(super) fn knows(&mut self, edition: Edition) -> bool {
-        let is_known = edition == self.output.signal.edition
-            || self.next.as_ref().is_some_and(|its| its.edition == edition);
-        self.wanted = (!is_known).then_some(edition);
+    pub(super) fn knows(&mut self, definition_version: DefinitionVersion) -> bool {
+        let is_known = definition_version == self.output.signal.definition_version
+            || self
+                .next
+                .as_ref()
+                .is_some_and(|program| program.definition_version == definition_version);
+        self.wanted = (!is_known).then_some(definition_version);
         is_known
     }
 
@@ -44,7 +47,7 @@ impl Runner {
         if !is_alike {
             return Err(Malformed("a definition that does not fit its flow"));
         }
-        match program.edition == self.output.signal.edition {
+        match program.definition_version == self.output.signal.definition_version {
             true => {
                 self.install(program);
                 self.reindex();
@@ -54,27 +57,31 @@ impl Runner {
         Ok(())
     }
 
-    /// Whether a marker of this edition has to come on the channel.
+    /// Whether a marker of this definition version has to come on the channel.
     pub(super) fn awaits(&self, program: &Program, channel: usize) -> bool {
         let (plan, input) = (&self.program.plan, self.inbox.input_of(channel));
         program.update.as_ref().is_some_and(|update| awaits_marker(plan, update, self.head, input))
     }
 
-    /// Whether it has yet to switch to this edition, and waits for no marker.
+    /// Whether it has yet to switch to this definition version, and waits for no marker.
     pub(super) fn is_head_of(&self, program: &Program) -> bool {
-        program.edition > self.output.signal.edition
+        program.definition_version > self.output.signal.definition_version
             && (program.restarts() || program.involves(self.number))
             && !(0..self.inbox.count()).any(|channel| self.awaits(program, channel))
     }
 
-    pub(super) fn is_aligned(&self, edition: Edition) -> bool {
-        self.next.as_ref().filter(|next| next.edition == edition).is_some_and(|next| {
-            let mut heard = self.inbox.heard().enumerate();
-            heard.all(|(channel, heard)| heard.edition >= edition || !self.awaits(next, channel))
-        })
+    pub(super) fn is_aligned(&self, definition_version: DefinitionVersion) -> bool {
+        self.next.as_ref().filter(|next| next.definition_version == definition_version).is_some_and(
+            |next| {
+                let mut heard = self.inbox.heard().enumerate();
+                heard.all(|(channel, heard)| {
+                    heard.definition_version >= definition_version || !self.awaits(next, channel)
+                })
+            },
+        )
     }
 
-    /// Its signal has just turned to the next edition.
+    /// Its signal has just turned to the next definition version.
     pub(super) fn switch(&mut self) {
         let (old, next) = (self.program.clone(), self.next.take().expect("it has been asked for"));
         if self.output.is_replaying() {
@@ -109,11 +116,11 @@ impl Runner {
 
     /// The plan of a restart is for other tasks, and this one only passes the marker on.
     fn install(&mut self, program: Rc<Program>) {
-        self.is_halted = program.restarts() && program.edition != self.birth;
+        self.is_halted = program.restarts() && program.definition_version != self.birth;
         for pipe in &mut self.output.pipes {
             let update = program.update.as_ref();
             pipe.has_markers =
-                update.is_some_and(|it| has_markers(&self.program.plan, it, pipe.edge));
+                update.is_some_and(|update| has_markers(&self.program.plan, update, pipe.edge));
         }
         if !self.is_halted {
             self.program = program;

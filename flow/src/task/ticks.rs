@@ -76,10 +76,10 @@ impl LogClock {
 }
 
 /// A task that shares its stream has seen only the times of its own records. This reads the last of all
-/// from `from` up to its spot, and gives the watermark that a single task would have.
+/// from `from` up to its input position, and gives the watermark that a single task would have.
 pub(super) fn review(runner: &Runner, from: Offset) -> Script<i64> {
     let (program, at): (Rc<Program>, _) = (runner.program.clone(), runner.head);
-    let (streams, until) = (program.tasks[runner.number], runner.spot().offset);
+    let (streams, until) = (program.tasks[runner.number], runner.input_position().offset);
     let from = from.max(streams.start).max(Offset(until.0.saturating_sub(REVIEWED_RECORDS_MAX)));
     let clock =
         EventClock { watermark: runner.output.signal.watermark, held: None, shares_stream: false };

@@ -117,7 +117,7 @@ impl Network {
         let peer = self.peer(hello.to)?;
         let tcp = || dial::tcp(&peer.address, &hello, &self.credentials, self.timeout);
         // News of a failure should not depend on the device that may have failed.
-        if self.transport == Transport::Tcp || hello.service() == Some(Service::Herald) {
+        if self.transport == Transport::Tcp || hello.service() == Some(Service::StateWatch) {
             return Ok(Connection::Tcp(tcp()?));
         }
         let path = self.path(&peer)?;

@@ -88,7 +88,8 @@ impl<W: Default> Poller<W> {
 
     /// The pools whose events are worth waiting for.
     pub fn watches(&mut self) -> impl Iterator<Item = (&Arc<Pool>, &mut W)> {
-        let sound = self.0.iter_mut().filter(|its| its.pool.device.context.failure().is_none());
+        let sound =
+            self.0.iter_mut().filter(|polled| polled.pool.device.context.failure().is_none());
         sound.map(|polled| (&*polled.pool, &mut polled.watch))
     }
 
@@ -101,6 +102,8 @@ impl<W: Default> Poller<W> {
 
     /// Gives up the pools that have no link, and returns their watches.
     pub fn trim(&mut self) -> impl Iterator<Item = W> {
-        self.0.extract_if(.., |polled| Arc::strong_count(&polled.pool) == 1).map(|its| its.watch)
+        self.0
+            .extract_if(.., |polled| Arc::strong_count(&polled.pool) == 1)
+            .map(|polled| polled.watch)
     }
 }

@@ -17,24 +17,29 @@ pub fn add(page: &mut Page, client: &Client, state: &ClusterState) -> Result<()>
 
 fn add_streams(page: &mut Page, client: &Client) -> Result<()> {
     page.gauge("log_position", "The log's next position", &[], client.check_tail(None)?);
-    for its in client.streams()? {
-        let stream = &[("stream", &its.stream().name() as _)];
-        page.gauge("stream_first_offset", "Its trim point", stream, its.first_offset());
+    for info in client.streams()? {
+        let stream = &[("stream", &info.stream().name() as _)];
+        page.gauge("stream_first_offset", "Its trim point", stream, info.first_offset());
         page.gauge(
             "stream_next_offset",
             "The offset of its next record",
             stream,
-            its.next_offset(),
+            info.next_offset(),
         );
-        page.gauge("stream_bytes", "One copy of the records that it has left", stream, its.bytes());
+        page.gauge(
+            "stream_bytes",
+            "One copy of the records that it has left",
+            stream,
+            info.bytes(),
+        );
     }
-    for its in client.cursors()? {
-        let stream = its.stream().map_or("", |stream| stream.name());
+    for cursor in client.cursors()? {
+        let stream = cursor.stream().map_or("", |stream| stream.name());
         page.gauge(
             "cursor_lag_records",
             "How far the tail is past it",
-            &[("stream", &stream), ("cursor", &its.name())],
-            its.lag(),
+            &[("stream", &stream), ("cursor", &cursor.name())],
+            cursor.lag(),
         );
     }
     Ok(())
@@ -44,28 +49,33 @@ fn add_table(page: &mut Page, table: &Table) -> Result<()> {
     let (stats, name) = (table.stats()?, table.name());
     let sum =
         |parts: &[PartStats], count: fn(&PartStats) -> u64| parts.iter().map(count).sum::<u64>();
-    page.gauge("table_rows", "Its rows", &[("table", &name)], sum(&stats.tablets, |its| its.items));
+    page.gauge(
+        "table_rows",
+        "Its rows",
+        &[("table", &name)],
+        sum(&stats.tablets, |part| part.items),
+    );
     page.gauge(
         "table_bytes",
         "Its tablets' memory",
         &[("table", &name)],
-        sum(&stats.tablets, |its| its.bytes),
+        sum(&stats.tablets, |part| part.bytes),
     );
-    for its in &stats.indexes {
-        let index = &[("table", &name as _), ("index", &its.index.name() as _)];
+    for other in &stats.indexes {
+        let index = &[("table", &name as _), ("index", &other.index.name() as _)];
         page.gauge(
             "index_ready",
             "Whether lookups are answered without a wait",
             index,
-            its.is_ready,
+            other.is_ready,
         );
         page.gauge(
             "index_entries",
             "Its entries, stale ones included",
             index,
-            sum(&its.parts, |its| its.items),
+            sum(&other.parts, |part| part.items),
         );
-        page.gauge("index_bytes", "Their memory", index, sum(&its.parts, |its| its.bytes));
+        page.gauge("index_bytes", "Their memory", index, sum(&other.parts, |part| part.bytes));
     }
     Ok(())
 }
@@ -78,22 +88,27 @@ fn add_flow(page: &mut Page, client: &Client, name: &str) -> Result<()> {
         &[("flow", &name)],
         status.state != "stopped",
     );
-    for (number, its) in status.tasks.iter().enumerate() {
+    for (number, other) in status.tasks.iter().enumerate() {
         let task = &[("flow", &name as _), ("task", &number as _)];
-        page.gauge("flow_backlog_records", "The records that wait for the task", task, its.backlog);
+        page.gauge(
+            "flow_backlog_records",
+            "The records that wait for the task",
+            task,
+            other.backlog,
+        );
         page.counter(
             "flow_records_in_total",
             "The records that it has taken",
             task,
-            its.records_in,
+            other.records_in,
         );
         page.counter(
             "flow_errors_total",
             "Those that it has sent to the errors' stream",
             task,
-            its.errors,
+            other.errors,
         );
-        page.gauge("flow_state_bytes", "Its state's memory", task, its.state_bytes);
+        page.gauge("flow_state_bytes", "Its state's memory", task, other.state_bytes);
     }
     Ok(())
 }

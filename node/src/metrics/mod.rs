@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tailrace_client::{Builder, Client, Transport};
-use tailrace_dataplane::NodeVitals;
+use tailrace_dataplane::NodeMetrics;
 use tailrace_wire::NodeStatus;
 
 use self::page::Page;
 
-/// For each question, so that a page comes within Prometheus's patience though the log stands still.
+/// For each query, so that a page comes within Prometheus's patience though the log stands still.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Exporter {
@@ -48,10 +48,10 @@ impl Exporter {
 }
 
 impl tailrace_dataplane::Exporter for Exporter {
-    fn export(&self, directory: &NodeStatus, vitals: &NodeVitals) -> String {
+    fn export(&self, directory: &NodeStatus, metrics: &NodeMetrics) -> String {
         let mut page = Page::default();
-        node::add(&mut page, directory, &vitals.log);
-        node::add_tables(&mut page, &vitals.tables);
+        node::add(&mut page, directory, &metrics.log);
+        node::add_tables(&mut page, &metrics.tables);
         node::add_process(&mut page, &self.dir, (self.dropped_lines)());
         let (state, mut client) =
             (&directory.map.state, self.client.lock().expect("a panic ends the process"));

@@ -6,57 +6,62 @@ use std::path::Path;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeValLike;
-use tailrace_dataplane_machines::vitals::{DiskVitals, SequencerVitals, Vitals};
-use tailrace_tables::TableVitals;
+use tailrace_dataplane_machines::metrics::{DiskMetrics, Metrics, SequencerMetrics};
+use tailrace_tables::TableMetrics;
 use tailrace_wire::NodeStatus;
 use tailrace_wire::memory::MemoryReport;
 
 use super::page::Page;
 
-pub fn add(page: &mut Page, directory: &NodeStatus, vitals: &Vitals) {
-    add_standing(page, directory);
-    add_sequencer(page, &vitals.sequencer);
-    add_disk(page, &vitals.disk);
-    for its in &vitals.replicas {
-        let shard = &[("shard", &its.shard as _)];
+pub fn add(page: &mut Page, directory: &NodeStatus, metrics: &Metrics) {
+    add_control_status(page, directory);
+    add_sequencer(page, &metrics.sequencer);
+    add_disk(page, &metrics.disk);
+    for replica in &metrics.replicas {
+        let shard = &[("shard", &replica.shard as _)];
         page.gauge(
             "shard_stored_bytes",
             "The size of the replica's records",
             shard,
-            its.stored_bytes,
+            replica.stored_bytes,
         );
-        page.gauge("shard_dead_bytes", "What cleaning could give back", shard, its.dead_bytes);
+        page.gauge("shard_dead_bytes", "What cleaning could give back", shard, replica.dead_bytes);
         page.counter(
             "shard_cleaned_bytes_total",
             "What cleaning has given back",
             shard,
-            its.cleaned_bytes,
+            replica.cleaned_bytes,
         );
-        page.gauge("shard_readers", "Reads that are open on the replica", shard, its.readers);
+        page.gauge("shard_readers", "Reads that are open on the replica", shard, replica.readers);
     }
-    for (index, its) in vitals.cores.iter().enumerate() {
+    for (index, core_metrics) in metrics.cores.iter().enumerate() {
         let core = &[("core", &index as _)];
-        page.gauge("core_up", "Whether the core has answered within a second", core, its.is_some());
-        let Some(its) = its else { continue };
+        page.gauge(
+            "core_up",
+            "Whether the core has answered within a second",
+            core,
+            core_metrics.is_some(),
+        );
+        let Some(other) = core_metrics else { continue };
         page.histogram(
             "core_turn_seconds",
             "The turns of the core's loop that had work",
             core,
-            &its.turns,
+            &other.turns,
         );
-        page.counter("core_stalls_total", "Turns that took 100 ms or more", core, its.stalls);
+        page.counter("core_stalls_total", "Turns that took 100 ms or more", core, other.stalls);
     }
-    page.gauge("client_connections", "Clients' connections and rings", &[], vitals.clients);
+    page.gauge("client_connections", "Clients' connections and rings", &[], metrics.clients);
     page.counter(
         "forbidden_total",
         "Connections and requests that lacked the rights",
         &[],
-        vitals.forbidden,
+        metrics.forbidden,
     );
 }
 
-fn add_standing(page: &mut Page, directory: &NodeStatus) {
-    let NodeStatus { node, release, standing, map, .. } = directory;
+fn add_control_status(page: &mut Page, directory: &NodeStatus) {
+    let NodeStatus { node, release, control_status, map, .. } = directory;
     let (state, view) = (&map.state, &map.state.view);
     page.gauge(
         "node_info",
@@ -68,12 +73,12 @@ fn add_standing(page: &mut Page, directory: &NodeStatus) {
         "node_up",
         "Whether the node is at work in a running view",
         &[],
-        directory.ailment().is_none(),
+        directory.problem().is_none(),
     );
     for (role, has) in [
         ("leader", view.leader() == *node),
         ("sequencer", view.sequencers.contains(node)),
-        ("controller", standing.controller == Some(*node)),
+        ("controller", control_status.controller == Some(*node)),
     ] {
         page.gauge("node_role", "Whether the node has the role", &[("role", &role)], has);
     }
@@ -91,7 +96,7 @@ fn add_standing(page: &mut Page, directory: &NodeStatus) {
     );
     page.gauge("view", "The last view that was committed", &[], view.number.0);
     page.gauge("view_running", "Whether that view has not been sealed", &[], state.has_view());
-    if let Some(last) = standing.last_change {
+    if let Some(last) = control_status.last_change {
         let seconds = (last.seal_us + last.install_us + last.commit_us) as f64 / 1e6;
         page.gauge("view_change_seconds", "How long the last view change took", &[], seconds);
     }
@@ -101,31 +106,36 @@ fn add_standing(page: &mut Page, directory: &NodeStatus) {
         "members_down",
         "Those that are down",
         &[],
-        state.members.values().filter(|its| its.down).count(),
+        state.members.values().filter(|member| member.down).count(),
     );
     page.gauge(
         "replicas_catching_up",
         "Replicas that lack history",
         &[],
-        replicas.filter(|its| !its.complete).count(),
+        replicas.filter(|replica| !replica.complete).count(),
     );
     page.gauge("gaps", "The gaps that the log has had", &[], state.gaps.len());
-    page.gauge("disk_full", "Whether the node's disk is full", &[], standing.disk_full);
-    page.gauge("disk_damaged_places", "Damage that is not yet repaired", &[], standing.damaged);
+    page.gauge("disk_full", "Whether the node's disk is full", &[], control_status.disk_full);
+    page.gauge(
+        "disk_damaged_places",
+        "Damage that is not yet repaired",
+        &[],
+        control_status.damaged,
+    );
     page.gauge(
         "warnings",
         "The warnings that `tailrace status` shows",
         &[],
-        standing.warnings.len(),
+        control_status.warnings.len(),
     );
-    let skew_seconds = standing.clock_skew_ms.unwrap_or(0) as f64 / 1e3;
+    let skew_seconds = control_status.clock_skew_ms.unwrap_or(0) as f64 / 1e3;
     page.gauge(
         "clock_skew_seconds",
         "How far its clock is ahead of the majority's",
         &[],
         skew_seconds,
     );
-    let MemoryReport { budget_bytes, used_bytes, .. } = standing.memory;
+    let MemoryReport { budget_bytes, used_bytes, .. } = control_status.memory;
     page.gauge(
         "memory_budget_bytes",
         "For tablets, indexlets and the state of flows",
@@ -135,72 +145,92 @@ fn add_standing(page: &mut Page, directory: &NodeStatus) {
     page.gauge("memory_used_bytes", "What those have of it", &[], used_bytes);
 }
 
-fn add_sequencer(page: &mut Page, its: &SequencerVitals) {
+fn add_sequencer(page: &mut Page, sequencer_metrics: &SequencerMetrics) {
     page.counter(
         "appended_records_total",
         "Records that its sequencer has admitted",
         &[],
-        its.records,
+        sequencer_metrics.records,
     );
-    page.counter("appended_bytes_total", "Their size, with headers", &[], its.bytes);
+    page.counter("appended_bytes_total", "Their size, with headers", &[], sequencer_metrics.bytes);
     page.histogram(
         "ack_seconds",
         "From an append's arrival until its acknowledgement has left",
         &[],
-        &its.ack,
+        &sequencer_metrics.ack,
     );
     page.histogram(
         "ordering_seconds",
         "From a batch's first arrival until its order is final",
         &[],
-        &its.ordering,
+        &sequencer_metrics.ordering,
     );
-    page.gauge("ordering_lag_records", "Records that wait for their position", &[], its.pending);
+    page.gauge(
+        "ordering_lag_records",
+        "Records that wait for their position",
+        &[],
+        sequencer_metrics.pending,
+    );
     page.gauge(
         "storing_lag_records",
         "Ordered records that some replica's disk lacks",
         &[],
-        its.position.since(its.stored),
+        sequencer_metrics.position.since(sequencer_metrics.stored),
     );
-    page.gauge("sequencer_held_bytes", "The memory that those two take", &[], its.held_bytes);
+    page.gauge(
+        "sequencer_held_bytes",
+        "The memory that those two take",
+        &[],
+        sequencer_metrics.held_bytes,
+    );
 }
 
-pub fn add_tables(page: &mut Page, its: &TableVitals) {
-    page.counter("table_reads_total", "Requests for rows and for index entries", &[], its.reads);
-    page.counter("table_writes_total", "Requests to put or delete a row", &[], its.writes);
+pub fn add_tables(page: &mut Page, table_metrics: &TableMetrics) {
+    page.counter(
+        "table_reads_total",
+        "Requests for rows and for index entries",
+        &[],
+        table_metrics.reads,
+    );
+    page.counter(
+        "table_writes_total",
+        "Requests to put or delete a row",
+        &[],
+        table_metrics.writes,
+    );
     page.counter(
         "index_stale_met_total",
         "Stale index entries that lookups have met",
         &[],
-        its.stale_met,
+        table_metrics.stale_met,
     );
     page.counter(
         "index_stale_swept_total",
         "Stale index entries that sweeps have removed",
         &[],
-        its.stale_swept,
+        table_metrics.stale_swept,
     );
-    page.gauge("index_sweeps", "Indexlets whose sweep is not over", &[], its.sweeping);
+    page.gauge("index_sweeps", "Indexlets whose sweep is not over", &[], table_metrics.sweeping);
 }
 
-fn add_disk(page: &mut Page, its: &DiskVitals) {
+fn add_disk(page: &mut Page, disk_metrics: &DiskMetrics) {
     page.histogram(
         "disk_write_seconds",
         "From a write's submission until it is synced",
         &[],
-        &its.writes,
+        &disk_metrics.writes,
     );
     page.counter(
         "disk_written_bytes_total",
         "By the journal and the replicas",
         &[],
-        its.written_bytes,
+        disk_metrics.written_bytes,
     );
     page.counter(
         "disk_read_bytes_total",
         "By readers, cleaning and the scrub",
         &[],
-        its.read_bytes,
+        disk_metrics.read_bytes,
     );
 }
 

@@ -7,7 +7,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{
     self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType,
 };
-use tailrace_dataplane_machines::vitals::Histogram;
+use tailrace_dataplane_machines::metrics::Histogram;
 
 pub type Labels<'a> = &'a [(&'static str, &'a dyn Display)];
 

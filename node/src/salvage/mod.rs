@@ -68,16 +68,16 @@ fn write(sources: &Sources, catalog: Catalog, mut writer: Writer) -> Result<Salv
     let (state, named) = (&sources.state, catalog.last_stream);
     let (mut manifest, missing) = survey(sources, catalog)?;
     let mut cursors = std::mem::take(&mut manifest.cursors);
-    let streams = BTreeMap::from_iter(manifest.streams.iter().map(|its| (its.id, its)));
+    let streams = BTreeMap::from_iter(manifest.streams.iter().map(|stream| (stream.id, stream)));
     let (mut offsets, mut holed, mut latest) =
         (Offsets::new(&manifest), BTreeSet::new(), Timestamp(0));
     // Each cursor goes to the first record that it had not passed, or else to the end.
     let mut unplaced = BTreeSet::from_iter(
-        cursors.iter().enumerate().map(|(at, its)| (its.stream, its.offset, at)),
+        cursors.iter().enumerate().map(|(at, cursor)| (cursor.stream, cursor.offset, at)),
     );
     sources.each_record(|record, _| {
         let Header { position, offset, timestamp, stream: id, .. } = record.header;
-        let Some(stream) = streams.get(&id).filter(|its| offset >= its.first) else {
+        let Some(stream) = streams.get(&id).filter(|stream| offset >= stream.first) else {
             return Ok(());
         };
         let new = offsets.next_at(position, id);
@@ -109,7 +109,7 @@ fn write(sources: &Sources, catalog: Catalog, mut writer: Writer) -> Result<Salv
     let mut report = tell_of_holes(state, &missing, holed.iter().map(|id| streams[id]));
     let unnamed = streams
         .range(named.next()..)
-        .map(|(_, its)| &its.name)
+        .map(|(_, stream)| &stream.name)
         .filter(|name| !is_system_stream(name));
     report.extend(
         unnamed
@@ -133,7 +133,8 @@ fn write(sources: &Sources, catalog: Catalog, mut writer: Writer) -> Result<Salv
          cursors, trims and retention. More of the cluster's directories may have more",
         manifest.taken, manifest.tail
     ));
-    let streams = manifest.streams.iter().filter(|its| !is_system_stream(&its.name)).count() as u64;
+    let streams =
+        manifest.streams.iter().filter(|stream| !is_system_stream(&stream.name)).count() as u64;
     Ok(Salvaged { backup: manifest.info(), streams, is_whole: missing.is_empty(), notes: report })
 }
 
@@ -141,11 +142,14 @@ fn write(sources: &Sources, catalog: Catalog, mut writer: Writer) -> Result<Salv
 fn survey(sources: &Sources, catalog: Catalog) -> Result<(Manifest, Missing)> {
     let (state, Catalog { last_stream: named, streams, mut cursors, .. }) =
         (&sources.state, catalog);
-    let mut streams = BTreeMap::from_iter(streams.into_iter().map(|its| (its.id, its)));
+    let mut streams = BTreeMap::from_iter(streams.into_iter().map(|stream| (stream.id, stream)));
     let new = |id, name| Stream::new(id, name, Offset(0), Retention::default());
     for table in &Tables::of(state).all {
-        for (id, number) in
-            table.tablets.iter().zip(0..).filter_map(|(its, number)| Some((its.stream?, number)))
+        for (id, number) in table
+            .tablets
+            .iter()
+            .zip(0..)
+            .filter_map(|(tablet, number)| Some((tablet.stream?, number)))
         {
             streams.entry(id).or_insert_with(|| new(id, tablet_stream(table.id, number)));
         }
@@ -157,7 +161,7 @@ fn survey(sources: &Sources, catalog: Catalog) -> Result<(Manifest, Missing)> {
         if id > named {
             streams.entry(id).or_insert_with(|| new(id, format!("recovered-{id}")));
         }
-        let Some(stream) = streams.get_mut(&id).filter(|its| offset >= its.first) else {
+        let Some(stream) = streams.get_mut(&id).filter(|stream| offset >= stream.first) else {
             return Ok(());
         };
         let last = ends.insert(id, (offset.next(), position.next()));
@@ -179,19 +183,19 @@ fn survey(sources: &Sources, catalog: Catalog) -> Result<(Manifest, Missing)> {
         .chain(state.gaps.iter().map(|gap| gap.streams))
         .fold(named, Ord::max);
     let mut flows = Flows::of(&state).clone();
-    let has_name = |id| streams.get(&id).is_some_and(|its: &Stream| Flows::owns(&its.name));
+    let has_name = |id| streams.get(&id).is_some_and(|stream: &Stream| Flows::owns(&stream.name));
     flows.all.retain(|flow| missing.is_empty() && flow.definitions.is_some_and(has_name));
     streams.retain(|_, stream| !flows.has_outlived(&stream.name));
-    cursors.retain(|its| {
-        (its.stream == StreamId::LOG || streams.contains_key(&its.stream))
-            && !flows.has_outlived(&its.name)
+    cursors.retain(|cursor| {
+        (cursor.stream == StreamId::LOG || streams.contains_key(&cursor.stream))
+            && !flows.has_outlived(&cursor.name)
     });
     let correct = |&gap: &Gap| Gap {
         timestamp: corrected(&state.time_resets, gap.from, gap.timestamp),
         ..gap
     };
     let manifest = Manifest {
-        cluster: sources.charter.cluster,
+        cluster: sources.founding_config.cluster,
         taken: String::new(),
         tail: sources.tail,
         last_stream,
@@ -217,10 +221,10 @@ fn tell_of_holes<'a>(
             range.end.0 - 1
         )
     });
-    let of_streams = holed.filter(|its| !is_system_stream(&its.name)).map(|its| {
+    let of_streams = holed.filter(|stream| !is_system_stream(&stream.name)).map(|stream| {
         format!(
             "the stream {:?} lacks records, so those after them have lower offsets now",
-            its.name
+            stream.name
         )
     });
     let of_tables = Tables::of(&state).all.iter().filter(|_| !missing.is_empty()).map(|table| {

@@ -8,18 +8,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tailrace_client::admin::backup::{Catalog, Cursor, Stream};
-use tailrace_control::Vault;
+use tailrace_control::RaftStore;
 use tailrace_dataplane_machines::{SalvagedJournal, SalvagedStream, Tuning, role_path};
 use tailrace_ssd::{JournalOptions, ReadOnly, RunReader, StoreOptions};
 use tailrace_wire::catalog::BACKUP_CURSOR;
 use tailrace_wire::record::Record;
-use tailrace_wire::{Charter, ClusterState, Position, Service, ShardId};
+use tailrace_wire::{ClusterState, FoundingConfig, Position, Service, ShardId};
 
 use crate::catalog_copy;
 
 pub struct Sources<'a> {
     dirs: &'a [PathBuf],
-    pub charter: Charter,
+    pub founding_config: FoundingConfig,
     /// The latest that any of them has.
     pub state: Arc<ClusterState>,
     /// What a journal has beyond the shards, and its positions.
@@ -45,10 +45,10 @@ fn reading(dir: &Path) -> impl Fn() -> String {
 impl<'a> Sources<'a> {
     /// With the latest catalog that any of them has.
     pub fn open(dirs: &'a [PathBuf]) -> Result<(Self, Catalog)> {
-        let (charter, state) = read_vaults(dirs)?;
+        let (founding_config, state) = read_raft_stores(dirs)?;
         let options = JournalOptions {
-            cluster: charter.cluster,
-            bytes: Tuning::new(charter.durability).journal_bytes,
+            cluster: founding_config.cluster,
+            bytes: Tuning::new(founding_config.durability).journal_bytes,
         };
         let read = |dir: &PathBuf| {
             SalvagedJournal::read(&mut ReadOnly(role_path(dir, Service::Sequencer)), options)
@@ -61,11 +61,13 @@ impl<'a> Sources<'a> {
             .chain(journals.iter().map(catalog_of));
         let catalog = catalogs.max_by_key(|catalog| catalog.version).unwrap_or_default();
 
-        let mut own = Self { dirs, charter, state, journal: Default::default(), tail: Position(0) };
+        let mut own =
+            Self { dirs, founding_config, state, journal: Default::default(), tail: Position(0) };
         let stored = own.runs()?.iter().map(|(_, run)| run.entry_end()).max().unwrap_or_default();
         let best = journals.into_iter().max_by_key(SalvagedJournal::progress);
-        own.journal =
-            best.map(|its| its.into_records(own.state.view.number, stored)).unwrap_or_default();
+        own.journal = best
+            .map(|salvaged_journal| salvaged_journal.into_records(own.state.view.number, stored))
+            .unwrap_or_default();
         let gap_end = own.state.gaps.last().map(|gap| gap.until).unwrap_or_default();
         own.tail = stored.max(own.journal.1.end).max(gap_end);
         Ok((own, catalog))
@@ -73,10 +75,11 @@ impl<'a> Sources<'a> {
 
     fn runs(&self) -> Result<Vec<(ShardId, RunReader)>> {
         let (mut runs, segment_bytes) =
-            (Vec::new(), Tuning::new(self.charter.durability).segment_bytes);
+            (Vec::new(), Tuning::new(self.founding_config.durability).segment_bytes);
         for dir in self.dirs {
             for shard in self.state.layout.shard_ids() {
-                let options = StoreOptions { cluster: self.charter.cluster, shard, segment_bytes };
+                let options =
+                    StoreOptions { cluster: self.founding_config.cluster, shard, segment_bytes };
                 let found =
                     RunReader::open_all(&ReadOnly(role_path(dir, Service::Shard(shard))), options);
                 runs.extend(found.with_context(reading(dir))?.into_iter().map(|run| (shard, run)));
@@ -126,7 +129,7 @@ impl<'a> Sources<'a> {
     fn missing(&self, lanes: &[Lane]) -> Missing {
         let gaps = self.state.gaps.iter().map(|gap| gap.from..gap.until);
         let of_shard = |shard: ShardId| {
-            let runs = lanes.iter().flat_map(|lane| &lane.run).filter(|(its, _)| *its == shard);
+            let runs = lanes.iter().flat_map(|lane| &lane.run).filter(|(other, _)| *other == shard);
             let intact =
                 runs.flat_map(|(_, run)| without(run.positions(), run.damaged.iter().cloned()));
             let positions = &self.state.layout.shard(shard).positions;
@@ -170,27 +173,36 @@ fn without(
     left
 }
 
-fn read_vaults(dirs: &[PathBuf]) -> Result<(Charter, Arc<ClusterState>)> {
-    let (mut charters, mut states) = (Vec::<Charter>::new(), Vec::new());
+fn read_raft_stores(dirs: &[PathBuf]) -> Result<(FoundingConfig, Arc<ClusterState>)> {
+    let (mut founding_configs, mut states) = (Vec::<FoundingConfig>::new(), Vec::new());
     for dir in dirs {
-        let Some((charter, state)) = Vault::peek(dir).with_context(reading(dir))? else {
+        let Some((founding_config, state)) = RaftStore::peek(dir).with_context(reading(dir))?
+        else {
             bail!("{} is no node's directory: it has no control files", dir.display());
         };
-        if let Some(difference) = charters.first().and_then(|first| first.difference(&charter)) {
+        if let Some(difference) =
+            founding_configs.first().and_then(|first| first.difference(&founding_config))
+        {
             bail!("{} {difference}. Name the directories of one cluster", dir.display());
         }
-        charters.push(charter);
+        founding_configs.push(founding_config);
         states.extend(state);
     }
     let state = states.into_iter().max_by_key(|state| state.version);
     let state = state.context("no cluster was ever founded in these directories")?;
     ensure!(state.check(&state).is_ok(), "the cluster's state contradicts itself");
-    Ok((charters.swap_remove(0), state))
+    Ok((founding_configs.swap_remove(0), state))
 }
 
 fn catalog_of(journal: &SalvagedJournal) -> Catalog {
-    let stream =
-        |its: SalvagedStream| Stream::new(its.id, its.name.into(), its.first, its.retention);
+    let stream = |salvaged_stream: SalvagedStream| {
+        Stream::new(
+            salvaged_stream.id,
+            salvaged_stream.name.into(),
+            salvaged_stream.first,
+            salvaged_stream.retention,
+        )
+    };
     let cursors = journal.cursors().filter(|(_, name, _)| !name.starts_with(BACKUP_CURSOR));
     Catalog {
         version: journal.catalog_version(),

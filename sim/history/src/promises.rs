@@ -41,7 +41,7 @@ pub(crate) fn check(history: &History) -> Vec<Violation> {
 fn may_be_trimmed(history: &History) -> impl Fn(&Append, u64) -> bool {
     let mut earliest = BTreeMap::new();
     for seen in history.log.records().filter(|seen| history.is_live(seen)) {
-        let acknowledged = history.appends.get(&seen.name).and_then(|its| its.acknowledged);
+        let acknowledged = history.appends.get(&seen.name).and_then(|append| append.acknowledged);
         let time = earliest.entry(seen.stream).or_insert(u64::MAX);
         *time = acknowledged.unwrap_or(u64::MAX).min(*time);
     }
@@ -55,8 +55,10 @@ fn may_be_trimmed(history: &History) -> impl Fn(&Append, u64) -> bool {
 fn exactly_once(history: &History, places: &Places) -> Checked {
     let mut parts = BTreeSet::new();
     for seen in history.log.records() {
-        let stream =
-            history.appends.get(&seen.name).and_then(|its| its.streams.get(seen.part as usize));
+        let stream = history
+            .appends
+            .get(&seen.name)
+            .and_then(|append| append.streams.get(seen.part as usize));
         require!(stream == Some(&seen.stream), "nobody appended {seen:?}");
         require!(parts.insert((seen.name, seen.part)), "{seen:?} is there twice");
         let place = places.get(&seen.name).map(|first| first + seen.part);
@@ -125,7 +127,7 @@ fn one_position_one_record(history: &History) -> Checked {
         require!(other == seen, "{seen:?} and {other:?}");
     }
     for (name, position) in
-        history.appends.iter().filter_map(|(name, its)| Some((name, its.position?)))
+        history.appends.iter().filter_map(|(name, append)| Some((name, append.position?)))
     {
         let there = known.get(&position);
         let is_trimmed = history.first_offset(history.appends[name].streams[0]) > 0;

@@ -53,7 +53,10 @@ fn sound_histories_pass() {
 fn a_lost_doubled_or_halved_entry_is_caught() {
     assert_eq!(broken(history(&[A, B, D])), [ExactlyOnce]);
     assert!(broken(history(&[A, B, C, C, D])).contains(&ExactlyOnce));
-    assert_eq!(changed(|it| it.appends.get_mut(&D).unwrap().streams.push(1)), [ExactlyOnce]);
+    assert_eq!(
+        changed(|history| history.appends.get_mut(&D).unwrap().streams.push(1)),
+        [ExactlyOnce]
+    );
 }
 
 #[test]
@@ -70,9 +73,9 @@ fn a_wrong_order_is_caught() {
 
 #[test]
 fn a_position_with_two_records_is_caught() {
-    assert_eq!(changed(|it| it.readings.push(reading(&[C]))), [OnePositionOneRecord]);
+    assert_eq!(changed(|history| history.readings.push(reading(&[C]))), [OnePositionOneRecord]);
     assert_eq!(
-        changed(|it| it.appends.get_mut(&D).unwrap().position = Some(2)),
+        changed(|history| history.appends.get_mut(&D).unwrap().position = Some(2)),
         [OnePositionOneRecord]
     );
 }
@@ -80,10 +83,10 @@ fn a_position_with_two_records_is_caught() {
 #[test]
 fn a_timestamp_that_falls_or_is_ahead_of_the_clocks_is_caught() {
     let stamped = |at: usize, resets: &[(u64, u64)], timestamp_max| {
-        changed(|it| {
-            let Item::Record(seen) = &mut it.log.items[at] else { panic!() };
+        changed(|history| {
+            let Item::Record(seen) = &mut history.log.items[at] else { panic!() };
             seen.timestamp = 9;
-            (it.time_resets, it.timestamp_max) = (resets.into(), timestamp_max);
+            (history.time_resets, history.timestamp_max) = (resets.into(), timestamp_max);
         })
     };
     assert_eq!(stamped(1, &[], None), [TimeFollowsMajority]);
@@ -94,24 +97,24 @@ fn a_timestamp_that_falls_or_is_ahead_of_the_clocks_is_caught() {
 #[test]
 fn a_short_or_falling_tail_is_caught() {
     let tail = |began, position| Tail { began, ended: began, position };
-    assert_eq!(changed(|it| it.tails = vec![tail(1, 2), tail(6, 3)]), []);
-    assert_eq!(changed(|it| it.tails = vec![tail(6, 2)]), [TailCovers]);
-    assert_eq!(changed(|it| it.tails = vec![tail(1, 2), tail(2, 1)]), [TailCovers]);
+    assert_eq!(changed(|history| history.tails = vec![tail(1, 2), tail(6, 3)]), []);
+    assert_eq!(changed(|history| history.tails = vec![tail(6, 2)]), [TailCovers]);
+    assert_eq!(changed(|history| history.tails = vec![tail(1, 2), tail(2, 1)]), [TailCovers]);
 }
 
 #[test]
 fn a_record_that_was_said_not_to_be_written_is_caught() {
     let refused = Append { streams: vec![1], began: 6, not_written: true, ..Append::default() };
-    assert_eq!(changed(|it| _ = it.appends.insert(D, refused)), [HonestFailure]);
+    assert_eq!(changed(|history| _ = history.appends.insert(D, refused)), [HonestFailure]);
 }
 
 #[test]
 fn a_skip_or_a_false_gap_is_caught() {
     let mut skipping = reading(&[A, B, C]);
     skipping.items.remove(1);
-    assert_eq!(changed(|it| it.readings.push(skipping)), [NoSilentSkip]);
+    assert_eq!(changed(|history| history.readings.push(skipping)), [NoSilentSkip]);
     let short = Reading { is_whole: true, ..reading(&[A, B, C]) };
-    assert_eq!(changed(|it| it.readings.push(short)), [NoSilentSkip]);
+    assert_eq!(changed(|history| history.readings.push(short)), [NoSilentSkip]);
     let mut history = with_gap(&[A, C], 8);
     history.readings.push(Reading { items: vec![Item::Lost(0..100)], ..Reading::default() });
     assert_eq!(broken(history), [NoSilentSkip]);
@@ -151,7 +154,8 @@ fn a_trim_excuses_only_the_oldest_records_that_were_asked_for() {
 
 #[test]
 fn an_entry_that_is_written_against_its_condition_is_caught() {
-    let with = |offset| changed(|it| it.appends.get_mut(&C).unwrap().condition = Some(offset));
+    let with =
+        |offset| changed(|history| history.appends.get_mut(&C).unwrap().condition = Some(offset));
     assert_eq!((with(2), with(1)), (vec![], vec![ConditionHolds]));
 }
 

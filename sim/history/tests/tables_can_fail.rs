@@ -261,7 +261,9 @@ impl Model {
         let (is_get, is_delete, value) = (kind < 4, kind >= 8, self.now);
         let mut outcome = if is_get || self.random.below(10) == 0 {
             NotWritten
-        } else if condition.is_some_and(|it| it != version) || (is_delete && found.is_none()) {
+        } else if condition.is_some_and(|number| number != version)
+            || (is_delete && found.is_none())
+        {
             Unmet(version)
         } else {
             Done(self.now)
@@ -299,7 +301,7 @@ impl Model {
                     self.now += 1;
                     self.operate();
                 }
-                let held = self.current(row).filter(|(_, its)| its.as_ref() == Some(&key));
+                let held = self.current(row).filter(|(_, other)| other.as_ref() == Some(&key));
                 rows.extend(held.map(|(found, _)| (primary(row), found)));
             }
         }
@@ -316,7 +318,9 @@ impl Model {
         let recorded = began.max(self.now - self.random.below(10));
         let safe = recorded - self.random.below(40);
         for writes in &mut self.rows {
-            while self.random.below(4) > 0 && writes.pop_if(|it| it.ended >= safe).is_some() {}
+            while self.random.below(4) > 0
+                && writes.pop_if(|applied| applied.ended >= safe).is_some()
+            {}
         }
         self.history.rollbacks.push(Rollback { safe, recorded });
     }
@@ -336,7 +340,8 @@ fn make_a_read_stale(history: &mut History) {
 
 /// Drops a row from the quickest lookup, as a slow one has many excuses.
 fn drop_a_row(history: &mut History) {
-    let lookups = history.lookups.iter_mut().filter(|it| it.is_complete && !it.rows.is_empty());
+    let lookups =
+        history.lookups.iter_mut().filter(|lookup| lookup.is_complete && !lookup.rows.is_empty());
     lookups.min_by_key(|lookup| lookup.ended - lookup.began).unwrap().rows.remove(0);
 }
 

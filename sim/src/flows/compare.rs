@@ -160,10 +160,11 @@ impl<'a> Comparison<'a> {
 
     /// The last result of each group is its total. Those before it come of drains, and lead up to it.
     fn check_totals(&self, totals: &[Item], meaning: Meaning) -> Result<(), String> {
-        let (own, totals) = (by_group(&self.output), by_group(totals.iter().map(|it| &it.value)));
+        let (own, totals) =
+            (by_group(&self.output), by_group(totals.iter().map(|item| &item.value)));
         for group in BTreeSet::from_iter(own.keys().chain(totals.keys())) {
             let [results, total] =
-                [&own, &totals].map(|all| all.get(group).map_or(&[][..], |it| it));
+                [&own, &totals].map(|all| all.get(group).map_or(&[][..], |items| items));
             let mut distinct = results.to_vec();
             if self.recovery == Recovery::Rollback {
                 let mut seen = BTreeSet::new();
@@ -196,7 +197,7 @@ impl<'a> Comparison<'a> {
         let (own, wanted) = (by_group(&self.output), by_group(required.map(|item| &item.value)));
         for group in BTreeSet::from_iter(own.keys().chain(wanted.keys())) {
             let [results, wanted] =
-                [&own, &wanted].map(|all| all.get(group).map_or(&[][..], |it| it));
+                [&own, &wanted].map(|all| all.get(group).map_or(&[][..], |items| items));
             // After a reset only the last is known, and a stream is not told of a group that went meanwhile.
             let is_right = match self.written.has_reread {
                 true => results.ends_with(wanted),

@@ -68,7 +68,7 @@ impl World {
 
     pub fn worker_of(&self, node: Party) -> Option<Party> {
         let is_its = |client: &crate::client::Client| {
-            client.crew.worker.as_ref().is_some_and(|its| its.0 == node)
+            client.crew.worker.as_ref().is_some_and(|entry| entry.0 == node)
         };
         self.clients.iter().position(is_its).map(|at| self.nodes.len() + at)
     }

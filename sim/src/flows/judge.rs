@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde_json::Value as Json;
-use tailrace_client_machines::{Answer, Question};
+use tailrace_client_machines::{Answer, Query};
 use tailrace_flow::schema::Flows;
 use tailrace_flow::{Log, Trouble, admin};
 use tailrace_wire::StreamId;
@@ -172,9 +172,11 @@ impl World {
             for flow in &Flows::of(&*log.state().await?).all {
                 admin::delete(log, flow).await?;
             }
-            let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+            let list = Query::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
             while let Answer::Streams { page, .. } = log.ask(list.clone()).await?
-                && page.iter().any(|it| it.name.starts_with("_flow") || it.holder.is_some())
+                && page
+                    .iter()
+                    .any(|listed| listed.name.starts_with("_flow") || listed.holder.is_some())
             {
                 log.pause(50 * MS).await;
             }

@@ -85,8 +85,8 @@ impl Run {
 
 fn draw_tuning(segment_bytes: usize, random: &mut Random) -> Tuning {
     Tuning {
-        // A pack is one record, which has to fit in a shard's segment.
-        pack_bytes: random.pick(&[100, 400, (segment_bytes / 2).min(64 << 10)]),
+        // A batch is one record, which has to fit in a shard's segment.
+        batch_bytes: random.pick(&[100, 400, (segment_bytes / 2).min(64 << 10)]),
         entry_bytes: random.pick(&[1, 500, 8 << 10]),
         window_bytes: random.pick(&[300, 4 << 20]),
         dead_bytes: random.pick(&[0, 1000]),

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tailrace_client_machines::{Answer, Failure, Question, Tenure, Terms};
+use tailrace_client_machines::{Answer, Failure, FencingToken, Query, Terms};
 use tailrace_flow::{Log, Script, Trouble, admin};
 use tailrace_flow_plan::Method;
 use tailrace_wire::record::Draft;
@@ -87,17 +87,17 @@ pub(super) async fn open(
     name: &str,
     life: u32,
 ) -> Result<(WriterId, StreamId), Trouble> {
-    let tenure =
-        Tenure { stream: log.stream(name.into()).await?, claim: Claim(1 + u64::from(life)) };
-    let Answer::WriterOpened(writer, ..) = log.ask(Question::OpenByEpoch(tenure)).await? else {
+    let fencing_token =
+        FencingToken { stream: log.stream(name.into()).await?, claim: Claim(1 + u64::from(life)) };
+    let Answer::WriterOpened(writer, ..) = log.ask(Query::OpenByEpoch(fencing_token)).await? else {
         unreachable!()
     };
     log.with(move |context| {
         context.session.add_writer(writer);
-        context.session.writer(writer).tenure = tenure;
+        context.session.writer(writer).fencing_token = fencing_token;
     })
     .await;
-    Ok((writer, tenure.stream))
+    Ok((writer, fencing_token.stream))
 }
 
 pub(super) async fn append(

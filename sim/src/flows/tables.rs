@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_client_machines::jobs::Job;
-use tailrace_client_machines::{Answer, Failure, Question};
+use tailrace_client_machines::{Answer, Failure, Query};
 use tailrace_flow::{Log, Trouble};
 use tailrace_tables_session::note::{Body, Note};
 use tailrace_tables_session::{
-    Pages, Table, TableSpec, Tables, Wish, Wishing, Write, Writing, tablet_stream,
+    Pages, Table, TableAdmin, TableRequest, TableSpec, Tables, Write, Writing, tablet_stream,
 };
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::{Offset, Refusal, StreamId};
@@ -26,7 +26,7 @@ pub(super) type RowWrite = (String, Option<String>);
 pub(super) async fn create(log: &Log, name: &str, tablets: u16) -> Result<(), Trouble> {
     let (name, key_field) = (name.into(), Some(KEY_FIELD.into()));
     let spec = TableSpec { name, key_field, tablets: Some(tablets), tablet_bytes: 1 << 30 };
-    log.run(|session| Wishing::start(session, Wish::CreateTable(spec))).await?;
+    log.run(|session| TableAdmin::start(session, TableRequest::CreateTable(spec))).await?;
     Ok(())
 }
 
@@ -76,10 +76,10 @@ pub(super) async fn scan(log: &Log, name: &str) -> Result<BTreeMap<String, Strin
 
 async fn amend(log: &Log, stream: StreamId, amendment: Amendment<'_>) -> Result<(), Failure> {
     loop {
-        let Answer::Streams { version, .. } = log.ask(Question::VERSION).await? else {
+        let Answer::Streams { version, .. } = log.ask(Query::VERSION).await? else {
             unreachable!("it has asked for the catalog's version")
         };
-        match log.ask(Question::amend(stream, version, amendment)).await {
+        match log.ask(Query::amend(stream, version, amendment)).await {
             Err(Failure::Refused(Refusal::Revised)) => {}
             answer => return answer.map(drop),
         }

@@ -19,7 +19,7 @@ pub(super) fn retag(line: &str, version: u32) -> String {
     line.split_once(TAG).map_or(line.into(), |(before, after)| {
         format!(
             "{before}{TAG}{version}{}",
-            after.trim_start_matches(|it: char| it.is_ascii_digit())
+            after.trim_start_matches(|letter: char| letter.is_ascii_digit())
         )
     })
 }

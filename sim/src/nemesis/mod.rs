@@ -8,10 +8,10 @@ mod old_copy;
 use std::collections::BTreeSet;
 
 use tailrace_ssd::FileId;
-use tailrace_wire::{Durability, Petition, Service, ShardId};
+use tailrace_wire::{AdminRequest, Durability, Service, ShardId};
 
 use self::old_copy::GoingBack;
-use crate::black_box::add_black_box;
+use crate::external_store::add_external_store;
 use crate::faults::{Crash, Fault};
 use crate::observer::Moment;
 use crate::random::Random;
@@ -39,7 +39,7 @@ enum Kind {
     Hold,
     Reset,
     SlowNetwork,
-    CutFromBlackBoxes,
+    CutFromExternalStores,
     SlowDisk,
     HungDisk,
     FullDisk,
@@ -92,7 +92,7 @@ pub(crate) struct Nemesis {
     kinds: Vec<Kind>,
     /// The nodes that may lose stored data.
     fragile: Vec<Party>,
-    /// A segment is mended with the help of its index, so only one of the two is damaged.
+    /// A segment is repaired with the help of its index, so only one of the two is damaged.
     flipped: BTreeSet<(Party, Service, FileId)>,
     /// The one whose clock may jump alone.
     wrong_clock: Party,
@@ -132,7 +132,7 @@ impl Nemesis {
         let (flipped, has_warned, ambush, faults, calm_at) = Default::default();
         let reshapes = random.one_in(3);
         if reshapes && random.one_in(3) {
-            kinds.push(Kind::CutFromBlackBoxes);
+            kinds.push(Kind::CutFromExternalStores);
         }
         Self {
             kinds,
@@ -203,12 +203,12 @@ impl World {
         let shards = self.state().layout.shards.len();
         let is_first = shards == self.shape.shards;
         let reshape = match is_first || self.random.one_in(2) && shards < SHARDS_MAX {
-            true if self.random.one_in(2) => add_black_box(),
-            true => Petition::AddShard { nodes: Vec::new(), black_box: None },
-            false => Petition::RetireShard(ShardId(self.random.below(shards) as u16)),
+            true if self.random.one_in(2) => add_external_store(),
+            true => AdminRequest::AddShard { nodes: Vec::new(), external_store: None },
+            false => AdminRequest::RetireShard(ShardId(self.random.below(shards) as u16)),
         };
         if let Some(controller) = self.controller() {
-            let _ = self.petition(controller, reshape);
+            let _ = self.admin_request(controller, reshape);
         }
     }
 
@@ -225,7 +225,7 @@ impl World {
             if self
                 .nemesis
                 .as_mut()
-                .is_some_and(|own| own.ambush.take_if(|its| *its == moment).is_some())
+                .is_some_and(|own| own.ambush.take_if(|other| *other == moment).is_some())
             {
                 let victim =
                     if self.random.one_in(3) { self.random.below(self.nodes.len()) } else { node };
@@ -246,8 +246,11 @@ impl World {
         self.clients
             .iter_mut()
             .flat_map(|client| &mut client.workload)
-            .for_each(|its| its.rush(until));
-        self.clients.iter_mut().flat_map(|client| &mut client.user).for_each(|its| its.rush(until));
+            .for_each(|workload| workload.rush(until));
+        self.clients
+            .iter_mut()
+            .flat_map(|client| &mut client.user)
+            .for_each(|user| user.rush(until));
         self.flows.iter().for_each(|run| run.shared.rush_until.set(until));
         self.net.wake_all();
     }
@@ -346,8 +349,10 @@ impl World {
             Kind::Hold => Fault::Hold(other, node),
             Kind::Reset => Fault::Reset(random.pick(&[node, other]), None),
             Kind::SlowNetwork => Fault::SlowNetwork(node),
-            Kind::CutFromBlackBoxes if random.one_in(2) => Fault::CutFromBlackBoxes(vec![node]),
-            Kind::CutFromBlackBoxes => Fault::CutFromBlackBoxes((0..nodes).collect()),
+            Kind::CutFromExternalStores if random.one_in(2) => {
+                Fault::CutFromExternalStores(vec![node])
+            }
+            Kind::CutFromExternalStores => Fault::CutFromExternalStores((0..nodes).collect()),
             Kind::SlowDisk => Fault::SlowDisk(node),
             Kind::HungDisk => Fault::HungDisk(node),
             Kind::FullDisk if random.one_in(3) => Fault::FullOfCopies(node),

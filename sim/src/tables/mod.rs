@@ -7,10 +7,12 @@ mod user;
 use std::ops::Bound;
 
 use tailrace_client_machines::jobs::{CatchingUp, Job};
-use tailrace_client_machines::{Answer, Question};
+use tailrace_client_machines::{Answer, Query};
 use tailrace_history::tables::{Action, History, Lookup, Outcome};
 use tailrace_tables_session::key::KeyRange;
-use tailrace_tables_session::{Errands, Pages, Table, Tables, Tallies, Wish, Wishing};
+use tailrace_tables_session::{
+    Pages, Table, TableAdmin, TableCalls, TableRequest, Tables, Tallies,
+};
 use tailrace_wire::StreamId;
 
 use self::rows::{GIVEN, TABLE};
@@ -26,15 +28,18 @@ impl World {
     pub fn add_users(&mut self) {
         let spec = rows::table_spec(TABLE, self.random.pick(&[1, 2, 3, 5]));
         let client = self.add_patient_client();
-        self.await_job(client, |session| Wishing::start(session, Wish::CreateTable(spec)))
-            .and_then(|made| made.map_err(Failure::Call))
-            .expect("a cluster without faults makes a table");
+        self.await_job(client, |session| {
+            TableAdmin::start(session, TableRequest::CreateTable(spec))
+        })
+        .and_then(|made| made.map_err(Failure::Call))
+        .expect("a cluster without faults makes a table");
         let table = self.table().id;
         for field in [0, 1, GIVEN] {
             let spec = rows::draw_index(field, format!("first-{field}"), &mut self.random);
             if !self.random.one_in(3) {
-                let wish = Wish::CreateIndex(table, spec);
-                let made = self.await_job(client, |session| Wishing::start(session, wish));
+                let table_request = TableRequest::CreateIndex(table, spec);
+                let made =
+                    self.await_job(client, |session| TableAdmin::start(session, table_request));
                 assert_eq!(made, Ok(Ok(())), "a cluster without faults makes an index");
             }
         }
@@ -59,7 +64,13 @@ impl World {
                     | Action::Delete { outcome: Outcome::Done(_), .. }
             )
         };
-        self.observer.tables.operations.iter().map(|its| &its.action).filter(is_done).count()
+        self.observer
+            .tables
+            .operations
+            .iter()
+            .map(|operation| &operation.action)
+            .filter(is_done)
+            .count()
     }
 
     pub fn table(&self) -> &Table {
@@ -71,7 +82,7 @@ impl World {
     }
 
     /// Runs a call of a client to its end.
-    pub fn await_job<J: Job<Errands>>(
+    pub fn await_job<J: Job<TableCalls>>(
         &mut self,
         client: Party,
         start: impl FnOnce(&mut tailrace_tables_session::Session) -> J,
@@ -106,12 +117,12 @@ impl World {
         self.observer.trace(calm, format_args!("the faults have stopped"));
         self.users().for_each(|user| user.habits.pause = user.habits.pause.min(40 * MS));
         self.expect("every client writes", |world| {
-            world.users().all(|its| its.last_success > calm)
+            world.users().all(|user| user.last_success > calm)
         })?;
         self.users().for_each(|user| user.habits.pause = 4 * MS);
         self.expect("writes go on", |world| world.table_writes() >= WRITES_MIN)?;
         self.users().for_each(|user| user.is_ending = true);
-        self.expect("every call ends", |world| world.users().all(|its| its.is_idle()))?;
+        self.expect("every call ends", |world| world.users().all(|user| user.is_idle()))?;
         self.set_rough(false);
         self.expect("every node rejoins, and every replica catches up", Self::is_whole)
     }
@@ -177,7 +188,7 @@ impl World {
                 return Ok(Some("stale entries go to zero"));
             }
         }
-        let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+        let list = Query::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
         let Answer::Streams { page, .. } = self.inquire(client, list)? else {
             return Err(Failure::Liveness("the streams are listed"));
         };

@@ -29,7 +29,7 @@ pub(super) fn draw_index(field: usize, name: String, random: &mut Random) -> Ind
 }
 
 pub(super) fn field_of(index: &IndexSpec) -> usize {
-    FIELDS.iter().position(|&its| index.field.as_deref() == Some(its)).unwrap_or(GIVEN)
+    FIELDS.iter().position(|&text| index.field.as_deref() == Some(text)).unwrap_or(GIVEN)
 }
 
 pub(super) fn primary_key(number: usize) -> Vec<u8> {

@@ -7,8 +7,8 @@ use tailrace_client_machines::{Failure, Fate};
 use tailrace_history::tables::{Action, History, Lookup, Operation, Outcome};
 use tailrace_tables_session::note::HeldKey;
 use tailrace_tables_session::{
-    EntryId, Gets, Index, Pages, Row, RowVersion, Session, Table, Tables, Wish, Wishing, Write,
-    Writing, refusal,
+    EntryId, Gets, Index, Pages, Row, RowVersion, Session, Table, TableAdmin, TableRequest, Tables,
+    Write, Writing, refusal,
 };
 use tailrace_wire::{Malformed, Refusal};
 
@@ -38,7 +38,7 @@ pub(super) enum Call {
     Scan(Pages, Vec<Row>, u64),
     /// With the rows that it has asked for.
     Lookup(Pages, Lookup, u64),
-    Wish(Wishing),
+    TableRequest(TableAdmin),
 }
 
 pub(crate) struct User {
@@ -105,7 +105,7 @@ impl User {
                 0..10 => Some(self.write(&table, session, history, random, now)),
                 10..13 => Some(self.get(&table, session, random, now)),
                 13 => Some(Call::Scan(Pages::scan(session, table.id, u64::MAX), Vec::new(), now)),
-                14 if self.habits.administers => self.wish(&table, session, random, now),
+                14 if self.habits.administers => self.table_request(&table, session, random, now),
                 _ => draw_index(&table, random)
                     .map(|index| lookup(&table, index, session, random, now)),
             };
@@ -134,7 +134,8 @@ impl User {
         let has_key =
             |field, random: &mut Random| !random.one_in(8) && (field != GIVEN || given.is_some());
         let keys = Vec::from_iter(
-            (0..FIELDS.len()).map(|it| has_key(it, random).then(|| rows::draw_key(it, random))),
+            (0..FIELDS.len())
+                .map(|number| has_key(number, random).then(|| rows::draw_key(number, random))),
         );
         let value =
             rows::value(id as u64, &keys, random.spread(1..self.habits.padding_bytes) as usize);
@@ -161,7 +162,7 @@ impl User {
         Call::Get(gets.expect("they are within the limits"), keys, now)
     }
 
-    fn wish(
+    fn table_request(
         &self,
         table: &Table,
         session: &mut Session,
@@ -171,29 +172,29 @@ impl User {
         let (cluster, index) = (session.cluster(), draw_index(table, random));
         let at =
             index.map(|index| rows::encode(&rows::draw_key(rows::field_of(&index.spec), random)));
-        let wish = match (random.below(8), index.zip(at)) {
+        let table_request = match (random.below(8), index.zip(at)) {
             (0, _) => match Tables::of(&cluster).named("other") {
-                Some(other) => Wish::DropTable(other.id),
-                None => Wish::CreateTable(rows::table_spec("other", 2)),
+                Some(other) => TableRequest::DropTable(other.id),
+                None => TableRequest::CreateTable(rows::table_spec("other", 2)),
             },
-            (1..4, _) if table.listed().count() < INDEXES_MAX => Wish::CreateIndex(
+            (1..4, _) if table.listed().count() < INDEXES_MAX => TableRequest::CreateIndex(
                 table.id,
                 rows::draw_index(random.below(GIVEN), format!("at-{now}"), random),
             ),
             (1..4, Some((index, _))) if index.spec.field.is_some() => {
-                Wish::DropIndex(table.id, index.id)
+                TableRequest::DropIndex(table.id, index.id)
             }
             (4..6, Some((index, at))) if table.indexlets().count() < INDEXLETS_MAX => {
-                Wish::Split(table.id, index.id, at)
+                TableRequest::Split(table.id, index.id, at)
             }
             (_, Some((index, at))) => {
                 let node = random.pick(&Vec::from_iter(cluster.members.keys().copied()));
-                Wish::Move(table.id, index.id, at, node)
+                TableRequest::Move(table.id, index.id, at, node)
             }
             (_, None) => return None,
         };
-        let is_wishing = self.calls.iter().any(|call| matches!(call, Call::Wish(_)));
-        (!is_wishing).then(|| Call::Wish(Wishing::start(session, wish)))
+        let is_table_admin = self.calls.iter().any(|call| matches!(call, Call::TableRequest(_)));
+        (!is_table_admin).then(|| Call::TableRequest(TableAdmin::start(session, table_request)))
     }
 
     fn note_failure(&mut self, failure: Failure) {
@@ -293,7 +294,7 @@ impl User {
                 history.lookups.push(Lookup { ended: now, is_complete, ..lookup.clone() });
                 (pages.topic(), result)
             }
-            Call::Wish(wishing) => (wishing.topic(), wishing.poll(session)?),
+            Call::TableRequest(table_admin) => (table_admin.topic(), table_admin.poll(session)?),
         };
         session.end_job(topic);
         result.err().into_iter().for_each(|failure| self.note_failure(failure));

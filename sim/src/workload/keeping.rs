@@ -1,6 +1,6 @@
 //! What an owner of streams does now and then: trim, set retention, move cursors, delete.
 
-use tailrace_client_machines::{Answer, Question};
+use tailrace_client_machines::{Answer, Query};
 use tailrace_wire::catalog::{Amendment, Listed, Retention};
 use tailrace_wire::{CatalogVersion, Offset, RequestId, StreamId};
 
@@ -32,7 +32,7 @@ impl Keeping {
     pub fn poll(&mut self, turn: &mut Turn) {
         let Some((request, is_listing)) = self.asked else {
             if turn.now >= self.due && !turn.pace.is_ending {
-                let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+                let list = Query::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
                 self.asked = Some((turn.session.ask(list), true));
             }
             return;
@@ -43,8 +43,8 @@ impl Keeping {
             let mut lasting = page.iter().filter(|stream| !stream.name.starts_with(PASSING));
             if let Some(stream) = lasting.find(|stream| stream.facts.retention.age_ns == 0) {
                 let retain = Amendment::Retain(Retention { age_ns: LASTING_AGE, bytes: 0 });
-                let question = Question::amend(stream.facts.stream, version, retain);
-                return self.asked = Some((turn.session.ask(question), false));
+                let query = Query::amend(stream.facts.stream, version, retain);
+                return self.asked = Some((turn.session.ask(query), false));
             }
             page.retain(|stream| stream.name.starts_with(PASSING));
             let stream = page.get(turn.random.below(page.len().max(1)));
@@ -75,5 +75,5 @@ fn amend(
         Amendment::Trim(before) => *asked = before.0.max(*asked),
         _ => {}
     }
-    turn.session.ask(Question::amend(stream, seen, amendment))
+    turn.session.ask(Query::amend(stream, seen, amendment))
 }

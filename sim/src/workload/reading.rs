@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tailrace_client_machines::{Absence, Answer, Failure, Merge, Question, ReadRange, Step};
+use tailrace_client_machines::{Absence, Answer, Failure, Merge, Query, ReadRange, Step};
 use tailrace_history::{self as history, Item, Seen, Tail, identify};
 use tailrace_tables_session::Session;
 use tailrace_wire::{Offset, Position, RequestId, StreamId};
@@ -49,7 +49,7 @@ impl Reading {
                     .get(turn.random.below(2 * streams.len() + 1))
                     .copied()
                     .unwrap_or(StreamId::LOG);
-                let request = turn.session.ask(Question::CheckTail(stream));
+                let request = turn.session.ask(Query::CheckTail(stream));
                 self.stage = Stage::Asking { request, stream, began: turn.now };
             }
             &mut Stage::Asking { request, stream, began } => {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tailrace_client_machines::{Answer, Failure, Fate, Question, Tenure, Terms};
+use tailrace_client_machines::{Answer, Failure, Fate, FencingToken, Query, Terms};
 use tailrace_history::{Append, value};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{Claim, EntryNumber, Offset, Position, Refusal, RequestId, StreamId, WriterId};
@@ -28,7 +28,7 @@ pub(super) struct Writing {
     /// The present writer's name in the history.
     name: u64,
     habits: Habits,
-    tenure: Tenure,
+    fencing_token: FencingToken,
     /// Of the next offset of its first stream.
     guess: Offset,
     pub streams: Vec<StreamId>,
@@ -45,7 +45,7 @@ impl Writing {
             stage: Stage::Idle,
             name,
             habits,
-            tenure: Tenure::default(),
+            fencing_token: FencingToken::default(),
             guess: Offset(0),
             streams: Vec::new(),
             due: 0,
@@ -86,7 +86,7 @@ impl Writing {
             }
             (_, Some(Ok(Answer::WriterOpened(writer, ..)))) => {
                 turn.session.add_writer(writer);
-                turn.session.writer(writer).tenure = self.tenure;
+                turn.session.writer(writer).fencing_token = self.fencing_token;
                 self.name += 1;
                 self.append(turn, writer, VecDeque::new())
             }
@@ -113,19 +113,16 @@ impl Writing {
             number if self.habits.trims && number > 0 => format!("{PASSING}{number}"),
             number => format!("stream-{number}"),
         };
-        Stage::Finding(turn.session.ask(Question::FindStream { name, create: true }))
+        Stage::Finding(turn.session.ask(Query::FindStream { name, create: true }))
     }
 
     fn open(&mut self, turn: &mut Turn) -> Stage {
         let is_exclusive = self.habits.contends && turn.random.one_in(3);
-        let tenure = Tenure { stream: self.streams[0], claim: Claim(turn.random.any()) };
-        self.tenure = if is_exclusive { tenure } else { Tenure::default() };
-        let exclusive = Question::OpenExclusive { tenure, takeover: !turn.random.one_in(4) };
-        Stage::Opening(turn.session.ask(if is_exclusive {
-            exclusive
-        } else {
-            Question::OpenWriter
-        }))
+        let fencing_token =
+            FencingToken { stream: self.streams[0], claim: Claim(turn.random.any()) };
+        self.fencing_token = if is_exclusive { fencing_token } else { FencingToken::default() };
+        let exclusive = Query::OpenExclusive { fencing_token, takeover: !turn.random.one_in(4) };
+        Stage::Opening(turn.session.ask(if is_exclusive { exclusive } else { Query::OpenWriter }))
     }
 
     fn rest(&mut self, turn: &mut Turn) -> Stage {
@@ -150,8 +147,8 @@ impl Writing {
                 Ok(()) => {
                     let outcome = eager.then(|| writer.take_outcome(entry).expect("it is decided"));
                     let failed = outcome.filter(|outcome| outcome.position == Position::MAX);
-                    self.guess =
-                        outcome.map_or(self.guess, |its| its.offset.plus(failed.is_none().into()));
+                    self.guess = outcome
+                        .map_or(self.guess, |outcome| outcome.offset.plus(failed.is_none().into()));
                     append.not_written = failed.is_some();
                     if failed.is_none() {
                         (append.acknowledged, self.last_success) = (Some(turn.now), append.began);
@@ -202,7 +199,7 @@ impl Writing {
             streams: records.iter().map(|(stream, _)| stream.0).collect(),
             began: turn.now,
             condition: condition.map(|offset| offset.0),
-            exclusive: Some(self.tenure.stream.0).filter(|&stream| stream != 0),
+            exclusive: Some(self.fencing_token.stream.0).filter(|&stream| stream != 0),
             ..Append::default()
         };
         turn.history.appends.insert(name, append);
@@ -211,5 +208,5 @@ impl Writing {
 }
 
 fn close(turn: &mut Turn, writer: WriterId) -> Stage {
-    Stage::Closing(writer, turn.session.ask(Question::CloseWriter(writer)))
+    Stage::Closing(writer, turn.session.ask(Query::CloseWriter(writer)))
 }

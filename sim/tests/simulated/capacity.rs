@@ -3,7 +3,7 @@
 use tailrace_client_machines::jobs::Job;
 use tailrace_sim::{Crash, Fault, MS};
 use tailrace_tables_session::{
-    RowVersion, TableId, TableSpec, Tables, Wish, Wishing, Write, Writing,
+    RowVersion, TableAdmin, TableId, TableRequest, TableSpec, Tables, Write, Writing,
 };
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::probe::{Bug, set_bug};
@@ -21,7 +21,7 @@ fn create_table(scene: &mut Scene, tablets: u16) -> TableId {
     };
     let client = scene.client;
     scene
-        .await_job(client, |session| Wishing::start(session, Wish::CreateTable(spec)))
+        .await_job(client, |session| TableAdmin::start(session, TableRequest::CreateTable(spec)))
         .unwrap()
         .unwrap();
     Tables::of(&scene.state()).named("t").unwrap().id
@@ -38,7 +38,7 @@ fn put_all(scene: &mut Scene, table: TableId, keys: impl Iterator<Item = u64>) -
     let mut versions = Vec::new();
     scene.await_that(|world| {
         while let Some(result) =
-            writes.get_mut(versions.len()).and_then(|its| its.poll(world.session(client)))
+            writes.get_mut(versions.len()).and_then(|writing| writing.poll(world.session(client)))
         {
             versions.push(result.unwrap().unwrap());
         }
@@ -73,7 +73,8 @@ fn peak_share_of_budget(bug: Option<Bug>) -> f64 {
     scene.crash(&[SPARE], Crash::Kill);
     scene.run_for(5000 * MS);
     scene.append(b"the log goes on");
-    let used_bytes = [LEADER, FOLLOWER].map(|node| scene.standing(node).unwrap().memory.used_bytes);
+    let used_bytes =
+        [LEADER, FOLLOWER].map(|node| scene.control_status(node).unwrap().memory.used_bytes);
     used_bytes[0].max(used_bytes[1]) as f64 / BUDGET_BYTES as f64
 }
 
@@ -90,7 +91,7 @@ fn a_write_that_meets_a_full_copying_file_system_waits_for_room_and_nothing_is_l
     NODES.iter().for_each(|&node| scene.inflict(&Fault::FullOfCopies(node)));
     let boots = NODES.map(|node| scene.boot(node));
     let entry = scene.submit(b"meanwhile");
-    scene.await_that(|world| world.standing(LEADER).unwrap().disk_full);
+    scene.await_that(|world| world.control_status(LEADER).unwrap().disk_full);
     assert_eq!(scene.result(entry), None);
     NODES.iter().for_each(|&node| scene.heal(Fault::FullOfCopies(node)));
     scene.await_result(entry).unwrap();

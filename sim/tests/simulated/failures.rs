@@ -1,7 +1,7 @@
 //! Faults that similar systems have shipped, each with the right behaviour. Those that need real
 //! processes are in the `cluster` tests of the binary.
 
-use tailrace_client_machines::{Answer, Failure, Fate, Question};
+use tailrace_client_machines::{Answer, Failure, Fate, Query};
 use tailrace_sim::Fault::{
     self, Cut, FailedWrite, Flip, FullDisk, Hold, HungDisk, Pause, SlowDisk, Wipe,
 };
@@ -106,7 +106,7 @@ fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
             scene.await_result(entry).err()
         });
         assert_eq!(failure.unwrap().0, Failure::Refused(Refusal::DiskFull));
-        let Answer::WriterClosed(last) = scene.ask(Question::CloseWriter(scene.writer)) else {
+        let Answer::WriterClosed(last) = scene.ask(Query::CloseWriter(scene.writer)) else {
             panic!()
         };
         scene.open_writer();
@@ -114,7 +114,7 @@ fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
     };
     fill(&mut scene, &mut written);
     written -= 1;
-    assert!(scene.standing(SPARE).unwrap().disk_full);
+    assert!(scene.control_status(SPARE).unwrap().disk_full);
     assert_eq!(scene.values().len() as u64, written);
 
     scene.restart(&ALL, Crash::CleanStop);
@@ -122,7 +122,7 @@ fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
     assert_eq!(scene.values().len() as u64, written);
 
     scene.heal(FullDisk(SPARE));
-    scene.await_that(|world| !world.standing(SPARE).unwrap().disk_full);
+    scene.await_that(|world| !world.control_status(SPARE).unwrap().disk_full);
     scene.run();
     scene.append(b"again");
     assert_eq!(scene.values().len() as u64, written + 1);
@@ -218,8 +218,8 @@ fn recovery_the_leader_is_paused_replaced_then_resumed() {
     scene.inflict(&Fault::partition(&[LEADER], 3));
     scene.heal(Pause(LEADER));
     (scene.client, scene.writer) = (stale, writer);
-    let question = CheckTail { request: RequestId(1), stream: StreamId::LOG };
-    let link = scene.offer(None, (LEADER, Service::Sequencer), 1, question, &[]);
+    let query = CheckTail { request: RequestId(1), stream: StreamId::LOG };
+    let link = scene.offer(None, (LEADER, Service::Sequencer), 1, query, &[]);
     scene.run_for(5000 * MS);
     assert_eq!(scene.bare_frames(stale, link).len(), 0);
     scene.append(b"c");

@@ -1,6 +1,6 @@
 //! Flows: the quick set of seeds, and the proof that their checker notices mistakes.
 
-use tailrace_client_machines::{Answer, Question};
+use tailrace_client_machines::{Answer, Query};
 use tailrace_flow::admin;
 use tailrace_flow::schema::Flows;
 use tailrace_sim::flows::{self, Kind};
@@ -150,11 +150,14 @@ fn a_checkpoint_costs_what_has_changed_and_the_flows_own_streams_stay_bounded() 
     assert!(few < whole / 50 && (5 * few..=11 * few).contains(&more), "{whole} {few} {more}");
 
     let written = (0..30).map(|_| count(&mut world, client, 10_000..15_000)).last().unwrap();
-    let list = Question::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
+    let list = Query::ListStreams { after: StreamId::LOG, through: StreamId::MAX };
     let listed = world.perform(client, "it lists", async |log| Ok(log.ask(list).await?)).unwrap();
     let Answer::Streams { page, .. } = listed else { panic!("{listed:?}") };
-    let kept: u64 =
-        page.iter().filter(|its| its.name.starts_with("_flow")).map(|its| its.facts.bytes).sum();
+    let kept: u64 = page
+        .iter()
+        .filter(|listed| listed.name.starts_with("_flow"))
+        .map(|listed| listed.facts.bytes)
+        .sum();
     assert!(written > 30 * whole && kept < 8 * whole, "{whole} {written} {kept}");
 }
 

@@ -1,7 +1,7 @@
 //! The protocol code in a simulated world: seeded runs, and schedules made by hand.
 
-mod black_box;
 mod capacity;
+mod external_store;
 mod failures;
 mod flows;
 mod members;

@@ -65,7 +65,8 @@ fn each_kind_of_recovery_is_allowed_only_its_own_faults() {
         (&[1, 2, 3], None, [false, false, false]),
         (&[1, 2], Some(late(1)), [false, false, false]),
     ] {
-        let own = written(&Vec::from_iter(output.iter().map(|it| json!(it))), error.as_slice());
+        let own =
+            written(&Vec::from_iter(output.iter().map(|number| json!(number))), error.as_slice());
         let passes = |recovery| {
             check(&FlowFile { recovery, ..copy.clone() }, &input(&[1, 2], &[]), &own).is_ok()
         };

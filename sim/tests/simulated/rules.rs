@@ -1,6 +1,6 @@
 //! Appending, ordering and storing, rule by rule.
 
-use tailrace_client_machines::{Answer, Failure, Fate, Question, ReadRange};
+use tailrace_client_machines::{Answer, Failure, Fate, Query, ReadRange};
 use tailrace_control_machines::Policy;
 use tailrace_sim::Fault::{ClockStep, Hold, HungDisk, Pause, Reset};
 use tailrace_sim::{Crash, MS, Shape};
@@ -33,7 +33,7 @@ fn lazy_appends_complete_while_ordering_replies_are_held_back_and_nothing_is_exp
         let (client, writer) = (scene.client, scene.writer);
         scene.inflict(&Hold(FOLLOWER, LEADER));
         let (lazy, eager) = (scene.submit(b"a"), scene.submit_entry(&[b"b"], true));
-        let tail = scene.session(client).ask(Question::CheckTail(StreamId::LOG));
+        let tail = scene.session(client).ask(Query::CheckTail(StreamId::LOG));
         scene.run();
         assert_eq!((scene.result(lazy), scene.result(eager)), (Some(Ok(())), None));
         assert_eq!((scene.on_shards(), scene.session(client).take_answer(tail)), (0, None));
@@ -104,9 +104,9 @@ fn the_leader_orders_lazily_unless_a_reader_waits() {
 #[test]
 fn check_tail_needs_a_round_that_began_after_it() {
     let mut scene = Scene::new(Memory);
-    scene.ask(Question::CheckTail(StreamId::LOG));
+    scene.ask(Query::CheckTail(StreamId::LOG));
     scene.inflict(&Hold(FOLLOWER, LEADER));
-    assert_eq!(scene.try_ask(Question::CheckTail(StreamId::LOG), 500 * MS), None);
+    assert_eq!(scene.try_ask(Query::CheckTail(StreamId::LOG), 500 * MS), None);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_close_fences_its_writer_reports_its_last_entry_and_drops_its_leftovers() {
 
     let (client, writer) = scene.switch_client(None, 1000);
     for _ in 0..2 {
-        assert_eq!(scene.ask(Question::CloseWriter(writer)), Answer::WriterClosed(EntryNumber(1)));
+        assert_eq!(scene.ask(Query::CloseWriter(writer)), Answer::WriterClosed(EntryNumber(1)));
         scene.run();
     }
     assert_eq!(scene.held_bytes(FOLLOWER), 0);
@@ -245,7 +245,7 @@ fn nothing_is_numbered_past_the_ceiling_until_it_rises() {
     // The controller raises it.
     scene.inflict(&Pause(SPARE));
     (0..5).for_each(|_| scene.append(b"b"));
-    assert_eq!(scene.try_ask(Question::CheckTail(StreamId::LOG), 200 * MS), None);
+    assert_eq!(scene.try_ask(Query::CheckTail(StreamId::LOG), 200 * MS), None);
     scene.heal(Pause(SPARE));
     assert_eq!(scene.values().len(), 6);
 }

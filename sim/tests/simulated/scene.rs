@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tailrace_client_machines::{Answer, Failure, Fate, Paths, Question, ReadRange, Step, Terms};
+use tailrace_client_machines::{Answer, Failure, Fate, Paths, Query, ReadRange, Step, Terms};
 use tailrace_sim::{Crash, Fault, MS, Party, Shape, World};
 use tailrace_wire::message::Append;
 use tailrace_wire::record::{Draft, Header, encode_entry};
@@ -56,8 +56,8 @@ impl Scene {
         scene.run_for(1500 * MS);
         assert!(scene.is_whole() && scene.controller() == Some(shape.nodes - 1));
         scene.switch_client(None, 1000);
-        let question = Question::FindStream { name: "s".into(), create: true };
-        let Answer::StreamFound(stream) = scene.ask(question) else { panic!() };
+        let query = Query::FindStream { name: "s".into(), create: true };
+        let Answer::StreamFound(stream) = scene.ask(query) else { panic!() };
         Self { stream, ..scene }
     }
 
@@ -77,7 +77,7 @@ impl Scene {
     }
 
     pub fn open_writer(&mut self) {
-        let Answer::WriterOpened(writer, ..) = self.ask(Question::OpenWriter) else { panic!() };
+        let Answer::WriterOpened(writer, ..) = self.ask(Query::OpenWriter) else { panic!() };
         self.writer = writer;
         self.world.session(self.client).add_writer(writer);
         self.settle();
@@ -110,9 +110,9 @@ impl Scene {
         self.await_that(|world| world.state().view.number > view && world.is_whole());
     }
 
-    pub fn try_ask(&mut self, question: Question, time: u64) -> Option<Result<Answer, Failure>> {
+    pub fn try_ask(&mut self, query: Query, time: u64) -> Option<Result<Answer, Failure>> {
         let (client, mut answer) = (self.client, None);
-        let request = self.session(client).ask(question);
+        let request = self.session(client).ask(query);
         let _ = self.run_until(time, |world| {
             answer = world.session(client).take_answer(request);
             answer.is_some()
@@ -120,8 +120,8 @@ impl Scene {
         answer
     }
 
-    pub fn ask(&mut self, question: Question) -> Answer {
-        self.try_ask(question, 60_000 * MS).expect("no answer").unwrap()
+    pub fn ask(&mut self, query: Query) -> Answer {
+        self.try_ask(query, 60_000 * MS).expect("no answer").unwrap()
     }
 
     pub fn submit_entry(&mut self, values: &[&[u8]], eager: bool) -> EntryNumber {
@@ -191,7 +191,7 @@ impl Scene {
 
     pub fn read(&mut self) -> Found {
         let stream = self.stream;
-        let Answer::Tail(tail, left) = self.ask(Question::CheckTail(stream)) else { panic!() };
+        let Answer::Tail(tail, left) = self.ask(Query::CheckTail(stream)) else { panic!() };
         self.read_range(ReadRange { stream, from: left.start, until: left.end, tail }, 60_000 * MS)
     }
 
@@ -249,8 +249,8 @@ impl Scene {
     }
 
     pub fn trouble(&self) -> String {
-        let standing = self.controller().and_then(|node| self.standing(node));
-        standing.and_then(|its| its.trouble.clone()).unwrap_or_default()
+        let control_status = self.controller().and_then(|node| self.control_status(node));
+        control_status.and_then(|control_status| control_status.trouble.clone()).unwrap_or_default()
     }
 
     pub fn replicas(&self) -> Vec<Party> {

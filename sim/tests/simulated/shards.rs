@@ -12,37 +12,40 @@ use crate::scene::*;
 
 const ALL: [usize; 3] = [LEADER, FOLLOWER, SPARE];
 
-pub fn add_on(nodes: &[Party]) -> Petition {
-    Petition::AddShard { nodes: nodes.iter().copied().map(id).collect(), black_box: None }
+pub fn add_on(nodes: &[Party]) -> AdminRequest {
+    AdminRequest::AddShard { nodes: nodes.iter().copied().map(id).collect(), external_store: None }
 }
 
 impl Scene {
-    pub fn outcome(&mut self, reshape: Petition) -> Ruling {
+    pub fn outcome(&mut self, reshape: AdminRequest) -> AdminResponse {
         let controller = self.controller().unwrap();
-        self.petition(controller, reshape).err().unwrap_or_else(|| {
-            self.await_that(|world| world.ruling(controller).is_some());
-            self.ruling(controller).unwrap().clone()
+        self.admin_request(controller, reshape).err().unwrap_or_else(|| {
+            self.await_that(|world| world.admin_response(controller).is_some());
+            self.admin_response(controller).unwrap().clone()
         })
     }
 
     pub fn retire_shard(&mut self, shard: u16) {
         assert_eq!(
-            self.outcome(Petition::RetireShard(ShardId(shard))),
-            Ruling::Shard(ShardId(shard))
+            self.outcome(AdminRequest::RetireShard(ShardId(shard))),
+            AdminResponse::Shard(ShardId(shard))
         );
         self.await_that(|world| world.state().layout.shard(ShardId(shard)).is_retired());
     }
 
     #[track_caller]
-    pub fn assert_refused(&mut self, reshape: Petition, expected: &str) {
+    pub fn assert_refused(&mut self, reshape: AdminRequest, expected: &str) {
         let outcome = self.outcome(reshape);
-        assert!(matches!(&outcome, Ruling::Refused(why) if why.contains(expected)), "{outcome:?}");
+        assert!(
+            matches!(&outcome, AdminResponse::Refused(why) if why.contains(expected)),
+            "{outcome:?}"
+        );
     }
 
     /// Appends the numbers as records, in one entry.
     pub fn append_numbers(&mut self, numbers: std::ops::Range<u32>) {
         let values = Vec::from_iter(numbers.map(u32::to_le_bytes));
-        let entry = self.submit_entry(&Vec::from_iter(values.iter().map(|its| &its[..])), true);
+        let entry = self.submit_entry(&Vec::from_iter(values.iter().map(|bytes| &bytes[..])), true);
         self.await_result(entry).unwrap();
     }
 
@@ -66,8 +69,8 @@ fn a_shard_begins_behind_the_ordered_entries_and_before_the_pending_ones() {
     let mut scene = Scene::new(Memory);
     scene.append_numbers(0..100);
     let values = Vec::from_iter((100..300).map(u32::to_le_bytes));
-    scene.submit_entry(&Vec::from_iter(values.iter().map(|its| &its[..])), false);
-    assert_eq!(scene.outcome(add_on(&[])), Ruling::Shard(ShardId(1)));
+    scene.submit_entry(&Vec::from_iter(values.iter().map(|bytes| &bytes[..])), false);
+    assert_eq!(scene.outcome(add_on(&[])), AdminResponse::Shard(ShardId(1)));
     assert_eq!((scene.positions(1).0, scene.state().view.number), (100, ViewNumber(2)));
     scene.assert_has_numbers(300);
     scene.run();
@@ -107,7 +110,11 @@ fn a_retired_shard_takes_no_more_and_its_replicas_are_still_replaced() {
     scene.append_numbers(200..400);
     scene.crash(&[LEADER], Crash::Kill);
     scene.await_that(|world| {
-        world.state().layout.replica(ShardId(0), id(FOLLOWER)).is_some_and(|its| its.complete)
+        world
+            .state()
+            .layout
+            .replica(ShardId(0), id(FOLLOWER))
+            .is_some_and(|replica| replica.complete)
     });
     scene.inflict(&Fault::Wipe(LEADER));
     scene.start(LEADER);
@@ -125,7 +132,7 @@ fn another_controller_finishes_a_retirement() {
     let mut scene = Scene::of(Shape { shards: 2, ..Shape::new(Memory, 1) });
     scene.append_numbers(0..200);
     scene.set_trap(Moment::Installing, |_| Fault::Crash(vec![SPARE], Crash::Kill));
-    scene.petition(SPARE, Petition::RetireShard(ShardId(1))).unwrap();
+    scene.admin_request(SPARE, AdminRequest::RetireShard(ShardId(1))).unwrap();
     scene.await_that(|world| world.state().layout.shard(ShardId(1)).is_retired());
     assert_eq!((scene.positions(1), scene.boot(SPARE)), ((0, 200), None));
     scene.assert_has_numbers(200);
@@ -134,19 +141,20 @@ fn another_controller_finishes_a_retirement() {
 #[test]
 fn a_request_that_cannot_be_met_is_refused_with_its_reason() {
     let mut scene = Scene::new(Memory);
-    scene.assert_refused(Petition::RetireShard(ShardId(0)), "the last that takes records");
-    scene.assert_refused(Petition::RetireShard(ShardId(1)), "there is no shard 1");
+    scene.assert_refused(AdminRequest::RetireShard(ShardId(0)), "the last that takes records");
+    scene.assert_refused(AdminRequest::RetireShard(ShardId(1)), "there is no shard 1");
     scene.assert_refused(add_on(&[LEADER]), "name 2 different nodes");
     scene.assert_refused(add_on(&[LEADER, LEADER]), "name 2 different nodes");
     scene.assert_refused(add_on(&[LEADER, 8]), "no node 9");
-    assert_eq!(scene.petition(LEADER, add_on(&[])), Err(Ruling::Elsewhere));
+    assert_eq!(scene.admin_request(LEADER, add_on(&[])), Err(AdminResponse::Elsewhere));
     assert_eq!(scene.state().attempt, ViewNumber(1));
 
     scene.inflict(&Hold(LEADER, FOLLOWER));
-    scene.petition(SPARE, add_on(&[])).unwrap();
+    scene.admin_request(SPARE, add_on(&[])).unwrap();
     scene.assert_refused(add_on(&[]), "under way");
     scene.heal(Hold(LEADER, FOLLOWER));
-    scene.await_that(|world| world.ruling(SPARE) == Some(&Ruling::Shard(ShardId(1))));
+    scene
+        .await_that(|world| world.admin_response(SPARE) == Some(&AdminResponse::Shard(ShardId(1))));
 
     scene.crash(&[LEADER], Crash::Kill);
     scene.run();
@@ -170,7 +178,7 @@ fn no_shard_is_added_past_the_limit() {
 fn a_controller_that_cannot_know_the_outcome_says_so() {
     let mut scene = Scene::new(Memory);
     scene.set_trap(Moment::Committing, HungDisk);
-    assert_eq!(scene.outcome(add_on(&[])), Ruling::Unknown);
+    assert_eq!(scene.outcome(add_on(&[])), AdminResponse::Unknown);
 }
 
 #[test]

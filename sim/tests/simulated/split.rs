@@ -1,6 +1,6 @@
-//! Split placement, rule by rule. In three nodes the shard's pools are on the spare and the leader.
+//! Split placement, rule by rule. In three nodes the shard's payload buffers are on the spare and the leader.
 
-use tailrace_client_machines::{Answer, Failure, Question, ReadRange};
+use tailrace_client_machines::{Answer, Failure, Query, ReadRange};
 use tailrace_sim::Fault::{self, ClientCrash, FullDisk, Hold, Wipe};
 use tailrace_sim::{Crash, MS, Party, Rare, Shape, World, take_counts};
 use tailrace_ssd::FileId;
@@ -50,10 +50,13 @@ fn is_drained(world: &mut World, nodes: usize) -> bool {
 }
 
 #[test]
-fn a_split_append_needs_every_pool_and_every_sequencer_and_nothing_between_them() {
-    for is_pool in [true, false] {
-        let (mut scene, [pool, _]) = apart(Memory);
-        let hold = Hold(scene.client, if is_pool { pool } else { scene.sequencers()[1] });
+fn a_split_append_needs_every_payload_buffer_and_every_sequencer_and_nothing_between_them() {
+    for is_payload_buffer in [true, false] {
+        let (mut scene, [payload_buffer, _]) = apart(Memory);
+        let hold = Hold(
+            scene.client,
+            if is_payload_buffer { payload_buffer } else { scene.sequencers()[1] },
+        );
         let nodes = Vec::from_iter((0..5).flat_map(|from| (0..5).map(move |to| Hold(from, to))));
         nodes.iter().chain([&hold]).for_each(|fault| scene.inflict(fault));
         let entry = scene.submit(b"second");
@@ -69,13 +72,15 @@ fn a_split_append_needs_every_pool_and_every_sequencer_and_nothing_between_them(
 #[test]
 fn a_client_that_dies_between_metadata_and_payload_holds_readers_up_only_for_the_wait() {
     for (durability, reached) in [(Memory, 0), (Memory, 1), (Disk, 0), (Disk, 1)] {
-        let (mut scene, pools) = apart(durability);
+        let (mut scene, payload_buffers) = apart(durability);
         // Several die at once, and their waits do not add up.
         for _ in 0..3 {
             scene.append(b"alive");
             let client = scene.client;
             scene.switch_client(None, 1000);
-            pools[reached..].iter().for_each(|&pool| scene.inflict(&Hold(client, pool)));
+            payload_buffers[reached..]
+                .iter()
+                .for_each(|&payload_buffer| scene.inflict(&Hold(client, payload_buffer)));
         }
         scene.terms.split = false;
         let (reader, began) = ((scene.client, scene.writer), scene.now());
@@ -90,7 +95,7 @@ fn a_client_that_dies_between_metadata_and_payload_holds_readers_up_only_for_the
         let values = scene.values();
         assert!(scene.now() - began < 240 * MS, "{}", scene.now() - began);
 
-        // A payload that one pool has is passed on. One that none has is a no-op.
+        // A payload that one payload buffer has is passed on. One that none has is a no-op.
         assert_eq!(
             (values.len(), &values[values.len() - 1][..]),
             (5 + 3 * reached, &b"behind"[..])
@@ -101,8 +106,8 @@ fn a_client_that_dies_between_metadata_and_payload_holds_readers_up_only_for_the
 
 #[test]
 fn a_payload_that_comes_after_its_verdict_is_not_acknowledged_and_is_sent_again_in_order() {
-    let (mut scene, pools) = apart(Memory);
-    let holds = pools.map(|pool| Hold(scene.client, pool));
+    let (mut scene, payload_buffers) = apart(Memory);
+    let holds = payload_buffers.map(|payload_buffer| Hold(scene.client, payload_buffer));
     holds.iter().for_each(|hold| scene.inflict(hold));
     let slow = scene.submit_entry(&[b"slow"], true);
     scene.terms.split = false;
@@ -121,13 +126,13 @@ fn a_payload_that_comes_after_its_verdict_is_not_acknowledged_and_is_sent_again_
 #[test]
 fn an_outcome_that_a_client_has_missed_outlasts_the_expiry_of_its_writer() {
     for restarts in [false, true] {
-        let (mut scene, pools) = apart(Disk);
+        let (mut scene, payload_buffers) = apart(Disk);
         let (client, sequencers) = (scene.client, scene.sequencers());
         let deaf = Hold(sequencers[0], client);
         scene.inflict(&deaf);
         let ordered = scene.submit_entry(&[b"ordered"], true);
         scene.run();
-        let holds = pools.map(|pool| Hold(client, pool));
+        let holds = payload_buffers.map(|payload_buffer| Hold(client, payload_buffer));
         holds.iter().for_each(|hold| scene.inflict(hold));
         let slow = scene.submit(b"slow");
         scene.run_for(400 * MS);
@@ -145,12 +150,16 @@ fn an_outcome_that_a_client_has_missed_outlasts_the_expiry_of_its_writer() {
     }
 }
 
-/// The leader has not heard of an acknowledged payload. One of its pools has lost it, and the other
+/// The leader has not heard of an acknowledged payload. One of its payload buffers has lost it, and the other
 /// is out of reach for a time. Returns what the log then has.
-fn lose_one_pool_and_cut_off_the_other(durability: Durability, bug: Option<Bug>) -> usize {
+fn lose_one_payload_buffer_and_cut_off_the_other(
+    durability: Durability,
+    bug: Option<Bug>,
+) -> usize {
     let (mut scene, [emptied, cut_off]) = apart(durability);
     set_bug(bug);
-    let holds = [emptied, cut_off].map(|pool| Hold(pool, scene.sequencers()[0]));
+    let holds =
+        [emptied, cut_off].map(|payload_buffer| Hold(payload_buffer, scene.sequencers()[0]));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.append(b"acknowledged");
     scene.world.inflict(&ClientCrash(scene.client));
@@ -170,25 +179,25 @@ fn lose_one_pool_and_cut_off_the_other(durability: Durability, bug: Option<Bug>)
 #[test]
 fn an_acknowledged_append_is_never_a_no_op() {
     for durability in [Memory, Disk] {
-        assert_eq!(lose_one_pool_and_cut_off_the_other(durability, None), 2);
+        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(durability, None), 2);
     }
-    for bug in [Bug::NoOpOnOneWord, Bug::TrustEmptiedPool] {
-        assert_eq!(lose_one_pool_and_cut_off_the_other(Memory, Some(bug)), 1);
+    for bug in [Bug::NoOpOnOneWord, Bug::TrustEmptiedPayloadBuffer] {
+        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(Memory, Some(bug)), 1);
     }
 }
 
 #[test]
 fn damage_to_a_spools_last_write_does_not_make_a_no_op_while_the_other_copy_is_down() {
     let (mut scene, [damaged, late]) = apart(Disk);
-    let holds = [damaged, late].map(|pool| Hold(pool, scene.sequencers()[0]));
+    let holds = [damaged, late].map(|payload_buffer| Hold(payload_buffer, scene.sequencers()[0]));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.append(b"acknowledged");
     scene.world.inflict(&ClientCrash(scene.client));
     scene.crash(&[damaged, late], Crash::PowerLoss);
     holds.into_iter().for_each(|hold| scene.heal(hold));
     let (shard, spool) = (Service::Shard(ShardId(1)), FileId::Spool(1));
-    let (_, bytes) = scene.files(damaged, shard).into_iter().find(|its| its.0 == spool).unwrap();
-    let at = bytes.windows(12).position(|its| its == b"acknowledged").unwrap();
+    let (_, bytes) = scene.files(damaged, shard).into_iter().find(|pair| pair.0 == spool).unwrap();
+    let at = bytes.windows(12).position(|bytes| bytes == b"acknowledged").unwrap();
     scene.inflict(&Fault::Flip(damaged, shard, spool, at));
     scene.start(damaged);
     scene.run_for(8000 * MS);
@@ -287,7 +296,7 @@ fn a_clean_stop_loses_no_payload_whether_or_not_the_controller_has_heard_of_the_
 }
 
 #[test]
-fn a_node_whose_pools_never_had_a_payload_has_lost_none() {
+fn a_node_whose_payload_buffers_never_had_a_payload_has_lost_none() {
     let mut scene = splitting(Shape::new(Memory, 1));
     scene.restart(&[FOLLOWER], Crash::Kill);
     scene.restart(&[LEADER], Crash::Kill);
@@ -313,15 +322,16 @@ fn a_new_replica_gets_the_payloads_of_entries_that_are_ordered_and_not_freed() {
 #[test]
 fn payloads_that_more_than_f_nodes_have_lost_make_a_gap_and_are_not_dropped_silently() {
     for is_ordered in [false, true] {
-        let (mut scene, pools) = apart(Memory);
-        let holds = pools.map(|pool| Hold(scene.sequencers()[0], pool));
+        let (mut scene, payload_buffers) = apart(Memory);
+        let holds =
+            payload_buffers.map(|payload_buffer| Hold(scene.sequencers()[0], payload_buffer));
         holds.iter().filter(|_| is_ordered).for_each(|hold| scene.inflict(hold));
         scene.append(b"lost");
         scene.run_for(if is_ordered { 50 * MS } else { 0 });
         scene.world.inflict(&ClientCrash(scene.client));
-        scene.crash(&pools, Crash::Kill);
+        scene.crash(&payload_buffers, Crash::Kill);
         holds.into_iter().for_each(|hold| scene.heal(hold));
-        pools.iter().for_each(|&node| scene.start(node));
+        payload_buffers.iter().for_each(|&node| scene.start(node));
         scene.await_that(|world| world.is_whole() && !world.state().gaps.is_empty());
         scene.switch_client(None, 1000);
         let (records, gaps) = scene.read();
@@ -331,14 +341,14 @@ fn payloads_that_more_than_f_nodes_have_lost_make_a_gap_and_are_not_dropped_sile
 
 #[test]
 fn orphans_are_collected_once_their_writer_is_closed_and_its_later_payloads_are_refused() {
-    let (mut scene, pools) = apart(Disk);
+    let (mut scene, payload_buffers) = apart(Disk);
     let holds = Vec::from_iter(scene.sequencers().into_iter().map(|node| Hold(scene.client, node)));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.submit(b"orphan");
     let (client, writer) = scene.switch_client(None, 1000);
     scene.run_for(1000 * MS);
-    assert!(pools.iter().all(|&pool| scene.held_bytes(pool) > 0));
-    assert_eq!(scene.ask(Question::CloseWriter(writer)), Answer::WriterClosed(EntryNumber(1)));
+    assert!(payload_buffers.iter().all(|&payload_buffer| scene.held_bytes(payload_buffer) > 0));
+    assert_eq!(scene.ask(Query::CloseWriter(writer)), Answer::WriterClosed(EntryNumber(1)));
     scene.run();
     assert!(is_drained(&mut scene, 5) && count(Rare::OrphansCollected) == 2);
 
@@ -351,7 +361,7 @@ fn orphans_are_collected_once_their_writer_is_closed_and_its_later_payloads_are_
 }
 
 #[test]
-fn writers_that_overfill_the_pools_are_slowed_and_get_no_no_op() {
+fn writers_that_overfill_the_payload_buffers_are_slowed_and_get_no_no_op() {
     for durability in [Memory, Disk] {
         let shape = Shape::new(durability, 1);
         let tuning = tailrace_dataplane_machines::Tuning { window_bytes: 64 << 10, ..shape.tuning };
@@ -379,18 +389,16 @@ fn a_full_disk_refuses_payloads_by_name_and_holds_up_neither_reads_nor_trims() {
         scene.await_result(entry).err()
     });
     assert_eq!(failure.unwrap().0, Failure::Refused(Refusal::DiskFull));
-    let Answer::WriterClosed(last) = scene.ask(Question::CloseWriter(scene.writer)) else {
-        panic!()
-    };
+    let Answer::WriterClosed(last) = scene.ask(Query::CloseWriter(scene.writer)) else { panic!() };
     assert_eq!(scene.values().len() as u64, last.0);
     assert_eq!(scene.amend(Amendment::Trim(Offset(last.0))), last.0);
 }
 
 #[test]
 fn a_shard_retires_only_when_its_split_entries_are_ordered_and_their_writer_moves_on() {
-    let (mut scene, [pool, _]) = apart(Disk);
+    let (mut scene, [payload_buffer, _]) = apart(Disk);
     scene.outcome(add_on(&[0, 4]));
-    let hold = Hold(scene.client, pool);
+    let hold = Hold(scene.client, payload_buffer);
     scene.inflict(&hold);
     let entries =
         [1, 2].map(|value| scene.submit_entry(&[&[value; 300_000], &[value; 300_000]], true));
@@ -411,7 +419,7 @@ fn a_short_read_asks_only_the_shard_that_the_cached_map_names() {
         scene.switch_client(None, 1000);
         scene.append(&[value]);
     }
-    let Answer::Tail(tail, _) = scene.ask(Question::CheckTail(StreamId::LOG)) else { panic!() };
+    let Answer::Tail(tail, _) = scene.ask(Query::CheckTail(StreamId::LOG)) else { panic!() };
     let one =
         |at| ReadRange { stream: StreamId::LOG, from: Offset(at), until: Offset(at + 1), tail };
     (0..2).for_each(|at| _ = scene.read_range(one(at), 100 * MS));

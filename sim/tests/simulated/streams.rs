@@ -1,7 +1,7 @@
 //! Conditions, exclusive writers, trims, retention and cursors, rule by rule.
 
 use tailrace_client_machines::{
-    Absence, Answer, Failure, Fate, ListedStream, Question, ReadRange, Step, Tenure,
+    Absence, Answer, Failure, Fate, FencingToken, ListedStream, Query, ReadRange, Step,
 };
 use tailrace_sim::{Crash, Fault, MS, Moment, Party, Rare, take_counts};
 use tailrace_wire::Durability::{Disk, Memory};
@@ -15,20 +15,19 @@ const ALL: [Party; 3] = [LEADER, FOLLOWER, SPARE];
 
 impl Scene {
     fn listed(&mut self) -> ListedStream {
-        let question =
-            Question::ListStreams { after: StreamId(self.stream.0 - 1), through: self.stream };
-        let Answer::Streams { mut page, .. } = self.ask(question) else { panic!() };
+        let query = Query::ListStreams { after: StreamId(self.stream.0 - 1), through: self.stream };
+        let Answer::Streams { mut page, .. } = self.ask(query) else { panic!() };
         page.pop().unwrap()
     }
 
     pub fn try_amend(&mut self, amendment: Amendment) -> Result<(), Failure> {
-        let question = self.amendment(amendment);
-        self.try_ask(question, 60_000 * MS).unwrap().map(drop)
+        let query = self.amendment(amendment);
+        self.try_ask(query, 60_000 * MS).unwrap().map(drop)
     }
 
-    fn amendment(&mut self, amendment: Amendment) -> Question {
-        let Answer::Streams { version, .. } = self.ask(Question::VERSION) else { panic!() };
-        Question::amend(self.stream, version, amendment)
+    fn amendment(&mut self, amendment: Amendment) -> Query {
+        let Answer::Streams { version, .. } = self.ask(Query::VERSION) else { panic!() };
+        Query::amend(self.stream, version, amendment)
     }
 
     /// Returns the stream's first offset afterwards.
@@ -45,14 +44,14 @@ impl Scene {
     /// Goes on with a new client, whose writer has the stream to itself.
     fn claim(&mut self, claim: u64, takeover: bool) -> Result<(), Failure> {
         self.switch_client(None, 1000);
-        let tenure = Tenure { stream: self.stream, claim: Claim(claim) };
+        let fencing_token = FencingToken { stream: self.stream, claim: Claim(claim) };
         let answer =
-            self.try_ask(Question::OpenExclusive { tenure, takeover }, 60_000 * MS).unwrap()?;
+            self.try_ask(Query::OpenExclusive { fencing_token, takeover }, 60_000 * MS).unwrap()?;
         let Answer::WriterOpened(writer, ..) = answer else { panic!() };
         self.writer = writer;
         let session = self.world.session(self.client);
         session.add_writer(writer);
-        session.writer(writer).tenure = tenure;
+        session.writer(writer).fencing_token = fencing_token;
         Ok(())
     }
 
@@ -136,7 +135,7 @@ fn a_fenced_writer_gets_no_further_ack_across_a_view_change_too() {
             scene.restart(restarts, Crash::Kill);
         }
         scene.append(b"new");
-        scene.ask(Question::CloseWriter(scene.writer));
+        scene.ask(Query::CloseWriter(scene.writer));
         (scene.client, scene.writer) = old;
         assert_eq!(scene.refusal_of(b"fenced"), Some(Refusal::Fenced));
         scene.open_writer();
@@ -281,7 +280,7 @@ fn records_that_were_cleaned_away_before_a_gap_are_reported_as_trimmed_and_not_a
     scene.open_writer();
     scene.append(b"after");
     let (client, stream) = (scene.client, scene.stream);
-    let Answer::Tail(tail, left) = scene.ask(Question::CheckTail(stream)) else { panic!() };
+    let Answer::Tail(tail, left) = scene.ask(Query::CheckTail(stream)) else { panic!() };
     let range = ReadRange { stream, from: Offset(0), until: left.end, tail };
     let (reader, mut merge) = scene.session(client).add_reader(range);
     scene.await_that(|world| {
@@ -318,7 +317,7 @@ fn a_deleted_stream_refuses_appends_ends_its_readers_and_its_name_starts_afresh(
         world.session(client).refill(reader, &mut merge)
             == Some(Err(Failure::Refused(Refusal::NoSuchStream)))
     });
-    let again = Question::FindStream { name: "s".into(), create: true };
+    let again = Query::FindStream { name: "s".into(), create: true };
     assert_eq!(scene.ask(again), Answer::StreamFound(stream.next()));
     scene.stream = stream.next();
     scene.open_writer();

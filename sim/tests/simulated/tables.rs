@@ -2,7 +2,6 @@
 
 use tailrace_client_machines::Paths;
 use tailrace_client_machines::jobs::CatchingUp;
-use tailrace_dataplane_machines::Tuning;
 use tailrace_history::tables::Promise;
 use tailrace_sim::{Crash, Failure, Fault, MS, Party, Rare, Shape, World, run_tables, take_counts};
 use tailrace_tables_session::Tables;
@@ -26,7 +25,11 @@ fn busy(shape: Shape, seed: u64) -> World {
 
 #[test]
 fn the_quick_set_passes_and_reaches_the_rare_branches() {
-    let mut unreached = Vec::from(&Rare::ALL[Rare::TabletReseated as usize..Rare::PartBroken as _]);
+    let mut unreached = Vec::from(Rare::TABLES);
+    // Few seeds lead to these. The tests of capacity have schedules for the last two.
+    unreached.retain(|rare| {
+        ![Rare::PartBroken, Rare::PartUnfit, Rare::PartMovedForMemory].contains(rare)
+    });
     for seed in 0..1000 {
         if seed >= 100 && unreached.is_empty() {
             break;
@@ -48,7 +51,7 @@ fn a_seed_replays_exactly() {
 
 /// Some seed breaks the promise with the bug, and none without it.
 fn is_caught(bug: Bug, promise: Promise, judge: fn(u64, Option<Bug>) -> Result<(), Failure>) {
-    let breaks_it = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Table(its)) if its.promise == promise);
+    let breaks_it = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Table(violation)) if violation.promise == promise);
     let seed = (0..200).find(breaks_it).expect("no checker noticed");
     println!("{bug:?} shows in seed {seed}");
     assert_eq!(judge(seed, None), Ok(()));
@@ -79,7 +82,7 @@ fn a_read_served_after_the_lease_has_ended_is_caught() {
     is_caught(Bug::ReadAfterLease, Promise::Linearizable, |seed, bug| {
         set_bug(bug);
         let mut world = busy(Shape::new(Memory, 1), seed);
-        let node = party(world.table().tablets[0].seat.node);
+        let node = party(world.table().tablets[0].assignment.node);
         let cut = Fault::partition(&[node, world.parties() - 1], world.parties());
         world.inflict(&cut);
         world.run_for(8000 * MS);
@@ -89,11 +92,12 @@ fn a_read_served_after_the_lease_has_ended_is_caught() {
 }
 
 #[test]
-fn parts_move_when_only_the_way_between_a_tablet_and_an_indexlet_is_cut() {
+fn partitions_move_when_only_the_way_between_a_tablet_and_an_indexlet_is_cut() {
     let pairs = |world: &World| {
         let table = world.table();
-        let tablets = Vec::from_iter(table.tablets.iter().map(|its| party(its.seat.node)));
-        let indexlets = table.indexlets().map(|(_, its)| party(its.seat.node));
+        let tablets =
+            Vec::from_iter(table.tablets.iter().map(|tablet| party(tablet.assignment.node)));
+        let indexlets = table.indexlets().map(|(_, indexlet)| party(indexlet.assignment.node));
         Vec::from_iter(indexlets.flat_map(|one| tablets.iter().map(move |&other| [one, other])))
     };
     let mut tried = 0;
@@ -105,10 +109,10 @@ fn parts_move_when_only_the_way_between_a_tablet_and_an_indexlet_is_cut() {
         let Some([one, other]) = cuts.find(|[one, other]| one != other) else { continue };
         let cut = Fault::Cut(vec![(one, other), (other, one)]);
         world.inflict(&cut);
-        let is_mended = |world: &mut World| {
+        let is_repaired = |world: &mut World| {
             pairs(world).iter().all(|&pair| pair != [one, other] && pair != [other, one])
         };
-        assert!(world.run_until(5000 * MS, is_mended), "seed {seed}");
+        assert!(world.run_until(5000 * MS, is_repaired), "seed {seed}");
         world.heal(cut);
         assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
         tried += 1;
@@ -126,9 +130,9 @@ fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
     world.run_for(2000 * MS);
     world.start(LEADER);
     assert!(world.run_until(60_000 * MS, World::is_whole));
-    let replicas = Vec::from_iter(world.state().replicas().map(|its| party(its.node)));
+    let replicas = Vec::from_iter(world.state().replicas().map(|endpoint| party(endpoint.node)));
     let taken = [&replicas[..], &world.sequencers()].concat();
-    let mut nodes = world.table().tablets.iter().map(|its| party(its.seat.node));
+    let mut nodes = world.table().tablets.iter().map(|tablet| party(tablet.assignment.node));
     let (node, view) = (nodes.find(|node| !taken.contains(node))?, world.state().view.number);
 
     // It takes its stream over, reaches no shard, and then does not hear that it is replaced.
@@ -138,8 +142,8 @@ fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
     world.heal(all);
     assert!(world.run_until(60_000 * MS, |world| world.state().view.number > view));
     world.run_for(120 * MS);
-    let tablet = *world.table().tablets.iter().find(|its| its.seat.node == id(node))?;
-    let from = world.table().indexlets().find(|(_, its)| !its.is_leaving())?.1.epoch;
+    let tablet = *world.table().tablets.iter().find(|tablet| tablet.assignment.node == id(node))?;
+    let from = world.table().indexlets().find(|(_, indexlet)| !indexlet.is_leaving())?.1.epoch;
     world.inflict(&Fault::DeafCore(node));
     world.run_for(20_000 * MS);
     take_counts();
@@ -148,7 +152,7 @@ fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
     let is_overtaken = take_counts()[Rare::ReaderToldOfTrim as usize] > 0;
 
     let client = world.add_client(Paths { locals: Vec::new(), direct: true }, 1000);
-    let link = world.open_bare(client, tablet.seat.endpoint(), Some(id(LEADER)));
+    let link = world.open_bare(client, tablet.assignment.endpoint(), Some(id(LEADER)));
     let to = Address { epoch: tablet.epoch, ..Address::default() };
     world.session_and_outbox(client).1.send(
         link,
@@ -196,7 +200,7 @@ fn after_a_gap_every_indexlet_is_rebuilt_and_equals_a_scan() {
         world.heal(outage);
         assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
         assert_eq!(world.table_history().rollbacks.len(), 1);
-        assert!(world.table().indexlets().all(|(_, its)| its.backup.0 > last));
+        assert!(world.table().indexlets().all(|(_, text)| text.backup.0 > last));
     }
     assert!(take_counts()[Rare::IndexletRebuilt as usize] > 0);
 }
@@ -222,7 +226,7 @@ fn a_write_that_a_gap_may_have_taken_is_not_applied_again() {
 }
 
 #[test]
-fn no_changed_frame_makes_a_steward_or_its_client_panic() {
+fn no_changed_frame_makes_a_table_host_or_its_client_panic() {
     let mut refused = 0;
     for seed in 0..40 {
         let mut world = busy(Shape::new([Disk, Memory][seed % 2], 1), seed as u64);
@@ -240,25 +244,28 @@ fn no_changed_frame_makes_a_steward_or_its_client_panic() {
 #[test]
 fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     use tailrace_client_machines::jobs::Job;
-    use tailrace_tables_session::{Gets, TableSpec, Wish, Wishing};
+    use tailrace_tables_session::{Gets, TableAdmin, TableRequest, TableSpec};
 
     let mut world = World::new(Shape::new(Memory, 1), 1);
     let [admin, reader] =
         [1000, 5].map(|ticks| world.add_client(Paths { locals: Vec::new(), direct: true }, ticks));
-    let wish = |world: &mut World, client, wish| {
-        world.await_job(client, |session| Wishing::start(session, wish)).unwrap().unwrap()
+    let table_request = |world: &mut World, client, table_request| {
+        world
+            .await_job(client, |session| TableAdmin::start(session, table_request))
+            .unwrap()
+            .unwrap()
     };
     let spec =
         TableSpec { name: "t".into(), key_field: None, tablets: Some(3), tablet_bytes: 1 << 30 };
     world.run_for(1500 * MS);
-    wish(&mut world, admin, Wish::CreateTable(spec));
+    table_request(&mut world, admin, TableRequest::CreateTable(spec));
     world.await_job(reader, CatchingUp::start).unwrap().unwrap();
     let table = Tables::of(&world.state()).named("t").unwrap().clone();
     let mut keys = (0..u8::MAX).map(|byte| [byte]);
-    let seat = |key: &[u8; 1]| {
-        party(table.tablets[table.tablet_of(tailrace_tables_session::hash(key))].seat.node)
+    let assignment = |key: &[u8; 1]| {
+        party(table.tablets[table.tablet_of(tailrace_tables_session::hash(key))].assignment.node)
     };
-    let key = keys.find(|key| seat(key) == FOLLOWER).unwrap();
+    let key = keys.find(|key| assignment(key) == FOLLOWER).unwrap();
     let is_served = |world: &mut World| {
         let mut get = Gets::start(world.session(reader), table.id, [&key[..]]).unwrap();
         let mut result = None;
@@ -270,6 +277,6 @@ fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     };
     assert!(is_served(&mut world));
     world.inflict(&Fault::partition(&[FOLLOWER, reader], world.parties()));
-    wish(&mut world, admin, Wish::DropTable(table.id));
+    table_request(&mut world, admin, TableRequest::DropTable(table.id));
     assert!(!is_served(&mut world));
 }

@@ -28,7 +28,7 @@ fn file(first: &str, version: u32) -> String {
 fn slowly(window_bytes: u64) -> World {
     let mut world = World::new(Shape::new(Memory, 1), 1);
     world.add_workers(Tuning {
-        pack_bytes: 30,
+        batch_bytes: 30,
         entry_bytes: 1,
         window_bytes,
         slice_units: 1,
@@ -69,9 +69,11 @@ fn two_parallel_operators_change_their_schema_together_behind_a_backlog() {
         let (output, written) = change_schemas(first, None);
         assert_eq!(written.errors, [""; 0]);
         let expected = (0..UPDATES * BATCH).flat_map(|id| (0..copies).map(move |copy| [id, copy]));
-        assert!(output.iter().map(|its| [its[0], its[1]]).eq(expected));
+        assert!(output.iter().map(|items| [items[0], items[1]]).eq(expected));
         assert!(
-            output.chunks(copies as usize).all(|its| its.iter().all(|copy| copy[2] == its[0][2]))
+            output
+                .chunks(copies as usize)
+                .all(|items| items.iter().all(|copy| copy[2] == items[0][2]))
         );
         let overtaken = output.iter().filter(|[id, _, version]| *version > id / BATCH + 1).count();
         assert!(overtaken > output.len() / 10, "{overtaken}");

@@ -1,6 +1,6 @@
 //! The view change, rule by rule.
 
-use tailrace_client_machines::{Failure, Fate, Question};
+use tailrace_client_machines::{Failure, Fate, Query};
 use tailrace_sim::Fault::{Cut, Hold, HungDisk, Pause, Wipe};
 use tailrace_sim::{Crash, Fault, MS, Moment, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
@@ -87,7 +87,9 @@ fn with_too_few_nodes_appends_stop_and_the_status_says_why() {
     let entry = scene.submit(b"a");
     scene.run_for(5000 * MS);
     assert_eq!(scene.result(entry), None);
-    assert!(scene.standing(LEADER).unwrap().trouble.as_ref().unwrap().ends_with("nodes 2, 3"));
+    assert!(
+        scene.control_status(LEADER).unwrap().trouble.as_ref().unwrap().ends_with("nodes 2, 3")
+    );
     scene.start(SPARE);
     scene.await_result(entry).unwrap();
 }
@@ -229,7 +231,7 @@ fn a_member_that_does_not_return_is_waited_for_until_its_loss_is_accepted() {
     assert!(!scene.accept_loss());
     scene.run_for(10_000 * MS);
     assert!(scene.trouble().starts_with("only node 2 may still have"), "{}", scene.trouble());
-    assert_eq!(scene.try_ask(Question::CheckTail(StreamId::LOG), 1000 * MS), None);
+    assert_eq!(scene.try_ask(Query::CheckTail(StreamId::LOG), 1000 * MS), None);
 
     assert!(scene.accept_loss());
     let entry = scene.submit(b"of a closed writer");
@@ -282,6 +284,6 @@ fn after_a_gap_the_only_node_with_the_names_is_waited_for_even_if_it_fails_again
     scene.run_for(5000 * MS);
     assert!(scene.trouble().contains("the latest names"), "{}", scene.trouble());
     scene.start(LEADER);
-    let found = scene.ask(Question::FindStream { name: "s".into(), create: false });
+    let found = scene.ask(Query::FindStream { name: "s".into(), create: false });
     assert_eq!(found, tailrace_client_machines::Answer::StreamFound(scene.stream));
 }

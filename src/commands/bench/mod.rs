@@ -253,8 +253,8 @@ fn measure<W: Workload>(
         let mut results =
             threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
         results.try_fold((Measured::default(), Transport::Auto), |(sum, so_far), each| {
-            let (measured, its) = each?;
-            Ok((sum.plus(&measured)?, if so_far == Transport::Tcp { so_far } else { its }))
+            let (measured, transport) = each?;
+            Ok((sum.plus(&measured)?, if so_far == Transport::Tcp { so_far } else { transport }))
         })
     })
 }

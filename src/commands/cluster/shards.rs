@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::TypedValueParser;
 use serde_json::json;
 use tailrace_client::admin::ShardInfo;
-use tailrace_wire::BlackBox;
+use tailrace_wire::ExternalStore;
 
 use crate::connection::Connection;
 use crate::output::{json_line, stdout};
@@ -47,7 +47,7 @@ impl TypedValueParser for Server {
                 format!("--jetstream: {reason}\n"),
             )
         };
-        BlackBox::check_server(&url).map(|()| url.into()).map_err(wrong)
+        ExternalStore::check_server(&url).map(|()| url.into()).map_err(wrong)
     }
 }
 

@@ -23,7 +23,7 @@ const FREE_BYTES_MIN: u64 = 1 << 30;
 /// The directory, or the nearest above it that exists.
 pub fn nearest(dir: &Path) -> io::Result<PathBuf> {
     let dir = std::path::absolute(dir)?;
-    Ok(dir.ancestors().find(|its| its.exists()).unwrap_or(&dir).into())
+    Ok(dir.ancestors().find(|path| path.exists()).unwrap_or(&dir).into())
 }
 
 pub fn examine(dir: &Path) -> Vec<Finding> {

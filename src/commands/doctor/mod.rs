@@ -124,7 +124,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         remedy.iter().try_for_each(|remedy| writeln!(out, "{:19} Remedy: {remedy}", ""))?;
     }
     out.flush()?;
-    let failed = findings.iter().filter(|its| its.level == Level::Fail).count() as u64;
+    let failed = findings.iter().filter(|finding| finding.level == Level::Fail).count() as u64;
     ensure!(failed == 0, "a node cannot run here: {} failed", counted(failed, "check"));
     Ok(())
 }
@@ -165,12 +165,12 @@ fn security(config: &Config, path: &Path, node: NodeId) -> Finding {
     let check = "security";
     match listen::check(config, node).and_then(|()| credentials::of_node(config, path, node)) {
         Err(error) => Finding::fail(check, "the node would not start", format!("{error:#}")),
-        Ok(its) if !its.has_tls() => Finding::ok(
+        Ok(credentials) if !credentials.has_tls() => Finding::ok(
             check,
             "there is no TLS, and no token is asked for",
         )
         .unless(config.insecure != Some(true), "set `credentials`, and run `tailrace certs`"),
-        Ok(its) if its.check(CERTIFICATE_WARNING).is_ok() => {
+        Ok(credentials) if credentials.check(CERTIFICATE_WARNING).is_ok() => {
             Finding::ok(check, "its certificate is valid")
         }
         Ok(_) => Finding::ok(check, "its certificate ends within 30 days").unless(

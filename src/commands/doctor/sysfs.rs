@@ -14,13 +14,13 @@ use super::Finding;
 pub struct Sysfs(pub PathBuf);
 
 pub fn interface_of(ip: IpAddr) -> Option<String> {
-    let has_it = |its: &InterfaceAddress| {
-        its.address.is_some_and(|address| {
+    let has_it = |interface_address: &InterfaceAddress| {
+        interface_address.address.is_some_and(|address| {
             address.as_sockaddr_in().is_some_and(|v4| v4.ip() == ip)
                 || address.as_sockaddr_in6().is_some_and(|v6| v6.ip() == ip)
         })
     };
-    getifaddrs().ok()?.find(has_it).map(|its| its.interface_name)
+    getifaddrs().ok()?.find(has_it).map(|interface_address| interface_address.interface_name)
 }
 
 fn read(path: &Path) -> Option<String> {
@@ -91,7 +91,7 @@ impl Sysfs {
             return Finding::ok("governor", "the kernel does not set these CPUs' speed");
         }
         Finding::ok("governor", format!("{} on CPUs {}", commas(&governors), commas(cpus))).unless(
-            governors.iter().all(|its| its == "performance"),
+            governors.iter().all(|text| text == "performance"),
             format!("run `tailrace-tune apply --cores {}`", commas(cpus)),
         )
     }
@@ -123,7 +123,7 @@ impl Sysfs {
         };
         let [on_cores, on_nic, on_disk] =
             [cores.clone(), nic.into_iter().collect(), disk.into_iter().collect()]
-                .map(|its| name(&its));
+                .map(|set| name(&set));
         let found =
             format!("the cores are on {on_cores}, the NIC on {on_nic}, and the SSD on {on_disk}");
         let remedy = match nic.or(disk).or(cores.first().copied()) {

@@ -32,25 +32,25 @@ fn describe(
 ) -> Result<()> {
     writeln!(out, "{name}: {state}, version {version}, {recovery} recovery\n")?;
     let node = |node: Option<u32>| node.map_or("-".into(), |node| node.to_string());
-    let rows = tasks.iter().map(|its| {
+    let rows = tasks.iter().map(|task| {
         let [backlog, records_in, records_out, errors, keys] =
-            [its.backlog, its.records_in, its.records_out, its.errors, its.keys]
+            [task.backlog, task.records_in, task.records_out, task.errors, task.keys]
                 .map(|count| count.to_string());
-        let operators = its.operators.join(", ").escape_debug().to_string();
-        let (mode, size) = (its.mode.into(), HumanBytes(its.state_bytes).to_string());
+        let operators = task.operators.join(", ").escape_debug().to_string();
+        let (mode, size) = (task.mode.into(), HumanBytes(task.state_bytes).to_string());
         [
-            its.task.to_string(),
+            task.task.to_string(),
             operators,
             mode,
-            node(its.node),
-            node(its.standby),
+            node(task.node),
+            node(task.standby),
             backlog,
             records_in,
             records_out,
             errors,
             keys,
             size,
-            its.watermark.clone().unwrap_or("-".into()) + if its.idle { ", idle" } else { "" },
+            task.watermark.clone().unwrap_or("-".into()) + if task.idle { ", idle" } else { "" },
         ]
     });
     let heads = [
@@ -84,7 +84,8 @@ fn describe(
             )?;
         }
     }
-    for (task, trouble) in tasks.iter().filter_map(|its| Some((its.task, its.trouble.as_ref()?))) {
+    for (task, trouble) in tasks.iter().filter_map(|task| Some((task.task, task.trouble.as_ref()?)))
+    {
         writeln!(out, "trouble in task {task}: {trouble}")?;
     }
     Ok(())

@@ -82,8 +82,8 @@ pub struct History {
 fn choice<T: Copy + Send + Sync>(
     all: &'static [(&'static str, T)],
 ) -> impl TypedValueParser<Value = T> {
-    let named = |name: String| all.iter().find(|its| its.0 == name).expect("it is one of them").1;
-    PossibleValuesParser::new(all.iter().map(|its| its.0)).map(named)
+    let named = |name: String| all.iter().find(|pair| pair.0 == name).expect("it is one of them").1;
+    PossibleValuesParser::new(all.iter().map(|pair| pair.0)).map(named)
 }
 
 fn start(text: &str) -> Result<Start, &'static str> {
@@ -183,13 +183,14 @@ pub fn history(History { show, json, flow }: &History) -> Result<()> {
         &versions,
         *json,
         ["VERSION", "TIME", "METHOD", "CHANGED", "RESTORES"],
-        |its| {
-            let restores = its.restores.map(|version| version.to_string()).unwrap_or_default();
+        |flow_version| {
+            let restores =
+                flow_version.restores.map(|version| version.to_string()).unwrap_or_default();
             [
-                its.version.to_string(),
-                its.time.clone(),
-                its.method.into(),
-                its.changed.join(", "),
+                flow_version.version.to_string(),
+                flow_version.time.clone(),
+                flow_version.method.into(),
+                flow_version.changed.join(", "),
                 restores,
             ]
         },

@@ -73,8 +73,8 @@ impl Outlet {
             status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
         };
         let is_reading_end = |entry: fs::DirEntry| {
-            let is_this = |its: Metadata| {
-                (its.dev(), its.ino()) == (self.metadata.dev(), self.metadata.ino())
+            let is_this = |metadata: Metadata| {
+                (metadata.dev(), metadata.ino()) == (self.metadata.dev(), self.metadata.ino())
             };
             fs::metadata(entry.path()).is_ok_and(is_this)
                 && entry.metadata().is_ok_and(|link| link.mode() & libc::S_IRUSR != 0)

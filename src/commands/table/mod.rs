@@ -86,7 +86,7 @@ impl<'a> From<&'a (Table, TableStats)> for Listed<'a> {
             tablets: tablets.len(),
             rows: tablets.iter().map(|tablet| tablet.items).sum(),
             bytes: tablets.iter().map(|tablet| tablet.bytes).sum(),
-            indexes: indexes.iter().map(|its| its.index.name()).collect(),
+            indexes: indexes.iter().map(|index| index.index.name()).collect(),
             state: if tablets.iter().all(|tablet| tablet.is_ready) { "ready" } else { "loading" },
         }
     }
@@ -99,15 +99,15 @@ pub fn run(command: &Command) -> Result<()> {
             let tables = survey(connection.connect()?.tables()?)?;
             let listed = Vec::from_iter(tables.iter().map(Listed::from));
             let heads = ["TABLE", "KEY", "TABLETS", "STATE", "ROWS", "SIZE", "INDEXES"];
-            Ok(list(&listed, *json, heads, |its| {
+            Ok(list(&listed, *json, heads, |listed| {
                 [
-                    its.name.into(),
-                    its.key.unwrap_or("-").into(),
-                    its.tablets.to_string(),
-                    its.state.into(),
-                    its.rows.to_string(),
-                    HumanBytes(its.bytes).to_string(),
-                    if its.indexes.is_empty() { "-".into() } else { its.indexes.join(", ") },
+                    listed.name.into(),
+                    listed.key.unwrap_or("-").into(),
+                    listed.tablets.to_string(),
+                    listed.state.into(),
+                    listed.rows.to_string(),
+                    HumanBytes(listed.bytes).to_string(),
+                    if listed.indexes.is_empty() { "-".into() } else { listed.indexes.join(", ") },
                 ]
             })?)
         }

@@ -1,6 +1,6 @@
 //! Checking segments against their checksums, one at a time.
 //!
-//! A bad block becomes a wound, for `mend`. A bad index is made again from its segment and the
+//! A bad block becomes a damage, for `repair`. A bad index is made again from its segment and the
 //! index before it, which gives the same bytes in the same places.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -12,11 +12,11 @@ use tailrace_wire::record::Records;
 use tracing::debug;
 
 use super::Store;
-use super::errands::Kind;
+use super::disk_jobs::Kind;
 use super::index::{Extent, Forest, INDEX_BYTES_MAX, IndexFile};
-use super::mend::{Region, Wound};
 use super::open_index::OpenIndex;
 use super::reads::Read;
+use super::repair::{Damage, Region};
 use super::stretch::Stretch;
 use crate::block::{Block, Mark};
 
@@ -88,10 +88,10 @@ impl Store {
         self.check.read_bytes
     }
 
-    /// Does a slice of checking and mending, and charges its reads to `allowance_bytes`. Returns
+    /// Does a slice of checking and repairing, and charges its reads to `allowance_bytes`. Returns
     /// whether it did anything.
     pub fn poll_upkeep(&mut self, allowance_bytes: &mut i64) -> bool {
-        self.poll_mend() | self.poll_check(allowance_bytes)
+        self.poll_repair() | self.poll_check(allowance_bytes)
     }
 
     fn poll_check(&mut self, allowance_bytes: &mut i64) -> bool {
@@ -110,7 +110,7 @@ impl Store {
             return bytes > 0;
         };
         let is_writable =
-            !matches!(job.step, Step::Rebuild(_)) || !self.errands.is_running(Kind::Repair);
+            !matches!(job.step, Step::Rebuild(_)) || !self.disk_jobs.is_running(Kind::Repair);
         let Some(result) = is_writable.then(|| self.reads.take(read)).flatten() else {
             self.check.job = Some(job);
             return false;
@@ -129,12 +129,12 @@ impl Store {
 
     fn begin(&self, segment: u32) -> Option<Job> {
         let step = match (segment as usize).checked_sub(self.catalog.forest.ends.len()) {
-            None if self.errands.sealing(self.index_file(segment)).is_some() => None,
+            None if self.disk_jobs.sealing(self.index_file(segment)).is_some() => None,
             None => Some(Step::Index { bytes: READ_BYTES, rebuilds: false }),
             // Start-up has just read these, and the positions of their blocks are not all known.
-            Some(_) if self.wounds.any_unindexed() => None,
+            Some(_) if self.damaged_places.any_unindexed() => None,
             Some(index) => {
-                let (open, durable) = (self.catalog.open.get(index)?, self.tape.durable());
+                let (open, durable) = (self.catalog.open.get(index)?, self.block_writer.durable());
                 let on_disk =
                     open.marks().take_while(|mark| mark.location < durable.location).count();
                 let last = open.next.map_or(durable, |(next, _)| next);
@@ -155,7 +155,7 @@ impl Store {
         let open_ends = self.catalog.open.iter().filter_map(|open| open.next.map(|(_, end)| end));
         let mut from = ends.chain(open_ends).take(segment as usize).last().unwrap_or(self.start());
         let blocks = extents.iter().zip(nexts).map(|(extent, next)| {
-            let start = self.tape.shape.start(segment).plus(extent.offset as usize);
+            let start = self.block_writer.shape.start(segment).plus(extent.offset as usize);
             let until = Position(extent.last.0).next();
             let region = Region { start, bytes: extent.bytes as usize, next };
             (region, std::mem::replace(&mut from, until)..until)
@@ -164,7 +164,7 @@ impl Store {
     }
 
     fn start_read(&mut self, Job { segment, step, .. }: &Job) -> Option<Read> {
-        let shape = self.tape.shape;
+        let shape = self.block_writer.shape;
         let (file, from, until) = match step {
             &Step::Index { bytes, rebuilds } => {
                 (self.index_file(segment - u32::from(rebuilds)), 0, bytes as u64)
@@ -191,7 +191,7 @@ impl Store {
         read: Read,
         bytes: &[u8],
     ) -> Option<Step> {
-        let shape = self.tape.shape;
+        let shape = self.block_writer.shape;
         match IndexFile::decode(shape, segment - u32::from(rebuilds), bytes) {
             Ok(index) if rebuilds => Some(Step::Rebuild(index.forest)),
             Ok(IndexFile { blocks, .. }) => {
@@ -225,20 +225,20 @@ impl Store {
         read: Read,
         bytes: &[u8],
     ) -> Option<Step> {
-        let shape = self.tape.shape;
+        let shape = self.block_writer.shape;
         let offset = |region: &Region| (shape.offset(region.start) - read.offset) as usize;
         while let Some((region, positions)) =
             blocks.pop_front_if(|(next, _)| offset(next) + next.bytes <= read.bytes)
         {
             if Block::parse(shape.salt, bytes, offset(&region), region.start).is_none() {
-                self.wounds.add(Wound { positions, regions: vec![region], indexed: true });
+                self.damaged_places.add(Damage { positions, regions: vec![region], indexed: true });
             }
         }
         (!blocks.is_empty()).then_some(Step::Blocks(blocks))
     }
 
     fn rebuild(&mut self, segment: u32, mut forest: Forest, bytes: &[u8]) -> Option<Step> {
-        let shape = self.tape.shape;
+        let shape = self.block_writer.shape;
         let (mut open, mut at) =
             (OpenIndex::new(shape.start(segment)), Mark::new(shape.start(segment), 0));
         while shape.lap(at.location) == segment
@@ -270,7 +270,7 @@ impl Store {
         let next =
             if is_last { Mark::END } else { Mark::new(shape.start(segment + 1), at.previous) };
         let index = forest.seal(shape, &open, next, end);
-        self.errands.write_file(Kind::Repair, self.index_file(segment), index);
+        self.disk_jobs.write_file(Kind::Repair, self.index_file(segment), index);
         Some(Step::Rewrite)
     }
 }

@@ -31,8 +31,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::open_index::OpenIndex;
 use super::tally::{Slice, Tally};
 use crate::block::{Block, HEADER_BYTES, Header, Location, Mark};
+use crate::block_writer::Shape;
 use crate::disk::{FileId, StorageError};
-use crate::tape::Shape;
 
 const NODE: u64 = 1;
 const SUMMARY: u64 = 2;

@@ -14,7 +14,7 @@ use super::index::Extent;
 pub(super) struct Spans(pub Vec<Extent>);
 
 impl Spans {
-    /// Takes a position, and so many `more` behind it. They rise, except for those of a block that was mended.
+    /// Takes a position, and so many `more` behind it. They rise, except for those of a block that was repaired.
     #[inline]
     pub fn note(&mut self, position: Position, more: u32) {
         let (first, count) = (Offset(position.0), more + 1);

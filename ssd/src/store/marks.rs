@@ -22,7 +22,7 @@ const APART_BYTES: u64 = 256 * KIB as u64;
 
 #[derive(Default)]
 pub(super) struct Marks {
-    /// One that is not on the tape yet, since a later one may do for both.
+    /// One that is not on the block writer yet, since a later one may do for both.
     pub due: Option<(Position, bool)>,
     last: Location,
     /// The ends of entries that are on their way to the disk, and the last that has got there.
@@ -69,15 +69,15 @@ impl Store {
         let is_news =
             until > self.end() || until == self.end() && ends_entry && until > self.named_end();
         if is_news && !self.finishing {
-            self.wounds.handle_record(self.end());
+            self.damaged_places.handle_record(self.end());
             self.marks.due = Some((until, ends_entry));
-            if self.tape.head().0 >= self.marks.last.0 + APART_BYTES {
+            if self.block_writer.head().0 >= self.marks.last.0 + APART_BYTES {
                 self.write_mark();
             }
         }
     }
 
-    /// The last end of an entry that is on the tape.
+    /// The last end of an entry that is on the block writer.
     #[inline]
     fn named_end(&self) -> Position {
         self.marks.writing.back().map_or(self.durable_entry_end(), |&(_, end)| end)

@@ -1,20 +1,20 @@
-//! A *run* of a shard's records, without a hole: a tape whose laps are segment files, and an
+//! A *run* of a shard's records, without a hole: a block writer whose laps are segment files, and an
 //! index beside each. Once it is finished it never changes, until a cleaned run takes its place.
 //!
 //! A block's payload is whole records in log order. A record can be read as soon as it is
 //! appended: from memory at first, and from the disk later.
 
 mod check;
-mod errands;
+mod disk_jobs;
 mod index;
+mod live_blocks;
 mod map;
 mod marks;
-mod mend;
 mod open_index;
 mod reads;
 mod recover;
+mod repair;
 mod scan;
-mod sieve;
 mod space;
 mod stretch;
 mod succession;
@@ -28,19 +28,19 @@ use tailrace_wire::{ClusterId, Malformed, Position, ShardId, StreamId};
 use tracing::debug;
 
 use self::check::Check;
-use self::errands::{Errands, Kind};
+use self::disk_jobs::{DiskJobs, Kind};
 use self::index::Forest;
+pub use self::live_blocks::LiveBlocks;
 use self::marks::Marks;
-use self::mend::Wounds;
 use self::open_index::OpenIndex;
 use self::reads::Reads;
+use self::repair::DamagedPlaces;
 pub use self::scan::{Progress, Scan};
-pub use self::sieve::Sieve;
 use self::space::Space;
 use self::stretch::Stretch;
 use crate::block::{Location, Mark, Salt};
+use crate::block_writer::{BlockWriter, Files, Shape};
 use crate::disk::{DiskMachine, Done, FileId, Outcome, Request, RunId, StorageError};
-use crate::tape::{Files, Shape, Tape};
 
 /// The most that is read and checked to get at one small record.
 const BLOCK_BYTES: usize = 32 * KIB;
@@ -107,12 +107,12 @@ impl Catalog {
 
 pub struct Store {
     id: RunId,
-    tape: Tape,
+    block_writer: BlockWriter,
     catalog: Catalog,
     durable_end: Position,
     marks: Marks,
     space: Space,
-    errands: Errands,
+    disk_jobs: DiskJobs,
     stopping: bool,
     finishing: bool,
     is_held: bool,
@@ -120,7 +120,7 @@ pub struct Store {
     lacks_segments: bool,
     reads: Reads,
     check: Check,
-    wounds: Wounds,
+    damaged_places: DamagedPlaces,
     requests_out: usize,
 }
 
@@ -149,12 +149,12 @@ impl Store {
 
     /// Whether anything is on its way to the disk.
     pub fn is_writing(&self) -> bool {
-        !self.tape.is_all_durable() || self.marks.due.is_some()
+        !self.block_writer.is_all_durable() || self.marks.due.is_some()
     }
 
     /// False while the disk is behind. The caller then holds its appends back.
     pub fn has_room(&self) -> bool {
-        self.tape.writes_pending() < WRITES_PENDING_MAX
+        self.block_writer.writes_pending() < WRITES_PENDING_MAX
     }
 
     /// Appends stamped records. Those that the store already has are skipped.
@@ -169,9 +169,9 @@ impl Store {
                 if self.finishing {
                     return Err(Malformed("a record past the end of a finished run"));
                 }
-                self.wounds.handle_record(self.end());
+                self.damaged_places.handle_record(self.end());
                 self.marks.due = None;
-                stretch.grow(records, self.tape.block_room(BLOCK_BYTES));
+                stretch.grow(records, self.block_writer.block_room(BLOCK_BYTES));
                 self.put(stretch, &records[..stretch.bytes]);
             }
             records = &records[stretch.bytes..];
@@ -182,8 +182,8 @@ impl Store {
     /// Returns where its block starts.
     #[inline]
     fn put(&mut self, stretch: Stretch, bytes: &[u8]) -> Location {
-        let block = self.tape.reserve(bytes.len(), BLOCK_BYTES);
-        self.tape.extend(bytes);
+        let block = self.block_writer.reserve(bytes.len(), BLOCK_BYTES);
+        self.block_writer.extend(bytes);
         self.catalog.note(block, &stretch);
         block.location
     }
@@ -195,19 +195,19 @@ impl Store {
 
     /// Whether it is finished, and all of it is on the disk with its last index.
     pub fn is_sealed(&self) -> bool {
-        self.catalog.open.is_empty() && !self.errands.is_running(Kind::Seal)
+        self.catalog.open.is_empty() && !self.disk_jobs.is_running(Kind::Seal)
     }
 
     /// Whether `flush` would start a write.
     pub fn can_flush(&self) -> bool {
-        (self.tape.filling_bytes() > 0 || self.marks.due.is_some())
-            && self.tape.writes_pending() == 0
+        (self.block_writer.filling_bytes() > 0 || self.marks.due.is_some())
+            && self.block_writer.writes_pending() == 0
     }
 
     /// Writes what has gathered, without waiting for a full write's worth.
     pub fn flush(&mut self) {
         self.write_mark();
-        self.tape.cut();
+        self.block_writer.cut();
     }
 
     /// Begins a clean stop. Once all records are durable, an empty block is written to say so.
@@ -220,9 +220,9 @@ impl Store {
     /// What a full disk has no space for is given up. The sequencers still hold it.
     pub fn is_stopped(&self) -> bool {
         let is_sealing = self.space.returning.is_some() && !self.catalog.open.is_empty();
-        let written = self.catalog.witnessed && self.tape.is_all_durable() && !is_sealing;
-        let stuck = self.is_full() && !self.tape.has_writes_in_flight();
-        self.stopping && self.errands.are_quiet() && (written || stuck)
+        let written = self.catalog.witnessed && self.block_writer.is_all_durable() && !is_sealing;
+        let stuck = self.is_full() && !self.block_writer.has_writes_in_flight();
+        self.stopping && self.disk_jobs.are_quiet() && (written || stuck)
     }
 
     /// Says that no record will follow. The last segment gets its index, so that start-up need not
@@ -240,46 +240,49 @@ impl Store {
     #[inline]
     fn seal(&mut self) {
         let Some(oldest) = self.catalog.open.front() else { return };
-        let (shape, next) = (self.tape.shape, oldest.next);
-        if self.wounds.any_unindexed() {
+        let (shape, next) = (self.block_writer.shape, oldest.next);
+        if self.damaged_places.any_unindexed() {
             return;
         }
         let newest = self.catalog.open.back().unwrap_or(oldest).start;
-        let is_last =
-            self.finishing && self.tape.is_all_durable() && self.give_back(shape.lap(newest));
+        let is_last = self.finishing
+            && self.block_writer.is_all_durable()
+            && self.give_back(shape.lap(newest));
         let Some((next, end)) = next.or(is_last.then_some((Mark::END, self.catalog.end))) else {
             return;
         };
-        if self.errands.is_running(Kind::Seal) || self.durable_end < end {
+        if self.disk_jobs.is_running(Kind::Seal) || self.durable_end < end {
             return;
         }
         let full = self.catalog.open.pop_front().expect("it is there");
         let (segment, index) =
             (shape.lap(full.start), self.catalog.forest.seal(shape, &full, next, end));
-        self.errands.write_file(Kind::Seal, self.index_file(segment), index);
+        self.disk_jobs.write_file(Kind::Seal, self.index_file(segment), index);
         if self.catalog.open.is_empty() {
             debug!(name: "RunFinished", "finished a run");
-            self.tape.drop_cache();
+            self.block_writer.drop_cache();
         }
     }
 
     #[inline]
     fn poll_writing(&mut self) -> Option<Request> {
         if self.catalog.open.is_empty() {
-            return self.errands.poll_request();
+            return self.disk_jobs.poll_request();
         }
-        if self.stopping && !self.catalog.witnessed && self.tape.is_all_durable() {
-            self.catalog.enter(self.tape.reserve(0, BLOCK_BYTES));
-            self.tape.cut();
+        if self.stopping && !self.catalog.witnessed && self.block_writer.is_all_durable() {
+            self.catalog.enter(self.block_writer.reserve(0, BLOCK_BYTES));
+            self.block_writer.cut();
         }
-        if self.tape.filling_bytes() >= WRITE_BYTES && self.tape.writes_pending() < WRITES_BUSY {
+        if self.block_writer.filling_bytes() >= WRITE_BYTES
+            && self.block_writer.writes_pending() < WRITES_BUSY
+        {
             self.flush();
         }
         self.allocate_ahead();
         self.seal();
         let limit = if self.is_held { Location(0) } else { self.space.allocated };
-        (self.errands.poll_request())
-            .or_else(|| self.tape.poll_write(limit))
+        (self.disk_jobs.poll_request())
+            .or_else(|| self.block_writer.poll_write(limit))
             .or_else(|| self.space.requests.pop())
     }
 }
@@ -294,8 +297,8 @@ impl DiskMachine for Store {
 
     fn handle_done(&mut self, done: Done) -> Result<(), StorageError> {
         self.requests_out -= 1;
-        if Errands::owns(&done) {
-            match self.errands.handle_done(done)? {
+        if DiskJobs::owns(&done) {
+            match self.disk_jobs.handle_done(done)? {
                 Some(Kind::Segment) => self.space.allocated = self.space.asked,
                 Some(Kind::Repair) => self.handle_repaired(),
                 Some(Kind::Seal) | None => {}
@@ -306,8 +309,8 @@ impl DiskMachine for Store {
         match outcome {
             Outcome::Written(result) => {
                 result.map_err(|error| StorageError::Write(file, error))?;
-                self.tape.handle_written(id);
-                let durable = self.tape.durable().location;
+                self.block_writer.handle_written(id);
+                let durable = self.block_writer.durable().location;
                 self.marks.handle_durable(durable);
                 let end = self.catalog.open.iter().rev().find_map(|open| open.end_below(durable));
                 self.durable_end = end.unwrap_or(self.durable_end);

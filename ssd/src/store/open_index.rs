@@ -57,7 +57,7 @@ impl OpenIndex {
     }
 
     /// Takes note of records that lie at the end of the block at `mark`. That is the last block,
-    /// unless it is one that was mended.
+    /// unless it is one that was repaired.
     #[inline]
     pub fn note(&mut self, mark: Mark, stretch: &Stretch) {
         let (header, bytes) = (&stretch.first, stretch.bytes as u32);

@@ -3,7 +3,7 @@
 //!
 //! | A run that                                      | Is                         | And so      |
 //! |-------------------------------------------------|----------------------------|-------------|
-//! | has a draft file                                | an unfinished cleaning     | is removed  |
+//! | has a compaction output file                                | an unfinished cleaning     | is removed  |
 //! | starts inside one of a higher generation        | a source of a finished one | is removed  |
 //! | has no block, and no sign that it ever had one  | only allocated             | is removed  |
 //! | is any other                                    | a part of the replica      | counts      |
@@ -16,15 +16,15 @@ use tailrace_wire::record::Records;
 use tracing::debug;
 
 use super::index::{Forest, IndexFile};
-use super::mend::Wounds;
 use super::open_index::OpenIndex;
+use super::repair::DamagedPlaces;
 use super::space::Space;
 use super::stretch::Stretch;
 use super::{Catalog, Store, StoreOptions, WRITES_CACHED};
 use crate::block::{Location, Mark};
+use crate::block_writer::{BlockWriter, Files, Shape};
 use crate::disk::{FileId, RunId, StorageError, Volume, read_file};
 use crate::replay::{Found, replay};
-use crate::tape::{Files, Shape, Tape};
 
 impl Store {
     /// An empty run. It has no files until it has records.
@@ -42,7 +42,7 @@ impl Store {
             let is_replaced = runs.last().is_some_and(|run| {
                 run.id.generation > id.generation && (start < run.end() || start == run.start())
             });
-            if !is_replaced && !files.contains(&FileId::Draft(id)) {
+            if !is_replaced && !files.contains(&FileId::CompactionOutput(id)) {
                 let run = Self::open(volume, &files, options, id)?;
                 let mut indexes = files.range(FileId::Index(id, 0)..=FileId::Index(id, u32::MAX));
                 let is_used = run.end() > start || run.damaged() > 0 || indexes.next().is_some();
@@ -58,12 +58,13 @@ impl Store {
         let kept: BTreeSet<_> = runs.iter().map(Self::id).collect();
         let is_left = |file: &FileId| file.run().is_some_and(|run| !kept.contains(&run));
         let left: Vec<_> = files.iter().copied().filter(is_left).collect();
-        let drafts = files.into_iter().filter(|file| matches!(file, FileId::Draft(_)));
-        let drafts: Vec<_> = drafts.collect();
-        if !drafts.is_empty() {
+        let compaction_outputs =
+            files.into_iter().filter(|file| matches!(file, FileId::CompactionOutput(_)));
+        let compaction_outputs: Vec<_> = compaction_outputs.collect();
+        if !compaction_outputs.is_empty() {
             debug!(name: "CleaningUndone", "dropped an unfinished compaction");
         }
-        for files in [left, drafts].iter().filter(|files| !files.is_empty()) {
+        for files in [left, compaction_outputs].iter().filter(|files| !files.is_empty()) {
             volume.remove(files).map_err(|error| StorageError::Write(files[0], error))?;
         }
         Ok(())
@@ -97,12 +98,12 @@ impl Store {
             store.lacks_segments = segments.any(|file| !files.contains(&file));
             return Ok(store);
         }
-        let Self { catalog, wounds, .. } = &mut store;
+        let Self { catalog, damaged_places, .. } = &mut store;
         let tail = replay(shape, volume, from, |found| {
             let block = match found {
                 Found::Block(block) => block,
                 Found::Damage(from, next) => {
-                    wounds.add_unindexed(shape, from, next, catalog.end);
+                    damaged_places.add_unindexed(shape, from, next, catalog.end);
                     return Ok(());
                 }
             };
@@ -110,13 +111,13 @@ impl Store {
             catalog.enter(mark);
             for record in Records(block.payload) {
                 let header = record?.header;
-                wounds.handle_record(header.position.plus(header.is_mark().into()));
+                damaged_places.handle_record(header.position.plus(header.is_mark().into()));
                 catalog.note(mark, &Stretch::of(header));
             }
             Ok(())
         })?;
         store.marks.durable = store.catalog.reach().entry_end;
-        store.tape = Tape::new(shape, tail.end, WRITES_CACHED);
+        store.block_writer = BlockWriter::new(shape, tail.end, WRITES_CACHED);
         store.durable_end = store.catalog.end;
         let lap = shape.lap(tail.end.location);
         let later = (lap + 1..).take_while(|&later| files.contains(&shape.file(later)));
@@ -135,12 +136,12 @@ impl Store {
         let open = VecDeque::from_iter((!finishing).then(|| OpenIndex::new(next.location)));
         Self {
             id,
-            tape: Tape::new(shape, next, WRITES_CACHED),
+            block_writer: BlockWriter::new(shape, next, WRITES_CACHED),
             catalog: Catalog { shape, forest, open, end, witnessed: true },
             durable_end: end,
             marks: Default::default(),
             space: Space { allocated: next.location, segments, ..Space::default() },
-            errands: Default::default(),
+            disk_jobs: Default::default(),
             stopping: false,
             finishing,
             is_held: false,
@@ -148,7 +149,7 @@ impl Store {
             lacks_segments: false,
             reads: Default::default(),
             check: Default::default(),
-            wounds: Wounds::default(),
+            damaged_places: DamagedPlaces::default(),
             requests_out: 0,
         }
     }

@@ -142,7 +142,7 @@ impl Scan {
             }
         }
         sink.extend_from_slice(&payload[run]);
-        // A block that was mended lacks the records that a gap had overridden.
+        // A block that was repaired lacks the records that a gap had overridden.
         self.capped |= Position(extent.last.0) >= self.below;
         self.next = if self.capped { self.next } else { extent.last.next() };
         self.planned = self.planned.max(self.next);
@@ -157,7 +157,7 @@ impl Store {
         self.try_read(scan, sink).inspect_err(|error| self.suspect(error))
     }
 
-    /// Has the segment checked, unless a known wound explains the error. One that no node can mend
+    /// Has the segment checked, unless a known damage explains the error. One that no node can repair
     /// is asked for again and again.
     pub(super) fn suspect(&mut self, error: &StorageError) {
         let (file, offsets) = match *error {
@@ -166,7 +166,7 @@ impl Store {
             _ => return,
         };
         if let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
-            && !self.wounds.any_at(self.tape.shape, file, offsets)
+            && !self.damaged_places.any_at(self.block_writer.shape, file, offsets)
         {
             self.check.suspect(segment);
         }
@@ -217,7 +217,7 @@ impl Store {
     }
 
     fn lost_block(&self) -> StorageError {
-        let file = self.tape.shape.file(self.catalog.forest.ends.len() as u32);
+        let file = self.block_writer.shape.file(self.catalog.forest.ends.len() as u32);
         StorageError::Damaged { file, offset: 0, cause: "a block is lost" }
     }
 
@@ -260,8 +260,10 @@ impl Store {
         let overlaps =
             |lost: &Range<Position>| lost.start.0 < scan.until.0 && scan.planned.0 < lost.end.0;
         // A lost tail hides nothing: the run simply ends before it.
-        let mut lost =
-            self.wounds.unindexed().filter(|lost| lost.end != Position::MAX && !lost.is_empty());
+        let mut lost = self
+            .damaged_places
+            .unindexed()
+            .filter(|lost| lost.end != Position::MAX && !lost.is_empty());
         scan.planned < scan.until && lost.any(|lost| !scan.counts_positions() || overlaps(lost))
     }
 
@@ -287,7 +289,7 @@ impl Store {
         if let Some((read, link)) = scan.loading {
             let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
             let node = (buffer.get((u64::from(link.offset) - read.offset) as usize..))
-                .and_then(|bytes| Node::decode(self.tape.shape, scan.stream, link, bytes));
+                .and_then(|bytes| Node::decode(self.block_writer.shape, scan.stream, link, bytes));
             scan.loading = None;
             self.reads.end(read);
             scan.path.push(node.ok_or(damaged(self.index_file(link.segment), link.offset))?);
@@ -298,9 +300,13 @@ impl Store {
             let links = scan.path.last().map_or_else(roots, |node| &node.children[..]);
             if let Some(&link) = links.iter().find(|link| link.last >= scan.planned) {
                 let (file, from) = (self.index_file(link.segment), u64::from(link.offset));
-                if let Some(index) = self.errands.sealing(file) {
-                    let node =
-                        Node::decode(self.tape.shape, scan.stream, link, &index[from as usize..]);
+                if let Some(index) = self.disk_jobs.sealing(file) {
+                    let node = Node::decode(
+                        self.block_writer.shape,
+                        scan.stream,
+                        link,
+                        &index[from as usize..],
+                    );
                     scan.path.push(node.ok_or(damaged(file, link.offset))?);
                     continue;
                 }
@@ -321,13 +327,14 @@ impl Store {
     fn plan_open(&self, scan: &mut Scan) -> bool {
         for open in &self.catalog.open {
             for extent in open.extents(scan.stream, scan.planned) {
-                if self.tape.cached_block(open.start.plus(extent.offset as usize)).is_some() {
+                if self.block_writer.cached_block(open.start.plus(extent.offset as usize)).is_some()
+                {
                     return true;
                 }
                 if !scan.wants_plan() {
                     return scan.planned >= scan.until;
                 }
-                scan.plan(self.tape.shape.lap(open.start), extent);
+                scan.plan(self.block_writer.shape.lap(open.start), extent);
             }
         }
         true
@@ -353,8 +360,11 @@ impl Store {
                 }
                 (end, count) = (next_end, count + 1);
             }
-            let read =
-                self.reads.start(self.tape.shape.file(segment), first.offset.into(), end.into());
+            let read = self.reads.start(
+                self.block_writer.shape.file(segment),
+                first.offset.into(),
+                end.into(),
+            );
             scan.fetches.push_back((read, count));
             scan.fetching += count;
         }
@@ -363,7 +373,7 @@ impl Store {
     fn copy_fetched(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<bool, StorageError> {
         let Some(&(read, mut left)) = scan.fetches.front() else { return Ok(false) };
         let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
-        let (shape, mut walked_bytes) = (self.tape.shape, 0);
+        let (shape, mut walked_bytes) = (self.block_writer.shape, 0);
         while left > 0 && walked_bytes < COPY_BYTES && !scan.capped {
             let (segment, extent) = scan.blocks.pop_front().expect("a fetch has its blocks");
             let location = shape.start(segment).plus(extent.offset as usize);
@@ -389,10 +399,10 @@ impl Store {
                     return Ok(walked_bytes > 0);
                 }
                 // Blocks that have left memory were planned, unless offsets do not rise.
-                (self.tape.cached_block(open.start.plus(extent.offset as usize)))
+                (self.block_writer.cached_block(open.start.plus(extent.offset as usize)))
                     .and_then(|payload| scan.copy(payload, extent, sink))
                     .ok_or(damaged(
-                        self.tape.shape.file(self.tape.shape.lap(open.start)),
+                        self.block_writer.shape.file(self.block_writer.shape.lap(open.start)),
                         extent.offset,
                     ))?;
                 walked_bytes += extent.bytes as usize;

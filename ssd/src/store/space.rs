@@ -4,7 +4,7 @@
 use tailrace_uring::PAGE_BYTES;
 
 use super::Store;
-use super::errands::Kind;
+use super::disk_jobs::Kind;
 use crate::block::Location;
 use crate::disk::{FileId, Operation, Request};
 
@@ -15,7 +15,7 @@ pub(super) struct Space {
     pub asked: Location,
     /// No later segment has a file.
     pub segments: u32,
-    /// Of a draft, which takes little more than this.
+    /// Of a compaction output, which takes little more than this.
     pub expected_bytes: Option<u64>,
     /// Set once the rest is being given back: how many of those requests are not yet done.
     pub returning: Option<usize>,
@@ -26,29 +26,29 @@ impl Store {
     /// Whether the disk has no space for what comes next. Half a segment is left at first.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.errands.is_full()
+        self.disk_jobs.is_full()
     }
 
     /// Whether it waits for `retry`.
     pub fn is_starved(&self) -> bool {
-        self.errands.is_starved()
+        self.disk_jobs.is_starved()
     }
 
     /// Tries again what a full disk has refused.
     pub fn retry(&mut self) {
-        self.errands.retry();
+        self.disk_jobs.retry();
     }
 
     /// The size of its segments, without the space that lies ahead.
     #[inline]
     pub fn written_bytes(&self) -> u64 {
-        self.tape.head().0
+        self.block_writer.head().0
     }
 
     /// Whether it holds the space of a whole segment that it has not begun.
     #[inline]
     pub fn has_spare_segment(&self) -> bool {
-        self.space.allocated.0 >= self.written_bytes() + self.tape.shape.lap_bytes
+        self.space.allocated.0 >= self.written_bytes() + self.block_writer.shape.lap_bytes
     }
 
     /// All that it may have made.
@@ -68,33 +68,34 @@ impl Store {
             _ if self.finishing => (head, head),
             Some(expected) if head <= expected => (head, expected),
             Some(_) => (head, head + head / 8),
-            None => (head + self.tape.shape.lap_bytes / 2, u64::MAX),
+            None => (head + self.block_writer.shape.lap_bytes / 2, u64::MAX),
         };
         if self.finishing && self.space.asked.0 > head {
-            self.errands.cancel_if_starved(Kind::Segment);
+            self.disk_jobs.cancel_if_starved(Kind::Segment);
         }
-        if head > 0 && self.space.allocated.0 < needed && !self.errands.is_running(Kind::Segment) {
+        if head > 0 && self.space.allocated.0 < needed && !self.disk_jobs.is_running(Kind::Segment)
+        {
             self.allocate(wanted);
         }
     }
 
     /// Asks for space up to `wanted`, or to the end of the next segment that lacks some.
     pub(super) fn allocate(&mut self, wanted: u64) {
-        let shape = self.tape.shape;
+        let shape = self.block_writer.shape;
         let lap = shape.lap(self.space.allocated);
         let until = wanted.min(shape.start(lap + 1).0).next_multiple_of(PAGE_BYTES as u64);
         self.space.asked = Location(until);
         self.space.segments = self.space.segments.max(lap + 1);
-        self.errands.start(Kind::Segment, shape.file(lap), until - shape.start(lap).0, None);
+        self.disk_jobs.start(Kind::Segment, shape.file(lap), until - shape.start(lap).0, None);
     }
 
     /// Gives back all that lies past a finished run's last block, which is in the segment `last`.
     /// Returns whether that is done.
     pub(super) fn give_back(&mut self, last: u32) -> bool {
-        if self.space.returning.is_none() && !self.errands.is_running(Kind::Segment) {
-            let (shape, space) = (self.tape.shape, &mut self.space);
+        if self.space.returning.is_none() && !self.disk_jobs.is_running(Kind::Segment) {
+            let (shape, space) = (self.block_writer.shape, &mut self.space);
             let request = |lap, operation| Request { file: shape.file(lap), id: 0, operation };
-            let offset = self.tape.head().0.saturating_sub(shape.start(last).0);
+            let offset = self.block_writer.head().0.saturating_sub(shape.start(last).0);
             if offset < shape.lap_bytes {
                 let bytes = shape.lap_bytes - offset;
                 space.requests.push(request(last, Operation::Discard { offset, bytes }));

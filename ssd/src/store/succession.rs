@@ -1,12 +1,12 @@
-//! How one run follows another, and how a *draft* takes the place of several.
+//! How one run follows another, and how a *compaction output* takes the place of several.
 //!
-//! A draft has the live records of its sources, and a higher generation than any of them. Its
-//! owner makes the empty file [`FileId::Draft`](crate::FileId::Draft) first, and removes that once
-//! the draft is sealed. That removal is the switch: no flipped bit can undo it or bring it on.
+//! A compaction output has the live records of its sources, and a higher generation than any of them. Its
+//! owner makes the empty file [`FileId::CompactionOutput`](crate::FileId::CompactionOutput) first, and removes that once
+//! the compaction output is sealed. That removal is the switch: no flipped bit can undo it or bring it on.
 
 use tailrace_wire::Position;
 
-use super::errands::Kind;
+use super::disk_jobs::Kind;
 use super::index::Reach;
 use super::{Store, StoreOptions};
 use crate::disk::{FileId, RunId};
@@ -15,7 +15,7 @@ impl Store {
     /// Whether the next run could begin at its end, which has to be the end of an entry.
     #[inline]
     pub fn can_rotate(&self) -> bool {
-        let is_open = !self.finishing && !self.is_held && !self.wounds.any_unindexed();
+        let is_open = !self.finishing && !self.is_held && !self.damaged_places.any_unindexed();
         is_open && self.end() > self.start() && self.ends_entry()
     }
 
@@ -31,7 +31,7 @@ impl Store {
             next.allocate(u64::MAX);
         }
         if self.is_full() {
-            next.errands.expect_full(Kind::Segment);
+            next.disk_jobs.expect_full(Kind::Segment);
         }
         self.finish();
         next
@@ -47,28 +47,28 @@ impl Store {
         self.is_held = false;
     }
 
-    /// Whether a draft could be made of it. On a full disk that has to do without the last index,
+    /// Whether a compaction output could be made of it. On a full disk that has to do without the last index,
     /// or even the last writes, which are then read from memory.
     pub fn can_be_rewritten(&self) -> bool {
         let is_stuck = self.finishing && self.is_full() && !self.is_held;
-        self.is_sealed() || is_stuck && !self.wounds.any_unindexed()
+        self.is_sealed() || is_stuck && !self.damaged_places.any_unindexed()
     }
 
-    /// An empty draft of neighbouring runs, whose live records take about `expected_bytes`.
-    pub fn draft(options: StoreOptions, sources: &[Self], expected_bytes: u64) -> Self {
+    /// An empty compaction output of neighbouring runs, whose live records take about `expected_bytes`.
+    pub fn compaction_output(options: StoreOptions, sources: &[Self], expected_bytes: u64) -> Self {
         let generation = sources.iter().map(|source| source.id.generation).max().unwrap_or(0);
         let id = RunId { generation: generation.saturating_add(1), ..sources[0].id };
-        let mut draft = Self::new(options, id);
-        draft.space.expected_bytes = Some(expected_bytes);
-        draft
+        let mut compaction_output = Self::new(options, id);
+        compaction_output.space.expected_bytes = Some(expected_bytes);
+        compaction_output
     }
 
-    /// A draft is fed only while this holds, so that its writes stay small and come one at a time.
+    /// A compaction output is fed only while this holds, so that its writes stay small and come one at a time.
     pub fn is_keeping_up(&self) -> bool {
-        self.tape.writes_pending() == 0
+        self.block_writer.writes_pending() == 0
     }
 
-    /// Finishes a draft at `end`, which ends an entry. Its last mark keeps what the dead records
+    /// Finishes a compaction output at `end`, which ends an entry. Its last mark keeps what the dead records
     /// of its sources said of time and streams.
     pub fn conclude(&mut self, sources: &[Self], end: Position) {
         let reaches = sources.iter().map(|source| source.catalog.reach());
@@ -78,7 +78,7 @@ impl Store {
     }
 
     /// Gives up the segments of a sealed run that is all dead, and returns them for removal. That
-    /// makes space before any draft has been written. From now on the run reads as empty.
+    /// makes space before any compaction output has been written. From now on the run reads as empty.
     pub fn raze(&mut self) -> Vec<FileId> {
         assert!(self.is_sealed() && self.is_quiet());
         self.is_razed = true;

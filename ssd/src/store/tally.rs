@@ -86,7 +86,7 @@ impl Store {
     pub fn is_dead(&self, before: impl Fn(StreamId) -> Offset) -> bool {
         let sealed = self.catalog.forest.tally.slices().map(|slice| (slice.stream, slice.last));
         let open = self.catalog.open.iter().flat_map(|open| open.last_offsets());
-        !self.wounds.any_unindexed()
+        !self.damaged_places.any_unindexed()
             && sealed.chain(open).all(|(stream, last)| last < before(stream))
     }
 }

@@ -145,10 +145,10 @@ pub fn check(disk: &mut MemoryDisk, store: &mut Store) {
     assert!(!store.is_checking());
 }
 
-/// Gives the store the records of each wound, as another replica would.
-pub fn mend(disk: &mut MemoryDisk, store: &mut Store) {
-    while let Some(wound) = store.wound() {
-        store.mend(wound.clone(), &records(wound.start.0..wound.end.0)).unwrap();
+/// Gives the store the records of each damage, as another replica would.
+pub fn repair(disk: &mut MemoryDisk, store: &mut Store) {
+    while let Some(damage) = store.damage() {
+        store.repair(damage.clone(), &records(damage.start.0..damage.end.0)).unwrap();
         upkeep(disk, store);
     }
 }

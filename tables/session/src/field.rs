@@ -25,7 +25,8 @@ pub type Fields<'a> = [Option<&'a str>; INDEXES_MAX];
 #[inline]
 pub fn find<'a>(row: &'a [u8], paths: &[Option<&str>]) -> Result<Fields<'a>, String> {
     let complain = |cause: &dyn fmt::Display| format!("the row is not a JSON object: {cause}");
-    let (text, mut found) = (str::from_utf8(row).map_err(|it| complain(&it))?, Fields::default());
+    let (text, mut found) =
+        (str::from_utf8(row).map_err(|utf8_error| complain(&utf8_error))?, Fields::default());
     // The parser's own message would repeat all of a row that is one string.
     if !text.trim_ascii_start().starts_with('{') {
         return Err(complain(&"it does not start with `{`"));
@@ -109,7 +110,8 @@ fn scalar(field: &str) -> Option<Cow<'_, str>> {
 /// The start of a user's text, for a message.
 pub fn quote(text: &str) -> String {
     let shown = text.chars().take(QUOTE_CHARACTERS);
-    let shown = String::from_iter(shown.map(|its| if its.is_control() { ' ' } else { its }));
+    let shown =
+        String::from_iter(shown.map(|letter| if letter.is_control() { ' ' } else { letter }));
     if text.chars().nth(QUOTE_CHARACTERS).is_some() { shown + "…" } else { shown }
 }
 

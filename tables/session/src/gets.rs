@@ -8,11 +8,11 @@ use tailrace_wire::limits::KIB;
 use tailrace_wire::{Malformed, Refusal, RequestId};
 
 use crate::answer::open_page;
-use crate::errands::{Target, send_errand};
 use crate::message::Get;
 use crate::page::{PagedRow, each, put_piece};
+use crate::table_calls::{Target, send_table_call};
 use crate::write::check_key;
-use crate::{Errands, IndexId, Row, Session, TableId, Tables, hash};
+use crate::{IndexId, Row, Session, TableCalls, TableId, Tables, hash};
 
 const REQUEST_BYTES: usize = 64 * KIB;
 
@@ -80,10 +80,10 @@ impl Gets {
 
     #[inline]
     pub(super) fn ask_all(&mut self, session: &mut Session) {
-        self.wanted.sort_unstable_by_key(|its| (its.tablet, its.turn));
+        self.wanted.sort_unstable_by_key(|wanted| (wanted.tablet, wanted.turn));
         let mut start = 0;
         while let Some(&Wanted { tablet, .. }) = self.wanted.get(start) {
-            let end = self.wanted.partition_point(|its| its.tablet <= tablet);
+            let end = self.wanted.partition_point(|wanted| wanted.tablet <= tablet);
             self.ask(session, start..end);
             start = end;
         }
@@ -93,7 +93,7 @@ impl Gets {
     fn ask(&mut self, session: &mut Session, left: Range<usize>) {
         let target = Target::Tablet(self.table, self.wanted[left.start].tablet, self.index);
         let head = Get { index: self.index, ..Get::default() };
-        let request = send_errand(session, self.topic, target, &head, |bytes| {
+        let request = send_table_call(session, self.topic, target, &head, |bytes| {
             for Wanted { pieces, .. } in &self.wanted[left.clone()] {
                 bytes.extend_from_slice(&self.pieces[pieces.clone()]);
                 if bytes.len() >= REQUEST_BYTES {
@@ -116,7 +116,7 @@ impl Gets {
     }
 }
 
-impl Job<Errands> for Gets {
+impl Job<TableCalls> for Gets {
     /// In the order of the keys.
     type Output = Result<Vec<Option<Row>>, Failure>;
 
@@ -131,7 +131,10 @@ impl Job<Errands> for Gets {
                 continue;
             };
             let (_, left) = self.asked.swap_remove(at);
-            match outcome.map_err(|(failure, _)| failure).and_then(|it| Ok(self.take(&it, left)?)) {
+            match outcome
+                .map_err(|(failure, _)| failure)
+                .and_then(|bytes| Ok(self.take(&bytes, left)?))
+            {
                 Err(failure) => return Some(Err(failure)),
                 Ok(left) if left.is_empty() => {}
                 Ok(left) if self.is_partial => self.rows.truncate(self.wanted[left.start].turn),

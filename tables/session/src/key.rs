@@ -104,7 +104,7 @@ impl KeyType {
     /// Where an indexlet's range ends, for people. That may be only the start of a key.
     pub fn describe(self, bound: &[u8]) -> String {
         let mut word = [0; 8];
-        word.iter_mut().zip(bound).for_each(|(byte, &its)| *byte = its);
+        word.iter_mut().zip(bound).for_each(|(byte, &other)| *byte = other);
         match (self, u64::from_be_bytes(word)) {
             (Self::Integer, bits) => ((bits ^ SIGN) as i64).to_string(),
             (Self::Float, bits) if bits & SIGN == 0 => f64::from_bits(!bits).to_string(),
@@ -156,16 +156,16 @@ pub fn put_entry(buffer: &mut Vec<u8>, index_key: &[u8], primary_key: &[u8], id:
 /// An entry's place and id.
 #[inline]
 pub fn split_entry(entry: &[u8]) -> Result<(&[u8], EntryId), Malformed> {
-    let parts = entry.split_last_chunk::<ID_BYTES>();
-    let parts = parts.filter(|(place, _)| place.len() <= 2 * TEXT_BYTES_MAX);
-    let (place, id) = parts.ok_or(Malformed("not an index entry"))?;
+    let partitions = entry.split_last_chunk::<ID_BYTES>();
+    let partitions = partitions.filter(|(place, _)| place.len() <= 2 * TEXT_BYTES_MAX);
+    let (place, id) = partitions.ok_or(Malformed("not an index entry"))?;
     Ok((place, EntryId(u64::from_be_bytes(*id))))
 }
 
 /// The least bytes that are above all which start with `prefix`. Empty if there are none.
 pub fn after(prefix: &[u8]) -> Vec<u8> {
     let mut end =
-        prefix[..prefix.iter().rposition(|&its| its < 255).map_or(0, |at| at + 1)].to_vec();
+        prefix[..prefix.iter().rposition(|&byte| byte < 255).map_or(0, |at| at + 1)].to_vec();
     end.last_mut().into_iter().for_each(|byte| *byte += 1);
     end
 }

@@ -7,5 +7,5 @@ pub const TABLES_MAX: usize = 256;
 pub const TABLETS_MAX: usize = 256;
 pub const INDEXES_MAX: usize = 16;
 /// The tablets and indexlets of all tables. Each is in the cluster's state.
-pub const PARTS_MAX: usize = 1024;
+pub const PARTITIONS_MAX: usize = 1024;
 pub const SPLIT_KEY_BYTES_MAX: usize = 128;

@@ -5,7 +5,7 @@ use tailrace_wire::{Attempt, Epoch, RequestId, StateVersion, layouts};
 use crate::note::Origin;
 use crate::{EntryId, IndexId, RowVersion, Stamp};
 
-// Between a client and a steward. Payloads are made of [pieces and rows](crate::page).
+// Between a client and a table host. Payloads are made of [pieces and rows](crate::page).
 layouts! {
     /// Payload: for each row its primary key and, unless `index` is 0, the place that it must have
     /// there. The [`Page`] has an answer for each in turn, as far as it has room.
@@ -26,19 +26,19 @@ layouts! {
     Scan = 132 { to: Address, from: u64 }
     /// Payload: the items, and then `resume_bytes` that say where to go on if there is more.
     Page = 133 { re: Tag, resume_bytes: u64 }
-    /// A nonzero `waits` puts the answer off until the part serves.
+    /// A nonzero `waits` puts the answer off until the partition serves.
     Describe = 134 { to: Address, waits: u64 }
-    /// Payload: an array of [`Tally`]: the part's own, and one for each local index.
+    /// Payload: an array of [`Tally`]: the partition's own, and one for each local index.
     Described = 135 { re: Tag, version: StateVersion }
     /// The answer is a [`Described`], once no lease is left from before the state that `to` names.
     AwaitLeases = 140 { to: Address }
     Declined = 137 { re: Tag, code: u64 }
-    /// The part is loading or building, so what waits for it does not wait in vain.
+    /// The partition is loading or building, so what waits for it does not wait in vain.
     Working = 138 { epoch: Epoch }
 
     /// An answer counts only for the latest sending of its request.
     Tag { request: RequestId, attempt: Attempt }
-    /// The part, and the state in which the sender has found it.
+    /// The partition, and the state in which the sender has found it.
     Address { tag: Tag, epoch: Epoch, version: StateVersion }
     /// Its rows or entries, their memory, and the reads that it has been asked for.
     Tally { index: IndexId, is_ready: u32, items: u64, bytes: u64, reads: u64 }
@@ -56,7 +56,7 @@ layouts! {
     /// Payload: entries. The answer has those that no row holds or can come to hold.
     Sift = 148 { to: Address, from: Epoch }
     /// Answers either, with its tag. Payload: entries. Nonzero `more` says to go on from `hash`.
-    Harvest = 149 { to: Address, hash: u64, more: u64 }
-    /// For no part. The steward that was called sends it back, which shows that the link works.
-    Hail = 150 { to: Address, is_first: u64 }
+    EntryPage = 149 { to: Address, hash: u64, more: u64 }
+    /// For no partition. The table host that was called sends it back, which shows that the link works.
+    Ping = 150 { to: Address, is_first: u64 }
 }

@@ -1,4 +1,4 @@
-//! Notes: the values of the records in a part's stream. A row's record has its primary key.
+//! Notes: the values of the records in a partition's stream. A row's record has its primary key.
 //!
 //! ```text
 //! note       │ format: 1 │ kind: 1 │ what the kind has … │
@@ -6,7 +6,7 @@
 //! 1 Put      │ Origin: 32 │ body │
 //! 2 Delete   │ Origin: 32 │
 //! 3 Copy     │ version: 8 │ body │
-//! 4 Receipts │ horizon: 8 │ Receipt: 48 … │
+//! 4 Dedup records │ horizon: 8 │ Dedup record: 48 … │
 //! 5 End      │ the offset at which its checkpoint began: 8 │
 //! 6 Insert   │ piece: entry … │
 //! 7 Remove   │ piece: entry … │
@@ -16,7 +16,7 @@
 //! ```
 //!
 //! The version of a put or a delete is one more than its record's offset. A tablet's checkpoint is
-//! its receipts, a copy of each row that is older than the checkpoint, and an end. An indexlet's is
+//! its dedup records, a copy of each row that is older than the checkpoint, and an end. An indexlet's is
 //! an insert of each entry. Later commits lie in between, so a replay just applies all in order.
 
 use tailrace_wire::{Malformed, Offset, RequestId, take};
@@ -55,7 +55,7 @@ impl Origin {
 /// How a write ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Receipt {
+pub struct DedupRecord {
     pub origin: Origin,
     /// Zero, or a [`Refusal`](tailrace_wire::Refusal).
     pub code: u64,
@@ -63,14 +63,14 @@ pub struct Receipt {
     pub version: RowVersion,
 }
 
-const _: () = assert!(size_of::<Origin>() == 32 && size_of::<Receipt>() == 48);
+const _: () = assert!(size_of::<Origin>() == 32 && size_of::<DedupRecord>() == 48);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Note<'a> {
     Put(Origin, &'a [u8]),
     Delete(Origin),
     Copy(RowVersion, &'a [u8]),
-    Receipts(Stamp, &'a [u8]),
+    DedupRecords(Stamp, &'a [u8]),
     End(Offset),
     Insert(&'a [u8]),
     Remove(&'a [u8]),
@@ -83,7 +83,7 @@ impl<'a> Note<'a> {
             [FORMAT, 1] => Self::Put(take(&mut bytes)?, bytes),
             [FORMAT, 2] => Self::Delete(take(&mut bytes)?),
             [FORMAT, 3] => Self::Copy(take(&mut bytes)?, bytes),
-            [FORMAT, 4] => Self::Receipts(take(&mut bytes)?, bytes),
+            [FORMAT, 4] => Self::DedupRecords(take(&mut bytes)?, bytes),
             [FORMAT, 5] => Self::End(take(&mut bytes)?),
             [FORMAT, 6] => Self::Insert(bytes),
             [FORMAT, 7] => Self::Remove(bytes),
@@ -97,12 +97,14 @@ impl<'a> Note<'a> {
             Self::Put(origin, body) => (1, origin.as_bytes(), body),
             Self::Delete(origin) => (2, origin.as_bytes(), &[]),
             Self::Copy(version, body) => (3, version.as_bytes(), body),
-            Self::Receipts(horizon, receipts) => (4, horizon.as_bytes(), receipts),
+            Self::DedupRecords(horizon, dedup_records) => (4, horizon.as_bytes(), dedup_records),
             Self::End(start) => (5, start.as_bytes(), &[]),
             Self::Insert(entries) => (6, &[], entries),
             Self::Remove(entries) => (7, &[], entries),
         };
-        [&[FORMAT, kind], head, rest].into_iter().for_each(|part| buffer.extend_from_slice(part));
+        [&[FORMAT, kind], head, rest]
+            .into_iter()
+            .for_each(|partition| buffer.extend_from_slice(partition));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Lookups and scans, a page at a time.
 //!
-//! Between pages nobody holds anything but the place to go on from. So a part may move or split at
+//! Between pages nobody holds anything but the place to go on from. So a partition may move or split at
 //! any time, and no place is seen twice.
 
 use tailrace_client_machines::Failure;
@@ -9,11 +9,11 @@ use tailrace_wire::limits::KIB;
 use tailrace_wire::{Malformed, RequestId, take};
 
 use crate::answer::open_page;
-use crate::errands::{Target, send_errand};
 use crate::key::{KeyRange, KeyType, is_below};
 use crate::message::{Scan, Seek};
 use crate::page::{PagedRow, each, put_piece, take_piece};
-use crate::{Errands, Gets, IndexId, Row, Session, TableId, Tables};
+use crate::table_calls::{Target, send_table_call};
+use crate::{Gets, IndexId, Row, Session, TableCalls, TableId, Tables};
 
 const PAGE_ROWS: u64 = KIB as u64;
 const NO_PROGRESS: Malformed = Malformed("a page that gets no further");
@@ -76,7 +76,13 @@ impl Pages {
                 let (target, head) =
                     (Target::Tablet(self.table, tablet, IndexId(0)), Scan::default());
                 let head = Scan { from: hash, ..head };
-                return Ok(Step::Scanning(send_errand(session, self.topic, target, &head, |_| {})));
+                return Ok(Step::Scanning(send_table_call(
+                    session,
+                    self.topic,
+                    target,
+                    &head,
+                    |_| {},
+                )));
             }
         };
         let table = Tables::of(&session.cluster()).get(self.table).map_err(Failure::Refused)?;
@@ -84,7 +90,7 @@ impl Pages {
         let (tablets, is_local, key_type) = (table.tablets.len(), spec.is_local, spec.key_type);
         let mut seek = |target, count: u64| {
             let head = Seek { index: id, count: count.min(self.left) as u32, ..Seek::default() };
-            send_errand(session, self.topic, target, &head, |bytes| {
+            send_table_call(session, self.topic, target, &head, |bytes| {
                 put_piece(bytes, &range.from);
                 put_piece(bytes, &range.until);
             })
@@ -103,7 +109,8 @@ impl Pages {
     #[inline]
     fn advance(&mut self, session: &mut Session) -> Option<Result<Vec<Row>, Failure>> {
         let topic = self.topic;
-        let mut answer = |request| Some(session.extension.take(topic, request)?.map_err(|it| it.0));
+        let mut answer =
+            |request| Some(session.extension.take(topic, request)?.map_err(|pair| pair.0));
         Some(match &mut self.step {
             Step::Ended => Ok(Vec::new()),
             Step::Begin => self.begin(session).map(|step| self.step = step).map(|()| Vec::new()),
@@ -198,7 +205,7 @@ impl Pages {
     }
 }
 
-impl Job<Errands> for Pages {
+impl Job<TableCalls> for Pages {
     /// The next rows, or none at the end. After an error the same page is tried again.
     type Output = Result<Vec<Row>, Failure>;
 

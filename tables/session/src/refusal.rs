@@ -10,6 +10,6 @@ tailrace_wire::service_refusals! {
     FORGOTTEN = 34, "the tablet cannot tell whether it has seen this write, after a gap in the log or too many other clients: read the row";
     ROW_TOO_LARGE = 35, "a row is larger than the limit of 1,000,000 bytes";
     BAD_ROW_KEY = 36, "a primary key must be 1 to 1,024 bytes";
-    TOO_MANY_PARTS = 39, "there would be too many tables, tablets, indexes or indexlets";
+    TOO_MANY_PARTITIONS = 39, "there would be too many tables, tablets, indexes or indexlets";
     OUT_OF_MEMORY = 47, "a node has used up its memory budget: `tailrace status` says what does not fit. Delete rows, drop a table or an index, raise `memory`, or add a node";
 }

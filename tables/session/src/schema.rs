@@ -1,17 +1,17 @@
 //! Tables and their indexes: what the cluster's state says of them.
 //!
 //! A table is hashed into [`Tablet`]s, and a global [`Index`] is cut by key into [`Indexlet`]s. Both
-//! are *parts*. A part lives at a [`Seat`] for one [`Epoch`], which no other part ever has.
+//! are *partitions*. A partition lives at a [`Assignment`] for one [`Epoch`], which no other partition ever has.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_wire::{
-    ClusterState, Epoch, Objection, Refusal, Seat, Section, StateVersion, StreamId,
+    Assignment, ClusterState, Epoch, Objection, Refusal, Section, StateVersion, StreamId,
 };
 
 use crate::key::{KeyRange, KeyType};
-use crate::limits::{INDEXES_MAX, PARTS_MAX, TABLETS_MAX};
+use crate::limits::{INDEXES_MAX, PARTITIONS_MAX, TABLETS_MAX};
 use crate::{IndexId, TableId, refusal};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +45,8 @@ pub struct Table {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tablet {
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub assignment: Assignment,
     pub epoch: Epoch,
     /// Counts its epochs, from 1, in few enough bits for an entry's id.
     pub generation: u32,
@@ -69,7 +70,7 @@ pub struct IndexSpec {
 
 /// Why an index no longer serves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Demise {
+pub enum Ending {
     /// It is forgotten once its indexlets have left.
     Dropped,
     /// A row does not fit it, as this says.
@@ -80,7 +81,8 @@ pub enum Demise {
 pub struct Index {
     pub id: IndexId,
     pub spec: IndexSpec,
-    pub demise: Option<Demise>,
+    #[serde(rename = "demise")]
+    pub ending: Option<Ending>,
     /// By epoch. Their ranges overlap while one takes over from another. A write goes to all whose
     /// range has its entry, whatever their stage.
     pub indexlets: Vec<Indexlet>,
@@ -96,7 +98,8 @@ pub enum Stage {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Indexlet {
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub assignment: Assignment,
     pub epoch: Epoch,
     pub range: KeyRange,
     pub stage: Stage,
@@ -105,7 +108,7 @@ pub struct Indexlet {
     pub backup: Epoch,
 }
 
-/// Says which tablet has a row, and where. It is part of the stored format.
+/// Says which tablet has a row, and where. It is partition of the stored format.
 #[inline]
 pub fn hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)
@@ -135,11 +138,11 @@ impl Tables {
         self.all.iter().find(|table| table.spec.name == name)
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = (Seat, Epoch)> {
-        self.all.iter().flat_map(|table| table.parts())
+    pub fn partitions(&self) -> impl Iterator<Item = (Assignment, Epoch)> {
+        self.all.iter().flat_map(|table| table.partitions())
     }
 
-    /// Whether the stream was a part's, and no later state can need it.
+    /// Whether the stream was a partition's, and no later state can need it.
     pub fn has_outlived(&self, stream: &str) -> bool {
         let number = |prefix| {
             let digits = stream.strip_prefix(prefix)?.split('-').next()?;
@@ -147,7 +150,8 @@ impl Tables {
         };
         let mut indexlets = self.all.iter().flat_map(|table| table.indexlets());
         number("_tablet-").is_some_and(|id| self.get(TableId(id)).is_err())
-            || number("_indexlet-").is_some_and(|id| indexlets.all(|(_, its)| its.backup.0 != id))
+            || number("_indexlet-")
+                .is_some_and(|id| indexlets.all(|(_, items)| items.backup.0 != id))
     }
 }
 
@@ -163,7 +167,7 @@ impl Section for Tables {
                 && table.last_index < IndexId::MAX
         };
         // A failure may leave an indexlet that is leaving beside each new one, and then again.
-        self.parts().count() <= 8 * PARTS_MAX
+        self.partitions().count() <= 8 * PARTITIONS_MAX
             && self.all.iter().all(is_sound)
             && self.all.is_sorted_by(|earlier, later| earlier.id < later.id)
             && self.last_number < u64::MAX / 2
@@ -181,16 +185,16 @@ impl Table {
     #[inline]
     pub fn index(&self, id: IndexId) -> Result<&Index, Objection> {
         let index = self.indexes.iter().find(|index| index.id == id);
-        match index.map(|index| (index, &index.demise)) {
+        match index.map(|index| (index, &index.ending)) {
             Some((index, None)) => Ok(index),
-            Some((_, Some(Demise::Failed(why)))) => Err(Objection(refusal::MISFIT, why.clone())),
+            Some((_, Some(Ending::Failed(why)))) => Err(Objection(refusal::MISFIT, why.clone())),
             _ => Err(refusal::NO_SUCH_INDEX.into()),
         }
     }
 
     /// The indexes that have not been dropped.
     pub fn listed(&self) -> impl Iterator<Item = &Index> {
-        self.indexes.iter().filter(|index| index.demise != Some(Demise::Dropped))
+        self.indexes.iter().filter(|index| index.ending != Some(Ending::Dropped))
     }
 
     pub fn named(&self, name: &str) -> Option<&Index> {
@@ -198,12 +202,14 @@ impl Table {
     }
 
     pub fn indexlets(&self) -> impl Iterator<Item = (&Index, &Indexlet)> {
-        self.indexes.iter().flat_map(|index| index.indexlets.iter().map(move |its| (index, its)))
+        self.indexes
+            .iter()
+            .flat_map(|index| index.indexlets.iter().map(move |indexlet| (index, indexlet)))
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = (Seat, Epoch)> {
-        let tablets = self.tablets.iter().map(|its| (its.seat, its.epoch));
-        tablets.chain(self.indexlets().map(|(_, its)| (its.seat, its.epoch)))
+    pub fn partitions(&self) -> impl Iterator<Item = (Assignment, Epoch)> {
+        let tablets = self.tablets.iter().map(|tablet| (tablet.assignment, tablet.epoch));
+        tablets.chain(self.indexlets().map(|(_, indexlet)| (indexlet.assignment, indexlet.epoch)))
     }
 }
 
@@ -211,20 +217,23 @@ impl Index {
     /// Whom to ask for the entries from `at` on: the newest that serves them, or else will.
     #[inline]
     pub fn indexlet_at(&self, at: &[u8]) -> Option<&Indexlet> {
-        let able = self.indexlets.iter().filter(|its| !its.is_leaving() && its.range.contains(at));
-        able.max_by_key(|its| its.stage == Stage::Serving)
+        let able = self
+            .indexlets
+            .iter()
+            .filter(|indexlet| !indexlet.is_leaving() && indexlet.range.contains(at));
+        able.max_by_key(|indexlet| indexlet.stage == Stage::Serving)
     }
 
     /// Whether no indexlet is taking over from another.
     pub fn is_quiet(&self) -> bool {
-        self.indexlets.iter().all(|its| its.stage == Stage::Serving)
+        self.indexlets.iter().all(|indexlet| indexlet.stage == Stage::Serving)
     }
 
     /// Whether the indexlets that `counts` picks have all of `range` between them.
     pub fn covers(&self, range: &KeyRange, counts: impl Fn(&Indexlet) -> bool) -> bool {
         let mut at = &range.from;
         while let Some(next) =
-            self.indexlets.iter().find(|its| counts(its) && its.range.contains(at))
+            self.indexlets.iter().find(|indexlet| counts(indexlet) && indexlet.range.contains(at))
         {
             at = &next.range.until;
             if at.is_empty() || !range.contains(at) {
@@ -235,7 +244,7 @@ impl Index {
     }
 
     pub fn is_served(&self) -> bool {
-        self.covers(&KeyRange::default(), |its| its.stage == Stage::Serving)
+        self.covers(&KeyRange::default(), |indexlet| indexlet.stage == Stage::Serving)
     }
 }
 

@@ -10,7 +10,7 @@ pub struct TableService;
 impl LogService for TableService {
     fn is_sound(&self, state: &ClusterState) -> bool {
         state.sections.check().is_some_and(|tables: &Tables| {
-            tables.parts().all(|(seat, _)| state.members.contains_key(&seat.node))
+            tables.partitions().all(|(assignment, _)| state.members.contains_key(&assignment.node))
         })
     }
 
@@ -19,7 +19,10 @@ impl LogService for TableService {
     }
 
     fn role_of(&self, state: &ClusterState, node: NodeId) -> Option<&'static str> {
-        Tables::of(state).parts().any(|(seat, _)| seat.node == node).then_some("a part of a table")
+        Tables::of(state)
+            .partitions()
+            .any(|(assignment, _)| assignment.node == node)
+            .then_some("a part of a table")
     }
 
     fn has_outlived(&self, state: &ClusterState, name: &str) -> bool {

@@ -6,12 +6,12 @@ use tailrace_wire::limits::KEY_BYTES_MAX;
 use tailrace_wire::{Objection, OpenFrame, Refusal, RequestId, ViewNumber};
 
 use crate::answer::open;
-use crate::errands::Target;
 use crate::limits::ROW_BYTES_MAX;
 use crate::message::{Change, Changed};
 use crate::note::Origin;
 use crate::page::put_piece;
-use crate::{Errands, IndexId, RowVersion, Session, TableId, Tables, hash, refusal};
+use crate::table_calls::Target;
+use crate::{IndexId, RowVersion, Session, TableCalls, TableId, Tables, hash, refusal};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
@@ -66,7 +66,7 @@ impl Writing {
     }
 }
 
-impl Job<Errands> for Writing {
+impl Job<TableCalls> for Writing {
     /// The write's version, or with `Err` that of a row which has not met the condition. A delete
     /// always has the condition that there is a row.
     type Output = Result<Result<RowVersion, RowVersion>, (Failure, Fate)>;

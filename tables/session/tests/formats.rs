@@ -120,9 +120,9 @@ fn text() -> impl Strategy<Value = Vec<u8>> {
 proptest! {
     #[test]
     fn numbers_sort_as_their_bytes_do(integers: [i64; 2], floats in [-9e99..9e99, -2.0..2.0]) {
-        let [one, other] = integers.map(|its| encoded(KeyType::Integer, Key::Integer(its)));
+        let [one, other] = integers.map(|number| encoded(KeyType::Integer, Key::Integer(number)));
         prop_assert_eq!(one.cmp(&other), integers[0].cmp(&integers[1]));
-        let [one, other] = floats.map(|its| encoded(KeyType::Float, Key::Float(its)));
+        let [one, other] = floats.map(|number| encoded(KeyType::Float, Key::Float(number)));
         prop_assert_eq!(Some(one.cmp(&other)), floats[0].partial_cmp(&floats[1]));
     }
 

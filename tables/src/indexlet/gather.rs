@@ -1,22 +1,22 @@
 //! Building an indexlet from the tablets' rows.
 
 use tailrace_tables_session::Table;
-use tailrace_tables_session::message::{Gather, Harvest, Tag};
+use tailrace_tables_session::message::{EntryPage, Gather, Tag};
 use tailrace_tables_session::note::Note;
 use tailrace_tables_session::page::put_piece;
 use tailrace_wire::limits::MIB;
 use tailrace_wire::{Attempt, Epoch, Malformed, RequestId, encode};
 use tracing::debug;
 
-use super::tray::Tray;
+use super::sort_buffer::SortBuffer;
 use super::{COPY_BYTES, Indexlet, for_entries};
-use crate::part::{Context, PAGE_BYTES, Taken, VIEW};
+use crate::partition::{Context, PAGE_BYTES, Taken, VIEW};
 
 /// The tablets that it asks at once.
 const ASKED_MAX: usize = 4;
 /// What is sorted at once. That takes a millisecond or two.
-const TRAY_SLICES: usize = 128;
-const TRAY_BYTES: usize = 4 * MIB;
+const SORT_BUFFER_SLICES: usize = 128;
+const SORT_BUFFER_BYTES: usize = 4 * MIB;
 
 struct Scan {
     epoch: Epoch,
@@ -28,15 +28,15 @@ struct Scan {
 pub(super) struct Gathering {
     /// One of each tablet.
     scans: Vec<Scan>,
-    arrived: Tray,
-    sorted: Tray,
+    arrived: SortBuffer,
+    sorted: SortBuffer,
 }
 
 impl Gathering {
     pub fn new(table: &Table) -> Self {
         let scan = |epoch| Scan { epoch, from: Some(0), asked: None };
-        let scans = table.tablets.iter().map(|its| scan(its.epoch)).collect();
-        Self { scans, arrived: Tray::default(), sorted: Tray::default() }
+        let scans = table.tablets.iter().map(|tablet| scan(tablet.epoch)).collect();
+        Self { scans, arrived: SortBuffer::default(), sorted: SortBuffer::default() }
     }
 
     /// A tablet that has failed may have shown rows that its successor lacks, in place of others.
@@ -67,10 +67,13 @@ impl Indexlet {
             self.gathering = None;
             return true;
         }
-        if self.backup.as_ref().is_some_and(|its| !its.is_at_ease(context) || its.is_full()) {
+        if self.backup.as_ref().is_some_and(|partition_log| {
+            !partition_log.is_half_empty(context) || partition_log.is_full()
+        }) {
             return false;
         }
-        let is_full = arrived.len() >= TRAY_SLICES * slice_rows || arrived.bytes() >= TRAY_BYTES;
+        let is_full = arrived.len() >= SORT_BUFFER_SLICES * slice_rows
+            || arrived.bytes() >= SORT_BUFFER_BYTES;
         if sorted.len() == 0 && (is_full || has_all) {
             sorted.clear();
             std::mem::swap(arrived, sorted);
@@ -99,13 +102,15 @@ impl Indexlet {
         let (before, open) = (self.attempts, scans.iter_mut().zip(&self.table.tablets).zip(0..));
         let open =
             open.filter_map(|((scan, tablet), number)| Some((scan.from?, scan, tablet, number)));
-        for (hash, scan, tablet, number) in open.take(ASKED_MAX).filter(|it| it.1.asked.is_none()) {
+        for (hash, scan, tablet, number) in
+            open.take(ASKED_MAX).filter(|entry| entry.1.asked.is_none())
+        {
             let tag = Tag { request: RequestId(number), attempt: Attempt(self.attempts + 1) };
             let head = Gather { to: context.address(tablet.epoch, tag), from: self.epoch, hash };
             if context
                 .shared
                 .peers
-                .send(tablet.seat, context.outbox, |it| encode(it, VIEW, &head, &[]))
+                .send(tablet.assignment, context.outbox, |bytes| encode(bytes, VIEW, &head, &[]))
             {
                 (scan.asked, self.attempts) = (Some(tag.attempt), tag.attempt.0);
             }
@@ -113,7 +118,7 @@ impl Indexlet {
         self.attempts > before
     }
 
-    pub(super) fn take_gathered(&mut self, (head, entries): (Harvest, &[u8])) -> Taken {
+    pub(super) fn take_gathered(&mut self, (head, entries): (EntryPage, &[u8])) -> Taken {
         let Some(Gathering { scans, arrived, .. }) = &mut self.gathering else { return Ok(None) };
         let Tag { request, attempt } = head.to.tag;
         let scan = scans.get_mut(request.0 as usize).filter(|scan| scan.asked == Some(attempt));

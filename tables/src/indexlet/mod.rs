@@ -5,8 +5,8 @@
 //! stale entries whose removal has been lost.
 
 mod gather;
+mod sort_buffer;
 mod sweep;
-mod tray;
 mod tree;
 
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use self::gather::Gathering;
 use self::sweep::Sweep;
 pub(crate) use self::tree::Tree;
 use crate::finding::Finding;
-use crate::part::{Context, Logbook, PAGE_BYTES, Part, Taken, VIEW, Wait};
+use crate::partition::{Context, PAGE_BYTES, Partition, PartitionLog, Taken, VIEW, Wait};
 
 const COPY_BYTES: usize = 32 * KIB;
 /// However small a user wants indexlets.
@@ -47,7 +47,7 @@ pub(crate) struct Indexlet {
     restores: bool,
     charge: Charge,
     tree: Tree,
-    backup: Option<Logbook>,
+    backup: Option<PartitionLog>,
     /// The entry that a checkpoint has got to.
     uncopied: Option<Vec<u8>>,
     gathering: Option<Gathering>,
@@ -87,7 +87,7 @@ impl Indexlet {
             restores: own.backup != own.epoch,
             charge,
             tree: Tree::default(),
-            backup: backup.map(|name| Logbook::new(name, None, own.epoch)),
+            backup: backup.map(|name| PartitionLog::new(name, None, own.epoch)),
             uncopied: None,
             gathering: (own.backup == own.epoch).then(|| Gathering::new(table)),
             gathered: Offset(0),
@@ -102,7 +102,7 @@ impl Indexlet {
 
     #[inline]
     fn is_loaded(&self) -> bool {
-        self.backup.as_ref().is_none_or(Logbook::is_open)
+        self.backup.as_ref().is_none_or(PartitionLog::is_open)
     }
 
     #[inline]
@@ -132,7 +132,7 @@ impl Indexlet {
             }
             Some(backup) if !backup.is_open() => return Ok(Some(Wait::Load)),
             Some(backup) if backup.is_full() => inserted.code = Refusal::DiskFull.code(),
-            Some(backup) if !backup.is_at_ease(context) => return Ok(Some(Wait::Room)),
+            Some(backup) if !backup.is_half_empty(context) => return Ok(Some(Wait::Room)),
             Some(backup) => {
                 self.tree.insert(entry);
                 self.scratch.clear();
@@ -160,14 +160,16 @@ impl Indexlet {
             self.tree.remove(entry);
             if has_bug(Bug::RemoveWithoutId) {
                 let (place, mut twins) = (&entry[..entry.len() - 8], Vec::new());
-                self.tree.visit(place, |it| {
-                    it.starts_with(place).then(|| twins.push(it.to_vec())).is_some()
+                self.tree.visit(place, |bytes| {
+                    bytes.starts_with(place).then(|| twins.push(bytes.to_vec())).is_some()
                 });
                 twins.iter().for_each(|twin| _ = self.tree.remove(twin));
             }
         })?;
-        if let Some(backup) =
-            self.backup.as_mut().filter(|its| !entries.is_empty() && its.has_room(context))
+        if let Some(backup) = self
+            .backup
+            .as_mut()
+            .filter(|partition_log| !entries.is_empty() && partition_log.has_room(context))
         {
             backup.append(None, Note::Remove(entries), context);
         }
@@ -283,19 +285,18 @@ impl Indexlet {
     }
 }
 
-impl Part for Indexlet {
+impl Partition for Indexlet {
     #[inline]
     fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
         match frame.kind {
             Insert::KIND => self.insert(link, frame.split()?, context),
-            Remove::KIND | Harvest::KIND if self.charge.is_unfit() => Ok(None),
+            Remove::KIND | EntryPage::KIND if self.charge.is_unfit() => Ok(None),
             // It must not overtake an insert that has had to wait.
             Remove::KIND if !self.is_loaded() => Ok(Some(Wait::Load)),
             Remove::KIND
-                if self
-                    .backup
-                    .as_ref()
-                    .is_some_and(|it| !it.is_full() && !it.is_at_ease(context)) =>
+                if self.backup.as_ref().is_some_and(|partition_log| {
+                    !partition_log.is_full() && !partition_log.is_half_empty(context)
+                }) =>
             {
                 Ok(Some(Wait::Room))
             }
@@ -303,16 +304,17 @@ impl Part for Indexlet {
             Seek::KIND if self.serves(context) => self.seek(link, frame.split()?, context),
             Seek::KIND => Ok(Some(Wait::Service)),
             Describe::KIND => self.describe(link, frame.head()?, context),
-            Harvest::KIND if self.gathering.is_some() => self.take_gathered(frame.split()?),
-            Harvest::KIND => self.take_sifted(frame.split()?, context),
+            EntryPage::KIND if self.gathering.is_some() => self.take_gathered(frame.split()?),
+            EntryPage::KIND => self.take_sifted(frame.split()?, context),
             _ => Err(Malformed("a message that an indexlet does not take")),
         }
     }
 
     fn handle_table(&mut self, table: &Arc<Table>, _: &mut Context) {
-        let own = table.indexlets().find(|(_, its)| its.epoch == self.epoch);
-        self.is_serving = own.is_some_and(|(_, its)| its.stage == Stage::Serving);
-        let epochs = |table: &Arc<Table>| Vec::from_iter(table.tablets.iter().map(|its| its.epoch));
+        let own = table.indexlets().find(|(_, indexlet)| indexlet.epoch == self.epoch);
+        self.is_serving = own.is_some_and(|(_, indexlet)| indexlet.stage == Stage::Serving);
+        let epochs =
+            |table: &Arc<Table>| Vec::from_iter(table.tablets.iter().map(|tablet| tablet.epoch));
         if epochs(&std::mem::replace(&mut self.table, table.clone())) != epochs(table) {
             self.gathering.iter_mut().for_each(|gathering| gathering.handle_table(table));
             self.sweep.handle_loss();
@@ -340,7 +342,11 @@ impl Part for Indexlet {
         if self.gathering.is_some() {
             return worked | self.gather(context);
         }
-        if !self.is_built && self.backup.as_ref().is_none_or(|its| its.committed() >= self.gathered)
+        if !self.is_built
+            && self
+                .backup
+                .as_ref()
+                .is_none_or(|partition_log| partition_log.committed() >= self.gathered)
         {
             (self.is_built, context.shared.has_news) = (true, true);
             self.sweep.handle_loss();
@@ -349,7 +355,7 @@ impl Part for Indexlet {
     }
 
     #[inline]
-    fn logbook(&mut self) -> Option<&mut Logbook> {
+    fn partition_log(&mut self) -> Option<&mut PartitionLog> {
         self.backup.as_mut()
     }
 

@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use tailrace_tables_session::hash;
-use tailrace_tables_session::message::{Harvest, Sift, Tag};
+use tailrace_tables_session::message::{EntryPage, Sift, Tag};
 use tailrace_tables_session::page::put_piece;
 use tailrace_wire::{Attempt, RequestId, encode};
 use tracing::debug;
 
 use super::Indexlet;
-use crate::part::{Context, PAGE_BYTES, Taken, VIEW};
+use crate::partition::{Context, PAGE_BYTES, Taken, VIEW};
 
 const SLICES_PER_TICK: u32 = 8;
 
@@ -81,27 +81,27 @@ impl Indexlet {
                 (self.table.tablets[number], Tag { request: RequestId(0), attempt });
             let head = Sift { to: context.address(tablet.epoch, tag), from: self.epoch };
             // Without a link it waits, and the link's opening has it ask again.
-            context
-                .shared
-                .peers
-                .send(tablet.seat, context.outbox, |it| encode(it, VIEW, &head, &entries));
+            context.shared.peers.send(tablet.assignment, context.outbox, |bytes| {
+                encode(bytes, VIEW, &head, &entries)
+            });
         }
         true
     }
 
     pub(super) fn take_sifted(
         &mut self,
-        (head, stale): (Harvest, &[u8]),
+        (head, stale): (EntryPage, &[u8]),
         context: &mut Context,
     ) -> Taken {
-        let Some(slice) = self.sweep.asked.as_mut().filter(|it| it.attempt == head.to.tag.attempt)
+        let Some(slice) =
+            self.sweep.asked.as_mut().filter(|slice| slice.attempt == head.to.tag.attempt)
         else {
             return Ok(None);
         };
         slice.unanswered = slice.unanswered.saturating_sub(1);
         let before = self.tree.len();
         self.remove(stale, context)?;
-        context.shared.vitals.stale_swept += before.saturating_sub(self.tree.len()) as u64;
+        context.shared.metrics.stale_swept += before.saturating_sub(self.tree.len()) as u64;
         if self.tree.len() < before {
             debug!(name: "EntrySwept", "swept stale entries");
         }

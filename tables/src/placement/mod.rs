@@ -1,20 +1,20 @@
-//! The tables' part of the controller: granting wishes, and keeping every part seated.
+//! The tables' partition of the controller: granting table requests, and keeping every partition seated.
 //!
-//! A part never changes its seat or its process. It is replaced by one with a new epoch, and what
+//! A partition never changes its assignment or its process. It is replaced by one with a new epoch, and what
 //! the old one may still serve under its lease is kept true meanwhile:
 //!
-//! | Part     | Until every lease from before the change has ended                         |
+//! | Partition     | Until every lease from before the change has ended                         |
 //! |----------|----------------------------------------------------------------------------|
 //! | Tablet   | The new one is in *doubt*. It loads, but does not serve                    |
 //! | Indexlet | The old one stays in the state as *leaving*, so writes still wait for it   |
 
+mod assignments;
 mod decision;
-mod seats;
 mod shares;
 
 use tailrace_control_machines::{Placement, Round, Unfit};
 use tailrace_tables_session::limits::SPLIT_KEY_BYTES_MAX;
-use tailrace_tables_session::{Tables, Wish};
+use tailrace_tables_session::{TableRequest, Tables};
 use tailrace_wire::{
     ClusterState, Epoch, NodeId, Opaque, Section, Sections, ServiceRequest, Verdict,
 };
@@ -33,22 +33,24 @@ fn locate(Unfit { work, .. }: Unfit, state: &ClusterState) -> Option<Share> {
 }
 
 /// A split that an indexlet has asked for, and that can be begun.
-fn due_split(round: &Round, next: &ClusterState) -> Option<Wish> {
+fn due_split(round: &Round, next: &ClusterState) -> Option<TableRequest> {
     let mut splits = round.findings().filter_map(|finding| match finding.parse()? {
         Finding::Oversize(epoch, at) if at.len() <= SPLIT_KEY_BYTES_MAX => {
             Tables::of(next).all.iter().find_map(|table| {
                 let (index, _) =
                     table.indexlets().find(|(_, indexlet)| indexlet.epoch == *epoch)?;
-                Some(Wish::Split(table.id, index.id, at.clone()))
+                Some(TableRequest::Split(table.id, index.id, at.clone()))
             })
         }
         _ => None,
     });
-    splits.find(|wish| wish.judge(next) == Ok(Verdict::Open))
+    splits.find(|table_request| table_request.judge(next) == Ok(Verdict::Open))
 }
 
-fn meet(wish: Wish, round: &mut Round, next: &mut ClusterState) {
-    Decision::edit(round, next, |decision, tables, next| decision.meet(wish, tables, next));
+fn meet(table_request: TableRequest, round: &mut Round, next: &mut ClusterState) {
+    Decision::edit(round, next, |decision, tables, next| {
+        decision.meet(table_request, tables, next)
+    });
 }
 
 fn give(share: Option<Share>, node: NodeId, round: &mut Round, next: &mut ClusterState) -> bool {
@@ -79,9 +81,9 @@ impl Placement for TablePlacement {
         round: &mut Round,
         next: &mut ClusterState,
     ) -> Result<(), String> {
-        let wish: &Wish = request.parse().ok_or("tables have no such request")?;
-        if wish.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
-            meet(wish.clone(), round, next);
+        let table_request: &TableRequest = request.parse().ok_or("tables have no such request")?;
+        if table_request.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
+            meet(table_request.clone(), round, next);
         }
         Ok(())
     }

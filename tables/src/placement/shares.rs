@@ -1,4 +1,4 @@
-//! Choosing a part to move to another node.
+//! Choosing a partition to move to another node.
 
 use tailrace_control_machines::pick_share;
 use tailrace_tables_session::{IndexId, Table, TableId, Tables};
@@ -18,13 +18,14 @@ impl Share {
         let tablets = |table: &Table| {
             let numbered = table.tablets.iter().enumerate();
             Vec::from_iter(
-                numbered.map(|(at, tablet)| (tablet.seat.node, Some(Self::Tablet(table.id, at)))),
+                numbered
+                    .map(|(at, tablet)| (tablet.assignment.node, Some(Self::Tablet(table.id, at)))),
             )
         };
         let indexlets = tables.all.iter().flat_map(|table| {
             table.indexlets().map(|(index, indexlet)| {
                 let share = Self::Indexlet(table.id, index.id, indexlet.range.from.clone());
-                (indexlet.seat.node, Some(share).filter(|_| tables.has_room_for(1)))
+                (indexlet.assignment.node, Some(share).filter(|_| tables.has_room_for(1)))
             })
         });
         // Each table is spread first, and then those that have too few tablets for that.
@@ -34,7 +35,7 @@ impl Share {
             .map(|(_, share)| share)
     }
 
-    /// The part with this epoch, unless it has been replaced.
+    /// The partition with this epoch, unless it has been replaced.
     pub fn locate(tables: &Tables, epoch: Epoch) -> Option<Self> {
         tables.all.iter().find_map(|table| {
             let tablet = table.tablets.iter().position(|tablet| tablet.epoch == epoch);

@@ -34,7 +34,7 @@ pub(super) fn key_in<'a>(
 pub(super) fn check_given(table: &Table, given: &[u8]) -> Result<(), Malformed> {
     each(given, HeldKey::take).try_for_each(|held| {
         let HeldKey { index, key, .. } = held?;
-        let index = table.indexes.iter().find(|its| its.id == index);
+        let index = table.indexes.iter().find(|other| other.id == index);
         let rest = index.map(|index| index.spec.key_type.split(key)).transpose()?;
         rest.is_none_or(|(_, rest)| rest.is_empty())
             .then_some(())
@@ -66,7 +66,7 @@ impl NewKeys {
         paths
             .iter_mut()
             .zip(&table.indexes)
-            .for_each(|(path, it)| *path = it.spec.field.as_deref());
+            .for_each(|(path, index)| *path = index.spec.field.as_deref());
         let paths = &paths[..table.indexes.len()];
         let has_fields = paths.iter().any(Option::is_some);
         let fields = if has_fields { field::find(value, paths) } else { Ok(Fields::default()) };
@@ -74,15 +74,16 @@ impl NewKeys {
             self.new.clear();
             let found = match (&index.spec.field, &fields) {
                 (None, _) => {
-                    self.new
-                        .extend_from_slice(HeldKey::find(given, index.id).map_or(&[], |it| it.key));
+                    self.new.extend_from_slice(
+                        HeldKey::find(given, index.id).map_or(&[], |held_key| held_key.key),
+                    );
                     Ok(())
                 }
                 (Some(_), Ok(fields)) => index.spec.encode_field(fields[at], &mut self.new),
                 (Some(_), Err(why)) => Err(why.clone()),
             };
             // An index that is on its way out stands in no write's way.
-            if index.demise.is_none() {
+            if index.ending.is_none() {
                 found?;
             }
             if !self.new.is_empty() {

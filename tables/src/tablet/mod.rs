@@ -4,15 +4,15 @@
 //! |------------|-------------------------------------------------------------|
 //! | `write`    | The ordered write: entries, then the row, then the removals |
 //! | `read`     | Gets, scans, and lookups in local indexes                   |
-//! | `harvest`  | What indexlets ask: all their entries, and which are stale  |
+//! | `entry_page`  | What indexlets ask: all their entries, and which are stale  |
 //! | `upkeep`   | Loading, checkpoints, and building local indexes            |
 //!
-//! They work on its `rows`, the rows' secondary `keys`, and its clients' `receipts`.
+//! They work on its `rows`, the rows' secondary `keys`, and its clients' `dedup_records`.
 
-mod harvest;
+mod dedup_records;
+mod entry_page;
 mod keys;
 mod read;
-mod receipts;
 mod rows;
 mod upkeep;
 mod write;
@@ -27,14 +27,14 @@ use tailrace_tables_session::{EntryId, IndexId, Table, tablet_stream};
 use tailrace_wire::memory::Charge;
 use tailrace_wire::{Frame, LinkId, Malformed, Message, Offset};
 
+use self::dedup_records::DedupRecords;
 use self::keys::NewKeys;
-use self::receipts::Receipts;
 use self::rows::Rows;
 use self::upkeep::Copying;
 use self::write::Waiting;
 use crate::finding::Finding;
 use crate::indexlet::Tree;
-use crate::part::{Context, Logbook, Part, Remains, Taken, Wait};
+use crate::partition::{Context, Partition, PartitionLog, Remains, Taken, Wait};
 
 /// An entry's id is its tablet's generation, above a count of this many bits.
 const COUNT_BITS: u32 = 40;
@@ -58,11 +58,11 @@ struct Scratch {
 pub(crate) struct Tablet {
     table: Arc<Table>,
     number: usize,
-    logbook: Logbook,
+    partition_log: PartitionLog,
     charge: Charge,
     rows: Rows,
     locals: Vec<Local>,
-    receipts: Receipts,
+    dedup_records: DedupRecords,
     last_id: EntryId,
     /// The writes that wait for their entries, by the hash of their row.
     waiting: FxHashMap<u64, Waiting>,
@@ -84,11 +84,15 @@ impl Tablet {
         Self {
             table: table.clone(),
             number,
-            logbook: Logbook::new(tablet_stream(table.id, number), own.stream, own.epoch),
+            partition_log: PartitionLog::new(
+                tablet_stream(table.id, number),
+                own.stream,
+                own.epoch,
+            ),
             charge,
             rows: Rows::default(),
             locals: Vec::new(),
-            receipts: Receipts::default(),
+            dedup_records: DedupRecords::default(),
             last_id: EntryId(u64::from(own.generation) << COUNT_BITS),
             waiting: FxHashMap::default(),
             waiting_bytes: 0,
@@ -105,7 +109,10 @@ impl Tablet {
     #[inline]
     fn serves(&self, context: &Context) -> bool {
         let own = self.table.tablets[self.number];
-        context.has_lease && self.logbook.is_open() && own.doubt.is_none() && own.stream.is_some()
+        context.has_lease
+            && self.partition_log.is_open()
+            && own.doubt.is_none()
+            && own.stream.is_some()
     }
 
     #[inline]
@@ -114,20 +121,20 @@ impl Tablet {
     }
 
     fn note_misfit(&mut self, index: IndexId, why: String, context: &mut Context) {
-        if self.misfits.iter().all(|&(its, _)| its != index) {
+        if self.misfits.iter().all(|&(other, _)| other != index) {
             self.misfits.push((index, why));
             context.shared.has_news = true;
         }
     }
 }
 
-impl Part for Tablet {
+impl Partition for Tablet {
     #[inline]
     fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
         match frame.kind {
             Inserted::KIND => self.handle_inserted(frame.head()?, context).map(|()| None),
             Describe::KIND => self.describe(link, frame.head()?, context),
-            Gather::KIND | Sift::KIND if !self.logbook.is_open() => Ok(Some(Wait::Load)),
+            Gather::KIND | Sift::KIND if !self.partition_log.is_open() => Ok(Some(Wait::Load)),
             Gather::KIND => self.gather(link, frame.head()?, context),
             Sift::KIND => self.sift(link, frame.split()?, context),
             Get::KIND | Change::KIND | ChangeAfter::KIND | Seek::KIND | Scan::KIND
@@ -135,7 +142,9 @@ impl Part for Tablet {
             {
                 Ok(Some(Wait::Service))
             }
-            Get::KIND | Seek::KIND | Scan::KIND if !self.logbook.can_hold() => Ok(Some(Wait::Room)),
+            Get::KIND | Seek::KIND | Scan::KIND if !self.partition_log.can_hold() => {
+                Ok(Some(Wait::Room))
+            }
             Get::KIND => self.get(link, frame.split()?, context),
             Seek::KIND => self.seek(link, frame.split()?, context),
             Scan::KIND => self.scan(link, frame.head()?, context),
@@ -152,7 +161,9 @@ impl Part for Tablet {
         }
         self.misfits.retain(|&(id, _)| table.index(id).is_ok());
         self.locals.retain(|local| table.index(local.id).is_ok());
-        for index in table.indexes.iter().filter(|its| its.spec.is_local && its.demise.is_none()) {
+        for index in
+            table.indexes.iter().filter(|index| index.spec.is_local && index.ending.is_none())
+        {
             if self.locals.iter().all(|local| local.id != index.id) {
                 self.locals.push(Local { id: index.id, tree: Tree::default(), unbuilt: Some(0) });
             }
@@ -164,7 +175,7 @@ impl Part for Tablet {
     }
 
     fn handle_tick(&mut self, context: &mut Context) -> bool {
-        self.logbook.handle_tick(context);
+        self.partition_log.handle_tick(context);
         std::mem::take(&mut self.has_progressed)
     }
 
@@ -182,8 +193,8 @@ impl Part for Tablet {
     }
 
     #[inline]
-    fn logbook(&mut self) -> Option<&mut Logbook> {
-        Some(&mut self.logbook)
+    fn partition_log(&mut self) -> Option<&mut PartitionLog> {
+        Some(&mut self.partition_log)
     }
 
     #[inline]
@@ -192,9 +203,9 @@ impl Part for Tablet {
     }
 
     fn report(&self, findings: &mut Vec<Finding>) {
-        self.logbook.report(findings);
+        self.partition_log.report(findings);
         let own = self.table.tablets[self.number];
-        let unrecorded = self.logbook.stream().filter(|_| own.stream.is_none());
+        let unrecorded = self.partition_log.stream().filter(|_| own.stream.is_none());
         findings.extend(unrecorded.map(|stream| Finding::Stream(own.epoch, stream)));
         let misfits = self.misfits.iter().cloned();
         findings.extend(misfits.map(|(index, why)| Finding::Misfit(self.table.id, index, why)));

@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 use super::Tablet;
 use super::keys::key_in;
 use super::rows::Row;
-use crate::part::{Context, PAGE_BYTES, Taken, VIEW, Wait};
+use crate::partition::{Context, PAGE_BYTES, Taken, VIEW, Wait};
 
 #[inline]
 fn paged<'a>(row: Row<'a>, place: &'a [u8]) -> PagedRow<'a> {
@@ -45,7 +45,7 @@ impl Tablet {
         wanted().try_for_each(|pair| pair.map(drop))?;
         self.reads += 1;
         let mut stale = 0;
-        self.logbook.answer(link, context, |buffer| {
+        self.partition_log.answer(link, context, |buffer| {
             let frame = OpenFrame::begin(buffer, VIEW, &Page { re: head.to.tag, resume_bytes: 0 });
             let mut shown = Offset(0);
             for (key, place) in wanted().flatten() {
@@ -67,7 +67,7 @@ impl Tablet {
             frame.finish(buffer);
             shown
         });
-        context.shared.vitals.stale_met += stale;
+        context.shared.metrics.stale_met += stale;
         Ok(None)
     }
 
@@ -95,8 +95,8 @@ impl Tablet {
             return Ok(Some(Wait::Index(local.id)));
         }
         self.reads += 1;
-        let (shown, key) = (self.logbook.next(), &mut self.scratch.key);
-        self.logbook.answer(link, context, |buffer| {
+        let (shown, key) = (self.partition_log.next(), &mut self.scratch.key);
+        self.partition_log.answer(link, context, |buffer| {
             let (frame, mut page) =
                 (OpenFrame::begin(buffer, VIEW, &Page::default()), Page { re, resume_bytes: 0 });
             let mut left = head.count.max(1);
@@ -128,8 +128,8 @@ impl Tablet {
         context: &mut Context,
     ) -> Taken {
         self.reads += 1;
-        let (shown, mut left) = (self.logbook.next(), context.shared.tuning.slice_rows);
-        self.logbook.answer(link, context, |buffer| {
+        let (shown, mut left) = (self.partition_log.next(), context.shared.tuning.slice_rows);
+        self.partition_log.answer(link, context, |buffer| {
             let (frame, mut last) = (OpenFrame::begin(buffer, VIEW, &Page::default()), from);
             let resume = self.rows.visit(from, |row| {
                 let is_full = left == 0 || frame.payload_bytes(buffer) >= PAGE_BYTES;

@@ -14,7 +14,7 @@ use tailrace_tables_session::page::{put_piece, take_piece};
 use tailrace_wire::take;
 use zerocopy::IntoBytes;
 
-use crate::part::Remains;
+use crate::partition::Remains;
 
 /// What a table of 512 buckets takes.
 const SEGMENT_ROWS: usize = 448;
@@ -52,8 +52,8 @@ impl Slot {
     #[inline]
     pub(super) fn row(&self) -> Row<'_> {
         let mut body = &*self.bytes;
-        let parts = take(&mut body).and_then(|version| Ok((version, take_piece(&mut body)?)));
-        let (version, key) = parts.expect("it was made so");
+        let partitions = take(&mut body).and_then(|version| Ok((version, take_piece(&mut body)?)));
+        let (version, key) = partitions.expect("it was made so");
         Row { hash: self.hash, version, key, body }
     }
 }
@@ -117,7 +117,7 @@ impl Rows {
         let (slot, segment) = (Slot { hash, bytes: bytes.into() }, &mut self.segments[at]);
         self.bytes += row.bytes();
         if let Some(old) =
-            segment.find_mut(spread(hash), |it| it.hash == hash && it.row().key == row.key)
+            segment.find_mut(spread(hash), |slot| slot.hash == hash && slot.row().key == row.key)
         {
             self.bytes -= old.row().bytes();
             return Some(std::mem::replace(old, slot));
@@ -149,8 +149,8 @@ impl Rows {
     #[inline]
     pub fn remove(&mut self, hash: u64, key: &[u8]) -> Option<Slot> {
         let at = self.segment_of(hash);
-        let found =
-            self.segments[at].find_entry(spread(hash), |it| it.hash == hash && it.row().key == key);
+        let found = self.segments[at]
+            .find_entry(spread(hash), |slot| slot.hash == hash && slot.row().key == key);
         let (old, _) = found.ok()?.remove();
         (self.count, self.bytes) = (self.count - 1, self.bytes - old.row().bytes());
         let lower = at.saturating_sub(1);
@@ -172,7 +172,9 @@ impl Rows {
         let mut slots = Vec::with_capacity(SEGMENT_ROWS);
         for segment in &self.segments[self.segment_of(from)..] {
             slots.clear();
-            slots.extend(segment.iter().filter(|it| it.hash >= from).map(|it| (it.hash, it)));
+            slots.extend(
+                segment.iter().filter(|slot| slot.hash >= from).map(|slot| (slot.hash, slot)),
+            );
             // Touching all rows in one go lets the CPU fetch them side by side.
             let lines = slots.iter().flat_map(|(_, slot)| slot.bytes.iter().step_by(64).take(4));
             std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));

@@ -1,7 +1,7 @@
 //! A tablet's background work: loading, checkpoints, and building local indexes.
 
 use tailrace_tables_session::key::put_entry;
-use tailrace_tables_session::note::{Body, HeldKey, Note, Receipt};
+use tailrace_tables_session::note::{Body, DedupRecord, HeldKey, Note};
 use tailrace_tables_session::page::each;
 use tailrace_tables_session::{RowVersion, Stamp, hash};
 use tailrace_wire::limits::{KEY_BYTES_MAX, KIB};
@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::Tablet;
 use super::keys::key_in;
 use super::rows::Row;
-use crate::part::{Context, Shared};
+use crate::partition::{Context, Shared};
 
 const SLICE_BYTES: usize = 64 * KIB;
 
@@ -20,7 +20,7 @@ const SLICE_BYTES: usize = 64 * KIB;
 #[derive(Default)]
 pub(super) struct Copying {
     /// As they were when it began.
-    receipts: Option<(Stamp, Vec<Receipt>)>,
+    dedup_records: Option<(Stamp, Vec<DedupRecord>)>,
     from: Option<u64>,
 }
 
@@ -35,10 +35,10 @@ fn check_body(body: &[u8]) -> Result<&[u8], Malformed> {
 impl Tablet {
     #[inline]
     pub(super) fn load(&mut self, context: &mut Context) -> bool {
-        let (now, receipts_max) = (context.now, context.shared.tuning.receipts_max);
-        self.logbook.load(context, |record| {
+        let (now, dedup_records_max) = (context.now, context.shared.tuning.dedup_records_max);
+        self.partition_log.load(context, |record| {
             let Some((record, note)) = record else {
-                (self.rows, self.receipts) = Default::default();
+                (self.rows, self.dedup_records) = Default::default();
                 return Ok(());
             };
             let (key, version) =
@@ -54,15 +54,21 @@ impl Tablet {
                     origin
                 }
                 Note::Copy(version, body) => return put(version, body),
-                Note::Receipts(horizon, receipts) => {
-                    self.receipts.horizon = self.receipts.horizon.max(horizon);
-                    items(receipts)?.for_each(|its| self.receipts.record(its, now, receipts_max));
+                Note::DedupRecords(horizon, dedup_records) => {
+                    self.dedup_records.horizon = self.dedup_records.horizon.max(horizon);
+                    items(dedup_records)?.for_each(|dedup_record| {
+                        self.dedup_records.record(dedup_record, now, dedup_records_max)
+                    });
                     return Ok(());
                 }
                 Note::End(_) => return Ok(()),
                 Note::Insert(_) | Note::Remove(_) => return Err(Malformed("an indexlet's record")),
             };
-            self.receipts.record(Receipt { origin, code: 0, version }, now, receipts_max);
+            self.dedup_records.record(
+                DedupRecord { origin, code: 0, version },
+                now,
+                dedup_records_max,
+            );
             Ok(())
         })
     }
@@ -70,45 +76,51 @@ impl Tablet {
     /// Brings its charge up to date, and gives up if it is loading and the budget is spent.
     #[inline]
     pub(super) fn account(&mut self, context: &mut Context) {
-        self.charge.set((self.bytes() + self.receipts.bytes()) as u64);
-        if self.charge.is_spent() && self.logbook.is_loading() && self.rows.len() > 0 {
+        self.charge.set((self.bytes() + self.dedup_records.bytes()) as u64);
+        if self.charge.is_spent() && self.partition_log.is_loading() && self.rows.len() > 0 {
             debug!(name: "PartUnfit", "a part does not fit the memory");
-            self.logbook.close(context);
+            self.partition_log.close(context);
             context.shared.remains.push(std::mem::take(&mut self.rows).into_remains());
-            (self.receipts, context.shared.has_news) = (Default::default(), true);
+            (self.dedup_records, context.shared.has_news) = (Default::default(), true);
             self.charge.give_up();
         }
     }
 
     #[inline]
     pub(super) fn checkpoint(&mut self, context: &mut Context) -> bool {
-        if self.logbook.begin_checkpoint(self.rows.bytes() + self.receipts.bytes(), context) {
+        if self
+            .partition_log
+            .begin_checkpoint(self.rows.bytes() + self.dedup_records.bytes(), context)
+        {
             let Shared { services, cluster, .. } = &*context.shared;
-            let receipts =
-                self.receipts.save(context.now, |id| services.have_client(cluster, id.0));
-            self.copying =
-                Copying { receipts: Some((self.receipts.horizon, receipts)), from: Some(0) };
+            let dedup_records =
+                self.dedup_records.save(context.now, |id| services.have_client(cluster, id.0));
+            self.copying = Copying {
+                dedup_records: Some((self.dedup_records.horizon, dedup_records)),
+                from: Some(0),
+            };
         }
         let copying = &mut self.copying;
-        self.logbook.copy(context, |logbook, start, context| {
-            if let Some((horizon, receipts)) = &mut copying.receipts {
-                let slice = receipts
-                    .split_off(receipts.len().saturating_sub(SLICE_BYTES / size_of::<Receipt>()));
-                logbook.append(None, Note::Receipts(*horizon, slice.as_bytes()), context);
-                copying.receipts.take_if(|(_, left)| left.is_empty());
+        self.partition_log.copy(context, |partition_log, start, context| {
+            if let Some((horizon, dedup_records)) = &mut copying.dedup_records {
+                let slice = dedup_records.split_off(
+                    dedup_records.len().saturating_sub(SLICE_BYTES / size_of::<DedupRecord>()),
+                );
+                partition_log.append(None, Note::DedupRecords(*horizon, slice.as_bytes()), context);
+                copying.dedup_records.take_if(|(_, left)| left.is_empty());
                 return true;
             }
             let (mut left, mut bytes) = (context.shared.tuning.slice_rows, 0);
             let Some(from) = copying.from else { return false };
             copying.from = self.rows.visit(from, |row| {
                 let is_full = (left == 0 || bytes >= SLICE_BYTES) && row.hash != from;
-                if is_full || !logbook.has_room(context) {
+                if is_full || !partition_log.has_room(context) {
                     return false;
                 }
                 left = left.saturating_sub(1);
                 // Any later commit will outlast the trim by itself.
                 if row.version.0 <= start.0 {
-                    logbook.append(Some(row.key), Note::Copy(row.version, row.body), context);
+                    partition_log.append(Some(row.key), Note::Copy(row.version, row.body), context);
                     bytes += row.body.len();
                 }
                 true
@@ -120,12 +132,12 @@ impl Tablet {
     /// Writes keep a local index up to date from its start, so it is whole when the scan ends.
     #[inline]
     pub(super) fn build(&mut self, context: &mut Context) -> bool {
-        let has_failed = |id| self.misfits.iter().any(|&(its, _)| its == id);
-        let mut locals = self.locals.iter_mut().filter(|its| !has_failed(its.id));
+        let has_failed = |id| self.misfits.iter().any(|&(index, _)| index == id);
+        let mut locals = self.locals.iter_mut().filter(|local| !has_failed(local.id));
         let unbuilt = locals
             .find_map(|local| Some((local.unbuilt?, self.table.index(local.id).ok()?, local)));
         let Some((from, index, local)) =
-            unbuilt.filter(|_| self.logbook.is_open() && !self.charge.is_spent())
+            unbuilt.filter(|_| self.partition_log.is_open() && !self.charge.is_spent())
         else {
             return false;
         };

@@ -13,7 +13,7 @@ use tailrace_tables_session::limits::ROW_BYTES_MAX;
 use tailrace_tables_session::message::{
     Change, ChangeAfter, Changed, Declined, Insert, Inserted, Remove, Tag,
 };
-use tailrace_tables_session::note::{Body, HeldKey, Note, Origin, Receipt};
+use tailrace_tables_session::note::{Body, DedupRecord, HeldKey, Note, Origin};
 use tailrace_tables_session::page::{put_piece, take_piece};
 use tailrace_tables_session::{EntryId, Index, Indexlet, RowVersion, Stamp, Table, hash, refusal};
 use tailrace_wire::limits::{KEY_BYTES_MAX, MIB};
@@ -24,11 +24,11 @@ use tailrace_wire::{
 use tracing::{debug, trace};
 use zerocopy::IntoBytes;
 
+use super::dedup_records::Memory;
 use super::keys::{check_given, key_in};
-use super::receipts::Memory;
 use super::rows::Row;
 use super::{COUNT_BITS, Tablet};
-use crate::part::{Context, Shared, Taken, To, VIEW, Wait};
+use crate::partition::{Context, Shared, Taken, To, VIEW, Wait};
 
 const WAITING_BYTES_MAX: usize = MIB;
 /// A scan's page cannot end among rows with one hash, and only malice makes this many.
@@ -103,8 +103,8 @@ fn for_indexlets(
     index
         .indexlets
         .iter()
-        .filter(|its| its.range.contains(entry))
-        .for_each(|its| visit(its, entry));
+        .filter(|indexlet| indexlet.range.contains(entry))
+        .for_each(|indexlet| visit(indexlet, entry));
 }
 
 /// The same, for all of `keys` that have this id.
@@ -115,7 +115,7 @@ fn for_new_entries(
     entry: &mut Vec<u8>,
     mut visit: impl FnMut(&Indexlet, &[u8]),
 ) {
-    for index in table.indexes.iter().filter(|its| !its.spec.is_local) {
+    for index in table.indexes.iter().filter(|index| !index.spec.is_local) {
         if let Some(held) = HeldKey::find(keys, index.id).filter(|held| held.id == id) {
             for_indexlets(index, held, key, entry, &mut visit);
         }
@@ -146,14 +146,15 @@ impl Tablet {
         if self.waiting.contains_key(&write.hash) {
             return Ok(Some(Wait::Row(write.hash)));
         }
-        let has_room = self.logbook.is_at_ease(context) && self.waiting_bytes < WAITING_BYTES_MAX;
-        if !has_room && !self.logbook.is_full() {
+        let has_room =
+            self.partition_log.is_half_empty(context) && self.waiting_bytes < WAITING_BYTES_MAX;
+        if !has_room && !self.partition_log.is_full() {
             return Ok(Some(Wait::Room));
         }
         let (origin, Shared { services, cluster, .. }) = (write.head.origin, &*context.shared);
         let is_resident = origin.is_resident() && services.have_client(cluster, origin.client.0);
-        let highest = if is_resident { Stamp::MAX } else { Stamp(self.logbook.next().0) };
-        match self.receipts.recall(origin, highest) {
+        let highest = if is_resident { Stamp::MAX } else { Stamp(self.partition_log.next().0) };
+        match self.dedup_records.recall(origin, highest) {
             Memory::Unseen
                 if write
                     .after
@@ -165,7 +166,7 @@ impl Tablet {
             Memory::Unseen => return Ok(self.begin(write, frame, context)),
             Memory::Ended(code, version) => {
                 trace!(name: "RetryRecognised", "recognised a retried write");
-                self.answer(write, (code, version), "", self.logbook.next(), context);
+                self.answer(write, (code, version), "", self.partition_log.next(), context);
             }
             Memory::Forgotten => {
                 let outcome = (refusal::FORGOTTEN.code(), RowVersion(0));
@@ -184,14 +185,17 @@ impl Tablet {
     /// might decide otherwise.
     #[inline]
     fn is_past(&self, write: Origin) -> bool {
-        matches!(self.receipts.recall(write, Stamp::MAX), Memory::Ended(0, _) | Memory::Obsolete)
+        matches!(
+            self.dedup_records.recall(write, Stamp::MAX),
+            Memory::Ended(0, _) | Memory::Obsolete
+        )
     }
 
     #[inline]
     fn begin(&mut self, write: Write, frame: Frame, context: &mut Context) -> Option<Wait> {
         self.last_id = self.last_id.next();
         if self.last_id.0.trailing_zeros() >= COUNT_BITS {
-            self.logbook.fail(None, "it has used up its ids".into());
+            self.partition_log.fail(None, "it has used up its ids".into());
             return Some(Wait::Service);
         }
         if let Err((refusal, why)) = self.vet(write, context) {
@@ -203,7 +207,7 @@ impl Tablet {
         let (mut unanswered, mut is_linked) = (0, true);
         for_new_entries(&self.table, new, entry, |indexlet, _| {
             unanswered += 1;
-            is_linked &= context.shared.peers.link(indexlet.seat).is_some();
+            is_linked &= context.shared.peers.link(indexlet.assignment).is_some();
         });
         if is_linked && unanswered > 0 {
             let from = self.table.tablets[self.number].epoch;
@@ -212,7 +216,7 @@ impl Tablet {
                 let insert = |bytes: &mut _| {
                     encode(bytes, VIEW, &Insert { to, from, hash: write.hash }, entry)
                 };
-                context.shared.peers.send(indexlet.seat, context.outbox, insert);
+                context.shared.peers.send(indexlet.assignment, context.outbox, insert);
             });
         }
         if unanswered == 0 || has_bug(Bug::CommitBeforeEntries) && is_linked {
@@ -232,14 +236,14 @@ impl Tablet {
     fn vet(&mut self, write: Write, context: &Context) -> Result<(), (Refusal, String)> {
         let (old, refuse) = (self.rows.get(write.hash, write.key), |why| Err((why, String::new())));
         let (version, condition) =
-            (old.map_or(RowVersion(0), |it| it.version), write.head.condition);
+            (old.map_or(RowVersion(0), |row| row.version), write.head.condition);
         self.scratch.keys.held.clear();
         if condition != RowVersion::MAX && condition != version
-            || write.value.or(old.map(|it| it.key)).is_none()
+            || write.value.or(old.map(|row| row.key)).is_none()
         {
             return refuse(refusal::UNMET);
         }
-        if self.logbook.is_full() || context.shared.is_log_full && write.value.is_some() {
+        if self.partition_log.is_full() || context.shared.is_log_full && write.value.is_some() {
             return refuse(Refusal::DiskFull);
         }
         let Some(value) = write.value else { return Ok(()) };
@@ -261,18 +265,25 @@ impl Tablet {
         let old = self.rows.get(write.hash, write.key).map(|old| old.version);
         let (code, version) = (refusal.code(), old.unwrap_or_default());
         let shown = old.map_or(self.deleted, |version| Offset(version.0));
-        let receipt = Receipt { origin: write.head.origin, code, version };
+        let dedup_record = DedupRecord { origin: write.head.origin, code, version };
         let mut shown = if refusal == refusal::UNMET { shown } else { Offset(0) };
         // A resident tries a full tablet again. Any other refusal has to outlast a failover, or a replay
         // could get the write in behind later ones.
         let is_final =
             !matches!(refusal, Refusal::DiskFull | refusal::TABLET_FULL | refusal::OUT_OF_MEMORY);
-        if is_final || !receipt.origin.is_resident() {
-            self.receipts.record(receipt, context.now, context.shared.tuning.receipts_max);
+        if is_final || !dedup_record.origin.is_resident() {
+            self.dedup_records.record(
+                dedup_record,
+                context.now,
+                context.shared.tuning.dedup_records_max,
+            );
         }
-        if is_final && receipt.origin.is_resident() && self.logbook.has_room(context) {
-            shown =
-                self.logbook.append(None, Note::Receipts(Stamp(0), receipt.as_bytes()), context);
+        if is_final && dedup_record.origin.is_resident() && self.partition_log.has_room(context) {
+            shown = self.partition_log.append(
+                None,
+                Note::DedupRecords(Stamp(0), dedup_record.as_bytes()),
+                context,
+            );
         }
         self.answer(write, (code, version), why, shown, context);
     }
@@ -287,9 +298,9 @@ impl Tablet {
         shown: Offset,
         context: &mut Context,
     ) {
-        let stamp = self.receipts.horizon.max(Stamp(self.logbook.committed().0));
+        let stamp = self.dedup_records.horizon.max(Stamp(self.partition_log.committed().0));
         let head = Changed { re: write.head.to.tag, stamp, code, version };
-        self.logbook.answer(write.link, context, |buffer| {
+        self.partition_log.answer(write.link, context, |buffer| {
             encode(buffer, VIEW, &head, why.as_bytes());
             shown
         });
@@ -301,7 +312,7 @@ impl Tablet {
         Inserted { id, hash, code, .. }: Inserted,
         context: &mut Context,
     ) -> Result<(), Malformed> {
-        let Some(waiting) = self.waiting.get_mut(&hash).filter(|its| its.id == id) else {
+        let Some(waiting) = self.waiting.get_mut(&hash).filter(|waiting| waiting.id == id) else {
             return Ok(());
         };
         waiting.unanswered -= 1;
@@ -313,7 +324,7 @@ impl Tablet {
         if code != 0 {
             self.withdraw(&waiting, context);
             self.refuse(waiting.write(), refusal::from_code(code), "", context);
-        } else if self.logbook.has_room(context) {
+        } else if self.partition_log.has_room(context) {
             self.commit(waiting.write(), &waiting.keys, context);
         } else {
             self.redo(waiting, context);
@@ -338,7 +349,7 @@ impl Tablet {
         for_new_entries(&self.table, new, &mut self.scratch.entry, |indexlet, entry| {
             self.scratch.body.clear();
             put_removal(&mut self.scratch.body, indexlet, entry, context);
-            context.shared.peers.defer(indexlet.seat, &self.scratch.body, context.outbox);
+            context.shared.peers.defer(indexlet.assignment, &self.scratch.body, context.outbox);
         });
     }
 
@@ -350,7 +361,7 @@ impl Tablet {
         let last_index = self.table.last_index;
         write.value.inspect(|value| Body { last_index, keys, value }.encode(body));
         let note = write.value.map_or(Note::Delete(origin), |_| Note::Put(origin, body));
-        let end = self.logbook.append(Some(key), note, context);
+        let end = self.partition_log.append(Some(key), note, context);
         let version = RowVersion(end.0);
         let old = match write.value {
             Some(_) => self.rows.put(Row { hash, version, key, body }),
@@ -359,8 +370,12 @@ impl Tablet {
                 self.rows.remove(hash, key)
             }
         };
-        let receipt = Receipt { origin, code: 0, version };
-        self.receipts.record(receipt, context.now, context.shared.tuning.receipts_max);
+        let dedup_record = DedupRecord { origin, code: 0, version };
+        self.dedup_records.record(
+            dedup_record,
+            context.now,
+            context.shared.tuning.dedup_records_max,
+        );
         self.answer(write, (0, version), "", end, context);
         self.reindex(key, old.as_ref().map(|slot| slot.row()), keys, context);
         self.account(context);
@@ -377,8 +392,10 @@ impl Tablet {
                 continue;
             }
             if let Some(local) = self.locals.iter_mut().find(|local| local.id == index.id) {
-                for (held, is_new) in
-                    old.map(|it| (it, false)).into_iter().chain(new.map(|it| (it, true)))
+                for (held, is_new) in old
+                    .map(|held_key| (held_key, false))
+                    .into_iter()
+                    .chain(new.map(|held_key| (held_key, true)))
                 {
                     entry.clear();
                     put_entry(entry, held.key, key, None);
@@ -387,7 +404,7 @@ impl Tablet {
             } else if let Some(old) = old {
                 for_indexlets(index, old, key, entry, |indexlet, entry| {
                     let removal = |bytes: &mut _| put_removal(bytes, indexlet, entry, context);
-                    self.logbook.hold(To::Steward(indexlet.seat), removal);
+                    self.partition_log.hold(To::TableHost(indexlet.assignment), removal);
                 });
             }
         }

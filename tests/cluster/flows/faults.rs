@@ -45,8 +45,8 @@ fn suffer(fleet: &mut Fleet, watched: &str) -> u64 {
         (0..).zip([(1, SIGKILL), (2, SIGKILL), (3, SIGKILL), (1, SIGSTOP)])
     {
         feed(fleet, turn * BATCH..turn * BATCH + BATCH / 2);
-        let has_moved = |its: &tailrace_harness::FlowStatus| {
-            its.tasks.iter().all(|task| task.node != Some(victim))
+        let has_moved = |flow_status: &tailrace_harness::FlowStatus| {
+            flow_status.tasks.iter().all(|task| task.node != Some(victim))
         };
         thread::scope(|scope| {
             scope.spawn(|| feed(fleet, turn * BATCH + BATCH / 2..(turn + 1) * BATCH));

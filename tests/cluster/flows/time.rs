@@ -163,7 +163,7 @@ fn months_and_local_days_are_the_calendars_and_seconds_need_their_unit() {
             name,
             source,
             &counting(terms),
-            &Vec::from_iter(input.iter().map(|it| &**it)),
+            &Vec::from_iter(input.iter().map(|text| &**text)),
         );
         let all = json(&fleet, &format!("{name}.out"));
         json!(Vec::from_iter(all.iter().map(|row| [

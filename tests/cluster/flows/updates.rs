@@ -34,8 +34,11 @@ fn assert_consistent(fleet: &Fleet, name: &str, ids: u64, copies: usize) {
     let mut output = Vec::from_iter(json(fleet, &format!("{name}.out")).into_iter().map(parse));
     output.sort();
     let expected = (0..ids).flat_map(|id| (0..copies as u64).map(move |copy| [id, copy]));
-    assert!(output.iter().map(|its| [its[0], its[1]]).eq(expected), "{name}");
-    assert!(output.chunks(copies).all(|its| its.iter().all(|copy| copy[2] == its[0][2])), "{name}");
+    assert!(output.iter().map(|items| [items[0], items[1]]).eq(expected), "{name}");
+    assert!(
+        output.chunks(copies).all(|items| items.iter().all(|copy| copy[2] == items[0][2])),
+        "{name}"
+    );
 }
 
 #[test]
@@ -104,8 +107,8 @@ fn next_sum(fleet: &Fleet) -> Value {
     fleet.append("a.in", ["1", "2", "3", "4"]).unwrap();
     fleet.drain("a").unwrap();
     let last =
-        Vec::from_iter(json(fleet, "a.out").iter().rev().take(4).map(|its| its["n"].clone()));
-    assert!(last.iter().all(|its| *its == last[0]), "{last:?}");
+        Vec::from_iter(json(fleet, "a.out").iter().rev().take(4).map(|value| value["n"].clone()));
+    assert!(last.iter().all(|value| *value == last[0]), "{last:?}");
     last[0].clone()
 }
 
@@ -134,7 +137,7 @@ fn state_is_kept_migrated_reset_and_divided_anew_and_versions_are_rolled_back() 
     let history = fleet.done("flow history a --json").unwrap();
     let history = history.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let (methods, restored): (Vec<_>, Vec<_>) =
-        history.map(|its| (its["method"].clone(), its["restores"].clone())).unzip();
+        history.map(|value| (value["method"].clone(), value["restores"].clone())).unzip();
     assert_eq!(
         methods,
         ["start", "fries", "fries", "restart", "epoch", "fries", "fries", "restart"]
@@ -191,7 +194,7 @@ fn a_second_update_is_refused_while_one_runs() {
     update(&fleet, &file(2), "");
     assert_fails(&try_update(&fleet, &file(3), ""), 1, "the update to version 2 has not ended");
     fleet.done("flow resume a").unwrap();
-    fleet.await_flow("a", "the switch", |its| its.state == "running").unwrap();
+    fleet.await_flow("a", "the switch", |flow_status| flow_status.state == "running").unwrap();
     fleet.append("rows", ["2"]).unwrap();
     fleet.drain("a").unwrap();
     assert_eq!(fleet.done("table get t 2").unwrap().trim(), r#"{"id":2,"n":2}"#);

@@ -41,7 +41,7 @@ fn lookups_give_rows_in_order_for_both_placements_with_indexes_from_before_and_a
         is_early.then(index);
         run(&cluster, &format!("table load {table} -"), TOWNS.as_bytes());
         (!is_early).then(index);
-        for (question, expected) in [
+        for (query, expected) in [
             ("town --eq Springfield", "05156 62701"),
             ("town --from C", "00501 05156 62701 96701"),
             ("town --eq Spring", ""),
@@ -51,7 +51,7 @@ fn lookups_give_rows_in_order_for_both_placements_with_indexes_from_before_and_a
             ("people", "00501 96913 62701 05156 05401"),
             ("people --from 2 --to 1", ""),
         ] {
-            let line = format!("table lookup {table} {question}");
+            let line = format!("table lookup {table} {query}");
             assert_eq!(zips(&cluster, &line), expected, "{line}");
         }
     }

@@ -83,7 +83,10 @@ fn derived_kill_under_load_then_compare_the_state_that_each_replica_gives() {
 
     let state = || {
         let indexes = table.indexes().unwrap().into_iter();
-        (by_key(&table), Vec::from_iter(indexes.map(|its| all(its.lookup(Lookup::all()).unwrap()))))
+        (
+            by_key(&table),
+            Vec::from_iter(indexes.map(|index| all(index.lookup(Lookup::all()).unwrap()))),
+        )
     };
     let (expected, replicas) = (state(), fleet.await_whole().unwrap().shards.remove(0).replicas);
     assert!(fleet.run("verify").unwrap().status.success());
@@ -120,7 +123,7 @@ fn overwrites_leave_the_log_bounded_and_a_restart_brings_back_every_table_and_in
     for (table, end) in tables.iter().zip([75_000, 500]) {
         for (name, ..) in KINDS {
             let rows = all(table.index(name).unwrap().lookup(Lookup::all()).unwrap());
-            let rows = rows.iter().map(|its| (text(its.key()), text(its.value())));
+            let rows = rows.iter().map(|row| (text(row.key()), text(row.value())));
             assert!(rows.eq((end - 500..end).rev().map(row)), "{table:?} by {name}");
         }
     }

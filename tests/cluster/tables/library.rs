@@ -122,7 +122,7 @@ fn a_feed_from_a_snapshot_adds_up_to_the_rows_after_a_checkpoint_has_trimmed_the
     table.delete(b"50").unwrap();
     fill(&table, (0..1000).map(|turn| ((turn % 10).to_string(), format!("{turn:8000}"))));
     let is_trimmed =
-        || table.snapshot_and_changes().ok()?.receive().ok().filter(|its| its.version() != 1);
+        || table.snapshot_and_changes().ok()?.receive().ok().filter(|change| change.version() != 1);
     await_value("a trim", is_trimmed).unwrap();
 
     let (mut changes, mut copy) = (table.snapshot_and_changes().unwrap(), BTreeMap::new());

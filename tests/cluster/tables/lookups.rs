@@ -79,8 +79,8 @@ fn an_indexlet_that_grows_splits_by_itself_even_within_one_key() {
     fill(&table, (0..6000).map(|row| (format!("{row:04}"), r#"{"n": 7}"#.into())));
     let parts = await_value("small indexlets", || {
         let parts = table.stats().unwrap().indexes.remove(0).parts;
-        let is_whole = parts.iter().map(|its| its.items).sum::<u64>() == 6000;
-        (is_whole && parts.iter().all(|its| its.bytes <= 64 << 10)).then_some(parts)
+        let is_whole = parts.iter().map(|part| part.items).sum::<u64>() == 6000;
+        (is_whole && parts.iter().all(|part| part.bytes <= 64 << 10)).then_some(parts)
     });
     assert!(parts.unwrap().len() >= 3);
     assert!(all(index.lookup(Lookup::equal(7)).unwrap()) == by_key(&table));

@@ -78,7 +78,7 @@ impl Status {
     }
 }
 
-/// For a question that is asked again if it fails.
+/// For a query that is asked again if it fails.
 fn ask_timeout() -> &'static str {
     if guest::is_inside() { "10s" } else { "1s" }
 }
@@ -298,7 +298,7 @@ impl Fleet {
         let is_answered = || {
             self.run(&format!("check-tail --timeout {}", ask_timeout()))
                 .ok()
-                .filter(|its| its.status.success())
+                .filter(|output| output.status.success())
         };
         await_value("a view", is_answered).with_context(|| self.log())?;
         self.await_status("a whole cluster", |status| {

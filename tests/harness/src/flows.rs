@@ -39,7 +39,8 @@ pub struct TaskStatus {
 impl FlowStatus {
     /// The first that has this operator.
     pub fn task(&self, operator: &str) -> &TaskStatus {
-        let found = self.tasks.iter().find(|task| task.operators.iter().any(|its| its == operator));
+        let found =
+            self.tasks.iter().find(|task| task.operators.iter().any(|text| text == operator));
         found.expect("the flow has such an operator")
     }
 }
@@ -91,10 +92,10 @@ impl Fleet {
         for value in values {
             pending.push_back(writer.submit(&[Draft::new(&stream, value.as_ref())])?);
             if pending.len() == 4096 {
-                pending.drain(..2048).try_for_each(|its| its.wait())?;
+                pending.drain(..2048).try_for_each(|pending| pending.wait())?;
             }
         }
-        Ok(pending.into_iter().try_for_each(|its| its.wait())?)
+        Ok(pending.into_iter().try_for_each(|pending| pending.wait())?)
     }
 
     pub fn read(&self, stream: &str) -> Result<Vec<String>> {

@@ -173,7 +173,7 @@ fn round(
             .map(|(stream, value)| Draft::new(&streams[*stream as usize], value))
             .collect();
         let append = Append {
-            streams: values.iter().map(|its| its.0).collect(),
+            streams: values.iter().map(|pair| pair.0).collect(),
             began: shared.now(),
             ..Append::default()
         };

@@ -100,7 +100,8 @@ impl TableLoad {
         }
         await_value("stale entries to go", || {
             let indexes = table.stats().ok()?.indexes;
-            let mut counts = indexes.iter().map(|it| it.parts.iter().map(|it| it.items).sum());
+            let mut counts =
+                indexes.iter().map(|index| index.parts.iter().map(|part| part.items).sum());
             counts.all(|entries: u64| entries == scanned.len() as u64).then_some(())
         })?;
         Ok(shared.errors.lock().expect("no thread has panicked").clone())

@@ -25,11 +25,11 @@
 //!
 //! A header without a stream is a *mark*, which only a shard's own files hold.
 
-mod run;
+mod entry_range;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-pub use self::run::Run;
+pub use self::entry_range::EntryRange;
 use crate::limits::{ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use crate::{
     EntryNumber, Malformed, Offset, Position, Refusal, ShardId, StreamId, Timestamp, ViewNumber,
@@ -54,7 +54,7 @@ pub struct Ticket {
     /// Stamped, like a position.
     pub writer: WriterId,
     pub entry: EntryNumber,
-    /// No pool has acknowledged the record in an earlier one.
+    /// No payload buffer has acknowledged the record in an earlier one.
     pub view: ViewNumber,
     /// Of the record, with its header.
     pub bytes: u32,

@@ -70,14 +70,15 @@ impl Peers {
     pub fn read(&mut self, duration: Duration, sheet: &mut Sheet) -> Result<f64> {
         let Self { postgres, redis, rows, random, .. } = self;
         let mut pick = || random.u32(..*rows);
-        let by_postgres = postgres.time(duration, |its| its.lookup(key(pick())))?;
-        let by_script = redis.time(duration, |its| its.lookup_by_script(key(pick())))?;
-        let by_steps = redis.time(duration, |its| its.lookup_in_two_steps(key(pick())))?;
+        let by_postgres = postgres.time(duration, |postgres| postgres.lookup(key(pick())))?;
+        let by_script = redis.time(duration, |redis| redis.lookup_by_script(key(pick())))?;
+        let by_steps = redis.time(duration, |redis| redis.lookup_in_two_steps(key(pick())))?;
         sheet.time("PostgreSQL: lookup", &by_postgres)?;
         sheet.time("Redis: lookup by a script", &by_script)?;
         sheet.time("Redis: lookup in two round trips", &by_steps)?;
-        sheet.time("PostgreSQL: get", &postgres.time(duration, |its| its.get(pick()))?)?;
-        sheet.time("Redis: get", &redis.time(duration, |its| its.get(pick()))?)?;
+        sheet
+            .time("PostgreSQL: get", &postgres.time(duration, |postgres| postgres.get(pick()))?)?;
+        sheet.time("Redis: get", &redis.time(duration, |redis| redis.get(pick()))?)?;
         Ok(by_postgres.faster(by_script).faster(by_steps).p50_us)
     }
 
@@ -88,13 +89,13 @@ impl Peers {
             *last_row += 1;
             (*last_row, key(*last_row))
         };
-        sheet.time("Redis: indexed update", &redis.time(duration, |its| its.put(change()))?)?;
-        sheet.time("Redis: indexed insert", &redis.time(duration, |its| its.put(fresh()))?)?;
+        sheet.time("Redis: indexed update", &redis.time(duration, |redis| redis.put(change()))?)?;
+        sheet.time("Redis: indexed insert", &redis.time(duration, |redis| redis.put(fresh()))?)?;
         // The synced writes come last, so that no log is left to be written behind the next figure.
         for (how, is_synced) in [("unsynced", false), ("synced", true)] {
             postgres.set_synced(is_synced)?;
-            let update = postgres.time(duration, |its| its.update(change()))?;
-            let insert = postgres.time(duration, |its| its.insert(fresh()))?;
+            let update = postgres.time(duration, |postgres| postgres.update(change()))?;
+            let insert = postgres.time(duration, |postgres| postgres.insert(fresh()))?;
             sheet.time(format!("PostgreSQL: indexed update, {how}"), &update)?;
             sheet.time(format!("PostgreSQL: indexed insert, {how}"), &insert)?;
         }

@@ -6,7 +6,7 @@
 use tailrace_wire::{RequestId, ServiceRequest, StateVersion, Verdict};
 
 use super::Job;
-use crate::{Answer, Extension, Failure, Question, Session};
+use crate::{Answer, Extension, Failure, Query, Session};
 
 /// Ends when the session has the leader's state, or a later one.
 pub struct CatchingUp {
@@ -18,12 +18,12 @@ pub struct CatchingUp {
 impl CatchingUp {
     pub fn start<X: Extension>(session: &mut Session<X>) -> Self {
         let topic = session.new_request();
-        Self::with(session, topic, Question::CheckState)
+        Self::with(session, topic, Query::CheckState)
     }
 
-    /// Goes by the version in the answer to `question`.
-    fn with<X: Extension>(session: &mut Session<X>, topic: RequestId, question: Question) -> Self {
-        Self { topic, request: session.ask_for(topic, question), knows_version: false }
+    /// Goes by the version in the answer to `query`.
+    fn with<X: Extension>(session: &mut Session<X>, topic: RequestId, query: Query) -> Self {
+        Self { topic, request: session.ask_for(topic, query), knows_version: false }
     }
 }
 
@@ -40,7 +40,7 @@ impl<X: Extension> Job<X> for CatchingUp {
             match session.take_answer(self.request)? {
                 Ok(Answer::State(version)) if self.knows_version => return Some(Ok(version)),
                 Ok(Answer::State(version)) => {
-                    self.request = session.ask_for(self.topic, Question::AwaitState(version));
+                    self.request = session.ask_for(self.topic, Query::AwaitState(version));
                     self.knows_version = true;
                 }
                 other => return Some(other.and(Err(Failure::UNEXPECTED))),
@@ -66,12 +66,12 @@ impl<R: ServiceRequest> Requesting<R> {
 
     /// After a wait, judges the request again once the session has a state of this version.
     pub fn resume<X: Extension>(&mut self, session: &mut Session<X>, version: StateVersion) {
-        self.ask(session, Question::AwaitState(version));
+        self.ask(session, Query::AwaitState(version));
     }
 
-    fn ask<X: Extension>(&mut self, session: &mut Session<X>, question: Question) {
-        self.is_checking = matches!(question, Question::CheckState);
-        self.catching_up = CatchingUp::with(session, self.catching_up.topic, question);
+    fn ask<X: Extension>(&mut self, session: &mut Session<X>, query: Query) {
+        self.is_checking = matches!(query, Query::CheckState);
+        self.catching_up = CatchingUp::with(session, self.catching_up.topic, query);
     }
 }
 
@@ -90,27 +90,26 @@ impl<X: Extension, R: ServiceRequest> Job<X> for Requesting<R> {
                 Err(failure) => return Some(Err(failure)),
             };
             if !self.is_checking {
-                self.ask(session, Question::CheckState);
+                self.ask(session, Query::CheckState);
                 continue;
             }
             let state = session.cluster();
-            let question =
-                match self.met.map_or_else(|| self.request.judge(state), |_| Ok(Verdict::Met)) {
-                    Err(objection) => return Some(Err(Failure::Objected(objection))),
-                    Ok(Verdict::Waits(wait)) => return Some(Ok(Some(wait))),
-                    Ok(Verdict::Met) if *self.met.get_or_insert(state.version) <= leader => {
-                        return Some(Ok(None));
-                    }
-                    Ok(Verdict::Met) => Question::CheckState,
-                    Ok(Verdict::Open) => {
-                        let json = serde_json::to_vec(&self.request.wrap());
-                        Question::Propose(
-                            state.revision,
-                            json.expect("it has no value that JSON lacks"),
-                        )
-                    }
-                };
-            self.ask(session, question);
+            let query = match self
+                .met
+                .map_or_else(|| self.request.judge(state), |_| Ok(Verdict::Met))
+            {
+                Err(objection) => return Some(Err(Failure::Objected(objection))),
+                Ok(Verdict::Waits(wait)) => return Some(Ok(Some(wait))),
+                Ok(Verdict::Met) if *self.met.get_or_insert(state.version) <= leader => {
+                    return Some(Ok(None));
+                }
+                Ok(Verdict::Met) => Query::CheckState,
+                Ok(Verdict::Open) => {
+                    let json = serde_json::to_vec(&self.request.wrap());
+                    Query::Propose(state.revision, json.expect("it has no value that JSON lacks"))
+                }
+            };
+            self.ask(session, query);
         }
     }
 }

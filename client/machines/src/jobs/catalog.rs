@@ -6,7 +6,7 @@ use std::mem::take;
 use tailrace_wire::{CatalogVersion, Refusal, RequestId, StreamId};
 
 use super::Job;
-use crate::{Answer, Extension, Failure, ListedCursor, ListedStream, Question, Session};
+use crate::{Answer, Extension, Failure, ListedCursor, ListedStream, Query, Session};
 
 /// Makes an amendment, and tries again for as long as another comes between.
 pub struct Amending {
@@ -23,7 +23,7 @@ impl Amending {
         stream: StreamId,
         amendment: Vec<u8>,
     ) -> Self {
-        let topic = session.ask(Question::VERSION);
+        let topic = session.ask(Query::VERSION);
         Self { topic, request: topic, stream, amendment, knows_version: false }
     }
 }
@@ -37,16 +37,16 @@ impl<X: Extension> Job<X> for Amending {
 
     fn poll(&mut self, session: &mut Session<X>) -> Option<Self::Output> {
         loop {
-            let question = match (session.take_answer(self.request)?, self.knows_version) {
+            let query = match (session.take_answer(self.request)?, self.knows_version) {
                 (Ok(Answer::Streams { version: seen, .. }), false) => {
-                    Question::Amend { stream: self.stream, seen, amendment: self.amendment.clone() }
+                    Query::Amend { stream: self.stream, seen, amendment: self.amendment.clone() }
                 }
                 (other, false) => return Some(other.and(Err(Failure::UNEXPECTED))),
-                (Err(Failure::Refused(Refusal::Revised)), true) => Question::VERSION,
+                (Err(Failure::Refused(Refusal::Revised)), true) => Query::VERSION,
                 (outcome, true) => return Some(outcome.map(drop)),
             };
             self.knows_version = !self.knows_version;
-            self.request = session.ask_for(self.topic, question);
+            self.request = session.ask_for(self.topic, query);
         }
     }
 }
@@ -70,7 +70,7 @@ pub struct StreamListing {
 
 impl StreamListing {
     pub fn start<X: Extension>(session: &mut Session<X>, after: StreamId) -> Self {
-        let topic = session.ask(Question::ListStreams { after, through: StreamId::MAX });
+        let topic = session.ask(Query::ListStreams { after, through: StreamId::MAX });
         Self { topic, request: topic, streams: Vec::new() }
     }
 }
@@ -95,7 +95,7 @@ impl<X: Extension> Job<X> for StreamListing {
             return Some(Ok(Listing { streams: take(&mut self.streams), last_stream, version }));
         };
         self.request =
-            session.ask_for(self.topic, Question::ListStreams { after, through: StreamId::MAX });
+            session.ask_for(self.topic, Query::ListStreams { after, through: StreamId::MAX });
         None
     }
 }
@@ -110,8 +110,7 @@ pub struct CursorListing {
 
 impl CursorListing {
     pub fn start<X: Extension>(session: &mut Session<X>) -> Self {
-        let topic =
-            session.ask(Question::ListCursors { stream: StreamId::LOG, name: String::new() });
+        let topic = session.ask(Query::ListCursors { stream: StreamId::LOG, name: String::new() });
         Self { topic, request: topic, cursors: BTreeMap::new() }
     }
 }
@@ -135,7 +134,7 @@ impl<X: Extension> Job<X> for CursorListing {
         let Some((stream, name)) = self.cursors.keys().next_back().filter(|_| more).cloned() else {
             return Some(Ok(take(&mut self.cursors).into_values().collect()));
         };
-        self.request = session.ask_for(self.topic, Question::ListCursors { stream, name });
+        self.request = session.ask_for(self.topic, Query::ListCursors { stream, name });
         None
     }
 }

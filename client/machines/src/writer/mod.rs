@@ -15,7 +15,7 @@ use tailrace_wire::{
 use tracing::debug;
 
 use self::split::Way;
-use crate::{Failure, Fanout, Routes, Tenure};
+use crate::{Failure, Fanout, FencingToken, Routes};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
@@ -55,13 +55,13 @@ struct Entry {
     awaits_outcome: bool,
     way: Way,
     /// A bit for each replica that has yet to keep its payload, in this attempt.
-    awaits_pools: u8,
+    awaits_payload_buffers: u8,
 }
 
 pub struct Writer {
     /// What the sequencers know it as. It changes if it expires and is reopened.
     id: WriterId,
-    pub tenure: Tenure,
+    pub fencing_token: FencingToken,
     reopening: bool,
     /// The entries after `complete`.
     entries: VecDeque<Entry>,
@@ -91,7 +91,7 @@ impl Writer {
     pub(crate) fn new(id: WriterId, targets: usize) -> Self {
         Self {
             id,
-            tenure: Tenure::default(),
+            fencing_token: FencingToken::default(),
             reopening: false,
             entries: VecDeque::new(),
             complete: EntryNumber(0),
@@ -142,7 +142,7 @@ impl Writer {
 
     /// Whether half its room is left.
     #[inline]
-    pub fn is_at_ease(&self) -> bool {
+    pub fn is_half_empty(&self) -> bool {
         self.entries.len() < ENTRIES_IN_FLIGHT_MAX / 2
             && self.end() - self.complete_bytes < IN_FLIGHT_BYTES_MAX / 2
     }
@@ -203,7 +203,7 @@ impl Writer {
             end: self.end(),
             awaits_outcome: eager,
             way,
-            awaits_pools: 0,
+            awaits_payload_buffers: 0,
         });
         if split {
             self.last_split = self.last();
@@ -285,8 +285,9 @@ impl Writer {
     fn advance(&mut self) {
         while self.failure.is_none()
             && self.complete < self.admitted
-            && let Some(entry) =
-                self.entries.pop_front_if(|entry| !entry.awaits_outcome && entry.awaits_pools == 0)
+            && let Some(entry) = self
+                .entries
+                .pop_front_if(|entry| !entry.awaits_outcome && entry.awaits_payload_buffers == 0)
         {
             (self.complete, self.complete_bytes, self.ticks) = (self.complete.next(), entry.end, 0);
         }
@@ -320,12 +321,14 @@ impl Writer {
     ) {
         debug!(name: "WriterReopened", "a writer goes on under a new id");
         let is_sound = (self.complete..=self.ever_sent).contains(&last)
-            && outcomes.iter().all(|&its| its.entry <= last && self.handle_outcome(its).is_ok());
+            && outcomes
+                .iter()
+                .all(|&outcome| outcome.entry <= last && self.handle_outcome(outcome).is_ok());
         if !is_sound {
             return self.fail(Failure::Refused(Refusal::WriterClosed));
         }
         self.admitted = last;
-        self.entries.iter_mut().for_each(Entry::forget_pool);
+        self.entries.iter_mut().for_each(Entry::forget_payload_buffer);
         self.advance();
         // The sequencers keep only so many outcomes of expired writers.
         if self.complete < last {
@@ -343,7 +346,8 @@ impl Writer {
 
     /// Returns whether a full disk was what had stopped it.
     pub(crate) fn resume(&mut self) -> bool {
-        let stopped = self.failure.take_if(|its| *its == Failure::Refused(Refusal::DiskFull));
+        let stopped =
+            self.failure.take_if(|failure| *failure == Failure::Refused(Refusal::DiskFull));
         stopped.inspect(|_| self.handle_down()).is_some()
     }
 
@@ -367,7 +371,7 @@ impl Writer {
     pub(crate) fn handle_tick(&mut self, routes: &Routes) -> bool {
         self.ticks = if self.is_waiting() { self.ticks + 1 } else { 0 };
         routes
-            .failure(routes.appends().chain(self.awaited_pools(routes)), self.ticks)
+            .failure(routes.appends().chain(self.awaited_payload_buffers(routes)), self.ticks)
             .map(|failure| self.fail(failure))
             .is_some()
     }

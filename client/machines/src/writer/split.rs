@@ -19,13 +19,13 @@ pub(super) enum Way {
     /// Split, and not sent yet.
     Unchosen,
     /// It is tied to this shard for as long as its writer keeps its id.
-    Pool(ShardId),
+    PayloadBuffer(ShardId),
 }
 
 impl Entry {
-    pub(super) fn forget_pool(&mut self) {
+    pub(super) fn forget_payload_buffer(&mut self) {
         if self.way != Way::Inline {
-            (self.way, self.awaits_pools) = (Way::Unchosen, 0);
+            (self.way, self.awaits_payload_buffers) = (Way::Unchosen, 0);
         }
     }
 }
@@ -36,7 +36,7 @@ impl Writer {
         let turn = self.id.0 as usize % (1 << 32)
             + self.end_of(self.sent) / TURN_BYTES % SHARDS_PER_WRITER;
         let turn = turn.checked_rem(open.clone().count());
-        turn.and_then(|turn| open.clone().nth(turn)).map_or(Way::Inline, Way::Pool)
+        turn.and_then(|turn| open.clone().nth(turn)).map_or(Way::Inline, Way::PayloadBuffer)
     }
 
     fn index_of(&self, entry: EntryNumber) -> usize {
@@ -56,33 +56,38 @@ impl Writer {
         let chosen = self.choose(&routes.cluster.layout);
         let way_of = |entry: &Entry| if entry.way == Way::Unchosen { chosen } else { entry.way };
         let way = way_of(&self.entries[start]);
-        let count = self.entries.range(start..=end).take_while(|its| way_of(its) == way).count();
+        let count =
+            self.entries.range(start..=end).take_while(|entry| way_of(entry) == way).count();
         let last = first.plus(count as u64 - 1);
         let mut stubs = std::mem::take(&mut self.stubs);
         stubs.clear();
-        let (records, view, mut awaits_pools) =
+        let (records, view, mut awaits_payload_buffers) =
             (self.records(first, last), routes.cluster.view.number, 0);
-        if let Way::Pool(shard) = way {
-            if !routes.want_pools(shard) || !Fanout::has_room(routes.pools(shard), outbox) {
+        if let Way::PayloadBuffer(shard) = way {
+            if !routes.want_payload_buffers(shard)
+                || !Fanout::has_room(routes.payload_buffers(shard), outbox)
+            {
                 self.stubs = stubs;
                 return None;
             }
             let (writer, version) = (self.id, routes.cluster.version);
-            for link in routes.pools(shard) {
+            for link in routes.payload_buffers(shard) {
                 outbox.send(
                     link,
                     view,
                     &Payloads { writer, attempt: self.attempt, first, version },
                     records,
                 );
-                awaits_pools = awaits_pools << 1 | 1;
+                awaits_payload_buffers = awaits_payload_buffers << 1 | 1;
             }
-            Records(records).flatten().for_each(|its| its.encode_stub(&mut stubs, shard, view));
+            Records(records)
+                .flatten()
+                .for_each(|record| record.encode_stub(&mut stubs, shard, view));
         } else {
             stubs.extend_from_slice(records);
         }
         for entry in self.entries.range_mut(start..start + count) {
-            (entry.way, entry.awaits_pools) = (way, awaits_pools);
+            (entry.way, entry.awaits_payload_buffers) = (way, awaits_payload_buffers);
         }
         self.stubs = stubs;
         Some(last)
@@ -98,8 +103,10 @@ impl Writer {
         let (first, last) = (kept.first.max(self.complete.next()), kept.last.min(self.sent));
         if kept.attempt == self.attempt && first <= last {
             let range = self.index_of(first)..=self.index_of(last);
-            for entry in self.entries.range_mut(range).filter(|its| its.way == Way::Pool(shard)) {
-                entry.awaits_pools &= !(1 << replica);
+            for entry in
+                self.entries.range_mut(range).filter(|entry| entry.way == Way::PayloadBuffer(shard))
+            {
+                entry.awaits_payload_buffers &= !(1 << replica);
             }
             self.advance();
         }
@@ -112,7 +119,7 @@ impl Writer {
     }
 
     /// The links that its oldest entry may be waiting for.
-    pub(super) fn awaited_pools<'a>(
+    pub(super) fn awaited_payload_buffers<'a>(
         &self,
         routes: &'a Routes,
     ) -> impl Iterator<Item = LinkId> + Clone + use<'a> {
@@ -120,8 +127,8 @@ impl Writer {
             Some(Way::Unchosen) => Some(self.choose(&routes.cluster.layout)),
             way => way,
         };
-        let shard =
-            shard.and_then(|way| if let Way::Pool(shard) = way { Some(shard) } else { None });
-        shard.into_iter().flat_map(|shard| routes.pools(shard))
+        let shard = shard
+            .and_then(|way| if let Way::PayloadBuffer(shard) = way { Some(shard) } else { None });
+        shard.into_iter().flat_map(|shard| routes.payload_buffers(shard))
     }
 }

@@ -7,38 +7,38 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tailrace_client_machines::{Answer, Question, Terms};
+use tailrace_client_machines::{Answer, Query, Terms};
 use tailrace_wire::catalog::{Amendment, RESTORE_STOPGAP, Retention};
 use tailrace_wire::record::{Draft, Record};
-use tailrace_wire::{Gap, Offset, Petition, Position, Restoring, Sections, StreamId};
+use tailrace_wire::{AdminRequest, Gap, Offset, Position, Restoring, Sections, StreamId};
 
 use super::BackupInfo;
 use super::catalog::list_streams;
 use super::files::{Manifest, read_entries, read_manifest};
 use super::offsets::Offsets;
-use crate::admin::petitioner::Petitioner;
+use crate::admin::requester::Requester;
 use crate::driver::{Mode, blocking};
 use crate::{Client, Error, ErrorKind, Writer};
 
-pub fn restore(petitioner: &mut Petitioner, dir: &Path) -> Result<BackupInfo> {
+pub fn restore(requester: &mut Requester, dir: &Path) -> Result<BackupInfo> {
     let unusable = || format!("nothing was changed: {} cannot be restored", dir.display());
     let (manifest, checksum) = read_manifest(dir).with_context(unusable)?;
-    let client = petitioner.connect()?;
-    check(dir, &manifest, petitioner).with_context(unusable)?;
+    let client = requester.connect()?;
+    check(dir, &manifest, requester).with_context(unusable)?;
 
     let restoring = Restoring { until: manifest.tail, checksum };
     let tail = Position(client.check_tail(None)?);
     let is_empty = tail == Position(0) && list_streams(&client)?.last_stream == StreamId::LOG;
     ensure!(
-        is_empty || petitioner.state().restoring == Some(restoring),
+        is_empty || requester.state().restoring == Some(restoring),
         "nothing was changed: the cluster has been used. Found a new one, with empty directories"
     );
     ensure!(
         tail <= manifest.tail,
         "too many nodes have failed at once, and left a gap in the restore. Found a new cluster"
     );
-    petitioner.obtain(&Petition::BeginRestore(restoring))?;
-    let mut restore = Restore { client, petitioner, manifest: &manifest };
+    requester.obtain(&AdminRequest::BeginRestore(restoring))?;
+    let mut restore = Restore { client, requester, manifest: &manifest };
     restore
         .run(dir)
         .context("the restore is unfinished, and the cluster takes no appends. Run it again")?;
@@ -46,12 +46,12 @@ pub fn restore(petitioner: &mut Petitioner, dir: &Path) -> Result<BackupInfo> {
     Ok(manifest.info())
 }
 
-fn check(dir: &Path, manifest: &Manifest, petitioner: &Petitioner) -> Result<()> {
+fn check(dir: &Path, manifest: &Manifest, requester: &Requester) -> Result<()> {
     let (mut offsets, mut fault) = (Offsets::new(manifest), None);
     let mut count = 0;
     read_entries(dir, manifest.contents, |entry| {
         count += entry.len() as u64;
-        petitioner.count("records checked", count, manifest.contents.records);
+        requester.count("records checked", count, manifest.contents.records);
         // Damage would show here first, and is to be named as that.
         fault = fault
             .take()
@@ -63,7 +63,7 @@ fn check(dir: &Path, manifest: &Manifest, petitioner: &Petitioner) -> Result<()>
 
 struct Restore<'a> {
     client: Client,
-    petitioner: &'a mut Petitioner,
+    requester: &'a mut Requester,
     manifest: &'a Manifest,
 }
 
@@ -73,21 +73,23 @@ impl Restore<'_> {
         self.make_streams()?;
         let offsets = self.append(dir)?;
         let streams = list_streams(&self.client)?.streams;
-        let next = streams.iter().map(|its| (its.facts.stream, its.facts.next));
+        let next = streams.iter().map(|listed| (listed.facts.stream, listed.facts.next));
         ensure!(next.eq(offsets), "the streams do not end where the backup's do");
-        for its in &manifest.cursors {
-            self.amend(its.stream, Amendment::SetCursor(&its.name, its.offset))?;
+        for cursor in &manifest.cursors {
+            self.amend(cursor.stream, Amendment::SetCursor(&cursor.name, cursor.offset))?;
         }
-        for its in manifest.streams.iter().filter(|its| its.max_age_ns > 0 || its.max_bytes > 0) {
+        for stream in
+            manifest.streams.iter().filter(|stream| stream.max_age_ns > 0 || stream.max_bytes > 0)
+        {
             self.amend(
-                its.id,
-                Amendment::Retain(Retention { age_ns: its.max_age_ns, bytes: its.max_bytes }),
+                stream.id,
+                Amendment::Retain(Retention { age_ns: stream.max_age_ns, bytes: stream.max_bytes }),
             )?;
         }
         let mut sections = Sections::default();
         sections.set(&manifest.tables);
         sections.set(&manifest.flows);
-        self.petitioner.obtain(&Petition::EndRestore(sections))
+        self.requester.obtain(&AdminRequest::EndRestore(sections))
     }
 
     fn amend(&self, stream: StreamId, amendment: Amendment) -> Result<(), Error> {
@@ -96,11 +98,11 @@ impl Restore<'_> {
 
     fn make_streams(&self) -> Result<()> {
         let Manifest { streams, last_stream, .. } = self.manifest;
-        for its in streams {
-            self.amend(its.id, Amendment::Create(&its.name))?;
-            if its.first > Offset(0) {
-                self.amend(its.id, Amendment::Advance(its.first))?;
-                self.amend(its.id, Amendment::Trim(its.first))?;
+        for stream in streams {
+            self.amend(stream.id, Amendment::Create(&stream.name))?;
+            if stream.first > Offset(0) {
+                self.amend(stream.id, Amendment::Advance(stream.first))?;
+                self.amend(stream.id, Amendment::Trim(stream.first))?;
             }
         }
         if *last_stream > streams.last().map_or(StreamId::LOG, |last| last.id) {
@@ -126,7 +128,7 @@ impl Restore<'_> {
             }
             entry.iter().try_for_each(|record| offsets.take(&record.header))?;
             count += entry.len() as u64;
-            self.petitioner.count("records restored", count, manifest.contents.records);
+            self.requester.count("records restored", count, manifest.contents.records);
             if first >= done {
                 submit(&mut writer, entry)?;
             }
@@ -141,9 +143,9 @@ impl Restore<'_> {
 
     fn pass_gap(&mut self, gap: Gap) -> Result<()> {
         self.store_below(gap.from)?;
-        self.petitioner.obtain(&Petition::RestoreGap(gap))?;
+        self.requester.obtain(&AdminRequest::RestoreGap(gap))?;
         let streams =
-            self.manifest.streams.iter().map(|its| its.id).filter(|&id| id <= gap.streams);
+            self.manifest.streams.iter().map(|stream| stream.id).filter(|&id| id <= gap.streams);
         let advance = |id| self.amend(id, Amendment::Advance(Offset(gap.until.0)));
         Ok(streams.chain([StreamId::LOG]).try_for_each(advance)?)
     }
@@ -153,14 +155,13 @@ impl Restore<'_> {
         self.amend(StreamId::LOG, Amendment::Advance(Offset(until.0)))?;
         let mut progress = (Position(0), Instant::now());
         while progress.0 < until {
-            let question = Question::CheckStored(StreamId::LOG);
-            let Answer::Tail(stored, _) = blocking(self.client.ask(Mode::Blocking, question))?
-            else {
+            let query = Query::CheckStored(StreamId::LOG);
+            let Answer::Tail(stored, _) = blocking(self.client.ask(Mode::Blocking, query))? else {
                 return Err(Error::unexpected().into());
             };
             progress = if stored > progress.0 { (stored, Instant::now()) } else { progress };
             ensure!(
-                progress.1.elapsed() < self.petitioner.timeout,
+                progress.1.elapsed() < self.requester.timeout,
                 "the shards store nothing. `tailrace status` may say why"
             );
             thread::sleep(Duration::from_millis(5));

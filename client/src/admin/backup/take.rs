@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tailrace_client_machines::jobs::Listing;
-use tailrace_client_machines::{Answer, Question, ReadRange, Step};
+use tailrace_client_machines::{Answer, Query, ReadRange, Step};
 use tailrace_flow::schema::{Flow, Flows};
 use tailrace_tables_session::{Table, Tables};
 use tailrace_wire::catalog::{Amendment, BACKUP_CURSOR};
@@ -19,7 +19,7 @@ use super::BackupInfo;
 use super::catalog::{list_cursors, list_streams};
 use super::files::{Contents, Manifest, Stream, Writer};
 use super::offsets::Offsets;
-use crate::admin::petitioner::Petitioner;
+use crate::admin::requester::Requester;
 use crate::driver::{Mode, blocking};
 use crate::range::OpenRange;
 use crate::{Client, Error};
@@ -60,13 +60,13 @@ impl Drop for Hold<'_> {
     }
 }
 
-pub fn take(petitioner: &mut Petitioner, dir: &Path) -> Result<BackupInfo> {
-    let client = petitioner.connect()?;
+pub fn take(requester: &mut Requester, dir: &Path) -> Result<BackupInfo> {
+    let client = requester.connect()?;
     let mut hold = Hold::new(&client)?;
-    let (mut manifest, time_resets) = describe(&client, petitioner)?;
+    let (mut manifest, time_resets) = describe(&client, requester)?;
     let writer = Writer::create(dir)
         .with_context(|| format!("cannot write a backup in {}", dir.display()))?;
-    copy(&mut hold, writer, (&mut manifest, &time_resets), petitioner)
+    copy(&mut hold, writer, (&mut manifest, &time_resets), requester)
         .inspect_err(|_| Writer::remove(dir))
         .context("no backup was made")?;
     Ok(manifest.info())
@@ -74,14 +74,14 @@ pub fn take(petitioner: &mut Petitioner, dir: &Path) -> Result<BackupInfo> {
 
 /// Cursors are listed before the tail is taken, so none is ahead of it. The tables and the flows must be
 /// the same on either side.
-fn describe(client: &Client, petitioner: &mut Petitioner) -> Result<(Manifest, Arc<[TimeReset]>)> {
+fn describe(client: &Client, requester: &mut Requester) -> Result<(Manifest, Arc<[TimeReset]>)> {
     let (deadline, mut before) =
-        (Instant::now() + petitioner.timeout, petitioner.survey_again().clone());
+        (Instant::now() + requester.timeout, requester.survey_again().clone());
     loop {
         let cursors = list_cursors(client)?;
         let tail = Position(client.check_tail(None)?);
-        let known = blocking(client.ask(Mode::Blocking, Question::CheckState))?;
-        let after = petitioner.survey_again().clone();
+        let known = blocking(client.ask(Mode::Blocking, Query::CheckState))?;
+        let after = requester.survey_again().clone();
         let state = &after.map.state;
         ensure!(state.restoring.is_none(), Refusal::Restoring);
         if matches!(known, Answer::State(version) if version <= state.version)
@@ -116,15 +116,15 @@ fn describe(client: &Client, petitioner: &mut Petitioner) -> Result<(Manifest, A
 
 /// Whether they differ at most in where things run.
 fn are_alike(one: &ClusterState, other: &ClusterState) -> bool {
-    let table = |its: &Arc<Table>| {
-        let indexes = its.indexes.iter().map(|index| (index.id, index.demise.clone()));
+    let table = |other: &Arc<Table>| {
+        let indexes = other.indexes.iter().map(|index| (index.id, index.ending.clone()));
         (
-            its.id,
-            Vec::from_iter(its.tablets.iter().map(|tablet| tablet.stream)),
+            other.id,
+            Vec::from_iter(other.tablets.iter().map(|tablet| tablet.stream)),
             Vec::from_iter(indexes),
         )
     };
-    let flow = |its: &Arc<Flow>| Flow { tasks: Vec::new(), ..Flow::clone(its) };
+    let flow = |other: &Arc<Flow>| Flow { tasks: Vec::new(), ..Flow::clone(other) };
     one.gaps == other.gaps
         && Tables::of(&one).all.iter().map(table).eq(Tables::of(&other).all.iter().map(table))
         && Flows::of(&one).all.iter().map(flow).eq(Flows::of(&other).all.iter().map(flow))
@@ -134,14 +134,15 @@ fn copy(
     hold: &mut Hold,
     mut writer: Writer,
     (manifest, time_resets): (&mut Manifest, &[TimeReset]),
-    petitioner: &mut Petitioner,
+    requester: &mut Requester,
 ) -> Result<()> {
-    let firsts = BTreeMap::from_iter(manifest.streams.iter().map(|its| (its.id, its.first)));
+    let firsts =
+        BTreeMap::from_iter(manifest.streams.iter().map(|stream| (stream.id, stream.first)));
     let (client, tail, mut offsets) = (hold.client, manifest.tail, Offsets::new(manifest));
     let range = ReadRange { stream: StreamId::LOG, from: Offset(0), until: Offset(tail.0), tail };
     scan(client, range, |record| {
         hold.renew(record.header.position)?;
-        petitioner.count("positions", record.header.position.0, tail.0);
+        requester.count("positions", record.header.position.0, tail.0);
         // The shards give a trimmed record for as long as it is not cleaned away.
         let Header { position, offset, timestamp, stream, .. } = record.header;
         let timestamp = corrected(time_resets, position, timestamp);
@@ -153,14 +154,17 @@ fn copy(
         }
     })?;
     let now = BTreeMap::from_iter(
-        list_streams(client)?.streams.iter().map(|its| (its.facts.stream, its.facts.first)),
+        list_streams(client)?
+            .streams
+            .iter()
+            .map(|listed| (listed.facts.stream, listed.facts.first)),
     );
     ensure!(
         firsts.iter().all(|(id, first)| now.get(id) == Some(first)),
         "it stood still for so long that trims went on. Try again"
     );
     ensure!(
-        petitioner.survey_again().map.state.gaps.len() == manifest.gaps.len(),
+        requester.survey_again().map.state.gaps.len() == manifest.gaps.len(),
         "the log has had a gap meanwhile. Try again"
     );
     writer.finish(manifest)

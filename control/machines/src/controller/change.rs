@@ -16,7 +16,7 @@ use tracing::debug;
 
 use super::source::are_all_sealed;
 use super::{Controller, Trouble, gap, members};
-use crate::roll::{Census, Witness, name_nodes};
+use crate::detector::{LiveNode, LiveNodes, name_nodes};
 
 /// An install gets twice the time after each that ran out, this many times.
 const DOUBLINGS_MAX: u32 = 5;
@@ -70,7 +70,7 @@ impl Change {
 impl Controller {
     pub fn handle_proposed(&mut self, committed: bool, now: Now) {
         self.is_current |= committed;
-        self.settle_petition(committed);
+        self.settle_admin_request(committed);
         let Some(mut change) = self.change.take().filter(|_| committed) else { return };
         match change.step {
             Step::Numbering => change.step = Step::Sealing,
@@ -90,23 +90,23 @@ impl Controller {
         &mut self,
         state: &ClusterState,
         next: &mut ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
         now: Now,
     ) -> Result<(), Trouble> {
         if let Some(mut change) = self.change.take().filter(|own| own.times.view == state.attempt) {
-            let result = self.go_on(&mut change, state, next, census, now);
+            let result = self.go_on(&mut change, state, next, live_nodes, now);
             if !matches!(result, Ok(false)) {
                 self.change = Some(change);
                 return result.map(drop);
             }
             debug!(name: "AttemptAbandoned", view = %state.attempt, "gave up an attempt at a view");
         }
-        let reason = self.reason_to_change(state, census);
-        let needs_gap = reason.is_none() && self.are_payloads_lost(state, census)?;
+        let reason = self.reason_to_change(state, live_nodes);
+        let needs_gap = reason.is_none() && self.are_payloads_lost(state, live_nodes)?;
         let Some(reason) = reason.or(needs_gap.then(|| "payloads are lost".to_owned())) else {
             return Ok(());
         };
-        self.choose_members(state, census)?;
+        self.choose_members(state, live_nodes)?;
         next.attempt = state.attempt.next();
         self.notes.push(format!("beginning view {}: {reason}", next.attempt));
         let times =
@@ -121,34 +121,38 @@ impl Controller {
         Ok(())
     }
 
-    fn reason_to_change(&self, state: &ClusterState, census: &Census) -> Option<String> {
+    fn reason_to_change(&self, state: &ClusterState, live_nodes: &LiveNodes) -> Option<String> {
         let View { number, sequencers } = &state.view;
         if !state.has_view() {
             return Some("no view is running".to_owned());
         }
-        let spares = census.up().filter(|its| !sequencers.contains(&its.node));
-        let best_spare = spares.map(|its| self.evictions.repute(its.node)).min();
-        let is_bettered = |node| best_spare.is_some_and(|best| best < self.evictions.repute(node));
+        let spares = live_nodes.up().filter(|live| !sequencers.contains(&live.node));
+        let best_spare = spares.map(|live| self.evictions.health(live.node)).min();
+        let is_bettered = |node| best_spare.is_some_and(|best| best < self.evictions.health(node));
         let fault = sequencers.iter().find_map(|&node| {
-            let fault = match census.get(node).map(|witness| witness.sequencer) {
+            let fault = match live_nodes.get(node).map(|live_node| live_node.sequencer) {
                 None => "is down",
-                Some(its) if its.phase == Phase::Sealed || its.view != *number => "has restarted",
+                Some(sequencer)
+                    if sequencer.phase == Phase::Sealed || sequencer.view != *number =>
+                {
+                    "has restarted"
+                }
                 Some(_) if !is_bettered(node) => return None,
                 Some(_) if self.evictions.is_shunned(node) => "is evicted",
                 Some(_) => "is drained",
             };
             Some(format!("node {node} {fault}"))
         });
-        // An emptied pool casts doubt on every split entry of the view that it was emptied in.
+        // An emptied payload buffer casts doubt on every split entry of the view that it was emptied in.
         // The doubt after a mere restart is not worth a pause while nobody splits.
-        let has_splits = census.up().any(|its| its.sequencer.oldest_ticket.is_some());
+        let has_splits = live_nodes.up().any(|live| live.sequencer.oldest_ticket.is_some());
         let emptied = state
             .members
             .iter()
-            .find(|(_, its)| its.born > *number || has_splits && its.torn > *number);
+            .find(|(_, member)| member.born > *number || has_splits && member.torn > *number);
         let emptied =
             emptied.map(|(node, _)| format!("node {node} has restarted, and may lack payloads"));
-        let reshaping = || self.reason_to_reshape(state, census);
+        let reshaping = || self.reason_to_reshape(state, live_nodes);
         let asked = || {
             self.reason_to_reset_time()
                 .or_else(|| members::reason_to_change(state, self.policy.services))
@@ -157,10 +161,14 @@ impl Controller {
     }
 
     /// Whether the leader lacks a payload that more than f nodes have failed with.
-    fn are_payloads_lost(&self, state: &ClusterState, census: &Census) -> Result<bool, Trouble> {
-        let leader = census.get(state.view.leader()).map(|its| its.sequencer);
-        let down = census.down_among(state.members.keys().copied());
-        let text = match leader.and_then(|its| its.shortage) {
+    fn are_payloads_lost(
+        &self,
+        state: &ClusterState,
+        live_nodes: &LiveNodes,
+    ) -> Result<bool, Trouble> {
+        let leader = live_nodes.get(state.view.leader()).map(|live| live.sequencer);
+        let down = live_nodes.down_among(state.members.keys().copied());
+        let text = match leader.and_then(|sequencer| sequencer.shortage) {
             None => return Ok(false),
             Some(Shortage::Unheard) if down.is_empty() => return Ok(false),
             Some(_) if self.accepted == Some(state.view.number) => return Ok(true),
@@ -182,12 +190,13 @@ impl Controller {
     fn choose_members(
         &self,
         state: &ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
     ) -> Result<Vec<(NodeId, Boot)>, Trouble> {
         let old = &state.view.sequencers;
-        let mut nodes: Vec<_> = census.up().map(|its| (its.node, its.identity.boot)).collect();
+        let mut nodes: Vec<_> =
+            live_nodes.up().map(|live| (live.node, live.identity.boot)).collect();
         if nodes.len() < old.len() {
-            let down = name_nodes(census.down_among(state.members.keys().copied()));
+            let down = name_nodes(live_nodes.down_among(state.members.keys().copied()));
             let text = format!("a view needs {} sequencers: start or reconnect {down}", old.len());
             return Err(Trouble { text, is_loss: false });
         }
@@ -205,24 +214,24 @@ impl Controller {
         change: &mut Change,
         state: &ClusterState,
         next: &mut ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
         now: Now,
     ) -> Result<bool, Trouble> {
         match &mut change.step {
             Step::Sealing => {
-                let members = self.choose_members(state, census)?;
+                let members = self.choose_members(state, live_nodes)?;
                 let lacks_gap = change.needs_gap && state.pending_gap().is_none();
-                if !lacks_gap && let Some(source) = self.choose_source(state, census)? {
-                    self.demote_old_copies(next, census);
+                if !lacks_gap && let Some(source) = self.choose_source(state, live_nodes)? {
+                    self.demote_old_copies(next, live_nodes);
                     let source = (source.node, source.identity.boot);
                     let install = Install { source, members, gap: state.pending_gap() };
                     change.times.seal_us = change.advance(Step::Installing(install), now);
-                } else if are_all_sealed(state, census) {
+                } else if are_all_sealed(state, live_nodes) {
                     let accepted = self.accepted == Some(state.view.number);
                     let found = gap::find(
                         state,
                         next,
-                        census,
+                        live_nodes,
                         self.durability,
                         self.policy.services,
                         accepted,
@@ -232,7 +241,7 @@ impl Controller {
                         if lacks_gap {
                             debug!(name: "PayloadLost", "a payload is lost, so the log needs a gap");
                         }
-                        self.demote_old_copies(next, census);
+                        self.demote_old_copies(next, live_nodes);
                         let timestamp = gap.timestamp.min(self.latest_time(state));
                         next.gaps.push(Gap { timestamp, ..gap });
                     }
@@ -240,17 +249,17 @@ impl Controller {
                 Ok(true)
             }
             Step::Installing(Install { source, members, .. }) => {
-                let witness =
-                    |&(node, boot)| census.get(node).filter(|its| its.identity.boot == boot);
-                let Some(witnesses) = members.iter().map(witness).collect::<Option<Vec<_>>>()
+                let live_node =
+                    |&(node, boot)| live_nodes.get(node).filter(|live| live.identity.boot == boot);
+                let Some(installing) = members.iter().map(live_node).collect::<Option<Vec<_>>>()
                 else {
                     return Ok(false);
                 };
-                let is_done = |its: &&Witness| {
-                    (its.sequencer.phase, its.sequencer.view) == (Phase::Installed, state.attempt)
+                let is_done = |live: &&LiveNode| {
+                    (live.sequencer.phase, live.sequencer.view) == (Phase::Installed, state.attempt)
                 };
                 let late: Vec<_> =
-                    witnesses.iter().filter(|its| !is_done(its)).map(|its| its.node).collect();
+                    installing.iter().filter(|live| !is_done(live)).map(|live| live.node).collect();
                 if late.is_empty() {
                     let sequencers = members.iter().map(|&(node, _)| node).collect();
                     next.view = View { number: state.attempt, sequencers };
@@ -259,13 +268,13 @@ impl Controller {
                         state.attempt,
                         name_nodes(next.view.sequencers.clone())
                     ));
-                    self.reshape(next, &witnesses, census);
-                    self.reset_time(next, witnesses[0].sequencer.position);
+                    self.reshape(next, &installing, live_nodes);
+                    self.reset_time(next, installing[0].sequencer.position);
                     change.times.install_us = change.advance(Step::Committing, now);
                     return Ok(true);
                 }
                 if change.step_ticks < (STUCK_TICKS / 2) << self.timeouts.min(DOUBLINGS_MAX) {
-                    return Ok(witness(source).is_some());
+                    return Ok(live_node(source).is_some());
                 }
                 self.notes.push(format!(
                     "view {} was not installed by {}",

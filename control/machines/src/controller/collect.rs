@@ -3,17 +3,17 @@
 use tailrace_wire::ClusterState;
 use tailrace_wire::control::{Collect, Phase, SILENCE_TICKS};
 
-use crate::roll::Census;
+use crate::detector::LiveNodes;
 
 const ROUND_TICKS: u64 = SILENCE_TICKS as u64 / 2;
 
 pub(super) fn direct(
     state: &ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     ticks: u64,
     last: Option<&Collect>,
 ) -> Option<Collect> {
-    let leader = census.get(state.view.leader())?.sequencer;
+    let leader = live_nodes.get(state.view.leader())?.sequencer;
     let is_running = (leader.phase, leader.view) == (Phase::Running, state.attempt);
     let round = ticks / ROUND_TICKS;
     is_running.then(|| Collect {
@@ -23,8 +23,8 @@ pub(super) fn direct(
             .filter(|last| last.round == round)
             .map_or(leader.catalog, |last| last.catalog),
         trims: leader.trims,
-        summons: leader.summons.clone(),
+        queried_shards: leader.queried_shards.clone(),
         is_log_full: leader.is_log_full,
-        is_pressed: census.up().any(|its| its.is_full()),
+        is_pressed: live_nodes.up().any(|live| live.is_full()),
     })
 }

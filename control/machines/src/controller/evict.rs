@@ -1,5 +1,5 @@
 //! Nodes that are up, and yet to be avoided: those that are drained, and the *shunned* ones that
-//! hold the log back. A node loses its roles wherever one of a better [`Repute`] can take them.
+//! hold the log back. A node loses its roles wherever one of a better [`Health`] can take them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,14 +7,14 @@ use tailrace_wire::control::{SILENCE_TICKS, STUCK_TICKS};
 use tailrace_wire::{ClusterState, NodeId};
 use tracing::debug;
 
-use crate::roll::{Census, Witness};
+use crate::detector::{LiveNode, LiveNodes};
 
 /// A leader that is stuck on one node after another is more likely at fault itself.
 const ACCUSATIONS_MAX: usize = 2;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Repute {
+pub(super) enum Health {
     Fit,
     Draining,
     Shunned,
@@ -47,17 +47,17 @@ impl Evictions {
         self.shunned.contains_key(&node)
     }
 
-    pub fn repute(&self, node: NodeId) -> Repute {
+    pub fn health(&self, node: NodeId) -> Health {
         match self.draining.contains(&node) {
-            _ if self.is_shunned(node) => Repute::Shunned,
-            true => Repute::Draining,
-            false => Repute::Fit,
+            _ if self.is_shunned(node) => Health::Shunned,
+            true => Health::Draining,
+            false => Health::Fit,
         }
     }
 
     /// Sorts the best node first. One that was shunned more lately is worse, so choices go round.
-    pub fn disfavour(&self, node: NodeId) -> (Repute, u32) {
-        (self.repute(node), self.shunned.get(&node).map_or(0, |shunned| shunned.ticks_left))
+    pub fn disfavour(&self, node: NodeId) -> (Health, u32) {
+        (self.health(node), self.shunned.get(&node).map_or(0, |shunned| shunned.ticks_left))
     }
 
     pub fn shun(&mut self, node: NodeId, accuser: Option<NodeId>) {
@@ -70,34 +70,35 @@ impl Evictions {
         &mut self,
         controller: NodeId,
         state: &ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
         notes: &mut Vec<String>,
     ) {
         self.draining =
-            state.members.keys().copied().filter(|&its| state.is_draining(its)).collect();
+            state.members.keys().copied().filter(|&node| state.is_draining(node)).collect();
         let has_quick_disk =
-            |its: Witness| its.disk_lag() < SILENCE_TICKS && is_at_work(state, its.node);
-        let has_quick_link = |its: Witness| its.link_lag < SILENCE_TICKS && its.node != controller;
-        for its in census.up() {
-            let fault = match self.is_shunned(its.node) {
-                false if its.disk_lag() >= STUCK_TICKS && census.up().any(has_quick_disk) => {
+            |live: LiveNode| live.disk_lag() < SILENCE_TICKS && is_at_work(state, live.node);
+        let has_quick_link =
+            |live: LiveNode| live.link_lag < SILENCE_TICKS && live.node != controller;
+        for live in live_nodes.up() {
+            let fault = match self.is_shunned(live.node) {
+                false if live.disk_lag() >= STUCK_TICKS && live_nodes.up().any(has_quick_disk) => {
                     "its disk is slow"
                 }
-                false if its.link_lag >= STUCK_TICKS && census.up().any(has_quick_link) => {
+                false if live.link_lag >= STUCK_TICKS && live_nodes.up().any(has_quick_link) => {
                     "it is slow to answer"
                 }
                 _ => continue,
             };
-            debug!(name: "EvictedAsSlow", node = %its.node, fault, "evicting a slow node");
-            notes.push(format!("evicting node {}: {fault}", its.node));
-            self.shun(its.node, None);
+            debug!(name: "EvictedAsSlow", node = %live.node, fault, "evicting a slow node");
+            notes.push(format!("evicting node {}: {fault}", live.node));
+            self.shun(live.node, None);
         }
-        let leader = census.get(state.view.leader());
+        let leader = live_nodes.get(state.view.leader());
         if let Some(leader) =
-            leader.filter(|its| state.has_view() && its.roles.version == state.version)
+            leader.filter(|live| state.has_view() && live.roles.version == state.version)
         {
             let accused =
-                leader.sequencer.stuck_on.iter().filter(|&&node| census.get(node).is_some());
+                leader.sequencer.stuck_on.iter().filter(|&&node| live_nodes.get(node).is_some());
             accused.for_each(|&node| self.hear_accusation(leader.node, node, notes));
         }
     }
@@ -122,7 +123,8 @@ impl Evictions {
 
 /// Whether the node has writes to do. An idle disk says nothing about a busy one.
 fn is_at_work(state: &ClusterState, node: NodeId) -> bool {
-    let writing = state.layout.shards.iter().filter(|its| !its.is_retired());
-    let mut replicas = writing.filter(|its| its.black_box.is_none()).flat_map(|its| &its.replicas);
+    let writing = state.layout.shards.iter().filter(|shard| !shard.is_retired());
+    let mut replicas =
+        writing.filter(|shard| shard.external_store.is_none()).flat_map(|shard| &shard.replicas);
     replicas.any(|replica| replica.node == node)
 }

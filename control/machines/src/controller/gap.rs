@@ -10,7 +10,7 @@ use tailrace_wire::{
 use tracing::debug;
 
 use super::{LOSS_REMEDY, Trouble, source};
-use crate::roll::{Census, name_nodes};
+use crate::detector::{LiveNodes, name_nodes};
 
 /// Writer ids go on from a multiple of this after each gap. No view opens as many.
 const WRITERS_PER_GAP: u64 = 1 << 40;
@@ -18,20 +18,20 @@ const WRITERS_PER_GAP: u64 = 1 << 40;
 pub(super) fn find(
     state: &ClusterState,
     next: &ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     durability: Durability,
     services: Services,
     accepted: bool,
 ) -> Result<Option<Gap>, Trouble> {
-    if let Some(text) = objection(next, census, durability).filter(|_| !accepted) {
+    if let Some(text) = objection(next, live_nodes, durability).filter(|_| !accepted) {
         return Err(Trouble { text, is_loss: true });
     }
-    if !are_gateways_ready(next, census)? {
+    if !are_gateways_ready(next, live_nodes)? {
         return Ok(None);
     }
-    let replicas = || census.up().flat_map(|its| &its.roles.replicas);
+    let replicas = || live_nodes.up().flat_map(|live| &live.roles.replicas);
     // What a shard says counts once its core has heard of the seal, and its disk is at rest.
-    let is_unsettled = census.up().any(|its| its.roles.version < state.version)
+    let is_unsettled = live_nodes.up().any(|live| live.roles.version < state.version)
         || replicas().any(|replica| replica.writing && replica.disk_lag < STUCK_TICKS);
     if is_unsettled {
         return Ok(None);
@@ -45,8 +45,8 @@ pub(super) fn find(
             .filter(|&end| end < positions.end)
     };
     let from = state.layout.shard_ids().filter_map(reach).min().unwrap_or(floor);
-    let down = census.down_among(state.members.keys().copied());
-    if from < census.stored() && !down.is_empty() && !accepted {
+    let down = live_nodes.down_among(state.members.keys().copied());
+    if from < live_nodes.stored() && !down.is_empty() && !accepted {
         let nodes = name_nodes(down);
         let text = format!(
             "only {nodes} may have the records from position {from} on: start that, or {LOSS_REMEDY}"
@@ -56,7 +56,7 @@ pub(super) fn find(
     let timestamps = replicas().map(|replica| replica.timestamp);
     let timestamp = timestamps.chain(earlier.map(|gap| gap.timestamp)).max().unwrap_or_default();
     debug!(name: "GapRecorded", %from, "found where the gap begins");
-    let named = source::best_names(state, census).map(|its| its.sequencer.streams);
+    let named = source::best_names(state, live_nodes).map(|live| live.sequencer.streams);
     let streams = replicas().map(|replica| replica.highest_stream).chain(named);
     let streams = streams.chain([services.last_stream(state)]);
     Ok(Some(Gap {
@@ -70,17 +70,19 @@ pub(super) fn find(
 }
 
 /// A replica that says nothing has nothing, since a node opens all its files before it reports.
-/// A gateway has to hear from its black box first.
-fn are_gateways_ready(next: &ClusterState, census: &Census) -> Result<bool, Trouble> {
-    for shard in next.layout.shard_ids().filter(|&id| next.layout.shard(id).black_box.is_some()) {
+/// A gateway has to hear from its external store first.
+fn are_gateways_ready(next: &ClusterState, live_nodes: &LiveNodes) -> Result<bool, Trouble> {
+    for shard in
+        next.layout.shard_ids().filter(|&id| next.layout.shard(id).external_store.is_some())
+    {
         let Replica { node, since, .. } = next.layout.replicas(shard)[0];
-        let gateway = census.get(node).filter(|its| its.roles.version >= since);
-        if gateway.is_some_and(|its| its.unreached_ticks(shard).is_some()) {
+        let gateway = live_nodes.get(node).filter(|live| live.roles.version >= since);
+        if gateway.is_some_and(|live| live.unreached_ticks(shard).is_some()) {
             let text =
                 format!("node {node} cannot reach the servers of shard {shard}: start those");
             return Err(Trouble { text, is_loss: false });
         }
-        if gateway.and_then(|its| its.replica(shard)).is_none_or(|report| report.writing) {
+        if gateway.and_then(|live| live.replica(shard)).is_none_or(|report| report.writing) {
             return Ok(false);
         }
     }
@@ -88,12 +90,16 @@ fn are_gateways_ready(next: &ClusterState, census: &Census) -> Result<bool, Trou
 }
 
 /// Why a gap needs the operator's word: it may give up more than `memory` mode allows.
-fn objection(state: &ClusterState, census: &Census, durability: Durability) -> Option<String> {
+fn objection(
+    state: &ClusterState,
+    live_nodes: &LiveNodes,
+    durability: Durability,
+) -> Option<String> {
     let view = state.view.number;
-    let sequencers = census.down_among(state.view.sequencers.iter().copied());
+    let sequencers = live_nodes.down_among(state.view.sequencers.iter().copied());
     if !sequencers.is_empty() {
         let nodes = name_nodes(sequencers);
-        let old = Vec::from_iter(source::old_copies(state, census).map(|its| its.node));
+        let old = Vec::from_iter(source::old_copies(state, live_nodes).map(|live| live.node));
         let old = (!old.is_empty())
             .then(|| format!("the directory of {} is an old copy, and ", name_nodes(old)));
         let old = old.unwrap_or_default();
@@ -106,11 +112,11 @@ fn objection(state: &ClusterState, census: &Census, durability: Durability) -> O
             "every journal of view {view} is lost, damaged or an old copy: restore one, or {LOSS_REMEDY}"
         ));
     }
-    let down = census.down_among(state.members.keys().copied());
+    let down = live_nodes.down_among(state.members.keys().copied());
     let is_in_doubt = |&shard: &ShardId| {
         let mut replicas = state.layout.replicas(shard).iter();
-        state.layout.shard(shard).black_box.is_none()
-            && !replicas.any(|replica| replica.complete && census.get(replica.node).is_some())
+        state.layout.shard(shard).external_store.is_none()
+            && !replicas.any(|replica| replica.complete && live_nodes.get(replica.node).is_some())
     };
     let shard = state.layout.shard_ids().find(is_in_doubt).filter(|_| !down.is_empty())?;
     Some(format!(

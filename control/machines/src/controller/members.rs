@@ -14,11 +14,15 @@ use tailrace_wire::limits::NODES_MAX;
 use tailrace_wire::{ClusterState, Duty, Member, NodeId, NodeInfo, Services};
 use tracing::debug;
 
-use crate::roll::{Census, name_nodes};
+use crate::detector::{LiveNodes, name_nodes};
 
 pub(super) fn add(next: &mut ClusterState, info: &NodeInfo) -> Result<(), String> {
     let NodeInfo { id, address, .. } = info;
-    match next.members.values().find(|its| its.info.id == *id || its.info.address == *address) {
+    match next
+        .members
+        .values()
+        .find(|member| member.info.id == *id || member.info.address == *address)
+    {
         Some(old) if old.info.id == *id => return Ok(()),
         Some(old) => return Err(format!("node {} has the address {address}", old.info.id)),
         None => {}
@@ -54,12 +58,13 @@ pub(super) fn assign(next: &mut ClusterState, node: NodeId, duty: Duty) -> Resul
         _ => check_rest(next, node, next.members.len())?,
     }
     let view = next.view.number;
-    next.members.entry(node).and_modify(|its| (its.duty, its.notified) = (duty, view));
+    next.members.entry(node).and_modify(|member| (member.duty, member.notified) = (duty, view));
     Ok(())
 }
 
 fn check_removal(state: &ClusterState, node: NodeId) -> Result<(), String> {
-    let staying = state.members.iter().filter(|&(&id, its)| id != node && its.duty < Duty::Leaving);
+    let staying =
+        state.members.iter().filter(|&(&id, member)| id != node && member.duty < Duty::Leaving);
     let (count, needed) = (staying.clone().count(), 2 * state.view.sequencers.len() - 1);
     if count < needed {
         return Err(format!(
@@ -67,7 +72,7 @@ fn check_removal(state: &ClusterState, node: NodeId) -> Result<(), String> {
              cluster add-node`"
         ));
     }
-    let down = Vec::from_iter(staying.filter(|(_, its)| its.down).map(|(&id, _)| id));
+    let down = Vec::from_iter(staying.filter(|(_, member)| member.down).map(|(&id, _)| id));
     if !down.is_empty() && !state.is_down(node) {
         return Err(format!(
             "the cluster needs node {node} while it lacks {}. Start, reconnect or remove that first",
@@ -93,54 +98,63 @@ fn check_rest(state: &ClusterState, node: NodeId, voters: usize) -> Result<(), S
 
 /// A writer or a leader may count on a former replica's word for a payload, until it has met a later view.
 pub(super) fn reason_to_change(state: &ClusterState, services: Services) -> Option<String> {
-    let (node, _) = state.members.iter().find(|&(&node, its)| {
-        its.duty == Duty::Leaving
-            && its.last_counted() >= state.view.number
+    let (node, _) = state.members.iter().find(|&(&node, member)| {
+        member.duty == Duty::Leaving
+            && member.last_counted() >= state.view.number
             && services.role_of(state, node).is_none()
     })?;
     Some(format!("node {node} is leaving"))
 }
 
-/// Takes each removal a step further, if it can be. `next` must not differ in anything else. `is_seated`
+/// Takes each removal a step further, if it can be. `next` must not differ in anything else. `has_right_voters`
 /// is whether Raft has just the voters that it should.
 pub(super) fn tend_departures(
     next: &mut ClusterState,
     controller: NodeId,
-    census: &Census,
+    live_nodes: &LiveNodes,
     services: Services,
-    is_seated: bool,
+    has_right_voters: bool,
     notes: &mut Vec<String>,
 ) {
-    for (node, duty) in Vec::from_iter(next.members.iter().map(|(&id, its)| (id, its.duty))) {
+    for (node, duty) in
+        Vec::from_iter(next.members.iter().map(|(&id, field_name)| (id, field_name.duty)))
+    {
         let duty = match duty {
             // A controller never unseats itself. It hands over first.
             Duty::Dismissed if node == controller => Duty::Leaving,
-            _ if !is_seated => duty,
+            _ if !has_right_voters => duty,
             Duty::Dismissed => {
                 debug!(name: "NodeRemoved", %node, "removing a node");
                 notes.push(format!("node {node} is removed"));
                 next.members.remove(&node);
                 continue;
             }
-            Duty::Leaving if node != controller && is_dispensable(next, node, census, services) => {
+            Duty::Leaving
+                if node != controller && is_dispensable(next, node, live_nodes, services) =>
+            {
                 Duty::Dismissed
             }
             duty => duty,
         };
-        next.members.entry(node).and_modify(|its| its.duty = duty);
+        next.members.entry(node).and_modify(|member| member.duty = duty);
     }
 }
 
-fn is_dispensable(state: &ClusterState, node: NodeId, census: &Census, services: Services) -> bool {
+fn is_dispensable(
+    state: &ClusterState,
+    node: NodeId,
+    live_nodes: &LiveNodes,
+    services: Services,
+) -> bool {
     let counted = state.members[&node].last_counted();
     // The verdict on a split entry counts the nodes that may have acknowledged its payload.
-    let is_past_its_payloads = census.get(state.view.leader()).is_some_and(|leader| {
+    let is_past_its_payloads = live_nodes.get(state.view.leader()).is_some_and(|leader| {
         (leader.sequencer.phase, leader.sequencer.view) == (Phase::Running, state.view.number)
             && state.view.number > counted
             && leader.sequencer.oldest_ticket.is_none_or(|view| view > counted)
     });
     is_past_its_payloads
         && services.role_of(state, node).or(services.unrest(state)).is_none()
-        && state.replicas().all(|its| !state.is_down(its.node))
+        && state.replicas().all(|endpoint| !state.is_down(endpoint.node))
         && check_removal(state, node).is_ok()
 }

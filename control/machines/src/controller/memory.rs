@@ -3,23 +3,24 @@
 use tailrace_wire::memory::may_fit;
 use tailrace_wire::{ClusterState, NodeId};
 
-use super::evict::{Evictions, Repute};
+use super::evict::{Evictions, Health};
 use super::round::Unfit;
-use crate::roll::{Census, Witness};
+use crate::detector::{LiveNode, LiveNodes};
 
 /// The node with the most room, and all that may fit there. Its free memory must be known, and not still shrinking.
 pub(super) fn find_room(
     state: &ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     evictions: &Evictions,
 ) -> Option<(NodeId, Vec<Unfit>)> {
-    let is_able = |its: &Witness| {
-        (its.roles.version == state.version && !its.roles.services.is_loading)
-            && (!state.is_down(its.node) && evictions.repute(its.node) == Repute::Fit)
+    let is_able = |live: &LiveNode| {
+        (live.roles.version == state.version && !live.roles.services.is_loading)
+            && (!state.is_down(live.node) && evictions.health(live.node) == Health::Fit)
     };
-    let roomiest = census.up().filter(is_able).max_by_key(|its| its.roles.memory.free_bytes())?;
+    let roomiest =
+        live_nodes.up().filter(is_able).max_by_key(|live| live.roles.memory.free_bytes())?;
     let free_bytes = roomiest.roles.memory.free_bytes();
-    let hopeful = census.up().flat_map(|Witness { node, roles, .. }| {
+    let hopeful = live_nodes.up().flat_map(|LiveNode { node, roles, .. }| {
         let unfit = roles.memory.unfit.iter();
         let hopeful = unfit.filter(move |&&(_, reached_bytes)| may_fit(reached_bytes, free_bytes));
         hopeful.map(move |&(work, _)| Unfit { work, node })

@@ -3,7 +3,7 @@
 //! | File        | Decides                                                    |
 //! |-------------|------------------------------------------------------------|
 //! | `evict`     | Which nodes to avoid, though they are up                   |
-//! | `petitions` | What becomes of an operator's request                      |
+//! | `admin_requests` | What becomes of an operator's request                      |
 //! | `members`   | Whether a node may be added, drained or removed            |
 //! | `replicas` | Which members are up, and who holds each shard             |
 //! | `shares`    | What a node that has arrived takes over                    |
@@ -20,13 +20,13 @@
 //!
 //! It stores nothing outside the state. Its successor starts whatever was unfinished again.
 
+mod admin_requests;
 mod change;
 mod collect;
 mod evict;
 mod gap;
 mod members;
 mod memory;
-mod petitions;
 mod replicas;
 mod reshape;
 mod restore;
@@ -39,19 +39,19 @@ mod warnings;
 use tailrace_wire::control::{ChangeTimes, Collect, SILENCE_TICKS};
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
-    ClusterState, Durability, Duty, NodeId, Now, Position, Ruling, Services, StateVersion,
+    AdminResponse, ClusterState, Durability, Duty, NodeId, Now, Position, Services, StateVersion,
     ViewNumber,
 };
 use tracing::debug;
 
+use self::admin_requests::OpenRequest;
 use self::change::Change;
-use self::evict::{Evictions, Repute};
-use self::petitions::Hearing;
+use self::evict::{Evictions, Health};
 pub use self::round::{Candidate, Placement, Rank, Round, Unfit, pick_share};
+use crate::detector::{LiveNodes, name_nodes};
 use crate::election;
-use crate::pulse::Orders;
+use crate::heartbeat::Orders;
 use crate::raft::{RaftStatus, Voters};
-use crate::roll::{Census, name_nodes};
 
 /// What a cluster runs, and its sizes and periods. The simulator shrinks those, to get to their edges in a short run.
 #[derive(Clone, Copy, Debug)]
@@ -98,9 +98,9 @@ pub(crate) struct Controller {
     timeouts: u32,
     /// The view whose loss the operator has accepted.
     accepted: Option<ViewNumber>,
-    hearing: Option<Hearing>,
-    /// On the last petition, until it is taken.
-    ruling: Option<Ruling>,
+    open_request: Option<OpenRequest>,
+    /// On the last admin request, until it is taken.
+    admin_response: Option<AdminResponse>,
     trouble: Option<Trouble>,
     last_change: Option<ChangeTimes>,
     collect: Option<Collect>,
@@ -113,7 +113,7 @@ pub(crate) struct Controller {
     successor: Option<NodeId>,
     /// Whether one of its proposals has been committed. Until then its state may be an old one.
     is_current: bool,
-    seated_at: StateVersion,
+    voters_named_at: StateVersion,
     notes: Vec<String>,
 }
 
@@ -132,8 +132,8 @@ impl Controller {
             change: None,
             timeouts: 0,
             accepted: None,
-            hearing: None,
-            ruling: None,
+            open_request: None,
+            admin_response: None,
             trouble: None,
             last_change,
             collect: None,
@@ -144,7 +144,7 @@ impl Controller {
             quiet_ticks: 0,
             successor: None,
             is_current: false,
-            seated_at: StateVersion(0),
+            voters_named_at: StateVersion(0),
             notes: Vec::new(),
         }
     }
@@ -153,7 +153,7 @@ impl Controller {
         self.ticks += 1;
         self.evictions.handle_tick();
         self.change.iter_mut().for_each(Change::handle_tick);
-        self.age_petition();
+        self.age_admin_request();
         self.quiet_ticks = self.quiet_ticks.saturating_add(1);
     }
 
@@ -161,7 +161,7 @@ impl Controller {
         self.time = time;
     }
 
-    /// There is no census while `nodes` may be starting, and so no view change.
+    /// There is no live nodes while `nodes` may be starting, and so no view change.
     pub fn wait_for(&mut self, nodes: impl Iterator<Item = NodeId>) {
         let mut nodes = nodes.peekable();
         if nodes.peek().is_some() {
@@ -184,20 +184,20 @@ impl Controller {
     pub fn decide(
         &mut self,
         state: &ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
         raft: &RaftStatus,
         now: Now,
     ) -> Option<ClusterState> {
         let mut next = ClusterState { version: state.version.next(), ..state.clone() };
         let services = self.policy.services;
-        self.evictions.review(self.node, state, census, &mut self.notes);
-        replicas::tend_members(&mut next, census, raft, &mut self.notes);
-        replicas::tend_replicas(&mut next, census, &self.evictions, &mut self.notes);
-        self.tend_shards(&mut next, census);
-        let tended = self.tend_view(state, &mut next, census, now);
+        self.evictions.review(self.node, state, live_nodes, &mut self.notes);
+        replicas::tend_members(&mut next, live_nodes, raft, &mut self.notes);
+        replicas::tend_replicas(&mut next, live_nodes, &self.evictions, &mut self.notes);
+        self.tend_shards(&mut next, live_nodes);
+        let tended = self.tend_view(state, &mut next, live_nodes, now);
         self.trouble = tended.err();
-        match Round::new(state, &next, census, &self.evictions) {
-            Some(round) => self.tend_services(state, &mut next, census, round),
+        match Round::new(state, &next, live_nodes, &self.evictions) {
+            Some(round) => self.tend_services(state, &mut next, live_nodes, round),
             // A node's new process must not be recorded without its work being placed anew.
             None if state.members.keys().any(|&node| services.work_of(state, node).is_some()) => {
                 next = ClusterState { version: next.version, ..state.clone() };
@@ -208,28 +208,30 @@ impl Controller {
             self.refuse(&text);
         }
         // While the voters are being changed, one that is not seated may be about to be.
-        let is_seated = self.other_voters(state, raft).is_none();
+        let has_right_voters = self.other_voters(state, raft).is_none();
         if next.is_like(state) {
             members::tend_departures(
                 &mut next,
                 self.node,
-                census,
+                live_nodes,
                 services,
-                is_seated,
+                has_right_voters,
                 &mut self.notes,
             );
         }
-        self.tend_ceiling(&mut next, census);
-        self.collect = collect::direct(state, census, self.ticks, self.collect.as_ref());
-        (self.warnings, self.stored) =
-            (warnings::list(state, census, self.time, self.policy.placements), census.stored());
+        self.tend_ceiling(&mut next, live_nodes);
+        self.collect = collect::direct(state, live_nodes, self.ticks, self.collect.as_ref());
+        (self.warnings, self.stored) = (
+            warnings::list(state, live_nodes, self.time, self.policy.placements),
+            live_nodes.stored(),
+        );
 
         // Seating is no compare-and-swap, so a proposal that changes nothing first proves the state.
-        if !next.is_like(state) || !(self.is_current || is_seated) {
+        if !next.is_like(state) || !(self.is_current || has_right_voters) {
             (self.quiet_ticks, self.successor) = (0, None);
             return Some(next);
         }
-        let successor = self.choose_successor(state, census);
+        let successor = self.choose_successor(state, live_nodes);
         if successor.is_some() && self.successor.is_none() {
             debug!(name: "ControllerHandedOver", ?successor, "handing the controller's role over");
         }
@@ -241,20 +243,20 @@ impl Controller {
         &mut self,
         state: &ClusterState,
         next: &mut ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
         mut round: Round,
     ) {
         if next.is_like(state) {
-            shares::tend(next, census, &self.evictions, &self.policy, &mut round);
+            shares::tend(next, live_nodes, &self.evictions, &self.policy, &mut round);
         }
         // It waits for quiet, since a node takes a moment to tell that it has begun to load the last.
         if next.is_like(state) && state.has_view() && self.quiet_ticks >= SILENCE_TICKS / 2 {
-            self.relieve_memory(state, next, census, &mut round);
+            self.relieve_memory(state, next, live_nodes, &mut round);
         }
         self.policy.placements.iter().for_each(|placement| placement.place(&mut round, next));
         // Failures come first. What can wait is decided from a state that tells of them all.
         if next.is_like(state) {
-            self.hear(state, next, census, &mut round);
+            self.hear(state, next, live_nodes, &mut round);
         }
         self.notes.append(&mut round.notes);
     }
@@ -264,62 +266,71 @@ impl Controller {
         &self,
         state: &ClusterState,
         next: &mut ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
         round: &mut Round,
     ) {
-        let room = memory::find_room(state, census, &self.evictions);
+        let room = memory::find_room(state, live_nodes, &self.evictions);
         let Some((node, hopeful)) = room.filter(|(node, _)| !round.is_lost(*node)) else { return };
-        let mut relieve =
-            |unfit| self.policy.placements.iter().any(|its| its.relieve(unfit, node, round, next));
+        let mut relieve = |unfit| {
+            self.policy
+                .placements
+                .iter()
+                .any(|placement| placement.relieve(unfit, node, round, next))
+        };
         if hopeful.into_iter().any(&mut relieve) {
             debug!(name: "PartMovedForMemory", to = %node, "moving work to a node with room");
         }
     }
 
-    fn tend_ceiling(&self, next: &mut ClusterState, census: &Census) {
+    fn tend_ceiling(&self, next: &mut ClusterState, live_nodes: &LiveNodes) {
         let step = self.policy.ceiling_step;
-        let positions = census.up().map(|witness| witness.sequencer.position);
-        let ends = [next.gaps.last().map(|gap| gap.until), next.restoring.map(|its| its.until)];
+        let positions = live_nodes.up().map(|live_node| live_node.sequencer.position);
+        let ends = [
+            next.gaps.last().map(|gap| gap.until),
+            next.restoring.map(|restoring| restoring.until),
+        ];
         let used = positions.chain(ends.into_iter().flatten()).max().unwrap_or_default();
         next.ceiling = next.ceiling.max(Position(used.plus(step / 2).0 / step * step).plus(step));
     }
 
     /// A controller beside a sequencer would add an election to that sequencer's failure, and
     /// so would one that is drained to its own stop. The handover waits for quiet, so that it cuts nothing short.
-    fn choose_successor(&self, state: &ClusterState, census: &Census) -> Option<NodeId> {
+    fn choose_successor(&self, state: &ClusterState, live_nodes: &LiveNodes) -> Option<NodeId> {
         let is_sequencer = |node| state.view.sequencers.contains(&node);
         let is_draining = state.is_draining(self.node);
         let is_amiss = is_draining || is_sequencer(self.node);
         if !state.has_view() || !is_amiss || self.quiet_ticks < SILENCE_TICKS {
             return None;
         }
-        let own = census.get(self.node)?.stance;
-        census
+        let own = live_nodes.get(self.node)?.election_state;
+        live_nodes
             .up()
-            .filter(|its| (is_draining || !is_sequencer(its.node)) && !state.is_down(its.node))
-            .filter(|its| its.stance.log == own.log && its.stance.hears >= own.hears)
-            .filter(|its| its.disk_lag().max(its.link_lag) == 0)
-            .filter(|its| self.evictions.repute(its.node) == Repute::Fit)
-            .min_by_key(|its| election::rank(its.node, its.stance, state))
-            .map(|its| its.node)
+            .filter(|live| (is_draining || !is_sequencer(live.node)) && !state.is_down(live.node))
+            .filter(|live| {
+                live.election_state.log == own.log && live.election_state.hears >= own.hears
+            })
+            .filter(|live| live.disk_lag().max(live.link_lag) == 0)
+            .filter(|live| self.evictions.health(live.node) == Health::Fit)
+            .min_by_key(|live| election::rank(live.node, live.election_state, state))
+            .map(|live| live.node)
     }
 
     /// The voters that Raft should have, if it has others. They are named once for each state, and
     /// again whenever asked to `repeat`.
-    pub fn seating(
+    pub fn voter_change(
         &mut self,
         state: &ClusterState,
         raft: &RaftStatus,
         repeat: bool,
     ) -> Option<Voters> {
-        let is_news = std::mem::replace(&mut self.seated_at, state.version) != state.version;
+        let is_news = std::mem::replace(&mut self.voters_named_at, state.version) != state.version;
         (self.is_current && (is_news || repeat)).then(|| self.other_voters(state, raft))?
     }
 
     fn other_voters(&self, state: &ClusterState, raft: &RaftStatus) -> Option<Voters> {
         let voters: Voters = (state.members.iter())
             .filter(|&(&node, member)| member.duty != Duty::Dismissed || node == self.node)
-            .filter_map(|(&node, member)| Some((node, member.incarnation.or(raft.seated(node))?)))
+            .filter_map(|(&node, member)| Some((node, member.incarnation.or(raft.voter_of(node))?)))
             .collect();
         (raft.electorates != std::slice::from_ref(&voters)).then_some(voters)
     }

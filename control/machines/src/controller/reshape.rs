@@ -11,34 +11,38 @@ use std::collections::BTreeSet;
 
 use tailrace_wire::control::Phase;
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::{BlackBox, ClusterState, NodeId, Petition, Replica, Ruling, Shard, ShardId};
+use tailrace_wire::{
+    AdminRequest, AdminResponse, ClusterState, ExternalStore, NodeId, Replica, Shard, ShardId,
+};
 use tracing::debug;
 
 use super::Controller;
-use super::petitions::Hearing;
+use super::admin_requests::OpenRequest;
 use super::replicas::load;
-use crate::roll::{Census, Witness, name_nodes};
+use crate::detector::{LiveNode, LiveNodes, name_nodes};
 
 impl Controller {
-    /// Refuses a petition as soon as it cannot be met, and begins a retirement.
-    pub(super) fn tend_shards(&mut self, next: &mut ClusterState, census: &Census) {
-        if let Some(Err(reason)) = self.new_shard(next, census) {
+    /// Refuses an admin request as soon as it cannot be met, and begins a retirement.
+    pub(super) fn tend_shards(&mut self, next: &mut ClusterState, live_nodes: &LiveNodes) {
+        if let Some(Err(reason)) = self.new_shard(next, live_nodes) {
             self.refuse(&reason);
         }
-        let Some(Hearing { petition: Petition::RetireShard(id), proposed, .. }) = &mut self.hearing
+        let Some(OpenRequest { admin_request: AdminRequest::RetireShard(id), proposed, .. }) =
+            &mut self.open_request
         else {
             return;
         };
         let (id, shards) = (*id, &mut next.layout.shards);
-        let (count, lasting) = (shards.len(), shards.iter().filter(|its| its.is_lasting()).count());
+        let (count, lasting) =
+            (shards.len(), shards.iter().filter(|shard| shard.is_lasting()).count());
         match shards.get_mut(usize::from(id.0)) {
             None => self.refuse(&format!("there is no shard {id}: the last is {}", count - 1)),
-            Some(shard) if !shard.is_lasting() => self.rule(Ruling::Shard(id)),
+            Some(shard) if !shard.is_lasting() => self.rule(AdminResponse::Shard(id)),
             Some(_) if lasting == 1 => self.refuse(&format!(
                 "shard {id} is the last that takes records. First run `tailrace cluster add-shard`"
             )),
             Some(shard) => {
-                (shard.retiring, *proposed) = (true, Some(Ruling::Shard(id)));
+                (shard.retiring, *proposed) = (true, Some(AdminResponse::Shard(id)));
                 self.notes.push(format!("shard {id} is retiring"));
             }
         }
@@ -47,13 +51,15 @@ impl Controller {
     pub(super) fn reason_to_reshape(
         &self,
         state: &ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
     ) -> Option<String> {
-        if let Some(Hearing { petition: Petition::AddShard { .. }, .. }) = self.hearing {
+        if let Some(OpenRequest { admin_request: AdminRequest::AddShard { .. }, .. }) =
+            self.open_request
+        {
             return Some("a shard is to be added".into());
         }
-        let leader = census.get(state.view.leader()).filter(|its| {
-            its.roles.version == state.version && its.sequencer.phase == Phase::Running
+        let leader = live_nodes.get(state.view.leader()).filter(|live| {
+            live.roles.version == state.version && live.sequencer.phase == Phase::Running
         })?;
         let shard = drained(state, &[leader]).next()?;
         Some(format!("shard {shard} is to be retired"))
@@ -63,8 +69,8 @@ impl Controller {
     pub(super) fn reshape(
         &mut self,
         next: &mut ClusterState,
-        members: &[Witness],
-        census: &Census,
+        members: &[LiveNode],
+        live_nodes: &LiveNodes,
     ) {
         let position = members[0].sequencer.position;
         for id in Vec::from_iter(drained(next, members)) {
@@ -72,21 +78,28 @@ impl Controller {
             self.notes.push(format!("shard {id} is retired at position {position}"));
             next.layout.shards[usize::from(id.0)].positions.end = position;
         }
-        if let (Some(Ok(mut shard)), Some(hearing)) =
-            (self.new_shard(next, census), &mut self.hearing)
+        if let (Some(Ok(mut shard)), Some(open_request)) =
+            (self.new_shard(next, live_nodes), &mut self.open_request)
         {
             debug!(name: "ShardAdded", "adding a shard");
             let id = ShardId(next.layout.shards.len() as u16);
-            let nodes = name_nodes(shard.replicas.iter().map(|its| its.node));
+            let nodes = name_nodes(shard.replicas.iter().map(|replica| replica.node));
             self.notes.push(format!("shard {id} begins at position {position}, on {nodes}"));
-            (shard.positions.start, hearing.proposed) = (position, Some(Ruling::Shard(id)));
+            (shard.positions.start, open_request.proposed) =
+                (position, Some(AdminResponse::Shard(id)));
             next.layout.shards.push(shard);
         }
     }
 
     /// The shard that is asked for, if one is, or why there cannot be one.
-    fn new_shard(&self, next: &ClusterState, census: &Census) -> Option<Result<Shard, String>> {
-        let Petition::AddShard { nodes, black_box } = &self.hearing.as_ref()?.petition else {
+    fn new_shard(
+        &self,
+        next: &ClusterState,
+        live_nodes: &LiveNodes,
+    ) -> Option<Result<Shard, String>> {
+        let AdminRequest::AddShard { nodes, external_store } =
+            &self.open_request.as_ref()?.admin_request
+        else {
             return None;
         };
         if next.layout.shards.len() >= SHARDS_MAX {
@@ -94,14 +107,17 @@ impl Controller {
                 format!("the log has the limit of {SHARDS_MAX} shards, retired ones included");
             return Some(Err(text));
         }
-        if let Some(text) = black_box.as_ref().and_then(|its| objection(its, next, census)) {
+        if let Some(text) = external_store
+            .as_ref()
+            .and_then(|external_store| objection(external_store, next, live_nodes))
+        {
             return Some(Err(text));
         }
-        let count = if black_box.is_some() { 1 } else { next.view.sequencers.len() };
-        Some(self.choose_holders(nodes, count, next, census).map(|nodes| {
+        let count = if external_store.is_some() { 1 } else { next.view.sequencers.len() };
+        Some(self.choose_holders(nodes, count, next, live_nodes).map(|nodes| {
             let replica = |node| Replica { node, since: next.version, complete: true };
             let shard = Shard::new(nodes.into_iter().map(replica).collect(), Default::default());
-            Shard { black_box: black_box.clone(), ..shard }
+            Shard { external_store: external_store.clone(), ..shard }
         }))
     }
 
@@ -110,15 +126,15 @@ impl Controller {
         named: &[NodeId],
         count: usize,
         next: &ClusterState,
-        census: &Census,
+        live_nodes: &LiveNodes,
     ) -> Result<Vec<NodeId>, String> {
         if named.is_empty() {
-            let mut up: Vec<_> = census.up().collect();
-            up.sort_by_key(|its| {
-                (self.evictions.disfavour(its.node), its.is_full(), load(next, its))
+            let mut up: Vec<_> = live_nodes.up().collect();
+            up.sort_by_key(|live| {
+                (self.evictions.disfavour(live.node), live.is_full(), load(next, live))
             });
             let chosen = up.get(..count).ok_or(format!("fewer than {count} nodes are up"))?;
-            return Ok(chosen.iter().map(|its| its.node).collect());
+            return Ok(chosen.iter().map(|live| live.node).collect());
         }
         if let Some(node) = named.iter().find(|node| !next.members.contains_key(node)) {
             return Err(format!("the cluster has no node {node}"));
@@ -132,7 +148,7 @@ impl Controller {
         if let Some(node) = named.iter().find(|&&node| next.is_draining(node)) {
             return Err(format!("node {node} is drained. Undrain it, or name another"));
         }
-        match census.down_among(named.iter().copied()).first() {
+        match live_nodes.down_among(named.iter().copied()).first() {
             Some(node) => Err(format!("node {node} is down. Start it, or name another")),
             None => Ok(named.into()),
         }
@@ -140,27 +156,31 @@ impl Controller {
 }
 
 /// The retiring shards that none of `sequencers` has a pending split entry for.
-fn drained(state: &ClusterState, sequencers: &[Witness]) -> impl Iterator<Item = ShardId> {
+fn drained(state: &ClusterState, sequencers: &[LiveNode]) -> impl Iterator<Item = ShardId> {
     state.layout.shard_ids().filter(move |id| {
         let shard = state.layout.shard(*id);
-        let is_awaited = sequencers.iter().any(|its| its.sequencer.awaited_shards.contains(id));
+        let is_awaited = sequencers.iter().any(|live| live.sequencer.awaited_shards.contains(id));
         shard.retiring && !shard.is_retired() && !is_awaited
     })
 }
 
 /// Any node may have to become the gateway.
-fn objection(black_box: &BlackBox, state: &ClusterState, census: &Census) -> Option<String> {
-    if let Err(reason) = black_box.check() {
+fn objection(
+    external_store: &ExternalStore,
+    state: &ClusterState,
+    live_nodes: &LiveNodes,
+) -> Option<String> {
+    if let Err(reason) = external_store.check() {
         return Some(reason.into());
     }
-    let without: Vec<_> = census.up().filter(|its| !its.roles.has_jetstream).collect();
+    let without: Vec<_> = live_nodes.up().filter(|live| !live.roles.has_jetstream).collect();
     if !without.is_empty() {
-        let nodes = name_nodes(without.iter().map(|its| its.node));
+        let nodes = name_nodes(without.iter().map(|live| live.node));
         return Some(format!(
             "build {nodes} again with `--features jetstream`, as all nodes must be"
         ));
     }
-    let down = census.down_among(state.members.keys().copied());
+    let down = live_nodes.down_among(state.members.keys().copied());
     (!down.is_empty()).then(|| {
         format!("start {}: every node has to say that it was built for JetStream", name_nodes(down))
     })

@@ -3,22 +3,23 @@
 use tailrace_wire::{ClusterState, Gap, Refusal, Restoring, Sections, Services, ViewNumber};
 
 use super::round::{Placement, Round};
-use crate::roll::Census;
+use crate::detector::LiveNodes;
 
 /// No log gets this far, and below it no position overflows.
 const POSITIONS_MAX: u64 = 1 << 62;
 
 pub(super) fn begin(
     next: &mut ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     services: Services,
     of: Restoring,
 ) -> Result<(), String> {
     if next.restoring == Some(of) {
         return Ok(());
     }
-    let leader = census.get(next.view.leader()).map(|its| its.sequencer);
-    let is_unused = leader.is_some_and(|its| (its.position.0, its.streams.0) == (0, 0))
+    let leader = live_nodes.get(next.view.leader()).map(|live| live.sequencer);
+    let is_unused = leader
+        .is_some_and(|sequencer| (sequencer.position.0, sequencer.streams.0) == (0, 0))
         && services.are_unused(next)
         && next.restoring.is_none();
     if !is_unused {
@@ -33,7 +34,9 @@ pub(super) fn begin(
 
 /// The gap is of no view, so no sequencer starts behind it.
 pub(super) fn add_gap(next: &mut ClusterState, gap: Gap) -> Result<(), String> {
-    next.restoring.filter(|its| gap.until <= its.until).ok_or(Refusal::NotRestoring.to_string())?;
+    next.restoring
+        .filter(|restoring| gap.until <= restoring.until)
+        .ok_or(Refusal::NotRestoring.to_string())?;
     let gap = Gap { view: ViewNumber(0), ..gap };
     if !next.gaps.contains(&gap) {
         next.gaps.push(gap);

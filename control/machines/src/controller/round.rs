@@ -6,8 +6,8 @@ use std::fmt::Debug;
 use tailrace_wire::memory::Work;
 use tailrace_wire::{ClusterState, NodeId, Opaque, Sections, StateVersion};
 
-use super::evict::{Evictions, Repute};
-use crate::roll::Census;
+use super::evict::{Evictions, Health};
+use crate::detector::LiveNodes;
 
 /// A service's part of the controller. It alone edits the service's section of `next`, the state that is to come.
 pub trait Placement: Debug + Sync {
@@ -57,7 +57,7 @@ pub struct Unfit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     is_cut_off: bool,
-    disfavour: (Repute, u32),
+    disfavour: (Health, u32),
 }
 
 /// A node that is up, and can be given work.
@@ -71,7 +71,7 @@ pub struct Candidate {
 /// The nodes, as one decision of the controller finds them. There is at least one candidate.
 pub struct Round<'a> {
     state: &'a ClusterState,
-    census: &'a Census<'a>,
+    live_nodes: &'a LiveNodes<'a>,
     candidates: BTreeMap<NodeId, Candidate>,
     lost: Vec<NodeId>,
     /// After a gap, nothing that is in memory counts.
@@ -87,25 +87,26 @@ impl<'a> Round<'a> {
     pub(super) fn new(
         state: &'a ClusterState,
         next: &ClusterState,
-        census: &'a Census<'a>,
+        live_nodes: &'a LiveNodes<'a>,
         evictions: &Evictions,
     ) -> Option<Self> {
-        let unreached = most_unreached(state, census);
-        let able =
-            census.up().filter(|its| !next.is_down(its.node) && its.roles.services.cores > 0);
-        let candidates = BTreeMap::from_iter(able.map(|its| {
-            let is_cut_off = its.roles.services.is_cut_off || unreached == Some(its.node);
-            let rank = Rank { is_cut_off, disfavour: evictions.disfavour(its.node) };
-            let (cores, is_draining) = (its.roles.services.cores, next.is_draining(its.node));
-            (its.node, Candidate { rank, cores, is_draining })
+        let unreached = most_unreached(state, live_nodes);
+        let able = live_nodes
+            .up()
+            .filter(|live| !next.is_down(live.node) && live.roles.services.cores > 0);
+        let candidates = BTreeMap::from_iter(able.map(|live| {
+            let is_cut_off = live.roles.services.is_cut_off || unreached == Some(live.node);
+            let rank = Rank { is_cut_off, disfavour: evictions.disfavour(live.node) };
+            let (cores, is_draining) = (live.roles.services.cores, next.is_draining(live.node));
+            (live.node, Candidate { rank, cores, is_draining })
         }));
         candidates.first_key_value()?;
-        let heard = |&node| census.get(node).map_or(StateVersion(0), |its| its.roles.version);
+        let heard = |&node| live_nodes.get(node).map_or(StateVersion(0), |live| live.roles.version);
         let heard_by_all = next.members.keys().map(heard).min().unwrap_or_default();
-        let waited_out = census.up().map(|its| its.roles.services.settled);
+        let waited_out = live_nodes.up().map(|live| live.roles.services.settled);
         let mut round = Self {
             state,
-            census,
+            live_nodes,
             candidates,
             lost: Vec::new(),
             has_gap: next.gaps.len() > state.gaps.len(),
@@ -114,7 +115,10 @@ impl<'a> Round<'a> {
         };
         let is_lost = |node: &NodeId| {
             next.is_down(*node)
-                || state.members.get(node).is_none_or(|its| its.boot != next.members[node].boot)
+                || state
+                    .members
+                    .get(node)
+                    .is_none_or(|member| member.boot != next.members[node].boot)
                 || round.is_cut_off(*node)
         };
         round.lost = next.members.keys().copied().filter(is_lost).collect();
@@ -139,36 +143,36 @@ impl<'a> Round<'a> {
 
     /// Whether the node is to be drained, and another is fit to take over.
     pub fn is_relieved(&self, node: NodeId) -> bool {
-        let fit = Rank { is_cut_off: false, disfavour: (Repute::Fit, 0) };
+        let fit = Rank { is_cut_off: false, disfavour: (Health::Fit, 0) };
         self.candidates.get(&node).is_some_and(|own| own.is_draining)
             && self.candidates.values().any(|other| other.rank == fit)
     }
 
     /// Whether the node is up, with another process than the state knows.
     pub fn has_restarted(&self, node: NodeId) -> bool {
-        self.census.get(node).is_some_and(|its| !self.state.knows(node, its.identity.boot))
+        self.live_nodes.get(node).is_some_and(|live| !self.state.knows(node, live.identity.boot))
     }
 
     /// The state that the node goes by, if it is up.
     pub fn version_of(&self, node: NodeId) -> Option<StateVersion> {
-        self.census.get(node).map(|its| its.roles.version)
+        self.live_nodes.get(node).map(|live| live.roles.version)
     }
 
     pub fn are_all_up(&self) -> bool {
-        self.census.up().count() == self.state.members.len()
+        self.live_nodes.up().count() == self.state.members.len()
     }
 
     pub fn findings(&self) -> impl Iterator<Item = &'a Opaque> + use<'a> {
-        self.census.up().flat_map(|its| &its.roles.services.findings)
+        self.live_nodes.up().flat_map(|live| &live.roles.services.findings)
     }
 }
 
 /// Of nodes that are up and whose cores do not reach each other, the one that most complain of.
-fn most_unreached(state: &ClusterState, census: &Census) -> Option<NodeId> {
+fn most_unreached(state: &ClusterState, live_nodes: &LiveNodes) -> Option<NodeId> {
     let mut complaints = BTreeMap::<NodeId, usize>::new();
-    let witnesses = census.up().filter(|its| its.roles.version == state.version);
-    let accused = witnesses.flat_map(|its| &its.roles.services.unreached);
-    for &node in accused.filter(|&&node| census.get(node).is_some()) {
+    let current = live_nodes.up().filter(|live| live.roles.version == state.version);
+    let accused = current.flat_map(|live| &live.roles.services.unreached);
+    for &node in accused.filter(|&&node| live_nodes.get(node).is_some()) {
         *complaints.entry(node).or_default() += 1;
     }
     complaints.into_iter().max_by_key(|&(_, count)| count).map(|(node, _)| node)
@@ -186,7 +190,8 @@ pub fn pick_share<T>(
         (*count, *first) = (*count + 1, first.take().or(offer));
     }
     let own = holders.get(&node).map_or(0, |&(count, _)| count);
-    let offers = holders.into_iter().filter_map(|(its, (count, first))| Some((count, its, first?)));
+    let offers =
+        holders.into_iter().filter_map(|(node, (count, first))| Some((count, node, first?)));
     let (count, holder, offer) = offers.max_by_key(|&(count, ..)| count)?;
     (count >= own + 2).then_some((holder, offer))
 }

@@ -8,24 +8,25 @@ use std::cmp::Reverse;
 use tailrace_wire::{ClusterState, Duty};
 use tracing::debug;
 
-use super::evict::{Evictions, Repute};
+use super::evict::{Evictions, Health};
 use super::round::{Round, pick_share};
 use super::{Policy, replicas};
-use crate::roll::{Census, Witness};
+use crate::detector::{LiveNode, LiveNodes};
 
 pub(super) fn tend(
     next: &mut ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     evictions: &Evictions,
     policy: &Policy,
     round: &mut Round,
 ) {
-    let is_arriving = |its: &Witness| {
-        next.members[&its.node].duty == Duty::Arriving
-            && !next.is_down(its.node)
-            && evictions.repute(its.node) == Repute::Fit
+    let is_arriving = |live: &LiveNode| {
+        next.members[&live.node].duty == Duty::Arriving
+            && !next.is_down(live.node)
+            && evictions.health(live.node) == Health::Fit
     };
-    let arrival = census.up().find(is_arriving).filter(|_| policy.services.unrest(next).is_none());
+    let arrival =
+        live_nodes.up().find(is_arriving).filter(|_| policy.services.unrest(next).is_none());
     let Some(arrival) = arrival else { return };
     let (node, layout) = (arrival.node, &next.layout);
 
@@ -33,16 +34,18 @@ pub(super) fn tend(
     let mut shards = Vec::from_iter(layout.shard_ids());
     shards.sort_by_key(|&id| Reverse(arrival.replica(id).map(|kept| kept.end)));
     let replicas = shards.into_iter().flat_map(|id| {
-        let is_spare = replicas::spares(next, id, census).any(|its| its.node == node);
+        let is_spare = replicas::spares(next, id, live_nodes).any(|live| live.node == node);
         let offer = (is_spare && !arrival.is_full()).then_some(id);
-        layout.replicas(id).iter().map(move |its| (its.node, offer))
+        layout.replicas(id).iter().map(move |replica| (replica.node, offer))
     });
     if let Some((old, shard)) = pick_share(node, replicas) {
         debug!(name: "ReplicaMovedForShare", %shard, from = %old, to = %node, "moving a replica to a node that has arrived");
         return replicas::replace(next, shard, old, node, &mut round.notes);
     }
     // A node that is lost would lose its share again at once, and be given another.
-    if !round.is_lost(node) && !policy.placements.iter().any(|its| its.share(node, round, next)) {
+    if !round.is_lost(node)
+        && !policy.placements.iter().any(|placement| placement.share(node, round, next))
+    {
         round.notes.push(format!("node {node} has its share"));
         next.members.entry(node).and_modify(|member| member.duty = Duty::Serving);
     }

@@ -13,7 +13,7 @@ use tailrace_wire::{ClusterState, Position, ViewNumber};
 use tracing::debug;
 
 use super::{Controller, Trouble, replicas};
-use crate::roll::{Census, Witness, name_nodes};
+use crate::detector::{LiveNode, LiveNodes, name_nodes};
 
 impl Controller {
     /// Any sealed node with the last view's whole state will do, even one that got it in a failed
@@ -21,20 +21,23 @@ impl Controller {
     pub(super) fn choose_source<'a>(
         &self,
         state: &ClusterState,
-        census: &Census<'a>,
-    ) -> Result<Option<Witness<'a>>, Trouble> {
-        let (last, are_all_sealed) = (state.view.number, are_all_sealed(state, census));
-        let sealed = census.up().filter(|its| its.sequencer.promised == state.attempt);
+        live_nodes: &LiveNodes<'a>,
+    ) -> Result<Option<LiveNode<'a>>, Trouble> {
+        let (last, are_all_sealed) = (state.view.number, are_all_sealed(state, live_nodes));
+        let sealed = live_nodes.up().filter(|live| live.sequencer.promised == state.attempt);
         if last == ViewNumber(0) || has_bug(Bug::EmptiedSource) {
-            let is_fit =
-                |its: &Witness| last == ViewNumber(0) || state.view.sequencers.contains(&its.node);
-            return Ok(sealed.filter(is_fit).min_by_key(|its| self.evictions.disfavour(its.node)));
+            let is_fit = |live: &LiveNode| {
+                last == ViewNumber(0) || state.view.sequencers.contains(&live.node)
+            };
+            return Ok(sealed
+                .filter(is_fit)
+                .min_by_key(|live| self.evictions.disfavour(live.node)));
         }
-        let down = census.down_among(state.view.sequencers.iter().copied());
+        let down = live_nodes.down_among(state.view.sequencers.iter().copied());
         let may_wait = !down.is_empty() && self.accepted != Some(last);
         if state.pending_gap().is_some() {
-            let best = best_names(state, census).filter(|_| are_all_sealed);
-            if may_wait && best.is_some_and(|its| its.sequencer.view < last) {
+            let best = best_names(state, live_nodes).filter(|_| are_all_sealed);
+            if may_wait && best.is_some_and(|live| live.sequencer.view < last) {
                 let (nodes, remedy) = (name_nodes(down), super::LOSS_REMEDY);
                 let text = format!(
                     "only {nodes} may have the latest names, trims and cursors: start that, or {remedy}"
@@ -43,25 +46,28 @@ impl Controller {
             }
             return Ok(best);
         }
-        let (ordered, leader) = (surely_ordered(census), census.get(state.view.leader()));
+        let (ordered, leader) = (surely_ordered(live_nodes), live_nodes.get(state.view.leader()));
         let best = sealed
-            .filter(|its| its.sequencer.view >= last && its.sequencer.holding > Holding::Names)
-            .filter(|its| its.sequencer.position >= ordered)
-            .min_by_key(|its| (Reverse(credit(its, leader)), self.evictions.disfavour(its.node)));
+            .filter(|live| live.sequencer.view >= last && live.sequencer.holding > Holding::Names)
+            .filter(|live| live.sequencer.position >= ordered)
+            .min_by_key(|live| {
+                (Reverse(credit(live, leader)), self.evictions.disfavour(live.node))
+            });
         let Some(source) = best else { return Ok(None) };
         if (source.sequencer.has_restarted || self.evictions.is_shunned(source.node))
             && !are_all_sealed
         {
             return Ok(None);
         }
-        if source.sequencer.has_restarted && source.stance.is_new && !down.is_empty() {
+        if source.sequencer.has_restarted && source.election_state.is_new && !down.is_empty() {
             let text = format!("the controller gives {} a moment to start", name_nodes(down));
             return Err(Trouble { text, is_loss: false });
         }
         // Damage to a journal's last write looks like a tear, so another's word comes first.
-        let has_whole =
-            |its: Witness| its.sequencer.view >= last && its.sequencer.holding == Holding::Whole;
-        if !census.up().any(has_whole) && may_wait {
+        let has_whole = |live: LiveNode| {
+            live.sequencer.view >= last && live.sequencer.holding == Holding::Whole
+        };
+        if !live_nodes.up().any(has_whole) && may_wait {
             let text = format!(
                 "the last write of node {}'s journal is unreadable, and only {} can tell whether \
                  it was acknowledged: start that, or run `tailrace cluster accept-loss`",
@@ -80,8 +86,8 @@ impl Controller {
     }
 
     /// Whatever else such a node has kept is in doubt too, so it counts as emptied.
-    pub(super) fn demote_old_copies(&mut self, next: &mut ClusterState, census: &Census) {
-        for node in Vec::from_iter(old_copies(next, census).map(|its| its.node)) {
+    pub(super) fn demote_old_copies(&mut self, next: &mut ClusterState, live_nodes: &LiveNodes) {
+        for node in Vec::from_iter(old_copies(next, live_nodes).map(|live| live.node)) {
             debug!(name: "OldCopyFoundOut", %node, "found an old copy of a directory");
             self.notes.push(format!(
                 "node {node} has an old copy of its directory, and rejoins as if that were empty"
@@ -94,17 +100,17 @@ impl Controller {
     }
 }
 
-pub(super) fn are_all_sealed(state: &ClusterState, census: &Census) -> bool {
-    census.up().all(|its| its.sequencer.promised == state.attempt)
+pub(super) fn are_all_sealed(state: &ClusterState, live_nodes: &LiveNodes) -> bool {
+    live_nodes.up().all(|live| live.sequencer.promised == state.attempt)
 }
 
 /// The sealed sequencers of the last view that lack some of what every one of them has had.
 pub(super) fn old_copies<'a>(
     state: &ClusterState,
-    census: &Census<'a>,
-) -> impl Iterator<Item = Witness<'a>> {
-    let (ordered, has_gap) = (surely_ordered(census), state.pending_gap().is_some());
-    census.up().filter(move |Witness { node, sequencer, .. }| {
+    live_nodes: &LiveNodes<'a>,
+) -> impl Iterator<Item = LiveNode<'a>> {
+    let (ordered, has_gap) = (surely_ordered(live_nodes), state.pending_gap().is_some());
+    live_nodes.up().filter(move |LiveNode { node, sequencer, .. }| {
         (state.view.sequencers.contains(node) && sequencer.promised == state.attempt && !has_gap)
             && sequencer.holding > Holding::Names
             && (sequencer.view < state.view.number || sequencer.position < ordered)
@@ -112,17 +118,17 @@ pub(super) fn old_copies<'a>(
 }
 
 /// A position reaches a replica only once every sequencer has it.
-fn surely_ordered(census: &Census) -> Position {
-    let replicas = census.up().flat_map(|its| &its.roles.replicas);
-    let ordered = replicas.map(|replica| replica.end).fold(census.stored(), Ord::max);
+fn surely_ordered(live_nodes: &LiveNodes) -> Position {
+    let replicas = live_nodes.up().flat_map(|live| &live.roles.replicas);
+    let ordered = replicas.map(|replica| replica.end).fold(live_nodes.stored(), Ord::max);
     if has_bug(Bug::TrustOldCopy) { Position(0) } else { ordered }
 }
 
 /// Sorts the likeliest to have everything last. Of two that are intact either will do, so it costs nothing
 /// to prefer the one that has got further. A follower may hold a dead writer's entries that the leader
 /// never had, so more pending entries count only beside all of the leader's.
-fn credit(its: &Witness, leader: Option<Witness>) -> impl Ord + use<> {
-    let own = its.sequencer;
+fn credit(live: &LiveNode, leader: Option<LiveNode>) -> impl Ord + use<> {
+    let own = live.sequencer;
     let has = |(writer, last)| own.pending.get(writer) >= Some(last);
     let has_leaders = leader.is_none_or(|leader| leader.sequencer.pending.iter().all(has));
     let pending = own.pending.values().fold(0, |sum: u64, last| sum.saturating_add(last.0));
@@ -136,6 +142,11 @@ fn credit(its: &Witness, leader: Option<Witness>) -> impl Ord + use<> {
 
 /// The node that knows the most of the streams. One from an older view may know of changes that
 /// never became final, so it comes second.
-pub(super) fn best_names<'a>(state: &ClusterState, census: &Census<'a>) -> Option<Witness<'a>> {
-    census.up().max_by_key(|its| (its.sequencer.view.min(state.view.number), its.sequencer.catalog))
+pub(super) fn best_names<'a>(
+    state: &ClusterState,
+    live_nodes: &LiveNodes<'a>,
+) -> Option<LiveNode<'a>> {
+    live_nodes
+        .up()
+        .max_by_key(|live| (live.sequencer.view.min(state.view.number), live.sequencer.catalog))
 }

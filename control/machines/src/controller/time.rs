@@ -3,21 +3,25 @@
 
 use tailrace_wire::limits::TIME_RESETS_MAX;
 use tailrace_wire::time::{SKEW_NS_MAX, TimeReset};
-use tailrace_wire::{ClusterState, Petition, Position, Ruling, Timestamp};
+use tailrace_wire::{AdminRequest, AdminResponse, ClusterState, Position, Timestamp};
 use tracing::debug;
 
 use super::Controller;
-use super::petitions::Hearing;
+use super::admin_requests::OpenRequest;
 
 impl Controller {
     pub(super) fn reason_to_reset_time(&self) -> Option<String> {
-        matches!(self.hearing, Some(Hearing { petition: Petition::ResetTime, .. }))
-            .then(|| "the log's time is to be reset".into())
+        matches!(
+            self.open_request,
+            Some(OpenRequest { admin_request: AdminRequest::ResetTime, .. })
+        )
+        .then(|| "the log's time is to be reset".into())
     }
 
     /// `next` commits a view that starts to order at `position`.
     pub(super) fn reset_time(&mut self, next: &mut ClusterState, position: Position) {
-        let Some(Hearing { petition: Petition::ResetTime, proposed, .. }) = &mut self.hearing
+        let Some(OpenRequest { admin_request: AdminRequest::ResetTime, proposed, .. }) =
+            &mut self.open_request
         else {
             return;
         };
@@ -32,7 +36,7 @@ impl Controller {
                 debug!(name: "TimeReset", "resetting the log's time");
                 let reset = TimeReset { position, timestamp: agreed.time };
                 next.time_resets = next.time_resets.iter().copied().chain([reset]).collect();
-                *proposed = Some(Ruling::Granted);
+                *proposed = Some(AdminResponse::Granted);
                 self.notes.push(format!("the log's time is reset at position {position}"));
             }
         }

@@ -7,7 +7,7 @@ use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{ClusterState, NodeId};
 
 use super::round::{Placement, Unfit};
-use crate::roll::{Census, Witness};
+use crate::detector::{LiveNode, LiveNodes};
 
 /// Smaller differences pass by themselves.
 const AHEAD_NS_MAX: u64 = 60_000_000_000;
@@ -18,15 +18,18 @@ const CLOCKS_DISAGREE: &str = "no majority of the nodes' clocks agree, so the lo
 
 pub(super) fn list(
     state: &ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     time: Option<AgreedTime>,
     placements: &[&dyn Placement],
 ) -> Vec<String> {
-    let of_time =
-        time.filter(|time| time.is_sure).into_iter().flat_map(|time| of_time(state, census, time));
+    let of_time = time
+        .filter(|time| time.is_sure)
+        .into_iter()
+        .flat_map(|time| of_time(state, live_nodes, time));
     let of_time = of_time.chain(time.filter(|time| !time.is_sure).map(|_| CLOCKS_DISAGREE.into()));
-    let unfit = census.up().flat_map(|its| of_unfit(state, its, placements)).take(UNFIT_NAMED_MAX);
-    let of_budgets = census.up().filter_map(|its| of_budget(state, census, its));
+    let unfit =
+        live_nodes.up().flat_map(|live| of_unfit(state, live, placements)).take(UNFIT_NAMED_MAX);
+    let of_budgets = live_nodes.up().filter_map(|live| of_budget(state, live_nodes, live));
     of_time.chain(unfit).chain(of_budgets).collect()
 }
 
@@ -37,11 +40,11 @@ fn span(ns: u64) -> humantime::FormattedDuration {
 
 fn of_time(
     state: &ClusterState,
-    census: &Census,
+    live_nodes: &LiveNodes,
     agreed: AgreedTime,
 ) -> impl Iterator<Item = String> + use<> {
-    let leader = census.get(state.view.leader()).filter(|_| state.has_view());
-    let ahead_ns = leader.map_or(0, |its| its.sequencer.timestamp.since(agreed.time));
+    let leader = live_nodes.get(state.view.leader()).filter(|_| state.has_view());
+    let ahead_ns = leader.map_or(0, |live| live.sequencer.timestamp.since(agreed.time));
     let ahead = (ahead_ns > AHEAD_NS_MAX).then(|| {
         format!(
             "the log's time is {} ahead of the nodes' clocks, and stands still until they get there. \
@@ -60,28 +63,28 @@ fn of_time(
     ahead.into_iter().chain(behind)
 }
 
-fn of_unfit(state: &ClusterState, its: Witness, placements: &[&dyn Placement]) -> Vec<String> {
+fn of_unfit(state: &ClusterState, live: LiveNode, placements: &[&dyn Placement]) -> Vec<String> {
     let warn = |&(work, reached_bytes): &(_, u64)| {
-        let unfit = Unfit { work, node: its.node };
+        let unfit = Unfit { work, node: live.node };
         let what = placements.iter().find_map(|placement| placement.describe(unfit, state))?;
         Some(format!(
             "{what} is unavailable: it needs over {} MiB, and does not fit the memory of node {}. {MEMORY_REMEDY}",
             reached_bytes / MIB as u64,
-            its.node
+            live.node
         ))
     };
-    its.roles.memory.unfit.iter().filter_map(warn).collect()
+    live.roles.memory.unfit.iter().filter_map(warn).collect()
 }
 
-fn of_budget(state: &ClusterState, census: &Census, its: Witness) -> Option<String> {
-    let (node, memory) = (its.node, &its.roles.memory);
+fn of_budget(state: &ClusterState, live_nodes: &LiveNodes, live: LiveNode) -> Option<String> {
+    let (node, memory) = (live.node, &live.roles.memory);
     let survives_a_loss =
-        state.view.sequencers.len() > 1 && census.up().count() - 1 > state.members.len() / 2;
+        state.view.sequencers.len() > 1 && live_nodes.up().count() - 1 > state.members.len() / 2;
     if !memory.has_room() && memory.used_bytes > 0 {
         Some(format!(
             "node {node} has used up its memory budget, and takes no more data. {MEMORY_REMEDY}"
         ))
-    } else if survives_a_loss && !can_absorb(census, node) {
+    } else if survives_a_loss && !can_absorb(live_nodes, node) {
         Some(format!(
             "the loss of node {node} could not be absorbed: its work would not fit the memory \
              of the others. {MEMORY_REMEDY}"
@@ -92,10 +95,10 @@ fn of_budget(state: &ClusterState, census: &Census, its: Witness) -> Option<Stri
 }
 
 /// Places the node's largest charges one by one, each where there is the most room. The rest are small.
-fn can_absorb(census: &Census, node: NodeId) -> bool {
-    let Some(lost) = census.get(node).map(|its| &its.roles.memory) else { return true };
-    let others = census.up().filter(|its| its.node != node);
-    let mut free = Vec::from_iter(others.map(|its| its.roles.memory.free_bytes()));
+fn can_absorb(live_nodes: &LiveNodes, node: NodeId) -> bool {
+    let Some(lost) = live_nodes.get(node).map(|live| &live.roles.memory) else { return true };
+    let others = live_nodes.up().filter(|live| live.node != node);
+    let mut free = Vec::from_iter(others.map(|live| live.roles.memory.free_bytes()));
     let all_free = free.iter().fold(0, |sum: u64, &bytes| sum.saturating_add(bytes));
     let mut place = |bytes: u64| {
         let most = free.iter_mut().max()?;

@@ -4,7 +4,7 @@
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::limits::is_system_stream;
 use tailrace_wire::message::{Amend, CloseWriter, FindStream, OpenWriter, ReopenWriter};
-use tailrace_wire::record::{Records, Run};
+use tailrace_wire::record::{EntryRange, Records};
 use tailrace_wire::{
     ClusterState, Frame, Malformed, Message, Refusal, Services, StreamId, WriterId,
 };
@@ -14,7 +14,7 @@ use super::ledger::Ledger;
 impl Ledger {
     #[inline]
     fn is_system(&self, stream: StreamId) -> bool {
-        self.catalog.get(stream).is_some_and(|its| is_system_stream(&its.name))
+        self.catalog.get(stream).is_some_and(|stream| is_system_stream(&stream.name))
     }
 
     /// While a backup is restored, any writer may be the one that does it.
@@ -22,7 +22,7 @@ impl Ledger {
     fn vet_writer(&self, writer: WriterId, cluster: &ClusterState) -> Result<(), Refusal> {
         match self.writers.get(&writer) {
             _ if cluster.restoring.is_some() => Err(Refusal::Restoring),
-            Some(its) if self.is_system(its.stream) => Err(Refusal::NeedsAdmin),
+            Some(writer) if self.is_system(writer.stream) => Err(Refusal::NeedsAdmin),
             _ => Ok(()),
         }
     }
@@ -31,23 +31,23 @@ impl Ledger {
     pub(super) fn vet_restricted_append(
         &self,
         writer: WriterId,
-        run: Run,
+        range: EntryRange,
         cluster: &ClusterState,
     ) -> Result<(), Refusal> {
-        let has_system = match run.lowest_stream == run.highest_stream {
-            true => self.is_system(run.lowest_stream),
+        let has_system = match range.lowest_stream == range.highest_stream {
+            true => self.is_system(range.lowest_stream),
             false => {
-                Records(run.bytes).flatten().any(|record| self.is_system(record.header.stream))
+                Records(range.bytes).flatten().any(|record| self.is_system(record.header.stream))
             }
         };
-        if has_system || run.has_restored {
+        if has_system || range.has_restored {
             Err(Refusal::NeedsAdmin)
         } else {
             self.vet_writer(writer, cluster)
         }
     }
 
-    pub(super) fn vet_restricted_question(
+    pub(super) fn vet_restricted_query(
         &self,
         frame: Frame,
         cluster: &ClusterState,

@@ -4,7 +4,7 @@ use tailrace_ssd::Location;
 use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
 use tailrace_wire::probe::{Bug, has_bug};
-use tailrace_wire::record::{Records, Run, Ticket};
+use tailrace_wire::record::{EntryRange, Records, Ticket};
 use tailrace_wire::{
     Ending, EntryNumber, Frame, Handled, Layout, LinkId, Malformed, Monotonic, Now, Outbox,
     Refusal, StreamId, ViewNumber, WriterId,
@@ -12,7 +12,7 @@ use tailrace_wire::{
 use tracing::trace;
 
 use super::ledger::Ledger;
-use super::{Part, Sequencer, backup};
+use super::{Mode, Sequencer, backup};
 
 const HELD_ACKS_MAX: usize = 1 << 20;
 
@@ -24,23 +24,23 @@ pub(super) struct HeldAck {
 }
 
 impl Ledger {
-    /// The part of a run that is not held yet. Entry n is admitted only after entry n − 1.
+    /// The part of a range that is not held yet. Entry n is admitted only after entry n − 1.
     #[inline]
     pub(super) fn unheld<'a>(
         &self,
         writer: WriterId,
         first: EntryNumber,
-        run: Run<'a>,
-    ) -> Result<Option<Run<'a>>, Refusal> {
+        range: EntryRange<'a>,
+    ) -> Result<Option<EntryRange<'a>>, Refusal> {
         let next =
             self.open_writer(writer).ok_or_else(|| self.refusal_for(writer))?.admitted.next();
         if first > next || first == EntryNumber(0) {
             return Err(Refusal::OutOfSequence);
         }
-        if run.highest_stream > self.catalog.versions.last_stream {
+        if range.highest_stream > self.catalog.versions.last_stream {
             return Err(Refusal::NoSuchStream);
         }
-        Ok(run.skip(next.since(first)))
+        Ok(range.skip(next.since(first)))
     }
 
     /// Refuses a client's new entries if a stream or a shard that they name is not open to them.
@@ -48,7 +48,7 @@ impl Ledger {
     fn vet(
         &self,
         writer: WriterId,
-        run: Run,
+        range: EntryRange,
         view: ViewNumber,
         layout: &Layout,
     ) -> Result<(), Refusal> {
@@ -58,15 +58,15 @@ impl Ledger {
                 owner == WriterId(0) || owner == writer || self.open_writer(owner).is_none();
             is_free.then_some(()).ok_or(Refusal::StreamOwned)
         };
-        if run.lowest_stream == run.highest_stream && !run.has_stubs {
-            return vet_stream(run.lowest_stream);
+        if range.lowest_stream == range.highest_stream && !range.has_stubs {
+            return vet_stream(range.lowest_stream);
         }
         // A verdict goes by the ticket's view, so a wrong one could make a gap of a no-op.
         let is_valid = |ticket: Ticket| {
             let shard = layout.shards.get(usize::from(ticket.shard.0));
-            ticket.view == view && shard.is_some_and(|its| its.takes_payloads())
+            ticket.view == view && shard.is_some_and(|shard| shard.takes_payloads())
         };
-        Records(run.bytes).flatten().try_for_each(|record| {
+        Records(range.bytes).flatten().try_for_each(|record| {
             match record.ticket().is_none_or(is_valid) {
                 true => vet_stream(record.header.stream),
                 // An entry is tied to its shard, so it can go elsewhere only as another writer's.
@@ -78,12 +78,12 @@ impl Ledger {
 
 /// The head and the checked entries of an `Append`.
 #[inline]
-pub(crate) fn parse_append(frame: Frame<'_>) -> Result<(Append, Run<'_>), Malformed> {
+pub(crate) fn parse_append(frame: Frame<'_>) -> Result<(Append, EntryRange<'_>), Malformed> {
     let (head, records) = frame.split()?;
     if records.len() > APPEND_BYTES_MAX {
         return Err(Malformed("an append past the size limit"));
     }
-    Ok((head, Run::parse(records)?))
+    Ok((head, EntryRange::parse(records)?))
 }
 
 impl Sequencer {
@@ -99,8 +99,8 @@ impl Sequencer {
         // A follower has more room, since it frees later. What it fetches from the leader needs
         // none, so dead writers' leftovers cannot keep it from following.
         let window_bytes = self.setup.tuning.window_bytes;
-        let (room_bytes, is_replica_full) = match &self.part {
-            Part::Leader(leader) => (window_bytes, leader.feed.is_full()),
+        let (room_bytes, is_replica_full) = match &self.mode {
+            Mode::Leader(leader) => (window_bytes, leader.feed.is_full()),
             _ if self.promised > state.view => return Ok(Handled::Later),
             _ => (window_bytes + window_bytes / 2, false),
         };
@@ -120,26 +120,26 @@ impl Sequencer {
         {
             return Ok(Handled::Later);
         }
-        let (_, run) = parse_append(frame)?;
+        let (_, range) = parse_append(frame)?;
         let may_make_room = || {
             let stream = known.and_then(|writer| state.ledger.catalog.get(writer.stream));
             (!self.lacks_disk_space && state.ledger.held_bytes < window_bytes / 8 * 7)
-                && stream.is_some_and(|its| state.services.make_room(&its.name))
+                && stream.is_some_and(|stream| state.services.make_room(&stream.name))
         };
-        let unheld = match state.ledger.unheld(id, first, run) {
+        let unheld = match state.ledger.unheld(id, first, range) {
             _ if frame.is_restricted
                 && let Err(refusal) =
-                    state.ledger.vet_restricted_append(id, run, &self.cluster) =>
+                    state.ledger.vet_restricted_append(id, range, &self.cluster) =>
             {
                 Err(refusal)
             }
             Ok(_) if known.is_some_and(|writer| writer.is_closing) => Err(Refusal::WriterClosed),
             Ok(Some(_)) if is_disk_full && !may_make_room() => Err(Refusal::DiskFull),
-            Ok(Some(run)) if run.has_restored || self.cluster.restoring.is_some() => {
-                backup::vet(run, &self.cluster).map(|()| Some(run))
+            Ok(Some(range)) if range.has_restored || self.cluster.restoring.is_some() => {
+                backup::vet(range, &self.cluster).map(|()| Some(range))
             }
-            Ok(Some(run)) => {
-                state.ledger.vet(id, run, state.view, &self.cluster.layout).map(|()| Some(run))
+            Ok(Some(range)) => {
+                state.ledger.vet(id, range, state.view, &self.cluster.layout).map(|()| Some(range))
             }
             unheld => unheld,
         };
@@ -154,7 +154,7 @@ impl Sequencer {
                     &[],
                 );
                 // A follower may hold the entry, and a view change would bring it in.
-                if let (Refusal::StreamOwned, Part::Leader(leader)) = (refusal, &mut self.part) {
+                if let (Refusal::StreamOwned, Mode::Leader(leader)) = (refusal, &mut self.mode) {
                     leader.order_all(state, now);
                     leader.close(state, id, Ending::Fenced, now);
                 }
@@ -162,8 +162,8 @@ impl Sequencer {
             }
         };
         let arrivals = state.ledger.arrivals.len();
-        if let Some(run) = unheld {
-            state.admit(id, run);
+        if let Some(range) = unheld {
+            state.admit(id, range);
         }
 
         if unheld.is_none() {
@@ -171,7 +171,7 @@ impl Sequencer {
         }
         // A duplicate waits too: its original may not be durable yet.
         let (ack, location) = (
-            Admitted { writer: id, through: first.plus(run.entries - 1) },
+            Admitted { writer: id, through: first.plus(range.entries - 1) },
             state.ledger.last_location,
         );
         if state.journal.is_durable(location) || has_bug(Bug::AckBeforeSync) {
@@ -185,14 +185,14 @@ impl Sequencer {
         while writer.outcomes.pop_front_if(|(_, outcome)| outcome.entry <= confirmed).is_some() {}
         writer.route = Some(link);
         let is_new_attempt = std::mem::replace(&mut writer.attempt, attempt) < attempt;
-        if let Part::Leader(leader) = &mut self.part {
+        if let Mode::Leader(leader) = &mut self.mode {
             if is_new_attempt {
                 // Outcomes may have been lost with the last attempt's link.
                 writer.revealed = confirmed;
                 leader.reveal(state.view, id, writer, outbox);
             }
-            if let Some(run) = unheld {
-                leader.handle_arrivals(state.ledger.arrivals.range(arrivals..), run.eager, now);
+            if let Some(range) = unheld {
+                leader.handle_arrivals(state.ledger.arrivals.range(arrivals..), range.eager, now);
             }
         }
         Ok(Handled::Done)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tailrace_wire::catalog::{Amendment, RESTORE_STOPGAP};
 use tailrace_wire::limits::STREAMS_MAX;
-use tailrace_wire::record::{Header, Run};
+use tailrace_wire::record::{EntryRange, Header};
 use tailrace_wire::{Action, CatalogVersion, ClusterState, Now, Refusal, StreamId};
 
 use super::State;
@@ -38,13 +38,15 @@ impl Leader {
 
 /// During a restore the log takes its entries, and at no other time. They stay under the ceiling.
 #[cold]
-pub(super) fn vet(run: Run, cluster: &ClusterState) -> Result<(), Refusal> {
+pub(super) fn vet(range: EntryRange, cluster: &ClusterState) -> Result<(), Refusal> {
     let until = cluster.restoring.ok_or(Refusal::NotRestoring)?.until;
     let is_restored = |(entry, records): (&[u8], u64)| {
         Header::parse(entry)
-            .is_ok_and(|its| its.is_restored() && its.position.plus(records) <= until)
+            .is_ok_and(|header| header.is_restored() && header.position.plus(records) <= until)
     };
-    (!run.has_stubs && run.each_entry().all(is_restored)).then_some(()).ok_or(Refusal::Restoring)
+    (!range.has_stubs && range.each_entry().all(is_restored))
+        .then_some(())
+        .ok_or(Refusal::Restoring)
 }
 
 impl Ledger {

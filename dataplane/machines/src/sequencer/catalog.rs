@@ -62,7 +62,7 @@ pub(super) struct Stream {
 impl Stream {
     /// The cursor that is furthest behind.
     pub fn holder(&self) -> Option<(&str, Offset)> {
-        self.cursors.iter().map(|(name, its)| (&**name, its.offset)).min_by_key(|its| its.1)
+        self.cursors.iter().map(|(name, cursor)| (&**name, cursor.offset)).min_by_key(|pair| pair.1)
     }
 }
 
@@ -112,7 +112,7 @@ impl Catalog {
         let later =
             self.log_cursors.range::<str, _>((Bound::Included(BACKUP_CURSOR), Bound::Unbounded));
         later
-            .map(|(name, its)| (&**name, its))
+            .map(|(name, cursor)| (&**name, cursor))
             .take_while(|(name, _)| name.starts_with(BACKUP_CURSOR))
     }
 
@@ -156,12 +156,12 @@ impl Catalog {
                 (facts.retention, facts.revision) = (retention, version);
             }
             (Amendment::SetCursor(name, offset), stream) => {
-                let cursors = stream.map_or(&mut self.log_cursors, |its| &mut its.cursors);
+                let cursors = stream.map_or(&mut self.log_cursors, |stream| &mut stream.cursors);
                 let old = cursors.insert(name.into(), Cursor { offset, revision: version });
                 self.cursor_count += usize::from(old.is_none());
             }
             (Amendment::DeleteCursor(name), stream) => {
-                let cursors = stream.map_or(&mut self.log_cursors, |its| &mut its.cursors);
+                let cursors = stream.map_or(&mut self.log_cursors, |stream| &mut stream.cursors);
                 self.cursor_count -= usize::from(cursors.remove(name).is_some());
                 self.versions.cursor_deletions = version;
             }
@@ -227,7 +227,7 @@ impl Catalog {
 
     pub fn without_milestones(&self) -> Self {
         let mut catalog = self.clone();
-        catalog.streams.values_mut().for_each(|its| its.milestones = Milestones::default());
+        catalog.streams.values_mut().for_each(|stream| stream.milestones = Milestones::default());
         catalog
     }
 

@@ -23,7 +23,7 @@ use super::follow::Follower;
 use super::image::{Receiving, Sending};
 use super::ledger::Ledger;
 use super::order::Leader;
-use super::{Part, Sequencer};
+use super::{Mode, Sequencer};
 use crate::Peer;
 
 enum Stage {
@@ -74,29 +74,29 @@ impl Sequencer {
         self.cluster = cluster.clone();
         if cluster.attempt > self.promised {
             self.promised = cluster.attempt;
-            if !(has_bug(Bug::OrderWhileSealed) && matches!(self.part, Part::Follower(_))) {
+            if !(has_bug(Bug::OrderWhileSealed) && matches!(self.mode, Mode::Follower(_))) {
                 self.seal(outbox);
             }
         }
         let (node, view, ledger) = (self.setup.node, &cluster.view, &mut self.state.ledger);
-        match &mut self.part {
-            Part::Leader(leader) => leader.handle_state(cluster),
-            Part::Installed if view.number == self.state.view && view.leader() == node => {
+        match &mut self.mode {
+            Mode::Leader(leader) => leader.handle_state(cluster),
+            Mode::Installed if view.number == self.state.view && view.leader() == node => {
                 let mut leader = Leader::new(cluster, ledger, self.setup.tuning, now);
                 leader.reset_time(&mut self.state, now);
-                self.part = Part::Leader(Box::new(leader));
+                self.mode = Mode::Leader(Box::new(leader));
             }
-            Part::Installed if view.number == self.state.view => {
+            Mode::Installed if view.number == self.state.view => {
                 let mut follower = Follower::new(view.leader(), ledger);
                 for (&link, _) in
                     self.links.iter().filter(|(_, peer)| **peer == Peer::Node(view.leader()))
                 {
                     follower.handle_open(link, view.leader());
                 }
-                self.part = Part::Follower(follower);
+                self.mode = Mode::Follower(follower);
             }
             // The others hold all that this one did.
-            Part::Sealed
+            Mode::Sealed
                 if view.number > self.state.view && self.state.holding > Holding::Names =>
             {
                 (*ledger, self.state.holding) = (ledger.names_only(), Holding::Names);
@@ -111,21 +111,21 @@ impl Sequencer {
         self.links.keys().for_each(|&link| outbox.close(link));
         self.held_acks.clear();
         self.sending.clear();
-        self.part = Part::Sealed;
+        self.mode = Mode::Sealed;
     }
 
     pub(super) fn handle_task(&mut self, task: &Task) {
         let &Task::Install { view, boot, source, source_boot, gap } = task;
-        let is_idle = match self.part {
-            Part::Follower(_) => has_bug(Bug::OrderWhileSealed),
-            ref part => matches!(part, Part::Sealed),
+        let is_idle = match self.mode {
+            Mode::Follower(_) => has_bug(Bug::OrderWhileSealed),
+            ref part => matches!(part, Mode::Sealed),
         };
         if boot != self.setup.boot || view != self.promised || view <= self.state.view || !is_idle {
             return;
         }
         let stage = Stage::Pulling { asked: false, image: Box::default() };
         let install = Box::new(Install { view, source, source_boot, gap, link: None, stage });
-        (self.part, self.has_news) = (Part::Installing(install), true);
+        (self.mode, self.has_news) = (Mode::Installing(install), true);
         if source == self.setup.node {
             self.prepare(None);
         }
@@ -133,7 +133,7 @@ impl Sequencer {
 
     /// Takes the source's ledger, unless that is its own.
     fn prepare(&mut self, pulled: Option<Ledger>) {
-        let Part::Installing(install) = &mut self.part else {
+        let Mode::Installing(install) = &mut self.mode else {
             unreachable!("only an install prepares")
         };
         let source = pulled.as_ref().unwrap_or(&self.state.ledger);
@@ -145,7 +145,7 @@ impl Sequencer {
 
     /// The checkpoint at `cut` is about to be made. Its write is what makes an install atomic.
     pub(super) fn take_over(&mut self, cut: Cut) {
-        let Part::Installing(install) = &mut self.part else { return };
+        let Mode::Installing(install) = &mut self.mode else { return };
         if !matches!(install.stage, Stage::Ready(_)) || !self.state.journal.is_whole(cut) {
             return;
         }
@@ -182,7 +182,7 @@ impl Sequencer {
     ) -> Result<Handled, Malformed> {
         let is_promised = frame.view == self.promised;
         let is_node = matches!(self.links.get(&link), Some(Peer::Node(_)));
-        match &mut self.part {
+        match &mut self.mode {
             _ if frame.view > self.promised => return Ok(Handled::Later),
             _ if is_promised && frame.kind == Pull::KIND && is_node => {
                 let started = self.is_running() && self.state.view == self.promised;
@@ -195,7 +195,7 @@ impl Sequencer {
                     return Ok(Handled::Done);
                 }
             }
-            Part::Installing(install) if is_promised && install.link == Some(link) => {
+            Mode::Installing(install) if is_promised && install.link == Some(link) => {
                 let Stage::Pulling { image, .. } = &mut install.stage else {
                     return Err(Malformed("a message behind an image"));
                 };
@@ -205,7 +205,7 @@ impl Sequencer {
                 return Ok(Handled::Done);
             }
             // Its sender has heard of the commit first.
-            Part::Installed if is_promised && !is_transfer(frame.kind) => {
+            Mode::Installed if is_promised && !is_transfer(frame.kind) => {
                 return Ok(Handled::Later);
             }
             _ => {}
@@ -226,14 +226,14 @@ impl Sequencer {
     /// The background work of a sequencer that is not running.
     pub(super) fn poll_change(&mut self, outbox: &mut dyn Outbox) -> bool {
         let sent = self.send_images(outbox);
-        let Part::Installing(install) = &mut self.part else { return sent };
+        let Mode::Installing(install) = &mut self.mode else { return sent };
         match (&mut install.stage, install.link) {
             (Stage::Pulling { asked: asked @ false, .. }, Some(link)) => {
                 *asked = true;
                 outbox.send(link, install.view, &Pull { boot: install.source_boot }, &[]);
             }
             (Stage::Syncing, _) if self.state.journal.is_settled() => {
-                (self.part, self.has_news) = (Part::Installed, true);
+                (self.mode, self.has_news) = (Mode::Installed, true);
             }
             _ => return sent,
         }

@@ -17,7 +17,7 @@ use tailrace_ssd::{Cut, Location, Replayed};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::control::Holding;
 use tailrace_wire::message::{Amended, Entries, Free, Order, Span};
-use tailrace_wire::record::Run;
+use tailrace_wire::record::EntryRange;
 use tailrace_wire::{
     Frames, Gap, Malformed, Message, OpenFrame, Refusal, StreamId, Timestamp, ViewNumber, encode,
     take,
@@ -156,7 +156,7 @@ impl Ledger {
             let arrival = self.arrivals.get(next.arrivals);
             let batch = self.batches.get(next.batches);
             match (
-                batch.filter(|batch| arrival.is_none_or(|its| batch.order.batch <= its.after)),
+                batch.filter(|batch| arrival.is_none_or(|other| batch.order.batch <= other.after)),
                 arrival,
             ) {
                 (None, None) => return true,
@@ -253,8 +253,8 @@ impl Ledger {
         (head, records): (Entries, &[u8]),
         location: Location,
     ) -> Result<(), Malformed> {
-        match self.unheld(head.writer, head.first, Run::parse(records)?) {
-            Ok(Some(run)) => self.admit(head.writer, run, location),
+        match self.unheld(head.writer, head.first, EntryRange::parse(records)?) {
+            Ok(Some(range)) => self.admit(head.writer, range, location),
             Ok(None) | Err(Refusal::WriterClosed | Refusal::WriterLost) => {}
             Err(_) => return Err(Malformed("records are missing from the journal")),
         }

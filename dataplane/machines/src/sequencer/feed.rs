@@ -201,7 +201,8 @@ impl Feed {
 
     fn sum_up(&mut self) {
         self.has_demand = self.replicas.iter().any(|replica| replica.has_waiting_reader);
-        self.is_full = self.replicas.iter().any(|its| its.is_full && its.reach() < Position::MAX);
+        self.is_full =
+            self.replicas.iter().any(|replica| replica.is_full && replica.reach() < Position::MAX);
     }
 
     #[inline]
@@ -281,7 +282,7 @@ impl Feed {
                 }
                 let is_its = match piece.destination {
                     Destination::Stripe => self.stripes.shard_of(piece.position) == shard,
-                    destination => destination == Destination::Pool(shard),
+                    destination => destination == Destination::PayloadBuffer(shard),
                 };
                 if is_its {
                     bytes += piece.stored_bytes.max(piece.bytes.len());

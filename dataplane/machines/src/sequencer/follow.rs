@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::message::{Echo, Entries, Fetch, Free, Order, Ordered, Probe, Span};
-use tailrace_wire::record::{Records, Run};
+use tailrace_wire::record::{EntryRange, Records};
 use tailrace_wire::{
     BatchNumber, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now, Outbox, items,
 };
@@ -102,8 +102,10 @@ impl Follower {
             Entries::KIND => {
                 let (Entries { writer, first }, records) = frame.split()?;
                 // Entries that came twice may belong to a writer that has closed since.
-                if let Ok(Some(run)) = state.ledger.unheld(writer, first, Run::parse(records)?) {
-                    state.admit(writer, run);
+                if let Ok(Some(range)) =
+                    state.ledger.unheld(writer, first, EntryRange::parse(records)?)
+                {
+                    state.admit(writer, range);
                 }
             }
             Free::KIND => {

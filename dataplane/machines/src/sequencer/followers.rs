@@ -66,7 +66,7 @@ impl Followers {
     }
 
     pub fn stuck_on(&self) -> impl Iterator<Item = NodeId> {
-        self.0.iter().filter(|its| its.patience.is_out()).map(|its| its.endpoint.node)
+        self.0.iter().filter(|member| member.patience.is_out()).map(|member| member.endpoint.node)
     }
 
     #[inline]

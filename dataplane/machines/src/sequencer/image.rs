@@ -114,7 +114,7 @@ impl Receiving {
 mod tests {
     use tailrace_wire::catalog::Amendment;
     use tailrace_wire::message::Span;
-    use tailrace_wire::record::{Draft, Run, encode_entry};
+    use tailrace_wire::record::{Draft, EntryRange, encode_entry};
     use tailrace_wire::{Action, EntryNumber, Frames, MemoryOutbox, Opening, StreamId, WriterId};
     use zerocopy::IntoBytes;
 
@@ -136,7 +136,7 @@ mod tests {
         let mut entry = Vec::new();
         encode_entry(&mut entry, [Draft { stream, key: None, value }].into_iter(), false);
         for last in (1..=entries).map(EntryNumber) {
-            ledger.admit(writer, Run::parse(&entry).unwrap(), Location::default());
+            ledger.admit(writer, EntryRange::parse(&entry).unwrap(), Location::default());
             if last.0 < entries {
                 order(&mut ledger, Action::Place(Span { writer, last }.as_bytes()));
             }

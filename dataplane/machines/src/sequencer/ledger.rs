@@ -10,7 +10,7 @@ use tailrace_ssd::Location;
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, MIB, WRITERS_MAX};
 use tailrace_wire::message::{Order, Outcome, Span};
-use tailrace_wire::record::{Records, Run, Ticket};
+use tailrace_wire::record::{EntryRange, Records, Ticket};
 use tailrace_wire::{
     Action, Attempt, BatchNumber, Ending, EntryNumber, LinkId, Malformed, Position, Refusal,
     StreamId, Timestamp, WriterId, items,
@@ -209,27 +209,27 @@ impl Ledger {
 
     /// Puts the writer's next entries at the end of the pending list.
     #[inline]
-    pub fn admit(&mut self, id: WriterId, run: Run, location: Location) {
+    pub fn admit(&mut self, id: WriterId, range: EntryRange, location: Location) {
         let writer = self.writers.get_mut(&id).expect("only an open writer's entries are admitted");
         let (first, start) = (writer.admitted.next(), writer.queue.end());
         self.held_bytes -= writer.queue.capacity_bytes();
-        writer.queue.push(run.bytes);
+        writer.queue.push(range.bytes);
         self.held_bytes += writer.queue.capacity_bytes();
-        writer.admitted = writer.admitted.plus(run.entries);
-        let (last, records, bytes) = (writer.admitted, run.records, start..writer.queue.end());
+        writer.admitted = writer.admitted.plus(range.entries);
+        let (last, records, bytes) = (writer.admitted, range.records, start..writer.queue.end());
         let (after, ticket) = (self.head.batch, None);
         let arrival = Arrival { writer: id, first, last, records, bytes, ticket, location, after };
-        match run.has_stubs {
-            true => self.admit_apart(arrival, run),
+        match range.has_stubs {
+            true => self.admit_apart(arrival, range),
             false => self.arrivals.push_back(arrival),
         }
         self.last_location = location;
     }
 
     /// Each split entry has a verdict of its own, so it arrives by itself.
-    fn admit_apart(&mut self, whole: Arrival, run: Run) {
+    fn admit_apart(&mut self, whole: Arrival, range: EntryRange) {
         let (mut first, mut start) = (whole.first, whole.bytes.start);
-        for (entry, records) in run.each_entry() {
+        for (entry, records) in range.each_entry() {
             let tickets = || Records(entry).flatten().filter_map(|record| record.ticket());
             let ticket = tickets().next().map(|mut ticket| {
                 ticket.bytes = tickets().map(stored_bytes).sum::<usize>().min(1 << 30) as u32;
@@ -271,7 +271,8 @@ impl Ledger {
     /// Applies a batch that the ledger is ready for.
     pub fn apply(&mut self, order: Order, payload: &[u8], location: Location) {
         debug_assert_eq!(self.is_ready_for(&order, payload), Ok(true));
-        let spare = self.spare_batches.pop().inspect(|its| self.spare_bytes -= its.memory_bytes());
+        let spare =
+            self.spare_batches.pop().inspect(|batch| self.spare_bytes -= batch.memory_bytes());
         let mut batch = Batch { order, location, has_eager: false, ..spare.unwrap_or_default() };
         batch.payload.extend_from_slice(payload);
         self.head = Counters {

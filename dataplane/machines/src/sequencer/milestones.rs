@@ -71,14 +71,16 @@ impl Milestones {
     }
 
     pub fn trim(&mut self, first: Offset) {
-        self.all.drain(..self.all.partition_point(|its| its.offset <= first).saturating_sub(1));
+        self.all.drain(
+            ..self.all.partition_point(|milestone| milestone.offset <= first).saturating_sub(1),
+        );
         self.after_thinning = self.after_thinning.min(self.all.len());
     }
 
     /// The bytes from `first` to `tail`. Between two milestones, records count as equally large.
     pub fn bytes_from(&self, first: Offset, tail: Milestone) -> u64 {
         let (passed, ahead) =
-            self.all.split_at(self.all.partition_point(|its| its.offset <= first));
+            self.all.split_at(self.all.partition_point(|milestone| milestone.offset <= first));
         let (before, after) =
             (passed.last().copied().unwrap_or_default(), ahead.first().copied().unwrap_or(tail));
         let share = u128::from(after.bytes.saturating_sub(before.bytes))
@@ -94,11 +96,13 @@ impl Milestones {
         tail: Milestone,
         now: Timestamp,
     ) -> Offset {
-        let is_due = |its: &Milestone| {
-            age_ns > 0 && now.since(its.timestamp) >= age_ns
-                || bytes > 0 && tail.bytes.saturating_sub(its.bytes) >= bytes
+        let is_due = |milestone: &Milestone| {
+            age_ns > 0 && now.since(milestone.timestamp) >= age_ns
+                || bytes > 0 && tail.bytes.saturating_sub(milestone.bytes) >= bytes
         };
-        self.all[..self.all.partition_point(is_due)].last().map_or(Offset(0), |its| its.offset)
+        self.all[..self.all.partition_point(is_due)]
+            .last()
+            .map_or(Offset(0), |milestone| milestone.offset)
     }
 }
 

@@ -6,11 +6,11 @@
 //! | `order`      | The leader numbers them, and learns when that is final             |
 //! | `followers`  | The leader keeps track of what each follower has                   |
 //! | `follow`     | A follower applies the leader's order                              |
-//! | `questions`  | The leader answers clients, about `writers` and `streams`          |
+//! | `queries`  | The leader answers clients, about `writers` and `streams`          |
 //! | `relayed`    | The leader passes admin requests on to the controller              |
 //! | `access`     | What a client without admin rights may not touch                   |
 //! | `backup`     | The leader serves a backup, and a restore                          |
-//! | `pools`      | The leader learns which split payloads the shards have             |
+//! | `payload_buffers`      | The leader learns which split payloads the shards have             |
 //! | `verdict`    | The leader decides what becomes of an entry without its payload    |
 //! | `feed`       | The leader sends final records to the shards                       |
 //! | `expiry`     | The leader closes the writers of clients that have gone            |
@@ -36,9 +36,9 @@ mod image;
 mod ledger;
 mod milestones;
 mod order;
+mod payload_buffers;
 mod place;
-mod pools;
-mod questions;
+mod queries;
 mod queue;
 mod relayed;
 pub(crate) mod salvage;
@@ -56,7 +56,7 @@ use tailrace_ssd::{
 use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, SequencerReport};
 use tailrace_wire::limits::SHARDS_MAX;
 use tailrace_wire::message::{Amended, Append, Entries, Free, Order, Propose, Release};
-use tailrace_wire::record::Run;
+use tailrace_wire::record::EntryRange;
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
     Action, BatchNumber, ClusterState, Durability, Endpoint, Frame, Handled, LinkId, Malformed,
@@ -72,8 +72,8 @@ use self::follow::Follower;
 use self::image::Sending;
 use self::ledger::Ledger;
 use self::order::Leader;
-use self::pools::Pools;
-use crate::vitals::{SequencerVitals, Vitals};
+use self::payload_buffers::PayloadBuffers;
+use crate::metrics::{Metrics, SequencerMetrics};
 use crate::{Machine, Peer, Setup};
 
 const REPORTED_WRITERS_MAX: usize = 1024;
@@ -97,7 +97,7 @@ struct State {
     /// Without it, no record is given its place.
     time: Option<AgreedTime>,
     scratch: Vec<u8>,
-    vitals: SequencerVitals,
+    metrics: SequencerMetrics,
 }
 
 impl State {
@@ -111,17 +111,17 @@ impl State {
 
     /// Takes the entries that come right after those held of an open writer.
     #[inline]
-    fn admit(&mut self, writer: WriterId, run: Run) {
+    fn admit(&mut self, writer: WriterId, range: EntryRange) {
         let location = match self.durability {
             Durability::Memory => Location::default(),
             Durability::Disk => {
                 let first = self.ledger.writers[&writer].admitted.next();
-                self.record(&Entries { writer, first }, run.bytes)
+                self.record(&Entries { writer, first }, range.bytes)
             }
         };
-        self.ledger.admit(writer, run, location);
-        self.vitals.records += run.records;
-        self.vitals.bytes += run.bytes.len() as u64;
+        self.ledger.admit(writer, range, location);
+        self.metrics.records += range.records;
+        self.metrics.bytes += range.bytes.len() as u64;
     }
 
     /// Without this a restart would hold the whole journal unfreed, and its checkpoint might not fit the
@@ -160,7 +160,7 @@ impl State {
     }
 }
 
-enum Part {
+enum Mode {
     /// Also after every start. A sequencer never takes its view up again, so a seal need not be
     /// on the disk.
     Sealed,
@@ -174,7 +174,7 @@ pub(crate) struct Sequencer {
     setup: Setup,
     cluster: Arc<ClusterState>,
     state: State,
-    part: Part,
+    mode: Mode,
     promised: ViewNumber,
     links: BTreeMap<LinkId, Peer>,
     /// Acknowledgements that wait for the journal, oldest first.
@@ -221,9 +221,9 @@ impl Sequencer {
                 recorded_free: BatchNumber(0),
                 time: None,
                 scratch: Vec::new(),
-                vitals: SequencerVitals::default(),
+                metrics: SequencerMetrics::default(),
             },
-            part: Part::Sealed,
+            mode: Mode::Sealed,
             promised: view,
             links: BTreeMap::new(),
             held_acks: VecDeque::new(),
@@ -243,7 +243,7 @@ impl Sequencer {
         if std::mem::replace(&mut self.round, round) == round || !self.is_running() {
             return;
         }
-        if let Part::Leader(leader) = &mut self.part {
+        if let Mode::Leader(leader) = &mut self.mode {
             leader.retaining.get_or_insert(StreamId::LOG);
             leader.expire_backups(&mut self.state, now);
         }
@@ -257,25 +257,25 @@ impl Sequencer {
     }
 
     fn is_running(&self) -> bool {
-        matches!(self.part, Part::Leader(_) | Part::Follower(_))
+        matches!(self.mode, Mode::Leader(_) | Mode::Follower(_))
     }
 }
 
 impl Machine for Sequencer {
     fn calls(&self, wanted: &mut Vec<Endpoint>) {
-        match &self.part {
-            Part::Leader(leader) => wanted.extend(leader.calls()),
-            Part::Installing(install) => wanted.extend(install.call()),
+        match &self.mode {
+            Mode::Leader(leader) => wanted.extend(leader.calls()),
+            Mode::Installing(install) => wanted.extend(install.call()),
             _ => {}
         }
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
         self.links.insert(link, peer);
-        match (&mut self.part, peer) {
-            (Part::Leader(leader), Peer::Called(endpoint)) => leader.handle_open(link, endpoint),
-            (Part::Follower(follower), Peer::Node(node)) => follower.handle_open(link, node),
-            (Part::Installing(install), Peer::Called(_)) => install.use_link(Some(link)),
+        match (&mut self.mode, peer) {
+            (Mode::Leader(leader), Peer::Called(endpoint)) => leader.handle_open(link, endpoint),
+            (Mode::Follower(follower), Peer::Node(node)) => follower.handle_open(link, node),
+            (Mode::Installing(install), Peer::Called(_)) => install.use_link(Some(link)),
             _ => {}
         }
     }
@@ -283,13 +283,13 @@ impl Machine for Sequencer {
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.links.remove(&link);
         self.sending.retain(|sending| sending.link != link);
-        match &mut self.part {
-            Part::Leader(leader) => {
+        match &mut self.mode {
+            Mode::Leader(leader) => {
                 leader.relayed.handle_close(link);
                 leader.handle_close(link);
             }
-            Part::Follower(follower) => follower.handle_close(link),
-            Part::Installing(install) if install.link == Some(link) => install.use_link(None),
+            Mode::Follower(follower) => follower.handle_close(link),
+            Mode::Installing(install) if install.link == Some(link) => install.use_link(None),
             _ => {}
         }
     }
@@ -309,52 +309,52 @@ impl Machine for Sequencer {
             return self.handle_append(link, frame, now, outbox);
         }
         let state = &mut self.state;
-        match &mut self.part {
-            Part::Leader(_) if frame.kind == Release::KIND => {
+        match &mut self.mode {
+            Mode::Leader(_) if frame.kind == Release::KIND => {
                 state.ledger.release(frame.head::<Release>()?.writer, link);
                 Ok(Handled::Done)
             }
-            Part::Leader(leader) if frame.kind == Propose::KIND => {
+            Mode::Leader(leader) if frame.kind == Propose::KIND => {
                 self.has_news = true;
                 leader.relayed.handle_frame(link, frame, &self.cluster, outbox)
             }
-            Part::Leader(leader) if questions::is_question(frame.kind) => {
-                leader.handle_question(state, link, frame, now)
+            Mode::Leader(leader) if queries::is_query(frame.kind) => {
+                leader.handle_query(state, link, frame, now)
             }
-            _ if questions::is_question(frame.kind) => questions::refuse(link, frame, outbox),
+            _ if queries::is_query(frame.kind) => queries::refuse(link, frame, outbox),
             _ if change::is_transfer(frame.kind) => self.handle_outside_view(link, frame, outbox),
-            Part::Leader(leader) if Pools::takes(frame.kind) => {
+            Mode::Leader(leader) if PayloadBuffers::takes(frame.kind) => {
                 let Some(&Peer::Node(node)) = self.links.get(&link) else {
-                    return Err(Malformed("a pool's message from elsewhere than a node"));
+                    return Err(Malformed("a payload buffer's message from elsewhere than a node"));
                 };
                 let layout = &self.cluster.layout;
                 leader
-                    .pools
+                    .payload_buffers
                     .handle_frame((link, node), frame, layout, now, outbox)
                     .map(|()| Handled::Done)
             }
-            Part::Leader(leader) => leader.handle_reply(state, link, frame, outbox),
-            Part::Follower(follower) => follower.handle_frame(state, link, frame, outbox),
+            Mode::Leader(leader) => leader.handle_reply(state, link, frame, outbox),
+            Mode::Follower(follower) => follower.handle_frame(state, link, frame, outbox),
             _ => unreachable!("it is running"),
         }
     }
 
     fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
-        match (directive, &mut self.part) {
+        match (directive, &mut self.mode) {
             (Directive::State(cluster), _) => {
                 self.handle_state(cluster, now, outbox);
-                if let Part::Leader(leader) = &mut self.part {
+                if let Mode::Leader(leader) = &mut self.mode {
                     leader.relayed.handle_state(cluster, outbox);
                 }
             }
             (Directive::Task(task), _) => self.handle_task(task),
-            (Directive::Tick, Part::Leader(leader)) => {
+            (Directive::Tick, Mode::Leader(leader)) => {
                 leader.handle_tick(&self.state, outbox);
                 let is_open = |link| self.links.contains_key(&link);
                 leader.expire(&mut self.state, self.setup.tuning.writer_ticks, is_open, now);
                 self.state.record_free();
             }
-            (Directive::Tick, Part::Follower(_)) => self.state.record_free(),
+            (Directive::Tick, Mode::Follower(_)) => self.state.record_free(),
             (&Directive::Time(time), _) => self.state.time = Some(time),
             (Directive::Collect(collect), _) => self.handle_collect(collect, now),
             (Directive::Tick | Directive::Lease(_), _) => {}
@@ -362,24 +362,24 @@ impl Machine for Sequencer {
     }
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
-        let (phase, stuck_on) = match &self.part {
-            Part::Sealed => (Phase::Sealed, Vec::new()),
-            Part::Installing(_) => (Phase::Installing, Vec::new()),
-            Part::Installed => (Phase::Installed, Vec::new()),
-            Part::Leader(leader) => (Phase::Running, leader.stuck_on()),
-            Part::Follower(_) => (Phase::Running, Vec::new()),
+        let (phase, stuck_on) = match &self.mode {
+            Mode::Sealed => (Phase::Sealed, Vec::new()),
+            Mode::Installing(_) => (Phase::Installing, Vec::new()),
+            Mode::Installed => (Phase::Installed, Vec::new()),
+            Mode::Leader(leader) => (Phase::Running, leader.stuck_on()),
+            Mode::Follower(_) => (Phase::Running, Vec::new()),
         };
         let State { view, holding, ref ledger, .. } = self.state;
         let (layout, versions) = (&self.cluster.layout, ledger.catalog.versions);
         // The controller may know that a shard is retiring before this sequencer does.
         let mut awaited = [false; SHARDS_MAX];
-        let tickets = ledger.pending().filter_map(|its| its.ticket);
-        tickets.for_each(|its| awaited[usize::from(its.shard.0) % SHARDS_MAX] = true);
+        let tickets = ledger.pending().filter_map(|arrival| arrival.ticket);
+        tickets.for_each(|ticket| awaited[usize::from(ticket.shard.0) % SHARDS_MAX] = true);
         let is_awaited = |id: &ShardId| awaited[usize::from(id.0)];
-        let leader = if let Part::Leader(leader) = &self.part { Some(leader) } else { None };
+        let leader = if let Mode::Leader(leader) = &self.mode { Some(leader) } else { None };
         let inquiry = leader.map(|leader| &leader.inquiry);
         let pending = ledger.pending().take_while(|_| self.has_restarted);
-        let pending = BTreeMap::from_iter(pending.map(|its| (its.writer, its.last)));
+        let pending = BTreeMap::from_iter(pending.map(|arrival| (arrival.writer, arrival.last)));
         let pending = pending.into_iter().take(REPORTED_WRITERS_MAX).collect();
         report.sequencer = Some(SequencerReport {
             phase,
@@ -398,20 +398,28 @@ impl Machine for Sequencer {
             relayed: leader.and_then(|leader| leader.relayed.next(&self.cluster)),
             is_log_full: leader.is_some_and(|leader| leader.feed.is_full()),
             awaited_shards: layout.shard_ids().filter(is_awaited).collect(),
-            oldest_ticket: ledger.arrivals.iter().filter_map(|its| Some(its.ticket?.view)).min(),
-            summons: inquiry.iter().flat_map(|its| &its.summons).copied().collect(),
-            shortage: inquiry.and_then(|its| its.shortage),
+            oldest_ticket: ledger
+                .arrivals
+                .iter()
+                .filter_map(|arrival| Some(arrival.ticket?.view))
+                .min(),
+            queried_shards: inquiry
+                .iter()
+                .flat_map(|inquiry| &inquiry.queried_shards)
+                .copied()
+                .collect(),
+            shortage: inquiry.and_then(|inquiry| inquiry.shortage),
             stuck_on,
             disk_lag,
         });
     }
 
-    fn measure(&self, vitals: &mut Vitals) {
-        let (ledger, own) = (&self.state.ledger, &mut vitals.sequencer);
-        *own = self.state.vitals.clone();
+    fn measure(&self, metrics: &mut Metrics) {
+        let (ledger, own) = (&self.state.ledger, &mut metrics.sequencer);
+        *own = self.state.metrics.clone();
         if self.is_running() {
             (own.position, own.stored) = (ledger.head.position, ledger.freed.position);
-            own.pending = ledger.pending().map(|its| its.records).sum();
+            own.pending = ledger.pending().map(|arrival| arrival.records).sum();
         }
         own.held_bytes = ledger.held_bytes as u64;
     }
@@ -438,14 +446,14 @@ impl Machine for Sequencer {
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
         let waits = self.acknowledged.drain(..).map(|arrival| now.monotonic.since(arrival));
-        waits.for_each(|wait_ns| self.state.vitals.ack.record(wait_ns));
-        match &mut self.part {
-            Part::Leader(leader) => {
+        waits.for_each(|wait_ns| self.state.metrics.ack.record(wait_ns));
+        match &mut self.mode {
+            Mode::Leader(leader) => {
                 let worked = leader.poll(&mut self.state, now, outbox);
                 self.has_news |= std::mem::take(&mut leader.has_news);
                 worked | self.has_news
             }
-            Part::Follower(follower) => follower.poll(&mut self.state, now, outbox) | self.has_news,
+            Mode::Follower(follower) => follower.poll(&mut self.state, now, outbox) | self.has_news,
             _ => self.poll_change(outbox) | self.has_news,
         }
     }
@@ -460,9 +468,9 @@ impl Machine for Sequencer {
     }
 
     fn deadline(&self) -> Option<Monotonic> {
-        match &self.part {
-            Part::Leader(leader) => leader.deadline(&self.state),
-            Part::Follower(follower) => follower.deadline(),
+        match &self.mode {
+            Mode::Leader(leader) => leader.deadline(&self.state),
+            Mode::Follower(follower) => follower.deadline(),
             _ => None,
         }
     }
@@ -474,7 +482,7 @@ impl Machine for Sequencer {
     /// The last state goes into both checkpoint files: were one damaged later, an older state in
     /// the other would pass for the newest. Files that were found damaged are left as they are.
     fn stop(&mut self) {
-        (self.stopping, self.part) = (true, Part::Sealed);
+        (self.stopping, self.mode) = (true, Mode::Sealed);
         self.state.journal.settle(if self.state.holding == Holding::Names { 0 } else { 2 });
     }
 

@@ -21,8 +21,8 @@ use super::expiry::Expiry;
 use super::feed::Feed;
 use super::followers::Followers;
 use super::ledger::{Arrival, Ledger, Writer};
-use super::pools::Pools;
-use super::questions::{Answer, Deferred};
+use super::payload_buffers::PayloadBuffers;
+use super::queries::{Answer, Deferred};
 use super::relayed::Relayed;
 use super::verdict::Inquiry;
 use super::{State, follow};
@@ -44,14 +44,14 @@ pub(super) struct Pending {
     /// Its place among all of this leader's, and when it came.
     pub number: u64,
     pub since: Monotonic,
-    /// When the pools were first told to make room for it.
+    /// When the payload buffers were first told to make room for it.
     pub awaited: Option<Monotonic>,
 }
 
 impl Pending {
     /// The sequencers never see a payload, but a shard has to copy it.
     fn weight_bytes(&self) -> usize {
-        self.arrival.bytes.len() + self.arrival.ticket.map_or(0, |its| its.bytes as usize / 4)
+        self.arrival.bytes.len() + self.arrival.ticket.map_or(0, |ticket| ticket.bytes as usize / 4)
     }
 }
 
@@ -60,9 +60,9 @@ pub(super) struct Leader {
     pub cluster: Arc<ClusterState>,
     followers: Followers,
     pub feed: Feed,
-    pub pools: Pools,
+    pub payload_buffers: PayloadBuffers,
     pub inquiry: Inquiry,
-    /// The payloads that it asks for at a time. A full pool keeps room for more.
+    /// The payloads that it asks for at a time. A full payload buffer keeps room for more.
     pub look_bytes: usize,
     pub expiry: Expiry,
     pub backups: Backups,
@@ -99,7 +99,7 @@ impl Leader {
             feed: Feed::new(cluster),
             expiry: Expiry::default(),
             backups: Backups::new(),
-            pools: Pools::default(),
+            payload_buffers: PayloadBuffers::default(),
             relayed: Relayed::default(),
             inquiry: Inquiry::default(),
             look_bytes: tuning.window_bytes / 8,
@@ -130,7 +130,7 @@ impl Leader {
 
     pub fn handle_tick(&mut self, state: &State, outbox: &mut dyn Outbox) {
         let ledger = &state.ledger;
-        self.pools.settle(state, true, outbox);
+        self.payload_buffers.settle(state, true, outbox);
         self.followers.handle_tick(ledger.head.batch, self.round, outbox);
         self.feed.handle_tick(ledger.counters(self.final_batch).position, outbox);
         if self.pending.front().is_some_and(|next| {
@@ -161,7 +161,7 @@ impl Leader {
     pub fn handle_close(&mut self, link: LinkId) {
         self.followers.handle_close(link);
         self.feed.handle_close(link);
-        self.pools.handle_close(link);
+        self.payload_buffers.handle_close(link);
     }
 
     /// Takes note of the entries that the ledger has just admitted.
@@ -236,9 +236,9 @@ impl Leader {
     /// Carries out a reset that the view starts with. To do that in two views is no harm.
     pub fn reset_time(&mut self, state: &mut State, now: Now) {
         let (head, reset) = (state.ledger.head, self.cluster.time_resets.last().copied());
-        if let Some(reset) =
-            reset.filter(|its| its.position == head.position && its.timestamp < head.timestamp)
-        {
+        if let Some(reset) = reset.filter(|time_reset| {
+            time_reset.position == head.position && time_reset.timestamp < head.timestamp
+        }) {
             self.order(
                 state,
                 Action::Amend(StreamId::LOG, Amendment::ResetTime(reset.timestamp)),
@@ -258,7 +258,7 @@ impl Leader {
         state.time.take_if(|time| !time.is_valid(now));
         let mut spans = std::mem::take(&mut self.spans);
         let (mut bytes, mut room) = (0, self.room(state));
-        let oldest = self.pending.front().map_or(now.monotonic, |its| its.since);
+        let oldest = self.pending.front().map_or(now.monotonic, |pending| pending.since);
         while bytes < BATCH_BYTES && self.is_next_ready(room) {
             let pending = self.pending.pop_front().expect("it is ready");
             let arrival = &pending.arrival;
@@ -308,8 +308,8 @@ impl Leader {
             self.round = self.round.next();
         }
         worked |= self.finalise(state, outbox);
-        while let Some((_, since)) = self.unfinal.pop_front_if(|its| its.0 <= self.final_batch) {
-            state.vitals.ordering.record(now.monotonic.since(since));
+        while let Some((_, since)) = self.unfinal.pop_front_if(|pair| pair.0 <= self.final_batch) {
+            state.metrics.ordering.record(now.monotonic.since(since));
         }
         worked |= self.feed.poll(state, self.final_batch, outbox);
         worked | self.free(state, outbox) | self.followers.send(state, self.round, outbox)
@@ -320,13 +320,13 @@ impl Leader {
         let before = state.ledger.freed.batch;
         while state.ledger.freed.batch < self.final_batch
             && let Some(end) = state.ledger.batches.front().map(|batch| batch.after.position)
-            && (self.feed.has_stored(end) || end <= self.pools.freed)
+            && (self.feed.has_stored(end) || end <= self.payload_buffers.freed)
         {
             state.ledger.free();
         }
         let has_freed = state.ledger.freed.batch > before;
         if has_freed {
-            self.pools.settle(state, false, outbox);
+            self.payload_buffers.settle(state, false, outbox);
         }
         has_freed
     }

@@ -19,8 +19,8 @@ const _: () = assert!(Layout::STRIPE_RECORDS.is_power_of_two());
 pub(super) enum Destination {
     /// The shard that the position belongs to.
     Stripe,
-    /// The shard whose pool has the payload.
-    Pool(ShardId),
+    /// The shard whose payload buffer has the payload.
+    PayloadBuffer(ShardId),
     /// Its condition has failed.
     Nowhere,
 }
@@ -97,7 +97,8 @@ impl Ledger {
             let mut header = Header::parse(bytes).expect("records are checked on admission");
             let record = bytes.split_off_mut(..header.record_bytes()).expect("it was parsed");
             let entry = ordered.entry.next();
-            let mut timestamp = outcome.map_or(head.timestamp, |its: Outcome| its.timestamp);
+            let mut timestamp =
+                outcome.map_or(head.timestamp, |outcome: Outcome| outcome.timestamp);
             if outcome.is_none() && header.is_restored() {
                 // One whose position is taken has been restored before.
                 let (position, offset) = (Position::MAX, Offset::MAX);
@@ -113,8 +114,9 @@ impl Ledger {
             }
             let position = head.position;
             if let (None, Some(wanted)) = (outcome, header.condition()) {
-                let offset =
-                    catalog.get(header.stream).map_or(Offset::MAX, |its| its.facts.tail.offset);
+                let offset = catalog
+                    .get(header.stream)
+                    .map_or(Offset::MAX, |stream| stream.facts.tail.offset);
                 let has_failed = offset != wanted || offset == Offset::MAX;
                 outcome = has_failed.then_some(Outcome {
                     entry,
@@ -125,12 +127,12 @@ impl Ledger {
             }
 
             let (mut destination, mut stored_bytes) = (Destination::Stripe, record.len());
-            if outcome.is_some_and(|its: Outcome| its.position == Position::MAX) {
+            if outcome.is_some_and(|outcome: Outcome| outcome.position == Position::MAX) {
                 destination = Destination::Nowhere;
             } else {
                 if let Some(mut ticket) = header.ticket(record) {
                     (destination, stored_bytes) =
-                        (Destination::Pool(ticket.shard), self::stored_bytes(ticket));
+                        (Destination::PayloadBuffer(ticket.shard), self::stored_bytes(ticket));
                     (ticket.writer, ticket.entry) = (id, entry);
                     ticket.store(record);
                 }

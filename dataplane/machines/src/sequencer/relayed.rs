@@ -5,7 +5,7 @@
 
 use tailrace_wire::message::{Propose, Refused, StateChecked};
 use tailrace_wire::{
-    ClusterState, Frame, Handled, LinkId, Malformed, Outbox, Petition, Refusal, RequestId,
+    AdminRequest, ClusterState, Frame, Handled, LinkId, Malformed, Outbox, Refusal, RequestId,
 };
 
 /// Further requests wait on their links.
@@ -16,7 +16,7 @@ struct Waiting {
     link: LinkId,
     request: RequestId,
     revision: u64,
-    petition: Petition,
+    admin_request: AdminRequest,
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Relayed {
             return Ok(Handled::Later);
         }
         match serde_json::from_slice(json) {
-            Ok(petition) => self.0.push(Waiting { link, request, revision, petition }),
+            Ok(admin_request) => self.0.push(Waiting { link, request, revision, admin_request }),
             Err(_) => outbox.send(
                 link,
                 frame.view,
@@ -63,8 +63,8 @@ impl Relayed {
     }
 
     /// For the controller.
-    pub fn next(&self, cluster: &ClusterState) -> Option<(u64, Petition)> {
+    pub fn next(&self, cluster: &ClusterState) -> Option<(u64, AdminRequest)> {
         let waiting = self.0.iter().find(|waiting| waiting.revision == cluster.revision)?;
-        Some((waiting.revision, waiting.petition.clone()))
+        Some((waiting.revision, waiting.admin_request.clone()))
     }
 }

@@ -50,11 +50,11 @@ impl SalvagedJournal {
     }
 
     pub fn streams(&self) -> impl Iterator<Item = SalvagedStream<'_>> {
-        self.0.ledger.catalog.from(StreamId::LOG).map(|(id, its)| SalvagedStream {
+        self.0.ledger.catalog.from(StreamId::LOG).map(|(id, stream)| SalvagedStream {
             id,
-            name: &its.name,
-            first: its.facts.first,
-            retention: its.facts.retention,
+            name: &stream.name,
+            first: stream.facts.first,
+            retention: stream.facts.retention,
         })
     }
 
@@ -66,13 +66,13 @@ impl SalvagedJournal {
                 .cursors(id)
                 .into_iter()
                 .flatten()
-                .map(move |(name, its)| (id, &**name, its.offset))
+                .map(move |(name, cursor)| (id, &**name, cursor.offset))
         })
     }
 
     /// The records that the shards may lack, and their positions. Those that were acknowledged and not yet
     /// ordered come last, in the order of their arrival. It ends before the first split record that is not
-    /// below `stored`, since only a pool has that one's payload.
+    /// below `stored`, since only a payload buffer has that one's payload.
     ///
     /// It gives nothing unless it is of the last `view`, and has got at least as far as the shards.
     pub fn into_records(self, view: ViewNumber, stored: Position) -> (Vec<u8>, Range<Position>) {
@@ -80,8 +80,9 @@ impl SalvagedJournal {
         if own < view || holding == Holding::Names || ledger.head.position < stored {
             return (records, stored..stored);
         }
-        let spans =
-            Vec::from_iter(ledger.pending().map(|its| Span { writer: its.writer, last: its.last }));
+        let spans = Vec::from_iter(
+            ledger.pending().map(|arrival| Span { writer: arrival.writer, last: arrival.last }),
+        );
         let (head, mut payload) = (ledger.head, Vec::new());
         let order = Action::Place(spans.as_bytes()).encode(
             head.batch.next(),

@@ -18,7 +18,7 @@ use super::State;
 use super::catalog::Facts;
 use super::ledger::Ledger;
 use super::order::Leader;
-use super::questions::{Reply, reply};
+use super::queries::{Reply, reply};
 
 const PAGE_BYTES: usize = 16 * KIB;
 /// One slice of a round of retention looks at this many streams.
@@ -28,7 +28,7 @@ impl Ledger {
     /// The offsets that a stream has left, or the log's positions.
     pub(super) fn offsets(&self, stream: StreamId) -> Result<(Offset, Offset), Refusal> {
         match self.catalog.get(stream) {
-            Some(its) => Ok((its.facts.first, its.facts.tail.offset)),
+            Some(stream) => Ok((stream.facts.first, stream.facts.tail.offset)),
             None if stream == StreamId::LOG => Ok((Offset(0), Offset(self.head.position.0))),
             None => Err(Refusal::NoSuchStream),
         }
@@ -42,7 +42,8 @@ impl Ledger {
     ) -> Result<bool, Refusal> {
         let (first, next) = self.offsets(stream)?;
         let cursors = self.catalog.cursors(stream).ok_or(Refusal::NoSuchStream)?;
-        let facts = || self.catalog.get(stream).map(|its| its.facts).ok_or(Refusal::NoSuchStream);
+        let facts =
+            || self.catalog.get(stream).map(|stream| stream.facts).ok_or(Refusal::NoSuchStream);
         // What is left of an earlier call, on a broken link, must not undo a later one.
         let unless_since =
             |revision| if revision > seen { Err(Refusal::Revised) } else { Ok(true) };
@@ -77,14 +78,14 @@ impl Leader {
     pub(super) fn find_stream(
         &mut self,
         state: &mut State,
-        (question, name): (FindStream, &[u8]),
+        (query, name): (FindStream, &[u8]),
         now: Now,
     ) -> Reply {
         let catalog = &state.ledger.catalog;
         let (name, new) = (stream_name(name)?, catalog.versions.last_stream.next());
         let stream = match catalog.names.get(name) {
             Some(&stream) => stream,
-            None if question.create == 0 => return Err(Refusal::NoSuchStream),
+            None if query.create == 0 => return Err(Refusal::NoSuchStream),
             None if self.cluster.restoring.is_some() => return Err(Refusal::Restoring),
             None if catalog.names.len() >= STREAMS_MAX || new == StreamId::MAX => {
                 return Err(Refusal::TooManyStreams);
@@ -94,17 +95,17 @@ impl Leader {
                 new
             }
         };
-        reply(state.view, StreamFound { request: question.request, stream }, &[])
+        reply(state.view, StreamFound { request: query.request, stream }, &[])
     }
 
     pub(super) fn amend(
         &mut self,
         state: &mut State,
-        question: Amend,
+        query: Amend,
         amendment: Amendment,
         now: Now,
     ) -> Reply {
-        let Amend { request, stream, .. } = question;
+        let Amend { request, stream, .. } = query;
         let is_change = match amendment {
             Amendment::Create(_) | Amendment::Advance(_) => {
                 state.ledger.judge_restored(stream, amendment, &self.cluster)
@@ -119,7 +120,7 @@ impl Leader {
             Amendment::DeleteCursor(name) if state.services.need_cursor(&self.cluster, name) => {
                 Err(Refusal::CursorReserved)
             }
-            _ => state.ledger.judge(question, amendment),
+            _ => state.ledger.judge(query, amendment),
         };
         if is_change? {
             self.order(state, Action::Amend(stream, amendment), now);
@@ -143,14 +144,14 @@ impl Leader {
         let mut streams = catalog.from(first);
         let slice = streams.by_ref().take(SLICE_STREAMS);
         let trims = slice
-            .filter(|(_, its)| its.facts.retention != Retention::default())
-            .filter_map(|(id, its)| {
-                let Facts { retention, tail, .. } = its.facts;
+            .filter(|(_, stream)| stream.facts.retention != Retention::default())
+            .filter_map(|(id, stream)| {
+                let Facts { retention, tail, .. } = stream.facts;
                 let time =
                     time.map(|time| time.for_retention(retention.age_ns)).unwrap_or_default();
                 let due = freed_catalog.get(id)?.milestones.due(retention, tail, time);
-                let before = its.holder().map_or(due, |(_, held)| held.min(due));
-                (before > its.facts.wanted).then_some((id, before))
+                let before = stream.holder().map_or(due, |(_, held)| held.min(due));
+                (before > stream.facts.wanted).then_some((id, before))
             });
         let (trims, next) = (Vec::from_iter(trims), streams.next().map(|(id, _)| id));
         drop(streams);
@@ -169,7 +170,7 @@ pub(super) fn check_tail(state: &State, CheckTail { request, stream }: CheckTail
 
 pub(super) fn check_stored(state: &State, CheckStored { request, stream }: CheckStored) -> Reply {
     let Ledger { freed_catalog, freed, .. } = &state.ledger;
-    let facts = freed_catalog.get(stream).map(|its| its.facts).unwrap_or_default();
+    let facts = freed_catalog.get(stream).map(|stream| stream.facts).unwrap_or_default();
     let (first, next) = (facts.first, facts.tail.offset);
     reply(state.view, Tail { request, position: freed.position, first, next }, &[])
 }
@@ -202,20 +203,16 @@ pub(super) fn list_streams(
     reply(state.view, Streams { request, version, last_stream, more }, &page)
 }
 
-pub(super) fn list_cursors(state: &State, (question, first): (ListCursors, &[u8])) -> Reply {
+pub(super) fn list_cursors(state: &State, (query, first): (ListCursors, &[u8])) -> Reply {
     let (ledger, first) = (&state.ledger, str::from_utf8(first).or(Err(Refusal::BadCursorName))?);
-    let later = ledger.catalog.from(question.stream.next()).map(|(id, _)| (id, ""));
-    let cursors =
-        [(question.stream, first)].into_iter().chain(later).filter_map(|(stream, first)| {
-            let (cursors, (_, next)) =
-                (ledger.catalog.cursors(stream)?, ledger.offsets(stream).ok()?);
-            let cursors = cursors.range::<str, _>((Bound::Included(first), Bound::Unbounded));
-            Some(
-                cursors.map(move |(name, its)| {
-                    (ListedCursor { stream, offset: its.offset, next }, name)
-                }),
-            )
-        });
+    let later = ledger.catalog.from(query.stream.next()).map(|(id, _)| (id, ""));
+    let cursors = [(query.stream, first)].into_iter().chain(later).filter_map(|(stream, first)| {
+        let (cursors, (_, next)) = (ledger.catalog.cursors(stream)?, ledger.offsets(stream).ok()?);
+        let cursors = cursors.range::<str, _>((Bound::Included(first), Bound::Unbounded));
+        Some(cursors.map(move |(name, cursor)| {
+            (ListedCursor { stream, offset: cursor.offset, next }, name)
+        }))
+    });
     let (mut cursors, mut page) = (cursors.flatten().peekable(), Vec::new());
     while let Some((listed, name)) = cursors.next_if(|_| page.len() < PAGE_BYTES) {
         page.extend_from_slice(listed.as_bytes());
@@ -223,7 +220,7 @@ pub(super) fn list_cursors(state: &State, (question, first): (ListCursors, &[u8]
     }
     reply(
         state.view,
-        Cursors { request: question.request, more: cursors.peek().is_some().into() },
+        Cursors { request: query.request, more: cursors.peek().is_some().into() },
         &page,
     )
 }
@@ -232,9 +229,11 @@ pub(super) fn tell_trims(state: &State, AskTrims { request, since }: AskTrims) -
     let (catalog, versions) = (&state.ledger.catalog, state.ledger.catalog.versions);
     let whole =
         since == CatalogVersion(0) || !(versions.deletions..=versions.trims).contains(&since);
-    let streams = catalog.from(StreamId::LOG).filter(|(_, its)| whole || its.facts.trimmed > since);
-    let points =
-        Vec::from_iter(streams.map(|(stream, its)| TrimPoint { stream, before: its.facts.first }));
+    let streams =
+        catalog.from(StreamId::LOG).filter(|(_, stream)| whole || stream.facts.trimmed > since);
+    let points = Vec::from_iter(
+        streams.map(|(stream, other)| TrimPoint { stream, before: other.facts.first }),
+    );
     let head = Trims {
         request,
         version: versions.trims,

@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 use super::State;
 use super::catalog::Stream;
 use super::order::Leader;
-use super::questions::{Reply, reply};
+use super::queries::{Reply, reply};
 
 impl Leader {
     /// Closes a writer, if it is open. A close comes after all that the writer may have had
@@ -25,7 +25,8 @@ impl Leader {
         ending: Ending,
         now: Now,
     ) -> bool {
-        let Some(writer) = state.ledger.writers.get_mut(&id).filter(|its| its.ending.is_none())
+        let Some(writer) =
+            state.ledger.writers.get_mut(&id).filter(|writer| writer.ending.is_none())
         else {
             return true;
         };
@@ -44,7 +45,7 @@ impl Leader {
         OpenWriter { request, stream, claim, takeover }: OpenWriter,
         now: Now,
     ) -> Reply {
-        let is_outdated = |its: &Stream| takeover == BY_EPOCH && its.facts.claim > claim;
+        let is_outdated = |stream: &Stream| takeover == BY_EPOCH && stream.facts.claim > claim;
         if state.ledger.catalog.get(stream).is_some_and(is_outdated) {
             return Err(Refusal::Fenced);
         }
@@ -67,11 +68,13 @@ impl Leader {
             return Ok(None);
         }
         let closed = state.ledger.closed_writer(writer).ok_or(state.ledger.refusal_for(writer))?;
-        let facts = state.ledger.catalog.get(stream).map(|its| its.facts);
+        let facts = state.ledger.catalog.get(stream).map(|stream| stream.facts);
         match Ending::decode(closed.ending) {
             // Nobody else may have had the stream meanwhile, or written to it.
             Ok(Ending::Expired)
-                if facts.is_none_or(|its| (its.claim, its.parted) == (claim, its.tail.offset)) =>
+                if facts.is_none_or(|facts| {
+                    (facts.claim, facts.parted) == (claim, facts.tail.offset)
+                }) =>
             {
                 let (last, outcomes) = (closed.last, state.ledger.outcomes_of(writer));
                 let opening = Opening { last, stream, claim };
@@ -103,7 +106,7 @@ impl Leader {
             let ending = match state.ledger.open_writer(facts.owner) {
                 Some(_) if facts.claim != opening.claim && takes_over => Ending::Fenced,
                 Some(_) if facts.claim != opening.claim => return Err(Refusal::StreamOwned),
-                // With the same claim, the answer to this very question has been lost.
+                // With the same claim, the answer to this very query has been lost.
                 _ => Ending::Expired,
             };
             if !self.close(state, facts.owner, ending, now) {

@@ -109,11 +109,11 @@ impl Verification {
             return None;
         }
         let Some(cursor) = &mut self.cursor else {
-            let mending = runs
+            let repairing = runs
                 .all()
                 .iter()
-                .any(|run| run.is_mending() || run.wound().is_some() && !is_at_a_loss);
-            let ready = !mending && !runs.all().iter().any(Store::is_checking);
+                .any(|run| run.is_repairing() || run.damage().is_some() && !is_at_a_loss);
+            let ready = !repairing && !runs.all().iter().any(Store::is_checking);
             self.cursor = ready.then(|| Cursor::of_log(Position(0)..self.until));
             return Some(ready);
         };
@@ -130,7 +130,7 @@ impl Verification {
             Ok(Read::Hole) => Some(Refusal::Behind),
             Err(_) => Some(Refusal::Damaged),
         };
-        // Mending drops dead records, and so does cleaning if a disk is full.
+        // Repairing drops dead records, and so does cleaning if a disk is full.
         let Upkeep { repaired, replaced, .. } = runs.upkeep();
         let has_changed = (repaired, replaced) != (self.before.repaired, self.before.replaced);
         let is_stale = has_changed && self.is_ahead(trims);

@@ -1,4 +1,4 @@
-//! Fetching records from other nodes, to fill a hole or to mend a wound.
+//! Fetching records from other nodes, to fill a hole or to repair a damage.
 //!
 //! It is an ordinary read of the log. Any node may have the records, since a node that is no
 //! longer a replica keeps what it had. So each is asked in turn, complete replicas first.
@@ -22,18 +22,18 @@ use super::runs::Runs;
 use crate::trims::Trims;
 
 const WINDOW_BYTES: u64 = 2 * MIB as u64;
-/// A long hole is fetched in stretches, so that wounds get their turn. They grow while they
+/// A long hole is fetched in stretches, so that damaged places get their turn. They grow while they
 /// bring few records, since a cleaned log has positions by the billion without any.
 const STRETCH_POSITIONS: u64 = 1 << 20;
-/// More than the records of any wound.
-const WOUND_BYTES_MAX: usize = 256 * MIB;
+/// More than the records of any damage.
+const DAMAGE_BYTES_MAX: usize = 256 * MIB;
 
 struct Fetch {
     run: Position,
     /// What is still to come.
     left: Range<Position>,
-    /// For a wound: all of its positions, and its records so far.
-    wound: Option<(Range<Position>, Vec<u8>)>,
+    /// For a damage: all of its positions, and its records so far.
+    damage: Option<(Range<Position>, Vec<u8>)>,
     records: u64,
     asked: bool,
 }
@@ -125,7 +125,7 @@ impl Copier {
         (self.failures, self.idle_ticks, self.stirred) = (self.failures + 1, 0, true);
         if self.failures.is_multiple_of(self.peers.len()) {
             self.resting = true;
-            runs.run_mut(run).defer_wound();
+            runs.run_mut(run).defer_damage();
         }
     }
 
@@ -142,7 +142,7 @@ impl Copier {
         };
         match frame.kind {
             RecordsHead::KIND
-                if fetch.wound.is_none() && !runs.run_below(fetch.left.end).has_room() =>
+                if fetch.damage.is_none() && !runs.run_below(fetch.left.end).has_room() =>
             {
                 self.idle_ticks = 0;
                 return Ok(Handled::Later);
@@ -157,8 +157,8 @@ impl Copier {
                     &Credit { request, bytes: records.len() as u64 },
                     &[],
                 );
-                match &fetch.wound {
-                    Some((_, all)) if all.len() > WOUND_BYTES_MAX => self.fail(runs),
+                match &fetch.damage {
+                    Some((_, all)) if all.len() > DAMAGE_BYTES_MAX => self.fail(runs),
                     None if fetch.records > STRETCH_POSITIONS => {
                         (self.fetch, self.stirred, self.stretch) = (None, true, STRETCH_POSITIONS);
                     }
@@ -168,7 +168,7 @@ impl Copier {
             End::KIND => self.finish(runs),
             Passed::KIND => {
                 let until = frame.head::<Passed>()?.until;
-                if fetch.wound.is_none() && fetch.left.start < until && until < fetch.left.end {
+                if fetch.damage.is_none() && fetch.left.start < until && until < fetch.left.end {
                     fetch.left.start = until;
                     runs.cover(until);
                 }
@@ -182,10 +182,10 @@ impl Copier {
 
     fn finish(&mut self, runs: &mut Runs) {
         let fetch = self.fetch.as_ref().expect("there is a job");
-        match &fetch.wound {
+        match &fetch.damage {
             // The peer has records that were cleaned here, and the trim points have yet to come.
             Some((positions, records)) => {
-                if runs.run_mut(fetch.run).mend(positions.clone(), records).is_err() {
+                if runs.run_mut(fetch.run).repair(positions.clone(), records).is_err() {
                     return self.fail(runs);
                 }
             }
@@ -203,8 +203,8 @@ impl Copier {
     }
 
     fn next_job(&self, runs: &Runs, fills_holes: bool) -> Option<Fetch> {
-        let wounds = runs.all().iter().filter_map(|store| {
-            let (run, positions) = (store.start(), store.wound()?);
+        let damaged_places = runs.all().iter().filter_map(|store| {
+            let (run, positions) = (store.start(), store.damage()?);
             let left = positions.start..positions.end.min(runs.cap(run));
             Some(Fetch::new(run, left, Some(positions)))
         });
@@ -212,7 +212,7 @@ impl Copier {
             let left = hole.start..hole.end.min(hole.start.plus(self.stretch));
             Fetch::new(run, left, None)
         });
-        let mut jobs: Vec<_> = wounds.chain(holes).collect();
+        let mut jobs: Vec<_> = damaged_places.chain(holes).collect();
         let turn = (self.failures / self.peers.len().max(1)).checked_rem(jobs.len())?;
         Some(jobs.swap_remove(turn))
     }
@@ -264,9 +264,9 @@ impl Copier {
 }
 
 impl Fetch {
-    fn new(run: Position, left: Range<Position>, wound: Option<Range<Position>>) -> Self {
-        let wound = wound.map(|positions| (positions, Vec::new()));
-        Self { run, left, wound, records: 0, asked: false }
+    fn new(run: Position, left: Range<Position>, damage: Option<Range<Position>>) -> Self {
+        let damage = damage.map(|positions| (positions, Vec::new()));
+        Self { run, left, damage, records: 0, asked: false }
     }
 
     fn take(&mut self, records: &[u8], runs: &mut Runs, trims: &Trims) -> Result<(), Malformed> {
@@ -280,7 +280,7 @@ impl Fetch {
             bytes += header.record_bytes();
             entries = header.ends_entry().then_some((bytes, self.left.start)).or(entries);
         }
-        if let Some((_, all)) = &mut self.wound {
+        if let Some((_, all)) = &mut self.damage {
             return for_each_live(records, trims, |live| {
                 all.extend_from_slice(live);
                 Ok(())

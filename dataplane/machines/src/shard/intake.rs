@@ -4,7 +4,7 @@ use tailrace_wire::message::{self, Demand, Payloads, Stored};
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox, Position, ViewNumber};
 
 use super::Shard;
-use super::pool::Bound;
+use super::payload_buffer::Bound;
 
 /// The link from the leader, and what has been said on it.
 pub(super) struct LeaderLink {
@@ -45,7 +45,7 @@ impl Shard {
         if !self.runs.last().has_room() && !self.runs.is_full() && !self.lacks_disk_space {
             return Ok(Handled::Later);
         }
-        let records = match self.pool.bind(records, self.runs.last().end(), outbox)? {
+        let records = match self.payload_buffer.bind(records, self.runs.last().end(), outbox)? {
             Bound::Records(records) => records,
             Bound::Waiting => return Ok(Handled::Later),
             Bound::TooLate => {
@@ -70,7 +70,9 @@ impl Shard {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         match frame.head::<Payloads>()?.version {
-            _ if self.is_replica => return self.pool.handle_payloads(link, frame, outbox),
+            _ if self.is_replica => {
+                return self.payload_buffer.handle_payloads(link, frame, outbox);
+            }
             version if version > self.version => return Ok(Handled::Later),
             // That sends the client to look for a later state.
             _ => outbox.close(link),
@@ -89,7 +91,8 @@ impl Shard {
         }
         let demand = Demand {
             waiting: self.subscriptions.any_follows().into(),
-            full: (self.runs.is_full() || self.pool.is_full() || self.lacks_disk_space).into(),
+            full: (self.runs.is_full() || self.payload_buffer.is_full() || self.lacks_disk_space)
+                .into(),
             excused: 0,
         };
         let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;

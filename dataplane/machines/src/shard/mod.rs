@@ -2,14 +2,14 @@
 //! and a leader that has been replaced cannot hurt it.
 //!
 //! `intake` takes the records, `runs` holds them and `subscriptions` serves them. Payloads of split
-//! entries wait in the `pool`. `upkeep` paces the rest: `copy` fetches records that are missing or
+//! entries wait in the `payload_buffer`. `upkeep` paces the rest: `copy` fetches records that are missing or
 //! damaged, `clean` drops those that are dead, and `audit` sums them up.
 
 mod audit;
 mod clean;
 mod copy;
 mod intake;
-mod pool;
+mod payload_buffer;
 mod runs;
 mod subscriptions;
 mod upkeep;
@@ -28,12 +28,12 @@ use self::audit::Verification;
 use self::clean::Cleaner;
 use self::copy::Copier;
 use self::intake::LeaderLink;
-use self::pool::Pool;
+use self::payload_buffer::PayloadBuffer;
 use self::runs::Runs;
 use self::subscriptions::{Facts, Subscriptions};
 use crate::line::Line;
+use crate::metrics::{Metrics, ReplicaMetrics};
 use crate::trims::Trims;
-use crate::vitals::{ReplicaVitals, Vitals};
 use crate::{Machine, Peer, Setup};
 
 /// How long records may gather before they are written. No acknowledgement waits for this.
@@ -49,7 +49,7 @@ pub(crate) struct Shard {
     leader: Option<LeaderLink>,
     fed: StateVersion,
     runs: Runs,
-    pool: Pool,
+    payload_buffer: PayloadBuffer,
     lacks_disk_space: bool,
     line: Line,
     trims: Trims,
@@ -60,7 +60,7 @@ pub(crate) struct Shard {
     subscriptions: Subscriptions,
     copier: Copier,
     cleaner: Cleaner,
-    /// Whether cleaning, checking, mending or an audit may be able to move.
+    /// Whether cleaning, checking, repairing or an audit may be able to move.
     has_upkeep: bool,
     scrub_allowance_bytes: i64,
     scrub_rest_ticks: u32,
@@ -76,7 +76,7 @@ impl Shard {
             segment_bytes: setup.tuning.segment_bytes,
         };
         // It comes first since it changes no file, and may find one in a format that it does not know.
-        let pool = Pool::open(&setup, id, volume)?;
+        let payload_buffer = PayloadBuffer::open(&setup, id, volume)?;
         let runs = Runs::open(volume, options)?;
         let cleaner = Cleaner::new(setup.tuning, &volume.list().map_err(StorageError::Open)?);
         Ok(Self {
@@ -91,7 +91,7 @@ impl Shard {
             shards: 1,
             gaps: 0,
             runs,
-            pool,
+            payload_buffer,
             lacks_disk_space: false,
             flush_at: None,
             subscriptions: Subscriptions::default(),
@@ -113,17 +113,17 @@ impl Shard {
 
     fn handle_line_closed(&mut self) {
         self.trims.handle_close();
-        self.pool.leave();
+        self.payload_buffer.leave();
     }
 
     /// Returns whether it did anything.
     #[inline]
     fn poll_line(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let calls = self.pool.wants_line && self.line.want();
+        let calls = self.payload_buffer.wants_line && self.line.want();
         self.has_news |= calls;
         let line = self.line.get();
         calls
-            | self.pool.poll(line, outbox)
+            | self.payload_buffer.poll(line, outbox)
             | line.is_some_and(|line| self.trims.poll(line, outbox))
     }
 
@@ -136,7 +136,7 @@ impl Shard {
             outbox.close(leader.link);
         }
         self.runs.handle_state(cluster);
-        self.pool.handle_state(cluster);
+        self.payload_buffer.handle_state(cluster);
         if self.line.handle_state(cluster, outbox) {
             self.handle_line_closed();
         }
@@ -197,7 +197,7 @@ impl Machine for Shard {
                 self.trims.handle_frame(frame)?;
                 subscriptions.stir();
             }
-            _ if self.line.is(link) => self.pool.handle_frame(frame, outbox)?,
+            _ if self.line.is(link) => self.payload_buffer.handle_frame(frame, outbox)?,
             Subscribe::KIND => subscriptions.subscribe(link, frame.head()?, runs, outbox),
             Credit::KIND => subscriptions.credit(link, frame.head()?),
             Cancel::KIND => subscriptions.remove((link, frame.head::<Cancel>()?.request), runs),
@@ -215,9 +215,11 @@ impl Machine for Shard {
         match directive {
             Directive::State(cluster) => self.handle_state(cluster, outbox),
             Directive::Tick => self.handle_tick(outbox),
-            Directive::Collect(collect) if !self.is_in_use() => self.pool.handle_collect(collect),
+            Directive::Collect(collect) if !self.is_in_use() => {
+                self.payload_buffer.handle_collect(collect)
+            }
             Directive::Collect(collect) => {
-                self.pool.handle_collect(collect);
+                self.payload_buffer.handle_collect(collect);
                 self.trims.want(collect.trims);
                 if self.trims.is_behind() {
                     self.line.want();
@@ -231,7 +233,7 @@ impl Machine for Shard {
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
         let runs = self.runs.all();
-        report.heritage.add(self.pool.heritage());
+        report.recovery_status.add(self.payload_buffer.recovery_status());
         if self.is_in_use() {
             report.replicas.push(ReplicaReport {
                 shard: self.id,
@@ -242,7 +244,7 @@ impl Machine for Shard {
                 fed: self.fed,
                 highest_stream: runs.iter().map(Store::highest_stream).max().unwrap_or_default(),
                 full: runs.iter().any(Store::is_full)
-                    || self.pool.is_full()
+                    || self.payload_buffer.is_full()
                     || self.lacks_disk_space,
                 damaged: runs.iter().map(Store::damaged).sum(),
                 disk_lag,
@@ -250,8 +252,8 @@ impl Machine for Shard {
         }
     }
 
-    fn measure(&self, vitals: &mut Vitals) {
-        vitals.replicas.extend(self.is_in_use().then(|| ReplicaVitals {
+    fn measure(&self, metrics: &mut Metrics) {
+        metrics.replicas.extend(self.is_in_use().then(|| ReplicaMetrics {
             shard: self.id,
             stored_bytes: self.runs.written_bytes(),
             dead_bytes: self.cleaner.dead_bytes(),
@@ -272,7 +274,7 @@ impl Machine for Shard {
 
     fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {
         if matches!(done.file, FileId::Spool(_)) {
-            return self.pool.handle_done(done, outbox);
+            return self.payload_buffer.handle_done(done, outbox);
         }
         self.subscriptions.stir();
         self.has_upkeep = true;
@@ -303,7 +305,7 @@ impl Machine for Shard {
 
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
-        self.pool
+        self.payload_buffer
             .poll_request()
             .or_else(|| self.runs.poll_request())
             .or_else(|| self.cleaner.poll_request())
@@ -318,15 +320,15 @@ impl Machine for Shard {
     }
 
     fn held_bytes(&self) -> usize {
-        self.pool.held_bytes()
+        self.payload_buffer.held_bytes()
     }
 
     fn stop(&mut self) {
         self.runs.stop();
-        self.pool.stop();
+        self.payload_buffer.stop();
     }
 
     fn is_stopped(&self) -> bool {
-        self.runs.is_stopped() && self.pool.is_stopped()
+        self.runs.is_stopped() && self.payload_buffer.is_stopped()
     }
 }

@@ -8,7 +8,7 @@ use tailrace_wire::message::{Credit, Lost, Passed, Records, Subscribe, Trimmed};
 use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, Share, StreamId};
 
 use super::runs::{Cursor, Read, Runs};
-use crate::roster::{Key, Roster, VIEW, Visit, is_backlogged};
+use crate::subscriber_set::{Key, SubscriberSet, VIEW, Visit, is_backlogged};
 use crate::trims::Trims;
 
 /// What a read depends on, beside the records.
@@ -36,7 +36,7 @@ struct Subscription {
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    roster: Roster<Subscription>,
+    subscriber_set: SubscriberSet<Subscription>,
     /// The last damage that a read met, until it is reported.
     pub damage: Option<StorageError>,
 }
@@ -44,21 +44,21 @@ pub(super) struct Subscriptions {
 impl Subscriptions {
     #[inline]
     pub fn stir(&mut self) {
-        self.roster.stir();
+        self.subscriber_set.stir();
     }
 
     #[inline]
     pub fn any_follows(&self) -> bool {
-        self.roster.any_follows()
+        self.subscriber_set.any_follows()
     }
 
     pub fn count(&self) -> usize {
-        self.roster.count()
+        self.subscriber_set.count()
     }
 
     pub fn handle_tick(&mut self) {
-        let silenced = self.roster.iter_mut().filter(|its| !its.may_tell);
-        if silenced.map(|its| its.may_tell = true).count() > 0 {
+        let silenced = self.subscriber_set.iter_mut().filter(|subscription| !subscription.may_tell);
+        if silenced.map(|subscription| subscription.may_tell = true).count() > 0 {
             self.stir();
         }
     }
@@ -80,23 +80,23 @@ impl Subscriptions {
             told: if stream == StreamId::LOG { from } else { Offset(0) },
             may_tell: true,
         };
-        self.roster.add((link, request), subscription, outbox);
+        self.subscriber_set.add((link, request), subscription, outbox);
     }
 
     pub fn credit(&mut self, link: LinkId, Credit { request, bytes }: Credit) {
-        if let Some(subscription) = self.roster.get_mut((link, request)) {
+        if let Some(subscription) = self.subscriber_set.get_mut((link, request)) {
             subscription.credit_bytes = subscription.credit_bytes.saturating_add_unsigned(bytes);
         }
     }
 
     pub fn remove(&mut self, key: Key, runs: &mut Runs) {
-        if let Some(mut subscription) = self.roster.remove(key) {
+        if let Some(mut subscription) = self.subscriber_set.remove(key) {
             runs.release(&mut subscription.cursor);
         }
     }
 
     pub fn handle_close(&mut self, link: LinkId, runs: &mut Runs) {
-        while let Some(mut subscription) = self.roster.remove_any(link) {
+        while let Some(mut subscription) = self.subscriber_set.remove_any(link) {
             runs.release(&mut subscription.cursor);
         }
     }
@@ -104,7 +104,7 @@ impl Subscriptions {
     /// Returns whether it should be called again at once.
     #[inline]
     pub fn poll(&mut self, facts: Facts, runs: &mut Runs, outbox: &mut dyn Outbox) -> bool {
-        self.roster.poll(outbox, |key, subscription, outbox| {
+        self.subscriber_set.poll(outbox, |key, subscription, outbox| {
             let visit = subscription.serve(key, facts, runs, &mut self.damage, outbox);
             if matches!(visit, Visit::Over(_)) {
                 runs.release(&mut subscription.cursor);

@@ -13,7 +13,7 @@ impl Shard {
         }
         self.runs.finish_whole();
         self.subscriptions.handle_tick();
-        self.pool.handle_tick();
+        self.payload_buffer.handle_tick();
         self.copier.handle_tick(&mut self.runs, outbox);
         self.verification.iter_mut().for_each(|verification| verification.tell(&self.runs, outbox));
         self.cleaner.handle_tick(&mut self.runs, self.shards);
@@ -34,7 +34,7 @@ impl Shard {
             self.cleaner.poll(&mut self.runs, &self.trims, self.verification.is_some());
         for run in self.runs.all_mut() {
             worked |= run.poll_upkeep(&mut self.scrub_allowance_bytes);
-            if run.wound().is_some() {
+            if run.damage().is_some() {
                 self.copier.stir();
             }
         }

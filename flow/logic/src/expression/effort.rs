@@ -38,13 +38,12 @@ fn parts(hir: &Hir) -> usize {
         HirKind::Empty | HirKind::Look(_) => 0,
         HirKind::Literal(literal) => literal.0.len(),
         HirKind::Class(_) => 1,
-        HirKind::Repetition(its) => {
-            parts(&its.sub).saturating_mul(its.max.unwrap_or(its.min).max(1) as usize)
-        }
-        HirKind::Capture(its) => 1 + parts(&its.sub),
+        HirKind::Repetition(repetition) => parts(&repetition.sub)
+            .saturating_mul(repetition.max.unwrap_or(repetition.min).max(1) as usize),
+        HirKind::Capture(capture) => 1 + parts(&capture.sub),
         // Words share one tree, so only one of them is in play from each start.
         HirKind::Alternation(all)
-            if all.iter().all(|its| matches!(its.kind(), HirKind::Literal(_))) =>
+            if all.iter().all(|hir| matches!(hir.kind(), HirKind::Literal(_))) =>
         {
             all.iter().map(parts).max().unwrap_or(0)
         }

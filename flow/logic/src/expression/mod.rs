@@ -220,7 +220,9 @@ impl Loop {
     ) -> Result<Value<'a>, Fault> {
         let items = match range {
             Value::List(items) => items,
-            Value::Map(fields) => scope.collect(fields.iter().map(|it| Ok(Value::Text(it.0))))?,
+            Value::Map(fields) => {
+                scope.collect(fields.iter().map(|pair| Ok(Value::Text(pair.0))))?
+            }
             other => return Err(format!("a loop needs a list or an object, not {}", other.kind())),
         };
         let with =

@@ -86,9 +86,9 @@ impl<'a> Value<'a> {
     pub fn as_float(self) -> Option<f64> {
         match self {
             // The processor converts 64 bits, and a library call the rest.
-            Self::Integer(number) => {
-                Some(i64::try_from(number).map_or_else(|_| wide_float(number), |it| it as f64))
-            }
+            Self::Integer(number) => Some(
+                i64::try_from(number).map_or_else(|_| wide_float(number), |other| other as f64),
+            ),
             Self::Float(number) => Some(number),
             Self::Decimal(digits) => digits.parse().ok(),
             _ => None,

@@ -74,10 +74,11 @@ impl Context {
                 CStr::from_ptr((*device).name.as_ptr()).to_str().ok() == wanted
             };
             for &device in
-                devices.iter().find(|its| is_wanted(its)).map_or(devices, std::slice::from_ref)
+                devices.iter().find(|item| is_wanted(item)).map_or(devices, std::slice::from_ref)
             {
                 if (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IB {
-                    Self::open(device).map_or_else(|fault| cause = fault, |its| contexts.push(its));
+                    Self::open(device)
+                        .map_or_else(|fault| cause = fault, |context| contexts.push(context));
                 }
             }
             ibv_free_device_list(list.as_ptr());
@@ -149,7 +150,11 @@ impl Context {
             lid: port.lid,
             mtu: 128 << port.active_mtu.clamp(ibv_mtu::IBV_MTU_256, ibv_mtu::IBV_MTU_4096),
             needs_global_header: port.flags & GLOBAL_HEADER_REQUIRED != 0,
-            gids: gids.iter().filter(|its| its.0 == u32::from(number)).map(|its| its.1).collect(),
+            gids: gids
+                .iter()
+                .filter(|pair| pair.0 == u32::from(number))
+                .map(|pair| pair.1)
+                .collect(),
         };
         ports.iter().map(describe).collect()
     }

@@ -82,16 +82,19 @@ pub(super) fn found(answers: &[Answer], rows: &[Row]) -> Checked {
         let mut holdings = Vec::new();
         for row in rows {
             let Ok(timeline) = &row.timeline else { continue };
-            holdings.extend(timeline.holdings(field).into_iter().map(|it| (row.key, it)));
+            holdings.extend(timeline.holdings(field).into_iter().map(|holding| (row.key, holding)));
         }
         holdings.sort_by_key(|(_, holding)| holding.after);
         let mut holdings = holdings.into_iter().peekable();
-        let mut answers: Vec<_> = answers.iter().filter(|it| it.lookup.field == field).collect();
+        let mut answers: Vec<_> =
+            answers.iter().filter(|answer| answer.lookup.field == field).collect();
         answers.sort_by_key(|answer| answer.lookup.began);
         let mut index = BTreeMap::new();
         for answer in answers {
             let began = answer.lookup.began;
-            while let Some((primary, holding)) = holdings.next_if(|(_, it)| it.after < began) {
+            while let Some((primary, holding)) =
+                holdings.next_if(|(_, holding)| holding.after < began)
+            {
                 if began < holding.before {
                     index.insert((holding.key, primary), holding.before);
                 }
@@ -119,7 +122,7 @@ fn covers<'a>(answer: &Answer<'a>, index: &mut BTreeMap<Entry<'a>, u64>) -> Chec
     let (mut returned, mut over) = (answer.sorted().into_iter(), Vec::new());
     for (&entry, before) in entries {
         if ended < before {
-            require!(returned.any(|it| it == entry), "{answer} missed {}", show(entry));
+            require!(returned.any(|pair| pair == entry), "{answer} missed {}", show(entry));
         } else if before <= began {
             over.push(entry);
         }

@@ -133,7 +133,7 @@ fn check_outcome(write: &Operation) -> Checked {
             version > 0 && !(write.is_delete() && write.condition() == Some(0))
         }
         Some(Outcome::Unmet(0)) if write.is_delete() => true,
-        Some(Outcome::Unmet(version)) => write.condition().is_some_and(|its| its != version),
+        Some(Outcome::Unmet(version)) => write.condition().is_some_and(|number| number != version),
         _ => true,
     };
     require!(is_possible, "{write:?} cannot end like that");
@@ -231,8 +231,10 @@ impl<'a> Timeline<'a> {
         for state in &mut self.states[1..] {
             // An Unknown write is not over until it has taken effect.
             let ended = state.write.map_or(u64::MAX, |write| write.ended.max(state.latest));
-            let may_lose = |it: &&Rollback| it.safe <= ended && state.began() <= it.recorded;
-            state.losable = self.rollbacks.iter().filter(may_lose).map(|it| it.safe).min();
+            let may_lose =
+                |rollback: &&Rollback| rollback.safe <= ended && state.began() <= rollback.recorded;
+            state.losable =
+                self.rollbacks.iter().filter(may_lose).map(|rollback| rollback.safe).min();
             earliest = earliest.max(state.began());
             if state.losable.is_none() {
                 earliest = earliest.max(last_read);
@@ -251,7 +253,8 @@ impl<'a> Timeline<'a> {
         for read in reads.iter().filter(|read| read.version > 0) {
             let at = self.place(read.version);
             require!(!self.states[at].is_absent(), "{read:?} saw the version of a delete");
-            for missed in self.states[at + 1..].iter().take_while(|it| it.latest < read.began) {
+            for missed in self.states[at + 1..].iter().take_while(|state| state.latest < read.began)
+            {
                 let State { version, latest, last_read, .. } = *missed;
                 require!(
                     missed.may_be_lost_by(read.ended),
@@ -278,7 +281,7 @@ impl<'a> Timeline<'a> {
                 let from = self.place(required);
                 let is_met = from < at
                     && !self.states[from].is_absent()
-                    && self.states[from + 1..at].iter().all(|it| it.may_be_lost_by(latest));
+                    && self.states[from + 1..at].iter().all(|state| state.may_be_lost_by(latest));
                 require!(is_met, "version {version} was applied against its condition: {write:?}");
             }
         }
@@ -312,7 +315,8 @@ impl<'a> Timeline<'a> {
         for (need, what) in needs {
             let fits = |&at: &usize| {
                 let write = self.hidden[at];
-                let is_in_time = |slot| self.chance(slot, write).is_some_and(|it| it <= need.by);
+                let is_in_time =
+                    |slot| self.chance(slot, write).is_some_and(|number| number <= need.by);
                 write.is_delete() == need.is_delete && need.slots.clone().any(is_in_time)
             };
             let fitting: Vec<_> = (0..self.hidden.len()).filter(fits).collect();
@@ -351,17 +355,24 @@ impl<'a> Timeline<'a> {
         let mut earliest = write.began.max(state.earliest);
         let is_calm = state.losable.is_none()
             && next.is_none_or(|next| next.losable.is_none())
-            && !self.rollbacks.iter().any(|it| state.began() <= it.recorded && it.safe <= end);
+            && !self
+                .rollbacks
+                .iter()
+                .any(|rollback| state.began() <= rollback.recorded && rollback.safe <= end);
         if is_calm {
             earliest = earliest.max(state.last_read);
             let another = |is_delete| {
-                self.hidden.iter().any(|&it| it.is_delete() == is_delete && !ptr::eq(it, write))
+                self.hidden.iter().any(|&operation| {
+                    operation.is_delete() == is_delete && !ptr::eq(operation, write)
+                })
             };
             let fits_before = match write.condition() {
                 None => true,
                 Some(0) => !write.is_delete() && (state.is_absent() || another(true)),
                 Some(required) if required <= state.version => required == state.version,
-                Some(required) => next.is_none_or(|it| required < it.version) && another(false),
+                Some(required) => {
+                    next.is_none_or(|state| required < state.version) && another(false)
+                }
             };
             let fits_after = next.is_none_or(|next| match next.condition() {
                 None => !(next.is_absent() && write.is_delete()) || another(false),
@@ -381,8 +392,12 @@ impl<'a> Timeline<'a> {
         for (slot, state) in self.states.iter().enumerate() {
             let Some(key) = key_of(state) else { continue };
             let after = since.take().unwrap_or(state.latest);
-            let others = self.hidden.iter().filter(|it| it.secondary_key(field) != Some(key));
-            let doubt = others.filter_map(|it| self.chance(slot, it)).chain(state.losable).min();
+            let others =
+                self.hidden.iter().filter(|operation| operation.secondary_key(field) != Some(key));
+            let doubt = others
+                .filter_map(|operation| self.chance(slot, operation))
+                .chain(state.losable)
+                .min();
             let next = self.states.get(slot + 1);
             if doubt.is_none() && next.and_then(key_of) == Some(key) {
                 since = Some(after);

@@ -85,8 +85,9 @@ impl Group<'_> {
         let ends = self.members.iter().flat_map(|member| [member.item.from, member.item.until]);
         let mut results = Vec::<Item>::new();
         for position in BTreeSet::from_iter(ends.filter(|&position| position != FOR_EVER)) {
-            let current =
-                Vec::from_iter(self.members.iter().filter(|it| it.item.is_current_at(position)));
+            let current = Vec::from_iter(
+                self.members.iter().filter(|member| member.item.is_current_at(position)),
+            );
             let next = (!current.is_empty()).then(|| self.item(&current, position));
             match (results.last_mut().filter(|last| !last.is_tombstone), next) {
                 (Some(last), Some(next)) if last.value == next.value => {}

@@ -23,9 +23,11 @@ fn borrowed<'a>(json: &'a Json, scope: &'a Scope) -> Result<Value<'a>, Fault> {
         Json::Array(items) => {
             Value::List(scope.collect(items.iter().map(|item| borrowed(item, scope)))?)
         }
-        Json::Object(fields) => Value::Map(
-            scope.collect(fields.iter().map(|(name, it)| Ok((&**name, borrowed(it, scope)?))))?,
-        ),
+        Json::Object(fields) => {
+            Value::Map(scope.collect(
+                fields.iter().map(|(name, value)| Ok((&**name, borrowed(value, scope)?))),
+            )?)
+        }
     })
 }
 

@@ -1,13 +1,13 @@
 //! Giving back the space of dead records.
 //!
-//! The live records of some neighbouring runs are copied to a draft, which then takes their place.
+//! The live records of some neighbouring runs are copied to a compaction output, which then takes their place.
 //! One cleaning runs at a time, in slices, and each step is durable before the next:
 //!
 //! | Step   | On the disk                                  | After a crash, start-up |
 //! |--------|----------------------------------------------|-------------------------|
-//! | Mark   | The draft file is made                       | removes the draft       |
-//! | Copy   | The draft is written and sealed              | removes the draft       |
-//! | Switch | The draft file is removed, then the sources  | removes the sources     |
+//! | Mark   | The compaction output file is made                       | removes the compaction output       |
+//! | Copy   | The compaction output is written and sealed              | removes the compaction output       |
+//! | Switch | The compaction output file is removed, then the sources  | removes the sources     |
 
 mod chores;
 #[cfg(test)]
@@ -18,7 +18,7 @@ mod tests;
 
 use std::ops::Range;
 
-use tailrace_ssd::{DiskMachine, Done, FileId, Progress, Request, Sieve, StorageError, Store};
+use tailrace_ssd::{DiskMachine, Done, FileId, LiveBlocks, Progress, Request, StorageError, Store};
 use tailrace_wire::control::Collect;
 use tailrace_wire::limits::KIB;
 use tailrace_wire::record::Records;
@@ -36,14 +36,14 @@ const SLICE_BYTES_MIN: usize = 8 * KIB;
 
 enum Step {
     Mark,
-    /// From the run that starts here. It has no sieve until it is found to have live records.
-    Copy(Position, Option<Box<Sieve>>),
+    /// From the run that starts here. It has no live blocks until it is found to have live records.
+    Copy(Position, Option<Box<LiveBlocks>>),
     Seal,
     Switch,
 }
 
 struct Job {
-    draft: Store,
+    compaction_output: Store,
     /// Those of its sources, without what a gap overrides.
     positions: Range<Position>,
     live_bytes: u64,
@@ -52,7 +52,7 @@ struct Job {
     may_retry: bool,
 }
 
-/// Space that was made for a draft is not for the runs to take, and goes back to the ballast.
+/// Space that was made for a compaction output is not for the runs to take, and goes back to the ballast.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Loan {
     None,
@@ -156,16 +156,17 @@ impl Cleaner {
     }
 
     fn begin(&mut self, runs: &Runs, group: Range<usize>, live_bytes: u64) {
-        let (draft, positions) = runs.draft(group, live_bytes + live_bytes / 128);
-        self.chores.make_empty(FileId::Draft(draft.id()));
+        let (compaction_output, positions) =
+            runs.compaction_output(group, live_bytes + live_bytes / 128);
+        self.chores.make_empty(FileId::CompactionOutput(compaction_output.id()));
         let step = Step::Mark;
-        self.job = Some(Job { draft, positions, live_bytes, step, may_retry: false });
+        self.job = Some(Job { compaction_output, positions, live_bytes, step, may_retry: false });
     }
 
     fn advance(&mut self, mut job: Job, runs: &mut Runs, trims: &Trims) -> bool {
         let is_starved = match job.step {
             Step::Mark => self.chores.was_refused,
-            _ => job.draft.is_starved(),
+            _ => job.compaction_output.is_starved(),
         };
         let worked = match job.step {
             _ if !self.chores.are_done() => false,
@@ -178,13 +179,17 @@ impl Cleaner {
                 job.step = Step::Copy(job.positions.start, None);
                 true
             }
-            Step::Copy(..) if self.allowance_bytes <= 0 || !job.draft.is_keeping_up() => false,
+            Step::Copy(..)
+                if self.allowance_bytes <= 0 || !job.compaction_output.is_keeping_up() =>
+            {
+                false
+            }
             Step::Copy(..) => match self.copy(&mut job, runs, trims) {
                 Some(worked) => worked,
                 None => return self.give_up(job, runs),
             },
-            Step::Seal if job.draft.is_sealed() => {
-                self.chores.remove(FileId::Draft(job.draft.id()));
+            Step::Seal if job.compaction_output.is_sealed() => {
+                self.chores.remove(FileId::CompactionOutput(job.compaction_output.id()));
                 job.step = Step::Switch;
                 true
             }
@@ -194,13 +199,15 @@ impl Cleaner {
         worked
     }
 
-    /// Makes space for a draft that has found the disk full, and then has it try again. Returns
+    /// Makes space for a compaction output that has found the disk full, and then has it try again. Returns
     /// whether there is any hope.
     fn find_space(&mut self, job: &mut Job, runs: &mut Runs, trims: &Trims) -> bool {
         if std::mem::take(&mut job.may_retry) {
             match job.step {
-                Step::Mark => self.chores.make_empty(FileId::Draft(job.draft.id())),
-                _ => job.draft.retry(),
+                Step::Mark => {
+                    self.chores.make_empty(FileId::CompactionOutput(job.compaction_output.id()))
+                }
+                _ => job.compaction_output.retry(),
             }
             return true;
         }
@@ -224,29 +231,33 @@ impl Cleaner {
 
     /// Returns whether it did anything, or `None` if a source is damaged.
     fn copy(&mut self, job: &mut Job, runs: &mut Runs, trims: &Trims) -> Option<bool> {
-        let Step::Copy(start, sieve) = &mut job.step else { return None };
+        let Step::Copy(start, live_blocks) = &mut job.step else { return None };
         let (source, before) = (runs.run_mut(*start), |stream| trims.before(stream));
-        if sieve.is_none() && !source.is_dead(before) {
-            *sieve = Some(Box::new(Sieve::new(job.positions.end)));
+        if live_blocks.is_none() && !source.is_dead(before) {
+            *live_blocks = Some(Box::new(LiveBlocks::new(job.positions.end)));
         }
         self.records.clear();
-        let progress = sieve.as_mut().map(|sieve| source.sift(sieve, before, &mut self.records));
+        let progress = live_blocks
+            .as_mut()
+            .map(|live_blocks| source.sift(live_blocks, before, &mut self.records));
         match progress.unwrap_or(Ok(Progress::CaughtUp)).ok()? {
             Progress::Waiting => return Some(false),
             Progress::Moved => {
                 let mut moved_bytes = self.records.len();
                 for_each_live(&self.records, trims, |live| {
                     moved_bytes += live.len();
-                    job.draft.append(live)
+                    job.compaction_output.append(live)
                 })
                 .ok()?;
                 self.allowance_bytes -= moved_bytes.max(SLICE_BYTES_MIN) as i64;
             }
             Progress::CaughtUp => {
-                sieve.iter_mut().for_each(|sieve| source.release_sieve(sieve));
+                live_blocks
+                    .iter_mut()
+                    .for_each(|live_blocks| source.release_live_blocks(live_blocks));
                 job.step = Step::Copy(source.end(), None);
                 if source.end() >= job.positions.end {
-                    job.draft.conclude(runs.sources(&job.positions), job.positions.end);
+                    job.compaction_output.conclude(runs.sources(&job.positions), job.positions.end);
                     job.step = Step::Seal;
                 }
             }
@@ -256,7 +267,7 @@ impl Cleaner {
 
     fn switch(&mut self, job: Job, runs: &mut Runs) -> bool {
         let before = runs.written_bytes();
-        let sources = runs.replace(&job.positions, job.draft);
+        let sources = runs.replace(&job.positions, job.compaction_output);
         self.cleaned_bytes += before.saturating_sub(runs.written_bytes());
         debug!(name: "RunCleaned", "cleaned a run");
         if sources.len() > 1 {
@@ -273,27 +284,27 @@ impl Cleaner {
         self.abandon(job, runs)
     }
 
-    fn abandon(&mut self, Job { draft, mut step, .. }: Job, runs: &mut Runs) -> bool {
+    fn abandon(&mut self, Job { compaction_output, mut step, .. }: Job, runs: &mut Runs) -> bool {
         debug!(name: "CleaningUndone", "dropped an unfinished compaction");
-        if let Step::Copy(start, Some(sieve)) = &mut step {
-            runs.run_mut(*start).release_sieve(sieve);
+        if let Step::Copy(start, Some(live_blocks)) = &mut step {
+            runs.run_mut(*start).release_live_blocks(live_blocks);
         }
-        let file = FileId::Draft(draft.id());
-        self.chores.remove_run(draft, Some(file));
+        let file = FileId::CompactionOutput(compaction_output.id());
+        self.chores.remove_run(compaction_output, Some(file));
         self.survey.begin();
         true
     }
 
     #[inline]
     pub fn poll_request(&mut self) -> Option<Request> {
-        self.chores.poll_request().or_else(|| self.job.as_mut()?.draft.poll_request())
+        self.chores.poll_request().or_else(|| self.job.as_mut()?.compaction_output.poll_request())
     }
 
     /// Takes what is done for the cleaner or for the runs.
     pub fn handle_done(&mut self, done: Done, runs: &mut Runs) -> Result<(), StorageError> {
         let Some(done) = self.chores.handle_done(done)? else { return Ok(()) };
-        match self.job.as_mut().filter(|job| Some(job.draft.id()) == done.file.run()) {
-            Some(job) => job.draft.handle_done(done),
+        match self.job.as_mut().filter(|job| Some(job.compaction_output.id()) == done.file.run()) {
+            Some(job) => job.compaction_output.handle_done(done),
             None => runs.handle_done(done),
         }
     }
@@ -301,7 +312,10 @@ impl Cleaner {
 
 /// A run that is all dead is known by its index alone.
 fn can_raze(run: &Store, trims: &Trims) -> bool {
-    run.is_sealed() && run.is_quiet() && !run.is_razed() && run.is_dead(|its| trims.before(its))
+    run.is_sealed()
+        && run.is_quiet()
+        && !run.is_razed()
+        && run.is_dead(|stream| trims.before(stream))
 }
 
 /// Calls `visit` with the records that are not trimmed, neighbours together.

@@ -103,7 +103,7 @@ impl Survey {
             self.usages.retain(|&id, _| runs.all()[runs.index_of(id.start)].id() == id);
             let sum = |part: fn(&Usage) -> u64| self.usages.values().map(part).sum();
             (self.live_bytes, self.dead_bytes) =
-                (sum(|its| its.live_bytes), sum(Usage::dead_bytes));
+                (sum(|usage| usage.live_bytes), sum(Usage::dead_bytes));
         }
         Some(self.next.is_none())
     }
@@ -134,7 +134,7 @@ impl Survey {
         if is_pressed {
             return dead_bytes >= self.trifle_bytes().max(usage.bytes / 16);
         }
-        // A block may have been mended without its dead records, which its index still names.
+        // A block may have been repaired without its dead records, which its index still names.
         if run.repaired() > 0 && usage.trimmed_bytes > 0 && run.is_finished() {
             return true;
         }

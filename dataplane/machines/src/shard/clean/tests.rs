@@ -154,7 +154,7 @@ fn a_flipped_bit_at_any_step_of_a_cleaning_never_makes_a_record_vanish() {
 }
 
 #[test]
-fn damage_to_live_records_stops_their_cleaning_until_it_is_mended() {
+fn damage_to_live_records_stops_their_cleaning_until_it_is_repaired() {
     let mut rig = trimmed(400, 10);
     rig.disk.files.get_mut(&FileId::Segment(RunId::default(), 0)).unwrap()[100] ^= 1;
     rig.rounds(ROUNDS);
@@ -163,10 +163,10 @@ fn damage_to_live_records_stops_their_cleaning_until_it_is_mended() {
 
     let upkeep = |rig: &mut Rig| while rig.runs.all_mut()[0].poll_upkeep(&mut 0) | rig.serve() {};
     upkeep(&mut rig);
-    let wound = rig.runs.all()[0].wound().unwrap();
-    let live = (wound.start.0 as usize..wound.end.0 as usize).filter(|&at| rig.model.is_live(at));
+    let damage = rig.runs.all()[0].damage().unwrap();
+    let live = (damage.start.0 as usize..damage.end.0 as usize).filter(|&at| rig.model.is_live(at));
     let records: Vec<_> = live.flat_map(|position| rig.model.encode(position)).collect();
-    rig.runs.all_mut()[0].mend(wound, &records).unwrap();
+    rig.runs.all_mut()[0].repair(damage, &records).unwrap();
     upkeep(&mut rig);
     rig.assert_whole();
     rig.rounds(50);

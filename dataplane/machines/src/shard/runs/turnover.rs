@@ -94,10 +94,14 @@ impl Runs {
             && joint != self.positions.start
     }
 
-    /// An empty draft of these runs, and the positions that it is to cover.
-    pub fn draft(&self, runs: Range<usize>, expected_bytes: u64) -> (Store, Range<Position>) {
+    /// An empty compaction output of these runs, and the positions that it is to cover.
+    pub fn compaction_output(
+        &self,
+        runs: Range<usize>,
+        expected_bytes: u64,
+    ) -> (Store, Range<Position>) {
         let positions = self.stores[runs.start].start()..self.positions_of(runs.end - 1).end;
-        (Store::draft(self.options, &self.stores[runs], expected_bytes), positions)
+        (Store::compaction_output(self.options, &self.stores[runs], expected_bytes), positions)
     }
 
     fn indexes(&self, positions: &Range<Position>) -> Range<usize> {

@@ -1,0 +1,92 @@
+//! Runs of whole entries, as a writer sends them.
+
+use crate::limits::{ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX};
+use crate::record::{HEADER_BYTES, Header, Records};
+use crate::{Malformed, StreamId};
+
+/// Whole entries that have been checked, and what a sequencer needs to know of them.
+#[derive(Clone, Copy, Debug)]
+pub struct EntryRange<'a> {
+    pub bytes: &'a [u8],
+    pub entries: u64,
+    pub records: u64,
+    pub eager: bool,
+    pub has_stubs: bool,
+    pub has_restored: bool,
+    pub lowest_stream: StreamId,
+    pub highest_stream: StreamId,
+}
+
+impl<'a> EntryRange<'a> {
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let mut run = Self {
+            bytes,
+            entries: 0,
+            records: 0,
+            eager: false,
+            has_stubs: false,
+            has_restored: false,
+            lowest_stream: StreamId::MAX,
+            highest_stream: StreamId::LOG,
+        };
+        let (mut entry_records, mut entry_bytes, mut entry_shard) = (0, 0, None);
+        for record in Records(bytes) {
+            let record = record?;
+            let (header, shard) = (record.header, record.ticket().map(|ticket| ticket.shard));
+            if entry_records == 0 {
+                (entry_shard, run.has_stubs) = (shard, run.has_stubs || shard.is_some());
+            }
+            if shard != entry_shard || shard.is_some() && header.condition().is_some() {
+                return Err(Malformed("an entry that is split only in part, or under a condition"));
+            }
+            entry_records += 1;
+            entry_bytes += header.record_bytes() - HEADER_BYTES;
+            if entry_records > ENTRY_RECORDS_MAX || entry_bytes > ENTRY_BYTES_MAX {
+                return Err(Malformed("an entry past the size limit"));
+            }
+            if header.stream == StreamId::LOG {
+                return Err(Malformed("a record without a stream"));
+            }
+            run.records += 1;
+            run.eager |= header.is_eager();
+            run.has_restored |= header.is_restored();
+            run.lowest_stream = run.lowest_stream.min(header.stream);
+            run.highest_stream = run.highest_stream.max(header.stream);
+            if header.ends_entry() {
+                run.entries += 1;
+                (entry_records, entry_bytes) = (0, 0);
+            }
+        }
+        if entry_records != 0 || run.entries == 0 {
+            return Err(Malformed("an entry without an end"));
+        }
+        Ok(run)
+    }
+
+    /// The bytes of each entry, and how many records it has.
+    pub fn each_entry(&self) -> impl Iterator<Item = (&'a [u8], u64)> + use<'a> {
+        let mut rest = self.bytes;
+        std::iter::from_fn(move || {
+            let (mut bytes, mut records) = (0, 0);
+            Records(rest).flatten().find(|record| {
+                (bytes, records) = (bytes + record.bytes().len(), records + 1);
+                record.header.ends_entry()
+            })?;
+            Some((rest.split_off(..bytes)?, records))
+        })
+    }
+
+    /// The run without its first `entries`, or `None` if that leaves nothing.
+    #[inline]
+    pub fn skip(mut self, entries: u64) -> Option<Self> {
+        let left = self.entries.checked_sub(entries).filter(|&left| left > 0)?;
+        while self.entries > left {
+            let header = Header::parse(self.bytes).expect("a run was checked when it was made");
+            self.bytes = &self.bytes[header.record_bytes()..];
+            self.records -= 1;
+            self.entries -= u64::from(header.ends_entry());
+        }
+        Some(self)
+    }
+}
