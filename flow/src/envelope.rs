@@ -1,8 +1,9 @@
 //! What travels with a record from operator to operator.
 //!
-//! A change to a table's row is a *withdrawal* of all that the row gave before, and then the new row.
-//! Both name the row by an [`Id`]. Operators without state pass both on, and those with state remember
-//! what each id has contributed. A window's result that a drain has given early is replaced in the same way.
+//! A change to a table's row is a *withdrawal* of all that the row gave before, and then the new
+//! row. Both name the row by an [`Id`]. Operators without state pass both on, and those with state
+//! remember what each id has contributed. A window's result that a drain has given early is
+//! replaced in the same way.
 
 use std::hash::Hasher;
 

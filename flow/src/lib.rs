@@ -27,7 +27,6 @@ mod succession;
 mod task;
 mod trouble;
 mod tuning;
-mod version1;
 mod worker;
 
 pub use definition::{Files, Program};

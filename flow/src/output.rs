@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 use crate::batch::{HEAD_BYTES, Head, ITEM_BYTES, Item, Sent, Signal};
 use crate::envelope::{Envelope, Role};
 use crate::progress::{Commit, Demand, Facts, InputPosition, Progress};
-use crate::{DefinitionVersion, Tuning};
+use crate::{Revision, Tuning};
 
 const ENTRY_RECORDS_MAX: usize = 4096;
 const ENTRY_ROWS_MAX: usize = 1024;
@@ -32,7 +32,7 @@ pub(crate) struct Pipe {
     pub task: usize,
     pub inbox: StreamId,
     pub channel: usize,
-    /// The operators at its ends, and whether they switch together to the task's definition version.
+    /// The operators at its ends, and whether they switch together to the task's revision.
     pub edge: [usize; 2],
     pub has_markers: bool,
     pub has_positions: bool,
@@ -91,11 +91,7 @@ impl Pipe {
     #[inline]
     fn part_of(&self, signal: Signal) -> Signal {
         Signal {
-            definition_version: if self.has_markers {
-                signal.definition_version
-            } else {
-                DefinitionVersion(0)
-            },
+            revision: if self.has_markers { signal.revision } else { Revision(0) },
             position: if self.has_positions { signal.position } else { Position(0) },
             ..signal
         }
@@ -244,7 +240,7 @@ impl Output {
             pipe.close(sent, &mut self.open);
         }
         let signal = pipe.part_of(self.signal);
-        let turns = |signal: &Signal| (signal.drains, signal.definition_version, signal.idle);
+        let turns = |signal: &Signal| (signal.drains, signal.revision, signal.idle);
         match pipe.told.as_mut().filter(|told| turns(told) == turns(&signal)) {
             Some(told) => told.watermark = signal.watermark,
             None => {
@@ -260,8 +256,9 @@ impl Output {
         self.commit.facts.counts.records_out += u64::from(envelope.role.has_value());
     }
 
-    /// Whether it may take another step. It keeps within a window of what each receiver has read.
-    /// A marker may be waiting for the end of this step, and a receiver for the marker: it `is_urgent` then.
+    /// Whether it may take another step. It keeps within a window of what each receiver has read. A
+    /// marker may be waiting for the end of this step, and a receiver for the marker: it
+    /// `is_urgent` then.
     pub fn has_room(&self, is_urgent: bool) -> bool {
         let is_near = |(pipe, sent): (&Pipe, &Sent)| {
             sent.bytes.saturating_sub(pipe.seen_bytes) < self.tuning.window_bytes
@@ -283,7 +280,7 @@ impl Output {
     /// Whether it has ended a drain or switched, which no replay may take back.
     pub fn has_turned(&self) -> bool {
         self.signal.drains > self.commit.facts.drains
-            || self.signal.definition_version > self.commit.facts.definition_version
+            || self.signal.revision > self.commit.facts.revision
     }
 
     /// Between two pieces of work.
@@ -303,7 +300,7 @@ impl Output {
             }
             pipe.close(sent, &mut self.open);
         }
-        let (Signal { drains, definition_version, watermark, idle, .. }, has_turned) =
+        let (Signal { drains, revision, watermark, idle, .. }, has_turned) =
             (self.signal, self.has_turned());
         let facts = &mut self.commit.facts;
         if self.is_precise
@@ -312,12 +309,14 @@ impl Output {
             | !self.open.rows.is_empty()
         {
             facts.progress = facts.progress.max(self.progress);
-            (facts.drains, facts.definition_version) =
-                (facts.drains.max(drains), facts.definition_version.max(definition_version));
+            (facts.drains, facts.revision) =
+                (facts.drains.max(drains), facts.revision.max(revision));
             (facts.watermark, facts.idle) = (facts.watermark.max(watermark), idle);
             facts.next_request = facts.next_request.max(self.next_request);
             self.open.commit = Some(self.commit.clone());
         }
+        assert!(!self.has_turned(), "a drain or a switch is committed with its signal");
+        assert!(self.open.rows.is_empty() || self.open.commit.is_some(), "rows need a commit");
         self.open_bytes = 0;
         self.sealed.push_back(std::mem::take(&mut self.open));
     }

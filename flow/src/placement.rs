@@ -1,4 +1,4 @@
-//! The flows' part of the controller: granting flow requests, and keeping every task on a node.
+//! The flows' part of the controller: granting their requests, and keeping every task on a node.
 //!
 //! A task needs no lease. Its successor's epoch fences it at the log, so it can be replaced at once.
 
@@ -70,9 +70,9 @@ impl Placement for FlowPlacement {
         round: &mut Round,
         next: &mut ClusterState,
     ) -> Result<(), String> {
-        let flow_request: &FlowRequest = request.parse().ok_or("flows have no such request")?;
-        if flow_request.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
-            edit(round, next, |flows| meet(flow_request.clone(), flows));
+        let request: &FlowRequest = request.parse().ok_or("flows have no such request")?;
+        if request.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
+            edit(round, next, |flows| meet(request.clone(), flows));
         }
         Ok(())
     }
@@ -125,7 +125,7 @@ fn take_number(last: &mut u64) -> u64 {
     *last
 }
 
-/// Gives a flow the tasks of its latest definition version.
+/// Gives a flow the tasks of its latest revision.
 fn make_tasks(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
     (flow.birth, flow.generation) = (flow.definition_version, flow.version);
     flow.tasks.clear();
@@ -144,18 +144,17 @@ fn make_tasks(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
     }
 }
 
-/// The flow request must be open.
-fn meet(flow_request: FlowRequest, Flows { last_number, all }: &mut Flows) {
+/// The request must be open.
+fn meet(request: FlowRequest, Flows { last_number, all }: &mut Flows) {
     let mut edit = |id, change: &mut dyn FnMut(&mut Flow)| {
         all.iter_mut().filter(|flow| flow.id == id).for_each(|flow| change(Arc::make_mut(flow)))
     };
-    match flow_request {
+    match request {
         FlowRequest::Create(name) => {
             all.push(Flow { id: FlowId(take_number(last_number)), name, ..Flow::default() }.into())
         }
-        FlowRequest::Start(id, stream, definition_version, stages) => edit(id, &mut |flow| {
-            (flow.definitions, flow.definition_version, flow.version) =
-                (Some(stream), definition_version, 1);
+        FlowRequest::Start(id, stream, revision, stages) => edit(id, &mut |flow| {
+            (flow.definitions, flow.definition_version, flow.version) = (Some(stream), revision, 1);
             make_tasks(flow, &stages, last_number);
         }),
         FlowRequest::Update { id, to, successors, .. } => edit(id, &mut |flow| {

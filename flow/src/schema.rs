@@ -9,7 +9,7 @@ use tailrace_wire::{
     ClusterState, Epoch, NodeId, Objection, Refusal, Section, ServiceRequest, StreamId, limits,
 };
 
-use crate::{DefinitionVersion, FlowId, TaskId, refusal};
+use crate::{FlowId, Revision, TaskId, refusal};
 
 type Verdict = tailrace_wire::Verdict<Infallible>;
 
@@ -29,12 +29,12 @@ pub struct Flow {
     pub name: String,
     /// `None` while its client makes its streams.
     pub definitions: Option<StreamId>,
-    /// The latest, and its number as users count.
+    /// Its latest revision, and that one's number as users count.
     #[serde(rename = "edition")]
-    pub definition_version: DefinitionVersion,
+    pub definition_version: Revision,
     pub version: u32,
-    /// The same, of the definition that its tasks were made for.
-    pub birth: DefinitionVersion,
+    /// The same two, of the revision that its tasks were made for.
+    pub birth: Revision,
     pub generation: u32,
     /// While a restart waits for its tasks to halt.
     pub successors: Option<Vec<Shape>>,
@@ -71,17 +71,17 @@ pub struct Shape {
 pub enum FlowRequest {
     /// There is to be a flow of this name, so that its streams can be named for its id.
     Create(String),
-    Start(FlowId, StreamId, DefinitionVersion, Vec<Shape>),
+    Start(FlowId, StreamId, Revision, Vec<Shape>),
     /// It is refused if the log has had another count of gaps since its client checked the last update.
     Update {
         id: FlowId,
-        from: DefinitionVersion,
-        to: DefinitionVersion,
+        from: Revision,
+        to: Revision,
         gaps: usize,
         successors: Option<Vec<Shape>>,
     },
     /// The successors have their state.
-    Replace(FlowId, DefinitionVersion),
+    Replace(FlowId, Revision),
     Stop(FlowId),
     Resume(FlowId),
     /// With a random token, so that no drain which began earlier passes for this one.
@@ -191,7 +191,7 @@ impl ServiceRequest for FlowRequest {
         if state.restoring.is_some() {
             return Err(Refusal::Restoring.into());
         }
-        let flows = Flows::of(&state);
+        let flows = Flows::of(state);
         let unless = |is_met| Ok(if is_met { Verdict::Met } else { Verdict::Open });
         let object = |refusal, text: &str| Err(Objection(refusal, text.into()));
         let started = |id| match flows.get(id)? {
@@ -204,9 +204,9 @@ impl ServiceRequest for FlowRequest {
             Self::Create(ref name) => {
                 Ok(limits::stream_name(name.as_bytes()).map(|_| Verdict::Open)?)
             }
-            Self::Start(id, _, definition_version, ref stages) => match flows.get(id)? {
+            Self::Start(id, _, revision, ref stages) => match flows.get(id)? {
                 flow if flow.definitions.is_none() => flows.has_room(id, stages),
-                flow if flow.definition_version == definition_version => Ok(Verdict::Met),
+                flow if flow.definition_version == revision => Ok(Verdict::Met),
                 _ => object(Refusal::NameTaken, "another flow of this name has just started"),
             },
             Self::Update { id, from, to, gaps, ref successors } => match started(id)? {
@@ -222,9 +222,9 @@ impl ServiceRequest for FlowRequest {
                 }
                 _ => flows.has_room(id, successors.as_deref().unwrap_or_default()),
             },
-            Self::Replace(id, definition_version) => {
+            Self::Replace(id, revision) => {
                 let flow = started(id)?;
-                unless(flow.definition_version != definition_version || flow.successors.is_none())
+                unless(flow.definition_version != revision || flow.successors.is_none())
             }
             Self::Stop(id) => unless(started(id)?.is_stopped),
             Self::Resume(id) => unless(!started(id)?.is_stopped),

@@ -21,19 +21,19 @@ use crate::envelope::{Id, LIVE};
 use crate::progress::{Counts, InputPlace, InputPosition, Saved};
 use crate::schema::{Flow, FlowRequest};
 use crate::store::Store;
-use crate::{DefinitionVersion, Log, Program, Trouble, Tuning};
+use crate::{Log, Program, Revision, Trouble, Tuning};
 
 const LOOK_NS: u64 = 2_000_000;
 
 /// Waits until a task has halted, and returns its last checkpoint.
-async fn clean_stop_marker(
+async fn final_checkpoint(
     log: &Log,
     streams: Streams,
-    definition_version: DefinitionVersion,
+    revision: Revision,
 ) -> Result<(Mark, Store), Trouble> {
     let counts = loop {
         let facts = last_commit(log, streams.progress).await?.facts;
-        if facts.has_ended_at(definition_version) {
+        if facts.has_ended_at(revision) {
             break facts.counts;
         }
         log.pause(LOOK_NS).await;
@@ -63,7 +63,7 @@ pub(crate) async fn hand_over(
 ) -> Result<(), Trouble> {
     let (mut marks, mut stores) = (Vec::new(), Vec::new());
     for &streams in &old.tasks {
-        let (mark, store) = clean_stop_marker(log, streams, new.definition_version).await?;
+        let (mark, store) = final_checkpoint(log, streams, new.revision).await?;
         free_bytes = free_bytes.checked_sub(store.bytes).ok_or(
             "a restart takes the flow's whole state through this node, and that does not fit its memory. Raise `memory`",
         )?;
@@ -106,7 +106,8 @@ pub(crate) async fn hand_over(
             }
         }
     }
-    Ok(log.request(FlowRequest::Replace(flow.id, new.definition_version)).await.map(drop)?)
+    debug!(flow = flow.name, revision = %new.revision, tasks = tasks.len(), "the successors have their state");
+    Ok(log.request(FlowRequest::Replace(flow.id, new.revision)).await.map(drop)?)
 }
 
 /// After a reset of the log's time, the furthest that a watermark which follows it may have got.
@@ -179,8 +180,7 @@ impl Restart<'_> {
 
     fn mark(&self, task: usize, streams: Streams, watermark: i64) -> Mark {
         let drains = self.marks.iter().map(|mark| mark.signal.drains).min().unwrap_or(0);
-        let signal =
-            Signal { drains, definition_version: self.new.definition_version, ..Signal::default() };
+        let signal = Signal { drains, revision: self.new.revision, ..Signal::default() };
         let channels = self.new.plan.channels(task).len();
         let mut mark = Mark {
             input_position: InputPosition { offset: streams.start, ..InputPosition::default() },

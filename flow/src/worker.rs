@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tailrace_wire::memory::{Charge, MemoryBudget, Work};
 use tailrace_wire::{Boot, ClusterState, NodeId, StateVersion};
+use tracing::debug;
 
 use crate::definition::Programs;
 use crate::schema::Flows;
@@ -43,7 +44,7 @@ impl Worker {
         // An epoch belongs to one process. One that has restarted waits for new ones.
         let is_known = state.knows(self.node, self.boot);
         let mut all = BTreeMap::new();
-        for flow in Flows::of(&state).all.iter().filter(|_| is_known) {
+        for flow in Flows::of(state).all.iter().filter(|_| is_known) {
             for (number, task) in flow.tasks.iter().enumerate() {
                 if task.is_on(self.node) && task.worker(self.share.1) == self.share.0 {
                     let epoch = (task.node == Some(self.node)).then_some(task.epoch);
@@ -66,13 +67,18 @@ impl Worker {
             let is_kept = orders.get(id).is_some_and(goes_on);
             match is_kept {
                 true => task.orders = orders.remove(id).expect("it was found"),
-                false => task.close(context),
+                false => {
+debug!(task = %id, is_assigned = orders.contains_key(id), has_gap = gaps != state.gaps.len(), "closing a task");
+task.close(context);
+}
             }
             is_kept
         });
         for (id, orders) in orders {
+            debug!(task = %id, flow = orders.flow.name, number = orders.number, epoch = ?orders.epoch, "starting a task");
             let charge = Charge::new(&self.memory, Work { kind: WORK_KIND, id: id.0 });
-            self.tasks.insert(id, Task::new(orders, self.tuning, charge));
+            let old = self.tasks.insert(id, Task::new(orders, self.tuning, charge));
+            assert!(old.is_none(), "a task is closed before it starts again");
         }
     }
 

@@ -1,7 +1,8 @@
 //! Tables on a node, without I/O, clock or randomness. Internal to Tailrace.
 //!
-//! Each core has a [`TableHost`], which runs the tablets and indexlets that the cluster's state gives it, as a client of the
-//! log. [`TablePlacement`] is the partition of the controller that decides which those are.
+//! Each core has a [`TableHost`], which runs the tablets and indexlets that the cluster's state
+//! gives it, as a client of the log. [`TablePlacement`] is the part of the controller that decides
+//! which those are.
 
 mod finding;
 mod indexlet;

@@ -32,7 +32,7 @@ pub struct Guest {
 
 /// What a guest has made of a record.
 #[derive(Debug, Default)]
-pub struct Harvest {
+pub struct GuestOutput {
     pub records: Vec<Vec<u8>>,
     /// If it has stored any.
     pub state: Option<Vec<u8>>,
@@ -42,7 +42,7 @@ struct Call {
     limits: StoreLimits,
     input: Vec<u8>,
     state: Vec<u8>,
-    harvest: Harvest,
+    output: GuestOutput,
     emitted_bytes: usize,
 }
 
@@ -77,7 +77,7 @@ impl Guest {
     }
 
     /// After a fault, nothing that it has emitted or stored counts.
-    pub fn run(&self, record: &[u8], state: &[u8], scope: &Scope) -> Result<Harvest, Fault> {
+    pub fn run(&self, record: &[u8], state: &[u8], scope: &Scope) -> Result<GuestOutput, Fault> {
         let mut store = self.store(record, state);
         let result = self.instantiate(&mut store).and_then(|(process, memory_bytes)| {
             scope.spend(256 + memory_bytes as u64 / 128)?;
@@ -86,14 +86,14 @@ impl Guest {
         let used = self.fuel - store.get_fuel().unwrap_or(0);
         scope.effort.update(|effort| effort + used);
         scope.spend(used / 16)?;
-        result.map(|()| store.into_data().harvest)
+        result.map(|()| store.into_data().output)
     }
 
     fn store(&self, record: &[u8], state: &[u8]) -> Store<Call> {
         let limits = StoreLimitsBuilder::new().memory_size(self.memory_bytes).memories(1);
         let limits = limits.table_elements(TABLE_ELEMENTS_MAX).tables(4).build();
-        let (input, state, harvest) = (record.into(), state.into(), Harvest::default());
-        let call = Call { limits, input, state, harvest, emitted_bytes: 0 };
+        let (input, state, output) = (record.into(), state.into(), GuestOutput::default());
+        let call = Call { limits, input, state, output, emitted_bytes: 0 };
         let mut store = Store::new(self.module.engine(), call);
         store.limiter(|call| &mut call.limits);
         store.set_fuel(self.fuel).expect("the engine counts fuel");
@@ -155,7 +155,7 @@ fn link(engine: &Engine) -> Result<Linker<Call>, Error> {
         if call.emitted_bytes > EMITTED_BYTES_MAX {
             return Err(Error::new("it emits more than the limit of 16 MiB for one record"));
         }
-        call.harvest.records.push(bytes.into());
+        call.output.records.push(bytes.into());
         Ok(())
     };
     let store = |mut caller: Caller<Call>, at: u32, length: u32| {
@@ -163,7 +163,7 @@ fn link(engine: &Engine) -> Result<Linker<Call>, Error> {
         if bytes.len() > STATE_BYTES_MAX {
             return Err(Error::new("it stores more than the limit of 512 KiB for one key"));
         }
-        call.harvest.state = Some(bytes.into());
+        call.output.state = Some(bytes.into());
         Ok(())
     };
     let fail = |mut caller: Caller<Call>, at: u32, length: u32| -> Result<(), Error> {
@@ -173,7 +173,7 @@ fn link(engine: &Engine) -> Result<Linker<Call>, Error> {
     let input =
         |caller: Caller<Call>, at: u32, room: u32| give(caller, at, room, |call| &call.input);
     let load = |caller: Caller<Call>, at: u32, room: u32| {
-        give(caller, at, room, |call| call.harvest.state.as_ref().unwrap_or(&call.state))
+        give(caller, at, room, |call| call.output.state.as_ref().unwrap_or(&call.state))
     };
     let mut linker = Linker::new(engine);
     linker.func_wrap("tailrace", "input", input)?.func_wrap("tailrace", "load", load)?;

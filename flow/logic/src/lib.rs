@@ -16,7 +16,7 @@ mod value;
 mod window;
 
 pub use expression::Expression;
-pub use guest::{Guest, Harvest};
+pub use guest::{Guest, GuestOutput};
 pub use scope::{Fault, Scope};
 pub use time::{TimeUnit, parse_duration};
 pub use value::Value;

@@ -2,16 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Contents, Logic, Mistake, Operator, Plan, Rewind, Start};
-
-/// What becomes of an operator's state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Carry {
-    Keep,
-    Reset,
-    Migrate,
-}
+use crate::{Carry, Contents, Logic, Mistake, Operator, Plan, Start};
 
 /// Who says what becomes of state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,13 +13,16 @@ pub enum Instruction {
     Override(Carry),
 }
 
-impl Carry {
-    pub const NAMES: [(&str, Self); 3] =
-        [("keep", Self::Keep), ("reset", Self::Reset), ("migrate", Self::Migrate)];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].0
-    }
+/// Which sources a restart begins again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rewind {
+    #[default]
+    None,
+    /// Those that stand for a table's rows. What the rows have contributed so far is dropped.
+    Tables,
+    /// All, with empty state and no watermarks.
+    All,
 }
 
 impl Operator {

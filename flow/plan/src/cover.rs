@@ -60,8 +60,8 @@ impl Graph {
             let both = [labels[from.operator], labels[to]];
             labels
                 .iter_mut()
-                .filter(|number| both.contains(number))
-                .for_each(|number| *number = both[0].min(both[1]));
+                .filter(|label| both.contains(label))
+                .for_each(|label| *label = both[0].min(both[1]));
         }
         let component = |first: usize| {
             let members = Vec::from_iter(self.operators().filter(|&at| labels[at] == first));

@@ -26,7 +26,7 @@ fn resolve<'a>(
         _ => vec![operator.name.clone()],
     };
     let find = |operator: &'a Operator| {
-        Some((&*operator.name, outputs(operator).iter().position(|text| text == name)?))
+        Some((&*operator.name, outputs(operator).iter().position(|output| output == name)?))
     };
     all.clone().find_map(find).ok_or_else(|| {
         let known = Vec::from_iter(all.clone().flat_map(outputs).map(|name| format!("{name:?}")));

@@ -8,6 +8,7 @@ mod carry;
 mod cover;
 mod file;
 mod graph;
+mod inference;
 pub mod limits;
 mod mermaid;
 mod operator;
@@ -17,14 +18,14 @@ mod source;
 mod stages;
 mod update;
 
-pub use carry::{Carry, Instruction};
+pub use carry::{Instruction, Rewind};
 pub use cover::{Component, Graph};
-pub use operator::{Aggregate, Fold, Logic, Operator, Output, Sink, Standby};
+pub use operator::{Aggregate, Carry, Fold, Logic, Operator, Output, Sink, Standby};
 pub use properties::{Contents, Properties, Sources};
 pub use section::{Mistake, is_word};
 pub use source::{Origin, Source, Start, Timing};
 pub use stages::{Channel, Stage};
-pub use update::{Method, Rewind, Update};
+pub use update::{Method, Update};
 
 use tailrace_wire::time::TimeReset;
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tailrace_flow_logic::{Expression, Guest, Window};
 
-use crate::{Carry, Properties, Source};
+use crate::{Contents, Properties, Source};
 
 pub struct Operator {
     pub name: String,
@@ -75,6 +76,63 @@ pub enum Fold {
     Min,
     Max,
     Mean,
+}
+
+/// What becomes of an operator's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Carry {
+    Keep,
+    Reset,
+    Migrate,
+}
+
+impl Carry {
+    pub const NAMES: [(&str, Self); 3] =
+        [("keep", Self::Keep), ("reset", Self::Reset), ("migrate", Self::Migrate)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+impl Operator {
+    pub fn is_table_sink(&self) -> bool {
+        matches!(self.logic, Logic::Sink(Sink::Table { .. }))
+    }
+
+    /// Whether it keeps what each record has contributed, to undo that when the record is withdrawn.
+    pub fn remembers(&self) -> bool {
+        self.properties.takes != Contents::Events
+            && matches!(
+                self.logic,
+                Logic::Aggregate(_)
+                    | Logic::Join(..)
+                    | Logic::Sink(Sink::Table { key_field: Some(_), .. })
+            )
+    }
+
+    /// Whether it joins a stream with a table.
+    #[inline]
+    pub fn looks_up(&self) -> bool {
+        self.properties.takes == Contents::Rows && self.properties.gives != Contents::Rows
+    }
+
+    /// Whether it has windows that the watermark closes.
+    pub fn closes_windows(&self) -> bool {
+        self.logic.window().is_some() && self.properties.takes != Contents::Rows
+    }
+
+    /// Whether it gives nothing for a change until it has had all that came of that change.
+    pub fn awaits_whole_changes(&self) -> bool {
+        self.remembers() && !self.closes_windows() && !matches!(self.logic, Logic::Join(..))
+    }
+
+    /// Whether its checkpoints have its state. What a table sink remembers never expires, so a replay
+    /// could not bring it back.
+    pub fn saves_state(&self) -> bool {
+        self.standby.saves_state() || self.standby == Standby::Upstream && self.is_table_sink()
+    }
 }
 
 impl Standby {

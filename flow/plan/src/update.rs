@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use tailrace_flow_logic::Window;
 use tailrace_wire::time::TimeReset;
 
-use crate::{Carry, Component, Contents, Graph, Instruction, Logic, Mistake, Operator, Plan, Sink};
+use crate::{
+    Carry, Component, Contents, Graph, Instruction, Logic, Mistake, Operator, Plan, Rewind, Sink,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,18 +34,6 @@ pub struct Update {
     pub gives_again: Vec<usize>,
 }
 
-/// Which sources a restart begins again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Rewind {
-    #[default]
-    None,
-    /// Those that stand for a table's rows. What the rows have contributed so far is dropped.
-    Tables,
-    /// All, with empty state and no watermarks.
-    All,
-}
-
 impl Method {
     pub const NAMES: [(&str, Self); 3] =
         [("fries", Self::Fries), ("epoch", Self::Epoch), ("restart", Self::Restart)];
@@ -59,7 +49,7 @@ impl Update {
     }
 
     pub fn carry(&self, operator: usize) -> Carry {
-        self.states.iter().find(|pair| pair.0 == operator).map_or(Carry::Keep, |pair| pair.1)
+        self.states.iter().find(|&&(at, _)| at == operator).map_or(Carry::Keep, |&(_, carry)| carry)
     }
 }
 
@@ -68,7 +58,9 @@ impl Logic {
     fn behaviour(&self) -> String {
         let own = match self {
             Self::Source(source) => format!("{:?}", (source.is_text, &source.timing)),
-            Self::Filter(its) | Self::Map(its) | Self::FlatMap(its) => format!("{its:?}"),
+            Self::Filter(expression) | Self::Map(expression) | Self::FlatMap(expression) => {
+                format!("{expression:?}")
+            }
             Self::Route(routes) => format!("{routes:?}"),
             Self::Aggregate(aggregate) => format!("{:?}", aggregate.values),
             Self::Wasm(guest, _) => format!("{guest:?}"),
@@ -85,7 +77,7 @@ impl Logic {
             Self::Sink(Sink::Stream(name, _)) => format!("to the stream {name}"),
             Self::Sink(Sink::Table { name, key_field }) => format!("to {:?}", (name, key_field)),
             Self::Route(routes) => {
-                format!("{:?}", Vec::from_iter(routes.iter().map(|pair| &pair.0)))
+                format!("{:?}", Vec::from_iter(routes.iter().map(|(name, _)| name)))
             }
             _ => String::new(),
         }
@@ -134,7 +126,7 @@ impl Plan {
                 ),
                 (is_first(self, own) != is_first(old, former), "it is chained in another way"),
             ];
-            differences.iter().find(|pair| pair.0).map(|pair| own.mistake(pair.1))
+            differences.iter().find(|(differs, _)| *differs).map(|&(_, why)| own.mistake(why))
         });
         let gone = old.operators.iter().filter(|operator| self.named(&operator.name).is_none());
         let gone = gone.map(|operator| whole(format!("the operator {:?} is gone", operator.name)));
@@ -198,7 +190,8 @@ impl Plan {
             });
         }
         let mut changed = self.changed_operators(old, instruction);
-        // A file that only drops a `reset` or a `migrate` is stored too, so that a later one can add it anew.
+        // A file that only drops a `reset` or a `migrate` is stored too, so that a later one can
+        // add it anew.
         let drops_order = old.operators.iter().any(|former| former.has_new_order(self));
         if changed.is_empty() && reshaping.is_none() && !drops_order {
             return Ok(None);
@@ -209,7 +202,8 @@ impl Plan {
         let (graph, mut states) = (self.graph(old), Vec::new());
         let reach = graph.reach();
         for (at, own) in self.operators.iter().enumerate() {
-            let had_state = old.named(&own.name).is_some_and(|pair| pair.1.logic.has_state());
+            let had_state =
+                old.named(&own.name).is_some_and(|(_, former)| former.logic.has_state());
             let cause = changed.iter().rfind(|&&cause| reach[cause] >> at & 1 != 0);
             if let Some(&cause) = cause.filter(|_| had_state && own.logic.has_state()) {
                 states.push((at, self.choose_carry([at, cause], old, instruction)?));
@@ -225,7 +219,7 @@ impl Plan {
             }
         }
         // Its state has to turn between the same two records as the logic before it.
-        changed.extend(states.iter().filter(|pair| pair.1 != Carry::Keep).map(|pair| pair.0));
+        changed.extend(states.iter().filter(|(_, carry)| *carry != Carry::Keep).map(|&(at, _)| at));
         changed.sort_unstable();
         changed.dedup();
         let rewind = self.choose_rewind(old, &states)?;
@@ -296,7 +290,7 @@ impl Plan {
         // Records of either version may be behind an operator, so either may make it one-to-many.
         let multiplies = |own: &Operator| {
             own.logic.multiplies()
-                || old.named(&own.name).is_some_and(|pair| pair.1.logic.multiplies())
+                || old.named(&own.name).is_some_and(|(_, former)| former.logic.multiplies())
         };
         let all = self.operators.iter().enumerate();
         Graph {

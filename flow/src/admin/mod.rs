@@ -19,31 +19,26 @@ pub use self::watch::{Look, Report, await_drain, await_update, look};
 use crate::definition::Definition;
 pub use crate::progress::Counts;
 use crate::schema::{Flow, FlowRequest, Flows};
-use crate::task::claim;
-use crate::{DefinitionVersion, Log, Program, Trouble};
+use crate::{Log, Program, Revision, Trouble};
 
-async fn flow_request(log: &Log, flow_request: FlowRequest) -> Result<Arc<ClusterState>, Trouble> {
-    Ok(log.request(flow_request).await?)
+async fn request(log: &Log, request: FlowRequest) -> Result<Arc<ClusterState>, Trouble> {
+    Ok(log.request(request).await?)
 }
 
 fn named(state: &ClusterState, name: &str) -> Result<Arc<Flow>, Trouble> {
     let absent =
         || format!("there is no flow named {name:?}. `tailrace flow list` shows the flows");
-    Flows::of(&state).named(name).cloned().ok_or_else(|| absent().into())
+    Flows::of(state).named(name).cloned().ok_or_else(|| absent().into())
 }
 
 pub async fn find(log: &Log, name: &str) -> Result<Arc<Flow>, Trouble> {
     named(&*log.state().await?, name)
 }
 
-async fn definition(
-    log: &Log,
-    flow: &Flow,
-    definition_version: DefinitionVersion,
-) -> Result<Definition, Trouble> {
+async fn definition(log: &Log, flow: &Flow, revision: Revision) -> Result<Definition, Trouble> {
     let stream =
         flow.definitions.ok_or("the flow's start was cut short. Start it again, or delete it")?;
-    Definition::read(log, stream, definition_version).await
+    Definition::read(log, stream, revision).await
 }
 
 /// The latest.
@@ -53,10 +48,10 @@ pub async fn program(log: &Log, flow: &Flow) -> Result<Program, Trouble> {
 
 /// Returns once no task can append any more.
 pub async fn stop(log: &Log, flow: &Flow) -> Result<(), Trouble> {
-    let flow = named(&*flow_request(log, FlowRequest::Stop(flow.id)).await?, &flow.name)?;
+    let flow = named(&*request(log, FlowRequest::Stop(flow.id)).await?, &flow.name)?;
     let streams = definition(log, &flow, flow.birth).await?.tasks;
     for (task, streams) in flow.tasks.iter().zip(streams).filter(|_| flow.is_stopped) {
-        match claim(log, streams, task.epoch).await {
+        match streams.claim(log, task.epoch).await {
             Ok((writer, _)) => drop(log.ask(Query::CloseWriter(writer)).await?),
             // It has been resumed, or its restart has ended.
             Err(Trouble::Log(Failure::Refused(Refusal::Fenced | Refusal::NoSuchStream))) => {}
@@ -67,7 +62,7 @@ pub async fn stop(log: &Log, flow: &Flow) -> Result<(), Trouble> {
 }
 
 pub async fn resume(log: &Log, flow: &Flow) -> Result<(), Trouble> {
-    flow_request(log, FlowRequest::Resume(flow.id)).await.map(drop)
+    request(log, FlowRequest::Resume(flow.id)).await.map(drop)
 }
 
 /// What the flow has written to users' streams and tables stays.
@@ -80,7 +75,7 @@ pub async fn delete(log: &Log, flow: &Flow) -> Result<(), Trouble> {
         }
         Err(trouble) => return Err(trouble),
     };
-    flow_request(log, FlowRequest::Drop(flow.id)).await?;
+    request(log, FlowRequest::Drop(flow.id)).await?;
     // The stream collector would get to these too, a moment later.
     for (number, streams) in tasks.iter().enumerate() {
         _ = log
@@ -92,5 +87,5 @@ pub async fn delete(log: &Log, flow: &Flow) -> Result<(), Trouble> {
 
 /// Begins a drain, and returns its number. The `token` is random.
 pub async fn drain(log: &Log, flow: &Flow, token: u64) -> Result<u32, Trouble> {
-    Ok(named(&*flow_request(log, FlowRequest::Drain(flow.id, token)).await?, &flow.name)?.drains)
+    Ok(named(&*request(log, FlowRequest::Drain(flow.id, token)).await?, &flow.name)?.drains)
 }

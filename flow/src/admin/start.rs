@@ -6,16 +6,16 @@ use tailrace_tables_session::{Tables, tablet_stream};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::{ClusterState, Offset, Position, Refusal, StreamId};
 
-use super::{definition, find, flow_request, named};
+use super::{definition, find, named, request};
 use crate::definition::{Definition, Streams};
 use crate::schema::{Flow, FlowRequest, Flows, Shape};
-use crate::{DefinitionVersion, Files, Log, Trouble};
+use crate::{Files, Log, Revision, Trouble};
 
 /// Returns false if this very flow was there already. `time` is for its history.
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
     match Flows::of(&*log.state().await?).named(&plan.name) {
         Some(old) if old.definitions.is_none() => {
-            drop(flow_request(log, FlowRequest::Drop(old.id)).await?)
+            drop(request(log, FlowRequest::Drop(old.id)).await?)
         }
         Some(old)
             if definition(log, old, old.definition_version).await?.files.come_from(&files) =>
@@ -31,17 +31,15 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
         }
         None => {}
     }
-    let state = flow_request(log, FlowRequest::Create(plan.name.clone())).await?;
+    let state = request(log, FlowRequest::Create(plan.name.clone())).await?;
     let flow = named(&state, &plan.name)?;
     let started = async {
         let mut tasks = lay_out(log, &state, (&flow, 1), (plan, true)).await?;
         hold_sources(log, plan, &mut tasks, |task| flow.cursor(1, task)).await?;
         let stream = log.stream(flow.stream("definitions")).await?;
         let files = Files { time_resets: state.time_resets.to_vec(), ..files };
-        let definition_version =
-            file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
-        flow_request(log, FlowRequest::Start(flow.id, stream, definition_version, shapes(plan)))
-            .await
+        let revision = file(log, stream, &Definition::new(files, plan, tasks, time)).await?;
+        request(log, FlowRequest::Start(flow.id, stream, revision, shapes(plan))).await
     };
     let trouble = match started.await {
         Ok(_) => return Ok(true),
@@ -54,7 +52,7 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
             | Trouble::Log(Failure::Objected(_) | Failure::Refused(_))
     );
     if is_refused && find(log, &plan.name).await?.definitions.is_none() {
-        flow_request(log, FlowRequest::Drop(flow.id)).await?;
+        request(log, FlowRequest::Drop(flow.id)).await?;
     }
     Err(trouble)
 }
@@ -135,7 +133,7 @@ async fn find_start(
     let stream = match &source.origin {
         Origin::Stream(name) => log.stream(name.clone()).await?,
         Origin::Table(name) => {
-            let table = Tables::of(&state)
+            let table = Tables::of(state)
                 .named(name)
                 .filter(|table| table.tablets.len() == operator.parallelism);
             let table = table.ok_or_else(|| mistake("its table has been dropped".into()))?;
@@ -211,10 +209,10 @@ pub(super) async fn file(
     log: &Log,
     stream: StreamId,
     definition: &Definition,
-) -> Result<DefinitionVersion, Trouble> {
+) -> Result<Revision, Trouble> {
     let records = Vec::from_iter(definition.encode().into_iter().map(|record| (stream, record)));
     let count = records.len() as u64;
     let from = log.write(Query::OpenWriter, vec![records]).await?;
     log.stored(stream, from.plus(count)).await?;
-    Ok(DefinitionVersion(from.next().0))
+    Ok(Revision(from.next().0))
 }

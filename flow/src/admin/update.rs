@@ -1,4 +1,4 @@
-//! Changing a flow. An update is checked in full, stored, and then wished for; the tasks do the rest.
+//! Changing a flow. An update is checked in full, stored, and then requested; the tasks do the rest.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use tailrace_wire::ClusterState;
 
 use super::start::{file, lay_out, shapes};
 use super::watch::is_updating;
-use super::{definition, flow_request, named};
+use super::{definition, named, request};
 use crate::definition::Definition;
 use crate::schema::{Flow, FlowRequest};
-use crate::{DefinitionVersion, Files, Log, Program, Trouble};
+use crate::{Files, Log, Program, Revision, Trouble};
 
 /// An update that has been checked, and has changed nothing yet.
 pub struct Proposal {
@@ -158,8 +158,7 @@ impl Proposal {
     ) -> Result<Option<Self>, Trouble> {
         let current = Current::read(log, name).await?;
         let (flow, last) = (&current.flow, current.flow.version);
-        let (version, mut definition_version) =
-            (version.unwrap_or(last - 1), Some(flow.definition_version));
+        let (version, mut revision) = (version.unwrap_or(last - 1), Some(flow.definition_version));
         // State that has only ever been kept is as the earlier logic would have it.
         let mut is_kept = true;
         let files = loop {
@@ -168,7 +167,7 @@ impl Proposal {
                     "there is no version {version} to go back to. The flow is at version {last}"
                 )
             };
-            let other = definition(log, flow, definition_version.ok_or_else(absent)?).await?;
+            let other = definition(log, flow, revision.ok_or_else(absent)?).await?;
             if other.version == version {
                 break other.files;
             }
@@ -176,8 +175,8 @@ impl Proposal {
                 .update
                 .iter()
                 .flat_map(|update| &update.states)
-                .all(|pair| pair.1 == Carry::Keep);
-            definition_version = other.previous;
+                .all(|&(_, carry)| carry == Carry::Keep);
+            revision = other.previous;
         };
         let unsaid = "state has been reset or migrated since that version. Pass --state keep or --state reset";
         let carry = carry.or(is_kept.then_some(Carry::Keep)).ok_or(unsaid)?;
@@ -212,37 +211,36 @@ impl Proposal {
         let first = Definition::new(files, &plan, tasks, time);
         let definition = Definition {
             version,
-            previous: Some(old.definition_version),
+            previous: Some(old.revision),
             update: Some(update),
             restores,
             ..first
         };
         // The last update's switches are before it in the log, and so are stored with it.
-        let definition_version =
-            file(log, flow.definitions.expect("it has been read"), &definition).await?;
+        let revision = file(log, flow.definitions.expect("it has been read"), &definition).await?;
         let gaps = state.gaps.len();
-        flow_request(
+        request(
             log,
             FlowRequest::Update {
                 id: flow.id,
-                from: old.definition_version,
-                to: definition_version,
+                from: old.revision,
+                to: revision,
                 gaps,
                 successors: restarts.then(|| shapes(&plan)),
             },
         )
         .await?;
-        Ok(definition.into_program(definition_version, plan))
+        Ok(definition.into_program(revision, plan))
     }
 }
 
 /// The latest first.
 pub async fn history(log: &Log, flow: &Flow) -> Result<Vec<Version>, Trouble> {
-    let (mut versions, mut next): (_, Option<DefinitionVersion>) =
+    let (mut versions, mut next): (_, Option<Revision>) =
         (Vec::new(), Some(flow.definition_version));
-    while let Some(definition_version) = next {
+    while let Some(revision) = next {
         let Definition { version, previous, time, update, restores, order, files, .. } =
-            definition(log, flow, definition_version).await?;
+            definition(log, flow, revision).await?;
         let changed = update
             .iter()
             .flat_map(|update| &update.changed)

@@ -10,7 +10,7 @@ use super::{definition, find};
 use crate::chain::Wiring;
 use crate::progress::{Commit, Counts};
 use crate::schema::Flow;
-use crate::{DefinitionVersion, Log, Program, Trouble};
+use crate::{Log, Program, Revision, Trouble};
 
 /// The least and the most between two looks.
 const PAUSES_NS: [u64; 2] = [500_000, 25_000_000];
@@ -26,9 +26,9 @@ pub struct Report {
     pub watermark: Option<i64>,
     pub is_idle: bool,
     pub trouble: Option<String>,
-    /// The last drain that it has finished, and the last definition version that it has switched to.
+    /// The last drain that it has finished, and the last revision that it has switched to.
     drains: u32,
-    definition_version: DefinitionVersion,
+    revision: Revision,
     offset: Offset,
 }
 
@@ -57,11 +57,11 @@ impl Look {
     /// Whether any task has yet to switch to this program.
     pub fn awaits(&self, program: &Program) -> bool {
         let is_behind = |(task, report): (usize, &Report)| {
-            report.definition_version < program.definition_version && program.involves(task)
+            report.revision < program.revision && program.involves(task)
         };
         match program.restarts() {
-            _ if self.flow.birth > program.definition_version => false,
-            true if self.flow.birth < program.definition_version => true,
+            _ if self.flow.birth > program.revision => false,
+            true if self.flow.birth < program.revision => true,
             _ => self.reports.iter().enumerate().any(is_behind),
         }
     }
@@ -91,11 +91,10 @@ pub(super) async fn is_updating(
     program: &Program,
 ) -> Result<bool, Trouble> {
     for (task, streams) in
-        program.tasks.iter().enumerate().filter(|_| program.definition_version != flow.birth)
+        program.tasks.iter().enumerate().filter(|_| program.revision != flow.birth)
     {
         if program.involves(task)
-            && last_commit(log, streams.progress).await?.facts.definition_version
-                < program.definition_version
+            && last_commit(log, streams.progress).await?.facts.revision < program.revision
         {
             return Ok(true);
         }
@@ -138,11 +137,11 @@ async fn reports(
             keys: facts.keys,
             state_bytes: facts.state_bytes,
             watermark: Some(facts.watermark)
-                .filter(|&number| number != i64::MIN && head.properties.clocks != 0),
+                .filter(|&watermark| watermark != i64::MIN && head.properties.clocks != 0),
             is_idle: facts.idle != 0 && facts.idle == head.properties.clocks,
             trouble: Some(trouble).filter(|text| !text.is_empty()),
             drains: facts.drains,
-            definition_version: facts.definition_version,
+            revision: facts.revision,
             offset,
         };
     }
@@ -161,7 +160,7 @@ async fn look_again(
 ) -> Result<Look, Trouble> {
     loop {
         let flow = find(log, name).await?;
-        let layout = match known.take().filter(|program| program.definition_version == flow.birth) {
+        let layout = match known.take().filter(|program| program.revision == flow.birth) {
             Some(layout) => layout,
             None => definition(log, &flow, flow.birth).await?.compile()?,
         };

@@ -6,7 +6,7 @@ use tailrace_flow_plan::{Aggregate, Carry, Fold, Logic, Operator};
 use super::cells::{GIVEN_BEFORE_RESET, GIVEN_BEFORE_UPDATE, Kept, put_cell, take_cell};
 use super::folds::{cells_of, summand};
 use super::join::split_key;
-use super::keys::spelled;
+use super::keys::{share_of, spelled};
 use super::{Culprit, rejection};
 use crate::batch::RECORD_BYTES_MAX;
 use crate::contributions::Member;
@@ -199,4 +199,14 @@ fn put_cells(
         }
     }
     Ok(())
+}
+
+/// Which of an operator's tasks has this key of its store.
+pub(crate) fn owner_of(operator: &Operator, key: &[u8]) -> usize {
+    let key = match (Member::split(key), &operator.logic) {
+        (Some((_, key)), _) => key,
+        (None, Logic::Join(..)) => split_key(key).1,
+        (None, _) => key,
+    };
+    share_of(key, operator.parallelism)
 }

@@ -48,7 +48,7 @@ impl<'a> Kept<'a> {
         if let [SPELLING, rest @ ..] = body {
             body = rest;
             let spelling =
-                take::<u16>(&mut body).and_then(|number| take_bytes(&mut body, number.into()));
+                take::<u16>(&mut body).and_then(|length| take_bytes(&mut body, length.into()));
             kept.spelling = spelling.map_err(unsound)?;
         }
         Ok(Self { body, ..kept })

@@ -1,13 +1,10 @@
 //! The keys that group and pair records, and which task has each.
 
 use tailrace_flow_logic::{Expression, Fault, Scope, Value};
-use tailrace_flow_plan::{Logic, Operator};
 use tailrace_tables_session::hash;
 use tailrace_wire::limits::KEY_BYTES_MAX;
 
-use super::join::split_key;
 use super::{Chain, Record};
-use crate::contributions::Member;
 use crate::envelope::Envelope;
 
 #[derive(Clone, Copy)]
@@ -43,16 +40,6 @@ pub(super) fn spelled<'a>(
 #[inline]
 pub(super) fn share_of(key: &[u8], tasks: usize) -> usize {
     (hash(key) & 0xffff_ffff) as usize % tasks
-}
-
-/// The same, for a key of its store.
-pub(crate) fn owner_of(operator: &Operator, key: &[u8]) -> usize {
-    let key = match (Member::split(key), &operator.logic) {
-        (Some((_, key)), _) => key,
-        (None, Logic::Join(..)) => split_key(key).1,
-        (None, _) => key,
-    };
-    share_of(key, operator.parallelism)
 }
 
 impl<'a> Chain<'a> {

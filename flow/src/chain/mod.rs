@@ -18,10 +18,10 @@ use tailrace_flow_plan::{Logic, Plan, Sink};
 use tailrace_wire::limits::VALUE_BYTES_MAX;
 use tracing::trace;
 
+pub(crate) use self::carry::owner_of;
 pub(crate) use self::carry::{carry_over, give_again};
 pub(crate) use self::errors::{Culprit, gap, rejection};
 pub(crate) use self::folds::{Merge, merges};
-pub(crate) use self::keys::owner_of;
 pub(crate) use self::results::Firing;
 pub(crate) use self::totals::Totals;
 pub(crate) use self::wiring::Wiring;
@@ -210,7 +210,8 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Calls `take` for each pane that a record of this time goes into. If any has closed, it goes into none.
+    /// Calls `take` for each pane that a record of this time goes into. If any has closed, it goes
+    /// into none.
     #[inline]
     fn for_panes(
         &mut self,
@@ -289,11 +290,11 @@ impl<'a> Chain<'a> {
         let key =
             key.map(|key| self.key(Some(key), record, envelope)).transpose()?.map(|key| key.bytes);
         let old = key.and_then(|key| self.state.store.get(FOR_EVER, key));
-        let harvest = guest.run(json, old.unwrap_or_default(), scope)?;
+        let output = guest.run(json, old.unwrap_or_default(), scope)?;
         let parse = |json: &Vec<u8>| Value::parse(scope.bytes(json)?, scope);
-        let outputs = scope.collect(harvest.records.iter().map(parse));
+        let outputs = scope.collect(output.records.iter().map(parse));
         let outputs = outputs.map_err(|why| format!("the guest's output: {why}"))?;
-        if let Some((key, state)) = key.zip(harvest.state) {
+        if let Some((key, state)) = key.zip(output.state) {
             let grows = old.is_none_or(|old| old.len() < state.len());
             self.pay_for(state.len(), !grows || self.has_room())?;
             self.state.store.put(FOR_EVER, key, &state);

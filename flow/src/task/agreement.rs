@@ -13,7 +13,7 @@ use super::switch::awaits_marker;
 use crate::admin::last_commit;
 use crate::batch::Signal;
 use crate::progress::Offer;
-use crate::{Context, DefinitionVersion, Program, Script, Trouble};
+use crate::{Context, Program, Revision, Script, Trouble};
 
 /// The least and the most between two looks at another head's commits.
 const PAUSES_NS: [u64; 2] = [200_000, 50_000_000];
@@ -44,22 +44,17 @@ fn parties(plan: &Plan, next: &Program, update: &Update) -> Vec<usize> {
     all.filter(is_party).collect()
 }
 
-fn highest_offer(
-    commits: Vec<StreamId>,
-    definition_version: DefinitionVersion,
-) -> Script<Position> {
+fn highest_offer(commits: Vec<StreamId>, revision: Revision) -> Script<Position> {
     Script::new(async move |log| {
         let mut highest = Position(0);
         for stream in commits {
             let mut pause_ns = PAUSES_NS[0];
             loop {
                 let facts = last_commit(log, stream).await?.facts;
-                if facts.offer.definition_version == definition_version {
+                if facts.offer.revision == revision {
                     highest = highest.max(facts.offer.position);
                 }
-                if facts.offer.definition_version.max(facts.definition_version)
-                    >= definition_version
-                {
+                if facts.offer.revision.max(facts.revision) >= revision {
                     break;
                 }
                 log.pause(pause_ns).await;
@@ -82,30 +77,30 @@ impl Agreement {
         runner.must_catch_up = is_head
             && latest.restarts()
             && runner.source.skips.iter().any(|&stop| stop > runner.input_position().offset);
-        runner.awaits_determinant = is_head && !runner.must_catch_up;
+        runner.awaits_switch = is_head && !runner.must_catch_up;
         let Some(update) =
-            latest.update.as_ref().filter(|_| runner.awaits_determinant && runner.is_at_rest())
+            latest.update.as_ref().filter(|_| runner.awaits_switch && runner.is_at_rest())
         else {
             return Ok(());
         };
         if self.asking.is_none() && runner.switch_at.is_none() {
             let parties = parties(&runner.program.plan, latest, update);
             if parties.len() > 1 && parties.contains(&runner.number) {
-                runner.offer(latest.definition_version);
+                runner.offer(latest.revision);
                 let commits = parties.iter().map(|&task| runner.program.tasks[task].progress);
-                self.asking = Some(highest_offer(commits.collect(), latest.definition_version));
+                self.asking = Some(highest_offer(commits.collect(), latest.revision));
             } else {
                 runner.switch_at = Some(Position(0));
             }
         }
         if let Some(position) = Script::poll_slot(&mut self.asking, context).transpose()? {
-            debug!(name: "SwitchAgreed", "the heads have agreed where to switch");
+            debug!(name: "SwitchAgreed", flow = latest.plan.name, number = runner.number, %position, "the heads have agreed where to switch");
             runner.switch_at = Some(position);
         }
         if let Some(position) = runner.switch_at.filter(|_| runner.is_ready_to_switch()) {
             (runner.switch_at, runner.has_stopped_for_switch) = (None, false);
             runner.add_determinant(Signal {
-                definition_version: latest.definition_version,
+                revision: latest.revision,
                 position,
                 ..Signal::default()
             });
@@ -120,10 +115,11 @@ impl Agreement {
 
 impl Runner {
     /// One that a predecessor has committed stands.
-    fn offer(&mut self, definition_version: DefinitionVersion) {
-        if self.output.commit.facts.offer.definition_version < definition_version {
+    fn offer(&mut self, revision: Revision) {
+        if self.output.commit.facts.offer.revision < revision {
             let position = self.output.signal.position.min(self.after_last_record);
-            self.output.commit.facts.offer = Offer { definition_version, position };
+            debug!(flow = self.program.plan.name, number = self.number, %revision, %position, "offering to switch");
+            self.output.commit.facts.offer = Offer { revision, position };
             self.output.needs_commit = true;
         }
     }
@@ -133,17 +129,16 @@ impl Runner {
             || self.switch_at.is_some_and(|position| position <= self.output.signal.position)
     }
 
-    /// Whether it takes no more input until it has a determinant to switch, or knows where it is to.
+    /// Whether it takes no more input until it knows where to switch, or has the determinant for that.
     #[inline]
     pub(super) fn is_paused(&self) -> bool {
-        (self.awaits_determinant
-            || self.output.commit.facts.offer.definition_version
-                > self.output.signal.definition_version)
+        (self.awaits_switch
+            || self.output.commit.facts.offer.revision > self.output.signal.revision)
             && self.is_at_rest()
             && (self.switch_at.is_none() || self.is_ready_to_switch())
     }
 
-    /// Whether a record with this position is for the next definition version.
+    /// Whether a record with this position is for the next revision.
     #[inline]
     pub(super) fn stops_at(&mut self, position: Position) -> bool {
         self.has_stopped_for_switch = self.switch_at.is_some_and(|at| position >= at);

@@ -4,43 +4,12 @@ use tailrace_flow_logic::Value;
 use tailrace_wire::Malformed;
 use tracing::{debug, trace};
 
-use super::runner::{Ending, Runner, chain};
+use super::runner::{Ending, Requeue, Runner, chain};
 use crate::Trouble;
-use crate::batch::{Head, Item};
+use crate::batch::Item;
 use crate::chain::{Chain, Culprit, Record};
 use crate::envelope::Envelope;
 use crate::progress::{InputPlace, InputPosition};
-
-/// The batch that a task is in.
-#[derive(Default)]
-pub(super) struct OpenBatch {
-    head: Head,
-    items: Vec<u8>,
-    taken_bytes: usize,
-}
-
-/// A checkpoint has only the places of the items that wait, so a task that starts from one reads them again.
-pub(super) struct Requeue {
-    pub next: InputPlace,
-    /// As its mark has them.
-    pub first_places: Vec<InputPlace>,
-}
-
-impl OpenBatch {
-    #[inline]
-    pub fn is_used_up(&self) -> bool {
-        self.taken_bytes == self.items.len()
-    }
-
-    /// The next item with its bytes, and the batch's head if it is the last.
-    #[inline]
-    fn peek(&self) -> Result<(Item<'_>, &[u8], Option<Head>), Malformed> {
-        let all = &self.items[self.taken_bytes..];
-        let mut rest = all;
-        let item = Item::take(&mut rest)?;
-        Ok((item, &all[..all.len() - rest.len()], rest.is_empty().then_some(self.head)))
-    }
-}
 
 impl Runner {
     /// The input must have one ready, unless the last is not used up.
@@ -50,15 +19,7 @@ impl Runner {
             return Ok(());
         }
         let stored = self.input.as_mut().expect("it is not starved").merge.take();
-        (self.batch.head, self.batch.taken_bytes) =
-            (Head::open(stored.value(), &mut self.batch.items)?, 0);
-        if self.batch.head.channel as usize >= self.inbox.count() {
-            return Err(Malformed("a batch of another task"));
-        }
-        for _ in 0..first_item {
-            self.batch.taken_bytes += self.batch.peek()?.1.len();
-        }
-        Ok(())
+        self.batch.open(stored.value(), self.inbox.count(), first_item)
     }
 
     /// Reads one more of the items before its input position.
@@ -75,13 +36,12 @@ impl Runner {
             }
             None => {
                 self.open_batch(item)?;
-                let (channel, (own, bytes, ends)) =
-                    (self.batch.head.channel as usize, self.batch.peek()?);
+                let (channel, (own, bytes, ends)) = (self.batch.channel(), self.batch.peek()?);
                 if requeue.next >= requeue.first_places[channel] {
                     debug!(name: "QueueRestored", "restored held records");
                     self.inbox.push(channel, &own, bytes, (requeue.next, ends));
                 }
-                self.batch.taken_bytes += bytes.len();
+                self.batch.pass(bytes.len());
                 let (offset, item) =
                     if ends.is_some() { (offset.next(), 0) } else { (offset, item + 1) };
                 InputPlace { offset, item }
@@ -91,13 +51,13 @@ impl Runner {
         Ok(())
     }
 
-    /// Gives `None` if it has to know another definition version first, or to switch.
+    /// Gives `None` if it has to know another revision first, or to switch.
     #[inline]
     pub(super) fn take_item(&mut self) -> Result<Option<Ending>, Trouble> {
         let input_position = self.input_position();
         self.open_batch(input_position.item.into())?;
         let mut batch = std::mem::take(&mut self.batch);
-        let (channel, (item, bytes, ends)) = (batch.head.channel as usize, batch.peek()?);
+        let (channel, (item, bytes, ends)) = (batch.channel(), batch.peek()?);
         let after = match ends {
             Some(_) => {
                 InputPosition { offset: input_position.offset.next(), item: 0, ..input_position }
@@ -106,7 +66,7 @@ impl Runner {
         };
         let mut ending = Ending { input_position: after, signal: self.output.signal, batch: None };
         if self.inbox.must_wait(channel, &item, &ending.signal) {
-            let is_behind_marker = self.inbox.has_marker(ending.signal.definition_version);
+            let is_behind_marker = self.inbox.has_marker(ending.signal.revision);
             match is_behind_marker {
                 true => trace!(name: "HeldForMarker", "holding records behind a marker"),
                 false => trace!(name: "HeldForOrder", "holding records for the log's order"),
@@ -120,12 +80,12 @@ impl Runner {
             self.batch = batch;
             return Ok(None);
         }
-        batch.taken_bytes += bytes.len();
+        batch.pass(bytes.len());
         self.batch = batch;
         Ok(Some(ending))
     }
 
-    /// The same.
+    /// Takes the channel's first item that waits. Gives `None` for the same reasons.
     pub(super) fn release(&mut self, channel: usize) -> Option<Ending> {
         let waiting = self.inbox.pop(channel);
         let item = Item::take(&mut &*waiting.bytes).expect("it has been taken before");
@@ -147,8 +107,7 @@ impl Runner {
                 !(self.inbox.is_ordered && self.stops_at(envelope.position))
             }
             Item::Signal(signal) => {
-                signal.definition_version <= self.output.signal.definition_version
-                    || self.knows(signal.definition_version)
+                signal.revision <= self.output.signal.revision || self.knows(signal.revision)
             }
         }
     }
@@ -159,10 +118,8 @@ impl Runner {
         let (mut envelope, packed) = match *item {
             Item::Record { envelope, packed, .. } => (envelope, packed),
             Item::Signal(told) => {
-                if told.definition_version > ending.signal.definition_version
-                    && self.is_aligned(told.definition_version)
-                {
-                    ending.signal.definition_version = told.definition_version;
+                if told.revision > ending.signal.revision && self.is_aligned(told.revision) {
+                    ending.signal.revision = told.revision;
                 }
                 return;
             }

@@ -1,19 +1,18 @@
 //! A task that does not lead yet. It follows its own streams, as a standby or until it has caught up.
 
-use tailrace_client_machines::{Absence, Answer, Failure, FencingToken, Query, Step};
+use tailrace_client_machines::{Absence, FencingToken, Step};
 use tailrace_flow_plan::Standby;
-use tailrace_wire::{Claim, Epoch, Offset, WriterId};
+use tailrace_wire::{Epoch, Offset, WriterId};
 use tracing::debug;
 
 use super::feed::Feed;
 use super::runner::Runner;
 use crate::checkpoint::Loader;
-use crate::definition::Streams;
-use crate::{Context, Log, Script, Trouble};
+use crate::{Context, Script, Trouble};
 
 /// A task's streams, which no predecessor can write to any more, and their tails.
 #[derive(Clone, Copy)]
-pub(crate) struct Ownership {
+pub(super) struct Ownership {
     pub writer: WriterId,
     pub fencing_token: FencingToken,
     pub progress: Offset,
@@ -30,19 +29,6 @@ pub(super) struct Follower {
     claiming: Option<Script<(Ownership, Offset)>>,
     /// With the tail of its input.
     ownership: Option<(Ownership, Offset)>,
-}
-
-/// Fences whoever had the task in an earlier epoch, or had it before in this one.
-pub(crate) async fn claim(
-    log: &Log,
-    streams: Streams,
-    epoch: Epoch,
-) -> Result<(WriterId, FencingToken), Trouble> {
-    let fencing_token = FencingToken { stream: streams.progress, claim: Claim(epoch.0) };
-    match log.ask(Query::OpenByEpoch(fencing_token)).await? {
-        Answer::WriterOpened(writer, ..) => Ok((writer, fencing_token)),
-        _ => Err(Failure::UNEXPECTED.into()),
-    }
 }
 
 impl Follower {
@@ -77,8 +63,9 @@ impl Follower {
         let streams = runner.program.tasks[runner.number];
         if let Some(epoch) = epoch.filter(|_| self.claiming.is_none() && self.ownership.is_none()) {
             self.active_from = None;
+            debug!(flow = runner.program.plan.name, number = runner.number, %epoch, "claiming a task");
             self.claiming = Some(Script::new(async move |log| {
-                let (writer, fencing_token) = claim(log, streams, epoch).await?;
+                let (writer, fencing_token) = streams.claim(log, epoch).await?;
                 let (progress, state) =
                     (log.tail(streams.progress).await?.1.end, log.tail(streams.state).await?.1.end);
                 // The lead reports an input that is gone.
@@ -120,7 +107,7 @@ impl Follower {
         let has_all = |(ownership, _): &(Ownership, Offset)| {
             self.commits.merge.next_offset() >= ownership.progress
         };
-        Ok(self.ownership.take_if(|pair| self.checkpoints.is_none() && has_all(pair)))
+        Ok(self.ownership.take_if(|claimed| self.checkpoints.is_none() && has_all(claimed)))
     }
 
     pub fn loaded_bytes(&self) -> u64 {

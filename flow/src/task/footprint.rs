@@ -23,7 +23,8 @@ impl Footprint {
         Self { charge, allowed_bytes: 0, dropped_bytes: None }
     }
 
-    /// A store counts what its content needs. Its tables grow by doubling, which takes up to a quarter more.
+    /// A store counts what its content needs. Its tables grow by doubling, which takes up to a
+    /// quarter more.
     pub fn set(&mut self, store_bytes: u64) {
         self.charge.set(store_bytes + store_bytes / 4);
         if !self.charge.is_spent() {

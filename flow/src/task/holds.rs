@@ -37,7 +37,8 @@ pub(super) struct Holds {
     /// Without a saved store, a replay has to start before the oldest input of any open window. These
     /// are such places, each with the last window that was open there. The first is the one in force.
     candidates: VecDeque<(Mark, Option<i64>)>,
-    /// Without a saved store, what it was left by a restart, and the input position for which that is the state.
+    /// Without a saved store, what it was left by a restart, and the input position for which that
+    /// is the state.
     kept: (Store, InputPosition),
     /// That of the last checkpoint, until the log has it, with the writer's last entry since.
     unacknowledged: Option<(Release, Option<EntryNumber>)>,
@@ -76,6 +77,7 @@ impl Holds {
         tuning: Tuning,
         context: &mut Context,
     ) {
+        assert!(runner.output.sealed.is_empty(), "`next_commit` counts every earlier commit");
         let is_due = runner.input_position() != self.input_position
             && self.unacknowledged.is_none()
             && (runner.is_halted
@@ -109,18 +111,22 @@ impl Holds {
         let mut saved = output.commit.facts.saved;
         let mut records = self.saver.save(&mark, store, &mut saved, tuning);
         output.commit.facts.counts.checkpoint_bytes +=
-            records.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
+            records.iter().map(|record| record.len() as u64).sum::<u64>();
         // The mark is last, and goes with the commit that it must not be ahead of.
         let last = records.pop().expect("there is a mark");
         for record in records {
             output.sealed.push_back_mut(Entry::default()).push(streams.state, None, &record);
         }
         (output.commit.facts.saved, output.needs_commit) = (saved, true);
-        output.commit.determinants.retain(|determinant| {
-            determinant.input_position.determinants >= mark.input_position.determinants
-        });
+        output
+            .commit
+            .determinants
+            .retain(|determinant| determinant.number() >= mark.input_position.determinants);
         output.seal();
-        output.sealed.back_mut().expect("it is sealed").push(streams.state, None, &last);
+        let entry = output.sealed.back_mut().expect("it is sealed");
+        assert!(entry.commit.as_ref().is_some_and(|commit| commit.facts.saved == saved));
+        entry.push(streams.state, None, &last);
+        debug!(cursor = self.cursor, at = ?mark.input_position, base = %saved.base, bytes = saved.bytes, "writing a checkpoint");
 
         let commit = Offset(next_commit.since(Offset(1)));
         let mut trims = vec![(streams.state, saved.base), (streams.progress, commit)];
@@ -153,8 +159,9 @@ impl Holds {
             runner.state.store.last_pane().filter(|_| !has_bug(Bug::HoldPastOpenWindow)),
         );
         let count = self.candidates.len();
-        self.candidates
-            .pop_back_if(|(_, number)| count > 1 && (*number == open || count == CANDIDATES_MAX));
+        self.candidates.pop_back_if(|(_, last_open)| {
+            count > 1 && (*last_open == open || count == CANDIDATES_MAX)
+        });
         self.candidates.push_back((now, open));
         let has_closed =
             |(_, open): &(Mark, Option<i64>)| open.is_none_or(|end| end <= signal.watermark);
@@ -186,6 +193,7 @@ impl Holds {
         // The next release makes up for one that has failed.
         _ = Script::poll_slot(&mut self.releasing, context);
         let Some(release) = self.release.take_if(|_| self.releasing.is_none()) else { return };
+        debug!(cursor = self.cursor, trims = ?release.trims, hold = ?release.cursor, "releasing what a checkpoint has passed");
         let name = self.cursor.clone();
         self.releasing = Some(Script::new(async move |log| {
             if !has_bug(Bug::TrimBeforeStored) {

@@ -10,10 +10,10 @@ use tailrace_flow_plan::{Logic, Plan, Sources};
 use tailrace_wire::Position;
 use tailrace_wire::probe::{Bug, has_bug};
 
-use crate::batch::{Head, Item, Signal};
+use crate::Revision;
+use crate::batch::{Head, Item, Signal, version1};
 use crate::envelope::Role;
 use crate::progress::InputPlace;
-use crate::{DefinitionVersion, version1};
 
 pub(super) struct Waiting {
     pub place: InputPlace,
@@ -108,8 +108,8 @@ impl Inbox {
         if self.merges && self.waiting > 0 { self.highest } else { Position(0) }
     }
 
-    pub fn has_marker(&self, own: DefinitionVersion) -> bool {
-        self.heard().any(|heard| heard.definition_version > own)
+    pub fn has_marker(&self, own: Revision) -> bool {
+        self.heard().any(|heard| heard.revision > own)
     }
 
     #[inline]
@@ -117,9 +117,7 @@ impl Inbox {
         let Channel { heard, queue, .. } = &self.channels[channel];
         let is_early =
             |item: &Item| matches!(item, Item::Record { .. }) && item.position() > own.position;
-        !queue.is_empty()
-            || heard.definition_version > own.definition_version
-            || self.merges && is_early(item)
+        !queue.is_empty() || heard.revision > own.revision || self.merges && is_early(item)
     }
 
     pub fn push(
@@ -144,14 +142,13 @@ impl Inbox {
     }
 
     /// The channel whose first item is to be released next. `is_awaited` tells whether a marker has to
-    /// come on a channel, of the definition version that another has shown.
+    /// come on a channel, of the revision that another has shown.
     #[inline]
     pub fn next_release(&self, own: &Signal, is_awaited: impl Fn(usize) -> bool) -> Option<usize> {
         if self.waiting == 0 {
             return None;
         }
-        let is_blocked =
-            |channel: &Channel| channel.heard.definition_version > own.definition_version;
+        let is_blocked = |channel: &Channel| channel.heard.revision > own.revision;
         let open = self.channels.iter().enumerate().filter(|(_, channel)| !is_blocked(channel));
         let firsts = open.filter_map(|(number, channel)| {
             let first = channel.queue.front()?;
@@ -176,6 +173,10 @@ impl Inbox {
     }
 
     pub fn pop(&mut self, channel: usize) -> Waiting {
+        debug_assert_eq!(
+            self.waiting,
+            self.channels.iter().map(|channel| channel.queue.len()).sum::<usize>()
+        );
         self.waiting -= 1;
         self.channels[channel].queue.pop_front().expect("it is to be released")
     }

@@ -4,11 +4,11 @@ use tailrace_client_machines::{Failure, Query, Terms};
 use tailrace_flow_plan::Standby;
 use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{EntryNumber, Monotonic, Offset, Refusal, WriterId};
-use tracing::debug;
+use tracing::{debug, trace};
 
 use super::Orders;
 use super::agreement::Agreement;
-use super::determinants::Determinants;
+use super::decisions::Decisions;
 use super::feed::Feed;
 use super::follow::{Follower, Ownership};
 use super::holds::Holds;
@@ -37,7 +37,7 @@ pub(super) struct Lead {
     /// The progress streams of the tasks that it sends to.
     receivers: Vec<(usize, Feed)>,
     holds: Holds,
-    determinants: Determinants,
+    decisions: Decisions,
     /// The entry whose timestamp is to tell the log's time.
     clock_entry: Option<EntryNumber>,
     agreement: Agreement,
@@ -107,6 +107,7 @@ impl Lead {
         if runner.is_second {
             debug!(name: "ActiveTookOver", "an active standby takes over");
         }
+        debug!(task = %orders.id, epoch = ?orders.epoch, from = ?runner.input_position(), committed = ?runner.output.commit.facts.progress, has_lost_state = follower.has_lost_state, "taking a task over");
         context.session.add_writer(ownership.writer);
         context.session.writer(ownership.writer).fencing_token = ownership.fencing_token;
         let (holds, last) =
@@ -142,7 +143,7 @@ impl Lead {
             receivers: receivers.into_iter().map(follow).collect(),
             last_at: context.now,
             holds,
-            determinants: Determinants::new(context.now),
+            decisions: Decisions::new(context.now),
             clock_entry: None,
             agreement: Agreement::default(),
             rows: Rows::new(runner, orders.id),
@@ -162,6 +163,7 @@ impl Lead {
     ) -> Result<(), Trouble> {
         match context.session.writer(self.writer).failure().cloned() {
             Some(Failure::Refused(Refusal::DiskFull)) if context.has_reached(self.resume_at) => {
+                debug!(task = %orders.id, "a task tries a full disk again");
                 self.resume_at = context.now.plus(LOOSELY_NS);
                 context.session.resume(self.writer);
             }
@@ -177,7 +179,7 @@ impl Lead {
         self.hear_receivers(runner, context)?;
         self.hear_clock(context);
         self.agreement.exchange(runner, latest, context)?;
-        self.determinants.exchange(runner, orders.flow.drains, context)?;
+        self.decisions.exchange(runner, orders.flow.drains, context)?;
         tell_demand(runner);
         self.submit(runner, context)?;
         self.release(runner, context);
@@ -196,10 +198,13 @@ impl Lead {
         self.old_trouble.take_if(|(_, until)| context.has_reached(*until));
         let old = self.old_trouble.as_ref().map(|(text, _)| text.clone());
         let trouble = trouble.or_else(|| self.rows.trouble(context)).or(old).unwrap_or_default();
-        let reads_clock = self.determinants.log_clock.wants_reading && self.clock_entry.is_none();
+        let reads_clock = self.decisions.log_clock.wants_reading && self.clock_entry.is_none();
         if (trouble != self.last.trouble || reads_clock)
             && context.session.writer(self.writer).has_room()
         {
+            if trouble != self.last.trouble {
+                debug!(task = %orders.id, trouble, "what blocks a task has changed");
+            }
             self.last.trouble = trouble;
             let mut entry = Entry::default();
             entry.commit = Some(self.last.clone());
@@ -218,7 +223,7 @@ impl Lead {
         let writer = context.session.writer(self.writer);
         let entry = self.clock_entry.take_if(|entry| *entry <= writer.complete());
         if let Some(outcome) = entry.and_then(|entry| writer.take_outcome(entry)) {
-            self.determinants.log_clock.handle_reading(outcome.timestamp, context.now);
+            self.decisions.log_clock.handle_reading(outcome.timestamp, context.now);
         }
     }
 
@@ -288,7 +293,14 @@ impl Lead {
         runner: &Runner,
         context: &mut Context,
     ) -> Result<EntryNumber, Trouble> {
+        assert!(entry.rows.is_empty(), "a table has an entry's rows before the log has its commit");
         if let Some(commit) = entry.commit.take() {
+            let (new, old) = (&commit.facts, &self.last.facts);
+            assert!(new.watermark >= old.watermark, "a commit takes a watermark back");
+            assert!(new.drains >= old.drains, "a commit takes a drain back");
+            assert!(new.revision >= old.revision, "a commit takes a switch back");
+            assert!(new.next_request >= old.next_request, "a commit takes a write's id back");
+            trace!(flow = runner.program.plan.name, number = runner.number, offset = %self.next, progress = ?new.progress, "committing");
             self.last = Commit { trouble: std::mem::take(&mut self.last.trouble), ..commit };
             (self.last.facts.keys, self.last.facts.state_bytes) =
                 (runner.state.store.keys, runner.state.store.bytes);
@@ -304,7 +316,7 @@ impl Lead {
     pub fn close(&mut self, context: &mut Context) {
         self.receivers.iter().for_each(|(_, feed)| feed.close(context));
         self.holds.close(context);
-        self.determinants.close(context);
+        self.decisions.close(context);
         self.agreement.close(context);
         self.rows.close(context);
         let writer = context.session.remove_writer(self.writer, context.outbox);

@@ -2,17 +2,19 @@
 //!
 //! | File          | Job                                                            |
 //! |---------------|----------------------------------------------------------------|
-//! | `runner`      | Takes steps                                                    |
-//! | `source`      | Begins one with a record of a stream or a change of a table    |
+//! | `runner`      | Keeps what a task has between two steps                        |
+//! | `step`        | Takes steps                                                    |
+//! | `source`      | Begins a step with a record of a stream or a change of a table |
 //! | `snapshot`    | Finds the rows that a table had at the source's start          |
 //! | `event_clock` | Moves a source's watermark by its records                      |
-//! | `batches`       | Begins one with an item from another task                      |
+//! | `batches`     | Begins a step with an item from another task                   |
+//! | `open_batch`  | Reads a batch item by item                                     |
 //! | `inbox`       | Holds items back, and combines the channels' signals           |
-//! | `due`         | Ends one with the results that it has made due                 |
+//! | `due`         | Gives the windows that a step has made due                     |
 //! | `follow`      | Loads the last checkpoint and commit, and takes the task over  |
 //! | `lead`        | Appends output and commits, and keeps near its receivers       |
 //! | `holds`       | Writes checkpoints, and lets go of what they have passed       |
-//! | `determinants`        | Ends a source's drain, and reports its progress in silence     |
+//! | `decisions`   | Ends a source's drain, and reports its progress in silence     |
 //! | `ticks`       | Moves a source's watermark in silence                          |
 //! | `siblings`    | Lets a silent tablet follow the others' watermark              |
 //! | `agreement`   | Places a head's switch                                         |
@@ -24,7 +26,7 @@
 
 mod agreement;
 mod batches;
-mod determinants;
+mod decisions;
 mod due;
 mod event_clock;
 mod feed;
@@ -33,11 +35,13 @@ mod footprint;
 mod holds;
 mod inbox;
 mod lead;
+mod open_batch;
 mod rows;
 mod runner;
 mod siblings;
 mod snapshot;
 mod source;
+mod step;
 mod switch;
 mod ticks;
 
@@ -49,9 +53,9 @@ use tailrace_flow_plan::{Logic, Origin, Source};
 use tailrace_tables_session::{Tables, refusal};
 use tailrace_wire::memory::Charge;
 use tailrace_wire::{Epoch, Monotonic, Offset};
+use tracing::debug;
 
 use self::follow::Follower;
-pub(crate) use self::follow::claim;
 use self::footprint::Footprint;
 use self::lead::Lead;
 use self::runner::Runner;
@@ -80,8 +84,8 @@ type Opened = (Runner, Rc<Program>, [Range<Offset>; 2]);
 enum Phase {
     Resting,
     Opening(Script<Opened>),
-    Following(Box<(Runner, Follower)>),
-    Leading(Box<(Runner, Lead)>),
+    Following(Box<Runner>, Box<Follower>),
+    Leading(Box<Runner>, Box<Lead>),
 }
 
 pub(crate) struct Task {
@@ -127,13 +131,15 @@ impl Task {
         context: &mut Context,
     ) -> bool {
         self.weigh();
-        if self.footprint.is_over() && matches!(self.phase, Phase::Following(_)) {
+        if self.footprint.is_over() && matches!(self.phase, Phase::Following(..)) {
+            debug!(task = %self.orders.id, "a task does not fit the memory, and drops what it has loaded");
             self.close(context);
             self.footprint.give_up();
         }
         let result = self.halt.take().map_or_else(|| self.advance(programs, context), Err);
         result.unwrap_or_else(|trouble| {
             let (text, Orders { flow, number, .. }) = (trouble.to_string(), &self.orders);
+            debug!(task = %self.orders.id, trouble = text, "a task starts again");
             if self.last_trouble.as_ref() != Some(&text) {
                 notes.push(format!(
                     "task {number} of the flow {:?} starts again: {text}",
@@ -148,8 +154,10 @@ impl Task {
 
     fn weigh(&mut self) {
         self.footprint.set(match &self.phase {
-            Phase::Following(both) => both.0.state.store.bytes + both.1.loaded_bytes(),
-            Phase::Leading(both) => both.0.state.store.bytes,
+            Phase::Following(runner, follower) => {
+                runner.state.store.bytes + follower.loaded_bytes()
+            }
+            Phase::Leading(runner, _) => runner.state.store.bytes,
             Phase::Resting | Phase::Opening(_) => 0,
         });
     }
@@ -172,11 +180,11 @@ impl Task {
                         return Ok(false);
                     };
                     self.latest = Some(latest);
+                    debug!(task = %self.orders.id, ?offsets, "loading a task's commits and checkpoints");
                     let follower = Follower::new(&runner, offsets, context);
-                    Phase::Following((runner, follower).into())
+                    Phase::Following(runner.into(), follower.into())
                 }
-                Phase::Following(both) => {
-                    let (runner, follower) = &mut **both;
+                Phase::Following(runner, follower) => {
                     let Some(ownership) = follower.exchange(runner, self.orders.epoch, context)?
                     else {
                         runner.input.as_mut().map(|input| input.refill(context)).transpose()?;
@@ -188,14 +196,14 @@ impl Task {
                     follower.close(context);
                     let terms = (&self.orders, self.last_trouble.clone(), self.tuning);
                     let lead = Lead::new(runner, ownership, follower, terms, context);
-                    let Phase::Following(both) = std::mem::replace(&mut self.phase, Phase::Resting)
+                    let Phase::Following(runner, _) =
+                        std::mem::replace(&mut self.phase, Phase::Resting)
                     else {
                         unreachable!("it was so just now")
                     };
-                    Phase::Leading((both.0, lead).into())
+                    Phase::Leading(runner, lead.into())
                 }
-                Phase::Leading(both) => {
-                    let (runner, lead) = &mut **both;
+                Phase::Leading(runner, lead) => {
                     let (latest, trouble) =
                         (self.latest.as_ref().expect("it has opened"), refill(runner, context));
                     let must_wait = self.footprint.must_wait(context);
@@ -206,16 +214,18 @@ impl Task {
                     if let Some(epoch) =
                         self.orders.epoch.filter(|_| runner.is_halted && runner.number == 0)
                     {
-                        let (flow, programs, definition_version, tuning) = (
+                        let (flow, programs, revision, tuning) = (
                             self.orders.flow.clone(),
                             programs.clone(),
-                            runner.output.signal.definition_version,
+                            runner.output.signal.revision,
                             self.tuning,
                         );
                         let free_bytes = self.footprint.free_bytes();
+
                         self.handing_over.get_or_insert_with(|| {
+debug!(flow = flow.name, %revision, "handing the state to a restart's tasks");
                             Script::new(async move |log| {
-                                let new = programs.fetch(log, &flow, definition_version).await?;
+                                let new = programs.fetch(log, &flow, revision).await?;
                                 let old = programs
                                     .fetch(log, &flow, new.previous.ok_or("a restart of nothing")?)
                                     .await?;
@@ -236,26 +246,27 @@ impl Task {
     /// Gets the program that its runner has to know, and the flow's latest.
     fn fetch(&mut self, programs: &Programs, context: &mut Context) -> Result<(), Trouble> {
         let (runner, latest) = match (&mut self.phase, &mut self.latest) {
-            (Phase::Following(both), Some(latest)) => (&mut both.0, latest),
-            (Phase::Leading(both), Some(latest)) => (&mut both.0, latest),
+            (Phase::Following(runner, _) | Phase::Leading(runner, _), Some(latest)) => {
+                (runner, latest)
+            }
             _ => return Ok(()),
         };
         let flow = &self.orders.flow;
-        while let Some(definition_version) =
-            runner.wanted.or((latest.definition_version < flow.definition_version)
-                .then_some(flow.definition_version))
+        while let Some(revision) = runner
+            .wanted
+            .or((latest.revision < flow.definition_version).then_some(flow.definition_version))
         {
             self.fetching.get_or_insert_with(|| {
                 let (programs, flow) = (programs.clone(), flow.clone());
-                Script::new(async move |log| programs.fetch(log, &flow, definition_version).await)
+                Script::new(async move |log| programs.fetch(log, &flow, revision).await)
             });
             let Some(program) = Script::poll_slot(&mut self.fetching, context).transpose()? else {
                 break;
             };
-            if program.definition_version == flow.definition_version {
+            if program.revision == flow.definition_version {
                 *latest = program.clone();
             }
-            if runner.wanted == Some(program.definition_version) {
+            if runner.wanted == Some(program.revision) {
                 runner.learn(program)?;
             }
         }
@@ -267,10 +278,10 @@ impl Task {
         let units = self.tuning.slice_units;
         let result = match &mut self.phase {
             _ if self.footprint.is_over() => return,
-            Phase::Following(both) => {
-                both.1.load(4 * units).and_then(|()| both.0.run(false, units))
+            Phase::Following(runner, follower) => {
+                follower.load(4 * units).and_then(|()| runner.run(false, units))
             }
-            Phase::Leading(both) => both.0.run(true, units),
+            Phase::Leading(runner, _) => runner.run(true, units),
             Phase::Resting | Phase::Opening(_) => Ok(()),
         };
         self.halt = result.err();
@@ -283,13 +294,13 @@ impl Task {
         let runner = match std::mem::replace(&mut self.phase, Phase::Resting) {
             Phase::Resting => return,
             Phase::Opening(script) => return script.cancel(context),
-            Phase::Following(mut both) => {
-                both.1.close(context);
-                both.0
+            Phase::Following(runner, mut follower) => {
+                follower.close(context);
+                runner
             }
-            Phase::Leading(mut both) => {
-                both.1.close(context);
-                both.0
+            Phase::Leading(runner, mut lead) => {
+                lead.close(context);
+                runner
             }
         };
         runner.input.inspect(|input| input.close(context));
@@ -302,7 +313,9 @@ fn read_snapshot(
     context: &mut Context,
 ) -> Result<(), Trouble> {
     if runner.lacks_snapshot() {
-        reading.get_or_insert_with(|| Snapshot::read(runner));
+        let (input, from) =
+            (runner.program.tasks[runner.number].input, runner.input_position().offset);
+        reading.get_or_insert_with(|| Snapshot::read(input, from, &runner.source));
     }
     if let Some(snapshot) = Script::poll_slot(reading, context).transpose()? {
         runner.snapshot = Some(snapshot);
@@ -320,7 +333,7 @@ fn refill(runner: &mut Runner, context: &mut Context) -> Option<String> {
         return None;
     };
     let (input, tables) =
-        (runner.program.tasks[runner.number].input, Tables::of(&context.session.cluster()));
+        (runner.program.tasks[runner.number].input, Tables::of(context.session.cluster()));
     let tablet = tables.named(name).and_then(|table| table.tablets.get(runner.place_in_stage));
     let is_there = tablet.is_some_and(|other| other.stream.is_none_or(|stream| stream == input));
     (!is_there).then(|| format!("its table {name:?} has been dropped. Make it again and reset the flow, or delete the flow"))

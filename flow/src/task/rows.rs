@@ -1,4 +1,4 @@
-//! A table sink's writes. They cannot be partition of an entry, so the entry waits for them, and the tablets
+//! A table sink's writes. They cannot be part of an entry, so the entry waits for them, and the tablets
 //! drop those that a replay makes again.
 
 use std::collections::VecDeque;
@@ -11,6 +11,7 @@ use tailrace_tables_session::note::Origin;
 use tailrace_tables_session::{ClientId, Tables, Write, Writing, refusal};
 use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{Monotonic, Objection, RequestId, StreamId};
+use tracing::debug;
 
 use super::runner::Runner;
 use crate::chain::{Culprit, rejection};
@@ -58,12 +59,12 @@ impl Rows {
         if !entry.rows.is_empty() && self.writing.is_empty() {
             self.waits_since.get_or_insert(context.now);
             let (floor, table) =
-                (floor?, Tables::of(&context.session.cluster()).named(&self.table)?.clone());
+                (floor?, Tables::of(context.session.cluster()).named(&self.table)?.clone());
             for (request, row) in entry.rows.drain(..) {
                 let client = self.client;
                 let mut start = |key: &[u8], value| {
                     let write = Write { key, value, given: &[], condition: None };
-                    let origin = Some(Origin::resident(client, request, floor));
+                    let origin = Some(Origin::persistent(client, request, floor));
                     let origin = origin.filter(|_| !has_bug(Bug::SinkWithoutIds));
                     Writing::start_as(context.session, table.id, write, origin)
                         .map_err(|why| why.to_string())
@@ -99,7 +100,10 @@ impl Rows {
                     self.refused += 1;
                 }
                 // The table is gone. Another of its name may come.
-                Err(_) => entry.rows.push(row),
+                Err(failure) => {
+                    debug!(task = %self.client, table = self.table, ?failure, "a row waits for its table");
+                    entry.rows.push(row);
+                }
             }
         }
         entry.rows.is_empty().then(|| {
@@ -111,7 +115,7 @@ impl Rows {
     pub fn trouble(&self, context: &mut Context) -> Option<String> {
         let table = &self.table;
         let since = self.waits_since?;
-        match Tables::of(&context.session.cluster()).named(table) {
+        match Tables::of(context.session.cluster()).named(table) {
             Some(_) => context.has_reached(since.plus(PATIENCE_NS)).then(|| {
                 format!(
                     "it waits for the table {table:?}. Is a tablet, a disk or a node's memory full?"

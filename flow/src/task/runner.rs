@@ -1,31 +1,26 @@
-//! A task's steps. They follow from its input and its determinants alone, on a primary, on a standby and in a replay.
+//! What a task has in memory between two steps, and how that is marked and restored.
 
-use std::ops::Range;
 use std::rc::Rc;
 
-use tailrace_client_machines::{Absence, Step};
 use tailrace_flow_logic::Scope;
 use tailrace_flow_plan::{Logic, Operator, Origin, Source};
 use tailrace_wire::{Malformed, Offset, Position, Share};
 use tracing::{debug, trace};
 
-use super::batches::{OpenBatch, Requeue};
 use super::due::Due;
 use super::feed::Feed;
 use super::inbox::Inbox;
+use super::open_batch::OpenBatch;
 use super::snapshot::Snapshot;
 use crate::batch::{Head, Sent, Signal};
-use crate::chain::{Wiring, gap};
+use crate::chain::Wiring;
 use crate::checkpoint::{Mark, SourceMark};
 use crate::envelope::LIVE;
 use crate::output::Output;
-use crate::progress::{Commit, Counts, Demand, Determinant, InputPlace, InputPosition, Progress};
+use crate::progress::{Commit, Counts, Demand, Determinant, InputPlace, InputPosition};
 use crate::state::State;
 use crate::store::Store;
-use crate::{Context, DefinitionVersion, Program, Trouble, Tuning};
-
-/// What a step costs before it does anything, in a scope's units.
-const STEP_UNITS: u64 = 16;
+use crate::{Context, Program, Revision, Tuning};
 
 /// Where the task will be when the step has given all that is due.
 #[derive(Clone, Copy)]
@@ -36,16 +31,24 @@ pub(super) struct Ending {
     pub batch: Option<Head>,
 }
 
+/// A checkpoint has only the places of the items that wait, so a task that starts from one reads
+/// them again.
+pub(super) struct Requeue {
+    pub next: InputPlace,
+    /// As its mark has them.
+    pub first_places: Vec<InputPlace>,
+}
+
 pub(super) struct Runner {
-    /// The logic that it runs, the next that it knows of, and the definition version that it has to know to go on.
+    /// The logic that it runs, the next that it knows of, and the revision that it has to know to go on.
     pub program: Rc<Program>,
     pub next: Option<Rc<Program>>,
-    pub wanted: Option<DefinitionVersion>,
-    /// The definition version that it was made for. It halts at the next restart's.
-    pub birth: DefinitionVersion,
+    pub wanted: Option<Revision>,
+    /// The revision that it was made for. It halts at the next restart's.
+    pub first_revision: Revision,
     pub is_halted: bool,
-    /// It is a head, and its primary has a determinant for it once it is at rest and has reached `switch_at`.
-    pub awaits_determinant: bool,
+    /// It is a head. Its primary gives it the determinant to switch, once it rests at `switch_at`.
+    pub awaits_switch: bool,
     pub switch_at: Option<Position>,
     pub has_stopped_for_switch: bool,
     /// Others wait for it to get to where it can switch, so it heeds no back-pressure.
@@ -67,7 +70,8 @@ pub(super) struct Runner {
     pub snapshot: Option<Snapshot>,
     /// The start of the last checkpoint that it has seen a tablet end.
     pub tablet_base: Option<Offset>,
-    /// With amnesia it takes only signals until it is at the first, and of the items from there to the second.
+    /// With amnesia it takes only signals until it is at the first, and of the items from there to
+    /// the second.
     pub forgets: (InputPosition, InputPlace),
     /// Whether it got its state as a standby, and so has had nothing hold its input.
     pub is_second: bool,
@@ -76,7 +80,8 @@ pub(super) struct Runner {
     pub scope: Scope,
     pub scratch: Vec<u8>,
     pub due: Due,
-    ending: Option<Ending>,
+    /// Of the step in hand, while it has more to give.
+    pub ending: Option<Ending>,
 }
 
 /// Borrows what a step works with, and leaves the rest of the runner free.
@@ -102,14 +107,14 @@ impl Runner {
         let mut output = Output::new(pipes, plan.is_precise, tuning);
         output.commit.sent = vec![Sent::default(); output.pipes.len()];
         output.commit.seen = vec![Sent::default(); inbox.count()];
-        output.signal.definition_version = program.definition_version;
+        output.signal.revision = program.revision;
         let place_in_stage = number - stage.tasks.start;
         Self {
             next: None,
             wanted: None,
-            birth: program.definition_version,
+            first_revision: program.revision,
             is_halted: false,
-            awaits_determinant: false,
+            awaits_switch: false,
             switch_at: None,
             has_stopped_for_switch: false,
             must_catch_up: false,
@@ -160,8 +165,8 @@ impl Runner {
 
     /// `None` in the middle of a step, of a change, of a replay, or of a wait for markers.
     pub fn mark(&self) -> Option<Mark> {
-        let is_whole = self.state.touched.is_empty()
-            && !self.inbox.has_marker(self.output.signal.definition_version);
+        let is_whole =
+            self.state.touched.is_empty() && !self.inbox.has_marker(self.output.signal.revision);
         (self.is_at_rest() && is_whole).then(|| self.place())
     }
 
@@ -184,7 +189,7 @@ impl Runner {
     pub fn is_at_rest(&self) -> bool {
         // A commit may have come between a switch and the end of its step.
         let has_switched = self.wanted.is_none()
-            && self.output.signal.definition_version >= self.output.commit.facts.definition_version;
+            && self.output.signal.revision >= self.output.commit.facts.revision;
         self.ending.is_none()
             && self.requeue.is_none()
             && !self.output.is_replaying()
@@ -204,6 +209,7 @@ impl Runner {
             return Err(Malformed("a checkpoint of another task"));
         }
         let next = mark.first_needed();
+        debug!(flow = self.program.plan.name, number = self.number, at = ?mark.input_position, revision = %mark.signal.revision, keys = store.keys, "restoring a task");
         self.requeue = (next < mark.input_position.place())
             .then_some(Requeue { next, first_places: mark.waiting });
         self.inbox.restore(&mark.heard);
@@ -219,8 +225,8 @@ impl Runner {
             output.commit.facts.counts = mark.counts;
         }
         (self.source, self.after_last_record) = (mark.source, output.signal.position);
-        self.wanted = Some(mark.signal.definition_version)
-            .filter(|&definition_version| definition_version != self.birth);
+        self.wanted =
+            Some(mark.signal.revision).filter(|&revision| revision != self.first_revision);
         self.state.store = store;
         // An index is made for the logic that its store was saved by.
         if self.wanted.is_none() {
@@ -249,13 +255,9 @@ impl Runner {
             return Err(Malformed("a commit of another task"));
         }
         // A standby may yet need determinants that its primary is done with.
-        let listed = commit
-            .determinants
-            .first()
-            .map_or(u32::MAX, |determinant| determinant.input_position.determinants);
-        own.determinants.retain(|determinant| {
-            (taken..listed).contains(&determinant.input_position.determinants)
-        });
+        let listed =
+            commit.determinants.first().map_or(u32::MAX, |determinant| determinant.number());
+        own.determinants.retain(|determinant| (taken..listed).contains(&determinant.number()));
         *own = Commit {
             determinants: [&own.determinants[..], &commit.determinants].concat(),
             ..commit
@@ -264,18 +266,24 @@ impl Runner {
     }
 
     #[inline]
-    fn next_determinant(&self) -> Option<&Determinant> {
+    pub fn next_determinant(&self) -> Option<&Determinant> {
         let (determinants, taken) =
             (&self.output.commit.determinants, self.input_position().determinants);
         determinants
             .iter()
             .rev()
-            .take_while(|determinant| determinant.input_position.determinants >= taken)
-            .find(|determinant| determinant.input_position.determinants == taken)
+            .take_while(|determinant| determinant.number() >= taken)
+            .find(|determinant| determinant.number() == taken)
     }
 
-    /// It must be at rest.
     pub fn add_determinant(&mut self, signal: Signal) {
+        assert!(self.is_at_rest(), "a replay could not take it at the same place");
+        trace!(
+            flow = self.program.plan.name,
+            number = self.number,
+            ?signal,
+            "adding a determinant"
+        );
         self.output
             .commit
             .determinants
@@ -311,161 +319,12 @@ impl Runner {
         self.input_position() < committed || (committed.place()..until).contains(&place)
     }
 
+    /// Whether it can take no step until it has been given a snapshot.
     #[inline]
-    fn next_release(&self) -> Option<usize> {
-        let is_awaited =
-            |channel| self.next.as_ref().is_some_and(|next| self.awaits(next, channel));
-        self.inbox.next_release(&self.output.signal, is_awaited).filter(|_| self.requeue.is_none())
-    }
-
-    #[inline]
-    pub fn is_starved(&mut self) -> bool {
-        self.ending.is_none()
-            && self.batch.is_used_up()
-            && self.input.as_mut().is_none_or(|input| input.merge.step() == Step::Starved)
-            && self.next_release().is_none()
-    }
-
-    /// A standby never passes its primary's last commit.
-    #[inline]
-    pub fn can_step(&mut self, leads: bool) -> bool {
-        let (input_position, committed) =
-            (self.input_position(), self.output.commit.facts.progress.input_position);
-        let has_determinant = self.ending.is_none()
-            && self.requeue.is_none()
-            && self
-                .next_determinant()
-                .is_some_and(|determinant| determinant.input_position <= input_position);
-        let is_urgent = self.must_catch_up || self.awaits_determinant && self.ending.is_some();
-        (leads || input_position < committed && self.input.is_some())
-            && !(self.is_halted
-                || self.wanted.is_some()
-                || self.is_paused()
-                || self.lacks_snapshot())
-            && (has_determinant || self.output.has_room(is_urgent) && !self.is_starved())
-    }
-
-    /// Takes steps for about so many units.
-    pub fn run(&mut self, leads: bool, units: u64) -> Result<(), Trouble> {
-        let mut spent = 0;
-        while spent < units && self.can_step(leads) {
-            spent += STEP_UNITS;
-            if let Some(requeue) = self.requeue.take() {
-                self.requeue(requeue)?;
-                continue;
-            }
-            let Some(mut ending) =
-                self.ending.map_or_else(|| self.begin(), |ending| Ok(Some(ending)))?
-            else {
-                break;
-            };
-            spent += self.scope.reset();
-            self.ending = self.give_next_due(&mut ending.signal).then_some(ending);
-            if self.ending.is_none() {
-                self.end_step(ending);
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives `None` if it has to know another definition version first, or to switch.
-    #[inline]
-    fn begin(&mut self) -> Result<Option<Ending>, Trouble> {
-        let (input_position, facts) = (self.input_position(), &self.output.commit.facts);
-        // The next checkpoint builds on its primary's.
-        if self.is_second && input_position == facts.saved.input_position {
-            self.state.store.take_changes(|_, _| {});
-        }
-        let (input_position, signal) = match self.next_determinant() {
-            Some(determinant) if determinant.input_position <= input_position => {
-                if self.output.is_replaying() {
-                    trace!(name: "DeterminantReplayed", "replaying a determinant");
-                }
-                (
-                    InputPosition {
-                        determinants: input_position.determinants + 1,
-                        ..input_position
-                    },
-                    self.output.signal.at_least(determinant.signal),
-                )
-            }
-            None if input_position.determinants < facts.progress.input_position.determinants
-                && self.is_second =>
-            {
-                return Err("it has missed a determinant".into());
-            }
-            // They have gone with a checkpoint that is lost.
-            None if input_position.determinants < facts.progress.input_position.determinants => (
-                InputPosition {
-                    determinants: facts.progress.input_position.determinants,
-                    ..input_position
-                },
-                Signal {
-                    definition_version: facts.definition_version.max(self.birth),
-                    ..self.output.signal
-                },
-            ),
-            _ => return self.take_input(),
-        };
-        if !self.knows(signal.definition_version) {
-            return Ok(None);
-        }
-        self.raise_clock(signal.watermark);
-        Ok(Some(Ending { input_position, signal, batch: None }))
-    }
-
-    #[inline]
-    fn take_input(&mut self) -> Result<Option<Ending>, Trouble> {
-        if let Some(channel) = self.next_release() {
-            return Ok(self.release(channel));
-        }
-        let Some((why, until)) = self.absence() else {
-            return if self.is_source() { self.take_record() } else { self.take_item() };
-        };
-        self.input.as_mut().expect("it is not starved").merge.take_skip();
-        self.report_absence(why, self.input_position().offset..until)?;
-        let input_position = InputPosition { offset: until, item: 0, ..self.input_position() };
-        Ok(Some(Ending { input_position, signal: self.output.signal, batch: None }))
-    }
-
-    /// Why and up to where its next input is not there, if so.
-    #[inline]
-    pub fn absence(&mut self) -> Option<(Absence, Offset)> {
-        let input = self.input.as_mut().filter(|_| self.batch.is_used_up())?;
-        if let Step::Skip(why, _, until) = input.merge.step() { Some((why, until)) } else { None }
-    }
-
-    pub fn report_absence(&mut self, why: Absence, offsets: Range<Offset>) -> Result<(), Trouble> {
-        let report = |reason| gap(&self.head().name, reason, offsets);
-        match why {
-            Absence::Trimmed if self.is_second => {
-                debug!(name: "StandbyOvertaken", "a standby has fallen behind a trim");
-                return Err("it has fallen behind its primary's checkpoint".into());
-            }
-            Absence::Trimmed => {
-                let report = report("this input was trimmed, though the flow still needed it");
-                self.output.notice(self.wiring.errors, &report);
-            }
-            // With what it took from an inbox, a gap has also taken the sender's commit.
-            Absence::Lost if !self.is_source() => {}
-            Absence::Lost => {
-                let report = report("the log has a gap, and any input at these offsets is lost");
-                self.output.error(self.wiring.errors, &report);
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn end_step(&mut self, ending: Ending) {
-        let definition_version =
-            std::mem::replace(&mut self.output.signal, ending.signal).definition_version;
-        if definition_version != ending.signal.definition_version {
-            self.switch();
-        }
-        if let Some(head) = ending.batch.filter(|_| !self.output.is_replaying()) {
-            self.output.commit.seen[head.channel as usize] = head.sent;
-        }
-        self.output.progress = Progress { input_position: ending.input_position, outputs: 0 };
+    pub fn lacks_snapshot(&self) -> bool {
+        self.output.signal.position < LIVE
+            && self.snapshot.is_none()
+            && self.is_source()
+            && self.input.is_some()
     }
 }

@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 
 use tailrace_tables_session::note::Note;
-use tailrace_wire::{Offset, record};
+use tailrace_wire::{Offset, StreamId, record};
 
-use super::runner::Runner;
 use crate::Script;
-use crate::envelope::{Id, LIVE};
+use crate::checkpoint::SourceMark;
+use crate::envelope::Id;
 
 /// By row, the offset of its last change.
 #[derive(Default)]
@@ -26,11 +26,9 @@ impl Snapshot {
         self.0.get(&row).is_some_and(|&last| last > offset)
     }
 
-    /// Of what the runner has yet to take.
-    pub fn read(runner: &Runner) -> Script<Self> {
-        let (input, from) =
-            (runner.program.tasks[runner.number].input, runner.input_position().offset);
-        let (until, mut has_copies) = (runner.source.snapshot_until, runner.source.has_copies);
+    /// Of what a source has yet to take, which begins at `from`.
+    pub fn read(input: StreamId, from: Offset, source: &SourceMark) -> Script<Self> {
+        let (until, mut has_copies) = (source.snapshot_until, source.has_copies);
         Script::new(async move |log| {
             // The task reports an input that is gone.
             let Ok((tail, offsets)) = log.tail(input).await else { return Ok(Self::default()) };
@@ -52,16 +50,5 @@ impl Snapshot {
                 .fold(input, from.min(offsets.end)..offsets.end, tail, Self::default(), note_last)
                 .await?)
         })
-    }
-}
-
-impl Runner {
-    /// Whether it can take no step until it has been given one.
-    #[inline]
-    pub(super) fn lacks_snapshot(&self) -> bool {
-        self.output.signal.position < LIVE
-            && self.snapshot.is_none()
-            && self.is_source()
-            && self.input.is_some()
     }
 }

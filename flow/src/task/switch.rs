@@ -1,7 +1,7 @@
 //! How a task turns to new logic.
 //!
 //! A head switches at a determinant. Any other member does when each channel from inside its component has
-//! shown the marker, which is a signal with the new definition version. Until then it holds back what follows
+//! shown the marker, which is a signal with the new revision. Until then it holds back what follows
 //! a marker.
 
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use tracing::debug;
 
 use super::runner::Runner;
 use crate::chain::{carry_over, give_again};
-use crate::{DefinitionVersion, Program};
+use crate::{Program, Revision};
 
 /// Whether a task's first operator has to wait for this update's marker on one of its inputs.
 pub(super) fn awaits_marker(plan: &Plan, update: &Update, head: usize, input: usize) -> bool {
@@ -28,13 +28,10 @@ fn has_markers(plan: &Plan, update: &Update, edge: [usize; 2]) -> bool {
 
 impl Runner {
     /// Whether it has that at hand. If not, it takes no step until it has [learnt](Self::learn) it.
-    pub(super) fn knows(&mut self, definition_version: DefinitionVersion) -> bool {
-        let is_known = definition_version == self.output.signal.definition_version
-            || self
-                .next
-                .as_ref()
-                .is_some_and(|program| program.definition_version == definition_version);
-        self.wanted = (!is_known).then_some(definition_version);
+    pub(super) fn knows(&mut self, revision: Revision) -> bool {
+        let is_known = revision == self.output.signal.revision
+            || self.next.as_ref().is_some_and(|program| program.revision == revision);
+        self.wanted = (!is_known).then_some(revision);
         is_known
     }
 
@@ -47,7 +44,7 @@ impl Runner {
         if !is_alike {
             return Err(Malformed("a definition that does not fit its flow"));
         }
-        match program.definition_version == self.output.signal.definition_version {
+        match program.revision == self.output.signal.revision {
             true => {
                 self.install(program);
                 self.reindex();
@@ -57,33 +54,31 @@ impl Runner {
         Ok(())
     }
 
-    /// Whether a marker of this definition version has to come on the channel.
+    /// Whether a marker of this revision has to come on the channel.
     pub(super) fn awaits(&self, program: &Program, channel: usize) -> bool {
         let (plan, input) = (&self.program.plan, self.inbox.input_of(channel));
         program.update.as_ref().is_some_and(|update| awaits_marker(plan, update, self.head, input))
     }
 
-    /// Whether it has yet to switch to this definition version, and waits for no marker.
+    /// Whether it has yet to switch to this revision, and waits for no marker.
     pub(super) fn is_head_of(&self, program: &Program) -> bool {
-        program.definition_version > self.output.signal.definition_version
+        program.revision > self.output.signal.revision
             && (program.restarts() || program.involves(self.number))
             && !(0..self.inbox.count()).any(|channel| self.awaits(program, channel))
     }
 
-    pub(super) fn is_aligned(&self, definition_version: DefinitionVersion) -> bool {
-        self.next.as_ref().filter(|next| next.definition_version == definition_version).is_some_and(
-            |next| {
-                let mut heard = self.inbox.heard().enumerate();
-                heard.all(|(channel, heard)| {
-                    heard.definition_version >= definition_version || !self.awaits(next, channel)
-                })
-            },
-        )
+    pub(super) fn is_aligned(&self, revision: Revision) -> bool {
+        self.next.as_ref().filter(|next| next.revision == revision).is_some_and(|next| {
+            let mut heard = self.inbox.heard().enumerate();
+            heard.all(|(channel, heard)| heard.revision >= revision || !self.awaits(next, channel))
+        })
     }
 
-    /// Its signal has just turned to the next definition version.
+    /// Its signal has just turned to the next revision.
     pub(super) fn switch(&mut self) {
         let (old, next) = (self.program.clone(), self.next.take().expect("it has been asked for"));
+        assert_eq!(next.revision, self.output.signal.revision, "it switches to what it has learnt");
+        debug!(flow = old.plan.name, number = self.number, to = %next.revision, halts = next.restarts(), "switching");
         if self.output.is_replaying() {
             debug!(name: "SwitchReplayed", "replaying a switch");
         }
@@ -116,7 +111,7 @@ impl Runner {
 
     /// The plan of a restart is for other tasks, and this one only passes the marker on.
     fn install(&mut self, program: Rc<Program>) {
-        self.is_halted = program.restarts() && program.definition_version != self.birth;
+        self.is_halted = program.restarts() && program.revision != self.first_revision;
         for pipe in &mut self.output.pipes {
             let update = program.update.as_ref();
             pipe.has_markers =

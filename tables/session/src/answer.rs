@@ -20,7 +20,7 @@ impl Row {
     }
 }
 
-/// The head and the payload of a table call's answer.
+/// The head and the payload of a call's answer.
 #[inline]
 pub(crate) fn open<M: Message>(answer: &[u8]) -> Result<(M, &[u8]), Malformed> {
     let frame = Frame::parse(answer)?.filter(|frame| frame.kind == M::KIND);

@@ -10,7 +10,7 @@ use tailrace_wire::{Malformed, Refusal, RequestId};
 use crate::answer::open_page;
 use crate::message::Get;
 use crate::page::{PagedRow, each, put_piece};
-use crate::table_calls::{Target, send_table_call};
+use crate::table_calls::{Target, send_call};
 use crate::write::check_key;
 use crate::{IndexId, Row, Session, TableCalls, TableId, Tables, hash};
 
@@ -65,7 +65,7 @@ impl Gets {
         place: &[u8],
     ) -> Result<(), Refusal> {
         check_key(key)?;
-        let tablet = Tables::of(&session.cluster()).get(self.table)?.tablet_of(hash(key));
+        let tablet = Tables::of(session.cluster()).get(self.table)?.tablet_of(hash(key));
         let start = self.pieces.len();
         put_piece(&mut self.pieces, key);
         put_piece(&mut self.pieces, place);
@@ -93,7 +93,7 @@ impl Gets {
     fn ask(&mut self, session: &mut Session, left: Range<usize>) {
         let target = Target::Tablet(self.table, self.wanted[left.start].tablet, self.index);
         let head = Get { index: self.index, ..Get::default() };
-        let request = send_table_call(session, self.topic, target, &head, |bytes| {
+        let request = send_call(session, self.topic, target, &head, |bytes| {
             for Wanted { pieces, .. } in &self.wanted[left.clone()] {
                 bytes.extend_from_slice(&self.pieces[pieces.clone()]);
                 if bytes.len() >= REQUEST_BYTES {

@@ -156,9 +156,9 @@ pub fn put_entry(buffer: &mut Vec<u8>, index_key: &[u8], primary_key: &[u8], id:
 /// An entry's place and id.
 #[inline]
 pub fn split_entry(entry: &[u8]) -> Result<(&[u8], EntryId), Malformed> {
-    let partitions = entry.split_last_chunk::<ID_BYTES>();
-    let partitions = partitions.filter(|(place, _)| place.len() <= 2 * TEXT_BYTES_MAX);
-    let (place, id) = partitions.ok_or(Malformed("not an index entry"))?;
+    let parts = entry.split_last_chunk::<ID_BYTES>();
+    let parts = parts.filter(|(place, _)| place.len() <= 2 * TEXT_BYTES_MAX);
+    let (place, id) = parts.ok_or(Malformed("not an index entry"))?;
     Ok((place, EntryId(u64::from_be_bytes(*id))))
 }
 

@@ -1,8 +1,9 @@
 //! Tables as a client knows them, without I/O, clock or randomness. Internal to Tailrace.
 //!
-//! [`Tables`] is their section of the cluster's state, and a [`TableRequest`] changes it. A [`Session`] is the log's, extended
-//! by [`TableCalls`]: single requests, each sent again until its tablet or indexlet has answered. [`Writing`], [`Gets`]
-//! and [`Pages`] are the jobs that run on it.
+//! [`Tables`] is their section of the cluster's state, and a [`TableRequest`] changes it. A
+//! [`Session`] is the log's, extended by [`TableCalls`]: single requests, each sent again until its
+//! tablet or indexlet has answered. [`Writing`], [`Gets`] and [`Pages`] are the jobs that run on
+//! it.
 
 mod answer;
 pub mod field;

@@ -1,18 +1,18 @@
 //! Notes: the values of the records in a partition's stream. A row's record has its primary key.
 //!
 //! ```text
-//! note       │ format: 1 │ kind: 1 │ what the kind has … │
+//! note           │ format: 1 │ kind: 1 │ what the kind has … │
 //!
-//! 1 Put      │ Origin: 32 │ body │
-//! 2 Delete   │ Origin: 32 │
-//! 3 Copy     │ version: 8 │ body │
-//! 4 Dedup records │ horizon: 8 │ Dedup record: 48 … │
-//! 5 End      │ the offset at which its checkpoint began: 8 │
-//! 6 Insert   │ piece: entry … │
-//! 7 Remove   │ piece: entry … │
+//! 1 Put          │ Origin: 32 │ body │
+//! 2 Delete       │ Origin: 32 │
+//! 3 Copy         │ version: 8 │ body │
+//! 4 DedupRecords │ horizon: 8 │ DedupRecord: 48 … │
+//! 5 End          │ the offset at which its checkpoint began: 8 │
+//! 6 Insert       │ piece: entry … │
+//! 7 Remove       │ piece: entry … │
 //!
-//! body       │ last index: 4 │ piece: held key … │ value … │
-//! held key   │ index: 4 │ id: 8 │ piece: index key │
+//! body           │ last index: 4 │ piece: held key … │ value … │
+//! held key       │ index: 4 │ id: 8 │ piece: index key │
 //! ```
 //!
 //! The version of a put or a delete is one more than its record's offset. A tablet's checkpoint is
@@ -40,14 +40,14 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// A *resident* is a flow's task. A tablet remembers it for as long as the cluster's state does, so
-    /// it needs no stamp, and any successor can go on in its name.
-    pub fn resident(client: ClientId, request: RequestId, floor: RequestId) -> Self {
+    /// A *persistent client* is a flow's task. A tablet remembers it for as long as the cluster's
+    /// state does, so it needs no stamp, and any successor can go on in its name.
+    pub fn persistent(client: ClientId, request: RequestId, floor: RequestId) -> Self {
         Self { client, request, floor, stamp: Stamp::MAX }
     }
 
     #[inline]
-    pub fn is_resident(&self) -> bool {
+    pub fn is_persistent(&self) -> bool {
         self.stamp == Stamp::MAX
     }
 }

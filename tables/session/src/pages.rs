@@ -12,7 +12,7 @@ use crate::answer::open_page;
 use crate::key::{KeyRange, KeyType, is_below};
 use crate::message::{Scan, Seek};
 use crate::page::{PagedRow, each, put_piece, take_piece};
-use crate::table_calls::{Target, send_table_call};
+use crate::table_calls::{Target, send_call};
 use crate::{Gets, IndexId, Row, Session, TableCalls, TableId, Tables};
 
 const PAGE_ROWS: u64 = KIB as u64;
@@ -76,21 +76,15 @@ impl Pages {
                 let (target, head) =
                     (Target::Tablet(self.table, tablet, IndexId(0)), Scan::default());
                 let head = Scan { from: hash, ..head };
-                return Ok(Step::Scanning(send_table_call(
-                    session,
-                    self.topic,
-                    target,
-                    &head,
-                    |_| {},
-                )));
+                return Ok(Step::Scanning(send_call(session, self.topic, target, &head, |_| {})));
             }
         };
-        let table = Tables::of(&session.cluster()).get(self.table).map_err(Failure::Refused)?;
+        let table = Tables::of(session.cluster()).get(self.table).map_err(Failure::Refused)?;
         let spec = &table.index(id).map_err(Failure::Objected)?.spec;
         let (tablets, is_local, key_type) = (table.tablets.len(), spec.is_local, spec.key_type);
         let mut seek = |target, count: u64| {
             let head = Seek { index: id, count: count.min(self.left) as u32, ..Seek::default() };
-            send_table_call(session, self.topic, target, &head, |bytes| {
+            send_call(session, self.topic, target, &head, |bytes| {
                 put_piece(bytes, &range.from);
                 put_piece(bytes, &range.until);
             })
@@ -110,7 +104,7 @@ impl Pages {
     fn advance(&mut self, session: &mut Session) -> Option<Result<Vec<Row>, Failure>> {
         let topic = self.topic;
         let mut answer =
-            |request| Some(session.extension.take(topic, request)?.map_err(|pair| pair.0));
+            |request| Some(session.extension.take(topic, request)?.map_err(|(failure, _)| failure));
         Some(match &mut self.step {
             Step::Ended => Ok(Vec::new()),
             Step::Begin => self.begin(session).map(|step| self.step = step).map(|()| Vec::new()),
@@ -140,7 +134,7 @@ impl Pages {
 
     fn take_scanned(&mut self, page: &[u8], session: &Session) -> Result<Vec<Row>, Failure> {
         let tablets =
-            Tables::of(&session.cluster()).get(self.table).map_err(Failure::Refused)?.tablets.len();
+            Tables::of(session.cluster()).get(self.table).map_err(Failure::Refused)?.tablets.len();
         let (rows, resume) = open_page(page)?;
         let rows = each(rows, PagedRow::take).filter_map(|row| row.map(Row::of).transpose());
         let rows = rows.collect::<Result<_, _>>()?;

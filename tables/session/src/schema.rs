@@ -1,7 +1,8 @@
 //! Tables and their indexes: what the cluster's state says of them.
 //!
-//! A table is hashed into [`Tablet`]s, and a global [`Index`] is cut by key into [`Indexlet`]s. Both
-//! are *partitions*. A partition lives at a [`Assignment`] for one [`Epoch`], which no other partition ever has.
+//! A table is hashed into [`Tablet`]s, and a global [`Index`] is cut by key into [`Indexlet`]s.
+//! Both are *partitions*. A partition lives at an [`Assignment`] for one [`Epoch`], which no other
+//! partition ever has.
 
 use std::sync::Arc;
 
@@ -108,7 +109,7 @@ pub struct Indexlet {
     pub backup: Epoch,
 }
 
-/// Says which tablet has a row, and where. It is partition of the stored format.
+/// Says which tablet has a row, and where. It is part of the stored format.
 #[inline]
 pub fn hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)

@@ -8,7 +8,7 @@ use tailrace_wire::{Assignment, Epoch, RequestId, items};
 
 use crate::answer::open;
 use crate::message::{AwaitLeases, Describe, Described, Tally};
-use crate::table_calls::{Target, send_table_call};
+use crate::table_calls::{Target, send_call};
 use crate::{IndexId, Session, Table, TableCalls, TableRequest};
 
 pub struct TableAdmin {
@@ -23,18 +23,18 @@ enum Wait {
 }
 
 impl TableAdmin {
-    pub fn start(session: &mut Session, table_request: TableRequest) -> Self {
-        Self { requesting: Requesting::start(session, table_request), wait: None }
+    pub fn start(session: &mut Session, request: TableRequest) -> Self {
+        Self { requesting: Requesting::start(session, request), wait: None }
     }
 
     /// Takes one step. Returns whether that was the last.
     fn advance(&mut self, session: &mut Session) -> Option<Result<bool, Failure>> {
         let topic = self.topic();
-        let Some(Wait::Indexlet(table_call) | Wait::Leases(table_call)) = self.wait else {
+        let Some(Wait::Indexlet(call) | Wait::Leases(call)) = self.wait else {
             let outcome = self.requesting.poll(session)?;
             return Some(outcome.map(|wait| self.begin_wait(session, wait)));
         };
-        let answer = session.extension.take(topic, table_call)?.map_err(|(failure, _)| failure);
+        let answer = session.extension.take(topic, call)?.map_err(|(failure, _)| failure);
         Some(answer.and_then(|answer| {
             if let Some(Wait::Leases(_)) = self.wait.take() {
                 return Ok(true);
@@ -58,14 +58,9 @@ impl TableAdmin {
         match wait {
             Some(Some((assignment, epoch))) => {
                 let head = Describe { waits: 1, ..Describe::default() };
-                let table_call = send_table_call(
-                    session,
-                    topic,
-                    Target::Partition(assignment, epoch),
-                    &head,
-                    |_| {},
-                );
-                self.wait = Some(Wait::Indexlet(table_call));
+                let call =
+                    send_call(session, topic, Target::Partition(assignment, epoch), &head, |_| {});
+                self.wait = Some(Wait::Indexlet(call));
             }
             Some(None) => {
                 let next = session.cluster().version.next();
@@ -73,9 +68,8 @@ impl TableAdmin {
             }
             None if matches!(self.requesting.request, TableRequest::DropTable(_)) => {
                 let head = AwaitLeases::default();
-                let table_call =
-                    send_table_call(session, topic, Target::AnyTableHost, &head, |_| {});
-                self.wait = Some(Wait::Leases(table_call));
+                let call = send_call(session, topic, Target::AnyTableHost, &head, |_| {});
+                self.wait = Some(Wait::Leases(call));
             }
             None => return true,
         }
@@ -114,7 +108,7 @@ impl Tallies {
             _ if number < table.tablets.len() => Target::Tablet(table.id, number, IndexId(0)),
             _ => Target::Partition(assignment, epoch),
         };
-        let ask = |target| send_table_call(session, topic, target, &Describe::default(), |_| {});
+        let ask = |target| send_call(session, topic, target, &Describe::default(), |_| {});
         let asked = table.partitions().enumerate().map(target).map(ask).collect();
         Self { topic, asked, tallies: Vec::new() }
     }

@@ -21,11 +21,11 @@ const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Target {
-    /// The table call fails with the index, unless that is 0.
+    /// The call fails with the index, unless that is 0.
     Tablet(TableId, usize, IndexId),
     /// The one that has this place.
     Indexlet(TableId, IndexId, Vec<u8>),
-    /// The table call ends without an answer when the partition is gone.
+    /// The call ends without an answer when the partition is gone.
     Partition(Assignment, Epoch),
     AnyTableHost,
 }
@@ -39,7 +39,7 @@ enum Way {
 impl Target {
     #[inline]
     fn way(&self, cluster: &ClusterState) -> Result<Way, Objection> {
-        let tables = Tables::of(&cluster);
+        let tables = Tables::of(cluster);
         Ok(match *self {
             Self::Tablet(table, number, index) => {
                 let table = tables.get(table)?;
@@ -57,7 +57,7 @@ impl Target {
                     .map_or(Way::Unknown, |indexlet| Way::To(indexlet.assignment, indexlet.epoch))
             }
             Self::Partition(assignment, epoch)
-                if tables.partitions().any(|pair| pair == (assignment, epoch)) =>
+                if tables.partitions().any(|partition| partition == (assignment, epoch)) =>
             {
                 Way::To(assignment, epoch)
             }
@@ -89,11 +89,11 @@ struct Once {
     has_followed: bool,
     /// It has been declined, and so waits until `earlier` has ended.
     is_wary: bool,
-    /// A resident's own, in place of the session's. It waits for room in a full tablet.
+    /// A persistent client's own, in place of the session's. It waits for room in a full tablet.
     origin: Option<Origin>,
 }
 
-struct TableCall {
+struct Call {
     topic: RequestId,
     target: Target,
     frame: Vec<u8>,
@@ -106,7 +106,7 @@ struct TableCall {
     is_wanted: bool,
 }
 
-impl TableCall {
+impl Call {
     /// Gives up waiting for an answer to its last sending.
     fn recall(&mut self) {
         if let (Some(_), Some(once)) = (self.sent.take(), &mut self.once) {
@@ -135,7 +135,7 @@ pub type Session = tailrace_client_machines::Session<TableCalls>;
 
 pub struct TableCalls {
     client: ClientId,
-    open: BTreeMap<RequestId, TableCall>,
+    open: BTreeMap<RequestId, Call>,
     open_bytes: usize,
     /// No write below this is open.
     floor: RequestId,
@@ -169,17 +169,14 @@ impl TableCalls {
     /// Whether the latest is a write that will have to be sent once something has been heard.
     #[inline]
     pub fn holds_a_write_back(&self) -> bool {
-        let is_held = |table_call: &TableCall| {
-            table_call
-                .once
-                .as_ref()
-                .is_some_and(|once| table_call.sent.is_none() || once.stamp == Stamp(0))
+        let is_held = |call: &Call| {
+            call.once.as_ref().is_some_and(|once| call.sent.is_none() || once.stamp == Stamp(0))
         };
         self.open.values().next_back().is_some_and(is_held)
     }
 
     /// The frame's head starts with an [`Address`], which is filled in at each sending. A
-    /// [`Change`] comes with the hash of its row, a resident's origin, and the count of gaps.
+    /// [`Change`] comes with the hash of its row, a persistent client's origin, and the count of gaps.
     #[inline]
     pub(crate) fn add(
         &mut self,
@@ -212,10 +209,9 @@ impl TableCalls {
         };
         self.open_bytes += frame.len();
         let (attempt, sent, link, ticks) = Default::default();
-        let table_call =
-            TableCall { topic, target, frame, attempt, sent, link, ticks, once, is_wanted: true };
+        let call = Call { topic, target, frame, attempt, sent, link, ticks, once, is_wanted: true };
         self.unsent.push(request);
-        self.open.insert(request, table_call);
+        self.open.insert(request, call);
     }
 
     #[inline]
@@ -239,25 +235,24 @@ impl TableCalls {
     #[inline]
     fn end(&mut self, request: RequestId, result: Result<Vec<u8>, Failure>, news: &mut Vec<Topic>) {
         let had_room = self.has_room();
-        let Some(mut table_call) = self.open.remove(&request) else { return };
-        self.open_bytes -= table_call.frame.len();
-        table_call.recall();
-        if let Some(Once { row, earlier, follower, .. }) = table_call.once {
+        let Some(mut call) = self.open.remove(&request) else { return };
+        self.open_bytes -= call.frame.len();
+        call.recall();
+        if let Some(Once { row, earlier, follower, .. }) = call.once {
             self.once(earlier).into_iter().for_each(|once| once.follower = follower);
             self.once(follower).into_iter().for_each(|once| once.earlier = earlier);
             self.release(follower);
             match (follower.and_then(|next| self.open.get_mut(&next)), earlier) {
-                (Some(next), _) => next.ticks = if result.is_ok() { 0 } else { table_call.ticks },
+                (Some(next), _) => next.ticks = if result.is_ok() { 0 } else { call.ticks },
                 (None, Some(earlier)) => _ = self.last_writes.insert(row, earlier),
                 (None, None) => _ = self.last_writes.remove(&row),
             }
         }
-        if table_call.is_wanted {
-            let is_in_doubt = table_call.once.is_some_and(|once| once.is_in_doubt);
+        if call.is_wanted {
+            let is_in_doubt = call.once.is_some_and(|once| once.is_in_doubt);
             let fate = if is_in_doubt { Fate::Unknown } else { Fate::NotWritten };
-            self.ended
-                .insert((table_call.topic, request), result.map_err(|failure| (failure, fate)));
-            news.push(Topic::Call(table_call.topic));
+            self.ended.insert((call.topic, request), result.map_err(|failure| (failure, fate)));
+            news.push(Topic::Call(call.topic));
         }
         news.extend((!had_room).then_some(Topic::Room));
     }
@@ -271,19 +266,17 @@ impl TableCalls {
         news: &mut Vec<Topic>,
     ) {
         if let Some(&last) = self.open.keys().next_back() {
-            let first_write =
-                self.open.range(self.floor..).find(|(_, table_call)| table_call.once.is_some());
+            let first_write = self.open.range(self.floor..).find(|(_, call)| call.once.is_some());
             self.floor = first_write.map_or(last, |(&first, _)| first);
         }
-        let Some(table_call) = self.open.get_mut(&request) else { return };
+        let Some(call) = self.open.get_mut(&request) else { return };
         let gaps = routes.cluster.gaps.len();
-        // A resident's successor makes the write again, unless a gap has taken its cause.
-        let is_void =
-            |once: &Once| once.origin.is_some() && (!table_call.is_wanted || once.gaps != gaps);
-        if table_call.once.as_ref().is_some_and(is_void) {
+        // A persistent client's successor makes the write again, unless a gap has taken its cause.
+        let is_void = |once: &Once| once.origin.is_some() && (!call.is_wanted || once.gaps != gaps);
+        if call.once.as_ref().is_some_and(is_void) {
             return self.end(request, Err(Failure::Refused(Refusal::Fenced)), news);
         }
-        let (link, epoch) = match table_call.target.way(&routes.cluster) {
+        let (link, epoch) = match call.target.way(&routes.cluster) {
             Ok(Way::To(assignment, epoch)) => (routes.core(assignment), epoch),
             Ok(Way::Unknown) => {
                 routes.watch();
@@ -292,28 +285,26 @@ impl TableCalls {
             Ok(Way::Needless) => return self.end(request, Ok(Vec::new()), news),
             Err(objection) => return self.end(request, Err(Failure::Objected(objection)), news),
         };
-        let earlier =
-            table_call.earlier().map(|earlier| self.open[&earlier].leads_on((link, epoch)));
-        let table_call = self.open.get_mut(&request).expect("it is open");
-        if let (Some(earlier), Some(once)) = (earlier, &mut table_call.once) {
+        let earlier = call.earlier().map(|earlier| self.open[&earlier].leads_on((link, epoch)));
+        let call = self.open.get_mut(&request).expect("it is open");
+        if let (Some(earlier), Some(once)) = (earlier, &mut call.once) {
             let client = once.origin.map_or(self.client, |origin| origin.client);
             if once.is_wary || earlier.is_none_or(|origin| origin.client != client) {
                 once.is_queued = true;
                 return;
             }
         }
-        table_call.link = Some(link);
-        routes.writes |= table_call.once.is_some();
+        call.link = Some(link);
+        routes.writes |= call.once.is_some();
         if !routes.want(link) {
             return self.resting.push(request);
         }
-        (table_call.attempt, table_call.sent) = (table_call.attempt.next(), Some((link, epoch)));
-        let tag = Tag { request, attempt: table_call.attempt };
+        (call.attempt, call.sent) = (call.attempt.next(), Some((link, epoch)));
+        let tag = Tag { request, attempt: call.attempt };
         let to = Address { tag, epoch, version: routes.cluster.version };
-        let (address, rest) =
-            table_call.frame[Frame::HEADER_BYTES..].split_at_mut(size_of::<Address>());
+        let (address, rest) = call.frame[Frame::HEADER_BYTES..].split_at_mut(size_of::<Address>());
         address.copy_from_slice(to.as_bytes());
-        if let Some(once) = &mut table_call.once {
+        if let Some(once) = &mut call.once {
             once.has_followed = earlier.is_some();
             if !once.is_in_doubt {
                 let stamp = self.stamps.get(&(once.row.0, once.tablet));
@@ -329,14 +320,14 @@ impl TableCalls {
             rest[..size_of::<Origin>()].copy_from_slice(origin.as_bytes());
         }
         match earlier.flatten() {
-            None => outbox.buffer(link).extend_from_slice(&table_call.frame),
+            None => outbox.buffer(link).extend_from_slice(&call.frame),
             Some(Origin { request: after, .. }) => {
-                let mut rest = &table_call.frame[Frame::HEADER_BYTES..];
+                let mut rest = &call.frame[Frame::HEADER_BYTES..];
                 let change = tailrace_wire::take(&mut rest).expect("it was made as a change");
                 encode(outbox.buffer(link), ViewNumber(0), &ChangeAfter { change, after }, rest);
             }
         }
-        let follower = table_call.once.as_ref().and_then(|once| once.follower);
+        let follower = call.once.as_ref().and_then(|once| once.follower);
         self.release(follower);
     }
 }
@@ -350,14 +341,14 @@ impl Extension for TableCalls {
             .ok_or(Malformed("tables that contradict themselves"))
     }
 
-    /// Its writes go on, and all else is dropped. No table call is older than its topic.
+    /// Its writes go on, and all else is dropped. No call is older than its topic.
     fn abandon(&mut self, topic: RequestId, last: RequestId) {
         self.ended.extract_if((topic, topic)..=(topic, last), |_, _| true).count();
-        let dropped = self.open.extract_if(topic..=last, |_, table_call| {
-            table_call.is_wanted &= table_call.topic != topic;
-            table_call.topic == topic && table_call.once.is_none()
+        let dropped = self.open.extract_if(topic..=last, |_, call| {
+            call.is_wanted &= call.topic != topic;
+            call.topic == topic && call.once.is_none()
         });
-        self.open_bytes -= dropped.map(|(_, table_call)| table_call.frame.len()).sum::<usize>();
+        self.open_bytes -= dropped.map(|(_, call)| call.frame.len()).sum::<usize>();
     }
 
     #[inline]
@@ -372,15 +363,13 @@ impl Extension for TableCalls {
             let partition = Some((link, frame.head::<Working>()?.epoch));
             self.open
                 .values_mut()
-                .filter(|table_call| table_call.sent == partition)
-                .for_each(|table_call| table_call.ticks = 0);
+                .filter(|call| call.sent == partition)
+                .for_each(|call| call.ticks = 0);
             return Ok(());
         }
         let Tag { request, attempt } = tailrace_wire::take(&mut frame.body())?;
-        let is_current = |table_call: &&mut TableCall| {
-            table_call.attempt == attempt && table_call.sent.is_some()
-        };
-        let Some(table_call) = self.open.get_mut(&request).filter(is_current) else {
+        let is_current = |call: &&mut Call| call.attempt == attempt && call.sent.is_some();
+        let Some(call) = self.open.get_mut(&request).filter(is_current) else {
             return Ok(());
         };
         let code = match frame.kind {
@@ -388,21 +377,21 @@ impl Extension for TableCalls {
             Changed::KIND => frame.head::<Changed>()?.code,
             _ => 0,
         };
-        let is_resident = table_call.once.as_ref().is_some_and(|once| once.origin.is_some());
+        let is_persistent = call.once.as_ref().is_some_and(|once| once.origin.is_some());
         let is_final = [0, refusal::MISFIT.code(), refusal::UNMET.code()].contains(&code);
-        match (frame.kind, &mut table_call.once) {
+        match (frame.kind, &mut call.once) {
             (Declined::KIND, Some(once)) if code == Refusal::Busy.code() && once.has_followed => {
-                (table_call.sent, once.is_wary) = (None, true);
+                (call.sent, once.is_wary) = (None, true);
                 self.unsent.push(request);
             }
-            _ if is_resident && !is_final => {
-                table_call.recall();
+            _ if is_persistent && !is_final => {
+                call.recall();
                 self.resting.push(request);
                 routes.watch();
             }
             (Declined::KIND, _) => match refusal::from_code(code) {
                 refusal::MOVED | Refusal::Busy => {
-                    table_call.sent = None;
+                    call.sent = None;
                     self.resting.push(request);
                     routes.watch();
                 }
@@ -410,7 +399,7 @@ impl Extension for TableCalls {
             },
             (Changed::KIND, Some(once)) => {
                 self.stamps.insert((once.row.0, once.tablet), frame.head::<Changed>()?.stamp);
-                table_call.sent = None;
+                call.sent = None;
                 match code == refusal::FORGOTTEN.code() {
                     false => self.end(request, Ok(frame.bytes().into()), news),
                     true if once.is_in_doubt => {
@@ -426,12 +415,12 @@ impl Extension for TableCalls {
 
     /// Any link may have come up or been given up, and any partition may have moved.
     fn handle_rerouted(&mut self, routes: &Routes) {
-        for (&request, table_call) in &mut self.open {
-            let Some((link, epoch)) = table_call.sent else { continue };
-            let way = table_call.target.way(&routes.cluster);
+        for (&request, call) in &mut self.open {
+            let Some((link, epoch)) = call.sent else { continue };
+            let way = call.target.way(&routes.cluster);
             let is_there = matches!(way, Ok(Way::To(assignment, other)) if other == epoch && routes.leads_to(link, assignment));
             if !is_there || !routes.is_up(link) {
-                table_call.recall();
+                call.recall();
                 self.unsent.push(request);
             }
         }
@@ -441,12 +430,10 @@ impl Extension for TableCalls {
     /// Returns the longest that any has waited.
     fn handle_tick(&mut self, routes: &Routes, news: &mut Vec<Topic>) -> u32 {
         let (mut longest, mut failed) = (0, Vec::new());
-        for (&request, table_call) in
-            self.open.iter_mut().filter(|(_, table_call)| table_call.earlier().is_none())
-        {
-            table_call.ticks += 1;
-            longest = longest.max(table_call.ticks);
-            let failure = routes.failure(table_call.link.into_iter(), table_call.ticks);
+        for (&request, call) in self.open.iter_mut().filter(|(_, call)| call.earlier().is_none()) {
+            call.ticks += 1;
+            longest = longest.max(call.ticks);
+            let failure = routes.failure(call.link.into_iter(), call.ticks);
             failed.extend(failure.map(|failure| (request, failure)));
         }
         failed.into_iter().for_each(|(request, failure)| self.end(request, Err(failure), news));
@@ -456,7 +443,7 @@ impl Extension for TableCalls {
 
     #[inline]
     fn transmit(&mut self, routes: &mut Routes, outbox: &mut dyn Outbox, news: &mut Vec<Topic>) {
-        // A table call that ends here may let another go.
+        // A call that ends here may let another go.
         let mut turn = 0;
         while let Some(&request) = self.unsent.get(turn) {
             self.send(request, routes, outbox, news);
@@ -470,9 +457,9 @@ impl Extension for TableCalls {
     }
 }
 
-/// Starts a table call for the job with this topic. `fill` appends the payload.
+/// Starts a call for the job with this topic. `fill` appends the payload.
 #[inline]
-pub(crate) fn send_table_call(
+pub(crate) fn send_call(
     session: &mut Session,
     topic: RequestId,
     target: Target,

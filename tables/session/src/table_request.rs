@@ -61,14 +61,14 @@ impl ServiceRequest for TableRequest {
 
     fn judge(&self, state: &ClusterState) -> Result<Verdict, Objection> {
         require(state.restoring.is_none(), Refusal::Restoring, || Refusal::Restoring.to_string())?;
-        let tables = Tables::of(&state);
+        let tables = Tables::of(state);
         let unless = |is_met| Ok(if is_met { Verdict::Met } else { Verdict::Open });
         match self {
             Self::CreateTable(spec) => judge_table(spec, state),
             Self::DropTable(id) => unless(tables.get(*id).is_err()),
             Self::CreateIndex(id, spec) => judge_index(spec, tables.get(*id)?, tables),
             Self::DropIndex(id, index) => unless(
-                !tables.get(*id).is_ok_and(|table| table.listed().any(|other| other.id == *index)),
+                !tables.get(*id).is_ok_and(|table| table.listed().any(|kept| kept.id == *index)),
             ),
             Self::Split(id, index, at) | Self::Move(id, index, at, _) => {
                 let index = tables.get(*id)?.index(*index)?;
@@ -115,7 +115,7 @@ fn judge_table(spec: &TableSpec, state: &ClusterState) -> Result<Verdict, Object
     require((1..=TABLETS_MAX).contains(&count), Refusal::BadDefinition, || {
         format!("a table has 1 to {TABLETS_MAX} tablets")
     })?;
-    if let Some(old) = Tables::of(&state).named(&spec.name) {
+    if let Some(old) = Tables::of(state).named(&spec.name) {
         let is_same = (&old.spec.key_field, old.spec.tablet_bytes)
             == (&spec.key_field, spec.tablet_bytes)
             && (spec.tablets.is_none() || old.tablets.len() == count);
@@ -124,10 +124,10 @@ fn judge_table(spec: &TableSpec, state: &ClusterState) -> Result<Verdict, Object
         })?;
         return Ok(Verdict::Met);
     }
-    require(Tables::of(&state).all.len() < TABLES_MAX, refusal::TOO_MANY_PARTITIONS, || {
+    require(Tables::of(state).all.len() < TABLES_MAX, refusal::TOO_MANY_PARTITIONS, || {
         format!("the cluster already has the limit of {TABLES_MAX} tables")
     })?;
-    Tables::of(&state).open_with(count)
+    Tables::of(state).open_with(count)
 }
 
 fn judge_index(spec: &IndexSpec, table: &Table, tables: &Tables) -> Result<Verdict, Objection> {

@@ -37,7 +37,7 @@ impl Writing {
         Self::start_as(session, table, write, None)
     }
 
-    /// The same, or in a [resident's](Origin::resident) name.
+    /// The same, or in a [persistent client's](Origin::persistent) name.
     #[inline]
     pub fn start_as(
         session: &mut Session,
@@ -51,7 +51,7 @@ impl Writing {
             return Err(refusal::ROW_TOO_LARGE);
         }
         let (hash, condition) = (hash(key), write.condition.unwrap_or(RowVersion::MAX));
-        let number = Tables::of(&session.cluster()).get(table)?.tablet_of(hash);
+        let number = Tables::of(session.cluster()).get(table)?.tablet_of(hash);
         let head = Change { condition, deletes: write.value.is_none().into(), ..Change::default() };
         let mut bytes = Vec::with_capacity(2 * size_of::<Change>() + key.len() + value.len());
         let frame = OpenFrame::begin(&mut bytes, ViewNumber(0), &head);

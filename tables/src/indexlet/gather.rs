@@ -60,16 +60,20 @@ impl Indexlet {
     /// Returns whether it has got further, or has ended.
     pub(super) fn gather(&mut self, context: &mut Context) -> bool {
         let Some(Gathering { scans, arrived, sorted }) = &mut self.gathering else { return false };
+        assert!(!self.is_built, "it is built only once it has gathered");
         let slice_rows = context.shared.tuning.slice_rows;
         let has_all = scans.iter().all(|scan| scan.from.is_none());
         if has_all && arrived.len() + sorted.len() == 0 {
             self.gathered = self.backup.as_ref().map(|backup| backup.next()).unwrap_or_default();
+            debug!(epoch = %self.epoch, entries = self.tree.len(), "gathered an indexlet's entries");
             self.gathering = None;
             return true;
         }
-        if self.backup.as_ref().is_some_and(|partition_log| {
-            !partition_log.is_half_empty(context) || partition_log.is_full()
-        }) {
+        if self
+            .backup
+            .as_ref()
+            .is_some_and(|backup| !backup.is_half_empty(context) || backup.is_full())
+        {
             return false;
         }
         let is_full = arrived.len() >= SORT_BUFFER_SLICES * slice_rows
@@ -103,7 +107,7 @@ impl Indexlet {
         let open =
             open.filter_map(|((scan, tablet), number)| Some((scan.from?, scan, tablet, number)));
         for (hash, scan, tablet, number) in
-            open.take(ASKED_MAX).filter(|entry| entry.1.asked.is_none())
+            open.take(ASKED_MAX).filter(|(_, scan, ..)| scan.asked.is_none())
         {
             let tag = Tag { request: RequestId(number), attempt: Attempt(self.attempts + 1) };
             let head = Gather { to: context.address(tablet.epoch, tag), from: self.epoch, hash };

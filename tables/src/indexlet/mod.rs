@@ -77,6 +77,7 @@ impl Indexlet {
         charge: Charge,
     ) -> Self {
         let backup = index.spec.is_backed_up.then(|| backup_stream(own.backup));
+        debug!(table = table.spec.name, index = index.spec.name, epoch = %own.epoch, backup = %own.backup, "starting an indexlet");
         Self {
             table: table.clone(),
             index: index.id,
@@ -166,10 +167,8 @@ impl Indexlet {
                 twins.iter().for_each(|twin| _ = self.tree.remove(twin));
             }
         })?;
-        if let Some(backup) = self
-            .backup
-            .as_mut()
-            .filter(|partition_log| !entries.is_empty() && partition_log.has_room(context))
+        if let Some(backup) =
+            self.backup.as_mut().filter(|backup| !entries.is_empty() && backup.has_room(context))
         {
             backup.append(None, Note::Remove(entries), context);
         }
@@ -183,6 +182,7 @@ impl Indexlet {
         (head, mut range): (Seek, &[u8]),
         context: &mut Context,
     ) -> Taken {
+        assert!(self.is_built && self.gathering.is_none(), "a lookup needs all entries");
         let (from, until) = (take_piece(&mut range)?, take_piece(&mut range)?);
         if !self.range.contains(from) {
             return Err(Malformed("a lookup outside the indexlet's range"));
@@ -268,7 +268,7 @@ impl Indexlet {
         }
         self.charge.set(self.tree.bytes() as u64);
         if self.charge.is_spent() && !self.is_built && self.tree.len() > 0 {
-            debug!(name: "PartUnfit", "a part does not fit the memory");
+            debug!(name: "PartUnfit", epoch = %self.epoch, "a partition does not fit the memory");
             self.backup.iter_mut().for_each(|backup| backup.close(context));
             (self.tree, self.gathering, context.shared.has_news) = (Tree::default(), None, true);
             self.charge.give_up();
@@ -294,9 +294,10 @@ impl Partition for Indexlet {
             // It must not overtake an insert that has had to wait.
             Remove::KIND if !self.is_loaded() => Ok(Some(Wait::Load)),
             Remove::KIND
-                if self.backup.as_ref().is_some_and(|partition_log| {
-                    !partition_log.is_full() && !partition_log.is_half_empty(context)
-                }) =>
+                if self
+                    .backup
+                    .as_ref()
+                    .is_some_and(|backup| !backup.is_full() && !backup.is_half_empty(context)) =>
             {
                 Ok(Some(Wait::Room))
             }
@@ -343,11 +344,9 @@ impl Partition for Indexlet {
             return worked | self.gather(context);
         }
         if !self.is_built
-            && self
-                .backup
-                .as_ref()
-                .is_none_or(|partition_log| partition_log.committed() >= self.gathered)
+            && self.backup.as_ref().is_none_or(|backup| backup.committed() >= self.gathered)
         {
+            debug!(epoch = %self.epoch, entries = self.tree.len(), "built an indexlet");
             (self.is_built, context.shared.has_news) = (true, true);
             self.sweep.handle_loss();
         }

@@ -55,6 +55,7 @@ impl Indexlet {
             sweep.from = slice.next;
         }
         if sweep.from.is_none() && std::mem::take(&mut sweep.is_due) {
+            debug!(epoch = %self.epoch, entries = self.tree.len(), "beginning a sweep");
             sweep.from = Some(Vec::new());
         }
         let is_ready = sweep.asked.is_none() && sweep.slices_left > 0;

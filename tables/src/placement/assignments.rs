@@ -12,7 +12,7 @@ struct Load {
     shares_with_sequencer: bool,
 }
 
-/// The assignments of the nodes that are up. It also gives out epochs.
+/// The cores of the nodes that are up, with their loads. It also gives out epochs.
 pub(super) struct Assignments {
     all: BTreeMap<Assignment, Load>,
     pub last_number: u64,
@@ -39,7 +39,8 @@ impl Assignments {
         self.last_number
     }
 
-    /// An assignment on `node` if it has one. The table's partitions are spread first, and then all partitions.
+    /// Picks a core, on `node` if that is up. The table's partitions are spread first, and then all
+    /// partitions.
     pub fn take(&mut self, table: &Table, node: Option<NodeId>) -> (Assignment, Epoch) {
         let mut siblings = BTreeMap::<Assignment, usize>::new();
         table
@@ -49,7 +50,7 @@ impl Assignments {
             let crowd = (siblings.get(assignment), load.partitions, load.shares_with_sequencer);
             (Some(assignment.node) != node, load.rank, crowd)
         };
-        let (&assignment, load) = self.all.iter_mut().min_by_key(cost).expect("there is a seat");
+        let (&assignment, load) = self.all.iter_mut().min_by_key(cost).expect("some node is up");
         load.partitions += 1;
         (assignment, Epoch(self.take_number()))
     }

@@ -51,7 +51,7 @@ impl<'r> Decision<'_, 'r> {
         }
     }
 
-    /// Assignments every partition of a backup anew, as if all nodes had failed.
+    /// Assigns every partition of a backup anew, as if all nodes had failed.
     pub fn restore(&mut self, tables: &mut Tables, backup: &Tables) {
         (tables.all, self.assignments.last_number) = (backup.all.clone(), backup.last_number);
         for table in tables.all.iter_mut().map(Arc::make_mut) {
@@ -78,7 +78,7 @@ impl<'r> Decision<'_, 'r> {
             _ => None,
         });
         if let Some(reason) = reason {
-            debug!(name: "PartBroken", %epoch, reason, "a part is broken");
+            debug!(name: "PartBroken", %epoch, reason, "a partition is broken");
             self.round.notes.push(format!(
                 "a part of a table on node {} has failed: {reason}",
                 assignment.node
@@ -92,7 +92,7 @@ impl<'r> Decision<'_, 'r> {
             let Tablet { assignment, epoch, stream, doubt, .. } = table.tablets[number];
             if self.must_go(assignment, epoch) || self.round.is_relieved(assignment.node) {
                 debug!(name: "TabletReseated", table = %table.id, number, "replacing a tablet");
-                self.reseat(table, number, self.keeper(assignment));
+                self.replace_tablet(table, number, self.keeper(assignment));
             } else if stream.is_none() {
                 table.tablets[number].stream =
                     self.findings.iter().find_map(|finding| match finding {
@@ -112,7 +112,7 @@ impl<'r> Decision<'_, 'r> {
             .retain(|index| index.ending != Some(Ending::Dropped) || !index.indexlets.is_empty());
     }
 
-    fn reseat(&mut self, table: &mut Table, number: usize, node: Option<NodeId>) {
+    fn replace_tablet(&mut self, table: &mut Table, number: usize, node: Option<NodeId>) {
         let ((assignment, epoch), old) =
             (self.assignments.take(table, node), table.tablets[number]);
         let (generation, doubt) = (old.generation.wrapping_add(1), Some(self.version));
@@ -124,7 +124,7 @@ impl<'r> Decision<'_, 'r> {
     /// Gives a node one more partition.
     pub fn share(&mut self, tables: &mut Tables, next: &ClusterState, node: NodeId, share: Share) {
         match share {
-            Share::Tablet(id, number) => self.reseat(edit(tables, id), number, Some(node)),
+            Share::Tablet(id, number) => self.replace_tablet(edit(tables, id), number, Some(node)),
             Share::Indexlet(id, index, from) => {
                 self.meet(TableRequest::Move(id, index, from, node), tables, next)
             }
@@ -259,9 +259,9 @@ impl<'r> Decision<'_, 'r> {
         })
     }
 
-    /// The table request must be open.
-    pub fn meet(&mut self, table_request: TableRequest, tables: &mut Tables, next: &ClusterState) {
-        match table_request {
+    /// The request must be open.
+    pub fn meet(&mut self, request: TableRequest, tables: &mut Tables, next: &ClusterState) {
+        match request {
             TableRequest::CreateTable(spec) => {
                 let (id, count) = (TableId(self.assignments.take_number()), spec.tablets_in(next));
                 let (tablets, indexes, last_index) = Default::default();
@@ -294,9 +294,8 @@ impl<'r> Decision<'_, 'r> {
             }
             TableRequest::Split(id, index, ref key) | TableRequest::Move(id, index, ref key, _) => {
                 let (table, at) = edit_index(tables, id, index);
-                let old =
-                    table.indexes[at].indexlet_at(key).expect("the table request is open").clone();
-                if let TableRequest::Move(.., node) = table_request {
+                let old = table.indexes[at].indexlet_at(key).expect("the request is open").clone();
+                if let TableRequest::Move(.., node) = request {
                     self.add_indexlet(table, at, old.range, Some(node));
                 } else {
                     let lower = KeyRange { until: key.clone(), ..old.range.clone() };
@@ -309,17 +308,12 @@ impl<'r> Decision<'_, 'r> {
 }
 
 fn edit(tables: &mut Tables, id: TableId) -> &mut Table {
-    Arc::make_mut(
-        tables.all.iter_mut().find(|table| table.id == id).expect("the table request is open"),
-    )
+    Arc::make_mut(tables.all.iter_mut().find(|table| table.id == id).expect("the request is open"))
 }
 
 fn edit_index(tables: &mut Tables, id: TableId, index: IndexId) -> (&mut Table, usize) {
     let table = edit(tables, id);
-    let at = table
-        .indexes
-        .iter()
-        .position(|other| other.id == index)
-        .expect("the table request is open");
+    let at =
+        table.indexes.iter().position(|listed| listed.id == index).expect("the request is open");
     (table, at)
 }

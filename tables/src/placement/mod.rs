@@ -1,12 +1,12 @@
-//! The tables' partition of the controller: granting table requests, and keeping every partition seated.
+//! The tables' part of the controller: granting their requests, and keeping every partition on a core.
 //!
-//! A partition never changes its assignment or its process. It is replaced by one with a new epoch, and what
-//! the old one may still serve under its lease is kept true meanwhile:
+//! A partition never changes its assignment or its process. It is replaced by one with a new epoch,
+//! and what the old one may still serve under its lease is kept true meanwhile:
 //!
-//! | Partition     | Until every lease from before the change has ended                         |
-//! |----------|----------------------------------------------------------------------------|
-//! | Tablet   | The new one is in *doubt*. It loads, but does not serve                    |
-//! | Indexlet | The old one stays in the state as *leaving*, so writes still wait for it   |
+//! | Partition | Until every lease from before the change has ended                       |
+//! |-----------|--------------------------------------------------------------------------|
+//! | Tablet    | The new one is in *doubt*. It loads, but does not serve                  |
+//! | Indexlet  | The old one stays in the state as *leaving*, so writes still wait for it |
 
 mod assignments;
 mod decision;
@@ -44,13 +44,11 @@ fn due_split(round: &Round, next: &ClusterState) -> Option<TableRequest> {
         }
         _ => None,
     });
-    splits.find(|table_request| table_request.judge(next) == Ok(Verdict::Open))
+    splits.find(|request| request.judge(next) == Ok(Verdict::Open))
 }
 
-fn meet(table_request: TableRequest, round: &mut Round, next: &mut ClusterState) {
-    Decision::edit(round, next, |decision, tables, next| {
-        decision.meet(table_request, tables, next)
-    });
+fn meet(request: TableRequest, round: &mut Round, next: &mut ClusterState) {
+    Decision::edit(round, next, |decision, tables, next| decision.meet(request, tables, next));
 }
 
 fn give(share: Option<Share>, node: NodeId, round: &mut Round, next: &mut ClusterState) -> bool {
@@ -81,9 +79,9 @@ impl Placement for TablePlacement {
         round: &mut Round,
         next: &mut ClusterState,
     ) -> Result<(), String> {
-        let table_request: &TableRequest = request.parse().ok_or("tables have no such request")?;
-        if table_request.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
-            meet(table_request.clone(), round, next);
+        let request: &TableRequest = request.parse().ok_or("tables have no such request")?;
+        if request.judge(next).map_err(|objection| objection.1)? == Verdict::Open {
+            meet(request.clone(), round, next);
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
-//! A table host runs the tablets and indexlets that the cluster's state assignments on its core.
+//! A table host runs the tablets and indexlets that the cluster's state assigns to its core.
 //!
-//! | File      | Job                                                         |
-//! |-----------|-------------------------------------------------------------|
-//! | `requests`| Hands each request to its partition, or puts it off              |
-//! | `parking` | Keeps the requests that are put off                         |
-//! | `lease`   | Knows for how long its partitions may answer reads               |
-//! | `stream_collector` | Deletes the streams of services' work that is gone         |
+//! | File               | Job                                                 |
+//! |--------------------|-----------------------------------------------------|
+//! | `requests`         | Hands each request to its partition, or puts it off |
+//! | `parking`          | Keeps the requests that are put off                 |
+//! | `lease`            | Knows for how long its partitions may answer reads  |
+//! | `stream_collector` | Deletes the streams of services' work that is gone  |
 
 mod lease;
 mod parking;
@@ -23,6 +23,7 @@ use tailrace_wire::{
     Assignment, Boot, ClusterState, Endpoint, Epoch, Frame, LinkId, Malformed, Monotonic, Now,
     Opaque, Outbox, Services,
 };
+use tracing::debug;
 
 use self::lease::Lease;
 use self::parking::Parking;
@@ -142,9 +143,12 @@ impl TableHost {
         let (mut kept, mut wanted) = (BTreeMap::new(), BTreeSet::new());
         let charge =
             |epoch: Epoch| Charge::new(&self.memory, Work { kind: WORK_KIND, id: epoch.0 });
-        for table in Tables::of(&cluster).all.iter().filter(|_| is_known) {
-            for (number, tablet) in
-                table.tablets.iter().enumerate().filter(|pair| pair.1.assignment == self.assignment)
+        for table in Tables::of(cluster).all.iter().filter(|_| is_known) {
+            for (number, tablet) in table
+                .tablets
+                .iter()
+                .enumerate()
+                .filter(|(_, tablet)| tablet.assignment == self.assignment)
             {
                 self.partitions
                     .entry(tablet.epoch)
@@ -171,10 +175,10 @@ impl TableHost {
         }
         self.with_all(now, outbox, |epoch, partition, context| match kept.get(&epoch) {
             Some(table) => partition.handle_table(table, context),
-            None => partition
-                .partition_log()
-                .into_iter()
-                .for_each(|partition_log| partition_log.close(context)),
+            None => {
+                debug!(%epoch, "closing a partition that the state no longer has here");
+                partition.partition_log().into_iter().for_each(|log| log.close(context));
+            }
         });
         let gone = self.partitions.extract_if(.., |epoch, _| !kept.contains_key(epoch));
         self.shared.remains.extend(gone.filter_map(|(_, partition)| partition.into_remains()));
@@ -184,9 +188,9 @@ impl TableHost {
     fn handle_tick(&mut self, now: Now, outbox: &mut dyn Outbox) {
         self.shared.log.session.handle_tick();
         self.lease.handle_tick(self.shared.cluster.has_view());
-        let is_stream_collector =
+        let collects_streams =
             self.assignment == Assignment { node: self.shared.cluster.view.leader(), core: 0 };
-        self.stream_collector.handle_tick(is_stream_collector, &mut self.shared);
+        self.stream_collector.handle_tick(collects_streams, &mut self.shared);
         self.shared.peers.handle_tick(outbox);
         let mut working = Vec::new();
         self.with_all(now, outbox, |epoch, partition, context| {
@@ -206,10 +210,7 @@ impl TableHost {
             };
             let Some(epoch) = self.shared.writers.get(&writer).copied() else { continue };
             self.with_partition(epoch, now, outbox, |partition, context| {
-                partition
-                    .partition_log()
-                    .into_iter()
-                    .for_each(|partition_log| partition_log.settle(context))
+                partition.partition_log().into_iter().for_each(|log| log.settle(context))
             });
             self.stirred.insert(epoch);
         }

@@ -6,6 +6,7 @@ use std::ops::Bound;
 use tailrace_tables_session::message::Working;
 use tailrace_wire::limits::MIB;
 use tailrace_wire::{Epoch, LinkId, Outbox, StateVersion};
+use tracing::trace;
 
 use crate::partition::{VIEW, Wait};
 
@@ -53,6 +54,7 @@ impl Parking {
     }
 
     pub fn put(&mut self, key: Key, link: LinkId, frame: Box<[u8]>) {
+        trace!(?key, ?link, "parking a request");
         self.queue_for(key, link, frame.len()).push_back((link, frame));
     }
 
@@ -62,14 +64,15 @@ impl Parking {
 
     pub fn take(&mut self, key: Key) -> Option<Parked> {
         let queue = self.queues.get_mut(&key)?;
-        let parked = queue.pop_front()?;
+        let (link, frame) = queue.pop_front()?;
         if queue.is_empty() {
             self.queues.remove(&key);
         }
-        self.bytes -= parked.1.len();
-        let left = self.link_bytes.remove(&parked.0).unwrap_or_default() - parked.1.len();
-        self.link_bytes.extend((left > 0).then_some((parked.0, left)));
-        Some(parked)
+        self.bytes -= frame.len();
+        let left = self.link_bytes.remove(&link).unwrap_or_default() - frame.len();
+        self.link_bytes.extend((left > 0).then_some((link, left)));
+        assert_eq!(self.queues.is_empty(), self.bytes == 0, "all that is parked is counted");
+        Some((link, frame))
     }
 
     fn of(
@@ -91,7 +94,8 @@ impl Parking {
     pub fn reassure(&self, epoch: Epoch, outbox: &mut dyn Outbox) {
         let is_clients = |wait| matches!(wait, Wait::Service | Wait::Index(_));
         let queues = self.of(epoch, None).filter(|(key, _)| is_clients(key.1));
-        for link in BTreeSet::from_iter(queues.flat_map(|(_, queue)| queue).map(|pair| pair.0)) {
+        for link in BTreeSet::from_iter(queues.flat_map(|(_, queue)| queue).map(|&(link, _)| link))
+        {
             outbox.send(link, VIEW, &Working { epoch }, &[]);
         }
     }
@@ -100,7 +104,7 @@ impl Parking {
         let Some(bytes) = self.link_bytes.remove(&link) else { return };
         self.bytes -= bytes;
         self.queues.retain(|_, queue| {
-            queue.retain(|pair| pair.0 != link);
+            queue.retain(|&(sender, _)| sender != link);
             !queue.is_empty()
         });
     }

@@ -70,7 +70,7 @@ impl TableHost {
         // In a task's name it could make the tablet drop that task's writes.
         if frame.is_restricted
             && is_write(frame.kind)
-            && take::<Change>(&mut frame.body())?.origin.is_resident()
+            && take::<Change>(&mut frame.body())?.origin.is_persistent()
         {
             return decline(link, frame, Refusal::NeedsAdmin, outbox).map(drop);
         }
@@ -154,7 +154,7 @@ impl TableHost {
     /// from a tablet that knows too and so writes to its successors.
     fn handle_late_insert(&self, link: LinkId, frame: Frame, outbox: &mut dyn Outbox) -> Taken {
         let ((Insert { to, from, hash }, entry), cluster) = (frame.split()?, &self.shared.cluster);
-        let mut indexlets = Tables::of(&cluster).all.iter().flat_map(|table| table.indexlets());
+        let mut indexlets = Tables::of(cluster).all.iter().flat_map(|table| table.indexlets());
         let stage = indexlets.find(|(_, indexlet)| {
             (indexlet.assignment, indexlet.epoch) == (self.assignment, to.epoch)
         });

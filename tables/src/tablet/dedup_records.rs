@@ -1,8 +1,8 @@
 //! How each client's last writes ended, so that a retry is answered and not applied again.
 //!
 //! Clients come and go without a word, so the oldest are forgotten. Every write that is forgotten
-//! has a stamp below the *horizon*, and a write with such a stamp is refused. Residents are kept until
-//! their flow is deleted.
+//! has a stamp below the *horizon*, and a write with such a stamp is refused. Persistent clients
+//! are kept until their flow is deleted.
 
 use std::collections::VecDeque;
 
@@ -14,8 +14,8 @@ use tracing::debug;
 
 /// A checkpoint forgets the clients that have been silent for this long.
 const SILENCE_NS: u64 = 600_000_000_000;
-/// More than a resident has in flight.
-const RESIDENT_RESULTS_MAX: usize = 8192;
+/// More than a persistent client has in flight.
+const PERSISTENT_RESULTS_MAX: usize = 8192;
 
 #[derive(Default)]
 struct Client {
@@ -28,13 +28,13 @@ struct Client {
 }
 
 impl Client {
-    fn is_resident(&self) -> bool {
+    fn is_persistent(&self) -> bool {
         self.stamp == Stamp::MAX
     }
 
     /// Of the results that count towards the limit.
     fn count(&self) -> usize {
-        if self.is_resident() { 0 } else { self.results.len() }
+        if self.is_persistent() { 0 } else { self.results.len() }
     }
 }
 
@@ -69,12 +69,8 @@ impl DedupRecords {
     #[inline]
     pub fn recall(&self, Origin { client, request, stamp, .. }: Origin, highest: Stamp) -> Memory {
         let client = self.clients.get(&client);
-        let found = client.and_then(|other| {
-            other
-                .results
-                .binary_search_by_key(&request, |entry| entry.0)
-                .ok()
-                .map(|at| other.results[at])
+        let found = client.and_then(|Client { results, .. }| {
+            results.binary_search_by_key(&request, |&(id, ..)| id).ok().map(|at| results[at])
         });
         match found {
             Some((_, code, version)) => Memory::Ended(code, version),
@@ -87,26 +83,26 @@ impl DedupRecords {
     }
 
     #[inline]
-    pub fn record(&mut self, dedup_record: DedupRecord, now: Monotonic, count_max: usize) {
+    pub fn record(&mut self, record: DedupRecord, now: Monotonic, count_max: usize) {
         let DedupRecord { origin: Origin { client, request, floor, stamp }, code, version } =
-            dedup_record;
+            record;
         let client = self.clients.entry(client).or_default();
         self.count -= client.count();
         (client.floor, client.stamp) =
             (client.floor.max(floor.min(request)), client.stamp.max(stamp));
         client.last_write = now;
-        if client.is_resident() && client.results.len() >= RESIDENT_RESULTS_MAX {
+        if client.is_persistent() && client.results.len() >= PERSISTENT_RESULTS_MAX {
             client.floor = client.floor.max(client.results[1].0);
         }
-        while client.results.pop_front_if(|entry| entry.0 < client.floor).is_some() {}
-        if let Err(at) = client.results.binary_search_by_key(&request, |entry| entry.0)
+        while client.results.pop_front_if(|(id, ..)| *id < client.floor).is_some() {}
+        if let Err(at) = client.results.binary_search_by_key(&request, |&(id, ..)| id)
             && request >= client.floor
         {
             client.results.insert(at, (request, code, version));
         }
         self.count += client.count();
         if self.count > count_max {
-            let others = self.clients.values().filter(|client| !client.is_resident());
+            let others = self.clients.values().filter(|client| !client.is_persistent());
             let mut times = Vec::from_iter(others.map(|client| client.last_write));
             let quarter = times.len() / 4;
             let (_, &mut oldest, _) = times.select_nth_unstable(quarter);
@@ -116,7 +112,7 @@ impl DedupRecords {
 
     fn forget(&mut self, is_old: impl Fn(&Client) -> bool) {
         for (_, client) in
-            self.clients.extract_if(|_, client| !client.is_resident() && is_old(client))
+            self.clients.extract_if(|_, client| !client.is_persistent() && is_old(client))
         {
             debug!(name: "ClientForgotten", "forgot a client's dedup records");
             self.count -= client.results.len();
@@ -126,8 +122,9 @@ impl DedupRecords {
 
     /// All that a checkpoint has to keep, beside the horizon.
     pub fn save(&mut self, now: Monotonic, is_kept: impl Fn(ClientId) -> bool) -> Vec<DedupRecord> {
-        self.clients.retain(|id, client| !client.is_resident() || is_kept(*id));
+        self.clients.retain(|id, client| !client.is_persistent() || is_kept(*id));
         self.forget(|client| now.since(client.last_write) > SILENCE_NS);
+        debug_assert_eq!(self.count, self.clients.values().map(Client::count).sum::<usize>());
         let all =
             self.clients.iter().flat_map(|(&client, &Client { floor, stamp, ref results, .. })| {
                 results.iter().map(move |&(request, code, version)| DedupRecord {

@@ -34,7 +34,7 @@ pub(super) fn key_in<'a>(
 pub(super) fn check_given(table: &Table, given: &[u8]) -> Result<(), Malformed> {
     each(given, HeldKey::take).try_for_each(|held| {
         let HeldKey { index, key, .. } = held?;
-        let index = table.indexes.iter().find(|other| other.id == index);
+        let index = table.indexes.iter().find(|listed| listed.id == index);
         let rest = index.map(|index| index.spec.key_type.split(key)).transpose()?;
         rest.is_none_or(|(_, rest)| rest.is_empty())
             .then_some(())
@@ -75,7 +75,7 @@ impl NewKeys {
             let found = match (&index.spec.field, &fields) {
                 (None, _) => {
                     self.new.extend_from_slice(
-                        HeldKey::find(given, index.id).map_or(&[], |held_key| held_key.key),
+                        HeldKey::find(given, index.id).map_or(&[], |held| held.key),
                     );
                     Ok(())
                 }

@@ -1,16 +1,16 @@
 //! A tablet: the rows of one share of a table's hashes, in memory. It is their only writer.
 //!
-//! | File       | Job                                                         |
-//! |------------|-------------------------------------------------------------|
-//! | `write`    | The ordered write: entries, then the row, then the removals |
-//! | `read`     | Gets, scans, and lookups in local indexes                   |
-//! | `entry_page`  | What indexlets ask: all their entries, and which are stale  |
-//! | `upkeep`   | Loading, checkpoints, and building local indexes            |
+//! | File             | Job                                                         |
+//! |------------------|-------------------------------------------------------------|
+//! | `write`          | The ordered write: entries, then the row, then the removals |
+//! | `read`           | Gets, scans, and lookups in local indexes                   |
+//! | `index_requests` | What indexlets ask: all their entries, and which are stale  |
+//! | `upkeep`         | Loading, checkpoints, and building local indexes            |
 //!
 //! They work on its `rows`, the rows' secondary `keys`, and its clients' `dedup_records`.
 
 mod dedup_records;
-mod entry_page;
+mod index_requests;
 mod keys;
 mod read;
 mod rows;
@@ -26,6 +26,7 @@ use tailrace_tables_session::message::{
 use tailrace_tables_session::{EntryId, IndexId, Table, tablet_stream};
 use tailrace_wire::memory::Charge;
 use tailrace_wire::{Frame, LinkId, Malformed, Message, Offset};
+use tracing::debug;
 
 use self::dedup_records::DedupRecords;
 use self::keys::NewKeys;
@@ -58,11 +59,11 @@ struct Scratch {
 pub(crate) struct Tablet {
     table: Arc<Table>,
     number: usize,
-    partition_log: PartitionLog,
+    log: PartitionLog,
     charge: Charge,
     rows: Rows,
     locals: Vec<Local>,
-    dedup_records: DedupRecords,
+    dedup: DedupRecords,
     last_id: EntryId,
     /// The writes that wait for their entries, by the hash of their row.
     waiting: FxHashMap<u64, Waiting>,
@@ -81,18 +82,15 @@ pub(crate) struct Tablet {
 impl Tablet {
     pub fn new(table: &Arc<Table>, number: usize, charge: Charge) -> Self {
         let own = table.tablets[number];
+        debug!(table = table.spec.name, number, epoch = %own.epoch, doubt = ?own.doubt, "starting a tablet");
         Self {
             table: table.clone(),
             number,
-            partition_log: PartitionLog::new(
-                tablet_stream(table.id, number),
-                own.stream,
-                own.epoch,
-            ),
+            log: PartitionLog::new(tablet_stream(table.id, number), own.stream, own.epoch),
             charge,
             rows: Rows::default(),
             locals: Vec::new(),
-            dedup_records: DedupRecords::default(),
+            dedup: DedupRecords::default(),
             last_id: EntryId(u64::from(own.generation) << COUNT_BITS),
             waiting: FxHashMap::default(),
             waiting_bytes: 0,
@@ -109,10 +107,7 @@ impl Tablet {
     #[inline]
     fn serves(&self, context: &Context) -> bool {
         let own = self.table.tablets[self.number];
-        context.has_lease
-            && self.partition_log.is_open()
-            && own.doubt.is_none()
-            && own.stream.is_some()
+        context.has_lease && self.log.is_open() && own.doubt.is_none() && own.stream.is_some()
     }
 
     #[inline]
@@ -122,6 +117,7 @@ impl Tablet {
 
     fn note_misfit(&mut self, index: IndexId, why: String, context: &mut Context) {
         if self.misfits.iter().all(|&(other, _)| other != index) {
+            debug!(table = %self.table.id, %index, "a row does not fit an index");
             self.misfits.push((index, why));
             context.shared.has_news = true;
         }
@@ -134,7 +130,7 @@ impl Partition for Tablet {
         match frame.kind {
             Inserted::KIND => self.handle_inserted(frame.head()?, context).map(|()| None),
             Describe::KIND => self.describe(link, frame.head()?, context),
-            Gather::KIND | Sift::KIND if !self.partition_log.is_open() => Ok(Some(Wait::Load)),
+            Gather::KIND | Sift::KIND if !self.log.is_open() => Ok(Some(Wait::Load)),
             Gather::KIND => self.gather(link, frame.head()?, context),
             Sift::KIND => self.sift(link, frame.split()?, context),
             Get::KIND | Change::KIND | ChangeAfter::KIND | Seek::KIND | Scan::KIND
@@ -142,9 +138,7 @@ impl Partition for Tablet {
             {
                 Ok(Some(Wait::Service))
             }
-            Get::KIND | Seek::KIND | Scan::KIND if !self.partition_log.can_hold() => {
-                Ok(Some(Wait::Room))
-            }
+            Get::KIND | Seek::KIND | Scan::KIND if !self.log.can_hold() => Ok(Some(Wait::Room)),
             Get::KIND => self.get(link, frame.split()?, context),
             Seek::KIND => self.seek(link, frame.split()?, context),
             Scan::KIND => self.scan(link, frame.head()?, context),
@@ -165,6 +159,7 @@ impl Partition for Tablet {
             table.indexes.iter().filter(|index| index.spec.is_local && index.ending.is_none())
         {
             if self.locals.iter().all(|local| local.id != index.id) {
+                debug!(table = %table.id, number = self.number, index = %index.id, "building a local index");
                 self.locals.push(Local { id: index.id, tree: Tree::default(), unbuilt: Some(0) });
             }
         }
@@ -175,7 +170,7 @@ impl Partition for Tablet {
     }
 
     fn handle_tick(&mut self, context: &mut Context) -> bool {
-        self.partition_log.handle_tick(context);
+        self.log.handle_tick(context);
         std::mem::take(&mut self.has_progressed)
     }
 
@@ -194,7 +189,7 @@ impl Partition for Tablet {
 
     #[inline]
     fn partition_log(&mut self) -> Option<&mut PartitionLog> {
-        Some(&mut self.partition_log)
+        Some(&mut self.log)
     }
 
     #[inline]
@@ -203,9 +198,9 @@ impl Partition for Tablet {
     }
 
     fn report(&self, findings: &mut Vec<Finding>) {
-        self.partition_log.report(findings);
+        self.log.report(findings);
         let own = self.table.tablets[self.number];
-        let unrecorded = self.partition_log.stream().filter(|_| own.stream.is_none());
+        let unrecorded = self.log.stream().filter(|_| own.stream.is_none());
         findings.extend(unrecorded.map(|stream| Finding::Stream(own.epoch, stream)));
         let misfits = self.misfits.iter().cloned();
         findings.extend(misfits.map(|(index, why)| Finding::Misfit(self.table.id, index, why)));

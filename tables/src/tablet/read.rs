@@ -42,10 +42,10 @@ impl Tablet {
             },
         };
         let wanted = || each(keys, |bytes| Ok((take_piece(bytes)?, take_piece(bytes)?)));
-        wanted().try_for_each(|pair| pair.map(drop))?;
+        wanted().try_for_each(|pieces| pieces.map(drop))?;
         self.reads += 1;
         let mut stale = 0;
-        self.partition_log.answer(link, context, |buffer| {
+        self.log.answer(link, context, |buffer| {
             let frame = OpenFrame::begin(buffer, VIEW, &Page { re: head.to.tag, resume_bytes: 0 });
             let mut shown = Offset(0);
             for (key, place) in wanted().flatten() {
@@ -95,8 +95,8 @@ impl Tablet {
             return Ok(Some(Wait::Index(local.id)));
         }
         self.reads += 1;
-        let (shown, key) = (self.partition_log.next(), &mut self.scratch.key);
-        self.partition_log.answer(link, context, |buffer| {
+        let (shown, key) = (self.log.next(), &mut self.scratch.key);
+        self.log.answer(link, context, |buffer| {
             let (frame, mut page) =
                 (OpenFrame::begin(buffer, VIEW, &Page::default()), Page { re, resume_bytes: 0 });
             let mut left = head.count.max(1);
@@ -128,8 +128,8 @@ impl Tablet {
         context: &mut Context,
     ) -> Taken {
         self.reads += 1;
-        let (shown, mut left) = (self.partition_log.next(), context.shared.tuning.slice_rows);
-        self.partition_log.answer(link, context, |buffer| {
+        let (shown, mut left) = (self.log.next(), context.shared.tuning.slice_rows);
+        self.log.answer(link, context, |buffer| {
             let (frame, mut last) = (OpenFrame::begin(buffer, VIEW, &Page::default()), from);
             let resume = self.rows.visit(from, |row| {
                 let is_full = left == 0 || frame.payload_bytes(buffer) >= PAGE_BYTES;

@@ -52,8 +52,8 @@ impl Slot {
     #[inline]
     pub(super) fn row(&self) -> Row<'_> {
         let mut body = &*self.bytes;
-        let partitions = take(&mut body).and_then(|version| Ok((version, take_piece(&mut body)?)));
-        let (version, key) = partitions.expect("it was made so");
+        let parts = take(&mut body).and_then(|version| Ok((version, take_piece(&mut body)?)));
+        let (version, key) = parts.expect("it was made so");
         Row { hash: self.hash, version, key, body }
     }
 }

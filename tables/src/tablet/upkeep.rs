@@ -20,7 +20,7 @@ const SLICE_BYTES: usize = 64 * KIB;
 #[derive(Default)]
 pub(super) struct Copying {
     /// As they were when it began.
-    dedup_records: Option<(Stamp, Vec<DedupRecord>)>,
+    records: Option<(Stamp, Vec<DedupRecord>)>,
     from: Option<u64>,
 }
 
@@ -35,10 +35,10 @@ fn check_body(body: &[u8]) -> Result<&[u8], Malformed> {
 impl Tablet {
     #[inline]
     pub(super) fn load(&mut self, context: &mut Context) -> bool {
-        let (now, dedup_records_max) = (context.now, context.shared.tuning.dedup_records_max);
-        self.partition_log.load(context, |record| {
+        let (now, count_max) = (context.now, context.shared.tuning.dedup_records_max);
+        self.log.load(context, |record| {
             let Some((record, note)) = record else {
-                (self.rows, self.dedup_records) = Default::default();
+                (self.rows, self.dedup) = Default::default();
                 return Ok(());
             };
             let (key, version) =
@@ -54,21 +54,15 @@ impl Tablet {
                     origin
                 }
                 Note::Copy(version, body) => return put(version, body),
-                Note::DedupRecords(horizon, dedup_records) => {
-                    self.dedup_records.horizon = self.dedup_records.horizon.max(horizon);
-                    items(dedup_records)?.for_each(|dedup_record| {
-                        self.dedup_records.record(dedup_record, now, dedup_records_max)
-                    });
+                Note::DedupRecords(horizon, records) => {
+                    self.dedup.horizon = self.dedup.horizon.max(horizon);
+                    items(records)?.for_each(|record| self.dedup.record(record, now, count_max));
                     return Ok(());
                 }
                 Note::End(_) => return Ok(()),
                 Note::Insert(_) | Note::Remove(_) => return Err(Malformed("an indexlet's record")),
             };
-            self.dedup_records.record(
-                DedupRecord { origin, code: 0, version },
-                now,
-                dedup_records_max,
-            );
+            self.dedup.record(DedupRecord { origin, code: 0, version }, now, count_max);
             Ok(())
         })
     }
@@ -76,51 +70,44 @@ impl Tablet {
     /// Brings its charge up to date, and gives up if it is loading and the budget is spent.
     #[inline]
     pub(super) fn account(&mut self, context: &mut Context) {
-        self.charge.set((self.bytes() + self.dedup_records.bytes()) as u64);
-        if self.charge.is_spent() && self.partition_log.is_loading() && self.rows.len() > 0 {
-            debug!(name: "PartUnfit", "a part does not fit the memory");
-            self.partition_log.close(context);
+        self.charge.set((self.bytes() + self.dedup.bytes()) as u64);
+        if self.charge.is_spent() && self.log.is_loading() && self.rows.len() > 0 {
+            debug!(name: "PartUnfit", table = %self.table.id, number = self.number, "a partition does not fit the memory");
+            self.log.close(context);
             context.shared.remains.push(std::mem::take(&mut self.rows).into_remains());
-            (self.dedup_records, context.shared.has_news) = (Default::default(), true);
+            (self.dedup, context.shared.has_news) = (Default::default(), true);
             self.charge.give_up();
         }
     }
 
     #[inline]
     pub(super) fn checkpoint(&mut self, context: &mut Context) -> bool {
-        if self
-            .partition_log
-            .begin_checkpoint(self.rows.bytes() + self.dedup_records.bytes(), context)
-        {
+        if self.log.begin_checkpoint(self.rows.bytes() + self.dedup.bytes(), context) {
             let Shared { services, cluster, .. } = &*context.shared;
-            let dedup_records =
-                self.dedup_records.save(context.now, |id| services.have_client(cluster, id.0));
-            self.copying = Copying {
-                dedup_records: Some((self.dedup_records.horizon, dedup_records)),
-                from: Some(0),
-            };
+            let records = self.dedup.save(context.now, |id| services.have_client(cluster, id.0));
+            self.copying = Copying { records: Some((self.dedup.horizon, records)), from: Some(0) };
         }
         let copying = &mut self.copying;
-        self.partition_log.copy(context, |partition_log, start, context| {
-            if let Some((horizon, dedup_records)) = &mut copying.dedup_records {
-                let slice = dedup_records.split_off(
-                    dedup_records.len().saturating_sub(SLICE_BYTES / size_of::<DedupRecord>()),
+        self.log.copy(context, |log, start, context| {
+            if let Some((horizon, records)) = &mut copying.records {
+                let slice = records.split_off(
+                    records.len().saturating_sub(SLICE_BYTES / size_of::<DedupRecord>()),
                 );
-                partition_log.append(None, Note::DedupRecords(*horizon, slice.as_bytes()), context);
-                copying.dedup_records.take_if(|(_, left)| left.is_empty());
+                log.append(None, Note::DedupRecords(*horizon, slice.as_bytes()), context);
+                copying.records.take_if(|(_, left)| left.is_empty());
                 return true;
             }
             let (mut left, mut bytes) = (context.shared.tuning.slice_rows, 0);
             let Some(from) = copying.from else { return false };
             copying.from = self.rows.visit(from, |row| {
                 let is_full = (left == 0 || bytes >= SLICE_BYTES) && row.hash != from;
-                if is_full || !partition_log.has_room(context) {
+                if is_full || !log.has_room(context) {
                     return false;
                 }
                 left = left.saturating_sub(1);
                 // Any later commit will outlast the trim by itself.
                 if row.version.0 <= start.0 {
-                    partition_log.append(Some(row.key), Note::Copy(row.version, row.body), context);
+                    log.append(Some(row.key), Note::Copy(row.version, row.body), context);
                     bytes += row.body.len();
                 }
                 true
@@ -137,7 +124,7 @@ impl Tablet {
         let unbuilt = locals
             .find_map(|local| Some((local.unbuilt?, self.table.index(local.id).ok()?, local)));
         let Some((from, index, local)) =
-            unbuilt.filter(|_| self.partition_log.is_open() && !self.charge.is_spent())
+            unbuilt.filter(|_| self.log.is_open() && !self.charge.is_spent())
         else {
             return false;
         };

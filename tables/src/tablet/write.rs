@@ -146,15 +146,15 @@ impl Tablet {
         if self.waiting.contains_key(&write.hash) {
             return Ok(Some(Wait::Row(write.hash)));
         }
-        let has_room =
-            self.partition_log.is_half_empty(context) && self.waiting_bytes < WAITING_BYTES_MAX;
-        if !has_room && !self.partition_log.is_full() {
+        let has_room = self.log.is_half_empty(context) && self.waiting_bytes < WAITING_BYTES_MAX;
+        if !has_room && !self.log.is_full() {
             return Ok(Some(Wait::Room));
         }
         let (origin, Shared { services, cluster, .. }) = (write.head.origin, &*context.shared);
-        let is_resident = origin.is_resident() && services.have_client(cluster, origin.client.0);
-        let highest = if is_resident { Stamp::MAX } else { Stamp(self.partition_log.next().0) };
-        match self.dedup_records.recall(origin, highest) {
+        let is_persistent =
+            origin.is_persistent() && services.have_client(cluster, origin.client.0);
+        let highest = if is_persistent { Stamp::MAX } else { Stamp(self.log.next().0) };
+        match self.dedup.recall(origin, highest) {
             Memory::Unseen
                 if write
                     .after
@@ -166,14 +166,14 @@ impl Tablet {
             Memory::Unseen => return Ok(self.begin(write, frame, context)),
             Memory::Ended(code, version) => {
                 trace!(name: "RetryRecognised", "recognised a retried write");
-                self.answer(write, (code, version), "", self.partition_log.next(), context);
+                self.answer(write, (code, version), "", self.log.next(), context);
             }
             Memory::Forgotten => {
                 let outcome = (refusal::FORGOTTEN.code(), RowVersion(0));
                 self.answer(write, outcome, "", Offset(0), context);
             }
             // Its successor has got further.
-            Memory::Obsolete if origin.is_resident() => {
+            Memory::Obsolete if origin.is_persistent() => {
                 self.answer(write, (0, RowVersion(0)), "", Offset(0), context)
             }
             Memory::Obsolete => {}
@@ -185,17 +185,14 @@ impl Tablet {
     /// might decide otherwise.
     #[inline]
     fn is_past(&self, write: Origin) -> bool {
-        matches!(
-            self.dedup_records.recall(write, Stamp::MAX),
-            Memory::Ended(0, _) | Memory::Obsolete
-        )
+        matches!(self.dedup.recall(write, Stamp::MAX), Memory::Ended(0, _) | Memory::Obsolete)
     }
 
     #[inline]
     fn begin(&mut self, write: Write, frame: Frame, context: &mut Context) -> Option<Wait> {
         self.last_id = self.last_id.next();
         if self.last_id.0.trailing_zeros() >= COUNT_BITS {
-            self.partition_log.fail(None, "it has used up its ids".into());
+            self.log.fail(None, "it has used up its ids".into());
             return Some(Wait::Service);
         }
         if let Err((refusal, why)) = self.vet(write, context) {
@@ -225,7 +222,9 @@ impl Tablet {
             let (link, frame, keys) = (write.link, frame.bytes().into(), keys[..].into());
             let waiting = Waiting { link, frame, keys, id, unanswered };
             self.waiting_bytes += waiting.frame.len() + waiting.keys.len();
-            self.waiting.insert(write.hash, waiting);
+            trace!(table = %self.table.id, hash = write.hash, %id, unanswered, "a write waits for its entries");
+            let earlier = self.waiting.insert(write.hash, waiting);
+            assert!(earlier.is_none(), "a row has one write at a time");
         }
         self.scratch.keys.held = keys;
         (!is_linked).then_some(Wait::Link)
@@ -243,7 +242,7 @@ impl Tablet {
         {
             return refuse(refusal::UNMET);
         }
-        if self.partition_log.is_full() || context.shared.is_log_full && write.value.is_some() {
+        if self.log.is_full() || context.shared.is_log_full && write.value.is_some() {
             return refuse(Refusal::DiskFull);
         }
         let Some(value) = write.value else { return Ok(()) };
@@ -262,28 +261,21 @@ impl Tablet {
 
     /// It is remembered, since an earlier sending of the write may be on its way still.
     fn refuse(&mut self, write: Write, refusal: Refusal, why: &str, context: &mut Context) {
+        trace!(table = %self.table.id, hash = write.hash, ?refusal, "refusing a write");
         let old = self.rows.get(write.hash, write.key).map(|old| old.version);
         let (code, version) = (refusal.code(), old.unwrap_or_default());
         let shown = old.map_or(self.deleted, |version| Offset(version.0));
-        let dedup_record = DedupRecord { origin: write.head.origin, code, version };
+        let record = DedupRecord { origin: write.head.origin, code, version };
         let mut shown = if refusal == refusal::UNMET { shown } else { Offset(0) };
-        // A resident tries a full tablet again. Any other refusal has to outlast a failover, or a replay
-        // could get the write in behind later ones.
+        // A persistent client tries a full tablet again. Any other refusal has to outlast a
+        // failover, or a replay could get the write in behind later ones.
         let is_final =
             !matches!(refusal, Refusal::DiskFull | refusal::TABLET_FULL | refusal::OUT_OF_MEMORY);
-        if is_final || !dedup_record.origin.is_resident() {
-            self.dedup_records.record(
-                dedup_record,
-                context.now,
-                context.shared.tuning.dedup_records_max,
-            );
+        if is_final || !record.origin.is_persistent() {
+            self.dedup.record(record, context.now, context.shared.tuning.dedup_records_max);
         }
-        if is_final && dedup_record.origin.is_resident() && self.partition_log.has_room(context) {
-            shown = self.partition_log.append(
-                None,
-                Note::DedupRecords(Stamp(0), dedup_record.as_bytes()),
-                context,
-            );
+        if is_final && record.origin.is_persistent() && self.log.has_room(context) {
+            shown = self.log.append(None, Note::DedupRecords(Stamp(0), record.as_bytes()), context);
         }
         self.answer(write, (code, version), why, shown, context);
     }
@@ -298,9 +290,9 @@ impl Tablet {
         shown: Offset,
         context: &mut Context,
     ) {
-        let stamp = self.dedup_records.horizon.max(Stamp(self.partition_log.committed().0));
+        let stamp = self.dedup.horizon.max(Stamp(self.log.committed().0));
         let head = Changed { re: write.head.to.tag, stamp, code, version };
-        self.partition_log.answer(write.link, context, |buffer| {
+        self.log.answer(write.link, context, |buffer| {
             encode(buffer, VIEW, &head, why.as_bytes());
             shown
         });
@@ -315,16 +307,19 @@ impl Tablet {
         let Some(waiting) = self.waiting.get_mut(&hash).filter(|waiting| waiting.id == id) else {
             return Ok(());
         };
+        assert!(waiting.unanswered > 0, "a write waits only while an indexlet has yet to answer");
         waiting.unanswered -= 1;
         if waiting.unanswered > 0 && code == 0 {
             return Ok(());
         }
         let waiting = self.waiting.remove(&hash).expect("it was found");
         self.waiting_bytes -= waiting.frame.len() + waiting.keys.len();
+        assert_eq!(self.waiting.is_empty(), self.waiting_bytes == 0);
         if code != 0 {
             self.withdraw(&waiting, context);
             self.refuse(waiting.write(), refusal::from_code(code), "", context);
-        } else if self.partition_log.has_room(context) {
+        } else if self.log.has_room(context) {
+            assert_eq!(waiting.unanswered, 0, "the entries come before the row");
             self.commit(waiting.write(), &waiting.keys, context);
         } else {
             self.redo(waiting, context);
@@ -338,7 +333,7 @@ impl Tablet {
     }
 
     fn redo(&mut self, waiting: Waiting, context: &mut Context) {
-        debug!(name: "WriteRedone", "a write starts again for a new indexlet");
+        debug!(name: "WriteRedone", table = %self.table.id, id = %waiting.id, "a write starts again for a new indexlet");
         self.withdraw(&waiting, context);
         self.to_redo.push((waiting.link, waiting.frame));
     }
@@ -356,13 +351,17 @@ impl Tablet {
     #[inline]
     fn commit(&mut self, write: Write, keys: &[u8], context: &mut Context) {
         let (Write { hash, key, .. }, origin) = (write, write.head.origin);
+        debug_assert!(!self.waiting.contains_key(&hash), "a write overtakes another to its row");
         let body = &mut self.scratch.body;
         body.clear();
         let last_index = self.table.last_index;
         write.value.inspect(|value| Body { last_index, keys, value }.encode(body));
         let note = write.value.map_or(Note::Delete(origin), |_| Note::Put(origin, body));
-        let end = self.partition_log.append(Some(key), note, context);
+        let end = self.log.append(Some(key), note, context);
         let version = RowVersion(end.0);
+        assert!(end > self.log.committed(), "a new version is held until the log has it");
+        assert!(end > self.deleted, "versions only rise");
+        trace!(table = %self.table.id, hash, %version, deletes = write.value.is_none(), "appended a write");
         let old = match write.value {
             Some(_) => self.rows.put(Row { hash, version, key, body }),
             None => {
@@ -370,12 +369,8 @@ impl Tablet {
                 self.rows.remove(hash, key)
             }
         };
-        let dedup_record = DedupRecord { origin, code: 0, version };
-        self.dedup_records.record(
-            dedup_record,
-            context.now,
-            context.shared.tuning.dedup_records_max,
-        );
+        let record = DedupRecord { origin, code: 0, version };
+        self.dedup.record(record, context.now, context.shared.tuning.dedup_records_max);
         self.answer(write, (0, version), "", end, context);
         self.reindex(key, old.as_ref().map(|slot| slot.row()), keys, context);
         self.account(context);
@@ -392,10 +387,8 @@ impl Tablet {
                 continue;
             }
             if let Some(local) = self.locals.iter_mut().find(|local| local.id == index.id) {
-                for (held, is_new) in old
-                    .map(|held_key| (held_key, false))
-                    .into_iter()
-                    .chain(new.map(|held_key| (held_key, true)))
+                for (held, is_new) in
+                    old.map(|held| (held, false)).into_iter().chain(new.map(|held| (held, true)))
                 {
                     entry.clear();
                     put_entry(entry, held.key, key, None);
@@ -404,7 +397,7 @@ impl Tablet {
             } else if let Some(old) = old {
                 for_indexlets(index, old, key, entry, |indexlet, entry| {
                     let removal = |bytes: &mut _| put_removal(bytes, indexlet, entry, context);
-                    self.partition_log.hold(To::TableHost(indexlet.assignment), removal);
+                    self.log.hold(To::TableHost(indexlet.assignment), removal);
                 });
             }
         }

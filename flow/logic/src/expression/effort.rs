@@ -54,7 +54,8 @@ fn parts(hir: &Hir) -> usize {
 }
 
 impl Effort {
-    /// `pattern` is one that the `regex` crate has compiled. `repeats` is whether one call makes many searches.
+    /// `pattern` is one that the `regex` crate has compiled. `repeats` is whether one call makes
+    /// many searches.
     pub fn of(pattern: &str, repeats: bool) -> Self {
         let syntax = syntax::Config::new().octal(true).nest_limit(re2::TRANSLATED_NESTING_MAX);
         let parts = syntax::parse_with(pattern, &syntax).map_or(0, |hir| parts(&hir));

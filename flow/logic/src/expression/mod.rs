@@ -3,6 +3,7 @@
 //! Its interpreter would not do for a replay or for a shared node: its maps have no order, its work
 //! has no bound, and it does not add an integer to a float.
 
+mod apply;
 mod arithmetic;
 mod compile;
 mod convert;
@@ -221,7 +222,7 @@ impl Loop {
         let items = match range {
             Value::List(items) => items,
             Value::Map(fields) => {
-                scope.collect(fields.iter().map(|pair| Ok(Value::Text(pair.0))))?
+                scope.collect(fields.iter().map(|&(name, _)| Ok(Value::Text(name))))?
             }
             other => return Err(format!("a loop needs a list or an object, not {}", other.kind())),
         };

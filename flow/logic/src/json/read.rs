@@ -1,5 +1,6 @@
-//! Reads JSON into a scope's arena, and keeps each number's digits. This is the largest cost of most
-//! flows. serde's parsers do not give the digits, and `jiter`, which does, takes 1.6 times the instructions.
+//! Reads JSON into a scope's arena, and keeps each number's digits. This is the largest cost of
+//! most flows. serde's parsers do not give the digits, and `jiter`, which does, takes 1.6 times the
+//! instructions.
 
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use wide::u8x16;

@@ -87,7 +87,7 @@ impl<'a> Value<'a> {
         match self {
             // The processor converts 64 bits, and a library call the rest.
             Self::Integer(number) => Some(
-                i64::try_from(number).map_or_else(|_| wide_float(number), |other| other as f64),
+                i64::try_from(number).map_or_else(|_| wide_float(number), |short| short as f64),
             ),
             Self::Float(number) => Some(number),
             Self::Decimal(digits) => digits.parse().ok(),

@@ -41,6 +41,7 @@ impl PartitionLog {
         let is_due =
             self.bytes > limit && self.is_open() && matches!(self.checkpoint, Checkpoint::None);
         if is_due {
+            debug!(epoch = %self.epoch, start = %self.next, bytes = self.bytes, live_bytes, "beginning a checkpoint");
             let (start, slice_end) = (self.next, Offset(0));
             (self.checkpoint, self.bytes) =
                 (Checkpoint::Copying { start, slice_end, copied_bytes: 0 }, 0);
@@ -62,14 +63,16 @@ impl PartitionLog {
         let Checkpoint::Copying { start, slice_end, copied_bytes } = self.checkpoint else {
             return false;
         };
-        // On a full disk a replica has half a segment left. All partitions' copies together may take half of that.
+        // On a full disk a replica has half a segment left. All partitions' copies together may
+        // take half of that.
         let Shared { is_log_full, tuning, cluster, .. } = &*context.shared;
         if *is_log_full
-            && self.live_bytes * Tables::of(&cluster).partitions().count() as u64
+            && self.live_bytes * Tables::of(cluster).partitions().count() as u64
                 > tuning.segment_bytes / 4
         {
             return false;
         }
+        assert!(start <= self.next && slice_end <= self.next && copied_bytes <= self.bytes);
         let is_behind = copied_bytes < 2 * (self.bytes - copied_bytes);
         if !(slice_end <= self.committed || is_behind) || !self.has_room(context) {
             return false;
@@ -79,6 +82,7 @@ impl PartitionLog {
             let copied_bytes = copied_bytes + self.bytes - before;
             Checkpoint::Copying { start, slice_end: self.next, copied_bytes }
         } else {
+            debug!(epoch = %self.epoch, %start, end = %self.next, "ending a checkpoint");
             Checkpoint::Storing {
                 start,
                 end: self.append(None, Note::End(start), context),
@@ -94,7 +98,7 @@ impl PartitionLog {
         match asked.map(|request| session.take_answer(request)) {
             Some(None) => {}
             Some(Some(Ok(Answer::Tail(_, stored)))) if stored.end >= *end => {
-                debug!(name: "CheckpointReleased", "trimming behind a checkpoint");
+                debug!(name: "CheckpointReleased", epoch = %self.epoch, %start, "trimming behind a checkpoint");
                 let trim = Query::amend(self.stream, CatalogVersion(0), Amendment::Trim(*start));
                 let request = session.ask(trim);
                 session.abandon(request);

@@ -33,6 +33,10 @@ impl Held {
 
     #[inline]
     pub fn push(&mut self, until: Offset, to: To, write: impl FnOnce(&mut Vec<u8>)) {
+        assert!(
+            self.frames.back().is_none_or(|&(last, ..)| last <= until),
+            "frames leave in order"
+        );
         let start = self.bytes.len();
         write(&mut self.bytes);
         self.frames.push_back((until, to, self.bytes.len() - start));
@@ -40,7 +44,9 @@ impl Held {
 
     #[inline]
     pub fn release(&mut self, committed: Offset, context: &mut Context) {
-        while let Some((_, to, length)) = self.frames.pop_front_if(|entry| entry.0 <= committed) {
+        while let Some((_, to, length)) =
+            self.frames.pop_front_if(|(until, ..)| *until <= committed)
+        {
             let frame = &self.bytes[self.released_bytes..][..length];
             self.released_bytes += length;
             match to {
@@ -50,6 +56,7 @@ impl Held {
                 }
             }
         }
+        assert!(!self.frames.is_empty() || self.released_bytes == self.bytes.len());
         if 2 * self.released_bytes >= self.bytes.len() {
             self.bytes.drain(..std::mem::take(&mut self.released_bytes));
         }

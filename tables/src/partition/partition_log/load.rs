@@ -6,7 +6,8 @@ use tailrace_client_machines::{
 use tailrace_tables_session::note::Note;
 use tailrace_wire::limits::KIB;
 use tailrace_wire::record::Record;
-use tailrace_wire::{Claim, Malformed, Refusal, RequestId, StreamId};
+use tailrace_wire::{Claim, Malformed, Offset, Refusal, RequestId, StreamId};
+use tracing::debug;
 
 use super::PartitionLog;
 use crate::partition::Context;
@@ -105,6 +106,7 @@ impl PartitionLog {
                 Step::Skip(Absence::Lost, ..) => merge.take_skip(),
                 Step::Skip(Absence::Trimmed, ..) => {
                     merge.take_skip();
+                    debug!(epoch = %self.epoch, "a trim has overtaken the loading");
                     *is_partial = true;
                     apply(None)?;
                 }
@@ -116,6 +118,7 @@ impl PartitionLog {
                     log.sending(context.outbox, |session, outbox| {
                         session.remove_reader(reader, outbox)
                     });
+                    debug!(epoch = %self.epoch, bytes = self.bytes, "loaded a partition");
                     self.loading = None;
                     break;
                 }
@@ -140,9 +143,12 @@ impl PartitionLog {
                     FencingToken { stream: self.stream, claim };
                 context.shared.writers.insert(writer, self.epoch);
                 self.writer = Some(writer);
+                debug!(epoch = %self.epoch, stream = %self.stream, "took a partition's stream over");
                 Query::CheckTail(self.stream)
             }
             (Answer::Tail(tail, left), Some(_)) => {
+                assert_eq!(self.next, Offset(0), "nothing is appended before the tail is known");
+                debug!(epoch = %self.epoch, offsets = ?left, "loading a partition");
                 (self.base, self.committed, self.next) = (left.end, left.end, left.end);
                 let range =
                     ReadRange { stream: self.stream, from: left.start, until: left.end, tail };

@@ -12,6 +12,7 @@ use tailrace_client_machines::{Failure, Query, Terms};
 use tailrace_tables_session::note::Note;
 use tailrace_wire::record::{Draft, HEADER_BYTES};
 use tailrace_wire::{Epoch, LinkId, Offset, Refusal, StreamId, WriterId};
+use tracing::{debug, trace};
 
 use self::checkpoint::Checkpoint;
 use self::held::Held;
@@ -133,12 +134,15 @@ impl PartitionLog {
     /// Returns the offset after the record's.
     #[inline]
     pub fn append(&mut self, key: Option<&[u8]>, note: Note, context: &mut Context) -> Offset {
+        assert!(!self.is_loading(), "offsets are known only once the stream is loaded");
         self.note.clear();
         note.encode(&mut self.note);
         let draft = Draft { stream: self.stream, key, value: &self.note };
         let writer = self.writer.expect("it has room");
         let session = &mut context.shared.log.session;
-        if let Some(Err(failure)) = session.submit(writer, [draft].into_iter(), Terms::default()) {
+        let submitted = session.submit(writer, [draft].into_iter(), Terms::default());
+        // A record that the writer left out would shift the offsets of all later ones.
+        if let Err(failure) = submitted.expect("it has room") {
             self.fail(None, format!("an append has failed: {failure:?}"));
         }
         self.bytes += (HEADER_BYTES + key.map_or(0, <[u8]>::len) + self.note.len()) as u64;
@@ -178,11 +182,17 @@ impl PartitionLog {
         let Some(id) = self.writer.filter(|_| self.is_open()) else { return };
         let writer = context.shared.log.session.writer(id);
         let (committed, failure) = (self.base.plus(writer.complete().0), writer.failure().cloned());
+        assert!(committed >= self.committed, "the log takes no acknowledgement back");
+        assert!(committed <= self.next, "the log acknowledges only what was appended");
+        trace!(epoch = %self.epoch, %committed, next = %self.next, "releasing held answers");
         self.is_full &= committed == self.committed;
         self.committed = committed;
         self.held.release(committed, context);
         match failure {
             Some(Failure::Refused(Refusal::DiskFull)) => {
+                if !self.is_full {
+                    debug!(epoch = %self.epoch, %committed, "a full disk blocks a partition");
+                }
                 self.is_full = true;
                 self.held.refuse(context);
             }
@@ -203,6 +213,7 @@ impl PartitionLog {
 
     pub fn fail(&mut self, refusal: Option<Refusal>, reason: String) {
         let reason = format!("{reason} (in the stream {})", self.name);
+        debug!(epoch = %self.epoch, ?refusal, reason, "a partition fails");
         self.breakage.get_or_insert(Breakage { refusal, reason, ticks: 0 });
     }
 
@@ -214,6 +225,7 @@ impl PartitionLog {
 
     /// The partition has lost its assignment, or has given up.
     pub fn close(&mut self, context: &mut Context) {
+        debug!(epoch = %self.epoch, committed = %self.committed, next = %self.next, "closing a partition's log");
         self.is_closed = true;
         let log = &mut context.shared.log;
         let (reader, writer) =

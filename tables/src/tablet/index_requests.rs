@@ -27,7 +27,7 @@ impl Tablet {
         let (key, entry, entries) =
             (&mut self.scratch.key, &mut self.scratch.entry, &mut self.scratch.body);
         let (mut left, mut misfit) = (context.shared.tuning.slice_rows, None);
-        let committed = self.partition_log.committed();
+        let committed = self.log.committed();
         entries.clear();
         let resume = self.rows.visit(head.hash, |row| {
             if (left == 0 || entries.len() >= PAGE_BYTES) && row.hash != head.hash {
@@ -54,8 +54,8 @@ impl Tablet {
         }
         let to = context.address(head.from, head.to.tag);
         let head = EntryPage { to, hash: resume.unwrap_or(0), more: resume.is_some().into() };
-        let shown = resume.map_or(self.partition_log.next(), |_| Offset(0));
-        self.partition_log.answer(link, context, |buffer| {
+        let shown = resume.map_or(self.log.next(), |_| Offset(0));
+        self.log.answer(link, context, |buffer| {
             encode(buffer, VIEW, &head, entries);
             shown
         });
@@ -92,8 +92,8 @@ impl Tablet {
             }
         }
         let head = EntryPage { to: context.address(head.from, head.to.tag), hash: 0, more: 0 };
-        let shown = self.partition_log.next();
-        self.partition_log.answer(link, context, |buffer| {
+        let shown = self.log.next();
+        self.log.answer(link, context, |buffer| {
             let frame = OpenFrame::begin(buffer, VIEW, &head);
             buffer.extend_from_slice(stale);
             frame.finish(buffer);

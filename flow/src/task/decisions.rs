@@ -28,7 +28,7 @@ struct Tail {
     silent_at: Option<Offset>,
 }
 
-pub(super) struct Determinants {
+pub(super) struct Decisions {
     asking: Option<Script<Tail>>,
     tails: VecDeque<Tail>,
     /// The last drain for which it has asked.
@@ -42,7 +42,7 @@ pub(super) struct Determinants {
     siblings: Option<Siblings>,
 }
 
-impl Determinants {
+impl Decisions {
     pub fn new(now: Monotonic) -> Self {
         let (asking, tails, drains, log_clock, reviewing, reviewed_until) = Default::default();
         Self {
@@ -142,9 +142,10 @@ impl Determinants {
             let (position, end) = match log.tail(streams.input).await {
                 Ok((position, offsets)) => (position, offsets.end),
                 // An input that is gone has nothing more to give.
-                Err(_) => {
-                    (log.tail(streams.progress).await.map_or(Position(0), |pair| pair.0), Offset(0))
-                }
+                Err(_) => (
+                    log.tail(streams.progress).await.map_or(Position(0), |(position, _)| position),
+                    Offset(0),
+                ),
             };
             // Its time goes on by itself only as long as nothing comes.
             let is_broken = is_advancing && silent_at < Some(end);
@@ -164,13 +165,14 @@ impl Determinants {
             self.tails.pop_front_if(|tail| tail.end <= offset && runner.is_at_rest())
         {
             if silent_at == Some(offset) && own.idle == 0 {
-                debug!(name: "SourceIdle", "a source is idle");
+                debug!(name: "SourceIdle", flow = runner.program.plan.name, number = runner.number, %offset, "a source is idle");
                 runner.set_idle(true);
             }
             if signal.watermark > own.watermark {
                 trace!(name: "ClockTicked", "the log's clock moves a watermark");
             }
-            // A replay needs a determinant only for what may change its output. The log's clock makes no record late.
+            // A replay needs a determinant only for what may change its output. The log's clock
+            // makes no record late.
             let signal = Signal { position: runner.source.position_of(signal.position), ..signal };
             let first_window = runner.due.first_window(&runner.state.store);
             let closes = first_window.is_some_and(|end| end <= signal.watermark);

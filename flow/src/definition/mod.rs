@@ -1,18 +1,21 @@
 //! A flow as the log keeps it: one entry, with a record of JSON and then one for each Wasm module.
 //! The cluster's state says where the latest is, and each names the one before.
 
+mod version1;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
 use serde::{Deserialize, Serialize};
+use tailrace_client_machines::{Answer, Failure, FencingToken, Query};
 use tailrace_flow_plan::{Method, Mistake, Plan, Surroundings, Update};
 use tailrace_wire::time::TimeReset;
-use tailrace_wire::{Malformed, Offset, Position, StreamId};
+use tailrace_wire::{Claim, Epoch, Malformed, Offset, Position, StreamId, WriterId};
 
 use crate::checkpoint::SourceMark;
 use crate::schema::Flow;
-use crate::{DefinitionVersion, FlowId, Log, Trouble, version1};
+use crate::{FlowId, Log, Revision, Trouble};
 
 const FORMAT: u32 = 2;
 
@@ -63,6 +66,15 @@ impl Streams {
         let Self { has_copies, snapshot_until, .. } = self;
         SourceMark { has_copies, snapshot_until, ..SourceMark::default() }
     }
+
+    /// Fences whoever had the task in an earlier epoch, or had it before in this one.
+    pub async fn claim(self, log: &Log, epoch: Epoch) -> Result<(WriterId, FencingToken), Trouble> {
+        let token = FencingToken { stream: self.progress, claim: Claim(epoch.0) };
+        match log.ask(Query::OpenByEpoch(token)).await? {
+            Answer::WriterOpened(writer, ..) => Ok((writer, token)),
+            _ => Err(Failure::UNEXPECTED.into()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +82,7 @@ pub(crate) struct Definition {
     pub format: u32,
     pub version: u32,
     pub time: String,
-    pub previous: Option<DefinitionVersion>,
+    pub previous: Option<Revision>,
     /// From that one.
     pub update: Option<Update>,
     pub restores: Option<u32>,
@@ -79,8 +91,7 @@ pub(crate) struct Definition {
     pub order: Vec<String>,
     pub tasks: Vec<Streams>,
     #[serde(skip)]
-    #[serde(rename = "edition")]
-    pub definition_version: DefinitionVersion,
+    pub revision: Revision,
 }
 
 /// A definition, compiled.
@@ -88,33 +99,33 @@ pub struct Program {
     pub plan: Plan,
     pub version: u32,
     pub update: Option<Update>,
-    pub(crate) definition_version: DefinitionVersion,
-    pub(crate) previous: Option<DefinitionVersion>,
+    pub(crate) revision: Revision,
+    pub(crate) previous: Option<Revision>,
     pub(crate) tasks: Vec<Streams>,
 }
 
-/// Those that a worker's tasks have compiled, by flow and definition version.
+/// Those that a worker's tasks have compiled, by flow and revision.
 #[derive(Clone, Default)]
 pub(crate) struct Programs(Rc<RefCell<Compiled>>);
 
-type Compiled = BTreeMap<(FlowId, DefinitionVersion), Weak<Program>>;
+type Compiled = BTreeMap<(FlowId, Revision), Weak<Program>>;
 
 impl Programs {
     pub async fn fetch(
         &self,
         log: &Log,
         flow: &Flow,
-        definition_version: DefinitionVersion,
+        revision: Revision,
     ) -> Result<Rc<Program>, Trouble> {
-        let known = || self.0.borrow().get(&(flow.id, definition_version)).and_then(Weak::upgrade);
+        let known = || self.0.borrow().get(&(flow.id, revision)).and_then(Weak::upgrade);
         if let Some(program) = known() {
             return Ok(program);
         }
         let definition =
-            Definition::read(log, flow.definitions.unwrap_or_default(), definition_version).await?;
+            Definition::read(log, flow.definitions.unwrap_or_default(), revision).await?;
         let program = known().map_or_else(|| definition.compile().map(Rc::new), Ok)?;
         self.0.borrow_mut().retain(|_, weak| weak.strong_count() > 0);
-        self.0.borrow_mut().insert((flow.id, definition_version), Rc::downgrade(&program));
+        self.0.borrow_mut().insert((flow.id, revision), Rc::downgrade(&program));
         Ok(program)
     }
 }
@@ -210,7 +221,7 @@ impl Program {
 impl Definition {
     /// A flow's first.
     pub fn new(files: Files, plan: &Plan, tasks: Vec<Streams>, time: String) -> Self {
-        let (previous, update, restores, definition_version) = Default::default();
+        let (previous, update, restores, revision) = Default::default();
         Self {
             format: FORMAT,
             version: 1,
@@ -221,7 +232,7 @@ impl Definition {
             files,
             order: plan.order(),
             tasks,
-            definition_version,
+            revision,
         }
     }
 
@@ -233,12 +244,8 @@ impl Definition {
             .collect()
     }
 
-    pub async fn read(
-        log: &Log,
-        stream: StreamId,
-        definition_version: DefinitionVersion,
-    ) -> Result<Self, Trouble> {
-        let ((tail, left), modules) = (log.tail(stream).await?, Offset(definition_version.0));
+    pub async fn read(log: &Log, stream: StreamId, revision: Revision) -> Result<Self, Trouble> {
+        let ((tail, left), modules) = (log.tail(stream).await?, Offset(revision.0));
         let read = async |from: Offset, count| {
             log.read(stream, from..left.end.min(from.plus(count)), tail).await
         };
@@ -249,7 +256,7 @@ impl Definition {
         .ok();
         let mut own: Self = own
             .filter(|own: &Self| {
-                (1..=FORMAT).contains(&own.format) && own.previous < Some(definition_version)
+                (1..=FORMAT).contains(&own.format) && own.previous < Some(revision)
             })
             .ok_or(Malformed("a flow's definition in a format that this version lacks"))?;
         if own.format == 1 {
@@ -259,7 +266,7 @@ impl Definition {
         for module in own.files.modules.values_mut() {
             module.bytes = records.next().ok_or(lost)?;
         }
-        Ok(Self { definition_version, ..own })
+        Ok(Self { revision, ..own })
     }
 
     pub fn compile(self) -> Result<Program, Trouble> {
@@ -267,14 +274,14 @@ impl Definition {
             .files
             .parse(&self.order)
             .map_err(|mistake| format!("the stored flow: {mistake}"))?;
-        match (plan.tasks() == self.tasks.len(), self.definition_version) {
-            (true, definition_version) => Ok(self.into_program(definition_version, plan)),
+        match (plan.tasks() == self.tasks.len(), self.revision) {
+            (true, revision) => Ok(self.into_program(revision, plan)),
             _ => Err(Malformed("a flow's definition that contradicts itself").into()),
         }
     }
 
-    pub fn into_program(self, definition_version: DefinitionVersion, plan: Plan) -> Program {
+    pub fn into_program(self, revision: Revision, plan: Plan) -> Program {
         let Self { version, previous, update, tasks, .. } = self;
-        Program { plan, version, update, definition_version, previous, tasks }
+        Program { plan, version, update, revision, previous, tasks }
     }
 }

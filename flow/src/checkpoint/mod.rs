@@ -3,7 +3,7 @@
 //! ```text
 //! record   │ format: 4 │ kind: 4 │ first: 8 │ what the kind has … │
 //! 1 Delta  │ change … │
-//! 2 Mark   │ base: 8 │ Input position: 24 │ Signal: 40 │ has_copies: 8 │ snapshot_until: 8 │ held_time: 8 │
+//! 2 Mark   │ base: 8 │ InputPosition: 24 │ Signal: 40 │ has_copies: 8 │ snapshot_until: 8 │ held_time: 8 │
 //!          │ next_request: 8 │ Counts: 40 │ list of Signal │ list of InputPlace │ list of Offset │
 //! change   │ pane: 8 │ key_bytes: 4 │ value_bytes: 4 │ key │ value │
 //! ```
@@ -15,13 +15,15 @@
 //! Once half of the stream is dead, each checkpoint also copies as many unchanged bytes as it has
 //! changed ones. When that *sweep* has been through the store, its start is the new base.
 
+mod version1;
+
 use tailrace_wire::{Malformed, Offset, Position, RequestId, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::Tuning;
 use crate::batch::Signal;
 use crate::progress::{Counts, InputPlace, InputPosition, Saved, put_list, take_list};
 use crate::store::{Change, Place, Store};
-use crate::{Tuning, version1};
 
 const FORMAT: u32 = 2;
 const DELTA: u32 = 1;
@@ -211,6 +213,7 @@ impl Saver {
                 bytes: saved.bytes + records.bytes,
             },
         };
+        assert!(self.sweep.as_ref().is_none_or(|sweep| sweep.start <= first));
         let record = records.begin(MARK);
         record.extend_from_slice(saved.base.as_bytes());
         mark.put(record);

@@ -1,7 +1,7 @@
 //! The records of an inbox. Each is a *batch* of items from one channel.
 //!
 //! ```text
-//! batch     │ format: 4 │ channel: 4 │ Sent: 16 │ item … │
+//! batch    │ format: 4 │ channel: 4 │ Sent: 16 │ item … │
 //! item     │ length: 4 │ role: 1 │ source: 1 │ key_bytes: 2 │ lane: 4 │ time: 8 │ watermark: 8 │
 //!          │ position: 8 │ offset: 8 │ id: 16, if the role has one │ key │ packed value … │
 //!   or     │ 0xffffffff │ Signal: 40 │
@@ -12,13 +12,15 @@
 //! A `source` or a `key_bytes` with all bits set is none. A record has its sender's watermark with it,
 //! so where a batch ends makes no record late.
 
+pub(crate) mod version1;
+
 use tailrace_flow_plan::Sources;
 use tailrace_wire::limits::KIB;
 use tailrace_wire::{Malformed, Offset, Position, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::Revision;
 use crate::envelope::{Descent, Envelope, Role};
-use crate::{DefinitionVersion, version1};
 
 const FORMAT: u32 = 2;
 pub(crate) const SIGNAL: u32 = u32::MAX;
@@ -53,7 +55,7 @@ pub(crate) struct Signal {
     /// No record that follows has a lower one. On a channel that is 0, unless a later task needs it.
     pub position: Position,
     /// Of the logic that made what follows. On a channel that is 0, unless it is a marker.
-    pub definition_version: DefinitionVersion,
+    pub revision: Revision,
     /// The sources before it that are idle, as far as it has heard.
     pub idle: Sources,
     /// The last drain that it has finished.
@@ -83,7 +85,7 @@ impl Signal {
         Self {
             watermark: self.watermark.max(other.watermark),
             position: self.position.max(other.position),
-            definition_version: self.definition_version.max(other.definition_version),
+            revision: self.revision.max(other.revision),
             drains: self.drains.max(other.drains),
             ..self
         }
@@ -92,8 +94,8 @@ impl Signal {
 
 impl Default for Signal {
     fn default() -> Self {
-        let (position, definition_version, idle, drains, is_mid_change) = Default::default();
-        Self { watermark: i64::MIN, position, definition_version, idle, drains, is_mid_change }
+        let (position, revision, idle, drains, is_mid_change) = Default::default();
+        Self { watermark: i64::MIN, position, revision, idle, drains, is_mid_change }
     }
 }
 

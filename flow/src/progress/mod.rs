@@ -5,12 +5,14 @@
 //! list     │ count: 4 │ items … │
 //! ```
 
+pub(crate) mod version1;
+
 use tailrace_flow_plan::Sources;
 use tailrace_wire::{Malformed, Offset, Position, RequestId, take};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::Revision;
 use crate::batch::{Sent, Signal};
-use crate::{DefinitionVersion, version1};
 
 const FORMAT: u64 = 2;
 
@@ -25,8 +27,8 @@ pub(crate) struct InputPlace {
     pub item: u64,
 }
 
-/// A place between two *steps*. A step takes one item or one determinant, or releases an item that has had to
-/// wait. It then gives the results that this has made due.
+/// A place between two *steps*. A step takes one item or one determinant, or releases an item that
+/// has had to wait. It then gives the results that this has made due.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable,
 )]
@@ -35,7 +37,7 @@ pub(crate) struct InputPosition {
     pub offset: Offset,
     /// Of the batch at that offset.
     pub item: u32,
-    /// How many of these two the task has ever taken.
+    /// How many determinants the task has ever taken, and how many items it has released.
     pub determinants: u32,
     pub released: u64,
 }
@@ -92,11 +94,11 @@ pub(crate) struct Demand {
     pub position: Position,
 }
 
-/// The least position at which a head can switch to a definition version.
+/// The least position at which a head can switch to a revision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Offer {
-    pub definition_version: DefinitionVersion,
+    pub revision: Revision,
     pub position: Position,
 }
 
@@ -109,7 +111,7 @@ pub(crate) struct Facts {
     pub run: u32,
     /// These four are its signal's.
     pub drains: u32,
-    pub definition_version: DefinitionVersion,
+    pub revision: Revision,
     pub watermark: i64,
     pub idle: Sources,
     pub demand: Demand,
@@ -133,6 +135,14 @@ impl InputPosition {
     #[inline]
     pub fn place(self) -> InputPlace {
         InputPlace { offset: self.offset, item: self.item.into() }
+    }
+}
+
+impl Determinant {
+    /// How many the task has taken before this one.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.input_position.determinants
     }
 }
 
@@ -168,8 +178,8 @@ impl Default for Facts {
 
 impl Facts {
     /// Whether the task has halted for this restart, and written its last checkpoint.
-    pub fn has_ended_at(&self, definition_version: DefinitionVersion) -> bool {
-        self.definition_version == definition_version
+    pub fn has_ended_at(&self, revision: Revision) -> bool {
+        self.revision == revision
             && self.progress == Progress { input_position: self.saved.input_position, outputs: 0 }
     }
 }
