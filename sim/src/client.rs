@@ -1,32 +1,35 @@
-//! A client process: a real session, driven by a workload or by a test.
+//! The client processes: each is a real session, driven by a workload or by a test.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use tailrace_client_machines::Paths;
-use tailrace_dataplane_machines::Peer;
+use tailrace_client_machines::{Dial, Paths};
 use tailrace_tables_session::{ClientId, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::{Endpoint, Frame, Handled, LinkId, Malformed, NodeId, Outbox};
+use tailrace_wire::{ClusterState, Frame, Handled, LinkId, Malformed};
 
-use crate::dial::Caller;
-use crate::flows::Crew;
+use crate::cluster::Cluster;
+use crate::environment::Environment;
+use crate::flow_host::FlowHost;
 use crate::net::{Port, Receiver};
+use crate::party::Party;
 use crate::tables::User;
+use crate::time::MS;
 use crate::workload::Workload;
-use crate::world::{MS, Party, World};
 
 const TICK: u64 = 100 * MS;
 
 pub(crate) struct Client {
+    party: Party,
     session: Session,
     paths: Paths,
     patience_ticks: u32,
     /// How often it has crashed.
-    pub life: u32,
+    life: u32,
     next_tick: u64,
-    pub workload: Option<Workload>,
-    pub user: Option<User>,
-    pub crew: Crew,
+    workload: Option<Workload>,
+    user: Option<User>,
+    flow_host: FlowHost,
     /// What has come on each link that bypasses the session.
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
@@ -49,115 +52,168 @@ impl Receiver for Client {
     }
 }
 
-impl World {
-    /// Whatever it waits for fails after `patience_ticks` tenths of a second without progress.
-    pub fn add_client(&mut self, paths: Paths, patience_ticks: u32) -> Party {
+impl Client {
+    pub fn session(&mut self) -> &mut Session {
+        &mut self.session
+    }
+
+    pub fn life(&self) -> u32 {
+        self.life
+    }
+
+    pub fn set_workload(&mut self, workload: Workload) {
+        self.workload = Some(workload);
+    }
+
+    pub fn set_user(&mut self, user: User) {
+        self.user = Some(user);
+    }
+
+    pub fn user(&mut self) -> Option<&mut User> {
+        self.user.as_mut()
+    }
+
+    pub fn flow_host(&mut self) -> &mut FlowHost {
+        &mut self.flow_host
+    }
+
+    /// Returns the id for a link that bypasses the session.
+    pub fn add_bare_link(&mut self) -> LinkId {
+        let link = LinkId(u64::MAX - self.bare.len() as u64);
+        self.bare.insert(link, Vec::new());
+        link
+    }
+
+    /// Returns the links that its session wants made, or `None` if it could not run.
+    pub fn turn(&mut self, nodes: &Cluster, env: &mut Environment) -> Option<Vec<Dial>> {
+        let (party, now) = (self.party, env.now);
+        if !self.flow_host.follow_node(nodes) {
+            env.net.wake(party, now + 5 * MS);
+            return None;
+        }
+        if self.next_tick <= now {
+            self.next_tick = now + TICK;
+            self.session.handle_tick();
+        }
+        while env.net.deliver(party, now, &mut env.random, self) {}
+        let port = env.net.port(party);
+        let due = self.workload.as_mut().map_or(u64::MAX, |workload| {
+            workload.poll(&mut self.session, port, &mut env.observer.history, &mut env.random, now)
+        });
+        let (session, history) = (&mut self.session, &mut env.observer.tables);
+        let due = self
+            .user
+            .as_mut()
+            .map_or(due, |user| user.poll(session, history, &mut env.random, now));
+        let (flows_due, notes) = self.flow_host.poll(session, port, &mut env.random, now);
+        notes
+            .iter()
+            .for_each(|note| env.observer.trace(now, format_args!("party {party}: {note}")));
+        let due = due.min(flows_due);
+        while self.session.poll_news().is_some() {}
+        self.session.transmit(port);
+        let due = if self.session.has_news() { now } else { due };
+        env.net.wake(party, due.min(self.next_tick));
+        Some(Vec::from_iter(std::iter::from_fn(|| self.session.poll_dial())))
+    }
+}
+
+pub(crate) struct Clients {
+    all: Vec<Client>,
+    /// The party of the first, which comes after the nodes.
+    first: Party,
+}
+
+impl Clients {
+    pub fn new(first: Party) -> Self {
+        Self { all: Vec::new(), first }
+    }
+
+    pub fn add(
+        &mut self,
+        state: Arc<ClusterState>,
+        paths: Paths,
+        patience_ticks: u32,
+        env: &mut Environment,
+    ) -> Party {
+        let party = env.net.add_party();
         let session = Session::new(
-            self.raft.state.clone(),
+            state,
             paths.clone(),
             patience_ticks,
-            TableCalls::new(client_id(self.net.ports.len(), 0)),
+            TableCalls::new(client_id(party, 0)),
         );
-        let (life, workload, user, crew, bare) = Default::default();
-        self.clients.push(Client {
+        let (life, workload, user, flow_host, bare) = Default::default();
+        let next_tick = env.now + TICK;
+        self.all.push(Client {
+            party,
             session,
             paths,
             patience_ticks,
             life,
-            next_tick: self.now + TICK,
+            next_tick,
             workload,
             user,
-            crew,
+            flow_host,
             bare,
         });
-        self.net.add_party()
+        party
     }
 
-    /// One that reaches every node itself, and never gives up.
-    pub fn add_patient_client(&mut self) -> Party {
-        self.add_client(Paths { locals: Vec::new(), direct: true }, u32::MAX - 1)
+    pub fn get(&mut self, party: Party) -> &mut Client {
+        &mut self.all[party - self.first]
     }
 
-    pub(crate) fn client(&mut self, party: Party) -> &mut Client {
-        self.net.wake(party, self.now);
-        &mut self.clients[party - self.nodes.len()]
+    /// The same, and the client gets a turn to act on what the caller does to it.
+    pub fn wake(&mut self, party: Party, env: &mut Environment) -> &mut Client {
+        env.wake(party);
+        self.get(party)
     }
 
-    pub fn session(&mut self, client: Party) -> &mut Session {
-        &mut self.client(client).session
+    pub fn bare_frames(&self, party: Party, link: LinkId) -> &[u8] {
+        &self.all[party - self.first].bare[&link]
     }
 
-    pub fn session_and_outbox(&mut self, client: Party) -> (&mut Session, &mut dyn Outbox) {
-        self.net.wake(client, self.now);
-        (&mut self.clients[client - self.nodes.len()].session, &mut self.net.ports[client])
+    pub fn workloads(&mut self) -> impl Iterator<Item = &mut Workload> {
+        self.all.iter_mut().flat_map(|client| &mut client.workload)
     }
 
-    /// A link for a test's own frames. It may claim to be from a node.
-    pub fn open_bare(&mut self, client: Party, to: Endpoint, from: Option<NodeId>) -> LinkId {
-        let bare = &mut self.client(client).bare;
-        let link = LinkId(u64::MAX - bare.len() as u64);
-        bare.insert(link, Vec::new());
-        self.open((client, link), to, from.map_or(Peer::Client, Peer::Node), false);
-        link
+    pub fn users(&mut self) -> impl Iterator<Item = &mut User> {
+        self.all.iter_mut().flat_map(|client| &mut client.user)
     }
 
-    /// All that has come on such a link.
-    pub fn bare_frames(&self, client: Party, link: LinkId) -> &[u8] {
-        &self.clients[client - self.nodes.len()].bare[&link]
+    pub fn trace_workloads(&self, env: &Environment) {
+        for workload in self.all.iter().flat_map(|client| &client.workload) {
+            env.trace(format_args!("{workload}"));
+        }
+    }
+
+    pub fn worker_of(&self, node: Party) -> Option<Party> {
+        self.all
+            .iter()
+            .find(|client| client.flow_host.node() == Some(node))
+            .map(|client| client.party)
+    }
+
+    /// Passes a state that a node has learnt on to its worker.
+    pub fn tell_worker(&mut self, node: Party, state: &Arc<ClusterState>, env: &mut Environment) {
+        let Some(worker) = self.worker_of(node) else { return };
+        let session = self.wake(worker, env).session();
+        if state.version > session.cluster().version {
+            session.adopt_state(state.clone());
+        }
     }
 
     /// The client dies without closing its writer, and another takes its place.
-    pub(crate) fn replace_client(&mut self, party: Party) {
-        self.net.unplug(party, self.now + self.random.spread(1..100 * MS), &mut self.random);
-        let state = self.raft.state.clone();
-        let client = self.client(party);
+    pub fn replace(&mut self, party: Party, state: Arc<ClusterState>, env: &mut Environment) {
+        env.net.unplug(party, env.now + env.random.spread(1..100 * MS), &mut env.random);
+        let client = self.wake(party, env);
         client.life += 1;
         let id = client_id(party, client.life);
         client.session =
             Session::new(state, client.paths.clone(), client.patience_ticks, TableCalls::new(id));
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
-        client.crew.restart(client.life);
-    }
-
-    pub(crate) fn client_turn(&mut self, party: Party) {
-        if !self.tend_worker(party) {
-            return self.net.wake(party, self.now + 5 * MS);
-        }
-        let (now, client) = (self.now, &mut self.clients[party - self.nodes.len()]);
-        if client.next_tick <= now {
-            client.next_tick = now + TICK;
-            client.session.handle_tick();
-        }
-        while self.net.deliver(party, now, &mut self.random, client) {}
-        let port = &mut self.net.ports[party];
-        let due = client.workload.as_mut().map_or(u64::MAX, |workload| {
-            workload.poll(
-                &mut client.session,
-                port,
-                &mut self.observer.history,
-                &mut self.random,
-                now,
-            )
-        });
-        let (session, history) = (&mut client.session, &mut self.observer.tables);
-        let due = client
-            .user
-            .as_mut()
-            .map_or(due, |user| user.poll(session, history, &mut self.random, now));
-        let (crew_due, notes) = client.crew.poll(session, port, &mut self.random, now);
-        notes
-            .iter()
-            .for_each(|note| self.observer.trace(now, format_args!("party {party}: {note}")));
-        let due = due.min(crew_due);
-        while client.session.poll_news().is_some() {}
-        client.session.transmit(port);
-        let due = if client.session.has_news() { now } else { due };
-        self.net.wake(party, due.min(client.next_tick));
-        let life = client.life;
-        for dial in Vec::from_iter(std::iter::from_fn(|| client.session.poll_dial())) {
-            self.dial(party, Caller::Client(life, dial), dial.to);
-        }
-        self.net.flush(party, now, &mut self.random);
+        client.flow_host.restart(client.life);
     }
 }

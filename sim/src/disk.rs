@@ -7,9 +7,9 @@ use tailrace_dataplane::RoleIndex;
 use tailrace_ssd::{Done, MemoryDisk, Operation, Outcome, Request};
 use tailrace_wire::Service;
 
-use crate::faults::Crash;
+use crate::fault::Crash;
 use crate::random::Random;
-use crate::world::{MS, US};
+use crate::time::{MS, US};
 
 const SECTOR_BYTES: usize = 512;
 

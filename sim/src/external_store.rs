@@ -8,7 +8,11 @@ use tailrace_wire::AdminRequest;
 use tailrace_wire::external_store::{Bounds, Conflict, Got, Request, Sequence, Taken};
 use tailrace_wire::{Boot, ExternalStore, LinkId, Outbox, ShardId, ViewNumber, encode};
 
-use crate::world::{Event, MS, Party, US, World};
+use crate::cluster::Cluster;
+use crate::environment::Environment;
+use crate::net::set_cause;
+use crate::party::Party;
+use crate::time::{MS, US};
 
 /// When an adapter gives up.
 const TIMEOUT: u64 = 300 * MS;
@@ -26,7 +30,7 @@ pub struct Pages {
 pub(crate) struct ExternalStores {
     pages: BTreeMap<ShardId, Pages>,
     /// A node is listed once for each cause.
-    pub cut_off: Vec<Party>,
+    cut_off: Vec<Party>,
 }
 
 /// The adapter's end of an external shard's link.
@@ -79,58 +83,67 @@ impl Pages {
     }
 }
 
-impl World {
+impl ExternalStores {
     pub fn pages(&mut self, shard: ShardId) -> &mut Pages {
-        self.external_stores.pages.entry(shard).or_default()
+        self.pages.entry(shard).or_default()
     }
 
-    fn external_store_latency(&mut self) -> u64 {
-        match self.net.is_rough {
-            true if self.random.one_in(100) => self.random.spread(2 * MS..100 * MS),
-            true => self.random.spread(50 * US..2 * MS),
-            false => 200 * US,
-        }
+    pub fn set_cut_off(&mut self, node: Party, is_on: bool) {
+        set_cause(&mut self.cut_off, node, is_on);
     }
 
-    pub(crate) fn ask_external_store(&mut self, adapter: Adapter, request: Request) {
-        let is_cut_off = self.external_stores.cut_off.contains(&adapter.node);
-        let is_lost = is_cut_off || self.net.is_rough && self.random.one_in(60);
+    /// Returns the steps that follow, each with its delay.
+    pub fn ask(
+        &self,
+        adapter: Adapter,
+        request: Request,
+        env: &mut Environment,
+    ) -> Vec<(u64, Step)> {
+        let is_lost = self.cut_off.contains(&adapter.node) || env.is_unlucky(60);
         if !is_lost {
-            let delay = self.external_store_latency();
-            return self
-                .plan_external_store(delay, Step::Arrive(adapter.shard, request, Some(adapter)));
+            return vec![(latency(env), Step::Arrive(adapter.shard, request, Some(adapter)))];
         }
-        let delay = self.random.spread(MS..TIMEOUT);
-        self.plan_external_store(delay, Step::GiveUp(adapter));
-        if self.net.is_rough && self.random.one_in(2) {
+        let delay = env.random.spread(MS..TIMEOUT);
+        let mut steps = vec![(delay, Step::GiveUp(adapter))];
+        if env.is_unlucky(2) {
             // Often while the external shard is loading the last page.
-            let delay = delay + self.random.spread(500 * US..30 * MS);
-            self.plan_external_store(delay, Step::Arrive(adapter.shard, request, None));
+            let delay = delay + env.random.spread(500 * US..30 * MS);
+            steps.push((delay, Step::Arrive(adapter.shard, request, None)));
         }
+        steps
     }
 
-    fn plan_external_store(&mut self, delay: u64, step: Step) {
-        self.plan(delay, Event::ExternalStore(step));
-    }
-
-    pub(crate) fn external_store_step(&mut self, step: Step) {
+    /// Returns the step that follows, with its delay.
+    pub fn step(
+        &mut self,
+        step: Step,
+        nodes: &Cluster,
+        env: &mut Environment,
+    ) -> Option<(u64, Step)> {
         match step {
             Step::Arrive(shard, request, adapter) => {
                 let frame = self.pages(shard).answer(request);
-                if let Some(adapter) = adapter {
-                    let delay = self.external_store_latency();
-                    self.plan_external_store(delay, Step::Answer(adapter, frame));
-                }
+                return adapter.map(|adapter| (latency(env), Step::Answer(adapter, frame)));
             }
-            Step::Answer(its, _) | Step::GiveUp(its) if self.boot(its.node) != Some(its.boot) => {}
+            Step::Answer(adapter, _) | Step::GiveUp(adapter)
+                if nodes[adapter.node].boot() != Some(adapter.boot) => {}
             Step::Answer(Adapter { node, link, .. }, frame) => {
-                self.net.ports[node].buffer(link).extend(frame);
-                self.net.wake(node, self.now);
+                env.net.port(node).buffer(link).extend(frame);
+                env.wake(node);
             }
             Step::GiveUp(Adapter { node, link, .. }) => {
-                self.net.ports[node].close(link);
-                self.net.wake(node, self.now);
+                env.net.port(node).close(link);
+                env.wake(node);
             }
         }
+        None
+    }
+}
+
+fn latency(env: &mut Environment) -> u64 {
+    match env.net.is_rough() {
+        true if env.random.one_in(100) => env.random.spread(2 * MS..100 * MS),
+        true => env.random.spread(50 * US..2 * MS),
+        false => 200 * US,
     }
 }

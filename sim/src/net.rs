@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use tailrace_wire::message::{Append, Store};
 use tailrace_wire::{Frame, Frames, Handled, LinkId, Malformed, Message, Outbox};
 
+use crate::party::Party;
 use crate::random::Random;
-use crate::world::{MS, Party, US};
+use crate::time::{MS, US};
 
 struct End {
     peer: Party,
@@ -63,21 +64,30 @@ pub(crate) trait Receiver {
 
 #[derive(Default)]
 pub(crate) struct Net {
-    pub ports: Vec<Port>,
+    ports: Vec<Port>,
     wakes: Vec<u64>,
     /// Nothing passes from the first to the second. A pair is listed once for each cause.
-    pub cuts: Vec<(Party, Party)>,
+    cuts: Vec<(Party, Party)>,
     /// The same, but the control plane still gets through.
-    pub holds: Vec<(Party, Party)>,
-    pub slow: BTreeSet<Party>,
+    holds: Vec<(Party, Party)>,
+    slow: BTreeSet<Party>,
     /// Whether messages are now and then very late, or come twice.
-    pub is_rough: bool,
+    is_rough: bool,
     /// Whether a core then also hears late from its own monitor.
-    pub are_cores_late: bool,
+    are_cores_late: bool,
     /// One frame in this many gets a byte changed, unless it is 0.
-    pub garble_one_in: usize,
-    pub weight: usize,
-    pub malformed: Vec<Malformed>,
+    garble_one_in: usize,
+    weight: usize,
+    malformed: Vec<Malformed>,
+}
+
+/// Adds or removes one entry of a list that has one for each fault.
+pub(crate) fn set_cause<T: PartialEq>(causes: &mut Vec<T>, cause: T, is_on: bool) {
+    if is_on {
+        causes.push(cause);
+    } else if let Some(at) = causes.iter().position(|listed| *listed == cause) {
+        causes.remove(at);
+    }
 }
 
 impl Net {
@@ -91,6 +101,61 @@ impl Net {
         self.ports.push(Port::default());
         self.wakes.push(0);
         self.ports.len() - 1
+    }
+
+    pub fn parties(&self) -> usize {
+        self.ports.len()
+    }
+
+    pub fn port(&mut self, party: Party) -> &mut Port {
+        &mut self.ports[party]
+    }
+
+    pub fn is_rough(&self) -> bool {
+        self.is_rough
+    }
+
+    pub fn set_rough(&mut self, is_rough: bool) {
+        self.is_rough = is_rough;
+    }
+
+    pub fn are_cores_late(&self) -> bool {
+        self.is_rough && self.are_cores_late
+    }
+
+    pub fn set_cores_late(&mut self, are_late: bool) {
+        self.are_cores_late = are_late;
+    }
+
+    /// On the links that are made from now on, each byte of a backlog counts as this many.
+    pub fn set_weight(&mut self, weight: usize) {
+        self.weight = weight;
+    }
+
+    pub fn garble(&mut self, one_in: usize) {
+        self.garble_one_in = one_in;
+    }
+
+    pub fn set_cut(&mut self, from: Party, to: Party, is_on: bool) {
+        set_cause(&mut self.cuts, (from, to), is_on);
+    }
+
+    pub fn set_hold(&mut self, from: Party, to: Party, is_on: bool) {
+        set_cause(&mut self.holds, (from, to), is_on);
+    }
+
+    pub fn set_slow(&mut self, party: Party, is_on: bool) {
+        _ = if is_on { self.slow.insert(party) } else { self.slow.remove(&party) };
+    }
+
+    /// True while nothing is cut and nobody is slow.
+    pub fn is_clear(&self) -> bool {
+        self.cuts.is_empty() && self.slow.is_empty()
+    }
+
+    /// Why frames were refused, in their order.
+    pub fn malformed(&self) -> &[Malformed] {
+        &self.malformed
     }
 
     pub fn wake(&mut self, party: Party, time: u64) {

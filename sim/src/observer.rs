@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailrace_control_machines::{Output, RaftRequest};
 use tailrace_history::{Gap, History, tables};
 use tailrace_wire::control::{Directive, Phase, RolesReport, Task};
-use tailrace_wire::{ClusterState, Durability, Position, View, ViewNumber};
+use tailrace_wire::{Boot, ClusterState, Durability, Position, View, ViewNumber};
 
-use crate::faults::Crash;
-use crate::world::{Party, World, node_of, party_of};
+use crate::fault::Crash;
+use crate::party::{Party, node_of, party_of};
+use crate::shape::Shape;
 
 /// A point in a view change, for a fault to aim at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,12 +31,12 @@ pub(crate) struct Observer {
     pub history: History,
     pub tables: tables::History,
     /// Sums up every step, to show that a replay is exact.
-    pub digest: u64,
-    pub is_tracing: bool,
+    digest: u64,
+    is_tracing: bool,
     /// The last of each node, for the trace.
-    pub reports: BTreeMap<Party, RolesReport>,
+    reports: BTreeMap<Party, RolesReport>,
     /// The moments that have passed in this step, and on which node.
-    pub moments: Vec<(Moment, Party)>,
+    moments: Vec<(Moment, Party)>,
     /// When each node last lost its memory, and when each view's number was taken.
     crashed: BTreeMap<Party, u64>,
     numbered: BTreeMap<ViewNumber, u64>,
@@ -47,13 +48,13 @@ pub(crate) struct Observer {
     /// And so was all that had been acknowledged before this time.
     freed_at: u64,
     /// Whether any client splits, and when the view that last held nothing was numbered.
-    pub has_splits: bool,
+    has_splits: bool,
     drained: u64,
     /// The operator has accepted a loss, or stored records have been damaged.
-    pub is_loss_accepted: bool,
-    pub is_store_damaged: bool,
-    pub have_all_clocks_jumped: bool,
-    pub wrong_gap: Option<String>,
+    is_loss_accepted: bool,
+    is_store_damaged: bool,
+    have_all_clocks_jumped: bool,
+    wrong_gap: Option<String>,
 }
 
 impl Observer {
@@ -66,6 +67,53 @@ impl Observer {
         if self.is_tracing {
             eprintln!("{:>6}.{:03} ms  {text}", now / 1_000_000, now / 1000 % 1000);
         }
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn set_tracing(&mut self, is_tracing: bool) {
+        self.is_tracing = is_tracing;
+    }
+
+    pub fn trace_reports(&self, now: u64) {
+        for (node, report) in &self.reports {
+            self.trace(now, format_args!("node {}: {report:?}", node_of(*node)));
+        }
+    }
+
+    pub fn pop_moment(&mut self) -> Option<(Moment, Party)> {
+        self.moments.pop()
+    }
+
+    /// Describes a gap that the faults do not account for, if there was one.
+    pub fn take_wrong_gap(&mut self) -> Option<String> {
+        self.wrong_gap.take()
+    }
+
+    pub fn note_splits(&mut self, has_splits: bool) {
+        self.has_splits = has_splits;
+    }
+
+    pub fn note_store_damaged(&mut self) {
+        self.is_store_damaged = true;
+    }
+
+    pub fn note_loss_accepted(&mut self) {
+        self.is_loss_accepted = true;
+    }
+
+    pub fn is_loss_accepted(&self) -> bool {
+        self.is_loss_accepted
+    }
+
+    pub fn note_all_clocks_jumped(&mut self) {
+        self.have_all_clocks_jumped = true;
+    }
+
+    pub fn have_all_clocks_jumped(&self) -> bool {
+        self.have_all_clocks_jumped
     }
 
     pub fn note_end(&mut self, node: Party, crash: Crash, now: u64) {
@@ -87,7 +135,7 @@ impl Observer {
     }
 
     /// Whether more than f nodes have lost their memory since all that the log then had was freed.
-    pub fn may_have_lost_payloads(&self, faults: usize) -> bool {
+    fn may_have_lost_payloads(&self, faults: usize) -> bool {
         self.has_splits
             && self.forgot.values().filter(|&&time| time >= self.drained).count() > faults
     }
@@ -122,9 +170,9 @@ impl Observer {
             Output::Note(text) | Output::Warn(text) => {
                 return self.trace(now, format_args!("node {}: {text}", node_of(node)));
             }
-            Output::Publish(control_status) => {
+            Output::Publish(status) => {
                 let (node, controller, trouble) =
-                    (node_of(node), control_status.controller, &control_status.trouble);
+                    (node_of(node), status.controller, &status.trouble);
                 return self
                     .trace(now, format_args!("node {node}: follows {controller:?}; {trouble:?}"));
             }
@@ -132,38 +180,41 @@ impl Observer {
         };
         self.moments.push((moment, node));
     }
-}
 
-/// A monitor that has jumped the gun already knows its own proposal.
-fn brings_view(next: &ClusterState, known: &ClusterState) -> bool {
-    next.view != known.view || next.version == known.version
-}
-
-impl World {
-    /// `next` is about to become the committed state.
-    pub(crate) fn observe_commit(&mut self, next: &ClusterState) {
-        let (observer, state) = (&mut self.observer, &self.raft.state);
-        observer.numbered.entry(next.attempt).or_insert(self.now);
+    /// `next` is about to replace `state` as the committed one.
+    pub fn note_commit(
+        &mut self,
+        state: &ClusterState,
+        next: &ClusterState,
+        shape: &Shape,
+        boot_of: impl Fn(Party) -> Option<Boot>,
+        now: u64,
+    ) {
+        self.numbered.entry(next.attempt).or_insert(now);
         for (node, member) in &next.members {
             let party = party_of(*node);
-            if member.boot == self.nodes[party].boot() && observer.unreturned.remove(&party) {
-                observer.forgot.insert(party, self.now);
+            if member.boot == boot_of(party) && self.unreturned.remove(&party) {
+                self.forgot.insert(party, now);
             }
         }
         if next.view != state.view {
-            observer.trace(self.now, format_args!("committed {:?}", next.view));
-            observer.moments.push((Moment::Starting, party_of(next.view.leader())));
+            self.trace(now, format_args!("committed {:?}", next.view));
+            self.moments.push((Moment::Starting, party_of(next.view.leader())));
         }
         let Some(gap) = next.gaps.get(state.gaps.len()) else { return };
-        observer.history.gaps.push(Gap { positions: gap.from.0..gap.until.0, recorded: self.now });
-        let safe = if observer.may_have_lost_stored() { 0 } else { observer.freed_at };
-        observer.tables.rollbacks.push(tables::Rollback { safe, recorded: self.now });
-        let is_called_for = self.shape.durability == Durability::Memory
-            && (observer.have_all_crashed(&state.view)
-                || observer.may_have_lost_payloads(self.shape.faults))
-            && (gap.from >= observer.freed || observer.is_store_damaged);
-        if !is_called_for && !observer.is_loss_accepted {
-            observer.wrong_gap = Some(format!("{gap:?}, with the log freed to {}", observer.freed));
+        self.history.gaps.push(Gap { positions: gap.from.0..gap.until.0, recorded: now });
+        let safe = if self.may_have_lost_stored() { 0 } else { self.freed_at };
+        self.tables.rollbacks.push(tables::Rollback { safe, recorded: now });
+        let is_called_for = shape.durability == Durability::Memory
+            && (self.have_all_crashed(&state.view) || self.may_have_lost_payloads(shape.faults))
+            && (gap.from >= self.freed || self.is_store_damaged);
+        if !is_called_for && !self.is_loss_accepted {
+            self.wrong_gap = Some(format!("{gap:?}, with the log freed to {}", self.freed));
         }
     }
+}
+
+/// A monitor that starts before the commit already knows its own proposal.
+fn brings_view(next: &ClusterState, known: &ClusterState) -> bool {
+    next.view != known.view || next.version == known.version
 }

@@ -1,5 +1,6 @@
 //! What a user does with a flow, as steps of a script.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_flow::{Files, Log, Program, Trouble, admin};
@@ -8,7 +9,23 @@ use tailrace_wire::ClusterState;
 
 use super::files::{RESET, VIEW, writes_table};
 use super::input::read_stream;
-use super::{Written, routines, tables};
+use super::{tables, writer};
+
+/// What a flow has written, and what has been done to it.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    pub output: Vec<String>,
+    /// Those of its table sink, by key.
+    pub rows: BTreeMap<String, String>,
+    pub errors: Vec<String>,
+    pub drains: usize,
+    /// Whether an update has made it read its tables again.
+    pub has_reread: bool,
+    /// The updates that have changed what follows a window, so that a drain's results are given again.
+    pub repeating_updates: usize,
+    /// Each of its versions, with the operators that it has changed.
+    pub updates: Vec<(u32, Vec<String>)>,
+}
 
 /// The tables of a cluster. Without one, every table is there and has one tablet.
 struct Tables(Option<Arc<ClusterState>>);
@@ -20,7 +37,7 @@ impl Surroundings for Tables {
 
     fn tablets(&mut self, name: &str) -> Result<usize, String> {
         let Some(state) = &self.0 else { return Ok(1) };
-        Ok(tailrace_tables_session::Tables::of(&state)
+        Ok(tailrace_tables_session::Tables::of(state)
             .named(name)
             .ok_or("there is no such table")?
             .tablets
@@ -32,7 +49,7 @@ impl Surroundings for Tables {
     }
 }
 
-pub(super) fn parse(text: &str, state: Option<Arc<ClusterState>>) -> (Files, Plan) {
+pub(crate) fn parse(text: &str, state: Option<Arc<ClusterState>>) -> (Files, Plan) {
     Files::plan(text, &mut Tables(state)).unwrap_or_else(|why| panic!("{why}\n{text}"))
 }
 
@@ -65,9 +82,9 @@ pub async fn read(log: &Log, name: &str) -> Result<Vec<String>, Trouble> {
 }
 
 pub async fn append(log: &Log, name: &str, lines: &[String]) -> Result<(), Trouble> {
-    let writer = routines::open(log, name, u32::MAX).await?;
+    let writer = writer::open(log, name, u32::MAX).await?;
     for lines in lines.chunks(50) {
-        routines::append(log, writer, lines.to_vec()).await?;
+        writer::append(log, writer, lines.to_vec()).await?;
     }
     Ok(())
 }
@@ -82,7 +99,7 @@ pub async fn drain(log: &Log, name: &str) -> Result<Written, Trouble> {
 }
 
 /// What the flow has written so far.
-pub(super) async fn written(log: &Log, name: &str) -> Result<Written, Trouble> {
+pub(crate) async fn written(log: &Log, name: &str) -> Result<Written, Trouble> {
     let flow = admin::find(log, name).await?;
     let history = admin::history(log, &flow).await?;
     let has_view = writes_table(&history[0].files.text);

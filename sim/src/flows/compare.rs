@@ -4,37 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
+use super::commands::{self, Written};
 use super::files::{FlowFile, Recovery};
 use super::input::{Change, Input};
 use super::reference::{self, Collection, Expected, FOR_EVER, Item, Meaning, identity};
 use super::tables::KEY_FIELD;
-use super::{commands, versions};
+use super::versions;
 
 /// The fields that only grow with the records of a group, in every flow that is drawn.
 const TOTALS: [&str; 4] = ["n", "v", "most", "records"];
-
-/// What a flow has written, and what has been done to it.
-#[derive(Clone, Debug, Default)]
-pub struct Written {
-    pub output: Vec<String>,
-    /// Those of its table sink, by key.
-    pub rows: BTreeMap<String, String>,
-    pub errors: Vec<String>,
-    pub drains: usize,
-    /// Whether an update has made it read its tables again.
-    pub has_reread: bool,
-    /// The updates that have changed what follows a window, so that a drain's results are given again.
-    pub repeating_updates: usize,
-    /// Each of its versions, with the operators that it has changed.
-    pub updates: Vec<(u32, Vec<String>)>,
-}
 
 /// Returns the first difference between a drained flow and the reference.
 pub fn check(file: &FlowFile, input: &Input, written: &Written) -> Result<(), String> {
     Comparison::new(file, input, written).check()
 }
 
-pub(super) struct Comparison<'a> {
+pub(crate) struct Comparison<'a> {
     recovery: Recovery,
     written: &'a Written,
     output: Vec<Json>,
@@ -164,7 +149,7 @@ impl<'a> Comparison<'a> {
             (by_group(&self.output), by_group(totals.iter().map(|item| &item.value)));
         for group in BTreeSet::from_iter(own.keys().chain(totals.keys())) {
             let [results, total] =
-                [&own, &totals].map(|all| all.get(group).map_or(&[][..], |items| items));
+                [&own, &totals].map(|all| all.get(group).map_or(&[][..], |results| results));
             let mut distinct = results.to_vec();
             if self.recovery == Recovery::Rollback {
                 let mut seen = BTreeSet::new();
@@ -197,7 +182,7 @@ impl<'a> Comparison<'a> {
         let (own, wanted) = (by_group(&self.output), by_group(required.map(|item| &item.value)));
         for group in BTreeSet::from_iter(own.keys().chain(wanted.keys())) {
             let [results, wanted] =
-                [&own, &wanted].map(|all| all.get(group).map_or(&[][..], |items| items));
+                [&own, &wanted].map(|all| all.get(group).map_or(&[][..], |results| results));
             // After a reset only the last is known, and a stream is not told of a group that went meanwhile.
             let is_right = match self.written.has_reread {
                 true => results.ends_with(wanted),

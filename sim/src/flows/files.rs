@@ -3,11 +3,10 @@
 use std::fmt::Write;
 
 use super::records::LATENESS_MS;
-use super::versions;
 use crate::random::Random;
 
 /// The table that flows write.
-pub(super) const VIEW: &str = "view";
+pub(crate) const VIEW: &str = "view";
 /// Each one's length and slide, in milliseconds.
 pub(super) const WINDOWS: [(i64, i64); 4] =
     [(40, 40), (300, 300), (200, 50), (3_600_000, 3_600_000)];
@@ -20,6 +19,8 @@ const KEEP_OR_RESET: &str = "state = 'keep' # or reset";
 pub(super) const RESET: &str = "state = 'reset'";
 /// How a line ends whose expression is the first item of a list, before a version.
 const VERSIONED: &str = "][0]'";
+/// What stands before the version in an operator's line.
+pub(super) const TAG: &str = "\"version\": ";
 const SPREADS: [&str; 4] = ["chain = true", "chain = false", "parallelism = 2", "parallelism = 3"];
 
 /// What a flow's output must be, beside the reference's.
@@ -40,7 +41,7 @@ pub struct FlowFile {
 }
 
 impl FlowFile {
-    pub(super) fn writes_table(&self) -> bool {
+    pub(crate) fn writes_table(&self) -> bool {
         writes_table(&self.text)
     }
 }
@@ -221,7 +222,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The file of the next `version`. But for the tags of [`versions`], it gives the same output.
+/// The file of the next `version`. But for the tags of [`versions`](super::versions), it gives the same output.
 pub(super) fn revise(text: &str, version: u32, reshapes: bool, random: &mut Random) -> String {
     let revised = |line: &str| match line {
         _ if SPREADS.contains(&line) && reshapes => random.pick(&SPREADS).into(),
@@ -234,8 +235,17 @@ pub(super) fn revise(text: &str, version: u32, reshapes: bool, random: &mut Rand
         _ if random.one_in(2) => line.into(),
         _ => match line.strip_suffix(VERSIONED).and_then(|line| line.rsplit_once(", ")) {
             Some((expression, _)) => format!("{expression}, {version}{VERSIONED}"),
-            None => versions::retag(line, version),
+            None => retag(line, version),
         },
     };
     Vec::from_iter(text.lines().map(revised)).join("\n")
+}
+
+fn retag(line: &str, version: u32) -> String {
+    line.split_once(TAG).map_or(line.into(), |(before, after)| {
+        format!(
+            "{before}{TAG}{version}{}",
+            after.trim_start_matches(|letter: char| letter.is_ascii_digit())
+        )
+    })
 }

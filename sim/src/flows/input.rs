@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tailrace_flow::{Log, Trouble};
 
-use crate::world::MS;
+use crate::time::MS;
 
 #[derive(Clone, Debug, Default)]
 pub struct Input {

@@ -48,7 +48,7 @@ impl Kind {
 
 /// The flows of a run.
 #[derive(Clone)]
-pub(super) struct Drawn {
+pub(crate) struct Drawn {
     pub flow: FlowFile,
     /// One that copies the changes of the first one's table, to show that each write is made once.
     pub follower: Option<FlowFile>,
@@ -57,7 +57,7 @@ pub(super) struct Drawn {
 }
 
 /// With `standby`, every operator has that.
-pub(super) fn draw(kind: Kind, standby: Option<&'static str>, random: &mut Random) -> Drawn {
+pub(crate) fn draw(kind: Kind, standby: Option<&'static str>, random: &mut Random) -> Drawn {
     let recovery = match kind {
         Kind::Rollback => Recovery::Rollback,
         Kind::Amnesia => Recovery::Gap,
@@ -97,7 +97,7 @@ pub(super) fn draw(kind: Kind, standby: Option<&'static str>, random: &mut Rando
 }
 
 /// Writes `to` for each change of the table that flows write.
-pub(super) fn changes(name: &str, to: &str, random: &mut Random) -> FlowFile {
+pub(crate) fn changes(name: &str, to: &str, random: &mut Random) -> FlowFile {
     let standby = random.pick(&STANDBYS);
     let text = format!(
         "name = '{name}'\nstandby = '{standby}'\ncheckpoint = '20ms'\n[operators]\n\

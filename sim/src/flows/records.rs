@@ -4,14 +4,14 @@ use super::tables::RowWrite;
 use crate::random::Random;
 
 /// Where the nodes' wall clocks stand in a run with flows: in January 2027.
-pub(super) const WALL_MS: i64 = 1_800_000_000_000;
+pub(crate) const WALL_MS: i64 = 1_800_000_000_000;
 /// Only records that are meant to be late are further out of order.
-pub(super) const LATENESS_MS: i64 = 50;
+pub(crate) const LATENESS_MS: i64 = 50;
 const DAY_MS: i64 = 24 * 3_600_000;
 const KEYS: usize = 7;
 
 #[derive(Debug)]
-pub(super) struct Records {
+pub(crate) struct Records {
     /// How many it has made. Each has the next as its `id`.
     pub count: usize,
     time_ms: i64,
@@ -49,9 +49,9 @@ impl Records {
     pub fn batch(&mut self, count: usize, random: &mut Random) -> Vec<String> {
         let wrong = (self.has_wrong_clocks && count > 1 && random.one_in(5))
             .then(|| random.below(count - 1));
-        Vec::from_iter((0..count).map(|number| {
+        Vec::from_iter((0..count).map(|index| {
             let (id, mut time) = self.advance(random);
-            if wrong == Some(number) {
+            if wrong == Some(index) {
                 time += random.pick(&[2, 5, 8, 1000]) * DAY_MS;
             } else if self.has_late_records && random.one_in(15) {
                 time -= random.spread(20..3000) as i64;

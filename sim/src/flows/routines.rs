@@ -3,17 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tailrace_client_machines::{Answer, Failure, FencingToken, Query, Terms};
 use tailrace_flow::{Log, Script, Trouble, admin};
 use tailrace_flow_plan::Method;
-use tailrace_wire::record::Draft;
-use tailrace_wire::{Claim, Refusal, StreamId, WriterId};
 
+use super::commands;
 use super::files::revise;
 use super::records::Records;
 use super::tables::{self, RowWrite};
+use super::writer::{append, open};
 use crate::random::Random;
-use crate::world::{MS, US};
+use crate::time::{MS, US};
 
 /// What the routines share, and keep through their crashes.
 pub(crate) struct Shared {
@@ -27,7 +26,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(records: Records, mut random: Random) -> Self {
+    pub(crate) fn new(records: Records, mut random: Random) -> Self {
         let (has_long_pauses, (rush_until, is_ending, running)) =
             (random.one_in(2).into(), Default::default());
         let (random, records) = (random.into(), records.into());
@@ -35,7 +34,7 @@ impl Shared {
     }
 
     /// Counts one more routine as running.
-    pub(super) fn enlist(self: &Rc<Self>) -> Rc<Self> {
+    pub(crate) fn enlist(self: &Rc<Self>) -> Rc<Self> {
         self.running.update(|running| running + 1);
         self.clone()
     }
@@ -45,19 +44,19 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn draw<T>(&self, draw: impl FnOnce(&mut Random) -> T) -> T {
+    pub(crate) fn draw<T>(&self, draw: impl FnOnce(&mut Random) -> T) -> T {
         draw(&mut self.random.borrow_mut())
     }
 
-    pub(super) fn record_count(&self) -> usize {
+    pub(crate) fn record_count(&self) -> usize {
         self.records.borrow().count
     }
 
-    pub(super) fn batch(&self, count: usize) -> Vec<String> {
+    pub(crate) fn batch(&self, count: usize) -> Vec<String> {
         self.draw(|random| self.records.borrow_mut().batch(count, random))
     }
 
-    pub(super) fn writes(&self, count: usize) -> Vec<RowWrite> {
+    pub(crate) fn writes(&self, count: usize) -> Vec<RowWrite> {
         self.draw(|random| self.records.borrow_mut().writes(count, random))
     }
 
@@ -81,45 +80,7 @@ impl Shared {
     }
 }
 
-/// Fences an earlier life's writer, whose last records could otherwise come late.
-pub(super) async fn open(
-    log: &Log,
-    name: &str,
-    life: u32,
-) -> Result<(WriterId, StreamId), Trouble> {
-    let fencing_token =
-        FencingToken { stream: log.stream(name.into()).await?, claim: Claim(1 + u64::from(life)) };
-    let Answer::WriterOpened(writer, ..) = log.ask(Query::OpenByEpoch(fencing_token)).await? else {
-        unreachable!()
-    };
-    log.with(move |context| {
-        context.session.add_writer(writer);
-        context.session.writer(writer).fencing_token = fencing_token;
-    })
-    .await;
-    Ok((writer, fencing_token.stream))
-}
-
-pub(super) async fn append(
-    log: &Log,
-    (writer, stream): (WriterId, StreamId),
-    lines: Vec<String>,
-) -> Result<(), Failure> {
-    let submitted = log.with(move |context| {
-        let drafts = lines.iter().map(|line| Draft { stream, key: None, value: line.as_bytes() });
-        context.session.submit(writer, drafts, Terms::default()).expect("it waits for each")
-    });
-    let entry = submitted.await?.entry;
-    loop {
-        match log.until(move |context| context.session.writer(writer).result(entry)).await {
-            Err((Failure::Refused(Refusal::DiskFull), _)) => log.pause(100 * MS).await,
-            result => return result.map_err(|(failure, _)| failure),
-        }
-        log.with(move |context| context.session.resume(writer)).await;
-    }
-}
-
-pub(super) fn feeder(shared: Rc<Shared>, name: String, life: u32) -> Script<()> {
+pub(crate) fn feeder(shared: Rc<Shared>, name: String, life: u32) -> Script<()> {
     Script::new(async move |log| {
         let mut writer = open(log, &name, life).await;
         while !shared.is_ending.get() {
@@ -133,7 +94,7 @@ pub(super) fn feeder(shared: Rc<Shared>, name: String, life: u32) -> Script<()> 
 }
 
 /// A write may fail. The table's history tells which have been made.
-pub(super) fn table_writer(shared: Rc<Shared>, name: String) -> Script<()> {
+pub(crate) fn table_writer(shared: Rc<Shared>, name: String) -> Script<()> {
     Script::new(async move |log| {
         while !shared.is_ending.get() {
             let writes = shared.writes(shared.await_batch(log).await.div_ceil(2));
@@ -144,7 +105,7 @@ pub(super) fn table_writer(shared: Rc<Shared>, name: String) -> Script<()> {
 }
 
 /// Drains a flow, or stops and resumes it. It waits for no drain to end.
-pub(super) fn operator(shared: Rc<Shared>, name: String, longest_pause: u64) -> Script<()> {
+pub(crate) fn operator(shared: Rc<Shared>, name: String, longest_pause: u64) -> Script<()> {
     Script::new(async move |log| {
         while !shared.is_ending.get() {
             shared.pause(log, longest_pause).await;
@@ -165,7 +126,7 @@ pub(super) fn operator(shared: Rc<Shared>, name: String, longest_pause: u64) -> 
 }
 
 /// Waits for no update to end, so some are refused.
-pub(super) fn updater(shared: Rc<Shared>, name: String) -> Script<()> {
+pub(crate) fn updater(shared: Rc<Shared>, name: String) -> Script<()> {
     Script::new(async move |log| {
         let update = async || {
             let last = admin::history(log, &*admin::find(log, &name).await?).await?.remove(0);
@@ -175,7 +136,7 @@ pub(super) fn updater(shared: Rc<Shared>, name: String) -> Script<()> {
             let text = shared.draw(|random| {
                 revise(&last.files.text, last.version + 1, method == Method::Restart, random)
             });
-            super::update(log, &text, method, last.version).await
+            commands::update(log, &text, method, last.version).await
         };
         while !shared.is_ending.get() {
             shared.pause(log, 3000 * MS).await;

@@ -15,13 +15,13 @@ use tailrace_wire::{Offset, Refusal, StreamId};
 
 use super::input::{Change, text_of};
 use crate::tables::drain_pages;
-use crate::world::MS;
+use crate::time::MS;
 
 pub(super) const KEY_FIELD: &str = "key";
 const CURSOR: &str = "history";
 
 /// A row's key, and the row unless it is to be deleted.
-pub(super) type RowWrite = (String, Option<String>);
+pub(crate) type RowWrite = (String, Option<String>);
 
 pub(super) async fn create(log: &Log, name: &str, tablets: u16) -> Result<(), Trouble> {
     let (name, key_field) = (name.into(), Some(KEY_FIELD.into()));

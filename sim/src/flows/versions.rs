@@ -4,24 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::files::Writer;
+use super::files::{TAG, Writer};
 
 const OPERATORS: [&str; 7] = ["o1", "o2", "o3", "o4", "o5", "o6", "o7"];
-/// What stands before the version in an operator's line.
-const TAG: &str = "\"version\": ";
 
 fn tagged(operator: &str) -> String {
     let met = "(has(record.met) ? record.met : [])";
     format!(r#"{{"id": record.id, "met": {met} + [{{"by": "{operator}", {TAG}1}}]}}"#)
-}
-
-pub(super) fn retag(line: &str, version: u32) -> String {
-    line.split_once(TAG).map_or(line.into(), |(before, after)| {
-        format!(
-            "{before}{TAG}{version}{}",
-            after.trim_start_matches(|letter: char| letter.is_ascii_digit())
-        )
-    })
 }
 
 /// The last operator takes all that no other does.

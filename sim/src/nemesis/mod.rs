@@ -4,22 +4,27 @@
 //! off at once. Only f of them ever lose stored data, which is all that the log promises to survive.
 
 mod old_copy;
+mod operator;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use tailrace_ssd::FileId;
 use tailrace_wire::{AdminRequest, Durability, Service, ShardId};
 
 use self::old_copy::GoingBack;
-use crate::external_store::add_external_store;
-use crate::faults::{Crash, Fault};
+use crate::fault::{Crash, Fault};
+use crate::node::Node;
 use crate::observer::Moment;
+use crate::party::Party;
 use crate::random::Random;
+use crate::time::{MS, US};
 use crate::workload::LASTING_AGE;
-use crate::world::{Event, MS, Party, US, World};
+use crate::world::{Adversary, Turn, World};
 
-/// More would only make a run slower.
-const SHARDS_MAX: usize = 6;
+/// The faults of every run end long before this.
+const DURATION_MAX: u64 = 600_000 * MS;
 const RETRY: u64 = 100 * MS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,7 +93,26 @@ const KINDS: [Kind; 29] = {
     ]
 };
 
-pub(crate) struct Nemesis {
+/// Makes the world rough, and runs it until the last fault is healed.
+pub(crate) fn unleash(world: &mut World) {
+    world.set_rough(true);
+    let (weight, are_cores_late) = (world.random().pick(&[1, 1, 200]), world.random().one_in(3));
+    world.net().set_weight(weight);
+    world.net().set_cores_late(are_cores_late);
+    let (shape, uses_memory) = (*world.shape(), world.workloads().next().is_none());
+    let nemesis = Nemesis::new(shape.nodes, shape.faults, uses_memory, world.random());
+    let nemesis = Rc::new(RefCell::new(nemesis));
+    world.set_adversary(nemesis.clone());
+    let delay = world.random().spread(60 * MS..1500 * MS);
+    world.plan_turn(delay, Turn::Strike);
+    if shape.spare_hosts > 0 {
+        world.plan_turn(delay / 2, Turn::Operate);
+    }
+    let is_done = |world: &mut World| nemesis.borrow().is_done(world.now());
+    assert!(world.run_until(DURATION_MAX, is_done), "the faults never end");
+}
+
+struct Nemesis {
     kinds: Vec<Kind>,
     /// The nodes that may lose stored data.
     fragile: Vec<Party>,
@@ -99,17 +123,17 @@ pub(crate) struct Nemesis {
     going_back: Option<GoingBack>,
     strikes_left: usize,
     /// Whether the clients have been hurried for the next strike.
-    has_warned: bool,
+    has_prepared: bool,
     ambush: Option<Moment>,
     /// Whether an operator adds and retires shards meanwhile.
     reshapes: bool,
-    pub faults: usize,
+    faults: usize,
     /// When the last fault so far is healed.
-    pub calm_at: u64,
+    calm_at: u64,
 }
 
 impl Nemesis {
-    pub fn new(nodes: usize, faults: usize, uses_memory: bool, random: &mut Random) -> Self {
+    fn new(nodes: usize, faults: usize, uses_memory: bool, random: &mut Random) -> Self {
         let mut kinds: Vec<_> = (0..1 + random.below(6)).map(|_| random.pick(&KINDS)).collect();
         kinds.push(random.pick(&[
             Kind::Crash,
@@ -129,7 +153,7 @@ impl Nemesis {
         }
         let (fragile, strikes_left) =
             ((0..faults).map(|_| random.below(nodes)).collect(), 2 + random.below(10));
-        let (flipped, has_warned, ambush, faults, calm_at) = Default::default();
+        let (flipped, has_prepared, ambush, faults, calm_at) = Default::default();
         let reshapes = random.one_in(3);
         if reshapes && random.one_in(3) {
             kinds.push(Kind::CutFromExternalStores);
@@ -141,7 +165,7 @@ impl Nemesis {
             wrong_clock: random.below(nodes),
             going_back: None,
             strikes_left,
-            has_warned,
+            has_prepared,
             ambush,
             reshapes,
             faults,
@@ -149,38 +173,32 @@ impl Nemesis {
         }
     }
 
-    pub fn is_done(&self, now: u64) -> bool {
+    fn is_done(&self, now: u64) -> bool {
         self.strikes_left == 0 && now > self.calm_at && self.going_back.is_none()
     }
-}
 
-impl World {
-    fn nemesis(&mut self) -> &mut Nemesis {
-        self.nemesis.as_mut().expect("only a nemesis strikes")
-    }
-
-    pub(crate) fn strike(&mut self) {
-        if self.nemesis().going_back.is_some() {
-            return self.plan(RETRY, Event::Strike);
+    fn strike(&mut self, world: &mut World) {
+        if self.going_back.is_some() {
+            return world.plan_turn(RETRY, Turn::Strike);
         }
-        if !std::mem::replace(&mut self.nemesis().has_warned, true) {
-            if !self.random.one_in(4) {
-                self.rush_clients();
+        if !std::mem::replace(&mut self.has_prepared, true) {
+            if !world.random().one_in(4) {
+                world.rush_clients();
             }
             // The strike often falls into the view change that this begins.
-            if self.nemesis().reshapes && !self.random.one_in(3) {
-                self.reshape_at_random();
+            if self.reshapes && !world.random().one_in(3) {
+                operator::reshape(world);
             }
-            let delay = self.random.spread(50 * US..3 * MS);
-            return self.plan(delay, Event::Strike);
+            let delay = world.random().spread(50 * US..3 * MS);
+            return world.plan_turn(delay, Turn::Strike);
         }
-        let sequencers = self.sequencers();
-        let victim = if self.random.one_in(2) {
-            self.random.pick(&sequencers)
+        let (sequencers, hosts) = (world.sequencers(), world.nodes().len());
+        let victim = if world.random().one_in(2) {
+            world.random().pick(&sequencers)
         } else {
-            self.random.below(self.nodes.len())
+            world.random().below(hosts)
         };
-        self.hit(victim);
+        self.hit(world, victim);
         let moments = [
             Moment::Numbering,
             Moment::Sealing,
@@ -188,79 +206,22 @@ impl World {
             Moment::Committing,
             Moment::Starting,
         ];
-        let ambush = self.random.one_in(2).then(|| self.random.pick(&moments));
-        let nemesis = self.nemesis();
+        let ambush = world.random().one_in(2).then(|| world.random().pick(&moments));
         // A run is not over before it has had a fault.
-        nemesis.strikes_left -= usize::from(nemesis.faults > 0);
-        (nemesis.has_warned, nemesis.ambush) = (false, ambush.filter(|_| nemesis.strikes_left > 0));
-        if nemesis.strikes_left > 0 {
-            let delay = self.random.spread(200 * US..2000 * MS);
-            self.plan(delay, Event::Strike);
+        self.strikes_left -= usize::from(self.faults > 0);
+        (self.has_prepared, self.ambush) = (false, ambush.filter(|_| self.strikes_left > 0));
+        if self.strikes_left > 0 {
+            let delay = world.random().spread(200 * US..2000 * MS);
+            world.plan_turn(delay, Turn::Strike);
         }
     }
 
-    fn reshape_at_random(&mut self) {
-        let shards = self.state().layout.shards.len();
-        let is_first = shards == self.shape.shards;
-        let reshape = match is_first || self.random.one_in(2) && shards < SHARDS_MAX {
-            true if self.random.one_in(2) => add_external_store(),
-            true => AdminRequest::AddShard { nodes: Vec::new(), external_store: None },
-            false => AdminRequest::RetireShard(ShardId(self.random.below(shards) as u16)),
-        };
-        if let Some(controller) = self.controller() {
-            let _ = self.admin_request(controller, reshape);
-        }
-    }
-
-    /// Strikes in the middle of a view change, if the awaited moment has just passed.
-    pub(crate) fn spring_ambush(&mut self) {
-        while let Some((moment, node)) = self.observer.moments.pop() {
-            if let Some((_, fault)) = self.trap.take_if(|(awaited, _)| *awaited == moment) {
-                self.inflict(&fault(node));
-            }
-            let is_turning_point = moment != Moment::Sealing;
-            if is_turning_point && self.nemesis.is_some() && self.random.one_in(3) {
-                self.rush_clients();
-            }
-            if self
-                .nemesis
-                .as_mut()
-                .is_some_and(|own| own.ambush.take_if(|other| *other == moment).is_some())
-            {
-                let victim =
-                    if self.random.one_in(3) { self.random.below(self.nodes.len()) } else { node };
-                self.rush_clients();
-                self.hit(victim);
-            }
-        }
-    }
-
-    /// Inflicts a fault, given the node concerned, the next time that `moment` passes.
-    pub fn set_trap(&mut self, moment: Moment, fault: impl FnOnce(Party) -> Fault + 'static) {
-        self.trap = Some((moment, Box::new(fault)));
-    }
-
-    /// For a few milliseconds they pause very little between calls.
-    pub fn rush_clients(&mut self) {
-        let until = self.now + self.random.spread(MS..6 * MS);
-        self.clients
-            .iter_mut()
-            .flat_map(|client| &mut client.workload)
-            .for_each(|workload| workload.rush(until));
-        self.clients
-            .iter_mut()
-            .flat_map(|client| &mut client.user)
-            .for_each(|user| user.rush(until));
-        self.flows.iter().for_each(|run| run.shared.rush_until.set(until));
-        self.net.wake_all();
-    }
-
-    fn hit(&mut self, victim: Party) {
-        if self.nemesis().going_back.is_some() {
+    fn hit(&mut self, world: &mut World, victim: Party) {
+        if self.going_back.is_some() {
             return;
         }
-        let Some(fault) = self.choose(victim) else { return };
-        self.inflict(&fault);
+        let Some(fault) = self.choose(world, victim) else { return };
+        world.inflict(&fault);
         let parts = match fault {
             // They come back one by one.
             Fault::Crash(nodes, crash) => {
@@ -271,35 +232,36 @@ impl World {
         for part in parts {
             let shortest =
                 if matches!(part, Fault::Crash(..) | Fault::Wipe(_)) { MS } else { 40 * MS };
-            let lasts = if self.random.one_in(4) {
-                self.random.spread(2000 * MS..6000 * MS)
+            let lasts = if world.random().one_in(4) {
+                world.random().spread(2000 * MS..6000 * MS)
             } else {
-                self.random.spread(shortest..2000 * MS)
+                world.random().spread(shortest..2000 * MS)
             };
             let is_time_stuck =
-                matches!(&part, Fault::ClockJump(nodes, 1..) if nodes.len() == self.nodes.len());
-            self.plan(lasts, Event::Heal(part));
+                matches!(&part, Fault::ClockJump(nodes, 1..) if nodes.len() == world.nodes().len());
+            world.plan_healing(lasts, part);
             if is_time_stuck {
-                let delay = lasts + self.random.spread(2500 * MS..4000 * MS);
-                self.plan(delay, Event::ResetTime);
+                let delay = lasts + world.random().spread(2500 * MS..4000 * MS);
+                world.plan_turn(delay, Turn::ResetTime);
             }
-            self.nemesis().calm_at = self.nemesis().calm_at.max(self.now + lasts);
+            self.calm_at = self.calm_at.max(world.now() + lasts);
         }
-        self.nemesis().faults += 1;
+        self.faults += 1;
     }
 
-    fn choose(&mut self, node: Party) -> Option<Fault> {
+    fn choose(&mut self, world: &mut World, node: Party) -> Option<Fault> {
         let (nodes, parties, sequencers) =
-            (self.nodes.len(), self.net.ports.len(), self.sequencers());
+            (world.nodes().len(), world.parties(), world.sequencers());
         // What is kept before a gap may have only one copy, until the replicas have caught up.
-        let may_gap = self.shape.durability == Durability::Memory;
-        let is_near_gap = !self.state().gaps.is_empty()
-            || may_gap && self.observer.have_all_crashed(&self.state().view);
-        let is_all_freed = self.is_whole() && (0..nodes).all(|node| self.held_bytes(node) == 0);
-        let shards = self.state().layout.shards.len();
-        let controller = self.controller().filter(|&controller| controller != sequencers[0]);
-        let (random, Nemesis { kinds, fragile, wrong_clock, .. }) =
-            (&mut self.random, self.nemesis.as_ref()?);
+        let may_gap = world.shape().durability == Durability::Memory;
+        let is_near_gap = !world.state().gaps.is_empty()
+            || may_gap && world.observer().have_all_crashed(&world.state().view);
+        let is_all_freed = world.is_whole() && (0..nodes).all(|node| world.held_bytes(node) == 0);
+        let shards = world.state().layout.shards.len();
+        let controller = world.controller().filter(|&controller| controller != sequencers[0]);
+        let tolerates_faults = world.shape().faults > 0;
+        let may_all_jump = world.flows().is_none() && !world.observer().have_all_clocks_jumped();
+        let (random, Self { kinds, fragile, wrong_clock, .. }) = (world.random(), &*self);
         let fragile = fragile.get(random.below(fragile.len().max(1))).copied();
         let crash = match random.pick(&[
             Crash::CleanStop,
@@ -324,7 +286,7 @@ impl World {
             }
             Kind::Wipe => Fault::Wipe(fragile?),
             Kind::GoBack => {
-                self.begin_going_back(fragile?);
+                self.begin_going_back(world, fragile?);
                 return None;
             }
             Kind::LowMemory if random.one_in(3) => {
@@ -360,47 +322,70 @@ impl World {
             Kind::FailedWrite => Fault::FailedWrite(node),
             Kind::FlipInStore => {
                 let shard = ShardId(random.below(shards) as u16);
-                return self.choose_flip(fragile?, Service::Shard(shard));
+                return self.choose_flip(world, fragile?, Service::Shard(shard));
             }
-            Kind::FlipInJournal => return self.choose_flip(fragile?, Service::Sequencer),
+            Kind::FlipInJournal => return self.choose_flip(world, fragile?, Service::Sequencer),
             Kind::ClockStep => Fault::ClockStep(node),
-            Kind::ClockJump if self.shape.faults == 0 => return None,
+            Kind::ClockJump if !tolerates_faults => return None,
             Kind::ClockJump => Fault::ClockJump(vec![*wrong_clock], draw_jump(random)),
             // A reset means that the clocks are right, so they must not jump again while it is heard.
-            Kind::AllClocksJump if self.flows.is_some() || self.observer.have_all_clocks_jumped => {
+            Kind::AllClocksJump if !may_all_jump => {
                 return None;
             }
             Kind::AllClocksJump => {
-                self.observer.have_all_clocks_jumped = true;
-                Fault::ClockJump((0..nodes).collect(), draw_jump(random))
+                world.observer_mut().note_all_clocks_jumped();
+                Fault::ClockJump((0..nodes).collect(), draw_jump(world.random()))
             }
             Kind::ClientCrash => Fault::ClientCrash(nodes + random.below(parties - nodes)),
             Kind::AcceptLoss => {
                 // An operator makes sure that what does not answer is really dead.
-                let is_clear = self.net.cuts.is_empty() && self.net.slow.is_empty();
-                if is_clear
-                    && self.nodes.iter().all(|node| node.is_running() || node.process.is_none())
-                {
-                    self.accept_loss();
+                if world.net().is_clear() && !world.nodes().iter().any(Node::is_paused) {
+                    world.accept_loss();
                 }
                 return None;
             }
         })
     }
 
-    fn choose_flip(&mut self, node: Party, service: Service) -> Option<Fault> {
+    fn choose_flip(&mut self, world: &mut World, node: Party, service: Service) -> Option<Fault> {
         let used = |(file, bytes): (FileId, &[u8])| {
             Some((file, bytes.iter().rposition(|&byte| byte != 0)? + 1))
         };
-        let files: Vec<_> = self.files(node, service).into_iter().filter_map(used).collect();
-        let &(file, used_bytes) = files.get(self.random.below(files.len().max(1)))?;
+        let files: Vec<_> = world.files(node, service).into_iter().filter_map(used).collect();
+        let &(file, used_bytes) = files.get(world.random().below(files.len().max(1)))?;
         if let FileId::Segment(run, number) | FileId::Index(run, number) = file {
-            self.nemesis()
-                .flipped
-                .insert((node, service, FileId::Segment(run, number)))
-                .then_some(())?;
+            self.flipped.insert((node, service, FileId::Segment(run, number))).then_some(())?;
         }
-        Some(Fault::Flip(node, service, file, self.random.below(used_bytes)))
+        Some(Fault::Flip(node, service, file, world.random().below(used_bytes)))
+    }
+}
+
+impl Adversary for Nemesis {
+    fn handle_turn(&mut self, world: &mut World, turn: Turn) {
+        match turn {
+            Turn::Strike => self.strike(world),
+            Turn::Operate if self.is_done(world.now()) => {}
+            Turn::Operate => operator::change_members(world),
+            Turn::GoBack => self.go_back(world),
+            Turn::ResetTime => operator::ask_controller(world, AdminRequest::ResetTime),
+        }
+    }
+
+    /// Strikes in the middle of a view change, if this is the awaited moment.
+    fn handle_moment(&mut self, world: &mut World, moment: Moment, node: Party) {
+        if moment != Moment::Sealing && world.random().one_in(3) {
+            world.rush_clients();
+        }
+        if self.ambush.take_if(|awaited| *awaited == moment).is_some() {
+            let hosts = world.nodes().len();
+            let victim = if world.random().one_in(3) { world.random().below(hosts) } else { node };
+            world.rush_clients();
+            self.hit(world, victim);
+        }
+    }
+
+    fn faults(&self) -> usize {
+        self.faults
     }
 }
 

@@ -8,16 +8,16 @@ use tailrace_tables_session::{IndexSpec, Row, TableSpec};
 
 use crate::random::Random;
 
-pub(super) const TABLE: &str = "rows";
+pub(crate) const TABLE: &str = "rows";
 /// Each index is on one of these. Writers give the keys for the last.
-pub(super) const FIELDS: [&str; 3] = ["number", "inner.text", "given"];
-pub(super) const GIVEN: usize = 2;
+pub(crate) const FIELDS: [&str; 3] = ["number", "inner.text", "given"];
+pub(crate) const GIVEN: usize = 2;
 
-pub(super) fn table_spec(name: &str, tablets: u16) -> TableSpec {
+pub(crate) fn table_spec(name: &str, tablets: u16) -> TableSpec {
     TableSpec { name: name.into(), key_field: None, tablets: Some(tablets), tablet_bytes: 1 << 30 }
 }
 
-pub(super) fn draw_index(field: usize, name: String, random: &mut Random) -> IndexSpec {
+pub(crate) fn draw_index(field: usize, name: String, random: &mut Random) -> IndexSpec {
     IndexSpec {
         name,
         field: (field != GIVEN).then(|| FIELDS[field].into()),
@@ -28,16 +28,16 @@ pub(super) fn draw_index(field: usize, name: String, random: &mut Random) -> Ind
     }
 }
 
-pub(super) fn field_of(index: &IndexSpec) -> usize {
-    FIELDS.iter().position(|&text| index.field.as_deref() == Some(text)).unwrap_or(GIVEN)
+pub(crate) fn field_of(index: &IndexSpec) -> usize {
+    FIELDS.iter().position(|&field| index.field.as_deref() == Some(field)).unwrap_or(GIVEN)
 }
 
-pub(super) fn primary_key(number: usize) -> Vec<u8> {
+pub(crate) fn primary_key(number: usize) -> Vec<u8> {
     vec![[0, 1, b'k', 255][number % 4], number as u8 / 4]
 }
 
 /// Few enough for a row to come back to a key that it has had.
-pub(super) fn draw_key(field: usize, random: &mut Random) -> Key {
+pub(crate) fn draw_key(field: usize, random: &mut Random) -> Key {
     match field {
         0 => Key::Integer(random.pick(&[i64::MIN, -5, 2, 2, 10, i64::MAX])),
         GIVEN => Key::Text(random.pick(&[&b"\0"[..], b"\0\x01", b"\x80", b"\xff\xff"]).into()),
@@ -45,7 +45,7 @@ pub(super) fn draw_key(field: usize, random: &mut Random) -> Key {
     }
 }
 
-pub(super) fn encode(key: &Key) -> Vec<u8> {
+pub(crate) fn encode(key: &Key) -> Vec<u8> {
     let (mut bytes, (key_type, key)) = (
         Vec::new(),
         match key {
@@ -56,12 +56,12 @@ pub(super) fn encode(key: &Key) -> Vec<u8> {
     key_type.encode(key, &mut bytes).map(|()| bytes).expect("it is of that type")
 }
 
-pub(super) fn range(from: &Bound<Key>, to: &Bound<Key>) -> KeyRange {
+pub(crate) fn range(from: &Bound<Key>, to: &Bound<Key>) -> KeyRange {
     KeyRange::between(from.as_ref().map(encode), to.as_ref().map(encode))
 }
 
 /// It starts with its id.
-pub(super) fn value(id: u64, keys: &[Option<Key>], padding: usize) -> Vec<u8> {
+pub(crate) fn value(id: u64, keys: &[Option<Key>], padding: usize) -> Vec<u8> {
     let [number, text] = [0, 1].map(|field| match &keys[field] {
         Some(Key::Integer(number)) => number.to_string(),
         Some(Key::Text(text)) => format!("\"{}\"", String::from_utf8_lossy(text)),
@@ -71,7 +71,7 @@ pub(super) fn value(id: u64, keys: &[Option<Key>], padding: usize) -> Vec<u8> {
 }
 
 /// A row that is not as it was written gets the id of no put.
-pub(super) fn found(row: &Row) -> Found {
+pub(crate) fn found(row: &Row) -> Found {
     let id = row.value.get(6..26).and_then(|id| str::from_utf8(id).ok()?.trim().parse().ok());
     Found { value: id.unwrap_or(u64::MAX), version: row.version.0 }
 }

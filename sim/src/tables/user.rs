@@ -14,7 +14,7 @@ use tailrace_wire::{Malformed, Refusal};
 
 use super::rows::{self, FIELDS, GIVEN, TABLE};
 use crate::random::Random;
-use crate::world::{MS, US};
+use crate::time::{MS, US};
 
 const CALLS_MAX: usize = 6;
 const INDEXES_MAX: usize = 5;
@@ -22,7 +22,7 @@ const INDEXES_MAX: usize = 5;
 const INDEXLETS_MAX: usize = 12;
 
 #[derive(Clone, Copy)]
-pub(super) struct Habits {
+pub(crate) struct Habits {
     pub rows: usize,
     pub padding_bytes: u64,
     /// The longest between two calls.
@@ -31,32 +31,32 @@ pub(super) struct Habits {
     pub administers: bool,
 }
 
-pub(super) enum Call {
+pub(crate) enum Call {
     /// With its place in the history.
     Write(Writing, usize),
     Get(Gets, Vec<Vec<u8>>, u64),
     Scan(Pages, Vec<Row>, u64),
     /// With the rows that it has asked for.
     Lookup(Pages, Lookup, u64),
-    TableRequest(TableAdmin),
+    Admin(TableAdmin),
 }
 
 pub(crate) struct User {
-    pub(super) habits: Habits,
+    pub(crate) habits: Habits,
     calls: Vec<Call>,
     /// The last that it has seen of each row, for conditions.
     versions: Vec<u64>,
     due: u64,
     rush_until: u64,
-    pub(super) is_ending: bool,
+    pub(crate) is_ending: bool,
     /// When its last acknowledged write began.
-    pub(super) last_success: u64,
+    pub(crate) last_success: u64,
     /// A failure that no fault explains.
-    pub(super) complaint: Option<Failure>,
+    pub(crate) complaint: Option<Failure>,
 }
 
 impl User {
-    pub(super) fn new(habits: Habits) -> Self {
+    pub(crate) fn new(habits: Habits) -> Self {
         let (calls, due, rush_until, is_ending, last_success, complaint) = Default::default();
         let versions = vec![0; habits.rows];
         Self { habits, calls, versions, due, rush_until, is_ending, last_success, complaint }
@@ -71,11 +71,11 @@ impl User {
         self.calls.clear();
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.calls.is_empty()
     }
 
-    pub(super) fn add(&mut self, call: Call) {
+    pub(crate) fn add(&mut self, call: Call) {
         self.calls.push(call);
     }
 
@@ -94,7 +94,7 @@ impl User {
             }
         }
         let Some(table) =
-            Tables::of(&session.cluster()).named(TABLE).cloned().filter(|_| !self.is_ending)
+            Tables::of(session.cluster()).named(TABLE).cloned().filter(|_| !self.is_ending)
         else {
             return u64::MAX;
         };
@@ -105,7 +105,7 @@ impl User {
                 0..10 => Some(self.write(&table, session, history, random, now)),
                 10..13 => Some(self.get(&table, session, random, now)),
                 13 => Some(Call::Scan(Pages::scan(session, table.id, u64::MAX), Vec::new(), now)),
-                14 if self.habits.administers => self.table_request(&table, session, random, now),
+                14 if self.habits.administers => self.administer(&table, session, random, now),
                 _ => draw_index(&table, random)
                     .map(|index| lookup(&table, index, session, random, now)),
             };
@@ -135,7 +135,7 @@ impl User {
             |field, random: &mut Random| !random.one_in(8) && (field != GIVEN || given.is_some());
         let keys = Vec::from_iter(
             (0..FIELDS.len())
-                .map(|number| has_key(number, random).then(|| rows::draw_key(number, random))),
+                .map(|field| has_key(field, random).then(|| rows::draw_key(field, random))),
         );
         let value =
             rows::value(id as u64, &keys, random.spread(1..self.habits.padding_bytes) as usize);
@@ -162,7 +162,7 @@ impl User {
         Call::Get(gets.expect("they are within the limits"), keys, now)
     }
 
-    fn table_request(
+    fn administer(
         &self,
         table: &Table,
         session: &mut Session,
@@ -172,8 +172,8 @@ impl User {
         let (cluster, index) = (session.cluster(), draw_index(table, random));
         let at =
             index.map(|index| rows::encode(&rows::draw_key(rows::field_of(&index.spec), random)));
-        let table_request = match (random.below(8), index.zip(at)) {
-            (0, _) => match Tables::of(&cluster).named("other") {
+        let request = match (random.below(8), index.zip(at)) {
+            (0, _) => match Tables::of(cluster).named("other") {
                 Some(other) => TableRequest::DropTable(other.id),
                 None => TableRequest::CreateTable(rows::table_spec("other", 2)),
             },
@@ -193,8 +193,8 @@ impl User {
             }
             (_, None) => return None,
         };
-        let is_table_admin = self.calls.iter().any(|call| matches!(call, Call::TableRequest(_)));
-        (!is_table_admin).then(|| Call::TableRequest(TableAdmin::start(session, table_request)))
+        let is_administering = self.calls.iter().any(|call| matches!(call, Call::Admin(_)));
+        (!is_administering).then(|| Call::Admin(TableAdmin::start(session, request)))
     }
 
     fn note_failure(&mut self, failure: Failure) {
@@ -294,7 +294,7 @@ impl User {
                 history.lookups.push(Lookup { ended: now, is_complete, ..lookup.clone() });
                 (pages.topic(), result)
             }
-            Call::TableRequest(table_admin) => (table_admin.topic(), table_admin.poll(session)?),
+            Call::Admin(admin) => (admin.topic(), admin.poll(session)?),
         };
         session.end_job(topic);
         result.err().into_iter().for_each(|failure| self.note_failure(failure));

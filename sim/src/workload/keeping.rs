@@ -5,7 +5,7 @@ use tailrace_wire::catalog::{Amendment, Listed, Retention};
 use tailrace_wire::{CatalogVersion, Offset, RequestId, StreamId};
 
 use super::Turn;
-use crate::world::MS;
+use crate::time::MS;
 
 /// Only streams whose names start so are ever trimmed. Nothing excuses a loss in the others.
 pub(super) const PASSING: &str = "passing-";

@@ -16,7 +16,7 @@ use self::reading::Reading;
 pub(crate) use self::reading::take_items;
 use self::writing::Writing;
 use crate::random::Random;
-use crate::world::{MS, US};
+use crate::time::{MS, US};
 
 /// What a run's clients do. The sizes are upper bounds.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use tailrace_tables_session::Session;
 use tailrace_wire::{Offset, Position, RequestId, StreamId};
 
 use super::Turn;
-use crate::world::MS;
+use crate::time::MS;
 
 #[derive(Default)]
 enum Stage {

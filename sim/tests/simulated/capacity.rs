@@ -24,7 +24,7 @@ fn create_table(scene: &mut Scene, tablets: u16) -> TableId {
         .await_job(client, |session| TableAdmin::start(session, TableRequest::CreateTable(spec)))
         .unwrap()
         .unwrap();
-    Tables::of(&scene.state()).named("t").unwrap().id
+    Tables::of(scene.state()).named("t").unwrap().id
 }
 
 /// Starts all at once, and returns their versions.

@@ -12,21 +12,21 @@ use tailrace_wire::*;
 use crate::scene::*;
 
 const ALL: [Party; 3] = [LEADER, FOLLOWER, SPARE];
-const BOXED: ShardId = ShardId(1);
+const EXTERNAL: ShardId = ShardId(1);
 
 /// All records go to an external store, whose external shard is on `node`.
 fn boxed(durability: Durability, node: Party) -> Scene {
     let mut scene = Scene::new(durability);
     let AdminRequest::AddShard { external_store, .. } = add_external_store() else { panic!() };
     let outcome = scene.outcome(AdminRequest::AddShard { nodes: vec![id(node)], external_store });
-    assert_eq!(outcome, AdminResponse::Shard(BOXED));
+    assert_eq!(outcome, AdminResponse::Shard(EXTERNAL));
     scene.retire_shard(0);
     scene.run();
     scene
 }
 
 fn external_shard(world: &World) -> Party {
-    world.state().layout.replicas(BOXED)[0].node.0 as usize - 1
+    world.state().layout.replicas(EXTERNAL)[0].node.0 as usize - 1
 }
 
 impl Scene {
@@ -64,13 +64,13 @@ impl Scene {
 #[test]
 fn appends_and_reads_of_the_tail_do_not_wait_for_the_external_store() {
     let mut scene = boxed(Memory, SPARE);
-    let (view, last) = (scene.state().attempt, scene.pages(BOXED).last);
+    let (view, last) = (scene.state().attempt, scene.pages(EXTERNAL).last);
     scene.inflict(&CutFromExternalStores(ALL.into()));
     scene.append_numbers(0..100);
     scene.assert_has_numbers(100);
     scene.run_for(5000 * MS);
-    assert!(scene.pages(BOXED).last == last && scene.held_bytes(LEADER) > 0);
-    assert_eq!(scene.control_status(SPARE).unwrap().unreached, [BOXED]);
+    assert!(scene.pages(EXTERNAL).last == last && scene.held_bytes(LEADER) > 0);
+    assert_eq!(scene.control_status(SPARE).unwrap().unreached, [EXTERNAL]);
     assert_eq!((scene.state().attempt, external_shard(&scene)), (view, SPARE));
     scene.heal(CutFromExternalStores(ALL.into()));
     scene.await_that(|world| world.held_bytes(LEADER) == 0);
@@ -98,10 +98,10 @@ fn a_former_external_shard_is_fenced_though_neither_it_nor_the_leader_has_heard(
     scene.inflict(&Cut(vec![(2, 3), (3, 2)]));
     scene.await_that(|world| external_shard(world) != 2);
     scene.run();
-    let last = scene.pages(BOXED).last;
+    let last = scene.pages(EXTERNAL).last;
     scene.append_numbers(10..20);
     scene.run();
-    assert!(scene.pages(BOXED).last == last && scene.held_bytes(LEADER) > 0);
+    assert!(scene.pages(EXTERNAL).last == last && scene.held_bytes(LEADER) > 0);
     scene.heal(DeafCore(LEADER));
     scene.await_that(|world| world.held_bytes(LEADER) == 0);
     scene.assert_has_numbers(20);
@@ -111,14 +111,14 @@ fn a_former_external_shard_is_fenced_though_neither_it_nor_the_leader_has_heard(
 fn a_record_larger_than_a_page_is_whole_after_its_external_shard_died_half_way() {
     let mut scene = boxed(Disk, SPARE);
     let (value, last) =
-        (Vec::from_iter((0..1 << 20).map(|at| (at / 999) as u8)), scene.pages(BOXED).last);
+        (Vec::from_iter((0..1 << 20).map(|at| (at / 999) as u8)), scene.pages(EXTERNAL).last);
     let (stream, writer, client) = (scene.stream, scene.writer, scene.client);
     let draft = record::Draft { stream, key: None, value: &value };
     scene.session(client).submit(writer, [draft].into_iter(), Default::default()).unwrap().unwrap();
-    scene.await_that(|world| world.pages(BOXED).last > last);
+    scene.await_that(|world| world.pages(EXTERNAL).last > last);
     scene.crash(&[SPARE], Crash::Kill);
     scene.await_that(|world| world.held_bytes(LEADER) == 0);
-    assert!(scene.pages(BOXED).last > last.plus(5), "no part was written twice");
+    assert!(scene.pages(EXTERNAL).last > last.plus(5), "no part was written twice");
     scene.restart(&ALL, Crash::CleanStop);
     assert!(scene.values() == [value]);
 }
@@ -128,18 +128,18 @@ fn a_read_finds_its_first_page_by_bisection() {
     let mut scene = boxed(Disk, SPARE);
     scene.fill_pages(300);
     scene.run_for(1000 * MS);
-    let before = scene.pages(BOXED).gets;
+    let before = scene.pages(EXTERNAL).gets;
     assert_eq!(scene.read_from(2955), (3000, None));
-    assert!((5..25).contains(&(scene.pages(BOXED).gets - before)));
+    assert!((5..25).contains(&(scene.pages(EXTERNAL).gets - before)));
 }
 
 #[test]
 fn a_page_that_is_lost_or_damaged_is_reported_and_never_skipped() {
     for is_lost in [true, false] {
         let mut scene = boxed(Disk, SPARE);
-        let last = scene.pages(BOXED).last;
+        let last = scene.pages(EXTERNAL).last;
         scene.fill_pages(20);
-        let pages = &mut scene.pages(BOXED).all;
+        let pages = &mut scene.pages(EXTERNAL).all;
         let page = pages.get_mut(&last.plus(8)).unwrap();
         *page.last_mut().unwrap() ^= 1;
         pages.retain(|&sequence, _| !is_lost || sequence != last.plus(8));
@@ -151,10 +151,10 @@ fn a_page_that_is_lost_or_damaged_is_reported_and_never_skipped() {
 #[test]
 fn an_external_store_that_has_lost_its_last_pages_takes_new_ones_and_the_loss_is_reported() {
     let mut scene = boxed(Disk, SPARE);
-    let last = scene.pages(BOXED).last.plus(15);
+    let last = scene.pages(EXTERNAL).last.plus(15);
     scene.fill_pages(20);
     scene.run();
-    let pages = scene.pages(BOXED);
+    let pages = scene.pages(EXTERNAL);
     pages.all.retain(|&sequence, _| sequence <= last);
     pages.last = last;
     scene.append_numbers(200..210);
@@ -166,7 +166,7 @@ fn an_external_store_that_has_lost_its_last_pages_takes_new_ones_and_the_loss_is
 #[test]
 fn a_message_from_a_stranger_among_the_pages_does_no_harm() {
     let mut scene = boxed(Disk, SPARE);
-    let pages = scene.pages(BOXED);
+    let pages = scene.pages(EXTERNAL);
     pages.last = pages.last.plus(1);
     pages.all.insert(pages.last, b"hello".into());
     scene.fill_pages(3);
@@ -176,9 +176,9 @@ fn a_message_from_a_stranger_among_the_pages_does_no_harm() {
 #[test]
 fn only_the_pages_before_the_first_live_record_are_purged() {
     let mut scene = boxed(Disk, SPARE);
-    let (last, stream) = (scene.pages(BOXED).last, scene.stream);
+    let (last, stream) = (scene.pages(EXTERNAL).last, scene.stream);
     scene.fill_pages(20);
-    let first = |world: &mut World| world.pages(BOXED).all.keys().next().copied();
+    let first = |world: &mut World| world.pages(EXTERNAL).all.keys().next().copied();
     assert_eq!(first(&mut scene), Some(Sequence(1)));
     scene.ask(Query::amend(stream, CatalogVersion(0), Amendment::Trim(Offset(75))));
     scene.run_for(3000 * MS);
@@ -190,9 +190,9 @@ fn only_the_pages_before_the_first_live_record_are_purged() {
 
     scene.ask(Query::amend(stream, CatalogVersion(0), Amendment::Trim(Offset(200))));
     scene.run_for(3000 * MS);
-    let last = scene.pages(BOXED).last;
+    let last = scene.pages(EXTERNAL).last;
     scene.run_for(3000 * MS);
-    assert!(first(&mut scene) > Some(Sequence(20)) && scene.pages(BOXED).last == last);
+    assert!(first(&mut scene) > Some(Sequence(20)) && scene.pages(EXTERNAL).last == last);
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn a_gap_waits_for_the_external_store_and_keeps_what_that_has() {
     scene.await_that(|world| {
         let trouble =
             world.controller().and_then(|node| world.control_status(node)?.trouble.as_ref());
-        trouble.is_some_and(|text| text.contains("cannot reach the servers of shard 1"))
+        trouble.is_some_and(|trouble| trouble.contains("cannot reach the servers of shard 1"))
     });
     assert!(scene.state().gaps.is_empty() && !scene.accept_loss());
     scene.heal(CutFromExternalStores(ALL.into()));

@@ -166,7 +166,7 @@ fn a_primary_that_is_cut_off_from_the_control_plane_is_fenced_by_its_standby() {
     for standby in ["passive", "active"] {
         let (mut world, client) = counting(standby);
         count(&mut world, client, 0..100);
-        let task = Flows::of(&world.state()).all[0].tasks[1];
+        let task = Flows::of(world.state()).all[0].tasks[1];
         // Its worker still reaches the log.
         let node = task.node.unwrap().0 as Party - 1;
         let others = (0..3).filter(|&other| other != node);
@@ -174,7 +174,7 @@ fn a_primary_that_is_cut_off_from_the_control_plane_is_fenced_by_its_standby() {
             others.flat_map(|other| [(node, other), (other, node)]).collect(),
         ));
         (0..3).for_each(|_| _ = count(&mut world, client, 0..100));
-        assert_eq!(Flows::of(&world.state()).all[0].tasks[1].node, task.standby);
+        assert_eq!(Flows::of(world.state()).all[0].tasks[1].node, task.standby);
         let written =
             world.perform(client, "it drains", async |log| flows::drain(log, "f").await).unwrap();
         let expected =

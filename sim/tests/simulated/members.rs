@@ -15,21 +15,21 @@ impl Scene {
     }
 
     /// Asks again while the controller changes, as the command does.
-    fn obtain(&mut self, admin_request: AdminRequest) {
+    fn obtain(&mut self, request: AdminRequest) {
         for _ in 0..20 {
             self.await_that(|world| world.controller().is_some());
-            match self.outcome(admin_request.clone()) {
+            match self.outcome(request.clone()) {
                 AdminResponse::Granted => return,
                 AdminResponse::Elsewhere | AdminResponse::Unknown => self.run(),
-                other => panic!("{admin_request:?}: {other:?}"),
+                other => panic!("{request:?}: {other:?}"),
             }
         }
-        panic!("{admin_request:?} is never heard");
+        panic!("{request:?} is never heard");
     }
 
     fn add_node(&mut self) {
-        let admin_request = self.start_newcomer().unwrap();
-        self.obtain(admin_request);
+        let request = self.start_newcomer().unwrap();
+        self.obtain(request);
         self.await_that(|world| world.is_whole());
     }
 
@@ -93,10 +93,10 @@ fn a_node_that_has_missed_an_addition_catches_up_and_is_needed_for_a_majority() 
     scene.append_numbers(0..100);
     scene.add_node();
     scene.crash(&[FOLLOWER], Crash::Kill);
-    let admin_request = scene.start_newcomer().unwrap();
-    scene.obtain(admin_request);
+    let request = scene.start_newcomer().unwrap();
+    scene.obtain(request);
     scene.await_that(|world| world.state().members[&id(4)].duty == Duty::Serving);
-    scene.await_that(|world| SERVICES.unrest(&world.state()).is_none());
+    scene.await_that(|world| SERVICES.unrest(world.state()).is_none());
     scene.start(FOLLOWER);
     scene.await_that(|world| world.is_whole());
     let idle = |node: &Party| *node != FOLLOWER && !scene.sequencers().contains(node);
@@ -104,7 +104,7 @@ fn a_node_that_has_missed_an_addition_catches_up_and_is_needed_for_a_majority() 
     for victim in victims {
         scene.crash(&[victim], Crash::Kill);
         scene.await_that(|world| {
-            world.state().is_down(id(victim)) && SERVICES.unrest(&world.state()).is_none()
+            world.state().is_down(id(victim)) && SERVICES.unrest(world.state()).is_none()
         });
     }
     scene.append_numbers(100..200);
@@ -132,8 +132,8 @@ fn a_controller_that_starts_with_an_old_state_does_not_seat_removed_nodes_again(
 fn a_node_that_is_removed_as_it_arrives_is_not_seated_afterwards() {
     for delay in 0..20 {
         let mut scene = Scene::of(Shape { spare_hosts: 1, ..Shape::new(Memory, 0) });
-        let admin_request = scene.start_newcomer().unwrap();
-        scene.obtain(admin_request);
+        let request = scene.start_newcomer().unwrap();
+        scene.obtain(request);
         scene.run_for(delay * MS / 10);
         scene.remove_node(1);
         scene.run();

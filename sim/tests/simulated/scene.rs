@@ -249,8 +249,8 @@ impl Scene {
     }
 
     pub fn trouble(&self) -> String {
-        let control_status = self.controller().and_then(|node| self.control_status(node));
-        control_status.and_then(|control_status| control_status.trouble.clone()).unwrap_or_default()
+        let status = self.controller().and_then(|node| self.control_status(node));
+        status.and_then(|status| status.trouble.clone()).unwrap_or_default()
     }
 
     pub fn replicas(&self) -> Vec<Party> {

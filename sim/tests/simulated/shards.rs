@@ -17,9 +17,9 @@ pub fn add_on(nodes: &[Party]) -> AdminRequest {
 }
 
 impl Scene {
-    pub fn outcome(&mut self, reshape: AdminRequest) -> AdminResponse {
+    pub fn outcome(&mut self, request: AdminRequest) -> AdminResponse {
         let controller = self.controller().unwrap();
-        self.admin_request(controller, reshape).err().unwrap_or_else(|| {
+        self.admin_request(controller, request).err().unwrap_or_else(|| {
             self.await_that(|world| world.admin_response(controller).is_some());
             self.admin_response(controller).unwrap().clone()
         })
@@ -34,8 +34,8 @@ impl Scene {
     }
 
     #[track_caller]
-    pub fn assert_refused(&mut self, reshape: AdminRequest, expected: &str) {
-        let outcome = self.outcome(reshape);
+    pub fn assert_refused(&mut self, request: AdminRequest, expected: &str) {
+        let outcome = self.outcome(request);
         assert!(
             matches!(&outcome, AdminResponse::Refused(why) if why.contains(expected)),
             "{outcome:?}"
@@ -45,7 +45,7 @@ impl Scene {
     /// Appends the numbers as records, in one entry.
     pub fn append_numbers(&mut self, numbers: std::ops::Range<u32>) {
         let values = Vec::from_iter(numbers.map(u32::to_le_bytes));
-        let entry = self.submit_entry(&Vec::from_iter(values.iter().map(|bytes| &bytes[..])), true);
+        let entry = self.submit_entry(&Vec::from_iter(values.iter().map(|value| &value[..])), true);
         self.await_result(entry).unwrap();
     }
 
@@ -69,7 +69,7 @@ fn a_shard_begins_behind_the_ordered_entries_and_before_the_pending_ones() {
     let mut scene = Scene::new(Memory);
     scene.append_numbers(0..100);
     let values = Vec::from_iter((100..300).map(u32::to_le_bytes));
-    scene.submit_entry(&Vec::from_iter(values.iter().map(|bytes| &bytes[..])), false);
+    scene.submit_entry(&Vec::from_iter(values.iter().map(|value| &value[..])), false);
     assert_eq!(scene.outcome(add_on(&[])), AdminResponse::Shard(ShardId(1)));
     assert_eq!((scene.positions(1).0, scene.state().view.number), (100, ViewNumber(2)));
     scene.assert_has_numbers(300);

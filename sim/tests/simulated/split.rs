@@ -51,12 +51,9 @@ fn is_drained(world: &mut World, nodes: usize) -> bool {
 
 #[test]
 fn a_split_append_needs_every_payload_buffer_and_every_sequencer_and_nothing_between_them() {
-    for is_payload_buffer in [true, false] {
-        let (mut scene, [payload_buffer, _]) = apart(Memory);
-        let hold = Hold(
-            scene.client,
-            if is_payload_buffer { payload_buffer } else { scene.sequencers()[1] },
-        );
+    for holds_payload in [true, false] {
+        let (mut scene, [holder, _]) = apart(Memory);
+        let hold = Hold(scene.client, if holds_payload { holder } else { scene.sequencers()[1] });
         let nodes = Vec::from_iter((0..5).flat_map(|from| (0..5).map(move |to| Hold(from, to))));
         nodes.iter().chain([&hold]).for_each(|fault| scene.inflict(fault));
         let entry = scene.submit(b"second");
@@ -72,15 +69,13 @@ fn a_split_append_needs_every_payload_buffer_and_every_sequencer_and_nothing_bet
 #[test]
 fn a_client_that_dies_between_metadata_and_payload_holds_readers_up_only_for_the_wait() {
     for (durability, reached) in [(Memory, 0), (Memory, 1), (Disk, 0), (Disk, 1)] {
-        let (mut scene, payload_buffers) = apart(durability);
+        let (mut scene, holders) = apart(durability);
         // Several die at once, and their waits do not add up.
         for _ in 0..3 {
             scene.append(b"alive");
             let client = scene.client;
             scene.switch_client(None, 1000);
-            payload_buffers[reached..]
-                .iter()
-                .for_each(|&payload_buffer| scene.inflict(&Hold(client, payload_buffer)));
+            holders[reached..].iter().for_each(|&holder| scene.inflict(&Hold(client, holder)));
         }
         scene.terms.split = false;
         let (reader, began) = ((scene.client, scene.writer), scene.now());
@@ -106,8 +101,8 @@ fn a_client_that_dies_between_metadata_and_payload_holds_readers_up_only_for_the
 
 #[test]
 fn a_payload_that_comes_after_its_verdict_is_not_acknowledged_and_is_sent_again_in_order() {
-    let (mut scene, payload_buffers) = apart(Memory);
-    let holds = payload_buffers.map(|payload_buffer| Hold(scene.client, payload_buffer));
+    let (mut scene, holders) = apart(Memory);
+    let holds = holders.map(|holder| Hold(scene.client, holder));
     holds.iter().for_each(|hold| scene.inflict(hold));
     let slow = scene.submit_entry(&[b"slow"], true);
     scene.terms.split = false;
@@ -126,13 +121,13 @@ fn a_payload_that_comes_after_its_verdict_is_not_acknowledged_and_is_sent_again_
 #[test]
 fn an_outcome_that_a_client_has_missed_outlasts_the_expiry_of_its_writer() {
     for restarts in [false, true] {
-        let (mut scene, payload_buffers) = apart(Disk);
+        let (mut scene, holders) = apart(Disk);
         let (client, sequencers) = (scene.client, scene.sequencers());
         let deaf = Hold(sequencers[0], client);
         scene.inflict(&deaf);
         let ordered = scene.submit_entry(&[b"ordered"], true);
         scene.run();
-        let holds = payload_buffers.map(|payload_buffer| Hold(client, payload_buffer));
+        let holds = holders.map(|holder| Hold(client, holder));
         holds.iter().for_each(|hold| scene.inflict(hold));
         let slow = scene.submit(b"slow");
         scene.run_for(400 * MS);
@@ -158,8 +153,7 @@ fn lose_one_payload_buffer_and_cut_off_the_other(
 ) -> usize {
     let (mut scene, [emptied, cut_off]) = apart(durability);
     set_bug(bug);
-    let holds =
-        [emptied, cut_off].map(|payload_buffer| Hold(payload_buffer, scene.sequencers()[0]));
+    let holds = [emptied, cut_off].map(|holder| Hold(holder, scene.sequencers()[0]));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.append(b"acknowledged");
     scene.world.inflict(&ClientCrash(scene.client));
@@ -189,14 +183,15 @@ fn an_acknowledged_append_is_never_a_no_op() {
 #[test]
 fn damage_to_a_spools_last_write_does_not_make_a_no_op_while_the_other_copy_is_down() {
     let (mut scene, [damaged, late]) = apart(Disk);
-    let holds = [damaged, late].map(|payload_buffer| Hold(payload_buffer, scene.sequencers()[0]));
+    let holds = [damaged, late].map(|holder| Hold(holder, scene.sequencers()[0]));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.append(b"acknowledged");
     scene.world.inflict(&ClientCrash(scene.client));
     scene.crash(&[damaged, late], Crash::PowerLoss);
     holds.into_iter().for_each(|hold| scene.heal(hold));
     let (shard, spool) = (Service::Shard(ShardId(1)), FileId::Spool(1));
-    let (_, bytes) = scene.files(damaged, shard).into_iter().find(|pair| pair.0 == spool).unwrap();
+    let (_, bytes) =
+        scene.files(damaged, shard).into_iter().find(|&(file, _)| file == spool).unwrap();
     let at = bytes.windows(12).position(|bytes| bytes == b"acknowledged").unwrap();
     scene.inflict(&Fault::Flip(damaged, shard, spool, at));
     scene.start(damaged);
@@ -322,16 +317,15 @@ fn a_new_replica_gets_the_payloads_of_entries_that_are_ordered_and_not_freed() {
 #[test]
 fn payloads_that_more_than_f_nodes_have_lost_make_a_gap_and_are_not_dropped_silently() {
     for is_ordered in [false, true] {
-        let (mut scene, payload_buffers) = apart(Memory);
-        let holds =
-            payload_buffers.map(|payload_buffer| Hold(scene.sequencers()[0], payload_buffer));
+        let (mut scene, holders) = apart(Memory);
+        let holds = holders.map(|holder| Hold(scene.sequencers()[0], holder));
         holds.iter().filter(|_| is_ordered).for_each(|hold| scene.inflict(hold));
         scene.append(b"lost");
         scene.run_for(if is_ordered { 50 * MS } else { 0 });
         scene.world.inflict(&ClientCrash(scene.client));
-        scene.crash(&payload_buffers, Crash::Kill);
+        scene.crash(&holders, Crash::Kill);
         holds.into_iter().for_each(|hold| scene.heal(hold));
-        payload_buffers.iter().for_each(|&node| scene.start(node));
+        holders.iter().for_each(|&node| scene.start(node));
         scene.await_that(|world| world.is_whole() && !world.state().gaps.is_empty());
         scene.switch_client(None, 1000);
         let (records, gaps) = scene.read();
@@ -341,13 +335,13 @@ fn payloads_that_more_than_f_nodes_have_lost_make_a_gap_and_are_not_dropped_sile
 
 #[test]
 fn orphans_are_collected_once_their_writer_is_closed_and_its_later_payloads_are_refused() {
-    let (mut scene, payload_buffers) = apart(Disk);
+    let (mut scene, holders) = apart(Disk);
     let holds = Vec::from_iter(scene.sequencers().into_iter().map(|node| Hold(scene.client, node)));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.submit(b"orphan");
     let (client, writer) = scene.switch_client(None, 1000);
     scene.run_for(1000 * MS);
-    assert!(payload_buffers.iter().all(|&payload_buffer| scene.held_bytes(payload_buffer) > 0));
+    assert!(holders.iter().all(|&holder| scene.held_bytes(holder) > 0));
     assert_eq!(scene.ask(Query::CloseWriter(writer)), Answer::WriterClosed(EntryNumber(1)));
     scene.run();
     assert!(is_drained(&mut scene, 5) && count(Rare::OrphansCollected) == 2);
@@ -396,9 +390,9 @@ fn a_full_disk_refuses_payloads_by_name_and_holds_up_neither_reads_nor_trims() {
 
 #[test]
 fn a_shard_retires_only_when_its_split_entries_are_ordered_and_their_writer_moves_on() {
-    let (mut scene, [payload_buffer, _]) = apart(Disk);
+    let (mut scene, [holder, _]) = apart(Disk);
     scene.outcome(add_on(&[0, 4]));
-    let hold = Hold(scene.client, payload_buffer);
+    let hold = Hold(scene.client, holder);
     scene.inflict(&hold);
     let entries =
         [1, 2].map(|value| scene.submit_entry(&[&[value; 300_000], &[value; 300_000]], true));

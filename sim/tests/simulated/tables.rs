@@ -194,13 +194,13 @@ fn after_a_gap_every_indexlet_is_rebuilt_and_equals_a_scan() {
     take_counts();
     for seed in 0..4 {
         let mut world = busy(Shape::new(Memory, 1), seed);
-        let last = Tables::of(&world.state()).last_number;
+        let last = Tables::of(world.state()).last_number;
         let outage = Fault::Crash(vec![LEADER, FOLLOWER, SPARE], Crash::PowerLoss);
         world.inflict(&outage);
         world.heal(outage);
         assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
         assert_eq!(world.table_history().rollbacks.len(), 1);
-        assert!(world.table().indexlets().all(|(_, text)| text.backup.0 > last));
+        assert!(world.table().indexlets().all(|(_, indexlet)| indexlet.backup.0 > last));
     }
     assert!(take_counts()[Rare::IndexletRebuilt as usize] > 0);
 }
@@ -249,23 +249,20 @@ fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     let mut world = World::new(Shape::new(Memory, 1), 1);
     let [admin, reader] =
         [1000, 5].map(|ticks| world.add_client(Paths { locals: Vec::new(), direct: true }, ticks));
-    let table_request = |world: &mut World, client, table_request| {
-        world
-            .await_job(client, |session| TableAdmin::start(session, table_request))
-            .unwrap()
-            .unwrap()
+    let administer = |world: &mut World, client, request| {
+        world.await_job(client, |session| TableAdmin::start(session, request)).unwrap().unwrap()
     };
     let spec =
         TableSpec { name: "t".into(), key_field: None, tablets: Some(3), tablet_bytes: 1 << 30 };
     world.run_for(1500 * MS);
-    table_request(&mut world, admin, TableRequest::CreateTable(spec));
+    administer(&mut world, admin, TableRequest::CreateTable(spec));
     world.await_job(reader, CatchingUp::start).unwrap().unwrap();
-    let table = Tables::of(&world.state()).named("t").unwrap().clone();
+    let table = Tables::of(world.state()).named("t").unwrap().clone();
     let mut keys = (0..u8::MAX).map(|byte| [byte]);
-    let assignment = |key: &[u8; 1]| {
+    let host_of = |key: &[u8; 1]| {
         party(table.tablets[table.tablet_of(tailrace_tables_session::hash(key))].assignment.node)
     };
-    let key = keys.find(|key| assignment(key) == FOLLOWER).unwrap();
+    let key = keys.find(|key| host_of(key) == FOLLOWER).unwrap();
     let is_served = |world: &mut World| {
         let mut get = Gets::start(world.session(reader), table.id, [&key[..]]).unwrap();
         let mut result = None;
@@ -277,6 +274,6 @@ fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     };
     assert!(is_served(&mut world));
     world.inflict(&Fault::partition(&[FOLLOWER, reader], world.parties()));
-    table_request(&mut world, admin, TableRequest::DropTable(table.id));
+    administer(&mut world, admin, TableRequest::DropTable(table.id));
     assert!(!is_served(&mut world));
 }

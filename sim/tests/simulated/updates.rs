@@ -69,11 +69,11 @@ fn two_parallel_operators_change_their_schema_together_behind_a_backlog() {
         let (output, written) = change_schemas(first, None);
         assert_eq!(written.errors, [""; 0]);
         let expected = (0..UPDATES * BATCH).flat_map(|id| (0..copies).map(move |copy| [id, copy]));
-        assert!(output.iter().map(|items| [items[0], items[1]]).eq(expected));
+        assert!(output.iter().map(|record| [record[0], record[1]]).eq(expected));
         assert!(
             output
                 .chunks(copies as usize)
-                .all(|items| items.iter().all(|copy| copy[2] == items[0][2]))
+                .all(|chunk| chunk.iter().all(|copy| copy[2] == chunk[0][2]))
         );
         let overtaken = output.iter().filter(|[id, _, version]| *version > id / BATCH + 1).count();
         assert!(overtaken > output.len() / 10, "{overtaken}");

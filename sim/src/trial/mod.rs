@@ -1,0 +1,124 @@
+//! One seed's run: faults under load, then calm, then judgement.
+
+mod clients;
+mod flows;
+mod log;
+mod tables;
+
+use std::panic::{self, AssertUnwindSafe};
+
+use tailrace_wire::probe::{self, Bug};
+
+use crate::failure::Failure;
+use crate::flows::Kind;
+use crate::nemesis;
+use crate::random::Random;
+use crate::rare::{self, Counts};
+use crate::shape::Shape;
+use crate::time::MS;
+use crate::world::World;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub result: Result<(), Failure>,
+    pub acknowledged: usize,
+    pub faults: usize,
+    pub views: u64,
+    pub simulated_ms: u64,
+    pub reached: Counts,
+    pub digest: u64,
+}
+
+/// Tries the log. With `trace`, it tells on standard error what happens.
+pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
+    run_with(seed, bug, trace, false, |world| {
+        world.add_workloads();
+        nemesis::unleash(world);
+        world.judge()
+    })
+}
+
+/// Tries a table and its indexes, in the same way.
+pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
+    run_with(seed, bug, trace, true, |world| {
+        world.add_users();
+        nemesis::unleash(world);
+        world.judge_tables()
+    })
+}
+
+/// Tries flows, in the same way. One run in four has no faults.
+pub fn run_flows(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
+    run_with(seed, bug, trace, true, |world| {
+        let kind = world.random().pick(&Kind::DRAWN);
+        world.add_flows(kind, None);
+        if world.random().one_in(4) {
+            rush_now_and_then(world)
+        } else {
+            nemesis::unleash(world)
+        }
+        world.judge_flows()
+    })
+}
+
+fn run_with(
+    seed: u64,
+    bug: Option<Bug>,
+    trace: bool,
+    has_large_messages: bool,
+    trial: fn(&mut World) -> Result<(), Failure>,
+) -> Outcome {
+    probe::set_bug(bug);
+    rare::subscribe(trace);
+    rare::take_counts();
+    let mut random = Random::new(seed);
+    let (mut shape, world_seed) = (Shape::draw(&mut random), random.any());
+    shape.tables = tailrace_tables::Tuning {
+        checkpoint_bytes: random.pick(&[1 << 10, 16 << 10]),
+        slice_rows: random.pick(&[1, 3, 512]),
+        dedup_records_max: random.pick(&[4, 65_536, 65_536]),
+        stream_collector_ticks: 40,
+        ..shape.tables
+    };
+    shape.spare_hosts = random.pick(&[0, 0, 0, 3]);
+    // A message has to fit in a journal, and its records under half a step of the ceiling.
+    if has_large_messages {
+        shape.policy.ceiling_step = shape.policy.ceiling_step.max(40_000);
+        shape.tuning.journal_bytes *= 2;
+        // So does all that a sequencer admits, as it does with the real sizes.
+        shape.tuning.window_bytes =
+            shape.tuning.window_bytes.min(shape.tuning.journal_bytes as usize / 4);
+    }
+    let mut world = World::new(shape, world_seed);
+    world.observer_mut().set_tracing(trace);
+    world.observer().trace(0, format_args!("{shape:?}"));
+    let result = panic::catch_unwind(AssertUnwindSafe(|| trial(&mut world)));
+    probe::set_bug(None);
+    let text = |panic: Box<dyn std::any::Any + Send>| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        text.unwrap_or_default().to_owned()
+    };
+    Outcome {
+        result: result.unwrap_or_else(|panic| Err(Failure::Panic(text(panic)))),
+        acknowledged: world.history().acknowledged()
+            + tables::table_writes(&world)
+            + world.flows().map_or(0, |run| run.shared.record_count()),
+        faults: world.faults(),
+        views: world.state().attempt.0,
+        simulated_ms: world.now() / MS,
+        reached: rare::take_counts(),
+        digest: world.observer().digest(),
+    }
+}
+
+/// Lets some seconds pass without faults, with bursts of input.
+fn rush_now_and_then(world: &mut World) {
+    let weight = world.random().pick(&[1, 1, 200]);
+    world.net().set_weight(weight);
+    for _ in 0..2 + world.random().below(6) {
+        let calm = world.random().spread(50 * MS..2000 * MS);
+        world.run_for(calm);
+        world.rush_clients();
+    }
+}
