@@ -5,8 +5,10 @@
 
 mod corfu;
 mod delay;
+mod echo;
 mod floors;
 mod flows;
+mod load;
 mod log;
 mod measure;
 mod parts;

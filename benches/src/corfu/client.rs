@@ -13,8 +13,8 @@ use tailrace_wire::{
 
 use super::{Store, Ticket, network, node};
 use crate::Options;
+use crate::load::{Load, Log};
 use crate::measure::Timing;
-use crate::peers::{Load, Log};
 use crate::site::{Job, Server};
 
 /// The sequencer, and then the chain.

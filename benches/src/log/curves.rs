@@ -4,7 +4,8 @@ use anyhow::Result;
 use tailrace_load::Pace;
 
 use crate::Options;
-use crate::peers::{Contender, IN_FLIGHT, Load};
+use crate::load::{IN_FLIGHT, Load};
+use crate::peers::Contender;
 use crate::report::Scale::Logarithmic;
 use crate::report::Sheet;
 

@@ -3,9 +3,11 @@
 use anyhow::Result;
 
 use crate::Options;
-use crate::floors::tcp::{Wait, fan_out};
+use crate::echo::Wait;
+use crate::floors::tcp::fan_out;
 use crate::floors::{disk, memory};
-use crate::peers::{Contender, Load};
+use crate::load::Load;
+use crate::peers::Contender;
 use crate::product::Product;
 use crate::report::Sheet;
 use crate::report::Target::{AtLeast, AtMost};

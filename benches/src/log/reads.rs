@@ -12,8 +12,8 @@ use tailrace_client::{Client, Draft, Read, Stream, Writer};
 use tailrace_load::{Measured, Pace, Workload};
 
 use crate::Options;
+use crate::load::Load;
 use crate::measure::Timing;
-use crate::peers::Load;
 use crate::report::Sheet;
 use crate::site::{Bed, Shape};
 

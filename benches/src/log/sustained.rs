@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use crate::Options;
 use crate::floors::disk;
-use crate::peers::{Contender, IN_FLIGHT, Load};
+use crate::load::{IN_FLIGHT, Load};
+use crate::peers::Contender;
 use crate::product::{MEMORY_MODE, Product, start};
 use crate::report::Sheet;
 use crate::report::Target::{AtLeast, AtMost};

@@ -10,8 +10,8 @@ use tailrace_harness::{Ports, Process, await_value, text};
 use tempfile::TempDir;
 
 use super::pipeline::{self, Protocol};
-use super::{Load, Log};
 use crate::Options;
+use crate::load::{Load, Log};
 use crate::measure::Timing;
 
 const MEMBERS: u16 = 3;

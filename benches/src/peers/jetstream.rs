@@ -6,8 +6,8 @@ use serde_json::json;
 use tailrace_harness::{Nats, text};
 
 use super::pipeline::{self, Protocol, line};
-use super::{Load, Log};
 use crate::Options;
+use crate::load::{Load, Log};
 use crate::measure::Timing;
 
 const IN_MEMORY: &str = "memory";

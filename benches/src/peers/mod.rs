@@ -9,66 +9,16 @@ mod pipeline;
 pub mod redis;
 
 use std::fmt;
-use std::time::Duration;
 
 use anyhow::Result;
-use tailrace_load::{Pace, Workload};
+use tailrace_load::Pace;
 
 use crate::Options;
 use crate::corfu::Corfu;
+use crate::load::{Load, Log};
 use crate::measure::Timing;
 use crate::product::Product;
 use crate::site::{Bed, Shape};
-
-pub const IN_FLIGHT: usize = 256;
-
-#[derive(Clone, Copy)]
-pub struct Load {
-    pub size: usize,
-    pub pace: Pace,
-    pub duration: Duration,
-}
-
-impl Load {
-    /// 128 bytes, one at a time.
-    pub fn single(duration: Duration) -> Self {
-        Self { size: 128, pace: Pace::InFlight(1), duration }
-    }
-
-    pub fn sustained(self) -> Self {
-        Self { pace: Pace::InFlight(IN_FLIGHT), ..self }
-    }
-
-    pub fn value(self) -> Vec<u8> {
-        (b'a'..=b'z').cycle().take(self.size).collect()
-    }
-
-    pub fn drive(self, workload: impl Workload) -> Result<Timing> {
-        Ok(tailrace_load::drive(workload, self.pace, self.duration, u64::MAX)?.into())
-    }
-
-    /// Shares its time among some ways, and keeps the best: by rate if it is sustained, or else by p50.
-    fn best_of<T>(
-        self,
-        ways: &[T],
-        mut run: impl FnMut(Self, &T) -> Result<Timing>,
-    ) -> Result<Timing> {
-        let share = Self { duration: self.duration / ways.len() as u32, ..self };
-        let first = run(share, &ways[0])?;
-        ways[1..].iter().try_fold(first, |best, way| {
-            let next = run(share, way)?;
-            Ok(match self.pace {
-                Pace::InFlight(2..) if next.per_second > best.per_second => next,
-                Pace::InFlight(2..) => best,
-                _ => best.faster(next),
-            })
-        })
-    }
-}
-
-pub trait Log {
-    fn append(&mut self, load: Load) -> Result<Timing>;
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {

@@ -12,8 +12,8 @@ use nix::sys::socket::{MsgFlags, recv};
 use tailrace_harness::PATIENCE;
 use tailrace_load::{Pace, Workload};
 
-use super::Load;
-use crate::floors::tcp::Wait;
+use crate::echo::Wait;
+use crate::load::Load;
 use crate::measure::Timing;
 
 const INPUT_BYTES: usize = 1 << 20;

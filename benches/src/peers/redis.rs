@@ -11,8 +11,8 @@ use tailrace_harness::{Ports, Process, await_value, text};
 use tempfile::TempDir;
 
 use super::pipeline::{self, Protocol, line};
-use super::{Load, Log};
 use crate::Options;
+use crate::load::{Load, Log};
 use crate::measure::Timing;
 
 pub struct Redis {

@@ -5,6 +5,7 @@
 //! the suite or its SSH connection, and no text of a job passes through a shell.
 
 mod bed;
+mod job;
 mod serve;
 
 use std::io::{BufRead, BufReader, Write};
@@ -14,8 +15,10 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 
 pub use self::bed::{Bed, Shape};
-pub use self::serve::{Job, is_asked_to_serve, serve};
-use self::serve::{Order, SERVE};
+pub use self::job::Job;
+use self::job::Order;
+use self::serve::SERVE;
+pub use self::serve::{is_asked_to_serve, serve};
 use crate::Options;
 
 #[derive(Clone)]

@@ -1,37 +1,21 @@
 //! The server's side of a job.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use tailrace_harness::Process;
 
-use crate::floors::tcp::{self, Wait};
+use super::job::{Job, Order};
+use crate::echo::echo;
 use crate::{corfu, report};
 
 /// The only argument of a server.
 pub const SERVE: &str = "--serve";
-
-#[derive(Serialize, Deserialize)]
-pub enum Job {
-    Describe,
-    Echo(Wait),
-    Corfu,
-    Node { binary: PathBuf, config: String, id: usize, environment: BTreeMap<String, PathBuf> },
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Order {
-    pub address: String,
-    pub dir: PathBuf,
-    pub job: Job,
-}
 
 pub fn is_asked_to_serve() -> bool {
     std::env::args().skip(1).eq([SERVE])
@@ -52,7 +36,7 @@ pub fn serve() -> Result<()> {
         Job::Describe => println!("{}", report::describe_host(&dir)),
         Job::Echo(wait) => {
             let listener = listen()?;
-            thread::spawn(move || tcp::echo(listener.accept()?.0, wait));
+            thread::spawn(move || echo(listener.accept()?.0, wait));
         }
         Job::Corfu => corfu::server::spawn(listen()?, own.path())?,
         Job::Node { binary, config, id, environment } => {

@@ -7,7 +7,8 @@ use tailrace_harness::{Cluster, memory_mib};
 use super::peers::Peers;
 use super::{ROW_BYTES, ROWS, bench_on, bytes, prepare, start};
 use crate::Options;
-use crate::floors::tcp::{Wait, fan_out};
+use crate::echo::Wait;
+use crate::floors::tcp::fan_out;
 use crate::report::Sheet;
 use crate::report::Target::AtMost;
 

@@ -15,7 +15,7 @@ use self::postgres::Postgres;
 use self::redis::Redis;
 use self::socket::Socket;
 use crate::Options;
-use crate::floors::tcp::Wait;
+use crate::echo::Wait;
 use crate::measure::{Timing, time};
 use crate::report::Sheet;
 

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use crate::floors::tcp::Wait;
+use crate::echo::Wait;
 
 pub struct Patient(TcpStream);
 
