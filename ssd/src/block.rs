@@ -28,10 +28,8 @@ use tailrace_uring::PAGE_BYTES;
 use tailrace_wire::ClusterId;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::disk::{FileId, StorageError};
+use crate::disk::{FORMAT_VERSION, FileId, StorageError};
 
-/// The version of every file that this crate writes.
-pub const FORMAT_VERSION: u16 = 1;
 const ENDS_WRITE: u16 = 1;
 const REPAIRED: u16 = 2;
 

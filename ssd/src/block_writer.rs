@@ -1,6 +1,6 @@
 //! The writing end of a chain of blocks, shared by the journal, the spool and the segments.
 //!
-//! A block writer is an endless run of [`Location`]s, divided into laps. A lap is one pass over the
+//! A chain lies in an endless space of [`Location`]s, divided into laps. A lap is one pass over the
 //! journal, or else one file. No block or write crosses from one lap to the next.
 
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ const WRITES_IN_FLIGHT_MAX: usize = 4;
 /// Group commit: what arrives while this many writes are pending goes into the next one.
 pub(crate) const COMMITS_IN_FLIGHT_MAX: usize = 2;
 
-/// Where a block writer's laps are.
+/// Where a chain's laps are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Files {
     Journal,
@@ -44,7 +44,7 @@ impl Shape {
         }
     }
 
-    /// The lap that `file` holds, if it holds just one of this block writer's.
+    /// The lap that `file` holds, if it holds just one of this chain's.
     pub fn lap_of(&self, file: FileId) -> Option<u32> {
         let (FileId::Segment(_, lap) | FileId::Spool(lap)) = file else { return None };
         (self.file(lap) == file).then_some(lap)
@@ -215,7 +215,9 @@ impl BlockWriter {
     /// Takes note of a finished write. A write counts as durable once all before it are.
     pub fn handle_written(&mut self, id: u64) {
         let write = self.writes.iter_mut().find(|write| write.start.0 == id);
-        write.expect("only an issued write can finish").done = true;
+        let write = write.expect("only an issued write can finish");
+        assert!(!write.done, "a write finishes once");
+        write.done = true;
         while let Some(write) = self.writes.get(self.cached).filter(|write| write.done) {
             self.durable = write.end;
             self.issued -= 1;
@@ -260,6 +262,7 @@ impl BlockWriter {
 
     /// Frees the memory of a block writer that is all durable, and gets no more.
     pub fn drop_cache(&mut self) {
+        assert!(self.is_all_durable());
         self.writes.drain(..std::mem::take(&mut self.cached));
         self.cached_max = 0;
         self.filling = Buffer::with_capacity(0);
@@ -281,7 +284,7 @@ impl BlockWriter {
         if location == self.filling_start.plus(self.open_start) {
             return Some(&block[HEADER_BYTES..]);
         }
-        let (header, _) = Header::read_from_prefix(block).expect("the tape wrote this block");
+        let (header, _) = Header::read_from_prefix(block).expect("this writer made the block");
         Some(&block[HEADER_BYTES..header.length as usize])
     }
 }

@@ -6,7 +6,8 @@ use std::{fmt, io};
 use tailrace_uring::Buffer;
 use tailrace_wire::Position;
 
-use crate::FORMAT_VERSION;
+/// The version of every file that this crate writes.
+pub const FORMAT_VERSION: u16 = 1;
 
 /// Names a run of a shard's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

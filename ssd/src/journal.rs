@@ -1,6 +1,6 @@
 //! A sequencer's durable state: a checkpoint, and the records written since.
 //!
-//! The journal is a block writer over one pre-written file, which it laps. A checkpoint is one block, in
+//! The journal is a chain of blocks that laps one pre-written file. A checkpoint is one block, in
 //! whichever of two files does not hold the newest. Its payload:
 //!
 //! ```text
@@ -29,7 +29,7 @@ use crate::disk::{
 };
 use crate::replay::{Found, Tail, replay};
 
-/// The block writer starts here, so that the default location is always durable and always covered.
+/// The first block starts here, so that the default location is always durable and always covered.
 const FIRST: Location = Location(PAGE_BYTES as u64);
 
 #[derive(Clone, Copy, Debug)]
@@ -131,6 +131,7 @@ impl Journal {
         assert!(options.bytes.is_multiple_of(16 * PAGE_BYTES as u64));
         let (shape, files) = (options.shape(), volume.list().map_err(StorageError::Open)?);
         if files.is_empty() {
+            debug!(bytes = options.bytes, "making a new journal");
             format(volume, shape)?;
         }
         let damaged = |file, cause| StorageError::Damaged { file, offset: 0, cause };
@@ -164,7 +165,7 @@ impl Journal {
                 (head, end, if torn { Condition::Torn } else { Condition::Intact })
             }
             Err(error @ StorageError::Damaged { .. }) => {
-                debug!(name: "JournalDamaged", "the journal is damaged");
+                debug!(name: "JournalDamaged", %error, "the journal is damaged");
                 let (generation, past) = newest
                     .map_or((0, Mark::new(FIRST, 0)), |(head, _)| (head.generation, head.cut));
                 let cut = fresh_start(volume, shape, past)?;
@@ -172,6 +173,13 @@ impl Journal {
             }
             Err(error) => return Err(error),
         };
+        debug!(
+            generation = newest.generation,
+            cut = newest.cut.location.0,
+            end = end.location.0,
+            ?condition,
+            "opened the journal"
+        );
         let journal = Self {
             block_writer: BlockWriter::new(shape, end, 0),
             newest,
@@ -219,7 +227,11 @@ impl Journal {
     }
 
     pub fn checkpoint(&mut self, Cut(cut): Cut, state: &[u8]) {
-        assert!(self.writing.is_none());
+        assert!(self.writing.is_none(), "one checkpoint is written at a time");
+        assert!(
+            cut.location <= self.block_writer.durable().location,
+            "a cut is at a durable place"
+        );
         let head = CheckpointHead { generation: self.newest.generation + 1, cut };
         let buffer = Rc::new(head.encode(self.block_writer.shape.salt, state));
         let bytes = buffer.len();
@@ -229,6 +241,7 @@ impl Journal {
         for operation in allocate.into_iter().chain([Operation::Write { offset: 0, buffer }]) {
             self.requests.push_back(Request { file, id: 0, operation });
         }
+        debug!(head.generation, cut = cut.location.0, bytes, "writing a checkpoint");
         self.grow_ahead(bytes);
         self.writing = Some(head);
         if self.is_whole(Cut(cut)) {
@@ -269,6 +282,7 @@ impl Journal {
         self.block_writer.handle_written(id);
         let (durable, apart) =
             (self.block_writer.durable(), self.block_writer.shape.lap_bytes / 16);
+        trace!(durable = durable.location.0, "a commit is done");
         if self.marks.back().is_none_or(|last| durable.location.0 >= last.location.0 + apart) {
             self.marks.push_back(durable);
         }
@@ -319,7 +333,7 @@ fn format(volume: &mut dyn Volume, shape: Shape) -> Result<(), StorageError> {
 fn fresh_start(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Mark, StorageError> {
     let file = match read_file(volume, FileId::Journal)? {
         Some(file) if file.len() as u64 == shape.lap_bytes => file,
-        _ => replace_block_writer(volume, shape, cut)?,
+        _ => replace_file(volume, shape, cut)?,
     };
     let locations = (0..file.len()).step_by(PAGE_BYTES).filter_map(|offset| {
         let (Header { location, .. }, _) = Header::read_from_prefix(&file[offset..]).ok()?;
@@ -332,11 +346,8 @@ fn fresh_start(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Mark,
 
 /// Stands in for a file that is missing or has the wrong length. Its one block says that writes
 /// past `cut` were synced, so every start finds the loss until a checkpoint has passed it.
-fn replace_block_writer(
-    volume: &mut dyn Volume,
-    shape: Shape,
-    cut: Mark,
-) -> Result<Buffer, StorageError> {
+fn replace_file(volume: &mut dyn Volume, shape: Shape, cut: Mark) -> Result<Buffer, StorageError> {
+    debug!("replacing a journal file that is missing or has the wrong length");
     let (location, mut witness) = (shape.start(shape.lap(cut.location) + 1), Vec::new());
     let header = Header::new(Mark::new(location, !cut.previous), location, true);
     header.append(shape.salt, &mut witness, &[]);
@@ -359,7 +370,9 @@ impl DiskMachine for Journal {
     fn handle_done(&mut self, Done { file, id, outcome }: Done) -> Result<(), StorageError> {
         match outcome {
             // The write that follows meets the full disk too, and is tried again.
-            Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {}
+            Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {
+                debug!(%file, "no space to grow a checkpoint's file")
+            }
             Outcome::Allocated(Ok(())) => {
                 let room = &mut self.checkpoint_bytes[usize::from(file == FileId::Checkpoint(1))];
                 *room = (id as usize).max(*room);
@@ -370,6 +383,8 @@ impl DiskMachine for Journal {
             Outcome::Written(Ok(())) if file == FileId::Journal => self.handle_committed(id),
             Outcome::Written(Ok(())) => {
                 self.newest = self.writing.take().expect("a checkpoint was being written");
+                assert_eq!(file, self.newest.file(), "checkpoints take turns at the two files");
+                debug!(generation = self.newest.generation, "a checkpoint is durable");
                 self.marks.retain(|mark| mark.location >= self.newest.cut.location);
             }
             Outcome::Read(_) | Outcome::Discarded | Outcome::Removed(_) => {}

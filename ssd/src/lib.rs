@@ -20,12 +20,12 @@ mod replay;
 mod spool;
 mod store;
 
-pub use block::{FORMAT_VERSION, Location};
+pub use block::Location;
 pub use device::Device;
 pub use directory::Directory;
 pub use disk::{
-    DiskMachine, Done, FileId, Operation, Outcome, Request, RunId, StorageError, Volume,
-    is_out_of_space,
+    DiskMachine, Done, FORMAT_VERSION, FileId, Operation, Outcome, Request, RunId, StorageError,
+    Volume, is_out_of_space,
 };
 pub use journal::{Condition, Cut, Journal, JournalOptions, Replayed};
 pub use memory::MemoryDisk;

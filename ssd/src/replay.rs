@@ -1,4 +1,4 @@
-//! Reading a block writer back at start-up, and finding its end.
+//! Reading a chain of blocks back at start-up, and finding its end.
 //!
 //! | At the place of the next block              | It means       | So                        |
 //! |---------------------------------------------|----------------|---------------------------|
@@ -65,8 +65,8 @@ impl Laps<'_> {
         Ok(laps.flatten().filter(|&later| later >= lap).collect())
     }
 
-    /// How far the writes past `end` say that the block writer was synced, and whether there is any sign
-    /// of one.
+    /// How far the writes past `end` say that the chain was synced, and whether there is any sign
+    /// of such a write.
     fn witness(&mut self, end: Mark) -> Result<(Location, bool), StorageError> {
         let (shape, mut durable, mut any) = (self.shape, end.location, false);
         for lap in self.after(end.location)?.into_iter().rev() {
@@ -138,7 +138,12 @@ pub(crate) fn replay(
         let intact = if synced > end.location { laps.next_intact(end.location)? } else { None };
         let Some(location) = intact else {
             if torn {
-                debug!(name: "TornTailCut", "cut a torn tail off");
+                debug!(
+                    name: "TornTailCut",
+                    file = %shape.file(lap),
+                    offset = shape.offset(end.location),
+                    "cut a torn tail off"
+                );
             }
             end.location = Location(end.location.0.next_multiple_of(PAGE_BYTES as u64));
             return Ok(Tail { end, torn, file_bytes: laps.read(lap)?.len() as u64 });

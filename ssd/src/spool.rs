@@ -1,4 +1,4 @@
-//! A shard's payloads that are not yet freed: a block writer with a file for each lap.
+//! A shard's payloads that are not yet freed: a chain of blocks with a file for each lap.
 //!
 //! It has no checkpoint. Start-up replays every lap that exists, and old laps are removed one at
 //! a time, oldest first, so that those which are left never have one missing between them.
@@ -17,7 +17,7 @@ use crate::disk::{
 };
 use crate::replay::{Found, replay};
 
-/// The block writer starts here, so that the default location is always durable.
+/// The first block starts here, so that the default location is always durable.
 const FIRST_LAP: u32 = 1;
 /// Past the id of any write of the block writer.
 const DISK_JOB_ID: u64 = u64::MAX;

@@ -6,10 +6,8 @@ use std::ptr::NonNull;
 use std::{fmt, slice};
 
 use crate::cache::{Allocation, CACHED_CAPACITY_BYTES_MAX, Cache};
-use crate::pages::HUGE_PAGE_BYTES;
+use crate::pages::{HUGE_PAGE_BYTES, PAGE_BYTES};
 
-/// The alignment of direct I/O: in memory, in a file and in length.
-pub const PAGE_BYTES: usize = 4096;
 const CAPACITY_BYTES_MIN: usize = 512;
 
 thread_local! {

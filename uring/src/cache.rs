@@ -9,8 +9,7 @@ use std::ptr::NonNull;
 
 use memmap2::MmapRaw;
 
-use crate::PAGE_BYTES;
-use crate::pages::{self, HUGE_PAGE_BYTES};
+use crate::pages::{self, HUGE_PAGE_BYTES, PAGE_BYTES};
 
 /// Larger buffers are rare, and are freed at once.
 pub(crate) const CACHED_CAPACITY_BYTES_MAX: usize = 8 << 20;

@@ -13,5 +13,6 @@ pub mod pages;
 mod provided;
 mod ring;
 
-pub use buffer::{Buffer, PAGE_BYTES};
+pub use buffer::Buffer;
+pub use pages::PAGE_BYTES;
 pub use ring::{Completion, Fd, OperationId, Output, Token, Uring};

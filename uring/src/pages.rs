@@ -6,6 +6,8 @@ use std::io;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+/// The alignment of direct I/O: in memory, in a file and in length.
+pub const PAGE_BYTES: usize = 4096;
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// At least `bytes` of reserved pages, if there are as many. `prepare` comes before they are taken.

@@ -49,21 +49,24 @@ impl DiskJobs {
         write: Option<(u64, Buffer)>,
     ) {
         let write = write.map(|(offset, buffer)| (offset, Rc::new(buffer)));
-        let disk_job = DiskJob { file, file_bytes, write, step: Step::Allocate, found_full: false };
-        assert!(self.0[kind as usize].replace(disk_job).is_none());
+        let job = DiskJob { file, file_bytes, write, step: Step::Allocate, found_full: false };
+        assert!(
+            self.0[kind as usize].replace(job).is_none(),
+            "one job of each kind runs at a time"
+        );
     }
 
     pub fn write_file(&mut self, kind: Kind, file: FileId, contents: Buffer) {
         self.start(kind, file, contents.len() as u64, Some((0, contents)));
     }
 
-    /// Counts the disk as full until the disk job shows otherwise.
+    /// Counts the disk as full until the job shows otherwise.
     pub fn expect_full(&mut self, kind: Kind) {
-        self.0[kind as usize].iter_mut().for_each(|disk_job| disk_job.found_full = true);
+        self.0[kind as usize].iter_mut().for_each(|job| job.found_full = true);
     }
 
     pub fn cancel_if_starved(&mut self, kind: Kind) {
-        self.0[kind as usize].take_if(|disk_job| disk_job.step == Step::Starved);
+        self.0[kind as usize].take_if(|job| job.step == Step::Starved);
     }
 
     #[inline]
@@ -73,44 +76,42 @@ impl DiskJobs {
 
     /// The contents of the index file that is being written, if it is this one.
     pub fn sealing(&self, file: FileId) -> Option<&Buffer> {
-        let disk_job =
-            self.0[Kind::Seal as usize].as_ref().filter(|disk_job| disk_job.file == file)?;
-        disk_job.write.as_ref().map(|(_, contents)| &**contents)
+        let job = self.0[Kind::Seal as usize].as_ref().filter(|job| job.file == file)?;
+        job.write.as_ref().map(|(_, contents)| &**contents)
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.0.iter().flatten().any(|disk_job| disk_job.found_full)
+        self.0.iter().flatten().any(|job| job.found_full)
     }
 
     pub fn is_starved(&self) -> bool {
-        self.0.iter().flatten().any(|disk_job| disk_job.step == Step::Starved)
+        self.0.iter().flatten().any(|job| job.step == Step::Starved)
     }
 
     /// Whether none can get any further by itself.
     pub fn are_quiet(&self) -> bool {
-        self.0.iter().flatten().all(|disk_job| disk_job.step == Step::Starved)
+        self.0.iter().flatten().all(|job| job.step == Step::Starved)
     }
 
     pub fn retry(&mut self) {
-        let starved = self.0.iter_mut().flatten().filter(|disk_job| disk_job.step == Step::Starved);
-        starved.for_each(|disk_job| disk_job.step = Step::Allocate);
+        let starved = self.0.iter_mut().flatten().filter(|job| job.step == Step::Starved);
+        starved.for_each(|job| job.step = Step::Allocate);
     }
 
     #[inline]
     pub fn poll_request(&mut self) -> Option<Request> {
-        self.0.iter_mut().zip(FIRST_ID..).find_map(|(disk_job, id)| {
-            let disk_job = disk_job.as_mut()?;
-            let operation = match disk_job.step {
-                Step::Allocate => Operation::Allocate { bytes: disk_job.file_bytes },
-                Step::Write => disk_job
-                    .write
-                    .clone()
-                    .map(|(offset, buffer)| Operation::Write { offset, buffer })?,
+        self.0.iter_mut().zip(FIRST_ID..).find_map(|(job, id)| {
+            let job = job.as_mut()?;
+            let operation = match job.step {
+                Step::Allocate => Operation::Allocate { bytes: job.file_bytes },
+                Step::Write => {
+                    job.write.clone().map(|(offset, buffer)| Operation::Write { offset, buffer })?
+                }
                 Step::InFlight | Step::Starved => return None,
             };
-            disk_job.step = Step::InFlight;
-            Some(Request { file: disk_job.file, id, operation })
+            job.step = Step::InFlight;
+            Some(Request { file: job.file, id, operation })
         })
     }
 
@@ -118,22 +119,22 @@ impl DiskJobs {
         done.id >= FIRST_ID
     }
 
-    /// Returns the disk job that this ends, if any.
+    /// Returns the job that this ends, if any.
     pub fn handle_done(
         &mut self,
         Done { file, id, outcome }: Done,
     ) -> Result<Option<Kind>, StorageError> {
         let index = (id - FIRST_ID) as usize;
-        let disk_job = self.0[index].as_mut().expect("only a started disk job can finish");
+        let job = self.0[index].as_mut().expect("only a started job can finish");
         match outcome {
             Outcome::Allocated(Err(error)) if is_out_of_space(&error) => {
-                debug!(name: "DiskFull", "the disk is full");
-                (disk_job.step, disk_job.found_full) = (Step::Starved, true);
+                debug!(name: "DiskFull", %file, bytes = job.file_bytes, "the disk is full");
+                (job.step, job.found_full) = (Step::Starved, true);
             }
             Outcome::Allocated(Err(error)) | Outcome::Written(Err(error)) => {
                 return Err(StorageError::Write(file, error));
             }
-            Outcome::Allocated(Ok(())) if disk_job.write.is_some() => disk_job.step = Step::Write,
+            Outcome::Allocated(Ok(())) if job.write.is_some() => job.step = Step::Write,
             _ => self.0[index] = None,
         }
         Ok(self.0[index].is_none().then_some(KINDS[index]))

@@ -8,7 +8,7 @@
 //! roots for each stream, a seek reads a logarithm of nodes, a scan reads each of its own stream's
 //! nodes once, and nothing is rewritten.
 //!
-//! The file is a run of blocks. The last is a summary, from which start-up takes all roots.
+//! The file is a sequence of blocks. The last is a summary, from which start-up takes all roots.
 //!
 //! ```text
 //! node     │ kind = 1: 8 │ stream: 8 │ children: 8 │ Link × children │ Extent … │
@@ -25,10 +25,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_uring::Buffer;
 use tailrace_wire::limits::MIB;
-use tailrace_wire::{Malformed, Offset, Position, StreamId, Timestamp, items, take, take_bytes};
+use tailrace_wire::{Malformed, Offset, Position, StreamId, items, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::extent::Extent;
 use super::open_index::OpenIndex;
+use super::reach::Reach;
 use super::tally::{Slice, Tally};
 use crate::block::{Block, HEADER_BYTES, Header, Location, Mark};
 use crate::block_writer::Shape;
@@ -39,15 +41,6 @@ const SUMMARY: u64 = 2;
 /// More than the index of a segment can take.
 pub(super) const INDEX_BYTES_MAX: usize = 256 * MIB;
 
-/// A block of a segment, and the last offset that one stream has in it.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub(super) struct Extent {
-    pub last: Offset,
-    pub offset: u32,
-    pub bytes: u32,
-}
-
 /// Where a node is, and the last offset under it.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -57,26 +50,6 @@ pub(super) struct Link {
     pub offset: u32,
     pub bytes: u32,
     height: u32,
-}
-
-/// The last end of an entry that a mark has named, and the latest time and highest stream of any
-/// record.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub(super) struct Reach {
-    pub entry_end: Position,
-    pub timestamp: Timestamp,
-    pub stream: StreamId,
-}
-
-impl Reach {
-    pub fn max(self, other: Self) -> Self {
-        Self {
-            entry_end: self.entry_end.max(other.entry_end),
-            timestamp: self.timestamp.max(other.timestamp),
-            stream: self.stream.max(other.stream),
-        }
-    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -148,7 +121,8 @@ impl Forest {
             let Some(&Extent { last, .. }) = extents.last() else { continue };
             self.tally.extend(stream, full.slices(stream), shape.lap_bytes / 64);
             let roots = self.roots.entry(stream).or_default();
-            let height = (0..).zip(roots.iter().rev()).take_while(|(h, root)| root.height == *h);
+            let height =
+                (0..).zip(roots.iter().rev()).take_while(|(height, root)| root.height == *height);
             let height = height.count();
             let children = roots.split_off(roots.len() - height);
 

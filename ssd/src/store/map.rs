@@ -7,14 +7,15 @@ use tailrace_wire::record::Header;
 use tailrace_wire::{Offset, Position, StreamId};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::index::Extent;
+use super::extent::Extent;
 
 /// The spans of one segment, in order.
 #[derive(Default)]
 pub(super) struct Spans(pub Vec<Extent>);
 
 impl Spans {
-    /// Takes a position, and so many `more` behind it. They rise, except for those of a block that was repaired.
+    /// Adds `position` and the `more` that follow it. Positions rise from call to call, except for
+    /// those of a repaired block.
     #[inline]
     pub fn note(&mut self, position: Position, more: u32) {
         let (first, count) = (Offset(position.0), more + 1);

@@ -7,112 +7,75 @@
 
 use std::collections::VecDeque;
 
+use tailrace_wire::Position;
 use tailrace_wire::limits::KIB;
-use tailrace_wire::record::Header;
-use tailrace_wire::{Offset, Position, StreamId, Timestamp};
-use zerocopy::IntoBytes;
 
-use super::index::Reach;
-use super::stretch::Stretch;
-use super::{Catalog, Store};
 use crate::block::Location;
 
 /// Under load there is a mark about this often, wherever the writes are cut.
 const APART_BYTES: u64 = 256 * KIB as u64;
 
+/// What a mark says.
+#[derive(Clone, Copy)]
+pub(super) struct Cover {
+    pub until: Position,
+    pub ends_entry: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Marks {
-    /// One that is not on the block writer yet, since a later one may do for both.
-    pub due: Option<(Position, bool)>,
+    /// One that is not in a block yet, since a later one may do for both.
+    due: Option<Cover>,
+    /// The block of the last one.
     last: Location,
     /// The ends of entries that are on their way to the disk, and the last that has got there.
     writing: VecDeque<(Location, Position)>,
-    pub durable: Position,
+    durable: Position,
 }
 
 impl Marks {
+    pub fn new(durable: Position) -> Self {
+        Self { durable, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn due(&self) -> Option<Cover> {
+        self.due
+    }
+
+    #[inline]
+    pub fn take_due(&mut self) -> Option<Cover> {
+        self.due.take()
+    }
+
+    /// Makes a mark due. Returns whether to write it now, given that the blocks reach to `head`.
+    #[inline]
+    pub fn set_due(&mut self, cover: Cover, head: Location) -> bool {
+        self.due = Some(cover);
+        head.0 >= self.last.0 + APART_BYTES
+    }
+
+    /// The last end of an entry that a durable mark names.
+    #[inline]
+    pub fn durable_entry_end(&self) -> Position {
+        self.durable
+    }
+
+    /// The last end of an entry that is on its way to the disk, if any is.
+    #[inline]
+    pub fn writing_entry_end(&self) -> Option<Position> {
+        self.writing.back().map(|&(_, end)| end)
+    }
+
+    pub fn handle_put(&mut self, cover: Cover, block: Location) {
+        assert!(block >= self.last, "marks are written in order");
+        self.last = block;
+        self.writing.extend(cover.ends_entry.then_some((block, cover.until)));
+    }
+
     pub fn handle_durable(&mut self, location: Location) {
         while let Some((_, end)) = self.writing.pop_front_if(|(at, _)| *at < location) {
             self.durable = end;
         }
-    }
-}
-
-impl Reach {
-    pub(super) fn mark(self, until: Position, ends_entry: bool) -> Header {
-        let mut mark = Header::mark(until, ends_entry, self.timestamp);
-        mark.offset = Offset(self.stream.0);
-        mark
-    }
-
-    #[inline]
-    pub(super) fn note(&mut self, header: &Header) {
-        self.timestamp = self.timestamp.max(header.timestamp);
-        let stream = if header.is_mark() { StreamId(header.offset.0) } else { header.stream };
-        self.stream = self.stream.max(stream);
-        if header.is_mark() && header.ends_entry() {
-            self.entry_end = self.entry_end.max(header.position.next());
-        }
-    }
-}
-
-impl Catalog {
-    pub(super) fn reach(&self) -> Reach {
-        self.open.iter().map(|open| open.reach).fold(self.forest.reach, Reach::max)
-    }
-}
-
-impl Store {
-    /// Takes note that the run has been given all its records below `until`.
-    #[inline]
-    pub fn cover(&mut self, until: Position, ends_entry: bool) {
-        let is_news =
-            until > self.end() || until == self.end() && ends_entry && until > self.named_end();
-        if is_news && !self.finishing {
-            self.damaged_places.handle_record(self.end());
-            self.marks.due = Some((until, ends_entry));
-            if self.block_writer.head().0 >= self.marks.last.0 + APART_BYTES {
-                self.write_mark();
-            }
-        }
-    }
-
-    /// The last end of an entry that is on the block writer.
-    #[inline]
-    fn named_end(&self) -> Position {
-        self.marks.writing.back().map_or(self.durable_entry_end(), |&(_, end)| end)
-    }
-
-    /// Whether the run's end is known to be that of an entry.
-    #[inline]
-    pub(super) fn ends_entry(&self) -> bool {
-        self.marks.due.map_or(self.named_end() == self.end(), |(_, ends_entry)| ends_entry)
-    }
-
-    /// The last end of an entry that the run has got to on the disk. It starts at one.
-    #[inline]
-    pub fn durable_entry_end(&self) -> Position {
-        self.marks.durable.max(self.start())
-    }
-
-    /// No record of the run has a later time.
-    pub fn timestamp(&self) -> Timestamp {
-        self.catalog.reach().timestamp
-    }
-
-    /// No record of the run has a higher one.
-    pub fn highest_stream(&self) -> StreamId {
-        self.catalog.reach().stream
-    }
-
-    pub(super) fn write_mark(&mut self) {
-        let Some((until, ends_entry)) = self.marks.due.take() else { return };
-        self.put_mark(until, ends_entry, self.catalog.reach());
-    }
-
-    pub(super) fn put_mark(&mut self, until: Position, ends_entry: bool, reach: Reach) {
-        let mark = reach.mark(until, ends_entry);
-        self.marks.last = self.put(Stretch::of(mark), mark.as_bytes());
-        self.marks.writing.extend(ends_entry.then_some((self.marks.last, until)));
     }
 }

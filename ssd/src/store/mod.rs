@@ -1,296 +1,468 @@
-//! A *run* of a shard's records, without a hole: a block writer whose laps are segment files, and an
-//! index beside each. Once it is finished it never changes, until a cleaned run takes its place.
+//! A *run* of a shard's records, without a hole: a chain of blocks in segment files, and an index
+//! beside each. Once it is finished it never changes, until a compaction output takes its place.
 //!
 //! A block's payload is whole records in log order. A record can be read as soon as it is
 //! appended: from memory at first, and from the disk later.
+//!
+//! A *compaction output* has the live records of several runs, and a higher generation than any of
+//! them. Its owner makes the empty file [`FileId::CompactionOutput`] first, and removes that once the
+//! output is sealed. That removal is the switch: no flipped bit can undo it or bring it on.
 
+mod catalog;
 mod check;
 mod disk_jobs;
+mod extent;
 mod index;
 mod live_blocks;
 mod map;
 mod marks;
 mod open_index;
+mod options;
+mod reach;
 mod reads;
 mod recover;
 mod repair;
 mod scan;
 mod space;
 mod stretch;
-mod succession;
 mod tally;
+mod writer;
 
-use std::collections::VecDeque;
+use std::ops::Range;
 
-use tailrace_wire::limits::{KIB, MIB};
-use tailrace_wire::record::Header;
-use tailrace_wire::{ClusterId, Malformed, Position, ShardId, StreamId};
+use tailrace_wire::{Malformed, Offset, Position, StreamId, Timestamp};
 use tracing::debug;
 
-use self::check::Check;
+use self::check::{Check, Context};
 use self::disk_jobs::{DiskJobs, Kind};
-use self::index::Forest;
 pub use self::live_blocks::LiveBlocks;
-use self::marks::Marks;
-use self::open_index::OpenIndex;
+use self::marks::Cover;
+pub use self::options::StoreOptions;
+use self::reach::Reach;
 use self::reads::Reads;
-use self::repair::DamagedPlaces;
+use self::recover::Recovered;
+use self::repair::Repairs;
+use self::scan::Scanner;
 pub use self::scan::{Progress, Scan};
-use self::space::Space;
-use self::stretch::Stretch;
-use crate::block::{Location, Mark, Salt};
-use crate::block_writer::{BlockWriter, Files, Shape};
-use crate::disk::{DiskMachine, Done, FileId, Outcome, Request, RunId, StorageError};
+use self::writer::Writer;
+use crate::disk::{DiskMachine, Done, FileId, Outcome, Request, RunId, StorageError, Volume};
 
-/// The most that is read and checked to get at one small record.
-const BLOCK_BYTES: usize = 32 * KIB;
-/// Durable writes kept in memory, for readers just behind the tail.
-const WRITES_CACHED: usize = 2;
-/// A write starts unasked at this size, unless `WRITES_BUSY` are pending. It then grows, which
-/// saves syncs just when the disk is the limit.
-const WRITE_BYTES: usize = MIB;
-const WRITES_BUSY: usize = 2;
 const WRITES_PENDING_MAX: usize = 4;
 
-#[derive(Clone, Copy, Debug)]
-pub struct StoreOptions {
-    pub cluster: ClusterId,
-    pub shard: ShardId,
-    /// Whole pages, with room for the largest record.
-    pub segment_bytes: u64,
-}
-
-impl StoreOptions {
-    fn shape(&self, run: RunId) -> Shape {
-        let salt = Salt::new(self.cluster, &format!("shard {} from {run}", self.shard));
-        Shape { salt, lap_bytes: self.segment_bytes, files: Files::Run(run) }
-    }
-}
-
-/// The index of all records: sealed segments' on disk, and the newest ones' in memory.
-struct Catalog {
-    shape: Shape,
-    forest: Forest,
-    /// Oldest first. All but the last are full, and wait for their records to be durable. A
-    /// finished run has none.
-    open: VecDeque<OpenIndex>,
-    /// Just past the last record or mark.
-    end: Position,
-    /// Whether no block with records is the last. See [`Store::stop`].
-    witnessed: bool,
-}
-
-impl Catalog {
-    /// The index of the segment that `block` is in.
-    #[inline(always)]
-    fn enter(&mut self, block: Mark) -> &mut OpenIndex {
-        let last = self.open.back_mut().expect("the last segment's index is always open");
-        if block.location.0 - last.start.0 >= self.shape.lap_bytes {
-            let start = self.shape.start(self.shape.lap(last.start) + 1);
-            last.next = Some((Mark::new(start, block.previous), self.end));
-            let next = last.successor(start);
-            self.open.push_back(next);
-            // Damage can hide whole segments.
-            return self.enter(block);
-        }
-        self.witnessed = true;
-        self.open.back_mut().expect("it was there or was just added")
-    }
-
-    #[inline]
-    fn note(&mut self, block: Mark, stretch: &Stretch) {
-        self.enter(block).note(block, stretch);
-        self.end = stretch.last_position().next();
-        self.witnessed = false;
-    }
-}
-
 pub struct Store {
-    id: RunId,
-    block_writer: BlockWriter,
-    catalog: Catalog,
-    durable_end: Position,
-    marks: Marks,
-    space: Space,
+    writer: Writer,
     disk_jobs: DiskJobs,
-    stopping: bool,
-    finishing: bool,
-    is_held: bool,
-    is_razed: bool,
-    lacks_segments: bool,
     reads: Reads,
     check: Check,
-    damaged_places: DamagedPlaces,
+    repairs: Repairs,
+    is_razed: bool,
+    lacks_segments: bool,
     requests_out: usize,
 }
 
 impl Store {
+    /// An empty run. It has no files until it has records.
+    pub fn new(options: StoreOptions, id: RunId) -> Self {
+        Self::assemble(recover::empty(options.shape(id)))
+    }
+
+    /// Every run on the volume that counts, in order.
+    pub fn open_all(volume: &dyn Volume, options: StoreOptions) -> Result<Vec<Self>, StorageError> {
+        let runs = recover::open_all(volume, |id| options.shape(id))?;
+        Ok(runs.into_iter().map(Self::assemble).collect())
+    }
+
+    /// Removes the files of every run but `runs`, which `open_all` has given.
+    pub fn remove_leftovers(volume: &mut dyn Volume, runs: &[Self]) -> Result<(), StorageError> {
+        recover::remove_leftovers(volume, &runs.iter().map(Self::id).collect())
+    }
+
+    fn assemble(Recovered { writer, repairs, lacks_segments }: Recovered) -> Self {
+        let (disk_jobs, reads, check) = Default::default();
+        Self {
+            writer,
+            disk_jobs,
+            reads,
+            check,
+            repairs,
+            is_razed: false,
+            lacks_segments,
+            requests_out: 0,
+        }
+    }
+
     #[inline]
     pub fn id(&self) -> RunId {
-        self.id
+        self.writer.catalog().run()
     }
 
     /// The run has no record below this.
     #[inline]
     pub fn start(&self) -> Position {
-        self.id.start
+        self.writer.start()
     }
 
     /// The run has all of the shard's records from its start to below this.
     #[inline]
     pub fn end(&self) -> Position {
-        self.marks.due.map_or(self.catalog.end, |(until, _)| until)
+        self.writer.end()
     }
 
     /// What `end` would be after a power loss.
     pub fn durable_end(&self) -> Position {
-        self.durable_end
+        self.writer.durable_end()
+    }
+
+    /// The last end of an entry that the run has got to on the disk. It starts at one.
+    #[inline]
+    pub fn durable_entry_end(&self) -> Position {
+        self.writer.durable_entry_end()
+    }
+
+    /// No record of the run has a later time.
+    pub fn timestamp(&self) -> Timestamp {
+        self.writer.catalog().reach().timestamp
+    }
+
+    /// No record of the run has a higher one.
+    pub fn highest_stream(&self) -> StreamId {
+        self.writer.catalog().reach().stream
+    }
+
+    /// Takes note that the run has been given all its records below `until`.
+    #[inline]
+    pub fn cover(&mut self, until: Position, ends_entry: bool) {
+        self.writer.cover(until, ends_entry, &mut self.repairs);
     }
 
     /// Whether anything is on its way to the disk.
     pub fn is_writing(&self) -> bool {
-        !self.block_writer.is_all_durable() || self.marks.due.is_some()
+        !self.writer.blocks().is_all_durable() || self.writer.has_mark_due()
     }
 
     /// False while the disk is behind. The caller then holds its appends back.
     pub fn has_room(&self) -> bool {
-        self.block_writer.writes_pending() < WRITES_PENDING_MAX
+        self.writer.blocks().writes_pending() < WRITES_PENDING_MAX
     }
 
     /// Appends stamped records. Those that the store already has are skipped.
-    pub fn append(&mut self, mut records: &[u8]) -> Result<(), Malformed> {
-        while !records.is_empty() {
-            let header = Header::parse(records)?;
-            if header.is_mark() || header.stream == StreamId::MAP {
-                return Err(Malformed("a record without a stream"));
-            }
-            let mut stretch = Stretch::of(header);
-            if header.position >= self.end() {
-                if self.finishing {
-                    return Err(Malformed("a record past the end of a finished run"));
-                }
-                self.damaged_places.handle_record(self.end());
-                self.marks.due = None;
-                stretch.grow(records, self.block_writer.block_room(BLOCK_BYTES));
-                self.put(stretch, &records[..stretch.bytes]);
-            }
-            records = &records[stretch.bytes..];
-        }
-        Ok(())
-    }
-
-    /// Returns where its block starts.
-    #[inline]
-    fn put(&mut self, stretch: Stretch, bytes: &[u8]) -> Location {
-        let block = self.block_writer.reserve(bytes.len(), BLOCK_BYTES);
-        self.block_writer.extend(bytes);
-        self.catalog.note(block, &stretch);
-        block.location
+    pub fn append(&mut self, records: &[u8]) -> Result<(), Malformed> {
+        self.writer.append(records, &mut self.repairs)
     }
 
     /// Whether it takes no more records.
     pub fn is_finished(&self) -> bool {
-        self.finishing
+        self.writer.is_finishing()
     }
 
     /// Whether it is finished, and all of it is on the disk with its last index.
     pub fn is_sealed(&self) -> bool {
-        self.catalog.open.is_empty() && !self.disk_jobs.is_running(Kind::Seal)
+        self.writer.catalog().open().is_empty() && !self.disk_jobs.is_running(Kind::Seal)
     }
 
     /// Whether `flush` would start a write.
     pub fn can_flush(&self) -> bool {
-        (self.block_writer.filling_bytes() > 0 || self.marks.due.is_some())
-            && self.block_writer.writes_pending() == 0
+        (self.writer.blocks().filling_bytes() > 0 || self.writer.has_mark_due())
+            && self.writer.blocks().writes_pending() == 0
     }
 
     /// Writes what has gathered, without waiting for a full write's worth.
     pub fn flush(&mut self) {
-        self.write_mark();
-        self.block_writer.cut();
+        self.writer.flush();
     }
 
     /// Begins a clean stop. Once all records are durable, an empty block is written to say so.
     /// Without that witness, later damage to the last write would pass for a torn tail.
     pub fn stop(&mut self) {
-        self.stopping = true;
-        self.flush();
+        self.writer.stop();
     }
 
     /// What a full disk has no space for is given up. The sequencers still hold it.
     pub fn is_stopped(&self) -> bool {
-        let is_sealing = self.space.returning.is_some() && !self.catalog.open.is_empty();
-        let written = self.catalog.witnessed && self.block_writer.is_all_durable() && !is_sealing;
-        let stuck = self.is_full() && !self.block_writer.has_writes_in_flight();
-        self.stopping && self.disk_jobs.are_quiet() && (written || stuck)
+        self.writer.is_stopped(&self.disk_jobs)
     }
 
     /// Says that no record will follow. The last segment gets its index, so that start-up need not
     /// read it, and the space after it is given back.
     pub fn finish(&mut self) {
-        self.finishing = self.end() > self.start();
-        self.flush();
+        self.writer.finish();
     }
 
-    fn index_file(&self, segment: u32) -> FileId {
-        FileId::Index(self.id, segment)
-    }
-
-    /// Moves the oldest full segment's index to the disk, once all its records are there.
+    /// Whether the disk has no space for what comes next. Half a segment is left at first.
     #[inline]
-    fn seal(&mut self) {
-        let Some(oldest) = self.catalog.open.front() else { return };
-        let (shape, next) = (self.block_writer.shape, oldest.next);
-        if self.damaged_places.any_unindexed() {
-            return;
-        }
-        let newest = self.catalog.open.back().unwrap_or(oldest).start;
-        let is_last = self.finishing
-            && self.block_writer.is_all_durable()
-            && self.give_back(shape.lap(newest));
-        let Some((next, end)) = next.or(is_last.then_some((Mark::END, self.catalog.end))) else {
-            return;
+    pub fn is_full(&self) -> bool {
+        self.disk_jobs.is_full()
+    }
+
+    /// Whether it waits for `retry`.
+    pub fn is_starved(&self) -> bool {
+        self.disk_jobs.is_starved()
+    }
+
+    /// Tries again what a full disk has refused.
+    pub fn retry(&mut self) {
+        self.disk_jobs.retry();
+    }
+
+    /// The size of its segments, without the space that lies ahead.
+    #[inline]
+    pub fn written_bytes(&self) -> u64 {
+        self.writer.blocks().head().0
+    }
+
+    /// Whether it holds the space of a whole segment that it has not begun.
+    #[inline]
+    pub fn has_spare_segment(&self) -> bool {
+        self.writer.space().allocated().0
+            >= self.written_bytes() + self.writer.catalog().shape().lap_bytes
+    }
+
+    /// All that it may have made.
+    pub fn files(&self) -> impl Iterator<Item = FileId> + use<> {
+        let (run, indexes) = (self.id(), self.writer.catalog().sealed_ends().len() as u32);
+        let segments =
+            (0..self.writer.space().segments()).map(move |segment| FileId::Segment(run, segment));
+        // A crash may have left a torn index for each segment that is open again.
+        let open = if self.writer.space().segments() > 0 {
+            self.writer.catalog().open().len() as u32
+        } else {
+            0
         };
-        if self.disk_jobs.is_running(Kind::Seal) || self.durable_end < end {
-            return;
+        segments.chain((0..indexes + open).map(move |segment| FileId::Index(run, segment)))
+    }
+
+    /// Without padding, marks and the headers of blocks.
+    pub fn record_bytes(&self) -> u64 {
+        self.writer.catalog().record_bytes()
+    }
+
+    /// An estimate of the part of `record_bytes` that lies below `before(stream)`.
+    pub fn trimmed_bytes(&self, before: impl Fn(StreamId) -> Offset) -> u64 {
+        self.writer.catalog().trimmed_bytes(before)
+    }
+
+    /// Whether every record is below `before(stream)`, and so dead. This is exact.
+    pub fn is_dead(&self, before: impl Fn(StreamId) -> Offset) -> bool {
+        !self.repairs.any_unindexed() && self.writer.catalog().is_dead(before)
+    }
+
+    /// Appends the scan's next records to `sink`. They are whole and checked, even on an error.
+    /// After an error the scan can only be released, and the store looks into the damage.
+    pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
+        if self.is_razed {
+            return Ok(Progress::CaughtUp);
         }
-        let full = self.catalog.open.pop_front().expect("it is there");
-        let (segment, index) =
-            (shape.lap(full.start), self.catalog.forest.seal(shape, &full, next, end));
-        self.disk_jobs.write_file(Kind::Seal, self.index_file(segment), index);
-        if self.catalog.open.is_empty() {
-            debug!(name: "RunFinished", "finished a run");
-            self.block_writer.drop_cache();
+        self.scanner().read(scan, sink).inspect_err(|error| self.suspect(error))
+    }
+
+    /// Gives up what the scan has read ahead, and says whether there was any. It may go on later.
+    pub fn release(&mut self, scan: &mut Scan) -> bool {
+        scan.release(&mut self.reads)
+    }
+
+    /// Whether scans are short of memory, so that idle ones should be released.
+    pub fn is_short_of_read_room(&self) -> bool {
+        self.reads.is_short()
+    }
+
+    /// Like [`read`](Self::read), but leaves out blocks in which every record is below
+    /// `before(stream)`. The others come whole, with their dead records.
+    pub fn sift(
+        &mut self,
+        live_blocks: &mut LiveBlocks,
+        before: impl Fn(StreamId) -> Offset,
+        sink: &mut Vec<u8>,
+    ) -> Result<Progress, StorageError> {
+        if let Some(scan) = live_blocks.unsealed_scan() {
+            return self.read(scan, sink);
         }
+        let progress = live_blocks.read_sealed(&mut self.scanner(), before, sink);
+        progress.inspect_err(|error| self.suspect(error))
+    }
+
+    pub fn release_live_blocks(&mut self, live_blocks: &mut LiveBlocks) {
+        live_blocks.release(&mut self.reads);
     }
 
     #[inline]
-    fn poll_writing(&mut self) -> Option<Request> {
-        if self.catalog.open.is_empty() {
-            return self.disk_jobs.poll_request();
+    fn scanner(&mut self) -> Scanner<'_> {
+        let Self { writer, disk_jobs, repairs, reads, .. } = self;
+        Scanner {
+            catalog: writer.catalog(),
+            block_writer: writer.blocks(),
+            disk_jobs,
+            repairs,
+            reads,
         }
-        if self.stopping && !self.catalog.witnessed && self.block_writer.is_all_durable() {
-            self.catalog.enter(self.block_writer.reserve(0, BLOCK_BYTES));
-            self.block_writer.cut();
+    }
+
+    /// Has the segment checked, unless known damage explains the error.
+    fn suspect(&mut self, error: &StorageError) {
+        if let Some(segment) = self.repairs.unexplained(self.writer.catalog().shape(), error) {
+            debug!(%error, "a read failed, so its segment will be checked");
+            self.check.suspect(segment);
         }
-        if self.block_writer.filling_bytes() >= WRITE_BYTES
-            && self.block_writer.writes_pending() < WRITES_BUSY
-        {
-            self.flush();
+    }
+
+    /// Has every segment checked: at full speed if `hurried`, and else as the allowance permits.
+    pub fn check_all(&mut self, hurried: bool) {
+        let segments =
+            self.writer.catalog().sealed_ends().len() + self.writer.catalog().open().len();
+        self.check.enqueue(if self.is_razed { 0 } else { segments as u32 }, hurried);
+    }
+
+    pub fn is_checking(&self) -> bool {
+        self.check.is_running()
+    }
+
+    pub fn checked_bytes(&self) -> u64 {
+        self.check.read_bytes()
+    }
+
+    /// Does a slice of checking and repairing, and charges its reads to `allowance_bytes`. Returns
+    /// whether it did anything.
+    pub fn poll_upkeep(&mut self, allowance_bytes: &mut i64) -> bool {
+        let Self { writer, disk_jobs, reads, check, repairs, .. } = self;
+        let (catalog, block_writer) = (writer.catalog(), writer.blocks());
+        let repaired =
+            repairs.poll(catalog.shape(), reads, disk_jobs, |segment| check.suspect(segment));
+        let mut context = Context { catalog, block_writer, disk_jobs, reads, repairs };
+        repaired | check.poll(&mut context, allowance_bytes)
+    }
+
+    /// The damaged places that are known, and not yet repaired.
+    pub fn damaged(&self) -> u64 {
+        (self.repairs.pending() + self.check.hopeless_segments()) as u64
+    }
+
+    pub fn is_repairing(&self) -> bool {
+        self.repairs.is_writing()
+    }
+
+    pub fn repaired(&self) -> u64 {
+        self.repairs.repaired() + self.check.indexes_rebuilt()
+    }
+
+    /// The positions whose records `repair` should be given next, if any.
+    pub fn damage(&self) -> Option<Range<Position>> {
+        self.repairs.wanted(self.writer.is_finishing())
+    }
+
+    /// Lets other damaged places go first.
+    pub fn defer_damage(&mut self) {
+        self.repairs.defer();
+    }
+
+    /// Takes all the records of the damage at `positions`.
+    pub fn repair(&mut self, positions: Range<Position>, records: &[u8]) -> Result<(), Malformed> {
+        if self.damage().as_ref() != Some(&positions) {
+            return Ok(());
         }
-        self.allocate_ahead();
-        self.seal();
-        let limit = if self.is_held { Location(0) } else { self.space.allocated };
-        (self.disk_jobs.poll_request())
-            .or_else(|| self.block_writer.poll_write(limit))
-            .or_else(|| self.space.requests.pop())
+        self.repairs.begin(records, self.writer.mark_for_repair(positions.end))
+    }
+
+    /// Whether the next run could begin at its end, which has to be the end of an entry.
+    #[inline]
+    pub fn can_rotate(&self) -> bool {
+        let is_open =
+            !self.writer.is_finishing() && !self.writer.is_held() && !self.repairs.any_unindexed();
+        is_open && self.end() > self.start() && self.writer.ends_entry()
+    }
+
+    /// Finishes the run, and returns the next. That is held: it takes records and serves them, but
+    /// writes none until [`release_hold`](Self::release_hold), so a crash leaves no hole.
+    ///
+    /// It asks for its space at once if `is_busy`, or to see when a full disk has some again.
+    pub fn rotate(&mut self, options: StoreOptions, is_busy: bool) -> Self {
+        assert!(self.can_rotate());
+        let mut next = Self::new(options, RunId::first(self.end()));
+        debug!(run = %self.id(), next = %next.id(), is_busy, is_full = self.is_full(), "rotating");
+        next.writer.set_held(true);
+        if is_busy || self.is_full() {
+            next.writer.space_mut().allocate(u64::MAX, &mut next.disk_jobs);
+        }
+        if self.is_full() {
+            next.disk_jobs.expect_full(Kind::Segment);
+        }
+        self.finish();
+        next
+    }
+
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.writer.is_held()
+    }
+
+    /// Says that the run before is durable to its end.
+    pub fn release_hold(&mut self) {
+        self.writer.set_held(false);
+    }
+
+    /// Whether it can be compacted. On a full disk, compaction has to do without the last index, or
+    /// even the last writes, which are then read from memory.
+    pub fn can_be_rewritten(&self) -> bool {
+        let is_stuck = self.writer.is_finishing() && self.is_full() && !self.writer.is_held();
+        self.is_sealed() || is_stuck && !self.repairs.any_unindexed()
+    }
+
+    /// An empty compaction output for `sources`, whose live records take about `expected_bytes`.
+    pub fn compaction_output(options: StoreOptions, sources: &[Self], expected_bytes: u64) -> Self {
+        let generation = sources.iter().map(|source| source.id().generation).max().unwrap_or(0);
+        let id = RunId { generation: generation.saturating_add(1), ..sources[0].id() };
+        let mut output = Self::new(options, id);
+        output.writer.space_mut().expect_bytes(expected_bytes);
+        output
+    }
+
+    /// A compaction output is fed only while this holds, so that its writes are small and single.
+    pub fn is_keeping_up(&self) -> bool {
+        self.writer.blocks().writes_pending() == 0
+    }
+
+    /// Finishes a compaction output at `end`, which ends an entry. Its last mark keeps what the dead
+    /// records of its sources said of time and streams.
+    pub fn conclude(&mut self, sources: &[Self], end: Position) {
+        let reaches = sources.iter().map(|source| source.writer.catalog().reach());
+        let reach = reaches.fold(self.writer.catalog().reach(), Reach::max);
+        self.writer.put_mark(Cover { until: end, ends_entry: true }, reach);
+        self.finish();
+    }
+
+    /// Gives up the segments of a sealed run that is all dead, and returns them for removal. That
+    /// makes space before any compaction output has been written. From now on the run reads as empty.
+    pub fn raze(&mut self) -> Vec<FileId> {
+        assert!(self.is_sealed() && self.is_quiet());
+        self.is_razed = true;
+        debug!(run = %self.id(), "giving up the segments of a dead run");
+        self.check.cancel(&mut self.reads);
+        self.files().filter(|file| matches!(file, FileId::Segment(..))).collect()
+    }
+
+    pub fn is_razed(&self) -> bool {
+        self.is_razed
+    }
+
+    /// Whether an earlier process may have razed it. If any of it is live, that is damage instead.
+    pub fn may_have_been_razed(&self) -> bool {
+        self.lacks_segments && !self.is_razed
+    }
+
+    /// Whether none of its requests is out, so that its files can be removed for good.
+    pub fn is_quiet(&self) -> bool {
+        self.requests_out == 0
+    }
+
+    /// Has this run's scans take their memory from the same room as the other's.
+    pub fn share_read_room(&mut self, other: &Self) {
+        self.reads.share_room(&other.reads);
     }
 }
 
 impl DiskMachine for Store {
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
-        let request = self.poll_writing().or_else(|| self.reads.poll_request())?;
+        let request = self.writer.poll_request(&mut self.disk_jobs, &self.repairs);
+        let request = request.or_else(|| self.reads.poll_request())?;
         self.requests_out += 1;
         Some(request)
     }
@@ -299,8 +471,9 @@ impl DiskMachine for Store {
         self.requests_out -= 1;
         if DiskJobs::owns(&done) {
             match self.disk_jobs.handle_done(done)? {
-                Some(Kind::Segment) => self.space.allocated = self.space.asked,
-                Some(Kind::Repair) => self.handle_repaired(),
+                Some(Kind::Segment) => self.writer.space_mut().handle_allocated(),
+                Some(Kind::Repair) if self.check.handle_repaired() => {}
+                Some(Kind::Repair) => self.writer.handle_repaired(&mut self.repairs),
                 Some(Kind::Seal) | None => {}
             }
             return Ok(());
@@ -309,18 +482,14 @@ impl DiskMachine for Store {
         match outcome {
             Outcome::Written(result) => {
                 result.map_err(|error| StorageError::Write(file, error))?;
-                self.block_writer.handle_written(id);
-                let durable = self.block_writer.durable().location;
-                self.marks.handle_durable(durable);
-                let end = self.catalog.open.iter().rev().find_map(|open| open.end_below(durable));
-                self.durable_end = end.unwrap_or(self.durable_end);
+                self.writer.handle_written(id);
             }
             Outcome::Read(result) => {
                 self.reads.finish(id, result.map_err(|error| StorageError::Read(file, error)));
             }
             Outcome::Removed(Err(error)) => return Err(StorageError::Write(file, error)),
             Outcome::Discarded | Outcome::Removed(Ok(())) => {
-                self.space.returning.iter_mut().for_each(|left| *left -= 1);
+                self.writer.space_mut().handle_given_back()
             }
             Outcome::Allocated(_) => {}
         }

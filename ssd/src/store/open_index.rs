@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use tailrace_wire::{Offset, Position, StreamId};
 
-use super::index::{Extent, Reach};
+use super::extent::Extent;
 use super::map::Spans;
+use super::reach::Reach;
 use super::stretch::Stretch;
 use super::tally::Slice;
 use crate::block::{HEADER_BYTES, Location, Mark};

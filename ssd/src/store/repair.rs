@@ -1,24 +1,23 @@
 //! Repairing damaged blocks in place, with records that the owner fetches from another replica.
 //!
-//! Replicas cut their blocks differently, so a damage is named by positions. The same records
+//! Replicas cut their blocks differently, so damage is named by positions. The same records
 //! always fit the space that they had, but a replica that has cleaned less may offer more.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use tailrace_uring::Buffer;
-use tailrace_wire::record::Records;
+use tailrace_wire::record::{self, Records};
 use tailrace_wire::{Malformed, Position};
 use tracing::debug;
 use zerocopy::IntoBytes;
 
-use super::Store;
-use super::disk_jobs::Kind;
-use super::reads::Read;
-use super::stretch::Stretch;
+use super::catalog::Catalog;
+use super::disk_jobs::{DiskJobs, Kind};
+use super::reads::{Read, Reads};
 use crate::block::{HEADER_BYTES, Header, Location, Mark};
 use crate::block_writer::Shape;
-use crate::disk::FileId;
+use crate::disk::{FileId, StorageError};
 
 /// Further damage is found again once these are repaired.
 const DAMAGED_PLACES_MAX: usize = 4096;
@@ -31,12 +30,13 @@ pub(super) struct Region {
     pub next: Mark,
 }
 
-pub(super) struct Damage {
+/// One damaged place.
+struct Damage {
     /// Ends at [`Position::MAX`] until a later record shows where it does.
-    pub positions: Range<Position>,
-    pub regions: Vec<Region>,
-    /// False for one that start-up found, whose records the index has never seen.
-    pub indexed: bool,
+    positions: Range<Position>,
+    regions: Vec<Region>,
+    /// False for damage that start-up found, whose records the index has never seen.
+    indexed: bool,
 }
 
 /// A block on its way to the disk. The pages that it shares with its neighbours are read first.
@@ -47,31 +47,48 @@ struct Patch {
 }
 
 #[derive(Default)]
-pub(super) struct DamagedPlaces {
+pub(super) struct Repairs {
     all: VecDeque<Damage>,
-    /// What is left to write for the first damage.
+    /// What is left to write for the first damaged place.
     patches: VecDeque<Patch>,
-    pub repaired: u64,
+    repaired: u64,
 }
 
-impl DamagedPlaces {
-    pub fn add(&mut self, damage: Damage) {
-        let is_known = self.all.iter().any(|known| known.positions == damage.positions);
+impl Repairs {
+    /// Damage to one block, whose records the index has.
+    pub fn add(&mut self, positions: Range<Position>, region: Region) {
+        let is_known = self.all.iter().any(|known| known.positions == positions);
         if !is_known && self.all.len() < DAMAGED_PLACES_MAX {
-            self.all.push_back(damage);
+            debug!(?positions, location = region.start.0, "found a damaged block");
+            self.all.push_back(Damage { positions, regions: vec![region], indexed: true });
         }
     }
 
-    /// Whether a damage has a block that starts in `offsets` of `file`.
-    pub fn any_at(&self, shape: Shape, file: FileId, offsets: Range<u64>) -> bool {
+    /// The segment that `error` is about, unless known damage explains it. A block that no node can
+    /// repair is asked for again and again, and needs no new check each time.
+    pub fn unexplained(&self, shape: Shape, error: &StorageError) -> Option<u32> {
+        let (file, offsets) = match *error {
+            StorageError::Read(file, _) => (file, 0..u64::MAX),
+            StorageError::Damaged { file, offset, .. } => (file, offset..offset + 1),
+            _ => return None,
+        };
+        let (FileId::Segment(_, segment) | FileId::Index(_, segment)) = file else { return None };
         let mut starts =
             self.all.iter().flat_map(|damage| &damage.regions).map(|region| region.start);
-        starts.any(|at| shape.file(shape.lap(at)) == file && offsets.contains(&shape.offset(at)))
+        let explains =
+            |at| shape.file(shape.lap(at)) == file && offsets.contains(&shape.offset(at));
+        (!starts.any(explains)).then_some(segment)
     }
 
     /// Damage from `from` to the block `next`, after records that end at `end`.
     pub fn add_unindexed(&mut self, shape: Shape, from: Location, next: Mark, end: Position) {
-        debug!(name: "DamageFoundAtStart", "found damage at the start");
+        debug!(
+            name: "DamageFoundAtStart",
+            file = %shape.file(shape.lap(from)),
+            offset = shape.offset(from),
+            %end,
+            "found damage at start-up"
+        );
         let regions = (shape.lap(from)..=shape.lap(next.location)).filter_map(|lap| {
             let (start, stop) =
                 (from.max(shape.start(lap)), next.location.min(shape.start(lap + 1)));
@@ -108,51 +125,51 @@ impl DamagedPlaces {
     pub fn any_unindexed(&self) -> bool {
         self.unindexed().next().is_some()
     }
-}
 
-impl Store {
     /// The damaged places that are known, and not yet repaired.
-    pub fn damaged(&self) -> u64 {
-        (self.damaged_places.all.len() + self.check.hopeless.len()) as u64
-    }
-
-    pub fn is_repairing(&self) -> bool {
-        !self.damaged_places.patches.is_empty()
+    pub fn pending(&self) -> usize {
+        self.all.len()
     }
 
     pub fn repaired(&self) -> u64 {
-        self.damaged_places.repaired
+        self.repaired
     }
 
-    /// The positions whose records `repair` should be given next, if any.
-    pub fn damage(&self) -> Option<Range<Position>> {
-        let damage =
-            self.damaged_places.all.front().filter(|_| self.damaged_places.patches.is_empty())?;
+    pub fn is_writing(&self) -> bool {
+        !self.patches.is_empty()
+    }
+
+    /// The positions whose records `begin` should be given next, if any.
+    pub fn wanted(&self, is_finished: bool) -> Option<Range<Position>> {
+        let damage = self.all.front().filter(|_| self.patches.is_empty())?;
         // With no record after it, the damage is a lost tail. It is kept as it is until those
         // records have been appended again, or the run is known to need none.
         let is_tail = damage.positions.end == Position::MAX;
         let end = if is_tail { damage.positions.start } else { damage.positions.end };
-        (!is_tail || self.finishing).then_some(damage.positions.start..end)
+        (!is_tail || is_finished).then_some(damage.positions.start..end)
     }
 
     /// Lets other damaged places go first.
-    pub fn defer_damage(&mut self) {
-        if self.damaged_places.patches.is_empty() && !self.damaged_places.all.is_empty() {
-            self.damaged_places.all.rotate_left(1);
+    pub fn defer(&mut self) {
+        if self.patches.is_empty() && !self.all.is_empty() {
+            self.all.rotate_left(1);
         }
     }
 
-    /// Takes all the records of the damage at `positions`.
-    pub fn repair(
+    /// Takes all the records of the first damaged place, and the mark that may have followed them.
+    pub fn begin(
         &mut self,
-        positions: Range<Position>,
         mut records: &[u8],
+        mark: Option<record::Header>,
     ) -> Result<(), Malformed> {
-        if self.damage().as_ref() != Some(&positions) {
-            return Ok(());
-        }
+        assert!(self.patches.is_empty(), "one place is repaired at a time");
+        debug!(
+            positions = ?self.all[0].positions,
+            bytes = records.len(),
+            "repairing with another replica's records"
+        );
         let mut patches = VecDeque::new();
-        for &region in &self.damaged_places.all[0].regions {
+        for &region in &self.all[0].regions {
             let sizes = Records(records).map_while(Result::ok).map(|record| record.bytes().len());
             let ends = sizes.scan(0, |end, bytes| Some(*end + bytes).inspect(|&next| *end = next));
             let bytes =
@@ -161,85 +178,75 @@ impl Store {
             records = &records[bytes..];
         }
         if !records.is_empty() {
-            return Err(Malformed("records that do not fit the place that they are to mend"));
+            return Err(Malformed("records that do not fit the place that they are to repair"));
         }
         // A mark may have shown how far the damage reached. If so, it has left room for itself.
-        let ends_entry = positions.end == self.marks.durable;
-        let mark = self.catalog.reach().mark(positions.end, ends_entry);
         if let Some(Patch { region, records, .. }) = patches.back_mut()
+            && let Some(mark) = mark
             && HEADER_BYTES + records.len() + size_of_val(&mark) <= region.bytes
-            && positions.end > self.id.start
         {
             records.extend_from_slice(mark.as_bytes());
         }
-        self.damaged_places.patches = patches;
+        self.patches = patches;
         Ok(())
     }
 
+    /// Takes the next step of writing a block. `suspect` is told of a segment that cannot be read.
     /// Returns whether it did anything.
-    pub(super) fn poll_repair(&mut self) -> bool {
-        let idle = !self.disk_jobs.is_running(Kind::Repair);
-        let Some(patch) = self.damaged_places.patches.front_mut().filter(|_| idle) else {
+    pub fn poll(
+        &mut self,
+        shape: Shape,
+        reads: &mut Reads,
+        disk_jobs: &mut DiskJobs,
+        suspect: impl FnOnce(u32),
+    ) -> bool {
+        let idle = !disk_jobs.is_running(Kind::Repair);
+        let Some(patch) = self.patches.front_mut().filter(|_| idle) else {
             return false;
         };
-        let (shape, Region { start, next, .. }) = (self.block_writer.shape, patch.region);
+        let Region { start, next, bytes } = patch.region;
+        assert!(HEADER_BYTES + patch.records.len() <= bytes, "a repair stays within its block");
         let (file, offset) = (shape.file(shape.lap(start)), shape.offset(start));
         let Some(read) = patch.read else {
             let end = offset + (HEADER_BYTES + patch.records.len()) as u64;
-            patch.read = Some(self.reads.start(file, offset, end));
+            patch.read = Some(reads.start(file, offset, end));
             return true;
         };
         let mut pages = Buffer::with_capacity(read.bytes);
-        match self.reads.result(read) {
+        match reads.result(read) {
             Ok(None) => return false,
             Ok(Some(old)) => pages.extend(old),
             // The neighbours' parts of these pages are gone as well, and become damaged places in turn.
-            Err(_) => self.check.suspect(shape.lap(start)),
+            Err(_) => suspect(shape.lap(start)),
         }
-        self.reads.end(read);
+        reads.end(read);
         pages.pad_to(read.bytes);
         let block =
             &mut pages[(offset - read.offset) as usize..][..HEADER_BYTES + patch.records.len()];
         block[HEADER_BYTES..].copy_from_slice(&patch.records);
         Header::repaired(start, next).seal(shape.salt, block);
         let file_bytes = read.offset + read.bytes as u64;
-        self.disk_jobs.start(Kind::Repair, file, file_bytes, Some((read.offset, pages)));
+        disk_jobs.start(Kind::Repair, file, file_bytes, Some((read.offset, pages)));
         true
     }
 
-    /// A block or an index has been written again.
-    pub(super) fn handle_repaired(&mut self) {
-        if self.check.handle_repaired() {
-            self.damaged_places.repaired += 1;
-            return;
+    /// The block that `poll` began to write is on the disk.
+    pub fn handle_written(&mut self, catalog: &mut Catalog) {
+        let Patch { region, records, .. } = self.patches.pop_front().expect("it was written");
+        let damage = self.all.front().expect("patches are for the first damaged place");
+        if !damage.indexed {
+            catalog.note_repaired(Mark::new(region.start, region.next.previous), &records);
         }
-        let Patch { region, records, .. } =
-            self.damaged_places.patches.pop_front().expect("it was written");
-        let shape = self.block_writer.shape;
-        let is_own =
-            |open: &&mut super::OpenIndex| shape.lap(open.start) == shape.lap(region.start);
-        if let Some(open) = self
-            .catalog
-            .open
-            .iter_mut()
-            .find(is_own)
-            .filter(|_| !self.damaged_places.all[0].indexed)
-        {
-            let mark = Mark::new(region.start, region.next.previous);
-            Records(&records)
-                .flatten()
-                .for_each(|record| open.note(mark, &Stretch::of(record.header)));
-        }
-        // A segment that ended in the damage ends later than start-up could see.
-        let mut end = self.catalog.forest.ends.last().copied().unwrap_or(self.id.start);
-        for open in &mut self.catalog.open {
-            end = open.end_below(Mark::END.location).unwrap_or(end);
-            open.next.iter_mut().for_each(|(_, own)| *own = end);
-        }
-        if self.damaged_places.patches.is_empty() {
-            debug!(name: "BlockRepaired", "repaired a block");
-            self.damaged_places.all.pop_front();
-            self.damaged_places.repaired += 1;
+        catalog.correct_ends();
+        if self.patches.is_empty() {
+            debug!(
+                name: "BlockRepaired",
+                run = %catalog.run(),
+                positions = ?damage.positions,
+                "repaired a block"
+            );
+            self.all.pop_front();
+            self.repaired += 1;
         }
     }
 }

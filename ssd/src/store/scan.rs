@@ -1,7 +1,7 @@
 //! Reading one stream, or the whole log, forward from an offset.
 //!
-//! A scan runs in three stages that overlap: it *plans* blocks from the index, *fetches* runs of
-//! them from the disk, and *copies* their records out. Blocks still in memory are only copied.
+//! A scan runs in three stages that overlap: it *plans* blocks from the index, *fetches* batches
+//! of them from the disk, and *copies* their records out. Blocks still in memory are only copied.
 
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
@@ -10,10 +10,15 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::record::Records;
 use tailrace_wire::{Offset, Position, StreamId};
 
-use super::index::{Extent, Link, Node};
-use super::reads::{Read, Turn};
-use super::{Store, map};
+use super::catalog::Catalog;
+use super::disk_jobs::DiskJobs;
+use super::extent::Extent;
+use super::index::{Link, Node};
+use super::map;
+use super::reads::{Read, Reads, Turn};
+use super::repair::Repairs;
 use crate::block::Block;
+use crate::block_writer::BlockWriter;
 use crate::disk::{FileId, StorageError};
 
 const PLANNED_BLOCKS_MAX: usize = 512;
@@ -36,7 +41,7 @@ pub enum Progress {
     CaughtUp,
 }
 
-/// A reader's place. Hand it to [`Store::release`] before it is dropped.
+/// A reader's place. Hand it to [`Store::release`](crate::Store::release) before it is dropped.
 pub struct Scan {
     stream: StreamId,
     read_ahead_bytes: usize,
@@ -108,11 +113,23 @@ impl Scan {
         self.below = position;
     }
 
+    /// Gives up what the scan has read ahead, and says whether there was any. It may go on later.
+    pub(super) fn release(&mut self, reads: &mut Reads) -> bool {
+        let held = self.loading.is_some() || !self.fetches.is_empty() || self.turn.is_some();
+        reads.give_up(self.turn);
+        let loading = self.loading.map(|(read, _)| read);
+        for read in self.fetches.iter().map(|&(read, _)| read).chain(loading) {
+            reads.end(read);
+        }
+        *self = Self::new(self.stream, self.next, self.until).reading_ahead(self.read_ahead_bytes);
+        held
+    }
+
     fn wants_plan(&self) -> bool {
         self.planned < self.until && self.blocks.len() < PLANNED_BLOCKS_MAX
     }
 
-    /// With nothing planned.
+    /// Nothing may be planned yet.
     pub(super) fn skip_to(&mut self, offset: Offset) {
         self.next = self.next.max(offset);
         self.planned = self.next;
@@ -150,30 +167,18 @@ impl Scan {
     }
 }
 
-impl Store {
-    /// Appends the scan's next records to `sink`. They are whole and checked, even on an error.
-    /// After an error the scan can only be released, and the store looks into the damage.
-    pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
-        self.try_read(scan, sink).inspect_err(|error| self.suspect(error))
-    }
+/// The parts of a run that move a scan forward, borrowed for one call.
+pub(super) struct Scanner<'a> {
+    pub catalog: &'a Catalog,
+    pub block_writer: &'a BlockWriter,
+    pub disk_jobs: &'a DiskJobs,
+    pub repairs: &'a Repairs,
+    pub reads: &'a mut Reads,
+}
 
-    /// Has the segment checked, unless a known damage explains the error. One that no node can repair
-    /// is asked for again and again.
-    pub(super) fn suspect(&mut self, error: &StorageError) {
-        let (file, offsets) = match *error {
-            StorageError::Read(file, _) => (file, 0..u64::MAX),
-            StorageError::Damaged { file, offset, .. } => (file, offset..offset + 1),
-            _ => return,
-        };
-        if let FileId::Segment(_, segment) | FileId::Index(_, segment) = file
-            && !self.damaged_places.any_at(self.block_writer.shape, file, offsets)
-        {
-            self.check.suspect(segment);
-        }
-    }
-
+impl Scanner<'_> {
     /// Reads only the blocks that the caller has planned.
-    pub(super) fn read_planned(
+    pub fn read_planned(
         &mut self,
         scan: &mut Scan,
         sink: &mut Vec<u8>,
@@ -196,7 +201,8 @@ impl Store {
                 return Err(self.lost_block());
             }
             let from = scan.planned;
-            for span in self.catalog.open.iter().flat_map(|open| open.extents(StreamId::MAP, from))
+            for span in
+                self.catalog.open().iter().flat_map(|open| open.extents(StreamId::MAP, from))
             {
                 if !scan.wants_plan() {
                     break;
@@ -217,13 +223,13 @@ impl Store {
     }
 
     fn lost_block(&self) -> StorageError {
-        let file = self.block_writer.shape.file(self.catalog.forest.ends.len() as u32);
+        let file = self.catalog.shape().file(self.catalog.sealed_ends().len() as u32);
         StorageError::Damaged { file, offset: 0, cause: "a block is lost" }
     }
 
     #[inline]
-    fn try_read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
-        if scan.capped || self.is_razed {
+    pub fn read(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<Progress, StorageError> {
+        if scan.capped {
             return Ok(Progress::CaughtUp);
         }
         if scan.stream == StreamId::MAP {
@@ -260,28 +266,9 @@ impl Store {
         let overlaps =
             |lost: &Range<Position>| lost.start.0 < scan.until.0 && scan.planned.0 < lost.end.0;
         // A lost tail hides nothing: the run simply ends before it.
-        let mut lost = self
-            .damaged_places
-            .unindexed()
-            .filter(|lost| lost.end != Position::MAX && !lost.is_empty());
+        let mut lost =
+            self.repairs.unindexed().filter(|lost| lost.end != Position::MAX && !lost.is_empty());
         scan.planned < scan.until && lost.any(|lost| !scan.counts_positions() || overlaps(lost))
-    }
-
-    /// Whether scans are short of memory, so that idle ones should be released.
-    pub fn is_short_of_read_room(&self) -> bool {
-        self.reads.is_short()
-    }
-
-    /// Gives up what the scan has read ahead, and says whether there was any. It may go on later.
-    pub fn release(&mut self, scan: &mut Scan) -> bool {
-        let held = scan.loading.is_some() || !scan.fetches.is_empty() || scan.turn.is_some();
-        self.reads.give_up(scan.turn);
-        let loading = scan.loading.map(|(read, _)| read);
-        for read in scan.fetches.iter().map(|&(read, _)| read).chain(loading) {
-            self.reads.end(read);
-        }
-        *scan = Scan::new(scan.stream, scan.next, scan.until).reading_ahead(scan.read_ahead_bytes);
-        held
     }
 
     /// Plans from the index files. Returns whether they have nothing more for the scan.
@@ -289,20 +276,21 @@ impl Store {
         if let Some((read, link)) = scan.loading {
             let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
             let node = (buffer.get((u64::from(link.offset) - read.offset) as usize..))
-                .and_then(|bytes| Node::decode(self.block_writer.shape, scan.stream, link, bytes));
+                .and_then(|bytes| Node::decode(self.catalog.shape(), scan.stream, link, bytes));
             scan.loading = None;
             self.reads.end(read);
-            scan.path.push(node.ok_or(damaged(self.index_file(link.segment), link.offset))?);
+            scan.path
+                .push(node.ok_or(damaged(self.catalog.index_file(link.segment), link.offset))?);
         }
         while scan.wants_plan() {
             while scan.path.pop_if(|node| node.link.last < scan.planned).is_some() {}
-            let roots = || self.catalog.forest.roots(scan.stream);
+            let roots = || self.catalog.roots(scan.stream);
             let links = scan.path.last().map_or_else(roots, |node| &node.children[..]);
             if let Some(&link) = links.iter().find(|link| link.last >= scan.planned) {
-                let (file, from) = (self.index_file(link.segment), u64::from(link.offset));
+                let (file, from) = (self.catalog.index_file(link.segment), u64::from(link.offset));
                 if let Some(index) = self.disk_jobs.sealing(file) {
                     let node = Node::decode(
-                        self.block_writer.shape,
+                        self.catalog.shape(),
                         scan.stream,
                         link,
                         &index[from as usize..],
@@ -325,7 +313,7 @@ impl Store {
 
     /// Plans the unsealed blocks that have left memory. Returns whether none is left to plan.
     fn plan_open(&self, scan: &mut Scan) -> bool {
-        for open in &self.catalog.open {
+        for open in self.catalog.open() {
             for extent in open.extents(scan.stream, scan.planned) {
                 if self.block_writer.cached_block(open.start.plus(extent.offset as usize)).is_some()
                 {
@@ -334,7 +322,7 @@ impl Store {
                 if !scan.wants_plan() {
                     return scan.planned >= scan.until;
                 }
-                scan.plan(self.block_writer.shape.lap(open.start), extent);
+                scan.plan(self.catalog.shape().lap(open.start), extent);
             }
         }
         true
@@ -361,7 +349,7 @@ impl Store {
                 (end, count) = (next_end, count + 1);
             }
             let read = self.reads.start(
-                self.block_writer.shape.file(segment),
+                self.catalog.shape().file(segment),
                 first.offset.into(),
                 end.into(),
             );
@@ -373,7 +361,7 @@ impl Store {
     fn copy_fetched(&mut self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<bool, StorageError> {
         let Some(&(read, mut left)) = scan.fetches.front() else { return Ok(false) };
         let Some(buffer) = self.reads.result(read)? else { return Ok(false) };
-        let (shape, mut walked_bytes) = (self.block_writer.shape, 0);
+        let (shape, mut walked_bytes) = (self.catalog.shape(), 0);
         while left > 0 && walked_bytes < COPY_BYTES && !scan.capped {
             let (segment, extent) = scan.blocks.pop_front().expect("a fetch has its blocks");
             let location = shape.start(segment).plus(extent.offset as usize);
@@ -393,7 +381,7 @@ impl Store {
 
     fn copy_cached(&self, scan: &mut Scan, sink: &mut Vec<u8>) -> Result<bool, StorageError> {
         let mut walked_bytes = 0;
-        for open in &self.catalog.open {
+        for open in self.catalog.open() {
             for extent in open.extents(scan.stream, scan.next) {
                 if scan.next >= scan.until || scan.capped || walked_bytes >= COPY_BYTES {
                     return Ok(walked_bytes > 0);
@@ -402,7 +390,7 @@ impl Store {
                 (self.block_writer.cached_block(open.start.plus(extent.offset as usize)))
                     .and_then(|payload| scan.copy(payload, extent, sink))
                     .ok_or(damaged(
-                        self.block_writer.shape.file(self.block_writer.shape.lap(open.start)),
+                        self.catalog.shape().file(self.catalog.shape().lap(open.start)),
                         extent.offset,
                     ))?;
                 walked_bytes += extent.bytes as usize;

@@ -2,110 +2,123 @@
 //! run is finished is given back.
 
 use tailrace_uring::PAGE_BYTES;
+use tracing::debug;
 
-use super::Store;
-use super::disk_jobs::Kind;
+use super::disk_jobs::{DiskJobs, Kind};
 use crate::block::Location;
-use crate::disk::{FileId, Operation, Request};
+use crate::block_writer::Shape;
+use crate::disk::{Operation, Request};
 
-#[derive(Default)]
 pub(super) struct Space {
+    shape: Shape,
     /// The disk has space for all below the first, and has been asked for all below the second.
-    pub allocated: Location,
-    pub asked: Location,
+    allocated: Location,
+    asked: Location,
     /// No later segment has a file.
-    pub segments: u32,
+    segments: u32,
     /// Of a compaction output, which takes little more than this.
-    pub expected_bytes: Option<u64>,
+    expected_bytes: Option<u64>,
     /// Set once the rest is being given back: how many of those requests are not yet done.
-    pub returning: Option<usize>,
-    pub requests: Vec<Request>,
+    returning: Option<usize>,
+    requests: Vec<Request>,
 }
 
-impl Store {
-    /// Whether the disk has no space for what comes next. Half a segment is left at first.
+impl Space {
+    pub fn new(shape: Shape, allocated: Location, segments: u32) -> Self {
+        Self {
+            shape,
+            allocated,
+            asked: Location(0),
+            segments,
+            expected_bytes: None,
+            returning: None,
+            requests: Vec::new(),
+        }
+    }
+
+    pub fn expect_bytes(&mut self, bytes: u64) {
+        self.expected_bytes = Some(bytes);
+    }
+
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.disk_jobs.is_full()
+    pub fn allocated(&self) -> Location {
+        self.allocated
     }
 
-    /// Whether it waits for `retry`.
-    pub fn is_starved(&self) -> bool {
-        self.disk_jobs.is_starved()
-    }
-
-    /// Tries again what a full disk has refused.
-    pub fn retry(&mut self) {
-        self.disk_jobs.retry();
-    }
-
-    /// The size of its segments, without the space that lies ahead.
-    #[inline]
-    pub fn written_bytes(&self) -> u64 {
-        self.block_writer.head().0
-    }
-
-    /// Whether it holds the space of a whole segment that it has not begun.
-    #[inline]
-    pub fn has_spare_segment(&self) -> bool {
-        self.space.allocated.0 >= self.written_bytes() + self.block_writer.shape.lap_bytes
-    }
-
-    /// All that it may have made.
-    pub fn files(&self) -> impl Iterator<Item = FileId> + use<> {
-        let (run, indexes) = (self.id, self.catalog.forest.ends.len() as u32);
-        let segments = (0..self.space.segments).map(move |number| FileId::Segment(run, number));
-        // A crash may have left a torn index for each segment that is open again.
-        let open = if self.space.segments > 0 { self.catalog.open.len() as u32 } else { 0 };
-        segments.chain((0..indexes + open).map(move |number| FileId::Index(run, number)))
+    pub fn segments(&self) -> u32 {
+        self.segments
     }
 
     /// Asks for each segment half a segment before it is needed, unless the run's size is known.
     #[inline]
-    pub(super) fn allocate_ahead(&mut self) {
-        let head = self.written_bytes();
-        let (needed, wanted) = match self.space.expected_bytes {
-            _ if self.finishing => (head, head),
+    pub fn allocate_ahead(
+        &mut self,
+        Location(head): Location,
+        is_finishing: bool,
+        disk_jobs: &mut DiskJobs,
+    ) {
+        let (needed, wanted) = match self.expected_bytes {
+            _ if is_finishing => (head, head),
             Some(expected) if head <= expected => (head, expected),
             Some(_) => (head, head + head / 8),
-            None => (head + self.block_writer.shape.lap_bytes / 2, u64::MAX),
+            None => (head + self.shape.lap_bytes / 2, u64::MAX),
         };
-        if self.finishing && self.space.asked.0 > head {
-            self.disk_jobs.cancel_if_starved(Kind::Segment);
+        if is_finishing && self.asked.0 > head {
+            disk_jobs.cancel_if_starved(Kind::Segment);
         }
-        if head > 0 && self.space.allocated.0 < needed && !self.disk_jobs.is_running(Kind::Segment)
-        {
-            self.allocate(wanted);
+        if head > 0 && self.allocated.0 < needed && !disk_jobs.is_running(Kind::Segment) {
+            self.allocate(wanted, disk_jobs);
         }
     }
 
     /// Asks for space up to `wanted`, or to the end of the next segment that lacks some.
-    pub(super) fn allocate(&mut self, wanted: u64) {
-        let shape = self.block_writer.shape;
-        let lap = shape.lap(self.space.allocated);
+    pub fn allocate(&mut self, wanted: u64, disk_jobs: &mut DiskJobs) {
+        let shape = self.shape;
+        let lap = shape.lap(self.allocated);
         let until = wanted.min(shape.start(lap + 1).0).next_multiple_of(PAGE_BYTES as u64);
-        self.space.asked = Location(until);
-        self.space.segments = self.space.segments.max(lap + 1);
-        self.disk_jobs.start(Kind::Segment, shape.file(lap), until - shape.start(lap).0, None);
+        assert!(until > self.allocated.0, "space is asked for only once");
+        debug!(file = %shape.file(lap), until, "allocating space");
+        self.asked = Location(until);
+        self.segments = self.segments.max(lap + 1);
+        disk_jobs.start(Kind::Segment, shape.file(lap), until - shape.start(lap).0, None);
     }
 
-    /// Gives back all that lies past a finished run's last block, which is in the segment `last`.
-    /// Returns whether that is done.
-    pub(super) fn give_back(&mut self, last: u32) -> bool {
-        if self.space.returning.is_none() && !self.disk_jobs.is_running(Kind::Segment) {
-            let (shape, space) = (self.block_writer.shape, &mut self.space);
-            let request = |lap, operation| Request { file: shape.file(lap), id: 0, operation };
-            let offset = self.block_writer.head().0.saturating_sub(shape.start(last).0);
-            if offset < shape.lap_bytes {
-                let bytes = shape.lap_bytes - offset;
-                space.requests.push(request(last, Operation::Discard { offset, bytes }));
-            }
-            let spare = last + 1..std::mem::replace(&mut space.segments, last + 1);
-            space.requests.extend(spare.map(|lap| request(lap, Operation::Remove)));
-            space.returning = Some(space.requests.len());
-            // There is no space for a witness now, and the last index will do for one.
-            self.catalog.witnessed = true;
+    pub fn handle_allocated(&mut self) {
+        assert!(self.asked > self.allocated, "only space that was asked for is allocated");
+        self.allocated = self.asked;
+    }
+
+    /// Gives back all that lies past a finished run's `head`. Its last block is in segment `last`.
+    pub fn give_back(&mut self, head: Location, last: u32) {
+        assert!(self.returning.is_none(), "space is given back only once");
+        let shape = self.shape;
+        let request = |lap, operation| Request { file: shape.file(lap), id: 0, operation };
+        let offset = head.0.saturating_sub(shape.start(last).0);
+        if offset < shape.lap_bytes {
+            let bytes = shape.lap_bytes - offset;
+            self.requests.push(request(last, Operation::Discard { offset, bytes }));
         }
-        self.space.returning == Some(0)
+        let spare = last + 1..std::mem::replace(&mut self.segments, last + 1);
+        debug!(file = %shape.file(last), offset, spare_segments = spare.len(), "giving space back");
+        self.requests.extend(spare.map(|lap| request(lap, Operation::Remove)));
+        self.returning = Some(self.requests.len());
+    }
+
+    pub fn has_begun_giving_back(&self) -> bool {
+        self.returning.is_some()
+    }
+
+    pub fn has_given_back(&self) -> bool {
+        self.returning == Some(0)
+    }
+
+    #[inline]
+    pub fn poll_request(&mut self) -> Option<Request> {
+        self.requests.pop()
+    }
+
+    /// One of the requests of `give_back` is done.
+    pub fn handle_given_back(&mut self) {
+        self.returning.iter_mut().for_each(|left| *left -= 1);
     }
 }

@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use tailrace_wire::{Offset, StreamId};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Store;
-
 /// Records of one stream that are taken to be of one size.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -58,35 +56,21 @@ impl Tally {
     pub fn slices(&self) -> impl Iterator<Item = &Slice> {
         self.streams.values().flatten()
     }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// An estimate of the bytes that lie below `before(stream)`, for each stream.
+    pub fn trimmed_bytes(&self, before: impl Fn(StreamId) -> Offset) -> impl Iterator<Item = u64> {
+        self.streams
+            .iter()
+            .map(move |(&stream, slices)| bytes_before(slices.iter().copied(), before(stream)))
+    }
 }
 
-/// In these, a stream's records below `before(stream)` are dead.
-impl Store {
-    /// Without padding, marks and the headers of blocks.
-    pub fn record_bytes(&self) -> u64 {
-        let open = self.catalog.open.iter().map(|open| open.record_bytes);
-        open.fold(self.catalog.forest.tally.bytes, u64::saturating_add)
-    }
-
-    /// An estimate of the dead records' part of `record_bytes`.
-    pub fn trimmed_bytes(&self, before: impl Fn(StreamId) -> Offset) -> u64 {
-        fn dead(slices: impl Iterator<Item = Slice>, before: Offset) -> u64 {
-            let slices = slices.take_while(|slice| slice.first < before);
-            slices.map(|slice| slice.bytes_before(before)).fold(0, u64::saturating_add)
-        }
-        let sealed = self.catalog.forest.tally.streams.iter();
-        let sealed = sealed.map(|(&stream, slices)| dead(slices.iter().copied(), before(stream)));
-        let open = self.catalog.open.iter().flat_map(|open| {
-            open.last_offsets().map(|(stream, _)| dead(open.slices(stream), before(stream)))
-        });
-        sealed.chain(open).fold(0, u64::saturating_add)
-    }
-
-    /// Whether every record is dead. This is exact.
-    pub fn is_dead(&self, before: impl Fn(StreamId) -> Offset) -> bool {
-        let sealed = self.catalog.forest.tally.slices().map(|slice| (slice.stream, slice.last));
-        let open = self.catalog.open.iter().flat_map(|open| open.last_offsets());
-        !self.damaged_places.any_unindexed()
-            && sealed.chain(open).all(|(stream, last)| last < before(stream))
-    }
+/// An estimate of the bytes that one stream's `slices` have below `offset`.
+pub(super) fn bytes_before(slices: impl Iterator<Item = Slice>, offset: Offset) -> u64 {
+    let slices = slices.take_while(|slice| slice.first < offset);
+    slices.map(|slice| slice.bytes_before(offset)).fold(0, u64::saturating_add)
 }
