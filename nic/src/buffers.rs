@@ -92,9 +92,9 @@ impl Queue {
             match Frame::parse(&pending[count..]) {
                 Ok(Some(frame)) => match handle(frame) {
                     Ok(Handled::Done) => count += frame.bytes().len(),
-                    other => break other,
+                    stop => break stop,
                 },
-                other => break other.map(|_| Handled::Done),
+                parsed => break parsed.map(|_| Handled::Done),
             }
         };
         self.advance(count);

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 use nix::unistd::geteuid;
@@ -12,9 +13,10 @@ use tailrace_wire::{ClusterId, NodeId, Service};
 
 use crate::Connection;
 use crate::connection::tune_tcp;
-use crate::entrance::HELLO_TIMEOUT;
 use crate::ring::{Capacity, RingEnd};
 use crate::tls::{Cipher, Stream};
+
+pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Visitor {
     Caller(Caller),

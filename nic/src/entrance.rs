@@ -21,11 +21,10 @@ use tailrace_wire::handshake::{Denial, Hello, Welcome};
 use tailrace_wire::limits::{KIB, STRANGERS_MAX};
 use zerocopy::FromBytes;
 
-use crate::caller::{Caller, Line, Visitor, WebCall};
+use crate::caller::{Caller, HELLO_TIMEOUT, Line, Visitor, WebCall};
 use crate::connection::at_ring_socket;
 use crate::tls::Credentials;
 
-pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// No stranger is dropped sooner to make room. Meanwhile new ones wait in the kernel's queue.
 pub(crate) const GRACE: Duration = Duration::from_millis(250);
 /// With a TLS handshake, certificates included.

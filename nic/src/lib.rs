@@ -6,6 +6,7 @@
 //! calling side, and by an [`Entrance`] on the answering side. A core then adopts it into its
 //! [`Nic`], which runs on io_uring. A client adopts it into its [`Links`], which need no io_uring.
 //! Both are an [`Outbox`](tailrace_wire::Outbox), and both hand what arrives to a [`Receiver`].
+//! They share one table of links, and differ in how they drive its sockets.
 
 mod buffers;
 mod caller;
@@ -14,7 +15,9 @@ mod connection;
 pub mod dial;
 mod entrance;
 mod idle;
+mod link;
 mod links;
+mod memfd;
 mod network;
 mod nic;
 pub mod rdma;

@@ -3,142 +3,63 @@
 
 #![allow(unsafe_code)]
 
-use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, send};
 use tailrace_wire::limits::KIB;
 use tailrace_wire::{LinkId, Outbox};
 
-use crate::buffers::Queue;
-use crate::network::Path;
-use crate::rdma::{Pair, Poller, Pool};
-use crate::ring::RingEnd;
-use crate::tls::{Cipher, Stream};
+use crate::channel::Channel;
+use crate::channel::poll_socket::PollSocket;
+use crate::link::{Driver, Link, Table};
+use crate::rdma::Pool;
 use crate::{Closed, Connection, Receiver, Waker};
 
 const RECEIVE_BYTES: usize = 256 * KIB;
+/// For a socket that carries only doorbells or signs.
+const SIGNAL_BYTES: usize = 64;
 
-/// What a link's frames go by.
-enum Medium {
-    Socket,
-    /// With the records that are yet to be sent.
-    Tls(Cipher, Queue),
-    Ring(RingEnd),
-    Rdma(Box<Pair>),
+/// A client has few links, so it visits them all and keeps no lists.
+#[derive(Default)]
+struct PollDriver {
+    /// Takes what a socket brings that is not plain frames.
+    scratch: Vec<u8>,
 }
 
-struct Link {
-    id: LinkId,
-    socket: Arc<OwnedFd>,
-    medium: Medium,
-    /// Of a link that is by TCP only until RDMA works.
-    fallback: Option<Arc<Path>>,
-    inbox: Queue,
-    outgoing: Queue,
-    ending: Option<Closed>,
-}
+impl Driver for PollDriver {
+    type Socket = PollSocket;
+    type State = ();
+    type Wake = ();
 
-impl Link {
-    fn send(socket: &OwnedFd, bytes: &[u8]) -> io::Result<usize> {
-        match send(socket.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) {
-            Err(Errno::EAGAIN | Errno::EINTR) => Ok(0),
-            other => Ok(other?),
-        }
+    #[inline]
+    fn scratch(&mut self) -> &mut Vec<u8> {
+        &mut self.scratch
     }
+}
 
+impl PollDriver {
     /// Returns whether any bytes left.
     #[inline]
-    fn flush(&mut self) -> Result<bool, Closed> {
-        let pending = self.outgoing.pending();
-        let sent = match &mut self.medium {
-            Medium::Socket if pending.is_empty() => 0,
-            Medium::Socket => Self::send(&self.socket, pending)?,
-            Medium::Tls(_, sealed) if pending.is_empty() && sealed.pending().is_empty() => 0,
-            Medium::Tls(cipher, sealed) => {
-                if sealed.pending().is_empty() {
-                    cipher.seal(pending, &mut sealed.bytes)?;
-                    self.outgoing.advance(pending.len());
-                }
-                let sent = Self::send(&self.socket, sealed.pending())?;
-                sealed.advance(sent);
-                return Ok(sent > 0);
-            }
-            Medium::Rdma(pair) => pair.flush(pending, true, self.socket.as_fd())?,
-            Medium::Ring(ring) => {
-                let sent = ring.send(pending)?;
-                if ring.take_doorbell() {
-                    Self::send(&self.socket, &[0])?;
-                }
-                sent
-            }
-        };
-        self.outgoing.advance(sent);
-        Ok(sent > 0)
+    fn flush(&mut self, link: &mut Link<Self>) -> bool {
+        let flushed = link.channel.flush(&mut link.outgoing, true, &mut ());
+        link.or_end(flushed, self).unwrap_or(false)
     }
 
-    fn is_tcp(&self) -> bool {
-        matches!(self.medium, Medium::Socket | Medium::Tls(..))
-    }
-
-    #[inline]
-    fn unsent_bytes(&self) -> usize {
-        let sealed_bytes = match &self.medium {
-            Medium::Tls(_, sealed) => sealed.pending().len(),
-            Medium::Rdma(pair) => pair.unsent_bytes(),
-            Medium::Socket | Medium::Ring(_) => 0,
-        };
-        self.outgoing.pending().len() + sealed_bytes
-    }
-
-    /// `scratch` takes what is not frames.
-    fn read_socket(&mut self, scratch: &mut Vec<u8>) -> Result<(), Closed> {
-        scratch.clear();
-        let room_bytes = if self.is_tcp() { RECEIVE_BYTES } else { 64 };
-        let bytes =
-            if let Medium::Socket = self.medium { &mut self.inbox.bytes } else { &mut *scratch };
-        bytes.reserve(room_bytes);
-        let (socket, spare) = (self.socket.as_raw_fd(), bytes.spare_capacity_mut());
-        // SAFETY: the kernel writes only within the spare capacity that it is given.
-        let count = unsafe {
-            libc::recv(socket, spare.as_mut_ptr().cast(), spare.len(), libc::MSG_DONTWAIT)
-        };
-        match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
-            Ok(0) => Err(Closed::ByPeer),
-            Ok(count) => {
-                // SAFETY: the kernel has written this many bytes of the spare capacity.
-                unsafe { bytes.set_len(bytes.len() + count) };
-                match &mut self.medium {
-                    // A doorbell means nothing more than that the thread is awake.
-                    Medium::Socket | Medium::Ring(_) => {}
-                    Medium::Tls(cipher, _) => cipher.open(scratch, &mut self.inbox.bytes)?,
-                    Medium::Rdma(pair) => pair.handle_signs(scratch)?,
-                }
-                Ok(())
+    fn read_socket(&mut self, link: &mut Link<Self>) -> Result<(), Closed> {
+        let (socket, room_bytes) = match &link.channel {
+            Channel::Tcp(socket, None) => {
+                return socket.receive(&mut link.inbox.bytes, RECEIVE_BYTES).map(drop);
             }
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                Ok(())
-            }
-            Err(error) => Err(error.into()),
+            Channel::Tcp(socket, Some(_)) => (socket, RECEIVE_BYTES),
+            Channel::Ring(socket, _) | Channel::Rdma(socket, _) => (socket, SIGNAL_BYTES),
+            Channel::Pipe(_) | Channel::Loop(_) => return Ok(()),
+        };
+        self.scratch.clear();
+        if socket.receive(&mut self.scratch, room_bytes)? {
+            link.channel.handle_received(&self.scratch, &mut link.inbox)?;
         }
-    }
-
-    #[inline]
-    fn ring(&mut self) -> Option<&mut RingEnd> {
-        if let Medium::Ring(ring) = &mut self.medium { Some(ring) } else { None }
-    }
-
-    #[inline]
-    fn note<T: Default>(&mut self, result: Result<T, Closed>) -> T {
-        result.unwrap_or_else(|cause| {
-            self.ending.get_or_insert(cause);
-            T::default()
-        })
+        Ok(())
     }
 }
 
@@ -170,69 +91,33 @@ impl Watch {
 /// earlier one in its slot.
 #[derive(Default)]
 pub struct Links {
-    links: Vec<Option<Link>>,
-    rdma: Poller<()>,
+    table: Table<PollDriver>,
     /// Whether completions have been taken since the last `deliver`.
-    is_stirred: bool,
-    scratch: Vec<u8>,
-}
-
-#[inline]
-fn find(links: &mut [Option<Link>], id: LinkId) -> Option<&mut Link> {
-    links.get_mut(id.slot())?.as_mut().filter(|link| link.id == id)
+    has_completions: bool,
 }
 
 impl Links {
     pub fn install(&mut self, id: LinkId, connection: Connection) {
-        let fallback = connection.settle(id, &mut self.rdma);
-        let (socket, medium) = match connection {
-            Connection::Tcp(Stream { socket, cipher, .. })
-            | Connection::Fallback(Stream { socket, cipher, .. }, _) => {
-                let sealing = |cipher| Medium::Tls(cipher, Queue::default());
-                (socket.into(), cipher.map_or(Medium::Socket, sealing))
-            }
-            Connection::Ring(socket, ring) => (socket.into(), Medium::Ring(ring)),
-            Connection::Rdma(stream, pair) => (stream.into(), Medium::Rdma(pair)),
-        };
-        let (socket, inbox, outgoing) = (Arc::new(socket), Queue::default(), Queue::default());
-        self.links.resize_with(self.links.len().max(id.slot() + 1), || None);
-        self.links[id.slot()] =
-            Some(Link { id, socket, medium, fallback, inbox, outgoing, ending: None });
-    }
-
-    #[inline]
-    fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
-        find(&mut self.links, id)
+        self.table.adopt(id, connection, ());
     }
 
     #[inline]
     fn poll_rdma(&mut self) {
-        self.is_stirred |= self.rdma.poll(|id, completed| {
-            if let Some(link) = find(&mut self.links, id)
-                && let Medium::Rdma(pair) = &mut link.medium
-                // Sends to a peer that has gone fail through no fault of RDMA's.
-                && (link.ending.is_none() || completed.result.is_ok())
-            {
-                let result = pair.complete(completed, &mut link.inbox, link.socket.as_fd());
-                link.note(result);
-            }
-        });
+        self.has_completions |= self.table.poll_rdma();
     }
 
     /// Sends what it can without blocking. Returns whether any bytes left.
     #[inline]
     pub fn flush(&mut self) -> bool {
         let mut any = false;
-        for index in 0..self.links.len() {
-            let Some(link) = &mut self.links[index] else { continue };
-            let flushed = link.flush();
-            any |= link.note(flushed);
+        for slot in 0..self.table.slots() {
+            let Some((link, driver)) = self.table.at(slot) else { continue };
+            any |= driver.flush(link);
             // A program that only sends must still get its credits back.
-            if matches!(link.medium, Medium::Rdma(_)) && link.unsent_bytes() > 0 {
+            if matches!(link.channel, Channel::Rdma(..)) && link.backlog_bytes() > 0 {
                 self.poll_rdma();
-                let link = self.links[index].as_mut().expect("polling removes no link");
-                let flushed = link.flush();
-                any |= link.note(flushed);
+                let (link, driver) = self.table.at(slot).expect("polling removes no link");
+                any |= driver.flush(link);
             }
         }
         any
@@ -240,58 +125,60 @@ impl Links {
 
     /// Ends the links that RDMA can now replace, and frees what is not in use.
     pub fn trim(&mut self, receiver: &mut impl Receiver) {
-        self.rdma.trim().for_each(drop);
-        for index in 0..self.links.len() {
-            let is_superseded =
-                |link: &mut Link| link.fallback.as_ref().is_some_and(|path| path.is_superseded());
-            if let Some(Link { id, .. }) = self.links[index].take_if(is_superseded) {
-                receiver.closed(id, Closed::Superseded, self);
+        self.table.rdma().trim().for_each(drop);
+        for slot in 0..self.table.slots() {
+            if let Some((link, _)) = self.table.at(slot)
+                && link.is_superseded()
+            {
+                let id = link.id;
+                self.table.remove(id, Closed::Superseded, receiver);
             }
         }
     }
 
     /// Whether any bytes or any news of a broken link still wait.
     pub fn has_backlog(&self) -> bool {
-        let waits = |link: &Link| link.unsent_bytes() > 0 || link.ending.is_some();
-        self.links.iter().flatten().any(waits)
+        self.table.iter().any(|link| link.backlog_bytes() > 0 || link.ending.is_some())
     }
 
     /// Whether any link needs its socket read to make progress.
     #[inline]
     pub fn needs_sockets(&self) -> bool {
-        self.links.iter().flatten().any(|link| match &link.medium {
-            Medium::Socket | Medium::Tls(..) => true,
-            Medium::Ring(_) => false,
-            Medium::Rdma(pair) => !pair.is_ready(),
+        self.table.iter().any(|link| match &link.channel {
+            Channel::Tcp(..) => true,
+            Channel::Rdma(_, pair) => !pair.is_ready(),
+            Channel::Ring(..) | Channel::Pipe(_) | Channel::Loop(_) => false,
         })
     }
 
     /// Asks every completion queue and ring for a wake-up. Returns false if one has work instead.
     pub fn arm(&mut self) -> bool {
-        self.rdma.arm();
+        self.table.rdma().arm();
         self.poll_rdma();
-        !self.is_stirred
-            && self.links.iter_mut().flatten().all(|link| {
-                let room = !link.outgoing.pending().is_empty();
-                link.ending.is_none() && link.ring().is_none_or(|ring| ring.arm(true, room))
-            })
+        !self.has_completions
+            && self.table.iter_mut().all(|link| link.ending.is_none() && link.arm(true))
     }
 
     pub fn disarm(&mut self) {
-        self.links.iter_mut().flatten().flat_map(Link::ring).for_each(RingEnd::disarm);
+        for link in self.table.iter_mut() {
+            if let Channel::Ring(_, ring) = &mut link.channel {
+                ring.disarm();
+            }
+        }
     }
 
     pub fn watch(&mut self, watch: &mut Watch) {
         watch.fds.clear();
         watch.sockets.clear();
         watch.pools.clear();
-        for link in self.links.iter().flatten() {
-            let blocked = link.is_tcp() && link.unsent_bytes() > 0;
+        for link in self.table.iter_mut() {
+            let blocked = matches!(link.channel, Channel::Tcp(..)) && link.backlog_bytes() > 0;
+            let Some(socket) = link.channel.socket() else { continue };
             let events = libc::POLLIN | if blocked { libc::POLLOUT } else { 0 };
-            watch.fds.push(libc::pollfd { fd: link.socket.as_raw_fd(), events, revents: 0 });
-            watch.sockets.push((link.id, link.socket.clone()));
+            watch.fds.push(libc::pollfd { fd: socket.as_fd().as_raw_fd(), events, revents: 0 });
+            watch.sockets.push((link.id, socket.share()));
         }
-        for (pool, ()) in self.rdma.watches() {
+        for (pool, ()) in self.table.rdma().watches() {
             watch.fds.push(libc::pollfd {
                 fd: pool.events().as_raw_fd(),
                 events: libc::POLLIN,
@@ -306,16 +193,16 @@ impl Links {
         let mut any = false;
         let mut events = watch.fds.drain(..);
         for ((id, _), event) in watch.sockets.drain(..).zip(&mut events) {
-            if let Some(link) =
-                find(&mut self.links, id).filter(|_| event.revents & !libc::POLLOUT != 0)
+            if let Some((link, driver)) =
+                self.table.get(id).filter(|_| event.revents & !libc::POLLOUT != 0)
             {
-                let read = link.read_socket(&mut self.scratch);
-                link.note(read);
+                let read = driver.read_socket(link);
+                link.or_end(read, driver);
                 any = true;
             }
         }
         for (pool, _) in watch.pools.drain(..).zip(events).filter(|(_, event)| event.revents != 0) {
-            self.rdma.handle_events(pool.number);
+            self.table.rdma().handle_events(pool.number);
         }
         any
     }
@@ -325,25 +212,19 @@ impl Links {
     #[inline]
     pub fn deliver(&mut self, receiver: &mut impl Receiver) -> bool {
         self.poll_rdma();
-        let mut any = std::mem::take(&mut self.is_stirred);
-        for index in 0..self.links.len() {
-            let Some(link) = &mut self.links[index] else { continue };
-            let id = link.id;
-            if let Medium::Ring(ring) = &mut link.medium {
-                let received = ring.receive(&mut link.inbox.bytes).map_err(Closed::from);
-                any |= link.note(received);
-            }
+        let mut any = std::mem::take(&mut self.has_completions);
+        for slot in 0..self.table.slots() {
+            let Some((link, driver)) = self.table.at(slot) else { continue };
+            let received = link.channel.poll(&mut link.inbox);
+            any |= link.or_end(received, driver).unwrap_or(false);
             if link.inbox.pending().is_empty() && link.ending.is_none() {
                 continue;
             }
-            let mut inbox = std::mem::take(&mut link.inbox);
-            let delivered = inbox.deliver(|frame| receiver.frame(id, frame, self));
-            let link = self.links[index].as_mut().expect("only this loop removes a link");
-            link.inbox = inbox;
-            any |= delivered.any;
-            if let Some(cause) = delivered.last.err().map(Closed::from).or(link.ending.take()) {
-                self.links[index] = None;
-                receiver.closed(id, cause, self);
+            let id = link.id;
+            let delivery = self.table.deliver(id, receiver);
+            any |= delivery.any;
+            if let Err(cause) = delivery.stalled {
+                self.table.remove(id, cause, receiver);
                 any = true;
             }
         }
@@ -354,19 +235,15 @@ impl Links {
 impl Outbox for Links {
     #[inline]
     fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
-        self.scratch.clear();
-        find(&mut self.links, id).map_or(&mut self.scratch, |link| &mut link.outgoing.bytes)
+        self.table.buffer(id)
     }
 
     #[inline]
     fn backlog_bytes(&self, id: LinkId) -> usize {
-        let link = self.links.get(id.slot()).and_then(Option::as_ref).filter(|link| link.id == id);
-        link.map_or(0, Link::unsent_bytes)
+        self.table.backlog_bytes(id)
     }
 
     fn close(&mut self, id: LinkId) {
-        if let Some(link) = self.get_mut(id) {
-            link.ending.get_or_insert(Closed::ByOwner);
-        }
+        self.table.close(id);
     }
 }

@@ -1,46 +1,78 @@
-//! What carries one of a core's links. A new transport is a new variant of [`Channel`].
+//! What carries a link. A new transport is a new variant of [`Channel`].
 
 pub(crate) mod events;
 pub(crate) mod pipe;
-pub(crate) mod socket;
+pub(crate) mod poll_socket;
+pub(crate) mod uring_socket;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use tailrace_uring::{Completion, Token, Uring};
 use tailrace_wire::LinkId;
 
 use self::pipe::Pipe;
-use self::socket::Socket;
 use crate::buffers::Queue;
 use crate::rdma::Pair;
 use crate::ring::RingEnd;
 use crate::tls::Cipher;
 use crate::{Closed, Connection};
 
-pub(crate) enum Channel {
-    Tcp(Socket, Option<Cipher>),
-    Ring(Socket, RingEnd),
-    /// Its input comes from the `Nic`'s poller.
-    Rdma(Socket, Box<Pair>),
+/// A stream socket that never blocks: on io_uring for a core, or on plain calls for a client.
+pub(crate) trait Socket: AsFd {
+    /// What starting an operation takes.
+    type Io<'a>;
+
+    fn new(fd: OwnedFd) -> Self;
+
+    /// Sends what it can of `outgoing`, sealed if there is a cipher. Returns whether any bytes left.
+    fn send(
+        &mut self,
+        outgoing: &mut Queue,
+        cipher: Option<&mut Cipher>,
+        io: &mut Self::Io<'_>,
+    ) -> Result<bool, Closed>;
+
+    /// Sends one byte if `is_due`, or if one is still owed from an earlier call.
+    fn send_doorbell(&mut self, is_due: bool, io: &mut Self::Io<'_>) -> Result<(), Closed>;
+
+    /// Starts or stops receiving. While it is stopped, TCP's own window slows the sender.
+    fn listen(&mut self, wanted: bool, io: &mut Self::Io<'_>);
+
+    /// Bytes that it has taken and not yet sent.
+    fn unsent_bytes(&self) -> usize;
+}
+
+pub(crate) enum Channel<S> {
+    Tcp(S, Option<Cipher>),
+    Ring(S, RingEnd),
+    /// Its input comes from the table's poller.
+    Rdma(S, Box<Pair>),
     /// To another core of this node.
     Pipe(Pipe),
     /// To another link of this core. The `Nic` itself moves the bytes.
     Loop(LinkId),
 }
 
-impl From<Connection> for Channel {
+impl<S: Socket> From<Connection> for Channel<S> {
     fn from(connection: Connection) -> Self {
         match connection {
             Connection::Tcp(stream) | Connection::Fallback(stream, _) => {
-                Self::Tcp(Socket::new(stream.socket.into()), stream.cipher)
+                Self::Tcp(S::new(stream.socket.into()), stream.cipher)
             }
-            Connection::Rdma(stream, pair) => Self::Rdma(Socket::new(stream.into()), pair),
-            Connection::Ring(socket, ring) => Self::Ring(Socket::new(socket.into()), ring),
+            Connection::Rdma(stream, pair) => Self::Rdma(S::new(stream.into()), pair),
+            Connection::Ring(socket, ring) => Self::Ring(S::new(socket.into()), ring),
         }
     }
 }
 
-impl Channel {
+impl<S: Socket> Channel<S> {
+    #[inline]
+    pub fn socket(&mut self) -> Option<&mut S> {
+        match self {
+            Self::Tcp(socket, _) | Self::Ring(socket, _) | Self::Rdma(socket, _) => Some(socket),
+            Self::Pipe(_) | Self::Loop(_) => None,
+        }
+    }
+
     /// Whether its input has to be looked for. The rest comes as completions.
     pub fn is_polled(&self) -> bool {
         matches!(self, Self::Ring(..) | Self::Pipe(_))
@@ -56,58 +88,64 @@ impl Channel {
         }
     }
 
-    pub fn complete(&mut self, completion: Completion, inbox: &mut Queue) -> Result<(), Closed> {
+    /// Takes bytes that have come from its socket.
+    #[inline]
+    pub fn handle_received(&mut self, bytes: &[u8], inbox: &mut Queue) -> Result<(), Closed> {
         match self {
-            Self::Tcp(socket, None) => {
-                socket.complete(completion).map(|bytes| inbox.bytes.extend_from_slice(bytes))
-            }
-            Self::Tcp(socket, Some(cipher)) => {
-                Ok(cipher.open(socket.complete(completion)?, &mut inbox.bytes)?)
-            }
-            // What a client wrote before it hung up still counts.
-            Self::Ring(socket, ring) => socket.complete(completion).map(drop).inspect_err(|_| {
-                for _ in 0..ring.incoming_slots() {
-                    let _ = ring.receive(&mut inbox.bytes);
-                }
-            }),
-            Self::Rdma(socket, pair) => pair.handle_signs(socket.complete(completion)?),
-            Self::Pipe(_) | Self::Loop(_) => Ok(()),
+            Self::Tcp(_, None) => inbox.bytes.extend_from_slice(bytes),
+            Self::Tcp(_, Some(cipher)) => cipher.open(bytes, &mut inbox.bytes)?,
+            Self::Rdma(_, pair) => pair.handle_signs(bytes)?,
+            // A doorbell has done its work by waking the thread.
+            Self::Ring(..) | Self::Pipe(_) | Self::Loop(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Takes what the other end wrote to a ring before it hung up.
+    pub fn drain_ring(&mut self, inbox: &mut Queue) {
+        let Self::Ring(_, ring) = self else { return };
+        for _ in 0..ring.incoming_slots() {
+            let _ = ring.receive(&mut inbox.bytes);
         }
     }
 
-    /// Sends what it can of `outgoing`, and starts or stops taking input. Returns whether it
-    /// must be called again even if nothing completes.
+    /// Sends what it can of `outgoing`, and starts or stops taking input. Returns whether any
+    /// bytes left.
     #[inline]
     pub fn flush(
         &mut self,
         outgoing: &mut Queue,
         wants_input: bool,
-        uring: &mut Uring,
-        token: Token,
+        io: &mut S::Io<'_>,
     ) -> Result<bool, Closed> {
         match self {
             Self::Tcp(socket, cipher) => {
-                socket.send(&mut outgoing.bytes, cipher.as_mut(), uring, token)?;
-                socket.listen(wants_input, uring, token);
-                return Ok(false);
+                let any = socket.send(outgoing, cipher.as_mut(), io)?;
+                socket.listen(wants_input, io);
+                Ok(any)
             }
             Self::Rdma(socket, pair) => {
-                outgoing.advance(pair.flush(outgoing.pending(), wants_input, socket.as_fd())?);
-                socket.listen(true, uring, token);
-                return Ok(false);
+                let sent = pair.flush(outgoing.pending(), wants_input, socket.as_fd())?;
+                outgoing.advance(sent);
+                socket.listen(true, io);
+                Ok(sent > 0)
             }
             Self::Ring(socket, ring) => {
-                outgoing.advance(ring.send(outgoing.pending())?);
-                if ring.take_doorbell() {
-                    socket.owe_byte();
-                }
-                socket.send_owed(uring, token);
-                socket.listen(true, uring, token);
+                let sent = ring.send(outgoing.pending())?;
+                outgoing.advance(sent);
+                socket.send_doorbell(ring.take_doorbell(), io)?;
+                socket.listen(true, io);
+                Ok(sent > 0)
             }
-            Self::Pipe(pipe) => pipe.send(&mut outgoing.bytes),
-            Self::Loop(_) => {}
+            Self::Pipe(pipe) => Ok(pipe.send(&mut outgoing.bytes)),
+            Self::Loop(_) => Ok(false),
         }
-        Ok(!outgoing.pending().is_empty())
+    }
+
+    /// Whether a completion says when it has room again. Any other channel has to be tried again.
+    #[inline]
+    pub fn reports_room(&self) -> bool {
+        matches!(self, Self::Tcp(..) | Self::Rdma(..))
     }
 
     /// Asks to be woken for input, for room to send, or both. Returns false if either is there.

@@ -44,13 +44,15 @@ impl Pipe {
         (first_end, Self { outgoing: back, incoming: there, peer: first })
     }
 
-    pub(crate) fn send(&mut self, bytes: &mut Vec<u8>) {
+    /// Takes all of `bytes` if there is room. Returns whether it took any.
+    pub(crate) fn send(&mut self, bytes: &mut Vec<u8>) -> bool {
         if bytes.is_empty() || self.outgoing.full.is_full() {
-            return;
+            return false;
         }
         let full = std::mem::replace(bytes, self.outgoing.empty.pop().unwrap_or_default());
         assert!(self.outgoing.full.push(full).is_ok(), "a direction has one sender");
         self.peer.wake();
+        true
     }
 
     #[inline]

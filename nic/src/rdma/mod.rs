@@ -1,6 +1,6 @@
 //! Links over RDMA: reliable-connected queue pairs that carry a stream of bytes in pieces.
 //!
-//! Two ends `meet` over TCP, on threads that may block. Each takes a seat in one of its owner's
+//! Two ends `meet` over TCP, on threads that may block. Each takes a slot in one of its owner's
 //! [`Pools`], which gives it registered buffers and room in a completion queue. The resulting
 //! [`Pair`] goes to its owner, a core or a client, whose `Poller` hands it its completions. A
 //! [`Window`] decides what may be sent.

@@ -1,6 +1,6 @@
 //! One end of an RDMA link.
 //!
-//! Its bytes go in pieces, each a send with its credits as the immediate value. Its seat holds:
+//! Its bytes go in pieces, each a send with its credits as the immediate value. Its slot holds:
 //!
 //! ```text
 //! ┌────────────────────────────────┬──────────────────────┐
@@ -20,7 +20,7 @@ use tailrace_wire::limits::RDMA_LINKS_MAX;
 
 use super::counts::{Count, Tally};
 use super::device::{Device, SlowToDrop};
-use super::pool::Seat;
+use super::pool::Slot;
 use super::sealing::Sealing;
 use super::verbs::QueuePair;
 use super::work::{Address, Completed, Piece, REQUESTS_MAX, Receive, Route};
@@ -43,11 +43,11 @@ const OPENING_COPIES: usize = 3;
 /// Links may close faster than a device destroys their queue pairs.
 const QUEUE_PAIRS_MAX: usize = 4 * RDMA_LINKS_MAX;
 const DEPTH_MAX: u32 = REQUESTS_MAX as u32 - Window::SPARE_RECEIVES;
-/// A request's id is its seat, and then a byte: its receive buffer, or this.
+/// A request's id is its slot, and then a byte: its receive buffer, or this.
 const SEND: u8 = u8::MAX;
 
 #[inline]
-pub(super) fn seat_of(id: u64) -> usize {
+pub(super) fn slot_of(id: u64) -> usize {
     (id >> 8) as usize
 }
 
@@ -68,7 +68,7 @@ pub(super) struct Unpaired {
 /// In the order of their dropping: the device must let go of the buffers first.
 struct Queues {
     pair: QueuePair,
-    seat: Seat,
+    slot: Slot,
     _counted: Arc<()>,
 }
 
@@ -84,18 +84,18 @@ impl Unpaired {
         let depth = room.clamp(1, DEPTH_MAX);
         let receives = depth + Window::SPARE_RECEIVES;
         // The same for both directions of a shape, so that they share pools.
-        let seat =
-            pools.seat(device, receives as usize * (shape.receive_bytes + shape.send_bytes))?;
-        let (completions, region) = (&seat.pool.completions, &seat.pool.region);
+        let slot =
+            pools.slot(device, receives as usize * (shape.receive_bytes + shape.send_bytes))?;
+        let (completions, region) = (&slot.pool.completions, &slot.pool.region);
         let pair = QueuePair::new(completions, region, device.port.number, depth, receives)?;
         let end =
-            Self { queues: device.slow_to_drop(Queues { pair, seat, _counted }), shape, depth };
+            Self { queues: device.slow_to_drop(Queues { pair, slot, _counted }), shape, depth };
         end.post_receives((1 << receives) - 1)?;
         Ok(end)
     }
 
     pub fn address(&self) -> Address {
-        let (pair, device) = (&self.queues.pair, &self.queues.seat.pool.device);
+        let (pair, device) = (&self.queues.pair, &self.queues.slot.pool.device);
         let (number, sequence) = pair.identity();
         Address { gid: device.gid.address, lid: device.port.lid, number, sequence }
     }
@@ -123,12 +123,12 @@ impl Unpaired {
 
     #[inline]
     fn id(&self, buffer: u8) -> u64 {
-        (self.queues.seat.index as u64) << 8 | u64::from(buffer)
+        (self.queues.slot.index as u64) << 8 | u64::from(buffer)
     }
 
     #[inline]
     fn receive_offset(&self, buffer: u32) -> usize {
-        self.queues.seat.offset() + buffer as usize * self.shape.receive_bytes
+        self.queues.slot.offset() + buffer as usize * self.shape.receive_bytes
     }
 
     #[inline]
@@ -168,8 +168,8 @@ fn tell(socket: BorrowedFd, sign: u8) {
 }
 
 impl Pair {
-    pub(super) fn seat(&self) -> &Seat {
-        &self.end.queues.seat
+    pub(super) fn slot(&self) -> &Slot {
+        &self.end.queues.slot
     }
 
     /// All that it carries will be encrypted.
@@ -229,7 +229,7 @@ impl Pair {
         }
         let buffer = u32::from(id as u8);
         self.window.handle_message(bytes > 0, credits)?;
-        let (region, offset) = (&self.end.queues.seat.pool.region, self.end.receive_offset(buffer));
+        let (region, offset) = (&self.end.queues.slot.pool.region, self.end.receive_offset(buffer));
         self.used_receives |= 1 << buffer;
         self.tally.add(Count::Copies, usize::from(bytes > 0));
         let Some(sealing) = &mut self.sealing else {

@@ -1,4 +1,4 @@
-//! The pools that a core or a client polls, and which link has each seat.
+//! The pools that a core or a client polls, and which link has each slot.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tailrace_wire::LinkId;
 
 use super::device::SlowToDrop;
-use super::pair::seat_of;
+use super::pair::slot_of;
 use super::work::Completed;
 use super::{Fault, Pair, Pool};
 
@@ -15,7 +15,7 @@ pub(crate) struct Poller<W>(Vec<Polled<W>>);
 
 struct Polled<W> {
     pool: SlowToDrop<Arc<Pool>>,
-    /// By seat. One that has closed stays until its seat is taken, and its owner ignores it.
+    /// By slot. One that has closed stays until its slot is taken, and its owner ignores it.
     links: Vec<Option<LinkId>>,
     /// Whether an event was asked for, and has not been taken.
     is_armed: bool,
@@ -42,15 +42,15 @@ impl Pool {
 
 impl<W: Default> Poller<W> {
     pub fn add(&mut self, link: LinkId, pair: &Pair) {
-        let seat = pair.seat();
-        let known = self.0.iter().position(|polled| Arc::ptr_eq(&polled.pool, &seat.pool));
+        let slot = pair.slot();
+        let known = self.0.iter().position(|polled| Arc::ptr_eq(&polled.pool, &slot.pool));
         let index = known.unwrap_or_else(|| {
-            let pool = seat.pool.device.slow_to_drop(seat.pool.clone());
-            let links = vec![None; pool.seats()];
+            let pool = slot.pool.device.slow_to_drop(slot.pool.clone());
+            let links = vec![None; pool.slots()];
             self.0.push(Polled { pool, links, is_armed: false, watch: W::default() });
             self.0.len() - 1
         });
-        self.0[index].links[seat.index] = Some(link);
+        self.0[index].links[slot.index] = Some(link);
     }
 
     /// Hands over every completion, without a system call. Returns whether there was any.
@@ -68,7 +68,7 @@ impl<W: Default> Poller<W> {
             pool.draining(|| {
                 pool.completions.drain(|completed| {
                     any = true;
-                    if let Some(&Some(link)) = links.get(seat_of(completed.id)) {
+                    if let Some(&Some(link)) = links.get(slot_of(completed.id)) {
                         handle(link, completed);
                     }
                 });

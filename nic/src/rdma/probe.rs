@@ -10,7 +10,7 @@ use tailrace_wire::message::Records;
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox, RequestId, ViewNumber, encode};
 
 use super::{Pools, Settings, meet};
-use crate::entrance::HELLO_TIMEOUT;
+use crate::caller::HELLO_TIMEOUT;
 use crate::tls::Stream;
 use crate::{Closed, Connection, Links, Receiver, Watch};
 

@@ -152,8 +152,8 @@ impl Context {
             needs_global_header: port.flags & GLOBAL_HEADER_REQUIRED != 0,
             gids: gids
                 .iter()
-                .filter(|pair| pair.0 == u32::from(number))
-                .map(|pair| pair.1)
+                .filter(|(port, _)| *port == u32::from(number))
+                .map(|&(_, gid)| gid)
                 .collect(),
         };
         ports.iter().map(describe).collect()

@@ -17,7 +17,7 @@ pub struct Region {
     _context: Arc<Context>,
 }
 
-// SAFETY: verbs may be called from any thread, and each seat's bytes have one user.
+// SAFETY: verbs may be called from any thread, and each slot's bytes have one user.
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}

@@ -7,8 +7,9 @@ use std::rc::Rc;
 use nix::sys::socket::{Shutdown, shutdown};
 use tailrace_uring::{Completion, Fd, OperationId, Output, Token, Uring};
 
+use super::Socket;
 use crate::Closed;
-use crate::buffers::shrink;
+use crate::buffers::{Queue, shrink};
 use crate::tls::Cipher;
 
 const RECEIVE: u32 = 0;
@@ -20,7 +21,7 @@ enum Receiving {
     Cancelling,
 }
 
-pub(crate) struct Socket {
+pub(crate) struct UringSocket {
     fd: Fd,
     receiving: Receiving,
     /// `None` while the kernel has it. Otherwise empty, or what a short send left over.
@@ -30,8 +31,10 @@ pub(crate) struct Socket {
     owes_byte: bool,
 }
 
-impl Socket {
-    pub fn new(fd: OwnedFd) -> Self {
+impl Socket for UringSocket {
+    type Io<'a> = (&'a mut Uring, Token);
+
+    fn new(fd: OwnedFd) -> Self {
         Self {
             fd: Rc::new(fd),
             receiving: Receiving::No,
@@ -42,22 +45,18 @@ impl Socket {
         }
     }
 
-    pub fn unsent_bytes(&self) -> usize {
-        self.buffer_bytes - self.sent_bytes
-    }
-
-    /// Takes all of `bytes`, unless an earlier send is unfinished.
+    /// Takes all of `outgoing`, unless an earlier send is unfinished.
     #[inline]
-    pub fn send(
+    fn send(
         &mut self,
-        bytes: &mut Vec<u8>,
+        outgoing: &mut Queue,
         cipher: Option<&mut Cipher>,
-        uring: &mut Uring,
-        token: Token,
-    ) -> Result<(), Closed> {
+        (uring, token): &mut Self::Io<'_>,
+    ) -> Result<bool, Closed> {
+        let bytes = &mut outgoing.bytes;
         let Some(mut buffer) = self.buffer.take_if(|left| !left.is_empty() || !bytes.is_empty())
         else {
-            return Ok(());
+            return Ok(false);
         };
         if buffer.is_empty() {
             match cipher {
@@ -66,30 +65,30 @@ impl Socket {
             }
             (self.buffer_bytes, self.sent_bytes) = (buffer.len(), 0);
         }
-        uring.send(&self.fd, buffer, self.sent_bytes, Token { kind: SEND, ..token });
-        Ok(())
-    }
-
-    /// Notes that the peer is owed a doorbell.
-    pub fn owe_byte(&mut self) {
-        self.owes_byte = true;
+        uring.send(&self.fd, buffer, self.sent_bytes, Token { kind: SEND, ..*token });
+        Ok(true)
     }
 
     #[inline]
-    pub fn send_owed(&mut self, uring: &mut Uring, token: Token) {
+    fn send_doorbell(
+        &mut self,
+        is_due: bool,
+        (uring, token): &mut Self::Io<'_>,
+    ) -> Result<(), Closed> {
+        self.owes_byte |= is_due;
         if let Some(mut buffer) = self.buffer.take_if(|_| self.owes_byte) {
             buffer.push(0);
             (self.buffer_bytes, self.sent_bytes, self.owes_byte) = (buffer.len(), 0, false);
-            uring.send(&self.fd, buffer, 0, Token { kind: SEND, ..token });
+            uring.send(&self.fd, buffer, 0, Token { kind: SEND, ..*token });
         }
+        Ok(())
     }
 
-    /// Starts or stops receiving. While it is stopped, TCP's own window slows the sender.
     #[inline]
-    pub fn listen(&mut self, wanted: bool, uring: &mut Uring, token: Token) {
+    fn listen(&mut self, wanted: bool, (uring, token): &mut Self::Io<'_>) {
         match self.receiving {
             Receiving::No if wanted => {
-                let operation = uring.receive(&self.fd, Token { kind: RECEIVE, ..token });
+                let operation = uring.receive(&self.fd, Token { kind: RECEIVE, ..*token });
                 self.receiving = Receiving::Yes(operation);
             }
             Receiving::Yes(operation) if !wanted => {
@@ -100,6 +99,13 @@ impl Socket {
         }
     }
 
+    #[inline]
+    fn unsent_bytes(&self) -> usize {
+        self.buffer_bytes - self.sent_bytes
+    }
+}
+
+impl UringSocket {
     /// Returns the bytes that the completion brings, if any.
     pub fn complete<'a>(&mut self, completion: Completion<'a>) -> Result<&'a [u8], Closed> {
         let Completion { token, result, output, more } = completion;
@@ -129,14 +135,14 @@ impl Socket {
     }
 }
 
-impl AsFd for Socket {
+impl AsFd for UringSocket {
     #[inline]
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 }
 
-impl Drop for Socket {
+impl Drop for UringSocket {
     /// Ends the operations in flight, which keep the descriptor open.
     fn drop(&mut self) {
         // It fails only if the connection has already gone.
