@@ -1,11 +1,11 @@
 //! The log's roles, without I/O, clock or randomness. Internal to Tailrace.
 //!
-//! A role is a [`Machine`]: a sequencer, a shard, an external shard, an agent, a [`Relay`] or a state watch. [`open_role`] makes one
-//! from a [`Setup`].
+//! A role is a [`Machine`]: a sequencer, a shard, an external shard, an agent, a [`Relay`] or a
+//! state watch. [`open_role`] makes one from a [`Setup`].
 
 mod agent;
 mod external_shard;
-mod line;
+mod leader_link;
 mod machine;
 pub mod metrics;
 mod roles;

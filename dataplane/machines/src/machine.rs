@@ -31,7 +31,8 @@ pub trait Machine: Any {
     /// closed when it is no longer wanted. This may change with a directive, or with news.
     fn calls(&self, _wanted: &mut Vec<Endpoint>) {}
 
-    /// A link to dial once, with a ticket of the machine's choice. Asked after a `poll` that had work.
+    /// A link to dial once, with a ticket of the machine's choice. Asked after a `poll` that had
+    /// work.
     fn poll_dial(&mut self) -> Option<(Endpoint, LinkId)> {
         None
     }
@@ -65,7 +66,8 @@ pub trait Machine: Any {
         false
     }
 
-    /// Its host holds a write that a full disk has refused, and tries it again. Or it no longer does.
+    /// Its host holds a write that a full disk has refused, and tries it again. Or it no longer
+    /// does.
     fn handle_disk_space(&mut self, _is_lacking: bool) {}
 
     /// An error means that the disk is retired, and the machine with it.

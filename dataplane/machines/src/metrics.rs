@@ -150,7 +150,7 @@ mod tests {
         assert_eq!(now.quantile_ns(&earlier, 0.5), None);
         (0..100).for_each(|count| now.record(if count < 98 { 3000 } else { 30_000 }));
         assert_eq!(
-            [0.5, 0.99].map(|number| now.quantile_ns(&earlier, number)),
+            [0.5, 0.99].map(|quantile| now.quantile_ns(&earlier, quantile)),
             [Some(4000), Some(32_000)]
         );
     }

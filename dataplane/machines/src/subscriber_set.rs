@@ -1,5 +1,5 @@
-//! The subscriptions of a shard or an external shard, and whose turn it is. They are visited in passes, a
-//! slice at a time. A pass is followed by another if anything happened.
+//! The subscriptions of a shard or an external shard, and whose turn it is. They are visited in
+//! passes, a slice at a time. A pass is followed by another if anything happened.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};

@@ -26,7 +26,8 @@ struct Route {
     client: LinkId,
     attempt: Attempt,
     fanout: Fanout,
-    /// Only the sequencers can tell whether such a client may use the writer, so it displaces no other.
+    /// Only the sequencers can tell whether such a client may use the writer, so it displaces no
+    /// other.
     is_restricted: bool,
 }
 

@@ -21,7 +21,7 @@ impl Machine for Relay {
     }
 
     fn handle_close(&mut self, link: LinkId, outbox: &mut dyn Outbox) {
-        self.other_end.remove(&link).into_iter().for_each(|other| outbox.close(other));
+        self.other_end.remove(&link).into_iter().for_each(|other_end| outbox.close(other_end));
     }
 
     fn handle_frame(

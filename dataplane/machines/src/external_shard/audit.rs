@@ -1,4 +1,5 @@
-//! Reading all of an external store's pages, for `tailrace verify`. There is no second copy to repair from.
+//! Reading all of an external store's pages, for `tailrace verify`. There is no second copy to
+//! repair from.
 
 use crc_fast::{CrcAlgorithm, Digest};
 use tailrace_wire::message::{Refused, Verified, Verify};

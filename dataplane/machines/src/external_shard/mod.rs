@@ -1,16 +1,16 @@
 //! The role for a shard whose records another system keeps. To the leader and to readers it is a
 //! shard replica. It has no files, so any node can take it over at once.
 //!
-//! | File            | Job                                                        |
-//! |-----------------|------------------------------------------------------------|
-//! | `archive`       | The link to the external store, and the three that follow       |
-//! | `recent`        | The records that the leader has sent lately                |
-//! | `page_writer`        | Writing them as pages, and fencing former external shards         |
-//! | `page_cache`         | Fetching pages                                             |
-//! | `cursor`        | Finding records, and noticing those that have been lost    |
-//! | `subscriptions` | Serving readers                                            |
-//! | `sweep`         | Finding the pages that are dead                            |
-//! | `audit`         | Summing the records up                                     |
+//! | File            | Job                                                       |
+//! |-----------------|-----------------------------------------------------------|
+//! | `archive`       | The link to the external store, and the three that follow |
+//! | `recent`        | The records that the leader has sent lately               |
+//! | `page_writer`   | Writing them as pages, and fencing former external shards |
+//! | `page_cache`    | Fetching pages                                            |
+//! | `cursor`        | Finding records, and noticing those that have been lost   |
+//! | `subscriptions` | Serving readers                                           |
+//! | `sweep`         | Finding the pages that are dead                           |
+//! | `audit`         | Summing the records up                                    |
 
 mod archive;
 mod audit;
@@ -35,12 +35,12 @@ use self::archive::Archive;
 use self::audit::Verification;
 use self::subscriptions::{Facts, Subscriptions};
 use self::sweep::Sweep;
-use crate::line::Line;
+use crate::leader_link::LeaderLink;
 use crate::trims::Trims;
 use crate::{Machine, Peer, Setup};
 
-/// The link from the leader, and what has been said on it.
-struct LeaderLink {
+/// The link that the leader feeds records by, and what has been said on it.
+struct FeedLink {
     view: ViewNumber,
     link: LinkId,
     told_stored: Position,
@@ -51,7 +51,7 @@ struct LeaderLink {
 struct Duty {
     archive: Archive,
     sweep: Sweep,
-    leader: Option<LeaderLink>,
+    leader: Option<FeedLink>,
     fed: StateVersion,
     /// Whether it was waiting for the external store at the last tick.
     is_excused: bool,
@@ -64,7 +64,7 @@ pub(crate) struct ExternalShard {
     shards: usize,
     duty: Option<Duty>,
     node_links: BTreeSet<LinkId>,
-    line: Line,
+    leader_link: LeaderLink,
     trims: Trims,
     knows_trims: bool,
     subscriptions: Subscriptions,
@@ -73,7 +73,7 @@ pub(crate) struct ExternalShard {
 
 impl ExternalShard {
     pub fn new(setup: Setup, id: ShardId) -> Self {
-        let (version, shards, duty, node_links, line, trims) = Default::default();
+        let (version, shards, duty, node_links, leader_link, trims) = Default::default();
         let (knows_trims, subscriptions, verification) = Default::default();
         Self {
             setup,
@@ -82,7 +82,7 @@ impl ExternalShard {
             shards,
             duty,
             node_links,
-            line,
+            leader_link,
             trims,
             knows_trims,
             subscriptions,
@@ -116,7 +116,7 @@ impl ExternalShard {
         };
         if present(duty) < sender {
             let (told_stored, told_demand) = Default::default();
-            duty.leader = Some(LeaderLink { view: frame.view, link, told_stored, told_demand });
+            duty.leader = Some(FeedLink { view: frame.view, link, told_stored, told_demand });
         }
         if !duty.archive.recent.has_room() {
             return Ok(Handled::Later);
@@ -134,7 +134,7 @@ impl ExternalShard {
             let leader = old.leader.map(|leader| leader.link);
             leader.into_iter().chain(old.archive.link).for_each(|link| outbox.close(link));
         }
-        if self.line.handle_state(cluster, outbox) {
+        if self.leader_link.handle_state(cluster, outbox) {
             self.trims.handle_close();
         }
         let Some(epoch) = epoch else { return };
@@ -186,7 +186,7 @@ impl Duty {
 
 impl Machine for ExternalShard {
     fn calls(&self, wanted: &mut Vec<Endpoint>) {
-        wanted.extend(self.external_store().into_iter().chain(self.line.call()));
+        wanted.extend(self.external_store().into_iter().chain(self.leader_link.call()));
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
@@ -194,7 +194,9 @@ impl Machine for ExternalShard {
             (Peer::Called(to), Some(own), Some(duty)) if to == own => {
                 duty.archive.link = Some(link)
             }
-            (Peer::Called(to), ..) if self.line.call() == Some(to) => self.line.handle_open(link),
+            (Peer::Called(to), ..) if self.leader_link.call() == Some(to) => {
+                self.leader_link.handle_open(link)
+            }
             (Peer::Node(_), ..) => _ = self.node_links.insert(link),
             _ => {}
         }
@@ -202,7 +204,7 @@ impl Machine for ExternalShard {
 
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.node_links.remove(&link);
-        if self.line.handle_close(link) {
+        if self.leader_link.handle_close(link) {
             self.trims.handle_close();
         }
         if let Some(duty) = &mut self.duty {
@@ -229,7 +231,7 @@ impl Machine for ExternalShard {
                     return Ok(Handled::Later);
                 }
             }
-            (message::Trims::KIND, _) if self.line.is(link) => {
+            (message::Trims::KIND, _) if self.leader_link.is(link) => {
                 self.knows_trims |= self.trims.handle_frame(frame)?;
             }
             (Subscribe::KIND, _) => subscriptions.subscribe(link, frame.head()?, outbox),
@@ -240,7 +242,7 @@ impl Machine for ExternalShard {
                 self.verification = Some(Verification::new(link, frame.head()?));
                 archive.into_iter().for_each(|archive| archive.page_cache.clear());
             }
-            _ => return Err(Malformed("a message that a gateway does not take")),
+            _ => return Err(Malformed("a message that an external shard does not take")),
         }
         self.subscriptions.stir();
         Ok(Handled::Done)
@@ -253,7 +255,7 @@ impl Machine for ExternalShard {
             Directive::Collect(collect) if self.duty.is_some() => {
                 self.trims.want(collect.trims);
                 if self.trims.is_behind() {
-                    self.line.want();
+                    self.leader_link.want();
                 } else {
                     self.knows_trims = true;
                 }
@@ -305,6 +307,7 @@ impl Machine for ExternalShard {
             }
             worked |= duty.tell_leader(self.subscriptions.any_follows(), outbox);
         }
-        worked | self.line.get().is_some_and(|line| self.trims.poll(line, outbox))
+        worked
+            | self.leader_link.get().is_some_and(|leader_link| self.trims.poll(leader_link, outbox))
     }
 }

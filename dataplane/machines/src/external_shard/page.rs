@@ -16,7 +16,8 @@
 //! those are of the whole shard so far, so the last page is all that an external shard has to load.
 //!
 //! A record that is too large for a page is cut into parts, numbered from 0. All but the last have
-//! a nonzero `more` and cover no position, so those of an external shard that died half way do no harm.
+//! a nonzero `more` and cover no position, so those of an external shard that died half way do no
+//! harm.
 
 use std::ops::Range;
 

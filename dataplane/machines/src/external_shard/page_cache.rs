@@ -54,7 +54,7 @@ impl PageCache {
     /// Uses only the room that no reader needs now.
     pub fn read_ahead(&mut self, sequences: RangeInclusive<Sequence>) {
         (sequences.start().0..=sequences.end().0)
-            .for_each(|number| self.want(Sequence(number), GETS_MAX));
+            .for_each(|sequence| self.want(Sequence(sequence), GETS_MAX));
     }
 
     fn want(&mut self, sequence: Sequence, limit: usize) {
@@ -77,7 +77,8 @@ impl PageCache {
         Ok(())
     }
 
-    /// Nothing is kept for long, so an idle page cache is empty and a missing page is asked for again.
+    /// Nothing is kept for long, so an idle page cache is empty and a missing page is asked for
+    /// again.
     pub fn handle_tick(&mut self) {
         self.ticks += 1;
         self.evict(|page_cache, arrived| page_cache.ticks - arrived > SILENCE_TICKS.into());
@@ -88,7 +89,9 @@ impl PageCache {
     }
 
     fn evict(&mut self, is_due: impl Fn(&Self, u64) -> bool) {
-        while let Some(&(sequence, _)) = self.arrivals.front().filter(|pair| is_due(self, pair.1)) {
+        while let Some(&(sequence, _)) =
+            self.arrivals.front().filter(|(_, arrival)| is_due(self, *arrival))
+        {
             self.arrivals.pop_front();
             let fetched = self.pages.remove(&sequence).expect("it has arrived");
             self.bytes -= fetched.as_deref().map_or(SLOT_BYTES, weight);

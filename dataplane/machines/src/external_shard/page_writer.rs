@@ -1,12 +1,12 @@
 //! Writing pages.
 //!
-//! Each put names its sequence, so it works only if nothing has been added since the page writer last
-//! looked. After a conflict or a broken link, the page writer loads the last page and goes on behind it.
-//! So no record is written twice, whatever became of earlier puts.
+//! Each put names its sequence, so it works only if nothing has been added since the page writer
+//! last looked. After a conflict or a broken link, the page writer loads the last page and goes on
+//! behind it. So no record is written twice, whatever became of earlier puts.
 //!
-//! Its first page after a load is a fence, and is written even if it is empty. A former external shard
-//! conflicts with that, finds a later epoch in it, and stops. Only one put is out at a time: a
-//! second could slip in behind another external shard's page, in place of the first.
+//! Its first page after a load is a fence, and is written even if it is empty. A former external
+//! shard conflicts with that, finds a later epoch in it, and stops. Only one put is out at a time:
+//! a second could slip in behind another external shard's page, in place of the first.
 
 use std::collections::VecDeque;
 
@@ -170,7 +170,8 @@ impl PageWriter {
     fn make_page(&mut self, recent: &Recent) {
         let (tail, mut records) = (*self.stored(), Vec::new());
         let mut head = Head { epoch: self.epoch, from: tail.until, more: 0, ..tail };
-        // An external store that has gone back may no longer have the pages that the cut was made for.
+        // An external store that has gone back may no longer have the pages that the cut was made
+        // for.
         let is_sound = self.cut.kept <= tail.sequence.plus(1) && self.cut.floor <= tail.until;
         self.cut = if is_sound { self.cut.max(tail.cut) } else { tail.cut };
         head.cut = self.cut;

@@ -1,5 +1,5 @@
-//! The records that the leader has sent lately: those that the external store does not have yet, and
-//! some that it has, for readers at the tail.
+//! The records that the leader has sent lately: those that the external store does not have yet,
+//! and some that it has, for readers at the tail.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -1,5 +1,5 @@
-//! What a [restricted](Frame::is_restricted) client may not touch: the streams, writers and cursors of
-//! the services on the log, and a restore. Only the sequencers know which those are.
+//! What a [restricted](Frame::is_restricted) client may not touch: the streams, writers and cursors
+//! of the services on the log, and a restore. Only the sequencers know which those are.
 
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::limits::is_system_stream;
@@ -11,73 +11,71 @@ use tailrace_wire::{
 
 use super::ledger::Ledger;
 
-impl Ledger {
-    #[inline]
-    fn is_system(&self, stream: StreamId) -> bool {
-        self.catalog.get(stream).is_some_and(|stream| is_system_stream(&stream.name))
-    }
+#[inline]
+fn is_system(ledger: &Ledger, stream: StreamId) -> bool {
+    ledger.catalog().get(stream).is_some_and(|stream| is_system_stream(&stream.name))
+}
 
-    /// While a backup is restored, any writer may be the one that does it.
-    #[inline]
-    fn vet_writer(&self, writer: WriterId, cluster: &ClusterState) -> Result<(), Refusal> {
-        match self.writers.get(&writer) {
-            _ if cluster.restoring.is_some() => Err(Refusal::Restoring),
-            Some(writer) if self.is_system(writer.stream) => Err(Refusal::NeedsAdmin),
-            _ => Ok(()),
+/// While a backup is restored, any writer may be the one that does it.
+#[inline]
+fn vet_writer(ledger: &Ledger, writer: WriterId, cluster: &ClusterState) -> Result<(), Refusal> {
+    match ledger.writers().get(writer) {
+        _ if cluster.restoring.is_some() => Err(Refusal::Restoring),
+        Some(writer) if is_system(ledger, writer.stream()) => Err(Refusal::NeedsAdmin),
+        _ => Ok(()),
+    }
+}
+
+#[inline]
+pub(super) fn vet_append(
+    ledger: &Ledger,
+    writer: WriterId,
+    entries: EntryRange,
+    cluster: &ClusterState,
+) -> Result<(), Refusal> {
+    let has_system = match entries.lowest_stream == entries.highest_stream {
+        true => is_system(ledger, entries.lowest_stream),
+        false => {
+            Records(entries.bytes).flatten().any(|record| is_system(ledger, record.header.stream))
         }
+    };
+    if has_system || entries.has_restored {
+        Err(Refusal::NeedsAdmin)
+    } else {
+        vet_writer(ledger, writer, cluster)
     }
+}
 
-    #[inline]
-    pub(super) fn vet_restricted_append(
-        &self,
-        writer: WriterId,
-        range: EntryRange,
-        cluster: &ClusterState,
-    ) -> Result<(), Refusal> {
-        let has_system = match range.lowest_stream == range.highest_stream {
-            true => self.is_system(range.lowest_stream),
-            false => {
-                Records(range.bytes).flatten().any(|record| self.is_system(record.header.stream))
-            }
-        };
-        if has_system || range.has_restored {
-            Err(Refusal::NeedsAdmin)
-        } else {
-            self.vet_writer(writer, cluster)
+pub(super) fn vet_query(
+    ledger: &Ledger,
+    frame: Frame,
+    cluster: &ClusterState,
+    services: Services,
+) -> Result<Result<(), Refusal>, Malformed> {
+    let unless = |is_barred: bool| if is_barred { Err(Refusal::NeedsAdmin) } else { Ok(()) };
+    Ok(match frame.kind {
+        OpenWriter::KIND => unless(is_system(ledger, frame.head::<OpenWriter>()?.stream)),
+        ReopenWriter::KIND => {
+            let ReopenWriter { writer, stream, .. } = frame.head()?;
+            unless(is_system(ledger, stream)).and(vet_writer(ledger, writer, cluster))
         }
-    }
-
-    pub(super) fn vet_restricted_query(
-        &self,
-        frame: Frame,
-        cluster: &ClusterState,
-        services: Services,
-    ) -> Result<Result<(), Refusal>, Malformed> {
-        let unless = |is_barred: bool| if is_barred { Err(Refusal::NeedsAdmin) } else { Ok(()) };
-        Ok(match frame.kind {
-            OpenWriter::KIND => unless(self.is_system(frame.head::<OpenWriter>()?.stream)),
-            ReopenWriter::KIND => {
-                let ReopenWriter { writer, stream, .. } = frame.head()?;
-                unless(self.is_system(stream)).and(self.vet_writer(writer, cluster))
-            }
-            CloseWriter::KIND => self.vet_writer(frame.head::<CloseWriter>()?.writer, cluster),
-            FindStream::KIND => {
-                let (FindStream { create, .. }, name) = frame.split()?;
-                unless(create != 0 && str::from_utf8(name).is_ok_and(is_system_stream))
-            }
-            Amend::KIND => {
-                let (Amend { stream, .. }, amendment) = frame.split()?;
-                match Amendment::decode(amendment)? {
-                    _ if cluster.restoring.is_some() => Err(Refusal::Restoring),
-                    Amendment::SetCursor(name, _) | Amendment::DeleteCursor(name)
-                        if services.own_cursor(name) =>
-                    {
-                        Err(Refusal::CursorReserved)
-                    }
-                    _ => unless(self.is_system(stream)),
+        CloseWriter::KIND => vet_writer(ledger, frame.head::<CloseWriter>()?.writer, cluster),
+        FindStream::KIND => {
+            let (FindStream { create, .. }, name) = frame.split()?;
+            unless(create != 0 && str::from_utf8(name).is_ok_and(is_system_stream))
+        }
+        Amend::KIND => {
+            let (Amend { stream, .. }, amendment) = frame.split()?;
+            match Amendment::decode(amendment)? {
+                _ if cluster.restoring.is_some() => Err(Refusal::Restoring),
+                Amendment::SetCursor(name, _) | Amendment::DeleteCursor(name)
+                    if services.own_cursor(name) =>
+                {
+                    Err(Refusal::CursorReserved)
                 }
+                _ => unless(is_system(ledger, stream)),
             }
-            _ => Ok(()),
-        })
-    }
+        }
+        _ => Ok(()),
+    })
 }

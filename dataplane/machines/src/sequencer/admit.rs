@@ -1,79 +1,30 @@
 //! Admission: the one round trip of an append. Sequencers exchange nothing here.
 
+use std::collections::VecDeque;
+
 use tailrace_ssd::Location;
 use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
 use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::record::{EntryRange, Records, Ticket};
 use tailrace_wire::{
-    Ending, EntryNumber, Frame, Handled, Layout, LinkId, Malformed, Monotonic, Now, Outbox,
-    Refusal, StreamId, ViewNumber, WriterId,
+    ClusterState, Frame, Handled, Layout, LinkId, Malformed, Monotonic, Now, Outbox, Refusal,
+    StreamId, ViewNumber, WriterId,
 };
-use tracing::trace;
+use tracing::{debug, trace};
 
+use super::leader::Leader;
 use super::ledger::Ledger;
-use super::{Mode, Sequencer, backup};
+use super::state::State;
+use super::{access, backup};
 
 const HELD_ACKS_MAX: usize = 1 << 20;
 
-pub(super) struct HeldAck {
+struct HeldAck {
     location: Location,
     link: LinkId,
     ack: Admitted,
     arrival: Monotonic,
-}
-
-impl Ledger {
-    /// The part of a range that is not held yet. Entry n is admitted only after entry n − 1.
-    #[inline]
-    pub(super) fn unheld<'a>(
-        &self,
-        writer: WriterId,
-        first: EntryNumber,
-        range: EntryRange<'a>,
-    ) -> Result<Option<EntryRange<'a>>, Refusal> {
-        let next =
-            self.open_writer(writer).ok_or_else(|| self.refusal_for(writer))?.admitted.next();
-        if first > next || first == EntryNumber(0) {
-            return Err(Refusal::OutOfSequence);
-        }
-        if range.highest_stream > self.catalog.versions.last_stream {
-            return Err(Refusal::NoSuchStream);
-        }
-        Ok(range.skip(next.since(first)))
-    }
-
-    /// Refuses a client's new entries if a stream or a shard that they name is not open to them.
-    #[inline]
-    fn vet(
-        &self,
-        writer: WriterId,
-        range: EntryRange,
-        view: ViewNumber,
-        layout: &Layout,
-    ) -> Result<(), Refusal> {
-        let vet_stream = |stream: StreamId| {
-            let owner = self.catalog.get(stream).ok_or(Refusal::NoSuchStream)?.facts.owner;
-            let is_free =
-                owner == WriterId(0) || owner == writer || self.open_writer(owner).is_none();
-            is_free.then_some(()).ok_or(Refusal::StreamOwned)
-        };
-        if range.lowest_stream == range.highest_stream && !range.has_stubs {
-            return vet_stream(range.lowest_stream);
-        }
-        // A verdict goes by the ticket's view, so a wrong one could make a gap of a no-op.
-        let is_valid = |ticket: Ticket| {
-            let shard = layout.shards.get(usize::from(ticket.shard.0));
-            ticket.view == view && shard.is_some_and(|shard| shard.takes_payloads())
-        };
-        Records(range.bytes).flatten().try_for_each(|record| {
-            match record.ticket().is_none_or(is_valid) {
-                true => vet_stream(record.header.stream),
-                // An entry is tied to its shard, so it can go elsewhere only as another writer's.
-                false => Err(Refusal::WriterClosed),
-            }
-        })
-    }
 }
 
 /// The head and the checked entries of an `Append`.
@@ -86,60 +37,107 @@ pub(crate) fn parse_append(frame: Frame<'_>) -> Result<(Append, EntryRange<'_>),
     Ok((head, EntryRange::parse(records)?))
 }
 
-impl Sequencer {
+pub(super) struct Admission {
+    window_bytes: usize,
+    lacks_disk_space: bool,
+    /// Acknowledgements that wait for the journal, oldest first.
+    held_acks: VecDeque<HeldAck>,
+    /// When the appends arrived that have been acknowledged since the last `measure`.
+    acknowledged: Vec<Monotonic>,
+}
+
+impl Admission {
+    pub fn new(window_bytes: usize) -> Self {
+        Self {
+            window_bytes,
+            lacks_disk_space: false,
+            held_acks: VecDeque::new(),
+            acknowledged: Vec::new(),
+        }
+    }
+
+    pub fn handle_disk_space(&mut self, is_lacking: bool) {
+        self.lacks_disk_space = is_lacking;
+    }
+
+    /// A sealed sequencer acknowledges nothing more.
+    pub fn seal(&mut self) {
+        self.held_acks.clear();
+    }
+
+    /// Sends the acknowledgements whose entries have become durable.
+    pub fn release_acks(&mut self, state: &State, outbox: &mut dyn Outbox) {
+        while let Some(held) =
+            self.held_acks.pop_front_if(|held| state.journal.is_durable(held.location))
+        {
+            outbox.send(held.link, state.view, &held.ack, &[]);
+            self.acknowledged.push(held.arrival);
+        }
+    }
+
+    /// Records how long the latest acknowledgements took.
     #[inline]
-    pub(super) fn handle_append(
+    pub fn measure(&mut self, state: &mut State, now: Now) {
+        let waits = self.acknowledged.drain(..).map(|arrival| now.monotonic.since(arrival));
+        waits.for_each(|wait_ns| state.metrics.ack.record(wait_ns));
+    }
+
+    /// `leader` is `None` on a follower.
+    #[inline]
+    pub fn handle_append(
         &mut self,
-        link: LinkId,
-        frame: Frame,
+        state: &mut State,
+        cluster: &ClusterState,
+        leader: Option<&mut Leader>,
+        (link, frame): (LinkId, Frame),
         now: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        let state = &mut self.state;
+        assert_eq!(frame.view, state.view, "only the running view admits entries");
         // A follower has more room, since it frees later. What it fetches from the leader needs
         // none, so dead writers' leftovers cannot keep it from following.
-        let window_bytes = self.setup.tuning.window_bytes;
-        let (room_bytes, is_replica_full) = match &self.mode {
-            Mode::Leader(leader) => (window_bytes, leader.feed.is_full()),
-            _ if self.promised > state.view => return Ok(Handled::Later),
-            _ => (window_bytes + window_bytes / 2, false),
+        let window_bytes = self.window_bytes;
+        let (room_bytes, is_replica_full) = match &leader {
+            Some(leader) => (window_bytes, leader.is_log_full()),
+            None => (window_bytes + window_bytes / 2, false),
         };
         let is_disk_full = is_replica_full || self.lacks_disk_space;
         let Append { writer: id, attempt, first, confirmed } = frame.head()?;
-        let known = state.ledger.writers.get(&id);
-        if known.is_some_and(|writer| attempt < writer.attempt) {
+        let known = state.ledger.writers().get(id);
+        if known.is_some_and(|writer| attempt < writer.attempt()) {
+            trace!(writer = %id, %attempt, "dropped an append of an earlier attempt");
             return Ok(Handled::Done);
         }
         // Entries that a full follower has since fetched need no room, and are acknowledged.
-        let is_full = state.ledger.held_bytes >= room_bytes && !is_disk_full;
+        let is_full = state.ledger.held_bytes() >= room_bytes && !is_disk_full;
         if is_full
             && known.is_some_and(|writer| {
-                writer.ending.is_none() && !writer.is_closing && first > writer.admitted
+                writer.is_open() && !writer.is_closing() && first > writer.admitted()
             })
             || self.held_acks.len() >= HELD_ACKS_MAX
         {
+            trace!(writer = %id, %first, held_bytes = state.ledger.held_bytes(), "an append waits for room");
             return Ok(Handled::Later);
         }
-        let (_, range) = parse_append(frame)?;
+        let (_, entries) = parse_append(frame)?;
         let may_make_room = || {
-            let stream = known.and_then(|writer| state.ledger.catalog.get(writer.stream));
-            (!self.lacks_disk_space && state.ledger.held_bytes < window_bytes / 8 * 7)
+            let stream = known.and_then(|writer| state.ledger.catalog().get(writer.stream()));
+            (!self.lacks_disk_space && state.ledger.held_bytes() < window_bytes / 8 * 7)
                 && stream.is_some_and(|stream| state.services.make_room(&stream.name))
         };
-        let unheld = match state.ledger.unheld(id, first, range) {
+        let unheld = match state.ledger.unheld(id, first, entries) {
             _ if frame.is_restricted
-                && let Err(refusal) =
-                    state.ledger.vet_restricted_append(id, range, &self.cluster) =>
+                && let Err(refusal) = access::vet_append(&state.ledger, id, entries, cluster) =>
             {
                 Err(refusal)
             }
-            Ok(_) if known.is_some_and(|writer| writer.is_closing) => Err(Refusal::WriterClosed),
+            Ok(_) if known.is_some_and(|writer| writer.is_closing()) => Err(Refusal::WriterClosed),
             Ok(Some(_)) if is_disk_full && !may_make_room() => Err(Refusal::DiskFull),
-            Ok(Some(range)) if range.has_restored || self.cluster.restoring.is_some() => {
-                backup::vet(range, &self.cluster).map(|()| Some(range))
+            Ok(Some(entries)) if entries.has_restored || cluster.restoring.is_some() => {
+                backup::vet(entries, cluster).map(|()| Some(entries))
             }
-            Ok(Some(range)) => {
-                state.ledger.vet(id, range, state.view, &self.cluster.layout).map(|()| Some(range))
+            Ok(Some(entries)) => {
+                vet(&state.ledger, id, entries, state.view, &cluster.layout).map(|()| Some(entries))
             }
             unheld => unheld,
         };
@@ -147,6 +145,7 @@ impl Sequencer {
             Ok(Some(_)) if is_full => return Ok(Handled::Later),
             Ok(unheld) => unheld,
             Err(refusal) => {
+                debug!(writer = %id, %attempt, %first, ?refusal, "refused an append");
                 outbox.send(
                     link,
                     state.view,
@@ -154,25 +153,23 @@ impl Sequencer {
                     &[],
                 );
                 // A follower may hold the entry, and a view change would bring it in.
-                if let (Refusal::StreamOwned, Mode::Leader(leader)) = (refusal, &mut self.mode) {
-                    leader.order_all(state, now);
-                    leader.close(state, id, Ending::Fenced, now);
+                if let (Refusal::StreamOwned, Some(leader)) = (refusal, leader) {
+                    leader.fence(state, id, now);
                 }
                 return Ok(Handled::Done);
             }
         };
-        let arrivals = state.ledger.arrivals.len();
-        if let Some(range) = unheld {
-            state.admit(id, range);
-        }
-
-        if unheld.is_none() {
-            trace!(name: "DuplicateAcknowledged", "acknowledged a duplicate");
+        let arrivals = state.ledger.arrivals().count();
+        if let Some(entries) = unheld {
+            trace!(writer = %id, %first, new_entries = entries.entries, "admitting entries");
+            state.admit(id, entries);
+        } else {
+            trace!(name: "DuplicateAcknowledged", writer = %id, %first, "acknowledged a duplicate");
         }
         // A duplicate waits too: its original may not be durable yet.
         let (ack, location) = (
-            Admitted { writer: id, through: first.plus(range.entries - 1) },
-            state.ledger.last_location,
+            Admitted { writer: id, through: first.plus(entries.entries - 1) },
+            state.ledger.last_location(),
         );
         if state.journal.is_durable(location) || has_bug(Bug::AckBeforeSync) {
             outbox.send(link, state.view, &ack, &[]);
@@ -181,29 +178,50 @@ impl Sequencer {
             self.held_acks.push_back(HeldAck { location, link, ack, arrival: now.monotonic });
         }
 
-        let writer = state.ledger.writers.get_mut(&id).expect("it is open");
-        while writer.outcomes.pop_front_if(|(_, outcome)| outcome.entry <= confirmed).is_some() {}
-        writer.route = Some(link);
-        let is_new_attempt = std::mem::replace(&mut writer.attempt, attempt) < attempt;
-        if let Mode::Leader(leader) = &mut self.mode {
+        let writer = state.ledger.writer_mut(id).expect("it is open");
+        assert!(ack.through <= writer.admitted(), "only entries that are held are acknowledged");
+        let is_new_attempt = writer.handle_append(link, attempt, confirmed);
+        if let Some(leader) = leader {
             if is_new_attempt {
-                // Outcomes may have been lost with the last attempt's link.
-                writer.revealed = confirmed;
-                leader.reveal(state.view, id, writer, outbox);
+                debug!(writer = %id, %attempt, %confirmed, "a writer has begun a new attempt");
+                writer.reveal(state.view, id, leader.final_batch(), outbox);
             }
-            if let Some(range) = unheld {
-                leader.handle_arrivals(state.ledger.arrivals.range(arrivals..), range.eager, now);
+            if let Some(entries) = unheld {
+                leader.handle_arrivals(state.ledger.arrivals().since(arrivals), entries.eager, now);
             }
         }
         Ok(Handled::Done)
     }
+}
 
-    pub(super) fn release_acks(&mut self, outbox: &mut dyn Outbox) {
-        let journal = &self.state.journal;
-        while let Some(held) = self.held_acks.pop_front_if(|held| journal.is_durable(held.location))
-        {
-            outbox.send(held.link, self.state.view, &held.ack, &[]);
-            self.acknowledged.push(held.arrival);
-        }
+/// Refuses a client's new entries if a stream or a shard that they name is not open to them.
+#[inline]
+fn vet(
+    ledger: &Ledger,
+    writer: WriterId,
+    entries: EntryRange,
+    view: ViewNumber,
+    layout: &Layout,
+) -> Result<(), Refusal> {
+    let vet_stream = |stream: StreamId| {
+        let owner = ledger.catalog().get(stream).ok_or(Refusal::NoSuchStream)?.facts.owner;
+        let is_free =
+            owner == WriterId(0) || owner == writer || ledger.writers().get_open(owner).is_none();
+        is_free.then_some(()).ok_or(Refusal::StreamOwned)
+    };
+    if entries.lowest_stream == entries.highest_stream && !entries.has_stubs {
+        return vet_stream(entries.lowest_stream);
     }
+    // A verdict goes by the ticket's view, so a wrong one could make a gap of a no-op.
+    let is_valid = |ticket: Ticket| {
+        let shard = layout.shards.get(usize::from(ticket.shard.0));
+        ticket.view == view && shard.is_some_and(|shard| shard.takes_payloads())
+    };
+    Records(entries.bytes).flatten().try_for_each(|record| {
+        match record.ticket().is_none_or(is_valid) {
+            true => vet_stream(record.header.stream),
+            // An entry is tied to its shard, so it can go elsewhere only as another writer's.
+            false => Err(Refusal::WriterClosed),
+        }
+    })
 }

@@ -10,9 +10,12 @@ use tailrace_wire::{
 };
 use tracing::debug;
 
-use super::State;
-use super::followers::BATCHES_IN_FLIGHT_MAX;
+use super::state::State;
+
 use super::ledger::Ledger;
+
+/// The batches that a follower may have been sent and not have applied.
+pub(super) const BATCHES_IN_FLIGHT_MAX: u64 = 1024;
 
 /// A batch can overtake an entry that is already on its way from the writer. So the follower
 /// waits this long before it asks the leader for a second copy.
@@ -54,7 +57,7 @@ impl Follower {
             waiting: VecDeque::new(),
             spare_payloads: Vec::new(),
             wait: Wait::NotBegun,
-            durable: ledger.head.batch,
+            durable: ledger.head().batch,
             told: BatchNumber(0),
         }
     }
@@ -66,7 +69,7 @@ impl Follower {
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
-        self.links_from_leader.retain(|&other| other != link);
+        self.links_from_leader.retain(|&known| known != link);
         if self.link == Some(link) {
             self.use_link(None);
         }
@@ -94,6 +97,7 @@ impl Follower {
                 outbox.close(link);
                 return Ok(Handled::Done);
             }
+            debug!(leader = %self.leader, ?link, durable = %self.durable, "following on a new link");
             self.newest_link = Some(link);
             self.use_link(Some(link));
         }
@@ -102,18 +106,18 @@ impl Follower {
             Entries::KIND => {
                 let (Entries { writer, first }, records) = frame.split()?;
                 // Entries that came twice may belong to a writer that has closed since.
-                if let Ok(Some(range)) =
+                if let Ok(Some(entries)) =
                     state.ledger.unheld(writer, first, EntryRange::parse(records)?)
                 {
-                    state.admit(writer, range);
+                    state.admit(writer, entries);
                 }
             }
             Free::KIND => {
                 let through = frame.head::<Free>()?.through;
-                if through > state.ledger.head.batch {
+                if through > state.ledger.head().batch {
                     return Err(Malformed("the leader has freed a batch that this follower lacks"));
                 }
-                while state.ledger.freed.batch < through {
+                while state.ledger.freed().batch < through {
                     state.ledger.free();
                 }
                 self.durable = self.durable.max(through);
@@ -131,7 +135,7 @@ impl Follower {
         state: &mut State,
         (order, payload): (Order, &[u8]),
     ) -> Result<(), Malformed> {
-        if order.batch <= state.ledger.head.batch {
+        if order.batch <= state.ledger.head().batch {
             // Sent again after a reconnection. `poll` tells the leader how far we are.
         } else if self.waiting.is_empty() && state.ledger.is_ready_for(&order, payload)? {
             state.order(order, payload);
@@ -153,7 +157,7 @@ impl Follower {
     pub fn poll(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
         let Some(link) = self.link else { return false };
         let worked = !self.waiting.is_empty() && self.poll_waiting(state, link, now, outbox);
-        while self.durable < state.ledger.head.batch
+        while self.durable < state.ledger.head().batch
             && state.journal.is_durable(state.ledger.batch(self.durable.next()).location)
         {
             self.durable = self.durable.next();
@@ -161,6 +165,7 @@ impl Follower {
         if self.told == self.durable {
             return worked;
         }
+        assert!(self.durable <= state.ledger.head().batch, "only an applied batch is acknowledged");
         self.told = self.durable;
         outbox.send(link, state.view, &Ordered { through: self.durable }, &[]);
         true
@@ -184,12 +189,13 @@ impl Follower {
                 self.wait = Wait::FetchAt(now.monotonic.plus(FETCH_DELAY_NS))
             }
             (Ok(false), Wait::FetchAt(time)) if now.monotonic >= time => {
-                debug!(name: "FollowerFetched", "fetching entries that the leader has ordered");
+                debug!(name: "FollowerFetched", batch = %order.batch, "fetching entries that the leader has ordered");
                 fetch(state, link, payload, outbox);
                 self.wait = Wait::Fetched;
             }
             (Ok(false), _) => return false,
-            (Err(_), _) => {
+            (Err(error), _) => {
+                debug!(batch = %order.batch, ?error, "closing the leader's link over a bad batch");
                 outbox.close(link);
                 self.handle_close(link);
             }
@@ -203,7 +209,7 @@ fn fetch(state: &State, link: LinkId, spans: &[u8], outbox: &mut dyn Outbox) {
     let spans = items(spans).expect("the batch was checked");
     let lasts: BTreeMap<_, _> = spans.map(|Span { writer, last }| (writer, last)).collect();
     for (writer, last) in lasts {
-        let first = state.ledger.writers[&writer].admitted.next();
+        let first = state.ledger.writers()[writer].admitted().next();
         if first <= last {
             outbox.send(link, state.view, &Fetch { writer, first, last }, &[]);
         }
@@ -217,9 +223,9 @@ pub(super) fn send_entries(
     Fetch { writer: id, first, last }: Fetch,
     outbox: &mut dyn Outbox,
 ) {
-    let Some(writer) = state.ledger.writers.get(&id) else { return };
-    let mut entry = writer.freed.entry.next();
-    for bytes in writer.queue.slices(writer.freed.byte..writer.ordered.byte) {
+    let Some(writer) = state.ledger.writers().get(id) else { return };
+    let mut entry = writer.freed().entry.next();
+    for bytes in writer.slices(writer.freed().byte..writer.ordered().byte) {
         let (from, mut wanted) = (entry.max(first), 0..0);
         for record in Records(bytes).flatten() {
             if entry > last {

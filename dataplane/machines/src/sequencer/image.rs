@@ -1,8 +1,8 @@
 //! A source's ledger on its way to a member, while every append waits.
 //!
-//! The image goes in *parts*: the ledger's head, and then a few frames at a time. The source makes a part
-//! when the link has room, and the member applies it when it is whole. So the two work side by side,
-//! and neither has to find memory for a second copy of the unfreed entries.
+//! The image goes in *parts*: the ledger's head, and then a few frames at a time. The source makes
+//! a part when the link has room, and the member applies it when it is whole. So the two work side
+//! by side, and neither has to find memory for a second copy of the unfreed entries.
 
 use tailrace_ssd::{Cut, Location};
 use tailrace_wire::control::Holding;
@@ -10,7 +10,7 @@ use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::message::Image;
 use tailrace_wire::{Frame, LinkId, Malformed, Message, Outbox, ViewNumber};
 
-use super::checkpoint::{Bookmark, Saved};
+use super::checkpoint::{self, Bookmark, Saved};
 use super::ledger::Ledger;
 
 /// A part may be larger than a message: the head has no bound but the image's.
@@ -19,8 +19,42 @@ const BACKLOG_BYTES_MAX: usize = 256 * KIB;
 /// Far more than a full window, and the outcomes that every writer may have, come to.
 const IMAGE_BYTES_MAX: usize = 2048 * MIB;
 
-pub(super) struct Sending {
-    pub link: LinkId,
+/// The images that a source is sending, at most one on each link.
+#[derive(Default)]
+pub(super) struct Transfers(Vec<Sending>);
+
+impl Transfers {
+    pub fn begin(&mut self, link: LinkId, view: ViewNumber) {
+        self.end(link);
+        self.0.push(Sending::new(link, view));
+    }
+
+    pub fn end(&mut self, link: LinkId) {
+        self.0.retain(|sending| sending.link != link);
+    }
+
+    pub fn end_all(&mut self) {
+        self.0.clear();
+    }
+
+    /// The ledger has been replaced.
+    pub fn start_again(&mut self) {
+        self.0.iter_mut().for_each(Sending::start_again);
+    }
+
+    /// Returns whether it sent anything.
+    pub fn poll(&mut self, ledger: &Ledger, part_bytes: usize, outbox: &mut dyn Outbox) -> bool {
+        let mut has_sent = false;
+        self.0.retain_mut(|sending| {
+            has_sent |= sending.poll(ledger, part_bytes, outbox);
+            !sending.is_done()
+        });
+        has_sent
+    }
+}
+
+struct Sending {
+    link: LinkId,
     /// The view that is being installed, which the image's own frames bear too.
     view: ViewNumber,
     /// `None` if the next part is the head.
@@ -30,21 +64,21 @@ pub(super) struct Sending {
 }
 
 impl Sending {
-    pub fn new(link: LinkId, view: ViewNumber) -> Self {
+    fn new(link: LinkId, view: ViewNumber) -> Self {
         Self { link, view, bookmark: None, head: Image::default(), part: Vec::new() }
     }
 
     /// The ledger has been replaced. Between two calls of `poll` it may change in no other way.
-    pub fn start_again(&mut self) {
+    fn start_again(&mut self) {
         self.bookmark = None;
     }
 
-    pub fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.head.is_last != 0 && self.head.bytes_left == 0
     }
 
     /// Returns whether it sent anything.
-    pub fn poll(&mut self, ledger: &Ledger, part_bytes: usize, outbox: &mut dyn Outbox) -> bool {
+    fn poll(&mut self, ledger: &Ledger, part_bytes: usize, outbox: &mut dyn Outbox) -> bool {
         if outbox.backlog_bytes(self.link) >= BACKLOG_BYTES_MAX {
             return false;
         }
@@ -62,10 +96,10 @@ impl Sending {
         let (is_first, part) = (self.bookmark.is_none(), &mut self.part);
         part.clear();
         if is_first {
-            ledger.save_head(self.view, Holding::Whole, part);
+            checkpoint::save_head(ledger, self.view, Holding::Whole, part);
         }
         let bookmark = self.bookmark.get_or_insert_default();
-        let is_last = ledger.save_frames(self.view, Cut::ALL, bookmark, part, part_bytes);
+        let is_last = bookmark.save_frames(ledger, self.view, Cut::ALL, part, part_bytes);
         let bytes_left = part.len() as u64;
         self.head = Image { bytes_left, is_first: is_first.into(), is_last: is_last.into() };
     }
@@ -100,7 +134,8 @@ impl Receiving {
         let ledger = match self.ledger.take() {
             _ if is_first != 0 => Saved::from_image(part)?.ledger,
             Some(mut ledger) => {
-                ledger.replay(frame.view, Location::default(), part).map(|()| ledger)?
+                checkpoint::replay(&mut ledger, frame.view, Location::default(), part)
+                    .map(|()| ledger)?
             }
             None => return Err(Malformed("an image without its head")),
         };
@@ -126,7 +161,7 @@ mod tests {
     fn ledger(entries: u64, value: &[u8]) -> Ledger {
         let (mut ledger, stream, writer) = (Ledger::default(), StreamId(1), WriterId(1));
         let order = |ledger: &mut Ledger, action: Action| {
-            let (head, mut payload) = (ledger.head, Vec::new());
+            let (head, mut payload) = (ledger.head(), Vec::new());
             let order =
                 action.encode(head.batch.next(), head.position, head.timestamp, &mut payload);
             ledger.apply(order, &payload, Location::default());
@@ -156,7 +191,7 @@ mod tests {
     }
 
     fn image(ledger: &Ledger) -> Vec<u8> {
-        ledger.save(VIEW, Holding::Whole, Cut::ALL)
+        checkpoint::save(ledger, VIEW, Holding::Whole, Cut::ALL)
     }
 
     #[test]

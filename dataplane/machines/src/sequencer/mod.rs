@@ -1,164 +1,54 @@
 //! A sequencer: it acknowledges entries at once, and orders them later.
 //!
-//! | File         | Phase                                                              |
-//! |--------------|--------------------------------------------------------------------|
-//! | `admit`      | Taking a writer's entries, and acknowledging them                  |
-//! | `order`      | The leader numbers them, and learns when that is final             |
-//! | `followers`  | The leader keeps track of what each follower has                   |
-//! | `follow`     | A follower applies the leader's order                              |
-//! | `queries`  | The leader answers clients, about `writers` and `streams`          |
-//! | `relayed`    | The leader passes admin requests on to the controller              |
-//! | `access`     | What a client without admin rights may not touch                   |
-//! | `backup`     | The leader serves a backup, and a restore                          |
-//! | `payload_buffers`      | The leader learns which split payloads the shards have             |
-//! | `verdict`    | The leader decides what becomes of an entry without its payload    |
-//! | `feed`       | The leader sends final records to the shards                       |
-//! | `expiry`     | The leader closes the writers of clients that have gone            |
-//! | `change`     | A view change: seal, install, start                                |
-//! | `image`      | The source's ledger goes to the other members                      |
-//! | `checkpoint` | Saving and restoring                                               |
-//! | `salvage`    | Reading what is saved, without a cluster                           |
+//! Its `state` is a `ledger` and a journal. While a view runs it is the leader (`leader`) or a
+//! follower (`follow`), and in both roles it admits entries (`admit`), by the rules of `access`
+//! and `backup`. `checkpoint` saves and restores the ledger, and `salvage` reads what is
+//! saved without a cluster. This file takes it from one view to the next, by `install` and `image`:
 //!
-//! `ledger` is the state that all of them work on, and `place` is how it applies an order. It has
-//! each writer's bytes in a `queue`, and the streams in a `catalog`, with their `milestones`.
+//! | It learns                     | And so                                                      |
+//! |-------------------------------|-------------------------------------------------------------|
+//! | a later attempt has begun     | It seals: it drops every link, and its state stays as it is |
+//! | a member pulls its state      | It sends an image of it, for the promised view only         |
+//! | it is to install a view       | It pulls the source's image, which replaces all its own     |
+//! | that view has been committed  | It starts, as the leader or a follower                      |
 
 mod access;
 mod admit;
 mod backup;
-mod catalog;
-mod change;
 mod checkpoint;
-mod expiry;
-mod feed;
 mod follow;
-mod followers;
 mod image;
+mod install;
+mod leader;
 mod ledger;
-mod milestones;
-mod order;
-mod payload_buffers;
-mod place;
-mod queries;
-mod queue;
-mod relayed;
 pub(crate) mod salvage;
-mod streams;
-mod verdict;
-mod writers;
+mod state;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_ssd::{
-    Condition, Cut, DiskMachine, Done, Journal, JournalOptions, Location, Request, StorageError,
-    Volume,
-};
-use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, SequencerReport};
-use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::message::{Amended, Append, Entries, Free, Order, Propose, Release};
-use tailrace_wire::record::EntryRange;
-use tailrace_wire::time::AgreedTime;
+use tailrace_ssd::{DiskMachine, Done, Request, StorageError, Volume};
+use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, Task};
+use tailrace_wire::message::{Append, Propose, Pull};
+use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{
-    Action, BatchNumber, ClusterState, Durability, Endpoint, Frame, Handled, LinkId, Malformed,
-    Message, Monotonic, Now, OpenFrame, Outbox, Position, Services, ShardId, StreamId, ViewNumber,
-    WriterId,
+    ClusterState, Durability, Endpoint, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
+    Outbox, Position, ViewNumber,
 };
+use tracing::debug;
 
-use self::admit::HeldAck;
+use self::admit::Admission;
 pub(crate) use self::admit::parse_append;
-use self::change::Install;
-use self::checkpoint::Saved;
 use self::follow::Follower;
-use self::image::Sending;
-use self::ledger::Ledger;
-use self::order::Leader;
-use self::payload_buffers::PayloadBuffers;
-use crate::metrics::{Metrics, SequencerMetrics};
+use self::image::Transfers;
+use self::install::{Install, is_transfer};
+use self::leader::{Leader, is_query, refuse_query};
+use self::state::State;
+use crate::metrics::Metrics;
 use crate::{Machine, Peer, Setup};
-
-const REPORTED_WRITERS_MAX: usize = 1024;
 
 /// In `memory` mode, the sizes of streams are saved once in this many rounds.
 const SIZING_ROUNDS: u64 = 40;
-
-/// The ledger, and the journal that each change goes into first.
-///
-/// In `memory` mode the journal keeps only the catalog, which no shard has. All else gets
-/// the default location, which counts as durable.
-struct State {
-    view: ViewNumber,
-    holding: Holding,
-    durability: Durability,
-    services: Services,
-    ledger: Ledger,
-    journal: Journal,
-    /// The last batch that the journal says is freed.
-    recorded_free: BatchNumber,
-    /// Without it, no record is given its place.
-    time: Option<AgreedTime>,
-    scratch: Vec<u8>,
-    metrics: SequencerMetrics,
-}
-
-impl State {
-    #[inline]
-    fn record(&mut self, head: &impl Message, payload: &[u8]) -> Location {
-        self.scratch.clear();
-        OpenFrame::begin(&mut self.scratch, self.view, head)
-            .finish_detached(&mut self.scratch, payload.len());
-        self.journal.append(&self.scratch, payload)
-    }
-
-    /// Takes the entries that come right after those held of an open writer.
-    #[inline]
-    fn admit(&mut self, writer: WriterId, range: EntryRange) {
-        let location = match self.durability {
-            Durability::Memory => Location::default(),
-            Durability::Disk => {
-                let first = self.ledger.writers[&writer].admitted.next();
-                self.record(&Entries { writer, first }, range.bytes)
-            }
-        };
-        self.ledger.admit(writer, range, location);
-        self.metrics.records += range.records;
-        self.metrics.bytes += range.bytes.len() as u64;
-    }
-
-    /// Without this a restart would hold the whole journal unfreed, and its checkpoint might not fit the
-    /// disk. It goes with a write that is due anyway, or else with a tick.
-    fn record_free(&mut self) {
-        let through = self.ledger.freed.batch;
-        if self.durability == Durability::Disk
-            && std::mem::replace(&mut self.recorded_free, through) < through
-        {
-            self.record(&Free { through }, &[]);
-        }
-    }
-
-    /// Applies the next batch, which [`Ledger::is_ready_for`] must have passed.
-    fn order(&mut self, order: Order, payload: &[u8]) {
-        self.record_free();
-        let location = match (self.durability, Action::decode(&order, payload)) {
-            (Durability::Disk, _) => self.record(&order, payload),
-            (_, Ok(Action::Amend(stream, _))) => {
-                let version = self.ledger.catalog.versions.last.next();
-                self.record(&Amended { stream, version }, payload)
-            }
-            _ => Location::default(),
-        };
-        self.ledger.apply(order, payload, location);
-    }
-
-    fn checkpoint(&mut self, cut: Cut, stopping: bool) {
-        let is_kept = self.durability == Durability::Disk || stopping && self.journal.is_whole(cut);
-        let image = if is_kept && self.holding > Holding::Names {
-            self.ledger.save(self.view, self.holding, cut)
-        } else {
-            self.ledger.names_only().save(self.view, Holding::Names, cut)
-        };
-        self.journal.checkpoint(cut, &image);
-    }
-}
 
 enum Mode {
     /// Also after every start. A sequencer never takes its view up again, so a seal need not be
@@ -177,17 +67,11 @@ pub(crate) struct Sequencer {
     mode: Mode,
     promised: ViewNumber,
     links: BTreeMap<LinkId, Peer>,
-    /// Acknowledgements that wait for the journal, oldest first.
-    held_acks: VecDeque<HeldAck>,
-    /// When the appends arrived that have been acknowledged since the last `poll`.
-    acknowledged: Vec<Monotonic>,
-    sending: Vec<Sending>,
+    admission: Admission,
+    transfers: Transfers,
     /// The last round of garbage collection, and the position at which sizes were last saved.
     round: u64,
     sized: Position,
-    /// Whether its state is still the one that it read from its disk.
-    has_restarted: bool,
-    lacks_disk_space: bool,
     stopping: bool,
     has_news: bool,
     damage: Option<StorageError>,
@@ -195,44 +79,18 @@ pub(crate) struct Sequencer {
 
 impl Sequencer {
     pub fn open(setup: Setup, volume: &mut dyn Volume) -> Result<Self, StorageError> {
-        let options =
-            JournalOptions { cluster: setup.map.cluster, bytes: setup.tuning.journal_bytes };
-        let mut saved = Saved::default();
-        let (journal, condition) =
-            Journal::open(volume, options, |replayed| saved.restore(replayed))?;
-        let Saved { view, holding, ledger } = saved;
-        let (holding, damage) = match condition {
-            Condition::Intact => (holding, None),
-            Condition::Torn => (holding.min(Holding::Torn), None),
-            Condition::Damaged(damage) => (Holding::Names, Some(damage)),
-        };
-        let ledger = if holding == Holding::Names { ledger.names_only() } else { ledger };
-        let (durability, services) = (setup.map.durability, setup.services);
+        let (state, damage) = State::open(&setup, volume)?;
         Ok(Self {
             cluster: setup.map.state.clone(),
+            admission: Admission::new(setup.tuning.window_bytes),
             setup,
-            state: State {
-                view,
-                holding,
-                durability,
-                services,
-                ledger,
-                journal,
-                recorded_free: BatchNumber(0),
-                time: None,
-                scratch: Vec::new(),
-                metrics: SequencerMetrics::default(),
-            },
+            promised: state.view,
+            state,
             mode: Mode::Sealed,
-            promised: view,
             links: BTreeMap::new(),
-            held_acks: VecDeque::new(),
-            acknowledged: Vec::new(),
-            sending: Vec::new(),
+            transfers: Transfers::default(),
             round: 0,
             sized: Position(0),
-            has_restarted: true,
-            lacks_disk_space: false,
             stopping: false,
             has_news: damage.is_some(),
             damage,
@@ -244,16 +102,130 @@ impl Sequencer {
             return;
         }
         if let Mode::Leader(leader) = &mut self.mode {
-            leader.retaining.get_or_insert(StreamId::LOG);
-            leader.expire_backups(&mut self.state, now);
+            leader.handle_collect(&mut self.state, now);
         }
         let State { durability, ledger, journal, .. } = &mut self.state;
         if *durability == Durability::Memory
             && round.is_multiple_of(SIZING_ROUNDS)
-            && std::mem::replace(&mut self.sized, ledger.freed.position) != self.sized
+            && std::mem::replace(&mut self.sized, ledger.freed().position) != self.sized
         {
             journal.settle(1);
         }
+    }
+
+    fn handle_state(&mut self, cluster: &Arc<ClusterState>, now: Now, outbox: &mut dyn Outbox) {
+        self.cluster = cluster.clone();
+        if cluster.attempt > self.promised {
+            self.promised = cluster.attempt;
+            if !(has_bug(Bug::OrderWhileSealed) && matches!(self.mode, Mode::Follower(_))) {
+                self.seal(outbox);
+            }
+        }
+        let (view, state) = (cluster.view.number, &mut self.state);
+        match &mut self.mode {
+            Mode::Leader(leader) => leader.handle_state(cluster, outbox),
+            Mode::Installed if view == state.view => self.start(now),
+            // The others hold all that this one did.
+            Mode::Sealed if view > state.view && state.holding > Holding::Names => {
+                debug!(%view, own_view = %state.view, "dropping entries: a view began without them");
+                (state.ledger, state.holding) = (state.ledger.names_only(), Holding::Names);
+                self.transfers.end_all();
+            }
+            _ => {}
+        }
+    }
+
+    /// Closing the links is what sends clients to look for the next view.
+    fn seal(&mut self, outbox: &mut dyn Outbox) {
+        let (view, promised) = (self.state.view, self.promised);
+        assert!(promised > view, "only a later attempt seals a view");
+        debug!(%view, %promised, batch = %self.state.ledger.head().batch, "sealed");
+        self.links.keys().for_each(|&link| outbox.close(link));
+        self.admission.seal();
+        self.transfers.end_all();
+        self.mode = Mode::Sealed;
+    }
+
+    /// Takes up its role in the view that it has installed, now that this is committed.
+    fn start(&mut self, now: Now) {
+        let (state, leader) = (&mut self.state, self.cluster.view.leader());
+        assert_eq!(state.view, self.promised, "a later promise would have sealed it");
+        assert_eq!(state.holding, Holding::Whole, "an install brings the whole ledger");
+        debug!(view = %state.view, %leader, batch = %state.ledger.head().batch, "starting a view");
+        self.mode = if leader == self.setup.node {
+            Mode::Leader(Box::new(Leader::new(&self.cluster, state, self.setup.tuning, now)))
+        } else {
+            let mut follower = Follower::new(leader, &state.ledger);
+            let links = self.links.iter().filter(|(_, peer)| **peer == Peer::Node(leader));
+            links.for_each(|(&link, _)| follower.handle_open(link, leader));
+            Mode::Follower(follower)
+        };
+    }
+
+    fn handle_task(&mut self, task: &Task) {
+        let &Task::Install { view, boot, .. } = task;
+        let is_idle = match &self.mode {
+            Mode::Follower(_) => has_bug(Bug::OrderWhileSealed),
+            mode => matches!(mode, Mode::Sealed),
+        };
+        if is_idle && boot == self.setup.boot && view == self.promised && view > self.state.view {
+            let install = Install::new(task, self.setup.node, &mut self.state);
+            (self.mode, self.has_news) = (Mode::Installing(Box::new(install)), true);
+        }
+    }
+
+    /// Takes a frame that is not for the running view.
+    #[cold]
+    fn handle_outside_view(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let is_promised = frame.view == self.promised;
+        let is_node = matches!(self.links.get(&link), Some(Peer::Node(_)));
+        match &mut self.mode {
+            _ if frame.view > self.promised => return Ok(Handled::Later),
+            _ if is_promised && frame.kind == Pull::KIND && is_node => {
+                let started = self.is_running() && self.state.view == self.promised;
+                if !started && frame.head::<Pull>()?.boot == self.setup.boot {
+                    debug!(view = %self.promised, ?link, "sending the ledger to a member");
+                    self.transfers.begin(link, self.promised);
+                    if self.is_running() {
+                        while self.send_images(outbox) {}
+                    }
+                    return Ok(Handled::Done);
+                }
+            }
+            Mode::Installing(install) if is_promised && install.uses(link) => {
+                self.has_news |= install.handle_frame(&mut self.state, frame)?;
+                return Ok(Handled::Done);
+            }
+            // Its sender has heard of the commit first.
+            Mode::Installed if is_promised && !is_transfer(frame.kind) => {
+                return Ok(Handled::Later);
+            }
+            _ => {}
+        }
+        outbox.close(link);
+        Ok(Handled::Done)
+    }
+
+    fn send_images(&mut self, outbox: &mut dyn Outbox) -> bool {
+        self.transfers.poll(&self.state.ledger, self.setup.tuning.image_part_bytes, outbox)
+    }
+
+    /// The background work of a sequencer that is not running.
+    fn poll_change(&mut self, outbox: &mut dyn Outbox) -> bool {
+        let sent = self.send_images(outbox);
+        let Mode::Installing(install) = &mut self.mode else { return sent };
+        if !install.is_done(&self.state) {
+            return install.poll(outbox) | sent;
+        }
+        assert_eq!(self.state.view, self.promised, "only the promised view is installed");
+        debug!(view = %self.state.view, "installed a view");
+        (self.mode, self.has_news) = (Mode::Installed, true);
+        true
     }
 
     fn is_running(&self) -> bool {
@@ -282,14 +254,11 @@ impl Machine for Sequencer {
 
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.links.remove(&link);
-        self.sending.retain(|sending| sending.link != link);
+        self.transfers.end(link);
         match &mut self.mode {
-            Mode::Leader(leader) => {
-                leader.relayed.handle_close(link);
-                leader.handle_close(link);
-            }
+            Mode::Leader(leader) => leader.handle_close(link),
             Mode::Follower(follower) => follower.handle_close(link),
-            Mode::Installing(install) if install.link == Some(link) => install.use_link(None),
+            Mode::Installing(install) if install.uses(link) => install.use_link(None),
             _ => {}
         }
     }
@@ -305,35 +274,31 @@ impl Machine for Sequencer {
         if frame.view != self.state.view || !self.is_running() {
             return self.handle_outside_view(link, frame, outbox);
         }
-        if frame.kind == Append::KIND {
-            return self.handle_append(link, frame, now, outbox);
+        let (state, kind) = (&mut self.state, frame.kind);
+        if kind == Append::KIND {
+            let leader = match &mut self.mode {
+                Mode::Leader(leader) => Some(&mut **leader),
+                _ if self.promised > state.view => return Ok(Handled::Later),
+                _ => None,
+            };
+            assert_eq!(self.promised, state.view, "a sealed sequencer admits nothing");
+            return self.admission.handle_append(
+                state,
+                &self.cluster,
+                leader,
+                (link, frame),
+                now,
+                outbox,
+            );
         }
-        let state = &mut self.state;
         match &mut self.mode {
-            Mode::Leader(_) if frame.kind == Release::KIND => {
-                state.ledger.release(frame.head::<Release>()?.writer, link);
-                Ok(Handled::Done)
+            _ if is_transfer(kind) => self.handle_outside_view(link, frame, outbox),
+            Mode::Leader(leader) => {
+                self.has_news |= kind == Propose::KIND;
+                let peer = || self.links.get(&link).copied();
+                leader.handle_frame(state, (link, peer), frame, now, outbox)
             }
-            Mode::Leader(leader) if frame.kind == Propose::KIND => {
-                self.has_news = true;
-                leader.relayed.handle_frame(link, frame, &self.cluster, outbox)
-            }
-            Mode::Leader(leader) if queries::is_query(frame.kind) => {
-                leader.handle_query(state, link, frame, now)
-            }
-            _ if queries::is_query(frame.kind) => queries::refuse(link, frame, outbox),
-            _ if change::is_transfer(frame.kind) => self.handle_outside_view(link, frame, outbox),
-            Mode::Leader(leader) if PayloadBuffers::takes(frame.kind) => {
-                let Some(&Peer::Node(node)) = self.links.get(&link) else {
-                    return Err(Malformed("a payload buffer's message from elsewhere than a node"));
-                };
-                let layout = &self.cluster.layout;
-                leader
-                    .payload_buffers
-                    .handle_frame((link, node), frame, layout, now, outbox)
-                    .map(|()| Handled::Done)
-            }
-            Mode::Leader(leader) => leader.handle_reply(state, link, frame, outbox),
+            _ if is_query(kind) => refuse_query(link, frame, outbox),
             Mode::Follower(follower) => follower.handle_frame(state, link, frame, outbox),
             _ => unreachable!("it is running"),
         }
@@ -341,17 +306,12 @@ impl Machine for Sequencer {
 
     fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
         match (directive, &mut self.mode) {
-            (Directive::State(cluster), _) => {
-                self.handle_state(cluster, now, outbox);
-                if let Mode::Leader(leader) = &mut self.mode {
-                    leader.relayed.handle_state(cluster, outbox);
-                }
-            }
+            (Directive::State(cluster), _) => self.handle_state(cluster, now, outbox),
             (Directive::Task(task), _) => self.handle_task(task),
             (Directive::Tick, Mode::Leader(leader)) => {
-                leader.handle_tick(&self.state, outbox);
                 let is_open = |link| self.links.contains_key(&link);
-                leader.expire(&mut self.state, self.setup.tuning.writer_ticks, is_open, now);
+                let writer_ticks = self.setup.tuning.writer_ticks;
+                leader.handle_tick(&mut self.state, writer_ticks, is_open, now, outbox);
                 self.state.record_free();
             }
             (Directive::Tick, Mode::Follower(_)) => self.state.record_free(),
@@ -362,66 +322,27 @@ impl Machine for Sequencer {
     }
 
     fn report(&self, disk_lag: u32, report: &mut RolesReport) {
-        let (phase, stuck_on) = match &self.mode {
-            Mode::Sealed => (Phase::Sealed, Vec::new()),
-            Mode::Installing(_) => (Phase::Installing, Vec::new()),
-            Mode::Installed => (Phase::Installed, Vec::new()),
-            Mode::Leader(leader) => (Phase::Running, leader.stuck_on()),
-            Mode::Follower(_) => (Phase::Running, Vec::new()),
+        let phase = match self.mode {
+            Mode::Sealed => Phase::Sealed,
+            Mode::Installing(_) => Phase::Installing,
+            Mode::Installed => Phase::Installed,
+            Mode::Leader(_) | Mode::Follower(_) => Phase::Running,
         };
-        let State { view, holding, ref ledger, .. } = self.state;
-        let (layout, versions) = (&self.cluster.layout, ledger.catalog.versions);
-        // The controller may know that a shard is retiring before this sequencer does.
-        let mut awaited = [false; SHARDS_MAX];
-        let tickets = ledger.pending().filter_map(|arrival| arrival.ticket);
-        tickets.for_each(|ticket| awaited[usize::from(ticket.shard.0) % SHARDS_MAX] = true);
-        let is_awaited = |id: &ShardId| awaited[usize::from(id.0)];
-        let leader = if let Mode::Leader(leader) = &self.mode { Some(leader) } else { None };
-        let inquiry = leader.map(|leader| &leader.inquiry);
-        let pending = ledger.pending().take_while(|_| self.has_restarted);
-        let pending = BTreeMap::from_iter(pending.map(|arrival| (arrival.writer, arrival.last)));
-        let pending = pending.into_iter().take(REPORTED_WRITERS_MAX).collect();
-        report.sequencer = Some(SequencerReport {
-            phase,
-            view,
-            promised: self.promised,
-            holding,
-            streams: versions.last_stream,
-            catalog: versions.last,
-            trims: versions.trims,
-            position: ledger.head.position,
-            timestamp: ledger.head.timestamp,
-            batch: ledger.head.batch,
-            pending,
-            stored: ledger.freed.position,
-            has_restarted: self.has_restarted,
-            relayed: leader.and_then(|leader| leader.relayed.next(&self.cluster)),
-            is_log_full: leader.is_some_and(|leader| leader.feed.is_full()),
-            awaited_shards: layout.shard_ids().filter(is_awaited).collect(),
-            oldest_ticket: ledger
-                .arrivals
-                .iter()
-                .filter_map(|arrival| Some(arrival.ticket?.view))
-                .min(),
-            queried_shards: inquiry
-                .iter()
-                .flat_map(|inquiry| &inquiry.queried_shards)
-                .copied()
-                .collect(),
-            shortage: inquiry.and_then(|inquiry| inquiry.shortage),
-            stuck_on,
-            disk_lag,
-        });
+        let own = self.state.report(phase, self.promised, &self.cluster.layout, disk_lag);
+        let own = report.sequencer.insert(own);
+        if let Mode::Leader(leader) = &self.mode {
+            leader.report(own);
+        }
     }
 
     fn measure(&self, metrics: &mut Metrics) {
         let (ledger, own) = (&self.state.ledger, &mut metrics.sequencer);
         *own = self.state.metrics.clone();
         if self.is_running() {
-            (own.position, own.stored) = (ledger.head.position, ledger.freed.position);
+            (own.position, own.stored) = (ledger.head().position, ledger.freed().position);
             own.pending = ledger.pending().map(|arrival| arrival.records).sum();
         }
-        own.held_bytes = ledger.held_bytes as u64;
+        own.held_bytes = ledger.held_bytes() as u64;
     }
 
     #[inline]
@@ -434,23 +355,22 @@ impl Machine for Sequencer {
     }
 
     fn handle_disk_space(&mut self, is_lacking: bool) {
-        self.lacks_disk_space = is_lacking;
+        self.admission.handle_disk_space(is_lacking);
     }
 
     fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {
         self.state.journal.handle_done(done)?;
-        self.release_acks(outbox);
+        self.admission.release_acks(&self.state, outbox);
         Ok(())
     }
 
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
-        let waits = self.acknowledged.drain(..).map(|arrival| now.monotonic.since(arrival));
-        waits.for_each(|wait_ns| self.state.metrics.ack.record(wait_ns));
+        self.admission.measure(&mut self.state, now);
         match &mut self.mode {
             Mode::Leader(leader) => {
                 let worked = leader.poll(&mut self.state, now, outbox);
-                self.has_news |= std::mem::take(&mut leader.has_news);
+                self.has_news |= leader.poll_news();
                 worked | self.has_news
             }
             Mode::Follower(follower) => follower.poll(&mut self.state, now, outbox) | self.has_news,
@@ -461,7 +381,9 @@ impl Machine for Sequencer {
     #[inline]
     fn poll_request(&mut self) -> Option<Request> {
         if let Some(cut) = self.state.journal.checkpoint_due() {
-            self.take_over(cut);
+            if let Mode::Installing(install) = &mut self.mode {
+                install.take_over(&mut self.state, &mut self.transfers, cut);
+            }
             self.state.checkpoint(cut, self.stopping);
         }
         self.state.journal.poll_request()
@@ -476,7 +398,7 @@ impl Machine for Sequencer {
     }
 
     fn held_bytes(&self) -> usize {
-        self.state.ledger.held_bytes
+        self.state.ledger.held_bytes()
     }
 
     /// The last state goes into both checkpoint files: were one damaged later, an older state in

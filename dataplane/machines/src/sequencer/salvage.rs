@@ -11,7 +11,7 @@ use tailrace_wire::{Action, BatchNumber, CatalogVersion, Offset, Position, Strea
 use zerocopy::IntoBytes;
 
 use super::checkpoint::Saved;
-use super::place::Destination;
+use super::ledger::Destination;
 
 pub struct SalvagedJournal(Saved);
 
@@ -35,22 +35,22 @@ impl SalvagedJournal {
         (
             *view,
             *holding > Holding::Names,
-            ledger.head.batch,
+            ledger.head().batch,
             self.catalog_version(),
             ledger.pending().count(),
         )
     }
 
     pub fn catalog_version(&self) -> CatalogVersion {
-        self.0.ledger.catalog.versions.last
+        self.0.ledger.catalog().versions.last
     }
 
     pub fn last_stream(&self) -> StreamId {
-        self.0.ledger.catalog.versions.last_stream
+        self.0.ledger.catalog().versions.last_stream
     }
 
     pub fn streams(&self) -> impl Iterator<Item = SalvagedStream<'_>> {
-        self.0.ledger.catalog.from(StreamId::LOG).map(|(id, stream)| SalvagedStream {
+        self.0.ledger.catalog().from(StreamId::LOG).map(|(id, stream)| SalvagedStream {
             id,
             name: &stream.name,
             first: stream.facts.first,
@@ -59,7 +59,7 @@ impl SalvagedJournal {
     }
 
     pub fn cursors(&self) -> impl Iterator<Item = (StreamId, &str, Offset)> {
-        let catalog = &self.0.ledger.catalog;
+        let catalog = self.0.ledger.catalog();
         let ids = [StreamId::LOG].into_iter().chain(self.streams().map(|stream| stream.id));
         ids.flat_map(|id| {
             catalog
@@ -70,20 +70,20 @@ impl SalvagedJournal {
         })
     }
 
-    /// The records that the shards may lack, and their positions. Those that were acknowledged and not yet
-    /// ordered come last, in the order of their arrival. It ends before the first split record that is not
-    /// below `stored`, since only a payload buffer has that one's payload.
+    /// The records that the shards may lack, and their positions. Those that were acknowledged and
+    /// not yet ordered come last, in the order of their arrival. It ends before the first split
+    /// record that is not below `stored`, since only a payload buffer has that one's payload.
     ///
     /// It gives nothing unless it is of the last `view`, and has got at least as far as the shards.
     pub fn into_records(self, view: ViewNumber, stored: Position) -> (Vec<u8>, Range<Position>) {
         let (Saved { view: own, holding, mut ledger }, mut records) = (self.0, Vec::new());
-        if own < view || holding == Holding::Names || ledger.head.position < stored {
+        if own < view || holding == Holding::Names || ledger.head().position < stored {
             return (records, stored..stored);
         }
         let spans = Vec::from_iter(
             ledger.pending().map(|arrival| Span { writer: arrival.writer, last: arrival.last }),
         );
-        let (head, mut payload) = (ledger.head, Vec::new());
+        let (head, mut payload) = (ledger.head(), Vec::new());
         let order = Action::Place(spans.as_bytes()).encode(
             head.batch.next(),
             head.position,
@@ -92,11 +92,11 @@ impl SalvagedJournal {
         );
         ledger.apply(order, &payload, Location::default());
 
-        let pieces = ledger.batches.iter().flat_map(|batch| &batch.pieces);
+        let pieces = ledger.batches().iter().flat_map(|batch| &batch.pieces);
         let slices = pieces
             .filter(|piece| piece.destination != Destination::Nowhere)
-            .flat_map(|piece| ledger.writers[&piece.writer].queue.slices(piece.bytes.clone()));
-        let mut positions = ledger.freed.position..ledger.head.position;
+            .flat_map(|piece| ledger.writers()[piece.writer].slices(piece.bytes.clone()));
+        let mut positions = ledger.freed().position..ledger.head().position;
         for record in slices.flat_map(|slice| Records(slice).flatten()) {
             match (record.ticket(), record.header.position) {
                 (None, _) => records.extend_from_slice(record.bytes()),

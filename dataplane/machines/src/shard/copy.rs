@@ -1,4 +1,4 @@
-//! Fetching records from other nodes, to fill a hole or to repair a damage.
+//! Fetching records from other nodes, to fill a hole or to repair damage.
 //!
 //! It is an ordinary read of the log. Any node may have the records, since a node that is no
 //! longer a replica keeps what it had. So each is asked in turn, complete replicas first.
@@ -25,14 +25,14 @@ const WINDOW_BYTES: u64 = 2 * MIB as u64;
 /// A long hole is fetched in stretches, so that damaged places get their turn. They grow while they
 /// bring few records, since a cleaned log has positions by the billion without any.
 const STRETCH_POSITIONS: u64 = 1 << 20;
-/// More than the records of any damage.
+/// More than the records of any damaged place.
 const DAMAGE_BYTES_MAX: usize = 256 * MIB;
 
 struct Fetch {
     run: Position,
     /// What is still to come.
     left: Range<Position>,
-    /// For a damage: all of its positions, and its records so far.
+    /// For a damaged place: all of its positions, and its records so far.
     damage: Option<(Range<Position>, Vec<u8>)>,
     records: u64,
     asked: bool,

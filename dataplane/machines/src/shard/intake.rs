@@ -2,12 +2,13 @@
 
 use tailrace_wire::message::{self, Demand, Payloads, Stored};
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox, Position, ViewNumber};
+use tracing::{debug, trace};
 
 use super::Shard;
 use super::payload_buffer::Bound;
 
-/// The link from the leader, and what has been said on it.
-pub(super) struct LeaderLink {
+/// The link that the leader feeds records by, and what has been said on it.
+pub(super) struct FeedLink {
     view: ViewNumber,
     pub link: LinkId,
     told_stored: Position,
@@ -34,10 +35,12 @@ impl Shard {
                 outbox.close(link);
                 return Ok(Handled::Done);
             }
+            debug!(view = %frame.view, ?link, %previous, "taking records from a new link");
             let (told_stored, told_demand) = Default::default();
-            self.leader = Some(LeaderLink { view: frame.view, link, told_stored, told_demand });
+            self.leader = Some(FeedLink { view: frame.view, link, told_stored, told_demand });
         }
         if previous > self.runs.last().end() {
+            debug!(end = %self.runs.last().end(), %previous, "starting a run behind missing records");
             self.runs.start_run(previous);
             self.copier.stir();
         }
@@ -49,10 +52,12 @@ impl Shard {
             Bound::Records(records) => records,
             Bound::Waiting => return Ok(Handled::Later),
             Bound::TooLate => {
+                debug!(%previous, "closing the leader's link: a missing payload has been freed");
                 outbox.close(link);
                 return Ok(Handled::Done);
             }
         };
+        trace!(%previous, %progress, bytes = records.len(), "storing records");
         self.subscriptions.stir();
         self.runs.last_mut().append(records)?;
         self.runs.last_mut().cover(progress, true);
@@ -97,6 +102,7 @@ impl Shard {
         };
         let changed = std::mem::replace(&mut leader.told_demand, demand) != demand;
         if changed {
+            trace!(?demand, "telling the leader of a new demand");
             outbox.send(leader.link, leader.view, &demand, &[]);
         }
         stored || changed

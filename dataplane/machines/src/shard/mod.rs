@@ -2,8 +2,8 @@
 //! and a leader that has been replaced cannot hurt it.
 //!
 //! `intake` takes the records, `runs` holds them and `subscriptions` serves them. Payloads of split
-//! entries wait in the `payload_buffer`. `upkeep` paces the rest: `copy` fetches records that are missing or
-//! damaged, `clean` drops those that are dead, and `audit` sums them up.
+//! entries wait in the `payload_buffer`. `upkeep` paces the rest: `copy` fetches records that are
+//! missing or damaged, `clean` drops those that are dead, and `audit` sums them up.
 
 mod audit;
 mod clean;
@@ -27,11 +27,11 @@ use tailrace_wire::{
 use self::audit::Verification;
 use self::clean::Cleaner;
 use self::copy::Copier;
-use self::intake::LeaderLink;
+use self::intake::FeedLink;
 use self::payload_buffer::PayloadBuffer;
 use self::runs::Runs;
 use self::subscriptions::{Facts, Subscriptions};
-use crate::line::Line;
+use crate::leader_link::LeaderLink;
 use crate::metrics::{Metrics, ReplicaMetrics};
 use crate::trims::Trims;
 use crate::{Machine, Peer, Setup};
@@ -46,12 +46,12 @@ pub(crate) struct Shard {
     /// Otherwise it only keeps what it once had, for others to copy.
     is_replica: bool,
     node_links: BTreeSet<LinkId>,
-    leader: Option<LeaderLink>,
+    leader: Option<FeedLink>,
     fed: StateVersion,
     runs: Runs,
     payload_buffer: PayloadBuffer,
     lacks_disk_space: bool,
-    line: Line,
+    leader_link: LeaderLink,
     trims: Trims,
     /// How many shards and gaps the log has.
     shards: usize,
@@ -75,7 +75,8 @@ impl Shard {
             shard: id,
             segment_bytes: setup.tuning.segment_bytes,
         };
-        // It comes first since it changes no file, and may find one in a format that it does not know.
+        // It comes first since it changes no file, and may find one in a format that it does not
+        // know.
         let payload_buffer = PayloadBuffer::open(&setup, id, volume)?;
         let runs = Runs::open(volume, options)?;
         let cleaner = Cleaner::new(setup.tuning, &volume.list().map_err(StorageError::Open)?);
@@ -86,7 +87,7 @@ impl Shard {
             node_links: BTreeSet::new(),
             leader: None,
             fed: StateVersion(0),
-            line: Line::default(),
+            leader_link: LeaderLink::default(),
             trims: Trims::default(),
             shards: 1,
             gaps: 0,
@@ -119,12 +120,12 @@ impl Shard {
     /// Returns whether it did anything.
     #[inline]
     fn poll_line(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let calls = self.payload_buffer.wants_line && self.line.want();
+        let calls = self.payload_buffer.wants_leader_link && self.leader_link.want();
         self.has_news |= calls;
-        let line = self.line.get();
+        let leader_link = self.leader_link.get();
         calls
-            | self.payload_buffer.poll(line, outbox)
-            | line.is_some_and(|line| self.trims.poll(line, outbox))
+            | self.payload_buffer.poll(leader_link, outbox)
+            | leader_link.is_some_and(|leader_link| self.trims.poll(leader_link, outbox))
     }
 
     fn handle_state(&mut self, cluster: &ClusterState, outbox: &mut dyn Outbox) {
@@ -137,7 +138,7 @@ impl Shard {
         }
         self.runs.handle_state(cluster);
         self.payload_buffer.handle_state(cluster);
-        if self.line.handle_state(cluster, outbox) {
+        if self.leader_link.handle_state(cluster, outbox) {
             self.handle_line_closed();
         }
         // What the sequencers knew of the streams may have gone with a gap.
@@ -152,13 +153,15 @@ impl Shard {
 
 impl Machine for Shard {
     fn calls(&self, wanted: &mut Vec<Endpoint>) {
-        wanted.extend(self.copier.call().into_iter().chain(self.line.call()));
+        wanted.extend(self.copier.call().into_iter().chain(self.leader_link.call()));
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
         match peer {
             Peer::Called(to) if self.copier.call() == Some(to) => self.copier.link = Some(link),
-            Peer::Called(to) if self.line.call() == Some(to) => self.line.handle_open(link),
+            Peer::Called(to) if self.leader_link.call() == Some(to) => {
+                self.leader_link.handle_open(link)
+            }
             Peer::Node(_) => _ = self.node_links.insert(link),
             _ => {}
         }
@@ -166,7 +169,7 @@ impl Machine for Shard {
 
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.node_links.remove(&link);
-        if self.line.handle_close(link) {
+        if self.leader_link.handle_close(link) {
             self.handle_line_closed();
         }
         self.leader.take_if(|leader| leader.link == link);
@@ -193,11 +196,11 @@ impl Machine for Shard {
                 self.has_upkeep = true;
                 return self.copier.handle_frame(frame, runs, &self.trims, outbox);
             }
-            message::Trims::KIND if self.line.is(link) => {
+            message::Trims::KIND if self.leader_link.is(link) => {
                 self.trims.handle_frame(frame)?;
                 subscriptions.stir();
             }
-            _ if self.line.is(link) => self.payload_buffer.handle_frame(frame, outbox)?,
+            _ if self.leader_link.is(link) => self.payload_buffer.handle_frame(frame, outbox)?,
             Subscribe::KIND => subscriptions.subscribe(link, frame.head()?, runs, outbox),
             Credit::KIND => subscriptions.credit(link, frame.head()?),
             Cancel::KIND => subscriptions.remove((link, frame.head::<Cancel>()?.request), runs),
@@ -222,7 +225,7 @@ impl Machine for Shard {
                 self.payload_buffer.handle_collect(collect);
                 self.trims.want(collect.trims);
                 if self.trims.is_behind() {
-                    self.line.want();
+                    self.leader_link.want();
                 }
                 self.cleaner.handle_collect(collect, &self.trims);
                 self.has_upkeep = true;

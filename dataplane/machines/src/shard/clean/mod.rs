@@ -1,15 +1,15 @@
 //! Giving back the space of dead records.
 //!
-//! The live records of some neighbouring runs are copied to a compaction output, which then takes their place.
-//! One cleaning runs at a time, in slices, and each step is durable before the next:
+//! The live records of some neighbouring runs are copied to a compaction output, which then takes
+//! their place. One cleaning runs at a time, in slices, and each step is durable before the next:
 //!
-//! | Step   | On the disk                                  | After a crash, start-up |
-//! |--------|----------------------------------------------|-------------------------|
-//! | Mark   | The compaction output file is made                       | removes the compaction output       |
-//! | Copy   | The compaction output is written and sealed              | removes the compaction output       |
-//! | Switch | The compaction output file is removed, then the sources  | removes the sources     |
+//! | Step   | On the disk                                             | After a crash, start-up       |
+//! |--------|---------------------------------------------------------|-------------------------------|
+//! | Mark   | The compaction output file is made                      | removes the compaction output |
+//! | Copy   | The compaction output is written and sealed             | removes the compaction output |
+//! | Switch | The compaction output file is removed, then the sources | removes the sources           |
 
-mod chores;
+mod file_queue;
 #[cfg(test)]
 mod rig;
 mod survey;
@@ -25,7 +25,7 @@ use tailrace_wire::record::Records;
 use tailrace_wire::{Malformed, Position};
 use tracing::debug;
 
-use self::chores::Chores;
+use self::file_queue::FileQueue;
 use self::survey::{Choice, Survey};
 use super::runs::Runs;
 use crate::Tuning;
@@ -52,7 +52,8 @@ struct Job {
     may_retry: bool,
 }
 
-/// Space that was made for a compaction output is not for the runs to take, and goes back to the ballast.
+/// Space that was made for a compaction output is not for the runs to take, and goes back to the
+/// ballast.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Loan {
     None,
@@ -63,7 +64,7 @@ enum Loan {
 pub(super) struct Cleaner {
     tuning: Tuning,
     survey: Survey,
-    chores: Chores,
+    file_queue: FileQueue,
     job: Option<Job>,
     is_pressed: bool,
     loan: Loan,
@@ -78,7 +79,7 @@ impl Cleaner {
     pub fn new(tuning: Tuning, files: &[FileId]) -> Self {
         let survey = Survey::new(tuning);
         Self {
-            chores: Chores::new(files, survey.trifle_bytes().max(tuning.segment_bytes / 16)),
+            file_queue: FileQueue::new(files, survey.trifle_bytes().max(tuning.segment_bytes / 16)),
             survey,
             tuning,
             job: None,
@@ -119,7 +120,7 @@ impl Cleaner {
                 self.advance(job, runs, trims)
             }
             Some(job) => self.abandon(job, runs),
-            None if self.chores.are_done() => self.poll_idle(runs, trims, may_clean),
+            None if self.file_queue.is_idle() => self.poll_idle(runs, trims, may_clean),
             None => false,
         }
     }
@@ -128,7 +129,7 @@ impl Cleaner {
     fn poll_idle(&mut self, runs: &mut Runs, trims: &Trims, may_clean: bool) -> bool {
         if std::mem::replace(&mut self.loan, Loan::None) == Loan::Open {
             self.loan = Loan::Repaying;
-            self.chores.fill_ballast();
+            self.file_queue.fill_ballast();
             return true;
         }
         let Some(is_over) = self.survey.poll(runs, trims) else { return false };
@@ -136,11 +137,11 @@ impl Cleaner {
             return true;
         }
         for overridden in runs.take_overridden() {
-            self.chores.remove_run(overridden, None);
+            self.file_queue.remove_run(overridden, None);
         }
         let gutted = runs.all().iter().filter(|run| run.may_have_been_razed());
         for start in Vec::from_iter(gutted.filter(|run| can_raze(run, trims)).map(Store::start)) {
-            runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));
+            runs.raze(start).into_iter().for_each(|file| self.file_queue.remove(file));
         }
         match self.survey.choose(runs, self.is_pressed).filter(|_| may_clean) {
             Some(Choice::Rotate(start)) => runs.rotate(start, false),
@@ -148,9 +149,9 @@ impl Cleaner {
                 self.begin(runs, group, live_bytes)
             }
             None if runs.written_bytes() >= self.survey.trifle_bytes() => {
-                self.chores.fill_ballast();
+                self.file_queue.fill_ballast();
             }
-            None => while self.chores.drop_ballast() {},
+            None => while self.file_queue.drop_ballast() {},
         }
         true
     }
@@ -158,18 +159,18 @@ impl Cleaner {
     fn begin(&mut self, runs: &Runs, group: Range<usize>, live_bytes: u64) {
         let (compaction_output, positions) =
             runs.compaction_output(group, live_bytes + live_bytes / 128);
-        self.chores.make_empty(FileId::CompactionOutput(compaction_output.id()));
+        self.file_queue.make_empty(FileId::CompactionOutput(compaction_output.id()));
         let step = Step::Mark;
         self.job = Some(Job { compaction_output, positions, live_bytes, step, may_retry: false });
     }
 
     fn advance(&mut self, mut job: Job, runs: &mut Runs, trims: &Trims) -> bool {
         let is_starved = match job.step {
-            Step::Mark => self.chores.was_refused,
+            Step::Mark => self.file_queue.was_refused,
             _ => job.compaction_output.is_starved(),
         };
         let worked = match job.step {
-            _ if !self.chores.are_done() => false,
+            _ if !self.file_queue.is_idle() => false,
             Step::Switch => return self.switch(job, runs),
             _ if is_starved => match self.find_space(&mut job, runs, trims) {
                 true => true,
@@ -189,7 +190,7 @@ impl Cleaner {
                 None => return self.give_up(job, runs),
             },
             Step::Seal if job.compaction_output.is_sealed() => {
-                self.chores.remove(FileId::CompactionOutput(job.compaction_output.id()));
+                self.file_queue.remove(FileId::CompactionOutput(job.compaction_output.id()));
                 job.step = Step::Switch;
                 true
             }
@@ -199,13 +200,13 @@ impl Cleaner {
         worked
     }
 
-    /// Makes space for a compaction output that has found the disk full, and then has it try again. Returns
-    /// whether there is any hope.
+    /// Makes space for a compaction output that has found the disk full, and then has it try again.
+    /// Returns whether there is any hope.
     fn find_space(&mut self, job: &mut Job, runs: &mut Runs, trims: &Trims) -> bool {
         if std::mem::take(&mut job.may_retry) {
             match job.step {
                 Step::Mark => {
-                    self.chores.make_empty(FileId::CompactionOutput(job.compaction_output.id()))
+                    self.file_queue.make_empty(FileId::CompactionOutput(job.compaction_output.id()))
                 }
                 _ => job.compaction_output.retry(),
             }
@@ -213,14 +214,14 @@ impl Cleaner {
         }
         // Ballast that is given up in vain may never come back.
         let is_within_reach =
-            self.loan == Loan::Open || job.live_bytes < self.chores.ballast_bytes();
-        job.may_retry = is_within_reach && self.chores.drop_ballast();
+            self.loan == Loan::Open || job.live_bytes < self.file_queue.ballast_bytes();
+        job.may_retry = is_within_reach && self.file_queue.drop_ballast();
         let dead = runs.sources(&job.positions).iter().find(|run| can_raze(run, trims));
         let dead = dead.map(Store::start);
         if !job.may_retry
             && let Some(start) = dead
         {
-            runs.raze(start).into_iter().for_each(|file| self.chores.remove(file));
+            runs.raze(start).into_iter().for_each(|file| self.file_queue.remove(file));
             job.may_retry = true;
         }
         if job.may_retry {
@@ -273,7 +274,7 @@ impl Cleaner {
         if sources.len() > 1 {
             debug!(name: "RunsMerged", runs = sources.len(), "merged runs");
         }
-        sources.into_iter().for_each(|source| self.chores.remove_run(source, None));
+        sources.into_iter().for_each(|source| self.file_queue.remove_run(source, None));
         self.records = Vec::new();
         self.survey.begin();
         true
@@ -290,19 +291,21 @@ impl Cleaner {
             runs.run_mut(*start).release_live_blocks(live_blocks);
         }
         let file = FileId::CompactionOutput(compaction_output.id());
-        self.chores.remove_run(compaction_output, Some(file));
+        self.file_queue.remove_run(compaction_output, Some(file));
         self.survey.begin();
         true
     }
 
     #[inline]
     pub fn poll_request(&mut self) -> Option<Request> {
-        self.chores.poll_request().or_else(|| self.job.as_mut()?.compaction_output.poll_request())
+        self.file_queue
+            .poll_request()
+            .or_else(|| self.job.as_mut()?.compaction_output.poll_request())
     }
 
     /// Takes what is done for the cleaner or for the runs.
     pub fn handle_done(&mut self, done: Done, runs: &mut Runs) -> Result<(), StorageError> {
-        let Some(done) = self.chores.handle_done(done)? else { return Ok(()) };
+        let Some(done) = self.file_queue.handle_done(done)? else { return Ok(()) };
         match self.job.as_mut().filter(|job| Some(job.compaction_output.id()) == done.file.run()) {
             Some(job) => job.compaction_output.handle_done(done),
             None => runs.handle_done(done),

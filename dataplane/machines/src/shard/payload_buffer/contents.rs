@@ -9,9 +9,10 @@ use tailrace_wire::message::{Entrants, Span};
 use tailrace_wire::record::EntryRange;
 use tailrace_wire::{EntryNumber, WriterId};
 
-/// What an entry counts as, beside its buffer. It covers its place on a page cache, and its head in the spool.
+/// What an entry counts as, beside its buffer. It covers its place in a queue, and its head in the
+/// spool.
 const ENTRY_BYTES: usize = 128;
-const SPARE_SHELVES_MAX: usize = 16;
+const SPARE_QUEUES_MAX: usize = 16;
 
 struct Entry {
     number: EntryNumber,
@@ -26,36 +27,36 @@ impl Entry {
 }
 
 /// One writer's entries, by number. They nearly always come at the back, and go at the front.
-type PageCache = VecDeque<Entry>;
+type EntryQueue = VecDeque<Entry>;
 
 /// Where the entry is, or else where it belongs.
 #[inline]
-fn find(page_cache: &PageCache, number: EntryNumber) -> Result<usize, usize> {
-    page_cache.binary_search_by_key(&number, |entry| entry.number)
+fn find(queue: &EntryQueue, number: EntryNumber) -> Result<usize, usize> {
+    queue.binary_search_by_key(&number, |entry| entry.number)
 }
 
 #[derive(Default)]
 pub(super) struct Contents {
     /// None is empty.
-    shelves: FxHashMap<WriterId, PageCache>,
-    spare_shelves: Vec<PageCache>,
+    queues: FxHashMap<WriterId, EntryQueue>,
+    spare_queues: Vec<EntryQueue>,
     pub bytes: usize,
 }
 
 impl Contents {
     pub fn is_empty(&self) -> bool {
-        self.shelves.is_empty()
+        self.queues.is_empty()
     }
 
     #[inline]
     pub fn get(&self, writer: WriterId, entry: EntryNumber) -> Option<&[u8]> {
-        let page_cache = self.shelves.get(&writer)?;
-        find(page_cache, entry).ok().map(|at| &*page_cache[at].records)
+        let queue = self.queues.get(&writer)?;
+        find(queue, entry).ok().map(|at| &*queue[at].records)
     }
 
     pub fn has_all(&self, Entrants { writer, first, last }: Entrants) -> bool {
-        self.shelves.get(&writer).is_some_and(|page_cache| {
-            let ends = (find(page_cache, first), find(page_cache, last));
+        self.queues.get(&writer).is_some_and(|queue| {
+            let ends = (find(queue, first), find(queue, last));
             matches!(ends, (Ok(from), Ok(to)) if (to - from) as u64 == last.since(first))
         })
     }
@@ -65,20 +66,20 @@ impl Contents {
         &mut self,
         writer: WriterId,
         first: EntryNumber,
-        range: EntryRange,
+        entries: EntryRange,
         location: Location,
     ) {
-        for (index, (bytes, _)) in (0..).zip(range.each_entry()) {
-            let spare = || self.spare_shelves.pop().unwrap_or_default();
-            let (page_cache, number) =
-                (self.shelves.entry(writer).or_insert_with(spare), first.plus(index));
-            match find(page_cache, number) {
-                Ok(at) => page_cache[at].location = location,
+        for (index, (bytes, _)) in (0..).zip(entries.each_entry()) {
+            let spare = || self.spare_queues.pop().unwrap_or_default();
+            let (queue, number) =
+                (self.queues.entry(writer).or_insert_with(spare), first.plus(index));
+            match find(queue, number) {
+                Ok(at) => queue[at].location = location,
                 Err(at) => {
                     let mut records = Buffer::with_capacity(bytes.len());
                     records.extend(bytes);
-                    page_cache.insert(at, Entry { number, records, location });
-                    self.bytes += page_cache[at].bytes();
+                    queue.insert(at, Entry { number, records, location });
+                    self.bytes += queue[at].bytes();
                 }
             }
         }
@@ -86,23 +87,23 @@ impl Contents {
 
     /// Returns whether there were any.
     pub fn remove(&mut self, Span { writer, last }: Span) -> bool {
-        let Some(page_cache) = self.shelves.get_mut(&writer) else { return false };
+        let Some(queue) = self.queues.get_mut(&writer) else { return false };
         let before = self.bytes;
-        while let Some(entry) = page_cache.pop_front_if(|entry| entry.number <= last) {
+        while let Some(entry) = queue.pop_front_if(|entry| entry.number <= last) {
             self.bytes -= entry.bytes();
         }
-        if page_cache.is_empty() {
-            self.spare_shelves.extend(self.shelves.remove(&writer));
-            self.spare_shelves.truncate(SPARE_SHELVES_MAX);
+        if queue.is_empty() {
+            self.spare_queues.extend(self.queues.remove(&writer));
+            self.spare_queues.truncate(SPARE_QUEUES_MAX);
         }
         self.bytes < before
     }
 
-    /// All of it, as few ranges.
+    /// All of it, in as few ranges as can be.
     pub fn ranges(&self) -> Vec<Entrants> {
         let mut ranges = Vec::<Entrants>::new();
-        for (&writer, page_cache) in &self.shelves {
-            for &Entry { number, .. } in page_cache {
+        for (&writer, queue) in &self.queues {
+            for &Entry { number, .. } in queue {
                 match ranges.last_mut() {
                     Some(range) if (range.writer, range.last.next()) == (writer, number) => {
                         range.last = number
@@ -119,8 +120,8 @@ impl Contents {
     pub fn each(
         &mut self,
     ) -> impl Iterator<Item = ((WriterId, EntryNumber), &[u8], &mut Location)> {
-        self.shelves.iter_mut().flat_map(|(&writer, page_cache)| {
-            page_cache
+        self.queues.iter_mut().flat_map(|(&writer, queue)| {
+            queue
                 .iter_mut()
                 .map(move |entry| ((writer, entry.number), &*entry.records, &mut entry.location))
         })

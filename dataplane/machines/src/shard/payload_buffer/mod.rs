@@ -1,12 +1,12 @@
-//! A shard's *payload buffer* on one node: the payloads of split entries, from their arrival until the log
-//! has freed them.
+//! A shard's *payload buffer* on one node: the payloads of split entries, from their arrival until
+//! the log has freed them.
 //!
 //! It decides nothing. It acknowledges a writer only while the leader has enrolled that on the
-//! present line, and tells the leader of every payload no later than the writer. It outlasts its
+//! present link, and tells the leader of every payload no later than the writer. It outlasts its
 //! node's time as a replica, since a successor may need what it has.
 
 mod contents;
-mod keeping;
+mod storage;
 
 use std::collections::VecDeque;
 
@@ -20,11 +20,11 @@ use tailrace_wire::{
     Boot, ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Member, Message, NodeId,
     OpenFrame, Outbox, Position, Refusal, RequestId, ShardId, ViewNumber, WriterId, items,
 };
-use tracing::debug;
+use tracing::{debug, trace};
 use zerocopy::IntoBytes;
 
 use self::contents::Contents;
-use self::keeping::{Keeping, Recovered};
+use self::storage::{Recovered, Storage};
 use crate::Setup;
 
 /// Further writers wait, until the leader has answered for these.
@@ -51,15 +51,15 @@ pub(super) struct PayloadBuffer {
     process: (NodeId, Boot),
     limit_bytes: usize,
     contents: Contents,
-    keeping: Keeping,
+    storage: Storage,
     recovery_status: RecoveryStatus,
-    /// Set once the controller has judged that recovery status. Until then the payload buffer says nothing.
+    /// Set once the controller has judged `recovery_status`. Until then it says nothing.
     member: Option<Member>,
     has_joined: bool,
     freed: Position,
-    /// The line that it has joined on.
-    line: Option<(LinkId, ViewNumber)>,
-    pub wants_line: bool,
+    /// The link to the leader that it has joined on.
+    leader_link: Option<(LinkId, ViewNumber)>,
+    pub wants_leader_link: bool,
     writers: FxHashMap<WriterId, Enrolment>,
     asking: usize,
     request: RequestId,
@@ -80,20 +80,20 @@ pub(super) enum Bound<'a> {
 
 impl PayloadBuffer {
     pub fn open(setup: &Setup, shard: ShardId, volume: &dyn Volume) -> Result<Self, StorageError> {
-        let (keeping, Recovered { contents, freed, .. }, recovery_status) =
-            Keeping::open(setup, shard, volume)?;
+        let (storage, Recovered { contents, freed, .. }, recovery_status) =
+            Storage::open(setup, shard, volume)?;
         Ok(Self {
             shard,
             process: (setup.node, setup.boot),
             limit_bytes: setup.tuning.window_bytes,
             contents,
-            keeping,
+            storage,
             recovery_status,
             member: None,
             has_joined: false,
             freed,
-            line: None,
-            wants_line: false,
+            leader_link: None,
+            wants_leader_link: false,
             writers: FxHashMap::default(),
             asking: 0,
             request: RequestId(0),
@@ -112,7 +112,7 @@ impl PayloadBuffer {
     }
 
     pub fn is_full(&self) -> bool {
-        self.keeping.spool.is_full()
+        self.storage.spool.is_full()
     }
 
     pub fn handle_state(&mut self, cluster: &ClusterState) {
@@ -121,21 +121,21 @@ impl PayloadBuffer {
     }
 
     pub fn handle_collect(&mut self, collect: &Collect) {
-        self.wants_line |= collect.queried_shards.contains(&self.shard);
+        self.wants_leader_link |= collect.queried_shards.contains(&self.shard);
     }
 
     pub fn handle_tick(&mut self) {
         // The leader would refuse them again.
         self.writers.retain(|_, enrolment| *enrolment != Enrolment::Refused);
-        self.keeping.spool.retry();
-        self.keeping.tidy(&mut self.contents, self.freed);
+        self.storage.spool.retry();
+        self.storage.tidy(&mut self.contents, self.freed);
     }
 
-    /// What the leader has said holds only for as long as the line does.
+    /// What the leader has said holds only for as long as the link does.
     pub fn leave(&mut self) {
-        (self.line, self.lack, self.asking) = (None, None, 0);
+        (self.leader_link, self.lack, self.asking) = (None, None, 0);
         self.writers.clear();
-        self.wants_line = !self.contents.is_empty();
+        self.wants_leader_link = !self.contents.is_empty();
     }
 
     /// Takes a writer's payloads.
@@ -151,7 +151,8 @@ impl PayloadBuffer {
             Some(Enrolment::Refused) => Refusal::WriterClosed,
             Some(Enrolment::Open(_)) if self.is_full() => Refusal::DiskFull,
             Some(Enrolment::Open(awaited)) => {
-                // What ordering waits for gets in, or a payload buffer full of later entries would stop it.
+                // What ordering waits for gets in, or a payload buffer full of later entries would
+                // stop it.
                 let limit_bytes =
                     self.limit_bytes + if first <= awaited { self.limit_bytes / 2 } else { 0 };
                 let Some(last) = self.take(Recalled { writer, first }, records, limit_bytes)?
@@ -164,6 +165,7 @@ impl PayloadBuffer {
             }
             _ => return Ok(Handled::Later),
         };
+        debug!(shard = %self.shard, %writer, %first, ?refusal, "refused payloads");
         outbox.send(
             link,
             frame.view,
@@ -175,8 +177,8 @@ impl PayloadBuffer {
 
     #[inline]
     fn enrolment(&mut self, writer: WriterId, outbox: &mut dyn Outbox) -> Option<Enrolment> {
-        self.wants_line = true;
-        let ((link, view), known) = (self.line?, self.writers.get(&writer).copied());
+        self.wants_leader_link = true;
+        let ((link, view), known) = (self.leader_link?, self.writers.get(&writer).copied());
         if known.is_none() && self.asking < ASKING_MAX {
             (self.request, self.asking) = (self.request.next(), self.asking + 1);
             self.writers.insert(writer, Enrolment::Asking(self.request));
@@ -193,7 +195,7 @@ impl PayloadBuffer {
         records: &[u8],
         limit_bytes: usize,
     ) -> Result<Option<EntryNumber>, Malformed> {
-        if records.len() > APPEND_BYTES_MAX || !self.keeping.can_take(records.len()) {
+        if records.len() > APPEND_BYTES_MAX || !self.storage.can_take(records.len()) {
             return Err(Malformed("payloads past the size limit"));
         }
         let (Recalled { writer, first }, is_crowded) = (head, self.contents.bytes >= limit_bytes);
@@ -202,15 +204,16 @@ impl PayloadBuffer {
         {
             return Ok(None);
         }
-        let range = EntryRange::parse(records)?;
-        let entrants = Entrants { writer, first, last: first.plus(range.entries - 1) };
+        let entries = EntryRange::parse(records)?;
+        let entrants = Entrants { writer, first, last: first.plus(entries.entries - 1) };
         if !self.contents.has_all(entrants) {
-            if is_crowded || !self.keeping.has_room(&self.contents, &range) {
+            if is_crowded || !self.storage.has_room(&self.contents, &entries) {
                 return Ok(None);
             }
-            self.contents.add(writer, first, range, self.keeping.keep(head, records));
+            trace!(shard = %self.shard, %writer, %first, last = %entrants.last, "keeping payloads");
+            self.contents.add(writer, first, entries, self.storage.keep(head, records));
             self.reply(
-                self.line.expect("it takes nothing without"),
+                self.leader_link.expect("it takes nothing before it has joined"),
                 Reply::Held(Held { entrants }),
             );
         }
@@ -218,13 +221,13 @@ impl PayloadBuffer {
     }
 
     fn reply(&mut self, (link, view): (LinkId, ViewNumber), reply: Reply) {
-        self.replies.push_back((self.keeping.last, link, view, reply));
+        self.replies.push_back((self.storage.last, link, view, reply));
     }
 
     fn send_replies(&mut self, outbox: &mut dyn Outbox) {
-        let spool = &self.keeping.spool;
+        let spool = &self.storage.spool;
         while let Some((_, link, view, reply)) =
-            self.replies.pop_front_if(|entry| spool.is_durable(entry.0))
+            self.replies.pop_front_if(|(location, ..)| spool.is_durable(*location))
         {
             match reply {
                 Reply::Kept(kept) => outbox.send(link, view, &kept, &[]),
@@ -236,11 +239,13 @@ impl PayloadBuffer {
 
     /// Takes a message from the leader.
     pub fn handle_frame(&mut self, frame: Frame, outbox: &mut dyn Outbox) -> Result<(), Malformed> {
-        let line =
-            self.line.ok_or(Malformed("a message for a payload buffer that has not joined"))?;
+        let leader_link = self
+            .leader_link
+            .ok_or(Malformed("a message for a payload buffer that has not joined"))?;
         match frame.kind {
             Enrolled::KIND => {
                 let Enrolled { request, writer, open } = frame.head()?;
+                trace!(shard = %self.shard, %writer, open, "the leader has answered an enrolment");
                 self.asking = self.asking.saturating_sub(1);
                 let asked = self
                     .writers
@@ -264,10 +269,11 @@ impl PayloadBuffer {
             }
             Fence::KIND => {
                 let fence: Fence = frame.head()?;
+                debug!(shard = %self.shard, writer = %fence.writer, "fenced a writer");
                 self.writers.insert(fence.writer, Enrolment::Refused);
-                self.reply(line, Reply::Fence(fence));
+                self.reply(leader_link, Reply::Fence(fence));
             }
-            Recall::KIND => self.recall(frame.head::<Recall>()?.entrants, line, outbox),
+            Recall::KIND => self.recall(frame.head::<Recall>()?.entrants, leader_link, outbox),
             // The log waits for these, so no room would come without them. They are bounded by what
             // writers have got into the other payload buffers.
             Recalled::KIND => {
@@ -283,9 +289,9 @@ impl PayloadBuffer {
     fn settle(&mut self, span: Span) {
         let (had_any, is_gone) = (self.contents.remove(span), span.last == EntryNumber::MAX);
         if had_any && is_gone {
-            debug!(name: "OrphansCollected", "dropped a closed writer's payloads");
+            debug!(name: "OrphansCollected", writer = %span.writer, "dropped a closed writer's payloads");
         }
-        self.keeping.unsaved.extend(had_any.then_some(span));
+        self.storage.unsaved.extend(had_any.then_some(span));
         if is_gone {
             self.writers.remove(&span.writer);
         }
@@ -303,7 +309,7 @@ impl PayloadBuffer {
             (first.0..=last.0).map_while(|entry| self.contents.get(writer, EntryNumber(entry)))
         {
             let bytes = frame.payload_bytes(buffer) + records.len();
-            if bytes > APPEND_BYTES_MAX || !self.keeping.can_take(bytes) {
+            if bytes > APPEND_BYTES_MAX || !self.storage.can_take(bytes) {
                 break;
             }
             buffer.extend_from_slice(records);
@@ -329,12 +335,13 @@ impl PayloadBuffer {
             {
                 continue;
             }
-            self.wants_line = true;
+            self.wants_leader_link = true;
             if record.header.position < self.freed {
                 return Ok(Bound::TooLate);
             }
             let lack = Lack { writer: ticket.writer, entry: ticket.entry };
-            if let Some((link, view)) = self.line.filter(|_| self.lack != Some(lack)) {
+            if let Some((link, view)) = self.leader_link.filter(|_| self.lack != Some(lack)) {
+                debug!(shard = %self.shard, ?lack, "asking the leader for an ordered payload");
                 self.lack = Some(lack);
                 outbox.send(link, view, &lack, &[]);
             }
@@ -360,36 +367,42 @@ impl PayloadBuffer {
 
     /// Joins, once all that it has is durable. Returns whether it did.
     #[inline]
-    pub fn poll(&mut self, line: Option<(LinkId, ViewNumber)>, outbox: &mut dyn Outbox) -> bool {
-        let is_ready = self.line.is_none() && self.replies.is_empty();
+    pub fn poll(
+        &mut self,
+        leader_link: Option<(LinkId, ViewNumber)>,
+        outbox: &mut dyn Outbox,
+    ) -> bool {
+        let is_ready = self.leader_link.is_none() && self.replies.is_empty();
         let Some(((link, view), &Member { born, torn, .. })) =
-            line.zip(self.member.as_ref()).filter(|_| is_ready)
+            leader_link.zip(self.member.as_ref()).filter(|_| is_ready)
         else {
             return false;
         };
+        assert!(self.writers.is_empty() && self.asking == 0, "an enrolment ends with its link");
+        debug!(shard = %self.shard, %view, freed = %self.freed, "joining the leader");
         let join = Join { shard: self.shard.0.into(), born, torn, freed: self.freed };
         outbox.send(link, view, &join, self.contents.ranges().as_bytes());
-        (self.line, self.has_joined) = (line, true);
+        (self.leader_link, self.has_joined) = (leader_link, true);
         true
     }
 
     #[inline]
     pub fn poll_request(&mut self) -> Option<Request> {
-        self.keeping.spool.poll_request()
+        self.storage.spool.poll_request()
     }
 
     pub fn handle_done(&mut self, done: Done, outbox: &mut dyn Outbox) -> Result<(), StorageError> {
-        self.keeping.spool.handle_done(done).map(|()| self.send_replies(outbox))
+        self.storage.spool.handle_done(done).map(|()| self.send_replies(outbox))
     }
 
     pub fn stop(&mut self) {
         // One that has never joined still has just what it found, and may have no space for more.
         let is_as_found = !self.has_joined && matches!(self.recovery_status, RecoveryStatus::Of(_));
         let news = (!is_as_found).then_some((&mut self.contents, self.freed));
-        self.keeping.stop(news, self.process.1);
+        self.storage.stop(news, self.process.1);
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.keeping.spool.is_stopped()
+        self.storage.spool.is_stopped()
     }
 }

@@ -117,7 +117,7 @@ impl Runs {
     /// Does nothing if a run starts there already.
     fn insert(&mut self, mut run: Store) {
         if let Err(index) = self.stores.binary_search_by_key(&run.start(), Store::start) {
-            self.stores.first().inspect(|other| run.share_read_room(other));
+            self.stores.first().inspect(|first| run.share_read_room(first));
             self.stores.insert(index, run);
         }
     }
@@ -176,8 +176,8 @@ impl Runs {
 
     /// Whether there would be a hole after a power loss.
     pub fn has_holes_on_disk(&self) -> bool {
-        self.stores.windows(2).enumerate().any(|(index, pair)| {
-            !pair[1].is_held() && self.wanted_end(index) > Some(pair[0].durable_end())
+        self.stores.windows(2).enumerate().any(|(index, neighbours)| {
+            !neighbours[1].is_held() && self.wanted_end(index) > Some(neighbours[0].durable_end())
         })
     }
 

@@ -2,21 +2,23 @@
 
 use std::ops::Range;
 
+use tailrace_ssd::Location;
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
-use tailrace_wire::message::{Outcome, Span};
+use tailrace_wire::message::{Order, Outcome, Span};
 use tailrace_wire::record::{Header, Ticket};
 use tailrace_wire::{
-    EntryNumber, Layout, Offset, Position, ShardId, StreamId, Timestamp, WriterId,
+    BatchNumber, EntryNumber, Layout, Offset, Position, ShardId, StreamId, Timestamp, WriterId,
 };
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::catalog::Catalog;
-use super::ledger::{Batch, Ledger};
 use super::milestones::{Milestone, STEP_BYTES};
+use super::writers::Writer;
 
 const _: () = assert!(Layout::STRIPE_RECORDS.is_power_of_two());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Destination {
+pub(crate) enum Destination {
     /// The shard that the position belongs to.
     Stripe,
     /// The shard whose payload buffer has the payload.
@@ -26,7 +28,7 @@ pub(super) enum Destination {
 }
 
 /// Ordered records of one writer, within one stripe and all for one shard.
-pub(super) struct Piece {
+pub(crate) struct Piece {
     pub writer: WriterId,
     pub position: Position,
     pub destination: Destination,
@@ -43,56 +45,55 @@ pub(super) fn stored_bytes(ticket: Ticket) -> usize {
     (ticket.bytes as usize).min(2 * VALUE_BYTES_MAX)
 }
 
-impl Batch {
-    #[inline]
-    fn add(&mut self, piece: Piece) {
-        match self.pieces.last_mut() {
-            Some(last)
-                if (last.writer, last.destination) == (piece.writer, piece.destination)
-                    && (last.position.0 ^ piece.position.0) < Layout::STRIPE_RECORDS =>
-            {
-                (last.bytes.end, last.through) = (piece.bytes.end, piece.through);
-                last.stored_bytes += piece.stored_bytes;
-            }
-            _ => self.pieces.push(piece),
-        }
-    }
-
-    /// Returns the offset of a stream's next record.
-    #[inline]
-    fn extend(
-        &mut self,
-        catalog: &mut Catalog,
-        id: StreamId,
-        (position, timestamp): (Position, Timestamp),
-        bytes: usize,
-    ) -> Offset {
-        // It was admitted while its stream was being deleted. Nobody reads it, but its offset must
-        // not fall.
-        let Some(stream) = catalog.get_mut(id) else { return Offset(position.0) };
-        let before = stream.facts.tail;
-        let (offset, bytes) = (before.offset.next(), before.bytes.saturating_add(bytes as u64));
-        let tail = Milestone { offset, bytes, timestamp };
-        stream.facts.tail = tail;
-        match self.tails.last_mut() {
-            Some(last) if last.0 == id && before.bytes / STEP_BYTES == bytes / STEP_BYTES => {
-                last.1 = tail
-            }
-            _ => self.tails.push((id, tail)),
-        }
-        before.offset
-    }
+/// The counters of the log, as of one batch.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Counters {
+    pub batch: BatchNumber,
+    /// The next position.
+    pub position: Position,
+    pub timestamp: Timestamp,
+    /// The last writer that was opened.
+    pub writer: WriterId,
+    /// Every writer through this one went with a gap.
+    pub lost_writers: WriterId,
 }
 
-impl Ledger {
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub order: Order,
+    pub payload: Vec<u8>,
+    pub location: Location,
+    pub after: Counters,
+    pub pieces: Vec<Piece>,
+    pub has_eager: bool,
+    /// How far it has brought each stream, step by step.
+    pub tails: Vec<(StreamId, Milestone)>,
+}
+
+impl Batch {
+    pub(super) fn memory_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.payload.capacity()
+            + self.pieces.capacity() * size_of::<Piece>()
+            + self.tails.capacity() * size_of::<(StreamId, Milestone)>()
+    }
+
     /// Stamps the records of a span in place.
-    pub(super) fn place(&mut self, Span { writer: id, last }: Span, batch: &mut Batch) {
-        let writer = self.writers.get_mut(&id).expect("the batch was checked");
-        let (head, catalog, ordered) = (&mut self.head, &mut self.catalog, &mut writer.ordered);
+    pub(super) fn place(
+        &mut self,
+        Span { writer: id, last }: Span,
+        writer: &mut Writer,
+        head: &mut Counters,
+        catalog: &mut Catalog,
+    ) {
+        assert!(last <= writer.admitted(), "only admitted entries are ordered");
+        assert!(writer.is_open(), "no entry follows its writer's close");
+        let (queue, ordered, outcomes) = writer.for_placing();
         let (mut bytes, mut outcome): (&mut [u8], _) = (&mut [], None);
         while ordered.entry < last {
             if bytes.is_empty() {
-                bytes = writer.queue.slice_mut(ordered.byte);
+                bytes = queue.slice_mut(ordered.byte);
             }
             let mut header = Header::parse(bytes).expect("records are checked on admission");
             let record = bytes.split_off_mut(..header.record_bytes()).expect("it was parsed");
@@ -137,7 +138,7 @@ impl Ledger {
                     ticket.store(record);
                 }
                 let offset =
-                    batch.extend(catalog, header.stream, (position, timestamp), stored_bytes);
+                    self.extend(catalog, header.stream, (position, timestamp), stored_bytes);
                 (header.position, header.offset, header.timestamp) = (position, offset, timestamp);
                 header.store(record);
                 head.position = position.next();
@@ -150,15 +151,56 @@ impl Ledger {
                 ordered.entry = entry;
                 if header.is_eager() {
                     // A writer with a full window has seen the oldest complete.
-                    if writer.outcomes.len() == ENTRIES_IN_FLIGHT_MAX {
-                        writer.outcomes.pop_front();
+                    if outcomes.len() == ENTRIES_IN_FLIGHT_MAX {
+                        outcomes.pop_front();
                     }
-                    writer.outcomes.push_back((head.batch, outcome));
-                    batch.has_eager = true;
+                    outcomes.push_back((head.batch, outcome));
+                    self.has_eager = true;
                 }
             }
             let (bytes, through) = (start..ordered.byte, ordered.entry);
-            batch.add(Piece { writer: id, position, destination, bytes, stored_bytes, through });
+            self.add(Piece { writer: id, position, destination, bytes, stored_bytes, through });
         }
+    }
+
+    #[inline]
+    fn add(&mut self, piece: Piece) {
+        match self.pieces.last_mut() {
+            Some(last)
+                if (last.writer, last.destination) == (piece.writer, piece.destination)
+                    && (last.position.0 ^ piece.position.0) < Layout::STRIPE_RECORDS =>
+            {
+                (last.bytes.end, last.through) = (piece.bytes.end, piece.through);
+                last.stored_bytes += piece.stored_bytes;
+            }
+            _ => self.pieces.push(piece),
+        }
+    }
+
+    /// Returns the offset of a stream's next record.
+    #[inline]
+    fn extend(
+        &mut self,
+        catalog: &mut Catalog,
+        id: StreamId,
+        (position, timestamp): (Position, Timestamp),
+        bytes: usize,
+    ) -> Offset {
+        // It was admitted while its stream was being deleted. Nobody reads it, but its offset must
+        // not fall.
+        let Some(stream) = catalog.get_mut(id) else { return Offset(position.0) };
+        let before = stream.facts.tail;
+        let (offset, bytes) = (before.offset.next(), before.bytes.saturating_add(bytes as u64));
+        let tail = Milestone { offset, bytes, timestamp };
+        stream.facts.tail = tail;
+        match self.tails.last_mut() {
+            Some((stream, last))
+                if *stream == id && before.bytes / STEP_BYTES == bytes / STEP_BYTES =>
+            {
+                *last = tail
+            }
+            _ => self.tails.push((id, tail)),
+        }
+        before.offset
     }
 }

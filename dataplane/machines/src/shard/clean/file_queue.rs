@@ -14,7 +14,7 @@ const BALLAST_PIECES: u8 = 4;
 /// No store gives a request this id.
 const ID: u64 = u64::MAX - 1;
 
-pub(super) struct Chores {
+pub(super) struct FileQueue {
     queue: VecDeque<(FileId, Operation)>,
     is_in_flight: bool,
     /// Runs that are to be removed once their requests are done, and a file to go after each.
@@ -27,7 +27,7 @@ pub(super) struct Chores {
     pub was_refused: bool,
 }
 
-impl Chores {
+impl FileQueue {
     pub fn new(files: &[FileId], piece_bytes: u64) -> Self {
         let pieces = (0..BALLAST_PIECES).rfind(|&piece| files.contains(&FileId::Ballast(piece)));
         Self {
@@ -42,7 +42,7 @@ impl Chores {
     }
 
     #[inline]
-    pub fn are_done(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         !self.is_in_flight && self.queue.is_empty() && self.doomed.is_empty()
     }
 

@@ -5,11 +5,9 @@ use tailrace_wire::{
     BatchNumber, ClusterState, Endpoint, LinkId, Malformed, NodeId, Outbox, Round,
 };
 
-use super::State;
 use super::feed::Patience;
-
-/// The batches that a follower may have been sent and not have applied.
-pub(super) const BATCHES_IN_FLIGHT_MAX: u64 = 1024;
+use crate::sequencer::follow::BATCHES_IN_FLIGHT_MAX;
+use crate::sequencer::state::State;
 
 pub(super) struct Member {
     endpoint: Endpoint,
@@ -107,16 +105,20 @@ impl Followers {
         let (ledger, mut any) = (&state.ledger, false);
         for follower in &mut self.0 {
             let Some(link) = follower.link else { continue };
+            assert!(follower.applied <= follower.sent && follower.sent <= ledger.head().batch);
+            assert!(follower.echoed <= round, "no round is echoed before it begins");
             let before = (follower.sent, follower.sent_free, follower.probed);
             while follower.sent
-                < ledger.head.batch.min(follower.applied.plus(BATCHES_IN_FLIGHT_MAX))
+                < ledger.head().batch.min(follower.applied.plus(BATCHES_IN_FLIGHT_MAX))
             {
                 follower.sent = follower.sent.next();
                 let batch = ledger.batch(follower.sent);
                 outbox.send(link, state.view, &batch.order, &batch.payload);
             }
-            if std::mem::replace(&mut follower.sent_free, ledger.freed.batch) < ledger.freed.batch {
-                outbox.send(link, state.view, &Free { through: ledger.freed.batch }, &[]);
+            if std::mem::replace(&mut follower.sent_free, ledger.freed().batch)
+                < ledger.freed().batch
+            {
+                outbox.send(link, state.view, &Free { through: ledger.freed().batch }, &[]);
             }
             if std::mem::replace(&mut follower.probed, round) < round {
                 outbox.send(link, state.view, &Probe { round }, &[]);

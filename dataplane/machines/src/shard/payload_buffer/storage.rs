@@ -3,8 +3,8 @@
 //! In `disk` mode each payload is in the spool before anyone hears of it. In `memory` mode the
 //! spool is written only at a clean stop, and names the process that wrote it: after a crash the
 //! same files are there, and are no longer all. The space for that stop is taken before a payload
-//! is, so that a disk which fills later costs nothing that was acknowledged. So a payload buffer without
-//! files has never had a payload, and has lost none.
+//! is, so that a disk which fills later costs nothing that was acknowledged. So a payload buffer
+//! without files has never had a payload, and has lost none.
 
 use tailrace_ssd::{Location, Spool, SpoolOptions, StorageError, Volume};
 use tailrace_wire::control::RecoveryStatus;
@@ -21,10 +21,10 @@ use crate::Setup;
 /// The head of a frame is never longer.
 const HEAD_BYTES: usize = 64;
 const SPANS_PER_RECORD: usize = 512;
-/// Of a longer row of clean-stop markers, the first and the latest count.
+/// Of a longer sequence of clean-stop markers, the first and the latest count.
 const CLEAN_STOP_MARKERS_MAX: usize = 64;
 
-pub(super) struct Keeping {
+pub(super) struct Storage {
     pub spool: Spool,
     pub durability: Durability,
     /// An entry that lies this far behind is written again, so that an orphan pins little space.
@@ -75,7 +75,7 @@ impl Recovered {
     }
 }
 
-impl Keeping {
+impl Storage {
     pub fn open(
         setup: &Setup,
         shard: ShardId,
@@ -107,14 +107,14 @@ impl Keeping {
         HEAD_BYTES + bytes <= self.spool.record_bytes_max()
     }
 
-    /// Whether `keep` may be given a range of this size now, beside all that is in `contents`.
+    /// Whether `keep` may be given these entries now, beside all that is in `contents`.
     #[inline]
-    pub fn has_room(&mut self, contents: &Contents, range: &EntryRange) -> bool {
+    pub fn has_room(&mut self, contents: &Contents, entries: &EntryRange) -> bool {
         match self.durability {
-            Durability::Disk => self.reserve(range.bytes.len()),
+            Durability::Disk => self.reserve(entries.bytes.len()),
             Durability::Memory => {
-                let heads_bytes = HEAD_BYTES * range.entries as usize;
-                self.spool.reserve_for_stop(contents.bytes + heads_bytes + range.bytes.len())
+                let heads_bytes = HEAD_BYTES * entries.entries as usize;
+                self.spool.reserve_for_stop(contents.bytes + heads_bytes + entries.bytes.len())
             }
         }
     }
@@ -139,7 +139,8 @@ impl Keeping {
     }
 
     /// Writes down what has been let go of, and gives its space back once that is durable. Nothing
-    /// goes before `freed` is safe, since that is the payload buffer's excuse for no longer having it.
+    /// goes before `freed` is safe, since that is the payload buffer's excuse for no longer having
+    /// it.
     pub fn tidy(&mut self, contents: &mut Contents, freed: Position) {
         if let Some((_, below)) = self.releasing.take_if(|(last, _)| self.spool.is_durable(*last)) {
             self.spool.release_below(below);
@@ -172,7 +173,8 @@ impl Keeping {
         self.releasing.get_or_insert((self.last, oldest));
     }
 
-    /// Without `news`, the process `boot` only adds its name to the clean-stop marker that it found.
+    /// Without `news`, the process `boot` only adds its name to the clean-stop marker that it
+    /// found.
     pub fn stop(&mut self, news: Option<(&mut Contents, Position)>, boot: Boot) {
         self.spool.stop();
         if self.durability == Durability::Disk || self.spool.is_unused() {

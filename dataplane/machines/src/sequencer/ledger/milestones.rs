@@ -18,14 +18,14 @@ const PARTS: u64 = 16;
 /// Of all the records that a stream has ever had below `offset`: their bytes, and the last's time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Milestone {
+pub(crate) struct Milestone {
     pub offset: Offset,
     pub bytes: u64,
     pub timestamp: Timestamp,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Milestones {
+pub(crate) struct Milestones {
     /// Oldest first. The first is not past the trim point.
     pub all: Vec<Milestone>,
     after_thinning: usize,

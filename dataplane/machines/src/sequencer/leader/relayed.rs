@@ -1,7 +1,8 @@
 //! Admin requests that clients have asked the leader to pass on to the controller.
 //!
-//! Each names the revision of the state that its client has judged it by. The controller takes one for each
-//! revision. Then all clients are told that the state has moved on, and those whose request is still open ask again.
+//! Each names the revision of the state that its client has judged it by. The controller takes one
+//! for each revision. Then all clients are told that the state has moved on, and those whose
+//! request is still open ask again.
 
 use tailrace_wire::message::{Propose, Refused, StateChecked};
 use tailrace_wire::{

@@ -10,9 +10,10 @@ use tailrace_wire::{
     BatchNumber, ClusterState, Endpoint, Frame, Layout, LinkId, Malformed, Message, NodeId,
     OpenFrame, Outbox, Position, Service, ShardId, StateVersion, Stripes,
 };
+use tracing::debug;
 
-use super::State;
-use super::place::Destination;
+use crate::sequencer::ledger::Destination;
+use crate::sequencer::state::State;
 
 const BACKLOG_BYTES_MAX: usize = MIB;
 /// Small batches share a message up to about this size.
@@ -35,6 +36,7 @@ impl Patience {
     pub fn handle_tick(&mut self, waiting: bool, link: Option<LinkId>, outbox: &mut dyn Outbox) {
         self.0 = if waiting { self.0.saturating_add(1) } else { 0 };
         if let Some(link) = link.filter(|_| self.0 % STUCK_TICKS == 2 * SILENCE_TICKS) {
+            debug!(?link, ticks = self.0, "trying a new link to a peer that makes no progress");
             outbox.close(link);
         }
     }
@@ -234,6 +236,7 @@ impl Feed {
         if self.all_sent == Some(final_batch) {
             return false;
         }
+        assert!(final_batch <= state.ledger.head().batch, "only an applied batch is final");
         let (mut served, mut behind) = (0, false);
         for _ in 0..self.replicas.len() {
             if served == SLICE_REPLICAS {
@@ -244,7 +247,7 @@ impl Feed {
             let Some(link) = replica.link.filter(|_| replica.sent != Some(final_batch)) else {
                 continue;
             };
-            let after = replica.sent.unwrap_or_default().max(state.ledger.freed.batch);
+            let after = replica.sent.unwrap_or_default().max(state.ledger.freed().batch);
             if replica.sent.is_some() && replica.reach() == Position::MAX {
                 replica.sent = Some(final_batch);
             } else if outbox.backlog_bytes(link) < BACKLOG_BYTES_MAX {
@@ -280,13 +283,13 @@ impl Feed {
                 if !self.stripes.positions.contains(&piece.position) {
                     self.stripes = self.layout.stripes(piece.position);
                 }
-                let is_its = match piece.destination {
+                let is_for_shard = match piece.destination {
                     Destination::Stripe => self.stripes.shard_of(piece.position) == shard,
                     destination => destination == Destination::PayloadBuffer(shard),
                 };
-                if is_its {
+                if is_for_shard {
                     bytes += piece.stored_bytes.max(piece.bytes.len());
-                    let slices = ledger.writers[&piece.writer].queue.slices(piece.bytes.clone());
+                    let slices = ledger.writers()[piece.writer].slices(piece.bytes.clone());
                     slices.for_each(|records| buffer.extend_from_slice(records));
                 }
             }

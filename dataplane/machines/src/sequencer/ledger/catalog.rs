@@ -19,11 +19,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::milestones::{Milestone, Milestones};
 
-pub(super) type Cursors = BTreeMap<Box<str>, Cursor>;
+pub(crate) type Cursors = BTreeMap<Box<str>, Cursor>;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     pub offset: Offset,
     /// The version that last set it.
     pub revision: CatalogVersion,
@@ -31,7 +31,7 @@ pub(super) struct Cursor {
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Facts {
+pub(crate) struct Facts {
     /// Its offset is the next one.
     pub tail: Milestone,
     pub first: Offset,
@@ -51,7 +51,7 @@ pub(super) struct Facts {
 const _: () = assert!(size_of::<Facts>() == 96);
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stream {
+pub(crate) struct Stream {
     pub name: Box<str>,
     pub facts: Facts,
     pub cursors: Cursors,
@@ -62,13 +62,16 @@ pub(super) struct Stream {
 impl Stream {
     /// The cursor that is furthest behind.
     pub fn holder(&self) -> Option<(&str, Offset)> {
-        self.cursors.iter().map(|(name, cursor)| (&**name, cursor.offset)).min_by_key(|pair| pair.1)
+        self.cursors
+            .iter()
+            .map(|(name, cursor)| (&**name, cursor.offset))
+            .min_by_key(|&(_, offset)| offset)
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Versions {
+pub(crate) struct Versions {
     pub last: CatalogVersion,
     /// The last that trimmed or deleted a stream, and the last that deleted one.
     pub trims: CatalogVersion,
@@ -78,7 +81,7 @@ pub(super) struct Versions {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     pub versions: Versions,
     streams: FxHashMap<StreamId, Stream>,
     ids: BTreeSet<StreamId>,

@@ -4,14 +4,14 @@
 use tailrace_wire::{ClusterState, Endpoint, LinkId, Outbox, ViewNumber};
 
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct LeaderLink {
     /// While a view runs.
     leader: Option<(Endpoint, ViewNumber)>,
     is_wanted: bool,
     link: Option<LinkId>,
 }
 
-impl Line {
+impl LeaderLink {
     /// Returns whether the view has changed, which ends the link.
     pub fn handle_state(&mut self, cluster: &ClusterState, outbox: &mut dyn Outbox) -> bool {
         let leader = cluster.sequencers().next().filter(|_| cluster.has_view());
