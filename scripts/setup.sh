@@ -17,10 +17,19 @@ as_root() {
     "$@"
 }
 
-# Installs what a build needs, and the named Debian packages, where they are missing.
+update_lists() {
+    [[ -n ${HAS_LISTS-} ]] || as_root apt-get update -qq >&2
+    HAS_LISTS=1
+}
+
+# Installs what a build with all features needs, and the named Debian packages, where they are missing.
 need() {
-    set -- gcc libc6-dev pkg-config libhwloc-dev libudev-dev \
-        libibverbs-dev librdmacm-dev libclang-dev ibverbs-providers "$@"
+    need_only pkg-config libhwloc-dev libudev-dev libibverbs-dev librdmacm-dev libclang-dev ibverbs-providers "$@"
+}
+
+# The same for a build without features.
+need_only() {
+    set -- gcc libc6-dev "$@"
     command -v cargo >/dev/null || die "Rust is missing. Install 1.95 or later: https://rustup.rs"
     if ! command -v dpkg-query >/dev/null; then
         echo "This is not Debian, so nothing is installed. Needed: $*" >&2
@@ -33,7 +42,7 @@ need() {
     done
     ((${#missing[@]})) || return 0
     echo "Installing with apt-get: ${missing[*]}" >&2
-    as_root apt-get update -qq >&2
+    update_lists
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
@@ -48,7 +57,7 @@ need_unpacked() {
     command -v dpkg-deb >/dev/null || die "$program is missing. Install $package"
     echo "Unpacking into $dir: $package" >&2
     mkdir -p "$dir"
-    as_root apt-get update -qq >&2
+    update_lists
     (cd "$dir" && apt-get download -qq "$package" >&2 && dpkg-deb --extract "$package"_*.deb .)
 }
 

@@ -94,9 +94,7 @@ impl Connection {
             note(format_args!("using {}: {reason}", client.transport()));
         }
         // Later changes of transport are told as they happen.
-        let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time();
-        let lines = lines.with_level(false).with_target(false).log_internal_errors(false);
-        let _ = lines.try_init();
+        crate::log::start_for_client();
         Ok(client)
     }
 

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Serialize};
-use tailrace_client::Record;
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Deserializer, Serialize};
+use tailrace_client::{Extras, Record};
 
 #[derive(Serialize)]
 pub struct Printed<'a> {
@@ -15,6 +16,17 @@ pub struct Printed<'a> {
     timestamp: String,
     #[serde(flatten)]
     key: Key<'a>,
+    #[serde(flatten)]
+    value: Value<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    headers: Vec<PrintedHeader<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    writer_timestamp: Option<String>,
+}
+
+#[derive(Serialize)]
+struct PrintedHeader<'a> {
+    name: &'a str,
     #[serde(flatten)]
     value: Value<'a>,
 }
@@ -29,8 +41,14 @@ enum Key<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Value<'a> {
-    Value(&'a str),
+    Value(Option<&'a str>),
     ValueBase64(String),
+}
+
+impl<'a> Value<'a> {
+    fn of(bytes: Option<&'a [u8]>) -> Self {
+        bytes.map(text_or_base64).transpose().map_or_else(Self::ValueBase64, Self::Value)
+    }
 }
 
 fn text_or_base64(bytes: &[u8]) -> Result<&str, String> {
@@ -45,7 +63,14 @@ impl<'a> From<Record<'a>> for Printed<'a> {
             offset: record.offset(),
             timestamp: humantime::format_rfc3339_nanos(record.timestamp()).to_string(),
             key: record.key().map(text_or_base64).transpose().map_or_else(Key::KeyBase64, Key::Key),
-            value: text_or_base64(record.value()).map_or_else(Value::ValueBase64, Value::Value),
+            value: Value::of((!record.is_null()).then(|| record.value())),
+            headers: record
+                .headers()
+                .map(|(name, value)| PrintedHeader { name, value: Value::of(value) })
+                .collect(),
+            writer_timestamp: record.writer_timestamp().map(|time| {
+                DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Nanos, true)
+            }),
         }
     }
 }
@@ -53,7 +78,9 @@ impl<'a> From<Record<'a>> for Printed<'a> {
 /// What the user gives of a record. The log decides the rest.
 pub struct Content<'a> {
     pub key: Option<Cow<'a, [u8]>>,
-    pub value: Cow<'a, [u8]>,
+    /// `None` is null.
+    pub value: Option<Cow<'a, [u8]>>,
+    pub extras: Cow<'a, Extras>,
 }
 
 #[derive(Deserialize)]
@@ -61,8 +88,11 @@ pub struct Content<'a> {
 struct Given {
     key: Option<String>,
     key_base64: Option<String>,
-    value: Option<String>,
+    #[serde(default, deserialize_with = "present")]
+    value: Option<Option<String>>,
     value_base64: Option<String>,
+    headers: Option<Vec<GivenHeader>>,
+    writer_timestamp: Option<String>,
     #[serde(default, rename = "position")]
     _position: serde::de::IgnoredAny,
     #[serde(default, rename = "stream")]
@@ -73,14 +103,50 @@ struct Given {
     _timestamp: serde::de::IgnoredAny,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a header as an object with `name` and `value`")]
+struct GivenHeader {
+    name: String,
+    #[serde(default, deserialize_with = "present")]
+    value: Option<Option<String>>,
+    value_base64: Option<String>,
+}
+
+/// Tells a field that is null from one that is left out.
+fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
+fn value(
+    text: Option<Option<String>>,
+    base64: Option<String>,
+) -> Result<Option<Cow<'static, [u8]>>> {
+    ensure!(
+        text.is_some() || base64.is_some(),
+        "the object has neither `value` nor `value_base64`"
+    );
+    bytes("value", text.flatten(), base64)
+}
+
 pub fn parse(line: &[u8]) -> Result<Content<'static>> {
     let given: Given = serde_json::from_slice(line).map_err(|error| {
         let cause = error.to_string().replace(" at line 1 column", " at column");
         anyhow!("{cause}. --json takes what `read --json` prints; leave it out to append lines as they are")
     })?;
     let key = bytes("key", given.key, given.key_base64)?;
-    let value = bytes("value", given.value, given.value_base64)?;
-    Ok(Content { key, value: value.context("the object has neither `value` nor `value_base64`")? })
+    let mut extras = Extras::new();
+    for header in given.headers.into_iter().flatten() {
+        let value = value(header.value, header.value_base64);
+        let value = value.with_context(|| format!("in the header {:?}", header.name))?;
+        extras.add_header(&header.name, value.as_deref())?;
+    }
+    if let Some(text) = given.writer_timestamp {
+        let time = DateTime::parse_from_rfc3339(&text);
+        extras.set_timestamp(
+            time.ok().context("`writer_timestamp` needs a date, a time and a zone, as in 2026-01-31T12:00:00Z")?.into(),
+        )?;
+    }
+    Ok(Content { key, value: value(given.value, given.value_base64)?, extras: Cow::Owned(extras) })
 }
 
 fn bytes(

@@ -5,6 +5,7 @@ mod connection;
 mod decode;
 mod json_record;
 mod lines;
+mod log;
 mod output;
 mod row_file;
 mod signals;
@@ -28,6 +29,9 @@ use crate::connection::Connection;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// Log each decision. Twice, log each request too. Without it, RUST_LOG says what to log
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -112,7 +116,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let Arguments { command, verbose } = Arguments::parse();
+    let result = log::choose(verbose).and_then(|()| match command {
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Init(arguments) => init::run(&arguments),
         Command::Certs(arguments) => certs::run(&arguments),
@@ -138,7 +143,7 @@ fn main() -> ExitCode {
         Command::Index(command) => index::run(&command),
         Command::Flow(command) => flow::run(&command),
         Command::Bench(command) => bench::run(&command),
-    };
+    });
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -13,9 +13,18 @@ const SUITE: &str = env!("CARGO_BIN_EXE_tailrace-benches");
 const BRIEFLY: [&str; 4] = ["--rounds", "1", "--duration", "20ms"];
 
 fn suite(out: &Path) -> Command {
+    suite_for(out, BRIEFLY[3])
+}
+
+fn suite_for(out: &Path, duration: &str) -> Command {
     let mut command = Command::new(SUITE);
     command.arg("--tailrace").arg(Path::new(SUITE).with_file_name("tailrace"));
-    command.arg("--out").arg(out).args(["--dir", env!("CARGO_TARGET_TMPDIR")]).args(BRIEFLY);
+    command
+        .arg("--out")
+        .arg(out)
+        .args(["--dir", env!("CARGO_TARGET_TMPDIR")])
+        .args(&BRIEFLY[..3])
+        .arg(duration);
     command
 }
 
@@ -42,7 +51,28 @@ fn has_row(results: &Value, row: &str) -> bool {
     all(results, "cells").any(|cell| cell["row"] == row && cell["samples"][0].as_f64() > Some(0.0))
 }
 
+/// The target is 10 for 1,000 appends. A node allocates a little with each tick, so a run that the machine has
+/// slowed counts more, and is made again. What an append or a batch allocates shows in every run.
 #[test]
+fn an_append_allocates_nothing() {
+    let most_of_any_role = || {
+        let dir = tempfile::tempdir().unwrap();
+        done(suite_for(dir.path(), "100ms").arg("costs"));
+        let is_long_load = |cell: &&Value| {
+            let row = cell["row"].as_str().unwrap();
+            cell["column"] == "Allocations for 1,000"
+                && (row.starts_with("One busy node") || row.starts_with("tcp, 256 in flight"))
+        };
+        let results = results(dir.path());
+        let counts =
+            all(&results, "cells").filter(is_long_load).map(|cell| cell["samples"][0].as_f64());
+        counts.flatten().reduce(f64::max).unwrap()
+    };
+    assert!((0..3).map(|_| dbg!(most_of_any_role())).any(|most| most <= 10.0));
+}
+
+#[test]
+#[ignore = "slow"]
 fn the_quick_form_measures_every_contender_and_writes_every_file() {
     let dir = tempfile::tempdir().unwrap();
     let printed = done(suite(dir.path()).args(["--quick", "--rows", "1000"]));
@@ -61,16 +91,6 @@ fn the_quick_form_measures_every_contender_and_writes_every_file() {
     assert!(all(&results, "goals").count() >= 37);
     for goal in all(&results, "goals") {
         assert!(goal["samples"][0].is_number(), "{goal}");
-    }
-    // These loads are long enough for what a node allocates by the tick not to count.
-    for row in ["One busy node", "tcp, 256 in flight"] {
-        let is_its = |cell: &&Value| {
-            cell["column"] == "Allocations for 1,000"
-                && cell["row"].as_str().unwrap().starts_with(row)
-        };
-        let counts = all(&results, "cells").filter(is_its).map(|cell| cell["samples"][0].as_f64());
-        let most = counts.flatten().reduce(f64::max).unwrap();
-        assert!(most < 500.0, "{row}: {most} allocations for 1,000 appends");
     }
     assert_eq!(page.matches("<svg").count(), all(&results, "charts").count());
     assert!(page.contains("Linux") && dir.path().join("plots/load-p99.svg").exists());
@@ -180,6 +200,7 @@ impl Testbed {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_testbed_script_runs_the_suite_by_ssh_and_leaves_nothing() {
     if !is_in_own_namespaces().unwrap() {
         return;

@@ -55,13 +55,14 @@ impl Client {
     }
 
     /// Why [`Transport::Auto`] has done without a ring, and why it now does without RDMA, for some
-    /// connections or for all. Changes in the latter are also `tracing` events.
+    /// connections or for all, if the host has a device or RDMA has a setting. Changes in the latter are also `tracing` events.
     pub fn fallback_reason(&self) -> Option<String> {
         let Dialler { no_ring, network, .. } = &self.driver.dialler;
         let no_ring = no_ring.get()?;
         Some(
             network
                 .fault()
+                .filter(|_| network.is_rdma_wanted())
                 .map_or_else(|| no_ring.clone(), |fault| format!("{no_ring}, and {fault}")),
         )
     }

@@ -160,8 +160,7 @@ impl Builder {
 
     /// What the first node to answer says of itself and the cluster.
     pub(crate) fn find_node(&self, credentials: &Credentials) -> Result<NodeStatus, Error> {
-        dial::any_directory(&self.cluster, credentials, self.timeout).map_err(|denial| match denial
-        {
+        dial::any_status(&self.cluster, credentials, self.timeout).map_err(|denial| match denial {
             Denial::Forbidden(cause) => Error::new(ErrorKind::Forbidden, cause),
             denial => Error::new(ErrorKind::Unreachable, denial.to_string()),
         })
@@ -193,7 +192,7 @@ impl Builder {
         nodes.sort_by_key(|node| map.state.is_down(node.id));
         let (mut tried, mut cause) = (BTreeSet::new(), String::new());
         for dir in nodes.iter().map(|node| &node.dir).filter(|&dir| tried.insert(dir)) {
-            match dial::local_directory(dir, self.timeout.min(LOCAL_TIMEOUT)) {
+            match dial::local_status(dir, self.timeout.min(LOCAL_TIMEOUT)) {
                 Ok(found) if found.map.cluster == map.cluster => {
                     let own = map.node(found.node).map(NodeInfo::host);
                     let near = map.members().filter(|node| Some(node.host()) == own);

@@ -7,7 +7,7 @@ use tailrace_wire::limits::stream_name;
 use tailrace_wire::{Offset, Refusal, StreamId};
 
 use crate::driver::{Mode, blocking};
-use crate::{Client, Error, Stream};
+use crate::{Client, Error, ErrorKind, Stream};
 
 /// A flow holds its input by cursors whose names start so. Not even an admin sets those.
 const FLOW_CURSOR_PREFIX: &str = "_flow-";
@@ -117,7 +117,10 @@ impl Client {
         offset: u64,
     ) -> Result<(), Error> {
         if name.starts_with(FLOW_CURSOR_PREFIX) {
-            return Err(Error::refused(Refusal::CursorReserved));
+            return Err(Error::new(
+                ErrorKind::InUse,
+                "the cursor belongs to a flow, and goes when the flow is deleted",
+            ));
         }
         let amended = self
             .amend(mode, place(stream, name)?, Amendment::SetCursor(name, Offset(offset)))

@@ -36,7 +36,7 @@ impl Dialler {
             map.node(local).ok_or(Denial::Absent(format!("node {local} has been removed")))?;
         // Another cluster's node may have come to use that directory.
         if credentials.has_token()
-            && dial::local_directory(&local.dir, self.timeout)?.map.cluster != map.cluster
+            && dial::local_status(&local.dir, self.timeout)?.map.cluster != map.cluster
         {
             return Err(Denial::Absent("another cluster's node answers there".into()));
         }
@@ -54,7 +54,7 @@ impl Dialler {
     pub fn search(&self) -> Option<Arc<ClusterState>> {
         let mut last =
             self.last_search.try_lock().ok().filter(|last| last.elapsed() > SEARCH_PAUSE)?;
-        let found = dial::any_directory(&self.seeds, &self.network.credentials, self.timeout);
+        let found = dial::any_status(&self.seeds, &self.network.credentials, self.timeout);
         *last = Instant::now();
         found
             .ok()

@@ -166,7 +166,7 @@ impl Error {
     pub(crate) fn refused(refusal: Refusal) -> Self {
         use Refusal::*;
         let kind = match refusal {
-            ValueTooLarge | KeyTooLarge | EntryTooLarge => ErrorKind::Limit,
+            ValueTooLarge | HeaderNameTooLong | KeyTooLarge | EntryTooLarge => ErrorKind::Limit,
             TooManyStreams | TooManyWriters | TooManySubscriptions | TooManyCursors => {
                 ErrorKind::Limit
             }
@@ -182,7 +182,7 @@ impl Error {
             #[cfg(feature = "admin")]
             tailrace_flow::refusal::TOO_MANY_TASKS => ErrorKind::Limit,
             NeedsWrite | NeedsAdmin => ErrorKind::Forbidden,
-            NotRestoring => ErrorKind::Invalid,
+            NotRestoring | NeedsLevel | BadTimestamp => ErrorKind::Invalid,
             StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorReserved => {
                 ErrorKind::InUse
             }

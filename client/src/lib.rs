@@ -26,6 +26,7 @@ mod client;
 mod connect;
 mod cursors;
 mod dialler;
+mod draft;
 mod driver;
 mod error;
 #[cfg(feature = "admin")]
@@ -47,6 +48,7 @@ mod writer;
 pub use client::Client;
 pub use connect::Builder;
 pub use cursors::CursorInfo;
+pub use draft::{Draft, Extras};
 pub use error::{Error, ErrorKind, Fate};
 pub use pending::{Pending, Placed};
 pub use reader::{Read, Reader};
@@ -58,4 +60,4 @@ pub use tables::{
     Recovery, Reply, Row, Rows, Table, TableSpec, TableStats, Write,
 };
 pub use transport::{Durability, Transport};
-pub use writer::{Draft, Placement, Writer};
+pub use writer::{Placement, Writer};

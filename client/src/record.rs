@@ -43,9 +43,24 @@ impl<'a> Record<'a> {
         self.record.key()
     }
 
-    /// Its value.
+    /// Its value, which is empty if it [is null](Self::is_null).
     #[inline]
     pub fn value(&self) -> &'a [u8] {
         self.record.value()
+    }
+
+    /// Whether its value is null.
+    pub fn is_null(&self) -> bool {
+        self.record.extras().is_null
+    }
+
+    /// Each header's name and value, in the order that the writer gave them. `None` is a null value.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + Clone + use<'a> {
+        self.record.extras().headers()
+    }
+
+    /// The time that its writer gave it, if any.
+    pub fn writer_timestamp(&self) -> Option<SystemTime> {
+        self.record.extras().timestamp()
     }
 }

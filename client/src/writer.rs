@@ -5,29 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tailrace_client_machines::{Answer, Fate, FencingToken, Query, Terms, Topic};
-use tailrace_wire::{Claim, EntryNumber, Offset, record};
+use tailrace_client_machines::jobs::CatchingUp;
+use tailrace_client_machines::{Answer, Failure, Fate, FencingToken, Query, Terms, Topic};
+use tailrace_wire::{Claim, EntryNumber, Level, Offset, Refusal};
 
 use crate::driver::{Mode, State, blocking};
 use crate::open_writer::Open;
-use crate::{Client, Error, Pending, Placed, Stream};
-
-/// A record that is about to be appended.
-#[derive(Clone, Copy, Debug)]
-pub struct Draft<'a>(pub(crate) record::Draft<'a>);
-
-impl<'a> Draft<'a> {
-    /// A record without a key. A value may be 1 MiB.
-    pub fn new(stream: &Stream, value: &'a [u8]) -> Self {
-        Self(record::Draft { stream: stream.id, key: None, value })
-    }
-
-    /// Gives the record a key, of 1 KiB at most.
-    #[must_use]
-    pub fn key(self, key: &'a [u8]) -> Self {
-        Self(record::Draft { key: Some(key), ..self.0 })
-    }
-}
+use crate::{Client, Draft, Error, Pending, Placed, Stream};
 
 /// The way that an entry's records take to their shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -192,6 +176,20 @@ impl Writer {
         self.lazy(self.open.client.driver.lock().session.writer(self.open.id).last())
     }
 
+    /// The sequencers would refuse too, but with that also the entries in flight.
+    async fn check_level(&self, mode: Mode) -> Result<(), Error> {
+        let client = &self.open.client;
+        let is_at_level = || client.driver.lock().session.cluster().level >= Level::RECORD_EXTRAS;
+        if is_at_level() {
+            return Ok(());
+        }
+        let failure = client.run(mode, CatchingUp::start).await.err();
+        match failure.or((!is_at_level()).then_some(Failure::Refused(Refusal::NeedsLevel))) {
+            None => Ok(()),
+            Some(failure) => Err(self.open.error(&client.driver.lock(), failure, Fate::NotWritten)),
+        }
+    }
+
     /// Queues an entry if there is room for it.
     #[inline]
     fn try_enqueue(
@@ -202,7 +200,7 @@ impl Writer {
     ) -> Option<Result<EntryNumber, Error>> {
         let drafts = entry.iter().map(|draft| draft.0);
         let bytes =
-            drafts.clone().map(|draft| draft.key.map_or(0, <[u8]>::len) + draft.value.len());
+            drafts.clone().map(|draft| draft.key.map_or(0, <[u8]>::len) + draft.value_bytes());
         let split = match self.placement {
             Placement::Inline => false,
             Placement::Split => true,
@@ -220,6 +218,9 @@ impl Writer {
 
     #[inline]
     pub(crate) fn enqueue(&mut self, entry: &[Draft], terms: Terms) -> Result<EntryNumber, Error> {
+        if has_extras(entry) {
+            blocking(self.check_level(Mode::Blocking))?;
+        }
         self.open.client.driver.block(|state| self.try_enqueue(state, entry, terms))
     }
 
@@ -228,6 +229,9 @@ impl Writer {
         entry: &[Draft<'_>],
         terms: Terms,
     ) -> Result<EntryNumber, Error> {
+        if has_extras(entry) {
+            self.check_level(Mode::Async).await?;
+        }
         let (driver, room) =
             (&self.open.client.driver, (Topic::Writer(self.open.id), EntryNumber(0)));
         driver.wait(Mode::Async, room, |state| self.try_enqueue(state, entry, terms)).await
@@ -255,6 +259,11 @@ impl Writer {
         open.closed.store(true, Ordering::Relaxed);
         Ok(last.0)
     }
+}
+
+#[inline]
+fn has_extras(entry: &[Draft]) -> bool {
+    entry.iter().any(|Draft(draft)| draft.extras.is_null || !draft.extras.encoded.is_empty())
 }
 
 impl Client {

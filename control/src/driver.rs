@@ -4,39 +4,21 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tailrace_control_machines::{Heartbeat, Identity, Monitor, Output, Policy, RaftRequest, Term};
+use tailrace_control_machines::{Identity, Monitor, Output, Policy, RaftRequest};
 use tailrace_nic::Clock;
-use tailrace_nic::tls::Stream;
-use tailrace_wire::control::{RolesReport, SILENCE_TICKS};
+use tailrace_wire::control::SILENCE_TICKS;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::NODES_MAX;
-use tailrace_wire::{AdminRequest, AdminResponse, NodeId};
+use tailrace_wire::{AdminResponse, Level, NodeId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior, interval_at, timeout};
 
-use crate::links::{Exchange, Greeting, Link, Links, PEER_VERSION, Ticket};
-use crate::raft::{self, Answer, Storage};
+use crate::event::Event;
+use crate::exchange::{Exchange, Greeting};
+use crate::links::{Links, Ticket};
+use crate::raft::{self, Storage};
 use crate::{Node, Settings, operator};
-
-pub(crate) enum Event {
-    Report(usize, Box<RolesReport>),
-    Accepted(Option<NodeId>, Stream),
-    Retire,
-    Stop,
-    Linked(NodeId, Link),
-    Unlinked(Ticket),
-    /// The node turned a connection away, for this reason.
-    Denied(NodeId, Denial),
-    /// The node's config differs in this.
-    Differs(NodeId, String),
-    Heartbeat(Ticket, Box<Heartbeat>),
-    Answer(Ticket, u64, Answer),
-    Proposed(Term, bool),
-    AcceptLoss(oneshot::Sender<Result<(), &'static str>>),
-    AdminRequest(Box<AdminRequest>, oneshot::Sender<AdminResponse>),
-    Restart(oneshot::Sender<Result<(), String>>),
-}
 
 struct Driver<'a> {
     settings: Settings,
@@ -79,8 +61,10 @@ pub(crate) async fn run(
         ..
     } = settings;
     let (tick, links) = (failure_timeout / SILENCE_TICKS, Links::default());
-    let (identity, mut committed) =
-        (Identity { incarnation: store.incarnation(), boot }, store.committed());
+    let (identity, mut committed) = (
+        Identity { incarnation: store.incarnation(), boot, level_max: settings.level_max },
+        store.committed(),
+    );
     let raft =
         raft::start(store.clone(), links.clone()).await.map_err(|error| error.to_string())?;
     // Raft's first status follows its start. Before it, a member would pass for an empty node.
@@ -90,9 +74,10 @@ pub(crate) async fn run(
         greeting: Greeting {
             identity,
             founding_config: map.founding_config(),
-            version: PEER_VERSION,
+            level: Level::LOWEST,
         },
         founding: map.state.clone(),
+        storage: store.clone(),
         services,
         credentials: credentials.clone(),
         raft: raft.clone(),
@@ -131,7 +116,7 @@ pub(crate) async fn run(
             return Ok(());
         }
         driver.monitor.handle_raft(raft::status(&raft));
-        driver.carry_out();
+        driver.carry_out()?;
         driver.follow_members();
         tokio::select! {
             Some(event) = events.recv() => driver.handle(event)?,
@@ -181,6 +166,7 @@ impl Driver<'_> {
                 }
             }
             Event::Stop => self.is_stopped = true,
+            Event::Outdated(outdated) => return Err(outdated.to_string()),
             Event::Retire => self.is_retired = true,
             Event::Linked(node, _) if self.monitor.state().has_removed(node) => {}
             Event::Linked(node, link) => {
@@ -216,7 +202,7 @@ impl Driver<'_> {
                 self.monitor.handle_proposed(term, committed, self.clock.now())
             }
             Event::AcceptLoss(reply) => _ = reply.send(self.monitor.accept_loss()),
-            Event::Restart(reply) => _ = reply.send(self.node.restart()),
+            Event::Restart(reply) => _ = reply.send(self.node.restart(self.monitor.state().level)),
             Event::AdminRequest(admin_request, reply) => {
                 match self.monitor.admin_request(*admin_request) {
                     Ok(()) => self.operators.push_back(reply),
@@ -275,7 +261,7 @@ impl Driver<'_> {
         }
     }
 
-    fn carry_out(&mut self) {
+    fn carry_out(&mut self) -> Result<(), String> {
         let now = self.clock.now();
         while !self.is_retired
             && let Some(output) = self.monitor.poll(now)
@@ -287,6 +273,7 @@ impl Driver<'_> {
                 Output::Note(text) => tracing::info!("{text}"),
                 Output::Warn(text) => tracing::warn!("{text}"),
                 Output::Remember(memo) => self.store.remember(memo),
+                Output::Outdated(outdated) => return Err(outdated.to_string()),
                 Output::Removed => self.node.leave(),
                 Output::Raft(request) => self.request(request),
                 Output::AdminResponse(outcome) => {
@@ -294,6 +281,7 @@ impl Driver<'_> {
                 }
             }
         }
+        Ok(())
     }
 
     fn request(&mut self, request: RaftRequest) {

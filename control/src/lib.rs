@@ -5,6 +5,8 @@
 //! one thread, with a second for the disk, so no core ever waits for it.
 
 mod driver;
+mod event;
+mod exchange;
 mod lines;
 mod links;
 mod operator;
@@ -19,10 +21,11 @@ use std::{fmt, io};
 use tailrace_control_machines::Placement;
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
-use tailrace_wire::{Boot, ClusterMap, ExternalStore, NodeId, Services};
+use tailrace_wire::{Boot, ClusterMap, ExternalStore, Level, NodeId, Services};
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TrySendError;
 
-use self::driver::Event;
+use self::event::Event;
 pub use self::raft_store::{RaftStore, RaftStoreError};
 
 /// What does not fit is dropped, and said again on the next tick.
@@ -36,6 +39,8 @@ pub struct Settings {
     /// Its state is the founding one.
     pub map: ClusterMap,
     pub cores: usize,
+    /// The highest that the node is to run.
+    pub level_max: Level,
     pub services: Services,
     /// One for each service.
     pub placements: &'static [&'static dyn Placement],
@@ -65,8 +70,8 @@ pub trait Node: Send + 'static {
     /// The cluster has removed the node, so it is to end for good.
     fn leave(&self);
 
-    /// The node is to stop and start again, unless it can tell that the start would fail.
-    fn restart(&self) -> Result<(), String>;
+    /// The node is to stop and start again, unless it can tell that the start would fail. `level` is the cluster's.
+    fn restart(&self, level: Level) -> Result<(), String>;
 }
 
 /// The way into a control plane. It can be handed out before that runs.
@@ -133,12 +138,22 @@ impl Running {
     /// Ends all decisions, and leaves the connections open. So nodes that are stopped together
     /// do not take each other for failed, and a node that stops alone is missed as it exits.
     pub fn retire(&self) {
-        let _ = self.port.0.blocking_send(Event::Retire);
+        self.send(Event::Retire);
     }
 
+    /// Unlike tokio's `blocking_send`, this may be called from within a runtime.
+    fn send(&self, mut event: Event) {
+        while let Err(TrySendError::Full(refused)) = self.port.0.try_send(event) {
+            event = refused;
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Drop for Running {
     /// Closes the connections, and waits a moment for the last write. A disk that has hung does not hold it up.
-    pub fn stop(self) {
-        let _ = self.port.0.blocking_send(Event::Stop);
+    fn drop(&mut self) {
+        self.send(Event::Stop);
         let deadline = Instant::now() + STOP_TIMEOUT;
         while !self.threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));

@@ -4,18 +4,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tailrace_nic::dial;
 use tailrace_nic::tls::Stream;
-use tailrace_wire::{ExternalStore, NodeCommand};
+use tailrace_wire::{AdminResponse, ExternalStore, NodeCommand, Refusal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::ExternalStores;
-use crate::driver::Event;
+use crate::event::Event;
+use crate::exchange::Exchange;
 use crate::lines::Lines;
-use crate::links::Exchange;
 
 /// For each answer of an external store.
 const WAIT_MAX: Duration = Duration::from_secs(60);
@@ -29,7 +29,15 @@ pub(crate) async fn serve(
     let Exchange { events, credentials, patience, greeting, .. } = exchange;
     let prefix = ExternalStore::prefix(greeting.founding_config.cluster);
     let mut lines = Lines::new(stream)?;
-    let answer = match timeout(patience, lines.receive()).await?? {
+    let line: serde_json::Value = timeout(patience, lines.receive()).await??;
+    let Ok(command) = NodeCommand::deserialize(&line) else {
+        let reason = Refusal::Unknown.to_string();
+        return match line.get("AdminRequest") {
+            Some(_) => timeout(patience, lines.send(AdminResponse::Refused(reason))).await?,
+            None => timeout(patience, lines.send(Err::<(), _>(reason))).await?,
+        };
+    };
+    let answer = match command {
         NodeCommand::AcceptLoss => ask(&events, Event::AcceptLoss).await?,
         NodeCommand::AdminRequest(admin_request) => {
             ask(&events, |reply| Event::AdminRequest(admin_request, reply)).await?
@@ -51,7 +59,7 @@ pub(crate) async fn serve(
                 .await?,
         )?,
         NodeCommand::Inquire(address) => {
-            let found = spawn_blocking(move || dial::directory(&address, &credentials, patience));
+            let found = spawn_blocking(move || dial::status(&address, &credentials, patience));
             serde_json::to_value(found.await?.map_err(|error| error.to_string()))?
         }
     };

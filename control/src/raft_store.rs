@@ -3,9 +3,12 @@
 //! ```text
 //! 0            8        12       16       24
 //! ┌────────────┬────────┬────────┬────────┬────────┬──────────┐
-//! │ "TAILCTRL" │ format │ CRC32C │ length │ JSON … │ unused … │
+//! │ "TAILCTRL" │ level  │ CRC32C │ length │ JSON … │ unused … │
 //! └────────────┴────────┴────────┴────────┴────────┴──────────┘
 //! ```
+//!
+//! `level` is the cluster's, as far as the node knows. A release that cannot run it needs to read no more than that to refuse
+//! the whole directory. Release 0.1.0 wrote 1 there, and takes nothing else.
 //!
 //! The checksum covers the length and the JSON. A write goes over the first copy and is synced, and
 //! then over the second, and only then is it done. So the first that is intact is the right one, whether the other was torn
@@ -21,14 +24,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tailrace_control_machines::Memo;
-use tailrace_wire::{ClusterMap, ClusterState, FoundingConfig, Incarnation, NodeId};
+use tailrace_wire::{
+    ClusterMap, ClusterState, FoundingConfig, Incarnation, Level, NodeId, Outdated,
+};
 
 use crate::raft::{Saved, State};
 
 const MAGIC: &[u8; 8] = b"TAILCTRL";
-/// Format 1 has the same layout. Its release must not start here, since it would take the journal's newer kinds of
-/// record for damage.
-const FORMAT: u32 = 2;
 const HEAD_BYTES: usize = 24;
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(50);
 const COPIES: [&str; 2] = ["control-a", "control-b"];
@@ -37,8 +39,8 @@ const COPIES: [&str; 2] = ["control-a", "control-b"];
 pub enum RaftStoreError {
     #[error("cannot use {path}: {1}", path = .0.display())]
     Io(PathBuf, io::Error),
-    #[error("{path} has format {1}, which needs a newer Tailrace", path = .0.display())]
-    Format(PathBuf, u32),
+    #[error("{path} is left as it is: {1}", path = .0.display())]
+    Level(PathBuf, Outdated),
     #[error(
         "both control files in {} are damaged. Move the directory away, and the node will join as \
          a new member", .0.display()
@@ -62,36 +64,43 @@ pub(crate) struct Contents {
     pub raft: Saved,
     #[serde(default)]
     pub memo: Memo,
+    #[serde(default)]
+    pub level: Level,
 }
 
 impl Contents {
     pub fn encode(&self) -> Vec<u8> {
         let json = serde_json::to_vec(self).expect("it has no value that JSON lacks");
         let body = [&(json.len() as u64).to_le_bytes(), &json[..]].concat();
-        [MAGIC, &FORMAT.to_le_bytes()[..], &crc_fast::crc32_iscsi(&body).to_le_bytes(), &body]
-            .concat()
+        [
+            MAGIC,
+            &u32::from(self.level.0).to_le_bytes()[..],
+            &crc_fast::crc32_iscsi(&body).to_le_bytes(),
+            &body,
+        ]
+        .concat()
     }
 }
 
-/// One copy's record, whose checksum holds. Every format has this head, so a newer one is told from damage.
+/// One copy's record, whose checksum holds. Every level has this head, so a later one is told from damage.
 #[derive(Clone, Copy)]
 struct Record<'a> {
-    format: u32,
+    level: u32,
     bytes: &'a [u8],
 }
 
 impl<'a> Record<'a> {
     fn parse(file: &'a [u8]) -> Option<Self> {
-        let (format, rest) = file.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (level, rest) = file.strip_prefix(MAGIC)?.split_first_chunk()?;
         let (checksum, body) = rest.split_first_chunk()?;
         let length = usize::try_from(u64::from_le_bytes(*body.first_chunk()?)).ok()?;
         let bytes = file.get(..HEAD_BYTES.checked_add(length)?)?;
         (crc_fast::crc32_iscsi(&body[..8 + length]) == u32::from_le_bytes(*checksum))
-            .then_some(Self { format: u32::from_le_bytes(*format), bytes })
+            .then_some(Self { level: u32::from_le_bytes(*level), bytes })
     }
 
     fn is_known(&self) -> bool {
-        (1..=FORMAT).contains(&self.format)
+        (1..=Level::HIGHEST.0.into()).contains(&self.level)
     }
 
     fn json(self) -> &'a [u8] {
@@ -178,12 +187,17 @@ impl RaftStore {
         node: NodeId,
         map: &ClusterMap,
         fresh: Incarnation,
+        level_max: Level,
     ) -> Result<Self, RaftStoreError> {
         let founding_config = map.founding_config();
         let (contents, intact, bytes) = match read(dir)? {
             None => {
-                let (raft, memo) = Default::default();
-                (Contents { node, incarnation: fresh, founding_config, raft, memo }, 1, None)
+                let (raft, memo, level) = Default::default();
+                (Contents { node, incarnation: fresh, founding_config, raft, memo, level }, 1, None)
+            }
+            Some(Found { contents: Contents { level, .. }, copy, .. }) if level > level_max => {
+                let outdated = Outdated { cluster: level, node: level_max };
+                return Err(RaftStoreError::Level(dir.join(COPIES[copy]), outdated));
             }
             Some(Found { contents, .. }) if contents.node != node => {
                 return Err(RaftStoreError::OtherNode(dir.into(), contents.node, node));
@@ -243,16 +257,20 @@ fn read(dir: &Path) -> Result<Option<Found>, RaftStoreError> {
             bytes: record.bytes.into(),
         })
     });
-    // A copy in another format may be the later one. No checksum covers that field, though, so one that
+    // A copy of an unknown level may be the later one. No checksum covers that field, though, so one that
     // differs in nothing else is damaged.
     let is_twin = |record: Record| {
         found.as_ref().is_some_and(|found| found.bytes[HEAD_BYTES..] == *record.json())
     };
     for (path, record) in paths.iter().zip(records) {
-        if let Some(Record { format, .. }) =
+        if let Some(Record { level, .. }) =
             record.filter(|&record| !record.is_known() && !is_twin(record))
         {
-            return Err(RaftStoreError::Format(path.clone(), format));
+            let cluster = Level(level.try_into().unwrap_or(u16::MAX));
+            return Err(RaftStoreError::Level(
+                path.clone(),
+                Outdated { cluster, node: Level::HIGHEST },
+            ));
         }
     }
     if found.is_some() || !RaftStore::is_in(dir) {

@@ -17,7 +17,8 @@ const FORMAT: std::ops::Range<usize> = 8..12;
 fn open_as(dir: &Path, node: NodeId, fresh: Incarnation) -> Result<Incarnation, RaftStoreError> {
     let info = |id| NodeInfo { id: NodeId(id), address: String::new(), dir: "".into() };
     let map = ClusterMap::founding(ClusterId(1), Durability::Disk, vec![info(1), info(2)], 1, 1);
-    RaftStore::open(dir, node, &map, fresh).map(|raft_store| raft_store.incarnation())
+    RaftStore::open(dir, node, &map, fresh, Level::HIGHEST)
+        .map(|raft_store| raft_store.incarnation())
 }
 
 fn reopen(dir: &TempDir) -> Result<Incarnation, RaftStoreError> {
@@ -149,25 +150,28 @@ fn the_directory_of_another_node_is_refused_and_left_alone() {
 }
 
 #[test]
-fn a_newer_format_is_named_and_left_alone() {
+fn a_higher_level_is_named_and_left_alone() {
     let (dir, copies, mut used) = founded();
-    used[FORMAT].copy_from_slice(&3u32.to_le_bytes());
+    used[FORMAT].copy_from_slice(&9u32.to_le_bytes());
     copies.iter().for_each(|path| fs::write(path, &used).unwrap());
     let error = reopen(&dir).unwrap_err();
-    assert!(matches!(error, RaftStoreError::Format(_, 3)));
-    assert!(error.to_string().contains("format 3, which needs a newer Tailrace"));
+    assert!(matches!(error, RaftStoreError::Level(_, Outdated { cluster: Level(9), .. })));
+    assert!(error.to_string().contains("the cluster is at level 9"));
     assert!(contents(&copies) == [Some(used.clone()), Some(used)]);
 }
 
 #[test]
-fn a_newer_format_in_one_copy_is_not_passed_over() {
+fn a_higher_level_in_one_copy_is_not_passed_over() {
     let (dir, copies, mut used) = founded();
-    used[FORMAT].copy_from_slice(&3u32.to_le_bytes());
+    used[FORMAT].copy_from_slice(&9u32.to_le_bytes());
     *used.last_mut().unwrap() ^= 1;
     let checksum = crc_fast::crc32_iscsi(&used[16..]);
     used[12..16].copy_from_slice(&checksum.to_le_bytes());
     fs::write(&copies[0], &used).unwrap();
     let before = contents(&copies);
-    assert!(matches!(reopen(&dir), Err(RaftStoreError::Format(_, 3))));
+    assert!(matches!(
+        reopen(&dir),
+        Err(RaftStoreError::Level(_, Outdated { cluster: Level(9), .. }))
+    ));
     assert!(contents(&copies) == before);
 }

@@ -8,6 +8,7 @@
 use std::hash::Hasher;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
+use tailrace_wire::record::Extras;
 use tailrace_wire::{Offset, Position};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -52,8 +53,9 @@ pub(crate) struct Envelope<'a> {
     pub position: Position,
     /// Records with one lane take one way through operators without a key, and so keep their order.
     pub lane: u32,
-    /// These two are gone once an operator has regrouped it.
+    /// These three are gone once an operator has regrouped it.
     pub key: Option<&'a [u8]>,
+    pub extras: Extras<'a>,
     pub descent: Option<Descent>,
 }
 
@@ -105,6 +107,6 @@ impl Envelope<'_> {
     /// For what an operator makes of several records.
     #[inline]
     pub fn regrouped(role: Role, time: i64, position: Position, lane: u32) -> Self {
-        Self { role, time, position, lane, key: None, descent: None }
+        Self { role, time, position, lane, key: None, extras: Extras::NONE, descent: None }
     }
 }

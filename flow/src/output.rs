@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tailrace_wire::record::Draft;
+use tailrace_wire::record::{Draft, Extras};
 use tailrace_wire::{Position, RequestId, StreamId};
 use zerocopy::IntoBytes;
 
@@ -43,11 +43,19 @@ pub(crate) struct Pipe {
     batch: Vec<u8>,
 }
 
+/// A record whose key, extras and value follow each other in its entry's bytes.
+struct Placed {
+    stream: StreamId,
+    bytes: Range<usize>,
+    key_bytes: Option<usize>,
+    extras_bytes: usize,
+    is_null: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Entry {
     bytes: Vec<u8>,
-    /// Each one's stream, the length of its key, and where its key and value are.
-    records: Vec<(StreamId, Option<usize>, Range<usize>)>,
+    records: Vec<Placed>,
     /// To be put into a table first.
     pub rows: Vec<Row>,
     pub commit: Option<Commit>,
@@ -108,7 +116,7 @@ impl Pipe {
             sent.bytes += self.batch.len() as u64;
             self.batch[..HEAD_BYTES]
                 .copy_from_slice(Head::new(self.channel as u32, *sent).as_bytes());
-            entry.push(self.inbox, None, &self.batch);
+            entry.push(Draft::new(self.inbox, None, &self.batch));
             self.batch.clear();
         }
     }
@@ -116,17 +124,27 @@ impl Pipe {
 
 impl Entry {
     #[inline]
-    pub fn push(&mut self, stream: StreamId, key: Option<&[u8]>, value: &[u8]) {
+    pub fn push(&mut self, Draft { stream, key, value, extras }: Draft) {
         let start = self.bytes.len();
-        self.bytes.extend_from_slice(key.unwrap_or_default());
-        self.bytes.extend_from_slice(value);
-        self.records.push((stream, key.map(<[u8]>::len), start..self.bytes.len()));
+        for part in [key.unwrap_or_default(), extras.encoded, value] {
+            self.bytes.extend_from_slice(part);
+        }
+        self.records.push(Placed {
+            stream,
+            bytes: start..self.bytes.len(),
+            key_bytes: key.map(<[u8]>::len),
+            extras_bytes: extras.encoded.len(),
+            is_null: extras.is_null,
+        });
     }
 
     pub fn drafts(&self) -> impl ExactSizeIterator<Item = Draft<'_>> + Clone {
-        self.records.iter().map(|&(stream, key_bytes, ref range)| {
-            let (key, value) = self.bytes[range.clone()].split_at(key_bytes.unwrap_or(0));
-            Draft { stream, key: key_bytes.map(|_| key), value }
+        self.records.iter().map(|record| {
+            let (key, rest) =
+                self.bytes[record.bytes.clone()].split_at(record.key_bytes.unwrap_or(0));
+            let (encoded, value) = rest.split_at(record.extras_bytes);
+            let extras = Extras { encoded, is_null: record.is_null };
+            Draft { stream: record.stream, key: record.key_bytes.map(|_| key), value, extras }
         })
     }
 }
@@ -197,10 +215,10 @@ impl Output {
     }
 
     #[inline]
-    pub fn record(&mut self, stream: StreamId, key: Option<&[u8]>, value: &[u8]) {
-        if self.admit(key.map_or(0, <[u8]>::len) + value.len()) {
+    pub fn record(&mut self, draft: Draft) {
+        if self.admit(draft.key.map_or(0, <[u8]>::len) + draft.value_bytes()) {
             self.commit.facts.counts.records_out += 1;
-            self.open.push(stream, key, value);
+            self.open.push(draft);
         }
     }
 
@@ -218,20 +236,23 @@ impl Output {
     pub fn error(&mut self, stream: StreamId, value: &[u8]) {
         if self.admit(value.len()) {
             self.commit.facts.counts.errors += 1;
-            self.open.push(stream, None, value);
+            self.open.push(Draft::new(stream, None, value));
         }
     }
 
     /// An error that no replay would come to again.
     pub fn notice(&mut self, stream: StreamId, value: &[u8]) {
         self.commit.facts.counts.errors += 1;
-        self.open.push(stream, None, value);
+        self.open.push(Draft::new(stream, None, value));
         (self.open_bytes, self.needs_commit) = (self.open_bytes + value.len(), true);
     }
 
     #[inline]
     pub fn send(&mut self, pipe: usize, envelope: &Envelope, packed: &[u8]) {
-        let bytes = ITEM_BYTES + envelope.key.map_or(0, <[u8]>::len) + packed.len();
+        let bytes = ITEM_BYTES
+            + envelope.key.map_or(0, <[u8]>::len)
+            + envelope.extras.encoded.len()
+            + packed.len();
         if !self.admit(bytes) {
             return;
         }

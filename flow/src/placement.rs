@@ -127,7 +127,7 @@ fn take_number(last: &mut u64) -> u64 {
 
 /// Gives a flow the tasks of its latest revision.
 fn make_tasks(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
-    (flow.birth, flow.generation) = (flow.definition_version, flow.version);
+    (flow.first_revision, flow.generation) = (flow.revision, flow.version);
     flow.tasks.clear();
     for (stage, &Shape { tasks, has_standby }) in stages.iter().enumerate() {
         flow.tasks.extend((0..tasks).map(|_| {
@@ -154,11 +154,11 @@ fn meet(request: FlowRequest, Flows { last_number, all }: &mut Flows) {
             all.push(Flow { id: FlowId(take_number(last_number)), name, ..Flow::default() }.into())
         }
         FlowRequest::Start(id, stream, revision, stages) => edit(id, &mut |flow| {
-            (flow.definitions, flow.definition_version, flow.version) = (Some(stream), revision, 1);
+            (flow.definitions, flow.revision, flow.version) = (Some(stream), revision, 1);
             make_tasks(flow, &stages, last_number);
         }),
         FlowRequest::Update { id, to, successors, .. } => edit(id, &mut |flow| {
-            (flow.definition_version, flow.version, flow.successors) =
+            (flow.revision, flow.version, flow.successors) =
                 (to, flow.version + 1, successors.clone());
         }),
         FlowRequest::Replace(id, _) => edit(id, &mut |flow| {

@@ -31,10 +31,11 @@ pub struct Flow {
     pub definitions: Option<StreamId>,
     /// Its latest revision, and that one's number as users count.
     #[serde(rename = "edition")]
-    pub definition_version: Revision,
+    pub revision: Revision,
     pub version: u32,
     /// The same two, of the revision that its tasks were made for.
-    pub birth: Revision,
+    #[serde(rename = "birth")]
+    pub first_revision: Revision,
     pub generation: u32,
     /// While a restart waits for its tasks to halt.
     pub successors: Option<Vec<Shape>>,
@@ -206,15 +207,12 @@ impl ServiceRequest for FlowRequest {
             }
             Self::Start(id, _, revision, ref stages) => match flows.get(id)? {
                 flow if flow.definitions.is_none() => flows.has_room(id, stages),
-                flow if flow.definition_version == revision => Ok(Verdict::Met),
+                flow if flow.revision == revision => Ok(Verdict::Met),
                 _ => object(Refusal::NameTaken, "another flow of this name has just started"),
             },
             Self::Update { id, from, to, gaps, ref successors } => match started(id)? {
-                flow if flow.definition_version == to => Ok(Verdict::Met),
-                flow if flow.definition_version != from
-                    || flow.successors.is_some()
-                    || to < from =>
-                {
+                flow if flow.revision == to => Ok(Verdict::Met),
+                flow if flow.revision != from || flow.successors.is_some() || to < from => {
                     object(Refusal::Revised, "another update has just begun. Wait for it")
                 }
                 _ if gaps != state.gaps.len() => {
@@ -224,7 +222,7 @@ impl ServiceRequest for FlowRequest {
             },
             Self::Replace(id, revision) => {
                 let flow = started(id)?;
-                unless(flow.definition_version != revision || flow.successors.is_none())
+                unless(flow.revision != revision || flow.successors.is_none())
             }
             Self::Stop(id) => unless(started(id)?.is_stopped),
             Self::Resume(id) => unless(!started(id)?.is_stopped),

@@ -23,12 +23,12 @@ use crate::ring::RingEnd;
 use crate::tls::{Credentials, Stream};
 
 /// Asks the node at `address` who it is, and for its map.
-pub fn directory(
+pub fn status(
     address: &str,
     credentials: &Credentials,
     timeout: Duration,
 ) -> io::Result<NodeStatus> {
-    parse_directory(&ask(address, &Hello::directory(), credentials, timeout)?)
+    parse_status(&ask(address, &Hello::status(), credentials, timeout)?)
 }
 
 /// The answer of a service that has only one. A node that is crowded may hang up on a caller that is
@@ -53,9 +53,9 @@ pub fn ask(
     }
 }
 
-/// The directory of the first node that answers, among addresses with commas between them. One that
+/// The status of the first node that answers, among addresses with commas between them. One that
 /// is slow to answer does not keep the next from being asked.
-pub fn any_directory(
+pub fn any_status(
     addresses: &str,
     credentials: &Credentials,
     timeout: Duration,
@@ -73,15 +73,15 @@ pub fn any_directory(
     for address in addresses.split(',').map(|address| address.trim().to_owned()) {
         let (answer, credentials) = (answer.clone(), credentials.clone());
         let ask =
-            move || answer.send((address.clone(), directory(&address, &credentials, timeout))).ok();
+            move || answer.send((address.clone(), status(&address, &credentials, timeout))).ok();
         thread::Builder::new().spawn(ask)?;
-        if let Some(directory) = answers.recv_timeout(HEAD_START).ok().and_then(&mut take) {
-            return Ok(directory);
+        if let Some(node_status) = answers.recv_timeout(HEAD_START).ok().and_then(&mut take) {
+            return Ok(node_status);
         }
     }
     drop(answer);
-    let directory = answers.into_iter().find_map(take);
-    directory.ok_or_else(|| match forbidden {
+    let node_status = answers.into_iter().find_map(take);
+    node_status.ok_or_else(|| match forbidden {
         Some(why) => Denial::Forbidden(format!("no access to the node at {why}")),
         None => Denial::Absent(format!("no Tailrace node answers at {}", causes.join("; nor at "))),
     })
@@ -89,9 +89,9 @@ pub fn any_directory(
 
 /// That of the node on this host whose data is in `dir`. It sends no token, since the node may be
 /// another cluster's.
-pub fn local_directory(dir: &Path, timeout: Duration) -> io::Result<NodeStatus> {
-    let (_, text, _) = greet_local(dir, &Hello::directory(), timeout)?;
-    parse_directory(&text)
+pub fn local_status(dir: &Path, timeout: Duration) -> io::Result<NodeStatus> {
+    let (_, text, _) = greet_local(dir, &Hello::status(), timeout)?;
+    parse_status(&text)
 }
 
 pub fn tcp(
@@ -124,10 +124,10 @@ pub fn ring_memory(
     Ok((socket, memory.ok_or(io::Error::other("the node's ring did not arrive"))?))
 }
 
-fn parse_directory(text: &str) -> io::Result<NodeStatus> {
-    let directory: NodeStatus = serde_json::from_str(text)?;
-    directory.map.check().map_err(io::Error::other)?;
-    Ok(directory)
+fn parse_status(text: &str) -> io::Result<NodeStatus> {
+    let node_status: NodeStatus = serde_json::from_str(text)?;
+    node_status.map.check().map_err(io::Error::other)?;
+    Ok(node_status)
 }
 
 /// A connection that is ready for `hello`.

@@ -85,7 +85,7 @@ impl<D: Driver> Link<D> {
     }
 }
 
-/// How far [`Table::deliver`] got with one link.
+/// How far [`LinkTable::deliver`] got with one link.
 pub(crate) struct Delivery {
     /// Whether a frame was taken.
     pub any: bool,
@@ -95,7 +95,7 @@ pub(crate) struct Delivery {
 
 /// An id is a slot and a count, so that late news of a link cannot reach the slot's next one.
 #[derive(Default)]
-pub(crate) struct Table<D: Driver> {
+pub(crate) struct LinkTable<D: Driver> {
     slots: Vec<Option<Link<D>>>,
     rdma: Poller<D::Wake>,
     driver: D,
@@ -106,7 +106,7 @@ fn find<D: Driver>(slots: &mut [Option<Link<D>>], id: LinkId) -> Option<&mut Lin
     slots.get_mut(id.slot())?.as_mut().filter(|link| link.id == id)
 }
 
-impl<D: Driver> Table<D> {
+impl<D: Driver> LinkTable<D> {
     /// Adds a link, in the place of any earlier one in its slot.
     pub fn insert(
         &mut self,
@@ -239,7 +239,7 @@ impl<D: Driver> Table<D> {
     }
 }
 
-impl<D: Driver> Outbox for Table<D> {
+impl<D: Driver> Outbox for LinkTable<D> {
     #[inline]
     fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
         let Some(link) = find(&mut self.slots, id) else {

@@ -12,7 +12,7 @@ use tailrace_wire::{LinkId, Outbox};
 
 use crate::channel::Channel;
 use crate::channel::poll_socket::PollSocket;
-use crate::link::{Driver, Link, Table};
+use crate::link::{Driver, Link, LinkTable};
 use crate::rdma::Pool;
 use crate::{Closed, Connection, Receiver, Waker};
 
@@ -91,7 +91,7 @@ impl Watch {
 /// earlier one in its slot.
 #[derive(Default)]
 pub struct Links {
-    table: Table<PollDriver>,
+    table: LinkTable<PollDriver>,
     /// Whether completions have been taken since the last `deliver`.
     has_completions: bool,
 }

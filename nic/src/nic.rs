@@ -14,7 +14,7 @@ use crate::buffers::shrink;
 use crate::channel::Channel;
 use crate::channel::events::{self, Events};
 use crate::channel::uring_socket::UringSocket;
-use crate::link::{Delivery, Driver, Link, Table};
+use crate::link::{Delivery, Driver, Link, LinkTable};
 use crate::{Closed, Connection, Pipe, Receiver};
 
 /// A caller's requests wait while this much of its answers does.
@@ -117,7 +117,7 @@ fn park(link: &mut Link<Lists>) -> bool {
 
 pub struct Nic {
     owner: u32,
-    table: Table<Lists>,
+    table: LinkTable<Lists>,
     /// The table's slots that are in use.
     slots: Slab<()>,
     links_made: u64,
@@ -126,7 +126,7 @@ pub struct Nic {
 impl Nic {
     /// Completions for these links will carry `owner` in their token.
     pub fn new(owner: u32) -> Self {
-        Self { owner, table: Table::default(), slots: Slab::new(), links_made: 0 }
+        Self { owner, table: LinkTable::default(), slots: Slab::new(), links_made: 0 }
     }
 
     pub fn adopt(&mut self, connection: Connection, side: Side) -> LinkId {
@@ -150,7 +150,7 @@ impl Nic {
         self.add(|table, id| _ = table.insert(id, channel, State::new(side)))
     }
 
-    fn add(&mut self, insert: impl FnOnce(&mut Table<Lists>, LinkId)) -> LinkId {
+    fn add(&mut self, insert: impl FnOnce(&mut LinkTable<Lists>, LinkId)) -> LinkId {
         self.links_made += 1;
         let id = LinkId::new(self.links_made, self.slots.insert(()));
         insert(&mut self.table, id);

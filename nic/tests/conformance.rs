@@ -28,16 +28,19 @@ macro_rules! suite {
         }
 
         #[cfg(feature = "rdma")]
-        #[test]
-        fn rdma() {
-            use tailrace_harness::guest;
-            if guest::is_in_guest().unwrap() {
-                $(
-                    let before = guest::counters().unwrap()["rdma_sends"];
-                    $test((Some(Transport::Rdma), true));
-                    let after = guest::counters().unwrap();
-                    assert!(after["rdma_sends"] > before && after["send_rnr_err"] == 0, "{after:?}");
-                )*
+        mod guest {
+            #[test]
+            fn rdma() {
+                use super::*;
+                use tailrace_harness::guest;
+                if guest::is_in_guest().unwrap() {
+                    $(
+                        let before = guest::counters().unwrap()["rdma_sends"];
+                        $test((Some(Transport::Rdma), true));
+                        let after = guest::counters().unwrap();
+                        assert!(after["rdma_sends"] > before && after["send_rnr_err"] == 0, "{after:?}");
+                    )*
+                }
             }
         }
     };

@@ -33,7 +33,7 @@ fn ask_a_node_that_answers(answer: &[u8]) -> io::Result<NodeStatus> {
             socket.read_exact(&mut [0; size_of::<Hello>()]).unwrap();
             socket.write_all(answer).unwrap();
         });
-        dial::local_directory(dir.path(), Duration::from_secs(60))
+        dial::local_status(dir.path(), Duration::from_secs(60))
     })
 }
 
@@ -68,7 +68,7 @@ proptest! {
     }
 
     #[test]
-    fn only_a_whole_hello_makes_a_caller(said in near(Hello::directory().as_bytes().to_vec())) {
+    fn only_a_whole_hello_makes_a_caller(said in near(Hello::status().as_bytes().to_vec())) {
         let dir = tempfile::tempdir().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut entrance = Entrance::new(listener, dir.path(), Default::default()).unwrap();

@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use tailrace_nic::{Polling, Transport, rdma};
 use tailrace_wire::external_store::Login;
 use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
-use tailrace_wire::{ClusterId, ClusterMap, Durability, NodeId, NodeInfo};
+use tailrace_wire::{ClusterId, ClusterMap, Durability, Level, NodeId, NodeInfo};
 
-use crate::values::check_address;
-use crate::values::size;
+use crate::values::{check_address, size};
 
 const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(60);
@@ -34,6 +33,8 @@ pub struct Config {
     pub credentials: Option<PathBuf>,
     pub insecure: Option<bool>,
     pub transport: Option<Transport>,
+    /// Keeps the nodes from offering a higher level, as an earlier release would.
+    pub level_max: Option<Level>,
     /// Of each node, for tablets, indexlets and the state of flows.
     pub memory: Option<String>,
     pub rdma: Option<rdma::Settings>,
@@ -87,6 +88,12 @@ impl Config {
         ensure!((1..=SHARDS_MAX).contains(&self.shards()), "`shards` must be 1 to {SHARDS_MAX}");
         self.failure_timeout()?;
         ensure!(
+            (Level::LOWEST..=Level::HIGHEST).contains(&self.level_max()),
+            "`level_max` must be {} to {}",
+            Level::LOWEST,
+            Level::HIGHEST
+        );
+        ensure!(
             self.credentials.is_none() || self.insecure != Some(true),
             "there are both `credentials` and `insecure = true`. Remove one"
         );
@@ -139,6 +146,10 @@ impl Config {
     /// For a config that was loaded from `path`.
     pub fn logins(&self, path: &Path) -> Vec<Login> {
         self.jetstream.iter().map(|login| login.clone().within(&path.with_file_name(""))).collect()
+    }
+
+    pub fn level_max(&self) -> Level {
+        self.level_max.unwrap_or(Level::HIGHEST)
     }
 
     pub fn failure_timeout(&self) -> Result<Duration> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tailrace_dataplane::{ControlPort, Handle};
 use tailrace_nic::tls::Stream;
 use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
-use tailrace_wire::{ClusterState, NodeId};
+use tailrace_wire::{ClusterState, Level, NodeId};
 
 use crate::catalog_copy::Copier;
 
@@ -55,7 +55,7 @@ pub(crate) struct FromControl {
     pub copier: Copier,
     pub stopper: Stopper,
     /// Tells whether a start would fail.
-    pub check_restart: Box<dyn Fn() -> Result<()> + Send>,
+    pub check_restart: Box<dyn Fn(Level) -> Result<()> + Send>,
 }
 
 impl tailrace_control::Node for FromControl {
@@ -79,8 +79,8 @@ impl tailrace_control::Node for FromControl {
         self.stopper.end(Ok(End::Removed));
     }
 
-    fn restart(&self) -> Result<(), String> {
-        (self.check_restart)().map_err(|why| format!("{why:#}"))?;
+    fn restart(&self, level: Level) -> Result<(), String> {
+        (self.check_restart)(level).map_err(|why| format!("{why:#}"))?;
         self.stopper.end(Ok(End::Restart));
         Ok(())
     }

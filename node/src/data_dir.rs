@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tailrace_control::RaftStore;
 use tailrace_wire::handshake::RING_SOCKET;
-use tailrace_wire::{ClusterMap, Incarnation, NodeId};
+use tailrace_wire::{ClusterMap, Incarnation, Level, NodeId};
 
 const LOCK: &str = "lock";
 const REMOVED: &str = "removed";
@@ -56,7 +56,7 @@ fn create(dir: &Path) -> io::Result<()> {
 }
 
 /// Checks that `node` of `map` may start from a directory that it has locked.
-pub fn open(dir: &Path, node: NodeId, map: &ClusterMap) -> Result<RaftStore> {
+pub fn open(dir: &Path, node: NodeId, map: &ClusterMap, level_max: Level) -> Result<RaftStore> {
     ensure!(
         !dir.join(REMOVED).exists(),
         "the cluster has removed the node that had {}. To use this host again, empty that and add it \
@@ -66,7 +66,7 @@ pub fn open(dir: &Path, node: NodeId, map: &ClusterMap) -> Result<RaftStore> {
     if !RaftStore::is_in(dir) {
         ensure_empty(dir)?;
     }
-    Ok(RaftStore::open(dir, node, map, Incarnation(getrandom::u64()?))?)
+    Ok(RaftStore::open(dir, node, map, Incarnation(getrandom::u64()?), level_max)?)
 }
 
 pub fn mark_removed(dir: &Path) -> Result<()> {

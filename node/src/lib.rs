@@ -32,4 +32,6 @@ pub use cpus::choose_cpus;
 pub use heap::share_heap_if_addresses_are_limited;
 pub use node::{MEMLOCK_BYTES_USUAL, Node, Options};
 pub use salvage::{Salvaged, salvage};
+pub use tailrace_dataplane::{NodeMetrics, cpus as host_cpus};
+pub use tailrace_dataplane_machines::metrics::{Histogram, Metrics};
 pub use values::{check_address, size};

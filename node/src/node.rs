@@ -19,7 +19,7 @@ use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Network, Transport};
 use tailrace_tables::TablePlacement;
 use tailrace_wire::memory::MemoryBudget;
-use tailrace_wire::{Boot, ClusterMap, FoundingConfig, NodeId, NodeInfo};
+use tailrace_wire::{Boot, ClusterMap, FoundingConfig, Level, NodeId, NodeInfo, Outdated};
 
 use crate::catalog_copy::Copier;
 use crate::config::Config;
@@ -50,8 +50,8 @@ impl Default for Options {
     }
 }
 
-/// A node that serves.
-#[must_use = "it stops cleanly only in `stop` or `wait`"]
+/// A node that serves. To drop it stops it too, but tells of no failure.
+#[must_use = "it stops when it is dropped"]
 pub struct Node {
     id: NodeId,
     dir: PathBuf,
@@ -59,6 +59,7 @@ pub struct Node {
     control: Running,
     stopper: Stopper,
     ends: Receiver<Result<End, String>>,
+    /// It is dropped last.
     _lock: File,
 }
 
@@ -75,21 +76,25 @@ fn check_restart(
     config: &Path,
     node: NodeId,
     founding_config: &FoundingConfig,
+    level: Level,
 ) -> Result<()> {
     let program = program.context("it is part of another program, which has to restart it")?;
     ensure!(program.exists(), "{} is gone", program.display());
-    match founding_config.difference(&load(config, node)?.1.founding_config()) {
+    let (config, map, _) = load(config, node)?;
+    ensure!(level <= config.level_max(), Outdated { cluster: level, node: config.level_max() });
+    match founding_config.difference(&map.founding_config()) {
         Some(difference) => bail!("its config now {difference}. Put that back as it was"),
         None => Ok(()),
     }
 }
 
-fn warn_of_little_memlock() -> Result<()> {
+fn warn_of_little_memlock(is_rdma_wanted: bool) -> Result<()> {
     if let (bytes @ ..MEMLOCK_BYTES_USUAL, _) = getrlimit(Resource::RLIMIT_MEMLOCK)? {
-        let memlock_kib = bytes >> 10;
+        let (memlock_kib, rdma) =
+            (bytes >> 10, if is_rdma_wanted { ", and RDMA will fail" } else { "" });
         tracing::warn!(
             memlock_kib,
-            "little memory may be locked: the node runs on unregistered buffers, and RDMA will fail. Raise `ulimit -l`"
+            "little memory may be locked: the node runs on unregistered buffers{rdma}. Raise `ulimit -l`"
         );
     }
     Ok(())
@@ -106,7 +111,7 @@ impl Node {
         let own = config.node(node)?;
         let dir = map.node(node).expect("the map has the config's nodes").dir.clone();
         let lock = data_dir::lock(&dir, "node")?;
-        let raft_store = data_dir::open(&dir, node, &map)?;
+        let raft_store = data_dir::open(&dir, node, &map, config.level_max())?;
         let address = own.listen.as_ref().unwrap_or(&own.address);
         let listener = listen::bind(address, "change this node's `address`")?;
         let cpus = choose_cpus(&config, node, listener.local_addr()?.ip())?;
@@ -124,7 +129,7 @@ impl Node {
         if transport == Transport::Rdma {
             network.check(node).context("the config has `transport = \"rdma\"`")?;
         }
-        warn_of_little_memlock()?;
+        warn_of_little_memlock(network.is_rdma_wanted())?;
 
         let host = map.node(node).map(NodeInfo::host);
         let neighbours = map.configured.iter().filter(|other| Some(other.host()) == host).count();
@@ -147,6 +152,7 @@ impl Node {
             dir: dir.clone(),
             cpus: cpus.clone(),
             polling: config.polling,
+            level_max: config.level_max(),
             network,
             adapter: external_stores.clone(),
         };
@@ -184,8 +190,8 @@ impl Node {
                 cpus: spare,
             })?,
             stopper: stopper.clone(),
-            check_restart: Box::new(move || {
-                check_restart(options.program.as_deref(), &path, node, &founding_config)
+            check_restart: Box::new(move |level| {
+                check_restart(options.program.as_deref(), &path, node, &founding_config, level)
             }),
         };
         let security = if credentials.has_tls() { "TLS and tokens" } else { "none" };
@@ -194,6 +200,7 @@ impl Node {
             boot,
             map,
             cores: cpus.len(),
+            level_max: config.level_max(),
             services: SERVICES,
             placements: PLACEMENTS,
             credentials,
@@ -225,7 +232,7 @@ impl Node {
     /// Serves until the node is stopped, removed or asked to restart, or fails. Meanwhile the calling thread gives
     /// freed memory back to the kernel.
     pub fn wait(self) -> Result<End> {
-        let Self { id: node, dir, dataplane, control, ends, .. } = self;
+        let Self { id: node, dir, mut dataplane, control, ends, .. } = self;
         let first = loop {
             match ends.recv_timeout(heap::RELEASE_INTERVAL) {
                 Ok(end) => break end,
@@ -234,11 +241,16 @@ impl Node {
         };
         control.retire();
         let stopped = dataplane.stop();
-        control.stop();
+        drop(control);
         stopped.with_context(|| format!("node {node} has failed"))?;
-        // A stop that was asked for meanwhile is not to be lost in a restart.
-        let is_stopped = ends.try_iter().any(|end| end == Ok(End::Stopped));
-        match first {
+        // Others may have come meanwhile, and the gravest counts.
+        let gravity = |end: &Result<End, String>| match end {
+            Ok(End::Restart) => 0,
+            Ok(End::Stopped) => 1,
+            Ok(End::Removed) => 2,
+            Err(_) => 3,
+        };
+        match ends.try_iter().chain([first]).max_by_key(gravity).expect("there is a first") {
             Err(cause) => bail!("node {node} has failed: {cause}"),
             Ok(End::Removed) => {
                 data_dir::mark_removed(&dir)?;
@@ -247,11 +259,11 @@ impl Node {
                 );
                 Ok(End::Removed)
             }
-            Ok(End::Restart) if !is_stopped => {
+            Ok(End::Restart) => {
                 tracing::info!("node {node} has stopped cleanly, and starts again");
                 Ok(End::Restart)
             }
-            Ok(_) => {
+            Ok(End::Stopped) => {
                 tracing::info!("node {node} has stopped cleanly");
                 Ok(End::Stopped)
             }

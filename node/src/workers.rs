@@ -32,7 +32,7 @@ pub struct Settings {
 /// Returns where to send each new state. That never blocks. The workers end when it is dropped.
 pub fn start(settings: Settings) -> io::Result<mpsc::Sender<Arc<ClusterState>>> {
     let (sender, states) = mpsc::channel();
-    thread::Builder::new().name("foreman".into()).spawn(move || oversee(&settings, &states))?;
+    thread::Builder::new().name("workers".into()).spawn(move || oversee(&settings, &states))?;
     Ok(sender)
 }
 

@@ -71,6 +71,7 @@ impl Cluster {
             Output::Publish(status) => process.set_control_status(status),
             Output::AdminResponse(response) => process.set_admin_response(response),
             Output::Removed => self[party].note_removal(),
+            Output::Outdated(_) => self[party].note_outdated(),
             Output::Remember(memo) => self[party].remember(memo),
             Output::Raft(_) | Output::Note(_) | Output::Warn(_) => {}
         }

@@ -9,7 +9,6 @@ use std::time::Instant;
 use clap::Parser;
 use indicatif::ProgressBar;
 use tailrace_sim::{Outcome, Rare, run, run_flows, run_tables};
-use tailrace_wire::probe::Bug;
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
@@ -30,18 +29,13 @@ struct Arguments {
     /// Run only this seed, and tell what happens in it
     #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds"])]
     replay: Option<u64>,
-    /// Put a known mistake in, to see that it is caught
-    #[arg(long, value_parser = bug)]
-    bug: Option<Bug>,
-}
-
-fn bug(name: &str) -> Result<Bug, String> {
-    let named = Bug::ALL.iter().find(|bug| format!("{bug:?}").eq_ignore_ascii_case(name));
-    named.copied().ok_or_else(|| format!("it must be one of {:?}", Bug::ALL))
+    /// Begin no more seeds once one has failed
+    #[arg(long)]
+    fail_fast: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { tables, flows, from, seeds, replay, bug } = Arguments::parse();
+    let Arguments { tables, flows, from, seeds, replay, fail_fast } = Arguments::parse();
     let run = match (tables, flows) {
         (true, _) => run_tables,
         (_, true) => run_flows,
@@ -60,7 +54,7 @@ fn main() -> ExitCode {
                 .take_while(move |&turn| turn < seeds)
                 .map(move |turn| from.wrapping_add(turn));
             scope.spawn(move || {
-                own.for_each(|seed| _ = sender.send((seed, run(seed, bug, replay.is_some()))))
+                own.for_each(|seed| _ = sender.send((seed, run(seed, replay.is_some()))))
             });
         }
         for (
@@ -72,6 +66,9 @@ fn main() -> ExitCode {
             digests = digests.wrapping_add(digest);
             if let Err(failure) = result {
                 failed += 1;
+                if fail_fast {
+                    next.fetch_max(seeds, Ordering::Relaxed);
+                }
                 bar.suspend(|| println!("seed {seed}: {failure}"));
             }
             for (index, count) in
@@ -84,6 +81,7 @@ fn main() -> ExitCode {
             }
         }
     });
+    let seeds = bar.position();
     bar.finish_and_clear();
 
     let seconds = started.elapsed().as_secs();

@@ -8,7 +8,7 @@ use tailrace_dataplane_machines::Setup;
 use tailrace_ssd::{MemoryDisk, StorageError};
 use tailrace_wire::memory::MemoryBudget;
 use tailrace_wire::{
-    Boot, ClusterMap, ClusterState, Incarnation, Monotonic, NodeId, Now, Service, Timestamp,
+    Boot, ClusterMap, ClusterState, Incarnation, Level, Monotonic, NodeId, Now, Service, Timestamp,
 };
 
 use crate::disk::Disk;
@@ -34,6 +34,10 @@ pub(crate) struct Node {
     copy: Option<Box<DirectoryCopy>>,
     /// The budget of its next process.
     memory_bytes: u64,
+    /// The highest that its release can run.
+    level_max: Level,
+    /// Its process has met a higher level, and ends.
+    is_outdated: bool,
     process: Option<Process>,
     /// Nothing answers for it, not even its kernel.
     is_off: bool,
@@ -55,7 +59,7 @@ struct DirectoryCopy {
 }
 
 impl Node {
-    pub fn new(config: Option<ClusterMap>, random: &mut Random) -> Self {
+    pub fn new(config: Option<ClusterMap>, level_max: Level, random: &mut Random) -> Self {
         let (disk, saved_state, process, is_off, is_removed) = Default::default();
         let wall_offset = WALL_OFFSET_MAX - 6000 * MS + random.spread(1..5000 * MS);
         Self {
@@ -65,6 +69,8 @@ impl Node {
             memo: Memo::default(),
             copy: None,
             memory_bytes: MEMORY_BYTES,
+            level_max,
+            is_outdated: false,
             process,
             is_off,
             is_removed,
@@ -103,7 +109,11 @@ impl Node {
     }
 
     pub fn identity(&self) -> Option<Identity> {
-        Some(Identity { incarnation: self.incarnation, boot: self.boot()? })
+        Some(Identity {
+            incarnation: self.incarnation,
+            boot: self.boot()?,
+            level_max: self.level_max,
+        })
     }
 
     pub fn incarnation(&self) -> Incarnation {
@@ -153,6 +163,24 @@ impl Node {
 
     pub fn note_removal(&mut self) {
         self.is_removed = true;
+    }
+
+    pub fn level_max(&self) -> Level {
+        self.level_max
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    pub fn note_outdated(&mut self) {
+        self.is_outdated = true;
+    }
+
+    /// Gives it another release, while it has no process.
+    pub fn install(&mut self, level_max: Level) {
+        assert!(self.process.is_none());
+        (self.level_max, self.is_outdated) = (level_max, false);
     }
 
     pub fn is_configured(&self) -> bool {
@@ -217,7 +245,15 @@ impl Node {
             has_jetstream: true,
         };
         self.is_off = false;
-        self.process = Some(Process::start(setup, shape, &mut self.disk, raft, self.memo, env));
+        self.process = Some(Process::start(
+            setup,
+            self.level_max,
+            shape,
+            &mut self.disk,
+            raft,
+            self.memo,
+            env,
+        ));
     }
 
     pub fn pass(&mut self, env: &mut Environment) -> Result<Pass, StorageError> {

@@ -10,8 +10,8 @@ use tailrace_ssd::{StorageError, Volume};
 use tailrace_wire::control::{ControlStatus, Directive};
 use tailrace_wire::external_store::Request;
 use tailrace_wire::{
-    AdminRequest, AdminResponse, Boot, ClusterState, Frame, Handled, LinkId, Malformed, Monotonic,
-    Now, Service, ShardId,
+    AdminRequest, AdminResponse, Boot, ClusterState, Frame, Handled, Level, LinkId, Malformed,
+    Monotonic, Now, Service, ShardId,
 };
 
 use crate::disk::Disk;
@@ -114,6 +114,7 @@ impl Process {
     /// Opens the roles from what the disk has.
     pub fn start(
         setup: Setup,
+        level_max: Level,
         shape: &Shape,
         disk: &mut Disk,
         raft: RaftStatus,
@@ -131,7 +132,7 @@ impl Process {
             let machine = open_role(&setup, shape.tables, service, volume);
             (service, machine.unwrap_or_else(|error| panic!("node {node} cannot start: {error}")))
         };
-        let identity = Identity { incarnation: setup.incarnation, boot: setup.boot };
+        let identity = Identity { incarnation: setup.incarnation, boot: setup.boot, level_max };
         let monitor = Monitor::new(node, identity, &setup.map, 1, shape.policy, raft, memo);
         Self {
             host: Host::new(&setup, services.iter().map(open)),

@@ -35,7 +35,8 @@ rare! {
         CeilingReached RunCleaned RunsMerged CleaningUndone ShardAdded ShardRetired NodeAdded
         NodeRemoved ReplicaMovedForShare ReaderLayoutStale ExternalStoreConflict RetentionTrimmed
         ReaderToldOfTrim WriterFenced NoOp PayloadRecalled PayloadLost OrphansCollected ReadByMap
-        OldCopyFoundOut ClockOutvoted RetentionHeldBack TimeReset WriteRetried;
+        OldCopyFoundOut ClockOutvoted RetentionHeldBack TimeReset WriteRetried
+        LevelRaised RefusedForLevel;
     TABLES:
         TabletReseated IndexletRebuilt IndexletRestored IndexletSplitBySize IndexletHandedOver
         LeaseWaitedOut LeaseLapsed WriteRedone RetryRecognised ClientForgotten ScanRestarted

@@ -5,7 +5,7 @@ use tailrace_dataplane_machines::Tuning;
 use tailrace_flow::{FlowPlacement, FlowService};
 use tailrace_tables::TablePlacement;
 use tailrace_tables_session::TableService;
-use tailrace_wire::{Durability, Services};
+use tailrace_wire::{Durability, Level, Services};
 
 use crate::random::Random;
 
@@ -20,6 +20,8 @@ pub struct Shape {
     pub faults: usize,
     pub shards: usize,
     pub durability: Durability,
+    /// The highest level that the nodes can run at first.
+    pub level_max: Level,
     pub tuning: Tuning,
     pub tables: tailrace_tables::Tuning,
     pub policy: Policy,
@@ -35,6 +37,7 @@ impl Shape {
             spare_hosts: 0,
             faults,
             shards: 1,
+            level_max: Level::HIGHEST,
             durability,
             tuning,
             tables: tailrace_tables::Tuning::new(tuning.segment_bytes),
@@ -79,6 +82,12 @@ impl Shape {
             spare_hosts: 0,
             faults,
             shards: random.pick(&[1, 1, 2, 3]),
+            level_max: random.pick(&[
+                Level::LOWEST,
+                Level::HIGHEST,
+                Level::HIGHEST,
+                Level::HIGHEST,
+            ]),
             durability,
             tuning,
             tables: tailrace_tables::Tuning::new(tuning.segment_bytes),

@@ -14,9 +14,9 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tailrace_client::Transport;
-use tailrace_dataplane::cpus;
 use tailrace_nic::{Polling, dial};
 use tailrace_node::config::{Config, NodeConfig};
+use tailrace_node::host_cpus;
 use tailrace_node::listen::bind;
 use tailrace_node::{credentials, data_dir};
 use tailrace_wire::limits::{NODES_MAX, SHARDS_MAX};
@@ -119,6 +119,7 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 credentials: None,
                 insecure: None,
                 transport: None,
+                level_max: None,
                 memory: None,
                 jetstream: Vec::new(),
                 rdma: None,
@@ -139,7 +140,8 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
 
     config.memory = arguments.memory.clone().or(config.memory);
     config.polling = arguments.polling.unwrap_or(config.polling);
-    let mut cpus = cpus::available().context("cannot list this host's CPUs")?.into_iter().cycle();
+    let mut cpus =
+        host_cpus::available().context("cannot list this host's CPUs")?.into_iter().cycle();
     for (index, node) in (0..).zip(&mut config.nodes) {
         if let Some(first) = port {
             let port =
@@ -178,7 +180,7 @@ fn serve(
     let state = loop {
         let found: Vec<_> = addresses
             .iter()
-            .map_while(|address| dial::directory(address, &credentials, ASK_TIMEOUT).ok())
+            .map_while(|address| dial::status(address, &credentials, ASK_TIMEOUT).ok())
             .collect();
         if found.len() == addresses.len()
             && found.iter().all(|status| status.problem().is_none())
@@ -224,6 +226,7 @@ impl Nodes {
     #[allow(unsafe_code)]
     fn start(&mut self, config: &Path, id: NodeId) -> Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
+        command.envs([crate::log::variable()]);
         command.arg("node").arg("--config").arg(config).args(["--id", &id.to_string()]);
         // A group of its own keeps the terminal's signals away, and if this process is killed
         // the node stops cleanly.

@@ -12,8 +12,8 @@ use tailrace_tables_session::Tables;
 use tailrace_wire::control::ChangeTimes;
 use tailrace_wire::time::describe_skew;
 use tailrace_wire::{
-    ClusterId, Durability, Duty, ExternalStore, NodeId, NodeInfo, Position, Refusal, ShardId,
-    ViewNumber,
+    ClusterId, Durability, Duty, ExternalStore, Level, NodeId, NodeInfo, Position, Refusal,
+    ShardId, ViewNumber,
 };
 
 use crate::connection::Connection;
@@ -32,6 +32,7 @@ pub struct Arguments {
 struct Status {
     cluster_id: ClusterId,
     durability: Durability,
+    level: Level,
     /// `None` if the nodes answer, and take no client yet.
     transport: Option<String>,
     view: ViewNumber,
@@ -60,6 +61,8 @@ struct Node {
     duty: &'static str,
     /// The version of its program.
     release: Option<String>,
+    /// The highest that it can run.
+    level: Option<Level>,
     /// Tablets and indexlets.
     parts: usize,
     tasks: usize,
@@ -75,6 +78,8 @@ struct Node {
     /// Of its links to other nodes.
     transport: Option<&'static str>,
     rdma_fault: Option<String>,
+    #[serde(skip)]
+    is_rdma_wanted: bool,
     rdma_counts: BTreeMap<String, u64>,
 }
 
@@ -116,6 +121,7 @@ pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     let status = Status {
         cluster_id: map.cluster,
         durability: map.durability,
+        level: state.level,
         transport: client.map(|client| client.transport().to_string()),
         view: state.view.number,
         leader: state.view.leader(),
@@ -161,11 +167,13 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
             Duty::Leaving | Duty::Dismissed => "leaving",
         },
         release: found.map(|found| found.release.clone()),
-        parts: Tables::of(&cluster)
+        level: found.map(|status| status.level_max),
+        is_rdma_wanted: found.is_some_and(|status| status.rdma.is_wanted),
+        parts: Tables::of(cluster)
             .partitions()
             .filter(|(assignment, _)| assignment.node == *id)
             .count(),
-        tasks: Flows::of(&cluster).tasks().filter(|task| task.node == Some(*id)).count(),
+        tasks: Flows::of(cluster).tasks().filter(|task| task.node == Some(*id)).count(),
         dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
         disk_full: found.is_some_and(|found| found.control_status.disk_full),
         clock_skew_ms: found.and_then(|found| found.control_status.clock_skew_ms),
@@ -219,9 +227,12 @@ fn roles(&Node { id: node, parts, tasks, .. }: &Node, status: &Status) -> String
 }
 
 fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
-    let Status { cluster_id, durability, transport, view, .. } = status;
+    let Status { cluster_id, durability, transport, view, level, .. } = status;
     let reached = transport.as_ref().map(|name| format!(", reached by {name}")).unwrap_or_default();
-    writeln!(out, "cluster {cluster_id}: view {view}, {durability} durability{reached}")?;
+    writeln!(
+        out,
+        "cluster {cluster_id}: view {view}, level {level}, {durability} durability{reached}"
+    )?;
     if let Some(trouble) = &status.trouble {
         writeln!(out, "trouble: {trouble}")?;
     }
@@ -252,7 +263,7 @@ fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
         }
     }
     let mut faults = BTreeMap::<_, Vec<_>>::new();
-    for Node { id, rdma_fault, .. } in &status.nodes {
+    for Node { id, rdma_fault, .. } in status.nodes.iter().filter(|node| node.is_rdma_wanted) {
         rdma_fault.iter().for_each(|fault| faults.entry(fault).or_default().push(id.to_string()));
     }
     for (fault, ids) in faults {
@@ -261,11 +272,12 @@ fn print(out: &mut impl Write, status: &Status) -> std::io::Result<()> {
     writeln!(out)?;
     let row = |node @ Node { id, address, state, duty, pid, dir, transport, .. }: &Node| {
         let (pid, dir) = (pid.map_or("-".into(), |pid| pid.to_string()), dir.display().to_string());
+        let level = node.level.map_or("-".into(), |level| level.to_string());
         let links = transport.unwrap_or("-").into();
         let state = if *duty == "serving" { (*state).into() } else { format!("{state}, {duty}") };
-        [id.to_string(), address.clone(), state, pid, links, roles(node, status), dir]
+        [id.to_string(), address.clone(), state, level, pid, links, roles(node, status), dir]
     };
-    let head = ["NODE", "ADDRESS", "STATE", "PID", "LINKS", "ROLES", "DIR"];
+    let head = ["NODE", "ADDRESS", "STATE", "LEVEL", "PID", "LINKS", "ROLES", "DIR"];
     table(out, head, &Vec::from_iter(status.nodes.iter().map(row)))?;
     writeln!(out)?;
     let row = |Shard { id, state, kind, from, until, replicas, .. }: &Shard| {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Serialize;
 use tailrace_client::admin::{Admin, NODE_TIMEOUT, Survey, ask_all};
-use tailrace_dataplane::NodeMetrics;
-use tailrace_dataplane_machines::metrics::{Histogram, Metrics};
 use tailrace_nic::dial;
+use tailrace_node::NodeMetrics;
+use tailrace_node::{Histogram, Metrics};
 use tailrace_wire::handshake::Hello;
 use tailrace_wire::{Boot, Endpoint, NodeId, Service};
 

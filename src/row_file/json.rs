@@ -2,29 +2,15 @@
 
 use std::io::Read;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::de::IgnoredAny;
 
 use super::Row;
-use super::text::{Text, not_utf8};
+use super::text::{Text, is_array, not_utf8, refuse_array};
 
 /// Whether a file that begins with this line is meant as JSON.
 pub fn begins(line: &str) -> bool {
     line.trim_start().starts_with('{') || is_array(line.as_bytes())
-}
-
-/// A title or a column name may be in brackets too, so look at what follows.
-fn is_array(line: &[u8]) -> bool {
-    let inside = line.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
-    matches!(inside, Some([] | [b'{' | b'[' | b']' | b'"', ..]))
-}
-
-pub fn refuse_array(line: &[u8], number: u64) -> Result<()> {
-    ensure!(
-        !is_array(line),
-        "line {number}: this is a JSON array. Put one object on each line, as `jq -c '.[]'` does"
-    );
-    Ok(())
 }
 
 pub fn next<R: Read>(text: &mut Text<R>) -> Result<Option<Row<'_>>> {

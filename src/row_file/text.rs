@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::mem::take;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 
-use super::{ROW_BYTES_MAX, json, too_long};
+use super::{ROW_BYTES_MAX, too_long};
 use crate::decode::Decoded;
 
 const READ_BYTES: usize = 256 << 10;
@@ -100,7 +100,7 @@ impl<R: Read> Text<R> {
             let used = end.map_or(bytes.len(), |end| end + 1);
             self.input.consume(used);
             if line.len() > LINE_BYTES_MAX {
-                json::refuse_array(&line, number)?;
+                refuse_array(&line, number)?;
                 return Err(too_long(number));
             }
             if end.is_some() {
@@ -126,4 +126,18 @@ pub fn not_utf8(line: u64) -> Error {
         "line {line}: this is not UTF-8 text. Give its --encoding, such as windows-1252 or \
          utf-16le, or save the file as CSV or JSON Lines in UTF-8"
     )
+}
+
+/// A title or a column name may be in brackets too, so look at what follows.
+pub fn is_array(line: &[u8]) -> bool {
+    let inside = line.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
+    matches!(inside, Some([] | [b'{' | b'[' | b']' | b'"', ..]))
+}
+
+pub fn refuse_array(line: &[u8], number: u64) -> Result<()> {
+    ensure!(
+        !is_array(line),
+        "line {number}: this is a JSON array. Put one object on each line, as `jq -c '.[]'` does"
+    );
+    Ok(())
 }

@@ -35,7 +35,7 @@ fn records_that_come_together_make_the_same_files_as_one_at_a_time() {
     // Streams, positions, offsets and timestamps each run on for a while, and then do not.
     for number in 0..6000_u64 {
         let (start, stream, value) = (bytes.len(), 1 + number / 700 % 2, value(number));
-        let draft = record::Draft { stream: StreamId(stream), key: None, value: &value };
+        let draft = record::Draft::new(StreamId(stream), None, &value);
         record::encode_entry(&mut bytes, [draft].into_iter(), false);
         let mut header = record::Header::parse(&bytes[start..]).unwrap();
         offsets[stream as usize] += 1 + u64::from(number % 311 == 0);

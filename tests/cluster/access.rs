@@ -88,7 +88,7 @@ fn a_write_token_cannot_touch_the_streams_of_tables_and_flows_or_append_as_a_res
             panic!()
         };
         let (mut records, mut frame) = (Vec::new(), Vec::new());
-        encode_entry(&mut records, [Draft { stream, key: None, value: b"2" }].into_iter(), false);
+        encode_entry(&mut records, [Draft::new(stream, None, b"2")].into_iter(), false);
         if is_restored {
             assert!(!is_system);
             set_origin(&mut records, Default::default());
@@ -167,7 +167,7 @@ fn the_cursor_of_a_flow_cannot_be_deleted() {
         cursors.into_iter().find(|cursor| cursor["stream"] == "s")
     };
     let line = format!("cursor delete {} --stream s", held().unwrap()["name"].as_str().unwrap());
-    assert_fails(&fleet.run(&line).unwrap(), 1, "belongs to a flow");
+    assert_fails(&fleet.run(&line).unwrap(), 1, "the cursor belongs to");
     fleet.done("flow delete f").unwrap();
     await_value("it to go with its flow", || held().is_none().then_some(())).unwrap();
 }

@@ -166,7 +166,11 @@ fn a_damaged_backup_and_a_used_cluster_are_refused_before_anything_is_changed() 
         ("records", Box::new(flip(34)), "its records are damaged"),
         ("records", Box::new(|bytes| bytes.truncate(43)), "cut short"),
         ("manifest", Box::new(flip(60)), "its manifest is damaged"),
-        ("manifest", Box::new(flip(10)), "it has format 3, which needs a newer Tailrace"),
+        (
+            "manifest",
+            Box::new(|bytes| bytes[10] = b'3'),
+            "it has format 3, which needs a newer Tailrace",
+        ),
         ("manifest", Box::new(Vec::clear), "its manifest is damaged"),
     ];
     for (name, damage, expected) in damages {

@@ -13,7 +13,7 @@ use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Connection, dial};
 use tailrace_wire::handshake::Hello;
 use tailrace_wire::limits::RINGS_MAX;
-use tailrace_wire::{ClusterId, Endpoint, NodeId, Service, ShardId};
+use tailrace_wire::{ClusterId, Endpoint, Level, NodeId, Service, ShardId};
 
 use crate::support::*;
 
@@ -22,7 +22,7 @@ const SERVICES: [Service; 4] =
 
 fn hello(cluster: &Cluster, service: Service) -> Hello {
     let id =
-        dial::directory(&cluster.address(), &Credentials::default(), PATIENCE).unwrap().map.cluster;
+        dial::status(&cluster.address(), &Credentials::default(), PATIENCE).unwrap().map.cluster;
     Hello::new(id, Endpoint { node: NodeId(1), service }, None)
 }
 
@@ -36,7 +36,7 @@ fn garbage() -> Vec<Vec<u8>> {
         b"GET / HTTP/1.1\r\nHost: x\r\n\r\n".to_vec(),
         vec![0; 64],
         vec![0xff; 64],
-        frame(999, 1),
+        frame(159, 1),
         frame(22, 7),
         frame(1, 1),
         frame(48, 1),
@@ -58,7 +58,7 @@ fn a_record_past_the_limit_is_refused_by_line_and_what_came_before_is_kept() {
     assert_fails(
         &output,
         1,
-        "line 2: a record's value is larger than the limit of 1 MiB. Acknowledged: 1 record, through line 1",
+        "line 2: a record's value, with any headers, is larger than the limit of 1 MiB. Acknowledged: 1 record, through line 1",
     );
     let output = attempt(&cluster, "append s --atomic", &line(1 << 20).repeat(5));
     assert_fails(&output, 1, "line 5: an atomic entry is larger than the limit of 4 MiB");
@@ -117,12 +117,12 @@ fn garbage_on_the_port_closes_only_its_own_connection() {
         }
     }
     let sequencer = Endpoint { node: NodeId(1), service: Service::Sequencer };
-    let (stranger, mut newer) =
-        (Hello::new(ClusterId(5), sequencer, None), hello(&cluster, Service::Agent));
-    newer.version += 1;
-    for (hello, expected) in
-        [(stranger, "not 0000000000000005"), (newer, "speaks protocol version 1, not 2")]
-    {
+    let stranger = Hello::new(ClusterId(5), sequencer, None);
+    let newer = hello(&cluster, Service::Agent).offering(Level(8)..=Level(9));
+    for (hello, expected) in [
+        (stranger, "not 0000000000000005"),
+        (newer, "and the caller 8 to 9. Give the node a later release"),
+    ] {
         let error = dial::tcp(&cluster.address(), &hello, &Credentials::default(), PATIENCE)
             .err()
             .unwrap()

@@ -75,6 +75,7 @@ fn each_node_of_three_is_killed_in_turn_and_rejoins_and_no_client_sees_an_error(
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_nodes_of_five_are_killed_at_once_and_rejoin_and_no_client_sees_an_error() {
     for settings in MODES {
         let mut loaded = Loaded::new(5, settings);

@@ -8,7 +8,8 @@ use tailrace_harness::Cluster;
 
 use crate::support::*;
 
-const FILES: [&str; 1] = ["1.tar.xz"];
+/// By the level that each was written at.
+const FILES: [(u16, &str); 2] = [(1, "1.tar.xz"), (3, "3.tar.xz")];
 
 fn open(file: &str) -> Cluster {
     let mut cluster = in_memory();
@@ -31,13 +32,13 @@ fn open(file: &str) -> Cluster {
 
 #[test]
 fn the_directories_and_the_backup_of_each_version_open_whole() {
-    for file in FILES {
+    for (level, file) in FILES {
         let cluster = open(file);
-        check(&cluster);
+        check(&cluster, level);
 
         let fresh = in_memory();
         run(&fresh, &format!("restore {}", cluster.dir.path().join("backup").display()), b"");
-        check(&fresh);
+        check(&fresh, level);
     }
 }
 
@@ -105,7 +106,7 @@ fn flows_of_version_1_go_on_from_open_windows_a_half_fed_join_and_waiting_input(
     assert_eq!(drained("pairs", "pairs").last().unwrap(), "5");
 }
 
-fn check(cluster: &Cluster) {
+fn check(cluster: &Cluster, level: u16) {
     let printed = |line: &str| text(&run(cluster, &format!("{line} --timeout 60s"), b""));
     assert_eq!(printed("read scores --key-separator ="), "ann=3\nbob=5\n");
     assert_eq!(printed("read last"), "inline\nsplit\n");
@@ -128,4 +129,19 @@ fn check(cluster: &Cluster) {
     let sums = json_lines(printed("read sums").as_bytes());
     assert_eq!(Vec::from_iter(sums.iter().map(|value| &value["sum"])), [1, 3, 53]);
     printed("verify");
+
+    if level >= 3 {
+        printed("flow drain copy");
+        for stream in ["extras", "copy"] {
+            let records = json_lines(printed(&format!("read {stream} --json")).as_bytes());
+            let ways = Vec::from_iter(records.iter().map(|record| &record["headers"][0]["value"]));
+            assert_eq!(ways, ["inline", "split"]);
+            let time = "2026-01-31T12:00:00.000000000Z";
+            assert!(
+                records
+                    .iter()
+                    .all(|record| record["value"].is_null() && record["writer_timestamp"] == time)
+            );
+        }
+    }
 }

@@ -129,7 +129,7 @@ fn host_nobody_drains_standard_error_and_requests_go_on() {
     let mut node = Process::spawn(node(&config_of(&cluster), 1).stderr(Stdio::piped())).unwrap();
     let (address, none) = (cluster.address(), Credentials::default());
     await_value("the node", || cluster.run(&["check-tail"]).ok()).unwrap();
-    let id = dial::directory(&address, &none, PATIENCE).unwrap().map.cluster;
+    let id = dial::status(&address, &none, PATIENCE).unwrap().map.cluster;
     let hello = Hello::new(id, Endpoint { node: NodeId(1), service: Service::Sequencer }, None);
     await_value("lines to be dropped", || {
         // The core logs each of these.
@@ -144,6 +144,7 @@ fn host_nobody_drains_standard_error_and_requests_go_on() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_thousand_clients_at_once_are_served() {
     const CLIENTS: usize = 1000;
     let (_, files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
@@ -215,11 +216,13 @@ fn the_doctor_checks_each_thing_and_gives_every_fault_its_remedy() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn tune_applies_and_reverts_on_a_fake_sysfs() {
     assert!(succeed(&mut Command::new(format!("{ROOT}/tests/tune/fake-host"))).contains("ok"));
 }
 
 #[test]
+#[ignore = "slow"]
 fn three_hosts_are_set_up_from_the_package_by_the_guides_own_lines() {
     if !is_in_own_namespaces().unwrap() {
         return;

@@ -186,3 +186,12 @@ fn a_lone_leaf_node_that_asks_for_tls_and_a_password_keeps_a_shard_and_no_client
     let shown = [text(&succeed(&fleet, "status --json")), text(&raft_store), fleet.log()];
     assert!(shown.iter().all(|text| !text.contains("sesame")));
 }
+
+#[test]
+fn headers_null_values_and_timestamps_come_back_from_jetstream() {
+    let (mut fleet, _nats, _) = on_jetstream("disk", 1);
+    crate::extras::append_records(&fleet, "s");
+    assert_eq!(verified(&fleet), [0, 0, 7]);
+    restart(&mut fleet);
+    crate::extras::assert_has_records(&fleet, "s");
+}

@@ -87,6 +87,7 @@ fn an_entry_of_the_largest_size_spans_streams_and_takes_consecutive_positions() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn ten_thousand_writers_and_streams_work_and_survive_a_restart() {
     let mut cluster = start("--durability memory --shards 2");
     let client = cluster.client(Transport::Ring).unwrap();

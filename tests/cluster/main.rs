@@ -9,6 +9,8 @@ mod concurrency;
 mod directories;
 #[cfg(feature = "jetstream")]
 mod docs;
+mod embedded;
+mod extras;
 mod failover;
 mod flows;
 mod formats;
@@ -29,4 +31,5 @@ mod storage;
 mod streams;
 mod support;
 mod tables;
+mod upgrades;
 mod watching;

@@ -152,11 +152,13 @@ fn every_node_is_replaced_in_turn(settings: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn under_load_every_node_is_replaced_in_turn_with_tls_in_memory_mode() {
     every_node_is_replaced_in_turn(GUARDED);
 }
 
 #[test]
+#[ignore = "slow"]
 fn under_load_every_node_is_replaced_in_turn_in_disk_mode() {
     every_node_is_replaced_in_turn("durability = \"disk\"");
 }

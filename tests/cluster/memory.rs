@@ -48,7 +48,7 @@ fn a_node_at_its_budget_refuses_rows_and_takes_deletes() {
     let fleet = fleet(1, "durability = 'memory'\nmemory = '4MiB'");
     fleet.done("table create t --key k").unwrap();
     assert_fails(&feed(&fleet, "table load t", rows(0..ROWS)), 1, "memory budget");
-    fleet.await_status("the warning", |status| status.warns("takes no more rows")).unwrap();
+    fleet.await_status("the warning", |status| status.warns("takes no more data")).unwrap();
     assert!((2000..4000).contains(&count_rows(&fleet)));
     fleet.done("table delete t 0").unwrap();
 }

@@ -36,8 +36,11 @@ fn idle_readers_leave_room_for_a_writer_to_fail_over() {
             tailrace_harness::PATIENCE,
         )
     };
-    let crowd = Vec::from_iter((1..=3).flat_map(|id| (0..560).map_while(move |_| dial(id).ok())));
-    assert!(dial(leader).err().unwrap().to_string().contains("already has its limit of"));
+    let mut crowd = Vec::new();
+    for id in 1..=3 {
+        let refusal = (0..560).find_map(|_| dial(id).map(|link| crowd.push(link)).err());
+        assert!(refusal.unwrap().to_string().contains("already has its limit of"));
+    }
 
     fleet.end(&[leader], SIGKILL).unwrap();
     writer.append(&stream, b"after").unwrap();

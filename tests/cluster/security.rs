@@ -158,11 +158,7 @@ fn the_nodes_hold_a_client_to_its_rights_whatever_it_sends() {
     let reader =
         credentials(&fleet, None).with_token(Secret::parse(&token(&fleet, "read")).unwrap());
     let (mut records, mut frame) = (Vec::new(), Vec::new());
-    encode_entry(
-        &mut records,
-        [Draft { stream: StreamId(1), key: None, value: b"x" }].into_iter(),
-        false,
-    );
+    encode_entry(&mut records, [Draft::new(StreamId(1), None, b"x")].into_iter(), false);
     let head = Append {
         writer: WriterId(1),
         attempt: Attempt(1),

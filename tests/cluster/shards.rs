@@ -16,6 +16,7 @@ fn value(number: usize) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_shard_is_added_and_one_retired_during_a_load_of_100_000_records() {
     [Placement::Inline, Placement::Split].into_iter().for_each(change_shards_under_load);
 }

@@ -166,14 +166,21 @@ fn storage_a_full_disk_is_logged_and_shown_takes_deletes_and_outlasts_a_kill() {
     let client = fleet.client(Transport::Tcp).unwrap();
     let table = client.create_table(&tailrace_client::TableSpec::new("t")).unwrap();
     [b"a", b"b"].iter().for_each(|key| _ = table.put(*key, b"row").unwrap());
-    let (stream, mut writer) = (client.create_stream("s").unwrap(), client.writer().unwrap());
-    let entry = [Draft::new(&stream, &[7; 256 << 10])];
-    let error = (0..2000).find_map(|_| writer.submit_eager(&entry).and_then(Pending::wait).err());
-    assert_eq!(error.unwrap().kind(), ErrorKind::DiskFull);
-    let written = writer.close().unwrap();
+    let stream = client.create_stream("s").unwrap();
+    let fill = || {
+        let (entry, mut writer) =
+            ([Draft::new(&stream, &[7; 256 << 10])], client.writer().unwrap());
+        let error =
+            (0..2000).find_map(|_| writer.submit_eager(&entry).and_then(Pending::wait).err());
+        assert_eq!(error.unwrap().kind(), ErrorKind::DiskFull);
+        writer.close().unwrap()
+    };
+    let written = fill();
     fs::write(format!("{SCRATCH}/rest"), vec![1; 100 << 20]).unwrap_err();
 
     fleet.end(&[1], SIGKILL).and_then(|()| fleet.start_nodes(&[1])).unwrap();
+    // The last segment may have some room left, and the node then asks for no more until that is used.
+    let written = written + fill();
     fleet
         .await_status("the report", |status| status.nodes[0].disk_full && status.trouble.is_none())
         .unwrap();

@@ -156,9 +156,9 @@ fn a_stalled_loop_is_reported_in_a_log_of_json_lines() {
 fn the_reference_lists_every_setting_and_every_refusal() {
     let docs =
         [include_str!("../../docs/settings.md"), include_str!("../../docs/errors.md")].concat();
-    let refusals = (1..)
-        .map(tailrace_wire::Refusal::from_code)
-        .take_while(|refusal| !matches!(refusal, tailrace_wire::Refusal::Other(_)));
+    let refusals = (1..256)
+        .map(tailrace_tables_session::refusal::from_code)
+        .filter(|refusal| !matches!(refusal, tailrace_wire::Refusal::Other(_)));
     refusals.for_each(|refusal| {
         assert!(docs.contains(&format!("| {} | ", refusal.code())), "{refusal:?}")
     });
@@ -174,4 +174,37 @@ fn the_reference_lists_every_setting_and_every_refusal() {
             assert!(docs.contains(&format!("`{prefix}{name}`")), "{prefix}{name}")
         });
     }
+}
+
+#[test]
+fn decisions_are_logged_only_when_that_is_asked_for() {
+    let mut fleet = fleet(1, "durability = 'memory'");
+    let refuse = |fleet: &tailrace_harness::Fleet| {
+        assert_fails(&feed(fleet, "append s --if-offset 7", "secret\n"), 1, "offset")
+    };
+    fed(&fleet, "append s", "1\n");
+    refuse(&fleet);
+    for (setting, is_logged) in [("RUST_LOG=other=trace", false), ("RUST_LOG=tailrace=trace", true)]
+    {
+        fleet.end(&[1], nix::sys::signal::Signal::SIGTERM).unwrap();
+        fleet.start_node_by(1, &[setting]).and_then(|()| fleet.await_whole()).unwrap();
+        refuse(&fleet);
+        if is_logged {
+            fleet.await_log("node 1 DEBUG a condition has failed").unwrap();
+        } else {
+            fleet
+                .end(&[1], nix::sys::signal::Signal::SIGTERM)
+                .and_then(|()| fleet.start_nodes(&[1]))
+                .unwrap();
+            fleet.await_whole().unwrap();
+            let log = fleet.log();
+            assert!(
+                log.matches("has stopped cleanly").count() == 2 && !log.contains("DEBUG"),
+                "{log}"
+            );
+        }
+    }
+    assert!(!fleet.log().contains("secret"));
+    let said = text(&feed(&fleet, "append s -vv", "2\n").stderr);
+    assert!(said.contains("submitting an entry") && said.contains("has acknowledged"), "{said}");
 }

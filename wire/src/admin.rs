@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::access::Token;
 use crate::limits::MIB;
 use crate::{
-    ClusterState, ExternalStore, Gap, NodeId, NodeInfo, Objection, Opaque, Restoring, Section,
-    Sections, ShardId,
+    ClusterState, ExternalStore, Gap, Level, NodeId, NodeInfo, Objection, Opaque, Restoring,
+    Section, Sections, ShardId,
 };
 
 /// All but `AddShard` say what should be so, and may be made twice.
@@ -32,6 +32,8 @@ pub enum AdminRequest {
     RevokeToken(String),
     /// The clocks are right, and the log is to go by them from now on.
     ResetTime,
+    /// Every member can run this level, and none is to go back.
+    RaiseLevel(Level),
     BeginRestore(Restoring),
     /// All before it is on the shards' disks.
     RestoreGap(Gap),

@@ -31,12 +31,12 @@ pub enum Service {
 impl fmt::Display for Service {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NodeStatus => formatter.write_str("directory"),
-            Self::Metrics => formatter.write_str("vitals"),
+            Self::NodeStatus => formatter.write_str("status"),
+            Self::Metrics => formatter.write_str("metrics"),
             Self::Sequencer => formatter.write_str("sequencer"),
             Self::Shard(shard) => write!(formatter, "shard {shard}"),
             Self::Agent => formatter.write_str("agent"),
-            Self::StateWatch => formatter.write_str("herald"),
+            Self::StateWatch => formatter.write_str("state watch"),
             Self::Control => formatter.write_str("control plane"),
             Self::Probe => formatter.write_str("probe"),
             Self::ExternalStore(shard) => write!(formatter, "adapter for shard {shard}"),

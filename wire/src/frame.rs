@@ -32,6 +32,10 @@ const _: () = assert!(HEADER_BYTES == 16);
 #[error("{0}")]
 pub struct Malformed(pub &'static str);
 
+/// Every kind of message that this release has is below this. A later one adds its requests from here up, each starting
+/// with a [`RequestId`](crate::RequestId), so that a node which does not know one can refuse it and keep the link.
+pub const KINDS_END: u16 = 160;
+
 /// The fixed part of a message.
 pub trait Message: FromBytes + IntoBytes + Immutable {
     const KIND: u16;

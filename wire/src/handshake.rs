@@ -2,37 +2,37 @@
 //! [`Hello`]:
 //!
 //! ```text
-//! 0            8         12        13     14      16        24   28     32      64
-//! ┌────────────┬─────────┬─────────┬──────┬───────┬─────────┬────┬──────┬───────┐
-//! │ "TAILRACE" │ version │ service │ rdma │ shard │ cluster │ to │ from │ token │
-//! └────────────┴─────────┴─────────┴──────┴───────┴─────────┴────┴──────┴───────┘
+//! 0            8        10        12        13     14      16        24   28     32      64
+//! ┌────────────┬────────┬─────────┬─────────┬──────┬───────┬─────────┬────┬──────┬───────┐
+//! │ "TAILRACE" │ lowest │ highest │ service │ rdma │ shard │ cluster │ to │ from │ token │
+//! └────────────┴────────┴─────────┴─────────┴──────┴───────┴─────────┴────┴──────┴───────┘
 //! ```
 //!
-//! The highest bit of `shard` is set by a client that writes. A node keeps some of its connections for those.
+//! The caller offers the [`Level`]s from `lowest` to `highest`. The highest bit of `shard` is set by a client that writes. A node keeps some of its connections for those.
 //!
 //! The node answers with a [`Welcome`], and `length` bytes of text: the reason if it refuses, a
 //! [`NodeStatus`](crate::NodeStatus) or its metrics as JSON if that was asked for, its queue pair's address if `rdma` is 1, and
 //! otherwise nothing.
 //!
 //! ```text
-//! 0            8         12        16       20
-//! ┌────────────┬─────────┬─────────┬────────┬────────┐
-//! │ "TAILRACE" │ version │ refused │ length │ text … │
-//! └────────────┴─────────┴─────────┴────────┴────────┘
+//! 0            8       10     12        16       20
+//! ┌────────────┬───────┬──────┬─────────┬────────┬────────┐
+//! │ "TAILRACE" │ level │ zero │ refused │ length │ text … │
+//! └────────────┴───────┴──────┴─────────┴────────┴────────┘
 //! ```
 //!
-//! Both layouts are the same in every version, so that any two can tell that they differ.
+//! `level` is the highest that the node's program has, so both ends know the highest that they have in common. Both
+//! layouts are the same at every level, so that any two releases can tell that they have none.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::limits::MIB;
-use crate::{ClusterId, Endpoint, Malformed, NodeId, Service, ShardId};
+use crate::{ClusterId, Endpoint, Level, Malformed, NodeId, Service, ShardId};
 
-/// The version of the handshake, the frames and the messages.
-pub const VERSION: u32 = 1;
 const WRITES: u16 = 1 << 15;
 const MAGIC: [u8; 8] = *b"TAILRACE";
 /// The socket in a node's data directory over which it hands out rings.
@@ -72,7 +72,9 @@ impl fmt::Debug for Secret {
 #[repr(C)]
 pub struct Hello {
     magic: [u8; 8],
-    pub version: u32,
+    lowest: Level,
+    /// Zero from release 0.1.0.
+    highest: Level,
     service: u8,
     rdma: u8,
     shard: ShardId,
@@ -100,7 +102,36 @@ impl Hello {
             Service::ExternalStore(shard) => (0, shard),
         };
         let (magic, from, token) = (MAGIC, from.unwrap_or_default(), Secret::default());
-        Self { magic, version: VERSION, service, rdma: 0, shard, cluster, to: to.node, from, token }
+        Self {
+            magic,
+            lowest: Level::LOWEST,
+            highest: Level::HIGHEST,
+            service,
+            rdma: 0,
+            shard,
+            cluster,
+            to: to.node,
+            from,
+            token,
+        }
+    }
+
+    pub fn offering(self, levels: RangeInclusive<Level>) -> Self {
+        Self { lowest: *levels.start(), highest: *levels.end(), ..self }
+    }
+
+    /// The highest level that the caller has in common with this release.
+    pub fn common_level(&self) -> Result<Level, Denial> {
+        let (lowest, highest) = (self.lowest, self.highest.max(self.lowest));
+        let (own_lowest, own_highest) = (Level::LOWEST, Level::HIGHEST);
+        let remedy = match highest.min(own_highest) {
+            common if common >= lowest.max(own_lowest) => return Ok(common),
+            _ if highest < own_lowest => "Give the caller a later release",
+            _ => "Give the node a later release",
+        };
+        Err(Denial::Other(format!(
+            "the node speaks protocol levels {own_lowest} to {own_highest}, and the caller {lowest} to {highest}. {remedy}"
+        )))
     }
 
     pub fn by_rdma(self) -> Self {
@@ -120,7 +151,7 @@ impl Hello {
     }
 
     /// Asks whichever node answers for its [`NodeStatus`](crate::NodeStatus).
-    pub fn directory() -> Self {
+    pub fn status() -> Self {
         Self::new(ClusterId(0), Endpoint { node: NodeId(0), service: Service::NodeStatus }, None)
     }
 
@@ -129,7 +160,7 @@ impl Hello {
         bytes.iter().zip(MAGIC).all(|(&byte, expected)| byte == expected)
     }
 
-    /// `None` if this version knows no such service, or no such way to reach it.
+    /// `None` if this release knows no such service, or no such way to reach it.
     pub fn service(&self) -> Option<Service> {
         let number = self.shard.0 & !WRITES;
         match self.service {
@@ -156,7 +187,8 @@ impl Hello {
 #[repr(C)]
 pub struct Welcome {
     magic: [u8; 8],
-    version: u32,
+    level: Level,
+    zero: u16,
     refused: u32,
     length: u32,
 }
@@ -175,7 +207,7 @@ impl Welcome {
             Err(Denial::Removed(text)) => (5, &text[..]),
         };
         let length = text.len() as u32;
-        let head = Self { magic: MAGIC, version: VERSION, refused, length };
+        let head = Self { magic: MAGIC, level: Level::HIGHEST, zero: 0, refused, length };
         [head.as_bytes(), text.as_bytes()].concat()
     }
 
@@ -188,6 +220,11 @@ impl Welcome {
     /// The answer that this head and its `text` make.
     pub fn decode(&self, text: String) -> Result<String, Denial> {
         match self.refused {
+            _ if self.level < Level::LOWEST => Err(Denial::Other(format!(
+                "the node speaks protocol level {}, and this program needs {} or more. Give the node a later release",
+                self.level,
+                Level::LOWEST
+            ))),
             0 => Ok(text),
             2 => Err(Denial::Limit(text)),
             3 => Err(Denial::NoRdma(text)),

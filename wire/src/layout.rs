@@ -40,7 +40,7 @@ impl ExternalStore {
     pub fn check_server(url: &str) -> Result<(), &'static str> {
         if url.contains('@') {
             return Err(
-                "a server's URL may hold no credentials, since every client can read it. Name them in a [[jetstream]] table of the nodes' config",
+                "a server's URL may hold no credentials, since every client can read it. Name them under [[jetstream]] in the nodes' config",
             );
         }
         let is_host = |host: &str| {

@@ -1,7 +1,7 @@
 //! Tailrace's vocabulary: ids, records, messages, limits and the cluster map.
 //!
-//! This crate is internal, and does no I/O. The bytes that it describes are public, and carry
-//! [`handshake::VERSION`].
+//! This crate is internal, and does no I/O. The bytes that it describes are public, and grow by
+//! [`Level`]s.
 //!
 //! A connection starts with a [`handshake::Hello`], then carries [`Frame`]s. Each frame holds one
 //! [`Message`] head and that message's payload. Protocol machines take frames in and write frames
@@ -21,6 +21,7 @@ mod frame;
 pub mod handshake;
 mod ids;
 mod layout;
+mod level;
 pub mod limits;
 mod map;
 mod member;
@@ -28,7 +29,6 @@ pub mod memory;
 pub mod message;
 mod opaque;
 mod outbox;
-pub mod probe;
 pub mod record;
 mod refusal;
 mod section;
@@ -43,9 +43,12 @@ pub use admin::{
     AdminRequest, AdminResponse, LINE_BYTES_MAX, NodeCommand, ServiceRequest, Verdict,
 };
 pub use endpoint::{Assignment, Endpoint, Service};
-pub use frame::{Frame, Frames, Malformed, Message, OpenFrame, encode, items, take, take_bytes};
+pub use frame::{
+    Frame, Frames, KINDS_END, Malformed, Message, OpenFrame, encode, items, take, take_bytes,
+};
 pub use ids::*;
 pub use layout::{ExternalStore, Layout, Replica, Shard, Stripes};
+pub use level::{Level, Outdated};
 pub use map::{ClusterMap, Durability, FoundingConfig};
 pub use member::{Duty, Member, NodeInfo};
 pub use opaque::Opaque;

@@ -11,8 +11,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
-use crate::probe::{Bug, has_bug};
-
 /// A charge moves in steps of this share of the budget, so that few writes touch what threads share.
 const STEPS: u64 = 16_384;
 const LARGEST_REPORTED: usize = 8;
@@ -120,13 +118,12 @@ impl Charge {
     #[inline]
     pub fn has_room(&self) -> bool {
         has_room(self.budget.used_bytes.load(Relaxed), self.budget.bytes)
-            || has_bug(Bug::IgnoreBudget)
     }
 
     /// Whether even loading has to stop.
     #[inline]
     pub fn is_spent(&self) -> bool {
-        self.budget.used_bytes.load(Relaxed) > self.budget.bytes && !has_bug(Bug::IgnoreBudget)
+        self.budget.used_bytes.load(Relaxed) > self.budget.bytes
     }
 
     pub fn free_bytes(&self) -> u64 {

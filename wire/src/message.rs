@@ -18,7 +18,7 @@ macro_rules! layouts {
         #[repr(C)]
         pub struct $name { $(pub $field: $type),* }
 
-        $(impl $crate::Message for $name { const KIND: u16 = $kind; })?
+        $(impl $crate::Message for $name { const KIND: u16 = { assert!($kind < $crate::KINDS_END); $kind }; })?
     )*};
 }
 

@@ -53,7 +53,7 @@ macro_rules! refusals {
 }
 
 refusals! {
-    ValueTooLarge = 1, "a record's value is larger than the limit of 1 MiB";
+    ValueTooLarge = 1, "a record's value, with any headers, is larger than the limit of 1 MiB";
     KeyTooLarge = 2, "a record's key is larger than the limit of 1 KiB";
     EntryTooLarge = 3, "an atomic entry is larger than the limit of 4 MiB or 65,536 records";
     EntryEmpty = 4, "an entry needs at least one record";
@@ -89,6 +89,9 @@ refusals! {
     BackingUp = 46, "a backup is being taken, and holds every stream: try again when it is over";
     CursorReserved = 48, "the cursor belongs to the system, and goes with whatever has made it";
     Unknown = 49, "the node does not know that request: it runs an older release";
+    NeedsLevel = 50, "the cluster's level has no headers, null values or writers' timestamps yet: run `tailrace cluster upgrade`";
+    HeaderNameTooLong = 51, "a header's name is longer than the limit of 65,535 bytes";
+    BadTimestamp = 52, "a writer's timestamp must lie in the years 0 to 9999";
 }
 
 /// A refusal, in words that fit the case.

@@ -53,7 +53,7 @@ mod tests {
         let mut bytes = b"head".to_vec();
         for offset in 4..10 {
             let (start, value) = (bytes.len(), vec![offset; 10 * usize::from(offset)]);
-            let draft = Draft { stream: StreamId(3), key: Some(b"key"), value: &value };
+            let draft = Draft::new(StreamId(3), Some(b"key"), &value);
             encode_entry(&mut bytes, [draft].into_iter(), false);
             let mut header = Header::parse(&bytes[start..]).unwrap();
             header.offset = Offset(offset.into());

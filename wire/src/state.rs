@@ -10,8 +10,8 @@ use crate::access::{Digest, Pass, Rights, Token};
 use crate::limits::{NODES_MAX, SEQUENCERS_MAX, SHARDS_MAX, TIME_RESETS_MAX, TOKENS_MAX};
 use crate::time::TimeReset;
 use crate::{
-    Boot, Duty, Endpoint, Layout, Malformed, Member, NodeId, NodeInfo, Position, Replica, Sections,
-    Service, Shard, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
+    Boot, Duty, Endpoint, Layout, Level, Malformed, Member, NodeId, NodeInfo, Position, Replica,
+    Sections, Service, Shard, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
 };
 
 /// A backup that is on its way into the log. Meanwhile the log takes nothing else.
@@ -76,6 +76,9 @@ pub struct ClusterState {
     pub restoring: Option<Restoring>,
     #[serde(default)]
     pub time_resets: Arc<[TimeReset]>,
+    /// It rises only in a state that commits a view, so all sequencers of a view go by the same.
+    #[serde(default)]
+    pub level: Level,
     /// Counts the admin requests that leaders have relayed, and the controller has dealt with.
     #[serde(default)]
     pub revision: u64,
@@ -106,6 +109,7 @@ impl ClusterState {
             tokens: Arc::default(),
             restoring: None,
             time_resets: Arc::default(),
+            level: Level::LOWEST,
             revision: 0,
             sections: Sections::default(),
         }
@@ -138,6 +142,7 @@ impl ClusterState {
             && shards.iter().all(is_held)
             && self.layout.is_seamless()
             && (self.version < StateVersion::MAX && self.attempt < ViewNumber::MAX)
+            && self.level >= Level::LOWEST
             && self.revision < u64::MAX
             && self.gaps.iter().all(Gap::is_sound)
             && self.gaps.is_sorted_by(|earlier, later| earlier.until <= later.from);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::control::ControlStatus;
-use crate::{Boot, ClusterMap, Incarnation, NodeId};
+use crate::{Boot, ClusterMap, Incarnation, Level, NodeId};
 
 /// What a node tells any client.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct NodeStatus {
     pub boot: Boot,
     /// The version of its program.
     pub release: String,
+    /// The highest that it can run.
+    pub level_max: Level,
     pub control_status: ControlStatus,
     /// Whether its cores take connections.
     pub serving: bool,
@@ -28,7 +30,18 @@ impl NodeStatus {
     pub fn new(node: NodeId, incarnation: Incarnation, boot: Boot, map: ClusterMap) -> Self {
         let (pid, release) = (std::process::id(), env!("CARGO_PKG_VERSION").into());
         let (control_status, serving, rdma) = Default::default();
-        Self { node, pid, incarnation, boot, release, control_status, serving, rdma, map }
+        Self {
+            node,
+            pid,
+            incarnation,
+            boot,
+            release,
+            level_max: Level::HIGHEST,
+            control_status,
+            serving,
+            rdma,
+            map,
+        }
     }
 
     /// Why the node is not at work in a cluster that takes requests, if it is not.
@@ -53,6 +66,8 @@ impl NodeStatus {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RdmaStatus {
     pub is_used: bool,
+    /// Whether its config asks for RDMA, or its host has a device.
+    pub is_wanted: bool,
     /// Why it does not work, to one node or to all.
     pub fault: Option<String>,
     /// Of the work on all its RDMA links, those of clients too.

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use tailrace_wire::handshake::*;
 use tailrace_wire::limits::*;
 use tailrace_wire::message::{self, Order, Outcome, Span};
-use tailrace_wire::record::{Draft, EntryRange, HEADER_BYTES, Records, check_entry, encode_entry};
+use tailrace_wire::record::{
+    Draft, EntryRange, Extras, ExtrasBuilder, HEADER_BYTES, Records, check_entry, encode_entry,
+};
 use tailrace_wire::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -76,15 +78,21 @@ fn frames() -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-fn run() -> impl Strategy<Value = Vec<u8>> {
-    let record = (1..9u64, proptest::option::of(bytes(5)), bytes(9));
+fn entries() -> impl Strategy<Value = Vec<u8>> {
+    let headers = vec(("[a-c]{0,2}", proptest::option::of(bytes(3))), 0..3).prop_map(|headers| {
+        let mut extras = ExtrasBuilder::default();
+        headers.iter().for_each(|(name, value)| extras.add_header(name, value.as_deref()).unwrap());
+        extras
+    });
+    let record = (1..9u64, proptest::option::of(bytes(5)), proptest::option::of(bytes(9)), headers);
     vec((vec(record, 1..3), any::<bool>()), 1..4).prop_map(|entries| {
         let mut bytes = Vec::new();
         for (records, eager) in entries {
-            let drafts = records.iter().map(|(stream, key, value)| Draft {
+            let drafts = records.iter().map(|(stream, key, value, headers)| Draft {
                 stream: StreamId(*stream),
                 key: key.as_deref(),
-                value,
+                value: value.as_deref().unwrap_or_default(),
+                extras: Extras { encoded: headers.encoded(), is_null: value.is_none() },
             });
             encode_entry(&mut bytes, drafts, eager);
         }
@@ -257,17 +265,18 @@ proptest! {
             Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled CleanStopMarker
             Propose
         );
-        prop_assert!(kinds.is_sorted_by(|earlier, later| earlier < later));
+        prop_assert_eq!(std::collections::BTreeSet::from(kinds).len(), kinds.len());
     }
 
     #[test]
-    fn records_cover_their_bytes_or_end_with_an_error(bytes in near(run())) {
+    fn records_cover_their_bytes_or_end_with_an_error(bytes in near(entries())) {
         let mut rest = &bytes[..];
         let mut records = Records(&bytes);
         while let Some(Ok(record)) = records.next() {
             let mut again = vec![0; HEADER_BYTES];
             record.header.store(&mut again);
-            again.extend([record.key().unwrap_or_default(), record.value()].concat());
+            again.extend([record.key().unwrap_or_default(), record.extras().encoded, record.value()].concat());
+            prop_assert!(record.extras().headers().count() <= record.extras().encoded.len());
             prop_assert_eq!(record.bytes(), &again);
             prop_assert_eq!(take_bytes(&mut rest, again.len()), Ok(record.bytes()));
         }
@@ -276,26 +285,22 @@ proptest! {
     }
 
     #[test]
-    fn a_run_is_whole_entries_within_the_limits(bytes in near(run()), skipped in 0..5u64) {
-        let Ok(run) = EntryRange::parse(&bytes) else { return Ok(()) };
+    fn a_range_is_whole_entries_within_the_limits(bytes in near(entries()), skipped in 0..5u64) {
+        let Ok(range) = EntryRange::parse(&bytes) else { return Ok(()) };
         let records: Vec<_> = Records(&bytes).map(Result::unwrap).collect();
         let entries: Vec<_> = records.split_inclusive(|last| last.header.ends_entry()).collect();
-        prop_assert_eq!((run.entries, run.records), (entries.len() as u64, records.len() as u64));
+        prop_assert_eq!((range.entries, range.records), (entries.len() as u64, records.len() as u64));
         for entry in &entries {
-            let drafts = entry.iter().map(|record| Draft {
-                stream: record.header.stream,
-                key: record.key(),
-                value: record.value(),
-            });
+            let drafts = entry.iter().map(|record| record.draft());
             prop_assert!(drafts.clone().all(|draft| draft.stream != StreamId::LOG));
-            prop_assert!(drafts.clone().all(|draft| draft.stream <= run.highest_stream));
+            prop_assert!(drafts.clone().all(|draft| draft.stream <= range.highest_stream));
             prop_assert_eq!(check_entry(drafts), Ok(()));
             prop_assert!(entry.last().unwrap().header.ends_entry());
         }
-        prop_assert_eq!(run.skip(skipped).is_some(), skipped < run.entries);
-        if let Some(rest) = run.skip(skipped) {
+        prop_assert_eq!(range.skip(skipped).is_some(), skipped < range.entries);
+        if let Some(rest) = range.skip(skipped) {
             let again = EntryRange::parse(rest.bytes).unwrap();
-            prop_assert_eq!((again.entries, again.records), (run.entries - skipped, rest.records));
+            prop_assert_eq!((again.entries, again.records), (range.entries - skipped, rest.records));
         }
     }
 
@@ -359,7 +364,7 @@ proptest! {
         let sent = Hello::new(ClusterId(cluster), to, from.map(NodeId));
         prop_assert!((0..=32).all(|cut| Hello::may_start_with(&sent.as_bytes()[..cut])));
         let hello: Hello = take(&mut sent.as_bytes()).unwrap();
-        prop_assert_eq!((hello.version, hello.cluster.0, hello.to), (VERSION, cluster, to.node));
+        prop_assert_eq!((hello.common_level(), hello.cluster.0, hello.to), (Ok(Level::HIGHEST), cluster, to.node));
         prop_assert_eq!((hello.service(), hello.from()), (Some(to.service), from.map(NodeId)));
     }
 
@@ -394,7 +399,8 @@ proptest! {
         let Ok(head) = take::<Welcome>(&mut &bytes[..]) else { return Ok(()) };
         if let Ok(text_bytes) = head.text_bytes() {
             prop_assert!(bytes.starts_with(b"TAILRACE") && text_bytes <= 8 * MIB);
-            prop_assert_eq!(head.decode(String::new()).is_ok(), bytes[12..16] == [0; 4]);
+            let has_level = Level(u16::from_le_bytes([bytes[8], bytes[9]])) >= Level::LOWEST;
+            prop_assert_eq!(head.decode(String::new()).is_ok(), has_level && bytes[12..16] == [0; 4]);
         }
     }
 

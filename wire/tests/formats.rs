@@ -5,7 +5,7 @@ use tailrace_wire::record::{Draft, EntryRange, Records, check_entry, encode_entr
 use tailrace_wire::*;
 
 fn draft(value: &[u8]) -> Draft<'_> {
-    Draft { stream: StreamId(7), key: None, value }
+    Draft::new(StreamId(7), None, value)
 }
 
 fn layout(shards: usize) -> Layout {

@@ -18,10 +18,6 @@ impl Fanout {
         Self { admitted: Default::default(), targets }
     }
 
-    pub(crate) fn targets(&self) -> usize {
-        self.targets
-    }
-
     /// Whether an append may go out now. It goes to all targets or to none, so the slowest one
     /// sets the pace and no copy piles up.
     #[inline]

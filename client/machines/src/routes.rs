@@ -374,6 +374,7 @@ impl Routes {
     /// Returns whether the client has changed its path for it.
     pub(crate) fn handle_down(&mut self, link: LinkId, cause: Denial) -> bool {
         let (slot, is_absent) = (link.slot(), matches!(cause, Denial::Absent(_)));
+        debug!(to = ?self.routes[slot].to, %cause, "a link is down");
         self.routes[slot].state = State::Down;
         let via = self.routes[slot].to.and_then(|to| self.via(to));
         if self.purpose(link) == Some(Purpose::StateWatch) {

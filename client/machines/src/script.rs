@@ -223,7 +223,7 @@ impl<X: Extension + 'static> Log<X> {
         self.holding(Open::Writer(id), move |context| {
             while let Some(entry) = left.front() {
                 let drafts =
-                    entry.iter().map(|&(stream, ref value)| Draft { stream, key: None, value });
+                    entry.iter().map(|&(stream, ref value)| Draft::new(stream, None, value));
                 let terms = Terms { eager: left.len() == 1, ..Terms::default() };
                 if let Err(failure) = context.session.submit(id, drafts, terms)? {
                     return Some(Err(failure));

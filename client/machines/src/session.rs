@@ -12,6 +12,7 @@ use tailrace_wire::{
     ClusterState, Frame, LinkId, Malformed, Message, NodeId, Outbox, Refusal, RequestId, Share,
     WriterId, items, take,
 };
+use tracing::{debug, trace};
 
 use crate::calls::Calls;
 use crate::readers::Readers;
@@ -95,6 +96,7 @@ impl<X: Extension> Session<X> {
     pub fn ask_for(&mut self, topic: RequestId, query: Query) -> RequestId {
         self.routes.writes |= query.is_for_writing();
         let request = self.take_requests(1);
+        trace!(%request, "asking the leader");
         self.calls.ask(topic, request, query, &mut self.routes, &mut self.news);
         request
     }
@@ -147,6 +149,7 @@ impl<X: Extension> Session<X> {
     ) -> Option<Result<Submitted, Failure>> {
         let writer = self.writers.get_mut(&id).expect("the writer has been added");
         list(id, writer, &mut self.writers_to_send);
+        trace!(writer = %id, records = drafts.len(), terms.eager, terms.split, "submitting an entry");
         writer.submit(drafts, terms)
     }
 
@@ -222,7 +225,9 @@ impl<X: Extension> Session<X> {
         self.news.push(Topic::Writer(id));
         match (frame.kind, purpose) {
             (Admitted::KIND, Purpose::Appends(target)) => {
-                writer.handle_admitted(target, frame.head::<Admitted>()?.through)
+                let Admitted { through, .. } = frame.head()?;
+                trace!(writer = %named, target, %through, "a sequencer or an agent has acknowledged");
+                writer.handle_admitted(target, through)
             }
             (Kept::KIND, Purpose::Payloads(shard, replica)) => {
                 writer.handle_kept(shard, replica, frame.head()?)
@@ -233,6 +238,7 @@ impl<X: Extension> Session<X> {
             }
             (AppendRefused::KIND, _) => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
+                debug!(writer = %named, %attempt, refusal = %Refusal::from_code(code), "an append was refused");
                 if writer.handle_refused(attempt, Refusal::from_code(code)) {
                     let query = Query::ReopenWriter(named, writer.fencing_token);
                     let request = self.ask(query);
@@ -280,6 +286,7 @@ impl<X: Extension> Session<X> {
 
     /// Takes a newer state, which has been checked.
     pub fn adopt_state(&mut self, state: Arc<ClusterState>) {
+        debug!(version = %state.version, view = %state.view.number, "the session takes a new state");
         let afresh = self.routes.handle_state(state);
         self.calls.handle_state(self.routes.cluster.version, &mut self.news);
         self.resend(Writer::is_splitting);

@@ -25,15 +25,11 @@ impl Client {
             0,
             1,
         ));
-        let mut session = Session::new(
-            state,
-            Paths { locals: vec![NodeId(1)], direct: false },
-            9,
-            Default::default(),
-        );
+        let mut session =
+            Session::new(state, Paths { locals: vec![NodeId(1)], direct: false }, 9, ());
         session.add_writer(WRITER);
         for &eager in entries {
-            let draft = Draft { stream: StreamId(1), key: None, value: b"" };
+            let draft = Draft::new(StreamId(1), None, b"");
             session
                 .submit(WRITER, [draft].into_iter(), Terms { eager, ..Terms::default() })
                 .unwrap()

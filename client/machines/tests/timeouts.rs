@@ -29,11 +29,7 @@ fn a_read_times_out_only_without_progress_however_long_it_takes() {
         assert_eq!(session.refill(request, &mut merge), None);
         (0..3).for_each(|_| session.handle_tick());
         let (mut record, mut frame) = (Vec::new(), Vec::new());
-        encode_entry(
-            &mut record,
-            [Draft { stream: StreamId(1), key: None, value: b"" }].into_iter(),
-            false,
-        );
+        encode_entry(&mut record, [Draft::new(StreamId(1), None, b"")].into_iter(), false);
         let mut header = Header::parse(&record).unwrap();
         header.position = Position(position);
         header.store(&mut record);

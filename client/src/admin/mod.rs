@@ -1,8 +1,8 @@
 //! Administering a cluster: its nodes, shards and tokens, and backups.
 //!
 //! ```no_run
-//! # fn main() -> Result<(), crate::Error> {
-//! let mut admin = crate::Client::builder("127.0.0.1:7460").admin()?;
+//! # fn main() -> Result<(), tailrace_client::Error> {
+//! let mut admin = tailrace_client::Client::builder("127.0.0.1:7460").admin()?;
 //! admin.drain(2)?;
 //! admin.backup("monday".as_ref())?;
 //! admin.undrain(2)?;
@@ -116,6 +116,11 @@ impl Admin {
     /// Drains, restarts and undrains each node in turn. Each takes up its new program and config.
     pub fn restart(&mut self) -> Result<(), Error> {
         self.call(nodes::restart)
+    }
+
+    /// Raises the cluster's level as far as every node can run, and returns it. No node can go back after that.
+    pub fn upgrade(&mut self) -> Result<u16, Error> {
+        self.call(nodes::upgrade).map(|level| level.0)
     }
 
     /// Goes on without records that only lost nodes had. Returns the positions that are lost, if any are.

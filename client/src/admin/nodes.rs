@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use tailrace_wire::{AdminRequest, Duty, NodeId, NodeInfo};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tailrace_wire::{AdminRequest, Duty, Level, NodeId, NodeInfo, NodeStatus};
 
 use super::Survey;
 use super::requester::{Requester, SERVICES, Wait};
@@ -36,6 +36,13 @@ pub fn add(requester: &mut Requester, address: &str) -> Result<NodeId> {
     let (node, map) = (found.node, &requester.survey.map);
     if let Some(difference) = map.founding_config().difference(&found.map.founding_config()) {
         bail!("nothing was changed: node {node} {difference}. Give it the cluster's config");
+    }
+    let level = found.level_max;
+    if level < map.state.level {
+        bail!(
+            "nothing was changed: node {node} runs level {level} at most, and the cluster is at {}. Give it a later release",
+            map.state.level
+        );
     }
     let info: NodeInfo =
         found.map.node(node).context("the node's config does not name it")?.clone();
@@ -93,7 +100,7 @@ pub fn remove(requester: &mut Requester, node: NodeId) -> Result<()> {
     let pending = |survey: &Survey| {
         let cause = match survey.map.state.members.get(&node)?.duty {
             Duty::Leaving => "the other nodes must be up, and have all that it had",
-            Duty::Dismissed => "Raft has yet to unseat it",
+            Duty::Dismissed => "Raft has yet to drop it as a voter",
             _ => "its removal has been called off",
         };
         pending_roles(survey, node).or(Some(Wait::Brief(cause.into())))
@@ -118,7 +125,15 @@ pub fn restart(requester: &mut Requester) -> Result<()> {
             .with_context(|| format!("node {node} and those after it were not restarted"))?;
         let drains = drains && !requester.state().is_draining(node);
         if drains {
-            drain(requester, node)?;
+            let drained = drain(requester, node).map_err(|error| {
+                let cause = match pending_health(&requester.survey) {
+                    Some(Wait::Brief(cause) | Wait::Copying(cause)) => cause,
+                    None => error.root_cause().to_string(),
+                };
+                anyhow!("node {node} and those after it were not restarted: {cause}")
+            });
+            // A second run could not tell this drain from an operator's.
+            drained.inspect_err(|_| _ = requester.obtain(&AdminRequest::Undrain(node)))?;
         }
         restart_one(requester, node).with_context(|| {
             let remedy = if drains {
@@ -131,8 +146,11 @@ pub fn restart(requester: &mut Requester) -> Result<()> {
         if drains {
             undrain(requester, node)?;
         }
-        let release = requester.survey.answer(node).map_or("", |status| &status.release);
-        requester.note(&format!("node {node} has restarted, and runs Tailrace {release}"));
+        if let Some(NodeStatus { release, level_max, .. }) = requester.survey.answer(node) {
+            requester.note(&format!(
+                "node {node} has restarted, and runs Tailrace {release}, up to level {level_max}"
+            ));
+        }
     }
     Ok(())
 }
@@ -163,4 +181,24 @@ pub fn accept_loss(requester: &mut Requester) -> Result<Option<Range<u64>>> {
     accepted.context("nothing was changed")?;
     let state = requester.await_view(|state| state.view.number > lost)?;
     Ok(state.gaps.last().filter(|gap| gap.view == lost).map(|gap| gap.from.0..gap.until.0))
+}
+
+/// Raises the level as far as every node can run. Returns it.
+pub fn upgrade(requester: &mut Requester) -> Result<Level> {
+    let level_of = |&node: &NodeId| {
+        let level = requester.survey.answer(node).map(|status| status.level_max);
+        level.with_context(|| format!("nothing was changed: node {node} does not answer, and may run a lower level. Start or remove it"))
+    };
+    let levels = requester.state().members.keys().map(level_of).collect::<Result<Vec<_>>>()?;
+    let (common, highest) =
+        levels.iter().fold((Level(u16::MAX), Level::LOWEST), |(low, high), &level| {
+            (low.min(level), high.max(level))
+        });
+    let before = requester.state().level;
+    // If some node keeps all others back, the controller names it.
+    let wanted = if common > before { common } else { highest };
+    if wanted > before {
+        requester.obtain(&AdminRequest::RaiseLevel(wanted))?;
+    }
+    Ok(wanted.max(before))
 }

@@ -48,6 +48,10 @@ fn add_on_jetstream(
     nodes: Vec<NodeId>,
     servers: &[String],
 ) -> Result<Option<ShardId>> {
+    servers
+        .iter()
+        .try_for_each(|server| ExternalStore::check_server(server))
+        .map_err(anyhow::Error::msg)?;
     let stream =
         format!("{}{:08x}", ExternalStore::prefix(requester.survey.map.cluster), getrandom::u32()?);
     let external_store =

@@ -42,7 +42,7 @@ impl Survey {
     pub(super) fn again(&self, credentials: &Credentials, timeout: Duration) -> Self {
         let timeout = timeout.min(NODE_TIMEOUT);
         let answers = ask_all(self.map.members(), |NodeInfo { id, address, .. }| {
-            let found = dial::directory(address, credentials, timeout).ok()?;
+            let found = dial::status(address, credentials, timeout).ok()?;
             (found.map.founding_config() == self.map.founding_config() && found.node == *id)
                 .then_some(found)
         });

@@ -17,8 +17,7 @@ pub fn reset(requester: &mut Requester) -> Result<()> {
     let client = requester.connect()?;
     // It is refused here, before anything is stopped, if the token lacks the rights.
     requester.controller()?.check_rights().context("nothing was changed")?;
-    let started =
-        Flows::of(&requester.state()).all.iter().filter(|flow| flow.definitions.is_some());
+    let started = Flows::of(requester.state()).all.iter().filter(|flow| flow.definitions.is_some());
     let flows = Vec::from_iter(started.cloned());
     let running = || flows.iter().filter(|flow| !flow.is_stopped).cloned();
     let stop =

@@ -49,7 +49,7 @@ impl Surroundings for Host<'_> {
 
     fn tablets(&mut self, name: &str) -> Result<usize, String> {
         let state = self.state().map_err(|error| error.to_string())?;
-        let table = Tables::of(&state).named(name).map(|table| table.tablets.len());
+        let table = Tables::of(state).named(name).map(|table| table.tablets.len());
         table.ok_or_else(|| {
             format!("there is no table named {name:?}. Make it with `tailrace table create`")
         })

@@ -1,10 +1,10 @@
 //! Starting, watching, changing and stopping flows.
 //!
 //! ```no_run
-//! use crate::Client;
-//! use crate::flows::{FlowFile, Method};
+//! use tailrace_client::Client;
+//! use tailrace_client::flows::{FlowFile, Method};
 //!
-//! # fn main() -> Result<(), crate::Error> {
+//! # fn main() -> Result<(), tailrace_client::Error> {
 //! let client = Client::connect("127.0.0.1:7460")?;
 //! let read = |path: &str| FlowFile::read(path.as_ref(), || Ok(client.clone()));
 //! let flow = client.start_flow(read("counts.toml")?)?.flow;

@@ -81,7 +81,7 @@ async fn examine(log: &Log, name: &str) -> Result<(Look, &'static str), Trouble>
     let look = admin::look(log, name).await?;
     let is_blocked = look.reports.iter().any(|report| report.trouble.is_some())
         || look.flow.tasks.iter().any(|task| task.node.is_none());
-    let state = match look.flow.definition_version == look.flow.birth {
+    let state = match look.flow.revision == look.flow.first_revision {
         _ if look.flow.is_stopped => "stopped",
         _ if is_blocked => "blocked",
         true if look.awaits(&look.layout) => "updating",

@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::time::{AgreedTime, SKEW_NS_MAX};
 use tailrace_wire::{ClusterState, Monotonic, NodeId, Now, Timestamp};
 use tracing::trace;
@@ -111,9 +110,6 @@ impl Clocks {
         expected: Option<Timestamp>,
         now: Now,
     ) -> Option<(Timestamp, bool)> {
-        if has_bug(Bug::TrustOwnClock) {
-            return Some((now.wall, true));
-        }
         let since = |at: &Monotonic| now.monotonic.since(*at);
         let others =
             self.heard.values().filter_map(|(at, readings)| Some(readings.agreed?.plus(since(at))));
@@ -149,9 +145,7 @@ impl Clocks {
             Some(current(readings.steady)?.plus(now.monotonic.since(*at)))
         });
         let furthest = others.chain(own.map(|time| time.plus(2 * elapsed_ns + credit_ns))).max();
-        let time = furthest
-            .filter(|_| !has_bug(Bug::RetainByAgreedTime))
-            .map_or(agreed, |time| time.min(agreed));
+        let time = furthest.map_or(agreed, |time| time.min(agreed));
         // Clocks that go back for a moment must not leave it behind.
         self.steady = Some(SteadyTime { time: time.max(own.unwrap_or_default()), resets });
         time

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_wire::control::{ChangeTimes, Collect, RolesReport, Task};
-use tailrace_wire::{Boot, ClusterState, Incarnation, NodeId, Position, StateVersion};
+use tailrace_wire::{Boot, ClusterState, Incarnation, Level, NodeId, Position, StateVersion};
 
 use crate::clocks::Readings;
 use crate::lease::Voucher;
@@ -15,6 +15,8 @@ use crate::{LogEnd, Term};
 pub struct Identity {
     pub incarnation: Incarnation,
     pub boot: Boot,
+    /// The highest that the process can run.
+    pub level_max: Level,
 }
 
 /// What a monitor tells everyone.

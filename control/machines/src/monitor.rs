@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use tailrace_wire::access::TokenLease;
 use tailrace_wire::control::{Collect, ControlStatus, Directive, RolesReport, STUCK_TICKS, Task};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
-    AdminRequest, AdminResponse, ClusterMap, ClusterState, Durability, Gap, Malformed, NodeId, Now,
-    Position, ViewNumber,
+    AdminRequest, AdminResponse, ClusterMap, ClusterState, Durability, Gap, Level, Malformed,
+    NodeId, Now, Outdated, Position, ViewNumber,
 };
 use tracing::debug;
 
@@ -33,6 +32,7 @@ struct Proposal {
 
 pub struct Monitor {
     node: NodeId,
+    level_max: Level,
     durability: Durability,
     policy: Policy,
     state: Arc<ClusterState>,
@@ -75,6 +75,7 @@ impl Monitor {
         detector.handle_link(node, Some(identity));
         Self {
             node,
+            level_max: identity.level_max,
             durability: map.durability,
             policy,
             state: map.state.clone(),
@@ -137,6 +138,7 @@ impl Monitor {
     /// A connection to another monitor has been made or, with `None`, has broken.
     pub fn handle_link(&mut self, node: NodeId, identity: Option<Identity>) {
         assert_ne!(node, self.node);
+        debug!(%node, is_up = identity.is_some(), "a link between monitors has changed");
         self.detector.handle_link(node, identity);
         self.lease.handle_link(node);
         self.sent.remove(&node);
@@ -184,7 +186,11 @@ impl Monitor {
     }
 
     pub fn handle_committed(&mut self, state: Arc<ClusterState>) -> Result<(), Malformed> {
-        if state.version > self.state.version {
+        if state.level > self.level_max {
+            let outdated = Outdated { cluster: state.level, node: self.level_max };
+            self.outputs.push_back(Output::Outdated(outdated));
+        } else if state.version > self.state.version {
+            debug!(version = %state.version, view = %state.view.number, attempt = %state.attempt, "took a new state");
             self.policy.services.check(&state, &self.state)?;
             self.detector.handle_state(&state);
             self.outputs.push_back(match state.has_removed(self.node) {
@@ -219,7 +225,10 @@ impl Monitor {
     /// Takes an operator's request, or turns it down at once. It has one at a time.
     pub fn admin_request(&mut self, admin_request: AdminRequest) -> Result<(), AdminResponse> {
         self.has_news = true;
-        self.controller.as_mut().ok_or(AdminResponse::Elsewhere)?.ask(&self.state, admin_request)
+        self.controller
+            .as_mut()
+            .ok_or(AdminResponse::Elsewhere)?
+            .take_request(&self.state, admin_request)
     }
 
     pub fn poll(&mut self, now: Now) -> Option<Output> {
@@ -252,6 +261,9 @@ impl Monitor {
         };
         self.detector.handle_heartbeat(self.node, own);
         let request = self.election.poll(self.node, &self.raft, &self.detector, &self.state);
+        if let Some(request) = &request {
+            debug!(?request, term = self.raft.term.0, "seeking a controller");
+        }
         self.outputs.extend(request.map(Output::Raft));
         self.control(now, has_ticked);
         self.speak(election_state, &report, now);
@@ -364,9 +376,6 @@ impl Monitor {
         } else if let Some(state) = next {
             self.outputs
                 .push_back(Output::Raft(RaftRequest::Propose(self.raft.term, state.clone())));
-            if has_bug(Bug::StartBeforeCommit) && state.view != self.state.view {
-                self.handle_committed(state.clone()).expect("the controller makes sound states");
-            }
             self.proposal = Some(Proposal { state, waited_ticks: 0, notes });
         } else {
             self.outputs.extend(notes.into_iter().map(Output::Note));

@@ -1,7 +1,7 @@
 //! What a monitor asks of the rest of its node.
 
 use tailrace_wire::control::{ControlStatus, Directive};
-use tailrace_wire::{AdminResponse, NodeId};
+use tailrace_wire::{AdminResponse, NodeId, Outdated};
 
 use crate::{Heartbeat, Memo, RaftRequest};
 
@@ -22,4 +22,6 @@ pub enum Output {
     AdminResponse(AdminResponse),
     /// The cluster has removed this node, so it is to end.
     Removed,
+    /// The cluster is at a level that this node cannot run, so it is to end.
+    Outdated(Outdated),
 }

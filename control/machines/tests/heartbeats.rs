@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use proptest::prelude::*;
 use serde_json::Value;
 use tailrace_control_machines::*;
+use tailrace_wire::Level;
 use tailrace_wire::control::ServicesReport;
 use tailrace_wire::control::*;
 use tailrace_wire::*;
@@ -12,7 +13,11 @@ use tailrace_wire::*;
 const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
 
 fn identity(node: NodeId) -> Identity {
-    Identity { incarnation: Incarnation(node.0.into()), boot: Boot(node.0.into()) }
+    Identity {
+        incarnation: Incarnation(node.0.into()),
+        boot: Boot(node.0.into()),
+        level_max: Level::HIGHEST,
+    }
 }
 
 /// Roles that do at once whatever they are told, and have lost their state in the first view.

@@ -3,9 +3,11 @@
 //! A command is a whole state, and applies only if its version is the next. Raft's id for a node is
 //! the node's incarnation.
 
+mod messages;
 mod network;
 mod runtime;
-mod store;
+mod saved;
+mod storage;
 
 use std::sync::Arc;
 
@@ -15,8 +17,10 @@ use serde::{Deserialize, Serialize};
 use tailrace_control_machines::{LogEnd, RaftStatus, Term, Voters};
 use tailrace_wire::{ClusterState, Incarnation, NodeId};
 
-pub(crate) use self::network::{Answer, Call, answer};
-pub(crate) use self::store::{Saved, State, Storage};
+pub(crate) use self::messages::{Answer, Call};
+pub(crate) use self::network::answer;
+pub(crate) use self::saved::{Saved, State};
+pub(crate) use self::storage::Storage;
 use crate::links::Links;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,9 +60,9 @@ pub(crate) fn status(raft: &Raft) -> RaftStatus {
     let (server, last) =
         (raft.server_metrics().borrow().clone(), raft.data_metrics().borrow().last_log);
     let membership = server.membership_config.membership();
-    let seat = |id: &u64| Some((membership.get_node(id)?.0, Incarnation(*id)));
+    let voter = |id: &u64| Some((membership.get_node(id)?.0, Incarnation(*id)));
     let electorates =
-        membership.get_joint_config().iter().map(|ids| ids.iter().filter_map(seat).collect());
+        membership.get_joint_config().iter().map(|ids| ids.iter().filter_map(voter).collect());
     let log = last.map(|last| LogEnd { term: Term(last.leader_id.term), entries: last.index + 1 });
     RaftStatus {
         term: Term(server.vote.leader_id.term),
@@ -68,19 +72,19 @@ pub(crate) fn status(raft: &Raft) -> RaftStatus {
     }
 }
 
-fn seats(voters: &Voters) -> std::collections::BTreeMap<u64, Voter> {
+fn by_incarnation(voters: &Voters) -> std::collections::BTreeMap<u64, Voter> {
     voters.iter().map(|(&node, incarnation)| (incarnation.0, Voter(node))).collect()
 }
 
 /// Like the other requests, it is made again if it fails.
 pub(crate) async fn found(raft: Raft, voters: Voters) {
-    let _ = raft.initialize(seats(&voters)).await;
+    let _ = raft.initialize(by_incarnation(&voters)).await;
 }
 
 pub(crate) async fn set_voters(raft: Raft, voters: Voters) {
-    let seats = seats(&voters);
-    let ids = seats.keys().copied().collect();
-    if raft.change_membership(ChangeMembers::AddNodes(seats), false).await.is_ok() {
+    let nodes = by_incarnation(&voters);
+    let ids = nodes.keys().copied().collect();
+    if raft.change_membership(ChangeMembers::AddNodes(nodes), false).await.is_ok() {
         let _ = raft.change_membership(ChangeMembers::ReplaceAllVoters(ids), false).await;
     }
 }

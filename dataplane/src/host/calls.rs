@@ -10,7 +10,7 @@ use super::RoleIndex;
 const PAUSE_MIN_NS: u64 = 2_000_000;
 const PAUSE_MAX_NS: u64 = 200_000_000;
 
-/// A role's wish for a link.
+/// A role's request for a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Call {
     pub from: RoleIndex,

@@ -7,7 +7,8 @@ use tailrace_wire::access::{Pass, Rights, TokenLease};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::message::*;
 use tailrace_wire::{
-    ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now, Outbox, Refusal, take,
+    ClusterState, Frame, Handled, KINDS_END, LinkId, Malformed, Message, Monotonic, Now, Outbox,
+    Refusal, take,
 };
 
 /// Whatever is not listed, or cannot be parsed, is for nodes alone.
@@ -30,6 +31,8 @@ pub(super) fn rights_for(frame: Frame) -> Rights {
             _ => Rights::Admin,
         },
         Propose::KIND | AwaitLeases::KIND | Verify::KIND | AskTrims::KIND => Rights::Admin,
+        // Only a relay gets here with one of these, and the node behind it may know it.
+        KINDS_END.. => Rights::Admin,
         _ => Rights::Node,
     }
 }
@@ -107,6 +110,12 @@ impl Guard {
     ) -> Result<Handled, Malformed> {
         self.forbidden += 1;
         let is_write = rights_for(frame) == Rights::Write;
+        tracing::debug!(
+            ?link,
+            kind = frame.kind,
+            is_write,
+            "refused a request that needs more rights"
+        );
         let code = if is_write { Refusal::NeedsWrite } else { Refusal::NeedsAdmin }.code();
         match frame.kind {
             Change::KIND | ChangeAfter::KIND | AwaitLeases::KIND => {
@@ -122,7 +131,8 @@ impl Guard {
             | Amend::KIND
             | Verify::KIND
             | AskTrims::KIND
-            | Propose::KIND => {
+            | Propose::KIND
+            | KINDS_END.. => {
                 let request = take(&mut frame.body())?;
                 outbox.send(link, frame.view, &Refused { request, code }, &[]);
             }

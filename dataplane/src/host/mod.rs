@@ -16,9 +16,10 @@ use tailrace_ssd::{Done, Request, StorageError, Volume};
 use tailrace_tables::{TableHost, TableHostSetup};
 use tailrace_wire::access::{Pass, Rights};
 use tailrace_wire::control::{Directive, RolesReport};
+use tailrace_wire::message::Refused;
 use tailrace_wire::{
-    Assignment, ClusterState, Frame, Handled, LinkId, Malformed, Monotonic, Now, Outbox, Service,
-    ShardId,
+    Assignment, ClusterState, Frame, Handled, KINDS_END, LinkId, Malformed, Monotonic, Now, Outbox,
+    Refusal, Service, ShardId, take,
 };
 
 pub use self::calls::Call;
@@ -195,6 +196,12 @@ impl Host {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (role, _, rights) = self.owners[link.slot()].expect("every link has an owner");
+        if frame.kind >= KINDS_END && role != Self::RELAY {
+            let refused =
+                Refused { request: take(&mut frame.body())?, code: Refusal::Unknown.code() };
+            outbox.send(link, frame.view, &refused, &[]);
+            return Ok(Handled::Done);
+        }
         if rights < Rights::Node {
             if !self.guard.has_lease(now) {
                 outbox.close(link);

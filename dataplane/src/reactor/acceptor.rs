@@ -8,13 +8,13 @@ use serde::Serialize;
 use tailrace_dataplane_machines::Peer;
 use tailrace_nic::{Caller, Clock, Connection, Entrance, Visitor};
 use tailrace_wire::access::{Pass, Rights};
-use tailrace_wire::handshake::{Denial, VERSION};
+use tailrace_wire::handshake::Denial;
 use tailrace_wire::{Endpoint, NodeStatus, Refusal, Service};
 
 use super::budget::{Permit, Use};
-use super::passes::{self, Claim};
+use super::passes::Claim;
 use super::shared::{Admission, Carrier, Delivery, Shared};
-use super::{spawn, web};
+use super::web;
 
 enum Verdict {
     NodeStatus,
@@ -48,14 +48,14 @@ fn answer(shared: &Arc<Shared>, caller: Caller) {
         Ok(Verdict::NodeStatus) => match json(&shared.describe()) {
             text if text.len() < Caller::BRIEF_BYTES / 2 => caller.answer(Ok(&text)),
             text => match shared.budget.permit(Use::Survey) {
-                Ok(permit) => aside(shared, move |_| {
+                Ok(permit) => shared.aside(move |_| {
                     caller.answer(Ok(&text));
                     drop(permit);
                 }),
                 Err(denial) => caller.answer(Err(&denial)),
             },
         },
-        Ok(Verdict::Metrics(permit)) => aside(shared, move |shared| {
+        Ok(Verdict::Metrics(permit)) => shared.aside(move |shared| {
             caller.answer(Ok(&json(&shared.metrics())));
             drop(permit);
         }),
@@ -66,7 +66,7 @@ fn answer(shared: &Arc<Shared>, caller: Caller) {
                 shared.deliver(core, Delivery::Link { service, peer, carrier, admission });
             };
             if caller.hello.wants_rdma() {
-                aside(shared, move |shared| {
+                shared.aside(move |shared| {
                     let pools = &shared.mailboxes[core].pools;
                     if let Ok(connection) = shared.settings.network.answer(caller, pools) {
                         deliver(shared, connection);
@@ -76,7 +76,7 @@ fn answer(shared: &Arc<Shared>, caller: Caller) {
                 deliver(shared, connection);
             }
         }
-        Ok(Verdict::Probe(permit)) => aside(shared, move |shared| {
+        Ok(Verdict::Probe(permit)) => shared.aside(move |shared| {
             shared.settings.network.answer_probe(caller);
             drop(permit);
         }),
@@ -87,31 +87,16 @@ fn answer(shared: &Arc<Shared>, caller: Caller) {
             }
         }
         Ok(Verdict::Relay { to, admission }) => {
-            aside(shared, move |shared| relay(shared, caller, to, admission));
+            shared.aside(move |shared| relay(shared, caller, to, admission));
         }
     }
-}
-
-/// For a handshake that waits for others. Its permit bounds how many there are.
-pub(super) fn aside(shared: &Arc<Shared>, body: impl FnOnce(&Shared) + Send + 'static) {
-    let shared = shared.clone();
-    if let Err(error) = spawn("handshake".into(), move || body(&shared)) {
-        tracing::warn!("turned a connection away: {error}");
-    }
-}
-
-pub(super) fn admit(shared: &Shared, claim: &Claim) -> Result<Pass, Denial> {
-    let granted = passes::grant(claim, &shared.directory(), shared.is_guarded());
-    granted.inspect_err(|_| _ = shared.forbidden.fetch_add(1, Ordering::Relaxed))
 }
 
 fn judge(shared: &Shared, caller: &Caller) -> Result<Verdict, Denial> {
     let (hello, ring) = (&caller.hello, caller.wants_ring());
     let (node, budget) = (shared.settings.setup.node, &shared.budget);
     let deny = |reason: String| Err(Denial::Other(reason));
-    if hello.version != VERSION {
-        return deny(format!("the node speaks protocol version {VERSION}, not {}", hello.version));
-    }
+    hello.common_level()?;
     let Some(service) = hello.service() else { return deny("the node has no such service".into()) };
     let is_rdma = hello.wants_rdma();
     let is_of_frames =
@@ -129,14 +114,14 @@ fn judge(shared: &Shared, caller: &Caller) -> Result<Verdict, Denial> {
         return deny(format!("the node belongs to cluster {cluster}, not {}", hello.cluster));
     }
     let pass =
-        admit(shared, &Claim { proof: caller.proof(), from: hello.from(), token: hello.token })?;
+        shared.admit(&Claim { proof: caller.proof(), from: hello.from(), token: hello.token })?;
     if service == Service::NodeStatus {
         return Ok(Verdict::NodeStatus);
     }
     if service == Service::Control && pass.rights() < Rights::Admin {
         return Err(Denial::Forbidden(Refusal::NeedsAdmin.to_string()));
     }
-    let NodeStatus { map, serving, .. } = &*shared.directory();
+    let NodeStatus { map, serving, .. } = &*shared.node_status();
     if !serving {
         return deny(format!("node {node} is still starting"));
     }

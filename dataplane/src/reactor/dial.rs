@@ -52,7 +52,7 @@ pub(super) fn run(shared: &Arc<Shared>, blocking_jobs: &mpsc::Receiver<(usize, B
 
 /// Gives the core one end of a socket pair, and goes on as the adapter at the other.
 fn adapt(shared: &Shared, core: usize, call: Call, shard: ShardId) {
-    let state = shared.directory().map.state.clone();
+    let state = shared.node_status().map.state.clone();
     let external_store = state
         .layout
         .shards

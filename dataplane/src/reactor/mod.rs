@@ -29,7 +29,7 @@ use tailrace_nic::{Entrance, Network, Polling};
 use tailrace_ssd::StorageError;
 use tailrace_uring::Uring;
 use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
-use tailrace_wire::{ClusterState, ExternalStore, NodeId, NodeStatus};
+use tailrace_wire::{ClusterState, ExternalStore, Level, NodeId, NodeStatus};
 
 use self::core::Core;
 use self::shared::Shared;
@@ -45,7 +45,7 @@ pub trait ControlPort: Send + Sync {
 
 /// Writes the page at `/metrics`. It may block.
 pub trait Exporter: Send + Sync {
-    fn export(&self, directory: &NodeStatus, metrics: &NodeMetrics) -> String;
+    fn export(&self, node_status: &NodeStatus, metrics: &NodeMetrics) -> String;
 }
 
 /// The way to the external stores.
@@ -70,7 +70,7 @@ impl Handle {
             self.0.lease_until.store(lease.until.0, Ordering::Relaxed);
         }
         if let Directive::State(state) = directive {
-            let earlier = std::mem::replace(&mut self.0.directory().map.state, state.clone());
+            let earlier = std::mem::replace(&mut self.0.node_status().map.state, state.clone());
             if (earlier.layout.shards.len() != state.layout.shards.len()
                 || earlier.members.len() != state.members.len()
                 || earlier.sections != state.sections)
@@ -82,7 +82,7 @@ impl Handle {
     }
 
     pub fn publish(&self, control_status: ControlStatus) {
-        self.0.directory().control_status = control_status;
+        self.0.node_status().control_status = control_status;
     }
 }
 
@@ -94,6 +94,7 @@ pub struct Settings {
     /// The CPU of each core.
     pub cpus: Vec<usize>,
     pub polling: Polling,
+    pub level_max: Level,
     pub network: Arc<Network>,
     pub adapter: Arc<dyn Adapter>,
 }
@@ -131,7 +132,7 @@ pub struct Dataplane {
 }
 
 impl Dataplane {
-    /// Begins to answer directory requests, and no others yet. The `saved` state says whom it lets in, until
+    /// Begins to answer status requests, and no others yet. The `saved` state says whom it lets in, until
     /// the control plane has a later one.
     pub fn listen(
         settings: Settings,
@@ -144,14 +145,17 @@ impl Dataplane {
         let entrance = Entrance::new(listener, &settings.dir, settings.network.credentials.clone())
             .map_err(system("make the ring socket"))?;
         let Setup { node, incarnation, boot, map, .. } = settings.setup.clone();
-        let directory = NodeStatus::new(node, incarnation, boot, map);
+        let node_status = NodeStatus {
+            level_max: settings.level_max,
+            ..NodeStatus::new(node, incarnation, boot, map)
+        };
         let (blocking_jobs, to_dial) = mpsc::channel();
-        let shared = Shared::new(settings, directory, blocking_jobs, (control, exporter))
+        let shared = Shared::new(settings, node_status, blocking_jobs, (control, exporter))
             .map_err(system("start the node"))?;
         let shared = Arc::new(shared);
         saved.into_iter().for_each(|state| Handle(shared.clone()).direct(&Directive::State(state)));
         let (for_acceptor, for_dial) = (shared.clone(), shared.clone());
-        spawn("door".into(), move || acceptor::run(&for_acceptor, entrance))?;
+        spawn("accept".into(), move || acceptor::run(&for_acceptor, entrance))?;
         spawn("dial".into(), move || dial::run(&for_dial, &to_dial))?;
         Ok(Self { shared, cores: Vec::new(), starts: Vec::new() })
     }
@@ -196,18 +200,22 @@ impl Dataplane {
         for start in self.starts.drain(..) {
             start.send(()).expect("a core that has opened waits for its start");
         }
-        self.shared.directory().serving = true;
+        self.shared.node_status().serving = true;
     }
 
     /// Closes every link, and waits until all that the roles answer for is on the disk.
-    pub fn stop(self) -> Result<(), DataplaneError> {
-        drop(self.starts);
+    pub fn stop(&mut self) -> Result<(), DataplaneError> {
+        self.starts.clear();
         self.shared.stop();
-        let results: Vec<_> = self
-            .cores
-            .into_iter()
-            .map(|core| core.join().expect("a panic ends the process"))
-            .collect();
-        results.into_iter().collect()
+        let results =
+            self.cores.drain(..).map(|core| core.join().expect("a panic ends the process"));
+        Vec::from_iter(results).into_iter().collect()
+    }
+}
+
+/// No core may outlive its owner's lock on the directory.
+impl Drop for Dataplane {
+    fn drop(&mut self) {
+        _ = self.stop();
     }
 }

@@ -71,21 +71,22 @@ mod tests {
     const GOOD: Secret = Secret([1; 32]);
 
     /// Of a cluster that has removed its node 2.
-    fn directory() -> NodeStatus {
+    fn node_status() -> NodeStatus {
         let nodes = [1, 3].map(|id| NodeInfo { id: NodeId(id), ..NodeInfo::default() });
         let mut map = ClusterMap::founding(ClusterId(7), Durability::Disk, nodes.into(), 0, 1);
         let (name, digest, created) = ("reader".into(), tls::digest(&GOOD), Default::default());
         let state = Arc::make_mut(&mut map.state);
         state.tokens = [Token { name, rights: Rights::Read, digest, created }].into();
         state.version = StateVersion(1);
-        let mut directory = NodeStatus::new(NodeId(1), Default::default(), Default::default(), map);
-        directory.control_status.controller = Some(NodeId(1));
-        directory
+        let mut node_status =
+            NodeStatus::new(NodeId(1), Default::default(), Default::default(), map);
+        node_status.control_status.controller = Some(NodeId(1));
+        node_status
     }
 
     #[test]
     fn a_node_that_only_the_config_lacks_is_not_told_that_it_has_been_removed() {
-        let (mut own, from) = (directory(), Some(NodeId(2)));
+        let (mut own, from) = (node_status(), Some(NodeId(2)));
         let claim = Claim { proof: Proof::None, from, token: Secret::default() };
         assert!(matches!(grant(&claim, &own, false), Err(Denial::Removed(_))));
         Arc::make_mut(&mut own.map.state).version = StateVersion(0);
@@ -118,7 +119,7 @@ mod tests {
             (local(true), Some(3), none, Err("only with its certificate")),
         ] {
             let granted =
-                grant(&Claim { proof, from: from.map(NodeId), token }, &directory(), true);
+                grant(&Claim { proof, from: from.map(NodeId), token }, &node_status(), true);
             let is_expected = match (&granted, expected) {
                 (Ok(pass), Ok(rights)) => pass.rights() == rights,
                 (Err(denial), Err(text)) => denial.to_string().contains(text),

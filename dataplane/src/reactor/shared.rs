@@ -16,8 +16,10 @@ use tailrace_wire::control::Directive;
 use tailrace_wire::{Endpoint, NodeStatus, RdmaStatus, Service, ShardId};
 
 use super::budget::{Budget, Permit};
+use super::passes::{self, Claim};
 use super::{ControlPort, Exporter, Settings};
 use crate::{Call, NodeMetrics};
+use tailrace_wire::handshake::Denial;
 
 const MAILBOX_LINKS: usize = 256;
 const MAILBOX_DIRECTIVES: usize = 48;
@@ -99,14 +101,32 @@ pub(super) struct Shared {
     pub forbidden: AtomicU64,
     /// The end of the [`TokenLease`](tailrace_wire::access::TokenLease).
     pub lease_until: AtomicU64,
-    directory: Mutex<NodeStatus>,
+    node_status: Mutex<NodeStatus>,
     stopping: AtomicBool,
 }
 
 impl Shared {
+    /// For a handshake that waits for others. Its permit bounds how many there are.
+    pub fn aside(self: &Arc<Self>, body: impl FnOnce(&Self) + Send + 'static) {
+        let shared = self.clone();
+        if let Err(error) =
+            thread::Builder::new().name("handshake".into()).spawn(move || body(&shared))
+        {
+            tracing::warn!("turned a connection away: {error}");
+        }
+    }
+
+    pub fn admit(&self, claim: &Claim) -> Result<Pass, Denial> {
+        let granted = passes::grant(claim, &self.node_status(), self.is_guarded());
+        granted.inspect_err(|denial| {
+            tracing::debug!("refused a connection: {denial}");
+            self.forbidden.fetch_add(1, Ordering::Relaxed);
+        })
+    }
+
     pub fn new(
         settings: Settings,
-        directory: NodeStatus,
+        node_status: NodeStatus,
         blocking_jobs: mpsc::Sender<(usize, BlockingJob)>,
         (control, exporter): (Box<dyn ControlPort>, Box<dyn Exporter>),
     ) -> io::Result<Self> {
@@ -127,22 +147,27 @@ impl Shared {
             acceptor,
             forbidden: AtomicU64::new(0),
             lease_until: AtomicU64::new(0),
-            directory: Mutex::new(directory),
+            node_status: Mutex::new(node_status),
             stopping: AtomicBool::new(false),
         })
     }
 
     /// Not for cores, which take no lock.
-    pub fn directory(&self) -> MutexGuard<'_, NodeStatus> {
-        self.directory.lock().expect("a panic ends the process")
+    pub fn node_status(&self) -> MutexGuard<'_, NodeStatus> {
+        self.node_status.lock().expect("a panic ends the process")
     }
 
-    /// The directory, brought up to date.
+    /// The status, brought up to date.
     pub fn describe(&self) -> NodeStatus {
         let network = &self.settings.network;
         let fault = network.fault().map(|fault| fault.to_string());
-        let rdma = RdmaStatus { is_used: network.uses_rdma(), fault, counts: rdma::counts() };
-        NodeStatus { rdma, ..self.directory().clone() }
+        let rdma = RdmaStatus {
+            is_used: network.uses_rdma(),
+            is_wanted: network.is_rdma_wanted(),
+            fault,
+            counts: rdma::counts(),
+        };
+        NodeStatus { rdma, ..self.node_status().clone() }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -176,9 +201,8 @@ impl Shared {
     }
 
     pub fn send(&self, core: usize, blocking_job: BlockingJob) {
-        self.blocking_jobs
-            .send((core, blocking_job))
-            .expect("the dialler lives as long as the switchboard");
+        let sent = self.blocking_jobs.send((core, blocking_job));
+        assert!(sent.is_ok() || self.is_stopping(), "the dialler ends only when the node stops");
     }
 
     /// Waits for room in the mailbox, so a core never calls this.

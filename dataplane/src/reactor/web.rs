@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tailrace_nic::WebCall;
 
-use super::acceptor::{admit, aside};
 use super::budget::Use;
 use super::passes::Claim;
 use super::shared::Shared;
@@ -15,19 +14,19 @@ pub(super) fn answer(shared: &Arc<Shared>, call: WebCall) {
         ("GET" | "HEAD", "/health") => {
             // Anyone may ask. Only who may read is told why.
             let may_know =
-                (!claim.token.is_none() || !shared.is_guarded()) && admit(shared, &claim).is_ok();
-            let directory = shared.directory();
-            let problem = directory.problem().map(|why| if may_know { why } else { "unwell" });
+                (!claim.token.is_none() || !shared.is_guarded()) && shared.admit(&claim).is_ok();
+            let node_status = shared.node_status();
+            let problem = node_status.problem().map(|why| if may_know { why } else { "unwell" });
             let status = if problem.is_some() { "503 Service Unavailable" } else { "200 OK" };
             call.answer(status, &format!("{}\n", problem.unwrap_or("ok")));
         }
         ("GET" | "HEAD", "/metrics") => {
-            match admit(shared, &claim).map(|_| shared.budget.permit(Use::Survey)) {
+            match shared.admit(&claim).map(|_| shared.budget.permit(Use::Survey)) {
                 Err(denial) => call.answer("401 Unauthorized", &format!("{denial}\n")),
                 Ok(Err(denial)) => call.answer("503 Service Unavailable", &format!("{denial}\n")),
-                Ok(Ok(permit)) => aside(shared, move |shared| {
-                    let (metrics, directory) = (shared.metrics(), shared.describe());
-                    call.answer("200 OK", &shared.exporter.export(&directory, &metrics));
+                Ok(Ok(permit)) => shared.aside(move |shared| {
+                    let (metrics, node_status) = (shared.metrics(), shared.describe());
+                    call.answer("200 OK", &shared.exporter.export(&node_status, &metrics));
                     drop(permit);
                 }),
             }

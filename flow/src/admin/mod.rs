@@ -43,13 +43,13 @@ async fn definition(log: &Log, flow: &Flow, revision: Revision) -> Result<Defini
 
 /// The latest.
 pub async fn program(log: &Log, flow: &Flow) -> Result<Program, Trouble> {
-    definition(log, flow, flow.definition_version).await?.compile()
+    definition(log, flow, flow.revision).await?.compile()
 }
 
 /// Returns once no task can append any more.
 pub async fn stop(log: &Log, flow: &Flow) -> Result<(), Trouble> {
     let flow = named(&*request(log, FlowRequest::Stop(flow.id)).await?, &flow.name)?;
-    let streams = definition(log, &flow, flow.birth).await?.tasks;
+    let streams = definition(log, &flow, flow.first_revision).await?.tasks;
     for (task, streams) in flow.tasks.iter().zip(streams).filter(|_| flow.is_stopped) {
         match streams.claim(log, task.epoch).await {
             Ok((writer, _)) => drop(log.ask(Query::CloseWriter(writer)).await?),
@@ -68,7 +68,7 @@ pub async fn resume(log: &Log, flow: &Flow) -> Result<(), Trouble> {
 /// What the flow has written to users' streams and tables stays.
 pub async fn delete(log: &Log, flow: &Flow) -> Result<(), Trouble> {
     // One whose definition is lost has no task that runs.
-    let tasks = match definition(log, flow, flow.birth).await {
+    let tasks = match definition(log, flow, flow.first_revision).await {
         Ok(definition) => stop(log, flow).await.map(|()| definition.tasks)?,
         Err(Trouble::Other(_) | Trouble::Log(Failure::Garbled(_) | Failure::Refused(_))) => {
             Vec::new()

@@ -17,9 +17,7 @@ pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result
         Some(old) if old.definitions.is_none() => {
             drop(request(log, FlowRequest::Drop(old.id)).await?)
         }
-        Some(old)
-            if definition(log, old, old.definition_version).await?.files.come_from(&files) =>
-        {
+        Some(old) if definition(log, old, old.revision).await?.files.come_from(&files) => {
             return Ok(false);
         }
         Some(_) => {

@@ -50,7 +50,7 @@ impl Current {
     async fn read(log: &Log, name: &str) -> Result<Self, Trouble> {
         let state = log.state().await?;
         let flow = named(&state, name)?;
-        let definition = definition(log, &flow, flow.definition_version).await?;
+        let definition = definition(log, &flow, flow.revision).await?;
         Ok(Self { state, flow, files: definition.files.clone(), program: definition.compile()? })
     }
 
@@ -158,7 +158,7 @@ impl Proposal {
     ) -> Result<Option<Self>, Trouble> {
         let current = Current::read(log, name).await?;
         let (flow, last) = (&current.flow, current.flow.version);
-        let (version, mut revision) = (version.unwrap_or(last - 1), Some(flow.definition_version));
+        let (version, mut revision) = (version.unwrap_or(last - 1), Some(flow.revision));
         // State that has only ever been kept is as the earlier logic would have it.
         let mut is_kept = true;
         let files = loop {
@@ -236,8 +236,7 @@ impl Proposal {
 
 /// The latest first.
 pub async fn history(log: &Log, flow: &Flow) -> Result<Vec<Version>, Trouble> {
-    let (mut versions, mut next): (_, Option<Revision>) =
-        (Vec::new(), Some(flow.definition_version));
+    let (mut versions, mut next): (_, Option<Revision>) = (Vec::new(), Some(flow.revision));
     while let Some(revision) = next {
         let Definition { version, previous, time, update, restores, order, files, .. } =
             definition(log, flow, revision).await?;

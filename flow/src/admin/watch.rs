@@ -60,8 +60,8 @@ impl Look {
             report.revision < program.revision && program.involves(task)
         };
         match program.restarts() {
-            _ if self.flow.birth > program.revision => false,
-            true if self.flow.birth < program.revision => true,
+            _ if self.flow.first_revision > program.revision => false,
+            true if self.flow.first_revision < program.revision => true,
             _ => self.reports.iter().enumerate().any(is_behind),
         }
     }
@@ -91,7 +91,7 @@ pub(super) async fn is_updating(
     program: &Program,
 ) -> Result<bool, Trouble> {
     for (task, streams) in
-        program.tasks.iter().enumerate().filter(|_| program.revision != flow.birth)
+        program.tasks.iter().enumerate().filter(|_| program.revision != flow.first_revision)
     {
         if program.involves(task)
             && last_commit(log, streams.progress).await?.facts.revision < program.revision
@@ -160,14 +160,14 @@ async fn look_again(
 ) -> Result<Look, Trouble> {
     loop {
         let flow = find(log, name).await?;
-        let layout = match known.take().filter(|program| program.revision == flow.birth) {
+        let layout = match known.take().filter(|program| program.revision == flow.first_revision) {
             Some(layout) => layout,
-            None => definition(log, &flow, flow.birth).await?.compile()?,
+            None => definition(log, &flow, flow.first_revision).await?.compile()?,
         };
         match reports(log, &layout, is_wanted).await {
             // A restart has ended meanwhile.
             Err(Trouble::Log(Failure::Refused(Refusal::NoSuchStream)))
-                if find(log, name).await?.birth != flow.birth => {}
+                if find(log, name).await?.first_revision != flow.first_revision => {}
             reports => return Ok(Look { flow, layout, reports: reports? }),
         }
     }

@@ -3,10 +3,11 @@
 //! ```text
 //! batch    │ format: 4 │ channel: 4 │ Sent: 16 │ item … │
 //! item     │ length: 4 │ role: 1 │ source: 1 │ key_bytes: 2 │ lane: 4 │ time: 8 │ watermark: 8 │
-//!          │ position: 8 │ offset: 8 │ id: 16, if the role has one │ key │ packed value … │
+//!          │ position: 8 │ offset: 8 │ id: 16, if the role has one │ key │ extras │ packed value … │
 //!   or     │ 0xffffffff │ Signal: 40 │
 //!
 //! role     0 event   1 current   2 tombstone   3 withdrawal   4 settlement   5 repeat
+//!          + 64 if the source's record has a null value, + 128 if the item has extras, as in a record of the log
 //! ```
 //!
 //! A `source` or a `key_bytes` with all bits set is none. A record has its sender's watermark with it,
@@ -16,6 +17,7 @@ pub(crate) mod version1;
 
 use tailrace_flow_plan::Sources;
 use tailrace_wire::limits::KIB;
+use tailrace_wire::record::Extras;
 use tailrace_wire::{Malformed, Offset, Position, take, take_bytes};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -23,10 +25,12 @@ use crate::Revision;
 use crate::envelope::{Descent, Envelope, Role};
 
 const FORMAT: u32 = 2;
+const NULL: u8 = 1 << 6;
+const EXTENDED: u8 = 1 << 7;
 pub(crate) const SIGNAL: u32 = u32::MAX;
 pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
 pub(crate) const ITEM_BYTES: usize = size_of::<u32>() + size_of::<Label>();
-/// With a key and a head it still fits a record of the log, in a batch or in a checkpoint.
+/// It counts the extras. With a key and a head it still fits a record of the log, in a batch or in a checkpoint.
 pub(crate) const RECORD_BYTES_MAX: usize = 1020 * KIB;
 
 /// All that has gone through a channel.
@@ -128,16 +132,19 @@ impl<'a> Item<'a> {
     pub fn put(&self, buffer: &mut Vec<u8>) {
         match *self {
             Self::Record { ref envelope, watermark, packed } => {
-                let Envelope { role, time, position, lane, key, descent } = *envelope;
+                let Envelope { role, time, position, lane, key, extras, descent } = *envelope;
+                let flags = if extras.is_null { NULL } else { 0 }
+                    | if extras.encoded.is_empty() { 0 } else { EXTENDED };
                 let label = Label {
-                    role: match role {
-                        Role::Event => 0,
-                        Role::Current(_) => 1,
-                        Role::Tombstone => 2,
-                        Role::Withdrawal(_) => 3,
-                        Role::Settlement(_) => 4,
-                        Role::Repeat(_) => 5,
-                    },
+                    role: flags
+                        | match role {
+                            Role::Event => 0,
+                            Role::Current(_) => 1,
+                            Role::Tombstone => 2,
+                            Role::Withdrawal(_) => 3,
+                            Role::Settlement(_) => 4,
+                            Role::Repeat(_) => 5,
+                        },
                     source: descent.map_or(u8::MAX, |descent| descent.operator),
                     key_bytes: key.map_or(u16::MAX, |key| key.len() as u16),
                     lane,
@@ -150,6 +157,9 @@ impl<'a> Item<'a> {
                 buffer.extend_from_slice(label.as_bytes());
                 role.id().inspect(|id| buffer.extend_from_slice(id.as_bytes()));
                 key.inspect(|key| buffer.extend_from_slice(key));
+                if flags & EXTENDED != 0 {
+                    buffer.extend_from_slice(extras.encoded);
+                }
                 buffer.extend_from_slice(packed);
             }
             Self::Signal(signal) => {
@@ -171,7 +181,8 @@ impl<'a> Item<'a> {
         if time.unsigned_abs() >> 60 != 0 {
             return Err(Malformed("not a time"));
         }
-        let role = match role {
+        let flags = role & (NULL | EXTENDED);
+        let role = match role - flags {
             0 => Role::Event,
             1 => Role::Current(take(bytes)?),
             2 => Role::Tombstone,
@@ -182,8 +193,13 @@ impl<'a> Item<'a> {
         };
         let key =
             (key_bytes != u16::MAX).then(|| take_bytes(bytes, key_bytes.into())).transpose()?;
+        let mut extras = Extras { is_null: flags & NULL != 0, ..Extras::NONE };
+        if flags & EXTENDED != 0 {
+            (extras.encoded, *bytes) = Extras::split(bytes);
+            Extras::check(extras.encoded)?;
+        }
         let descent = (source != u8::MAX).then_some(Descent { operator: source, offset });
-        let envelope = Envelope { role, time, position, lane, key, descent };
+        let envelope = Envelope { role, time, position, lane, key, extras, descent };
         Ok(Self::Record { envelope, watermark, packed: take_bytes(bytes, length as usize)? })
     }
 

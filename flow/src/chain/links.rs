@@ -22,6 +22,7 @@ impl<'a> Chain<'a> {
         envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
         self.scope.spend(4)?;
+        self.scope.spend_bytes(envelope.extras.encoded.len())?;
         for link in self.wiring.links[at].iter().filter(|link| link.route == route) {
             let is_needed = match envelope.role {
                 Role::Tombstone => self.plan.operators[link.operator].properties.needs_tombstones,
@@ -35,7 +36,9 @@ impl<'a> Chain<'a> {
                 self.feed(link.operator, link.input, record, envelope);
                 continue;
             }
-            match self.packed(record, RECORD_BYTES_MAX) {
+            match self
+                .packed(record, RECORD_BYTES_MAX.saturating_sub(envelope.extras.encoded.len()))
+            {
                 Ok(packed) => {
                     record.packed = Some(packed);
                     let share = self.share(link, record, envelope);

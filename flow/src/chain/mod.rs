@@ -8,6 +8,7 @@ mod folds;
 mod join;
 mod keys;
 mod links;
+mod meta;
 mod results;
 mod sinks;
 mod totals;
@@ -29,8 +30,6 @@ use crate::envelope::{Envelope, Role};
 use crate::output::{Output, RowChange};
 use crate::state::State;
 use crate::store::FOR_EVER;
-
-const NS_PER_MS: i128 = 1_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -69,21 +68,7 @@ pub(crate) fn evaluate<'a>(
     if !expression.reads_meta() {
         return expression.evaluate(value, scope);
     }
-    let source =
-        envelope.descent.and_then(|descent| plan.operators.get(usize::from(descent.operator)));
-    let stream = match source.map(|source| &source.logic) {
-        Some(Logic::Source(source)) => Value::Text(source.origin.name()),
-        _ => Value::Null,
-    };
-    let offset =
-        envelope.descent.map_or(Value::Null, |descent| Value::Integer(descent.offset.0.into()));
-    let time = Value::time(i128::from(envelope.time) * NS_PER_MS)?;
-    // A key that is not text is absent.
-    let key =
-        envelope.key.map_or(Some(Value::Null), |key| str::from_utf8(key).ok().map(Value::Text));
-    let fields = [("offset", offset), ("stream", stream), ("time", time)];
-    let fields = scope.collect(key.map(|key| ("key", key)).into_iter().chain(fields).map(Ok))?;
-    expression.evaluate_with(value, Value::Map(fields), scope)
+    expression.evaluate_with(value, meta::of(envelope, plan, scope)?, scope)
 }
 
 impl<'a> Chain<'a> {

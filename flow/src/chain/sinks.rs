@@ -4,6 +4,7 @@ use tailrace_flow_logic::{Expression, Fault, Value};
 use tailrace_tables_session::field::primary_key;
 use tailrace_tables_session::limits::ROW_BYTES_MAX;
 use tailrace_wire::limits::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
+use tailrace_wire::record::{Draft, Extras};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Chain, Record};
@@ -32,8 +33,12 @@ impl<'a> Chain<'a> {
             }
             Some(other) => Some(self.key_bytes(other)?),
         };
-        let json = self.json(record, VALUE_BYTES_MAX)?;
-        self.output.record(self.wiring.sinks[at], key, json);
+        // A null value stays one, unless an operator has made something else of it.
+        let is_null = envelope.extras.is_null && matches!(record.value, Value::Null);
+        let extras = Extras { is_null, ..envelope.extras };
+        let value =
+            if is_null { &[] } else { self.json(record, VALUE_BYTES_MAX - extras.encoded.len())? };
+        self.output.record(Draft { stream: self.wiring.sinks[at], key, value, extras });
         Ok(())
     }
 

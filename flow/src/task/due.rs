@@ -1,7 +1,6 @@
 //! The windows that a step makes due: those that have closed, and at a drain the open ones.
 
 use tailrace_flow_plan::{Logic, Plan, Stage};
-use tailrace_wire::probe::{Bug, has_bug};
 
 use crate::chain::{Chain, Firing};
 use crate::store::Store;
@@ -67,7 +66,7 @@ impl Due {
             self.drained_until = i64::MIN;
             return false;
         };
-        self.firing = Some(Firing::new(&mut state.store, end, has_bug(Bug::DrainForgetsWindow)));
+        self.firing = Some(Firing::new(&mut state.store, end, false));
         true
     }
 }

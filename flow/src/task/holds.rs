@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tailrace_flow_plan::{Logic, Origin, Source, Standby};
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::probe::{Bug, has_bug};
+use tailrace_wire::record::Draft;
 use tailrace_wire::{EntryNumber, Monotonic, Offset, StreamId};
 use tracing::debug;
 
@@ -115,7 +115,11 @@ impl Holds {
         // The mark is last, and goes with the commit that it must not be ahead of.
         let last = records.pop().expect("there is a mark");
         for record in records {
-            output.sealed.push_back_mut(Entry::default()).push(streams.state, None, &record);
+            output.sealed.push_back_mut(Entry::default()).push(Draft::new(
+                streams.state,
+                None,
+                &record,
+            ));
         }
         (output.commit.facts.saved, output.needs_commit) = (saved, true);
         output
@@ -125,7 +129,7 @@ impl Holds {
         output.seal();
         let entry = output.sealed.back_mut().expect("it is sealed");
         assert!(entry.commit.as_ref().is_some_and(|commit| commit.facts.saved == saved));
-        entry.push(streams.state, None, &last);
+        entry.push(Draft::new(streams.state, None, &last));
         debug!(cursor = self.cursor, at = ?mark.input_position, base = %saved.base, bytes = saved.bytes, "writing a checkpoint");
 
         let commit = Offset(next_commit.since(Offset(1)));
@@ -154,10 +158,7 @@ impl Holds {
         if std::mem::take(&mut runner.state.store.has_refused) {
             self.candidates.truncate(1);
         }
-        let (signal, open) = (
-            now.signal,
-            runner.state.store.last_pane().filter(|_| !has_bug(Bug::HoldPastOpenWindow)),
-        );
+        let (signal, open) = (now.signal, runner.state.store.last_pane());
         let count = self.candidates.len();
         self.candidates.pop_back_if(|(_, last_open)| {
             count > 1 && (*last_open == open || count == CANDIDATES_MAX)
@@ -196,9 +197,7 @@ impl Holds {
         debug!(cursor = self.cursor, trims = ?release.trims, hold = ?release.cursor, "releasing what a checkpoint has passed");
         let name = self.cursor.clone();
         self.releasing = Some(Script::new(async move |log| {
-            if !has_bug(Bug::TrimBeforeStored) {
-                log.stored(release.stored.0, release.stored.1).await?;
-            }
+            log.stored(release.stored.0, release.stored.1).await?;
             for (stream, before) in release.trims {
                 log.amend(stream, Amendment::Trim(before)).await?;
             }

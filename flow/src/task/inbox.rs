@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 
 use tailrace_flow_plan::{Logic, Plan, Sources};
 use tailrace_wire::Position;
-use tailrace_wire::probe::{Bug, has_bug};
 
 use crate::Revision;
 use crate::batch::{Head, Item, Signal, version1};
@@ -72,7 +71,7 @@ impl Inbox {
         });
         Self {
             channels: channels.collect(),
-            merges: plan.merges(task) && !has_bug(Bug::NoMerge),
+            merges: plan.merges(task),
             is_ordered: plan.operators[head].properties.is_ordered,
             advancing: advancing(plan),
             waiting: 0,
@@ -239,8 +238,7 @@ impl Inbox {
         let heeded = if awake == 0 { self.heeded_in_silence(all) } else { awake };
         let counts = |channel: &&Channel| {
             let idle = channel.heard.idle;
-            let is_idle_alone = idle == version1::IDLE && channel.queue.is_empty()
-                || has_bug(Bug::IdleByChannel) && idle != 0;
+            let is_idle_alone = idle == version1::IDLE && channel.queue.is_empty();
             channel.clocks & heeded != 0 && !is_idle_alone
         };
         let watermark =

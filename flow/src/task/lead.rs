@@ -2,7 +2,7 @@
 
 use tailrace_client_machines::{Failure, Query, Terms};
 use tailrace_flow_plan::Standby;
-use tailrace_wire::probe::{Bug, has_bug};
+use tailrace_wire::record::Draft;
 use tailrace_wire::{EntryNumber, Monotonic, Offset, Refusal, WriterId};
 use tracing::{debug, trace};
 
@@ -16,7 +16,7 @@ use super::rows::Rows;
 use super::runner::Runner;
 use crate::chain::gap;
 use crate::output::Entry;
-use crate::progress::{Commit, InputPlace, Progress};
+use crate::progress::{Commit, InputPlace};
 use crate::state::State;
 use crate::{Context, Program, Trouble, Tuning};
 
@@ -70,7 +70,7 @@ impl Runner {
                 Some("amnesia: its task has started again without its state, and skips this input")
             }
         };
-        if let Some(reason) = reason.filter(|_| !has_bug(Bug::SilentAmnesia)) {
+        if let Some(reason) = reason {
             debug!(name: "AmnesiaReported", "reporting what amnesia has lost");
             self.output.notice(self.wiring.errors, &gap(&self.head().name, reason, offsets));
         }
@@ -119,13 +119,10 @@ impl Lead {
             );
             runner.output.notice(runner.wiring.errors, &gap(&runner.head().name, reason, at..at));
         }
-        let has_ended = orders.flow.successors.is_some()
-            && last.facts.has_ended_at(orders.flow.definition_version);
+        let has_ended =
+            orders.flow.successors.is_some() && last.facts.has_ended_at(orders.flow.revision);
         if runner.head().standby == Standby::Amnesia && follower.has_committed && !has_ended {
             runner.forget(input_tail, last.facts.run == orders.flow.run);
-        }
-        if has_bug(Bug::ReplayUnsuppressed) {
-            runner.output.commit.facts.progress = Progress::default();
         }
         (runner.output.commit.facts.run, runner.output.needs_commit) = (orders.flow.run, true);
         if runner.input.is_none() {
@@ -306,7 +303,7 @@ impl Lead {
                 (runner.state.store.keys, runner.state.store.bytes);
             let mut record = Vec::new();
             self.last.encode(&mut record);
-            entry.push(runner.program.tasks[runner.number].progress, None, &record);
+            entry.push(Draft::new(runner.program.tasks[runner.number].progress, None, &record));
             (self.next, self.last_at) = (self.next.next(), context.now);
         }
         let submitted = context.session.submit(self.writer, entry.drafts(), terms);

@@ -252,9 +252,8 @@ debug!(flow = flow.name, %revision, "handing the state to a restart's tasks");
             _ => return Ok(()),
         };
         let flow = &self.orders.flow;
-        while let Some(revision) = runner
-            .wanted
-            .or((latest.revision < flow.definition_version).then_some(flow.definition_version))
+        while let Some(revision) =
+            runner.wanted.or((latest.revision < flow.revision).then_some(flow.revision))
         {
             self.fetching.get_or_insert_with(|| {
                 let (programs, flow) = (programs.clone(), flow.clone());
@@ -263,7 +262,7 @@ debug!(flow = flow.name, %revision, "handing the state to a restart's tasks");
             let Some(program) = Script::poll_slot(&mut self.fetching, context).transpose()? else {
                 break;
             };
-            if program.revision == flow.definition_version {
+            if program.revision == flow.revision {
                 *latest = program.clone();
             }
             if runner.wanted == Some(program.revision) {
@@ -347,8 +346,8 @@ fn open(
     let (flow, number) = (flow.clone(), *number);
     Script::new(async move |log| {
         let (first, latest) = (
-            programs.fetch(log, &flow, flow.birth).await?,
-            programs.fetch(log, &flow, flow.definition_version).await?,
+            programs.fetch(log, &flow, flow.first_revision).await?,
+            programs.fetch(log, &flow, flow.revision).await?,
         );
         let streams = *first.tasks.get(number).ok_or("its definition has no such task")?;
         let mut runner = Runner::new(first.clone(), number, tuning);

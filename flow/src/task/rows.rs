@@ -9,7 +9,7 @@ use tailrace_flow_plan::{Logic, Sink};
 use tailrace_tables_session::field::primary_key;
 use tailrace_tables_session::note::Origin;
 use tailrace_tables_session::{ClientId, Tables, Write, Writing, refusal};
-use tailrace_wire::probe::{Bug, has_bug};
+use tailrace_wire::record::Draft;
 use tailrace_wire::{Monotonic, Objection, RequestId, StreamId};
 use tracing::debug;
 
@@ -65,7 +65,6 @@ impl Rows {
                 let mut start = |key: &[u8], value| {
                     let write = Write { key, value, given: &[], condition: None };
                     let origin = Some(Origin::persistent(client, request, floor));
-                    let origin = origin.filter(|_| !has_bug(Bug::SinkWithoutIds));
                     Writing::start_as(context.session, table.id, write, origin)
                         .map_err(|why| why.to_string())
                 };
@@ -96,7 +95,11 @@ impl Rows {
                         RowChange::Put(row) => Culprit::Json(row),
                         RowChange::Delete(key) => Culprit::Bytes(key),
                     };
-                    entry.push(errors, None, &rejection(&self.operator, &reason, None, culprit));
+                    entry.push(Draft::new(
+                        errors,
+                        None,
+                        &rejection(&self.operator, &reason, None, culprit),
+                    ));
                     self.refused += 1;
                 }
                 // The table is gone. Another of its name may come.

@@ -4,7 +4,6 @@ use tailrace_flow_logic::{Fault, Scope, Value};
 use tailrace_flow_plan::{Logic, Origin, Plan, Source};
 use tailrace_tables_session::hash;
 use tailrace_tables_session::note::{Body, Note};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::time::corrected;
 use tailrace_wire::{Offset, Position, Share, record};
 use tracing::{debug, trace};
@@ -117,7 +116,7 @@ impl Runner {
             // Only a stream sink is told of what was gone before the source began.
             let is_history =
                 self.snapshot.as_ref().is_some_and(|snapshot| snapshot.is_superseded(id, offset));
-            if !(is_history || has_bug(Bug::NoWithdrawal) && row.is_some()) {
+            if !is_history {
                 chain.notify_next(
                     at,
                     &Envelope { role: Role::Withdrawal(id), key: None, ..envelope },
@@ -165,6 +164,7 @@ pub(super) fn envelope_of<'a>(
         position,
         lane: key.map_or_else(|| hash(&offset.0.to_le_bytes()) as u32, |key| Key::new(key).lane()),
         key,
+        extras: stored.extras(),
         descent: Some(Descent { operator: operator as u8, offset }),
     }
 }
@@ -201,6 +201,7 @@ fn decode<'a>(
     };
     let Some(Change { version, row }) = change else {
         return Ok(match source.is_text {
+            _ if stored.extras().is_null => Record::new(Value::Null),
             true => Record::new(text(stored.value())?),
             false => {
                 Record { value: Value::parse(stored.value(), scope)?, packed: Some(stored.value()) }

@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use tailrace_flow_plan::{Method, Plan, Update};
 use tailrace_wire::Malformed;
-use tailrace_wire::probe::{Bug, has_bug};
 use tracing::debug;
 
 use super::runner::Runner;
@@ -22,7 +21,7 @@ pub(super) fn awaits_marker(plan: &Plan, update: &Update, head: usize, input: us
 
 fn has_markers(plan: &Plan, update: &Update, edge: [usize; 2]) -> bool {
     // A table sink has no logic to switch.
-    let aligns = !plan.operators[edge[1]].is_table_sink() && !has_bug(Bug::NoMarkers);
+    let aligns = !plan.operators[edge[1]].is_table_sink();
     update.method == Method::Restart || aligns && edge.iter().all(|&at| update.is_member(at))
 }
 

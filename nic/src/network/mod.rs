@@ -10,8 +10,8 @@ mod verdict;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use serde::{Deserialize, Serialize};
 use tailrace_wire::handshake::{Denial, Hello};
@@ -22,6 +22,8 @@ use self::verdict::{News, Verdict};
 use crate::rdma::{self, Fault, Pools, meet, probe};
 use crate::tls::{Credentials, Stream};
 use crate::{Caller, Connection, dial};
+
+const DEVICES: &str = "/sys/class/infiniband";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -210,9 +212,12 @@ impl Network {
             {
                 let instead =
                     if self.transport == Transport::Auto { ", so TCP is used" } else { "" };
-                tracing::warn!("RDMA{} does not work{instead}: {fault}", to());
+                match self.is_rdma_wanted() {
+                    true => tracing::warn!("RDMA{} does not work{instead}: {fault}", to()),
+                    false => tracing::debug!("RDMA{} is not used: {fault}", to()),
+                }
             }
-            Some(News::Mended) => {
+            Some(News::Recovered) => {
                 *lock(&self.last_logged) = None;
                 tracing::info!("RDMA{} works again", to());
             }
@@ -232,6 +237,15 @@ impl Network {
                 }
             }
         }
+    }
+
+    /// Whether anyone has asked for RDMA, by a setting or by giving the host a device. If not, its absence is no news.
+    pub fn is_rdma_wanted(&self) -> bool {
+        let has_device = || fs::read_dir(DEVICES).is_ok_and(|mut devices| devices.next().is_some());
+        let is_set = rdma::Settings { plaintext: None, ..self.settings.clone() }
+            != rdma::Settings::default();
+        self.transport == Transport::Rdma
+            || self.transport == Transport::Auto && (is_set || has_device())
     }
 
     /// Why RDMA does not work now, to some node that it was tried to.

@@ -44,7 +44,7 @@ impl Path {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum News {
     Failed(Fault),
-    Mended,
+    Recovered,
 }
 
 #[derive(Debug)]
@@ -107,7 +107,7 @@ impl Verdict {
                 self.path_began = now;
                 let old = self.path.replace(Arc::default());
                 old.inspect(|old| old.is_superseded.store(true, Ordering::Relaxed));
-                self.fault.take().map(|_| News::Mended)
+                self.fault.take().map(|_| News::Recovered)
             }
             Err(_) => {
                 self.next_probe =
@@ -186,7 +186,7 @@ mod tests {
             let old = break_path(&mut verdict, now);
             assert_eq!(wait(&mut verdict, &mut now), pause);
             assert!(!old.is_superseded());
-            assert_eq!(verdict.handle_probed(WORKS, now), Some(News::Mended));
+            assert_eq!(verdict.handle_probed(WORKS, now), Some(News::Recovered));
             assert!(old.is_superseded() && verdict.fault().is_none());
         }
     }

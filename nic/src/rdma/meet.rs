@@ -46,8 +46,7 @@ struct Card {
     traffic_class: Option<u8>,
     depth: u32,
     receive_bytes: u32,
-    /// An end of release 0.1.0 says nothing of this, and cannot encrypt.
-    wants_plaintext: Option<bool>,
+    wants_plaintext: bool,
 }
 
 /// A client's link is wide in one direction only, which keeps a node's memory for each small.
@@ -83,7 +82,7 @@ impl End {
             traffic_class: settings.traffic_class,
             depth: queues.depth,
             receive_bytes: shape.receive_bytes as u32,
-            wants_plaintext: Some(settings.plaintext == Some(true)),
+            wants_plaintext: settings.plaintext == Some(true),
         };
         Ok(Self { queues, device, card })
     }
@@ -99,14 +98,7 @@ impl End {
         let peer = serde_json::from_str(card).ok().filter(is_sound);
         let peer = peer.ok_or(Fault("the other end's RDMA address makes no sense".into()))?;
         let (own, port) = (&self.card, &self.device.port);
-        let is_sealed = match (own.wants_plaintext, peer.wants_plaintext) {
-            _ if !has_tls => false,
-            (Some(true), Some(true) | None) => false,
-            (_, Some(_)) => true,
-            (_, None) => {
-                return Err(Fault("one end is of a release that cannot encrypt RDMA".into()));
-            }
-        };
+        let is_sealed = has_tls && !(own.wants_plaintext && peer.wants_plaintext);
         let advice = "Set a GID index at each end, of one kind and on one network";
         if !own.gid.suits(&peer.gid) {
             return Err(Fault(format!("{port} {} cannot talk to {}. {advice}", own.gid, peer.gid)));

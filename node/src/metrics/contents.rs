@@ -11,7 +11,7 @@ use super::page::Page;
 pub fn add(page: &mut Page, client: &Client, state: &ClusterState) -> Result<()> {
     add_streams(page, client)?;
     let tables = client.tables()?.iter().try_for_each(|table| add_table(page, table));
-    let mut flows = Flows::of(&state).all.iter().filter(|flow| flow.definitions.is_some());
+    let mut flows = Flows::of(state).all.iter().filter(|flow| flow.definitions.is_some());
     flows.try_for_each(|flow| add_flow(page, client, &flow.name)).and(tables)
 }
 

@@ -39,24 +39,24 @@ impl Exporter {
     fn add_contents(
         &self,
         page: &mut Page,
-        directory: &NodeStatus,
+        node_status: &NodeStatus,
         kept: &mut Option<Client>,
     ) -> Result<()> {
         let client = kept.take().map_or_else(|| self.builder.clone().connect(), Ok)?;
-        contents::add(page, &client, &directory.map.state).map(|()| *kept = Some(client))
+        contents::add(page, &client, &node_status.map.state).map(|()| *kept = Some(client))
     }
 }
 
 impl tailrace_dataplane::Exporter for Exporter {
-    fn export(&self, directory: &NodeStatus, metrics: &NodeMetrics) -> String {
+    fn export(&self, node_status: &NodeStatus, metrics: &NodeMetrics) -> String {
         let mut page = Page::default();
-        node::add(&mut page, directory, &metrics.log);
+        node::add(&mut page, node_status, &metrics.log);
         node::add_tables(&mut page, &metrics.tables);
         node::add_process(&mut page, &self.dir, (self.dropped_lines)());
         let (state, mut client) =
-            (&directory.map.state, self.client.lock().expect("a panic ends the process"));
-        if state.has_view() && state.view.leader() == directory.node {
-            let is_whole = self.add_contents(&mut page, directory, &mut client).is_ok();
+            (&node_status.map.state, self.client.lock().expect("a panic ends the process"));
+        if state.has_view() && state.view.leader() == node_status.node {
+            let is_whole = self.add_contents(&mut page, node_status, &mut client).is_ok();
             page.gauge(
                 "contents_complete",
                 "Whether the leader could ask about every stream, table and flow",

@@ -13,8 +13,8 @@ use tailrace_wire::memory::MemoryReport;
 
 use super::page::Page;
 
-pub fn add(page: &mut Page, directory: &NodeStatus, metrics: &Metrics) {
-    add_control_status(page, directory);
+pub fn add(page: &mut Page, node_status: &NodeStatus, metrics: &Metrics) {
+    add_control_status(page, node_status);
     add_sequencer(page, &metrics.sequencer);
     add_disk(page, &metrics.disk);
     for replica in &metrics.replicas {
@@ -60,8 +60,8 @@ pub fn add(page: &mut Page, directory: &NodeStatus, metrics: &Metrics) {
     );
 }
 
-fn add_control_status(page: &mut Page, directory: &NodeStatus) {
-    let NodeStatus { node, release, control_status, map, .. } = directory;
+fn add_control_status(page: &mut Page, node_status: &NodeStatus) {
+    let NodeStatus { node, release, control_status, map, .. } = node_status;
     let (state, view) = (&map.state, &map.state.view);
     page.gauge(
         "node_info",
@@ -73,7 +73,7 @@ fn add_control_status(page: &mut Page, directory: &NodeStatus) {
         "node_up",
         "Whether the node is at work in a running view",
         &[],
-        directory.problem().is_none(),
+        node_status.problem().is_none(),
     );
     for (role, has) in [
         ("leader", view.leader() == *node),
@@ -92,7 +92,7 @@ fn add_control_status(page: &mut Page, directory: &NodeStatus) {
         "node_rdma",
         "Whether its links to other nodes are by RDMA",
         &[],
-        directory.rdma.is_used,
+        node_status.rdma.is_used,
     );
     page.gauge("view", "The last view that was committed", &[], view.number.0);
     page.gauge("view_running", "Whether that view has not been sealed", &[], state.has_view());

@@ -182,7 +182,7 @@ fn survey(sources: &Sources, catalog: Catalog) -> Result<(Manifest, Missing)> {
         .copied()
         .chain(state.gaps.iter().map(|gap| gap.streams))
         .fold(named, Ord::max);
-    let mut flows = Flows::of(&state).clone();
+    let mut flows = Flows::of(state).clone();
     let has_name = |id| streams.get(&id).is_some_and(|stream: &Stream| Flows::owns(&stream.name));
     flows.all.retain(|flow| missing.is_empty() && flow.definitions.is_some_and(has_name));
     streams.retain(|_, stream| !flows.has_outlived(&stream.name));
@@ -196,13 +196,14 @@ fn survey(sources: &Sources, catalog: Catalog) -> Result<(Manifest, Missing)> {
     };
     let manifest = Manifest {
         cluster: sources.founding_config.cluster,
+        level: state.level,
         taken: String::new(),
         tail: sources.tail,
         last_stream,
         streams: streams.into_values().collect(),
         cursors,
         gaps: state.gaps.iter().map(correct).collect(),
-        tables: Tables::of(&state).clone(),
+        tables: Tables::of(state).clone(),
         flows,
         contents: Contents::default(),
     };
@@ -227,7 +228,7 @@ fn tell_of_holes<'a>(
             stream.name
         )
     });
-    let of_tables = Tables::of(&state).all.iter().filter(|_| !missing.is_empty()).map(|table| {
+    let of_tables = Tables::of(state).all.iter().filter(|_| !missing.is_empty()).map(|table| {
         format!("each tablet of the table {:?} is as it was before its first missing record, or lacks rows", table.spec.name)
     });
     of_shards

@@ -32,7 +32,7 @@ pub(super) async fn append(
     lines: Vec<String>,
 ) -> Result<(), Failure> {
     let submitted = log.with(move |context| {
-        let drafts = lines.iter().map(|line| Draft { stream, key: None, value: line.as_bytes() });
+        let drafts = lines.iter().map(|line| Draft::new(stream, None, line.as_bytes()));
         context.session.submit(writer, drafts, Terms::default()).expect("it waits for each")
     });
     let entry = submitted.await?.entry;

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use tailrace_ssd::FileId;
-use tailrace_wire::{AdminRequest, Durability, Service, ShardId};
+use tailrace_wire::{AdminRequest, Durability, Level, Service, ShardId};
 
 use self::old_copy::GoingBack;
 use crate::fault::{Crash, Fault};
@@ -107,6 +107,9 @@ pub(crate) fn unleash(world: &mut World) {
     world.plan_turn(delay, Turn::Strike);
     if shape.spare_hosts > 0 {
         world.plan_turn(delay / 2, Turn::Operate);
+    }
+    if shape.level_max < Level::HIGHEST {
+        world.plan_turn(delay / 2, Turn::Upgrade);
     }
     let is_done = |world: &mut World| nemesis.borrow().is_done(world.now());
     assert!(world.run_until(DURATION_MAX, is_done), "the faults never end");
@@ -364,7 +367,8 @@ impl Adversary for Nemesis {
     fn handle_turn(&mut self, world: &mut World, turn: Turn) {
         match turn {
             Turn::Strike => self.strike(world),
-            Turn::Operate if self.is_done(world.now()) => {}
+            Turn::Operate | Turn::Upgrade if self.is_done(world.now()) => {}
+            Turn::Upgrade => operator::upgrade(world, self.going_back.is_none()),
             Turn::Operate => operator::change_members(world),
             Turn::GoBack => self.go_back(world),
             Turn::ResetTime => operator::ask_controller(world, AdminRequest::ResetTime),

@@ -1,8 +1,9 @@
-//! An operator who changes members and shards for as long as the faults last, with no care for what is
+//! An operator who changes members, shards and releases for as long as the faults last, with no care for what is
 //! safe. To refuse the rest is the controller's job.
 
-use tailrace_wire::{AdminRequest, Duty, ShardId};
+use tailrace_wire::{AdminRequest, Duty, Level, ShardId};
 
+use crate::Crash;
 use crate::external_store::add_external_store;
 use crate::party::{info_of, node_of};
 use crate::time::MS;
@@ -50,5 +51,26 @@ pub(super) fn change_members(world: &mut World) {
     };
     if let Some(request) = request {
         _ = world.admin_request(controller, request);
+    }
+}
+
+/// Upgrades a node or takes one back, asks for the higher level, and plans to do so again until that is committed.
+pub(super) fn upgrade(world: &mut World, may_restart: bool) {
+    if world.state().level == Level::HIGHEST {
+        return;
+    }
+    let delay = world.random().spread(20 * MS..1000 * MS);
+    world.plan_turn(delay, Turn::Upgrade);
+    ask_controller(world, AdminRequest::RaiseLevel(Level::HIGHEST));
+    // A node may so go back just as the level rises.
+    let level = if world.random().one_in(6) { Level::LOWEST } else { Level::HIGHEST };
+    let nodes = world.nodes();
+    let others = Vec::from_iter(
+        (0..nodes.len())
+            .filter(|&node| nodes[node].can_write() && nodes[node].level_max() != level),
+    );
+    if may_restart && !others.is_empty() {
+        let node = world.random().pick(&others);
+        world.roll(node, level, Crash::CleanStop);
     }
 }

@@ -7,8 +7,6 @@ mod tables;
 
 use std::panic::{self, AssertUnwindSafe};
 
-use tailrace_wire::probe::{self, Bug};
-
 use crate::failure::Failure;
 use crate::flows::Kind;
 use crate::nemesis;
@@ -30,8 +28,8 @@ pub struct Outcome {
 }
 
 /// Tries the log. With `trace`, it tells on standard error what happens.
-pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, false, |world| {
+pub fn run(seed: u64, trace: bool) -> Outcome {
+    run_with(seed, trace, false, |world| {
         world.add_workloads();
         nemesis::unleash(world);
         world.judge()
@@ -39,8 +37,8 @@ pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
 }
 
 /// Tries a table and its indexes, in the same way.
-pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, true, |world| {
+pub fn run_tables(seed: u64, trace: bool) -> Outcome {
+    run_with(seed, trace, true, |world| {
         world.add_users();
         nemesis::unleash(world);
         world.judge_tables()
@@ -48,8 +46,8 @@ pub fn run_tables(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
 }
 
 /// Tries flows, in the same way. One run in four has no faults.
-pub fn run_flows(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
-    run_with(seed, bug, trace, true, |world| {
+pub fn run_flows(seed: u64, trace: bool) -> Outcome {
+    run_with(seed, trace, true, |world| {
         let kind = world.random().pick(&Kind::DRAWN);
         world.add_flows(kind, None);
         if world.random().one_in(4) {
@@ -63,12 +61,11 @@ pub fn run_flows(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
 
 fn run_with(
     seed: u64,
-    bug: Option<Bug>,
+
     trace: bool,
     has_large_messages: bool,
     trial: fn(&mut World) -> Result<(), Failure>,
 ) -> Outcome {
-    probe::set_bug(bug);
     rare::subscribe(trace);
     rare::take_counts();
     let mut random = Random::new(seed);
@@ -93,7 +90,6 @@ fn run_with(
     world.observer_mut().set_tracing(trace);
     world.observer().trace(0, format_args!("{shape:?}"));
     let result = panic::catch_unwind(AssertUnwindSafe(|| trial(&mut world)));
-    probe::set_bug(None);
     let text = |panic: Box<dyn std::any::Any + Send>| {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());

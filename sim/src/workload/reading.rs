@@ -120,9 +120,15 @@ pub(crate) fn take_items(
             }
             Step::Ready(_) => {
                 let record = merge.take();
-                // A value with wrong bytes gets a name that nobody appended.
-                let ((name, part), header) =
-                    (identify(record.value()).unwrap_or_default(), record.header);
+                // A value or a header with wrong bytes gets a name that nobody appended.
+                let is_own = |&((_, entry), _): &((u64, u64), _)| {
+                    record
+                        .extras()
+                        .headers()
+                        .all(|header| header == ("entry", Some(&entry.to_le_bytes())))
+                };
+                let (name, part) = identify(record.value()).filter(is_own).unwrap_or_default();
+                let header = record.header;
                 let (stream, position, offset) =
                     (header.stream.0, header.position.0, header.offset.0);
                 items.push(Item::Record(Seen {

@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use tailrace_client_machines::{Answer, Failure, Fate, FencingToken, Query, Terms};
 use tailrace_history::{Append, value};
-use tailrace_wire::record::Draft;
-use tailrace_wire::{Claim, EntryNumber, Offset, Position, Refusal, RequestId, StreamId, WriterId};
+use tailrace_wire::record::{Draft, Extras, ExtrasBuilder};
+use tailrace_wire::{
+    Claim, EntryNumber, Level, Offset, Position, Refusal, RequestId, StreamId, WriterId,
+};
 
 use super::keeping::PASSING;
 use super::{Habits, Turn};
@@ -190,8 +192,19 @@ impl Writing {
         let eager = random.one_in(5) || condition.is_some();
         // Some writers split all, some none, and some mix.
         let split = self.habits.splits && random.below(2) < self.name as usize % 3;
-        let drafts =
-            records.iter().map(|(stream, value)| Draft { stream: *stream, key: None, value });
+        // Now and then a client does not wait for the level.
+        let is_at_level = turn.session.cluster().level >= Level::RECORD_EXTRAS;
+        let mut headers = ExtrasBuilder::default();
+        if random.one_in(if is_at_level { 4 } else { 200 }) {
+            headers.add_header("entry", Some(&name.1.to_le_bytes())).expect("it is short");
+        }
+        let extras = Extras { encoded: headers.encoded(), is_null: false };
+        let drafts = records.iter().map(|(stream, value)| Draft {
+            stream: *stream,
+            key: None,
+            value,
+            extras,
+        });
         let submitted =
             turn.session.submit(id, drafts, Terms { eager, split, condition, origin: None })?;
         let entry = submitted.expect("the writer has not failed").entry;

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use tailrace_control_machines::Output;
 use tailrace_ssd::StorageError;
 use tailrace_wire::control::Directive;
-use tailrace_wire::{AdminRequest, Boot, ClusterId, ClusterMap, Endpoint};
+use tailrace_wire::{AdminRequest, Boot, ClusterId, ClusterMap, Endpoint, Level};
 
 use crate::agenda::Agenda;
 use crate::client::Clients;
@@ -51,6 +51,7 @@ pub(crate) enum Turn {
     /// The next step in putting an old copy of a directory back.
     GoBack,
     ResetTime,
+    Upgrade,
 }
 
 enum Event {
@@ -86,7 +87,8 @@ impl World {
             ClusterMap::founding(ClusterId(1), shape.durability, infos, shape.faults, shape.shards);
         let mut random = Random::new(seed);
         let config = |host| (host < shape.nodes).then(|| map.clone());
-        let nodes = (0..hosts).map(|host| Node::new(config(host), &mut random)).collect();
+        let nodes =
+            (0..hosts).map(|host| Node::new(config(host), shape.level_max, &mut random)).collect();
         let mut world = Self {
             shape,
             env: Environment {
@@ -132,6 +134,14 @@ impl World {
             self.nodes.mail(party, Mail::Committed(state), &mut self.env);
         }
         self.env.wake(party);
+    }
+
+    /// Starts the node again with a release that runs `level_max` at most.
+    pub fn roll(&mut self, party: Party, level_max: Level, crash: Crash) {
+        self.trace(format_args!("node {} is given a release of level {level_max}", node_of(party)));
+        self.end(party, crash);
+        self.nodes[party].install(level_max);
+        self.start(party);
     }
 
     /// Ends the node's process, unless it has none.
@@ -253,6 +263,9 @@ impl World {
             match self.pass(party) {
                 Ok(_) if self.nodes[party].is_removed() => {
                     return self.end(party, Crash::CleanStop);
+                }
+                Ok(_) if self.nodes[party].is_outdated() => {
+                    return self.roll(party, Level::HIGHEST, Crash::Kill);
                 }
                 Ok(worked) if self.carry_out(party) || worked => {}
                 Ok(_) => break,

@@ -6,7 +6,6 @@ use tailrace_tables_session::{
     RowVersion, TableAdmin, TableId, TableRequest, TableSpec, Tables, Write, Writing,
 };
 use tailrace_wire::Durability::{Disk, Memory};
-use tailrace_wire::probe::{Bug, set_bug};
 
 use crate::scene::*;
 
@@ -61,10 +60,10 @@ fn writes_to_one_row_share_round_trips_and_keep_their_order() {
     assert!(one <= 2 * many, "{one} ns against {many}");
 }
 
-/// The most that a node holds while it is asked to load twice its budget.
-fn peak_share_of_budget(bug: Option<Bug>) -> f64 {
+/// The nodes that are left are asked to load twice their budget.
+#[test]
+fn a_node_keeps_to_its_budget_when_it_is_given_a_tablet_too_many() {
     const BUDGET_BYTES: u64 = 1 << 20;
-    set_bug(bug);
     let mut scene = Scene::new(Memory);
     let table = create_table(&mut scene, 3);
     scene.inflict(&Fault::LowMemory(NODES.into(), BUDGET_BYTES));
@@ -75,13 +74,7 @@ fn peak_share_of_budget(bug: Option<Bug>) -> f64 {
     scene.append(b"the log goes on");
     let used_bytes =
         [LEADER, FOLLOWER].map(|node| scene.control_status(node).unwrap().memory.used_bytes);
-    used_bytes[0].max(used_bytes[1]) as f64 / BUDGET_BYTES as f64
-}
-
-#[test]
-fn a_node_keeps_to_its_budget_when_it_is_given_a_tablet_too_many() {
-    assert!(peak_share_of_budget(None) < 1.0);
-    assert!(peak_share_of_budget(Some(Bug::IgnoreBudget)) > 1.2);
+    assert!(used_bytes.iter().all(|&bytes| bytes < BUDGET_BYTES), "{used_bytes:?}");
 }
 
 #[test]

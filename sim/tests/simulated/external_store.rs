@@ -113,7 +113,7 @@ fn a_record_larger_than_a_page_is_whole_after_its_external_shard_died_half_way()
     let (value, last) =
         (Vec::from_iter((0..1 << 20).map(|at| (at / 999) as u8)), scene.pages(EXTERNAL).last);
     let (stream, writer, client) = (scene.stream, scene.writer, scene.client);
-    let draft = record::Draft { stream, key: None, value: &value };
+    let draft = record::Draft::new(stream, None, &value);
     scene.session(client).submit(writer, [draft].into_iter(), Default::default()).unwrap().unwrap();
     scene.await_that(|world| world.pages(EXTERNAL).last > last);
     scene.crash(&[SPARE], Crash::Kill);

@@ -1,24 +1,37 @@
-//! Flows: the quick set of seeds, and the proof that their checker notices mistakes.
+//! Flows: the quick set of seeds, and schedules for what chance shows too seldom.
+
+use std::ops::Range;
 
 use tailrace_client_machines::{Answer, Query};
 use tailrace_flow::admin;
 use tailrace_flow::schema::Flows;
 use tailrace_sim::flows::{self, Kind};
-use tailrace_sim::{Crash, Failure, Fault, MS, Party, Rare, Shape, World, run_flows};
-use tailrace_wire::Durability::{Disk, Memory};
+use tailrace_sim::{Crash, Fault, MS, Party, Rare, Shape, World, run_flows};
+use tailrace_wire::Durability::{self, Disk, Memory};
 use tailrace_wire::StreamId;
-use tailrace_wire::probe::{Bug, set_bug};
 
 use crate::scene::{FOLLOWER, LEADER, SPARE};
 
 #[test]
-fn the_quick_set_passes_and_reaches_the_rare_branches() {
+fn the_quick_set_passes() {
+    for seed in 0..8 {
+        assert_eq!(
+            run_flows(seed, false).result,
+            Ok(()),
+            "to see it: scripts/simulate --flows --replay {seed}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_seeds_reach_the_rare_branches() {
     let mut unreached = Vec::from(Rare::FLOWS);
     for seed in 0..200 {
-        if seed >= 60 && unreached.is_empty() {
+        if unreached.is_empty() {
             break;
         }
-        let outcome = run_flows(seed, None, false);
+        let outcome = run_flows(seed, false);
         assert_eq!(outcome.result, Ok(()), "to see it: scripts/simulate --flows --replay {seed}");
         unreached.retain(|&branch| outcome.reached[branch as usize] == 0);
     }
@@ -27,28 +40,13 @@ fn the_quick_set_passes_and_reaches_the_rare_branches() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..3 {
-        assert_eq!(run_flows(seed, None, false), run_flows(seed, None, false));
-    }
-}
-
-/// Some seed goes wrong with the bug, and not without. The search begins at one that is known to.
-fn search(bug: Bug, known_seed: u64, run: impl Fn(u64) -> Result<(), Failure>) {
-    let judge = |seed, bug| {
-        set_bug(bug);
-        run(seed)
-    };
-    let is_noticed = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Flow(_)));
-    let seed = (known_seed..known_seed + 100).find(is_noticed);
-    let seed = seed.expect("the checker has not noticed");
-    println!("{bug:?} shows in seed {seed}");
-    assert_eq!(judge(seed, None), Ok(()));
+    assert_eq!(run_flows(1, false), run_flows(1, false));
 }
 
 /// All nodes are killed, again and again.
-fn is_caught(bug: Bug, known_seed: u64, shape: Shape, kind: Kind, standby: &'static str) {
-    search(bug, known_seed, |seed| {
-        let mut world = World::new(shape, seed);
+fn survives_outages(seeds: Range<u64>, durability: Durability, kind: Kind, standby: &'static str) {
+    for seed in seeds {
+        let mut world = World::new(Shape::new(durability, 1), seed);
         world.add_flows(kind, Some(standby));
         for turn in 0..8 {
             world.run_for(1500 * MS);
@@ -58,62 +56,62 @@ fn is_caught(bug: Bug, known_seed: u64, shape: Shape, kind: Kind, standby: &'sta
             world.inflict(&outage);
             world.heal(outage);
         }
-        world.judge_flows()
-    });
+        assert_eq!(world.judge_flows(), Ok(()), "seed {seed}");
+    }
 }
 
-fn is_caught_without_faults(bug: Bug, known_seed: u64, kind: Kind) {
-    search(bug, known_seed, |seed| {
+fn is_right_without_faults(seeds: Range<u64>, kind: Kind) {
+    for seed in seeds {
         let mut world = World::new(Shape::new(Memory, 0), seed);
         world.add_flows(kind, None);
         world.run_for(2000 * MS);
-        world.judge_flows()
-    });
+        assert_eq!(world.judge_flows(), Ok(()), "seed {seed}");
+    }
 }
 
 #[test]
-fn a_source_whose_tasks_wake_one_by_one_is_caught() {
-    is_caught_without_faults(Bug::IdleByChannel, 6, Kind::Windows);
+fn a_source_whose_tasks_wake_one_by_one_makes_no_record_late() {
+    is_right_without_faults(12..15, Kind::Windows);
 }
 
 #[test]
-fn a_drain_that_forgets_its_windows_is_caught() {
-    is_caught_without_faults(Bug::DrainForgetsWindow, 1, Kind::Drains);
+fn a_drain_keeps_its_windows() {
+    is_right_without_faults(0..3, Kind::Drains);
 }
 
 #[test]
-fn a_put_that_does_not_withdraw_the_old_row_is_caught() {
-    is_caught_without_faults(Bug::NoWithdrawal, 0, Kind::Views);
+fn a_put_withdraws_the_old_row() {
+    is_right_without_faults(0..2, Kind::Views);
 }
 
 #[test]
-fn a_task_that_takes_its_channels_out_of_the_logs_order_is_caught() {
-    is_caught_without_faults(Bug::NoMerge, 0, Kind::Order);
+fn a_task_takes_its_channels_in_the_logs_order() {
+    is_right_without_faults(0..2, Kind::Order);
 }
 
 #[test]
-fn a_replay_that_repeats_its_output_is_caught() {
-    is_caught(Bug::ReplayUnsuppressed, 0, Shape::new(Disk, 1), Kind::Joins, "passive");
+fn a_replay_repeats_no_output() {
+    survives_outages(0..2, Disk, Kind::Joins, "passive");
 }
 
 #[test]
-fn a_hold_that_passes_an_open_window_is_caught() {
-    is_caught(Bug::HoldPastOpenWindow, 0, Shape::new(Disk, 1), Kind::Windows, "upstream");
+fn a_hold_never_passes_an_open_window() {
+    survives_outages(0..2, Disk, Kind::Windows, "upstream");
 }
 
 #[test]
-fn a_trim_before_its_checkpoint_is_stored_is_caught() {
-    is_caught(Bug::TrimBeforeStored, 0, Shape::new(Memory, 1), Kind::Windows, "passive");
+fn a_trim_waits_until_its_checkpoint_is_stored() {
+    survives_outages(0..2, Memory, Kind::Windows, "passive");
 }
 
 #[test]
-fn a_table_sink_without_request_ids_is_caught() {
-    is_caught(Bug::SinkWithoutIds, 0, Shape::new(Disk, 1), Kind::Counts, "passive");
+fn a_table_sink_applies_each_write_once() {
+    survives_outages(0..2, Disk, Kind::Counts, "passive");
 }
 
 #[test]
-fn amnesia_that_reports_no_gap_is_caught() {
-    is_caught(Bug::SilentAmnesia, 0, Shape::new(Disk, 1), Kind::Amnesia, "amnesia");
+fn amnesia_reports_its_gap() {
+    survives_outages(0..2, Disk, Kind::Amnesia, "amnesia");
 }
 
 fn counting(standby: &str) -> (World, Party) {

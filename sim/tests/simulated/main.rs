@@ -4,6 +4,7 @@ mod capacity;
 mod external_store;
 mod failures;
 mod flows;
+mod levels;
 mod members;
 mod reference;
 mod rules;

@@ -125,7 +125,7 @@ impl Scene {
     }
 
     pub fn submit_entry(&mut self, values: &[&[u8]], eager: bool) -> EntryNumber {
-        let drafts = values.iter().map(|value| Draft { stream: self.stream, key: None, value });
+        let drafts = values.iter().map(|value| Draft::new(self.stream, None, value));
         let submitted = self.world.session(self.client).submit(
             self.writer,
             drafts,
@@ -227,11 +227,7 @@ impl Scene {
     /// Returns the kinds of the answers.
     pub fn offer_append(&mut self, to: Party, view: u64, attempt: u64, first: u64) -> Vec<u16> {
         let mut records = Vec::new();
-        encode_entry(
-            &mut records,
-            [Draft { stream: self.stream, key: None, value: b"x" }].into_iter(),
-            false,
-        );
+        encode_entry(&mut records, [Draft::new(self.stream, None, b"x")].into_iter(), false);
         self.offer_records(to, view, (attempt, first), &records)
     }
 

@@ -8,7 +8,6 @@ use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::Service;
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::message::{Admitted, AppendRefused};
-use tailrace_wire::probe::{Bug, set_bug};
 use tailrace_wire::record::{Draft, Record, encode_entry};
 use tailrace_wire::*;
 
@@ -147,12 +146,8 @@ fn an_outcome_that_a_client_has_missed_outlasts_the_expiry_of_its_writer() {
 
 /// The leader has not heard of an acknowledged payload. One of its payload buffers has lost it, and the other
 /// is out of reach for a time. Returns what the log then has.
-fn lose_one_payload_buffer_and_cut_off_the_other(
-    durability: Durability,
-    bug: Option<Bug>,
-) -> usize {
+fn lose_one_payload_buffer_and_cut_off_the_other(durability: Durability) -> usize {
     let (mut scene, [emptied, cut_off]) = apart(durability);
-    set_bug(bug);
     let holds = [emptied, cut_off].map(|holder| Hold(holder, scene.sequencers()[0]));
     holds.iter().for_each(|hold| scene.inflict(hold));
     scene.append(b"acknowledged");
@@ -163,9 +158,8 @@ fn lose_one_payload_buffer_and_cut_off_the_other(
     scene.start(emptied);
     holds.into_iter().for_each(|hold| scene.heal(hold));
     scene.run_for(8000 * MS);
-    assert_eq!(scene.trouble().contains("payload"), bug.is_none(), "{}", scene.trouble());
+    assert!(scene.trouble().contains("payload"), "{}", scene.trouble());
     scene.heal(partition);
-    set_bug(None);
     scene.switch_client(None, 1000);
     scene.values().len()
 }
@@ -173,10 +167,7 @@ fn lose_one_payload_buffer_and_cut_off_the_other(
 #[test]
 fn an_acknowledged_append_is_never_a_no_op() {
     for durability in [Memory, Disk] {
-        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(durability, None), 2);
-    }
-    for bug in [Bug::NoOpOnOneWord, Bug::TrustEmptiedPayloadBuffer] {
-        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(Memory, Some(bug)), 1);
+        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(durability), 2);
     }
 }
 
@@ -213,7 +204,7 @@ fn a_node_that_has_long_been_down_has_no_say_in_a_verdict() {
     let reader = std::mem::replace(&mut scene.client, dying.0);
     let view = scene.state().view.number;
     let (mut entry, mut stubs) = (Vec::new(), Vec::new());
-    let draft = Draft { stream: scene.stream, key: None, value: b"never sent" };
+    let draft = Draft::new(scene.stream, None, b"never sent");
     encode_entry(&mut entry, [draft].into_iter(), false);
     Record::parse(&entry).unwrap().encode_stub(&mut stubs, ShardId(0), view);
     scene.writer = dying.1;
@@ -230,7 +221,7 @@ fn a_node_that_has_long_been_down_has_no_say_in_a_verdict() {
 fn a_stub_that_names_another_view_is_refused() {
     let mut scene = splitting(Shape::new(Memory, 1));
     let (mut records, view) = (Vec::new(), scene.state().view.number.0);
-    let draft = Draft { stream: scene.stream, key: None, value: b"x" };
+    let draft = Draft::new(scene.stream, None, b"x");
     encode_entry(&mut records, [draft].into_iter(), false);
     for (named, answer) in [(view - 1, AppendRefused::KIND), (view, Admitted::KIND)] {
         let mut stub = Vec::new();

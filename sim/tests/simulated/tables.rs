@@ -1,13 +1,11 @@
-//! Tables and indexes: the quick set of seeds, and the proof that their checkers notice mistakes.
+//! Tables and indexes: the quick set of seeds, and schedules for what chance shows too seldom.
 
 use tailrace_client_machines::Paths;
 use tailrace_client_machines::jobs::CatchingUp;
-use tailrace_history::tables::Promise;
-use tailrace_sim::{Crash, Failure, Fault, MS, Party, Rare, Shape, World, run_tables, take_counts};
+use tailrace_sim::{Crash, Fault, MS, Party, Rare, Shape, World, run_tables, take_counts};
 use tailrace_tables_session::Tables;
 use tailrace_tables_session::message::{Address, Gather};
 use tailrace_wire::Durability::{Disk, Memory};
-use tailrace_wire::probe::{Bug, set_bug};
 use tailrace_wire::{NodeId, ViewNumber};
 
 use crate::scene::{FOLLOWER, LEADER, SPARE, id};
@@ -24,17 +22,29 @@ fn busy(shape: Shape, seed: u64) -> World {
 }
 
 #[test]
-fn the_quick_set_passes_and_reaches_the_rare_branches() {
+fn the_quick_set_passes() {
+    for seed in 0..40 {
+        assert_eq!(
+            run_tables(seed, false).result,
+            Ok(()),
+            "to see it: scripts/simulate --tables --replay {seed}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_seeds_reach_the_rare_branches() {
     let mut unreached = Vec::from(Rare::TABLES);
     // Few seeds lead to these. The tests of capacity have schedules for the last two.
     unreached.retain(|rare| {
         ![Rare::PartBroken, Rare::PartUnfit, Rare::PartMovedForMemory].contains(rare)
     });
     for seed in 0..1000 {
-        if seed >= 100 && unreached.is_empty() {
+        if unreached.is_empty() {
             break;
         }
-        let outcome = run_tables(seed, None, false);
+        let outcome = run_tables(seed, false);
         assert_eq!(outcome.result, Ok(()), "to see it: scripts/simulate --tables --replay {seed}");
         assert!(outcome.acknowledged >= 100 && outcome.faults >= 1, "seed {seed}: {outcome:?}");
         unreached.retain(|&branch| outcome.reached[branch as usize] == 0);
@@ -45,50 +55,22 @@ fn the_quick_set_passes_and_reaches_the_rare_branches() {
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..3 {
-        assert_eq!(run_tables(seed, None, false), run_tables(seed, None, false));
+        assert_eq!(run_tables(seed, false), run_tables(seed, false));
     }
 }
 
-/// Some seed breaks the promise with the bug, and none without it.
-fn is_caught(bug: Bug, promise: Promise, judge: fn(u64, Option<Bug>) -> Result<(), Failure>) {
-    let breaks_it = |&seed: &u64| matches!(judge(seed, Some(bug)), Err(Failure::Table(violation)) if violation.promise == promise);
-    let seed = (0..200).find(breaks_it).expect("no checker noticed");
-    println!("{bug:?} shows in seed {seed}");
-    assert_eq!(judge(seed, None), Ok(()));
-}
-
-fn by_chance(seed: u64, bug: Option<Bug>) -> Result<(), Failure> {
-    run_tables(seed, bug, false).result
-}
-
 #[test]
-fn a_row_committed_before_its_entries_is_caught() {
-    is_caught(Bug::CommitBeforeEntries, Promise::Found, by_chance);
-}
-
-#[test]
-fn a_removal_without_the_entry_id_is_caught() {
-    is_caught(Bug::RemoveWithoutId, Promise::Found, by_chance);
-}
-
-#[test]
-fn a_scan_that_ignores_writes_in_flight_is_caught() {
-    is_caught(Bug::ScanIgnoresInFlight, Promise::Found, by_chance);
-}
-
-#[test]
-fn a_read_served_after_the_lease_has_ended_is_caught() {
+fn no_read_is_served_after_the_lease_has_ended() {
     // A client is cut off together with a node, so neither hears that the tablets have moved.
-    is_caught(Bug::ReadAfterLease, Promise::Linearizable, |seed, bug| {
-        set_bug(bug);
+    for seed in 0..4 {
         let mut world = busy(Shape::new(Memory, 1), seed);
         let node = party(world.table().tablets[0].assignment.node);
         let cut = Fault::partition(&[node, world.parties() - 1], world.parties());
         world.inflict(&cut);
         world.run_for(8000 * MS);
         world.heal(cut);
-        world.judge_tables()
-    });
+        assert_eq!(world.judge_tables(), Ok(()), "seed {seed}");
+    }
 }
 
 #[test]

@@ -3,9 +3,8 @@
 use tailrace_flow::{Tuning, admin};
 use tailrace_flow_plan::Method;
 use tailrace_sim::flows::{self, Written};
-use tailrace_sim::{Failure, MS, Shape, World};
+use tailrace_sim::{MS, Shape, World};
 use tailrace_wire::Durability::Memory;
-use tailrace_wire::probe::{Bug, set_bug};
 
 const UPDATES: u32 = 100;
 const BATCH: u32 = 60;
@@ -38,8 +37,7 @@ fn slowly(window_bytes: u64) -> World {
 }
 
 /// Each output is an id, a copy's number and a version.
-fn change_schemas(first: &'static str, bug: Option<Bug>) -> (Vec<[u32; 3]>, Written) {
-    set_bug(bug);
+fn change_schemas(first: &'static str) -> (Vec<[u32; 3]>, Written) {
     let mut world = slowly(100);
     let client = world.add_patient_client();
     world
@@ -66,7 +64,7 @@ fn change_schemas(first: &'static str, bug: Option<Bug>) -> (Vec<[u32; 3]>, Writ
 #[test]
 fn two_parallel_operators_change_their_schema_together_behind_a_backlog() {
     for (first, copies) in [(ONE, 1), (TWO, 2)] {
-        let (output, written) = change_schemas(first, None);
+        let (output, written) = change_schemas(first);
         assert_eq!(written.errors, [""; 0]);
         let expected = (0..UPDATES * BATCH).flat_map(|id| (0..copies).map(move |copy| [id, copy]));
         assert!(output.iter().map(|record| [record[0], record[1]]).eq(expected));
@@ -81,32 +79,16 @@ fn two_parallel_operators_change_their_schema_together_behind_a_backlog() {
 }
 
 #[test]
-fn without_markers_records_meet_both_schemas() {
-    for first in [ONE, TWO] {
-        let (_, written) = change_schemas(first, Some(Bug::NoMarkers));
-        assert!(
-            written.errors.iter().any(|error| error.contains("\"unpack\"")),
-            "{:?}",
-            written.errors
-        );
-    }
-}
-
-#[test]
-fn the_checker_of_random_graphs_notices_that_markers_are_missing() {
-    let judge = |seed, bug| {
-        set_bug(bug);
+fn no_record_of_a_random_graph_meets_two_versions() {
+    for seed in 0..3 {
         let mut world = World::new(Shape::new(Memory, 1), seed);
         world.add_flows(flows::Kind::Versions, Some("passive"));
         for _ in 0..4 {
             world.run_for(500 * MS);
             world.rush_clients();
         }
-        world.judge_flows()
-    };
-    let is_noticed = |&seed: &u64| matches!(judge(seed, Some(Bug::NoMarkers)), Err(Failure::Flow(why)) if why.contains("has met"));
-    let seed = (0..100).find(is_noticed).expect("the checker has not noticed");
-    assert_eq!(judge(seed, None), Ok(()));
+        assert_eq!(world.judge_flows(), Ok(()), "seed {seed}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod pipeline;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::AsFd;
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
-use tailrace_client::{ErrorKind, Placement};
+use tailrace_client::{ErrorKind, Extras, Placement};
 use tailrace_wire::Refusal;
 use tailrace_wire::limits::{
     ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, KIB, VALUE_BYTES_MAX,
@@ -38,7 +39,7 @@ pub struct Arguments {
     /// Convert the input from this encoding, such as windows-1252, to UTF-8
     #[arg(long, value_name = "LABEL", value_parser = encoding)]
     encoding: Option<&'static Encoding>,
-    /// Take the objects that `read --json` prints, with their keys and binary values
+    /// Take the objects that `read --json` prints, with their keys, headers and binary values
     #[arg(long, group = "keys")]
     json: bool,
     /// Give every record this key
@@ -47,6 +48,9 @@ pub struct Arguments {
     /// Take what comes before this in each line as the record's key. `\t` is a tab
     #[arg(long, value_name = "TEXT", group = "keys", value_parser = separator)]
     key_separator: Option<String>,
+    /// Give every record this header. It may be given again, also with the same name
+    #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
     /// Print {"line": n} as each line is acknowledged
     #[arg(long)]
     acks: bool,
@@ -72,7 +76,19 @@ pub struct Arguments {
     connection: Connection,
 }
 
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
 impl Arguments {
+    fn add_headers(&self, extras: &mut Extras) -> Result<()> {
+        for (name, value) in &self.header {
+            extras.add_header(name, Some(value.as_bytes()))?;
+        }
+        Ok(())
+    }
+
     fn line_bytes_max(&self) -> usize {
         match &self.key_separator {
             Some(separator) => KEY_BYTES_MAX + separator.len() + VALUE_BYTES_MAX,
@@ -156,7 +172,8 @@ fn feed(
 ) -> Result<u64> {
     let is_endless = !file.metadata()?.is_file();
     let line_bytes_max = arguments.line_bytes_max();
-    let (mut blank, mut atomic) = (0, Atomic::default());
+    let (mut blank, mut atomic, mut extras) = (0, Atomic::default(), Extras::new());
+    arguments.add_headers(&mut extras)?;
     // Input that may never end is given up when the acks' pipe closes, as in any pipeline.
     while !(is_endless && arguments.acks && pipeline.acks.is_none()) {
         let (number, line) = match lines.next()? {
@@ -169,7 +186,7 @@ fn feed(
         };
         let mut take = || -> Result<()> {
             ensure!(line.len() <= line_bytes_max, Refusal::ValueTooLarge);
-            let content = parse(line, arguments)?;
+            let content = parse(line, arguments, &extras)?;
             if arguments.atomic || arguments.if_offset.is_some() {
                 atomic.add(number, content)
             } else {
@@ -192,22 +209,28 @@ fn feed(
     Ok(blank)
 }
 
-fn parse<'a>(line: &'a [u8], arguments: &'a Arguments) -> Result<Content<'a>> {
+/// `extras` has the headers of the command line.
+fn parse<'a>(line: &'a [u8], arguments: &'a Arguments, extras: &'a Extras) -> Result<Content<'a>> {
     if arguments.json {
-        return json_record::parse(line).map_err(|error| match str::from_utf8(line) {
+        let mut content = json_record::parse(line).map_err(|error| match str::from_utf8(line) {
             Ok(_) if !line.contains(&0) => error,
             _ => anyhow!("this is not UTF-8 text. Give its --encoding, such as windows-1252"),
-        });
+        })?;
+        return arguments.add_headers(content.extras.to_mut()).map(|()| content);
     }
-    let Some(separator) = &arguments.key_separator else {
-        return Ok(Content {
-            key: arguments.key.as_ref().map(|key| key.as_bytes().into()),
-            value: line.into(),
-        });
+    let (key, value) = match &arguments.key_separator {
+        None => (arguments.key.as_ref().map(String::as_bytes), line),
+        Some(separator) => {
+            let at = memchr::memmem::find(line, separator.as_bytes())
+                .with_context(|| format!("it has no {separator:?} to end its key"))?;
+            (Some(&line[..at]), &line[at + separator.len()..])
+        }
     };
-    let at = memchr::memmem::find(line, separator.as_bytes())
-        .with_context(|| format!("it has no {separator:?} to end its key"))?;
-    Ok(Content { key: Some(line[..at].into()), value: line[at + separator.len()..].into() })
+    Ok(Content {
+        key: key.map(Cow::from),
+        value: Some(value.into()),
+        extras: Cow::Borrowed(extras),
+    })
 }
 
 /// The input of `--atomic`, which is refused as soon as it passes the limit.
@@ -219,15 +242,17 @@ struct Atomic {
 }
 
 impl Atomic {
-    fn add(&mut self, line: u64, Content { key, value }: Content) -> Result<()> {
-        self.bytes += key.as_ref().map_or(0, |key| key.len()) + value.len();
+    fn add(&mut self, line: u64, Content { key, value, extras }: Content) -> Result<()> {
+        self.bytes +=
+            key.iter().chain(&value).map(|bytes| bytes.len()).sum::<usize>() + extras.bytes();
         ensure!(
             self.bytes <= ENTRY_BYTES_MAX && self.lines.len() < ENTRY_RECORDS_MAX,
             Refusal::EntryTooLarge
         );
         self.contents.push(Content {
             key: key.map(|key| key.into_owned().into()),
-            value: value.into_owned().into(),
+            value: value.map(|value| value.into_owned().into()),
+            extras: Cow::Owned(extras.into_owned()),
         });
         self.lines.push(line);
         Ok(())

@@ -124,7 +124,8 @@ impl Pipeline {
     }
 }
 
-fn draft<'a>(stream: &Stream, Content { key, value }: &'a Content) -> Draft<'a> {
-    let draft = Draft::new(stream, value);
+fn draft<'a>(stream: &Stream, Content { key, value, extras }: &'a Content) -> Draft<'a> {
+    let draft = value.as_ref().map_or(Draft::null(stream), |value| Draft::new(stream, value));
+    let draft = draft.extras(extras);
     key.as_ref().map_or(draft, |key| draft.key(key))
 }

@@ -34,6 +34,10 @@ pub enum Command {
     RemoveNode(Node),
     /// Drain, restart and undrain each node in turn. It takes up its new program and config
     Restart(Connection),
+    /// Raise the cluster's level as far as every node can run
+    ///
+    /// It turns on what the nodes' release has added. After it, no node can go back to an earlier release.
+    Upgrade(Connection),
     /// Add a shard while the log serves, and print its id
     ///
     /// It takes its share of the records from now on. Those that are there stay where they are.
@@ -86,6 +90,14 @@ pub fn run(command: &Command) -> Result<()> {
             "is removed, and ends by itself. Delete its directory, and take it out of the configs",
         )?,
         Command::Restart(connection) => connection.admin()?.restart()?,
+        Command::Upgrade(connection) => {
+            let mut admin = connection.admin()?;
+            let (before, level) = (admin.survey().map.state.level.0, admin.upgrade()?);
+            note(format_args!(
+                "the cluster is at level {level}{}",
+                if level == before { " already, and its nodes can run no higher one" } else { "" }
+            ));
+        }
         Command::AddShard(arguments) => shards::add(arguments)?,
         Command::RetireShard { id, connection } => {
             let end = connection.admin()?.retire_shard(*id)?.positions.end;

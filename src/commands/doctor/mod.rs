@@ -11,9 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::Serialize;
-use tailrace_dataplane::cpus;
 use tailrace_nic::{Transport, rdma};
 use tailrace_node::config::Config;
+use tailrace_node::host_cpus;
 use tailrace_node::{MEMLOCK_BYTES_USUAL, choose_cpus, credentials, listen};
 use tailrace_uring::Uring;
 use tailrace_wire::NodeId;
@@ -103,7 +103,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         None => {
             let (ip, transport, rdma) = Default::default();
-            Plan { dir: arguments.dir.clone(), cpus: cpus::available()?, ip, transport, rdma }
+            Plan { dir: arguments.dir.clone(), cpus: host_cpus::available()?, ip, transport, rdma }
         }
     };
     let (sysfs, dir) = (Sysfs("/sys".into()), disk::nearest(&plan.dir)?);

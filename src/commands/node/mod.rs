@@ -42,7 +42,7 @@ fn serve(arguments: &Arguments, program: &Path) -> Result<End> {
     // A write past `ulimit -f` then fails like any other.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let (_, signals) = signals::catch(signals::STOP)?;
-    let log = log::start(arguments.json);
+    let log = log::start(arguments.id, arguments.json);
     abort_on_panic();
     let dropped = log.dropped.clone();
     let options = Options {

@@ -31,7 +31,7 @@ pub fn records(positions: Range<u64>) -> Vec<u8> {
     for at in positions {
         let (start, stream) = (bytes.len(), stream_of(at));
         let value = value(at);
-        encode_entry(&mut bytes, [Draft { stream, key: None, value: &value }].into_iter(), false);
+        encode_entry(&mut bytes, [Draft::new(stream, None, &value)].into_iter(), false);
         let mut header = Header::parse(&bytes[start..]).unwrap();
         let offset = [at / 2, at / 2 - at / 1000, at / 1000][stream.0 as usize - 1];
         (header.position, header.offset) = (Position(at), Offset(offset));

@@ -21,7 +21,6 @@ use tailrace_tables_session::{
 };
 use tailrace_wire::limits::KIB;
 use tailrace_wire::memory::Charge;
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Offset, OpenFrame, Refusal, encode};
 use tracing::debug;
 use zerocopy::IntoBytes;
@@ -159,13 +158,6 @@ impl Indexlet {
         }
         for_entries(entries, |entry| {
             self.tree.remove(entry);
-            if has_bug(Bug::RemoveWithoutId) {
-                let (place, mut twins) = (&entry[..entry.len() - 8], Vec::new());
-                self.tree.visit(place, |bytes| {
-                    bytes.starts_with(place).then(|| twins.push(bytes.to_vec())).is_some()
-                });
-                twins.iter().for_each(|twin| _ = self.tree.remove(twin));
-            }
         })?;
         if let Some(backup) =
             self.backup.as_mut().filter(|backup| !entries.is_empty() && backup.has_room(context))

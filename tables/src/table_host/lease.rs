@@ -12,7 +12,6 @@ use std::collections::VecDeque;
 
 use tailrace_client_machines::{Answer, Query};
 use tailrace_wire::control::STUCK_TICKS;
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{Monotonic, RequestId, StateVersion};
 use tracing::debug;
 
@@ -43,7 +42,7 @@ impl Lease {
     /// time, however long the process may pause before it answers.
     #[inline]
     pub fn is_held(&self, now: Monotonic) -> bool {
-        now < self.until || has_bug(Bug::ReadAfterLease)
+        now < self.until
     }
 
     pub fn is_cut_off(&self) -> bool {

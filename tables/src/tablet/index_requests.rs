@@ -9,7 +9,6 @@ use tailrace_tables_session::hash;
 use tailrace_tables_session::key::{put_entry, split_entry};
 use tailrace_tables_session::message::{EntryPage, Gather, Sift};
 use tailrace_tables_session::page::{each, put_piece, take_piece};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{LinkId, Malformed, Offset, OpenFrame, encode};
 
 use super::Tablet;
@@ -27,7 +26,6 @@ impl Tablet {
         let (key, entry, entries) =
             (&mut self.scratch.key, &mut self.scratch.entry, &mut self.scratch.body);
         let (mut left, mut misfit) = (context.shared.tuning.slice_rows, None);
-        let committed = self.log.committed();
         entries.clear();
         let resume = self.rows.visit(head.hash, |row| {
             if (left == 0 || entries.len() >= PAGE_BYTES) && row.hash != head.hash {
@@ -35,7 +33,6 @@ impl Tablet {
             }
             left = left.saturating_sub(1);
             match key_in(index, row, key) {
-                _ if has_bug(Bug::ScanIgnoresInFlight) && row.version.0 > committed.0 => {}
                 Ok(Some(held)) => {
                     entry.clear();
                     put_entry(entry, held.key, row.key, Some(held.id));

@@ -17,7 +17,6 @@ use tailrace_tables_session::note::{Body, DedupRecord, HeldKey, Note, Origin};
 use tailrace_tables_session::page::{put_piece, take_piece};
 use tailrace_tables_session::{EntryId, Index, Indexlet, RowVersion, Stamp, Table, hash, refusal};
 use tailrace_wire::limits::{KEY_BYTES_MAX, MIB};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{
     Frame, LinkId, Malformed, Message, Offset, OpenFrame, Refusal, RequestId, encode,
 };
@@ -216,7 +215,7 @@ impl Tablet {
                 context.shared.peers.send(indexlet.assignment, context.outbox, insert);
             });
         }
-        if unanswered == 0 || has_bug(Bug::CommitBeforeEntries) && is_linked {
+        if unanswered == 0 {
             self.commit(write, &keys, context);
         } else if is_linked {
             let (link, frame, keys) = (write.link, frame.bytes().into(), keys[..].into());

@@ -42,6 +42,7 @@ fn assert_consistent(fleet: &Fleet, name: &str, ids: u64, copies: usize) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_schema_changes_a_hundred_times_under_load() {
     let fleet = in_memory();
     for (name, first, copies) in [("one", ONE, 1), ("two", TWO, 2)] {

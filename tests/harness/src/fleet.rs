@@ -18,6 +18,7 @@ use crate::{Hosts, PATIENCE, Ports, Process, await_value, guest, signal};
 #[derive(Debug, Deserialize)]
 pub struct Status {
     pub view: u64,
+    pub level: u16,
     pub leader: u32,
     pub sequencers: Vec<u32>,
     pub controller: Option<u32>,
@@ -47,6 +48,7 @@ pub struct NodeStatus {
     pub parts: usize,
     pub tasks: usize,
     pub state: String,
+    pub level: Option<u16>,
     pub disk_full: bool,
     pub clock_skew_ms: Option<i64>,
     pub memory_budget_bytes: Option<u64>,
@@ -90,7 +92,8 @@ pub struct Fleet {
     addresses: Vec<String>,
     pub hosts: Option<Hosts>,
     ports: Option<Ports>,
-    settings: String,
+    /// For the next [`configure`](Self::configure).
+    pub settings: String,
     /// An admin's, if the settings have `credentials = "certs"`.
     pub token: Option<String>,
     pub dir: TempDir,

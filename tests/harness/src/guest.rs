@@ -21,29 +21,24 @@ pub fn is_inside() -> bool {
     env::var_os(INSIDE).is_some()
 }
 
-/// Runs the calling test again, in a guest of its own, and fails if there is none to be had.
-/// Returns whether this is that run.
+/// Returns whether the calling test is in a guest. If not, this has run it again in one, and fails if there is none
+/// to be had. `scripts/test` runs all such tests in one guest.
 pub fn is_in_guest() -> Result<bool> {
     // A guest takes two CPUs.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     if is_inside() {
-        return Ok(true);
+        return undo_earlier_tests().map(|()| true);
     }
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let dir = tempfile::tempdir_in("/tmp")?;
-    let (here, breaker) = (Path::new(HERE), dir.path().join("breaker.so"));
-    let mut compile = Command::new("cc");
-    compile.args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o"]).arg(&breaker);
-    run(compile.arg(here.join("breaker.c")).arg("-libverbs"))?;
+    run_again(&mut Command::new(Path::new(HERE).join("in-guest"))).map(|()| false)
+}
 
-    let mut guest = Command::new(here.join("../../scripts/rdma-vm"));
-    guest.env("RDMA_VM_TIMEOUT", "400").args([
-        "prlimit",
-        "--nofile=65536",
-        "env",
-        &format!("{INSIDE}=1"),
-    ]);
-    run_again(guest.arg(format!("LD_PRELOAD={}", breaker.display()))).map(|()| false)
+fn undo_earlier_tests() -> Result<()> {
+    fs::write("/proc/sys/vm/nr_hugepages", "0")?;
+    if Path::new(DEVICE).with_file_name("rxe1").exists() {
+        run(Command::new("sh").args(["-c", "rdma link delete rxe1 && ip link delete rdma1"]))?;
+    }
+    if Path::new(DEVICE).exists() { Ok(()) } else { add_device() }
 }
 
 fn ensure_inside() -> Result<()> {

@@ -22,7 +22,12 @@ pub fn is_in_own_namespaces() -> Result<bool> {
 /// Has `wrapper` run the calling test.
 pub(crate) fn run_again(wrapper: &mut Command) -> Result<()> {
     let name = thread::current().name().context("a test's thread has its name")?.to_owned();
-    let output = run(wrapper.arg(env::current_exe()?).args(["--exact", &name, "--nocapture"]))?;
+    let output = run(wrapper.arg(env::current_exe()?).args([
+        "--exact",
+        &name,
+        "--include-ignored",
+        "--nocapture",
+    ]))?;
     ensure!(output.contains("1 passed"), "the test did not run: {output}");
     println!("{output}");
     Ok(())

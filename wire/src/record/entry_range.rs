@@ -1,4 +1,4 @@
-//! Runs of whole entries, as a writer sends them.
+//! Consecutive whole entries, as a writer sends them.
 
 use crate::limits::{ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX};
 use crate::record::{HEADER_BYTES, Header, Records};
@@ -13,6 +13,7 @@ pub struct EntryRange<'a> {
     pub eager: bool,
     pub has_stubs: bool,
     pub has_restored: bool,
+    pub has_extras: bool,
     pub lowest_stream: StreamId,
     pub highest_stream: StreamId,
 }
@@ -20,13 +21,14 @@ pub struct EntryRange<'a> {
 impl<'a> EntryRange<'a> {
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut run = Self {
+        let mut range = Self {
             bytes,
             entries: 0,
             records: 0,
             eager: false,
             has_stubs: false,
             has_restored: false,
+            has_extras: false,
             lowest_stream: StreamId::MAX,
             highest_stream: StreamId::LOG,
         };
@@ -35,7 +37,7 @@ impl<'a> EntryRange<'a> {
             let record = record?;
             let (header, shard) = (record.header, record.ticket().map(|ticket| ticket.shard));
             if entry_records == 0 {
-                (entry_shard, run.has_stubs) = (shard, run.has_stubs || shard.is_some());
+                (entry_shard, range.has_stubs) = (shard, range.has_stubs || shard.is_some());
             }
             if shard != entry_shard || shard.is_some() && header.condition().is_some() {
                 return Err(Malformed("an entry that is split only in part, or under a condition"));
@@ -48,20 +50,26 @@ impl<'a> EntryRange<'a> {
             if header.stream == StreamId::LOG {
                 return Err(Malformed("a record without a stream"));
             }
-            run.records += 1;
-            run.eager |= header.is_eager();
-            run.has_restored |= header.is_restored();
-            run.lowest_stream = run.lowest_stream.min(header.stream);
-            run.highest_stream = run.highest_stream.max(header.stream);
+            if header.has_extras() {
+                range.has_extras = true;
+                if shard.is_none() {
+                    record.check_extras()?;
+                }
+            }
+            range.records += 1;
+            range.eager |= header.is_eager();
+            range.has_restored |= header.is_restored();
+            range.lowest_stream = range.lowest_stream.min(header.stream);
+            range.highest_stream = range.highest_stream.max(header.stream);
             if header.ends_entry() {
-                run.entries += 1;
+                range.entries += 1;
                 (entry_records, entry_bytes) = (0, 0);
             }
         }
-        if entry_records != 0 || run.entries == 0 {
+        if entry_records != 0 || range.entries == 0 {
             return Err(Malformed("an entry without an end"));
         }
-        Ok(run)
+        Ok(range)
     }
 
     /// The bytes of each entry, and how many records it has.
@@ -77,12 +85,12 @@ impl<'a> EntryRange<'a> {
         })
     }
 
-    /// The run without its first `entries`, or `None` if that leaves nothing.
+    /// The range without its first `entries`, or `None` if that leaves nothing.
     #[inline]
     pub fn skip(mut self, entries: u64) -> Option<Self> {
         let left = self.entries.checked_sub(entries).filter(|&left| left > 0)?;
         while self.entries > left {
-            let header = Header::parse(self.bytes).expect("a run was checked when it was made");
+            let header = Header::parse(self.bytes).expect("a range was checked when it was made");
             self.bytes = &self.bytes[header.record_bytes()..];
             self.records -= 1;
             self.entries -= u64::from(header.ends_entry());

@@ -10,8 +10,8 @@
 //!
 //! A writer leaves the first three fields zero. Each sequencer stamps them in place when it
 //! orders the record. An entry is a run of records, of which the last has `ENDS_ENTRY`.
-//! From the lowest bit, the flags are `HAS_KEY`, `ENDS_ENTRY`, `EAGER`, `CONDITIONAL`, `SPLIT` and
-//! `RESTORED`.
+//! From the lowest bit, the flags are `HAS_KEY`, `ENDS_ENTRY`, `EAGER`, `CONDITIONAL`, `SPLIT`,
+//! `RESTORED`, and for [`Extras`] `EXTENDED` and `NULL`.
 //!
 //! The sequencers get only a *stub* of each record of a split entry. It has `SPLIT`, no key, and a
 //! [`Ticket`] for its value:
@@ -26,10 +26,12 @@
 //! A header without a stream is a *mark*, which only a shard's own files hold.
 
 mod entry_range;
+mod extras;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub use self::entry_range::EntryRange;
+pub use self::extras::{Extras, ExtrasBuilder};
 use crate::limits::{ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 use crate::{
     EntryNumber, Malformed, Offset, Position, Refusal, ShardId, StreamId, Timestamp, ViewNumber,
@@ -46,6 +48,12 @@ const CONDITIONAL: u16 = 1 << 3;
 const SPLIT: u16 = 1 << 4;
 /// On the first record of an entry from a backup, which keeps its position and its timestamp.
 const RESTORED: u16 = 1 << 5;
+/// The value has [`Extras`] ahead of it. A stub has this flag and the next for its record, and no extras itself.
+const EXTENDED: u16 = 1 << 6;
+const NULL: u16 = 1 << 7;
+const ALL_FLAGS: u16 = (1 << 8) - 1;
+/// Those that go with the key and the value.
+const OF_CONTENT: u16 = HAS_KEY | EXTENDED | NULL;
 
 /// Says where a stub's record is.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
@@ -107,7 +115,7 @@ impl Header {
         let key_bytes_max = if header.flags & HAS_KEY == 0 { 0 } else { KEY_BYTES_MAX };
         if header.value_bytes as usize > VALUE_BYTES_MAX
             || header.key_bytes as usize > key_bytes_max
-            || header.flags & !(HAS_KEY | ENDS_ENTRY | EAGER | CONDITIONAL | SPLIT | RESTORED) != 0
+            || header.flags & !ALL_FLAGS != 0
             || header.record_bytes() > bytes.len()
         {
             return Err(Malformed("a record that is cut, or past the size limit"));
@@ -135,6 +143,12 @@ impl Header {
         self.flags & RESTORED != 0
     }
 
+    /// Whether it needs [`Level::RECORD_EXTRAS`](crate::Level::RECORD_EXTRAS).
+    #[inline]
+    pub fn has_extras(&self) -> bool {
+        self.flags & (EXTENDED | NULL) != 0
+    }
+
     /// The offset that the record must get, if its entry is to be written.
     #[inline]
     pub fn condition(&self) -> Option<Offset> {
@@ -160,7 +174,7 @@ impl Header {
     /// Of the same record, had it neither key nor value.
     #[inline]
     pub(crate) fn hollow(self) -> Self {
-        Self { value_bytes: 0, key_bytes: 0, flags: self.flags & !HAS_KEY, ..self }
+        Self { value_bytes: 0, key_bytes: 0, flags: self.flags & !OF_CONTENT, ..self }
     }
 
     /// Writes the header back over the one that it was parsed from.
@@ -205,13 +219,13 @@ impl<'a> Record<'a> {
         buffer.extend_from_slice(ticket.as_bytes());
     }
 
-    /// Appends to `buffer` the record that this stamped stub stands for. Only the key and the value
+    /// Appends to `buffer` the record that this stamped stub stands for. Only the key, the value and the extras
     /// come from the `payload`, so no client can break the log's order with it.
     #[inline]
     pub fn bind(&self, payload: Option<Record>, buffer: &mut Vec<u8>) {
         let Header { value_bytes, key_bytes, flags, .. } =
             payload.map_or(Header::new_zeroed(), |payload| payload.header);
-        let flags = self.header.flags & (ENDS_ENTRY | EAGER) | flags & HAS_KEY;
+        let flags = self.header.flags & (ENDS_ENTRY | EAGER) | flags & OF_CONTENT;
         buffer
             .extend_from_slice(Header { value_bytes, key_bytes, flags, ..self.header }.as_bytes());
         buffer.extend_from_slice(payload.map_or(&[], |payload| &payload.bytes[HEADER_BYTES..]));
@@ -223,9 +237,36 @@ impl<'a> Record<'a> {
             .then(|| &self.bytes[HEADER_BYTES..][..self.header.key_bytes as usize])
     }
 
+    /// Empty if it is null.
     #[inline]
     pub fn value(&self) -> &'a [u8] {
-        &self.bytes[HEADER_BYTES + self.header.key_bytes as usize..]
+        self.split_value().1
+    }
+
+    #[inline]
+    pub fn extras(&self) -> Extras<'a> {
+        Extras { encoded: self.split_value().0, is_null: self.header.flags & NULL != 0 }
+    }
+
+    /// To append it again.
+    #[inline]
+    pub fn draft(&self) -> Draft<'a> {
+        Draft { extras: self.extras(), ..Draft::new(self.header.stream, self.key(), self.value()) }
+    }
+
+    #[inline]
+    fn split_value(&self) -> (&'a [u8], &'a [u8]) {
+        let area = &self.bytes[HEADER_BYTES + self.header.key_bytes as usize..];
+        if self.header.flags & EXTENDED == 0 { (&[], area) } else { Extras::split(area) }
+    }
+
+    #[cold]
+    fn check_extras(&self) -> Result<(), Malformed> {
+        let (encoded, value) = self.split_value();
+        if self.header.flags & NULL != 0 && !value.is_empty() {
+            return Err(Malformed("a null value that has bytes"));
+        }
+        if self.header.flags & EXTENDED == 0 { Ok(()) } else { Extras::check(encoded) }
     }
 }
 
@@ -249,6 +290,20 @@ pub struct Draft<'a> {
     pub stream: StreamId,
     pub key: Option<&'a [u8]>,
     pub value: &'a [u8],
+    pub extras: Extras<'a>,
+}
+
+impl<'a> Draft<'a> {
+    #[inline]
+    pub fn new(stream: StreamId, key: Option<&'a [u8]>, value: &'a [u8]) -> Self {
+        Self { stream, key, value, extras: Extras::NONE }
+    }
+
+    /// With the extras.
+    #[inline]
+    pub fn value_bytes(&self) -> usize {
+        self.extras.encoded.len() + self.value.len()
+    }
 }
 
 /// Checks an entry against the limits.
@@ -257,13 +312,13 @@ pub fn check_entry<'a>(drafts: impl ExactSizeIterator<Item = Draft<'a>>) -> Resu
     let (records, mut bytes) = (drafts.len(), 0);
     for draft in drafts {
         let key_bytes = draft.key.map_or(0, <[u8]>::len);
-        if draft.value.len() > VALUE_BYTES_MAX {
+        if draft.value_bytes() > VALUE_BYTES_MAX {
             return Err(Refusal::ValueTooLarge);
         }
         if key_bytes > KEY_BYTES_MAX {
             return Err(Refusal::KeyTooLarge);
         }
-        bytes += key_bytes + draft.value.len();
+        bytes += key_bytes + draft.value_bytes();
     }
     if records > ENTRY_RECORDS_MAX || bytes > ENTRY_BYTES_MAX {
         return Err(Refusal::EntryTooLarge);
@@ -287,13 +342,18 @@ pub fn encode_entry<'a>(
             offset: Offset(0),
             timestamp: Timestamp(0),
             stream: draft.stream,
-            value_bytes: draft.value.len() as u32,
+            value_bytes: draft.value_bytes() as u32,
             key_bytes: key.len() as u16,
             flags: if draft.key.is_some() { HAS_KEY } else { 0 }
+                | if draft.extras.encoded.is_empty() { 0 } else { EXTENDED }
+                | if draft.extras.is_null { NULL } else { 0 }
                 | if index + 1 == records { last_flags } else { 0 },
         };
         buffer.extend_from_slice(header.as_bytes());
         buffer.extend_from_slice(key);
+        if !draft.extras.encoded.is_empty() {
+            buffer.extend_from_slice(draft.extras.encoded);
+        }
         buffer.extend_from_slice(draft.value);
     }
 }

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
 use tailrace_wire::message::{Append, Outcome};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::record::{Draft, check_entry, encode_entry, set_condition, set_origin};
 use tailrace_wire::{
     Attempt, EntryNumber, Malformed, Offset, Outbox, Position, Refusal, Timestamp, WriterId,
@@ -354,9 +353,7 @@ impl Writer {
     /// Acknowledgements count only among the same targets, in the same view.
     pub(crate) fn start_afresh(&mut self, targets: usize) {
         self.handle_down();
-        if !(has_bug(Bug::AddAcksAcrossViews) && targets > 1 && self.fanout.targets() > 1) {
-            self.fanout = Fanout::new(targets);
-        }
+        self.fanout = Fanout::new(targets);
     }
 
     pub(crate) fn waited_ticks(&self) -> u32 {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! records    │ record … │                               as in the log, by position
-//! manifest   │ {"format": 1, "crc32c": …} │ Manifest │   two lines of JSON
+//! manifest   │ {"format": 2, "crc32c": …} │ Manifest │   two lines of JSON
 //! ```
 //!
 //! The first line's checksum covers the second, which has that of the records. The manifest is written
@@ -21,10 +21,11 @@ use tailrace_tables_session::Tables;
 use tailrace_wire::catalog::Retention;
 use tailrace_wire::limits::{APPEND_BYTES_MAX, MIB};
 use tailrace_wire::record::{HEADER_BYTES, Record, Records};
-use tailrace_wire::{ClusterId, Gap, Offset, Position, StreamId, Timestamp};
+use tailrace_wire::{ClusterId, Gap, Level, Offset, Position, StreamId, Timestamp};
 use zerocopy::IntoBytes;
 
-const FORMAT: u32 = 1;
+/// Format 1 has the same layout, and no level.
+const FORMAT: u32 = 2;
 const MANIFEST: &str = "manifest";
 const RECORDS: &str = "records";
 
@@ -37,6 +38,9 @@ struct Head {
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub cluster: ClusterId,
+    /// The cluster's. Its records and definitions may use all that this has.
+    #[serde(default)]
+    pub level: Level,
     /// In RFC 3339.
     pub taken: String,
     /// It has all that the log had below this.
@@ -184,7 +188,11 @@ pub fn read_manifest(dir: &Path) -> Result<(Manifest, u32)> {
     let mut lines = text.lines();
     let head: Head =
         lines.next().and_then(|line| serde_json::from_str(line).ok()).context(damaged)?;
-    ensure!(head.format == FORMAT, "it has format {}, which needs a newer Tailrace", head.format);
+    ensure!(
+        (1..=FORMAT).contains(&head.format),
+        "it has format {}, which needs a newer Tailrace",
+        head.format
+    );
     let body =
         lines.next().filter(|body| crc32_iscsi(body.as_bytes()) == head.crc32c).context(damaged)?;
     Ok((serde_json::from_str(body).context(damaged)?, head.crc32c))

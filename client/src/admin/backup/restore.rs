@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tailrace_client_machines::{Answer, Query, Terms};
 use tailrace_wire::catalog::{Amendment, RESTORE_STOPGAP, Retention};
-use tailrace_wire::record::{Draft, Record};
+use tailrace_wire::record::Record;
 use tailrace_wire::{AdminRequest, Gap, Offset, Position, Restoring, Sections, StreamId};
 
 use super::BackupInfo;
@@ -26,6 +26,11 @@ pub fn restore(requester: &mut Requester, dir: &Path) -> Result<BackupInfo> {
     let client = requester.connect()?;
     check(dir, &manifest, requester).with_context(unusable)?;
 
+    let (needed, level) = (manifest.level, requester.state().level);
+    ensure!(
+        needed <= level,
+        "nothing was changed: the backup needs level {needed}, and the cluster is at {level}. Run `tailrace cluster upgrade`"
+    );
     let restoring = Restoring { until: manifest.tail, checksum };
     let tail = Position(client.check_tail(None)?);
     let is_empty = tail == Position(0) && list_streams(&client)?.last_stream == StreamId::LOG;
@@ -173,12 +178,6 @@ impl Restore<'_> {
 /// Queues one entry, which keeps its position and its timestamp.
 fn submit<'a>(writer: &mut Writer, entry: &[Record<'a>]) -> Result<(), Error> {
     let origin = entry.first().map(|first| (first.header.position, first.header.timestamp));
-    let drafts = Vec::from_iter(entry.iter().map(|record| {
-        crate::Draft(Draft {
-            stream: record.header.stream,
-            key: record.key(),
-            value: record.value(),
-        })
-    }));
+    let drafts = Vec::from_iter(entry.iter().map(|record| crate::Draft(record.draft())));
     writer.enqueue(&drafts, Terms { origin, ..Terms::default() }).map(drop)
 }

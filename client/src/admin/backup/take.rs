@@ -94,14 +94,15 @@ fn describe(client: &Client, requester: &mut Requester) -> Result<(Manifest, Arc
             };
             let manifest = Manifest {
                 cluster: after.map.cluster,
+                level: state.level,
                 taken: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
                 tail,
                 last_stream,
                 streams: streams.into_iter().map(Stream::from).collect(),
                 cursors,
                 gaps: state.gaps.iter().map(correct).collect(),
-                tables: Tables::of(&state).clone(),
-                flows: Flows::of(&state).clone(),
+                tables: Tables::of(state).clone(),
+                flows: Flows::of(state).clone(),
                 contents: Contents::default(),
             };
             return Ok((manifest, state.time_resets.clone()));
@@ -126,8 +127,8 @@ fn are_alike(one: &ClusterState, other: &ClusterState) -> bool {
     };
     let flow = |other: &Arc<Flow>| Flow { tasks: Vec::new(), ..Flow::clone(other) };
     one.gaps == other.gaps
-        && Tables::of(&one).all.iter().map(table).eq(Tables::of(&other).all.iter().map(table))
-        && Flows::of(&one).all.iter().map(flow).eq(Flows::of(&other).all.iter().map(flow))
+        && Tables::of(one).all.iter().map(table).eq(Tables::of(other).all.iter().map(table))
+        && Flows::of(one).all.iter().map(flow).eq(Flows::of(other).all.iter().map(flow))
 }
 
 fn copy(

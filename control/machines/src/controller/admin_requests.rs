@@ -3,10 +3,11 @@
 use tailrace_wire::access::{Rights, Token};
 use tailrace_wire::control::STUCK_TICKS;
 use tailrace_wire::limits::{TOKENS_MAX, stream_name};
-use tailrace_wire::{AdminRequest, AdminResponse, ClusterState, Duty};
+use tailrace_wire::{AdminRequest, AdminResponse, ClusterState, Duty, Level, ViewNumber};
+use tracing::debug;
 
 use super::round::Round;
-use super::{Controller, Policy, members, restore};
+use super::{Controller, Policy, level, members, restore};
 use crate::detector::LiveNodes;
 
 /// An admin request is given up after this long, so that none takes effect when it has been forgotten.
@@ -21,14 +22,17 @@ pub(super) struct OpenRequest {
 
 impl Controller {
     /// Unless it is turned down at once, the admin response comes from `take_admin_response`.
-    pub fn ask(
+    pub fn take_request(
         &mut self,
         state: &ClusterState,
         admin_request: AdminRequest,
     ) -> Result<(), AdminResponse> {
         let needs_view = matches!(
             admin_request,
-            AdminRequest::AddShard { .. } | AdminRequest::RetireShard(_) | AdminRequest::ResetTime
+            AdminRequest::AddShard { .. }
+                | AdminRequest::RetireShard(_)
+                | AdminRequest::ResetTime
+                | AdminRequest::RaiseLevel(_)
         );
         let is_busy = self.open_request.is_some() || self.admin_response.is_some();
         let reason = match needs_view {
@@ -57,7 +61,7 @@ impl Controller {
         self.admin_response.or(self.open_request.map(left))
     }
 
-    pub(super) fn rule(&mut self, admin_response: AdminResponse) {
+    pub(super) fn respond(&mut self, admin_response: AdminResponse) {
         if self.open_request.take().is_some() {
             self.admin_response = Some(admin_response);
         }
@@ -65,7 +69,7 @@ impl Controller {
 
     pub(super) fn refuse(&mut self, reason: &str) {
         if self.open_request.as_ref().is_some_and(|open_request| open_request.proposed.is_none()) {
-            self.rule(AdminResponse::Refused(reason.into()));
+            self.respond(AdminResponse::Refused(reason.into()));
         }
     }
 
@@ -77,19 +81,60 @@ impl Controller {
         }
     }
 
+    /// The level that is asked for, until that is proposed.
+    pub(super) fn wanted_level(&self) -> Option<Level> {
+        match self.open_request {
+            Some(OpenRequest {
+                admin_request: AdminRequest::RaiseLevel(level),
+                proposed: None,
+                ..
+            }) => Some(level),
+            _ => None,
+        }
+    }
+
+    /// Answers at once if the level is reached, or out of reach.
+    pub(super) fn vet_level(&mut self, state: &ClusterState, live_nodes: &LiveNodes) {
+        match self.wanted_level() {
+            Some(wanted) if wanted <= state.level => self.respond(AdminResponse::Granted),
+            Some(wanted) => {
+                _ = level::check(wanted, state, live_nodes).map_err(|why| self.refuse(&why))
+            }
+            None => {}
+        }
+    }
+
+    /// `next` commits a view. A new cluster's first begins at the highest level that all its nodes can run.
+    pub(super) fn raise_level(
+        &mut self,
+        state: &ClusterState,
+        next: &mut ClusterState,
+        live_nodes: &LiveNodes,
+    ) {
+        if let Some((wanted, open)) = self.wanted_level().zip(self.open_request.as_mut()) {
+            (next.level, open.proposed) = (wanted, Some(AdminResponse::Granted));
+            debug!(name: "LevelRaised", level = %wanted, "raising the cluster's level");
+            self.notes.push(format!("the cluster is at level {wanted}"));
+        } else if state.view.number == ViewNumber(0) {
+            let highest = level::highest_in_common(state, live_nodes);
+            next.level = highest.map_or(state.level, |level| level.max(state.level));
+        }
+        assert!(next.level >= state.level);
+    }
+
     /// A proposal that has failed may yet be committed, so its admin request is never tried again.
     pub(super) fn settle_admin_request(&mut self, committed: bool) {
         if let Some(admin_response) =
             self.open_request.as_ref().and_then(|open_request| open_request.proposed.clone())
         {
-            self.rule(if committed { admin_response } else { AdminResponse::Unknown });
+            self.respond(if committed { admin_response } else { AdminResponse::Unknown });
         }
     }
 
-    /// Rules on an admin request that needs no view change: the one that it has taken, or else one that the leader
+    /// Answers an admin request that needs no view change: the one that it has taken, or else one that the leader
     /// relays. `next` must not differ in anything else, so that it is judged by what is committed, and is not
     /// undone with another decision.
-    pub(super) fn hear(
+    pub(super) fn decide_request(
         &mut self,
         state: &ClusterState,
         next: &mut ClusterState,
@@ -110,7 +155,7 @@ impl Controller {
         match apply(&open_request.admin_request, next, live_nodes, &self.policy, round) {
             None => {}
             Some(Err(reason)) => self.refuse(&reason),
-            Some(Ok(())) if next.is_like(state) => self.rule(AdminResponse::Granted),
+            Some(Ok(())) if next.is_like(state) => self.respond(AdminResponse::Granted),
             Some(Ok(())) => open_request.proposed = Some(AdminResponse::Granted),
         }
     }
@@ -126,7 +171,10 @@ fn apply(
 ) -> Option<Result<(), String>> {
     let earlier = next.clone();
     let (note, result) = match admin_request {
-        AdminRequest::AddShard { .. } | AdminRequest::RetireShard(_) | AdminRequest::ResetTime => {
+        AdminRequest::AddShard { .. }
+        | AdminRequest::RetireShard(_)
+        | AdminRequest::ResetTime
+        | AdminRequest::RaiseLevel(_) => {
             return None;
         }
         AdminRequest::AddNode(info) => {

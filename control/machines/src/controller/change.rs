@@ -157,7 +157,9 @@ impl Controller {
             self.reason_to_reset_time()
                 .or_else(|| members::reason_to_change(state, self.policy.services))
         };
-        fault.or(emptied).or_else(reshaping).or_else(asked)
+        let raised =
+            || self.wanted_level().map(|level| format!("the cluster is to be at level {level}"));
+        fault.or(emptied).or_else(reshaping).or_else(asked).or_else(raised)
     }
 
     /// Whether the leader lacks a payload that more than f nodes have failed with.
@@ -262,6 +264,8 @@ impl Controller {
                     installing.iter().filter(|live| !is_done(live)).map(|live| live.node).collect();
                 if late.is_empty() {
                     let sequencers = members.iter().map(|&(node, _)| node).collect();
+                    assert!(state.attempt > state.view.number);
+                    assert_eq!(members.len(), state.view.sequencers.len());
                     next.view = View { number: state.attempt, sequencers };
                     self.notes.push(format!(
                         "view {} runs on {}",
@@ -269,6 +273,7 @@ impl Controller {
                         name_nodes(next.view.sequencers.clone())
                     ));
                     self.reshape(next, &installing, live_nodes);
+                    self.raise_level(state, next, live_nodes);
                     self.reset_time(next, installing[0].sequencer.position);
                     change.times.install_us = change.advance(Step::Committing, now);
                     return Ok(true);

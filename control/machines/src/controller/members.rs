@@ -88,9 +88,14 @@ fn check_rest(state: &ClusterState, node: NodeId, voters: usize) -> Result<(), S
     let count = state.members.keys().filter(is_at_work).count();
     let needed = state.view.sequencers.len().max(voters / 2 + 1);
     if count < needed {
+        let remedy = match state.members.keys().find(|&&id| id != node && state.is_draining(id)) {
+            Some(drained) => {
+                format!("Run `tailrace cluster undrain {drained}`, or add a node first")
+            }
+            None => "Start or add another first".into(),
+        };
         return Err(format!(
-            "the cluster needs {needed} nodes at work, and would have {count} without node {node}. \
-             Start, undrain or add another first"
+            "the cluster needs {needed} nodes at work, and would have {count} without node {node}. {remedy}"
         ));
     }
     Ok(())

@@ -16,6 +16,7 @@
 //! | `round`     | What each service is given to place its work by            |
 //! | `restore`   | How a backup's gaps and services come back                 |
 //! | `time`      | Where a reset of the log's time takes effect               |
+//! | `level`     | Whether the cluster's level may rise                       |
 //! | `warnings`  | What works for now, and needs an operator                  |
 //!
 //! It stores nothing outside the state. Its successor starts whatever was unfinished again.
@@ -25,6 +26,7 @@ mod change;
 mod collect;
 mod evict;
 mod gap;
+mod level;
 mod members;
 mod memory;
 mod replicas;
@@ -194,6 +196,7 @@ impl Controller {
         replicas::tend_members(&mut next, live_nodes, raft, &mut self.notes);
         replicas::tend_replicas(&mut next, live_nodes, &self.evictions, &mut self.notes);
         self.tend_shards(&mut next, live_nodes);
+        self.vet_level(state, live_nodes);
         let tended = self.tend_view(state, &mut next, live_nodes, now);
         self.trouble = tended.err();
         match Round::new(state, &next, live_nodes, &self.evictions) {
@@ -256,7 +259,7 @@ impl Controller {
         self.policy.placements.iter().for_each(|placement| placement.place(&mut round, next));
         // Failures come first. What can wait is decided from a state that tells of them all.
         if next.is_like(state) {
-            self.hear(state, next, live_nodes, &mut round);
+            self.decide_request(state, next, live_nodes, &mut round);
         }
         self.notes.append(&mut round.notes);
     }

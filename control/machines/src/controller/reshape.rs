@@ -37,7 +37,7 @@ impl Controller {
             (shards.len(), shards.iter().filter(|shard| shard.is_lasting()).count());
         match shards.get_mut(usize::from(id.0)) {
             None => self.refuse(&format!("there is no shard {id}: the last is {}", count - 1)),
-            Some(shard) if !shard.is_lasting() => self.rule(AdminResponse::Shard(id)),
+            Some(shard) if !shard.is_lasting() => self.respond(AdminResponse::Shard(id)),
             Some(_) if lasting == 1 => self.refuse(&format!(
                 "shard {id} is the last that takes records. First run `tailrace cluster add-shard`"
             )),

@@ -8,7 +8,6 @@
 use std::cmp::Reverse;
 
 use tailrace_wire::control::Holding;
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{ClusterState, Position, ViewNumber};
 use tracing::debug;
 
@@ -25,7 +24,7 @@ impl Controller {
     ) -> Result<Option<LiveNode<'a>>, Trouble> {
         let (last, are_all_sealed) = (state.view.number, are_all_sealed(state, live_nodes));
         let sealed = live_nodes.up().filter(|live| live.sequencer.promised == state.attempt);
-        if last == ViewNumber(0) || has_bug(Bug::EmptiedSource) {
+        if last == ViewNumber(0) {
             let is_fit = |live: &LiveNode| {
                 last == ViewNumber(0) || state.view.sequencers.contains(&live.node)
             };
@@ -120,8 +119,7 @@ pub(super) fn old_copies<'a>(
 /// A position reaches a replica only once every sequencer has it.
 fn surely_ordered(live_nodes: &LiveNodes) -> Position {
     let replicas = live_nodes.up().flat_map(|live| &live.roles.replicas);
-    let ordered = replicas.map(|replica| replica.end).fold(live_nodes.stored(), Ord::max);
-    if has_bug(Bug::TrustOldCopy) { Position(0) } else { ordered }
+    replicas.map(|replica| replica.end).fold(live_nodes.stored(), Ord::max)
 }
 
 /// Sorts the likeliest to have everything last. Of two that are intact either will do, so it costs nothing
@@ -133,11 +131,7 @@ fn credit(live: &LiveNode, leader: Option<LiveNode>) -> impl Ord + use<> {
     let has_leaders = leader.is_none_or(|leader| leader.sequencer.pending.iter().all(has));
     let pending = own.pending.values().fold(0, |sum: u64, last| sum.saturating_add(last.0));
     let progress = (own.batch, own.holding, has_leaders, pending);
-    (
-        !own.has_restarted,
-        Some(progress).filter(|_| own.has_restarted && !has_bug(Bug::TrustOldCopy)),
-        own.holding,
-    )
+    (!own.has_restarted, Some(progress).filter(|_| own.has_restarted), own.holding)
 }
 
 /// The node that knows the most of the streams. One from an older view may know of changes that

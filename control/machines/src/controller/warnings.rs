@@ -6,6 +6,7 @@ use tailrace_wire::limits::MIB;
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{ClusterState, NodeId};
 
+use super::level;
 use super::round::{Placement, Unfit};
 use crate::detector::{LiveNode, LiveNodes};
 
@@ -30,7 +31,16 @@ pub(super) fn list(
     let unfit =
         live_nodes.up().flat_map(|live| of_unfit(state, live, placements)).take(UNFIT_NAMED_MAX);
     let of_budgets = live_nodes.up().filter_map(|live| of_budget(state, live_nodes, live));
-    of_time.chain(unfit).chain(of_budgets).collect()
+    let higher =
+        level::highest_in_common(state, live_nodes).ok().filter(|&level| level > state.level);
+    let of_level = higher.filter(|_| state.has_view()).map(|level| {
+        format!(
+            "every node can run level {level}, and the cluster is at level {}. Once no node needs to go back, run \
+             `tailrace cluster upgrade`",
+            state.level
+        )
+    });
+    of_time.chain(unfit).chain(of_budgets).chain(of_level).collect()
 }
 
 /// To the minute, so that the text stays the same from one tick to the next.

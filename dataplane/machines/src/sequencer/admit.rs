@@ -5,11 +5,10 @@ use std::collections::VecDeque;
 use tailrace_ssd::Location;
 use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::{Admitted, Append, AppendRefused};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::record::{EntryRange, Records, Ticket};
 use tailrace_wire::{
-    ClusterState, Frame, Handled, Layout, LinkId, Malformed, Monotonic, Now, Outbox, Refusal,
-    StreamId, ViewNumber, WriterId,
+    ClusterState, Frame, Handled, Layout, Level, LinkId, Malformed, Monotonic, Now, Outbox,
+    Refusal, StreamId, ViewNumber, WriterId,
 };
 use tracing::{debug, trace};
 
@@ -70,6 +69,7 @@ impl Admission {
         while let Some(held) =
             self.held_acks.pop_front_if(|held| state.journal.is_durable(held.location))
         {
+            trace!(writer = %held.ack.writer, through = %held.ack.through, "acknowledging entries that are synced");
             outbox.send(held.link, state.view, &held.ack, &[]);
             self.acknowledged.push(held.arrival);
         }
@@ -132,6 +132,10 @@ impl Admission {
                 Err(refusal)
             }
             Ok(_) if known.is_some_and(|writer| writer.is_closing()) => Err(Refusal::WriterClosed),
+            Ok(Some(entries)) if entries.has_extras && cluster.level < Level::RECORD_EXTRAS => {
+                debug!(name: "RefusedForLevel", writer = %id, level = %cluster.level, "entries need a higher level");
+                Err(Refusal::NeedsLevel)
+            }
             Ok(Some(_)) if is_disk_full && !may_make_room() => Err(Refusal::DiskFull),
             Ok(Some(entries)) if entries.has_restored || cluster.restoring.is_some() => {
                 backup::vet(entries, cluster).map(|()| Some(entries))
@@ -145,7 +149,7 @@ impl Admission {
             Ok(Some(_)) if is_full => return Ok(Handled::Later),
             Ok(unheld) => unheld,
             Err(refusal) => {
-                debug!(writer = %id, %attempt, %first, ?refusal, "refused an append");
+                debug!(writer = %id, %attempt, %first, stream = %entries.lowest_stream, ?refusal, "refused an append");
                 outbox.send(
                     link,
                     state.view,
@@ -171,7 +175,7 @@ impl Admission {
             Admitted { writer: id, through: first.plus(entries.entries - 1) },
             state.ledger.last_location(),
         );
-        if state.journal.is_durable(location) || has_bug(Bug::AckBeforeSync) {
+        if state.journal.is_durable(location) {
             outbox.send(link, state.view, &ack, &[]);
             self.acknowledged.push(now.monotonic);
         } else {

@@ -169,7 +169,7 @@ mod tests {
         order(&mut ledger, Action::Amend(stream, Amendment::Create("stream")));
         order(&mut ledger, Action::OpenWriter(writer, Opening::default()));
         let mut entry = Vec::new();
-        encode_entry(&mut entry, [Draft { stream, key: None, value }].into_iter(), false);
+        encode_entry(&mut entry, [Draft::new(stream, None, value)].into_iter(), false);
         for last in (1..=entries).map(EntryNumber) {
             ledger.admit(writer, EntryRange::parse(&entry).unwrap(), Location::default());
             if last.0 < entries {

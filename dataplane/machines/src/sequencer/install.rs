@@ -3,7 +3,6 @@
 use tailrace_ssd::Cut;
 use tailrace_wire::control::Task;
 use tailrace_wire::message::{Image, Pull};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{
     Boot, Endpoint, Frame, Gap, LinkId, Malformed, Message, NodeId, Outbox, Service, ViewNumber,
 };
@@ -91,10 +90,8 @@ impl Install {
             if ledger.pending().next().is_some() {
                 debug!(name: "InstalledPendingEntries", %batch, "installed a state with pending entries");
             }
-            if !(is_ahead && has_bug(Bug::MergeAtInstall)) {
-                state.ledger = *ledger;
-                transfers.start_again();
-            }
+            state.ledger = *ledger;
+            transfers.start_again();
         }
         self.stage = Stage::Syncing;
         state.enter_view(self.view);

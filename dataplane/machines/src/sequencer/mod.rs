@@ -30,7 +30,6 @@ use std::sync::Arc;
 use tailrace_ssd::{DiskMachine, Done, Request, StorageError, Volume};
 use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, Task};
 use tailrace_wire::message::{Append, Propose, Pull};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{
     ClusterState, Durability, Endpoint, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
     Outbox, Position, ViewNumber,
@@ -117,9 +116,7 @@ impl Sequencer {
         self.cluster = cluster.clone();
         if cluster.attempt > self.promised {
             self.promised = cluster.attempt;
-            if !(has_bug(Bug::OrderWhileSealed) && matches!(self.mode, Mode::Follower(_))) {
-                self.seal(outbox);
-            }
+            self.seal(outbox);
         }
         let (view, state) = (cluster.view.number, &mut self.state);
         match &mut self.mode {
@@ -164,10 +161,7 @@ impl Sequencer {
 
     fn handle_task(&mut self, task: &Task) {
         let &Task::Install { view, boot, .. } = task;
-        let is_idle = match &self.mode {
-            Mode::Follower(_) => has_bug(Bug::OrderWhileSealed),
-            mode => matches!(mode, Mode::Sealed),
-        };
+        let is_idle = matches!(self.mode, Mode::Sealed);
         if is_idle && boot == self.setup.boot && view == self.promised && view > self.state.view {
             let install = Install::new(task, self.setup.node, &mut self.state);
             (self.mode, self.has_news) = (Mode::Installing(Box::new(install)), true);
@@ -189,7 +183,7 @@ impl Sequencer {
             _ if is_promised && frame.kind == Pull::KIND && is_node => {
                 let started = self.is_running() && self.state.view == self.promised;
                 if !started && frame.head::<Pull>()?.boot == self.setup.boot {
-                    debug!(view = %self.promised, ?link, "sending the ledger to a member");
+                    debug!(view = %self.promised, ?link, "sending its state to a member");
                     self.transfers.begin(link, self.promised);
                     if self.is_running() {
                         while self.send_images(outbox) {}

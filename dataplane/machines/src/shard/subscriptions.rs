@@ -151,6 +151,9 @@ impl Subscription {
         let (start, read) = (buffer.len(), runs.read(&mut self.cursor, buffer));
         // The core's work goes by all that was read, and the credit by what is sent.
         let bytes = frame.payload_bytes(buffer);
+        if bytes > 0 {
+            tracing::trace!(?link, %request, bytes, "pushing records to a reader");
+        }
         self.share.hollow_out(buffer, start);
         self.credit_bytes -= frame.payload_bytes(buffer) as i64;
         frame.finish_unless_empty(buffer);

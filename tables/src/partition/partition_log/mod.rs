@@ -137,7 +137,7 @@ impl PartitionLog {
         assert!(!self.is_loading(), "offsets are known only once the stream is loaded");
         self.note.clear();
         note.encode(&mut self.note);
-        let draft = Draft { stream: self.stream, key, value: &self.note };
+        let draft = Draft::new(self.stream, key, &self.note);
         let writer = self.writer.expect("it has room");
         let session = &mut context.shared.log.session;
         let submitted = session.submit(writer, [draft].into_iter(), Terms::default());
@@ -184,7 +184,9 @@ impl PartitionLog {
         let (committed, failure) = (self.base.plus(writer.complete().0), writer.failure().cloned());
         assert!(committed >= self.committed, "the log takes no acknowledgement back");
         assert!(committed <= self.next, "the log acknowledges only what was appended");
-        trace!(epoch = %self.epoch, %committed, next = %self.next, "releasing held answers");
+        if committed > self.committed {
+            trace!(epoch = %self.epoch, %committed, next = %self.next, "releasing held answers");
+        }
         self.is_full &= committed == self.committed;
         self.committed = committed;
         self.held.release(committed, context);

@@ -31,7 +31,6 @@ use std::sync::Arc;
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::control::SequencerReport;
 use tailrace_wire::message::{Demand, Echo, Fetch, Ordered, Propose, Release, Stored};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::{
     Action, BatchNumber, ClusterState, Ending, Endpoint, Frame, Handled, LinkId, Malformed,
     Message, Monotonic, NodeId, Now, Outbox, Service, StreamId, WriterId,
@@ -324,7 +323,7 @@ impl Leader {
         let State { view, ledger, journal, .. } = state;
         assert!(ledger.freed().batch <= self.final_batch, "only a final batch is freed");
         assert!(self.final_batch <= ledger.head().batch, "only an applied batch is final");
-        let applied = self.followers.applied().filter(|_| !has_bug(Bug::ExposeBeforeAllAcks));
+        let applied = self.followers.applied();
         let (applied, before) = (applied.fold(ledger.head().batch, Ord::min), self.final_batch);
         while self.final_batch < applied
             && journal.is_durable(ledger.batch(self.final_batch.next()).location)

@@ -20,7 +20,6 @@ use std::collections::BTreeSet;
 use tailrace_wire::control::{SequencerReport, Shortage};
 use tailrace_wire::limits::MIB;
 use tailrace_wire::message::{Await, Entrants, Lack, Span};
-use tailrace_wire::probe::{Bug, has_bug};
 use tailrace_wire::record::Ticket;
 use tailrace_wire::{ClusterState, Monotonic, NodeId, Outbox, ShardId};
 use tracing::debug;
@@ -227,9 +226,7 @@ impl PayloadSearch {
         let (mut suspects, mut silent, mut cleared, mut torn) = (0, 0, 0, 0);
         for node in self::suspects(orderer.cluster(), buffers, ticket) {
             let buffer = fenced().find(|buffer| buffer.node == node);
-            let is_whole = |buffer: &&PayloadBuffer| {
-                buffer.born <= ticket.view || has_bug(Bug::TrustEmptiedPayloadBuffer)
-            };
+            let is_whole = |buffer: &&PayloadBuffer| buffer.born <= ticket.view;
             let clear = buffer.filter(|buffer| !buffer.holds(writer, entry)).filter(is_whole);
             (suspects, silent) = (suspects + 1, silent + usize::from(buffer.is_none()));
             cleared += usize::from(clear.is_some());
@@ -237,14 +234,10 @@ impl PayloadSearch {
         }
         assert!(torn <= cleared && cleared + silent <= suspects, "a node is counted once");
         // A spool that was read at a start may be short, so the others' word comes first.
-        cleared -= if (silent > 0 || holders > 0) && !has_bug(Bug::TrustEmptiedPayloadBuffer) {
-            torn
-        } else {
-            0
-        };
+        cleared -= if silent > 0 || holders > 0 { torn } else { 0 };
         let (is_no_op, answered) =
             (suspects - cleared <= faults(orderer.cluster()), fenced().count());
-        if is_no_op || has_bug(Bug::NoOpOnOneWord) && cleared > 0 {
+        if is_no_op {
             debug!(name: "NoOp", %writer, %entry, suspects, cleared, silent, holders, "a split entry becomes a no-op");
             orderer.abandon(state, writer, *now);
         } else if holders == 0 {

@@ -119,6 +119,9 @@ impl Batch {
                     .get(header.stream)
                     .map_or(Offset::MAX, |stream| stream.facts.tail.offset);
                 let has_failed = offset != wanted || offset == Offset::MAX;
+                if has_failed {
+                    tracing::debug!(stream = %header.stream, %wanted, %offset, "a condition has failed");
+                }
                 outcome = has_failed.then_some(Outcome {
                     entry,
                     position: Position::MAX,

@@ -32,7 +32,7 @@ impl Model {
     pub fn encode(&self, position: usize) -> Vec<u8> {
         let ((stream, offset), mut bytes) = (self.records[position], Vec::new());
         let value = vec![position as u8; 900 + position % 100];
-        encode_entry(&mut bytes, [Draft { stream, key: None, value: &value }].into_iter(), false);
+        encode_entry(&mut bytes, [Draft::new(stream, None, &value)].into_iter(), false);
         let mut header = Header::parse(&bytes).unwrap();
         (header.position, header.offset) = (Position(position as u64), offset);
         header.timestamp = Timestamp(position as u64);

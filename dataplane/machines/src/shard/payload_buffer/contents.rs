@@ -140,7 +140,7 @@ mod tests {
     fn add(contents: &mut Contents, first: u64, values: &[&[u8]]) {
         let mut bytes = Vec::new();
         for &value in values {
-            let draft = Draft { stream: StreamId(1), key: None, value };
+            let draft = Draft::new(StreamId(1), None, value);
             encode_entry(&mut bytes, [draft].into_iter(), false);
         }
         contents.add(WRITER, EntryNumber(first), EntryRange::parse(&bytes).unwrap(), Location(0));

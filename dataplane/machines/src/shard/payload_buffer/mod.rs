@@ -17,8 +17,8 @@ use tailrace_wire::limits::APPEND_BYTES_MAX;
 use tailrace_wire::message::*;
 use tailrace_wire::record::{EntryRange, Records};
 use tailrace_wire::{
-    Boot, ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Member, Message, NodeId,
-    OpenFrame, Outbox, Position, Refusal, RequestId, ShardId, ViewNumber, WriterId, items,
+    Boot, ClusterState, EntryNumber, Frame, Handled, Level, LinkId, Malformed, Member, Message,
+    NodeId, OpenFrame, Outbox, Position, Refusal, RequestId, ShardId, ViewNumber, WriterId, items,
 };
 use tracing::{debug, trace};
 use zerocopy::IntoBytes;
@@ -55,6 +55,8 @@ pub(super) struct PayloadBuffer {
     recovery_status: RecoveryStatus,
     /// Set once the controller has judged `recovery_status`. Until then it says nothing.
     member: Option<Member>,
+    /// The latest view that it knows of, and the cluster's level in that.
+    level: (ViewNumber, Level),
     has_joined: bool,
     freed: Position,
     /// The link to the leader that it has joined on.
@@ -90,6 +92,7 @@ impl PayloadBuffer {
             storage,
             recovery_status,
             member: None,
+            level: (ViewNumber(0), Level::LOWEST),
             has_joined: false,
             freed,
             leader_link: None,
@@ -118,6 +121,7 @@ impl PayloadBuffer {
     pub fn handle_state(&mut self, cluster: &ClusterState) {
         let (node, boot) = self.process;
         self.member = cluster.members.get(&node).filter(|own| own.boot == Some(boot)).cloned();
+        self.level = (cluster.view.number, cluster.level);
     }
 
     pub fn handle_collect(&mut self, collect: &Collect) {
@@ -147,7 +151,12 @@ impl PayloadBuffer {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (Payloads { writer, attempt, first, .. }, records) = frame.split()?;
+        let (view, level) = self.level;
+        let needs_level = level < Level::RECORD_EXTRAS && EntryRange::parse(records)?.has_extras;
         let refusal = match self.enrolment(writer, outbox) {
+            // The writer's view may be the one that has raised it.
+            _ if needs_level && frame.view > view => return Ok(Handled::Later),
+            _ if needs_level => Refusal::NeedsLevel,
             Some(Enrolment::Refused) => Refusal::WriterClosed,
             Some(Enrolment::Open(_)) if self.is_full() => Refusal::DiskFull,
             Some(Enrolment::Open(awaited)) => {
@@ -205,6 +214,9 @@ impl PayloadBuffer {
             return Ok(None);
         }
         let entries = EntryRange::parse(records)?;
+        if entries.has_stubs {
+            return Err(Malformed("a stub in place of a payload"));
+        }
         let entrants = Entrants { writer, first, last: first.plus(entries.entries - 1) };
         if !self.contents.has_all(entrants) {
             if is_crowded || !self.storage.has_room(&self.contents, &entries) {

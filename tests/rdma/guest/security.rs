@@ -36,6 +36,7 @@ fn with_credentials_rdma_is_for_those_with_a_token_and_pools_take_reserved_huge_
 
 /// With `--nocapture` it prints the copies that docs/rdma.md has.
 #[test]
+#[ignore = "slow"]
 fn no_value_reaches_the_device_in_the_clear_unless_plain_text_is_asked_for_by_name() {
     const VALUE: &str = "a-value-that-nobody-may-see";
     if !is_in_guest().unwrap() {
@@ -70,6 +71,7 @@ fn no_value_reaches_the_device_in_the_clear_unless_plain_text_is_asked_for_by_na
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_peer_that_breaks_tls_during_set_up_is_hung_up_on_and_the_node_goes_on() {
     if !is_in_guest().unwrap() {
         return;

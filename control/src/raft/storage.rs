@@ -1,7 +1,8 @@
 //! Raft's log and state machine. Both are small, so each write saves them whole.
 //!
 //! A vote, an append and a snapshot from the leader wait for the disk. So does a state that changes who is
-//! let in, since a node that restarts alone goes by it. Whatever else is applied, truncated or purged is
+//! let in, since a node that restarts alone goes by it. So does one that raises the level, since the cores may store
+//! what that adds only once no earlier release would start on their files. Whatever else is applied, truncated or purged is
 //! saved with the next of those, and until then could be done again.
 
 use std::fmt::Debug;
@@ -12,71 +13,18 @@ use std::thread::{self, JoinHandle};
 
 use openraft::storage::{LogFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::{
-    AnyError, Entry, EntryPayload, LogId, LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot,
-    SnapshotMeta, StorageError, StorageIOError, StoredMembership, Vote,
+    AnyError, Entry, LogId, LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot, SnapshotMeta,
+    StorageError, StorageIOError, StoredMembership, Vote,
 };
-use serde::{Deserialize, Serialize};
 use tailrace_control_machines::Memo;
-use tailrace_wire::{ClusterState, Incarnation, StateVersion};
+use tailrace_wire::{Incarnation, Level};
 use tokio::sync::{oneshot, watch};
 
-use super::{Types, Voter};
+use super::{Saved, State, Types, Voter};
 use crate::raft_store::{Contents, RaftStore};
 
 type Stored<T> = Result<T, StorageError<u64>>;
-pub(crate) type State = Option<Arc<ClusterState>>;
 type Write = (Vec<u8>, oneshot::Sender<Result<(), String>>);
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Saved {
-    vote: Option<Vote<u64>>,
-    purged: Option<LogId<u64>>,
-    entries: Vec<Entry<Types>>,
-    applied: Option<LogId<u64>>,
-    membership: StoredMembership<u64, Voter>,
-    pub state: State,
-}
-
-impl Saved {
-    pub fn has_begun(&self) -> bool {
-        self.applied.is_some() || !self.entries.is_empty()
-    }
-
-    /// The latest state that it has any word of, committed or not.
-    pub fn latest_state(&self) -> State {
-        let logged = self.entries.iter().filter_map(|entry| match &entry.payload {
-            EntryPayload::Normal(state) => Some(state),
-            _ => None,
-        });
-        logged.chain(&self.state).max_by_key(|state| state.version).cloned()
-    }
-
-    /// Returns whether the entry has become the state.
-    fn apply(&mut self, Entry { log_id, payload }: Entry<Types>) -> bool {
-        self.applied = Some(log_id);
-        let version = self.state.as_ref().map_or(StateVersion(0), |state| state.version);
-        match payload {
-            EntryPayload::Normal(next) if next.version == version.next() => {
-                self.state = Some(next);
-                return true;
-            }
-            EntryPayload::Membership(membership) => {
-                self.membership = StoredMembership::new(Some(log_id), membership);
-            }
-            EntryPayload::Normal(_) | EntryPayload::Blank => {}
-        }
-        false
-    }
-
-    fn snapshot(&self) -> Snapshot<Types> {
-        let meta = SnapshotMeta {
-            last_log_id: self.applied,
-            last_membership: self.membership.clone(),
-            snapshot_id: format!("{:?}", self.applied),
-        };
-        Snapshot { meta, snapshot: Box::new(self.state.clone()) }
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Storage {
@@ -109,6 +57,10 @@ impl Storage {
         self.lock().incarnation
     }
 
+    pub fn level(&self) -> Level {
+        self.lock().level
+    }
+
     pub fn memo(&self) -> Memo {
         self.lock().memo
     }
@@ -128,6 +80,12 @@ impl Storage {
 
     fn lock(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().expect("a panic ends the process")
+    }
+
+    /// Returns whether it has risen.
+    fn raise_level(&self, level: Level) -> bool {
+        let own = &mut self.lock().level;
+        std::mem::replace(own, level.max(*own)) < level
     }
 
     async fn save(&self) -> Stored<()> {
@@ -224,7 +182,9 @@ impl RaftStateMachine<Types> for Storage {
         let Some(state) = self.lock().raft.state.clone().filter(|_| results.contains(&true)) else {
             return Ok(results);
         };
-        if earlier.is_none_or(|earlier| !earlier.admits_like(&state)) {
+        if self.raise_level(state.level)
+            | earlier.is_none_or(|earlier| !earlier.admits_like(&state))
+        {
             self.save().await?;
         }
         self.committed.send_replace(Some(state));
@@ -249,8 +209,10 @@ impl RaftStateMachine<Types> for Storage {
             (saved.applied, saved.membership) = (meta.last_log_id, meta.last_membership.clone());
             saved.state.clone_from(&state);
         }
+        state.iter().for_each(|state| _ = self.raise_level(state.level));
+        self.save().await?;
         self.committed.send_replace(*state);
-        self.save().await
+        Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> Stored<Option<Snapshot<Types>>> {
