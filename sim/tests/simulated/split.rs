@@ -1,13 +1,13 @@
 //! Split placement, rule by rule. In three nodes the shard's payload buffers are on the spare and the leader.
 
-use tailrace_client_machines::{Answer, Failure, Query, ReadRange};
+use tailrace_client_machines::{Answer, Failure, Paths, Query, ReadRange};
 use tailrace_sim::Fault::{self, ClientCrash, FullDisk, Hold, Wipe};
 use tailrace_sim::{Crash, MS, Party, Rare, Shape, World, take_counts};
 use tailrace_ssd::FileId;
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::Service;
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::message::{Admitted, AppendRefused};
+use tailrace_wire::message::{Admitted, AppendRefused, Fence, Join};
 use tailrace_wire::record::{Draft, Record, encode_entry};
 use tailrace_wire::*;
 
@@ -146,7 +146,10 @@ fn an_outcome_that_a_client_has_missed_outlasts_the_expiry_of_its_writer() {
 
 /// The leader has not heard of an acknowledged payload. One of its payload buffers has lost it, and the other
 /// is out of reach for a time. Returns what the log then has.
-fn lose_one_payload_buffer_and_cut_off_the_other(durability: Durability) -> usize {
+fn lose_one_payload_buffer_and_cut_off_the_other(
+    durability: Durability,
+    meanwhile: fn(&mut Scene),
+) -> usize {
     let (mut scene, [emptied, cut_off]) = apart(durability);
     let holds = [emptied, cut_off].map(|holder| Hold(holder, scene.sequencers()[0]));
     holds.iter().for_each(|hold| scene.inflict(hold));
@@ -159,6 +162,7 @@ fn lose_one_payload_buffer_and_cut_off_the_other(durability: Durability) -> usiz
     holds.into_iter().for_each(|hold| scene.heal(hold));
     scene.run_for(8000 * MS);
     assert!(scene.trouble().contains("payload"), "{}", scene.trouble());
+    meanwhile(&mut scene);
     scene.heal(partition);
     scene.switch_client(None, 1000);
     scene.values().len()
@@ -167,8 +171,24 @@ fn lose_one_payload_buffer_and_cut_off_the_other(durability: Durability) -> usiz
 #[test]
 fn an_acknowledged_append_is_never_a_no_op() {
     for durability in [Memory, Disk] {
-        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(durability), 2);
+        assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(durability, |_| {}), 2);
     }
+}
+
+#[test]
+fn a_node_that_the_leader_has_not_heard_of_does_not_answer_for_one_that_is_silent() {
+    let answer_as_a_newcomer = |scene: &mut Scene| {
+        let (writer, view) = (scene.writer, scene.state().view.number);
+        let leader = (scene.sequencers()[0], Service::Sequencer);
+        scene.client = scene.add_client(Paths { locals: Vec::new(), direct: true }, 1000);
+        let join = Join { shard: 1, born: ViewNumber(0), torn: ViewNumber(0), freed: Position(0) };
+        let link = scene.offer(Some(5), leader, view.0, join, &[]);
+        scene.run();
+        let client = scene.client;
+        scene.session_and_outbox(client).1.send(link, view, &Fence { writer }, &[]);
+        scene.run_for(1000 * MS);
+    };
+    assert_eq!(lose_one_payload_buffer_and_cut_off_the_other(Memory, answer_as_a_newcomer), 2);
 }
 
 #[test]

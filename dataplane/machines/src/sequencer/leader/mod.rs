@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::control::SequencerReport;
-use tailrace_wire::message::{Demand, Echo, Fetch, Ordered, Propose, Release, Stored};
+use tailrace_wire::message::{Demand, Echo, Fetch, Join, Ordered, Propose, Release, Stored};
 use tailrace_wire::{
     Action, BatchNumber, ClusterState, Ending, Endpoint, Frame, Handled, LinkId, Malformed,
     Message, Monotonic, NodeId, Now, Outbox, Service, StreamId, WriterId,
@@ -193,6 +193,10 @@ impl Leader {
                 let Some(Peer::Node(node)) = peer() else {
                     return Err(Malformed("a payload buffer's message from elsewhere than a node"));
                 };
+                // A verdict asks the members. So nobody else may be enrolled, and acknowledge.
+                if frame.kind == Join::KIND && !orderer.cluster().members.contains_key(&node) {
+                    return Ok(Handled::Later);
+                }
                 buffers.handle_frame(
                     (link, node),
                     frame,

@@ -77,9 +77,14 @@ impl PayloadSearch {
         std::mem::take(&mut self.has_news)
     }
 
-    /// No payload buffer has a payload that may have been acknowledged, and this many have said so.
-    fn note_shortage(&mut self, answered: usize, cluster: &ClusterState) {
-        let is_lost = answered >= cluster.members.len();
+    /// The payload buffers in `answered` all lack a payload that may have been acknowledged.
+    fn note_shortage<'a>(
+        &mut self,
+        answered: impl Iterator<Item = &'a PayloadBuffer> + Clone,
+        cluster: &ClusterState,
+    ) {
+        let has_answered = |&node| answered.clone().any(|buffer| buffer.node == node);
+        let is_lost = cluster.members.keys().all(has_answered);
         self.shortage =
             self.shortage.max(Some(if is_lost { Shortage::Lost } else { Shortage::Unheard }));
     }
@@ -164,7 +169,7 @@ impl PayloadSearch {
         }
         // A payload buffer may have let go of it, for an earlier leader that had freed it.
         if buffers.freed() <= state.ledger.freed().position {
-            self.note_shortage(of_shard.len(), orderer.cluster());
+            self.note_shortage(of_shard.iter(), orderer.cluster());
         }
     }
 
@@ -235,13 +240,11 @@ impl PayloadSearch {
         assert!(torn <= cleared && cleared + silent <= suspects, "a node is counted once");
         // A spool that was read at a start may be short, so the others' word comes first.
         cleared -= if silent > 0 || holders > 0 { torn } else { 0 };
-        let (is_no_op, answered) =
-            (suspects - cleared <= faults(orderer.cluster()), fenced().count());
-        if is_no_op {
+        if suspects - cleared <= faults(orderer.cluster()) {
             debug!(name: "NoOp", %writer, %entry, suspects, cleared, silent, holders, "a split entry becomes a no-op");
             orderer.abandon(state, writer, *now);
         } else if holders == 0 {
-            self.note_shortage(answered, orderer.cluster());
+            self.note_shortage(fenced(), orderer.cluster());
         }
     }
 }
