@@ -6,7 +6,9 @@ use std::thread;
 
 use serde::{Deserialize, Serialize};
 
-type Message = [u8; 128];
+pub const MESSAGE_BYTES: usize = 128;
+
+type Message = [u8; MESSAGE_BYTES];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Wait {
@@ -32,11 +34,19 @@ pub fn prepare(stream: &TcpStream, wait: Wait) -> io::Result<()> {
     stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(wait == Wait::Yield))
 }
 
-/// Until the other end hangs up.
+/// Until the other end hangs up. It answers all that has come with one send.
 pub fn echo(mut stream: TcpStream, wait: Wait) -> io::Result<()> {
     prepare(&stream, wait)?;
-    let mut message = [0; _];
+    let (mut bytes, mut unsent) = (vec![0; 64 << 10], 0..0);
     loop {
-        receive(&mut stream, &mut message).and_then(|()| stream.write_all(&message))?;
+        let moved = match unsent.is_empty() {
+            true => stream.read(&mut bytes).inspect(|&count| unsent = 0..count),
+            false => stream.write(&bytes[unsent.clone()]).inspect(|count| unsent.start += count),
+        };
+        match moved {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => thread::yield_now(),
+            moved => _ = moved?,
+        }
     }
 }

@@ -20,7 +20,7 @@ pub struct Timing {
 impl From<Measured> for Timing {
     fn from(measured: Measured) -> Self {
         let quantile_us = |quantile| measured.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
-        let per_second = measured.latency_ns.len() as f64 / measured.elapsed.as_secs_f64();
+        let per_second = measured.completed() as f64 / measured.elapsed.as_secs_f64();
         Self { p50_us: quantile_us(0.5), p99_us: quantile_us(0.99), per_second, measured }
     }
 }

@@ -29,6 +29,8 @@ pub enum Part {
     Delay,
     /// Many in flight, and the disk's bandwidth
     Sustained,
+    /// The p99 in an open loop, beside a pipelined fan-out and Redis
+    Tail,
     /// A cluster with nothing to do
     Idle,
     /// Allocations, copies and system calls for each append
@@ -51,7 +53,7 @@ pub enum Part {
     Model,
     /// Latency and throughput with TLS, beside those without
     Tls,
-    /// That five minutes at full load change no view
+    /// Five minutes at full load beside two busy threads, with quick suspicion and without
     Saturation,
     /// Split against inline placement, by size
     Placement,
@@ -100,6 +102,7 @@ impl Part {
             Self::Apps => log::apps::run(options),
             Self::Delay => delay::run(),
             Self::Sustained => log::sustained::run(options),
+            Self::Tail => log::tail::run(options),
             Self::Idle => log::idle::run(options),
             Self::Costs => log::costs::run(options),
             Self::Tables => tables::latency::run(options),
@@ -111,7 +114,7 @@ impl Part {
             Self::Updates => flows::updates::run(options),
             Self::Model => log::model::run(options),
             Self::Tls => log::tls::run(options),
-            Self::Saturation => log::failover::saturate(options),
+            Self::Saturation => log::saturation::run(options),
             Self::Placement => log::placement::by_size(options),
             Self::Jetstream => log::jetstream::run(options),
             Self::Retention => log::retention::run(options),

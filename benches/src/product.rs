@@ -37,8 +37,8 @@ pub trait Product {
         let bytes = BASE64_STANDARD.decode(histogram)?;
         let mut measured = Measured::default();
         measured.latency_ns = Deserializer::new().deserialize(&mut &bytes[..])?;
-        measured.elapsed =
-            Duration::try_from_secs_f64(measured.latency_ns.len() as f64 / per_second)?;
+        measured.overdue = report["overdue"].as_u64().unwrap_or(0);
+        measured.elapsed = Duration::try_from_secs_f64(measured.completed() as f64 / per_second)?;
         Ok(measured.into())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tailrace_wire::limits::KIB;
+use tailrace_wire::limits::{KIB, MIB};
 use tailrace_wire::{Frame, Handled, LinkId, Malformed, Outbox};
 
 use crate::rdma::Fault;
@@ -61,14 +61,20 @@ impl Queue {
         &self.bytes[self.taken..]
     }
 
-    /// Moves the rest to the front once that costs no more than what was taken.
+    /// Moves the rest to the front once that costs little beside what was taken.
     #[inline]
     pub fn advance(&mut self, count: usize) {
         self.taken += count;
-        if self.taken >= self.bytes.len() - self.taken {
-            self.bytes.drain(..self.taken);
-            self.taken = 0;
+        let rest = self.bytes.len() - self.taken;
+        if self.taken >= 16 * rest || self.taken >= rest.max(MIB) {
+            self.drop_front(0);
         }
+    }
+
+    /// Like [`advance`](Self::advance), but always moves the rest to the front.
+    #[inline]
+    pub fn drop_front(&mut self, count: usize) {
+        self.bytes.drain(..std::mem::take(&mut self.taken) + count);
     }
 
     /// Moves all of `from` to the back, without a copy if the queue is empty.

@@ -251,6 +251,21 @@ impl<D: Driver> Outbox for LinkTable<D> {
         &mut link.outgoing.bytes
     }
 
+    fn write(&mut self, id: LinkId, parts: &[&[u8]]) {
+        let Some(link) = find(&mut self.slots, id) else { return };
+        self.driver.mark_dirty(link);
+        let waiting = link.outgoing.pending();
+        let sent = link.channel.write_through(waiting, parts);
+        let mut skipped = sent.saturating_sub(waiting.len());
+        if sent > 0 {
+            link.outgoing.drop_front(sent - skipped);
+        }
+        for part in parts {
+            link.outgoing.bytes.extend_from_slice(part.get(skipped..).unwrap_or_default());
+            skipped = skipped.saturating_sub(part.len());
+        }
+    }
+
     #[inline]
     fn backlog_bytes(&self, id: LinkId) -> usize {
         let link = self.slots.get(id.slot()).and_then(Option::as_ref).filter(|link| link.id == id);

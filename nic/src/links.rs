@@ -42,7 +42,7 @@ impl PollDriver {
     /// Returns whether any bytes left.
     #[inline]
     fn flush(&mut self, link: &mut Link<Self>) -> bool {
-        let flushed = link.channel.flush(&mut link.outgoing, true, &mut ());
+        let flushed = link.channel.flush(&mut link.outgoing, None, true, &mut ());
         link.or_end(flushed, self).unwrap_or(false)
     }
 
@@ -236,6 +236,10 @@ impl Outbox for Links {
     #[inline]
     fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
         self.table.buffer(id)
+    }
+
+    fn write(&mut self, id: LinkId, parts: &[&[u8]]) {
+        self.table.write(id, parts);
     }
 
     #[inline]

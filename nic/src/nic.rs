@@ -165,8 +165,10 @@ impl Nic {
         }
         let Some((link, lists)) = self.table.get(LinkId(completion.token.subject)) else { return };
         let before = link.inbox.bytes.len();
-        let received =
-            link.channel.socket().map_or(Ok(&[][..]), |socket| socket.complete(completion));
+        let received = match link.channel.socket() {
+            Some(socket) => socket.complete(completion, &mut link.inbox),
+            None => Ok(&[][..]),
+        };
         match received.and_then(|bytes| link.channel.handle_received(bytes, &mut link.inbox)) {
             Ok(()) if link.inbox.bytes.len() > before => lists.mark_readable(link),
             Ok(()) => {}
@@ -253,7 +255,8 @@ impl Nic {
             let (link, lists) = self.table.open(id);
             let io = &mut (&mut *uring, Token { owner: self.owner, kind: 0, subject: id.0 });
             link.state.dirty = false;
-            match link.channel.flush(&mut link.outgoing, !link.state.stalled, io) {
+            let inbox = (!link.state.readable).then_some(&mut link.inbox);
+            match link.channel.flush(&mut link.outgoing, inbox, !link.state.stalled, io) {
                 Ok(_) if link.channel.reports_room() || link.outgoing.pending().is_empty() => {}
                 Ok(_) => lists.wake(link),
                 Err(cause) => link.end(cause, lists),
@@ -307,7 +310,12 @@ impl Nic {
             shrink(&mut link.inbox.bytes);
             shrink(&mut link.outgoing.bytes);
             match &mut link.channel {
-                Channel::Tcp(socket, _) => socket.shrink(),
+                Channel::Tcp(socket, _) => {
+                    let has_lent_inbox = socket.shrink();
+                    if has_lent_inbox {
+                        lists.mark_dirty(link);
+                    }
+                }
                 Channel::Ring(..) if link.state.polled => _ = park(link),
                 _ => {}
             }
@@ -331,6 +339,10 @@ impl Outbox for Nic {
     #[inline]
     fn buffer(&mut self, id: LinkId) -> &mut Vec<u8> {
         self.table.buffer(id)
+    }
+
+    fn write(&mut self, id: LinkId, parts: &[&[u8]]) {
+        self.table.write(id, parts);
     }
 
     #[inline]

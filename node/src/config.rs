@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use tailrace_dataplane_machines::Tuning;
 use tailrace_nic::{Polling, Transport, rdma};
 use tailrace_wire::external_store::Login;
 use tailrace_wire::limits::{FAULTS_MAX, NODES_MAX, SHARDS_MAX};
@@ -18,6 +19,7 @@ use crate::values::{check_address, size};
 
 const FAILURE_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(60);
+const FAILURE_TIMEOUT_STEPS: u64 = 150;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,7 +30,11 @@ pub struct Config {
     pub shards: Option<usize>,
     #[serde(default)]
     pub polling: Polling,
+    pub zero_copy_send: Option<bool>,
+    pub polled_io: Option<bool>,
     pub failure_timeout: Option<String>,
+    /// Whether a silent sequencer is replaced long before its node counts as failed.
+    pub quick_suspicion: Option<bool>,
     /// The directory that `tailrace certs` fills, relative to the config file.
     pub credentials: Option<PathBuf>,
     pub insecure: Option<bool>,
@@ -150,6 +156,21 @@ impl Config {
 
     pub fn level_max(&self) -> Level {
         self.level_max.unwrap_or(Level::HIGHEST)
+    }
+
+    pub fn uring_options(&self) -> tailrace_uring::Options {
+        tailrace_uring::Options {
+            busy_poll_us: tailrace_uring::Options::host_busy_poll_us(),
+            zero_copy_send: self.zero_copy_send.unwrap_or_default(),
+            polled_io: self.polled_io.unwrap_or_default(),
+        }
+    }
+
+    /// It grows with `failure_timeout`, which tells how slow the network may be.
+    pub(crate) fn suspicion_step_ns(&self) -> Result<Option<u64>> {
+        let step_ns = self.failure_timeout()?.as_nanos() as u64 / FAILURE_TIMEOUT_STEPS;
+        Ok((self.quick_suspicion != Some(false))
+            .then_some(step_ns.max(Tuning::SUSPICION_STEP_NS_MIN)))
     }
 
     pub fn failure_timeout(&self) -> Result<Duration> {

@@ -145,13 +145,17 @@ impl Node {
                 boot,
                 map: map.clone(),
                 services: SERVICES,
-                tuning: Tuning::new(map.durability),
+                tuning: Tuning {
+                    suspicion_step_ns: config.suspicion_step_ns()?,
+                    ..Tuning::new(map.durability)
+                },
                 memory: memory.clone(),
                 has_jetstream: jetstream::IS_BUILT_IN,
             },
             dir: dir.clone(),
             cpus: cpus.clone(),
             polling: config.polling,
+            uring: config.uring_options(),
             level_max: config.level_max(),
             network,
             adapter: external_stores.clone(),

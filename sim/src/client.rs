@@ -34,6 +34,10 @@ pub(crate) struct Client {
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
 
+fn table_calls(id: ClientId) -> TableCalls {
+    TableCalls::new(id, tailrace_tables_session::ReturnAddress(id.0))
+}
+
 fn client_id(party: Party, life: u32) -> ClientId {
     ClientId((party as u64) << 32 | u64::from(life))
 }
@@ -137,12 +141,8 @@ impl Clients {
         env: &mut Environment,
     ) -> Party {
         let party = env.net.add_party();
-        let session = Session::new(
-            state,
-            paths.clone(),
-            patience_ticks,
-            TableCalls::new(client_id(party, 0)),
-        );
+        let session =
+            Session::new(state, paths.clone(), patience_ticks, table_calls(client_id(party, 0)));
         let (life, workload, user, flow_host, bare) = Default::default();
         let next_tick = env.now + TICK;
         self.all.push(Client {
@@ -211,7 +211,7 @@ impl Clients {
         client.life += 1;
         let id = client_id(party, client.life);
         client.session =
-            Session::new(state, client.paths.clone(), client.patience_ticks, TableCalls::new(id));
+            Session::new(state, client.paths.clone(), client.patience_ticks, table_calls(id));
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
         client.flow_host.restart(client.life);

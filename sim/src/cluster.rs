@@ -61,6 +61,7 @@ impl Cluster {
             Output::Send(to, _) if is_lost || env.net.is_cut(party, party_of(to)) => {}
             Output::Send(to, heartbeat) => {
                 let boot = process.setup().boot;
+                env.net.traffic.heartbeats += 1;
                 if env.is_unlucky(50) {
                     self.mail(party_of(to), Mail::Heartbeat(party, boot, heartbeat.clone()), env);
                 }

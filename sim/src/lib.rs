@@ -37,6 +37,7 @@ mod world;
 pub use external_store::{Pages, add_external_store};
 pub use failure::Failure;
 pub use fault::{Crash, Fault};
+pub use net::Traffic;
 pub use observer::Moment;
 pub use party::Party;
 pub use rare::{Counts, Rare, take_counts};

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use tailrace_wire::message::{Append, Store};
+use tailrace_wire::message::{Append, EagerAppend, Offer, Store};
 use tailrace_wire::{Frame, Frames, Handled, LinkId, Malformed, Message, Outbox};
 
 use crate::party::Party;
@@ -79,6 +79,15 @@ pub(crate) struct Net {
     garble_one_in: usize,
     weight: usize,
     malformed: Vec<Malformed>,
+    pub traffic: Traffic,
+}
+
+/// What has been sent so far.
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    pub heartbeats: u64,
+    /// By their sender. All that one turn writes to a link is one send.
+    pub sends: BTreeMap<Party, u64>,
 }
 
 /// Adds or removes one entry of a list that has one for each fault.
@@ -286,6 +295,7 @@ impl Net {
             self.wakes[party] = self.wakes[party].min(next);
         }
         for (link, peer, bytes) in sent {
+            *self.traffic.sends.entry(party).or_default() += 1;
             for piece in self.mishandle(bytes, random) {
                 let end = self.ports[party].ends.get_mut(&link).expect("it is open");
                 end.untaken_bytes += piece.len();
@@ -307,7 +317,9 @@ impl Net {
                 let at = 4 + random.below(piece.len().min(120) - 4);
                 piece[at] = random.pick(&[0, 1, 255, piece[at] ^ 1, piece[at] ^ 128]);
             }
-            if matches!(frame.kind, Append::KIND | Store::KIND) && random.one_in(8) {
+            if matches!(frame.kind, Append::KIND | EagerAppend::KIND | Store::KIND | Offer::KIND)
+                && random.one_in(8)
+            {
                 pieces.push(piece.clone());
             }
             pieces.push(piece);

@@ -36,11 +36,11 @@ rare! {
         NodeRemoved ReplicaMovedForShare ReaderLayoutStale ExternalStoreConflict RetentionTrimmed
         ReaderToldOfTrim WriterFenced NoOp PayloadRecalled PayloadLost OrphansCollected ReadByMap
         OldCopyFoundOut ClockOutvoted RetentionHeldBack TimeReset WriteRetried
-        LevelRaised RefusedForLevel;
+        LevelRaised RefusedForLevel OfferConfirmed SequencerSuspected;
     TABLES:
         TabletReseated IndexletRebuilt IndexletRestored IndexletSplitBySize IndexletHandedOver
         LeaseWaitedOut LeaseLapsed WriteRedone RetryRecognised ClientForgotten ScanRestarted
-        EntrySwept CheckpointReleased PartBroken PartUnfit PartMovedForMemory;
+        EntrySwept CheckpointReleased PartBroken PartUnfit PartMovedForMemory LookupForwarded;
     FLOWS:
         TaskReplaced InputReplayed StateRestored ActiveTookOver HoldPassedWindow DeterminantReplayed
         AmnesiaReported SourceIdle SnapshotRead StandbyOvertaken HeldForMarker SwitchReplayed

@@ -66,6 +66,11 @@ impl Shape {
             window_bytes: random.pick(&[16 << 10, 1 << 20]),
             image_part_bytes: 256,
             writer_ticks: random.pick(&[8, 40]),
+            suspicion_step_ns: random.pick(&[
+                None,
+                Some(500_000),
+                Some(Tuning::SUSPICION_STEP_NS_MIN),
+            ]),
             scrub_bytes_per_tick: 32 << 10,
             scrub_rest_ticks: random.pick(&[20, 200]),
             clean_bytes_per_tick: random.pick(&[64 << 10, 4 << 20]),

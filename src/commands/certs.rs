@@ -50,7 +50,7 @@ pub fn run(Arguments { config: path, days }: &Arguments) -> Result<()> {
     }
     let issuer = Issuer::new(authority(map.cluster)?, authority_key(&files, map.cluster)?);
     for node in lacking {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = of_node(node, map.cluster, *days)?.signed_by(&key, &issuer)?;
         let file = files.node(node.id);
         create(&file, &(certificate.pem() + &key.serialize_pem()), 0o600)?;
@@ -59,6 +59,11 @@ pub fn run(Arguments { config: path, days }: &Arguments) -> Result<()> {
         note(format_args!("made {}, for {} alone", file.display(), node.host()));
     }
     Ok(())
+}
+
+/// A failover waits for handshakes, and those take longer with any larger curve.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 /// Makes the authority if there is none.
@@ -70,7 +75,7 @@ fn authority_key(files: &Files, cluster: ClusterId) -> Result<KeyPair> {
             "{} is missing. Run this where the cluster's first certificates were made",
             path.display()
         );
-        create(&path, &KeyPair::generate()?.serialize_pem(), 0o600)?;
+        create(&path, &new_key()?.serialize_pem(), 0o600)?;
         note(format_args!(
             "made {}, which can certify nodes. Keep it off the servers",
             path.display()

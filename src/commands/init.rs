@@ -94,7 +94,7 @@ shards = 1
 polling = \"adaptive\"
 # How long a node may be silent before others take its roles.
 failure_timeout = \"500ms\"
-# \"auto\" takes RDMA where that works. RDMA is never encrypted: \"tcp\" rules it out.
+# \"auto\" takes RDMA where that works. \"tcp\" rules it out.
 transport = \"auto\"
 "
     );

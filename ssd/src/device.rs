@@ -128,6 +128,9 @@ impl Device {
                 (_, &Operation::Discard { offset, bytes }) => {
                     uring.discard(file, offset, bytes, token)
                 }
+                (_, Operation::Write { offset, buffer }) if request.file == FileId::Journal => {
+                    uring.write_urgent(file, *offset, buffer.clone(), token);
+                }
                 (_, Operation::Write { offset, buffer }) => {
                     uring.write_synced(file, *offset, buffer.clone(), token);
                 }

@@ -42,7 +42,7 @@ fn a_read_that_starts_after_an_ack_sees_the_record() {
     }
 }
 
-/// Passes connections on to `target`. Replies to node 1's sequencer wait while `gate` is locked.
+/// Passes connections on to `target`. What node 1's sequencer sends waits while `gate` is locked.
 fn proxy(listener: TcpListener, target: String, gate: Arc<Mutex<()>>) {
     let serve = move |mut caller: TcpStream| -> io::Result<()> {
         let mut hello = [0; size_of::<Hello>()];
@@ -54,7 +54,7 @@ fn proxy(listener: TcpListener, target: String, gate: Arc<Mutex<()>>) {
             hello.from() == Some(NodeId(1)) && hello.service() == Some(Service::Sequencer);
         let gate = if is_ordering { gate.clone() } else { Arc::default() };
         for (mut from, mut to, gate) in
-            [(caller.try_clone()?, node.try_clone()?, Arc::default()), (node, caller, gate)]
+            [(caller.try_clone()?, node.try_clone()?, gate), (node, caller, Arc::default())]
         {
             to.set_nodelay(true)?;
             thread::spawn(move || {
@@ -72,7 +72,7 @@ fn proxy(listener: TcpListener, target: String, gate: Arc<Mutex<()>>) {
 }
 
 #[test]
-fn lazy_appends_complete_while_the_followers_ordering_replies_are_held_back() {
+fn lazy_appends_complete_while_the_leaders_orders_are_held_back() {
     let cluster = unfounded();
     let (ports, gate) = (Ports::claim().unwrap(), Arc::new(Mutex::new(())));
     proxy(TcpListener::bind(ports.address(0)).unwrap(), cluster.ports.address(1), gate.clone());

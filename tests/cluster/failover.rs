@@ -59,7 +59,10 @@ impl Loaded {
     }
 }
 
-const MODES: [&str; 2] = ["durability = \"memory\"\nshards = 2", "durability = \"disk\""];
+const MODES: [&str; 2] = [
+    "durability = 'memory'\nshards = 2\nquick_suspicion = true",
+    "durability = 'disk'\nquick_suspicion = true\nzero_copy_send = true\npolled_io = true",
+];
 
 #[test]
 fn each_node_of_three_is_killed_in_turn_and_rejoins_and_no_client_sees_an_error() {
@@ -102,6 +105,20 @@ fn recovery_each_node_is_paused_replaced_then_resumed() {
         loaded.fleet.signal(&[id], SIGCONT).unwrap();
         loaded.fleet.await_whole().unwrap();
     }
+    assert_eq!(loaded.judge(), []);
+}
+
+#[test]
+fn a_silent_sequencer_is_replaced_while_its_node_still_counts_as_up() {
+    let loaded =
+        Loaded::new(3, "durability = 'disk'\nquick_suspicion = true\nfailure_timeout = '10s'");
+    let has_free_controller =
+        |status: &Status| status.controller.is_some_and(|id| id != status.leader);
+    let silent = loaded.fleet.await_status("a controller", has_free_controller).unwrap().leader;
+    loaded.fleet.signal(&[silent], SIGSTOP).unwrap();
+    loaded.fleet.await_log(&format!("node {silent} keeps appends waiting")).unwrap();
+    loaded.load.await_progress().unwrap();
+    loaded.fleet.signal(&[silent], SIGCONT).unwrap();
     assert_eq!(loaded.judge(), []);
 }
 

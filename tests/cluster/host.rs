@@ -206,7 +206,7 @@ fn the_doctor_checks_each_thing_and_gives_every_fault_its_remedy() {
     );
     let findings = json_lines(&output.stdout);
     let checks = Vec::from_iter(findings.iter().map(|value| value["check"].as_str().unwrap()));
-    let expected = "io_uring,open files,security,memlock,directory,O_DIRECT,sync latency,huge pages,governor,RDMA,NUMA";
+    let expected = "io_uring,NIC polling,zero copy,polled I/O,open files,security,memlock,directory,O_DIRECT,sync latency,huge pages,governor,RDMA,NUMA";
     assert_eq!(checks.join(","), expected);
     assert!(
         findings.iter().all(|value| (value["level"] == "ok") == value["remedy"].is_null()),

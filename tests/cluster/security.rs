@@ -283,3 +283,32 @@ fn strangers_are_bounded_in_number_and_bytes_and_keep_no_client_out() {
         (401, (200, "ok\n".into()))
     );
 }
+
+/// Release 0.1.0 made P-384 keys. Here node 1 still has one, and the others have been renewed.
+#[test]
+fn an_authority_and_a_node_with_p384_keys_work_beside_new_ones() {
+    use rcgen::{CertificateParams, DnType, Issuer, KeyPair, PKCS_ECDSA_P384_SHA384};
+    let mut fleet = fleet(3, GUARDED);
+    fleet.end(&fleet.ids(), SIGTERM).unwrap();
+    let certs = fleet.ca().with_file_name("");
+    fs::remove_dir_all(&certs).and_then(|()| fs::create_dir(&certs)).unwrap();
+    let [authority_key, key] =
+        [(); 2].map(|()| KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap());
+    fs::write(certs.join("ca.key"), authority_key.serialize_pem()).unwrap();
+    fleet.configure(&fleet.ids()).unwrap();
+
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, format!("Tailrace {}", ClusterId(0xf1)));
+    let names = [
+        tailrace_nic::tls::name_of(NodeId(1), ClusterId(0xf1)),
+        tailrace_nic::tls::ANY_NODE.into(),
+    ];
+    let own = CertificateParams::new(names)
+        .unwrap()
+        .signed_by(&key, &Issuer::new(authority, authority_key));
+    fs::write(certs.join("node-1.pem"), own.unwrap().pem() + &key.serialize_pem()).unwrap();
+
+    fleet.start_nodes(&fleet.ids()).and_then(|()| fleet.await_whole()).unwrap();
+    fed(&fleet, "append s --transport tcp", "kept\n");
+    assert_eq!(fleet.read("s").unwrap(), ["kept"]);
+}

@@ -29,7 +29,8 @@ pub fn unfounded() -> Cluster {
     let mut cluster = in_memory();
     cluster.stop().unwrap();
     let config = std::fs::read_to_string(config_of(&cluster)).unwrap();
-    std::fs::write(config_of(&cluster), format!("failure_timeout = \"60s\"\n{config}")).unwrap();
+    let patient = format!("failure_timeout = '60s'\nquick_suspicion = false\n{config}");
+    std::fs::write(config_of(&cluster), patient).unwrap();
     (1..=3).for_each(|id| {
         std::fs::remove_dir_all(cluster.dir.path().join(format!("node-{id}"))).unwrap()
     });
@@ -42,8 +43,12 @@ pub fn patient() -> Cluster {
     cluster
 }
 
+/// Beside other tests a node may stall long enough to be suspected. So the sequencers stay where a test expects them,
+/// unless its settings ask for `quick_suspicion`.
 pub fn fleet(nodes: u32, settings: &str) -> Fleet {
-    Fleet::start(Path::new(BINARY), Path::new(SCRATCH), nodes, settings).unwrap()
+    let fixed = if settings.contains("quick_suspicion") { "" } else { "quick_suspicion = false\n" };
+    Fleet::start(Path::new(BINARY), Path::new(SCRATCH), nodes, &format!("{fixed}{settings}"))
+        .unwrap()
 }
 
 /// Runs a client command with `input`, however it ends.

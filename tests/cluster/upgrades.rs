@@ -43,13 +43,13 @@ fn nodes_are_rolled_rolled_back_and_killed_under_load_and_no_client_sees_an_erro
 
     // Node 1 goes up and back, and node 2 is killed half way.
     for (node, level, signal) in
-        [(1, 3, SIGTERM), (2, 3, SIGTERM), (1, 2, SIGTERM), (2, 3, SIGKILL), (3, 3, SIGTERM)]
+        [(1, 4, SIGTERM), (2, 4, SIGTERM), (1, 2, SIGTERM), (2, 4, SIGKILL), (3, 4, SIGTERM)]
     {
         roll(&mut fleet, node, level, signal);
         progress();
     }
-    assert_fails(&fleet.run("cluster upgrade").unwrap(), 1, "node 1 cannot run level 3");
-    roll(&mut fleet, 1, 3, SIGTERM);
+    assert_fails(&fleet.run("cluster upgrade").unwrap(), 1, "node 1 cannot run level 4");
+    roll(&mut fleet, 1, 4, SIGTERM);
     let status = fleet
         .await_status("the advice", |status| status.warns("tailrace cluster upgrade"))
         .unwrap();
@@ -68,7 +68,7 @@ fn nodes_are_rolled_rolled_back_and_killed_under_load_and_no_client_sees_an_erro
     assert_eq!(fleet.read("mixed").unwrap().len(), 3000);
 
     fleet.done("cluster upgrade --timeout 60s").unwrap();
-    assert_eq!(fleet.await_whole().unwrap().level, 3);
+    assert_eq!(fleet.await_whole().unwrap().level, 4);
     progress();
     fed(&fleet, "append s --header a=b", "late\n");
     assert_eq!(fleet.read("s").unwrap(), ["late"]);
@@ -86,10 +86,10 @@ fn a_node_below_the_level_refuses_to_start_and_touches_nothing() {
     let before = fingerprint(&fleet.node_dir(1));
     give_release(&mut fleet, 2);
     let output = node(&fleet.config(), 1).output().unwrap();
-    assert_fails(&output, 1, "the cluster is at level 3, and this node runs level 2 at most");
+    assert_fails(&output, 1, "the cluster is at level 4, and this node runs level 2 at most");
     assert_eq!(fingerprint(&fleet.node_dir(1)), before);
 
-    give_release(&mut fleet, 3);
+    give_release(&mut fleet, 4);
     fleet.start_nodes(&[1]).and_then(|()| fleet.await_whole()).unwrap();
     assert_eq!(fleet.read("s").unwrap(), ["kept"]);
 }
@@ -101,14 +101,14 @@ fn a_node_that_has_missed_the_upgrade_ends_when_it_hears_of_it() {
     std::fs::remove_dir_all(fleet.node_dir(3)).unwrap();
     give_release(&mut fleet, 2);
     let output = node(&fleet.config(), 3).output().unwrap();
-    assert_fails(&output, 1, "the cluster is at level 3, and this node runs level 2 at most");
+    assert_fails(&output, 1, "the cluster is at level 4, and this node runs level 2 at most");
     fed(&fleet, "append s --header a=b --timeout 60s", "goes on\n");
 }
 
 #[test]
 fn a_newcomer_that_the_level_has_passed_is_not_added() {
     let mut fleet = fleet(3, "durability = 'disk'\nlevel_max = 2");
-    [1, 2, 3].into_iter().for_each(|node| roll(&mut fleet, node, 3, SIGTERM));
+    [1, 2, 3].into_iter().for_each(|node| roll(&mut fleet, node, 4, SIGTERM));
     give_release(&mut fleet, 2);
     let newcomer = fleet.start_newcomer(&[1, 2, 3]).unwrap();
     fleet.done("cluster upgrade --timeout 60s").unwrap();

@@ -31,7 +31,7 @@ const MAY_USE: &[(&str, &str)] = &[
     ("flow", "client/machines control/machines tables/session flow/*"),
     ("dataplane", "uring nic ssd dataplane/machines tables/*"),
     ("client", "nic client/machines tables/session flow/*"),
-    ("node", "nic ssd jetstream client control/* dataplane/* tables/* flow/*"),
+    ("node", "uring nic ssd jetstream client control/* dataplane/* tables/* flow/*"),
     ("", "uring nic client node benches/load tables/session flow/*"),
     ("sim/history", ""),
     ("sim", "ssd client/machines control/machines dataplane/* tables/* flow/* sim/history"),

@@ -9,10 +9,13 @@
 mod buffer;
 mod cache;
 mod operations;
+mod options;
 pub mod pages;
+mod polled;
 mod provided;
 mod ring;
 
 pub use buffer::Buffer;
+pub use options::Options;
 pub use pages::PAGE_BYTES;
 pub use ring::{Completion, Fd, OperationId, Output, Token, Uring};

@@ -4,13 +4,18 @@ use std::ffi::CString;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 
-use io_uring::{opcode, types};
+use io_uring::{opcode, squeue, types};
 
 use crate::ring::{Held, UNTRACKED};
 use crate::{Buffer, Fd, OperationId, Token, Uring, provided};
 
 fn raw(fd: &Fd) -> types::Fd {
     types::Fd(fd.as_raw_fd())
+}
+
+fn synced_write(file: &Fd, offset: u64, buffer: &Buffer) -> squeue::Entry {
+    let write = opcode::Write::new(raw(file), buffer.as_ptr(), buffer.len() as u32);
+    write.offset(offset).rw_flags(libc::RWF_DSYNC).build()
 }
 
 impl Uring {
@@ -22,6 +27,31 @@ impl Uring {
             .build();
         // SAFETY: the entry points into `bytes`.
         unsafe { self.start(entry, socket, Held::Sending(bytes), token) };
+    }
+
+    /// Sends all of `bytes` without a copy, unless it fails. The ring keeps its share until the kernel is done
+    /// with them, which is later than the completion.
+    pub fn send_pinned(&mut self, socket: &Fd, bytes: Rc<Vec<u8>>, token: Token) {
+        let entry = opcode::SendZc::new(raw(socket), bytes.as_ptr(), bytes.len() as u32)
+            .flags(libc::MSG_NOSIGNAL | libc::MSG_WAITALL)
+            .build();
+        // SAFETY: the entry points into `bytes`, which nobody can change while they are shared.
+        unsafe { self.start(entry, socket, Held::Pinned { _bytes: bytes }, token) };
+    }
+
+    /// Receives once, up to `room_bytes` behind `bytes`. The completion returns those.
+    pub fn receive_into(
+        &mut self,
+        socket: &Fd,
+        mut bytes: Vec<u8>,
+        room_bytes: usize,
+        token: Token,
+    ) -> OperationId {
+        bytes.reserve(room_bytes);
+        let room = bytes.spare_capacity_mut().as_mut_ptr().cast();
+        let entry = opcode::Recv::new(raw(socket), room, room_bytes as u32).build();
+        // SAFETY: the entry points into the spare capacity of `bytes`.
+        unsafe { self.start(entry, socket, Held::Filling(bytes), token) }
     }
 
     /// Receives again and again, until the socket ends, the buffers run out or it is cancelled.
@@ -55,12 +85,16 @@ impl Uring {
 
     /// Completes once `buffer` would survive a power loss.
     pub fn write_synced(&mut self, file: &Fd, offset: u64, buffer: Rc<Buffer>, token: Token) {
-        let entry = opcode::Write::new(raw(file), buffer.as_ptr(), buffer.len() as u32)
-            .offset(offset)
-            .rw_flags(libc::RWF_DSYNC)
-            .build();
+        let entry = synced_write(file, offset, &buffer);
         // SAFETY: the entry points into `buffer`, which nobody can change while it is shared.
         unsafe { self.start(entry, file, Held::Writing { _buffer: buffer }, token) };
+    }
+
+    /// The same, for a write that a client waits for. It is [polled for](crate::Options::polled_io) if it can be.
+    pub fn write_urgent(&mut self, file: &Fd, offset: u64, buffer: Rc<Buffer>, token: Token) {
+        let entry = synced_write(file, offset, &buffer);
+        // SAFETY: as for `write_synced`.
+        unsafe { self.start_polled(entry, file, Held::Writing { _buffer: buffer }, token) };
     }
 
     pub fn open(&mut self, directory: &Fd, name: CString, flags: i32, token: Token) {

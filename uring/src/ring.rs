@@ -7,12 +7,13 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use io_uring::types::{CancelBuilder, SubmitArgs, Timespec};
-use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use io_uring::types::{CancelBuilder, Napi, SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use slab::Slab;
 
-use crate::Buffer;
+use crate::polled::{Polled, Reaped};
 use crate::provided::Provided;
+use crate::{Buffer, Options};
 
 /// Small enough that the ring fits a 64 KiB memlock limit. More operations wait in `overflow`.
 const SUBMISSION_ENTRIES: u32 = 256;
@@ -40,6 +41,8 @@ pub struct OperationId(pub(crate) u64);
 pub(crate) enum Held {
     Nothing,
     Sending(Vec<u8>),
+    Pinned { _bytes: Rc<Vec<u8>> },
+    Filling(Vec<u8>),
     Reading(Buffer),
     Writing { _buffer: Rc<Buffer> },
     Opening { _name: CString },
@@ -58,6 +61,8 @@ pub enum Output<'a> {
     Sent(Vec<u8>),
     /// Valid until the next completion is taken.
     Received(&'a [u8]),
+    /// With what was received at its end.
+    Filled(Vec<u8>),
     Read(Buffer),
     Opened(OwnedFd),
 }
@@ -74,6 +79,9 @@ pub struct Completion<'a> {
 /// An io_uring that belongs to the thread that made it.
 pub struct Uring {
     ring: IoUring,
+    /// Those that the kernel has granted.
+    options: Options,
+    polled: Option<Polled>,
     provided: Provided,
     /// The provided buffer that the last completion lent out.
     lent: Option<u16>,
@@ -96,6 +104,11 @@ impl Uring {
     /// Needs Linux 6.1. Completions are processed only inside [`enter`](Self::enter), so the
     /// thread is never interrupted for them, and a flag in shared memory says when some are due.
     pub fn new() -> io::Result<Self> {
+        Self::with(Options::default())
+    }
+
+    /// Like [`new`](Self::new). It does without the options that the kernel lacks.
+    pub fn with(mut options: Options) -> io::Result<Self> {
         let ring = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
@@ -105,7 +118,56 @@ impl Uring {
             .build(SUBMISSION_ENTRIES)?;
         // SAFETY: `drop` ends every operation before the fields are freed.
         let provided = unsafe { Provided::register(&ring)? };
-        Ok(Self { ring, provided, lent: None, operations: Slab::new(), overflow: VecDeque::new() })
+        let mut napi = Napi::new().set_busy_poll_timeout(options.busy_poll_us);
+        if options.busy_poll_us > 0 && ring.submitter().register_napi(&mut napi).is_err() {
+            options.busy_poll_us = 0;
+        }
+        let mut probe = Probe::new();
+        options.zero_copy_send = options.zero_copy_send
+            && ring.submitter().register_probe(&mut probe).is_ok()
+            && probe.is_supported(opcode::SendZc::CODE);
+        let polled = options.polled_io.then(Polled::new).and_then(Result::ok);
+        let (lent, operations, overflow) = Default::default();
+        Ok(Self { ring, options, polled, provided, lent, operations, overflow })
+    }
+
+    /// Those that are in use. Polling ends with the first write that a disk turns down.
+    pub fn options(&self) -> Options {
+        Options {
+            polled_io: self.polled.as_ref().is_some_and(|polled| !polled.is_refused),
+            ..self.options
+        }
+    }
+
+    #[inline]
+    pub fn has_zero_copy(&self) -> bool {
+        self.options.zero_copy_send
+    }
+
+    /// # Safety
+    /// As for [`start`](Self::start).
+    pub(crate) unsafe fn start_polled(
+        &mut self,
+        entry: squeue::Entry,
+        fd: &Fd,
+        held: Held,
+        token: Token,
+    ) {
+        let id = self.operations.insert(Operation { token, held, _fd: fd.clone() });
+        let entry = entry.user_data(id as u64);
+        // SAFETY: `operations` keeps the memory and the descriptor until the last completion.
+        unsafe {
+            if !self.polled.as_mut().is_some_and(|polled| polled.push(&entry)) {
+                self.push(entry);
+            }
+        }
+    }
+
+    /// Asks the disk, if any write is polled for. Returns whether one is.
+    #[inline]
+    fn poll_disk(&mut self) -> io::Result<bool> {
+        let busy = self.polled.as_mut().filter(|polled| polled.is_busy());
+        busy.map_or(Ok(false), |polled| polled.enter().map(|()| true))
     }
 
     /// # Safety
@@ -144,12 +206,15 @@ impl Uring {
         if needed {
             self.enter_kernel(0, None)?;
         }
-        Ok(!self.ring.completion().is_empty() || !self.ring.submission().is_empty())
+        Ok(self.poll_disk()?
+            || !self.ring.completion().is_empty()
+            || !self.ring.submission().is_empty())
     }
 
     /// Like [`enter`](Self::enter), but sleeps until there is a completion or `timeout` passes.
     pub fn sleep(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        self.enter_kernel(self.overflow.is_empty().into(), timeout)
+        let may_sleep = !self.poll_disk()? && self.overflow.is_empty();
+        self.enter_kernel(may_sleep.into(), timeout)
     }
 
     fn enter_kernel(&mut self, wait_for: u32, timeout: Option<Duration>) -> io::Result<()> {
@@ -186,8 +251,21 @@ impl Uring {
     #[inline]
     pub fn completion(&mut self) -> Option<Completion<'_>> {
         self.give_back_lent();
-        let entry = self.ring.completion().find(|entry| entry.user_data() != UNTRACKED)?;
-        Some(self.complete(&entry))
+        while let Some(reaped) = self.polled.as_mut().and_then(Polled::reap) {
+            match reaped {
+                Reaped::Done(entry) => return Some(self.complete(&entry)),
+                // SAFETY: `operations` still has what it points to.
+                Reaped::Refused(entry) => unsafe { self.push(entry) },
+            }
+        }
+        loop {
+            let entry = self.ring.completion().find(|entry| entry.user_data() != UNTRACKED)?;
+            if !cqueue::notif(entry.flags()) {
+                return Some(self.complete(&entry));
+            }
+            // The kernel has let go of a pinned send's bytes.
+            self.operations.remove(entry.user_data() as usize);
+        }
     }
 
     fn complete(&mut self, entry: &cqueue::Entry) -> Completion<'_> {
@@ -203,6 +281,11 @@ impl Uring {
             // SAFETY: this completion hands the buffer over, and `lent` delays its return.
             (_, Some(buffer)) => Output::Received(unsafe { self.provided.bytes(buffer, bytes) }),
             (Held::Sending(sent), _) => Output::Sent(sent),
+            (Held::Filling(mut filled), _) => {
+                // SAFETY: the kernel reports that it wrote this many bytes of the spare capacity.
+                unsafe { filled.set_len(filled.len() + bytes) };
+                Output::Filled(filled)
+            }
             (Held::Reading(mut buffer), _) => {
                 // SAFETY: the kernel reports that it wrote this many bytes.
                 unsafe { buffer.set_length(bytes) };
@@ -223,12 +306,14 @@ impl Drop for Uring {
         let cancel_all = opcode::AsyncCancel2::new(CancelBuilder::any()).build();
         // SAFETY: a cancellation points to nothing.
         unsafe { self.push(cancel_all.user_data(UNTRACKED)) };
-        while !self.operations.is_empty() {
+        // The kernel reads a pinned send's bytes for as long as its peer takes, so those are left to it.
+        while self.operations.iter().any(|(_, each)| !matches!(each.held, Held::Pinned { .. })) {
             if self.sleep(None).is_err() {
                 // The kernel may still write to memory that is about to be freed.
                 std::process::abort();
             }
             while self.completion().is_some() {}
         }
+        self.operations.drain().for_each(|pinned| std::mem::forget(pinned.held));
     }
 }

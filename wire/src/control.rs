@@ -126,6 +126,9 @@ pub struct SequencerReport {
     pub is_log_full: bool,
     /// Nodes that a leader has long waited for in vain.
     pub stuck_on: Vec<NodeId>,
+    /// Another sequencer of its view, which has been silent for far longer than usual while appends wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspect: Option<NodeId>,
     /// See [`ReplicaReport::disk_lag`].
     pub disk_lag: u32,
 }

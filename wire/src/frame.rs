@@ -34,7 +34,7 @@ pub struct Malformed(pub &'static str);
 
 /// Every kind of message that this release has is below this. A later one adds its requests from here up, each starting
 /// with a [`RequestId`](crate::RequestId), so that a node which does not know one can refuse it and keep the link.
-pub const KINDS_END: u16 = 160;
+pub const KINDS_END: u16 = 176;
 
 /// The fixed part of a message.
 pub trait Message: FromBytes + IntoBytes + Immutable {
@@ -69,9 +69,16 @@ impl<'a> Frame<'a> {
     /// Appends it to `buffer`. The copy is restricted if this is.
     #[inline]
     pub fn pass_on(self, buffer: &mut Vec<u8>) {
-        let flag = buffer.len() + std::mem::offset_of!(Header, flag);
-        buffer.extend_from_slice(self.bytes);
-        buffer[flag] = self.is_restricted.into();
+        self.pass_header_on(buffer);
+        buffer.extend_from_slice(self.body());
+    }
+
+    #[inline]
+    pub(crate) fn pass_header_on(self, buffer: &mut Vec<u8>) {
+        let (length, flag) = (self.bytes.len() as u32, self.is_restricted.into());
+        buffer.extend_from_slice(
+            Header { length, kind: self.kind, flag, view: self.view }.as_bytes(),
+        );
     }
 
     /// The frame as it travels, header included.

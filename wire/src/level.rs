@@ -5,6 +5,8 @@
 //! | 1     | Release 0.1.0. It cannot share a cluster with any other               |
 //! | 2     | Levels themselves, relayed admin requests, and resets of the time     |
 //! | 3     | Records' headers, null values and writers' timestamps                 |
+//! | 4     | Finality that clients and shards see for themselves, quick suspicion, |
+//! |       | paced heartbeats, and forwarded lookups                               |
 //!
 //! The cluster's state has a level, which only rises. What a level adds is used only once the cluster is at it, so
 //! until then any node can go back to its earlier release. A level only adds: it never changes what a lower one has.
@@ -34,9 +36,13 @@ pub struct Level(pub u16);
 impl Level {
     /// What this release can run.
     pub const LOWEST: Self = Self(2);
-    pub const HIGHEST: Self = Self(3);
+    pub const HIGHEST: Self = Self(4);
 
     pub const RECORD_EXTRAS: Self = Self(3);
+    pub const DIRECT_FINALITY: Self = Self(4);
+    pub const QUICK_SUSPICION: Self = Self(4);
+    pub const PACED_HEARTBEATS: Self = Self(4);
+    pub const FORWARDED_LOOKUPS: Self = Self(4);
 }
 
 /// That of a cluster which has never raised it, or which release 0.1.0 has founded.

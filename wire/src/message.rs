@@ -1,7 +1,7 @@
 //! The head of every message. Fields lie in the order written, without padding.
 //!
 //! A message to a client starts with the writer or the request that it is about.
-//! A kind is never reused, and those from 128 on belong to the services on the log.
+//! A kind is never reused, and those from 128 to 159 belong to the services on the log.
 //! The journal stores [`Entries`], [`Order`], [`Free`] and [`Amended`].
 //! A spool stores [`Recalled`], [`Settled`] and [`CleanStopMarker`].
 
@@ -31,8 +31,14 @@ layouts! {
     Append = 1 { writer: WriterId, attempt: Attempt, first: EntryNumber, confirmed: EntryNumber }
     /// The sender holds every entry through this one. From an agent: all sequencers do.
     Admitted = 2 { writer: WriterId, through: EntryNumber }
-    /// From the leader. Payload: an array of [`Outcome`].
+    /// From the leader or an agent. Payload: an array of [`Outcome`], all final.
     Outcomes = 3 { writer: WriterId }
+    /// An [`Append`] whose outcomes each sequencer tells by [`Placed`]. If it has just one entry, that may
+    /// stand for [`Admitted`] too.
+    EagerAppend = 160 { append: Append }
+    /// Payload: an array of [`Outcome`]. The sender has these as safely as it has anything, and with a nonzero
+    /// `with_leader` so has the leader. An outcome is final once all sequencers of one view have it.
+    Placed = 161 { writer: WriterId, with_leader: u64 }
     AppendRefused = 4 { writer: WriterId, attempt: Attempt, code: u64 }
     /// To an agent, and from it to the leader: the client is done with this writer, or gone.
     Release = 5 { writer: WriterId }
@@ -92,6 +98,11 @@ layouts! {
     }
     /// The follower has applied every batch through this one.
     Ordered = 33 { through: BatchNumber }
+    /// Comes before a batch for whose [`Ordered`] nobody waits.
+    Unhurried = 162 { batch: BatchNumber }
+    /// From either to the other, which answers at once.
+    Ping = 163 { zero: u64 }
+    Pong = 164 { zero: u64 }
     /// The shards have every batch through this one on disk.
     Free = 34 { through: BatchNumber }
     Probe = 35 { round: Round }
@@ -111,11 +122,22 @@ layouts! {
     Span { writer: WriterId, last: EntryNumber }
 }
 
+/// As [`Demand::waiting`]: the replica also hears from every follower, and so takes an [`Offer`].
+pub const TAKES_OFFERS: u64 = 2;
+/// A leader offers no batch that is further than this beyond the last final one.
+pub const OFFERS_MAX: usize = 1024;
+
 // Between the leader and a shard replica.
 layouts! {
     /// Payload: all the shard's final records from `previous` to below `progress`. Both are ends
     /// of entries. The leader goes by the state of this `version`.
     Store = 48 { version: StateVersion, previous: Position, progress: Position }
+    /// A [`Store`] that may not be final. It ends with `batch`, which the leader has. The replica holds it back
+    /// until every follower has said [`Ordered`] for that, or the leader [`Final`].
+    Offer = 165 { store: Store, batch: BatchNumber }
+    Final = 166 { through: BatchNumber }
+    /// To a follower: send [`Ordered`] here too, after each small batch that has records of this shard.
+    Attend = 167 { shard: u64 }
     /// The replica has all of its records below `through` on disk.
     Stored = 49 { through: Position }
     /// Each is nonzero while it holds: a reader waits at the replica's tail; its disk is full; it

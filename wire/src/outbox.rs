@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Message, ViewNumber, encode};
+use crate::limits::KIB;
+use crate::{Frame, Message, OpenFrame, ViewNumber, encode};
+
+/// From this size a system call of its own costs less than a copy.
+const BULK_BYTES: usize = 16 * KIB;
 
 /// One connection, by any transport. It delivers frames in order until it closes. On a node, a
 /// later link has a greater id.
@@ -38,6 +42,12 @@ pub trait Outbox {
     /// The buffer that frames for `link` are appended to. What is sent to a closed link is lost.
     fn buffer(&mut self, link: LinkId) -> &mut Vec<u8>;
 
+    /// Sends `parts` behind what the link's buffer has. A link that can take them now does so without a copy.
+    fn write(&mut self, link: LinkId, parts: &[&[u8]]) {
+        let buffer = self.buffer(link);
+        parts.iter().for_each(|part| buffer.extend_from_slice(part));
+    }
+
     /// The bytes that wait to leave on `link`. A sender of bulk data stops when there are many.
     fn backlog_bytes(&self, link: LinkId) -> usize;
 
@@ -50,6 +60,33 @@ impl dyn Outbox + '_ {
     #[inline]
     pub fn send<M: Message>(&mut self, link: LinkId, view: ViewNumber, head: &M, payload: &[u8]) {
         encode(self.buffer(link), view, head, payload);
+    }
+
+    /// Like [`send`](Self::send), for a payload that may be large. It lies in `parts`.
+    #[inline]
+    pub fn send_bulk<M: Message>(
+        &mut self,
+        link: LinkId,
+        view: ViewNumber,
+        head: &M,
+        parts: &[&[u8]],
+    ) {
+        let (buffer, bytes) = (self.buffer(link), parts.iter().map(|part| part.len()).sum());
+        OpenFrame::begin(buffer, view, head).finish_detached(buffer, bytes);
+        match bytes {
+            ..BULK_BYTES => parts.iter().for_each(|part| buffer.extend_from_slice(part)),
+            _ => self.write(link, parts),
+        }
+    }
+
+    /// Sends a frame that may be large. The copy is restricted if this is.
+    #[inline]
+    pub fn pass_on(&mut self, link: LinkId, frame: Frame) {
+        if frame.body().len() < BULK_BYTES {
+            return frame.pass_on(self.buffer(link));
+        }
+        frame.pass_header_on(self.buffer(link));
+        self.write(link, &[frame.body()]);
     }
 }
 

@@ -259,6 +259,7 @@ proptest! {
             OpenWriter WriterOpened CloseWriter WriterClosed FindStream StreamFound CheckTail Tail
             ListStreams Streams Refused ReopenWriter Amend ListCursors Cursors
             Order Ordered Free Probe Echo Fetch Entries Pull Image Amended
+            EagerAppend Placed Unhurried Ping Pong Offer Final Attend
             Store Stored Demand AskTrims Trims
             Subscribe Credit Cancel Records End Lost Verify Verified Passed Trimmed
             State

@@ -16,6 +16,9 @@ use tailrace_wire::limits::ENTRIES_IN_FLIGHT_MAX;
 /// A sleep may overshoot by about this much, so the rest of a wait is spent awake.
 const SLEEP_MARGIN: Duration = Duration::from_micros(300);
 
+/// The requests that are overdue at the end are recorded in at most this many groups.
+const OVERDUE_GROUPS_MAX: u64 = 4096;
+
 /// The first lines of an HdrHistogram interval log.
 pub const LOG_HEAD: &str = "#[Histogram log format version 1.3]\n#Latencies in nanoseconds\n";
 
@@ -41,7 +44,10 @@ pub enum Pace {
 }
 
 pub struct Measured {
+    /// It has the overdue requests too, with the time that they had waited by the end.
     pub latency_ns: Histogram<u64>,
+    /// The requests of a schedule that were due, and not yet sent, when the time was up.
+    pub overdue: u64,
     pub bytes: u64,
     pub elapsed: Duration,
 }
@@ -49,14 +55,19 @@ pub struct Measured {
 impl Default for Measured {
     fn default() -> Self {
         let latency_ns = Histogram::new(3).expect("three digits are a valid precision");
-        Self { latency_ns, bytes: 0, elapsed: Duration::ZERO }
+        Self { latency_ns, overdue: 0, bytes: 0, elapsed: Duration::ZERO }
     }
 }
 
 impl Measured {
+    pub fn completed(&self) -> u64 {
+        self.latency_ns.len() - self.overdue
+    }
+
     pub fn plus(mut self, other: &Self) -> Result<Self> {
         self.latency_ns.add(&other.latency_ns)?;
         Ok(Self {
+            overdue: self.overdue + other.overdue,
             bytes: self.bytes + other.bytes,
             elapsed: self.elapsed.max(other.elapsed),
             ..self
@@ -117,20 +128,21 @@ impl<W: Workload> Run<W> {
         Ok(())
     }
 
-    /// Requests that are overdue when the time is up are not sent. The rate then shows it.
+    /// Sends `count` requests, each when it is `due`. Those that are overdue when the time is up are only counted.
     fn open_loop(
         &mut self,
-        schedule: impl Iterator<Item = Duration>,
+        due: impl Fn(u64) -> Duration,
+        count: u64,
         duration: Duration,
     ) -> Result<()> {
-        for (sent, due) in schedule.take_while(|&due| due < duration).enumerate() {
+        for sent in 0..count {
             if self.in_flight.len() == ENTRIES_IN_FLIGHT_MAX {
                 self.finish_one()?;
             }
             let mut now = self.start.elapsed();
-            while now < due {
-                if self.in_flight.is_empty() && due - now > SLEEP_MARGIN {
-                    thread::sleep(due - now - SLEEP_MARGIN);
+            while now < due(sent) {
+                if self.in_flight.is_empty() && due(sent) - now > SLEEP_MARGIN {
+                    thread::sleep(due(sent) - now - SLEEP_MARGIN);
                 } else if !self.in_flight.is_empty() && self.workload.is_done() {
                     self.finish_one()?;
                 } else {
@@ -139,9 +151,15 @@ impl<W: Workload> Run<W> {
                 now = self.start.elapsed();
             }
             if now > duration + SLEEP_MARGIN && sent > 0 {
+                self.measured.overdue = count - sent;
+                let size = self.measured.overdue.div_ceil(OVERDUE_GROUPS_MAX);
+                for first in (sent..count).step_by(size as usize) {
+                    let waited_ns = now.saturating_sub(due(first)).as_nanos() as u64;
+                    self.measured.latency_ns.record_n(waited_ns, size.min(count - first))?;
+                }
                 break;
             }
-            self.begin(due)?;
+            self.begin(due(sent))?;
         }
         Ok(())
     }
@@ -163,11 +181,12 @@ pub fn drive(
     match pace {
         Pace::InFlight(window) => run.closed_loop(window, duration, count)?,
         Pace::Scheduled { per_second, clients, index } => {
-            let turns = (index..).step_by(clients).take(count as usize);
-            run.open_loop(
-                turns.map(|turn| Duration::from_secs_f64(turn as f64 / per_second)),
-                duration,
-            )?;
+            let due = |sent| {
+                Duration::from_secs_f64((index as f64 + sent as f64 * clients as f64) / per_second)
+            };
+            let planned =
+                ((duration.as_secs_f64() * per_second - index as f64) / clients as f64).ceil();
+            run.open_loop(due, count.min(planned as u64), duration)?;
         }
     }
     while !run.in_flight.is_empty() {
@@ -175,10 +194,46 @@ pub fn drive(
     }
     // The last request of a schedule is due one interval before its end.
     if let Pace::Scheduled { per_second, clients, .. } = pace {
-        let planned = run.measured.latency_ns.len() as f64 * clients as f64 / per_second;
+        let planned = run.measured.completed() as f64 * clients as f64 / per_second;
         run.measured.elapsed =
             run.measured.elapsed.max(Duration::from_secs_f64(planned).min(duration));
     }
     run.workload.close()?;
     Ok(run.measured)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its first request takes longer to start than the whole run.
+    struct Stalled(Duration);
+
+    impl Workload for Stalled {
+        fn start(&mut self) -> Result<()> {
+            thread::sleep(self.0);
+            Ok(())
+        }
+
+        fn is_done(&mut self) -> bool {
+            true
+        }
+
+        fn wait(&mut self) -> Result<usize> {
+            Ok(0)
+        }
+
+        fn close(self) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn requests_that_a_stall_has_kept_from_being_sent_count_with_their_wait() {
+        let (pace, run) =
+            (Pace::Scheduled { per_second: 1e6, clients: 1, index: 0 }, Duration::from_millis(10));
+        let measured = drive(Stalled(3 * run), pace, run, u64::MAX).unwrap();
+        assert_eq!((measured.completed(), measured.overdue), (1, 9999));
+        assert!(measured.latency_ns.min() >= 19_900_000);
+    }
 }

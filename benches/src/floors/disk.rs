@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -54,6 +54,35 @@ pub fn synced_writes(dir: &Path, files: usize, duration: Duration) -> Result<Tim
             }
         }
         Ok(())
+    })
+}
+
+/// Calls `run` while two files each get `bytes_per_second`, synced as often as a replica syncs.
+pub fn beside_writes<T>(
+    dir: &Path,
+    bytes_per_second: f64,
+    run: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    const PERIOD: Duration = Duration::from_millis(10);
+    let is_over = AtomicBool::new(false);
+    let write = || {
+        let (file, chunk) = (
+            scratch(dir, libc::O_DSYNC)?,
+            filled((bytes_per_second * PERIOD.as_secs_f64()) as u64),
+        );
+        nix::fcntl::posix_fallocate(&file, 0, (JOURNAL_MIB * MIB) as i64)?;
+        let offsets = (0..JOURNAL_MIB * MIB).step_by(chunk.len()).cycle();
+        for offset in offsets.take_while(|_| !is_over.load(Ordering::Relaxed)) {
+            file.write_all_at(&chunk, offset)?;
+            thread::sleep(PERIOD);
+        }
+        io::Result::Ok(())
+    };
+    thread::scope(|scope| {
+        let (writers, result) = ([scope.spawn(write), scope.spawn(write)], run());
+        is_over.store(true, Ordering::Relaxed);
+        writers.into_iter().try_for_each(|writer| writer.join().expect("it does not panic"))?;
+        result
     })
 }
 

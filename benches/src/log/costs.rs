@@ -20,6 +20,7 @@ use crate::site::{Bed, Shape};
 const SOURCE: &str = include_str!("../../tally.c");
 const COLUMNS: [&str; 4] = ["Allocations for 1,000", "Copies", "System calls", "Yields"];
 const APART: [&str; 3] = ["leader", "follower", "replica"];
+const ON_DISK: &str = "4 KiB, disk mode";
 
 /// In the order of [`COLUMNS`].
 type Tally = [f64; 4];
@@ -35,12 +36,13 @@ struct Case {
 }
 
 #[rustfmt::skip]
-const CASES: [Case; 7] = [
+const CASES: [Case; 8] = [
     Case { name: "tcp", flags: "--transport tcp", size: 128, count: 1e4, roles: &APART },
     Case { name: "ring", flags: "--transport ring", size: 128, count: 1e4, roles: &APART },
     Case { name: "tcp, eager", flags: "--transport tcp --eager", size: 128, count: 1e4, roles: &APART },
     Case { name: "tcp, 256 in flight", flags: "--transport tcp --in-flight 256", size: 128, count: 4e5, roles: &APART },
     Case { name: "4 KiB, 256 in flight", flags: "--transport tcp --in-flight 256", size: 4096, count: 4e4, roles: &APART },
+    Case { name: ON_DISK, flags: "--transport tcp --in-flight 256 --placement inline", size: 4096, count: 2e4, roles: &APART },
     Case { name: "4 KiB, split", flags: "--transport tcp --in-flight 256 --placement split", size: 4096, count: 4e4, roles: &APART },
     Case { name: "One busy node", flags: "--transport ring", size: 128, count: 4e5, roles: &["node"] },
 ];
@@ -71,6 +73,11 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
                 sheet.put_row(format!("{}: {role}", case.name), COLUMNS.into_iter().zip(figures));
                 most_allocations = most_allocations.max(figures[0]);
             }
+            if case.name == ON_DISK {
+                let bytes = [0, 1, 3].map(|role| found[role][1]).iter().sum::<f64>();
+                let name = "Copies of a 4 KiB value: the client's, the leader's and one replica's";
+                sheet.hold(name, Target::AtMost(4.0), bytes / f64::from(case.size));
+            }
             if case.roles.len() == 1 {
                 let calls: f64 = found.iter().map(|[.., calls, yields]| calls + yields).sum();
                 sheet.hold(
@@ -96,7 +103,8 @@ fn count(options: &Options, case: &Case, library: &Path, tallies: &Path) -> Resu
         ("LD_PRELOAD".into(), library.into()),
         ("TAILRACE_TALLY".into(), tallies.into()),
     ]);
-    let shape = Shape { environment, ..Shape::default() };
+    let durability = if case.name == ON_DISK { "disk" } else { "memory" };
+    let shape = Shape { durability, environment, ..Shape::default() };
     let bed = match case.roles.len() {
         1 => Bed::start(options, Shape { nodes: 1, polling: "busy", ..shape })?,
         _ => Bed::start_apart(options, shape, 1)?,

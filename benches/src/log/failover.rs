@@ -1,9 +1,9 @@
-//! The pause in acknowledgements when a sequencer fails, and that load alone is no failure.
+//! The pause in acknowledgements when a sequencer fails.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
@@ -11,15 +11,12 @@ use tailrace_client::{Client, Draft, Pending, Transport};
 use tailrace_harness::{Fleet, Status};
 
 use crate::Options;
-use crate::product::Product;
 use crate::report::{Sheet, Target};
 
 /// Before a fault, and after it.
-const WARM_UP: Duration = Duration::from_millis(100);
-const PAUSE_MS_MAX: f64 = 15.0;
+const WARM_UP: Duration = Duration::from_millis(200);
 const SET_UPS_MAX: usize = 10;
 const COLUMNS: [&str; 6] = ["Pause", "Detect", "Seal", "Install", "Commit", "Resume"];
-const SATURATION: Duration = Duration::from_secs(300);
 const MEMORY: &str = "durability = 'memory'";
 const DISK: &str = "durability = 'disk'";
 const TLS: &str = "durability = 'memory'\ncredentials = 'certs'";
@@ -31,20 +28,23 @@ enum Fault {
     /// A sequencer that has not yet handed the controller over.
     KillController,
     PauseLeader,
+    PauseFollower,
 }
 
-struct Case(&'static str, Fault, &'static str, Transport, usize);
+/// The last is the target for its pause, in milliseconds.
+struct Case(&'static str, Fault, &'static str, Transport, usize, f64);
 
+#[rustfmt::skip]
 const CASES: [Case; 9] = [
-    Case("Leader killed", Fault::KillLeader, MEMORY, Transport::Tcp, 1),
-    Case("Follower killed", Fault::KillFollower, MEMORY, Transport::Tcp, 1),
-    Case("Leader killed, ring client", Fault::KillLeader, MEMORY, Transport::Ring, 1),
-    Case("Leader killed, disk mode", Fault::KillLeader, DISK, Transport::Tcp, 1),
-    Case("Leader killed, with TLS", Fault::KillLeader, TLS, Transport::Tcp, 1),
-    Case("Leader killed, 256 in flight", Fault::KillLeader, MEMORY, Transport::Tcp, 256),
-    Case("Sequencer killed that also led Raft", Fault::KillController, MEMORY, Transport::Tcp, 1),
-    Case("Leader paused", Fault::PauseLeader, MEMORY, Transport::Tcp, 1),
-    Case("Leader paused, ring client", Fault::PauseLeader, MEMORY, Transport::Ring, 1),
+    Case("Leader killed", Fault::KillLeader, MEMORY, Transport::Tcp, 1, 10.0),
+    Case("Follower killed", Fault::KillFollower, MEMORY, Transport::Tcp, 1, 10.0),
+    Case("Leader killed, ring client", Fault::KillLeader, MEMORY, Transport::Ring, 1, 15.0),
+    Case("Leader killed, disk mode", Fault::KillLeader, DISK, Transport::Tcp, 1, 15.0),
+    Case("Leader killed, with TLS", Fault::KillLeader, TLS, Transport::Tcp, 1, 10.0),
+    Case("Leader killed, 256 in flight", Fault::KillLeader, MEMORY, Transport::Tcp, 256, 10.0),
+    Case("Sequencer killed that also led Raft", Fault::KillController, MEMORY, Transport::Tcp, 1, 15.0),
+    Case("Leader silent", Fault::PauseLeader, MEMORY, Transport::Tcp, 1, 50.0),
+    Case("Follower silent", Fault::PauseFollower, MEMORY, Transport::Tcp, 1, 50.0),
 ];
 
 fn start(options: &Options, settings: &str) -> Result<Fleet> {
@@ -54,30 +54,32 @@ fn start(options: &Options, settings: &str) -> Result<Fleet> {
 pub fn run(options: &Options) -> Result<Vec<Sheet>> {
     let mut sheet = Sheet::new("Failover, ms", "Fault")
         .noting("The pause is the wait between two acknowledgements. A round has three trials.");
-    for case @ Case(name, fault, settings, ..) in &CASES {
+    for case @ Case(name, _, settings, .., pause_ms_max) in &CASES {
         let mut fleet = start(options, settings)?;
         for _ in 0..3 * options.rounds {
             let figures = trial(&mut fleet, case)?;
             sheet.put_row(name, COLUMNS.into_iter().zip(figures));
-            if *fault != Fault::PauseLeader {
-                sheet.hold(format!("{name}: pause, ms"), Target::AtMost(PAUSE_MS_MAX), figures[0]);
-            }
+            sheet.hold(format!("{name}: pause, ms"), Target::AtMost(*pause_ms_max), figures[0]);
         }
     }
     Ok(vec![sheet])
 }
 
 /// Returns the pause and its five parts, in milliseconds.
-fn trial(fleet: &mut Fleet, &Case(_, fault, _, transport, in_flight): &Case) -> Result<[f64; 6]> {
+fn trial(
+    fleet: &mut Fleet,
+    &Case(_, fault, _, transport, in_flight, _): &Case,
+) -> Result<[f64; 6]> {
     let victim = choose(fleet, fault)?;
     let (client, is_over) = (fleet.client(transport)?, AtomicBool::new(false));
-    let signal = if fault == Fault::PauseLeader { Signal::SIGSTOP } else { Signal::SIGKILL };
+    let is_pause = matches!(fault, Fault::PauseLeader | Fault::PauseFollower);
+    let signal = if is_pause { Signal::SIGSTOP } else { Signal::SIGKILL };
     let (struck, acks) = thread::scope(|scope| {
         let appender = scope.spawn(|| append(&client, in_flight, &is_over));
         sleep(WARM_UP);
         let struck = SystemTime::now();
         let sent = fleet.signal(&[victim], signal);
-        sleep(WARM_UP * if signal == Signal::SIGSTOP { 9 } else { 1 });
+        sleep(WARM_UP * if is_pause { 4 } else { 1 });
         is_over.store(true, Relaxed);
         sent.and(appender.join().expect("it does not panic")).map(|acks| (struck, acks))
     })?;
@@ -114,14 +116,15 @@ fn choose(fleet: &mut Fleet, fault: Fault) -> Result<u32> {
         fleet.await_whole()?;
         let Status { sequencers, .. } = fleet.await_status("the handover", is_settled)?;
         if fault != Fault::KillController {
-            return Ok(sequencers[usize::from(fault == Fault::KillFollower)]);
+            return Ok(sequencers
+                [usize::from(matches!(fault, Fault::KillFollower | Fault::PauseFollower))]);
         }
         // That mostly makes the controller a sequencer, for half a second after the node is back.
         fleet.end(&sequencers[..1], Signal::SIGKILL)?;
         fleet.start_nodes(&sequencers[..1])?;
         let status = fleet.await_whole()?;
         if let Some(victim) = status.controller.filter(|id| status.sequencers.contains(id)) {
-            sleep(2 * WARM_UP);
+            sleep(WARM_UP / 2);
             return Ok(victim);
         }
     }
@@ -148,33 +151,4 @@ fn append(
         }
     }
     Ok(waits)
-}
-
-/// A small window of large records would fill the disk in that time, so the records are small.
-pub fn saturate(options: &Options) -> Result<Vec<Sheet>> {
-    let mut sheet = Sheet::new("Five minutes at full load", "Mode");
-    for (durability, settings) in [("memory", MEMORY), ("disk", DISK)] {
-        let fleet = start(options, settings)?;
-        let (view, began, idle) = (fleet.status()?.view, Instant::now(), idle_time()?);
-        let load = fleet
-            .bench("append --size 16 --clients 8 --in-flight 16 --transport tcp", SATURATION)?;
-        let cpus = thread::available_parallelism()?.get() as f64;
-        let busy = 1.0 - (idle_time()? - idle) / cpus / began.elapsed().as_secs_f64();
-        let changes = (fleet.status()?.view - view) as f64;
-        sheet.put_row(
-            durability,
-            [
-                ("Appends a second", load.per_second),
-                ("CPUs busy, %", 100.0 * busy),
-                ("View changes", changes),
-            ],
-        );
-    }
-    Ok(vec![sheet])
-}
-
-/// In seconds, of all CPUs together.
-fn idle_time() -> Result<f64> {
-    let text = std::fs::read_to_string("/proc/uptime")?;
-    Ok(text.split_whitespace().nth(1).context("no idle time")?.parse()?)
 }

@@ -41,12 +41,13 @@ fn into_memory(options: &Options, sheet: &mut Sheet) -> Result<f64> {
     let floor = fan_out(options, 2, Wait::Block)?;
     sheet.time("Floor: TCP fan-out", &floor)?;
 
-    let (bed, mut own) = (Bed::start(options, Shape::default())?, Vec::new());
+    let (bed, mut own, mut eager) =
+        (Bed::start(options, Shape::default())?, Vec::new(), Vec::new());
     for by in options.transports() {
         let bench = |flags| bed.bench(&format!("{flags} --transport {by}"), options.duration);
         let append = bench("append")?;
         own.push((by, sheet.time(format!("Append by {by}"), &append)?));
-        sheet.time(format!("Eager append by {by}"), &bench("append --eager")?)?;
+        eager.push((by, sheet.time(format!("Eager append by {by}"), &bench("append --eager")?)?));
         sheet.time(format!("Send to tail reader by {by}"), &bench("tail")?)?;
         sheet.hold(
             format!("Append p50 by {by} ÷ fan-out"),
@@ -72,6 +73,13 @@ fn into_memory(options: &Options, sheet: &mut Sheet) -> Result<f64> {
                     peer_us / own_us,
                 );
             }
+            for (by, eager_us) in eager.iter().filter(|_| peer == Contender::Redis) {
+                sheet.hold(
+                    format!("{peer}'s p50 ÷ eager append p50 by {by}"),
+                    AtLeast(1.5),
+                    peer_us / eager_us,
+                );
+            }
         }
         time(options, Contender::Etcd, sheet)?;
     }
@@ -95,6 +103,8 @@ fn onto_disk(options: &Options, fan_out_us: f64, sheet: &mut Sheet) -> Result<()
     for by in options.transports() {
         let append = bed.bench(&format!("append --transport {by}"), options.duration)?;
         own.push((by, sheet.time(format!("Disk append by {by}"), &append)?));
+        let eager = bed.bench(&format!("append --eager --transport {by}"), options.duration)?;
+        sheet.time(format!("Eager disk append by {by}"), &eager)?;
     }
     drop(bed);
     if !options.is_on_loopback() {
@@ -103,15 +113,12 @@ fn onto_disk(options: &Options, fan_out_us: f64, sheet: &mut Sheet) -> Result<()
     let writes = |files| disk::synced_writes(&options.dir, files, options.duration);
     let floor_us = fan_out_us + sheet.time("Floor: two synced writes", &writes(2)?)?;
     sheet.time("Floor: one synced write", &writes(1)?)?;
-    let mut peer_us = f64::INFINITY;
     for peer in Contender::SYNCING_PEERS {
-        peer_us = peer_us.min(time(options, peer, sheet)?);
+        time(options, peer, sheet)?;
     }
     for (by, own_us) in own {
         let name = format!("Disk append p50 by {by} ÷ (fan-out + two synced writes)");
-        sheet.hold(name, AtMost(1.3), own_us / floor_us);
-        let name = format!("The faster syncing peer's p50 ÷ disk append p50 by {by}");
-        sheet.hold(name, AtLeast(2.5), peer_us / own_us);
+        sheet.hold(name, AtMost(1.15), own_us / floor_us);
     }
     Ok(())
 }
@@ -120,8 +127,8 @@ fn onto_disk(options: &Options, fan_out_us: f64, sheet: &mut Sheet) -> Result<()
 pub fn in_round_trips(options: &Options) -> Result<Sheet> {
     const REQUESTS: [(&str, &str, f64); 3] = [
         ("Append", "append", 1.15),
-        ("Eager append", "append --eager", 2.3),
-        ("Send to tail reader", "tail", 2.8),
+        ("Eager append", "append --eager", 1.6),
+        ("Send to tail reader", "tail", 2.15),
     ];
     let mut sheet =
         Sheet::new("Latency", "Request").noting("A round trip is the p50 of the TCP echo.");

@@ -13,5 +13,7 @@ pub mod model;
 pub mod placement;
 pub mod reads;
 pub mod retention;
+pub mod saturation;
 pub mod sustained;
+pub mod tail;
 pub mod tls;

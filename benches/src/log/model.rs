@@ -9,6 +9,7 @@ use tailrace_harness::cpu_time;
 use crate::Options;
 use crate::product::output_of;
 use crate::report::Sheet;
+use crate::report::Target::AtMost;
 use crate::site::{Bed, Shape};
 
 /// 25 Gb/s, less 6% for the headers of packets.
@@ -49,13 +50,16 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
             "These are not measurements. Each divides what a host has by the cost above: one such CPU for a \
              role, a link of 25 Gb/s each way, and an SSD that writes 2 GB/s. Each replica has its own host.",
         );
-    for (shards, layout) in [(1, "one shard"), (100, "100 shards")] {
-        let bed = Bed::start_apart(options, Shape::default(), shards)?;
-        options.each_round(|| {
+    let start = |shards| Bed::start_apart(options, Shape::default(), shards);
+    let beds = [(start(1)?, 1, "one shard"), (start(100)?, 100, "100 shards")];
+    options.each_round(|| {
+        let mut leader_ns = Vec::new();
+        for &(ref bed, shards, layout) in &beds {
             for (name, size, placement, count) in LOADS {
                 let records = (count * options.duration.as_secs_f64()).ceil() as usize;
                 let ([leader, follower, replica], row) =
-                    (measure(&bed, size, placement, records)?, format!("{name}, {layout}"));
+                    (measure(bed, size, placement, records)?, format!("{name}, {layout}"));
+                leader_ns.push(leader.cpu_ns);
                 costs.put_row(
                     &row,
                     [
@@ -80,9 +84,22 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
                 let least = ("All", all.iter().map(|pair| pair.1).fold(f64::INFINITY, f64::min));
                 limits.put_row(row, all.into_iter().chain([least]));
             }
-            Ok(())
-        })?;
-    }
+        }
+        let [small, _, split, _, _, split_widely] = leader_ns[..] else {
+            unreachable!("each bed takes three loads")
+        };
+        costs.hold(
+            "The leader's CPU for a split record: 100 shards ÷ one",
+            AtMost(1.3),
+            split_widely / split,
+        );
+        costs.hold(
+            "The leader's CPU for a split record ÷ for a small inline one",
+            AtMost(2.0),
+            split / small,
+        );
+        Ok(())
+    })?;
     Ok(vec![costs, limits])
 }
 

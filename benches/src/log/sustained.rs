@@ -41,7 +41,12 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
             small.put(&row, "A second", timing.per_second);
             small.time(&row, &timing)?;
             let name = format!("Sustained appends by {by} ÷ the best peer's");
-            small.hold(name, AtLeast(5.0), timing.per_second / best_peer);
+            small.hold(name, AtLeast(8.0), timing.per_second / best_peer);
+            let on_disk = start(options, &[])?.bench(&appends, duration)?;
+            small.put(format!("{row}, disk mode"), "A second", on_disk.per_second);
+            small.time(format!("{row}, disk mode"), &on_disk)?;
+            let name = format!("Sustained appends by {by}, disk mode ÷ memory mode");
+            small.hold(name, AtLeast(0.7), on_disk.per_second / timing.per_second);
             peak_mib = peak_mib.max(cluster.memory_mib("VmHWM")?);
 
             cluster.stop()?;
@@ -57,7 +62,7 @@ pub fn run(options: &Options) -> Result<Vec<Sheet>> {
             large.put_row(row, [("Writes", writes), ("Cold reads", reads)]);
             large.hold(
                 format!("4 KiB appends by {by} ÷ disk writes"),
-                AtLeast(0.7),
+                AtLeast(0.8),
                 writes / floor.write_mib_per_second,
             );
             large.hold(

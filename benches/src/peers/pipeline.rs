@@ -58,6 +58,9 @@ pub fn run<P: Protocol>(
             failure: None,
         };
         pipeline.wait()?;
+        // Redis may answer its first request before its replica is fed, and the next then takes up to a second.
+        pipeline.start()?;
+        pipeline.wait()?;
         load.drive(pipeline)
     })
 }

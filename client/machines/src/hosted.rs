@@ -42,6 +42,11 @@ impl Outbox for Translated<'_> {
         self.outbox.buffer(self.own(link))
     }
 
+    fn write(&mut self, link: LinkId, parts: &[&[u8]]) {
+        self.has_sent = true;
+        self.outbox.write(self.own(link), parts);
+    }
+
     #[inline]
     fn backlog_bytes(&self, link: LinkId) -> usize {
         self.outbox.backlog_bytes(self.own(link))

@@ -18,7 +18,8 @@ use crate::Failure;
 /// To the leader, apart from appends so that calls never wait behind them.
 const CALLS: usize = 0;
 const APPENDS: usize = 1;
-/// To f + 1 state watches, so that one is alive. They are dialled at the first sign of trouble.
+/// To f + 1 state watches, so that one is alive. They are dialled at the first sign of trouble, or
+/// once the client keeps appending.
 const STATE_WATCHES: usize = APPENDS + SEQUENCERS_MAX;
 /// The routes to shards and cores follow, as they become known.
 const FIXED_SLOTS: usize = STATE_WATCHES + SEQUENCERS_MAX;
@@ -133,6 +134,11 @@ impl Routes {
         let link = LinkId::new(0, self.routes.len());
         self.routes.push(Route { link, purpose, to: None, state: State::Down, trouble: None });
         link.slot()
+    }
+
+    #[inline]
+    pub fn has_rings(&self) -> bool {
+        self.local.is_some()
     }
 
     /// f + 1.

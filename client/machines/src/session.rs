@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::message::{Admitted, AppendRefused, Kept, Outcomes, Release, State};
+use tailrace_wire::message::{Admitted, AppendRefused, Kept, Outcomes, Placed, Release, State};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
     ClusterState, Frame, LinkId, Malformed, Message, NodeId, Outbox, Refusal, RequestId, Share,
@@ -236,6 +236,11 @@ impl<X: Extension> Session<X> {
                 let (Outcomes { .. }, outcomes) = frame.split()?;
                 items(outcomes)?.try_for_each(|outcome| writer.handle_outcome(outcome))
             }
+            (Placed::KIND, Purpose::Appends(target)) => {
+                let (placed, outcomes) = frame.split()?;
+                items(outcomes)?
+                    .try_for_each(|outcome| writer.handle_placed(target, placed, outcome))
+            }
             (AppendRefused::KIND, _) => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
                 debug!(writer = %named, %attempt, refusal = %Refusal::from_code(code), "an append was refused");
@@ -349,6 +354,10 @@ impl<X: Extension> Session<X> {
                 self.news.push(Topic::Writer(id));
             }
             waited_ticks = waited_ticks.max(writer.waited_ticks());
+        }
+        // A client that keeps appending is to hear of a new view without a handshake first.
+        if self.has_appends_in_flight() && !self.routes.has_rings() {
+            self.routes.watch();
         }
         waited_ticks = waited_ticks.max(self.readers.handle_tick(&self.routes, &mut self.news));
         waited_ticks = waited_ticks.max(self.extension.handle_tick(&self.routes, &mut self.news));

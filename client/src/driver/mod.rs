@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use tailrace_client_machines::{Dial, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
-use tailrace_tables_session::{ClientId, Session, TableCalls};
+use tailrace_tables_session::{ClientId, ReturnAddress, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::{
     ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Outbox,
@@ -119,7 +119,7 @@ impl Driver {
                 dialler.map.state.clone(),
                 dialler.paths.clone(),
                 patience,
-                TableCalls::new(client),
+                TableCalls::new(client, ReturnAddress(RandomState::new().hash_one(client.0))),
             ),
             links: Links::default(),
             state_watch_dials: BTreeMap::new(),

@@ -11,6 +11,7 @@ use tailrace_wire::control::{
 use tailrace_wire::{ClusterState, Duty, Incarnation, NodeId, Position, ShardId};
 
 use crate::heartbeat::{Beats, ElectionState, Heartbeat, Identity};
+use crate::pace::SKIPS_MAX;
 
 /// Nodes that start together get this long to find each other.
 const FIRST_CONTACT_TICKS: u32 = 4 * SILENCE_TICKS;
@@ -92,7 +93,7 @@ impl Detector {
             peer.aloof_ticks = 0;
         }
         (peer.heartbeat, peer.patience_ticks, peer.is_unmet) =
-            (Some(heartbeat), SILENCE_TICKS, false);
+            (Some(heartbeat), SILENCE_TICKS + 2 * peer.beats.skips.min(SKIPS_MAX), false);
         is_news
     }
 
@@ -102,14 +103,15 @@ impl Detector {
             peer.heartbeat.take_if(|_| peer.patience_ticks == 0);
             peer.aloof_ticks = peer.aloof_ticks.saturating_add(peer.heartbeat.is_some().into());
             let is_late = self.ticks.saturating_sub(peer.beats.echo) >= LATE_ECHO_TICKS;
-            peer.lag = next_lag(peer.lag, is_late && peer.heartbeat.is_some());
+            peer.lag =
+                next_lag(peer.lag, is_late && peer.heartbeat.is_some() && peer.beats.skips == 0);
         }
         self.ticks += 1;
     }
 
     /// For a heartbeat to `node`.
     pub fn beats(&self, node: NodeId) -> Beats {
-        Beats { own: self.ticks, echo: self.peers[&node].beats.own }
+        Beats { own: self.ticks, echo: self.peers[&node].beats.own, skips: 0 }
     }
 
     /// Gives everyone time to notice a new controller.

@@ -43,6 +43,9 @@ pub(crate) struct Beats {
     /// The sender's ticks so far, and the last count that it had from the receiver.
     pub own: u64,
     pub echo: u64,
+    /// The ticks that the sender may let pass without another heartbeat.
+    #[serde(default)]
+    pub skips: u32,
 }
 
 /// What a monitor tells its controller.

@@ -18,6 +18,7 @@ mod lease;
 mod memo;
 mod monitor;
 mod output;
+mod pace;
 mod raft;
 
 pub use controller::{Candidate, Placement, Policy, Rank, Round, Unfit, pick_share};

@@ -1,6 +1,6 @@
 //! A node's part in the control plane.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tailrace_wire::access::TokenLease;
@@ -20,6 +20,7 @@ use crate::election::{self, Election};
 use crate::heartbeat::{Beats, ElectionState, Heartbeat, Identity, Orders, Report};
 use crate::lease::Lease;
 use crate::memo::{Memo, Saving};
+use crate::pace::{self, Pace};
 use crate::raft::{RaftRequest, RaftStatus, Term};
 use crate::{Output, changes};
 
@@ -51,8 +52,7 @@ pub struct Monitor {
     controller: Option<Controller>,
     /// At most one is out, and it is of the present term.
     proposal: Option<Proposal>,
-    /// A heartbeat goes out when it differs from the last, and on every tick.
-    sent: BTreeMap<NodeId, Heartbeat>,
+    pace: Pace,
     task: Option<Task>,
     collect: Option<Collect>,
     control_status: ControlStatus,
@@ -91,7 +91,7 @@ impl Monitor {
             saving: Saving::new(memo),
             controller: None,
             proposal: None,
-            sent: BTreeMap::new(),
+            pace: Pace::default(),
             task: None,
             collect: None,
             control_status: ControlStatus::default(),
@@ -126,7 +126,7 @@ impl Monitor {
             self.outputs.push_back(Output::Direct(Directive::State(self.state.clone())));
         }
         self.outputs.push_back(Output::Direct(Directive::Tick));
-        self.sent.clear();
+        self.pace.handle_tick();
         self.collect.take_if(|collect| !collect.queried_shards.is_empty());
         (self.task, self.has_news, self.has_ticked) = (None, true, true);
     }
@@ -141,7 +141,7 @@ impl Monitor {
         debug!(%node, is_up = identity.is_some(), "a link between monitors has changed");
         self.detector.handle_link(node, identity);
         self.lease.handle_link(node);
-        self.sent.remove(&node);
+        self.pace.handle_link(node);
         self.has_news = true;
     }
 
@@ -252,7 +252,7 @@ impl Monitor {
         self.keep_time(now, has_ticked);
         let election_state = self.take_election_state(&report, has_ticked);
         let ticks = self.detector.beats(self.node).own;
-        let beats = Beats { own: ticks, echo: ticks };
+        let beats = Beats { own: ticks, echo: ticks, skips: 0 };
         let own = Heartbeat {
             election_state,
             report: Some(report.clone()),
@@ -387,19 +387,21 @@ impl Monitor {
             let orders = self.controller.as_ref().map(|controller| controller.orders(node));
             let report = (election_state.follows == Some(node)).then(|| report.clone());
             let heartbeat = Heartbeat { election_state, report, orders, ..Heartbeat::default() };
-            if self.sent.get(&node) != Some(&heartbeat) {
-                let said = self.detector.heartbeat(node).map(|heartbeat| heartbeat.election_state);
+            let said = self.detector.heartbeat(node).map(|heartbeat| heartbeat.election_state);
+            let skips = pace::skips(&self.state, &heartbeat, said);
+            if self.pace.is_due(node, &heartbeat, skips) {
                 let is_behind = said.is_none_or(|other| other.version < election_state.version);
                 // A controller that has restarted may have forgotten what it committed, and a node
                 // that knows other members may have no link to the controller.
                 let must_know = (heartbeat.orders.is_some() || heartbeat.report.is_some())
                     || said.is_some_and(|other| other.members_hash != election_state.members_hash);
                 let state = (is_behind && must_know).then(|| self.state.clone());
-                let (beats, readings) = (self.detector.beats(node), self.clocks.readings(now));
+                let (beats, readings) =
+                    (Beats { skips, ..self.detector.beats(node) }, self.clocks.readings(now));
                 let voucher = self.lease.voucher(node, now.monotonic);
                 let whole = Heartbeat { state, beats, readings, voucher, ..heartbeat.clone() };
                 self.outputs.push_back(Output::Send(node, Box::new(whole)));
-                self.sent.insert(node, heartbeat);
+                self.pace.handle_sent(node, heartbeat, skips);
             }
         }
     }

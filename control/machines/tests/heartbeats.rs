@@ -46,6 +46,7 @@ fn report(state: &ClusterState, installed: ViewNumber) -> RolesReport {
         queried_shards: Vec::new(),
         shortage: None,
         stuck_on,
+        suspect: None,
         disk_lag,
     };
     let (shard, writing, has_holes, fed, highest_stream, full, damaged) = Default::default();

@@ -16,6 +16,8 @@ pub struct Tuning {
     pub image_part_bytes: usize,
     /// A writer that no link speaks for expires after about this long.
     pub writer_ticks: u32,
+    /// A sequencer that is silent for eight of these is replaced. `None` leaves that to the failure detector.
+    pub suspicion_step_ns: Option<u64>,
     /// For all of a node's replicas together.
     pub scrub_bytes_per_tick: usize,
     /// Between the end of one scrub and the start of the next.
@@ -28,6 +30,9 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// Four of them are longer than the leader waits before it orders.
+    pub const SUSPICION_STEP_NS_MIN: u64 = 3_500_000;
+
     pub fn new(durability: Durability) -> Self {
         let journal_mib = if durability == Durability::Disk { 128 } else { 4 };
         Self {
@@ -37,6 +42,7 @@ impl Tuning {
             window_bytes: 32 * MIB,
             image_part_bytes: 128 * KIB,
             writer_ticks: 600,
+            suspicion_step_ns: Some(Self::SUSPICION_STEP_NS_MIN),
             scrub_bytes_per_tick: 200 * KIB,
             scrub_rest_ticks: 600,
             clean_bytes_per_tick: 32 * MIB,

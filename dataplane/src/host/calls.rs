@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use tailrace_dataplane_machines::Machine;
-use tailrace_wire::{Endpoint, LinkId, Monotonic, Outbox};
+use tailrace_wire::{Endpoint, LinkId, Monotonic, NodeId, Outbox, Service};
 
-use super::RoleIndex;
+use super::role_set::RoleIndex;
 
 const PAUSE_MIN_NS: u64 = 2_000_000;
 const PAUSE_MAX_NS: u64 = 200_000_000;
@@ -41,9 +41,16 @@ impl Calls {
         let wanted = &mut self.scratch;
         machine.calls(wanted);
         wanted.sort_unstable();
-        let is_unwanted =
-            |call: &Call| call.from == from && wanted.binary_search(&call.to).is_err();
-        for (_, (stage, _)) in self.all.extract_if(.., |call, _| is_unwanted(call)) {
+        // Node ids start at 1, so this comes before all of a role's calls.
+        let first = |from| Call {
+            from,
+            to: Endpoint { node: NodeId(0), service: Service::Agent },
+            ticket: None,
+        };
+        let (own, is_unwanted) = (first(from)..first(RoleIndex(from.0 + 1)), |call: &Call| {
+            wanted.binary_search(&call.to).is_err()
+        });
+        for (_, (stage, _)) in self.all.extract_if(own, |call, _| is_unwanted(call)) {
             if let Stage::Up(link, _) = stage {
                 outbox.close(link);
             }

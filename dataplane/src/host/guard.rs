@@ -15,9 +15,10 @@ use tailrace_wire::{
 #[inline]
 pub(super) fn rights_for(frame: Frame) -> Rights {
     match frame.kind {
-        Append::KIND | Payloads::KIND | Release::KIND => Rights::Write,
+        Append::KIND | EagerAppend::KIND | Payloads::KIND | Release::KIND => Rights::Write,
         Change::KIND | ChangeAfter::KIND => Rights::Write,
         OpenWriter::KIND | ReopenWriter::KIND | CloseWriter::KIND => Rights::Write,
+        SeekRow::KIND | Introduce::KIND => Rights::Read,
         Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND => Rights::Read,
         Subscribe::KIND | Credit::KIND | Cancel::KIND => Rights::Read,
         CheckTail::KIND | CheckStored::KIND | CheckState::KIND => Rights::Read,

@@ -4,6 +4,7 @@
 mod calls;
 mod guard;
 mod role;
+mod role_set;
 mod tables;
 
 use std::any::Any;
@@ -26,14 +27,13 @@ pub use self::calls::Call;
 use self::calls::Calls;
 use self::guard::Guard;
 use self::role::Role;
+pub use self::role_set::RoleIndex;
+use self::role_set::RoleSet;
 use self::tables::TablesRole;
 use crate::NodeMetrics;
 
 /// News of a view takes far less than this to reach a node that is not cut off.
 const EARLY_TICKS: u64 = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RoleIndex(pub usize);
 
 /// The roles of a new cluster. Every node has every role, and the cluster's state says which of them are at work.
 pub fn founding_roles(setup: &Setup, cores: usize) -> impl Iterator<Item = Service> + use<> {
@@ -59,7 +59,7 @@ pub fn open_role(
 }
 
 pub struct Host {
-    roles: Vec<Role>,
+    roles: RoleSet,
     /// By the slot of the link.
     owners: Vec<Option<(RoleIndex, Peer, Rights)>>,
     guard: Guard,
@@ -83,10 +83,11 @@ impl Host {
         setup: &Setup,
         machines: impl IntoIterator<Item = (Service, Box<dyn Machine>)>,
     ) -> Self {
-        let mut roles = vec![Role::new(None, Box::new(Relay::default()))];
-        roles.extend(
-            machines.into_iter().map(|(service, machine)| Role::new(Some(service), machine)),
-        );
+        let mut roles = RoleSet::default();
+        roles.add(Role::new(None, Box::new(Relay::default())));
+        for (service, machine) in machines {
+            roles.add(Role::new(Some(service), machine));
+        }
         let (owners, guard, calls, dials, lacking, early, ticks) = Default::default();
         let (state, has_jetstream) = (setup.map.state.clone(), setup.has_jetstream);
         Self {
@@ -120,8 +121,8 @@ impl Host {
     ) {
         self.lacking.retain(|&other| other != shard);
         machine.handle_directive(&Directive::State(self.state.clone()), now, outbox);
-        self.calls.set(RoleIndex(self.roles.len()), &*machine, outbox);
-        self.roles.push(Role::new(Some(Service::Shard(shard)), machine));
+        let index = self.roles.add(Role::new(Some(Service::Shard(shard)), machine));
+        self.calls.set(index, self.roles[index].machine(), outbox);
         self.report_due = true;
     }
 
@@ -131,13 +132,13 @@ impl Host {
 
     /// The name of the role that an open link belongs to.
     pub fn owner(&self, link: LinkId) -> Option<Service> {
-        self.owners[link.slot()].and_then(|(role, ..)| self.roles[role.0].service)
+        self.owners[link.slot()].and_then(|(role, ..)| self.roles[role].service)
     }
 
     pub fn handle_open(&mut self, link: LinkId, role: RoleIndex, peer: Peer) {
         self.owners.resize(self.owners.len().max(link.slot() + 1), None);
         self.owners[link.slot()] = Some((role, peer, Rights::Node));
-        self.roles[role.0].stir().handle_open(link, peer);
+        self.roles.stir(role).handle_open(link, peer);
     }
 
     /// Holds a link that has just opened to its pass.
@@ -177,7 +178,7 @@ impl Host {
         outbox: &mut dyn Outbox,
     ) {
         match (link, call.ticket) {
-            (None, Some(ticket)) => self.roles[call.from.0].stir().handle_undialled(ticket),
+            (None, Some(ticket)) => self.roles.stir(call.from).handle_undialled(ticket),
             (Some(link), Some(ticket)) => self.handle_open(link, call.from, Peer::Dialled(ticket)),
             (None, None) => self.calls.handle_down(call, None, now.monotonic),
             (Some(link), None) if self.calls.handle_up(call, link, now.monotonic) => {
@@ -212,7 +213,7 @@ impl Host {
             }
             frame.is_restricted |= rights < Rights::Admin;
         }
-        let handled = self.roles[role.0].stir().handle_frame(link, frame, now, outbox);
+        let handled = self.roles.stir(role).handle_frame(link, frame, now, outbox);
         if handled == Ok(Handled::Later) && frame.view > self.state.attempt {
             self.early.entry(link).or_insert(self.ticks);
         }
@@ -223,7 +224,7 @@ impl Host {
         let (from, peer, _) = self.owners[link.slot()].take().expect("every link has an owner");
         self.early.remove(&link);
         self.guard.handle_close(link);
-        self.roles[from.0].stir().handle_close(link, outbox);
+        self.roles.stir(from).handle_close(link, outbox);
         if let Peer::Called(to) = peer {
             self.calls.handle_down(Call { from, to, ticket: None }, Some(link), now.monotonic);
         }
@@ -244,7 +245,7 @@ impl Host {
             Directive::Time(_) => {
                 let sequencer = self.role_of(Service::Sequencer);
                 return sequencer.into_iter().for_each(|role_index| {
-                    self.roles[role_index.0].stir().handle_directive(directive, now, outbox)
+                    self.roles.stir(role_index).handle_directive(directive, now, outbox)
                 });
             }
             Directive::Tick => {
@@ -256,7 +257,8 @@ impl Host {
             }
             Directive::Task(_) | Directive::Collect(_) => {}
         }
-        for (index, role) in self.roles.iter_mut().enumerate() {
+        for index in self.roles.indices() {
+            let role = self.roles.wake(index);
             // A node that starts may have a shard's files, and at first a state from before it.
             if let Some(Service::Shard(shard)) = role.service
                 && usize::from(shard.0) >= self.state.layout.shards.len()
@@ -267,7 +269,7 @@ impl Host {
                 role.handle_tick(self.ticks);
             }
             role.stir().handle_directive(directive, now, outbox);
-            self.calls.set(RoleIndex(index), role.machine(), outbox);
+            self.calls.set(index, role.machine(), outbox);
         }
         self.report_due |= matches!(directive, Directive::State(_) | Directive::Tick);
     }
@@ -275,9 +277,9 @@ impl Host {
     /// Hands over every disk request that the roles have.
     #[inline]
     pub fn drain_requests(&mut self, now: Monotonic, mut submit: impl FnMut(RoleIndex, Request)) {
-        for (index, role) in self.roles.iter_mut().enumerate() {
-            role.drain_requests((self.ticks, now), |request| submit(RoleIndex(index), request));
-        }
+        self.roles.visit(|index, role| {
+            role.drain_requests((self.ticks, now), |request| submit(index, request))
+        });
     }
 
     /// An error means that the disk is retired, and the node with it.
@@ -288,7 +290,7 @@ impl Host {
         now: Monotonic,
         outbox: &mut dyn Outbox,
     ) -> Result<(), StorageError> {
-        self.roles[role.0].handle_done(done, now, outbox)
+        self.roles.wake(role).handle_done(done, now, outbox)
     }
 
     /// Gives each role a slice of background work. Returns whether any had some.
@@ -301,24 +303,21 @@ impl Host {
     ) -> bool {
         let mut any = false;
         self.guard.poll(now, outbox);
-        for (index, role) in self.roles.iter_mut().enumerate() {
+        self.roles.visit(|index, role| {
             if !role.poll(now, outbox) {
-                continue;
+                return;
             }
             any = true;
             let machine = role.stir();
             while let Some((to, ticket)) = machine.poll_dial() {
-                self.dials.push_back(Call { from: RoleIndex(index), to, ticket: Some(ticket) });
+                self.dials.push_back(Call { from: index, to, ticket: Some(ticket) });
             }
             if machine.poll_news() {
                 self.report_due = true;
-                self.calls.set(RoleIndex(index), machine, outbox);
-                machine
-                    .poll_damage()
-                    .into_iter()
-                    .for_each(|damage| on_damage(RoleIndex(index), damage));
+                self.calls.set(index, machine, outbox);
+                machine.poll_damage().into_iter().for_each(|damage| on_damage(index, damage));
             }
-        }
+        });
         any
     }
 
@@ -346,7 +345,7 @@ impl Host {
     }
 
     pub fn deadline(&self) -> Option<Monotonic> {
-        self.roles.iter().filter_map(|role| role.deadline).chain(self.calls.deadline()).min()
+        self.roles.awake().filter_map(|role| role.deadline).chain(self.calls.deadline()).min()
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -355,7 +354,7 @@ impl Host {
 
     /// Begins a clean stop. From here on only disk requests pass.
     pub fn stop(&mut self) {
-        self.roles.iter_mut().for_each(Role::stop);
+        self.roles.indices().for_each(|index| self.roles.wake(index).stop());
     }
 
     pub fn is_stopped(&self) -> bool {

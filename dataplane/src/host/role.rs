@@ -80,6 +80,11 @@ impl Role {
         &mut *self.machine
     }
 
+    #[inline]
+    pub fn is_dormant(&self) -> bool {
+        !self.may_have_work && !self.may_have_requests && self.deadline.is_none()
+    }
+
     pub fn handle_tick(&mut self, ticks: u64) {
         let is_late = self.writes.first().is_some_and(|write| ticks - write.began.0 >= LATE_TICKS);
         self.disk_lag = next_lag(self.disk_lag, is_late);
@@ -198,6 +203,10 @@ struct Watched<'a> {
 impl Outbox for Watched<'_> {
     fn buffer(&mut self, link: LinkId) -> &mut Vec<u8> {
         self.outbox.buffer(link)
+    }
+
+    fn write(&mut self, link: LinkId, parts: &[&[u8]]) {
+        self.outbox.write(link, parts);
     }
 
     fn backlog_bytes(&self, link: LinkId) -> usize {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use tailrace_nic::{Clock, Idler, Nic, Rest, Waker};
-use tailrace_uring::{Buffer, Fd, Token, Uring};
+use tailrace_uring::{Buffer, Fd, Options, Token, Uring};
 use tailrace_wire::{MemoryOutbox, Monotonic};
 
 use super::roles::Roles;
@@ -26,6 +26,8 @@ pub(super) struct Core {
     waker: Arc<Waker>,
     waker_fd: Fd,
     uring: Uring,
+    /// Those that it has asked for, and is not known to lack.
+    options: Options,
     nic: Nic,
     roles: Roles,
     clock: Clock,
@@ -44,7 +46,8 @@ impl Core {
                 waker.as_fd().try_clone_to_owned().map_err(system("copy an eventfd"))?,
             ),
             waker,
-            uring: Uring::new().map_err(DataplaneError::Uring)?,
+            uring: Uring::with(shared.settings.uring).map_err(DataplaneError::Uring)?,
+            options: shared.settings.uring,
             nic: Nic::new(NIC),
             roles: Roles::open(shared.clone(), index)?,
             clock: Clock::of_node(),
@@ -68,6 +71,7 @@ impl Core {
             if now >= self.next_trim {
                 self.nic.trim(&mut self.uring);
                 Buffer::release_unused();
+                self.check_options();
                 if let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) {
                     self.idler.handle_preemptions(usage.involuntary_context_switches() as u64);
                 }
@@ -82,6 +86,19 @@ impl Core {
             }
         }
         self.stop()
+    }
+
+    fn check_options(&mut self) {
+        let granted = self.uring.options();
+        let wanted = std::mem::replace(&mut self.options, granted);
+        for (setting, is_lost) in [
+            ("zero_copy_send", wanted.zero_copy_send && !granted.zero_copy_send),
+            ("polled_io", wanted.polled_io && !granted.polled_io),
+        ] {
+            if is_lost {
+                tracing::warn!("`{setting}` is set, and this host lacks it. See `tailrace doctor`");
+            }
+        }
     }
 
     fn watch_waker(&mut self) {

@@ -94,6 +94,7 @@ pub struct Settings {
     /// The CPU of each core.
     pub cpus: Vec<usize>,
     pub polling: Polling,
+    pub uring: tailrace_uring::Options,
     pub level_max: Level,
     pub network: Arc<Network>,
     pub adapter: Arc<dyn Adapter>,

@@ -31,6 +31,8 @@ pub(super) struct Roles {
     pub host: Host,
     /// By role. A disk's completions carry that index as their owner.
     disks: Vec<Option<(PathBuf, Device)>>,
+    /// The roles whose disks may have a step to start.
+    busy_disks: Vec<RoleIndex>,
     making: BTreeMap<ShardId, Making>,
     /// By the slot of the link.
     permits: Vec<Option<Permit>>,
@@ -74,12 +76,13 @@ impl Roles {
             );
         }
         let host = Host::new(setup, machines);
-        let (making, permits, now) = Default::default();
+        let (busy_disks, making, permits, now) = Default::default();
         Ok(Self {
             shared,
             core,
             host,
             disks,
+            busy_disks,
             making,
             permits,
             now,
@@ -206,6 +209,7 @@ impl Roles {
         let role = RoleIndex(completion.token.owner as usize);
         let (path, device) =
             self.disks[role.0].as_mut().expect("only a role with a disk has completions");
+        self.busy_disks.push(role);
         let Some(done) = device.complete(completion) else { return Ok(()) };
         self.host.handle_done(role, done, self.now.monotonic, outbox).map_err(storage(path))
     }
@@ -218,8 +222,11 @@ impl Roles {
                 .expect("only a role with a disk has requests")
                 .1
                 .submit(request);
+            self.busy_disks.push(role);
         });
-        self.disks.iter_mut().flatten().for_each(|(_, device)| device.flush(uring));
+        for role in self.busy_disks.drain(..) {
+            self.disks[role.0].iter_mut().for_each(|(_, device)| device.flush(uring));
+        }
     }
 
     /// Gives each role a slice of background work. Returns whether any had some.

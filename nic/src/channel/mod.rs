@@ -5,9 +5,12 @@ pub(crate) mod pipe;
 pub(crate) mod poll_socket;
 pub(crate) mod uring_socket;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::IoSlice;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use nix::sys::socket::{MsgFlags, sendmsg};
 use tailrace_wire::LinkId;
+use tailrace_wire::limits::KIB;
 
 use self::pipe::Pipe;
 use crate::buffers::Queue;
@@ -15,6 +18,11 @@ use crate::rdma::Pair;
 use crate::ring::RingEnd;
 use crate::tls::Cipher;
 use crate::{Closed, Connection};
+
+/// The parts that one system call takes.
+const PARTS_MAX: usize = 128;
+/// A link with more than this waiting has no room anyway.
+const WAITING_BYTES_MAX: usize = 64 * KIB;
 
 /// A stream socket that never blocks: on io_uring for a core, or on plain calls for a client.
 pub(crate) trait Socket: AsFd {
@@ -34,8 +42,9 @@ pub(crate) trait Socket: AsFd {
     /// Sends one byte if `is_due`, or if one is still owed from an earlier call.
     fn send_doorbell(&mut self, is_due: bool, io: &mut Self::Io<'_>) -> Result<(), Closed>;
 
-    /// Starts or stops receiving. While it is stopped, TCP's own window slows the sender.
-    fn listen(&mut self, wanted: bool, io: &mut Self::Io<'_>);
+    /// Starts or stops receiving. While it is stopped, TCP's own window slows the sender. It may keep an
+    /// `inbox` that it is given, to receive straight into that.
+    fn listen(&mut self, wanted: bool, inbox: Option<&mut Queue>, io: &mut Self::Io<'_>);
 
     /// Bytes that it has taken and not yet sent.
     fn unsent_bytes(&self) -> usize;
@@ -109,32 +118,65 @@ impl<S: Socket> Channel<S> {
         }
     }
 
+    /// Sends what it can at once of the bytes that are `waiting`, and then of `parts`, from where they lie.
+    /// Returns how many bytes that was. An error is left for `flush` to meet.
+    pub fn write_through(&mut self, waiting: &[u8], parts: &[&[u8]]) -> usize {
+        let all = std::iter::once(&waiting).chain(parts);
+        match self {
+            _ if waiting.len() > WAITING_BYTES_MAX => 0,
+            Self::Tcp(socket, None) if socket.unsent_bytes() == 0 => {
+                let mut slices = [IoSlice::new(&[]); PARTS_MAX];
+                let count = slices
+                    .iter_mut()
+                    .zip(all)
+                    .map(|(slice, part)| *slice = IoSlice::new(part))
+                    .count();
+                let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+                sendmsg::<()>(socket.as_fd().as_raw_fd(), &slices[..count], &[], flags, None)
+                    .unwrap_or(0)
+            }
+            Self::Ring(_, ring) if parts.len() == 1 => {
+                let mut sent = 0;
+                for part in all {
+                    let count = ring.send(part).unwrap_or(0);
+                    sent += count;
+                    if count < part.len() {
+                        break;
+                    }
+                }
+                sent
+            }
+            _ => 0,
+        }
+    }
+
     /// Sends what it can of `outgoing`, and starts or stops taking input. Returns whether any
-    /// bytes left.
+    /// bytes left. `inbox` has no whole frame.
     #[inline]
     pub fn flush(
         &mut self,
         outgoing: &mut Queue,
+        inbox: Option<&mut Queue>,
         wants_input: bool,
         io: &mut S::Io<'_>,
     ) -> Result<bool, Closed> {
         match self {
             Self::Tcp(socket, cipher) => {
                 let any = socket.send(outgoing, cipher.as_mut(), io)?;
-                socket.listen(wants_input, io);
+                socket.listen(wants_input, inbox.filter(|_| cipher.is_none()), io);
                 Ok(any)
             }
             Self::Rdma(socket, pair) => {
                 let sent = pair.flush(outgoing.pending(), wants_input, socket.as_fd())?;
                 outgoing.advance(sent);
-                socket.listen(true, io);
+                socket.listen(true, None, io);
                 Ok(sent > 0)
             }
             Self::Ring(socket, ring) => {
                 let sent = ring.send(outgoing.pending())?;
                 outgoing.advance(sent);
                 socket.send_doorbell(ring.take_doorbell(), io)?;
-                socket.listen(true, io);
+                socket.listen(true, None, io);
                 Ok(sent > 0)
             }
             Self::Pipe(pipe) => Ok(pipe.send(&mut outgoing.bytes)),

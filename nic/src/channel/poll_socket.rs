@@ -102,7 +102,7 @@ impl Socket for PollSocket {
 
     /// It receives only when its owner calls `receive`.
     #[inline]
-    fn listen(&mut self, _: bool, (): &mut ()) {}
+    fn listen(&mut self, _: bool, _: Option<&mut Queue>, (): &mut ()) {}
 
     #[inline]
     fn unsent_bytes(&self) -> usize {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::cipher_suite;
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -42,7 +42,7 @@ fn named_in(certificate: &CertificateDer) -> Option<(NodeId, ClusterId)> {
 }
 
 pub fn digest(secret: &Secret) -> Digest {
-    let digest = ring::digest::digest(&ring::digest::SHA256, &secret.0);
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &secret.0);
     Digest(digest.as_ref().try_into().expect("SHA-256 has 32 bytes"))
 }
 
@@ -80,14 +80,13 @@ pub struct Credentials {
 }
 
 /// AES-128 comes first, since it is the fastest where the CPU helps.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, as the docs say")]
 fn provider() -> Arc<CryptoProvider> {
     let cipher_suites = vec![
         cipher_suite::TLS13_AES_128_GCM_SHA256,
         cipher_suite::TLS13_AES_256_GCM_SHA384,
         cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
     ];
-    Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() })
+    Arc::new(CryptoProvider { cipher_suites, ..default_provider() })
 }
 
 fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {

@@ -13,7 +13,7 @@ use tailrace_harness::PATIENCE;
 use tailrace_nic::rdma::Pools;
 use tailrace_nic::tls::Credentials;
 use tailrace_nic::*;
-use tailrace_uring::{Token, Uring};
+use tailrace_uring::{Options, Token, Uring};
 use tailrace_wire::handshake::Hello;
 use tailrace_wire::message::Records;
 use tailrace_wire::*;
@@ -41,7 +41,11 @@ impl Receiver for &Shared {
         if self.is_paused.load(SeqCst) {
             return Ok(Handled::Later);
         }
-        outbox.buffer(link).extend_from_slice(frame.bytes());
+        // Both ways of sending, in every order.
+        match self.echoed.load(SeqCst) % 3 {
+            0 => outbox.pass_on(link, frame),
+            _ => outbox.buffer(link).extend_from_slice(frame.bytes()),
+        }
         self.echoed.fetch_add(1, SeqCst);
         Ok(Handled::Done)
     }
@@ -53,7 +57,8 @@ impl Receiver for &Shared {
 
 /// It sleeps whenever it can, so a lost wake-up hangs it.
 fn run_core(mut shared: &Shared, connections: &mpsc::Receiver<Connection>, waker: &Waker) {
-    let (mut uring, mut nic) = (Uring::new().unwrap(), Nic::new(0));
+    let options = Options { busy_poll_us: 1, zero_copy_send: true, ..Options::default() };
+    let (mut uring, mut nic) = (Uring::with(options).unwrap(), Nic::new(0));
     let token = Token { owner: WAKER, kind: 0, subject: 0 };
     uring.watch(&Rc::new(waker.as_fd().try_clone_to_owned().unwrap()), token);
     loop {
@@ -225,7 +230,12 @@ impl Client {
 
     pub fn send(&mut self, link: LinkId, number: u64, bytes: usize) {
         let head = Records { request: RequestId(number) };
-        encode(self.links.buffer(link), ViewNumber(1), &head, &payload(number, bytes));
+        let (payload, outbox) = (payload(number, bytes), &mut self.links as &mut dyn Outbox);
+        match number % 3 {
+            0 => outbox.send(link, ViewNumber(1), &head, &payload),
+            1 => outbox.send_bulk(link, ViewNumber(1), &head, &[&payload]),
+            _ => outbox.send_bulk(link, ViewNumber(1), &head, &Vec::from_iter(payload.chunks(700))),
+        }
     }
 
     /// One turn, which sleeps for up to `timeout` if there is nothing to do.

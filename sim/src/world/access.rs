@@ -71,6 +71,11 @@ impl World {
         self.clients.trace_workloads(&self.env);
     }
 
+    /// Returns the counts since the last call.
+    pub fn take_traffic(&mut self) -> crate::Traffic {
+        std::mem::take(&mut self.env.net.traffic)
+    }
+
     pub fn refused_frames(&self) -> usize {
         self.env.net.malformed().len()
     }

@@ -32,7 +32,10 @@ fn external_shard(world: &World) -> Party {
 impl Scene {
     /// One page for each ten records, and none of them in an external shard's memory.
     fn fill_pages(&mut self, pages: u32) {
-        (0..pages).for_each(|page| self.append_numbers(10 * page..10 * page + 10));
+        for page in 0..pages {
+            self.append_numbers(10 * page..10 * page + 10);
+            self.await_that(|world| world.held_bytes(LEADER) == 0);
+        }
         self.run();
         self.restart(&ALL, Crash::CleanStop);
     }
@@ -143,6 +146,8 @@ fn a_page_that_is_lost_or_damaged_is_reported_and_never_skipped() {
         let page = pages.get_mut(&last.plus(8)).unwrap();
         *page.last_mut().unwrap() ^= 1;
         pages.retain(|&sequence, _| !is_lost || sequence != last.plus(8));
+        // The gateway may have the page in its cache.
+        scene.restart(&ALL, Crash::CleanStop);
         assert_eq!(scene.read_from(0), (70, Some(Failure::Refused(Refusal::Damaged))));
         assert_eq!(scene.read_from(80), (200, None));
     }

@@ -27,18 +27,18 @@ fn an_append_is_complete_only_with_every_sequencers_ack() {
 }
 
 #[test]
-fn lazy_appends_complete_while_ordering_replies_are_held_back_and_nothing_is_exposed() {
+fn lazy_appends_complete_while_orders_are_held_back_and_nothing_is_exposed() {
     for durability in [Memory, Disk] {
         let mut scene = Scene::new(durability);
         let (client, writer) = (scene.client, scene.writer);
-        scene.inflict(&Hold(FOLLOWER, LEADER));
+        scene.inflict(&Hold(LEADER, FOLLOWER));
         let (lazy, eager) = (scene.submit(b"a"), scene.submit_entry(&[b"b"], true));
         let tail = scene.session(client).ask(Query::CheckTail(StreamId::LOG));
         scene.run();
         assert_eq!((scene.result(lazy), scene.result(eager)), (Some(Ok(())), None));
         assert_eq!((scene.on_shards(), scene.session(client).take_answer(tail)), (0, None));
 
-        scene.heal(Hold(FOLLOWER, LEADER));
+        scene.heal(Hold(LEADER, FOLLOWER));
         scene.settle();
         let outcome = scene.session(client).writer(writer).take_outcome(eager).unwrap();
         assert_eq!(

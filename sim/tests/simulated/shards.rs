@@ -2,7 +2,7 @@
 
 use tailrace_client_machines::{Paths, ReadRange, Step};
 use tailrace_sim::Fault::{self, FullDisk, Hold, HungDisk};
-use tailrace_sim::{Crash, Moment, Party, Shape};
+use tailrace_sim::{Crash, MS, Moment, Party, Shape};
 use tailrace_wire::Durability::{Disk, Memory};
 use tailrace_wire::Service;
 use tailrace_wire::limits::SHARDS_MAX;
@@ -224,4 +224,17 @@ fn a_history_is_pieced_together_from_nodes_that_meet_in_another_shards_stripe() 
     former.into_iter().for_each(|node| scene.start(node));
     scene.await_that(|world| world.is_whole());
     assert_eq!(scene.values().len(), 199);
+}
+
+#[test]
+fn in_memory_mode_an_idle_shard_does_not_widen_a_gap() {
+    for wait_ms in [0, 13, 26, 39] {
+        let mut scene = Scene::of(Shape { shards: 2, ..Shape::new(Memory, 1) });
+        scene.run_for(wait_ms * MS);
+        scene.append(b"on one shard");
+        scene.run_for(30 * MS);
+        scene.restart(&ALL, Crash::PowerLoss);
+        scene.run_for(5000 * MS);
+        assert_eq!(Vec::from_iter(scene.state().gaps.iter().map(|gap| gap.from)), [Position(1)]);
+    }
 }

@@ -128,10 +128,6 @@ fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
     let from = world.table().indexlets().find(|(_, indexlet)| !indexlet.is_leaving())?.1.epoch;
     world.inflict(&Fault::DeafCore(node));
     world.run_for(20_000 * MS);
-    take_counts();
-    holds.into_iter().for_each(|hold| world.heal(hold));
-    world.run_for(100 * MS);
-    let is_overtaken = take_counts()[Rare::ReaderToldOfTrim as usize] > 0;
 
     let client = world.add_client(Paths { locals: Vec::new(), direct: true }, 1000);
     let link = world.open_bare(client, tablet.assignment.endpoint(), Some(id(LEADER)));
@@ -142,8 +138,15 @@ fn overtake_a_loading(seed: u64) -> Option<Vec<u8>> {
         &Gather { to, from, hash: 0 },
         &[],
     );
+    world.run_for(100 * MS);
+    // One whose stream is empty has opened without a shard.
+    let is_loading = world.bare_frames(client, link).is_empty();
+    take_counts();
+    holds.into_iter().for_each(|hold| world.heal(hold));
+    world.run_for(100 * MS);
+    let is_overtaken = take_counts()[Rare::ReaderToldOfTrim as usize] > 0;
     world.run_for(500 * MS);
-    is_overtaken.then(|| world.bare_frames(client, link).into())
+    (is_loading && is_overtaken).then(|| world.bare_frames(client, link).into())
 }
 
 #[test]

@@ -132,6 +132,8 @@ struct Report {
     per_second: f64,
     mib_per_second: f64,
     records: u64,
+    /// Due and not sent when the time was up. They count in the latencies, and not in the rates.
+    overdue: u64,
     transport: String,
     durability: String,
     /// This process's work for each request.
@@ -149,7 +151,7 @@ pub fn run(command: &Command) -> Result<()> {
         write!(log, "{LOG_HEAD}{}", measured.log_line(None)?)?;
     }
 
-    let (seconds, records) = (measured.elapsed.as_secs_f64(), measured.latency_ns.len());
+    let (seconds, records) = (measured.elapsed.as_secs_f64(), measured.completed());
     let quantile_us = |quantile| measured.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
     let report = Report {
         p50_us: quantile_us(0.5),
@@ -158,6 +160,7 @@ pub fn run(command: &Command) -> Result<()> {
         per_second: (records as f64 / seconds * 10.0).round() / 10.0,
         mib_per_second: (measured.bytes as f64 / seconds / 1024.0 / 1024.0 * 1e3).round() / 1e3,
         records,
+        overdue: measured.overdue,
         transport: transport.to_string(),
         durability: client.durability().to_string(),
         rdma_counts: (rdma::counts().into_iter())
@@ -184,6 +187,13 @@ pub fn run(command: &Command) -> Result<()> {
             out,
             "{per_second:.0} records a second, {mib_per_second:.1} MiB/s, by {transport}, with {durability} durability"
         )?;
+        if measured.overdue > 0 {
+            writeln!(
+                out,
+                "{} more were overdue at the end, and count with their wait so far",
+                measured.overdue
+            )?;
+        }
     }
     Ok(out.flush()?)
 }

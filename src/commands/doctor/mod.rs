@@ -2,6 +2,7 @@
 
 mod disk;
 mod sysfs;
+mod uring;
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -15,7 +16,7 @@ use tailrace_nic::{Transport, rdma};
 use tailrace_node::config::Config;
 use tailrace_node::host_cpus;
 use tailrace_node::{MEMLOCK_BYTES_USUAL, choose_cpus, credentials, listen};
-use tailrace_uring::Uring;
+use tailrace_uring::Options;
 use tailrace_wire::NodeId;
 
 use self::sysfs::Sysfs;
@@ -85,10 +86,11 @@ struct Plan {
     ip: Option<IpAddr>,
     transport: Transport,
     rdma: rdma::Settings,
+    uring: Options,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut findings = vec![io_uring(), files()?];
+    let mut findings = vec![files()?];
     let plan = match arguments.config.as_ref().zip(arguments.id) {
         Some((path, id)) => {
             let (config, node) = (Config::load(path)?, NodeId(id));
@@ -99,14 +101,31 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             findings.push(security(&config, path, node));
             let dir = config.map(path)?.node(node).expect("the config has it").dir.clone();
             let (transport, rdma) = (config.transport.unwrap_or_default(), config.rdma(own));
-            Plan { dir, cpus: choose_cpus(&config, node, ip)?, ip: Some(ip), transport, rdma }
+            Plan {
+                dir,
+                cpus: choose_cpus(&config, node, ip)?,
+                ip: Some(ip),
+                transport,
+                rdma,
+                uring: config.uring_options(),
+            }
         }
         None => {
             let (ip, transport, rdma) = Default::default();
-            Plan { dir: arguments.dir.clone(), cpus: host_cpus::available()?, ip, transport, rdma }
+            let uring =
+                Options { busy_poll_us: Options::host_busy_poll_us(), ..Options::default() };
+            Plan {
+                dir: arguments.dir.clone(),
+                cpus: host_cpus::available()?,
+                ip,
+                transport,
+                rdma,
+                uring,
+            }
         }
     };
     let (sysfs, dir) = (Sysfs("/sys".into()), disk::nearest(&plan.dir)?);
+    findings.splice(..0, uring::examine(plan.uring, &dir));
     let (rdma, rdma_node) = rdma(&plan, &sysfs);
     findings.push(memlock(!sysfs.rdma_devices().is_empty())?);
     findings.extend(disk::examine(&dir));
@@ -129,18 +148,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// It sets one up as a core would.
-fn io_uring() -> Finding {
-    let check = "io_uring";
-    let Err(error) = Uring::new() else {
-        return Finding::ok(
-            check,
-            "it has a single issuer, deferred task work and provided buffer rings",
-        );
-    };
-    Finding::fail(check, format!("it cannot be set up: {error}"), Uring::remedy(&error))
-}
-
 fn files() -> Result<Finding> {
     let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let remedy =
@@ -153,7 +160,7 @@ fn memlock(has_rdma: bool) -> Result<Finding> {
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     let found = match limit {
         RLIM_INFINITY => "unlimited".into(),
-        _ => format!("{} KiB may be locked. Only RDMA needs more", limit >> 10),
+        _ => format!("{} KiB may be locked. Only RDMA and zero-copy sends need more", limit >> 10),
     };
     let is_enough = limit == RLIM_INFINITY || !has_rdma && limit >= MEMLOCK_BYTES_USUAL;
     let remedy =

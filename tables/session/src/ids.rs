@@ -11,6 +11,8 @@ tailrace_wire::ids! {
     EntryId(u64);
     /// A client, as tablets know it. Random.
     ClientId(u64);
+    /// What a table host knows a client's link by, for answers to requests that come another way. Random, and secret.
+    ReturnAddress(u64);
     /// A tablet's word for how far it has got. It tells whether a write is too old to recognise.
     Stamp(u64);
 }

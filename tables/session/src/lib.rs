@@ -7,6 +7,7 @@
 
 mod answer;
 pub mod field;
+mod forwarding;
 mod gets;
 mod ids;
 pub mod key;

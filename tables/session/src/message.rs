@@ -3,13 +3,14 @@
 use tailrace_wire::{Attempt, Epoch, RequestId, StateVersion, layouts};
 
 use crate::note::Origin;
-use crate::{EntryId, IndexId, RowVersion, Stamp};
+use crate::{EntryId, IndexId, ReturnAddress, RowVersion, Stamp};
 
 // Between a client and a table host. Payloads are made of [pieces and rows](crate::page).
 layouts! {
     /// Payload: for each row its primary key and, unless `index` is 0, the place that it must have
-    /// there. The [`Page`] has an answer for each in turn, as far as it has room.
-    Get = 128 { to: Address, index: IndexId, zero: u32 }
+    /// there. The [`Page`] has an answer for each in turn, as far as it has room. With a nonzero
+    /// `is_forwarded` it is a [`FoundRow`] instead.
+    Get = 128 { to: Address, index: IndexId, is_forwarded: u32 }
     /// Payload: the primary key, a piece of [held keys](crate::note) for the indexes that
     /// take them from the writer, and the value. The row must be at the version `condition`, unless
     /// that is [`RowVersion::MAX`].
@@ -22,6 +23,13 @@ layouts! {
     /// Payload: both ends of a [range](crate::key::KeyRange). An indexlet's [`Page`] has
     /// places, and a tablet's has rows.
     Seek = 131 { to: Address, index: IndexId, count: u32 }
+    /// A [`Seek`] for an indexlet. If that finds just one place, and the row's tablet has a bit in `tablets`, it
+    /// may have the tablet answer in its stead.
+    SeekRow = 141 { seek: Seek, return_address: ReturnAddress, tablets: u64 }
+    /// Payload: one row.
+    FoundRow = 142 { page: Page }
+    /// For no partition. Gives the link a return address, and is sent back.
+    Introduce = 143 { to: Address, return_address: ReturnAddress }
     /// Asks for a tablet's rows from this hash on.
     Scan = 132 { to: Address, from: u64 }
     /// Payload: the items, and then `resume_bytes` that say where to go on if there is more.
@@ -57,6 +65,8 @@ layouts! {
     Sift = 148 { to: Address, from: Epoch }
     /// Answers either, with its tag. Payload: entries. Nonzero `more` says to go on from `hash`.
     EntryPage = 149 { to: Address, hash: u64, more: u64 }
+    /// Payload: a whole frame with a [`Get`], to be taken as if it had come from that client.
+    Forward = 151 { to: Address, return_address: ReturnAddress }
     /// For no partition. The table host that was called sends it back, which shows that the link works.
     Ping = 150 { to: Address, is_first: u64 }
 }

@@ -8,9 +8,9 @@ use tailrace_client_machines::jobs::Job;
 use tailrace_wire::limits::KIB;
 use tailrace_wire::{Malformed, RequestId, take};
 
-use crate::answer::open_page;
+use crate::answer::{open, open_page};
 use crate::key::{KeyRange, KeyType, is_below};
-use crate::message::{Scan, Seek};
+use crate::message::{FoundRow, Scan, Seek};
 use crate::page::{PagedRow, each, put_piece, take_piece};
 use crate::table_calls::{Target, send_call};
 use crate::{Gets, IndexId, Row, Session, TableCalls, TableId, Tables};
@@ -156,6 +156,11 @@ impl Pages {
         key_type: KeyType,
         session: &mut Session,
     ) -> Result<Vec<Row>, Failure> {
+        if let Ok((FoundRow { .. }, mut row)) = open(&page) {
+            let row = Row::of(PagedRow::take(&mut row)?);
+            self.step = Step::Ended;
+            return Ok(Vec::from_iter(row));
+        }
         let Source::Index(index, _) = self.source else { unreachable!("only a lookup seeks") };
         let (mut gets, mut key) = (Gets::new(self.topic, self.table, index), Vec::new());
         for place in each(open_page(&page)?.0, take_piece) {

@@ -12,9 +12,10 @@ use tailrace_wire::{
 };
 use zerocopy::IntoBytes;
 
-use crate::message::{Address, Change, ChangeAfter, Changed, Declined, Tag, Working};
+use crate::forwarding::Forwarding;
+use crate::message::{Address, Change, ChangeAfter, Changed, Declined, Introduce, Tag, Working};
 use crate::note::Origin;
-use crate::{ClientId, IndexId, RowVersion, Stamp, TableId, Tables, refusal};
+use crate::{ClientId, IndexId, ReturnAddress, RowVersion, Stamp, TableId, Tables, refusal};
 
 const IN_FLIGHT_MAX: usize = 4096;
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
@@ -104,6 +105,8 @@ struct Call {
     ticks: u32,
     once: Option<Once>,
     is_wanted: bool,
+    /// Its last sending may have been forwarded, and so be lost though its own link works.
+    may_be_forwarded: bool,
 }
 
 impl Call {
@@ -135,6 +138,7 @@ pub type Session = tailrace_client_machines::Session<TableCalls>;
 
 pub struct TableCalls {
     client: ClientId,
+    forwarding: Forwarding,
     open: BTreeMap<RequestId, Call>,
     open_bytes: usize,
     /// No write below this is open.
@@ -149,10 +153,22 @@ pub struct TableCalls {
 }
 
 impl TableCalls {
-    pub fn new(client: ClientId) -> Self {
+    pub fn new(client: ClientId, return_address: ReturnAddress) -> Self {
+        let forwarding = Forwarding::new(return_address);
         let (open, open_bytes, floor, unsent, resting, ended, stamps, last_writes) =
             Default::default();
-        Self { client, open, open_bytes, floor, unsent, resting, ended, stamps, last_writes }
+        Self {
+            client,
+            forwarding,
+            open,
+            open_bytes,
+            floor,
+            unsent,
+            resting,
+            ended,
+            stamps,
+            last_writes,
+        }
     }
 
     /// Whether another job on a table should be started now.
@@ -208,8 +224,19 @@ impl TableCalls {
             _ => None,
         };
         self.open_bytes += frame.len();
-        let (attempt, sent, link, ticks) = Default::default();
-        let call = Call { topic, target, frame, attempt, sent, link, ticks, once, is_wanted: true };
+        let (attempt, sent, link, ticks, may_be_forwarded) = Default::default();
+        let call = Call {
+            topic,
+            target,
+            frame,
+            attempt,
+            sent,
+            link,
+            ticks,
+            once,
+            is_wanted: true,
+            may_be_forwarded,
+        };
         self.unsent.push(request);
         self.open.insert(request, call);
     }
@@ -319,7 +346,14 @@ impl TableCalls {
             let origin = once.origin.unwrap_or(own);
             rest[..size_of::<Origin>()].copy_from_slice(origin.as_bytes());
         }
+        call.may_be_forwarded = match call.target {
+            Target::Indexlet(table, ..) if call.attempt == Attempt(1) => {
+                self.forwarding.send((link, &call.frame), table, routes, outbox)
+            }
+            _ => false,
+        };
         match earlier.flatten() {
+            None if call.may_be_forwarded => {}
             None => outbox.buffer(link).extend_from_slice(&call.frame),
             Some(Origin { request: after, .. }) => {
                 let mut rest = &call.frame[Frame::HEADER_BYTES..];
@@ -365,6 +399,10 @@ impl Extension for TableCalls {
                 .values_mut()
                 .filter(|call| call.sent == partition)
                 .for_each(|call| call.ticks = 0);
+            return Ok(());
+        }
+        if frame.kind == Introduce::KIND {
+            self.forwarding.handle_introduced(link);
             return Ok(());
         }
         let Tag { request, attempt } = tailrace_wire::take(&mut frame.body())?;
@@ -415,11 +453,12 @@ impl Extension for TableCalls {
 
     /// Any link may have come up or been given up, and any partition may have moved.
     fn handle_rerouted(&mut self, routes: &Routes) {
+        self.forwarding.handle_rerouted(routes);
         for (&request, call) in &mut self.open {
             let Some((link, epoch)) = call.sent else { continue };
             let way = call.target.way(&routes.cluster);
             let is_there = matches!(way, Ok(Way::To(assignment, other)) if other == epoch && routes.leads_to(link, assignment));
-            if !is_there || !routes.is_up(link) {
+            if !is_there || !routes.is_up(link) || call.may_be_forwarded {
                 call.recall();
                 self.unsent.push(request);
             }
@@ -433,6 +472,9 @@ impl Extension for TableCalls {
         for (&request, call) in self.open.iter_mut().filter(|(_, call)| call.earlier().is_none()) {
             call.ticks += 1;
             longest = longest.max(call.ticks);
+            if call.may_be_forwarded && call.ticks > 1 && call.sent.take().is_some() {
+                self.resting.push(request);
+            }
             let failure = routes.failure(call.link.into_iter(), call.ticks);
             failed.extend(failure.map(|failure| (request, failure)));
         }

@@ -5,13 +5,14 @@
 //! stale entries whose removal has been lost.
 
 mod gather;
+mod seek;
 mod sort_buffer;
 mod sweep;
 mod tree;
 
 use std::sync::Arc;
 
-use tailrace_tables_session::key::{KeyRange, is_below, split_entry};
+use tailrace_tables_session::key::{KeyRange, split_entry};
 use tailrace_tables_session::limits::SPLIT_KEY_BYTES_MAX;
 use tailrace_tables_session::message::*;
 use tailrace_tables_session::note::Note;
@@ -21,7 +22,7 @@ use tailrace_tables_session::{
 };
 use tailrace_wire::limits::KIB;
 use tailrace_wire::memory::Charge;
-use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Offset, OpenFrame, Refusal, encode};
+use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Offset, Refusal, encode};
 use tracing::debug;
 use zerocopy::IntoBytes;
 
@@ -59,6 +60,8 @@ pub(crate) struct Indexlet {
     has_progressed: bool,
     reads: u64,
     scratch: Vec<u8>,
+    /// Kept only for its memory.
+    key: Vec<u8>,
 }
 
 /// Checks the entries of a payload, and gives each to `take`.
@@ -97,6 +100,7 @@ impl Indexlet {
             has_progressed: false,
             reads: 0,
             scratch: Vec::new(),
+            key: Vec::new(),
         }
     }
 
@@ -165,44 +169,6 @@ impl Indexlet {
             backup.append(None, Note::Remove(entries), context);
         }
         Ok(())
-    }
-
-    #[inline]
-    fn seek(
-        &mut self,
-        link: LinkId,
-        (head, mut range): (Seek, &[u8]),
-        context: &mut Context,
-    ) -> Taken {
-        assert!(self.is_built && self.gathering.is_none(), "a lookup needs all entries");
-        let (from, until) = (take_piece(&mut range)?, take_piece(&mut range)?);
-        if !self.range.contains(from) {
-            return Err(Malformed("a lookup outside the indexlet's range"));
-        }
-        self.reads += 1;
-        let (buffer, end) = (context.outbox.buffer(link), &self.range.until[..]);
-        let frame = OpenFrame::begin(buffer, VIEW, &Page::default());
-        let (mut left, mut last, mut resume_bytes) = (head.count.max(1), 0..0, 0);
-        self.tree.visit(from, |entry| {
-            let place = &entry[..entry.len() - size_of::<u64>()];
-            if !is_below(entry, until) || buffer[last.clone()] == *place {
-                return is_below(entry, until);
-            }
-            if left == 0 || frame.payload_bytes(buffer) >= PAGE_BYTES {
-                buffer.extend_from_slice(place);
-                resume_bytes = place.len();
-                return false;
-            }
-            put_piece(buffer, place);
-            (left, last) = (left - 1, buffer.len() - place.len()..buffer.len());
-            true
-        });
-        if resume_bytes == 0 && !end.is_empty() && is_below(end, until) {
-            buffer.extend_from_slice(end);
-            resume_bytes = end.len();
-        }
-        frame.finish_with(buffer, &Page { re: head.to.tag, resume_bytes: resume_bytes as u64 });
-        Ok(None)
     }
 
     fn describe(&self, link: LinkId, head: Describe, context: &mut Context) -> Taken {
@@ -295,7 +261,8 @@ impl Partition for Indexlet {
             }
             Remove::KIND => self.remove(frame.split::<Remove>()?.1, context).map(|()| None),
             Seek::KIND if self.serves(context) => self.seek(link, frame.split()?, context),
-            Seek::KIND => Ok(Some(Wait::Service)),
+            SeekRow::KIND if self.serves(context) => self.seek_row(link, frame.split()?, context),
+            Seek::KIND | SeekRow::KIND => Ok(Some(Wait::Service)),
             Describe::KIND => self.describe(link, frame.head()?, context),
             EntryPage::KIND if self.gathering.is_some() => self.take_gathered(frame.split()?),
             EntryPage::KIND => self.take_sifted(frame.split()?, context),

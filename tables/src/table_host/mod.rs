@@ -4,12 +4,14 @@
 //! |--------------------|-----------------------------------------------------|
 //! | `requests`         | Hands each request to its partition, or puts it off |
 //! | `parking`          | Keeps the requests that are put off                 |
+//! | `return_addresses` | Finds the client of a forwarded lookup              |
 //! | `lease`            | Knows for how long its partitions may answer reads  |
 //! | `stream_collector` | Deletes the streams of services' work that is gone  |
 
 mod lease;
 mod parking;
 mod requests;
+mod return_addresses;
 mod stream_collector;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +30,7 @@ use tracing::debug;
 use self::lease::Lease;
 use self::parking::Parking;
 use self::requests::LeaseWait;
+use self::return_addresses::ReturnAddresses;
 use self::stream_collector::StreamCollector;
 use crate::indexlet::Indexlet;
 use crate::partition::{Context, Partition, Peers, Shared, Wait};
@@ -56,6 +59,7 @@ pub struct TableHost {
     stirred: BTreeSet<Epoch>,
     last_polled: Epoch,
     parking: Parking,
+    return_addresses: ReturnAddresses,
     lease_waits: Vec<LeaseWait>,
     /// The links that other table hosts have made.
     visitors: BTreeSet<LinkId>,
@@ -92,6 +96,7 @@ impl TableHost {
             stirred: BTreeSet::new(),
             last_polled: Epoch(0),
             parking: Parking::default(),
+            return_addresses: ReturnAddresses::default(),
             lease_waits: Vec::new(),
             visitors: BTreeSet::new(),
             has_relinked: false,
@@ -272,6 +277,7 @@ impl TableHost {
         self.shared.log.handle_close(link);
         self.has_relinked |= self.shared.peers.handle_close(link) | self.visitors.remove(&link);
         self.parking.handle_close(link);
+        self.return_addresses.handle_close(link);
         self.lease_waits.retain(|wait| wait.link != link);
     }
 

@@ -25,7 +25,16 @@ pub(super) struct LeaseWait {
 
 fn is_from_client(kind: u16) -> bool {
     is_write(kind)
-        || matches!(kind, Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND | AwaitLeases::KIND)
+        || matches!(
+            kind,
+            Get::KIND
+                | Seek::KIND
+                | SeekRow::KIND
+                | Scan::KIND
+                | Describe::KIND
+                | AwaitLeases::KIND
+                | Introduce::KIND
+        )
 }
 
 fn is_write(kind: u16) -> bool {
@@ -65,7 +74,7 @@ impl TableHost {
             return Err(Malformed("a message that a table host does not take from a client"));
         }
         self.shared.metrics.reads +=
-            u64::from(matches!(frame.kind, Get::KIND | Seek::KIND | Scan::KIND));
+            u64::from(matches!(frame.kind, Get::KIND | Seek::KIND | SeekRow::KIND | Scan::KIND));
         self.shared.metrics.writes += u64::from(is_write(frame.kind));
         // In a task's name it could make the tablet drop that task's writes.
         if frame.is_restricted
@@ -79,6 +88,13 @@ impl TableHost {
             Change::KIND | ChangeAfter::KIND => Some(Wait::Room),
             Insert::KIND | Remove::KIND => Some(Wait::Turn),
             Ping::KIND => return self.handle_ping(link, frame, outbox),
+            Forward::KIND => return self.handle_forward(frame, now, outbox),
+            Introduce::KIND => {
+                let introduce: Introduce = frame.head()?;
+                self.return_addresses.add(introduce.return_address, link);
+                outbox.send(link, VIEW, &introduce, &[]);
+                return Ok(());
+            }
             _ => None,
         };
         let wait = match queue.filter(|&wait| self.parking.has((epoch, wait))) {
@@ -90,11 +106,31 @@ impl TableHost {
                 decline(link, frame, Refusal::Busy, outbox)?;
             }
             Some(wait) => self.parking.put((epoch, wait), link, frame.bytes().into()),
-            None if matches!(frame.kind, Get::KIND | Seek::KIND) => return Ok(()),
+            None if matches!(frame.kind, Get::KIND | Seek::KIND | SeekRow::KIND) => return Ok(()),
             None => {}
         }
         self.stirred.insert(epoch);
         Ok(())
+    }
+
+    /// A client that has gone, or that reads nothing, asks again if it still cares.
+    #[inline]
+    fn handle_forward(
+        &mut self,
+        frame: Frame,
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Result<(), Malformed> {
+        let (Forward { return_address, .. }, get) = frame.split()?;
+        let get = Frame::parse(get)?.filter(|get| get.kind == Get::KIND);
+        let get = get.ok_or(Malformed("a forwarded request that is no get"))?;
+        match self.return_addresses.link(return_address) {
+            Some(link) if outbox.backlog_bytes(link) <= BACKLOG_BYTES_MAX => {
+                tracing::trace!(name: "LookupForwarded", ?link, "answering a lookup for an indexlet");
+                self.handle_request(link, get, now, outbox)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn handle_ping(

@@ -3,7 +3,7 @@
 
 use tailrace_tables_session::key::is_below;
 use tailrace_tables_session::message::{
-    Declined, Describe, Described, Get, Page, Scan, Seek, Tag, Tally,
+    Declined, Describe, Described, FoundRow, Get, Page, Scan, Seek, Tag, Tally,
 };
 use tailrace_tables_session::page::{PagedRow, each, take_piece};
 use tailrace_tables_session::{IndexId, hash, refusal};
@@ -46,7 +46,11 @@ impl Tablet {
         self.reads += 1;
         let mut stale = 0;
         self.log.answer(link, context, |buffer| {
-            let frame = OpenFrame::begin(buffer, VIEW, &Page { re: head.to.tag, resume_bytes: 0 });
+            let page = Page { re: head.to.tag, resume_bytes: 0 };
+            let frame = match head.is_forwarded {
+                0 => OpenFrame::begin(buffer, VIEW, &page),
+                _ => OpenFrame::begin(buffer, VIEW, &FoundRow { page }),
+            };
             let mut shown = Offset(0);
             for (key, place) in wanted().flatten() {
                 let row = self.rows.get(hash(key), key);

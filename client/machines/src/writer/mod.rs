@@ -1,24 +1,28 @@
 //! One writer: it numbers entries, keeps them until they are complete, and sends them again
 //! with the same numbers whenever a link breaks or the view changes.
 
+mod kept;
 mod split;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, MIB};
-use tailrace_wire::message::{Append, Outcome};
+use tailrace_wire::message::{Append, EagerAppend, Outcome, Placed};
 use tailrace_wire::record::{Draft, check_entry, encode_entry, set_condition, set_origin};
 use tailrace_wire::{
-    Attempt, EntryNumber, Malformed, Offset, Outbox, Position, Refusal, Timestamp, WriterId,
+    Attempt, EntryNumber, Level, Malformed, Offset, Outbox, Position, Refusal, Timestamp, WriterId,
 };
 use tracing::debug;
 
+use self::kept::KeptBytes;
 use self::split::Way;
 use crate::{Failure, Fanout, FencingToken, Routes};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
 const MESSAGE_BYTES: usize = 128 * KIB;
+/// Split entries gather for longer, since the sequencers pay for each send and not for its payloads.
+const SPLIT_SEND_BYTES: usize = 4 * MESSAGE_BYTES;
 
 /// What is known of an entry whose append failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,12 +69,11 @@ pub struct Writer {
     /// The entries after `complete`.
     entries: VecDeque<Entry>,
     complete: EntryNumber,
-    /// Their bytes, and some before them. `bytes[0]` is byte `dropped_bytes` of all.
-    bytes: Vec<u8>,
-    dropped_bytes: usize,
+    bytes: KeptBytes,
     complete_bytes: usize,
     /// The last entry that was to be split.
     last_split: EntryNumber,
+    last_eager: EntryNumber,
     stubs: Vec<u8>,
     attempt: Attempt,
     /// The last entry sent in this attempt.
@@ -94,10 +97,10 @@ impl Writer {
             reopening: false,
             entries: VecDeque::new(),
             complete: EntryNumber(0),
-            bytes: Vec::new(),
-            dropped_bytes: 0,
+            bytes: KeptBytes::default(),
             complete_bytes: 0,
             last_split: EntryNumber(0),
+            last_eager: EntryNumber(0),
             stubs: Vec::new(),
             attempt: Attempt(1),
             sent: EntryNumber(0),
@@ -163,7 +166,7 @@ impl Writer {
 
     #[inline]
     fn end(&self) -> usize {
-        self.dropped_bytes + self.bytes.len()
+        self.bytes.end()
     }
 
     #[inline]
@@ -188,14 +191,17 @@ impl Writer {
         if !self.has_room() {
             return None;
         }
-        let (full_at, start) = (self.end_of(self.sent) + MESSAGE_BYTES, self.end());
         let (eager, split) = (eager || condition.is_some(), split && condition.is_none());
-        encode_entry(&mut self.bytes, drafts, eager);
+        let send_bytes = if split { SPLIT_SEND_BYTES } else { MESSAGE_BYTES };
+        let (full_at, start) = (self.end_of(self.sent) + send_bytes, self.end());
+        let bytes = self.bytes.back();
+        let at = bytes.len();
+        encode_entry(bytes, drafts, eager);
         if let Some(offset) = condition {
-            set_condition(&mut self.bytes[start - self.dropped_bytes..], offset);
+            set_condition(&mut bytes[at..], offset);
         }
         if let Some(origin) = origin {
-            set_origin(&mut self.bytes[start - self.dropped_bytes..], origin);
+            set_origin(&mut bytes[at..], origin);
         }
         let way = if split { Way::Unchosen } else { Way::Inline };
         self.entries.push_back(Entry {
@@ -208,6 +214,7 @@ impl Writer {
             self.last_split = self.last();
         }
         if eager {
+            self.last_eager = self.last();
             self.outcomes.insert(self.last(), None);
         }
         Some(Ok(Submitted {
@@ -226,7 +233,8 @@ impl Writer {
     #[inline]
     pub(crate) fn transmit(&mut self, routes: &mut Routes, outbox: &mut dyn Outbox) -> bool {
         let (first, start) = (self.sent.next(), self.end_of(self.sent));
-        let fitting = self.entries.partition_point(|entry| entry.end <= start + MESSAGE_BYTES);
+        let end = self.bytes.contiguous_end(start).min(start + MESSAGE_BYTES);
+        let fitting = self.entries.partition_point(|entry| entry.end <= end);
         let mut last = self.complete.plus(fitting as u64).max(first);
         let records = if self.last_split < first {
             self.records(first, last)
@@ -237,16 +245,19 @@ impl Writer {
             return false;
         };
         let (view, confirmed) = (routes.cluster.view.number, self.complete);
-        let head = Append { writer: self.id, attempt: self.attempt, first, confirmed };
-        routes.appends().for_each(|link| outbox.send(link, view, &head, records));
+        let append = Append { writer: self.id, attempt: self.attempt, first, confirmed };
+        let is_eager = self.last_eager >= first && routes.cluster.level >= Level::DIRECT_FINALITY;
+        routes.appends().for_each(|link| match is_eager {
+            true => outbox.send_bulk(link, view, &EagerAppend { append }, &[records]),
+            false => outbox.send_bulk(link, view, &append, &[records]),
+        });
         (self.sent, self.ever_sent) = (last, self.ever_sent.max(last));
         true
     }
 
     #[inline]
     fn records(&self, first: EntryNumber, last: EntryNumber) -> &[u8] {
-        let start = self.end_of(EntryNumber(first.0 - 1));
-        &self.bytes[start - self.dropped_bytes..self.end_of(last) - self.dropped_bytes]
+        self.bytes.get(self.end_of(EntryNumber(first.0 - 1))..self.end_of(last))
     }
 
     #[inline]
@@ -261,6 +272,19 @@ impl Writer {
             self.advance();
         }
         Ok(())
+    }
+
+    pub(crate) fn handle_placed(
+        &mut self,
+        target: usize,
+        placed: Placed,
+        outcome: Outcome,
+    ) -> Result<(), Malformed> {
+        self.expect_sent(outcome.entry)?;
+        match self.fanout.handle_placed(target, placed, outcome.entry) {
+            true => self.handle_outcome(outcome),
+            false => Ok(()),
+        }
     }
 
     /// An outcome is final, so every sequencer holds its entry and all before it.
@@ -291,11 +315,7 @@ impl Writer {
             (self.complete, self.complete_bytes, self.ticks) = (self.complete.next(), entry.end, 0);
         }
         self.sent = self.sent.max(self.complete);
-        let done_bytes = self.complete_bytes - self.dropped_bytes;
-        if done_bytes >= 2 * (self.bytes.len() - done_bytes) {
-            self.bytes.drain(..done_bytes);
-            self.dropped_bytes = self.complete_bytes;
-        }
+        self.bytes.drop_below(self.complete_bytes);
     }
 
     /// What is left of an earlier attempt may well be refused, for the gap before it. Returns

@@ -72,12 +72,8 @@ impl Writer {
             }
             let (writer, version) = (self.id, routes.cluster.version);
             for link in routes.payload_buffers(shard) {
-                outbox.send(
-                    link,
-                    view,
-                    &Payloads { writer, attempt: self.attempt, first, version },
-                    records,
-                );
+                let head = Payloads { writer, attempt: self.attempt, first, version };
+                outbox.send_bulk(link, view, &head, &[records]);
                 awaits_payload_buffers = awaits_payload_buffers << 1 | 1;
             }
             Records(records)

@@ -14,6 +14,7 @@ use tailrace_wire::control::{ChangeTimes, Phase, STUCK_TICKS, Shortage, Task};
 use tailrace_wire::{Boot, ClusterState, Durability, Gap, Monotonic, NodeId, Now, View};
 use tracing::debug;
 
+use super::evict::Health;
 use super::source::are_all_sealed;
 use super::{Controller, Trouble, gap, members};
 use crate::detector::{LiveNode, LiveNodes, name_nodes};
@@ -137,6 +138,9 @@ impl Controller {
                 {
                     "has restarted"
                 }
+                Some(_) if self.evictions.is_suspect(node) && best_spare == Some(Health::Fit) => {
+                    "keeps appends waiting"
+                }
                 Some(_) if !is_bettered(node) => return None,
                 Some(_) if self.evictions.is_shunned(node) => "is evicted",
                 Some(_) => "is drained",
@@ -204,7 +208,12 @@ impl Controller {
         }
         nodes.sort_by_key(|&(node, _)| {
             let rank = old.iter().position(|&sequencer| sequencer == node).unwrap_or(old.len());
-            (self.evictions.disfavour(node), rank, node == self.node)
+            (
+                self.evictions.disfavour(node),
+                self.evictions.is_suspect(node),
+                rank,
+                node == self.node,
+            )
         });
         nodes.truncate(old.len());
         Ok(nodes)

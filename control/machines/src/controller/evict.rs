@@ -1,5 +1,6 @@
 //! Nodes that are up, and yet to be avoided: those that are drained, and the *shunned* ones that
 //! hold the log back. A node loses its roles wherever one of a better [`Health`] can take them.
+//! A *suspect* is one that a sequencer has briefly waited for. It loses only its sequencer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,9 @@ use crate::detector::{LiveNode, LiveNodes};
 
 /// A leader that is stuck on one node after another is more likely at fault itself.
 const ACCUSATIONS_MAX: usize = 2;
+
+/// By then a suspect has either answered, or is down.
+const SUSPECT_TICKS: u32 = 2 * SILENCE_TICKS;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,14 +33,17 @@ pub(super) struct Evictions {
     shun_ticks: u32,
     shunned: BTreeMap<NodeId, Shunned>,
     draining: BTreeSet<NodeId>,
+    /// With the ticks for which it stays one.
+    suspect: Option<(NodeId, u32)>,
 }
 
 impl Evictions {
     pub fn new(shun_ticks: u32) -> Self {
-        Self { shun_ticks, shunned: BTreeMap::new(), draining: BTreeSet::new() }
+        Self { shun_ticks, shunned: BTreeMap::new(), draining: BTreeSet::new(), suspect: None }
     }
 
     pub fn handle_tick(&mut self) {
+        self.suspect = self.suspect.and_then(|(node, ticks)| Some((node, ticks.checked_sub(1)?)));
         self.shunned.retain(|_, shunned| {
             shunned.ticks_left -= 1;
             shunned.ticks_left > 0
@@ -45,6 +52,10 @@ impl Evictions {
 
     pub fn is_shunned(&self, node: NodeId) -> bool {
         self.shunned.contains_key(&node)
+    }
+
+    pub fn is_suspect(&self, node: NodeId) -> bool {
+        self.suspect.is_some_and(|(suspect, _)| suspect == node)
     }
 
     pub fn health(&self, node: NodeId) -> Health {
@@ -93,6 +104,7 @@ impl Evictions {
             notes.push(format!("evicting node {}: {fault}", live.node));
             self.shun(live.node, None);
         }
+        self.hear_suspicions(state, live_nodes);
         let leader = live_nodes.get(state.view.leader());
         if let Some(leader) =
             leader.filter(|live| state.has_view() && live.roles.version == state.version)
@@ -101,6 +113,17 @@ impl Evictions {
                 leader.sequencer.stuck_on.iter().filter(|&&node| live_nodes.get(node).is_some());
             accused.for_each(|&node| self.hear_accusation(leader.node, node, notes));
         }
+    }
+
+    /// There is one suspect at a time, so two sequencers that cannot hear each other do not both go.
+    fn hear_suspicions(&mut self, state: &ClusterState, live_nodes: &LiveNodes) {
+        self.suspect.take_if(|(node, _)| live_nodes.get(*node).is_none());
+        let sequencers = state.view.sequencers.iter().filter_map(|&node| live_nodes.get(node));
+        let running =
+            sequencers.filter(|live| state.has_view() && live.sequencer.view == state.view.number);
+        let mut suspects = running.filter_map(|live| live.sequencer.suspect);
+        let suspect = suspects.find(|&node| live_nodes.get(node).is_some());
+        self.suspect = self.suspect.or(suspect.map(|node| (node, SUSPECT_TICKS)));
     }
 
     fn hear_accusation(&mut self, leader: NodeId, accused: NodeId, notes: &mut Vec<String>) {

@@ -12,11 +12,14 @@ use rustc_hash::FxHashMap;
 use tailrace_client_machines::Fanout;
 use tailrace_wire::control::Directive;
 use tailrace_wire::limits::WRITERS_MAX;
-use tailrace_wire::message::{Admitted, Append, AppendRefused, Outcomes, Release};
-use tailrace_wire::{
-    Attempt, Endpoint, Frame, Handled, LinkId, Malformed, Message, Now, Outbox, ViewNumber,
-    WriterId, take,
+use tailrace_wire::message::{
+    Admitted, Append, AppendRefused, EagerAppend, Outcome, Outcomes, Placed, Release,
 };
+use tailrace_wire::{
+    Attempt, Endpoint, Frame, Handled, LinkId, Malformed, Message, Now, OpenFrame, Outbox,
+    ViewNumber, WriterId, items, take,
+};
+use zerocopy::IntoBytes;
 
 pub use self::relay::Relay;
 use crate::sequencer::parse_append;
@@ -39,6 +42,9 @@ pub(crate) struct Agent {
     links: Vec<Option<LinkId>>,
     clients: BTreeSet<LinkId>,
     routes: FxHashMap<WriterId, Route>,
+    /// Whether it has ever had a client. Any other agent spares a new view its handshakes.
+    is_in_use: bool,
+    has_news: bool,
 }
 
 impl Agent {
@@ -81,7 +87,7 @@ impl Agent {
                 self.routes.insert(writer, Route { client, attempt, fanout, is_restricted });
             }
         }
-        links.for_each(|link| frame.pass_on(outbox.buffer(link)));
+        links.for_each(|link| outbox.pass_on(link, frame));
         Ok(Handled::Done)
     }
 
@@ -104,6 +110,17 @@ impl Agent {
                     outbox.send(*client, self.view, &Admitted { writer, through }, &[]);
                 }
             }
+            Placed::KIND => {
+                let (placed, outcomes) = frame.split()?;
+                let (outcomes, buffer) = (items::<Outcome>(outcomes)?, outbox.buffer(*client));
+                let answer = OpenFrame::begin(buffer, self.view, &Outcomes { writer });
+                for outcome in outcomes {
+                    if fanout.handle_placed(sequencer, placed, outcome.entry) {
+                        buffer.extend_from_slice(outcome.as_bytes());
+                    }
+                }
+                answer.finish_unless_empty(buffer);
+            }
             Outcomes::KIND | AppendRefused::KIND => {
                 outbox.buffer(*client).extend_from_slice(frame.bytes())
             }
@@ -115,13 +132,16 @@ impl Agent {
 
 impl Machine for Agent {
     fn calls(&self, wanted: &mut Vec<Endpoint>) {
-        wanted.extend(&self.sequencers);
+        wanted.extend(self.sequencers.iter().filter(|_| self.is_in_use));
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
         match self.sequencers.iter().position(|&each| peer == Peer::Called(each)) {
             Some(index) => self.links[index] = Some(link),
-            None => _ = self.clients.insert(link),
+            None => {
+                self.clients.insert(link);
+                self.has_news |= !std::mem::replace(&mut self.is_in_use, true);
+            }
         }
     }
 
@@ -134,6 +154,15 @@ impl Machine for Agent {
             self.routes.keys().for_each(|&writer| self.release(writer, outbox));
             self.hang_up(outbox);
         }
+    }
+
+    #[inline]
+    fn poll(&mut self, _: Now, _: &mut dyn Outbox) -> bool {
+        self.has_news
+    }
+
+    fn poll_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
     }
 
     fn handle_directive(&mut self, directive: &Directive, _: Now, outbox: &mut dyn Outbox) {
@@ -164,7 +193,9 @@ impl Machine for Agent {
         }
         match (self.links.iter().position(|&each| each == Some(link)), frame.kind) {
             (Some(sequencer), _) => self.handle_answer(sequencer, frame, outbox)?,
-            (None, Append::KIND) => return self.handle_append(link, frame, outbox),
+            (None, Append::KIND | EagerAppend::KIND) => {
+                return self.handle_append(link, frame, outbox);
+            }
             (None, Release::KIND) => {
                 let Release { writer } = frame.head()?;
                 if self.routes.get(&writer).is_some_and(|route| route.client == link) {

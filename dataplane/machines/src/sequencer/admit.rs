@@ -4,17 +4,17 @@ use std::collections::VecDeque;
 
 use tailrace_ssd::Location;
 use tailrace_wire::limits::APPEND_BYTES_MAX;
-use tailrace_wire::message::{Admitted, Append, AppendRefused};
+use tailrace_wire::message::{Admitted, Append, AppendRefused, EagerAppend, Outcomes, Placed};
 use tailrace_wire::record::{EntryRange, Records, Ticket};
 use tailrace_wire::{
-    ClusterState, Frame, Handled, Layout, Level, LinkId, Malformed, Monotonic, Now, Outbox,
-    Refusal, StreamId, ViewNumber, WriterId,
+    ClusterState, Frame, Handled, Layout, Level, LinkId, Malformed, Message, Monotonic, Now,
+    Outbox, Refusal, StreamId, ViewNumber, WriterId, take,
 };
 use tracing::{debug, trace};
 
 use super::leader::Leader;
 use super::ledger::Ledger;
-use super::state::State;
+use super::state::{Role, State};
 use super::{access, backup};
 
 const HELD_ACKS_MAX: usize = 1 << 20;
@@ -26,10 +26,16 @@ struct HeldAck {
     arrival: Monotonic,
 }
 
-/// The head and the checked entries of an `Append`.
+#[inline]
+pub(super) fn is_append(kind: u16) -> bool {
+    matches!(kind, Append::KIND | EagerAppend::KIND)
+}
+
+/// The head and the checked entries of either kind of append.
 #[inline]
 pub(crate) fn parse_append(frame: Frame<'_>) -> Result<(Append, EntryRange<'_>), Malformed> {
-    let (head, records) = frame.split()?;
+    let mut records = frame.body();
+    let head = take(&mut records)?;
     if records.len() > APPEND_BYTES_MAX {
         return Err(Malformed("an append past the size limit"));
     }
@@ -102,7 +108,8 @@ impl Admission {
             None => (window_bytes + window_bytes / 2, false),
         };
         let is_disk_full = is_replica_full || self.lacks_disk_space;
-        let Append { writer: id, attempt, first, confirmed } = frame.head()?;
+        let Append { writer: id, attempt, first, confirmed } = take(&mut frame.body())?;
+        let counts_outcomes = frame.kind == EagerAppend::KIND;
         let known = state.ledger.writers().get(id);
         if known.is_some_and(|writer| attempt < writer.attempt()) {
             trace!(writer = %id, %attempt, "dropped an append of an earlier attempt");
@@ -176,23 +183,38 @@ impl Admission {
             state.ledger.last_location(),
         );
         if state.journal.is_durable(location) {
-            outbox.send(link, state.view, &ack, &[]);
+            // Its writer waits for the outcome anyway, and a send would hold the ordering up.
+            if !(counts_outcomes && entries.entries == 1 && entries.eager && unheld.is_some()) {
+                outbox.send(link, state.view, &ack, &[]);
+            }
             self.acknowledged.push(now.monotonic);
         } else {
             self.held_acks.push_back(HeldAck { location, link, ack, arrival: now.monotonic });
         }
 
+        let role = leader.as_ref().map_or(Role::Follower, |leader| leader.role());
+        let (placed, durable) = (state.placed(role), state.durable());
         let writer = state.ledger.writer_mut(id).expect("it is open");
         assert!(ack.through <= writer.admitted(), "only entries that are held are acknowledged");
         let is_new_attempt = writer.handle_append(link, attempt, confirmed);
-        if let Some(leader) = leader {
-            if is_new_attempt {
-                debug!(writer = %id, %attempt, %confirmed, "a writer has begun a new attempt");
-                writer.reveal(state.view, id, leader.final_batch(), outbox);
+        // A follower may have fetched and placed the entries before they came from their writer.
+        if is_new_attempt | (counts_outcomes && writer.begin_counting_outcomes()) {
+            debug!(writer = %id, %attempt, %confirmed, "telling a writer the outcomes that it lacks");
+            match (writer.counts_outcomes(), placed, &leader) {
+                (true, Some(placed), _) => {
+                    writer.reveal(state.view, &Placed { writer: id, ..placed }, durable, outbox)
+                }
+                (false, _, Some(leader)) => writer.reveal(
+                    state.view,
+                    &Outcomes { writer: id },
+                    leader.final_batch(),
+                    outbox,
+                ),
+                _ => {}
             }
-            if let Some(entries) = unheld {
-                leader.handle_arrivals(state.ledger.arrivals().since(arrivals), entries.eager, now);
-            }
+        }
+        if let Some((leader, entries)) = leader.zip(unheld) {
+            leader.handle_arrivals(state.ledger.arrivals().since(arrivals), entries.eager, now);
         }
         Ok(Handled::Done)
     }

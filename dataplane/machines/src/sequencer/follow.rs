@@ -3,16 +3,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tailrace_wire::message::{Echo, Entries, Fetch, Free, Order, Ordered, Probe, Span};
+use tailrace_wire::message::{
+    Attend, Echo, Entries, Fetch, Free, Order, Ordered, Probe, Span, Unhurried,
+};
 use tailrace_wire::record::{EntryRange, Records};
 use tailrace_wire::{
-    BatchNumber, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now, Outbox, items,
+    BatchNumber, ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic, NodeId, Now,
+    Outbox, items,
 };
 use tracing::debug;
 
-use super::state::State;
-
-use super::ledger::Ledger;
+use super::attendants::Attendants;
+use super::state::{Role, State};
 
 /// The batches that a follower may have been sent and not have applied.
 pub(super) const BATCHES_IN_FLIGHT_MAX: u64 = 1024;
@@ -20,6 +22,10 @@ pub(super) const BATCHES_IN_FLIGHT_MAX: u64 = 1024;
 /// A batch can overtake an entry that is already on its way from the writer. So the follower
 /// waits this long before it asks the leader for a second copy.
 const FETCH_DELAY_NS: u64 = 2_000_000;
+
+/// Batches that the leader is in no hurry for are acknowledged together: so many, or after so long.
+const UNHURRIED_BATCHES_MAX: u64 = 16;
+const UNHURRIED_NS: u64 = 1_000_000;
 
 /// How far the wait for the first waiting batch's entries has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,25 +47,38 @@ pub(super) struct Follower {
     waiting: VecDeque<(Order, Vec<u8>)>,
     spare_payloads: Vec<Vec<u8>>,
     wait: Wait,
-    /// The last batch that is applied and in the journal.
-    durable: BatchNumber,
-    /// What the leader has been told of that, on the present link.
+    /// How far the leader has been told that the batches are durable, on the present link.
     told: BatchNumber,
+    /// The last batch that the leader waits to be told of, and the last that it has said it does not.
+    awaited: BatchNumber,
+    unhurried: BatchNumber,
+    /// When it is told at the latest.
+    tell_at: Option<Monotonic>,
+    attendants: Attendants,
 }
 
 impl Follower {
-    pub fn new(leader: NodeId, ledger: &Ledger) -> Self {
+    pub fn new(cluster: &ClusterState) -> Self {
         Self {
-            leader,
+            leader: cluster.view.leader(),
             links_from_leader: Vec::new(),
             link: None,
             newest_link: None,
             waiting: VecDeque::new(),
             spare_payloads: Vec::new(),
             wait: Wait::NotBegun,
-            durable: ledger.head().batch,
             told: BatchNumber(0),
+            awaited: BatchNumber(0),
+            unhurried: BatchNumber(0),
+            tell_at: None,
+            attendants: Attendants::new(&cluster.layout),
         }
+    }
+
+    /// The leader, and the link that it orders by.
+    #[inline]
+    pub fn peer(&self) -> Option<(NodeId, LinkId)> {
+        self.link.map(|link| (self.leader, link))
     }
 
     pub fn handle_open(&mut self, link: LinkId, node: NodeId) {
@@ -69,6 +88,7 @@ impl Follower {
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
+        self.attendants.handle_close(link);
         self.links_from_leader.retain(|&known| known != link);
         if self.link == Some(link) {
             self.use_link(None);
@@ -78,7 +98,8 @@ impl Follower {
     /// On a new link the leader starts again from what it knows that we have.
     fn use_link(&mut self, link: Option<LinkId>) {
         self.waiting.clear();
-        (self.link, self.wait, self.told) = (link, Wait::NotBegun, BatchNumber(0));
+        (self.link, self.wait) = (link, Wait::NotBegun);
+        (self.told, self.tell_at) = (BatchNumber(0), None);
     }
 
     pub fn handle_frame(
@@ -88,6 +109,9 @@ impl Follower {
         frame: Frame,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
+        if frame.kind == Attend::KIND {
+            return self.attendants.handle_attend(link, frame.head()?).map(|()| Handled::Done);
+        }
         if self.link != Some(link) {
             if !self.links_from_leader.contains(&link) {
                 return Err(Malformed("a leader's message from elsewhere"));
@@ -97,11 +121,12 @@ impl Follower {
                 outbox.close(link);
                 return Ok(Handled::Done);
             }
-            debug!(leader = %self.leader, ?link, durable = %self.durable, "following on a new link");
+            debug!(leader = %self.leader, ?link, durable = %state.durable(), "following on a new link");
             self.newest_link = Some(link);
             self.use_link(Some(link));
         }
         match frame.kind {
+            Unhurried::KIND => self.unhurried = frame.head::<Unhurried>()?.batch,
             Order::KIND => self.handle_order(state, frame.split()?)?,
             Entries::KIND => {
                 let (Entries { writer, first }, records) = frame.split()?;
@@ -114,15 +139,16 @@ impl Follower {
             }
             Free::KIND => {
                 let through = frame.head::<Free>()?.through;
-                if through > state.ledger.head().batch {
+                if through > state.durable() {
                     return Err(Malformed("the leader has freed a batch that this follower lacks"));
                 }
                 while state.ledger.freed().batch < through {
                     state.ledger.free();
                 }
-                self.durable = self.durable.max(through);
             }
             Probe::KIND => {
+                // A query's answer waits for all batches before its probe.
+                self.awaited = self.awaited.max(self.unhurried);
                 outbox.send(link, state.view, &Echo { round: frame.head::<Probe>()?.round }, &[])
             }
             _ => return Err(Malformed("a message that a follower does not take")),
@@ -135,6 +161,9 @@ impl Follower {
         state: &mut State,
         (order, payload): (Order, &[u8]),
     ) -> Result<(), Malformed> {
+        if order.batch != self.unhurried {
+            self.awaited = order.batch;
+        }
         if order.batch <= state.ledger.head().batch {
             // Sent again after a reconnection. `poll` tells the leader how far we are.
         } else if self.waiting.is_empty() && state.ledger.is_ready_for(&order, payload)? {
@@ -150,25 +179,37 @@ impl Follower {
     }
 
     pub fn deadline(&self) -> Option<Monotonic> {
-        if let Wait::FetchAt(time) = self.wait { Some(time) } else { None }
+        let fetch_at = if let Wait::FetchAt(time) = self.wait { Some(time) } else { None };
+        fetch_at.into_iter().chain(self.tell_at).min()
     }
 
     #[inline]
     pub fn poll(&mut self, state: &mut State, now: Now, outbox: &mut dyn Outbox) -> bool {
-        let Some(link) = self.link else { return false };
-        let worked = !self.waiting.is_empty() && self.poll_waiting(state, link, now, outbox);
-        while self.durable < state.ledger.head().batch
-            && state.journal.is_durable(state.ledger.batch(self.durable.next()).location)
-        {
-            self.durable = self.durable.next();
+        let mut worked = match self.link {
+            Some(link) => !self.waiting.is_empty() && self.poll_waiting(state, link, now, outbox),
+            None => false,
+        };
+        while let Some(batch) = state.poll_durable(Role::Follower, outbox) {
+            self.attendants.handle_durable(state.view, state.ledger.batch(batch), outbox);
+            worked = true;
         }
-        if self.told == self.durable {
-            return worked;
+        worked | self.tell_leader(state, now, outbox)
+    }
+
+    /// Returns whether it did.
+    #[inline]
+    fn tell_leader(&mut self, state: &State, now: Now, outbox: &mut dyn Outbox) -> bool {
+        let through = state.durable();
+        let Some(link) = self.link.filter(|_| self.told < through) else { return false };
+        let tell_at = *self.tell_at.get_or_insert(now.monotonic.plus(UNHURRIED_NS));
+        let is_due = self.told < self.awaited
+            || through.since(self.told) >= UNHURRIED_BATCHES_MAX
+            || now.monotonic >= tell_at;
+        if is_due {
+            (self.told, self.tell_at) = (through, None);
+            outbox.send(link, state.view, &Ordered { through }, &[]);
         }
-        assert!(self.durable <= state.ledger.head().batch, "only an applied batch is acknowledged");
-        self.told = self.durable;
-        outbox.send(link, state.view, &Ordered { through: self.durable }, &[]);
-        true
+        is_due
     }
 
     fn poll_waiting(

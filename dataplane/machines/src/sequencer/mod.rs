@@ -2,8 +2,10 @@
 //!
 //! Its `state` is a `ledger` and a journal. While a view runs it is the leader (`leader`) or a
 //! follower (`follow`), and in both roles it admits entries (`admit`), by the rules of `access`
-//! and `backup`. `checkpoint` saves and restores the ledger, and `salvage` reads what is
-//! saved without a cluster. This file takes it from one view to the next, by `install` and `image`:
+//! and `backup`, and watches its peers (`suspicion`). `checkpoint` saves and restores the ledger,
+//! and `salvage` reads what is saved without a cluster.
+//!
+//! This file takes it from one view to the next, by `install` and `image`:
 //!
 //! | It learns                     | And so                                                      |
 //! |-------------------------------|-------------------------------------------------------------|
@@ -14,6 +16,7 @@
 
 mod access;
 mod admit;
+mod attendants;
 mod backup;
 mod checkpoint;
 mod follow;
@@ -23,26 +26,29 @@ mod leader;
 mod ledger;
 pub(crate) mod salvage;
 mod state;
+mod striping;
+mod suspicion;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_ssd::{DiskMachine, Done, Request, StorageError, Volume};
 use tailrace_wire::control::{Collect, Directive, Holding, Phase, RolesReport, Task};
-use tailrace_wire::message::{Append, Propose, Pull};
+use tailrace_wire::message::{Ping, Pong, Propose, Pull};
 use tailrace_wire::{
-    ClusterState, Durability, Endpoint, Frame, Handled, LinkId, Malformed, Message, Monotonic, Now,
-    Outbox, Position, ViewNumber,
+    ClusterState, Durability, Endpoint, Frame, Handled, Level, LinkId, Malformed, Message,
+    Monotonic, Now, Outbox, Position, ViewNumber,
 };
 use tracing::debug;
 
-use self::admit::Admission;
 pub(crate) use self::admit::parse_append;
+use self::admit::{Admission, is_append};
 use self::follow::Follower;
 use self::image::Transfers;
 use self::install::{Install, is_transfer};
 use self::leader::{Leader, is_query, refuse_query};
 use self::state::State;
+use self::suspicion::Suspicion;
 use crate::metrics::Metrics;
 use crate::{Machine, Peer, Setup};
 
@@ -56,7 +62,7 @@ enum Mode {
     Installing(Box<Install>),
     Installed,
     Leader(Box<Leader>),
-    Follower(Follower),
+    Follower(Box<Follower>),
 }
 
 pub(crate) struct Sequencer {
@@ -68,6 +74,7 @@ pub(crate) struct Sequencer {
     links: BTreeMap<LinkId, Peer>,
     admission: Admission,
     transfers: Transfers,
+    suspicion: Suspicion,
     /// The last round of garbage collection, and the position at which sizes were last saved.
     round: u64,
     sized: Position,
@@ -88,6 +95,7 @@ impl Sequencer {
             mode: Mode::Sealed,
             links: BTreeMap::new(),
             transfers: Transfers::default(),
+            suspicion: Suspicion::default(),
             round: 0,
             sized: Position(0),
             stopping: false,
@@ -113,6 +121,7 @@ impl Sequencer {
     }
 
     fn handle_state(&mut self, cluster: &Arc<ClusterState>, now: Now, outbox: &mut dyn Outbox) {
+        self.suspicion.handle_state(&self.cluster, cluster);
         self.cluster = cluster.clone();
         if cluster.attempt > self.promised {
             self.promised = cluster.attempt;
@@ -139,6 +148,7 @@ impl Sequencer {
         debug!(%view, %promised, batch = %self.state.ledger.head().batch, "sealed");
         self.links.keys().for_each(|&link| outbox.close(link));
         self.admission.seal();
+        self.suspicion.restart(None);
         self.transfers.end_all();
         self.mode = Mode::Sealed;
     }
@@ -149,10 +159,12 @@ impl Sequencer {
         assert_eq!(state.view, self.promised, "a later promise would have sealed it");
         assert_eq!(state.holding, Holding::Whole, "an install brings the whole ledger");
         debug!(view = %state.view, %leader, batch = %state.ledger.head().batch, "starting a view");
+        let may_suspect = self.cluster.level >= Level::QUICK_SUSPICION;
+        self.suspicion.restart(self.setup.tuning.suspicion_step_ns.filter(|_| may_suspect));
         self.mode = if leader == self.setup.node {
             Mode::Leader(Box::new(Leader::new(&self.cluster, state, self.setup.tuning, now)))
         } else {
-            let mut follower = Follower::new(leader, &state.ledger);
+            let mut follower = Box::new(Follower::new(&self.cluster));
             let links = self.links.iter().filter(|(_, peer)| **peer == Peer::Node(leader));
             links.for_each(|(&link, _)| follower.handle_open(link, leader));
             Mode::Follower(follower)
@@ -222,6 +234,17 @@ impl Sequencer {
         true
     }
 
+    fn watch_peers(&mut self, now: Now, outbox: &mut dyn Outbox) {
+        let (suspicion, view, now) = (&mut self.suspicion, self.state.view, now.monotonic);
+        self.has_news |= match &self.mode {
+            Mode::Leader(leader) => suspicion.step(view, leader.peers(), now, outbox),
+            Mode::Follower(follower) => {
+                suspicion.step(view, follower.peer().into_iter(), now, outbox)
+            }
+            _ => unreachable!("a seal ends the watch"),
+        };
+    }
+
     fn is_running(&self) -> bool {
         matches!(self.mode, Mode::Leader(_) | Mode::Follower(_))
     }
@@ -269,7 +292,8 @@ impl Machine for Sequencer {
             return self.handle_outside_view(link, frame, outbox);
         }
         let (state, kind) = (&mut self.state, frame.kind);
-        if kind == Append::KIND {
+        if is_append(kind) {
+            self.suspicion.handle_append(now.monotonic);
             let leader = match &mut self.mode {
                 Mode::Leader(leader) => Some(&mut **leader),
                 _ if self.promised > state.view => return Ok(Handled::Later),
@@ -285,8 +309,14 @@ impl Machine for Sequencer {
                 outbox,
             );
         }
+        self.suspicion.handle_frame(link);
         match &mut self.mode {
             _ if is_transfer(kind) => self.handle_outside_view(link, frame, outbox),
+            _ if kind == Ping::KIND => {
+                outbox.send(link, state.view, &Pong::default(), &[]);
+                Ok(Handled::Done)
+            }
+            _ if kind == Pong::KIND => Ok(Handled::Done),
             Mode::Leader(leader) => {
                 self.has_news |= kind == Propose::KIND;
                 let peer = || self.links.get(&link).copied();
@@ -299,6 +329,9 @@ impl Machine for Sequencer {
     }
 
     fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
+        if matches!(directive, Directive::Tick) {
+            self.suspicion.handle_tick();
+        }
         match (directive, &mut self.mode) {
             (Directive::State(cluster), _) => self.handle_state(cluster, now, outbox),
             (Directive::Task(task), _) => self.handle_task(task),
@@ -324,6 +357,7 @@ impl Machine for Sequencer {
         };
         let own = self.state.report(phase, self.promised, &self.cluster.layout, disk_lag);
         let own = report.sequencer.insert(own);
+        own.suspect = self.suspicion.suspect();
         if let Mode::Leader(leader) = &self.mode {
             leader.report(own);
         }
@@ -361,6 +395,9 @@ impl Machine for Sequencer {
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
         self.admission.measure(&mut self.state, now);
+        if self.suspicion.deadline().is_some_and(|step| step <= now.monotonic) {
+            self.watch_peers(now, outbox);
+        }
         match &mut self.mode {
             Mode::Leader(leader) => {
                 let worked = leader.poll(&mut self.state, now, outbox);
@@ -384,11 +421,12 @@ impl Machine for Sequencer {
     }
 
     fn deadline(&self) -> Option<Monotonic> {
-        match &self.mode {
+        let own = match &self.mode {
             Mode::Leader(leader) => leader.deadline(&self.state),
             Mode::Follower(follower) => follower.deadline(),
             _ => None,
-        }
+        };
+        own.into_iter().chain(self.suspicion.deadline()).min()
     }
 
     fn held_bytes(&self) -> usize {
@@ -399,6 +437,7 @@ impl Machine for Sequencer {
     /// the other would pass for the newest. Files that were found damaged are left as they are.
     fn stop(&mut self) {
         (self.stopping, self.mode) = (true, Mode::Sealed);
+        self.suspicion.restart(None);
         self.state.journal.settle(if self.state.holding == Holding::Names { 0 } else { 2 });
     }
 

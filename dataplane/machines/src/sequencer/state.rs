@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use tailrace_ssd::{Condition, Cut, Journal, JournalOptions, Location, StorageError, Volume};
 use tailrace_wire::control::{Holding, Phase, SequencerReport};
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::message::{Amended, Entries, Free, Order};
+use tailrace_wire::message::{Amended, Entries, Free, Order, Placed};
 use tailrace_wire::record::EntryRange;
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
-    Action, BatchNumber, Durability, Layout, Message, OpenFrame, Services, ShardId, ViewNumber,
-    WriterId,
+    Action, BatchNumber, Durability, Layout, Message, OpenFrame, Outbox, Services, ShardId,
+    ViewNumber, WriterId,
 };
 use tracing::{debug, trace};
 
@@ -20,6 +20,12 @@ use crate::Setup;
 use crate::metrics::SequencerMetrics;
 
 const REPORTED_WRITERS_MAX: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Leader { has_followers: bool },
+    Follower,
+}
 
 /// The ledger, and the journal that each change goes into first.
 ///
@@ -32,6 +38,8 @@ pub(super) struct State {
     pub services: Services,
     pub ledger: Ledger,
     pub journal: Journal,
+    /// While a view runs, the last batch that is applied and in the journal.
+    durable: BatchNumber,
     /// The last batch that the journal says is freed.
     recorded_free: BatchNumber,
     /// Without it, no record is given its place.
@@ -68,6 +76,7 @@ impl State {
             services: setup.services,
             ledger,
             journal,
+            durable: BatchNumber(0),
             recorded_free: BatchNumber(0),
             time: None,
             has_restarted: true,
@@ -82,7 +91,48 @@ impl State {
         assert!(view > self.view, "a view is installed once, and after all earlier ones");
         (self.view, self.holding) = (view, Holding::Whole);
         (self.recorded_free, self.has_restarted) = (self.ledger.freed().batch, false);
+        self.durable = self.ledger.head().batch;
         self.journal.settle(1);
+    }
+
+    #[inline]
+    pub fn durability(&self) -> Durability {
+        self.durability
+    }
+
+    #[inline]
+    pub fn durable(&self) -> BatchNumber {
+        self.durable
+    }
+
+    /// Takes the next batch for durable if it is, and returns it. The writers that count the sequencers' word
+    /// on their outcomes get this one's.
+    #[inline]
+    pub fn poll_durable(&mut self, role: Role, outbox: &mut dyn Outbox) -> Option<BatchNumber> {
+        let batch = Some(self.durable.next()).filter(|&next| {
+            next <= self.ledger.head().batch
+                && self.journal.is_durable(self.ledger.batch(next).location)
+        })?;
+        self.durable = batch;
+        if let Some(placed) = self.placed(role) {
+            self.ledger.visit_eager_writers(batch, |id, writer| {
+                if writer.counts_outcomes() {
+                    writer.reveal(self.view, &Placed { writer: id, ..placed }, batch, outbox);
+                }
+            });
+        }
+        Some(batch)
+    }
+
+    /// How this sequencer tells of an outcome, if it has to. In `memory` mode a leader has a batch in its memory before it
+    /// sends it, so its followers speak for it.
+    #[inline]
+    pub fn placed(&self, role: Role) -> Option<Placed> {
+        match (self.durability, role) {
+            (Durability::Memory, Role::Leader { has_followers: true }) => None,
+            (Durability::Memory, _) => Some(Placed { with_leader: 1, ..Placed::default() }),
+            (Durability::Disk, _) => Some(Placed::default()),
+        }
     }
 
     /// A report without what only a leader knows.
@@ -125,6 +175,7 @@ impl State {
             queried_shards: Default::default(),
             shortage: None,
             stuck_on: Vec::new(),
+            suspect: None,
             disk_lag,
         }
     }

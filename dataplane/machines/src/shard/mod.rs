@@ -1,13 +1,15 @@
-//! A shard replica. It only ever sees final records, so it appends them and serves them at once,
-//! and a leader that has been replaced cannot hurt it.
+//! A shard replica. It stores only final records, so it serves them at once, and a leader that has been
+//! replaced cannot hurt it.
 //!
-//! `intake` takes the records, `runs` holds them and `subscriptions` serves them. Payloads of split
-//! entries wait in the `payload_buffer`. `upkeep` paces the rest: `copy` fetches records that are
-//! missing or damaged, `clean` drops those that are dead, and `audit` sums them up.
+//! `intake` takes the records, some on the word of the `followers`. `runs` holds them and
+//! `subscriptions` serves them. Payloads of split entries wait in the `payload_buffer`. `upkeep`
+//! paces the rest: `copy` fetches records that are missing or damaged, `clean` drops those that are
+//! dead, and `audit` sums them up.
 
 mod audit;
 mod clean;
 mod copy;
+mod followers;
 mod intake;
 mod payload_buffer;
 mod runs;
@@ -27,7 +29,8 @@ use tailrace_wire::{
 use self::audit::Verification;
 use self::clean::Cleaner;
 use self::copy::Copier;
-use self::intake::FeedLink;
+use self::followers::Followers;
+use self::intake::{FeedLink, is_feed};
 use self::payload_buffer::PayloadBuffer;
 use self::runs::Runs;
 use self::subscriptions::{Facts, Subscriptions};
@@ -47,6 +50,7 @@ pub(crate) struct Shard {
     is_replica: bool,
     node_links: BTreeSet<LinkId>,
     leader: Option<FeedLink>,
+    followers: Followers,
     fed: StateVersion,
     runs: Runs,
     payload_buffer: PayloadBuffer,
@@ -86,6 +90,7 @@ impl Shard {
             is_replica: false,
             node_links: BTreeSet::new(),
             leader: None,
+            followers: Followers::default(),
             fed: StateVersion(0),
             leader_link: LeaderLink::default(),
             trims: Trims::default(),
@@ -120,10 +125,12 @@ impl Shard {
     /// Returns whether it did anything.
     #[inline]
     fn poll_line(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let calls = self.payload_buffer.wants_leader_link && self.leader_link.want();
+        let calls = (self.payload_buffer.wants_leader_link && self.leader_link.want())
+            | self.followers.want(self.is_replica && self.subscriptions.any_follows());
         self.has_news |= calls;
         let leader_link = self.leader_link.get();
         calls
+            | self.followers.poll(self.id, outbox)
             | self.payload_buffer.poll(leader_link, outbox)
             | leader_link.is_some_and(|leader_link| self.trims.poll(leader_link, outbox))
     }
@@ -136,6 +143,7 @@ impl Shard {
         if let Some(leader) = self.leader.take_if(|_| !self.is_replica) {
             outbox.close(leader.link);
         }
+        self.followers.handle_state(cluster, outbox);
         self.runs.handle_state(cluster);
         self.payload_buffer.handle_state(cluster);
         if self.leader_link.handle_state(cluster, outbox) {
@@ -154,6 +162,7 @@ impl Shard {
 impl Machine for Shard {
     fn calls(&self, wanted: &mut Vec<Endpoint>) {
         wanted.extend(self.copier.call().into_iter().chain(self.leader_link.call()));
+        wanted.extend(self.followers.calls());
     }
 
     fn handle_open(&mut self, link: LinkId, peer: Peer) {
@@ -162,6 +171,7 @@ impl Machine for Shard {
             Peer::Called(to) if self.leader_link.call() == Some(to) => {
                 self.leader_link.handle_open(link)
             }
+            Peer::Called(to) => self.followers.handle_open(link, to),
             Peer::Node(_) => _ = self.node_links.insert(link),
             _ => {}
         }
@@ -169,6 +179,7 @@ impl Machine for Shard {
 
     fn handle_close(&mut self, link: LinkId, _: &mut dyn Outbox) {
         self.node_links.remove(&link);
+        self.followers.handle_close(link);
         if self.leader_link.handle_close(link) {
             self.handle_line_closed();
         }
@@ -190,7 +201,8 @@ impl Machine for Shard {
         let (subscriptions, runs) = (&mut self.subscriptions, &mut self.runs);
         match frame.kind {
             _ if self.version == StateVersion(0) => return Ok(Handled::Later),
-            message::Store::KIND => return self.handle_store(link, frame, outbox),
+            kind if is_feed(kind) => return self.handle_feed(link, frame, outbox),
+            _ if self.followers.has(link) => self.followers.handle_frame(link, frame)?,
             Payloads::KIND => return self.handle_payloads(link, frame, outbox),
             _ if self.copier.link == Some(link) => {
                 self.has_upkeep = true;
@@ -286,6 +298,7 @@ impl Machine for Shard {
 
     #[inline]
     fn poll(&mut self, now: Now, outbox: &mut dyn Outbox) -> bool {
+        self.take_offers(outbox);
         let progress = self.is_replica.then(|| self.runs.progress());
         let facts = Facts { progress, shards: self.shards, trims: &self.trims };
         let mut worked = self.subscriptions.poll(facts, &mut self.runs, outbox);

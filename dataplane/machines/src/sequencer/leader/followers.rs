@@ -1,12 +1,13 @@
 //! The followers as their leader knows them: what each has been sent, and has answered.
 
-use tailrace_wire::message::{Echo, Free, Ordered, Probe};
+use tailrace_wire::message::{Echo, Free, Ordered, Probe, Unhurried};
 use tailrace_wire::{
     BatchNumber, ClusterState, Endpoint, LinkId, Malformed, NodeId, Outbox, Round,
 };
 
-use super::feed::Patience;
+use super::patience::Patience;
 use crate::sequencer::follow::BATCHES_IN_FLIGHT_MAX;
+use crate::sequencer::ledger::Batch;
 use crate::sequencer::state::State;
 
 pub(super) struct Member {
@@ -63,6 +64,10 @@ impl Followers {
         self.0.iter().map(|follower| follower.endpoint)
     }
 
+    pub fn links(&self) -> impl Iterator<Item = (NodeId, LinkId)> + Clone {
+        self.0.iter().filter_map(|follower| Some((follower.endpoint.node, follower.link?)))
+    }
+
     pub fn stuck_on(&self) -> impl Iterator<Item = NodeId> {
         self.0.iter().filter(|member| member.patience.is_out()).map(|member| member.endpoint.node)
     }
@@ -101,7 +106,13 @@ impl Followers {
 
     /// Returns whether it had anything to send.
     #[inline]
-    pub fn send(&mut self, state: &State, round: Round, outbox: &mut dyn Outbox) -> bool {
+    pub fn send(
+        &mut self,
+        state: &State,
+        round: Round,
+        is_unhurried: impl Fn(&Batch) -> bool,
+        outbox: &mut dyn Outbox,
+    ) -> bool {
         let (ledger, mut any) = (&state.ledger, false);
         for follower in &mut self.0 {
             let Some(link) = follower.link else { continue };
@@ -113,6 +124,9 @@ impl Followers {
             {
                 follower.sent = follower.sent.next();
                 let batch = ledger.batch(follower.sent);
+                if is_unhurried(batch) {
+                    outbox.send(link, state.view, &Unhurried { batch: follower.sent }, &[]);
+                }
                 outbox.send(link, state.view, &batch.order, &batch.payload);
             }
             if std::mem::replace(&mut follower.sent_free, ledger.freed().batch)

@@ -1,11 +1,11 @@
-//! The leader of a view. A batch is final once every follower has it, and only then does anyone
-//! outside the sequencers learn of it.
+//! The leader of a view. A batch is final once every sequencer has it, and nobody outside them acts on it
+//! before that.
 //!
 //! | Part              | Job                                                       |
 //! |-------------------|-----------------------------------------------------------|
 //! | `order`           | Queues the admitted entries, and makes the batches        |
 //! | `followers`       | Keeps track of what each follower has                     |
-//! | `feed`            | Sends final records to the shards                         |
+//! | `feed`            | Sends records to the shards                               |
 //! | `queries`         | Answers clients, about `writers` and `streams`            |
 //! | `relayed`         | Passes admin requests on to the controller                |
 //! | `payload_buffers` | Learns which split payloads the shards have               |
@@ -17,6 +17,7 @@ mod expiry;
 mod feed;
 mod followers;
 mod order;
+mod patience;
 mod payload_buffers;
 mod queries;
 mod relayed;
@@ -30,9 +31,11 @@ use std::sync::Arc;
 
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::control::SequencerReport;
-use tailrace_wire::message::{Demand, Echo, Fetch, Join, Ordered, Propose, Release, Stored};
+use tailrace_wire::message::{
+    Demand, Echo, Fetch, Join, Ordered, Outcomes, Propose, Release, Stored,
+};
 use tailrace_wire::{
-    Action, BatchNumber, ClusterState, Ending, Endpoint, Frame, Handled, LinkId, Malformed,
+    Action, BatchNumber, ClusterState, Ending, Endpoint, Frame, Handled, Level, LinkId, Malformed,
     Message, Monotonic, NodeId, Now, Outbox, Service, StreamId, WriterId,
 };
 use tracing::{debug, trace};
@@ -49,8 +52,8 @@ use self::retention::RetentionRound;
 use self::verdict::PayloadSearch;
 use super::backup::Backups;
 use super::follow;
-use super::ledger::Arrival;
-use super::state::State;
+use super::ledger::{Arrival, Batch, Ledger};
+use super::state::{Role, State};
 use crate::{Peer, Tuning};
 
 /// Past this many batches that are not final, urgent entries gather instead of each taking one.
@@ -89,7 +92,7 @@ impl Leader {
         Self {
             orderer,
             followers: Followers::new(cluster, final_batch),
-            feed: Feed::new(cluster),
+            feed: Feed::new(cluster, state.ledger.freed().batch, tuning.window_bytes),
             queries: Queries::default(),
             relayed: Relayed::default(),
             payload_buffers: PayloadBuffers::default(),
@@ -105,6 +108,16 @@ impl Leader {
     #[inline]
     pub fn final_batch(&self) -> BatchNumber {
         self.final_batch
+    }
+
+    #[inline]
+    pub fn role(&self) -> Role {
+        Role::Leader { has_followers: self.followers.calls().next().is_some() }
+    }
+
+    /// The followers that it has a link to.
+    pub fn peers(&self) -> impl Iterator<Item = (NodeId, LinkId)> + Clone {
+        self.followers.links()
     }
 
     /// Whether a shard replica has a full disk.
@@ -292,7 +305,7 @@ impl Leader {
 
     pub fn deadline(&self, state: &State) -> Option<Monotonic> {
         let due = self.orderer.deadline(state, &self.payload_buffers);
-        due.into_iter().chain(self.payload_search.deadline()).min()
+        due.into_iter().chain(self.payload_search.deadline()).chain(self.feed.deadline(state)).min()
     }
 
     /// Returns whether its report should not wait for a tick.
@@ -315,29 +328,54 @@ impl Leader {
         worked |= self.queries.answer_deferred(context, outbox);
         worked |= has_room && self.retention.poll(orderer, state, now);
         self.queries.begin_round();
+        // The followers come first, since everyone else waits for them too.
+        let may_dawdle = self.orderer.cluster().level >= Level::DIRECT_FINALITY;
+        let is_unhurried =
+            |batch: &Batch| may_dawdle && is_unhurried(batch, &state.ledger, &self.feed);
+        worked |= self.followers.send(state, self.queries.round(), is_unhurried, outbox);
+        while state.poll_durable(self.role(), outbox).is_some() {
+            worked = true;
+        }
         worked |= self.finalise(state, outbox);
         self.orderer.handle_final(state, self.final_batch, now);
-        worked |= self.feed.poll(state, self.final_batch, outbox);
-        worked | self.free(state, outbox) | self.followers.send(state, self.queries.round(), outbox)
+        if self.queries.poll_asked_for_tail() {
+            self.feed.want_round();
+        }
+        worked |= self.feed.poll(state, self.final_batch, now.monotonic, outbox);
+        worked | self.free(state, outbox)
     }
 
     /// Moves `final_batch` on, and sends the outcomes and answers that waited for it.
     #[inline]
     fn finalise(&mut self, state: &mut State, outbox: &mut dyn Outbox) -> bool {
-        let State { view, ledger, journal, .. } = state;
+        let (durable, State { view, ledger, .. }) = (state.durable(), state);
         assert!(ledger.freed().batch <= self.final_batch, "only a final batch is freed");
-        assert!(self.final_batch <= ledger.head().batch, "only an applied batch is final");
-        let applied = self.followers.applied();
-        let (applied, before) = (applied.fold(ledger.head().batch, Ord::min), self.final_batch);
-        while self.final_batch < applied
-            && journal.is_durable(ledger.batch(self.final_batch.next()).location)
-        {
+        assert!(self.final_batch <= durable, "only a durable batch is final");
+        let (applied, before) =
+            (self.followers.applied().fold(durable, Ord::min), self.final_batch);
+        while self.final_batch < applied {
             let batch = self.final_batch.next();
             trace!(%batch, "a batch is final");
-            ledger.visit_eager_writers(batch, |id, writer| writer.reveal(*view, id, batch, outbox));
+            ledger.visit_eager_writers(batch, |id, writer| {
+                if !writer.counts_outcomes() {
+                    writer.reveal(*view, &Outcomes { writer: id }, batch, outbox);
+                }
+            });
             self.final_batch = batch;
         }
         let echoed = self.followers.echoed().fold(self.queries.round(), Ord::min);
         self.queries.send_answers(self.final_batch, echoed, outbox) || self.final_batch != before
     }
+}
+
+/// Whether all who wait for a batch hear from the followers themselves. A query's probe hurries it anyway.
+#[inline]
+fn is_unhurried(batch: &Batch, ledger: &Ledger, feed: &Feed) -> bool {
+    let mut writers = batch.pieces.iter().map(|piece| &ledger.writers()[piece.writer]);
+    batch.is_small()
+        && !feed.has_demand_for_final()
+        && match batch.has_eager {
+            true => writers.all(|writer| writer.counts_outcomes()),
+            false => feed.has_demand(),
+        }
 }

@@ -76,6 +76,7 @@ pub(super) struct Queries {
     round: Round,
     answers: VecDeque<Answer>,
     deferred: VecDeque<Deferred>,
+    is_asked_for_tail: bool,
 }
 
 impl Queries {
@@ -88,6 +89,12 @@ impl Queries {
     #[inline]
     pub fn has_deferred(&self) -> bool {
         !self.deferred.is_empty()
+    }
+
+    /// Returns whether it has answered a client that will next wait for all shards to reach the tail.
+    #[inline]
+    pub fn poll_asked_for_tail(&mut self) -> bool {
+        std::mem::take(&mut self.is_asked_for_tail)
     }
 
     /// Begins a round, if an answer waits for one.
@@ -176,6 +183,7 @@ impl Queries {
     ) -> Result<(), Malformed> {
         let (state, orderer, now) = (&mut *context.state, &mut *context.orderer, context.now);
         let request: RequestId = take(&mut frame.body())?;
+        self.is_asked_for_tail |= matches!(frame.kind, CheckTail::KIND | CheckStored::KIND);
         let answer = match frame.kind {
             _ if frame.is_restricted
                 && let Err(refusal) =

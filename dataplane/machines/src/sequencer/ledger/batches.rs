@@ -28,7 +28,13 @@ impl Batches {
     #[inline]
     pub fn begin(&mut self, order: Order, payload: &[u8], location: Location) -> Batch {
         let spare = self.spare.pop().inspect(|batch| self.spare_bytes -= batch.memory_bytes());
-        let mut batch = Batch { order, location, has_eager: false, ..spare.unwrap_or_default() };
+        let mut batch = Batch {
+            order,
+            location,
+            has_eager: false,
+            stored_bytes: 0,
+            ..spare.unwrap_or_default()
+        };
         debug_assert!(
             batch.payload.is_empty() && batch.pieces.is_empty() && batch.tails.is_empty()
         );

@@ -30,8 +30,8 @@ use self::arrivals::Arrivals;
 use self::batches::Batches;
 use self::catalog::Catalog;
 pub(super) use self::catalog::{Facts, Stream};
-pub(super) use self::place::Destination;
-use self::place::{Batch, Counters, Piece};
+use self::place::Counters;
+pub(super) use self::place::{Batch, Destination, Piece};
 use self::writers::{EntryEnd, Writer, Writers};
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tailrace_ssd::Location;
-use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, VALUE_BYTES_MAX};
+use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, KIB, VALUE_BYTES_MAX};
 use tailrace_wire::message::{Order, Outcome, Span};
 use tailrace_wire::record::{Header, Ticket};
 use tailrace_wire::{
@@ -14,6 +14,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::catalog::Catalog;
 use super::milestones::{Milestone, STEP_BYTES};
 use super::writers::Writer;
+
+/// See [`Batch::is_small`].
+const SMALL_BATCH_BYTES: usize = 16 * KIB;
 
 const _: () = assert!(Layout::STRIPE_RECORDS.is_power_of_two());
 
@@ -67,11 +70,20 @@ pub(crate) struct Batch {
     pub after: Counters,
     pub pieces: Vec<Piece>,
     pub has_eager: bool,
+    /// What its records come to on the shards.
+    pub stored_bytes: usize,
     /// How far it has brought each stream, step by step.
     pub tails: Vec<(StreamId, Milestone)>,
 }
 
 impl Batch {
+    /// Whether it is worth more messages and a copy to get it to a reader sooner. Larger ones come of a load that
+    /// needs the CPU for other things.
+    #[inline]
+    pub fn is_small(&self) -> bool {
+        self.stored_bytes <= SMALL_BATCH_BYTES
+    }
+
     pub(super) fn memory_bytes(&self) -> usize {
         size_of::<Self>()
             + self.payload.capacity()
@@ -168,6 +180,7 @@ impl Batch {
 
     #[inline]
     fn add(&mut self, piece: Piece) {
+        self.stored_bytes += piece.stored_bytes;
         match self.pieces.last_mut() {
             Some(last)
                 if (last.writer, last.destination) == (piece.writer, piece.destination)

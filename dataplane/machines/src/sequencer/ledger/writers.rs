@@ -5,11 +5,11 @@ use std::ops::{Index, Range};
 
 use rustc_hash::FxHashMap;
 use tailrace_wire::limits::{ENTRIES_IN_FLIGHT_MAX, WRITERS_MAX};
-use tailrace_wire::message::{Outcome, Outcomes, Span};
+use tailrace_wire::message::{Outcome, Span};
 use tailrace_wire::record::EntryRange;
 use tailrace_wire::{
-    Attempt, BatchNumber, Ending, EntryNumber, LinkId, Malformed, OpenFrame, Opening, Outbox,
-    StreamId, ViewNumber, WriterId, take,
+    Attempt, BatchNumber, Ending, EntryNumber, LinkId, Malformed, Message, OpenFrame, Opening,
+    Outbox, StreamId, ViewNumber, WriterId, take,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -56,6 +56,8 @@ struct Session {
     attempt: Attempt,
     route: Option<LinkId>,
     revealed: EntryNumber,
+    /// Its client counts the sequencers' word on an outcome itself.
+    counts_outcomes: bool,
 }
 
 /// Its entries are admitted, then ordered, then freed, each in the order of their numbers.
@@ -171,20 +173,32 @@ impl Writer {
         is_new
     }
 
-    /// Sends its client the outcomes through `final_batch` that it has not been sent.
+    /// Whether its client is told of outcomes by each sequencer, before they are final.
+    #[inline]
+    pub fn counts_outcomes(&self) -> bool {
+        self.session.counts_outcomes
+    }
+
+    /// Returns whether that is news.
+    #[inline]
+    pub fn begin_counting_outcomes(&mut self) -> bool {
+        !std::mem::replace(&mut self.session.counts_outcomes, true)
+    }
+
+    /// Sends its client the outcomes of the batches `through` this one that it has not been sent.
     pub fn reveal(
         &mut self,
         view: ViewNumber,
-        id: WriterId,
-        final_batch: BatchNumber,
+        head: &impl Message,
+        through: BatchNumber,
         outbox: &mut dyn Outbox,
     ) {
         let Session { route: Some(link), revealed, .. } = &mut self.session else { return };
         let unrevealed = self.outcomes.partition_point(|(_, outcome)| outcome.entry <= *revealed);
         let buffer = outbox.buffer(*link);
-        let frame = OpenFrame::begin(buffer, view, &Outcomes { writer: id });
+        let frame = OpenFrame::begin(buffer, view, head);
         for (_, outcome) in
-            self.outcomes.range(unrevealed..).take_while(|(batch, _)| *batch <= final_batch)
+            self.outcomes.range(unrevealed..).take_while(|(batch, _)| *batch <= through)
         {
             buffer.extend_from_slice(outcome.as_bytes());
             *revealed = outcome.entry;
