@@ -175,7 +175,8 @@ pub fn assert_serves(cluster: &Cluster) {
     }
 }
 
-pub const GUARDED: &str = "durability = \"memory\"\ncredentials = \"certs\"";
+pub const GUARDED: &str =
+    "durability = \"memory\"\nquick_suspicion = false\ncredentials = \"certs\"";
 
 /// The status code and the body, by plain HTTP.
 pub fn http_get(address: &str, path: &str) -> (u16, String) {

@@ -95,10 +95,10 @@ fn recover(world: &mut World) -> Result<(), Failure> {
 fn read_everything(world: &mut World) -> Result<Position, Failure> {
     let client = world.add_patient_client();
     let streams = end_trims(world, client)?;
-    let (log, tail) = read_whole(world, client, StreamId::LOG)?;
+    let (log, tail) = read_whole(world, client, StreamId::LOG, 1)?;
     let is_loss_accepted = world.observer().is_loss_accepted();
     for Listed { stream, .. } in streams {
-        let reading = read_whole(world, client, stream)?.0;
+        let reading = read_whole(world, client, stream, 1)?.0;
         let history = &mut world.observer_mut().history;
         // Trim points that went with every journal are known only by what has been cleaned.
         // If that was a stream's end, a reader cannot tell it from the gap.
@@ -154,8 +154,9 @@ fn read_whole(
     world: &mut World,
     client: Party,
     stream: StreamId,
+    tries_left: u32,
 ) -> Result<(Reading, Position), Failure> {
-    let Answer::Tail(tail, Range { end: until, .. }) =
+    let Answer::Tail(tail, Range { start: first, end: until }) =
         inquire(world, client, Query::CheckTail(stream))?
     else {
         return Err(Failure::Liveness("the tail is known"));
@@ -168,6 +169,13 @@ fn read_whole(
         ended.is_some()
     })?;
     if let Some(Err(why)) = ended {
+        // A replica that has restarted tells of a trim only after the controller's next round.
+        if matches!(why, tailrace_client_machines::Failure::Missing(offset) if offset < first)
+            && tries_left > 0
+        {
+            world.run_for(1000 * crate::MS);
+            return read_whole(world, client, stream, tries_left - 1);
+        }
         world.trace(format_args!("a read of {stream:?} failed: {why:?}"));
         return Err(Failure::Liveness("the log can be read"));
     }

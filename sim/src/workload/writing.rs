@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tailrace_client_machines::{Answer, Failure, Fate, FencingToken, Query, Terms};
 use tailrace_history::{Append, value};
-use tailrace_wire::record::{Draft, Extras, ExtrasBuilder};
+use tailrace_wire::record::{Draft, Extras, ExtrasBuilder, HEADER_BYTES};
 use tailrace_wire::{
     Claim, EntryNumber, Level, Offset, Position, Refusal, RequestId, StreamId, WriterId,
 };
@@ -14,6 +14,8 @@ use super::{Habits, Turn};
 
 const STREAM_NAMES: usize = 5;
 const IN_FLIGHT_MAX: usize = 12;
+/// All of it may be sent again as one message, and the smallest journal can take less than half its size at once.
+const IN_FLIGHT_BYTES_MAX: usize = 52 << 10;
 
 #[derive(Debug)]
 pub(super) enum Stage {
@@ -33,6 +35,8 @@ pub(super) struct Writing {
     fencing_token: FencingToken,
     /// Of the next offset of its first stream.
     guess: Offset,
+    /// Of its last entries, the newest first.
+    entry_bytes: VecDeque<usize>,
     pub streams: Vec<StreamId>,
     pub due: u64,
     pub last_success: u64,
@@ -48,6 +52,7 @@ impl Writing {
             name,
             habits,
             fencing_token: FencingToken::default(),
+            entry_bytes: VecDeque::new(),
             guess: Offset(0),
             streams: Vec::new(),
             due: 0,
@@ -172,14 +177,19 @@ impl Writing {
         }
         if is_due && !turn.pace.is_ending && open.len() < IN_FLIGHT_MAX {
             for _ in 0..turn.random.pick(&[1, 1, 1, 2, 4]) {
-                open.extend(self.submit(turn, id));
+                open.extend(self.submit(turn, id, open.len()));
             }
             self.due = turn.after_pause();
         }
         Stage::Appending(id, open)
     }
 
-    fn submit(&mut self, turn: &mut Turn, id: WriterId) -> Option<(EntryNumber, bool)> {
+    fn submit(
+        &mut self,
+        turn: &mut Turn,
+        id: WriterId,
+        in_flight: usize,
+    ) -> Option<(EntryNumber, bool)> {
         let (name, random) =
             ((self.name, turn.session.writer(id).last().next().0), &mut *turn.random);
         let parts = if random.one_in(6) { random.spread(2..self.habits.entry_records) } else { 1 };
@@ -188,6 +198,11 @@ impl Writing {
             (random.pick(&self.streams), value(name, part, random.spread(32..bytes_max) as usize))
         };
         let records: Vec<_> = (0..parts).map(record).collect();
+        let bytes: usize = records.iter().map(|(_, value)| HEADER_BYTES + value.len()).sum();
+        self.entry_bytes.truncate(in_flight);
+        if bytes + self.entry_bytes.iter().sum::<usize>() > IN_FLIGHT_BYTES_MAX {
+            return None;
+        }
         let condition = (self.habits.contends && random.one_in(4)).then_some(self.guess);
         let eager = random.one_in(5) || condition.is_some();
         // Some writers split all, some none, and some mix.
@@ -208,6 +223,7 @@ impl Writing {
         let submitted =
             turn.session.submit(id, drafts, Terms { eager, split, condition, origin: None })?;
         let entry = submitted.expect("the writer has not failed").entry;
+        self.entry_bytes.push_front(bytes);
         let append = Append {
             streams: records.iter().map(|(stream, _)| stream.0).collect(),
             began: turn.now,

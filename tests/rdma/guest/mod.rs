@@ -21,7 +21,9 @@ use zerocopy::IntoBytes;
 const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");
 
 fn fleet(settings: &str) -> Fleet {
-    let settings = format!("durability = \"memory\"\nfailure_timeout = \"10s\"\n{settings}");
+    let settings = format!(
+        "durability = 'memory'\nfailure_timeout = '10s'\nquick_suspicion = false\n{settings}"
+    );
     Fleet::start(Path::new(BINARY), Path::new(SCRATCH), 3, &settings).unwrap()
 }
 
