@@ -4,9 +4,10 @@ use std::io::{Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
+use tailrace_client::admin::Admin;
 use tailrace_nic::dial;
 use tailrace_nic::tls::{Credentials, Stream};
 use tailrace_wire::handshake::Hello;
@@ -22,6 +23,7 @@ use crate::output::{counted, json_line, progress, stdout, table};
 
 /// A replica that has trimmed further than the caller knew refuses at once, and is asked again.
 const TRIES: usize = 10;
+const LEADER_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,17 +49,15 @@ struct Replica {
 
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     let until = Position(connection.connect()?.check_tail(None)?);
-    let admin = connection.admin()?;
-    let (map, access) = (
-        admin.survey().map.clone(),
-        &Access { credentials: admin.credentials(), timeout: connection.timeout },
-    );
+    let mut admin = connection.admin()?;
+    let (map, credentials) = (admin.survey().map.clone(), admin.credentials().clone());
+    let access = &Access { credentials: &credentials, timeout: connection.timeout };
     let bar = progress(u64::MAX, "{binary_bytes} read");
     let mut replicas = Vec::new();
     for shard in map.state.layout.shard_ids() {
         let (mut points, mut group) = (Vec::new(), Vec::<Replica>::new());
         for _ in 0..TRIES {
-            let last = std::mem::replace(&mut points, trim_points(&map, access)?);
+            let last = std::mem::replace(&mut points, trim_points(&mut admin, access)?);
             if last == points {
                 break;
             }
@@ -147,12 +147,21 @@ fn check(
 }
 
 /// Every stream's. The log's own is among them, so that there are some even with no stream.
-fn trim_points(map: &ClusterMap, access: &Access) -> Result<Vec<u8>> {
-    let leader = Endpoint { node: map.state.view.leader(), service: Service::Sequencer };
-    let points = Call::make(map, leader, &AskTrims::default(), &[], access)
-        .and_then(|mut call| call.answer::<Trims>());
-    let (_, points) = points.context("cannot ask the leader what is trimmed. Verify again")?;
-    Ok([TrimPoint::default().as_bytes(), &points].concat())
+fn trim_points(admin: &mut Admin, access: &Access) -> Result<Vec<u8>> {
+    let began = Instant::now();
+    loop {
+        let map = &admin.survey().map;
+        let leader = Endpoint { node: map.state.view.leader(), service: Service::Sequencer };
+        let answer = Call::make(map, leader, &AskTrims::default(), &[], access)
+            .and_then(|mut call| call.answer::<Trims>());
+        match answer {
+            Ok((_, points)) => return Ok([TrimPoint::default().as_bytes(), &points].concat()),
+            // The view may be changing.
+            Err(_) if began.elapsed() < access.timeout => thread::sleep(LEADER_PAUSE),
+            Err(error) => return Err(error.context("cannot ask the leader what is trimmed")),
+        }
+        admin.survey_again();
+    }
 }
 
 /// Leaves the replica's latest word in `last`.

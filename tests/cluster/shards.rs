@@ -87,7 +87,20 @@ fn every_promise_holds_while_shards_change_and_a_node_is_killed() {
     fleet.start_nodes(&[2]).unwrap();
     assert_eq!(load.judge(&fleet.client(Transport::Tcp).unwrap()).unwrap().len(), 0);
     fleet.await_whole().unwrap();
-    assert!(fleet.run("verify").unwrap().status.success());
+    fleet.done("verify").unwrap();
+}
+
+#[test]
+fn verify_goes_on_through_changes_of_view() {
+    let fleet = fleet(3, "durability = \"memory\"");
+    fed(&fleet, "append numbers", numbers(0..1000));
+    std::thread::scope(|scope| {
+        let changes =
+            scope.spawn(|| (0..12).for_each(|_| drop(fleet.done("cluster add-shard").unwrap())));
+        while !changes.is_finished() {
+            fleet.done("verify").unwrap();
+        }
+    });
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn filled() -> (Fleet, Vec<u8>, [u32; 2]) {
     let path = fleet.dir.path().join("input");
     fs::write(&path, &input).unwrap();
     assert!(fleet.command("append s").arg(path).output().unwrap().status.success());
-    assert!(fleet.run("verify").unwrap().status.success());
+    fleet.done("verify").unwrap();
     fleet.end(&[1, 2, 3], SIGTERM).unwrap();
     fleet.start_nodes(&[1, 2, 3]).unwrap();
     let replicas = &fleet.await_whole().unwrap().shards[0].replicas;

@@ -89,7 +89,7 @@ fn derived_kill_under_load_then_compare_the_state_that_each_replica_gives() {
         )
     };
     let (expected, replicas) = (state(), fleet.await_whole().unwrap().shards.remove(0).replicas);
-    assert!(fleet.run("verify").unwrap().status.success());
+    fleet.done("verify").unwrap();
     for absent in replicas {
         fleet.end(&[1, 2, 3], SIGTERM).unwrap();
         fleet.start_nodes(&Vec::from_iter((1..=3).filter(|&id| id != absent))).unwrap();
