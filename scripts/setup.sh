@@ -100,6 +100,13 @@ need_flink() {
     python3 -m pip install --quiet --no-deps --target "${FLINK_HOME%/*}" apache-flink-libraries==2.3.0 >&2
 }
 
+# Makes a virtual environment for Python in this directory, unless there is one.
+need_venv() {
+    ! "$1/bin/python" -m pip --version >/dev/null 2>&1 || return 0
+    python3 -c 'import ensurepip' 2>/dev/null || need_only python3 python3-venv
+    python3 -m venv --clear "$1"
+}
+
 # Builds the named packages into $RELEASE.
 build_release() {
     echo "Building. The first time takes a few minutes." >&2

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tailrace_client::admin::Admin;
 use tailrace_client::{Builder, Client, ErrorKind, Transport};
@@ -16,6 +16,7 @@ use tailrace_node::{check_address, credentials};
 use tailrace_wire::handshake::Secret;
 use tailrace_wire::limits;
 
+use crate::failure::reword;
 use crate::output::{self, note};
 use crate::values::duration;
 
@@ -152,8 +153,8 @@ impl Connection {
 
 fn advise(error: tailrace_client::Error, more_flags: &str) -> anyhow::Error {
     match error.kind() {
-        ErrorKind::Unreachable => anyhow!("{error}. {REMEDY}{more_flags}"),
-        ErrorKind::Forbidden | ErrorKind::Invalid => anyhow!("{error}. {ACCESS_REMEDY}"),
+        ErrorKind::Unreachable => reword!(error, "{error}. {REMEDY}{more_flags}"),
+        ErrorKind::Forbidden | ErrorKind::Invalid => reword!(error, "{error}. {ACCESS_REMEDY}"),
         _ => error.into(),
     }
 }

@@ -24,6 +24,12 @@ pub struct Printed<'a> {
     writer_timestamp: Option<String>,
 }
 
+impl Printed<'_> {
+    pub fn headers_as_json(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&self.headers)
+    }
+}
+
 #[derive(Serialize)]
 struct PrintedHeader<'a> {
     name: &'a str,

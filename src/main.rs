@@ -3,6 +3,7 @@
 mod commands;
 mod connection;
 mod decode;
+mod failure;
 mod json_record;
 mod lines;
 mod log;
@@ -11,15 +12,15 @@ mod row_file;
 mod signals;
 mod values;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    append, backup, bench, certs, check_tail, cluster, cursor, dev, doctor, flow, index, init,
-    manual, node, read, status, stream, table, token, top, trim, verify,
+    append, backup, bench, certs, check_tail, cluster, consume, cursor, dev, doctor, flow, group,
+    index, init, manual, node, read, status, stream, table, token, top, trim, verify,
 };
 use crate::connection::Connection;
 
@@ -86,6 +87,11 @@ enum Command {
     Append(append::Arguments),
     /// Print a stream's records, or the whole log's
     Read(read::Arguments),
+    /// Run a command for each record of a stream, as one of a group of workers
+    Consume(consume::Arguments),
+    /// List and delete the groups of workers
+    #[command(subcommand)]
+    Group(group::Command),
     /// Print a stream's next offset, or the log's next position
     CheckTail(check_tail::Arguments),
     /// Give up a stream's oldest records
@@ -116,7 +122,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, verbose } = Arguments::parse();
+    let matches = Arguments::command().get_matches();
+    let Arguments { command, verbose } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = log::choose(verbose).and_then(|()| match command {
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Init(arguments) => init::run(&arguments),
@@ -135,6 +143,8 @@ fn main() -> ExitCode {
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Append(arguments) => append::run(&arguments),
         Command::Read(arguments) => read::run(&arguments),
+        Command::Consume(arguments) => consume::run(&arguments),
+        Command::Group(command) => group::run(&command),
         Command::CheckTail(arguments) => check_tail::run(&arguments),
         Command::Stream(command) => stream::run(&command),
         Command::Trim(arguments) => trim::run(&arguments),
@@ -148,9 +158,16 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            failure::tell(&error, is_json(&matches));
             ExitCode::FAILURE
         }
+    }
+}
+
+fn is_json(matches: &ArgMatches) -> bool {
+    match matches.subcommand() {
+        Some((_, inner)) => is_json(inner),
+        None => matches!(matches.try_get_one("json"), Ok(Some(true))),
     }
 }
 

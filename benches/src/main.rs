@@ -3,11 +3,13 @@
 //! This crate is internal. `scripts/bench` and `scripts/testbed` run it, and `docs/benchmarks.md`
 //! gives the method. Each [`Part`] fills some [`Sheet`](report::Sheet)s, a round at a time.
 
+mod bindings;
 mod corfu;
 mod delay;
 mod echo;
 mod floors;
 mod flows;
+mod groups;
 mod load;
 mod log;
 mod measure;

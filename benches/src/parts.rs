@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::report::Sheet;
-use crate::{Options, delay, flows, log, soak, tables};
+use crate::{Options, bindings, delay, flows, groups, log, soak, tables};
 
 /// Their order matters: each kind of run takes the parts up to some point.
 #[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
@@ -69,6 +69,10 @@ pub enum Part {
     Ycsb,
     /// The memory and the checkpoints of a flow with a million keys
     FlowState,
+    /// Records a second through a worker group, beside Redis's consumer groups
+    Groups,
+    /// Appends from Python and from C, beside those from Rust
+    Bindings,
     /// Half an hour of log, tables and flows, with a node killed every minute
     Soak,
 }
@@ -122,6 +126,8 @@ impl Part {
             Self::Overwrite => tables::overwrite::run(options),
             Self::Ycsb => tables::ycsb::run(options),
             Self::FlowState => flows::state::run(options),
+            Self::Groups => groups::run(options),
+            Self::Bindings => bindings::run(options),
             Self::Soak => soak::run(options),
         }
     }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use tailrace_client_machines::{Answer, Failure, Query, Topic};
 use tailrace_wire::time::TimeReset;
 use tailrace_wire::{EntryNumber, Offset, Position, RequestId, StreamId};
 
 use crate::dialler::Dialler;
-use crate::driver::{Driver, Mode, blocking};
+use crate::driver::{ANY, Driver, Mode, blocking};
 use crate::{Durability, Error, Stream, Transport};
 
 /// A connection to a cluster.
@@ -85,6 +86,16 @@ impl Client {
     /// Like [`check_tail`](Self::check_tail).
     pub async fn check_tail_async(&self, stream: Option<&Stream>) -> Result<u64, Error> {
         self.tail(Mode::Async, stream).await.map(|(_, offsets)| offsets.end.0)
+    }
+
+    /// For a program that makes its calls [`within`](crate::within) no time, and sleeps in an event loop of its own.
+    ///
+    /// It is ready if some call may have become able to go on since `seen`, which starts at 0 and which it updates.
+    /// Otherwise the context's waker is woken when one has. Meanwhile a thread does the I/O.
+    pub fn poll_news(&self, context: &mut Context, seen: &mut u64) -> Poll<()> {
+        self.driver.poll(context, ANY, |state| {
+            (std::mem::replace(seen, state.news_count) != state.news_count).then_some(())
+        })
     }
 
     pub(crate) async fn ask(&self, mode: Mode, query: Query) -> Result<Answer, Error> {

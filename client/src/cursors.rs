@@ -2,6 +2,7 @@
 
 use tailrace_client_machines::jobs::CursorListing;
 use tailrace_client_machines::{Answer, ListedCursor, Query};
+use tailrace_groups::group_of_cursor;
 use tailrace_wire::catalog::{self, Amendment};
 use tailrace_wire::limits::stream_name;
 use tailrace_wire::{Offset, Refusal, StreamId};
@@ -43,9 +44,14 @@ impl CursorInfo {
 }
 
 /// Checks a cursor's name, and gives the id of its stream.
-fn place(stream: Option<&Stream>, name: &str) -> Result<StreamId, Error> {
+pub(crate) fn place(stream: Option<&Stream>, name: &str) -> Result<StreamId, Error> {
     stream_name(name.as_bytes()).map_err(|_| Error::refused(Refusal::BadCursorName))?;
     Ok(stream.map_or(StreamId::LOG, |stream| stream.id))
+}
+
+fn refuse_if_of_a_group(cursor: &str) -> Result<(), Error> {
+    let text = "the cursor belongs to a worker group, and goes with `tailrace group delete`";
+    group_of_cursor(cursor).map_or(Ok(()), |_| Err(Error::new(ErrorKind::InUse, text)))
 }
 
 impl Client {
@@ -87,6 +93,7 @@ impl Client {
 
     /// Deletes a cursor, if it exists.
     pub fn delete_cursor(&self, stream: Option<&Stream>, name: &str) -> Result<(), Error> {
+        refuse_if_of_a_group(name)?;
         blocking(self.remove(Mode::Blocking, place(stream, name)?, Amendment::DeleteCursor(name)))
     }
 
@@ -96,6 +103,7 @@ impl Client {
         stream: Option<&Stream>,
         name: &str,
     ) -> Result<(), Error> {
+        refuse_if_of_a_group(name)?;
         self.remove(Mode::Async, place(stream, name)?, Amendment::DeleteCursor(name)).await
     }
 
@@ -116,6 +124,7 @@ impl Client {
         name: &str,
         offset: u64,
     ) -> Result<(), Error> {
+        refuse_if_of_a_group(name)?;
         if name.starts_with(FLOW_CURSOR_PREFIX) {
             return Err(Error::new(
                 ErrorKind::InUse,

@@ -1,7 +1,7 @@
 //! Making a client's connections.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tailrace_client_machines::{Dial, Paths};
@@ -78,9 +78,16 @@ impl Dialler {
     }
 }
 
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Thread, Error> {
     match thread::Builder::new().name(name.into()).spawn(body) {
-        Ok(_detached) => Ok(()),
+        Ok(detached) => Ok(detached.thread().clone()),
         Err(error) => Err(Error::new(ErrorKind::Other, format!("cannot start a thread: {error}"))),
     }
+}
+
+/// From the kernel, so that two children of one process draw different numbers.
+pub(crate) fn random() -> Result<u64, Error> {
+    getrandom::u64().map_err(|error| {
+        Error::new(ErrorKind::Other, format!("cannot draw a random number: {error}"))
+    })
 }

@@ -44,8 +44,10 @@ pub enum ErrorKind {
     /// Another writer has taken the stream over from this exclusive one.
     Fenced,
     /// An exclusive writer has the stream, or cursors keep it from being deleted. Or a table or an
-    /// index of that name has other settings. Or a backup is being taken or restored.
+    /// index of that name has other settings. Or another reader has the cursor. Or a backup is being taken or restored.
     InUse,
+    /// A job has been settled already, or its worker has lost it: it has gone to another attempt, or to the dead letters.
+    TooLate,
     /// The table does not exist.
     NoSuchTable,
     /// The index does not exist.
@@ -183,9 +185,8 @@ impl Error {
             tailrace_flow::refusal::TOO_MANY_TASKS => ErrorKind::Limit,
             NeedsWrite | NeedsAdmin => ErrorKind::Forbidden,
             NotRestoring | NeedsLevel | BadTimestamp => ErrorKind::Invalid,
-            StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorReserved => {
-                ErrorKind::InUse
-            }
+            StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorReserved
+            | CursorInUse => ErrorKind::InUse,
             Fenced => ErrorKind::Fenced,
             BelowTrim => ErrorKind::Trimmed,
             NoSuchStream => ErrorKind::NoSuchStream,
@@ -200,12 +201,14 @@ impl Error {
         Self::new(kind, refusal.to_string())
     }
 
+    pub(crate) fn objected(Objection(refusal, text): Objection) -> Self {
+        Self::new(Self::refused(refusal).kind, text)
+    }
+
     pub(crate) fn failed(failure: Failure) -> Self {
         match failure {
             Failure::Refused(refusal) => Self::refused(refusal),
-            Failure::Objected(Objection(refusal, text)) => {
-                Self::new(Self::refused(refusal).kind, text)
-            }
+            Failure::Objected(objection) => Self::objected(objection),
             Failure::Garbled(cause) => {
                 Self::new(ErrorKind::Other, format!("the cluster has sent {cause}"))
             }
@@ -242,6 +245,13 @@ impl Error {
             _ => format!("one of the streams {names:?} does not exist"),
         };
         Self { message: message.into(), ..self }
+    }
+
+    pub(crate) fn in_stream(self, stream: &Stream) -> Self {
+        Self {
+            message: format!("in the stream {:?}, {}", stream.name(), self.message).into(),
+            ..self
+        }
     }
 
     pub(crate) fn about_stream(self, stream: Option<&Stream>) -> Self {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tailrace_client_machines::script::Context;
+use tailrace_client_machines::script::{Context, Log, Script};
 use tailrace_tables_session::TableCalls;
-use tailrace_wire::ClusterState;
+use tailrace_wire::{ClusterState, Monotonic};
 
 use crate::Client;
 use crate::driver::State;
@@ -21,10 +21,18 @@ impl Client {
             let (now, State { session, links, .. }) = (state.now(), &mut *state);
             let mut context = Context::new(session, links, now);
             let value = turn(&mut context);
-            state.alarm = context.due;
+            state.alarm = if value.is_none() { context.due } else { Monotonic::MAX };
             self.driver.send(state);
             value
         })
+    }
+
+    pub(crate) fn run_script<T>(
+        &self,
+        body: impl AsyncFnOnce(&Log<TableCalls>) -> T + 'static,
+    ) -> T {
+        let mut script = Script::new(body);
+        self.drive(|context| script.poll(context))
     }
 
     /// Tells the client of a state before any node would.

@@ -1,5 +1,6 @@
 //! A record, as a reader gets it.
 
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use tailrace_wire::record;
@@ -62,5 +63,64 @@ impl<'a> Record<'a> {
     /// The time that its writer gave it, if any.
     pub fn writer_timestamp(&self) -> Option<SystemTime> {
         self.record.extras().timestamp()
+    }
+
+    /// A copy that needs no reader.
+    pub fn into_owned(self) -> OwnedRecord {
+        OwnedRecord::new(self.record.bytes().into(), self.stream.clone(), self.time_resets)
+    }
+}
+
+/// A record that has its bytes to itself, so that it can be kept or sent to another thread. Its methods are those of
+/// a [`Record`].
+#[derive(Clone)]
+pub struct OwnedRecord {
+    /// With the header, which has the corrected timestamp.
+    bytes: Box<[u8]>,
+    stream: Stream,
+}
+
+impl fmt::Debug for OwnedRecord {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "OwnedRecord(offset {} of {:?})", self.offset(), self.stream.name())
+    }
+}
+
+/// Passes each call on to the [`Record`].
+macro_rules! like_a_record {
+    ($($name:ident -> $output:ty;)*) => {$(
+        #[doc = concat!("See [`Record::", stringify!($name), "`].")]
+        #[inline]
+        pub fn $name(&self) -> $output {
+            self.as_record().$name()
+        }
+    )*};
+}
+
+impl OwnedRecord {
+    pub(crate) fn new(mut bytes: Box<[u8]>, stream: Stream, time_resets: &[TimeReset]) -> Self {
+        let mut header = record::Header::parse(&bytes).expect("it has been read as a record");
+        header.timestamp = corrected(time_resets, header.position, header.timestamp);
+        header.store(&mut bytes);
+        Self { bytes, stream }
+    }
+
+    /// Borrows it.
+    #[inline]
+    pub fn as_record(&self) -> Record<'_> {
+        let record = record::Record::parse(&self.bytes).expect("it has been read as a record");
+        Record { record, stream: &self.stream, time_resets: &[] }
+    }
+
+    like_a_record! {
+        position -> u64;
+        stream -> &Stream;
+        offset -> u64;
+        timestamp -> SystemTime;
+        key -> Option<&[u8]>;
+        value -> &[u8];
+        is_null -> bool;
+        headers -> impl Iterator<Item = (&str, Option<&[u8]>)> + Clone;
+        writer_timestamp -> Option<SystemTime>;
     }
 }

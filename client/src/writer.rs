@@ -1,7 +1,6 @@
 //! Appending.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -9,6 +8,7 @@ use tailrace_client_machines::jobs::CatchingUp;
 use tailrace_client_machines::{Answer, Failure, Fate, FencingToken, Query, Terms, Topic};
 use tailrace_wire::{Claim, EntryNumber, Level, Offset, Refusal};
 
+use crate::dialler::random;
 use crate::driver::{Mode, State, blocking};
 use crate::open_writer::Open;
 use crate::{Client, Draft, Error, Pending, Placed, Stream};
@@ -30,8 +30,8 @@ pub enum Placement {
 /// The least size at which split's throughput passes inline's: see `docs/performance.md`.
 const SPLIT_BYTES_MIN: usize = 4096;
 
-const LAZY: Terms = Terms { eager: false, split: false, condition: None, origin: None };
-const EAGER: Terms = Terms { eager: true, ..LAZY };
+pub(crate) const LAZY: Terms = Terms { eager: false, split: false, condition: None, origin: None };
+pub(crate) const EAGER: Terms = Terms { eager: true, ..LAZY };
 
 /// Appends entries, which keep their order in the log. An entry is one or more records, of any
 /// streams, that enter the log together or not at all.
@@ -57,7 +57,7 @@ impl Writer {
         mode: Mode,
         exclusive: Option<(&Stream, bool)>,
     ) -> Result<Self, Error> {
-        let claim = Claim(RandomState::new().hash_one(()));
+        let claim = Claim(random()?);
         let fencing_token = exclusive
             .map(|(stream, _)| FencingToken { stream: stream.id, claim })
             .unwrap_or_default();
@@ -112,7 +112,7 @@ impl Writer {
     }
 
     /// Like [`submit`](Self::submit), but the append completes only when the entry has its final
-    /// place in the log. That takes a second round trip.
+    /// place in the log. That takes half a round trip more.
     pub fn submit_eager(&mut self, entry: &[Draft]) -> Result<Pending<Placed>, Error> {
         self.enqueue(entry, EAGER).map(|entry| self.eager(entry))
     }
@@ -172,7 +172,11 @@ impl Writer {
         self.close_in(Mode::Async).await
     }
 
-    fn last(&self) -> Pending<()> {
+    pub(crate) fn has_failed(&self) -> bool {
+        self.open.client.driver.lock().session.writer(self.open.id).failure().is_some()
+    }
+
+    pub(crate) fn last(&self) -> Pending<()> {
         self.lazy(self.open.client.driver.lock().session.writer(self.open.id).last())
     }
 
@@ -217,15 +221,15 @@ impl Writer {
     }
 
     #[inline]
-    pub(crate) fn enqueue(&mut self, entry: &[Draft], terms: Terms) -> Result<EntryNumber, Error> {
+    pub(crate) fn enqueue(&self, entry: &[Draft], terms: Terms) -> Result<EntryNumber, Error> {
         if has_extras(entry) {
             blocking(self.check_level(Mode::Blocking))?;
         }
         self.open.client.driver.block(|state| self.try_enqueue(state, entry, terms))
     }
 
-    async fn enqueue_async(
-        &mut self,
+    pub(crate) async fn enqueue_async(
+        &self,
         entry: &[Draft<'_>],
         terms: Terms,
     ) -> Result<EntryNumber, Error> {
@@ -238,11 +242,11 @@ impl Writer {
     }
 
     #[inline]
-    fn lazy(&self, entry: EntryNumber) -> Pending<()> {
+    pub(crate) fn lazy(&self, entry: EntryNumber) -> Pending<()> {
         Pending::lazy(self.open.clone(), entry)
     }
 
-    fn eager(&self, entry: EntryNumber) -> Pending<Placed> {
+    pub(crate) fn eager(&self, entry: EntryNumber) -> Pending<Placed> {
         Pending::eager(self.open.clone(), entry)
     }
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tailrace_client_machines::script::Context;
 use tailrace_client_machines::{Dial, Paths};
 use tailrace_tables_session::{ClientId, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::{ClusterState, Frame, Handled, LinkId, Malformed};
+use tailrace_wire::{ClusterState, Frame, Handled, LinkId, Malformed, Monotonic};
 
 use crate::cluster::Cluster;
 use crate::environment::Environment;
 use crate::flow_host::FlowHost;
+use crate::group_user::GroupUser;
 use crate::net::{Port, Receiver};
 use crate::party::Party;
 use crate::tables::User;
@@ -29,6 +31,7 @@ pub(crate) struct Client {
     next_tick: u64,
     workload: Option<Workload>,
     user: Option<User>,
+    group_user: Option<GroupUser>,
     flow_host: FlowHost,
     /// What has come on each link that bypasses the session.
     bare: BTreeMap<LinkId, Vec<u8>>,
@@ -73,6 +76,10 @@ impl Client {
         self.user = Some(user);
     }
 
+    pub fn set_group_user(&mut self, user: GroupUser) {
+        self.group_user = Some(user);
+    }
+
     pub fn user(&mut self) -> Option<&mut User> {
         self.user.as_mut()
     }
@@ -109,6 +116,11 @@ impl Client {
             .user
             .as_mut()
             .map_or(due, |user| user.poll(session, history, &mut env.random, now));
+        let mut context = Context::new(session, port, Monotonic(now));
+        if let Some(user) = &mut self.group_user {
+            user.poll(&mut context, &mut env.observer.groups, &mut env.random);
+        }
+        let due = due.min(context.due.0);
         let (flows_due, notes) = self.flow_host.poll(session, port, &mut env.random, now);
         notes
             .iter()
@@ -143,7 +155,7 @@ impl Clients {
         let party = env.net.add_party();
         let session =
             Session::new(state, paths.clone(), patience_ticks, table_calls(client_id(party, 0)));
-        let (life, workload, user, flow_host, bare) = Default::default();
+        let (life, workload, user, group_user, flow_host, bare) = Default::default();
         let next_tick = env.now + TICK;
         self.all.push(Client {
             party,
@@ -154,6 +166,7 @@ impl Clients {
             next_tick,
             workload,
             user,
+            group_user,
             flow_host,
             bare,
         });
@@ -180,6 +193,10 @@ impl Clients {
 
     pub fn users(&mut self) -> impl Iterator<Item = &mut User> {
         self.all.iter_mut().flat_map(|client| &mut client.user)
+    }
+
+    pub fn group_users(&mut self) -> impl Iterator<Item = &mut GroupUser> {
+        self.all.iter_mut().flat_map(|client| &mut client.group_user)
     }
 
     pub fn trace_workloads(&self, env: &Environment) {
@@ -214,6 +231,7 @@ impl Clients {
             Session::new(state, client.paths.clone(), client.patience_ticks, table_calls(id));
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
+        client.group_user.iter_mut().for_each(GroupUser::forget);
         client.flow_host.restart(client.life);
     }
 }

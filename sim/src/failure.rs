@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use tailrace_history::{Violation, tables};
+use tailrace_history::{Violation, groups, tables};
 use tailrace_wire::Malformed;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
     Promise(Violation),
     Table(tables::Violation),
-    /// A call on a table has failed in a way that no fault explains.
+    Group(groups::Violation),
+    /// A call on a table or a group has failed in a way that no fault explains.
     Call(tailrace_client_machines::Failure),
     /// A flow has not written what it should.
     Flow(String),
@@ -28,6 +29,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Promise(violation) => violation.fmt(formatter),
             Self::Table(violation) => violation.fmt(formatter),
+            Self::Group(violation) => violation.fmt(formatter),
             Self::Call(failure) => write!(formatter, "a call has failed: {failure:?}"),
             Self::Flow(text) => write!(formatter, "a flow is wrong: {text}"),
             Self::Gap(gap) => write!(formatter, "a gap without cause: {gap}"),

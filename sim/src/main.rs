@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use indicatif::ProgressBar;
-use tailrace_sim::{Outcome, Rare, run, run_flows, run_tables};
+use tailrace_sim::{Outcome, Rare, run, run_flows, run_groups, run_tables};
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
@@ -20,6 +20,9 @@ struct Arguments {
     /// Try flows
     #[arg(long, conflicts_with = "tables")]
     flows: bool,
+    /// Try a worker group
+    #[arg(long, conflicts_with_all = ["tables", "flows"])]
+    groups: bool,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -35,10 +38,11 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { tables, flows, from, seeds, replay, fail_fast } = Arguments::parse();
-    let run = match (tables, flows) {
-        (true, _) => run_tables,
-        (_, true) => run_flows,
+    let Arguments { tables, flows, groups, from, seeds, replay, fail_fast } = Arguments::parse();
+    let run = match (tables, flows, groups) {
+        (true, ..) => run_tables,
+        (_, true, _) => run_flows,
+        (.., true) => run_groups,
         _ => run,
     };
     let (from, seeds) = replay.map_or((from, seeds), |seed| (seed, 1));

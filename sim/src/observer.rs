@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_control_machines::{Output, RaftRequest};
-use tailrace_history::{Gap, History, tables};
+use tailrace_history::{Gap, History, groups, tables};
 use tailrace_wire::control::{Directive, Phase, RolesReport, Task};
 use tailrace_wire::{Boot, ClusterState, Durability, Position, View, ViewNumber};
 
@@ -30,6 +30,7 @@ pub enum Moment {
 pub(crate) struct Observer {
     pub history: History,
     pub tables: tables::History,
+    pub groups: groups::History,
     /// Sums up every step, to show that a replay is exact.
     digest: u64,
     is_tracing: bool,

@@ -46,6 +46,9 @@ rare! {
         AmnesiaReported SourceIdle SnapshotRead StandbyOvertaken HeldForMarker SwitchReplayed
         StateRedivided HeldForOrder QueueRestored SwitchAgreed ClockTicked WindowGivenAgain
         RowDeleted TableReread;
+    GROUPS:
+        LeaseOverdue WorkerSilent WorkerFailed GroupCheckpoint GroupReloaded DeadLetterWritten
+        DeadLetterRaced;
 }
 
 pub type Counts = [u64; Rare::ALL.len()];

@@ -10,6 +10,7 @@ use tailrace_client::{
 
 use super::table;
 use crate::connection::Connection;
+use crate::failure::reword;
 use crate::output::{list, note, spinner};
 use crate::values::{name, size};
 
@@ -237,9 +238,11 @@ fn create(arguments: &Create) -> Result<()> {
     }
     let built = while_spinning("building", || table.create_index(&arguments.spec()));
     built.map_err(|error| match error.kind() {
-        ErrorKind::InUse => anyhow!("{error}. Choose another name, or drop that index first"),
+        ErrorKind::InUse => {
+            reword!(error, "{error}. Choose another name, or drop that index first")
+        }
         ErrorKind::Invalid => {
-            anyhow!("{error}. No index was made: change that row, or choose another --type")
+            reword!(error, "{error}. No index was made: change that row, or choose another --type")
         }
         _ => error.into(),
     })?;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use tailrace_client::{Client, ErrorKind, Retention, Stream, StreamInfo};
 
 use crate::connection::{Connection, stream_name};
+use crate::failure::reword;
 use crate::output::{list, note};
 use crate::values::{Limit, age_limit, size_limit};
 
@@ -100,7 +101,7 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Delete { stream: name, connection } => {
             let client = connection.connect()?;
             client.delete_stream(&find(&client, name)?).map_err(|error| match error.kind() {
-                ErrorKind::InUse => anyhow!("{error}. `tailrace cursor list` shows them"),
+                ErrorKind::InUse => reword!(error, "{error}. `tailrace cursor list` shows them"),
                 _ => error.into(),
             })?;
             note(format_args!("deleted {name}"));
@@ -147,7 +148,26 @@ fn describe(retention: Retention) -> String {
 /// A stream that must exist.
 pub fn find(client: &Client, name: &str) -> Result<Stream> {
     client.stream(name).map_err(|error| match error.kind() {
-        ErrorKind::NoSuchStream => anyhow!("{error}. `tailrace stream list` shows the streams"),
+        ErrorKind::NoSuchStream => {
+            reword!(error, "{error}. `tailrace stream list` shows the streams")
+        }
         _ => error.into(),
     })
+}
+
+/// Whoever follows a stream may well start before its first writer. Calls `meanwhile` now and then.
+pub fn await_creation(client: &Client, name: &str, meanwhile: impl Fn()) -> Result<Stream> {
+    let mut is_told = false;
+    loop {
+        match client.stream(name) {
+            Err(error) if error.kind() == ErrorKind::NoSuchStream => {
+                if !std::mem::replace(&mut is_told, true) {
+                    note(format_args!("{error}; waiting for it"));
+                }
+                meanwhile();
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            other => return Ok(other?),
+        }
+    }
 }

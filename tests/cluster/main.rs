@@ -14,6 +14,7 @@ mod extras;
 mod failover;
 mod flows;
 mod formats;
+mod groups;
 mod host;
 mod input_files;
 #[cfg(feature = "jetstream")]
@@ -23,6 +24,7 @@ mod lifecycle;
 mod members;
 mod memory;
 mod neighbours;
+mod readers;
 mod salvage;
 mod security;
 mod shards;

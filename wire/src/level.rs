@@ -6,7 +6,8 @@
 //! | 2     | Levels themselves, relayed admin requests, and resets of the time     |
 //! | 3     | Records' headers, null values and writers' timestamps                 |
 //! | 4     | Finality that clients and shards see for themselves, quick suspicion, |
-//! |       | paced heartbeats, and forwarded lookups                               |
+//! |       | paced heartbeats, forwarded lookups, worker groups, and one reader    |
+//! |       | for a cursor                                                          |
 //!
 //! The cluster's state has a level, which only rises. What a level adds is used only once the cluster is at it, so
 //! until then any node can go back to its earlier release. A level only adds: it never changes what a lower one has.
@@ -43,6 +44,8 @@ impl Level {
     pub const QUICK_SUSPICION: Self = Self(4);
     pub const PACED_HEARTBEATS: Self = Self(4);
     pub const FORWARDED_LOOKUPS: Self = Self(4);
+    pub const WORKER_GROUPS: Self = Self(4);
+    pub const CURSOR_CLAIMS: Self = Self(4);
 }
 
 /// That of a cluster which has never raised it, or which release 0.1.0 has founded.

@@ -80,6 +80,9 @@ layouts! {
     ListCursors = 29 { request: RequestId, stream: StreamId }
     /// Payload: [listed](crate::catalog) cursors.
     Cursors = 30 { request: RequestId, more: u64 }
+    /// Payload: a name. With a nonzero `is_reading`, one reader has the cursor for as long as this link is open and
+    /// the view lasts. It is refused if another has. The answer is an empty [`Cursors`].
+    ClaimCursor = 168 { request: RequestId, stream: StreamId, reader: Claim, is_reading: u64 }
     /// The answer is a [`Tail`] as of what the shards have on their disks.
     CheckStored = 31 { request: RequestId, stream: StreamId }
     /// Which state does the leader go by? Leases rest on this.

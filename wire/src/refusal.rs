@@ -92,6 +92,7 @@ refusals! {
     NeedsLevel = 50, "the cluster's level has no headers, null values or writers' timestamps yet: run `tailrace cluster upgrade`";
     HeaderNameTooLong = 51, "a header's name is longer than the limit of 65,535 bytes";
     BadTimestamp = 52, "a writer's timestamp must lie in the years 0 to 9999";
+    CursorInUse = 53, "another reader is using the cursor, and both would get every record: to share records among workers, use a group, as `tailrace consume --group` does";
 }
 
 /// A refusal, in words that fit the case.

@@ -33,6 +33,11 @@ pub trait LogService: Debug + Sync {
         false
     }
 
+    /// Whether a stream of this name is the service's, and yet any client that may write may make, append to and trim it.
+    fn shares_stream(&self, _stream: &str) -> bool {
+        false
+    }
+
     /// Whether a cursor of this name is the service's, so that only an admin may change it.
     fn owns_cursor(&self, _name: &str) -> bool {
         false
@@ -103,6 +108,10 @@ impl Services {
 
     pub fn make_room(self, stream: &str) -> bool {
         self.0.iter().any(|service| service.makes_room(stream))
+    }
+
+    pub fn share_stream(self, stream: &str) -> bool {
+        self.0.iter().any(|service| service.shares_stream(stream))
     }
 
     pub fn own_cursor(self, name: &str) -> bool {

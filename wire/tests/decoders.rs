@@ -264,7 +264,7 @@ proptest! {
             Subscribe Credit Cancel Records End Lost Verify Verified Passed Trimmed
             State
             Payloads Kept Join Held Enrol Enrolled Settled Await Fence Lack Recall Recalled CleanStopMarker
-            Propose
+            Propose ClaimCursor
         );
         prop_assert_eq!(std::collections::BTreeSet::from(kinds).len(), kinds.len());
     }

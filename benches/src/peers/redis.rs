@@ -21,7 +21,7 @@ pub struct Redis {
     _dir: TempDir,
 }
 
-fn command(words: &[&str]) -> Vec<u8> {
+pub fn command(words: &[&str]) -> Vec<u8> {
     let words: Vec<_> = words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
     format!("*{}\r\n{}", words.len(), words.concat()).into()
 }
@@ -35,6 +35,10 @@ pub fn server(port: u16, dir: &Path) -> Command {
 }
 
 impl Redis {
+    pub fn address(&self) -> String {
+        self.ports.address(0)
+    }
+
     /// With `is_syncing`, both servers sync their log before they answer.
     pub fn start(options: &Options, is_syncing: bool) -> Result<Self> {
         let (ports, dir) = (Ports::claim()?, tempfile::tempdir_in(&options.dir)?);

@@ -56,6 +56,13 @@ pub enum Query {
         stream: StreamId,
         name: String,
     },
+    /// Begins, renews or ends one reader's use of a cursor.
+    ClaimCursor {
+        stream: StreamId,
+        name: String,
+        reader: Claim,
+        is_reading: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -170,6 +177,10 @@ impl Query {
             }
             Self::Amend { stream, seen, ref amendment } => {
                 outbox.send(link, view, &Amend { request, stream, seen }, amendment)
+            }
+            Self::ClaimCursor { stream, ref name, reader, is_reading } => {
+                let head = ClaimCursor { request, stream, reader, is_reading: is_reading.into() };
+                outbox.send(link, view, &head, name.as_bytes())
             }
             Self::ListCursors { stream, ref name } => {
                 outbox.send(link, view, &ListCursors { request, stream }, name.as_bytes())

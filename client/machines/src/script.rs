@@ -13,7 +13,8 @@ use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::record::{Draft, Record};
+use tailrace_wire::message::Outcome;
+use tailrace_wire::record::{Draft, Record, Records};
 use tailrace_wire::{
     ClusterState, Monotonic, Offset, Outbox, Position, RequestId, ServiceRequest, StreamId,
     WriterId,
@@ -41,6 +42,15 @@ impl<'a, X> Context<'a, X> {
             self.due = self.due.min(time);
         }
         self.now >= time
+    }
+}
+
+impl<X: Extension> Context<'_, X> {
+    /// Gives a writer up, without waiting for its entries or for the leader.
+    pub fn close_writer(&mut self, writer: WriterId) {
+        let writer = self.session.remove_writer(writer, self.outbox);
+        let request = self.session.ask(Query::CloseWriter(writer));
+        self.session.abandon(request);
     }
 }
 
@@ -127,11 +137,7 @@ impl<X: Extension + 'static> Log<X> {
             Some(Open::Call(request)) => context.session.abandon(request),
             Some(Open::Job(topic)) => context.session.end_job(topic),
             Some(Open::Reader(reader)) => context.session.remove_reader(reader, context.outbox),
-            Some(Open::Writer(writer)) => {
-                let writer = context.session.remove_writer(writer, context.outbox);
-                let request = context.session.ask(Query::CloseWriter(writer));
-                context.session.abandon(request);
-            }
+            Some(Open::Writer(writer)) => context.close_writer(writer),
             None => {}
         }
     }
@@ -215,10 +221,7 @@ impl<X: Extension + 'static> Log<X> {
         open: Query,
         entries: Vec<Vec<(StreamId, Vec<u8>)>>,
     ) -> Result<Offset, Failure> {
-        let Answer::WriterOpened(id, ..) = self.ask(open).await? else {
-            return Err(Failure::UNEXPECTED);
-        };
-        self.with(move |context| context.session.add_writer(id)).await;
+        let id = self.open_writer(open).await?;
         let mut left = std::collections::VecDeque::from(entries);
         self.holding(Open::Writer(id), move |context| {
             while let Some(entry) = left.front() {
@@ -230,13 +233,37 @@ impl<X: Extension + 'static> Log<X> {
                 }
                 left.pop_front();
             }
-            let writer = context.session.writer(id);
-            let result = writer.result(writer.last())?.map_err(|(failure, _)| failure);
-            Some(result.and_then(|()| {
-                Ok(writer.take_outcome(writer.last()).ok_or(Failure::UNEXPECTED)?.offset)
-            }))
+            Some(last_outcome(context.session, id)?.map(|outcome| outcome.offset))
         })
         .await
+    }
+
+    /// Appends these encoded records as one entry, if the first gets `offset`. Returns whether it has.
+    pub async fn append_if(&self, records: Vec<u8>, offset: Offset) -> Result<bool, Failure> {
+        let (id, mut unsent) = (self.open_writer(Query::OpenWriter).await?, Some(records));
+        self.holding(Open::Writer(id), move |context| {
+            if let Some(records) = &unsent {
+                let drafts =
+                    Vec::from_iter(Records(records).flatten().map(|record| record.draft()));
+                let terms = Terms { condition: Some(offset), ..Terms::default() };
+                if let Err(failure) = context.session.submit(id, drafts.into_iter(), terms)? {
+                    return Some(Err(failure));
+                }
+                unsent = None;
+            }
+            Some(
+                last_outcome(context.session, id)?.map(|outcome| outcome.position != Position::MAX),
+            )
+        })
+        .await
+    }
+
+    async fn open_writer(&self, open: Query) -> Result<WriterId, Failure> {
+        let Answer::WriterOpened(id, ..) = self.ask(open).await? else {
+            return Err(Failure::UNEXPECTED);
+        };
+        self.with(move |context| context.session.add_writer(id)).await;
+        Ok(id)
     }
 
     /// The values of those records that are there, of a stream that ends below `tail`.
@@ -273,4 +300,14 @@ impl<X: Extension + 'static> Log<X> {
         })
         .await
     }
+}
+
+/// Of a writer's last entry, which is eager. `None` until that has ended.
+fn last_outcome<X: Extension>(
+    session: &mut Session<X>,
+    id: WriterId,
+) -> Option<Result<Outcome, Failure>> {
+    let writer = session.writer(id);
+    let result = writer.result(writer.last())?.map_err(|(failure, _)| failure);
+    Some(result.and_then(|()| writer.take_outcome(writer.last()).ok_or(Failure::UNEXPECTED)))
 }

@@ -10,4 +10,6 @@ pub enum Topic {
     Reader(RequestId),
     /// For room for more of an extension's requests.
     Room,
+    /// For any of the others.
+    Any,
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use tailrace_flow::FlowService;
+use tailrace_groups::GroupService;
 use tailrace_nic::tls::Credentials;
 use tailrace_tables_session::TableService;
 use tailrace_wire::handshake::Denial;
@@ -17,7 +18,7 @@ use super::{Progress, Survey};
 use crate::{Builder, Client, Error};
 
 /// What every cluster runs on its log.
-pub const SERVICES: Services = Services(&[&TableService, &FlowService]);
+pub const SERVICES: Services = Services(&[&TableService, &FlowService, &GroupService]);
 
 const PAUSES: Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);
 

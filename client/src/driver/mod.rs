@@ -5,14 +5,14 @@
 //! Other threads wait on a condition variable, and tasks leave a waker. While only tasks wait, a
 //! background thread drives. Anyone may send, and the `sender` does when nobody else has.
 
+mod deadline;
 mod sender;
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::{self, Poll};
 use std::thread::Thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tailrace_client_machines::{Dial, Topic};
 use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
@@ -23,14 +23,18 @@ use tailrace_wire::{
     Service,
 };
 
+pub use self::deadline::within;
 use self::sender::Signs;
-use crate::dialler::{Dialler, spawn};
+use crate::dialler::{Dialler, random, spawn};
 use crate::names::Names;
 use crate::{Error, ErrorKind};
 
 const TICK_MAX: Duration = Duration::from_millis(100);
 /// How long the background thread outlives the last task that waited.
 const LINGER: Duration = Duration::from_secs(1);
+
+/// How long a handle that is dropped waits for its last word to the cluster.
+pub(crate) const DROP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How a call waits. Each call is written once, as an `async fn` that takes this.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +56,8 @@ pub(crate) fn blocking<T>(call: impl Future<Output = T>) -> T {
 /// What a task waits for. For a writer, that is the completion of one entry.
 pub(crate) type Interest = (Topic, EntryNumber);
 
+pub(crate) const ANY: Interest = (Topic::Any, EntryNumber(0));
+
 pub(crate) struct State {
     pub session: Session,
     pub links: Links,
@@ -61,7 +67,7 @@ pub(crate) struct State {
     clock: Clock,
     idler: Idler,
     next_tick: Monotonic,
-    /// A sleep ends by then, though no tick is due.
+    /// Whoever has just found that it has to wait may set this, and is then asked again by that time.
     pub alarm: Monotonic,
     /// `None` while a thread drives.
     watch: Option<Watch>,
@@ -72,6 +78,8 @@ pub(crate) struct State {
     background_runs: bool,
     sender: Option<Thread>,
     pub names: Names,
+    /// Rises whenever some call may be able to go on.
+    pub news_count: u64,
 }
 
 pub(crate) struct Driver {
@@ -112,14 +120,13 @@ impl Driver {
     pub fn new(dialler: Dialler) -> Result<Arc<Self>, Error> {
         let tick = (dialler.timeout / 10).min(TICK_MAX);
         let patience = dialler.timeout.div_duration_f64(tick).round().min(1e9) as u32;
-        let client = ClientId(RandomState::new().hash_one(std::process::id()));
 
         let state = Mutex::new(State {
             session: Session::new(
                 dialler.map.state.clone(),
                 dialler.paths.clone(),
                 patience,
-                TableCalls::new(client, ReturnAddress(RandomState::new().hash_one(client.0))),
+                TableCalls::new(ClientId(random()?), ReturnAddress(random()?)),
             ),
             links: Links::default(),
             state_watch_dials: BTreeMap::new(),
@@ -134,6 +141,7 @@ impl Driver {
             background_runs: false,
             sender: None,
             names: Names::default(),
+            news_count: 0,
         });
         let waker = Waker::new().map_err(|error| {
             Error::new(ErrorKind::Other, format!("cannot make an eventfd: {error}"))
@@ -243,18 +251,44 @@ impl Driver {
     }
 
     #[inline]
-    pub fn block<T>(self: &Arc<Self>, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+    pub fn block<T>(self: &Arc<Self>, ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        self.block_until(None, ready).expect("it has no deadline")
+    }
+
+    /// It receives at least once, unless another thread is doing so.
+    #[inline]
+    fn block_until<T>(
+        self: &Arc<Self>,
+        deadline: Option<Instant>,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
         let mut state = self.lock();
         loop {
             if let Some(value) = ready(&mut state) {
-                return value;
+                return Some(value);
             }
             self.send(&mut state);
-            if let Some(watch) = state.watch.take() {
-                return self.drive(state, watch, ready);
+            let alarm = state.take_alarm();
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let until = left.map_or(Monotonic::MAX, |left| state.after(left));
+            let is_over = left == Some(Duration::ZERO);
+            if let Some(mut watch) = state.watch.take() {
+                if is_over {
+                    self.check_sockets(&mut state, &mut watch);
+                }
+                return self.drive(state, watch, until, ready);
+            }
+            if is_over {
+                return None;
             }
             state.threads_waiting += 1;
-            state = self.changed.wait(state).expect(POISONED);
+            state = match until.min(alarm) {
+                Monotonic::MAX => self.changed.wait(state).expect(POISONED),
+                end => {
+                    let timeout = Duration::from_nanos(end.since(state.now()));
+                    self.changed.wait_timeout(state, timeout).expect(POISONED).0
+                }
+            };
             state.threads_waiting -= 1;
         }
     }
@@ -263,8 +297,12 @@ impl Driver {
         self: &Arc<Self>,
         context: &mut task::Context,
         interest: Interest,
-        ready: impl FnOnce(&mut State) -> Option<T>,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
     ) -> Poll<T> {
+        if let Some(value) = deadline::with(|deadline| self.block_until(Some(deadline), &mut ready))
+        {
+            return value.map_or(Poll::Pending, Poll::Ready);
+        }
         let mut state = self.lock();
         if let Some(value) = ready(&mut state) {
             return Poll::Ready(value);
@@ -287,6 +325,14 @@ impl Driver {
             self.tasks_wait.notify_one();
         }
         Poll::Pending
+    }
+
+    /// Has all who wait for [`ANY`] look again, at something that the session does not know of.
+    pub fn announce(&self) {
+        let mut state = self.lock();
+        state.note_news();
+        self.changed.notify_all();
+        self.waker.wake();
     }
 
     /// Drops the wakers of tasks that no longer wait on `topic`.
@@ -337,8 +383,9 @@ impl Driver {
         self: &'a Arc<Self>,
         mut state: Guard<'a>,
         mut watch: Watch,
+        until: Monotonic,
         mut ready: impl FnMut(&mut State) -> Option<T>,
-    ) -> T {
+    ) -> Option<T> {
         loop {
             let now = self.read_clock(&mut state, &mut watch);
             let worked;
@@ -346,12 +393,17 @@ impl Driver {
             if let Some(value) = ready(&mut state) {
                 state.idler.worked(now);
                 self.hand_over(&mut state, watch);
-                return value;
+                return Some(value);
+            }
+            let alarm = state.take_alarm();
+            if now >= until {
+                self.hand_over(&mut state, watch);
+                return None;
             }
             if worked || state.session.has_news() {
                 state.idler.worked(now);
             } else {
-                state = self.rest(state, &mut watch, now);
+                state = self.rest(state, &mut watch, now, until.min(alarm));
             }
         }
     }
@@ -384,6 +436,9 @@ impl Driver {
             any_news = true;
             state.take_ready_tasks(topic);
         }
+        if any_news {
+            state.note_news();
+        }
         let to_wake = std::mem::take(&mut state.to_wake);
         if state.threads_waiting > 0 && (any_news || !to_wake.is_empty()) {
             self.changed.notify_all();
@@ -413,7 +468,13 @@ impl Driver {
     }
 
     #[inline]
-    fn rest<'a>(&'a self, mut state: Guard<'a>, watch: &mut Watch, now: Monotonic) -> Guard<'a> {
+    fn rest<'a>(
+        &'a self,
+        mut state: Guard<'a>,
+        watch: &mut Watch,
+        now: Monotonic,
+        until: Monotonic,
+    ) -> Guard<'a> {
         match state.idler.rest(now) {
             Rest::Spin => std::hint::spin_loop(),
             Rest::Yield => {
@@ -424,7 +485,7 @@ impl Driver {
             Rest::Sleep => {
                 if state.links.arm() {
                     state.links.watch(watch);
-                    let timeout = Duration::from_nanos(state.next_tick.min(state.alarm).since(now));
+                    let timeout = Duration::from_nanos(state.next_tick.min(until).since(now));
                     self.waker.arm();
                     drop(state);
                     watch.wait(Some(&self.waker), timeout);
@@ -443,6 +504,21 @@ impl Driver {
 impl State {
     pub fn now(&mut self) -> Monotonic {
         self.clock.now().monotonic
+    }
+
+    #[inline]
+    fn take_alarm(&mut self) -> Monotonic {
+        std::mem::replace(&mut self.alarm, Monotonic::MAX)
+    }
+
+    fn after(&mut self, span: Duration) -> Monotonic {
+        self.now().plus(span.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
+
+    #[inline]
+    fn note_news(&mut self) {
+        self.news_count += 1;
+        self.take_ready_tasks(Topic::Any);
     }
 
     #[inline]

@@ -26,7 +26,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 use tailrace_flow::admin::{self, Proposal};
-use tailrace_flow::{Log, Script, Trouble, schema};
+use tailrace_flow::{Log, Trouble, schema};
 pub use tailrace_flow_plan::{Carry, Method, Rewind, Start};
 
 pub use self::file::FlowFile;
@@ -100,7 +100,7 @@ impl Client {
     /// Starts a flow, unless it is running already with the same file.
     pub fn start_flow(&self, file: FlowFile) -> Result<Started, Error> {
         let (path, name) = (file.path(), file.name().to_owned());
-        let started = self.try_perform(async move |log| {
+        let started = self.run_script(async move |log| {
             let missing = admin::missing_sources(log, &file.plan).await?;
             let is_new = admin::start(log, file.files, &file.plan, now()).await?;
             Ok((missing, is_new, admin::find(log, &file.plan.name).await?.is_stopped))
@@ -138,7 +138,7 @@ impl Client {
         state: Option<Carry>,
     ) -> Result<Option<Update>, Error> {
         let path = file.path();
-        let proposal = self.try_perform(async move |log| {
+        let proposal = self.run_script(async move |log| {
             Proposal::new(log, (file.files, file.plan), method, state).await
         });
         Ok(proposal
@@ -150,15 +150,7 @@ impl Client {
         &self,
         body: impl AsyncFnOnce(&Log) -> Result<T, Trouble> + 'static,
     ) -> Result<T, Error> {
-        self.try_perform(body).map_err(error_of)
-    }
-
-    fn try_perform<T>(
-        &self,
-        body: impl AsyncFnOnce(&Log) -> Result<T, Trouble> + 'static,
-    ) -> Result<T, Trouble> {
-        let mut script = Script::new(body);
-        self.drive(|context| script.poll(context))
+        self.run_script(body).map_err(error_of)
     }
 
     fn patience_ns(&self) -> u64 {
@@ -251,7 +243,7 @@ impl Flow {
         let name = self.name.clone();
         match self
             .client
-            .try_perform(async move |log| Proposal::back(log, &name, to, method, state).await)
+            .run_script(async move |log| Proposal::back(log, &name, to, method, state).await)
         {
             Err(Trouble::File(mistake)) => {
                 Err(Error::new(ErrorKind::Invalid, format!("in that version's file, {mistake}")))

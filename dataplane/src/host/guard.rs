@@ -18,6 +18,7 @@ pub(super) fn rights_for(frame: Frame) -> Rights {
         Append::KIND | EagerAppend::KIND | Payloads::KIND | Release::KIND => Rights::Write,
         Change::KIND | ChangeAfter::KIND => Rights::Write,
         OpenWriter::KIND | ReopenWriter::KIND | CloseWriter::KIND => Rights::Write,
+        ClaimCursor::KIND => Rights::Write,
         SeekRow::KIND | Introduce::KIND => Rights::Read,
         Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND => Rights::Read,
         Subscribe::KIND | Credit::KIND | Cancel::KIND => Rights::Read,
@@ -27,7 +28,9 @@ pub(super) fn rights_for(frame: Frame) -> Rights {
             Ok(FindStream { create: 0, .. }) => Rights::Read,
             _ => Rights::Write,
         },
-        Amend::KIND => match frame.split::<Amend>().and_then(|pair| Amendment::decode(pair.1)) {
+        Amend::KIND => match amendment_of(frame) {
+            // The leader knows the few streams that it takes no admin to trim.
+            Ok(Amendment::Trim(_)) => Rights::Write,
             Ok(Amendment::SetCursor(..) | Amendment::DeleteCursor(_)) => Rights::Write,
             _ => Rights::Admin,
         },
@@ -36,6 +39,10 @@ pub(super) fn rights_for(frame: Frame) -> Rights {
         KINDS_END.. => Rights::Admin,
         _ => Rights::Node,
     }
+}
+
+fn amendment_of(frame: Frame<'_>) -> Result<Amendment<'_>, Malformed> {
+    frame.split::<Amend>().and_then(|(_, amendment)| Amendment::decode(amendment))
 }
 
 #[derive(Default)]
@@ -110,7 +117,9 @@ impl Guard {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         self.forbidden += 1;
-        let is_write = rights_for(frame) == Rights::Write;
+        let is_trim =
+            frame.kind == Amend::KIND && matches!(amendment_of(frame), Ok(Amendment::Trim(_)));
+        let is_write = rights_for(frame) == Rights::Write && !is_trim;
         tracing::debug!(
             ?link,
             kind = frame.kind,
@@ -130,6 +139,7 @@ impl Guard {
             OpenWriter::KIND
             | FindStream::KIND
             | Amend::KIND
+            | ClaimCursor::KIND
             | Verify::KIND
             | AskTrims::KIND
             | Propose::KIND

@@ -1,4 +1,4 @@
-//! The metrics of streams, tables and flows, which the leader asks for as a client would.
+//! The metrics of streams, groups, tables and flows, which the leader asks for as a client would.
 
 use anyhow::Result;
 use tailrace_client::{Client, PartStats, Table};
@@ -10,9 +10,10 @@ use super::page::Page;
 /// What cannot be asked about does not keep the other kinds off the page.
 pub fn add(page: &mut Page, client: &Client, state: &ClusterState) -> Result<()> {
     add_streams(page, client)?;
+    let groups = add_groups(page, client);
     let tables = client.tables()?.iter().try_for_each(|table| add_table(page, table));
     let mut flows = Flows::of(state).all.iter().filter(|flow| flow.definitions.is_some());
-    flows.try_for_each(|flow| add_flow(page, client, &flow.name)).and(tables)
+    flows.try_for_each(|flow| add_flow(page, client, &flow.name)).and(tables).and(groups)
 }
 
 fn add_streams(page: &mut Page, client: &Client) -> Result<()> {
@@ -41,6 +42,28 @@ fn add_streams(page: &mut Page, client: &Client) -> Result<()> {
             &[("stream", &stream), ("cursor", &cursor.name())],
             cursor.lag(),
         );
+    }
+    Ok(())
+}
+
+fn add_groups(page: &mut Page, client: &Client) -> Result<()> {
+    for info in client.groups()? {
+        let group = &[("stream", &info.stream.name() as _), ("group", &info.name as _)];
+        page.gauge(
+            "group_lag_records",
+            "The records that are neither done nor dead",
+            group,
+            info.lag,
+        );
+        page.gauge("group_in_flight_records", "Those that workers have now", group, info.in_flight);
+        page.gauge("group_workers", "Its workers", group, info.workers);
+        page.counter(
+            "group_dead_letters_total",
+            "The dead letters that it has written",
+            group,
+            info.dead_letters,
+        );
+        page.gauge("group_state_bytes", "What its state takes in the log", group, info.state_bytes);
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! The simulator and the tests on real processes both fill in a [`History`]. It knows nothing of
 //! how the log works. All its times are on one clock, in any unit.
 
+pub mod groups;
 mod promises;
 pub mod tables;
 

@@ -2,10 +2,13 @@
 
 mod clients;
 mod flows;
+mod groups;
 mod log;
 mod tables;
 
 use std::panic::{self, AssertUnwindSafe};
+
+use tailrace_wire::Level;
 
 use crate::failure::Failure;
 use crate::flows::Kind;
@@ -27,9 +30,17 @@ pub struct Outcome {
     pub digest: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Subject {
+    Log,
+    /// With flows or without.
+    Tables,
+    Group,
+}
+
 /// Tries the log. With `trace`, it tells on standard error what happens.
 pub fn run(seed: u64, trace: bool) -> Outcome {
-    run_with(seed, trace, false, |world| {
+    run_with(seed, trace, Subject::Log, |world| {
         world.add_workloads();
         nemesis::unleash(world);
         world.judge()
@@ -38,7 +49,7 @@ pub fn run(seed: u64, trace: bool) -> Outcome {
 
 /// Tries a table and its indexes, in the same way.
 pub fn run_tables(seed: u64, trace: bool) -> Outcome {
-    run_with(seed, trace, true, |world| {
+    run_with(seed, trace, Subject::Tables, |world| {
         world.add_users();
         nemesis::unleash(world);
         world.judge_tables()
@@ -47,7 +58,7 @@ pub fn run_tables(seed: u64, trace: bool) -> Outcome {
 
 /// Tries flows, in the same way. One run in four has no faults.
 pub fn run_flows(seed: u64, trace: bool) -> Outcome {
-    run_with(seed, trace, true, |world| {
+    run_with(seed, trace, Subject::Tables, |world| {
         let kind = world.random().pick(&Kind::DRAWN);
         world.add_flows(kind, None);
         if world.random().one_in(4) {
@@ -59,11 +70,19 @@ pub fn run_flows(seed: u64, trace: bool) -> Outcome {
     })
 }
 
+/// Tries a worker group, in the same way.
+pub fn run_groups(seed: u64, trace: bool) -> Outcome {
+    run_with(seed, trace, Subject::Group, |world| {
+        let run = world.add_group();
+        nemesis::unleash(world);
+        world.judge_group(&run)
+    })
+}
+
 fn run_with(
     seed: u64,
-
     trace: bool,
-    has_large_messages: bool,
+    subject: Subject,
     trial: fn(&mut World) -> Result<(), Failure>,
 ) -> Outcome {
     rare::subscribe(trace);
@@ -79,12 +98,15 @@ fn run_with(
     };
     shape.spare_hosts = random.pick(&[0, 0, 0, 3]);
     // A message has to fit in a journal, and its records under half a step of the ceiling.
-    if has_large_messages {
+    if subject != Subject::Log {
         shape.policy.ceiling_step = shape.policy.ceiling_step.max(40_000);
         shape.tuning.journal_bytes *= 2;
         // So does all that a sequencer admits, as it does with the real sizes.
         shape.tuning.window_bytes =
             shape.tuning.window_bytes.min(shape.tuning.journal_bytes as usize / 4);
+    }
+    if subject == Subject::Group {
+        shape.level_max = shape.level_max.max(Level::WORKER_GROUPS);
     }
     let mut world = World::new(shape, world_seed);
     world.observer_mut().set_tracing(trace);
@@ -99,6 +121,7 @@ fn run_with(
         result: result.unwrap_or_else(|panic| Err(Failure::Panic(text(panic)))),
         acknowledged: world.history().acknowledged()
             + tables::table_writes(&world)
+            + world.observer().groups.acks.len()
             + world.flows().map_or(0, |run| run.shared.record_count()),
         faults: world.faults(),
         views: world.state().attempt.0,

@@ -17,6 +17,7 @@ use super::World;
 use crate::client::Client;
 use crate::external_store::Pages;
 use crate::flows;
+use crate::group_user::GroupUser;
 use crate::net::Net;
 use crate::node::Node;
 use crate::observer::Observer;
@@ -235,6 +236,10 @@ impl World {
 
     pub(crate) fn users(&mut self) -> impl Iterator<Item = &mut User> {
         self.clients.users()
+    }
+
+    pub(crate) fn group_users(&mut self) -> impl Iterator<Item = &mut GroupUser> {
+        self.clients.group_users()
     }
 
     pub(crate) fn flows(&self) -> Option<&flows::Run> {

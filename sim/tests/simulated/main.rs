@@ -6,6 +6,7 @@ mod failures;
 mod finality;
 mod finality_model;
 mod flows;
+mod groups;
 mod levels;
 mod members;
 mod reference;

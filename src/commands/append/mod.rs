@@ -20,6 +20,7 @@ use tailrace_wire::limits::{
 use self::pipeline::Pipeline;
 use crate::connection::{Connection, stream_name};
 use crate::decode::encoding;
+use crate::failure::reword;
 use crate::json_record::{self, Content};
 use crate::lines::{Lines, Next};
 use crate::output::{counted, note, progress};
@@ -103,7 +104,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let open_lines = || Lines::open(&file, arguments.encoding, arguments.line_bytes_max());
     // A file is refused before its stream is made or taken over. A pipe may be silent for long.
     let file_lines = file.metadata()?.is_file().then(open_lines).transpose();
-    let file_lines = file_lines.map_err(|error| anyhow!("{error:#}. Nothing was appended"))?;
+    let file_lines =
+        file_lines.map_err(|error| reword!(error, "{error:#}. Nothing was appended"))?;
     let client = arguments.connection.connect()?;
     let stream = match arguments.if_offset {
         // A new stream could not meet the condition.
@@ -116,7 +118,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         _ => client.writer(),
     };
     let mut writer = writer.map_err(|error| match error.kind() {
-        ErrorKind::InUse => anyhow!("{error} with --take-over"),
+        ErrorKind::InUse => reword!(error, "{error} with --take-over"),
         _ => error.into(),
     })?;
     writer.set_placement(arguments.placement);
@@ -129,8 +131,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Pipeline { writer, appended, last_line, acks, .. } = pipeline;
     let appended = counted(appended, "record");
     let blank = drained.and(fed).map_err(|error| match last_line {
-        0 => anyhow!("{error:#}. No line was acknowledged"),
-        _ => anyhow!("{error:#}. Acknowledged: {appended}, through line {last_line}"),
+        0 => reword!(error, "{error:#}. No line was acknowledged"),
+        _ => reword!(error, "{error:#}. Acknowledged: {appended}, through line {last_line}"),
     })?;
     // Every record is safe by now, whatever becomes of the close.
     if let Err(error) = writer.close() {

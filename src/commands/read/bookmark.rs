@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use anyhow::{Context, Result};
-use tailrace_client::{Client, Stream};
+use tailrace_client::{Cursor, Error, ErrorKind};
 
 use super::outlet::Outlet;
 use crate::output::note;
@@ -24,14 +24,11 @@ pub struct Mark {
 }
 
 pub struct Bookmark {
-    client: Client,
-    stream: Option<Stream>,
+    cursor: Cursor,
     name: String,
     outlet: Arc<Outlet>,
     /// The last that has been passed, and those after it.
     marks: Mutex<VecDeque<Mark>>,
-    /// Held through a save, so that saves keep their order.
-    saved: Mutex<Option<u64>>,
 }
 
 /// Saves the bookmark that is put in the slot as it moves, and when a signal ends the process. Call
@@ -44,6 +41,12 @@ pub fn keep_saved() -> Result<Arc<OnceLock<Bookmark>>> {
             let stop = stops.recv_timeout(SAVE_INTERVAL);
             if let Some(Err(error)) = own.get().map(Bookmark::save) {
                 note(format_args!("{error:#}"));
+                if error
+                    .downcast_ref()
+                    .is_some_and(|error: &Error| error.kind() == ErrorKind::InUse)
+                {
+                    process::exit(1);
+                }
             }
             if let Ok(signal) = stop {
                 process::exit(128 + signal as i32);
@@ -54,25 +57,19 @@ pub fn keep_saved() -> Result<Arc<OnceLock<Bookmark>>> {
 }
 
 impl Bookmark {
-    pub fn new(
-        client: Client,
-        stream: Option<Stream>,
-        name: String,
-        offset: u64,
-        outlet: Arc<Outlet>,
-    ) -> Self {
+    pub fn new(cursor: Cursor, name: String, offset: u64, outlet: Arc<Outlet>) -> Self {
         let marks = Mutex::new([Mark { bytes: 0, offset }].into());
-        Self { client, stream, name, outlet, marks, saved: None.into() }
+        Self { cursor, name, outlet, marks }
     }
 
-    /// Returns the offset that it has got to.
-    pub fn add(&self, new: impl IntoIterator<Item = Mark>) -> Result<u64> {
+    /// Moves the cursor as far as the output has been taken.
+    pub fn add(&self, new: impl IntoIterator<Item = Mark>) -> Result<()> {
         let (taken_bytes, mut marks) =
             (self.outlet.taken_bytes()?, self.marks.lock().expect("no holder panics"));
         marks.extend(new);
         let passed = marks.partition_point(|mark| mark.bytes <= taken_bytes);
         marks.drain(..passed.saturating_sub(1));
-        Ok(marks[0].offset)
+        Ok(self.cursor.set(marks[0].offset)?)
     }
 
     /// Until the pipe is empty or closed. A program that has started this one may be waiting for its end before it
@@ -98,13 +95,7 @@ impl Bookmark {
     }
 
     pub fn save(&self) -> Result<()> {
-        let mut saved = self.saved.lock().expect("no holder panics");
-        let taken = self.add([])?;
-        if *saved != Some(taken) {
-            (self.client.set_cursor(self.stream.as_ref(), &self.name, taken))
-                .with_context(|| format!("cannot move cursor {} to {taken}", self.name))?;
-            *saved = Some(taken);
-        }
-        Ok(())
+        self.add([])?;
+        self.cursor.commit().with_context(|| format!("cannot move cursor {}", self.name))
     }
 }

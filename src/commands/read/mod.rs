@@ -5,15 +5,15 @@ mod outlet;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
-use tailrace_client::{Client, ErrorKind, Read, Reader, Record, Stream};
+use tailrace_client::{Client, Cursor, ErrorKind, Read, Reader, Record, Stream};
 
 use self::bookmark::{Bookmark, Mark};
 use self::outlet::Outlet;
+use super::stream::{await_creation, find};
 use crate::connection::{Connection, stream_name};
 use crate::json_record::Printed;
 use crate::output::{BUFFER_BYTES, counted, json_line, note, progress};
@@ -23,7 +23,7 @@ const PROGRESS_RECORDS: u64 = 1024;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Without one, all streams in the log's order
+    /// Without one, all streams in the log's order. With a * at its end, all whose names start so
     #[arg(value_parser = stream_name)]
     stream: Option<String>,
     /// The first offset, or without a stream the first position [default: the first that is left]
@@ -58,18 +58,19 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let slot = arguments.cursor.as_ref().map(|_| bookmark::keep_saved()).transpose()?;
     let client = arguments.connection.connect()?;
-    let stream = match &arguments.stream {
-        None => None,
-        Some(name) if arguments.follow => Some(await_stream(&client, name)?),
-        Some(name) => Some(super::stream::find(&client, name)?),
-    };
-    let mut reader = open(&client, stream.as_ref(), arguments)?;
+    let (stream, read) = choose(&client, arguments)?;
+    let cursor = arguments
+        .cursor
+        .as_ref()
+        .map(|name| client.open_cursor(stream.as_ref(), name))
+        .transpose()?;
+    let mut reader =
+        open(&client, stream.as_ref(), read, cursor.as_ref().and_then(Cursor::saved), arguments)?;
     let outlet = Arc::new(Outlet::open(arguments.cursor.is_some())?);
-    let bookmark = slot.as_ref().zip(arguments.cursor.clone()).map(|(slot, name)| {
-        slot.get_or_init(|| {
-            Bookmark::new(client, stream, name, reader.next_offset(), outlet.clone())
-        })
-    });
+    let bookmark =
+        slot.as_ref().zip(cursor.zip(arguments.cursor.clone())).map(|(slot, (cursor, name))| {
+            slot.get_or_init(|| Bookmark::new(cursor, name, reader.next_offset(), outlet.clone()))
+        });
     bookmark.map_or(Ok(()), Bookmark::save)?;
 
     // The records before an error are still the user's.
@@ -87,7 +88,26 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     printed.and(flushed)
 }
 
-fn open(client: &Client, stream: Option<&Stream>, arguments: &Arguments) -> Result<Reader> {
+/// With the stream, if it is just one. A stream whose own name ends in a star is read as that.
+fn choose(client: &Client, arguments: &Arguments) -> Result<(Option<Stream>, Read)> {
+    let Some(name) = &arguments.stream else { return Ok((None, Read::log())) };
+    let is_absent =
+        || client.stream(name).is_err_and(|error| error.kind() == ErrorKind::NoSuchStream);
+    let stream = match name.strip_suffix('*') {
+        Some(prefix) if is_absent() => return Ok((None, Read::prefix(prefix))),
+        _ if arguments.follow => await_creation(client, name, || ())?,
+        _ => find(client, name)?,
+    };
+    Ok((Some(stream.clone()), Read::stream(&stream)))
+}
+
+fn open(
+    client: &Client,
+    stream: Option<&Stream>,
+    read: Read,
+    cursor: Option<u64>,
+    arguments: &Arguments,
+) -> Result<Reader> {
     if let (Some(stream), Some(from)) = (stream, arguments.from) {
         let first = client.stream_info(stream)?.first_offset();
         if from < first {
@@ -96,9 +116,7 @@ fn open(client: &Client, stream: Option<&Stream>, arguments: &Arguments) -> Resu
             );
         }
     }
-    let read = stream.map_or_else(Read::log, Read::stream);
-    let cursor = arguments.cursor.as_ref().map(|name| client.cursor(stream, name)).transpose()?;
-    let read = arguments.from.or(cursor.flatten()).into_iter().fold(read, Read::from);
+    let read = arguments.from.or(cursor).into_iter().fold(read, Read::from);
     let read = arguments.since.into_iter().fold(read, Read::since);
     let read = arguments.last.into_iter().fold(read, Read::last);
     let read = arguments.count.into_iter().fold(read, Read::count);
@@ -180,21 +198,5 @@ impl Printer<'_> {
         }
         self.out.write_all(record.value())?;
         self.out.write_all(b"\n")
-    }
-}
-
-/// A reader that follows may well start before the first writer.
-fn await_stream(client: &Client, name: &str) -> Result<Stream> {
-    let mut told = false;
-    loop {
-        match client.stream(name) {
-            Err(error) if error.kind() == ErrorKind::NoSuchStream => {
-                if !std::mem::replace(&mut told, true) {
-                    note(format_args!("{error}; waiting for it"));
-                }
-                thread::sleep(Duration::from_millis(100));
-            }
-            other => return Ok(other?),
-        }
     }
 }

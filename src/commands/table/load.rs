@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use encoding_rs::Encoding;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tailrace_client::{Error, Fate, Index, KeyType, Reply, Table, Write};
@@ -17,6 +17,7 @@ use super::{find, key_field};
 use crate::commands::append::open;
 use crate::connection::Connection;
 use crate::decode::encoding;
+use crate::failure::reword;
 use crate::output::{counted, note};
 use crate::row_file::{DecimalMark, Fields, Format, Row, RowFile, delimiter};
 use crate::values::name;
@@ -72,7 +73,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let input = bar.wrap_read(Input { file, pipeline: &pipeline });
     let mut rows = RowFile::open(input, &fields, arguments.format())
-        .map_err(|error| anyhow!("{error:#}. No row was loaded"))?;
+        .map_err(|error| reword!(error, "{error:#}. No row was loaded"))?;
     let mut feed = || -> Result<()> {
         while let Some(row) = rows.next()? {
             let mut pipeline = pipeline.borrow_mut();
@@ -101,7 +102,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             failure.error,
             failure.aftermath()
         ),
-        (None, Err(error)) => bail!("{error:#}. Loaded: {loaded} before it, and none after"),
+        (None, Err(error)) => {
+            return Err(reword!(error, "{error:#}. Loaded: {loaded} before it, and none after"));
+        }
         (None, Ok(())) => note(format_args!("loaded {loaded} into {}{replaced}", table.name())),
     }
     Ok(())

@@ -12,6 +12,7 @@ use tailrace_client::{Client, Error, ErrorKind, Table, TableSpec, TableStats};
 use tailrace_tables_session::limits::TABLETS_MAX;
 
 use crate::connection::Connection;
+use crate::failure::reword;
 use crate::output::{counted, list, note};
 use crate::values::{name, size};
 
@@ -132,7 +133,9 @@ fn create(Create { table: name, key, tablets, tablet_bytes, connection }: &Creat
     let spec = tablets.iter().copied().fold(spec, TableSpec::tablets);
     let spec = tablet_bytes.iter().copied().fold(spec, TableSpec::tablet_bytes);
     let table = connection.connect()?.create_table(&spec).map_err(|error| match error.kind() {
-        ErrorKind::InUse => anyhow!("{error}. Choose another name, or drop that table first"),
+        ErrorKind::InUse => {
+            reword!(error, "{error}. Choose another name, or drop that table first")
+        }
         _ => error.into(),
     })?;
     let tablets = counted(table.stats()?.tablets.len() as u64, "tablet");

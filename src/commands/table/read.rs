@@ -9,6 +9,7 @@ use tailrace_client::{self as client, ErrorKind, Rows, Table};
 use super::{find, print};
 use crate::commands::index;
 use crate::connection::Connection;
+use crate::failure::reword;
 use crate::output::{note, spinner, stdout};
 use crate::values::{name, row_key};
 
@@ -137,7 +138,7 @@ pub fn changes(Changes { table, snapshot, count, connection, .. }: &Changes) -> 
             out.flush()?;
         }
         let change = changes.receive().map_err(|error| match error.kind() {
-            ErrorKind::Trimmed | ErrorKind::Lost => anyhow!("{error}, with --snapshot"),
+            ErrorKind::Trimmed | ErrorKind::Lost => reword!(error, "{error}, with --snapshot"),
             _ => error.into(),
         })?;
         print::versioned(&mut out, change.key(), change.version(), change.value())?;

@@ -2,12 +2,13 @@
 
 use std::io::Write as _;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use tailrace_client::{Table, Write};
 use tailrace_tables_session::field;
 
 use super::{find, key_field, print};
 use crate::connection::Connection;
+use crate::failure::reword;
 use crate::output::{note, stdout};
 use crate::values::{name, row_key};
 
@@ -73,7 +74,9 @@ fn write(table: &Table, key: &[u8], write: Write, condition: Option<u64>) -> Res
     table.write(&write).map_err(|error| match (error.version(), condition) {
         (None, _) => error.into(),
         (Some(_), None) => super::read::absent(table, &String::from_utf8_lossy(key)),
-        (Some(0), _) => anyhow!("{error}"),
-        (Some(_), _) => anyhow!("{error}. `tailrace table get --json` shows the row as it is"),
+        (Some(0), _) => reword!(error, "{error}"),
+        (Some(_), _) => {
+            reword!(error, "{error}. `tailrace table get --json` shows the row as it is")
+        }
     })
 }

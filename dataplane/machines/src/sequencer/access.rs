@@ -16,6 +16,11 @@ fn is_system(ledger: &Ledger, stream: StreamId) -> bool {
     ledger.catalog().get(stream).is_some_and(|stream| is_system_stream(&stream.name))
 }
 
+#[inline]
+fn is_closed(name: &str, services: Services) -> bool {
+    is_system_stream(name) && !services.share_stream(name)
+}
+
 /// While a backup is restored, any writer may be the one that does it.
 #[inline]
 fn vet_writer(ledger: &Ledger, writer: WriterId, cluster: &ClusterState) -> Result<(), Refusal> {
@@ -32,14 +37,15 @@ pub(super) fn vet_append(
     writer: WriterId,
     entries: EntryRange,
     cluster: &ClusterState,
+    services: Services,
 ) -> Result<(), Refusal> {
-    let has_system = match entries.lowest_stream == entries.highest_stream {
-        true => is_system(ledger, entries.lowest_stream),
-        false => {
-            Records(entries.bytes).flatten().any(|record| is_system(ledger, record.header.stream))
-        }
+    let is_barred =
+        |id| ledger.catalog().get(id).is_some_and(|stream| is_closed(&stream.name, services));
+    let has_barred = match entries.lowest_stream == entries.highest_stream {
+        true => is_barred(entries.lowest_stream),
+        false => Records(entries.bytes).flatten().any(|record| is_barred(record.header.stream)),
     };
-    if has_system || entries.has_restored {
+    if has_barred || entries.has_restored {
         Err(Refusal::NeedsAdmin)
     } else {
         vet_writer(ledger, writer, cluster)
@@ -62,7 +68,7 @@ pub(super) fn vet_query(
         CloseWriter::KIND => vet_writer(ledger, frame.head::<CloseWriter>()?.writer, cluster),
         FindStream::KIND => {
             let (FindStream { create, .. }, name) = frame.split()?;
-            unless(create != 0 && str::from_utf8(name).is_ok_and(is_system_stream))
+            unless(create != 0 && str::from_utf8(name).is_ok_and(|name| is_closed(name, services)))
         }
         Amend::KIND => {
             let (Amend { stream, .. }, amendment) = frame.split()?;
@@ -72,6 +78,10 @@ pub(super) fn vet_query(
                     if services.own_cursor(name) =>
                 {
                     Err(Refusal::CursorReserved)
+                }
+                Amendment::Trim(_) => {
+                    let stream = ledger.catalog().get(stream);
+                    unless(stream.is_none_or(|stream| !services.share_stream(&stream.name)))
                 }
                 _ => unless(is_system(ledger, stream)),
             }

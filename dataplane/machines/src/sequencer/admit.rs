@@ -134,7 +134,8 @@ impl Admission {
         };
         let unheld = match state.ledger.unheld(id, first, entries) {
             _ if frame.is_restricted
-                && let Err(refusal) = access::vet_append(&state.ledger, id, entries, cluster) =>
+                && let Err(refusal) =
+                    access::vet_append(&state.ledger, id, entries, cluster, state.services) =>
             {
                 Err(refusal)
             }

@@ -13,6 +13,7 @@
 //! | `expiry`          | Closes the writers of clients that have gone              |
 //! | `retention`       | Trims the streams that have grown too large or too old    |
 
+mod cursor_readers;
 mod expiry;
 mod feed;
 mod followers;
@@ -250,6 +251,7 @@ impl Leader {
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
+        self.queries.handle_close(link);
         self.relayed.handle_close(link);
         self.followers.handle_close(link);
         self.feed.handle_close(link);

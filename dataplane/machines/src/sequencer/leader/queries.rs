@@ -15,6 +15,7 @@ use tailrace_wire::{
 };
 use tracing::{debug, trace};
 
+use super::cursor_readers::CursorReaders;
 use super::order::Orderer;
 use super::reply::reply;
 use super::{Context, streams, writers};
@@ -51,6 +52,7 @@ pub(crate) fn is_query(kind: u16) -> bool {
             | ListStreams::KIND
             | Amend::KIND
             | ListCursors::KIND
+            | ClaimCursor::KIND
             | AskTrims::KIND
             | Enrol::KIND
             | CheckStored::KIND
@@ -77,12 +79,17 @@ pub(super) struct Queries {
     answers: VecDeque<Answer>,
     deferred: VecDeque<Deferred>,
     is_asked_for_tail: bool,
+    cursor_readers: CursorReaders,
 }
 
 impl Queries {
     #[inline]
     pub fn round(&self) -> Round {
         self.round
+    }
+
+    pub fn handle_close(&mut self, link: LinkId) {
+        self.cursor_readers.handle_close(link);
     }
 
     /// Whether any query waits for entries to be ordered.
@@ -130,7 +137,7 @@ impl Queries {
         // These need nothing ordered first, and ordering may wait for the answer to a shard.
         let is_aside = matches!(
             frame.kind,
-            AskTrims::KIND | Enrol::KIND | CheckStored::KIND | CheckState::KIND
+            AskTrims::KIND | Enrol::KIND | CheckStored::KIND | CheckState::KIND | ClaimCursor::KIND
         );
         if self.answers.len() + if is_aside { 0 } else { self.deferred.len() } >= ANSWERS_MAX {
             return Ok(Handled::Later);
@@ -206,6 +213,8 @@ impl Queries {
             }
             ListStreams::KIND => streams::list_streams(state, frame.head()?),
             ListCursors::KIND => streams::list_cursors(state, frame.split()?),
+            ClaimCursor::KIND => (self.cursor_readers.handle_claim(link, frame.split()?))
+                .and_then(|()| reply(state.view, Cursors { request, more: 0 }, &[])),
             AskTrims::KIND => streams::tell_trims(state, frame.head()?),
             _ => {
                 let Enrol { request, writer } = frame.head()?;

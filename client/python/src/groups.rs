@@ -1,0 +1,78 @@
+//! Working for a group.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use pyo3::prelude::*;
+use tailrace_client::{self as client, Consume, Verdict};
+
+use crate::call::Answer;
+use crate::connection::Open;
+use crate::errors::Failure;
+use crate::feed::{Feed, Source};
+use crate::records::{Job, NewJob};
+use crate::values::{Many, NOTHING, Span};
+
+/// A worker that follows may well start before the first writer, so it makes the stream.
+pub async fn join(
+    open: Arc<Open>,
+    (stream, group): (String, String),
+    follow: bool,
+    refine: impl FnOnce(Consume) -> Consume,
+) -> Result<Source, Failure> {
+    let consume = match follow {
+        true => Consume::new(&open.client.create_stream_async(&stream).await?, &group).follow(),
+        false => Consume::new(&open.client.stream_async(&stream).await?, &group),
+    };
+    let consumer = Arc::new(open.client.consume_async(refine(consume)).await?);
+    open.adopt(Arc::<client::Consumer>::downgrade(&consumer));
+    Ok(Source::Jobs(consumer))
+}
+
+/// One worker of a group, and an iterator over its jobs. Threads may share it.
+#[pyclass(frozen, extends = Feed, module = "tailrace")]
+pub struct Consumer;
+
+#[pymethods]
+impl Consumer {
+    /// Up to `count` jobs for the price of one, and 4,096 at most. It waits only for the first. It gives none at the
+    /// end, and if none has come within `timeout` seconds.
+    #[pyo3(signature = (count, timeout=None))]
+    fn receive_many(this: &Bound<Self>, count: usize, timeout: Option<Span>) -> Answer {
+        let feed = this.as_super().get();
+        let (shared, connection) = (feed.shared()?, feed.connection.clone());
+        feed.connection.style.run_for(
+            this.py(),
+            timeout.map(|timeout| timeout.0),
+            Vec::new,
+            async move {
+                let receive = shared.with(|source, context| {
+                    let Source::Jobs(consumer) = source else { return Poll::Ready(Ok(Vec::new())) };
+                    let jobs =
+                        std::task::ready!(pin!(consumer.receive_many_async(count)).poll(context))?;
+                    Poll::Ready(Ok(jobs
+                        .into_iter()
+                        .map(|job| NewJob(job, consumer.clone(), connection.clone()))
+                        .collect()))
+                });
+                receive.await
+            },
+        )
+    }
+
+    /// Acknowledges these jobs in one step. If it raises `TooLate` for some, it still holds for the others.
+    fn ack_many(this: &Bound<Self>, jobs: Many<Bound<Job>>) -> Answer {
+        let jobs = Vec::from_iter(jobs.0.iter().map(|job| job.as_super().get().job()));
+        this.as_super().get().connection.call(this.py(), |_| {
+            let all = jobs.iter().map(|(job, _)| job);
+            let settling = jobs.first().map(|(_, consumer)| consumer.settle(all, Verdict::Ack));
+            async {
+                match settling {
+                    Some(settling) => Ok(settling.await.map(|()| NOTHING)?),
+                    None => Ok(NOTHING),
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! The records that a worker has been given, until they reach its program or the dead letters.
+
+use std::collections::VecDeque;
+
+use tailrace_client_machines::script::Context;
+use tailrace_client_machines::{Extension, Failure};
+use tailrace_wire::limits::ENTRY_BYTES_MAX;
+use tailrace_wire::{Monotonic, Offset, Position};
+
+use super::source::Source;
+use super::window::Found;
+use crate::dead_letter::DeadLetter;
+use crate::ids::Lease;
+use crate::state::Grant;
+
+/// A program gets a part of what it has asked for once that is this large.
+const FETCHED_BYTES_MAX: usize = ENTRY_BYTES_MAX;
+/// A read of old records goes this far at least, since the next claim often wins the next ones.
+const READ_AHEAD_RECORDS: u64 = 256;
+
+/// A record for the program.
+#[derive(Debug)]
+pub struct Delivery {
+    pub grant: Grant,
+    /// With its header.
+    pub record: Box<[u8]>,
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// Each with the reason for its dead letter.
+    granted: VecDeque<(Grant, Option<String>)>,
+    /// All of those lie below this offset and this position.
+    limit: (Offset, Position),
+    fetched: VecDeque<Delivery>,
+    fetched_bytes: usize,
+    /// From then on the group might give these records to another worker, so the program gets none.
+    fresh_until: Monotonic,
+    pub dead_letters: Vec<DeadLetter>,
+}
+
+impl Inbox {
+    pub fn is_empty(&self) -> bool {
+        self.granted.is_empty() && self.fetched.is_empty()
+    }
+
+    /// Takes the grants of a claim, or with no time those of a refusal.
+    pub fn add(
+        &mut self,
+        grants: impl Iterator<Item = Grant>,
+        reason: Option<String>,
+        limit: (Offset, Position),
+        fresh_until: Option<Monotonic>,
+    ) {
+        self.granted.extend(grants.map(|grant| (grant, reason.clone())));
+        (self.limit, self.fresh_until) = (limit, fresh_until.unwrap_or(self.fresh_until));
+    }
+
+    /// Takes out what is too old for the program.
+    pub fn take_stale(&mut self, now: Monotonic) -> Vec<(Lease, Offset)> {
+        if now < self.fresh_until { Vec::new() } else { self.take_live() }
+    }
+
+    /// Takes out all but the dead records.
+    pub fn take_live(&mut self) -> Vec<(Lease, Offset)> {
+        let granted = self.granted.iter().map(|&(grant, _)| grant).filter(|grant| !grant.is_dead);
+        let all = self.fetched.drain(..).map(|delivery| delivery.grant).chain(granted);
+        let live = Vec::from_iter(all.map(|grant| (grant.lease, grant.offset)));
+        self.granted.retain(|(grant, _)| grant.is_dead);
+        self.fetched_bytes = 0;
+        live
+    }
+
+    /// Gets the granted records from the source. Adds those that it no longer has to `absent`.
+    pub fn fetch<X: Extension>(
+        &mut self,
+        context: &mut Context<X>,
+        source: &mut Source,
+        absent: &mut Vec<(Lease, Offset)>,
+    ) -> Result<(), Failure> {
+        while self.fetched_bytes < FETCHED_BYTES_MAX
+            && let Some(&(grant, _)) = self.granted.front()
+        {
+            let last = self.granted.back().map_or(grant.offset, |(last, _)| last.offset);
+            let until = last.next().max(grant.offset.plus(READ_AHEAD_RECORDS)).min(self.limit.0);
+            let limit = (until.max(grant.offset.next()), self.limit.1);
+            let Some(found) = source.get(context, grant.offset, limit)? else {
+                break;
+            };
+            let (_, reason) = self.granted.pop_front().expect("it was there");
+            match found {
+                Found::Absent(..) => absent.push((grant.lease, grant.offset)),
+                Found::Record(record) if grant.is_dead => self.dead_letters.push(DeadLetter {
+                    grant,
+                    reason,
+                    record: record.bytes().into(),
+                }),
+                Found::Record(record) => {
+                    self.fetched_bytes += record.bytes().len();
+                    self.fetched.push_back(Delivery { grant, record: record.bytes().into() });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Up to `count` records, once no more are about to come.
+    pub fn take(&mut self, count: usize) -> Option<Vec<Delivery>> {
+        let is_due = self.granted.is_empty() || self.fetched_bytes >= FETCHED_BYTES_MAX;
+        if !is_due || self.fetched.is_empty() {
+            return None;
+        }
+        let taken = Vec::from_iter(self.fetched.drain(..count.min(self.fetched.len())));
+        self.fetched_bytes -= taken.iter().map(|delivery| delivery.record.len()).sum::<usize>();
+        Some(taken)
+    }
+}

@@ -1,0 +1,5 @@
+//! Worker groups.
+
+mod commands;
+mod faults;
+mod library;
