@@ -47,6 +47,7 @@ mod running;
 mod shared_writer;
 mod stream;
 mod streams;
+mod sync;
 mod tables;
 mod transport;
 mod writer;

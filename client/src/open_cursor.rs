@@ -11,7 +11,8 @@ use tailrace_wire::{Claim, Level, Refusal, StreamId};
 
 use crate::cursors::place;
 use crate::dialler::{random, spawn};
-use crate::driver::{ANY, DROP_PATIENCE, Mode, blocking, within};
+use crate::driver::{ANY, Mode, blocking, last_word};
+use crate::sync::lock;
 use crate::{Client, Error, Stream};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(200);
@@ -27,6 +28,9 @@ struct Progress {
     is_open: bool,
     /// Where the cursor is in the cluster.
     saved: Option<u64>,
+    /// How many saves have begun, and the last that has succeeded.
+    begun: u64,
+    succeeded: u64,
     /// Of the last try.
     failure: Option<Error>,
     has_ended: bool,
@@ -113,7 +117,10 @@ impl Cursor {
     }
 
     pub(crate) async fn commit_in(&self, mode: Mode) -> Result<(), Error> {
-        let is_saved = |progress: &Progress| self.shared.unsaved(progress).is_none();
+        let begun = self.shared.progress().begun;
+        let is_saved = |progress: &Progress| {
+            progress.succeeded > begun || self.shared.unsaved(progress).is_none()
+        };
         if !is_saved(&self.shared.progress()) {
             self.saver.unpark();
         }
@@ -137,13 +144,13 @@ impl Drop for Cursor {
     fn drop(&mut self) {
         self.shared.is_dropped.store(true, Ordering::Release);
         self.saver.unpark();
-        within(DROP_PATIENCE, self.wait(Mode::Async, |progress| progress.has_ended));
+        last_word(self.wait(Mode::Async, |progress| progress.has_ended));
     }
 }
 
 impl Shared {
     fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().expect("no holder panics")
+        lock(&self.progress)
     }
 
     fn unsaved(&self, progress: &Progress) -> Option<u64> {
@@ -183,25 +190,39 @@ impl Shared {
         loop {
             thread::park_timeout(SAVE_INTERVAL);
             let is_last = self.is_dropped.load(Ordering::Acquire);
-            if claimed_at.elapsed() > RENEWAL {
-                claimed_at = Instant::now();
-                if self.claim(true) == Err(Failure::Refused(Refusal::CursorInUse)) {
+            let renew = || self.claim(true).map(|()| Instant::now());
+            match if claimed_at.elapsed() > RENEWAL { renew() } else { Ok(claimed_at) } {
+                Ok(time) => {
+                    claimed_at = time;
+                    self.save();
+                }
+                Err(Failure::Refused(Refusal::CursorInUse)) => {
                     self.is_displaced.store(true, Ordering::Relaxed);
                     return Err(Error::refused(Refusal::CursorInUse));
                 }
-            }
-            let unsaved = self.unsaved(&self.progress());
-            if let Some(offset) = unsaved {
-                let result = self.client.set_cursor(self.stream.as_ref(), &self.name, offset);
-                self.publish(|progress| {
-                    progress.saved = if result.is_ok() { Some(offset) } else { progress.saved };
-                    progress.failure = result.err();
-                });
+                Err(failure) => {
+                    self.publish(|progress| progress.failure = Some(Error::failed(failure)))
+                }
             }
             if is_last {
                 return Ok(());
             }
         }
+    }
+
+    fn save(&self) {
+        let mut progress = self.progress();
+        progress.begun += 1;
+        let Some(offset) = self.unsaved(&progress) else { return progress.failure = None };
+        drop(progress);
+        let result = self.client.set_cursor(self.stream.as_ref(), &self.name, offset);
+        self.publish(|progress| match result {
+            Ok(()) => {
+                (progress.saved, progress.succeeded, progress.failure) =
+                    (Some(offset), progress.begun, None)
+            }
+            Err(error) => progress.failure = Some(error),
+        });
     }
 
     fn claim(&self, is_reading: bool) -> Result<(), Failure> {

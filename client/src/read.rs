@@ -45,7 +45,8 @@ impl Read {
 
     /// The streams whose names start so, by position. Those that are made meanwhile count too.
     ///
-    /// It passes over the other streams' records, so it takes as long as a read of the whole log.
+    /// It passes over the other streams' records, so it takes as long as a read of the whole log. It tells of trimmed
+    /// records only if it has given an earlier one of their stream.
     pub fn prefix(prefix: &str) -> Self {
         Self { prefix: Some(prefix.into()), ..Self::log() }
     }

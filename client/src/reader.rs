@@ -310,8 +310,7 @@ impl Reader {
     async fn list_streams(&mut self, mode: Mode, after: StreamId) -> Result<Vec<Known>, Error> {
         let client = &self.range.client;
         let listing = self.listing.get_or_insert_with(|| {
-            let job = StreamListing::start(&mut client.driver.lock().session, after);
-            Running::new(client, job)
+            Running::start(client, |session| StreamListing::start(session, after))
         });
         let listed = listing.next(mode).await;
         self.listing = None;

@@ -21,6 +21,11 @@ impl<J: Job<TableCalls>> Running<J> {
         Self { client: client.clone(), job, has_ended: false }
     }
 
+    pub fn start(client: &Client, start: impl FnOnce(&mut Session) -> J) -> Self {
+        let job = start(&mut client.driver.lock().session);
+        Self::new(client, job)
+    }
+
     #[inline]
     fn interest(&self) -> Interest {
         (Topic::Call(self.job.topic()), EntryNumber(0))
@@ -82,7 +87,6 @@ impl Client {
         mode: Mode,
         start: impl FnOnce(&mut Session) -> J,
     ) -> J::Output {
-        let job = start(&mut self.driver.lock().session);
-        Running::new(self, job).finish(mode).await
+        Running::start(self, start).finish(mode).await
     }
 }

@@ -3,12 +3,21 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tailrace_client_machines::{Fate, Terms};
-use tailrace_wire::Offset;
+use tailrace_client_machines::{Fate, FencingToken, Query, Terms};
+use tailrace_wire::{Offset, RequestId};
 
-use crate::driver::{Mode, blocking};
+use crate::driver::{ANY, Mode, State, blocking};
+use crate::sync::lock;
 use crate::writer::{EAGER, LAZY};
 use crate::{Client, Draft, Error, Pending, Placed, Placement, Stream, Writer};
+
+#[derive(Default)]
+struct Current {
+    writer: Option<Arc<Writer>>,
+    /// The query for the next one. Whoever finds its answer first takes that for all.
+    opening: Option<RequestId>,
+    refusal: Option<(RequestId, Error)>,
+}
 
 /// Appends like a [`Writer`], from any number of threads and tasks. Clones share one writer, so their entries gather
 /// and leave together, and keep the order in which they were submitted.
@@ -18,13 +27,14 @@ use crate::{Client, Draft, Error, Pending, Placed, Placement, Stream, Writer};
 pub struct SharedWriter {
     client: Client,
     placement: Placement,
-    current: Arc<Mutex<Option<Arc<Writer>>>>,
+    /// It is locked after the client.
+    current: Arc<Mutex<Current>>,
     is_pinned: bool,
 }
 
 impl fmt::Debug for SharedWriter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "SharedWriter({:?})", self.opened())
+        write!(formatter, "SharedWriter({:?})", lock(&self.current).writer)
     }
 }
 
@@ -85,26 +95,54 @@ impl SharedWriter {
     }
 
     fn pinned_to(&self, writer: Arc<Writer>) -> Self {
-        Self { current: Mutex::new(Some(writer)).into(), is_pinned: true, ..self.clone() }
-    }
-
-    #[inline]
-    fn opened(&self) -> Option<Arc<Writer>> {
-        self.current.lock().expect("no holder panics").clone()
+        let current = Current { writer: Some(writer), ..Current::default() };
+        Self { current: Mutex::new(current).into(), is_pinned: true, ..self.clone() }
     }
 
     #[inline]
     async fn writer(&self, mode: Mode) -> Result<Arc<Writer>, Error> {
-        if let Some(writer) = self.opened().filter(|writer| self.is_pinned || !writer.has_failed())
-        {
-            return Ok(writer);
-        }
-        let opened = Writer::open(&self.client, mode, None).await;
-        let mut new = opened.map_err(|error| error.with_fate(Fate::NotWritten))?;
-        new.set_placement(self.placement);
-        let mut current = self.current.lock().expect("no holder panics");
-        current.take_if(|writer| writer.has_failed());
-        Ok(current.get_or_insert_with(|| new.into()).clone())
+        // Failed writers are dropped once the client's lock is free.
+        let (mut awaited, mut failed) = (None, Vec::new());
+        let writer = self.client.driver.wait(mode, ANY, |state| {
+            let current = &mut *lock(&self.current);
+            failed.extend(
+                current.writer.take_if(|writer| !self.is_pinned && writer.has_failed(state)),
+            );
+            match (&current.writer, &current.refusal) {
+                (Some(writer), _) => Some(Ok(writer.clone())),
+                (None, Some((request, error)))
+                    if awaited.is_some_and(|awaited| awaited <= *request) =>
+                {
+                    Some(Err(error.clone()))
+                }
+                (None, _) => {
+                    let request = *current
+                        .opening
+                        .get_or_insert_with(|| state.session.ask(Query::OpenWriter));
+                    awaited.get_or_insert(request);
+                    self.open(state, current, request)
+                }
+            }
+        });
+        writer.await
+    }
+
+    fn open(
+        &self,
+        state: &mut State,
+        current: &mut Current,
+        request: RequestId,
+    ) -> Option<Result<Arc<Writer>, Error>> {
+        let answer = state.session.take_answer(request)?.map_err(Error::failed);
+        let opened = answer
+            .and_then(|answer| Writer::adopt(&self.client, state, answer, FencingToken::default()));
+        let opened = opened.map_err(|error| error.with_fate(Fate::NotWritten)).map(|mut writer| {
+            writer.set_placement(self.placement);
+            Arc::new(writer)
+        });
+        let refusal = opened.as_ref().err().map(|error| (request, error.clone()));
+        *current = Current { writer: opened.as_ref().ok().cloned(), opening: None, refusal };
+        Some(opened)
     }
 }
 

@@ -1,8 +1,11 @@
 //! Appending.
 
 use std::fmt;
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, ready};
 
 use tailrace_client_machines::jobs::CatchingUp;
 use tailrace_client_machines::{Answer, Failure, Fate, FencingToken, Query, Terms, Topic};
@@ -11,6 +14,8 @@ use tailrace_wire::{Claim, EntryNumber, Level, Offset, Refusal};
 use crate::dialler::random;
 use crate::driver::{Mode, State, blocking};
 use crate::open_writer::Open;
+use crate::running::Running;
+use crate::sync::lock;
 use crate::{Client, Draft, Error, Pending, Placed, Stream};
 
 /// The way that an entry's records take to their shard.
@@ -42,6 +47,8 @@ pub(crate) const EAGER: Terms = Terms { eager: true, ..LAZY };
 pub struct Writer {
     open: Arc<Open>,
     placement: Placement,
+    /// It outlives a call that is given up.
+    level_check: Mutex<Option<Running<CatchingUp>>>,
 }
 
 impl fmt::Debug for Writer {
@@ -65,18 +72,24 @@ impl Writer {
             fencing_token,
             takeover,
         });
-        let Answer::WriterOpened(id, ..) =
-            client.ask_about(mode, exclusive.map(|pair| pair.0), query).await?
-        else {
-            return Err(Error::unexpected());
-        };
-        let mut state = client.driver.lock();
+        let answer = client.ask_about(mode, exclusive.map(|pair| pair.0), query).await?;
+        Self::adopt(client, &mut client.driver.lock(), answer, fencing_token)
+    }
+
+    /// Takes the leader's answer to a query that opens one.
+    pub(crate) fn adopt(
+        client: &Client,
+        state: &mut State,
+        answer: Answer,
+        fencing_token: FencingToken,
+    ) -> Result<Self, Error> {
+        let Answer::WriterOpened(id, ..) = answer else { return Err(Error::unexpected()) };
         state.session.add_writer(id);
         state.session.writer(id).fencing_token = fencing_token;
-        client.driver.send(&mut state);
+        client.driver.send(state);
         let (complete, closed) = Default::default();
         let open = Arc::new(Open { client: client.clone(), id, complete, closed });
-        Ok(Self { open, placement: Placement::default() })
+        Ok(Self { open, placement: Placement::default(), level_check: Mutex::default() })
     }
 
     /// For the entries that are submitted from now on. They keep their order whatever their ways.
@@ -172,8 +185,8 @@ impl Writer {
         self.close_in(Mode::Async).await
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.open.client.driver.lock().session.writer(self.open.id).failure().is_some()
+    pub(crate) fn has_failed(&self, state: &mut State) -> bool {
+        state.session.writer(self.open.id).failure().is_some()
     }
 
     pub(crate) fn last(&self) -> Pending<()> {
@@ -187,7 +200,14 @@ impl Writer {
         if is_at_level() {
             return Ok(());
         }
-        let failure = client.run(mode, CatchingUp::start).await.err();
+        let catch_up = poll_fn(|context| {
+            let mut slot = lock(&self.level_check);
+            let running = slot.get_or_insert_with(|| Running::start(client, CatchingUp::start));
+            let outcome = ready!(pin!(running.next(mode)).poll(context));
+            *slot = None;
+            Poll::Ready(outcome)
+        });
+        let failure = catch_up.await.err();
         match failure.or((!is_at_level()).then_some(Failure::Refused(Refusal::NeedsLevel))) {
             None => Ok(()),
             Some(failure) => Err(self.open.error(&client.driver.lock(), failure, Fate::NotWritten)),

@@ -10,11 +10,11 @@ use crate::names::Group;
 use crate::replica::Replica;
 use crate::state::State;
 
-pub(crate) async fn find_commands<X: Extension + 'static>(
+pub(crate) async fn find_stream<X: Extension + 'static>(
     log: &Log<X>,
-    group: &Group,
+    name: String,
 ) -> Result<Option<StreamId>, Failure> {
-    match log.ask(Query::FindStream { name: group.command_stream(), create: false }).await {
+    match log.ask(Query::FindStream { name, create: false }).await {
         Ok(Answer::StreamFound(stream)) => Ok(Some(stream)),
         Ok(_) => Err(Failure::UNEXPECTED),
         Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(None),
@@ -27,7 +27,7 @@ pub async fn load<X: Extension + 'static>(
     log: &Log<X>,
     group: &Group,
 ) -> Result<Option<State>, Failure> {
-    let Some(stream) = find_commands(log, group).await? else { return Ok(None) };
+    let Some(stream) = find_stream(log, group.command_stream()).await? else { return Ok(None) };
     let mut replica = Replica::new(stream);
     let loaded = log.until(move |context| {
         let result = loop {
@@ -47,14 +47,13 @@ pub async fn load<X: Extension + 'static>(
     }
 }
 
-/// Returns whether there was any of it. Its stream goes first, since that stops its workers from keeping the cursor.
+/// Returns whether there was any of it. Its commands go first, since that stops its workers from keeping the cursor.
 pub async fn delete<X: Extension + 'static>(log: &Log<X>, group: &Group) -> Result<bool, Failure> {
-    let (commands, cursor) = (find_commands(log, group).await?, hold::find(log, group).await?);
-    let name = group.cursor();
-    let stream = commands.map(|stream| (stream, Amendment::Delete));
-    for (stream, amendment) in
-        stream.into_iter().chain([(group.source, Amendment::DeleteCursor(&name))])
-    {
+    let (commands, cursor) =
+        (find_stream(log, group.command_stream()).await?, hold::find(log, group).await?);
+    let (guard, name) = (find_stream(log, group.guard_stream()).await?, group.cursor());
+    let streams = [commands, guard].into_iter().flatten().map(|stream| (stream, Amendment::Delete));
+    for (stream, amendment) in streams.chain([(group.source, Amendment::DeleteCursor(&name))]) {
         match log.amend(stream, amendment).await {
             Ok(()) | Err(Failure::Refused(Refusal::NoSuchStream)) => {}
             Err(failure) => return Err(failure),

@@ -45,15 +45,16 @@ pub async fn join<X: Extension + 'static>(
     }
     let (_, offsets) = log.tail(group.source).await?;
     let start = match choices.start {
-        _ if admin::find_commands(log, &group).await?.is_some() => offsets.start,
+        _ if admin::find_stream(log, group.command_stream()).await?.is_some() => offsets.start,
         Start::First => offsets.start,
         Start::At(offset) => offset,
         Start::Tail => offsets.end,
     };
     let founding = State::new(settings, hold::make(log, &group, start).await?);
-    let commands = log.stream(group.command_stream()).await?;
+    let (guard, commands) =
+        (log.stream(group.guard_stream()).await?, log.stream(group.command_stream()).await?);
     let until = if choices.follows { Offset::MAX } else { offsets.end };
-    let membership = Membership { id, group, commands, choices, founding, until, tuning };
+    let membership = Membership { id, group, commands, guard, choices, founding, until, tuning };
     Ok(Arc::new(Mutex::new(Worker::new(membership))))
 }
 
@@ -111,9 +112,11 @@ impl<X: Extension + 'static> Chores<X> {
         if matches!(has_left, Some(Err(_))) || !context.has_reached(self.resting_until) {
             return None;
         }
-        let commands = worker.membership().commands;
+        let Membership { commands, guard, .. } = *worker.membership();
         if let Some(checkpoint) = worker.take_trim() {
-            Some(Script::new(async move |log| trim(log, commands, checkpoint).await.map(|()| None)))
+            Some(Script::new(async move |log| {
+                trim(log, (commands, guard), checkpoint).await.map(|()| None)
+            }))
         } else if floor > self.held && (has_left.is_some() || context.has_reached(self.next_hold)) {
             self.next_hold = context.now.plus(PAUSE_NS);
             let group = worker.membership().group.clone();
@@ -126,7 +129,7 @@ impl<X: Extension + 'static> Chores<X> {
                     Err(failure) => Err(failure),
                 }
             }))
-        } else if !worker.dead_letters().is_empty() && has_left.is_none() {
+        } else if worker.has_urgent_chores() && has_left.is_none() {
             let worker = self.worker.clone();
             Some(Script::new(async move |log| write_dead_letters(log, worker).await.map(|()| None)))
         } else {
@@ -138,10 +141,13 @@ impl<X: Extension + 'static> Chores<X> {
 /// A trim outlives a gap, so the checkpoint that it leaves has to be on the shards' disks.
 async fn trim<X: Extension + 'static>(
     log: &Log<X>,
-    commands: StreamId,
+    (commands, guard): (StreamId, StreamId),
     checkpoint: Checkpoint,
 ) -> Result<(), Failure> {
-    log.tail(commands).await?;
+    let trim = async |stream, before| {
+        log.ask(Query::amend(stream, CatalogVersion(0), Amendment::Trim(before))).await
+    };
+    trim(guard, log.tail(guard).await?.1.end).await?;
     log.stored(commands, checkpoint.offset.next()).await?;
     if log
         .state()
@@ -152,13 +158,12 @@ async fn trim<X: Extension + 'static>(
     {
         return Ok(());
     }
-    let trim = Amendment::Trim(checkpoint.as_of);
-    log.ask(Query::amend(commands, CatalogVersion(0), trim)).await.map(drop)
+    trim(commands, checkpoint.as_of).await.map(drop)
 }
 
 /// Appends some dead letters, in one entry with the command that closes their records.
 ///
-/// Another worker may be doing the same. So this one notes the tail of the dead letters, then makes sure that the
+/// Another worker may be doing the same. So this one notes the tail of the guard, then makes sure that the
 /// records are still open, and appends only if that tail has not moved.
 async fn write_dead_letters<X: Extension + 'static>(
     log: &Log<X>,
@@ -167,8 +172,8 @@ async fn write_dead_letters<X: Extension + 'static>(
     let Some(name) = lock(&worker).settings().map(|settings| settings.dead_letters.clone()) else {
         return Ok(());
     };
-    let (stream, commands) = (log.stream(name).await?, lock(&worker).membership().commands);
-    let (_, letters) = log.tail(stream).await?;
+    let Membership { commands, guard, .. } = *lock(&worker).membership();
+    let (stream, (_, guarded)) = (log.stream(name).await?, log.tail(guard).await?);
     let (_, applied) = log.tail(commands).await?;
     let entry = log.until(move |_| {
         let worker = lock(&worker);
@@ -176,24 +181,28 @@ async fn write_dead_letters<X: Extension + 'static>(
         Some(dead_letter_entry(&worker, stream))
     });
     let Some(entry) = entry.await else { return Ok(()) };
-    match log.append_if(entry, letters.end).await? {
+    match log.append_if(entry, guarded.end).await? {
         true => debug!(name: "DeadLetterWritten", %stream, "a worker has written dead letters"),
-        false => debug!(name: "DeadLetterRaced", %stream, "the dead letters have moved on"),
+        false => {
+            debug!(name: "DeadLetterRaced", %stream, "another worker has written dead letters first")
+        }
     }
     Ok(())
 }
 
 /// `None` if no dead letter is left to write.
 fn dead_letter_entry(worker: &Worker, stream: StreamId) -> Option<Vec<u8>> {
-    let Membership { id, group, commands, .. } = worker.membership();
+    let Membership { id, group, commands, guard, .. } = worker.membership();
     let (state, _) = worker.state()?;
-    let (mut entry, mut offsets) = (Vec::new(), std::collections::BTreeSet::new());
+    let (mut entry, mut offsets) = (Vec::new(), Vec::new());
+    encode_entry(&mut entry, [Draft::new(*guard, None, &[])].into_iter(), false);
     for letter in worker.dead_letters() {
         if entry.len() > ENTRY_BYTES_MAX - 2 * VALUE_BYTES_MAX || offsets.len() == DEAD_LETTERS_MAX
         {
             break;
         }
-        if state.awaits_dead_letter(letter.grant.offset) && offsets.insert(letter.grant.offset) {
+        if state.awaits_dead_letter(letter.grant.offset) {
+            offsets.push(letter.grant.offset);
             letter.encode(group, stream, &mut entry);
         }
     }

@@ -30,20 +30,24 @@ impl DeadLetter {
     fn extras(&self, group: &Group, own: Extras) -> Result<ExtrasBuilder, Refusal> {
         let mut extras = ExtrasBuilder::default();
         own.timestamp().map(|time| extras.set_timestamp(time)).transpose()?;
-        own.headers().try_for_each(|(name, value)| extras.add_header(name, value))?;
         let reason = self.reason.as_deref().unwrap_or(match self.grant.cause {
             Cause::Overdue => "its worker did not answer in time",
             Cause::Refused | Cause::None => "its worker refused it",
         });
-        for (name, value) in [
+        let added = [
             ("tailrace-reason", reason),
             ("tailrace-stream", &group.source_name),
             ("tailrace-group", &group.name),
             ("tailrace-offset", &self.grant.offset.to_string()),
             ("tailrace-attempts", &self.grant.attempt.to_string()),
-        ] {
-            extras.add_header(name, Some(value.as_bytes()))?;
-        }
+        ];
+        // A dead letter that is tried again has those of its first death.
+        let mut kept =
+            own.headers().filter(|(name, _)| added.iter().all(|(other, _)| other != name));
+        kept.try_for_each(|(name, value)| extras.add_header(name, value))?;
+        added
+            .iter()
+            .try_for_each(|(name, value)| extras.add_header(name, Some(value.as_bytes())))?;
         Ok(extras)
     }
 }

@@ -1,4 +1,6 @@
-//! What a group has in the log's catalog: a cursor that holds its source, and a stream for its commands.
+//! What a group has in the log's catalog: a cursor that holds its source, a stream for its commands, and a *guard*.
+//!
+//! The guard is a stream that gets an empty record with each entry of dead letters, as that entry's condition.
 
 use tailrace_wire::limits::stream_name;
 use tailrace_wire::{ClusterState, LogService, NodeId, Objection, Refusal, StreamId};
@@ -32,6 +34,10 @@ impl Group {
 
     pub fn command_stream(&self) -> String {
         format!("{PREFIX}{}-{}", self.source, self.name)
+    }
+
+    pub(crate) fn guard_stream(&self) -> String {
+        format!("{PREFIX}guard-{}-{}", self.source, self.name)
     }
 
     pub(crate) fn deleted(&self) -> Objection {

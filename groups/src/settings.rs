@@ -29,7 +29,7 @@ impl Settings {
     /// How long after its claim a record may reach the program. A lease lasts this much longer than the wait for its
     /// acknowledgement, so the program has all of that.
     pub(crate) fn grace_ns(&self) -> u64 {
-        (self.ack_wait_ns / 4).clamp(100 * MILLISECOND_NS, SECOND_NS)
+        (self.ack_wait_ns / 4).clamp(250 * MILLISECOND_NS, SECOND_NS)
     }
 
     /// The wait after a record has been refused at this attempt.

@@ -8,8 +8,8 @@ use tailrace_groups::{
 };
 use tailrace_history::groups::{Ack, Delivery, History};
 use tailrace_tables_session::TableCalls;
-use tailrace_wire::Monotonic;
 use tailrace_wire::record::Record;
+use tailrace_wire::{Monotonic, Objection, Refusal};
 
 use crate::random::Random;
 use crate::time::{MS, US};
@@ -116,7 +116,10 @@ impl GroupUser {
     }
 
     fn complain(&mut self, failure: Failure) {
-        if matches!(failure, Failure::Garbled(_) | Failure::Objected(_)) {
+        if matches!(
+            failure,
+            Failure::Garbled(_) | Failure::Objected(Objection(Refusal::NoSuchStream, _))
+        ) {
             self.complaint = Some(failure);
         }
     }
@@ -129,7 +132,7 @@ impl GroupUser {
         random: &mut Random,
     ) {
         let room = self.habits.jobs_max.saturating_sub(self.life.jobs.len());
-        match (room > 0).then(|| worker.take(context, room)).flatten() {
+        match (room > 0).then(|| worker.take(context, room, true)).flatten() {
             Some(Ok(Taken::Records(deliveries))) => {
                 for delivery in deliveries {
                     let (grant, now) = (delivery.grant, context.now);

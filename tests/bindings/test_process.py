@@ -48,6 +48,37 @@ with tailrace.connect() as client:
         assert process.communicate(timeout=PATIENCE)[0] == "b'after'\n"
 
 
+@pytest.mark.parametrize("kind", ["read", "consume"])
+def test_an_item_that_comes_just_after_a_signal_is_not_lost(name, kind):
+    def interrupt_then_append():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        client.append(name, "item")
+
+    def interrupt(*_):
+        raise InterruptedError
+
+    with tailrace.connect() as client:
+        feed = client.read(name, follow=True) if kind == "read" else client.consume(name, "g", follow=True)
+        client.append(name, "first")
+        next(feed)
+        before, interval = signal.signal(signal.SIGUSR1, interrupt), sys.getswitchinterval()
+        gate = threading.Event()
+        thread = threading.Thread(target=lambda: gate.wait() and interrupt_then_append())
+        thread.start()
+        # The other thread then runs only once this one waits.
+        sys.setswitchinterval(2 * PATIENCE)
+        try:
+            gate.set()
+            with pytest.raises(InterruptedError):
+                next(feed)
+        finally:
+            sys.setswitchinterval(interval)
+            thread.join()
+            signal.signal(signal.SIGUSR1, before)
+        item = feed.receive(timeout=20)
+        assert (item.value, getattr(item, "attempt", 1)) == (b"item", 1)
+
+
 def test_a_child_is_told_to_connect_again_and_leaves_its_parents_client_alone(name):
     program = f"""
 import os, sys, tailrace
@@ -119,8 +150,8 @@ def test_each_class_and_method_has_a_docstring():
 
 
 def test_the_stubs_are_those_of_the_module(tmp_path):
-    # The first are in the stubs for asyncio.
-    (tmp_path / "allowed").write_text("\n".join([r".*\.__a(enter|exit)__", r".*\.__all__", r".*\.__class_getitem__"]))
+    # The first two are in the stubs for asyncio.
+    (tmp_path / "allowed").write_text(r".*\.__(aenter|aexit|all|class_getitem)__")
     flags = ["--ignore-disjoint-bases", "--allowlist", "allowed"]
     run(sys.executable, "-m", "mypy.stubtest", "tailrace._native", *flags, cwd=tmp_path)
 

@@ -1,8 +1,10 @@
 """Groups, tables, indexes and flows from Python."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import until
 
 import tailrace
 
@@ -26,6 +28,13 @@ def test_threads_share_a_consumer_and_keep_each_keys_order(client, name):
     with client.consume(name, "g", ordered_by_key=True) as consumer, ThreadPoolExecutor() as pool:
         list(pool.map(work, [1, 2, 5]))
     assert sorted(done, key=lambda job: job[0]) == sorted((b"%d" % (number % 7), number) for number in range(600))
+
+
+def test_a_worker_that_only_looks_in_now_and_then_gets_its_job(client, name):
+    client.append(name, "job")
+    with client.consume(name, "g", ack_wait=1) as consumer:
+        # A job that is left half taken goes back to the group within that pause.
+        assert until(lambda: time.sleep(0.3) or consumer.receive(timeout=0)).attempt == 1
 
 
 def test_each_verdict_has_its_effect(client, name):
@@ -98,6 +107,8 @@ def test_an_index_finds_ranges_of_a_batch(client, name):
     assert [row.value for row in index.lookup(above=10, to=30)] == [row for row in by_size if 10 < row["size"] <= 30]
     assert [row.key for row in table.index("by-size").lookup(3, count=2)] == ["r00003", "r00103"]
     assert [row and row.key for row in table.get_many(["r00001", "none"])] == ["r00001", None]
+    with pytest.raises(TypeError):
+        index.lookup(None)
     table.drop_index("by-size")
     assert table.indexes() == []
 

@@ -119,4 +119,7 @@ def test_each_failure_has_its_class_and_its_fate(client, name):
     ]:
         with pytest.raises(exception):
             call()
+    with pytest.raises(tailrace.Invalid) as unwritten:
+        client.append_many("_mine", [b""])
+    assert (unwritten.value.fate, unwritten.value.acknowledged) == ("NotWritten", 0)
     assert client.check_tail(name) == 1

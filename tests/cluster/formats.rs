@@ -9,7 +9,7 @@ use tailrace_harness::Cluster;
 use crate::support::*;
 
 /// By the level that each was written at.
-const FILES: [(u16, &str); 2] = [(1, "1.tar.xz"), (3, "3.tar.xz")];
+const FILES: [(u16, &str); 3] = [(1, "1.tar.xz"), (3, "3.tar.xz"), (4, "4.tar.xz")];
 
 fn open(file: &str) -> Cluster {
     let mut cluster = in_memory();
@@ -130,6 +130,12 @@ fn check(cluster: &Cluster, level: u16) {
     assert_eq!(Vec::from_iter(sums.iter().map(|value| &value["sum"])), [1, 3, 53]);
     printed("verify");
 
+    if level >= 4 {
+        let consume =
+            ["consume", "jobs", "--group", "workers", "--exec", "cat; echo .$TAILRACE_ATTEMPT"];
+        assert_eq!(text(&cluster.run(&consume).unwrap()), "refused.2\nwaiting.1\nlast.1\n");
+        assert_eq!(printed("read jobs.workers.dead"), "dead\n");
+    }
     if level >= 3 {
         printed("flow drain copy");
         for stream in ["extras", "copy"] {

@@ -136,3 +136,20 @@ fn a_second_live_reader_of_a_cursor_is_told_that_it_wants_a_group() {
         run(&cluster, &line, b"");
     }
 }
+
+#[test]
+fn a_commit_ends_while_another_thread_keeps_moving_the_cursor() {
+    let cluster = in_memory();
+    run(&cluster, "append s", numbers(0..1000).as_bytes());
+    let client = cluster.client(Transport::Tcp).unwrap();
+    let cursor = client.open_cursor(Some(&client.stream("s").unwrap()), "c").unwrap();
+    cursor.set(0).unwrap();
+    thread::scope(|scope| {
+        let commits = scope.spawn(|| (0..20).try_for_each(|_| cursor.commit()).unwrap());
+        (0..1000)
+            .cycle()
+            .take_while(|_| !commits.is_finished())
+            .for_each(|offset| cursor.set(offset).unwrap());
+    });
+    assert!(cursor.saved().is_some());
+}

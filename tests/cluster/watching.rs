@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use tailrace_client::Transport;
+use tailrace_client::{Consume, Transport};
 use tailrace_harness::{Load, Process, await_value, signal};
 
 use crate::members::SUMS;
@@ -25,6 +25,7 @@ fn promtool_accepts_the_metrics_with_awkward_names_and_the_reference_lists_them_
     for (name, _) in AWKWARD {
         fleet.append(name, ["1", "2"]).unwrap();
         client.set_cursor(Some(&client.stream(name).unwrap()), name, 1).unwrap();
+        client.consume(Consume::new(&client.stream(name).unwrap(), name)).unwrap().close().unwrap();
     }
     for line in [
         "table create t\"\\ --key k",
@@ -47,6 +48,8 @@ fn promtool_accepts_the_metrics_with_awkward_names_and_the_reference_lists_them_
     })
     .unwrap();
     for (_, escaped) in AWKWARD {
+        let group = format!("group_lag_records{{stream=\"{escaped}\",group=\"{escaped}\"}}");
+        assert_eq!(sample_in(&page, &group), Some(2.0), "{escaped}");
         assert_eq!(
             sample_in(&page, &format!("stream_next_offset{{stream=\"{escaped}\"}}")),
             Some(2.0),

@@ -114,6 +114,7 @@ pub extern "C" fn tailrace_descriptor(client: Option<&tailrace_client>) -> c_int
 }
 
 /// Call it before sleeping, once each call that you wait for has returned TAILRACE_AGAIN. It never blocks.
+/// Only one thread may arm a client, and poll its descriptor.
 ///
 /// After TAILRACE_OK the descriptor becomes readable when one of those calls may be able to go on.
 /// TAILRACE_AGAIN says that this is so already: make them again instead of sleeping.

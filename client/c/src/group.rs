@@ -14,7 +14,7 @@ use crate::client::{tailrace_client, tailrace_stream};
 use crate::record::{tailrace_header, tailrace_record};
 use crate::request::{Answer, tailrace_request};
 use crate::status::tailrace_status::{self, TAILRACE_AGAIN, TAILRACE_END, TAILRACE_OK};
-use crate::status::{Outcome, free, guard};
+use crate::status::{Failure, Outcome, free, guard};
 
 /// One worker of a group.
 pub struct tailrace_consumer(Consumer);
@@ -85,6 +85,7 @@ pub unsafe extern "C" fn tailrace_consumer_open(
 }
 
 /// Gives the next job, or returns TAILRACE_AGAIN or TAILRACE_END. After a failure it can go on.
+/// A job that it was in the middle of taking waits for the next call, for a second at most.
 #[unsafe(no_mangle)]
 pub extern "C" fn tailrace_next_job(
     consumer: Option<&tailrace_consumer>,
@@ -131,7 +132,7 @@ fn settle(
     verdict: Verdict,
     request: Option<&mut MaybeUninit<*mut tailrace_request>>,
 ) -> Outcome {
-    let settling = given(job, "job")?.job.settle(verdict);
+    let settling = given(job, "job").map_err(Failure::unwritten)?.job.settle(verdict);
     tailrace_request::new(async { settling.await.map(|()| Answer::Done) }).start(request)
 }
 
@@ -155,7 +156,7 @@ pub unsafe extern "C" fn tailrace_refuse(
     guard(|| {
         let delay = delay_ms.try_into().ok().map(Duration::from_millis);
         // SAFETY: the caller's promise.
-        let reason = unsafe { optional_text(reason, "reason") }?;
+        let reason = unsafe { optional_text(reason, "reason") }.map_err(Failure::unwritten)?;
         settle(job, Verdict::Refuse { delay, reason }, request)
     })
 }

@@ -2,8 +2,9 @@
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
-use ::tailrace_client::{Error, ErrorKind, Table, TableSpec, Write};
+use ::tailrace_client::{ErrorKind, Table, TableSpec, Write, within};
 use tailrace_wire::limits::KEY_BYTES_MAX;
 
 use crate::arguments::{
@@ -11,8 +12,8 @@ use crate::arguments::{
 };
 use crate::client::tailrace_client;
 use crate::request::{Answer, tailrace_request};
-use crate::status::tailrace_status::{self, TAILRACE_OK};
-use crate::status::{Failure, free, guard};
+use crate::status::tailrace_status::{self, TAILRACE_AGAIN, TAILRACE_OK};
+use crate::status::{Failure, Outcome, free, guard};
 
 /// In place of a version: a write has no condition.
 pub const TAILRACE_ANY_VERSION: i64 = -1;
@@ -22,39 +23,42 @@ const ROW_BYTES_MAX: usize = 1_000_000;
 /// A table.
 pub struct tailrace_table(Table);
 
-/// A write's table, key and condition, copied.
-struct Target {
-    table: Table,
-    key: Vec<u8>,
-    if_version: Option<u64>,
+/// `key` has to be null or valid.
+unsafe fn row_key<'a>(key: tailrace_bytes) -> Result<&'a [u8], Failure> {
+    // SAFETY: the caller's promise.
+    given(unsafe { key.get("key", KEY_BYTES_MAX) }?, "key")
 }
 
-impl Target {
-    /// `key` has to be null or valid.
-    unsafe fn new(
-        table: Option<&tailrace_table>,
-        key: tailrace_bytes,
-        if_version: i64,
-    ) -> Result<Self, Failure> {
-        // SAFETY: the caller's promise.
-        let key = given(unsafe { key.get("key", KEY_BYTES_MAX) }?, "key")?.into();
-        let if_version = (if_version != TAILRACE_ANY_VERSION).then(|| if_version.try_into());
-        let if_version =
-            if_version.transpose().map_err(|_| invalid("a version is not negative".into()))?;
-        Ok(Self { table: given(table, "table")?.0.clone(), key, if_version })
-    }
-
-    async fn write(&self, write: Write<'_>) -> Result<Answer, Error> {
-        let write = self.if_version.into_iter().fold(write, Write::if_version);
-        match self.table.write_async(&write).await {
+/// Starts a write, unless the client has no room for it and the caller does not want to wait.
+fn start(
+    table: Option<&tailrace_table>,
+    write: Result<Write, Failure>,
+    if_version: i64,
+    request: Option<&mut MaybeUninit<*mut tailrace_request>>,
+) -> Outcome {
+    let write = write.and_then(|write| match if_version {
+        TAILRACE_ANY_VERSION => Ok(write),
+        0.. => Ok(write.if_version(if_version as u64)),
+        _ => Err(invalid("a version is not negative".into())),
+    });
+    let (table, write) =
+        (given(table, "table").map_err(Failure::unwritten)?, write.map_err(Failure::unwritten)?);
+    let patience = if request.is_some() { Duration::ZERO } else { Duration::MAX };
+    let Some(reply) = within(patience, table.0.submit_async(&write)).transpose()? else {
+        return Ok(TAILRACE_AGAIN);
+    };
+    let answer = async move {
+        match reply.await {
             Err(error)
-                if error.kind() == ErrorKind::ConditionFailed && self.if_version.is_none() =>
+                if error.kind() == ErrorKind::ConditionFailed
+                    && if_version == TAILRACE_ANY_VERSION =>
             {
                 Ok(Answer::NoRow)
             }
             written => written.map(Answer::Written),
         }
-    }
+    };
+    tailrace_request::new(answer).start(request)
 }
 
 /// Finds a table. With the flag TAILRACE_CREATE it makes one if there is none.
@@ -95,7 +99,7 @@ pub unsafe extern "C" fn tailrace_get(
 ) -> tailrace_status {
     guard(|| {
         // SAFETY: the caller's promise.
-        let Target { table, key, .. } = unsafe { Target::new(table, key, TAILRACE_ANY_VERSION) }?;
+        let (key, table) = (unsafe { row_key(key) }?.to_vec(), given(table, "table")?.0.clone());
         let get =
             async move { Ok(table.get_async(&key).await?.map_or(Answer::NoRow, Answer::Row)) };
         tailrace_request::new(get).start(Some(given(request, "request")?))
@@ -104,6 +108,7 @@ pub unsafe extern "C" fn tailrace_get(
 
 /// Makes or replaces a row, if it has `if_version`. 0 is no row, and TAILRACE_ANY_VERSION no condition.
 /// With a null `request` it waits. Otherwise it never blocks, and tailrace_wait() gives the new version.
+/// While 4 MiB or 4,096 requests are in flight it then does nothing, and returns TAILRACE_AGAIN.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tailrace_put(
     table: Option<&tailrace_table>,
@@ -114,13 +119,13 @@ pub unsafe extern "C" fn tailrace_put(
 ) -> tailrace_status {
     guard(|| {
         // SAFETY: the caller's promise.
-        let (target, value) =
-            unsafe { (Target::new(table, key, if_version), value.get("value", ROW_BYTES_MAX)) };
-        let value =
-            value.and_then(|value| given(value, "value")).map_err(Failure::unwritten)?.to_vec();
-        let target = target.map_err(Failure::unwritten)?;
-        tailrace_request::new(async move { target.write(Write::put(&target.key, &value)).await })
-            .start(request)
+        let (key, value) = unsafe { (row_key(key), value.get("value", ROW_BYTES_MAX)) };
+        start(
+            table,
+            key.and_then(|key| Ok(Write::put(key, given(value?, "value")?))),
+            if_version,
+            request,
+        )
     })
 }
 
@@ -134,9 +139,8 @@ pub unsafe extern "C" fn tailrace_delete(
 ) -> tailrace_status {
     guard(|| {
         // SAFETY: the caller's promise.
-        let target = unsafe { Target::new(table, key, if_version) }.map_err(Failure::unwritten)?;
-        tailrace_request::new(async move { target.write(Write::delete(&target.key)).await })
-            .start(request)
+        let key = unsafe { row_key(key) };
+        start(table, key.map(Write::delete), if_version, request)
     })
 }
 

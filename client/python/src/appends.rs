@@ -92,6 +92,10 @@ impl Placed {
     }
 }
 
+fn unwritten(error: Error) -> Failure {
+    Failure::of_write(error, None)
+}
+
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub eager: bool,
@@ -103,7 +107,7 @@ async fn submit(
     writer: &SharedWriter,
     entry: &[client::Draft<'_>],
     terms: Terms,
-) -> Result<Option<Placed>, Failure> {
+) -> Result<Option<Placed>, Error> {
     Ok(match terms {
         Terms { eager: false, if_offset: None } => {
             writer.submit_async(entry).await?.await.map(|()| None)?
@@ -122,10 +126,10 @@ pub async fn append(
     terms: Terms,
 ) -> Result<Option<Placed>, Failure> {
     loop {
-        let Target { stream, writer } = open.target(name.as_ref()).await?;
+        let Target { stream, writer } = open.target(name.as_ref()).await.map_err(unwritten)?;
         match submit(&writer, &[content.draft(&stream)], terms).await {
-            Err(failure) if open.is_replaced(&stream, &failure).await? => {}
-            result => return result,
+            Err(error) if open.is_replaced(&stream, &error).await => {}
+            result => return Ok(result?),
         }
     }
 }
@@ -137,14 +141,14 @@ pub async fn append_atomic(
 ) -> Result<Option<Placed>, Failure> {
     let mut entry = Vec::with_capacity(drafts.len());
     for Draft { stream, content } in drafts.iter().map(Py::get) {
-        entry.push(content.draft(&open.target(stream).await?.stream));
+        entry.push(content.draft(&open.target(stream).await.map_err(unwritten)?.stream));
     }
     // Part of the entry may be in a stream that is still there, so it is the program that decides whether to try again.
     let result = submit(&open.writer, &entry, terms).await;
-    if result.as_ref().is_err_and(|failure| failure.is(client::ErrorKind::NoSuchStream)) {
+    if result.as_ref().is_err_and(|error| error.kind() == client::ErrorKind::NoSuchStream) {
         drafts.iter().for_each(|draft| open.forget(&draft.get().stream));
     }
-    result
+    Ok(result?)
 }
 
 /// Records of one stream, which keep their order.
@@ -157,13 +161,14 @@ pub struct Batch {
 
 pub async fn append_many(open: Arc<Open>, name: String, batch: Batch) -> Result<usize, Failure> {
     loop {
-        let target = open.target(&name).await?;
+        let target = open.target(&name).await.map_err(|error| Failure::of_write(error, Some(0)))?;
         let mut flight = Flight::default();
         let submitted = flight.submit_all(&target, &batch).await;
-        let result = flight.land().await.and(submitted);
-        match result.map_err(|error| Failure::Batch(error, flight.acknowledged)) {
-            Err(failure) if open.is_replaced(&target.stream, &failure).await? => {}
-            result => return result.map(|()| flight.acknowledged),
+        match flight.land().await.and(submitted) {
+            Ok(()) => return Ok(flight.acknowledged),
+            Err(error)
+                if flight.acknowledged == 0 && open.is_replaced(&target.stream, &error).await => {}
+            Err(error) => return Err(Failure::of_write(error, Some(flight.acknowledged))),
         }
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use std::{panic, process, thread};
 
 use pyo3::IntoPyObjectExt;
+use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -45,6 +46,15 @@ impl<T> Local<T> {
             .as_ref()
             .filter(|_| self.pid == process::id())
             .ok_or_else(|| Failure::Own("Closed", message.into()))
+    }
+
+    /// Drops the value now, without the GIL, since it may wait for the cluster. Only a `Drop` may call it.
+    pub fn drop_detached(&mut self)
+    where
+        T: Send,
+    {
+        let value = self.value.take_if(|_| self.pid == process::id());
+        Python::try_attach(|py| py.detach(|| drop(value)));
     }
 
     /// For what does no I/O, and takes no lock.
@@ -91,33 +101,18 @@ impl Style {
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
-        self.run_for(py, None, || None, async { call.await.map(Some) })
-    }
-
-    /// The same, but the result is `otherwise` once the timeout has passed.
-    #[inline]
-    pub fn run_for<T>(
-        self,
-        py: Python,
-        timeout: Option<Duration>,
-        otherwise: fn() -> T,
-        call: impl Future<Output = Result<T, Failure>> + Send + 'static,
-    ) -> Answer
-    where
-        T: for<'py> IntoPyObject<'py> + Send + 'static,
-    {
-        if self == Self::Blocking {
-            return block(py, timeout, call)?.unwrap_or_else(|| Ok(otherwise()))?.into_py_any(py);
+        match self {
+            Self::Blocking => block(py, None, call)?.transpose()?.into_py_any(py),
+            Self::Asyncio => coroutine(py, "complete", (Call::new(call),)),
         }
-        static COMPLETE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let future = Box::pin(async move {
-            let result = call.await;
-            Box::new(move |py: Python| result?.into_py_any(py)) as Finish
-        });
-        let call = Call(Local::new(Mutex::new(Some(Running { future, waker: None }))));
-        let arguments = (call, timeout.map(|timeout| timeout.as_secs_f64()), otherwise());
-        Ok(COMPLETE.import(py, "tailrace._loop", "complete")?.call1(arguments)?.unbind())
     }
+}
+
+/// Calls a function of `_loop.py`.
+pub fn coroutine<'py>(py: Python<'py>, name: &str, arguments: impl PyCallArgs<'py>) -> Answer {
+    static LOOP: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    LOOP.get_or_try_init(py, || py.import("tailrace._loop").map(Bound::unbind))?
+        .call_method1(py, name, arguments)
 }
 
 /// Returns `None` if the timeout has passed.
@@ -172,6 +167,19 @@ struct Running {
 /// A call that an event loop polls.
 #[pyclass(frozen, module = "tailrace._native")]
 pub struct Call(Local<Mutex<Option<Running>>>);
+
+impl Call {
+    pub fn new<T>(call: impl Future<Output = Result<T, Failure>> + Send + 'static) -> Self
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let future = Box::pin(async move {
+            let result = call.await;
+            Box::new(move |py: Python| result?.into_py_any(py)) as Finish
+        });
+        Self(Local::new(Mutex::new(Some(Running { future, waker: None }))))
+    }
+}
 
 #[pymethods]
 impl Call {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use pyo3::prelude::*;
-use tailrace_client::{Client, Consumer, ErrorKind, Placement, SharedWriter, Stream};
+use tailrace_client::{Client, Consumer, Error, ErrorKind, Placement, SharedWriter, Stream};
 
 use crate::call::{Answer, Local, Style, lock};
 use crate::errors::Failure;
@@ -40,7 +40,7 @@ pub struct Target {
 
 impl Open {
     /// Makes the stream if there is none.
-    pub async fn target(&self, name: &str) -> Result<Target, Failure> {
+    pub async fn target(&self, name: &str) -> Result<Target, Error> {
         if let Some(target) = lock(&self.targets).get(name) {
             return Ok(target.clone());
         }
@@ -53,14 +53,14 @@ impl Open {
     }
 
     /// After a failure to append: whether the stream has been deleted, so that its name now stands for a new one.
-    pub async fn is_replaced(&self, stream: &Stream, failure: &Failure) -> Result<bool, Failure> {
-        if !failure.is(ErrorKind::NoSuchStream) {
-            return Ok(false);
+    pub async fn is_replaced(&self, stream: &Stream, error: &Error) -> bool {
+        if error.kind() != ErrorKind::NoSuchStream {
+            return false;
         }
-        let now = self.client.create_stream_async(stream.name()).await?;
+        let Ok(now) = self.client.create_stream_async(stream.name()).await else { return false };
         let is_replaced = now != *stream;
         lock(&self.targets).entry(stream.name().into()).and_modify(|target| target.stream = now);
-        Ok(is_replaced)
+        is_replaced
     }
 
     pub fn forget(&self, name: &str) {

@@ -1,12 +1,15 @@
 //! Failures, which become the exceptions of `errors.py` once the GIL is held again.
 
 use pyo3::prelude::*;
-use tailrace_client::{Error, ErrorKind};
+use tailrace_client::{Error, ErrorKind, Fate};
 
 pub enum Failure {
-    Client(Error),
-    /// A batch has failed after so many of its items were acknowledged.
-    Batch(Error, usize),
+    Client {
+        error: Error,
+        fate: Option<Fate>,
+        /// Of a batch.
+        acknowledged: Option<usize>,
+    },
     /// With the name of the exception.
     Own(&'static str, String),
 }
@@ -20,19 +23,19 @@ impl Failure {
         Self::Own("Invalid", message.into())
     }
 
-    pub fn is(&self, kind: ErrorKind) -> bool {
-        matches!(self, Self::Client(error) | Self::Batch(error, 0) if error.kind() == kind)
+    /// Of a call that writes. A failure without a fate has come before anything was sent.
+    pub fn of_write(error: Error, acknowledged: Option<usize>) -> Self {
+        Self::Client { fate: error.fate().or(Some(Fate::NotWritten)), error, acknowledged }
     }
 
     fn exception(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         let errors = py.import("tailrace.errors")?;
-        let (error, acknowledged) = match self {
+        let (error, fate, acknowledged) = match self {
             Self::Own(name, message) => return errors.call_method1(name, (message,)),
-            Self::Client(error) => (error, None),
-            Self::Batch(error, count) => (error, Some(count)),
+            Self::Client { error, fate, acknowledged } => (error, fate, acknowledged),
         };
         let exception = errors.call_method1(format!("{:?}", error.kind()), (error.to_string(),))?;
-        let fate = error.fate().map(|fate| errors.call_method1("Fate", (format!("{fate:?}"),)));
+        let fate = fate.map(|fate| errors.call_method1("Fate", (format!("{fate:?}"),)));
         exception.setattr("fate", fate.transpose()?)?;
         exception.setattr("acknowledged", acknowledged)?;
         if error.kind() == ErrorKind::ConditionFailed {
@@ -51,7 +54,7 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Client(error)
+        Self::Client { fate: error.fate(), error, acknowledged: None }
     }
 }
 

@@ -1,103 +1,18 @@
-//! Iterating over a read, a group's jobs, rows or changes.
+//! The iterator over a read, a group's jobs, rows or changes.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyStopAsyncIteration;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use tailrace_client::{Changes, Consumer, Reader, Rows, within};
+use tailrace_client::Consumer;
 
-use crate::call::{Answer, Local, Style, block, lock, on_a_thread};
-use crate::connection::{Closing, Connection, Open};
+use crate::call::{Answer, Call, Local, Style, block, coroutine, on_a_thread};
+use crate::connection::{Connection, Open};
 use crate::errors::Failure;
-use crate::records::{Change, NewJob, Record, Row};
+use crate::source::{Item, Shared, Source};
 use crate::values::{NOTHING, Span};
-
-pub enum Source {
-    Records(Box<Reader>),
-    Jobs(Arc<Consumer>),
-    Rows(Box<Rows>),
-    Changes(Changes),
-}
-
-#[derive(IntoPyObject)]
-enum Item {
-    Record(Record),
-    Job(NewJob),
-    Row(Row),
-    Change(Change),
-}
-
-impl Source {
-    /// Each of these calls can be dropped and made again.
-    #[inline]
-    async fn next(&mut self, connection: &Connection) -> Result<Option<Item>, Failure> {
-        Ok(match self {
-            Self::Records(reader) => reader
-                .receive_async()
-                .await?
-                .map(|record| Item::Record(Record::new(record.into_owned()))),
-            Self::Jobs(consumer) => consumer
-                .receive_async()
-                .await?
-                .map(|job| Item::Job(NewJob(job, consumer.clone(), connection.clone()))),
-            Self::Rows(rows) => rows.next_async().await?.map(|row| Item::Row(row.into())),
-            Self::Changes(changes) => Some(Item::Change(Change(changes.receive_async().await?))),
-        })
-    }
-}
-
-enum Stage {
-    Opening(Pin<Box<dyn Future<Output = Result<Source, Failure>> + Send>>),
-    Open(Source),
-    Closed,
-}
-
-impl Stage {
-    fn poll_open(&mut self, context: &mut Context) -> Poll<Result<&mut Source, Failure>> {
-        if let Self::Opening(opening) = self {
-            let opened = ready!(opening.as_mut().poll(context));
-            *self = Self::Closed;
-            *self = Self::Open(opened?);
-        }
-        Poll::Ready(if let Self::Open(source) = self {
-            Ok(source)
-        } else {
-            Err(Failure::closed("iterator"))
-        })
-    }
-}
-
-/// A call holds the lock for one slice of its wait at most.
-pub struct Shared(Mutex<Stage>);
-
-impl Shared {
-    /// Polls a call on the source, which is opened first if need be.
-    pub async fn with<T>(
-        &self,
-        mut poll: impl FnMut(&mut Source, &mut Context) -> Poll<Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        poll_fn(|context| poll(ready!(lock(&self.0).poll_open(context))?, context)).await
-    }
-
-    async fn next(self: Arc<Self>, connection: Connection) -> Result<Option<Item>, Failure> {
-        self.with(|source, context| pin!(source.next(&connection)).poll(context)).await
-    }
-
-    fn take(&self) -> Stage {
-        std::mem::replace(&mut lock(&self.0), Stage::Closed)
-    }
-}
-
-impl Closing for Shared {
-    fn close(&self) {
-        drop(self.take());
-    }
-}
 
 /// An iterator: with `for` from a blocking client, and with `async for` from an asyncio one.
 ///
@@ -132,16 +47,68 @@ impl Feed {
         F: Future<Output = Result<Source, Failure>> + Send + 'static,
     {
         let open = connection.open()?;
-        let shared = Arc::new(Shared(Mutex::new(Stage::Opening(Box::pin(start(open.clone()))))));
+        let shared = Arc::new(Shared::new(Box::pin(start(open.clone()))));
         open.adopt(Arc::<Shared>::downgrade(&shared));
         if connection.style == Style::Blocking {
-            block(py, None, shared.with(|_, _| Poll::Ready(Ok(()))))?.transpose()?;
+            block(py, None, shared.open())?.transpose()?;
         }
         Ok(Self { connection: connection.clone(), shared: Local::new(shared) })
     }
 
     pub fn shared(&self) -> Result<Arc<Shared>, Failure> {
         self.shared.get().cloned()
+    }
+
+    /// For a blocking client. A signal's exception loses no item.
+    fn wait(&self, py: Python, count: usize, timeout: Option<Span>) -> PyResult<Vec<Item>> {
+        let (shared, connection) = (self.shared()?, &self.connection);
+        let items = match block(
+            py,
+            timeout.map(|timeout| timeout.0),
+            shared.clone().next(connection.clone(), count),
+        )? {
+            None => {
+                block(py, Some(Consumer::GRACE), shared.clone().finish(connection.clone(), count))?
+            }
+            items => items,
+        };
+        let items = items.transpose()?.unwrap_or_default();
+        match py.check_signals() {
+            Ok(()) => Ok(items),
+            Err(error) => {
+                py.detach(|| shared.give_back(items));
+                Err(error)
+            }
+        }
+    }
+
+    /// Up to `count` items, as `shape` makes a result of them.
+    pub fn receive_as<T>(
+        &self,
+        py: Python,
+        count: usize,
+        timeout: Option<Span>,
+        shape: fn(Vec<Item>) -> T,
+    ) -> Answer
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        if self.connection.style == Style::Blocking {
+            return shape(self.wait(py, count, timeout)?).into_py_any(py);
+        }
+        let next = self.shared()?.next(self.connection.clone(), count);
+        let next = Call::new(async move { next.await.map(shape) });
+        let Some(Span(timeout)) = timeout else { return coroutine(py, "complete", (next,)) };
+        let finish = self.shared()?.finish(self.connection.clone(), count);
+        let finish = Call::new(async move { finish.await.map(shape) });
+        let tries = [(next, timeout.as_secs_f64()), (finish, Consumer::GRACE.as_secs_f64())];
+        coroutine(py, "first_in_time", (tries, shape(Vec::new())))
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.shared.drop_detached();
     }
 }
 
@@ -150,19 +117,14 @@ impl Feed {
     /// The next item. It gives None at the end, and if none has come within `timeout` seconds.
     #[pyo3(signature = (timeout=None))]
     fn receive(&self, py: Python, timeout: Option<Span>) -> Answer {
-        let next = self.shared()?.next(self.connection.clone());
-        self.connection.style.run_for(py, timeout.map(|timeout| timeout.0), || None, next)
+        self.receive_as(py, 1, timeout, |mut items| items.pop())
     }
 
     /// Ends it. A reader saves its cursor, and a consumer leaves its group.
     fn close(&self, py: Python) -> Answer {
         let shared = self.shared().ok();
-        let close = on_a_thread(move || match shared.map(|shared| shared.take()) {
-            Some(Stage::Open(Source::Jobs(consumer))) => {
-                Ok(Consumer::close(&consumer).map(|()| NOTHING)?)
-            }
-            _ => Ok(NOTHING),
-        });
+        let close =
+            on_a_thread(move || shared.map_or(Ok(()), |shared| shared.end()).map(|()| NOTHING));
         self.connection.style.run(py, close)
     }
 
@@ -172,15 +134,12 @@ impl Feed {
 
     fn __next__(&self, py: Python) -> PyResult<Option<Item>> {
         self.connection.style.expect(Style::Blocking)?;
-        let shared = self.shared()?;
+        py.check_signals()?;
         // Most items are at hand, and are not worth giving up the GIL for.
-        if let Ok(Stage::Open(source)) = shared.0.try_lock().as_deref_mut()
-            && !matches!(source, Source::Jobs(_))
-            && let Some(item) = within(Duration::ZERO, source.next(&self.connection))
-        {
-            return Ok(item?);
+        match self.shared.get()?.try_next() {
+            Some(item) => Ok(item?),
+            None => Ok(self.wait(py, 1, None)?.pop()),
         }
-        Ok(block(py, None, shared.next(self.connection.clone()))?.transpose()?.flatten())
     }
 
     fn __enter__(this: Bound<Self>) -> PyResult<Bound<Self>> {
@@ -198,16 +157,13 @@ impl Feed {
 
     fn __anext__(&self, py: Python) -> Answer {
         self.connection.style.expect(Style::Asyncio)?;
-        let next = self.shared()?.next(self.connection.clone());
-        Style::Asyncio.run(py, async { next.await.map(Step) })
+        self.receive_as(py, 1, None, |mut items| Step(items.pop()))
     }
 
     fn __aenter__(this: &Bound<Self>) -> Answer {
         this.get().connection.style.expect(Style::Asyncio)?;
         let (shared, own) = (this.get().shared()?, this.clone().unbind());
-        Style::Asyncio.run(this.py(), async move {
-            shared.with(|_, _| Poll::Ready(Ok(()))).await.map(|()| own)
-        })
+        Style::Asyncio.run(this.py(), async move { shared.open().await.map(|_| own) })
     }
 
     #[pyo3(signature = (*_exception))]

@@ -1,8 +1,6 @@
 //! Working for a group.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use pyo3::prelude::*;
 use tailrace_client::{self as client, Consume, Verdict};
@@ -10,8 +8,9 @@ use tailrace_client::{self as client, Consume, Verdict};
 use crate::call::Answer;
 use crate::connection::Open;
 use crate::errors::Failure;
-use crate::feed::{Feed, Source};
-use crate::records::{Job, NewJob};
+use crate::feed::Feed;
+use crate::records::Job;
+use crate::source::Source;
 use crate::values::{Many, NOTHING, Span};
 
 /// A worker that follows may well start before the first writer, so it makes the stream.
@@ -40,25 +39,10 @@ impl Consumer {
     /// end, and if none has come within `timeout` seconds.
     #[pyo3(signature = (count, timeout=None))]
     fn receive_many(this: &Bound<Self>, count: usize, timeout: Option<Span>) -> Answer {
-        let feed = this.as_super().get();
-        let (shared, connection) = (feed.shared()?, feed.connection.clone());
-        feed.connection.style.run_for(
-            this.py(),
-            timeout.map(|timeout| timeout.0),
-            Vec::new,
-            async move {
-                let receive = shared.with(|source, context| {
-                    let Source::Jobs(consumer) = source else { return Poll::Ready(Ok(Vec::new())) };
-                    let jobs =
-                        std::task::ready!(pin!(consumer.receive_many_async(count)).poll(context))?;
-                    Poll::Ready(Ok(jobs
-                        .into_iter()
-                        .map(|job| NewJob(job, consumer.clone(), connection.clone()))
-                        .collect()))
-                });
-                receive.await
-            },
-        )
+        if count == 0 {
+            return Err(Failure::invalid("ask for one job at least").into());
+        }
+        this.as_super().get().receive_as(this.py(), count, timeout, |jobs| jobs)
     }
 
     /// Acknowledges these jobs in one step. If it raises `TooLate` for some, it still holds for the others.

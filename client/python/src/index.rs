@@ -7,7 +7,8 @@ use tailrace_client::{self as client, Key, Lookup};
 use crate::call::Local;
 use crate::connection::Connection;
 use crate::errors::Failure;
-use crate::feed::{Feed, Source};
+use crate::feed::Feed;
+use crate::source::Source;
 use crate::values::{Data, wrong_type};
 
 enum IndexKey {
@@ -43,6 +44,17 @@ impl<'a> From<&'a IndexKey> for Key<'a> {
     }
 }
 
+/// An argument that may be left out, but not be None: a lookup of a missing value must not give every row.
+struct Wanted(Option<IndexKey>);
+
+impl<'py> FromPyObject<'_, 'py> for Wanted {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        object.extract().map(|key| Self(Some(key)))
+    }
+}
+
 /// A secondary index of a table.
 #[pyclass(frozen, module = "tailrace")]
 pub struct Index {
@@ -73,18 +85,19 @@ impl Index {
     /// An iterator over the rows with the key `eq`, or with keys in a range, in the keys' order.
     ///
     /// `start` and `to` include their key, and `above` and `below` do not. An end that is not given is open.
-    #[pyo3(signature = (eq=None, *, start=None, above=None, to=None, below=None, count=None))]
+    #[pyo3(signature = (eq=Wanted(None), *, start=None, above=None, to=None, below=None, count=None))]
     #[allow(clippy::too_many_arguments)]
     fn lookup(
         &self,
         py: Python,
-        eq: Option<IndexKey>,
+        eq: Wanted,
         start: Option<IndexKey>,
         above: Option<IndexKey>,
         to: Option<IndexKey>,
         below: Option<IndexKey>,
         count: Option<u64>,
     ) -> PyResult<Feed> {
+        let Wanted(eq) = eq;
         if [[&eq, &start, &above], [&eq, &to, &below]]
             .iter()
             .any(|end| end.iter().copied().flatten().count() > 1)

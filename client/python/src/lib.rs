@@ -15,6 +15,7 @@ mod index;
 mod infos;
 mod reads;
 mod records;
+mod source;
 mod tables;
 mod values;
 

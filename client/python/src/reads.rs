@@ -1,8 +1,6 @@
 //! Reading streams.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use pyo3::prelude::*;
 use tailrace_client::{ErrorKind, Read};
@@ -10,7 +8,8 @@ use tailrace_client::{ErrorKind, Read};
 use crate::call::Answer;
 use crate::connection::Open;
 use crate::errors::Failure;
-use crate::feed::{Feed, Source};
+use crate::feed::Feed;
+use crate::source::Source;
 use crate::values::NOTHING;
 
 /// `refine` says where the read starts and ends. A stream whose own name ends in a star is read as that.
@@ -46,14 +45,6 @@ impl Reader {
     fn commit(this: &Bound<Self>) -> Answer {
         let feed = this.as_super().get();
         let shared = feed.shared()?;
-        feed.connection.style.run(this.py(), async move {
-            let commit = shared.with(|source, context| match source {
-                Source::Records(reader) => {
-                    pin!(reader.commit_async()).poll(context).map_err(Failure::from)
-                }
-                _ => Poll::Ready(Ok(())),
-            });
-            commit.await.map(|()| NOTHING)
-        })
+        feed.connection.style.run(this.py(), async move { shared.commit().await.map(|()| NOTHING) })
     }
 }

@@ -21,6 +21,16 @@ enum Held {
 #[pyclass(frozen, subclass, module = "tailrace")]
 pub struct Record(Held);
 
+impl Drop for Record {
+    fn drop(&mut self) {
+        if let Held::Job(job) = &mut self.0
+            && Arc::strong_count(&job.peek().1) == 1
+        {
+            job.drop_detached();
+        }
+    }
+}
+
 impl Record {
     pub fn new(record: OwnedRecord) -> Self {
         Self(Held::Record(record))

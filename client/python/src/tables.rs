@@ -6,9 +6,10 @@ use tailrace_client::{self as client, Error, ErrorKind, IndexSpec, KeyType, Repl
 use crate::call::{Answer, Local};
 use crate::connection::Connection;
 use crate::errors::Failure;
-use crate::feed::{Feed, Source};
+use crate::feed::Feed;
 use crate::index::Index;
 use crate::records::Row;
+use crate::source::Source;
 use crate::values::{Many, NOTHING, RowKey, RowValue};
 
 /// A table. Its gets, puts and deletes are linearizable.
@@ -121,7 +122,7 @@ impl Table {
         let rows = keyed.collect::<Result<Vec<_>, Failure>>()?;
         self.call(py, async move |table| match put_all(&table, &rows).await {
             (versions, Ok(())) => Ok(versions),
-            (versions, Err(error)) => Err(Failure::Batch(error, versions.len())),
+            (versions, Err(error)) => Err(Failure::of_write(error, Some(versions.len()))),
         })
     }
 

@@ -62,7 +62,7 @@ class Index:
     def field(self) -> str | None: ...
     def lookup(
         self,
-        eq: _RowKey | None = None,
+        eq: _RowKey = ...,
         *,
         start: _RowKey | None = None,
         above: _RowKey | None = None,

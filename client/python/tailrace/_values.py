@@ -45,4 +45,12 @@ def options_of(timeout: float | timedelta | None, **given: object) -> list[tuple
     if timeout is not None:
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         given["timeout_ms"] = round(seconds * 1000)
-    return [(name, str(value)) for name, value in given.items() if value is not None]
+    return [(name, _text_of(name, value)) for name, value in given.items() if value is not None]
+
+
+def _text_of(name: str, value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if not isinstance(value, str | int):
+        raise TypeError(f"{name} cannot be of the type {type(value).__name__}")
+    return str(value)

@@ -74,3 +74,10 @@ pub fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> {
         }
     }
 }
+
+/// Gives a handle that is dropped a second to tell the cluster.
+pub(crate) fn last_word(call: impl Future) {
+    if !thread::panicking() {
+        within(Duration::from_secs(1), call);
+    }
+}

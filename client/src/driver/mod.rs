@@ -23,18 +23,17 @@ use tailrace_wire::{
     Service,
 };
 
+pub(crate) use self::deadline::last_word;
 pub use self::deadline::within;
 use self::sender::Signs;
 use crate::dialler::{Dialler, random, spawn};
 use crate::names::Names;
+use crate::sync::{POISONED, lock};
 use crate::{Error, ErrorKind};
 
 const TICK_MAX: Duration = Duration::from_millis(100);
 /// How long the background thread outlives the last task that waited.
 const LINGER: Duration = Duration::from_secs(1);
-
-/// How long a handle that is dropped waits for its last word to the cluster.
-pub(crate) const DROP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How a call waits. Each call is written once, as an `async fn` that takes this.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +66,7 @@ pub(crate) struct State {
     clock: Clock,
     idler: Idler,
     next_tick: Monotonic,
+    next_wake_up: Monotonic,
     /// Whoever has just found that it has to wait may set this, and is then asked again by that time.
     pub alarm: Monotonic,
     /// `None` while a thread drives.
@@ -96,7 +96,6 @@ pub(crate) struct Driver {
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
-const POISONED: &str = "no thread panics while it holds the client's lock";
 
 struct Inbound<'a>(&'a mut Session);
 
@@ -133,6 +132,7 @@ impl Driver {
             clock: Clock::default(),
             idler: Idler::default(),
             next_tick: Monotonic(0),
+            next_wake_up: Monotonic(0),
             alarm: Monotonic::MAX,
             watch: Some(Watch::default()),
             threads_waiting: 0,
@@ -160,7 +160,7 @@ impl Driver {
 
     #[inline]
     pub fn lock(&self) -> Guard<'_> {
-        self.state.lock().expect(POISONED)
+        lock(&self.state)
     }
 
     /// Takes a state that no state watch has sent, if it is news.
@@ -418,6 +418,11 @@ impl Driver {
             // Before the tick, so that it may dial again what this closes.
             state.links.trim(&mut Inbound(&mut state.session));
             state.session.handle_tick();
+            // So the waker of a task that has gone does not keep the client alive for ever.
+            if now >= state.next_wake_up {
+                state.next_wake_up = now.plus(LINGER.as_nanos() as u64);
+                state.take_ready_tasks(Topic::Any);
+            }
             // A ring's peer may have died, and only its socket tells.
             state.links.watch(watch);
             watch.wait(None, Duration::ZERO);

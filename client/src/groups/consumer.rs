@@ -30,6 +30,9 @@ impl fmt::Debug for Consumer {
 }
 
 impl Consumer {
+    /// The longest that a job waits for the program that has asked for it.
+    pub const GRACE: Duration = Duration::from_secs(1);
+
     pub(super) fn new(member: Arc<Member>) -> Self {
         Self { member }
     }
@@ -46,19 +49,33 @@ impl Consumer {
     }
 
     /// Like [`receive`](Self::receive), but fails with [`TimedOut`](ErrorKind::TimedOut) if no job comes in time.
+    ///
+    /// If it is in the middle of taking one then, it takes up to a second more.
     pub fn receive_timeout(&self, timeout: Duration) -> Result<Option<Job>, Error> {
+        let late = || {
+            within(Self::GRACE, self.finish_receive_async(1))?
+                .map(|mut jobs| jobs.pop())
+                .transpose()
+        };
         within(timeout, self.receive_async())
+            .or_else(|| late().map(|job| job.map(Some)))
             .unwrap_or_else(|| Err(Error::new(ErrorKind::TimedOut, "no job has come in time")))
+    }
+
+    /// After a receive that was given up: the jobs that it was in the middle of taking, or else none. Otherwise they go back to
+    /// the group within [`GRACE`](Self::GRACE), untried.
+    pub async fn finish_receive_async(&self, count: usize) -> Result<Vec<Job>, Error> {
+        self.receive_in(Mode::Async, count, false).await
     }
 
     /// Up to `count` jobs for the price of one, and 4,096 at most. It waits only for the first, and gives none at the end.
     pub fn receive_many(&self, count: usize) -> Result<Vec<Job>, Error> {
-        blocking(self.receive_in(Mode::Blocking, count))
+        blocking(self.receive_in(Mode::Blocking, count, true))
     }
 
     /// Like [`receive_many`](Self::receive_many).
     pub async fn receive_many_async(&self, count: usize) -> Result<Vec<Job>, Error> {
-        self.receive_in(Mode::Async, count).await
+        self.receive_in(Mode::Async, count, true).await
     }
 
     /// Sends one verdict on any number of this worker's jobs, and returns at once. It fails with
@@ -89,10 +106,18 @@ impl Consumer {
         self.member.close(Mode::Async).await
     }
 
-    async fn receive_in(&self, mode: Mode, count: usize) -> Result<Vec<Job>, Error> {
+    async fn receive_in(
+        &self,
+        mode: Mode,
+        count: usize,
+        may_claim: bool,
+    ) -> Result<Vec<Job>, Error> {
         let member = &self.member;
         let taken = member.wait(mode, |worker, context| {
-            Some((worker.take(context, count)?, context.session.cluster().time_resets.clone()))
+            Some((
+                worker.take(context, count, may_claim)?,
+                context.session.cluster().time_resets.clone(),
+            ))
         });
         let (taken, time_resets) = taken.await;
         match taken.map_err(Error::failed)? {

@@ -10,7 +10,8 @@ use tailrace_groups::{Choices, Chores, Group, Shared, Tuning, Worker, WorkerId};
 use tailrace_tables_session::TableCalls;
 
 use crate::dialler::{random, spawn};
-use crate::driver::{ANY, DROP_PATIENCE, Mode, State, within};
+use crate::driver::{ANY, Mode, State, last_word};
+use crate::sync::lock;
 use crate::{Client, Error, Stream};
 
 /// Between the thread's looks. A delayed record is given out up to this much late.
@@ -76,7 +77,7 @@ impl Member {
         state: &mut State,
         turn: impl FnOnce(&mut Worker, &mut Context<TableCalls>) -> T,
     ) -> T {
-        let mut worker = self.worker.lock().expect("no holder panics");
+        let mut worker = lock(&self.worker);
         let (now, State { session, links, .. }) = (state.now(), &mut *state);
         let value = turn(&mut worker, &mut Context::new(session, links, now));
         if worker.has_urgent_chores() {
@@ -95,7 +96,7 @@ impl Member {
     }
 
     pub fn with<T>(&self, act: impl FnOnce(&mut Worker) -> T) -> T {
-        act(&mut self.worker.lock().expect("no holder panics"))
+        act(&mut lock(&self.worker))
     }
 
     pub async fn close(&self, mode: Mode) -> Result<(), Error> {
@@ -108,22 +109,22 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        within(DROP_PATIENCE, self.close(Mode::Async));
+        self.with(Worker::close);
+        last_word(self.close(Mode::Async));
     }
 }
 
 /// Runs the worker's chores until it has left.
 fn keep(client: &Client, worker: &Shared, reports: &Arc<Reports>) -> Result<(), Failure> {
     let mut chores = Chores::new(worker.clone());
-    let lock = || worker.lock().expect("no holder panics");
     loop {
         // The call that wanted this worker has been given up.
         if Arc::strong_count(reports) == 1 {
-            lock().close();
+            lock(worker).close();
         }
         let (left, is_alarmed) = client.drive(|context| {
             let left = chores.poll(context);
-            let mut worker = lock();
+            let mut worker = lock(worker);
             let is_alarmed = worker.poll_alarm(context);
             let is_busy = chores.is_busy() || worker.is_closing();
             (left.is_some() || is_alarmed || !is_busy).then_some((left, is_alarmed))

@@ -7,6 +7,7 @@ mod member;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use tailrace_client_machines::Failure;
 use tailrace_groups::{Census, Choices, Group, Start, admin, group_of_cursor};
 use tailrace_wire::{Offset, StreamId, Timestamp};
 
@@ -137,6 +138,8 @@ impl Client {
             let (name, state_bytes) =
                 (group.name.clone(), sizes.get(&*group.command_stream()).copied().unwrap_or(0));
             let state = self.run_script(async move |log| admin::load(log, &group).await);
+            // One group that cannot be read keeps no other off the list.
+            let state = if let Err(Failure::Garbled(_)) = state { Ok(None) } else { state };
             let (state, tail) = (state.map_err(Error::failed)?, self.check_tail(Some(stream))?);
             let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let Census { in_flight, workers, dead } = (state.as_ref())

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tailrace_client_machines::script::Context;
 use tailrace_client_machines::{Answer, Extension, Failure, Query, Terms};
 use tailrace_wire::record::Draft;
-use tailrace_wire::{Monotonic, RequestId, StreamId, WriterId};
+use tailrace_wire::{RequestId, StreamId, WriterId};
 
 use crate::command::{Command, Head};
 use crate::ids::{Sequence, WorkerId};
@@ -14,8 +14,7 @@ use crate::ids::{Sequence, WorkerId};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Upkeep,
-    /// Its records may reach the program until then.
-    Claim(Monotonic),
+    Claim,
     /// With the reason of a refusal.
     Settle(Option<String>),
     Membership,

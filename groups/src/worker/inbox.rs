@@ -1,6 +1,6 @@
 //! The records that a worker has been given, until they reach its program or the dead letters.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_client_machines::script::Context;
 use tailrace_client_machines::{Extension, Failure};
@@ -36,7 +36,9 @@ pub(super) struct Inbox {
     fetched_bytes: usize,
     /// From then on the group might give these records to another worker, so the program gets none.
     fresh_until: Monotonic,
-    pub dead_letters: Vec<DeadLetter>,
+    /// From then on the program gets what has been fetched, though more is to come.
+    hurry_from: Monotonic,
+    pub dead_letters: BTreeMap<Offset, DeadLetter>,
 }
 
 impl Inbox {
@@ -44,16 +46,20 @@ impl Inbox {
         self.granted.is_empty() && self.fetched.is_empty()
     }
 
-    /// Takes the grants of a claim, or with no time those of a refusal.
+    /// Takes the grants of a claim or a refusal.
     pub fn add(
         &mut self,
         grants: impl Iterator<Item = Grant>,
         reason: Option<String>,
         limit: (Offset, Position),
-        fresh_until: Option<Monotonic>,
     ) {
         self.granted.extend(grants.map(|grant| (grant, reason.clone())));
-        (self.limit, self.fresh_until) = (limit, fresh_until.unwrap_or(self.fresh_until));
+        self.limit = limit;
+    }
+
+    /// A claim is sent now. Only one is in flight at a time.
+    pub fn begin_grace(&mut self, now: Monotonic, grace_ns: u64) {
+        (self.hurry_from, self.fresh_until) = (now.plus(grace_ns / 2), now.plus(grace_ns));
     }
 
     /// Takes out what is too old for the program.
@@ -90,11 +96,10 @@ impl Inbox {
             let (_, reason) = self.granted.pop_front().expect("it was there");
             match found {
                 Found::Absent(..) => absent.push((grant.lease, grant.offset)),
-                Found::Record(record) if grant.is_dead => self.dead_letters.push(DeadLetter {
-                    grant,
-                    reason,
-                    record: record.bytes().into(),
-                }),
+                Found::Record(record) if grant.is_dead => {
+                    let letter = || DeadLetter { grant, reason, record: record.bytes().into() };
+                    self.dead_letters.entry(grant.offset).or_insert_with(letter);
+                }
                 Found::Record(record) => {
                     self.fetched_bytes += record.bytes().len();
                     self.fetched.push_back(Delivery { grant, record: record.bytes().into() });
@@ -105,8 +110,10 @@ impl Inbox {
     }
 
     /// Up to `count` records, once no more are about to come.
-    pub fn take(&mut self, count: usize) -> Option<Vec<Delivery>> {
-        let is_due = self.granted.is_empty() || self.fetched_bytes >= FETCHED_BYTES_MAX;
+    pub fn take(&mut self, count: usize, now: Monotonic) -> Option<Vec<Delivery>> {
+        let is_due = self.granted.is_empty()
+            || self.fetched_bytes >= FETCHED_BYTES_MAX
+            || now >= self.hurry_from;
         if !is_due || self.fetched.is_empty() {
             return None;
         }

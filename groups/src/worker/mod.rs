@@ -15,7 +15,7 @@ use std::ops::Range;
 use tailrace_client_machines::script::Context;
 use tailrace_client_machines::{Absence, Extension, Failure};
 use tailrace_wire::limits::KIB;
-use tailrace_wire::{Monotonic, Offset, Refusal, StreamId};
+use tailrace_wire::{Monotonic, Objection, Offset, Refusal, StreamId};
 use tracing::debug;
 
 use self::commands::{Commands, Purpose, Queued};
@@ -33,6 +33,7 @@ use crate::state::State;
 
 /// The pause after a failure.
 const RETRY_NS: u64 = 100 * MILLISECOND_NS;
+const STALE_CLAIMS_MAX: u32 = 20;
 /// Keeps a command far below the limit of a value.
 const SPANS_MAX: usize = 16_384;
 /// What one open record adds to the commands between two checkpoints, so that those cost less than the commands.
@@ -58,6 +59,7 @@ pub(crate) struct Membership {
     pub id: WorkerId,
     pub group: Group,
     pub commands: StreamId,
+    pub guard: StreamId,
     pub choices: Choices,
     /// The state to found the group with, if need be.
     pub founding: State,
@@ -114,6 +116,8 @@ pub struct Worker {
     next_heartbeat: Monotonic,
     /// When a program that waits should ask again, though the session has no news.
     alarm: Monotonic,
+    /// The claims in a row whose records it has given back unused.
+    stale_claims: u32,
     /// Its program may lack the records of earlier leases.
     first_lease: Lease,
     /// The stream may be trimmed up to this one.
@@ -133,6 +137,7 @@ impl Worker {
             resting_until: Monotonic(0),
             next_heartbeat: Monotonic(0),
             alarm: Monotonic::MAX,
+            stale_claims: 0,
             first_lease: Lease::NONE,
             trim: None,
             membership,
@@ -149,19 +154,35 @@ impl Worker {
         (self.stage >= Stage::Working).then_some(Ok(())).or_else(|| self.failure.take().map(Err))
     }
 
-    /// Up to `count` records, for a program that waits. Returns `None` if it has to ask again.
+    /// Whether it has asked for records that its program has yet to get.
+    pub fn is_claiming(&self) -> bool {
+        !self.inbox.is_empty() || self.commands.has(|purpose| *purpose == Purpose::Claim)
+    }
+
+    /// Up to `count` records, for a program that waits. Unless it `may_claim`, it only finishes a claim that is under way.
+    /// Returns `None` if it has to be asked again.
     pub fn take<X: Extension>(
         &mut self,
         context: &mut Context<X>,
         count: usize,
+        may_claim: bool,
     ) -> Option<Result<Taken, Failure>> {
         self.poll(context);
         if self.stage > Stage::Working {
             return Some(Ok(Taken::Finished));
         }
         let count = count.clamp(1, CLAIM_MAX);
-        if let Some(deliveries) = self.inbox.take(count) {
+        if let Some(deliveries) = self.inbox.take(count, context.now) {
+            self.stale_claims = 0;
             return Some(Ok(Taken::Records(deliveries)));
+        }
+        if !may_claim {
+            return (!self.is_claiming()).then_some(Ok(Taken::Records(Vec::new())));
+        }
+        if self.stale_claims >= STALE_CLAIMS_MAX {
+            self.stale_claims = 0;
+            let text = "jobs reach this worker too late to be used: raise the group's ack-wait, or ask for them more often";
+            return Some(Err(Failure::Objected(Objection(Refusal::Behind, text.into()))));
         }
         if self.failure.is_none()
             && self.stage == Stage::Working
@@ -251,6 +272,7 @@ impl Worker {
             Stage::Closing => self.inbox.take_live(),
             _ => self.inbox.take_stale(context.now),
         };
+        self.stale_claims += u32::from(!unwanted.is_empty());
         self.push_verdict(Verdict::Released, unwanted, None);
         let fetched = self.inbox.fetch(context, &mut self.source, &mut absent);
         self.push_verdict(Verdict::Absent, absent, None);
@@ -271,7 +293,7 @@ impl Worker {
             return Ok(());
         };
         self.first_lease = self.first_lease.min(Lease(self.replica.next_offset().0));
-        self.inbox.dead_letters.retain(|letter| state.awaits_dead_letter(letter.grant.offset));
+        self.inbox.dead_letters.retain(|&offset, _| state.awaits_dead_letter(offset));
         let is_idle = || {
             self.inbox.is_empty()
                 && self.inbox.dead_letters.is_empty()
@@ -321,14 +343,11 @@ impl Worker {
                     _ => Outcome::Unknown,
                 });
             }
-            let (grants, tail) = (self.replica.grants.iter().copied(), self.replica.source_limit());
+            let (grants, limit) =
+                (self.replica.grants.iter().copied(), self.replica.source_limit());
             match (purpose, self.stage) {
-                (Purpose::Claim(until), _) if is_this => {
-                    self.inbox.add(grants, None, tail, Some(until))
-                }
-                (Purpose::Settle(reason), _) if is_this => {
-                    self.inbox.add(grants, reason, tail, None)
-                }
+                (Purpose::Claim, _) if is_this => self.inbox.add(grants, None, limit),
+                (Purpose::Settle(reason), _) if is_this => self.inbox.add(grants, reason, limit),
                 (Purpose::Membership, Stage::Joining) => self.stage = Stage::Working,
                 (Purpose::Membership, Stage::Leaving) => self.stage = Stage::Left,
                 _ => {}
@@ -372,9 +391,7 @@ impl Worker {
         context: &mut Context<X>,
         count: usize,
     ) -> Result<Option<Taken>, Failure> {
-        let is_claiming = self.commands.has(|purpose| matches!(purpose, Purpose::Claim(_)));
-        let Some(state) = self.replica.state().filter(|_| !is_claiming && self.inbox.is_empty())
-        else {
+        let Some(state) = self.replica.state().filter(|_| !self.is_claiming()) else {
             return Ok(None);
         };
         let Membership { id, until, tuning, .. } = self.membership;
@@ -399,9 +416,10 @@ impl Worker {
         let absent = absence.flatten().zip(admission.as_ref());
         let absent =
             absent.map(|(why, admission)| Taken::Absent(why, admission.after..admission.first));
-        let purpose = Purpose::Claim(context.now.plus(state.settings().grace_ns()));
+        self.inbox.begin_grace(context.now, state.settings().grace_ns());
         let claim = Command::Claim(if absent.is_some() { 0 } else { count as u64 });
-        self.commands.push(purpose, admission.map(Command::Admit).into_iter().chain([claim]));
+        self.commands
+            .push(Purpose::Claim, admission.map(Command::Admit).into_iter().chain([claim]));
         self.commands.submit(context).map(|()| absent)
     }
 
@@ -471,8 +489,8 @@ impl Worker {
         self.replica.state().map(|state| (state, self.replica.next_offset()))
     }
 
-    pub(crate) fn dead_letters(&self) -> &[DeadLetter] {
-        &self.inbox.dead_letters
+    pub(crate) fn dead_letters(&self) -> impl Iterator<Item = &DeadLetter> {
+        self.inbox.dead_letters.values()
     }
 
     pub(crate) fn take_trim(&mut self) -> Option<Checkpoint> {

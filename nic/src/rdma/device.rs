@@ -18,7 +18,10 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Long enough for links to follow a probe without opening it again.
 const OPEN_MIN: Duration = Duration::from_secs(1);
 
-static OPEN: Mutex<Vec<(Settings, IpAddr, Weak<Device>)>> = Mutex::new(Vec::new());
+/// With the process that has opened it, since a child of `fork` needs its own.
+type Opened = (Settings, IpAddr, u32, Weak<Device>);
+
+static OPEN: Mutex<Vec<Opened>> = Mutex::new(Vec::new());
 
 type Scrap = Box<dyn Send>;
 
@@ -42,9 +45,9 @@ impl Device {
     /// For a link whose TCP connection has the address `local`.
     pub fn open(settings: &Settings, local: IpAddr) -> Result<Arc<Self>, Fault> {
         let mut open = OPEN.lock().expect("no holder panics");
-        open.retain(|(.., device)| device.strong_count() > 0);
+        open.retain(|(.., pid, device)| *pid == std::process::id() && device.strong_count() > 0);
         let mut alike = (open.iter())
-            .filter(|(its_settings, its_local, _)| (its_settings, *its_local) == (settings, local))
+            .filter(|(its_settings, its_local, ..)| (its_settings, *its_local) == (settings, local))
             .filter_map(|(.., device)| device.upgrade());
         if let Some(device) = alike.find(|device| device.context.failure().is_none()) {
             return Ok(device);
@@ -62,7 +65,7 @@ impl Device {
         (thread::Builder::new().name("tailrace-rdma".into()))
             .spawn(move || Self::keep(for_thread, &heap))
             .map_err(|error| Fault(format!("cannot start a thread: {error}")))?;
-        open.push((settings.clone(), local, Arc::downgrade(&device)));
+        open.push((settings.clone(), local, std::process::id(), Arc::downgrade(&device)));
         Ok(device)
     }
 

@@ -142,9 +142,7 @@ struct Worker<'a> {
 impl Worker<'_> {
     fn work(&mut self) -> Result<()> {
         loop {
-            self.stop =
-                self.stop.or_else(|| self.signals.try_iter().find(|signal| STOPS.contains(signal)));
-            if self.stop.is_some() {
+            if self.is_stopped() {
                 return Ok(());
             }
             match within(LOOK_INTERVAL, self.consumer.receive_async()) {
@@ -154,6 +152,12 @@ impl Worker<'_> {
                 None => {}
             }
         }
+    }
+
+    fn is_stopped(&mut self) -> bool {
+        self.stop =
+            self.stop.or_else(|| self.signals.try_iter().find(|signal| STOPS.contains(signal)));
+        self.stop.is_some()
     }
 
     fn get_over(&self, error: Error) -> Result<()> {
@@ -173,7 +177,7 @@ impl Worker<'_> {
         let status = status.inspect_err(|_| _ = job.settle(Verdict::Release).wait())?;
         let settled = if status.success() {
             job.ack().inspect(|()| self.done += 1)
-        } else if self.stop.is_some() {
+        } else if self.is_stopped() {
             job.settle(Verdict::Release).wait()
         } else {
             let reason = match status.code() {

@@ -55,9 +55,10 @@ impl Task {
         Ok(self.0.try_wait()?)
     }
 
-    /// Call it only while the command has not been waited for.
+    /// Call it only while the command has not been waited for. One that has tried to read the terminal is stopped.
     pub fn signal(&self, signal: Signal) {
-        _ = killpg(Pid::from_raw(self.0.id() as i32), signal);
+        let group = Pid::from_raw(self.0.id() as i32);
+        _ = killpg(group, signal).and_then(|()| killpg(group, Signal::SIGCONT));
     }
 }
 

@@ -13,7 +13,7 @@ use super::outlet::Outlet;
 use crate::output::note;
 use crate::signals;
 
-const SAVE_INTERVAL: Duration = Duration::from_millis(200);
+const MOVE_INTERVAL: Duration = Duration::from_millis(50);
 const LOOK_MS: u16 = 2;
 
 /// Whoever has taken this many bytes of the output has had every record below the offset.
@@ -31,15 +31,17 @@ pub struct Bookmark {
     marks: Mutex<VecDeque<Mark>>,
 }
 
-/// Saves the bookmark that is put in the slot as it moves, and when a signal ends the process. Call
+/// Moves the bookmark that is put in the slot as the output is taken, and saves it when a signal ends the process. Call
 /// it before any other thread starts.
 pub fn keep_saved() -> Result<Arc<OnceLock<Bookmark>>> {
     let ((_, stops), slot) = (signals::catch(signals::STOP)?, Arc::new(OnceLock::new()));
     let own = slot.clone();
     thread::Builder::new().name("cursor".into()).spawn(move || {
         loop {
-            let stop = stops.recv_timeout(SAVE_INTERVAL);
-            if let Some(Err(error)) = own.get().map(Bookmark::save) {
+            let stop = stops.recv_timeout(MOVE_INTERVAL);
+            let keep =
+                |bookmark: &Bookmark| if stop.is_ok() { bookmark.save() } else { bookmark.add([]) };
+            if let Some(Err(error)) = own.get().map(keep) {
                 note(format_args!("{error:#}"));
                 if error
                     .downcast_ref()

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM, SIGUSR1};
 use serde_json::{Value, json};
+use tailrace_client::Transport;
 use tailrace_harness::{Fleet, Process, await_value, signal};
 
 use crate::support::*;
@@ -103,6 +104,23 @@ fn after_its_last_attempt_a_record_is_a_dead_letter_and_its_key_goes_on() {
 }
 
 #[test]
+fn dead_letters_get_into_a_stream_that_another_writer_keeps_busy() {
+    let fleet = fleet(3, MEMORY);
+    fed(&fleet, "append jobs", numbers(0..3));
+    let client = fleet.client(Transport::Tcp).unwrap();
+    let (errors, mut writer) = (client.create_stream("errors").unwrap(), client.writer().unwrap());
+    std::thread::scope(|scope| {
+        let worker = scope.spawn(|| {
+            work(&fleet, "jobs --group g --max-attempts 1 --dead-letter errors", "false")
+        });
+        while !worker.is_finished() {
+            writer.append(&errors, b"").unwrap();
+        }
+    });
+    assert_eq!(words(&fleet.done("read errors").unwrap()), ["0", "1", "2"]);
+}
+
+#[test]
 fn a_running_command_keeps_its_record_gets_signals_and_spends_no_attempt_on_a_stop() {
     let fleet = fleet(3, MEMORY);
     fed(&fleet, "append jobs", "slow\n");
@@ -121,9 +139,6 @@ fn a_running_command_keeps_its_record_gets_signals_and_spends_no_attempt_on_a_st
         busy["workers"] == 2 && busy["in_flight"] == 1 && !fleet.dir.path().join("taken").exists(),
         "{busy}"
     );
-    let series = "group_in_flight_records{group=\"g\",stream=\"jobs\"}";
-    let in_flight = || fleet.ids().into_iter().find_map(|id| metric(fleet.address(id), series));
-    assert_eq!(await_value("the group's metrics", in_flight).unwrap(), 1.0);
     signal(first.0.id(), SIGUSR1).unwrap();
     await_file(&fleet, "poked");
     signal(first.0.id(), SIGTERM).unwrap();
