@@ -22,7 +22,7 @@ const BATCHES: [(usize, f64); 3] = [(1, 10_000.0), (100, 200_000.0), (1000, 400_
 
 pub fn run(options: &Options) -> Result<Vec<Sheet>> {
     let mut sheet = Sheet::new(format!("Records a second through {WORKERS} workers, acknowledged"), "Queue").noting(
-        "Redis has one replica. It gets each acknowledgement and the next read in one write. Only with WAIT is that as safe as ours.",
+        "Each worker asks for more while its acknowledgement is in flight. Redis has one replica, and is as safe as we are only with WAIT.",
     );
     options.each_round(|| {
         for (batch, per_second) in BATCHES {
@@ -74,10 +74,12 @@ fn by_group(options: &Options, transport: Transport, count: usize, batch: usize)
     writer.close()?;
     let join = |_| Ok(cluster.client(transport)?.consume(Consume::new(&jobs, "workers"))?);
     rate((0..WORKERS).map(join).collect::<Result<_>>()?, count, |worker| {
-        let mut done = 0;
-        while let jobs @ [_, ..] = &worker.receive_many(batch)?[..] {
-            worker.settle(jobs, Verdict::Ack).wait()?;
+        let (mut jobs, mut done) = (worker.receive_many(batch)?, 0);
+        while !jobs.is_empty() {
+            let ack = worker.settle(&jobs, Verdict::Ack);
             done += jobs.len();
+            jobs = worker.receive_many(batch)?;
+            ack.wait()?;
         }
         Ok(done)
     })

@@ -9,7 +9,7 @@ pub const MILLISECOND_NS: u64 = 1_000_000;
 pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
 
 /// Records that the group has admitted, and that are neither done nor dead.
-pub const OPEN_MAX: usize = 65_536;
+pub const OPEN_MAX: u64 = 65_536;
 /// Records of one claim.
 pub const CLAIM_MAX: usize = 4096;
 /// Further workers take records too, but nobody counts them or notices their silence.

@@ -52,7 +52,9 @@ impl Group {
 
     fn admit(&mut self, first: u64, keys: &[u64]) {
         let (first, count, keys) =
-            (Offset(first), keys.len() as u64, keys.iter().copied().map(KeyHash).collect());
+            (Offset(first), keys.len() as u64, Vec::from_iter(keys.iter().copied().map(KeyHash)));
+        // As a group that is not ordered admits them.
+        let keys = if keys.iter().all(|&key| key == KeyHash::NONE) { Vec::new() } else { keys };
         self.apply(ANN, &Command::Admit(Admission { after: first, first, count, keys }));
     }
 
@@ -110,6 +112,22 @@ fn a_late_acknowledgement_counts_while_nobody_else_has_the_record() {
     group.pass(10 * LEASE_NS);
     assert!(group.settle(Verdict::Done, &grants));
     assert_eq!(group.state.floor(), Offset(1));
+}
+
+#[test]
+fn each_record_of_a_batch_has_a_verdict_of_its_own() {
+    let mut group = Group::new(5, &[0; 9]);
+    let grants = group.claim(ANN, 6);
+    assert!(
+        group.settle(Verdict::Released, &grants[2..4])
+            && group.settle(Verdict::Done, &[grants[0], grants[4]])
+    );
+    assert!(!group.settle(Verdict::Done, &grants[3..]));
+    assert_eq!(
+        (group.state.open_count(), group.state.floor(), group.state.census(group.now).in_flight),
+        (6, Offset(1), 1)
+    );
+    assert_eq!(group.attempts(BOB, 3), [(2, 1), (3, 1), (6, 1)]);
 }
 
 #[test]
@@ -217,11 +235,8 @@ fn a_lease_ends_though_the_logs_time_stands_still() {
 
 #[test]
 fn no_more_records_are_opened_than_the_limit() {
-    let group = Group::new(5, &[7; OPEN_MAX + 10]);
-    assert_eq!(
-        (group.state.open_count(), group.state.frontier()),
-        (OPEN_MAX, Offset(OPEN_MAX as u64))
-    );
+    let group = Group::new(5, &[7; OPEN_MAX as usize + 10]);
+    assert_eq!((group.state.open_count(), group.state.frontier()), (OPEN_MAX, Offset(OPEN_MAX)));
 }
 
 #[test]
@@ -290,6 +305,21 @@ proptest! {
     }
 
     #[test]
+    fn records_that_share_a_slot_fare_as_those_that_do_not(steps in proptest::collection::vec((command(), number()), 0..24)) {
+        let mut groups = [Group::new(2, &[]), Group::new(2, &[])];
+        for (command, seconds) in steps {
+            let (mut shared, mut single) = (command.clone(), command);
+            if let (Command::Admit(shared), Command::Admit(single)) = (&mut shared, &mut single) {
+                (shared.keys, single.keys) = (Vec::new(), vec![KeyHash::NONE; single.count as usize]);
+            }
+            groups.iter_mut().for_each(|group| group.pass(seconds.saturating_mul(SECOND_NS)));
+            prop_assert_eq!(groups[0].apply(ANN, &shared), groups[1].apply(ANN, &single));
+            let [one, other] = groups.each_ref().map(|group| (group.state.floor(), group.state.census(group.now)));
+            prop_assert_eq!(one, other);
+        }
+    }
+
+    #[test]
     fn a_changed_checkpoint_is_refused_or_can_be_used(at: proptest::sample::Index, byte: u8, next in command()) {
         let mut group = Group::new(2, &[1, 1, 2, 0]);
         group.claim(ANN, 2);
@@ -328,6 +358,9 @@ fn format_1_is_as_it_was() {
     let (now, name) = (group.now.0, u64::from_le_bytes(*b"\x07dead-me"));
     let counters_and_settings =
         [1, now, now, HEARTBEAT_NS, 0, ACK_WAIT_NS, SECOND_NS, 1 << 32 | 5, name];
-    let members_and_slot = [1, 1, HEARTBEAT_NS, 0, 7, 4, 1, now + LEASE_NS, 2 << 32 | 1];
-    assert_eq!(words(group.state.encode()), [counters_and_settings, members_and_slot].concat());
+    let members_and_slot = [1, 1, HEARTBEAT_NS, 0, 7, 4, 1, now + LEASE_NS, 1 << 32 | 1, 2];
+    assert_eq!(
+        words(group.state.encode()),
+        [&counters_and_settings[..], &members_and_slot].concat()
+    );
 }

@@ -146,7 +146,7 @@ impl Client {
                 .map(|state| state.census(Timestamp(job::nanoseconds(since_1970))))
                 .unwrap_or_default();
             let (offset, lag) = state.map_or((cursor.offset(), cursor.lag()), |state| {
-                (state.floor().0, Offset(tail).since(state.frontier()) + state.open_count() as u64)
+                (state.floor().0, Offset(tail).since(state.frontier()) + state.open_count())
             });
             Ok(GroupInfo {
                 name,

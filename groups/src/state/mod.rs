@@ -20,10 +20,11 @@ use crate::ids::{KeyHash, Lease, WorkerId};
 use crate::limits::{CLAIM_MAX, HEARTBEAT_NS, MEMBERS_MAX, OPEN_MAX, SILENCE_NS};
 use crate::settings::Settings;
 
-const _: () = assert!(OPEN_MAX * SLOT_BYTES + MEMBERS_MAX * 16 + 4 * KIB <= ENTRY_BYTES_MAX);
+const _: () =
+    assert!(OPEN_MAX as usize * SLOT_BYTES + MEMBERS_MAX * 16 + 4 * KIB <= ENTRY_BYTES_MAX);
 
 /// The dead records that one claim takes on, beside those that it asks for.
-const CLAIM_DEAD_MAX: usize = 64;
+const CLAIM_DEAD_MAX: u64 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -51,10 +52,15 @@ pub struct Grant {
     pub cause: Cause,
 }
 
-impl From<&Slot> for Grant {
-    fn from(&Slot { offset, lease, attempts, is_dead, cause, .. }: &Slot) -> Self {
-        Self { offset, lease, attempt: attempts, is_dead, cause }
-    }
+fn grants_of(slot: &Slot) -> impl Iterator<Item = Grant> + use<> {
+    let Slot { lease, attempts: attempt, is_dead, cause, .. } = *slot;
+    (slot.offset.0..slot.end().0).map(move |offset| Grant {
+        offset: Offset(offset),
+        lease,
+        attempt,
+        is_dead,
+        cause,
+    })
 }
 
 /// What an operator sees of a group.
@@ -94,12 +100,17 @@ impl State {
         self.slots.range(..).next().map_or(self.frontier(), |slot| slot.offset)
     }
 
-    pub fn open_count(&self) -> usize {
-        self.slots.len()
+    pub fn open_count(&self) -> u64 {
+        self.slots.records()
     }
 
-    pub fn ready_count(&self) -> usize {
-        self.slots.ready_count()
+    pub fn ready_count(&self) -> u64 {
+        self.slots.ready_records()
+    }
+
+    /// About what a checkpoint takes.
+    pub fn bytes(&self) -> usize {
+        self.slots.len() * SLOT_BYTES
     }
 
     /// The group's clock, as of the last command.
@@ -115,7 +126,7 @@ impl State {
     }
 
     pub fn awaits_dead_letter(&self, offset: Offset) -> bool {
-        self.slots.range(offset..=offset).any(|slot| slot.is_dead)
+        self.slots.covering(offset).is_some_and(|slot| slot.is_dead)
     }
 
     /// Whether each record below `until` is done, dead, or with this worker under a lease from `first` on.
@@ -139,7 +150,7 @@ impl State {
                 && self.members.get(&slot.worker).is_none_or(|seen_ns| is_alive(&seen_ns))
         });
         let workers = self.members.values().filter(is_alive).count() as u64;
-        Census { in_flight: in_flight.count() as u64, workers, dead }
+        Census { in_flight: in_flight.map(Slot::count).sum(), workers, dead }
     }
 
     /// Applies the command that has the offset `at`, and adds what it gives its worker to `grants`. Returns
@@ -208,10 +219,14 @@ impl State {
             return;
         }
         *frontier = *first.max(frontier);
-        while *frontier < first.plus(*count) && self.slots.len() < OPEN_MAX {
-            let key = keys.get(frontier.since(*first) as usize);
-            self.slots.open(*frontier, key.copied().unwrap_or(KeyHash::NONE));
-            *frontier = frontier.next();
+        let end = first.plus(*count).min(frontier.plus(OPEN_MAX - self.slots.records()));
+        while *frontier < end {
+            let (count, key) = match keys.get(frontier.since(*first) as usize) {
+                Some(&key) => (1, key),
+                None => (end.since(*frontier), KeyHash::NONE),
+            };
+            self.slots.open(*frontier, count as u32, key);
+            *frontier = frontier.plus(count);
         }
     }
 
@@ -241,22 +256,28 @@ impl State {
         let (mut given, mut dead) = (0, 0);
         while given < wanted
             && dead < CLAIM_DEAD_MAX
-            && let Some(&Slot { offset, is_dead, cause, .. }) = self.slots.first_ready()
+            && let Some(&first @ Slot { offset, is_dead, cause, .. }) = self.slots.first_ready()
         {
             // It may be what has killed its worker, and must not take others along to their last attempt.
             let goes_alone = cause == Cause::Overdue && !is_dead;
-            match (is_dead, goes_alone) {
-                (true, _) => dead += 1,
+            let most = match (is_dead, goes_alone) {
+                (true, _) => CLAIM_DEAD_MAX - dead,
                 (_, true) if given > 0 => break,
-                (_, true) => given = wanted,
-                _ => given += 1,
-            }
+                (_, true) => 1,
+                _ => wanted - given,
+            };
+            self.slots.split(offset.plus(most.min(first.count())));
             let slot = self.slots.change(offset, |slot| {
                 (slot.place, slot.lease, slot.worker) = (Place::Held, lease, worker);
                 (slot.due_ns, slot.attempts) =
                     (due_ns, slot.attempts.saturating_add((!is_dead).into()));
             });
-            grants.push(slot.into());
+            grants.extend(grants_of(slot));
+            match (is_dead, goes_alone) {
+                (true, _) => dead += slot.count(),
+                (_, true) => break,
+                _ => given += slot.count(),
+            }
         }
     }
 
@@ -271,20 +292,21 @@ impl State {
                     _ => has_lease && !slot.is_dead,
                 }
         };
+        self.slots.split(span.from);
+        self.slots.split(span.until);
         let meant = self.slots.range(span.from..span.until.max(span.from)).filter(is_meant);
-        let offsets = Vec::from_iter(meant.map(|slot| slot.offset));
-        offsets.iter().for_each(|&offset| self.settle_one(verdict, offset, grants));
-        offsets.len() as u64 == span.until.since(span.from)
+        let meant = Vec::from_iter(meant.map(|slot| (slot.offset, slot.count())));
+        meant.iter().for_each(|&(offset, _)| self.settle_slot(verdict, offset, grants));
+        meant.iter().map(|(_, count)| count).sum::<u64>() == span.until.since(span.from)
     }
 
-    fn settle_one(&mut self, verdict: Verdict, offset: Offset, grants: &mut Vec<Grant>) {
+    fn settle_slot(&mut self, verdict: Verdict, offset: Offset, grants: &mut Vec<Grant>) {
         let (now_ns, lease_end_ns, settings) =
             (self.counters.now_ns, self.lease_end_ns(), &self.settings);
         match verdict {
-            Verdict::Done | Verdict::Absent => self.slots.close(offset),
+            Verdict::Done | Verdict::Absent => _ = self.slots.close(offset),
             Verdict::Dead => {
-                self.slots.close(offset);
-                self.counters.dead = self.counters.dead.saturating_add(1);
+                self.counters.dead = self.counters.dead.saturating_add(self.slots.close(offset))
             }
             Verdict::Refused(delay_ns) => {
                 let slot = self.slots.change(offset, |slot| {
@@ -296,7 +318,7 @@ impl State {
                         false => (Place::Delayed, Lease::NONE, now_ns.saturating_add(delay_ns)),
                     };
                 });
-                grants.extend(slot.is_dead.then(|| Grant::from(slot)));
+                grants.extend(grants_of(slot).filter(|grant| grant.is_dead));
             }
             Verdict::Extended(span_ns) => {
                 let due_ns = now_ns.saturating_add(span_ns.unwrap_or(settings.ack_wait_ns));
@@ -331,7 +353,7 @@ impl State {
             .map(|_| Ok((take(&mut bytes)?, take(&mut bytes)?)))
             .collect::<Result<_, Malformed>>()?;
         let slots = Slots::decode(bytes, counters.frontier)?;
-        if slots.len() > OPEN_MAX
+        if slots.records() > OPEN_MAX
             || members.len() > MEMBERS_MAX
             || members.values().any(|&seen_ns| seen_ns > counters.active_ns)
         {

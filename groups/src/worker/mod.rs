@@ -36,8 +36,6 @@ const RETRY_NS: u64 = 100 * MILLISECOND_NS;
 const STALE_CLAIMS_MAX: u32 = 20;
 /// Keeps a command far below the limit of a value.
 const SPANS_MAX: usize = 16_384;
-/// What one open record adds to the commands between two checkpoints, so that those cost less than the commands.
-const CHECKPOINT_BYTES_PER_RECORD: usize = 64;
 
 /// What the simulator makes small.
 #[derive(Clone, Copy, Debug)]
@@ -374,8 +372,7 @@ impl Worker {
     /// It falls to a worker whose command has just been applied, and which is therefore alive.
     fn checkpoint_if_due(&mut self) {
         let Some(state) = self.replica.state() else { return };
-        let due_bytes = (state.open_count() * CHECKPOINT_BYTES_PER_RECORD)
-            .max(self.membership.tuning.checkpoint_bytes);
+        let due_bytes = state.bytes().max(self.membership.tuning.checkpoint_bytes);
         if self.replica.bytes_since_checkpoint >= due_bytes {
             debug!(name: "GroupCheckpoint", open = state.open_count(), "a worker writes its group's state");
             let state = state.encode();
@@ -400,11 +397,11 @@ impl Worker {
             return Ok(is_settled.then_some(Taken::Finished));
         }
         // Other workers take from what this one admits.
-        let wanted = match state.ready_count() < 2 * count {
+        let wanted = match state.ready_count() < 2 * count as u64 {
             true => tuning.admission_records.max(4 * count as u64),
             false => 0,
         };
-        let room = (OPEN_MAX - state.open_count()) as u64;
+        let room = OPEN_MAX - state.open_count();
         let (admission, absence) =
             self.source.look_ahead(context, state, (wanted.min(room), until))?.unzip();
         let wait_ns =
