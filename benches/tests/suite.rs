@@ -116,6 +116,14 @@ fn a_mixed_run_checks_its_records_through_kills() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn a_group_is_measured_beside_redis() {
+    let dir = tempfile::tempdir().unwrap();
+    done(suite(dir.path()).arg("groups"));
+    assert!(["Redis", "Tailrace by ring"].iter().all(|row| has_row(&results(dir.path()), row)));
+}
+
+#[test]
 fn a_part_that_fails_is_named_and_the_others_are_kept() {
     let dir = tempfile::tempdir().unwrap();
     let output = suite(dir.path())

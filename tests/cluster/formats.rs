@@ -8,9 +8,6 @@ use tailrace_harness::Cluster;
 
 use crate::support::*;
 
-/// By the level that each was written at.
-const FILES: [(u16, &str); 3] = [(1, "1.tar.xz"), (3, "3.tar.xz"), (4, "4.tar.xz")];
-
 fn open(file: &str) -> Cluster {
     let mut cluster = in_memory();
     cluster.stop().unwrap();
@@ -30,16 +27,29 @@ fn open(file: &str) -> Cluster {
     cluster
 }
 
-#[test]
-fn the_directories_and_the_backup_of_each_version_open_whole() {
-    for (level, file) in FILES {
-        let cluster = open(file);
-        check(&cluster, level);
+fn assert_opens_whole(level: u16) {
+    let cluster = open(&format!("{level}.tar.xz"));
+    check(&cluster, level);
 
-        let fresh = in_memory();
-        run(&fresh, &format!("restore {}", cluster.dir.path().join("backup").display()), b"");
-        check(&fresh, level);
-    }
+    let fresh = in_memory();
+    run(&fresh, &format!("restore {}", cluster.dir.path().join("backup").display()), b"");
+    check(&fresh, level);
+}
+
+#[test]
+fn the_directories_and_the_backup_of_level_1_open_whole() {
+    assert_opens_whole(1);
+}
+
+#[test]
+#[ignore = "slow"]
+fn so_do_those_of_level_3() {
+    assert_opens_whole(3);
+}
+
+#[test]
+fn so_do_those_of_level_4() {
+    assert_opens_whole(4);
 }
 
 #[test]

@@ -202,6 +202,7 @@ const char *tailrace_transport(const struct tailrace_client *client);
 int tailrace_descriptor(const struct tailrace_client *client);
 
 // Call it before sleeping, once each call that you wait for has returned TAILRACE_AGAIN. It never blocks.
+// Only one thread may arm a client, and poll its descriptor.
 //
 // After TAILRACE_OK the descriptor becomes readable when one of those calls may be able to go on.
 // TAILRACE_AGAIN says that this is so already: make them again instead of sleeping.
@@ -226,6 +227,7 @@ enum tailrace_status tailrace_consumer_open(const struct tailrace_client *client
                                             struct tailrace_consumer **consumer);
 
 // Gives the next job, or returns TAILRACE_AGAIN or TAILRACE_END. After a failure it can go on.
+// A job that it was in the middle of taking waits for the next call, for a second at most.
 enum tailrace_status tailrace_next_job(const struct tailrace_consumer *consumer,
                                        int timeout_ms,
                                        struct tailrace_job **job);
@@ -303,6 +305,7 @@ enum tailrace_status tailrace_get(const struct tailrace_table *table,
 
 // Makes or replaces a row, if it has `if_version`. 0 is no row, and TAILRACE_ANY_VERSION no condition.
 // With a null `request` it waits. Otherwise it never blocks, and tailrace_wait() gives the new version.
+// While 4 MiB or 4,096 requests are in flight it then does nothing, and returns TAILRACE_AGAIN.
 enum tailrace_status tailrace_put(const struct tailrace_table *table,
                                   struct tailrace_bytes key,
                                   struct tailrace_bytes value,
