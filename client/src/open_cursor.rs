@@ -89,6 +89,11 @@ impl Cursor {
         Ok(cursor)
     }
 
+    /// What a cursor is called among the whole log's when it reads a prefix. So each prefix has cursors of its own.
+    pub fn name_for_prefix(name: &str, prefix: &str) -> String {
+        format!("{name}:{prefix}*")
+    }
+
     /// Where the cluster has it. `None` if it is new, and has not been moved yet.
     pub fn saved(&self) -> Option<u64> {
         self.shared.progress().saved

@@ -14,6 +14,8 @@ pub(crate) struct OpenRange {
     pub client: Client,
     pub id: RequestId,
     pub merge: Merge,
+    /// What `try_refill` has met, for the next refill.
+    failure: Option<Failure>,
 }
 
 impl OpenRange {
@@ -21,7 +23,7 @@ impl OpenRange {
         let mut state = client.driver.lock();
         let (id, merge) = state.session.add_reader(range);
         client.driver.send(&mut state);
-        Self { client: client.clone(), id, merge }
+        Self { client: client.clone(), id, merge, failure: None }
     }
 
     /// Feeds the merge, which is starved.
@@ -44,6 +46,9 @@ impl OpenRange {
 
     /// Returns `None` if there is nothing for the merge yet.
     pub fn refill_from(&mut self, state: &mut State) -> Option<Result<(), Failure>> {
+        if let Some(failure) = self.failure.take() {
+            return Some(Err(failure));
+        }
         state
             .session
             .refill(self.id, &mut self.merge)
@@ -54,7 +59,8 @@ impl OpenRange {
     pub fn try_refill(&mut self) -> bool {
         let driver = self.client.driver.clone();
         driver.receive_now();
-        self.refill_from(&mut driver.lock()).is_some_and(|result| result.is_err())
+        self.failure = self.refill_from(&mut driver.lock()).and_then(Result::err);
+        self.failure.is_some()
     }
 }
 

@@ -57,7 +57,10 @@ impl fmt::Debug for Reader {
 
 impl Reader {
     pub(crate) async fn open(client: &Client, mode: Mode, read: Read) -> Result<Self, Error> {
-        let cursor = match &read.cursor {
+        let own_name = |name: &str| {
+            read.prefix.as_ref().map_or(name.into(), |prefix| Cursor::name_for_prefix(name, prefix))
+        };
+        let cursor = match &read.cursor.as_deref().map(own_name) {
             Some(name) => Some(Cursor::open(client, mode, read.stream.as_ref(), name).await?),
             None => None,
         };

@@ -13,11 +13,12 @@ use tracing::debug;
 use crate::command::{Command, Head, Span, Verdict};
 use crate::ids::{Lease, Sequence, WorkerId};
 use crate::limits::SECOND_NS;
+use crate::membership::{Membership, Tuning};
 use crate::names::Group;
 use crate::replica::Checkpoint;
 use crate::settings::{Choices, Start};
 use crate::state::State;
-use crate::worker::{Membership, Tuning, Worker};
+use crate::worker::Worker;
 use crate::{admin, hold};
 
 /// Between two moves of the cursor, and after a chore has failed.

@@ -31,7 +31,7 @@ impl DeadLetter {
         let mut extras = ExtrasBuilder::default();
         own.timestamp().map(|time| extras.set_timestamp(time)).transpose()?;
         let reason = self.reason.as_deref().unwrap_or(match self.grant.cause {
-            Cause::Overdue => "its worker did not answer in time",
+            Cause::Overdue => "its worker died, left, or took too long",
             Cause::Refused | Cause::None => "its worker refused it",
         });
         let added = [

@@ -101,7 +101,10 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Delete { stream: name, connection } => {
             let client = connection.connect()?;
             client.delete_stream(&find(&client, name)?).map_err(|error| match error.kind() {
-                ErrorKind::InUse => reword!(error, "{error}. `tailrace cursor list` shows them"),
+                ErrorKind::InUse => reword!(
+                    error,
+                    "{error}. `tailrace cursor list` and `tailrace group list` show them"
+                ),
                 _ => error.into(),
             })?;
             note(format_args!("deleted {name}"));

@@ -1,5 +1,6 @@
 """Python's own concerns: the GIL, signals, fork, and the way to a guarded cluster."""
 
+import contextlib
 import inspect
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from support import PATIENCE, ROOT, examples, run
+from support import PATIENCE, ROOT, examples, run, until
 
 import tailrace
 
@@ -132,6 +133,23 @@ def test_an_append_to_a_cluster_that_stands_still_has_an_unknown_fate(own_cluste
         client.append("s", "third")
     with pytest.raises(tailrace.Unreachable):
         tailrace.connect(cluster.address, timeout=1)
+
+
+def test_a_reader_goes_on_after_an_outage_that_has_timed_it_out(own_cluster):
+    cluster = own_cluster()
+    with cluster:
+        client = tailrace.connect(cluster.address, timeout=2)
+        reader = client.read("s", follow=True)
+    with pytest.raises(tailrace.TimedOut):
+        next(reader)
+
+    def receive():
+        with contextlib.suppress(tailrace.TimedOut, tailrace.Lost):
+            return next(reader)
+
+    with cluster, client:
+        cluster.run("append", "s", input="back")
+        assert until(receive).value == b"back"
 
 
 def test_each_kind_of_error_has_an_exception():

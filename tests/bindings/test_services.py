@@ -66,6 +66,25 @@ def test_a_client_that_closes_gives_its_jobs_up_at_once(client, name):
         jobs[0].ack()
 
 
+@pytest.mark.parametrize(("exception", "attempt"), [(KeyboardInterrupt, 1), (ValueError, 2)])
+def test_an_exception_spends_an_attempt_unless_it_is_an_order_to_stop(client, name, exception, attempt):
+    def fail():
+        with client.consume(name, "g") as consumer:
+            for _job in consumer:
+                raise exception
+
+    client.append(name, "job")
+    with pytest.raises(exception):
+        fail()
+    assert next(client.consume(name, "g")).attempt == attempt
+
+
+def test_a_prefix_has_no_group_and_makes_no_stream(client, name):
+    with pytest.raises(tailrace.Invalid, match="prefix"):
+        client.consume(name + "*", "g", follow=True)
+    assert name + "*" not in [stream.name for stream in client.streams()]
+
+
 def test_rows_are_dicts_with_versions(client, name, cluster):
     menu = client.create_table(name, key="id")
     changes = menu.changes()

@@ -92,6 +92,8 @@ fn a_prefix_is_read_in_the_logs_order_as_a_stream_of_owned_records() {
         expected[..2]
     );
     assert_eq!(words(&text(&run(&cluster, "read orders/* --cursor c", b""))), expected[2..]);
+    assert_eq!(words(&text(&run(&cluster, "read orders/b* --cursor c", b""))), ["orders/b"; 2]);
+    assert_eq!(values(&client, Read::prefix("orders/").cursor("c")), [b""; 0]);
     run(&cluster, "append orders/*", b"itself");
     assert_eq!(run(&cluster, "read orders/*", b""), b"itself\n");
 }

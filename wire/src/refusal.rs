@@ -73,7 +73,7 @@ refusals! {
     StaleLayout = 18, "the log has a shard that this client has not heard of";
     StreamOwned = 19, "an exclusive writer has the stream: close that one, or take the stream over";
     Fenced = 20, "another writer has taken the stream over";
-    StreamHeld = 21, "the stream has cursors: delete those first";
+    StreamHeld = 21, "the stream has cursors or groups: delete those first";
     TooManyCursors = 22, "the log already has the limit of 65,536 cursors";
     PastTail = 23, "that offset is past the stream's next one";
     BelowTrim = 24, "that offset has been trimmed";

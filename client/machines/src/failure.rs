@@ -25,4 +25,9 @@ impl From<Malformed> for Failure {
 
 impl Failure {
     pub const UNEXPECTED: Self = Self::Garbled(Malformed("an answer that does not fit its query"));
+
+    /// Whether it no longer matters once the cluster answers again.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::NoView | Self::Unreachable(..))
+    }
 }

@@ -58,6 +58,10 @@ impl Lane {
     }
 }
 
+fn is_timeout(failure: &Failure) -> bool {
+    failure.is_outage() || *failure == Failure::Refused(Refusal::Behind)
+}
+
 pub(crate) struct Reader {
     first: RequestId,
     range: ReadRange,
@@ -276,6 +280,9 @@ impl Reader {
             Some(refusal) if self.starved => Some(Failure::Refused(refusal)),
             _ => timeout,
         };
+        if at_ease {
+            self.failure.take_if(|failure| is_timeout(failure));
+        }
         if failure.is_some() {
             (self.failure, self.starved) = (failure, false);
         }
@@ -293,7 +300,15 @@ impl Reader {
         }
         let result = if fed { Some(Ok(())) } else { self.explain(merge) };
         self.starved = result.is_none();
-        result.or_else(|| self.failure.clone().map(Err))
+        result.or_else(|| self.failure().map(Err))
+    }
+
+    /// A timeout is told once, and the next call waits anew.
+    fn failure(&mut self) -> Option<Failure> {
+        let timeout = self.failure.take_if(|failure| is_timeout(failure));
+        timeout
+            .inspect(|_| (self.starved, self.ticks) = (false, 0))
+            .or_else(|| self.failure.clone())
     }
 
     /// Works out why no lane has the merge's next record, unless it may yet come.

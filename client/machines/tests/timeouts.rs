@@ -44,4 +44,5 @@ fn a_read_times_out_only_without_progress_however_long_it_takes() {
     assert_eq!(session.refill(request, &mut merge), None);
     (0..4).for_each(|_| session.handle_tick());
     assert_eq!(session.refill(request, &mut merge), Some(Err(Failure::TimedOut)));
+    assert_eq!(session.refill(request, &mut merge), None, "the next call waits anew");
 }

@@ -11,7 +11,7 @@ use tailrace_client::{Builder, Consume, Placement, Read, Retention, Stream, Tabl
 
 use crate::appends::{self, Batch, Content, Draft, Terms};
 use crate::call::{Answer, Style, on_a_thread};
-use crate::connection::{Connection, Open};
+use crate::connection::{Connection, Ending, Open};
 use crate::errors::Failure;
 use crate::feed::Feed;
 use crate::flows::{Flow, read_file};
@@ -93,6 +93,17 @@ fn listed<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
 /// A connection to a cluster. Made by `connect`. Threads may share it, and a child of `fork` makes its own.
 #[pyclass(frozen, module = "tailrace")]
 pub struct Client(Connection);
+
+impl Client {
+    fn end(&self, py: Python, ending: Ending) -> Answer {
+        let open = self.0.take();
+        let close = on_a_thread(move || {
+            open.into_iter().for_each(|open| open.close_children(ending));
+            Ok(NOTHING)
+        });
+        self.0.style.run(py, close)
+    }
+}
 
 #[pymethods]
 impl Client {
@@ -213,8 +224,8 @@ impl Client {
         Bound::new(py, PyClassInitializer::from(feed).add_subclass(Reader))
     }
 
-    /// Becomes a worker of a group, and returns an iterator over its jobs. It ends once all that the stream has now is done
-    /// or dead, or with `follow` never.
+    /// Becomes a worker of a group, and returns an iterator over its jobs. It ends once all that the stream has now is done,
+    /// dead, or a job that this worker has yet to settle. With `follow` it never ends.
     ///
     /// A setting that is given becomes the group's. A new group has an `ack_wait` of 30 s, 5 attempts, a `backoff` of 1 s
     /// that doubles, and its dead letters in STREAM.GROUP.dead. `start` and `ordered_by_key` are for a new group.
@@ -459,21 +470,16 @@ impl Client {
 
     /// Closes its readers and consumers, and then the client. To do so twice is harmless.
     fn close(&self, py: Python) -> Answer {
-        let open = self.0.take();
-        let close = on_a_thread(move || {
-            open.into_iter().for_each(|open| open.close_children());
-            Ok(NOTHING)
-        });
-        self.0.style.run(py, close)
+        self.end(py, Ending::Plain)
     }
 
     fn __enter__(this: Bound<Self>) -> PyResult<Bound<Self>> {
         this.get().0.style.expect(Style::Blocking).map(|()| this)
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, py: Python, _exception: &Bound<PyTuple>) -> Answer {
-        self.close(py)
+    #[pyo3(signature = (*exception))]
+    fn __exit__(&self, py: Python, exception: &Bound<PyTuple>) -> Answer {
+        self.end(py, Ending::of(exception))
     }
 
     fn __aenter__(this: &Bound<Self>) -> Answer {
@@ -481,8 +487,8 @@ impl Client {
         Style::Asyncio.run(this.py(), std::future::ready(Ok(this.clone().unbind())))
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __aexit__(&self, py: Python, _exception: &Bound<PyTuple>) -> Answer {
-        self.close(py)
+    #[pyo3(signature = (*exception))]
+    fn __aexit__(&self, py: Python, exception: &Bound<PyTuple>) -> Answer {
+        self.end(py, Ending::of(exception))
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use tailrace_client::{Client, Consumer, Error, ErrorKind, Placement, SharedWriter, Stream};
 
 use crate::call::{Answer, Local, Style, lock};
@@ -14,12 +16,35 @@ const WRITERS_MAX: usize = 64;
 
 /// Something that has a last word to say when its client is closed.
 pub trait Closing: Send + Sync {
-    fn close(&self);
+    /// It blocks.
+    fn end(&self, ending: Ending) -> Result<(), Failure>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Plain,
+    /// By Ctrl-C, `sys.exit` or a cancellation, which is no job's fault.
+    Interrupted,
+}
+
+impl Ending {
+    /// From the arguments of `__exit__`.
+    pub fn of(exception: &Bound<PyTuple>) -> Self {
+        match exception.get_item(1) {
+            Ok(value) if !value.is_none() && !value.is_instance_of::<PyException>() => {
+                Self::Interrupted
+            }
+            _ => Self::Plain,
+        }
+    }
 }
 
 impl Closing for Consumer {
-    fn close(&self) {
-        _ = Consumer::close(self);
+    fn end(&self, ending: Ending) -> Result<(), Failure> {
+        Ok(match ending {
+            Ending::Plain => self.close(),
+            Ending::Interrupted => self.release_and_close(),
+        }?)
     }
 }
 
@@ -74,9 +99,9 @@ impl Open {
     }
 
     /// It blocks.
-    pub fn close_children(&self) {
+    pub fn close_children(&self, ending: Ending) {
         let children = std::mem::take(&mut *lock(&self.children));
-        children.iter().filter_map(Weak::upgrade).for_each(|child| child.close());
+        children.iter().filter_map(Weak::upgrade).for_each(|child| _ = child.end(ending));
     }
 }
 

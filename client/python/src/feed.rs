@@ -9,7 +9,7 @@ use pyo3::types::PyTuple;
 use tailrace_client::Consumer;
 
 use crate::call::{Answer, Call, Local, Style, block, coroutine, on_a_thread};
-use crate::connection::{Connection, Open};
+use crate::connection::{Closing, Connection, Ending, Open};
 use crate::errors::Failure;
 use crate::source::{Item, Shared, Source};
 use crate::values::{NOTHING, Span};
@@ -57,6 +57,14 @@ impl Feed {
 
     pub fn shared(&self) -> Result<Arc<Shared>, Failure> {
         self.shared.get().cloned()
+    }
+
+    fn end(&self, py: Python, ending: Ending) -> Answer {
+        let shared = self.shared().ok();
+        let close = on_a_thread(move || {
+            shared.map_or(Ok(()), |shared| shared.end(ending)).map(|()| NOTHING)
+        });
+        self.connection.style.run(py, close)
     }
 
     /// For a blocking client. A signal's exception loses no item.
@@ -122,10 +130,7 @@ impl Feed {
 
     /// Ends it. A reader saves its cursor, and a consumer leaves its group.
     fn close(&self, py: Python) -> Answer {
-        let shared = self.shared().ok();
-        let close =
-            on_a_thread(move || shared.map_or(Ok(()), |shared| shared.end()).map(|()| NOTHING));
-        self.connection.style.run(py, close)
+        self.end(py, Ending::Plain)
     }
 
     fn __iter__(this: Bound<Self>) -> PyResult<Bound<Self>> {
@@ -146,9 +151,9 @@ impl Feed {
         Self::__iter__(this)
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, py: Python, _exception: &Bound<PyTuple>) -> Answer {
-        self.close(py)
+    #[pyo3(signature = (*exception))]
+    fn __exit__(&self, py: Python, exception: &Bound<PyTuple>) -> Answer {
+        self.end(py, Ending::of(exception))
     }
 
     fn __aiter__(this: Bound<Self>) -> PyResult<Bound<Self>> {
@@ -166,9 +171,9 @@ impl Feed {
         Style::Asyncio.run(this.py(), async move { shared.open().await.map(|_| own) })
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __aexit__(&self, py: Python, _exception: &Bound<PyTuple>) -> Answer {
-        self.close(py)
+    #[pyo3(signature = (*exception))]
+    fn __aexit__(&self, py: Python, exception: &Bound<PyTuple>) -> Answer {
+        self.end(py, Ending::of(exception))
     }
 
     fn __await__(this: &Bound<Self>) -> Answer {

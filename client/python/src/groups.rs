@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use tailrace_client::{self as client, Consume, Verdict};
+use tailrace_client::{self as client, Consume, ErrorKind, Verdict};
 
 use crate::call::Answer;
 use crate::connection::Open;
@@ -20,6 +20,16 @@ pub async fn join(
     follow: bool,
     refine: impl FnOnce(Consume) -> Consume,
 ) -> Result<Source, Failure> {
+    // To make such a stream would hide those that the prefix stands for.
+    if stream.ends_with('*')
+        && open
+            .client
+            .stream_async(&stream)
+            .await
+            .is_err_and(|error| error.kind() == ErrorKind::NoSuchStream)
+    {
+        return Err(Failure::invalid("a group works on one stream, and not on a prefix"));
+    }
     let consume = match follow {
         true => Consume::new(&open.client.create_stream_async(&stream).await?, &group).follow(),
         false => Consume::new(&open.client.stream_async(&stream).await?, &group),

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use tailrace_client::{Changes, Consumer, Job, Reader, Rows, Verdict, within};
 
 use crate::call::lock;
-use crate::connection::{Closing, Connection};
+use crate::connection::{Closing, Connection, Ending};
 use crate::errors::Failure;
 use crate::records::{Change, NewJob, Record, Row};
 
@@ -159,16 +159,6 @@ impl Shared {
         });
         commit.await
     }
-
-    /// It blocks.
-    pub fn end(&self) -> Result<(), Failure> {
-        let stage = std::mem::replace(&mut *self.stage(), Stage::Closed);
-        if let Stage::Open(Source::Jobs(consumer), _) = stage {
-            Ok(Consumer::close(&consumer)?)
-        } else {
-            Ok(())
-        }
-    }
 }
 
 fn items(jobs: Vec<Job>, consumer: &Arc<Consumer>, connection: &Connection) -> Vec<Item> {
@@ -178,7 +168,12 @@ fn items(jobs: Vec<Job>, consumer: &Arc<Consumer>, connection: &Connection) -> V
 }
 
 impl Closing for Shared {
-    fn close(&self) {
-        _ = self.end();
+    fn end(&self, ending: Ending) -> Result<(), Failure> {
+        let stage = std::mem::replace(&mut *self.stage(), Stage::Closed);
+        if let Stage::Open(Source::Jobs(consumer), _) = stage {
+            consumer.end(ending)
+        } else {
+            Ok(())
+        }
     }
 }

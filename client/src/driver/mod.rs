@@ -7,27 +7,25 @@
 
 mod deadline;
 mod sender;
+mod state;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::{self, Poll};
-use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use tailrace_client_machines::{Dial, Topic};
-use tailrace_nic::{Clock, Closed, Idler, Links, Receiver, Rest, Waker, Watch};
+use tailrace_nic::{Closed, Receiver, Rest, Waker, Watch};
 use tailrace_tables_session::{ClientId, ReturnAddress, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::{
-    ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Outbox,
-    Service,
+    ClusterState, EntryNumber, Frame, Handled, LinkId, Malformed, Monotonic, Outbox, Service,
 };
 
 pub(crate) use self::deadline::last_word;
 pub use self::deadline::within;
 use self::sender::Signs;
+pub(crate) use self::state::{ANY, Interest, State};
 use crate::dialler::{Dialler, random, spawn};
-use crate::names::Names;
 use crate::sync::{POISONED, lock};
 use crate::{Error, ErrorKind};
 
@@ -50,36 +48,6 @@ pub(crate) fn blocking<T>(call: impl Future<Output = T>) -> T {
         Poll::Ready(value) => value,
         Poll::Pending => unreachable!("a blocking call never yields"),
     }
-}
-
-/// What a task waits for. For a writer, that is the completion of one entry.
-pub(crate) type Interest = (Topic, EntryNumber);
-
-pub(crate) const ANY: Interest = (Topic::Any, EntryNumber(0));
-
-pub(crate) struct State {
-    pub session: Session,
-    pub links: Links,
-    /// The link that each dial to a state watch is now for. A session that waits turns from one state watch to the
-    /// next, and must not add a handshake each time to nodes that are only busy.
-    state_watch_dials: BTreeMap<NodeId, LinkId>,
-    clock: Clock,
-    idler: Idler,
-    next_tick: Monotonic,
-    next_wake_up: Monotonic,
-    /// Whoever has just found that it has to wait may set this, and is then asked again by that time.
-    pub alarm: Monotonic,
-    /// `None` while a thread drives.
-    watch: Option<Watch>,
-    threads_waiting: usize,
-    tasks: BTreeMap<Interest, Vec<task::Waker>>,
-    /// Woken once the lock is released, since a waker may run its task at once.
-    to_wake: Vec<task::Waker>,
-    background_runs: bool,
-    sender: Option<Thread>,
-    pub names: Names,
-    /// Rises whenever some call may be able to go on.
-    pub news_count: u64,
 }
 
 pub(crate) struct Driver {
@@ -120,29 +88,14 @@ impl Driver {
         let tick = (dialler.timeout / 10).min(TICK_MAX);
         let patience = dialler.timeout.div_duration_f64(tick).round().min(1e9) as u32;
 
-        let state = Mutex::new(State {
-            session: Session::new(
-                dialler.map.state.clone(),
-                dialler.paths.clone(),
-                patience,
-                TableCalls::new(ClientId(random()?), ReturnAddress(random()?)),
-            ),
-            links: Links::default(),
-            state_watch_dials: BTreeMap::new(),
-            clock: Clock::default(),
-            idler: Idler::default(),
-            next_tick: Monotonic(0),
-            next_wake_up: Monotonic(0),
-            alarm: Monotonic::MAX,
-            watch: Some(Watch::default()),
-            threads_waiting: 0,
-            tasks: BTreeMap::new(),
-            to_wake: Vec::new(),
-            background_runs: false,
-            sender: None,
-            names: Names::default(),
-            news_count: 0,
-        });
+        let calls = TableCalls::new(ClientId(random()?), ReturnAddress(random()?));
+        let state = State::new(Session::new(
+            dialler.map.state.clone(),
+            dialler.paths.clone(),
+            patience,
+            calls,
+        ))
+        .into();
         let waker = Waker::new().map_err(|error| {
             Error::new(ErrorKind::Other, format!("cannot make an eventfd: {error}"))
         })?;
@@ -503,47 +456,5 @@ impl Driver {
         }
         self.check_sockets(&mut state, watch);
         state
-    }
-}
-
-impl State {
-    pub fn now(&mut self) -> Monotonic {
-        self.clock.now().monotonic
-    }
-
-    #[inline]
-    fn take_alarm(&mut self) -> Monotonic {
-        std::mem::replace(&mut self.alarm, Monotonic::MAX)
-    }
-
-    fn after(&mut self, span: Duration) -> Monotonic {
-        self.now().plus(span.as_nanos().try_into().unwrap_or(u64::MAX))
-    }
-
-    #[inline]
-    fn note_news(&mut self) {
-        self.news_count += 1;
-        self.take_ready_tasks(Topic::Any);
-    }
-
-    #[inline]
-    fn take_ready_tasks(&mut self, topic: Topic) {
-        if self.tasks.range((topic, EntryNumber(0))..=(topic, EntryNumber::MAX)).next().is_none() {
-            return;
-        }
-        let through = match topic {
-            Topic::Writer(id) if self.session.writer(id).failure().is_none() => {
-                self.session.writer(id).complete()
-            }
-            _ => EntryNumber::MAX,
-        };
-        self.take_tasks(topic, through);
-    }
-
-    fn take_tasks(&mut self, topic: Topic, through: EntryNumber) -> usize {
-        let before = self.to_wake.len();
-        let taken = self.tasks.extract_if((topic, EntryNumber(0))..=(topic, through), |_, _| true);
-        self.to_wake.extend(taken.flat_map(|(_, wakers)| wakers));
-        self.to_wake.len() - before
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tailrace_groups::Taken;
+use tailrace_groups::{Taken, Worker};
 
 use super::job::{Job, Settling, Verdict};
 use super::member::Member;
@@ -99,6 +99,12 @@ impl Consumer {
     /// once, as if they had taken too long.
     pub fn close(&self) -> Result<(), Error> {
         blocking(self.member.close(Mode::Blocking))
+    }
+
+    /// Like [`close`](Self::close), for a program that has been told to stop: the attempts at its jobs do not count.
+    pub fn release_and_close(&self) -> Result<(), Error> {
+        self.member.with(Worker::release_all);
+        self.close()
     }
 
     /// Like [`close`](Self::close).

@@ -129,6 +129,15 @@ impl State {
         self.slots.covering(offset).is_some_and(|slot| slot.is_dead)
     }
 
+    /// The records that a worker has for its program, with their leases.
+    pub fn held_by(&self, worker: WorkerId) -> Vec<(Lease, Offset)> {
+        let own = self
+            .slots
+            .timed()
+            .filter(|slot| (slot.place, slot.worker, slot.is_dead) == (Place::Held, worker, false));
+        own.flat_map(grants_of).map(|grant| (grant.lease, grant.offset)).collect()
+    }
+
     /// Whether each record below `until` is done, dead, or with this worker under a lease from `first` on.
     pub fn is_finished_but_for(&self, until: Offset, worker: WorkerId, first: Lease) -> bool {
         self.frontier() >= until

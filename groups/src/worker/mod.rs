@@ -6,29 +6,30 @@
 
 mod commands;
 mod inbox;
+mod outcomes;
 mod source;
 mod window;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tailrace_client_machines::script::Context;
 use tailrace_client_machines::{Absence, Extension, Failure};
-use tailrace_wire::limits::KIB;
-use tailrace_wire::{Monotonic, Objection, Offset, Refusal, StreamId};
+use tailrace_wire::{Monotonic, Objection, Offset, Refusal};
 use tracing::debug;
 
 use self::commands::{Commands, Purpose, Queued};
 pub use self::inbox::Delivery;
 use self::inbox::Inbox;
+use self::outcomes::Outcomes;
+pub use self::outcomes::{Outcome, Receipt};
 use self::source::Source;
 use crate::command::{Command, Head, Span, Verdict};
 use crate::dead_letter::DeadLetter;
-use crate::ids::{Lease, Sequence, WorkerId};
+use crate::ids::Lease;
 use crate::limits::{CLAIM_MAX, HEARTBEAT_NS, MILLISECOND_NS, OPEN_MAX, REASON_BYTES_MAX};
-use crate::names::Group;
+use crate::membership::Membership;
 use crate::replica::{Checkpoint, Event, Replica, checkpoint_parts};
-use crate::settings::{Choices, Settings};
+use crate::settings::Settings;
 use crate::state::State;
 
 /// The pause after a failure.
@@ -37,35 +38,6 @@ const STALE_CLAIMS_MAX: u32 = 20;
 /// Keeps a command far below the limit of a value.
 const SPANS_MAX: usize = 16_384;
 
-/// What the simulator makes small.
-#[derive(Clone, Copy, Debug)]
-pub struct Tuning {
-    /// The least bytes of commands between two checkpoints.
-    pub checkpoint_bytes: usize,
-    /// The least number of records that a worker admits at once, if so many are at hand.
-    pub admission_records: u64,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { checkpoint_bytes: 256 * KIB, admission_records: 64 }
-    }
-}
-
-/// What joining has found out.
-pub(crate) struct Membership {
-    pub id: WorkerId,
-    pub group: Group,
-    pub commands: StreamId,
-    pub guard: StreamId,
-    pub choices: Choices,
-    /// The state to found the group with, if need be.
-    pub founding: State,
-    /// Where this worker ends.
-    pub until: Offset,
-    pub tuning: Tuning,
-}
-
 #[derive(Debug)]
 pub enum Taken {
     Records(Vec<Delivery>),
@@ -73,21 +45,6 @@ pub enum Taken {
     Absent(Absence, Range<Offset>),
     /// All up to the worker's end is done, dead, or with its program.
     Finished,
-}
-
-/// Stands for a verdict until its [`Outcome`] is taken, or it is forgotten.
-#[derive(Debug)]
-pub struct Receipt(Range<Sequence>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Confirmed,
-    /// Some record has gone to another attempt, is dead, or has been settled before.
-    TooLate,
-    /// The worker has missed what became of it.
-    Unknown,
-    /// The worker goes on trying.
-    Failed(Failure),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,7 +64,7 @@ pub struct Worker {
     commands: Commands,
     source: Source,
     inbox: Inbox,
-    outcomes: BTreeMap<Sequence, Option<Outcome>>,
+    outcomes: Outcomes,
     /// For the program's next call.
     failure: Option<Failure>,
     resting_until: Monotonic,
@@ -130,7 +87,7 @@ impl Worker {
             commands: Commands::new(membership.id, membership.commands),
             source: Source::new(membership.group.source),
             inbox: Inbox::default(),
-            outcomes: BTreeMap::new(),
+            outcomes: Outcomes::default(),
             failure: None,
             resting_until: Monotonic(0),
             next_heartbeat: Monotonic(0),
@@ -208,21 +165,27 @@ impl Worker {
         let reason = reason.map(|reason| &reason[..reason.floor_char_boundary(REASON_BYTES_MAX)]);
         let first = self.commands.next_sequence();
         self.push_verdict(verdict, records, reason);
-        let end = self.commands.next_sequence();
-        self.outcomes.extend((first.0..end.0).map(|sequence| (Sequence(sequence), None)));
-        Some(Receipt(first..end))
+        Some(self.outcomes.expect(first..self.commands.next_sequence()))
     }
 
     /// `None` until the worker knows.
     pub fn outcome(&self, receipt: &Receipt) -> Option<Outcome> {
-        self.outcomes.range(receipt.0.clone()).try_fold(Outcome::Confirmed, |all, (_, outcome)| {
-            Some(Some(outcome.clone()?).filter(|own| *own != Outcome::Confirmed).unwrap_or(all))
-        })
+        self.outcomes.get(receipt)
     }
 
     /// The verdict still takes effect.
     pub fn forget(&mut self, receipt: &Receipt) {
-        self.outcomes.extract_if(receipt.0.clone(), |_, _| true).count();
+        self.outcomes.forget(receipt);
+    }
+
+    /// Gives back untried all that its program has. Verdicts that are under way come first.
+    pub fn release_all(&mut self) {
+        let held = self
+            .replica
+            .state()
+            .filter(|_| self.stage < Stage::Leaving)
+            .map(|state| state.held_by(self.membership.id));
+        self.push_verdict(Verdict::Released, held.unwrap_or_default(), None);
     }
 
     /// Has it finish its verdicts and dead letters, and leave. What its program still holds is then overdue.
@@ -328,19 +291,18 @@ impl Worker {
             let is_own = head.worker == self.membership.id;
             return self.release_granted(if is_own { self.first_lease } else { Lease::MAX });
         }
-        self.failure.take_if(|failure| is_passing(failure));
+        self.failure.take_if(|failure| failure.is_outage());
         let mut is_asked = false;
         while let Some(Queued { sequence, purpose, is_in_doubt, .. }) = self.commands.pop_applied()
         {
             let is_this = sequence == head.sequence;
             is_asked |= is_this;
-            if let Some(slot) = self.outcomes.get_mut(&sequence) {
-                slot.get_or_insert(match (is_this, is_whole, is_in_doubt) {
-                    (true, true, _) => Outcome::Confirmed,
-                    (true, false, false) => Outcome::TooLate,
-                    _ => Outcome::Unknown,
-                });
-            }
+            let outcome = match (is_this, is_whole, is_in_doubt) {
+                (true, true, _) => Outcome::Confirmed,
+                (true, false, false) => Outcome::TooLate,
+                _ => Outcome::Unknown,
+            };
+            self.outcomes.set(sequence, outcome);
             let (grants, limit) =
                 (self.replica.grants.iter().copied(), self.replica.source_limit());
             match (purpose, self.stage) {
@@ -445,21 +407,15 @@ impl Worker {
         self.resting_until = context.now.plus(RETRY_NS);
         // After a gap a new writer does, and the source tells of the gap.
         if failure != Failure::Refused(Refusal::WriterLost) {
-            self.fail_verdicts(&failure);
+            self.outcomes.fail_all(&failure);
             self.report(failure);
-        }
-    }
-
-    fn fail_verdicts(&mut self, failure: &Failure) {
-        for outcome in self.outcomes.values_mut() {
-            outcome.get_or_insert_with(|| Outcome::Failed(failure.clone()));
         }
     }
 
     /// Has the program's next call fail.
     pub(crate) fn report(&mut self, failure: Failure) {
         if self.stage >= Stage::Closing {
-            self.fail_verdicts(&failure);
+            self.outcomes.fail_all(&failure);
             self.stage = Stage::Left;
         }
         (self.failure, self.alarm) = (Some(failure), Monotonic(0));
@@ -502,9 +458,4 @@ impl Worker {
     pub fn is_closing(&self) -> bool {
         self.stage >= Stage::Closing
     }
-}
-
-/// Whether it no longer matters once the log answers again.
-fn is_passing(failure: &Failure) -> bool {
-    matches!(failure, Failure::TimedOut | Failure::NoView | Failure::Unreachable(..))
 }

@@ -105,7 +105,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .filter(|&signal| signal != Signal::SIGHUP || !signals::is_ignored(signal));
     let (_, signals) = signals::catch(heeded.chain(OTHERS))?;
     let client = arguments.connection.connect()?;
-    let stream = match arguments.follow {
+    // A name with a star is meant for a prefix, which no group can share.
+    let stream = match arguments.follow && !arguments.stream.ends_with('*') {
         true => await_creation(&client, &arguments.stream, || {
             if let Some(signal) = signals.try_iter().find(|signal| STOPS.contains(signal)) {
                 exit_by(signal)

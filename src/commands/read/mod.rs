@@ -59,18 +59,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let slot = arguments.cursor.as_ref().map(|_| bookmark::keep_saved()).transpose()?;
     let client = arguments.connection.connect()?;
     let (stream, read) = choose(&client, arguments)?;
-    let cursor = arguments
+    let prefix = arguments
+        .stream
+        .as_ref()
+        .filter(|_| stream.is_none())
+        .and_then(|name| name.strip_suffix('*'));
+    let name = arguments
         .cursor
         .as_ref()
-        .map(|name| client.open_cursor(stream.as_ref(), name))
-        .transpose()?;
+        .map(|name| prefix.map_or(name.clone(), |prefix| Cursor::name_for_prefix(name, prefix)));
+    let cursor = name.as_ref().map(|name| client.open_cursor(stream.as_ref(), name)).transpose()?;
     let mut reader =
         open(&client, stream.as_ref(), read, cursor.as_ref().and_then(Cursor::saved), arguments)?;
     let outlet = Arc::new(Outlet::open(arguments.cursor.is_some())?);
-    let bookmark =
-        slot.as_ref().zip(cursor.zip(arguments.cursor.clone())).map(|(slot, (cursor, name))| {
-            slot.get_or_init(|| Bookmark::new(cursor, name, reader.next_offset(), outlet.clone()))
-        });
+    let bookmark = slot.as_ref().zip(cursor.zip(name)).map(|(slot, (cursor, name))| {
+        slot.get_or_init(|| Bookmark::new(cursor, name, reader.next_offset(), outlet.clone()))
+    });
     bookmark.map_or(Ok(()), Bookmark::save)?;
 
     // The records before an error are still the user's.
