@@ -175,6 +175,12 @@ fn a_controller_that_has_forgotten_a_commit_hears_of_it_from_a_monitor() {
     assert_eq!(*monitors[2].state(), later);
 }
 
+#[test]
+fn a_state_that_claims_the_view_which_is_being_installed_ends_that_attempt() {
+    let state = run(&[(1, 49, 2), (1, 48, u32::MAX.into())]);
+    assert!(state.check(&state).is_ok());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 

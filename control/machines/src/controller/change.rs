@@ -229,6 +229,8 @@ impl Controller {
         now: Now,
     ) -> Result<bool, Trouble> {
         match &mut change.step {
+            // A peer's state claims to have this view already.
+            _ if state.view.number >= state.attempt => Ok(false),
             Step::Sealing => {
                 let members = self.choose_members(state, live_nodes)?;
                 let lacks_gap = change.needs_gap && state.pending_gap().is_none();
