@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import signal
 import subprocess
 import sys
@@ -124,6 +125,7 @@ def test_an_append_to_a_cluster_that_stands_still_has_an_unknown_fate(own_cluste
         client.append("s", "first")
         for node in cluster.nodes:
             node.send_signal(signal.SIGSTOP)
+            os.waitpid(node.pid, os.WUNTRACED)
         with pytest.raises(tailrace.TimedOut) as caught:
             client.append("s", "second")
         assert caught.value.fate is tailrace.Fate.UNKNOWN
