@@ -114,11 +114,34 @@ impl Inbox {
         let is_due = self.granted.is_empty()
             || self.fetched_bytes >= FETCHED_BYTES_MAX
             || now >= self.hurry_from;
-        if !is_due || self.fetched.is_empty() {
+        // A failure may have kept the worker from taking the stale ones out.
+        if !is_due || self.fetched.is_empty() || now >= self.fresh_until {
             return None;
         }
         let taken = Vec::from_iter(self.fetched.drain(..count.min(self.fetched.len())));
         self.fetched_bytes -= taken.iter().map(|delivery| delivery.record.len()).sum::<usize>();
         Some(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::Cause;
+
+    #[test]
+    fn a_record_is_not_handed_over_after_its_grace() {
+        let grant = Grant {
+            offset: Offset(0),
+            lease: Lease(1),
+            attempt: 1,
+            is_dead: false,
+            cause: Cause::None,
+        };
+        let mut inbox = Inbox::default();
+        inbox.begin_grace(Monotonic(0), 100);
+        inbox.fetched.push_back(Delivery { grant, record: [].into() });
+        assert!(inbox.take(1, Monotonic(100)).is_none());
+        assert_eq!(inbox.take(1, Monotonic(99)).map(|taken| taken.len()), Some(1));
     }
 }
