@@ -61,6 +61,27 @@ need_unpacked() {
     (cd "$dir" && apt-get download -qq "$package" >&2 && dpkg-deb --extract "$package"_*.deb .)
 }
 
+# Kafka's clients, but for those of Python. Exports RSYSLOG_MODULES.
+need_kafka_clients() {
+    need_only kcat libestr0 libfastjson4 liblognorm5
+    command -v npm >/dev/null || need_only npm
+    (cd "$ROOT/tests/kafka" && npm ci --silent --ignore-scripts --no-audit --no-fund)
+    # The module needs the daemon of its own version, so one that is installed is not used.
+    local dir=${RELEASE%/release}/rsyslog package
+    if [[ ! -e $dir/unpacked ]]; then
+        echo "Unpacking into $dir: rsyslog rsyslog-kafka" >&2
+        mkdir -p "$dir"
+        update_lists
+        for package in rsyslog rsyslog-kafka; do
+            (cd "$dir" && apt-get download -qq "$package" >&2 && dpkg-deb --extract "$package"_*.deb .)
+        done
+        touch "$dir/unpacked"
+    fi
+    PATH=$dir/usr/sbin:$PATH
+    RSYSLOG_MODULES=$(compgen -G "$dir/usr/lib/*/rsyslog")
+    export RSYSLOG_MODULES
+}
+
 # Exports POSTGRES_BIN, the directory of PostgreSQL's programs, unless it is set. Debian keeps them
 # off the PATH.
 need_postgres() {

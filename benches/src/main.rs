@@ -10,6 +10,7 @@ mod echo;
 mod floors;
 mod flows;
 mod groups;
+mod kafka;
 mod load;
 mod log;
 mod measure;

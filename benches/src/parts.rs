@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::report::Sheet;
-use crate::{Options, bindings, delay, flows, groups, log, soak, tables};
+use crate::{Options, bindings, delay, flows, groups, kafka, log, soak, tables};
 
 /// Their order matters: each kind of run takes the parts up to some point.
 #[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
@@ -73,6 +73,8 @@ pub enum Part {
     Groups,
     /// Appends from Python and from C, beside those from Rust
     Bindings,
+    /// Kafka's clients beside Tailrace's own, and beside Kafka if KAFKA_HOME names one
+    Kafka,
     /// Half an hour of log, tables and flows, with a node killed every minute
     Soak,
 }
@@ -128,6 +130,7 @@ impl Part {
             Self::FlowState => flows::state::run(options),
             Self::Groups => groups::run(options),
             Self::Bindings => bindings::run(options),
+            Self::Kafka => kafka::run(options),
             Self::Soak => soak::run(options),
         }
     }

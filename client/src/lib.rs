@@ -33,6 +33,8 @@ mod error;
 #[cfg(feature = "admin")]
 pub mod flows;
 mod groups;
+#[cfg(feature = "admin")]
+mod kafka;
 mod machines;
 mod names;
 mod open_cursor;
@@ -59,6 +61,8 @@ pub use draft::{Draft, Extras};
 pub use driver::within;
 pub use error::{Error, ErrorKind, Fate};
 pub use groups::{Consume, Consumer, GroupInfo, Job, Settling, Verdict};
+#[cfg(feature = "admin")]
+pub use kafka::KafkaGroupInfo;
 pub use open_cursor::Cursor;
 pub use pending::{Pending, Placed};
 pub use read::Read;

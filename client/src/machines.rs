@@ -1,5 +1,6 @@
 //! Running a protocol machine on a client's links.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use tailrace_client_machines::script::{Context, Log, Script};
@@ -33,6 +34,16 @@ impl Client {
     ) -> T {
         let mut script = Script::new(body);
         self.drive(|context| script.poll(context))
+    }
+
+    /// From now on nothing fails for taking long.
+    pub fn be_patient(&self) {
+        self.driver.lock().session.be_patient();
+    }
+
+    /// Has [`drive`](Self::drive) call its `turn` also while `fd` is readable. It comes before any other call.
+    pub fn wake_for(&self, fd: OwnedFd) {
+        self.driver.wake_for(fd);
     }
 
     /// Tells the client of a state before any node would.

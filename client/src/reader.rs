@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use tailrace_client_machines::jobs::StreamListing;
-use tailrace_client_machines::{Absence, Failure, ReadRange, Step};
+use tailrace_client_machines::{Absence, Failure, ReadRange, Step, prefix};
 use tailrace_wire::time::TimeReset;
 use tailrace_wire::{Offset, Position, Refusal, StreamId, Timestamp};
 
@@ -317,11 +317,12 @@ impl Reader {
         });
         let listed = listing.next(mode).await;
         self.listing = None;
-        let known = listed.map_err(Error::failed)?.streams.into_iter().map(|listed| {
-            let stream = Stream { id: listed.facts.stream, name: listed.name.into() };
-            let is_wanted = !stream.is_system()
-                && stream.name.starts_with(self.prefix.as_deref().unwrap_or(""));
-            Known { stream, trim_point: listed.facts.first, is_wanted, expected: None }
+        let (listed, wanted) = (listed.map_err(Error::failed)?.streams, self.prefix.as_deref());
+        let known = listed.iter().map(|own| Known {
+            stream: Stream { id: own.facts.stream, name: own.name.as_str().into() },
+            trim_point: own.facts.first,
+            is_wanted: prefix::takes(wanted.unwrap_or(""), own, &listed),
+            expected: None,
         });
         Ok(known.collect())
     }

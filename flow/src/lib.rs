@@ -17,6 +17,7 @@ mod envelope;
 mod ids;
 mod output;
 mod placement;
+mod prefix;
 mod progress;
 pub mod refusal;
 pub mod schema;

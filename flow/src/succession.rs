@@ -18,6 +18,7 @@ use crate::checkpoint::{Loader, Mark, Saver};
 use crate::contributions::Member;
 use crate::definition::Streams;
 use crate::envelope::{Id, LIVE};
+use crate::prefix;
 use crate::progress::{Counts, InputPlace, InputPosition, Saved};
 use crate::schema::{Flow, FlowRequest};
 use crate::store::Store;
@@ -147,7 +148,10 @@ impl Restart<'_> {
         let (old, head) = (self.old, self.new.plan.head(self.new.plan.stage_of(task)));
         let former = old.plan.named(&head.name);
         let tasks = former.map_or(0..0, |(_, former)| old.plan.stages[former.stage].tasks.clone());
-        let tasks = tasks.filter(|&former| old.tasks[former].input == self.new.tasks[task].input);
+        let tasks = tasks.filter(|&former| {
+            old.tasks[former].input == self.new.tasks[task].input
+                && prefix::of(old.plan.head(old.plan.stage_of(former))) == prefix::of(head)
+        });
         tasks.map(|former| &self.marks[former]).collect()
     }
 

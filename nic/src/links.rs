@@ -70,13 +70,17 @@ pub struct Watch {
     /// These keep the descriptors open, in their order.
     sockets: Vec<(LinkId, Arc<OwnedFd>)>,
     pools: Vec<Arc<Pool>>,
+    /// A wait also ends while this is readable.
+    pub other: Option<OwnedFd>,
 }
 
 impl Watch {
     /// Waits until a socket is ready, `waker` is woken or `timeout` has passed.
     pub fn wait(&mut self, waker: Option<&Waker>, timeout: Duration) {
-        let fd = waker.map_or(-1, |waker| waker.as_fd().as_raw_fd());
-        self.fds.push(libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        for fd in [self.other.as_ref().map(AsFd::as_fd), waker.map(AsFd::as_fd)] {
+            let fd = fd.map_or(-1, |fd| fd.as_raw_fd());
+            self.fds.push(libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        }
         let timeout_ms = timeout.as_micros().div_ceil(1000).min(i32::MAX as u128) as i32;
         // SAFETY: the pointer and the count are those of `fds`. After an error, such as a signal,
         // nothing is marked ready, and the caller simply comes again.
@@ -84,6 +88,7 @@ impl Watch {
         if self.fds.pop().is_some_and(|event| event.revents != 0) {
             waker.into_iter().for_each(Waker::clear);
         }
+        self.fds.pop();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::IpAddr;
 use std::num::NonZeroU8;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -57,6 +58,9 @@ pub struct NodeConfig {
     pub address: String,
     /// If that is not `address`.
     pub listen: Option<String>,
+    /// Where Kafka's clients reach it, and where it listens for them if that differs.
+    pub kafka: Option<String>,
+    pub kafka_listen: Option<String>,
     /// Relative to the config file.
     pub dir: PathBuf,
     pub cores: Option<Vec<usize>>,
@@ -64,6 +68,23 @@ pub struct NodeConfig {
     pub workers: Option<NonZeroU8>,
     pub memory: Option<String>,
     pub rdma: Option<rdma::Settings>,
+}
+
+impl NodeConfig {
+    pub fn kafka_socket(&self) -> Option<&str> {
+        self.kafka_listen.as_deref().or(self.kafka.as_deref())
+    }
+
+    /// The host and the port that Kafka's clients are sent to. For a host such as `0.0.0.0`, that is the node's own.
+    pub fn kafka_address(&self) -> Option<(&str, u16)> {
+        fn split(address: &str) -> Option<(&str, u16)> {
+            let (host, port) = address.rsplit_once(':')?;
+            Some((host.trim_matches(['[', ']']), port.parse().ok()?))
+        }
+        let (host, port) = split(self.kafka.as_ref()?)?;
+        let is_any = host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+        Some((if is_any { split(&self.address)?.0 } else { host }, port))
+    }
 }
 
 impl Config {
@@ -82,7 +103,7 @@ impl Config {
         Ok(config)
     }
 
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let (nodes, faults) = (self.nodes.len(), self.faults());
         ensure!((1..=NODES_MAX).contains(&nodes), "there must be 1 to {NODES_MAX} [[node]] tables");
         ensure!(faults <= FAULTS_MAX, "`faults` may be {FAULTS_MAX} at most");
@@ -111,12 +132,24 @@ impl Config {
         for node @ NodeConfig { id, address, listen, cores, .. } in &self.nodes {
             ensure!(id.0 > 0, "node ids start at 1");
             ensure!(ids.insert(id), "two nodes have the id {id}");
-            for address in listen.iter().chain([address]) {
+            for address in
+                listen.iter().chain([address]).chain(&node.kafka).chain(&node.kafka_listen)
+            {
                 check_address(address).map_err(|cause| anyhow!("node {id}: {cause}"))?;
             }
             self.rdma(node).check().map_err(|fault| anyhow!("node {id}: {fault}"))?;
             self.memory_bytes(node)?;
-            ensure!(addresses.insert(address), "two nodes have the address {address}");
+            ensure!(addresses.insert(address.clone()), "two nodes have the address {address}");
+            ensure!(
+                node.kafka.is_some() || node.kafka_listen.is_none(),
+                "node {id}: `kafka_listen` needs `kafka`"
+            );
+            if let Some((host, port)) = node.kafka_address() {
+                ensure!(
+                    addresses.insert(format!("{host}:{port}")),
+                    "node {id}: `kafka` has an address that is taken"
+                );
+            }
             ensure!(
                 cores.as_ref().is_none_or(|cores| !cores.is_empty()),
                 "node {id}: `cores` is empty"
@@ -263,6 +296,9 @@ mod tests {
             ),
             ("id = 2", "id = 1", "two nodes have the id 1"),
             ("b:7460", "b", "node 2: \"b\" is not HOST:PORT"),
+            ("id = 2", "id = 2\nkafka = \"9092\"", "node 2: \"9092\" is not HOST:PORT"),
+            ("id = 2", "id = 2\nkafka = \"0.0.0.0:7460\"", "`kafka` has an address that is taken"),
+            ("id = 2", "id = 2\nkafka_listen = \"b:1\"", "`kafka_listen` needs `kafka`"),
             ("b:7460", "a:7460", "two nodes have the address a:7460"),
         ] {
             let error = Config::parse(&GOOD.replacen(from, to, 1)).unwrap_err().to_string();

@@ -10,6 +10,7 @@ use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
 use tailrace_wire::{ClusterState, Level, NodeId};
 
 use crate::catalog_copy::Copier;
+use crate::kafka::Kafka;
 
 /// Why a node has stopped, if not for a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,7 @@ impl ControlPort for ToControl {
 pub(crate) struct FromControl {
     pub dataplane: Handle,
     pub workers: Sender<Arc<ClusterState>>,
+    pub kafka: Option<Kafka>,
     pub copier: Copier,
     pub stopper: Stopper,
     /// Tells whether a start would fail.
@@ -62,6 +64,7 @@ impl tailrace_control::Node for FromControl {
     fn direct(&self, directive: &Directive) {
         self.dataplane.direct(directive);
         self.copier.handle_directive(directive);
+        self.kafka.iter().for_each(|kafka| kafka.direct(directive));
         if let Directive::State(state) = directive {
             _ = self.workers.send(state.clone());
         }

@@ -19,10 +19,13 @@ pub mod credentials;
 pub mod data_dir;
 mod heap;
 mod jetstream;
+#[cfg_attr(not(feature = "kafka"), path = "no_kafka.rs")]
+mod kafka;
 pub mod listen;
 mod memory;
 mod metrics;
 mod node;
+mod page;
 mod salvage;
 mod values;
 mod workers;

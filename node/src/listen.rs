@@ -15,7 +15,24 @@ pub fn resolve(address: &str) -> Result<Vec<IpAddr>> {
 
 pub fn check(config: &Config, node: NodeId) -> Result<()> {
     let own = config.node(node)?;
-    let address = own.listen.as_ref().unwrap_or(&own.address);
+    check_socket(
+        config,
+        node,
+        own.listen.as_ref().unwrap_or(&own.address),
+        ("listen", own.listen.is_some()),
+    )?;
+    own.kafka_socket().map_or(Ok(()), |address| {
+        check_socket(config, node, address, ("kafka_listen", own.kafka_listen.is_some()))
+    })
+}
+
+/// `setting` is the one that says where to listen, if that is not the address that others use.
+fn check_socket(
+    config: &Config,
+    node: NodeId,
+    address: &str,
+    (setting, is_set): (&str, bool),
+) -> Result<()> {
     let ips = resolve(address)?;
     let is_loopback = |ips: &[IpAddr]| ips.iter().all(IpAddr::is_loopback);
     ensure!(
@@ -27,13 +44,20 @@ pub fn check(config: &Config, node: NodeId) -> Result<()> {
     let is_remote = |other: &str| resolve(other).is_ok_and(|ips| !is_loopback(&ips));
     let port = address.rsplit(':').next().unwrap_or_default();
     ensure!(
-        own.listen.is_some()
+        is_set
             || !is_loopback(&ips)
             || !config.nodes.iter().any(|node_config| is_remote(&node_config.address)),
         "{address} is a loopback address on this host, where other hosts cannot reach it. Give node \
-         {node} `listen = \"0.0.0.0:{port}\"`, or correct /etc/hosts"
+         {node} `{setting} = \"0.0.0.0:{port}\"`, or correct /etc/hosts"
     );
     Ok(())
+}
+
+/// Whether a node could listen for Kafka's clients there, once it has given up the port that it has now.
+pub(crate) fn check_free(address: &str, own_port: Option<u16>) -> Result<()> {
+    let host = own_port.and_then(|port| address.strip_suffix(&format!(":{port}")));
+    bind(&host.map_or(address.into(), |host| format!("{host}:0")), "change this node's `kafka`")
+        .map(drop)
 }
 
 pub fn bind(address: &str, remedy: &str) -> Result<TcpListener> {

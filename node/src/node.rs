@@ -1,6 +1,7 @@
 //! Putting a node together, and taking it apart.
 
 use std::fs::File;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -15,6 +16,7 @@ use tailrace_control_machines::Placement;
 use tailrace_dataplane::{Dataplane, Settings, cpus};
 use tailrace_dataplane_machines::{Setup, Tuning};
 use tailrace_flow::FlowPlacement;
+use tailrace_kafka_store::{KafkaPlacement, Listener};
 use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Network, Transport};
 use tailrace_tables::TablePlacement;
@@ -25,10 +27,11 @@ use crate::catalog_copy::Copier;
 use crate::config::Config;
 use crate::control::{End, FromControl, Stopper, ToControl};
 use crate::jetstream::{self, JetStream};
+use crate::kafka::{self, Kafka};
 use crate::metrics::Exporter;
 use crate::{choose_cpus, credentials, data_dir, heap, listen, memory, workers};
 
-const PLACEMENTS: &[&dyn Placement] = &[&TablePlacement, &FlowPlacement];
+const PLACEMENTS: &[&dyn Placement] = &[&TablePlacement, &FlowPlacement, &KafkaPlacement];
 const HANDSHAKE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 /// Unless the config says otherwise, or the host has fewer CPUs to spare.
 const WORKERS: usize = 4;
@@ -75,13 +78,17 @@ fn check_restart(
     program: Option<&Path>,
     config: &Path,
     node: NodeId,
-    founding_config: &FoundingConfig,
+    (founding_config, kafka_port): (&FoundingConfig, Option<u16>),
     level: Level,
 ) -> Result<()> {
     let program = program.context("it is part of another program, which has to restart it")?;
     ensure!(program.exists(), "{} is gone", program.display());
     let (config, map, _) = load(config, node)?;
     ensure!(level <= config.level_max(), Outdated { cluster: level, node: config.level_max() });
+    config
+        .node(node)?
+        .kafka_socket()
+        .map_or(Ok(()), |address| listen::check_free(address, kafka_port))?;
     match founding_config.difference(&map.founding_config()) {
         Some(difference) => bail!("its config now {difference}. Put that back as it was"),
         None => Ok(()),
@@ -114,6 +121,11 @@ impl Node {
         let raft_store = data_dir::open(&dir, node, &map, config.level_max())?;
         let address = own.listen.as_ref().unwrap_or(&own.address);
         let listener = listen::bind(address, "change this node's `address`")?;
+        let kafka_socket =
+            own.kafka_socket().map(|at| listen::bind(at, "change this node's `kafka`"));
+        let kafka_socket = kafka_socket.transpose()?;
+        let kafka_port =
+            kafka_socket.as_ref().map(TcpListener::local_addr).transpose()?.map(|own| own.port());
         let cpus = choose_cpus(&config, node, listener.local_addr()?.ip())?;
         let (transport, failure_timeout) =
             (config.transport.unwrap_or_default(), config.failure_timeout()?);
@@ -161,8 +173,14 @@ impl Node {
             adapter: external_stores.clone(),
         };
         let client = credentials::client_of_node(&config, config_path, node)?;
+        let counts = kafka::Counts::default();
+        let kafka = own.kafka_address().zip(kafka_socket).map(|((host, port), socket)| {
+            let broker = (map.cluster, node, Listener { boot, host: host.into(), port });
+            Kafka::start(broker, socket, (credentials.clone(), client.clone()), counts.clone())
+        });
+        let kafka = kafka.transpose()?;
         let exporter =
-            Box::new(Exporter::new(client.clone(), dir.clone(), options.dropped_log_lines));
+            Box::new(Exporter::new(client.clone(), dir.clone(), options.dropped_log_lines, counts));
         let (control, (sender, ends)) = (Control::default(), mpsc::channel());
         let (stopper, to_control) = (Stopper(sender), Box::new(ToControl(control.port())));
         let mut dataplane = Dataplane::listen(
@@ -184,6 +202,7 @@ impl Node {
         let (path, founding_config) = (config_path.to_owned(), map.founding_config());
         let from_control = FromControl {
             dataplane: dataplane.handle(),
+            kafka,
             copier: Copier::start(node, client.clone(), dir.clone())?,
             workers: workers::start(workers::Settings {
                 node,
@@ -195,7 +214,13 @@ impl Node {
             })?,
             stopper: stopper.clone(),
             check_restart: Box::new(move |level| {
-                check_restart(options.program.as_deref(), &path, node, &founding_config, level)
+                check_restart(
+                    options.program.as_deref(),
+                    &path,
+                    node,
+                    (&founding_config, kafka_port),
+                    level,
+                )
             }),
         };
         let security = if credentials.has_tls() { "TLS and tokens" } else { "none" };

@@ -66,10 +66,7 @@ fn oversee(settings: &Settings, states: &mpsc::Receiver<Arc<ClusterState>>) {
 fn spawn(settings: Settings, number: usize, overseer: Weak<()>) -> anyhow::Result<Client> {
     let (client, mut cpus) = (settings.client.clone().connect()?, CpuSet::new());
     settings.cpus.iter().try_for_each(|&cpu| cpus.set(cpu))?;
-    client.drive(|context| {
-        context.session.be_patient();
-        Some(())
-    });
+    client.be_patient();
     let own = client.clone();
     thread::Builder::new().name(format!("worker-{number}")).stack_size(STACK_BYTES).spawn(
         move || {

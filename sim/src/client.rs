@@ -13,6 +13,7 @@ use crate::cluster::Cluster;
 use crate::environment::Environment;
 use crate::flow_host::FlowHost;
 use crate::group_user::GroupUser;
+use crate::kafka::BrokerHost;
 use crate::net::{Port, Receiver};
 use crate::party::Party;
 use crate::tables::User;
@@ -33,6 +34,7 @@ pub(crate) struct Client {
     user: Option<User>,
     group_user: Option<GroupUser>,
     flow_host: FlowHost,
+    broker_host: Option<BrokerHost>,
     /// What has come on each link that bypasses the session.
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
@@ -80,6 +82,11 @@ impl Client {
         self.group_user = Some(user);
     }
 
+    /// For a node's worker.
+    pub fn set_broker_host(&mut self, host: BrokerHost) {
+        self.broker_host = Some(host);
+    }
+
     pub fn user(&mut self) -> Option<&mut User> {
         self.user.as_mut()
     }
@@ -120,6 +127,10 @@ impl Client {
         if let Some(user) = &mut self.group_user {
             user.poll(&mut context, &mut env.observer.groups, &mut env.random);
         }
+        let process = self.flow_host.node().and_then(|node| nodes[node].process());
+        if let Some((host, process)) = self.broker_host.as_mut().zip(process) {
+            host.poll(process.setup(), &mut env.wires.borrow_mut(), &mut env.random, &mut context);
+        }
         let due = due.min(context.due.0);
         let (flows_due, notes) = self.flow_host.poll(session, port, &mut env.random, now);
         notes
@@ -130,6 +141,7 @@ impl Client {
         self.session.transmit(port);
         let due = if self.session.has_news() { now } else { due };
         env.net.wake(party, due.min(self.next_tick));
+        env.wires.borrow_mut().wakes.drain(..).for_each(|(party, time)| env.net.wake(party, time));
         Some(Vec::from_iter(std::iter::from_fn(|| self.session.poll_dial())))
     }
 }
@@ -168,6 +180,7 @@ impl Clients {
             user,
             group_user,
             flow_host,
+            broker_host: None,
             bare,
         });
         party
@@ -232,6 +245,7 @@ impl Clients {
         client.workload.iter_mut().for_each(Workload::forget);
         client.user.iter_mut().for_each(User::forget);
         client.group_user.iter_mut().for_each(GroupUser::forget);
+        client.broker_host.iter_mut().for_each(BrokerHost::forget);
         client.flow_host.restart(client.life);
     }
 }

@@ -1,7 +1,10 @@
 //! What every part of a world works with.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
 
+use crate::kafka::Wires;
 use crate::net::Net;
 use crate::observer::Observer;
 use crate::party::Party;
@@ -12,6 +15,7 @@ pub(crate) struct Environment {
     pub random: Random,
     pub net: Net,
     pub observer: Observer,
+    pub wires: Rc<RefCell<Wires>>,
 }
 
 impl Environment {

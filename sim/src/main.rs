@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use indicatif::ProgressBar;
-use tailrace_sim::{Outcome, Rare, run, run_flows, run_groups, run_tables};
+use tailrace_sim::{Outcome, Rare, run, run_flows, run_groups, run_kafka, run_tables};
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
@@ -23,6 +23,9 @@ struct Arguments {
     /// Try a worker group
     #[arg(long, conflicts_with_all = ["tables", "flows"])]
     groups: bool,
+    /// Try Kafka's brokers
+    #[arg(long, conflicts_with_all = ["tables", "flows", "groups"])]
+    kafka: bool,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -38,11 +41,13 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { tables, flows, groups, from, seeds, replay, fail_fast } = Arguments::parse();
-    let run = match (tables, flows, groups) {
+    let Arguments { tables, flows, groups, kafka, from, seeds, replay, fail_fast } =
+        Arguments::parse();
+    let run = match (tables, flows, groups, kafka) {
         (true, ..) => run_tables,
-        (_, true, _) => run_flows,
-        (.., true) => run_groups,
+        (_, true, ..) => run_flows,
+        (.., true, _) => run_groups,
+        (.., true) => run_kafka,
         _ => run,
     };
     let (from, seeds) = replay.map_or((from, seeds), |seed| (seed, 1));

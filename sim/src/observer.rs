@@ -31,6 +31,7 @@ pub(crate) struct Observer {
     pub history: History,
     pub tables: tables::History,
     pub groups: groups::History,
+    pub kafka_acks: usize,
     /// Sums up every step, to show that a replay is exact.
     digest: u64,
     is_tracing: bool,

@@ -49,6 +49,8 @@ rare! {
     GROUPS:
         LeaseOverdue WorkerSilent WorkerFailed GroupCheckpoint GroupReloaded DeadLetterWritten
         DeadLetterRaced;
+    KAFKA:
+        SlotsMoved SlotLoaded SlotFailed SlotCheckpoint BatchRepeated MemberExpired BrokerStalled;
 }
 
 pub type Counts = [u64; Rare::ALL.len()];

@@ -4,14 +4,16 @@ use tailrace_control_machines::{Placement, Policy};
 use tailrace_dataplane_machines::Tuning;
 use tailrace_flow::{FlowPlacement, FlowService};
 use tailrace_groups::GroupService;
+use tailrace_kafka_store::{KafkaPlacement, KafkaService};
 use tailrace_tables::TablePlacement;
 use tailrace_tables_session::TableService;
 use tailrace_wire::{Durability, Level, Services};
 
 use crate::random::Random;
 
-pub const SERVICES: Services = Services(&[&TableService, &FlowService, &GroupService]);
-const PLACEMENTS: &[&dyn Placement] = &[&TablePlacement, &FlowPlacement];
+pub const SERVICES: Services =
+    Services(&[&TableService, &FlowService, &GroupService, &KafkaService]);
+const PLACEMENTS: &[&dyn Placement] = &[&TablePlacement, &FlowPlacement, &KafkaPlacement];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {

@@ -51,7 +51,9 @@ pub fn run(Arguments { config: path, days }: &Arguments) -> Result<()> {
     let issuer = Issuer::new(authority(map.cluster)?, authority_key(&files, map.cluster)?);
     for node in lacking {
         let key = new_key()?;
-        let certificate = of_node(node, map.cluster, *days)?.signed_by(&key, &issuer)?;
+        let kafka_host = config.node(node.id)?.kafka_address().map(|(host, _)| host);
+        let certificate =
+            of_node(node, kafka_host, map.cluster, *days)?.signed_by(&key, &issuer)?;
         let file = files.node(node.id);
         create(&file, &(certificate.pem() + &key.serialize_pem()), 0o600)?;
         (credentials::of_node(&config, path, node.id).inspect_err(|_| _ = fs::remove_file(&file)))
@@ -109,10 +111,16 @@ fn authority(cluster: ClusterId) -> Result<CertificateParams> {
     Ok(params)
 }
 
-/// The host's name is there for Prometheus and the like.
-fn of_node(node: &NodeInfo, cluster: ClusterId, days: u32) -> Result<CertificateParams> {
+/// The hosts' names are there for Kafka's clients, Prometheus and the like.
+fn of_node(
+    node: &NodeInfo,
+    kafka_host: Option<&str>,
+    cluster: ClusterId,
+    days: u32,
+) -> Result<CertificateParams> {
     let (name, host) = (name_of(node.id, cluster), node.host().trim_matches(['[', ']']));
-    let mut params = certificate(&name, vec![name.clone(), ANY_NODE.into(), host.into()], days)
+    let names = [&name, ANY_NODE, host].into_iter().chain(kafka_host.filter(|&own| own != host));
+    let mut params = certificate(&name, names.map(String::from).collect(), days)
         .with_context(|| format!("node {}'s host cannot be named in a certificate", node.id))?;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages =

@@ -14,13 +14,14 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tailrace_client::Transport;
+use tailrace_kafka_store::Brokers;
 use tailrace_nic::{Polling, dial};
 use tailrace_node::config::{Config, NodeConfig};
 use tailrace_node::host_cpus;
 use tailrace_node::listen::bind;
 use tailrace_node::{credentials, data_dir};
 use tailrace_wire::limits::{NODES_MAX, SHARDS_MAX};
-use tailrace_wire::{ClusterId, Durability, NodeId};
+use tailrace_wire::{ClusterId, ClusterState, Durability, Level, NodeId};
 
 use crate::output::{counted, note};
 use crate::signals;
@@ -45,6 +46,10 @@ pub struct Arguments {
     /// The first node's port. The others take the next ones [default: 7460]
     #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
+    /// Serve Kafka's protocol too, from this port on [default with the flag: 9092]
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "9092")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    kafka: Option<u16>,
     /// Shards [default: 1]
     #[arg(long, value_name = "N", value_parser = from_one_to(SHARDS_MAX))]
     shards: Option<usize>,
@@ -82,6 +87,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let config = configure(arguments, found.clone())?;
     for node in &config.nodes {
         bind(&node.address, "pass another --port")?;
+        node.kafka_socket()
+            .map(|address| bind(address, "pass another port to --kafka"))
+            .transpose()?;
     }
     if found.as_ref() != Some(&config) {
         fs::write(&path, toml::to_string(&config)?)
@@ -103,6 +111,8 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 id: NodeId(id),
                 address: String::new(),
                 listen: None,
+                kafka: None,
+                kafka_listen: None,
                 dir: format!("node-{id}").into(),
                 cores: None,
                 workers: None,
@@ -151,9 +161,14 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
                 first.checked_add(index).context("--port leaves too few ports for the nodes")?;
             node.address = format!("127.0.0.1:{port}");
         }
+        if let Some(first) = arguments.kafka {
+            let port =
+                first.checked_add(index).context("--kafka leaves too few ports for the nodes")?;
+            node.kafka = Some(format!("127.0.0.1:{port}"));
+        }
         node.cores = cores.map(|cores| cpus.by_ref().take(cores).collect()).or(node.cores.take());
     }
-    Ok(config)
+    config.check().map(|()| config)
 }
 
 fn describe(config: &Config, shards: usize) -> String {
@@ -179,6 +194,13 @@ fn serve(
     let builder = builder.transport(Transport::Tcp).timeout(ASK_TIMEOUT);
     let client = || builder.clone().connect();
     let has_tail = || client().and_then(|client| client.check_tail(None)).is_ok();
+    let brokers = Vec::from_iter(config.nodes.iter().filter_map(|node| node.kafka.as_deref()));
+    let has_brokers = |state: &ClusterState| {
+        // Those of the last start count for nothing.
+        let is_live = |node| Brokers::live(state).any(|(live, _)| live == node);
+        state.level < Level::KAFKA
+            || config.nodes.iter().all(|node| node.kafka.is_none() || is_live(node.id))
+    };
     let mut told = None;
     let state = loop {
         let found: Vec<_> = addresses
@@ -186,7 +208,9 @@ fn serve(
             .map_while(|address| dial::status(address, &credentials, ASK_TIMEOUT).ok())
             .collect();
         if found.len() == addresses.len()
-            && found.iter().all(|status| status.problem().is_none())
+            && found
+                .iter()
+                .all(|status| status.problem().is_none() && has_brokers(&status.map.state))
             && has_tail()
         {
             let states = found.into_iter().map(|status| status.map.state);
@@ -212,6 +236,9 @@ fn serve(
     let shards = state.layout.shards.iter().filter(|shard| !shard.is_retired()).count();
     // The cluster is of use even if nobody reads this.
     let _ = writeln!(io::stdout(), "ready on {addresses}, with {}", describe(config, shards));
+    if !brokers.is_empty() {
+        let _ = writeln!(io::stdout(), "Kafka's clients can start at {}", brokers.join(","));
+    }
 
     while signals.recv()? == Signal::SIGCHLD {
         for id in nodes.reap()? {

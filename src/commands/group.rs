@@ -2,14 +2,14 @@
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use tailrace_client::GroupInfo;
+use tailrace_client::{GroupInfo, KafkaGroupInfo};
 
 use crate::connection::{Connection, stream_name};
 use crate::output::{list, note};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the groups, with their lag, records in flight, workers and dead letters
+    /// List the groups, Kafka's too, with their lag, records in flight, workers and dead letters
     List {
         /// Print one JSON object for each
         #[arg(long)]
@@ -34,22 +34,39 @@ struct Listed<'a> {
     stream: &'a str,
     offset: u64,
     lag: u64,
-    in_flight: u64,
+    /// Kafka's groups have neither this nor dead letters.
+    in_flight: Option<u64>,
     workers: u64,
-    dead_letters: u64,
+    dead_letters: Option<u64>,
+    kind: &'static str,
 }
 
 impl<'a> From<&'a GroupInfo> for Listed<'a> {
     fn from(group: &'a GroupInfo) -> Self {
-        let GroupInfo { offset, lag, in_flight, workers, dead_letters, .. } = *group;
         Self {
             name: &group.name,
             stream: group.stream.name(),
-            offset,
-            lag,
-            in_flight,
-            workers,
-            dead_letters,
+            offset: group.offset,
+            lag: group.lag,
+            in_flight: Some(group.in_flight),
+            workers: group.workers,
+            dead_letters: Some(group.dead_letters),
+            kind: "workers",
+        }
+    }
+}
+
+impl<'a> From<&'a KafkaGroupInfo> for Listed<'a> {
+    fn from(group: &'a KafkaGroupInfo) -> Self {
+        Self {
+            name: &group.name,
+            stream: &group.topic,
+            offset: group.offset,
+            lag: group.lag,
+            in_flight: None,
+            workers: group.members,
+            dead_letters: None,
+            kind: "kafka",
         }
     }
 }
@@ -57,20 +74,32 @@ impl<'a> From<&'a GroupInfo> for Listed<'a> {
 pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::List { json, connection } => {
-            let groups = connection.connect()?.groups()?;
+            let client = connection.connect()?;
+            let (groups, of_kafka) = (client.groups()?, client.kafka_groups()?);
             let mut listed = Vec::from_iter(groups.iter().map(Listed::from));
+            listed.extend(of_kafka.iter().map(Listed::from));
+            let shown = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
             listed.sort_by_key(|listed| (listed.name, listed.stream));
-            let heads =
-                ["GROUP", "STREAM", "OFFSET", "LAG", "IN FLIGHT", "WORKERS", "DEAD LETTERS"];
+            let heads = [
+                "GROUP",
+                "STREAM",
+                "OFFSET",
+                "LAG",
+                "IN FLIGHT",
+                "WORKERS",
+                "DEAD LETTERS",
+                "KIND",
+            ];
             list(&listed, *json, heads, |listed| {
                 [
                     listed.name.into(),
                     listed.stream.into(),
                     listed.offset.to_string(),
                     listed.lag.to_string(),
-                    listed.in_flight.to_string(),
+                    shown(listed.in_flight),
                     listed.workers.to_string(),
-                    listed.dead_letters.to_string(),
+                    shown(listed.dead_letters),
+                    listed.kind.into(),
                 ]
             })?;
         }
@@ -80,6 +109,9 @@ pub fn run(command: &Command) -> Result<()> {
             streams.retain(|own| stream.as_ref().is_none_or(|wanted| own.name() == wanted));
             let places = Vec::from_iter(streams.iter().map(|stream| stream.name())).join(", ");
             match &streams[..] {
+                [] if client.kafka_groups()?.iter().any(|group| group.name == *name) => bail!(
+                    "{name:?} is a group of Kafka's consumers, which holds no trim back. Delete it with a Kafka client"
+                ),
                 [] => bail!(
                     "there is no such group as {name:?}. `tailrace group list` shows the groups"
                 ),

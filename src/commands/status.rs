@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 use tailrace_client::admin::{SERVICES, Survey};
 use tailrace_flow::schema::Flows;
+use tailrace_kafka_store::Brokers;
 use tailrace_tables_session::Tables;
 use tailrace_wire::control::ChangeTimes;
 use tailrace_wire::time::describe_skew;
@@ -66,6 +67,8 @@ struct Node {
     /// Tablets and indexlets.
     parts: usize,
     tasks: usize,
+    /// Where Kafka's clients reach it.
+    kafka: Option<String>,
     dir: PathBuf,
     disk_full: bool,
     /// How far its clock is ahead of the majority's.
@@ -174,6 +177,9 @@ fn describe(NodeInfo { id, address, dir }: &NodeInfo, survey: &Survey) -> Node {
             .filter(|(assignment, _)| assignment.node == *id)
             .count(),
         tasks: Flows::of(cluster).tasks().filter(|task| task.node == Some(*id)).count(),
+        kafka: Brokers::live(cluster)
+            .find(|(node, _)| node == id)
+            .map(|(_, own)| format!("{}:{}", own.host, own.port)),
         dir: found.and_then(|found| found.map.node(*id)).map_or(dir, |own| &own.dir).clone(),
         disk_full: found.is_some_and(|found| found.control_status.disk_full),
         clock_skew_ms: found.and_then(|found| found.control_status.clock_skew_ms),
@@ -213,7 +219,7 @@ fn describe_shard(id: ShardId, survey: &Survey) -> Shard {
     }
 }
 
-fn roles(&Node { id: node, parts, tasks, .. }: &Node, status: &Status) -> String {
+fn roles(&Node { id: node, parts, tasks, ref kafka, .. }: &Node, status: &Status) -> String {
     let part = if node == status.leader { "leader" } else { "follower" };
     let sequencer = status.sequencers.contains(&node).then(|| part.to_owned());
     let controller = (status.controller == Some(node)).then(|| "controller".to_owned());
@@ -223,6 +229,7 @@ fn roles(&Node { id: node, parts, tasks, .. }: &Node, status: &Status) -> String
     });
     let work = [(parts, "table part"), (tasks, "task")].into_iter().filter(|&(count, _)| count > 0);
     let work = work.map(|(count, noun)| counted(count as u64, noun));
+    let work = work.chain(kafka.iter().map(|address| format!("Kafka at {address}")));
     Vec::from_iter(sequencer.into_iter().chain(controller).chain(shards).chain(work)).join(", ")
 }
 

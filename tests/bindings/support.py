@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 BUILT = Path(os.environ.get("TAILRACE_BUILT") or Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug")
 BINARY = BUILT / "tailrace"
 PATIENCE = 60
@@ -44,16 +44,18 @@ def are_free(ports):
 class Cluster:
     """Three nodes on loopback."""
 
-    def __init__(self, directory, is_guarded=False):
+    def __init__(self, directory, is_guarded=False, has_kafka=False, durability="memory"):
         self.directory = Path(directory)
         # They lie below those that the kernel gives out.
-        ports = next(ports for first in range(17_000, 18_000, 3) if are_free(ports := range(first, first + 3)))
-        self.address = ",".join(f"127.0.0.1:{port}" for port in ports)
+        ports = next(ports for first in range(17_000, 18_000, 6) if are_free(ports := range(first, first + 6)))
+        self.address = ",".join(f"127.0.0.1:{port}" for port in ports[:3])
+        self.kafka = ",".join(f"127.0.0.1:{port}" for port in ports[3:]) if has_kafka else ""
         self.config = self.directory / "cluster.toml"
-        lines = [f'cluster_id = "{os.urandom(8).hex()}"', 'durability = "memory"', "quick_suspicion = false"]
+        lines = [f'cluster_id = "{os.urandom(8).hex()}"', f'durability = "{durability}"', "quick_suspicion = false"]
         lines += ['credentials = "certs"'] if is_guarded else []
-        for number, port in enumerate(ports, 1):
+        for number, port in enumerate(ports[:3], 1):
             lines += ["[[node]]", f"id = {number}", f'address = "127.0.0.1:{port}"', f'dir = "node-{number}"']
+            lines += [f'kafka = "127.0.0.1:{port + 3}"'] if has_kafka else []
         self.config.write_text("\n".join(lines))
         self.flags = ["--cluster", self.address]
         if is_guarded:
@@ -62,15 +64,29 @@ class Cluster:
             self.flags += ["--ca", self.ca]
 
     def __enter__(self):
-        with open(self.directory / "log", "a") as log:
-            node = [BINARY, "node", "--config", self.config, "--id"]
-            self.nodes = [subprocess.Popen([*node, str(number)], stderr=log) for number in (1, 2, 3)]
+        self.nodes = [None] * 3
+        self.start(0, 1, 2)
         try:
             self.await_service()
         except BaseException:
             self.__exit__()
             raise
         return self
+
+    def start(self, *indexes):
+        with open(self.directory / "log", "a") as log:
+            for index in indexes:
+                command = [BINARY, "node", "--config", self.config, "--id", str(index + 1)]
+                self.nodes[index] = subprocess.Popen(command, stderr=log)
+
+    def kill(self, *indexes):
+        for index in indexes:
+            self.nodes[index].kill()
+        for index in indexes:
+            self.nodes[index].wait()
+
+    def log(self):
+        return (self.directory / "log").read_text()
 
     def await_service(self):
         def succeeds(*words):
@@ -83,10 +99,14 @@ class Cluster:
             self.flags += ["--token-file", self.directory / "token"]
         until(lambda: succeeds("check-tail").returncode == 0)
 
+        def has_settled():
+            status = succeeds("status").stdout
+            return status.count("Kafka at") == 3 and not re.search("catching up|down|joining|starting", status)
+
+        until(lambda: not self.kafka or has_settled())
+
     def __exit__(self, *_):
-        for node in self.nodes:
-            node.kill()
-            node.wait()
+        self.kill(0, 1, 2)
 
     def run(self, *words, **options):
         return run(BINARY, *words, *self.flags, **options)

@@ -19,6 +19,8 @@ mod host;
 mod input_files;
 #[cfg(feature = "jetstream")]
 mod jetstream;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod library;
 mod lifecycle;
 mod members;

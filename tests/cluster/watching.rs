@@ -87,6 +87,8 @@ fn promtool_accepts_the_metrics_with_awkward_names_and_the_reference_lists_them_
         .skip_while(|line| *line != "## Metrics")
         .filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
     let listed = docs.flat_map(|names| names.split(", ")).map(|name| name.trim_matches('`'));
+    // Those need a Kafka client, so tests/kafka has them.
+    let listed = listed.filter(|name| !name.starts_with("kafka_group_"));
     assert_eq!(BTreeSet::from_iter(served), BTreeSet::from_iter(listed));
 }
 

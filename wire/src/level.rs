@@ -6,8 +6,8 @@
 //! | 2     | Levels themselves, relayed admin requests, and resets of the time     |
 //! | 3     | Records' headers, null values and writers' timestamps                 |
 //! | 4     | Finality that clients and shards see for themselves, quick suspicion, |
-//! |       | paced heartbeats, forwarded lookups, worker groups, and one reader    |
-//! |       | for a cursor                                                          |
+//! |       | paced heartbeats, forwarded lookups, worker groups, one reader for a  |
+//! |       | cursor, Kafka's brokers, and sources that read a prefix               |
 //!
 //! The cluster's state has a level, which only rises. What a level adds is used only once the cluster is at it, so
 //! until then any node can go back to its earlier release. A level only adds: it never changes what a lower one has.
@@ -46,6 +46,8 @@ impl Level {
     pub const FORWARDED_LOOKUPS: Self = Self(4);
     pub const WORKER_GROUPS: Self = Self(4);
     pub const CURSOR_CLAIMS: Self = Self(4);
+    pub const KAFKA: Self = Self(4);
+    pub const PREFIX_SOURCES: Self = Self(4);
 }
 
 /// That of a cluster which has never raised it, or which release 0.1.0 has founded.

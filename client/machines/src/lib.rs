@@ -15,6 +15,7 @@ mod hosted;
 pub mod jobs;
 mod merge;
 mod position_map;
+pub mod prefix;
 mod queries;
 mod reader;
 mod readers;

@@ -4,6 +4,7 @@
 //! only through the closures that it gives to [`Log::until`].
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future;
 use std::ops::Range;
@@ -157,6 +158,29 @@ impl<X: Extension + 'static> Log<X> {
         self.holding(Open::Call(request), move |context| context.session.take_answer(request)).await
     }
 
+    /// Has several queries under way at once. Returns the answers in their order, or the first failure.
+    pub async fn ask_all(&self, queries: Vec<Query>) -> Result<Vec<Answer>, Failure> {
+        const UNDER_WAY_MAX: usize = 256;
+        let topic = self.with(|context| context.session.new_request()).await;
+        let (mut unasked, mut asked) = (queries.into_iter(), VecDeque::new());
+        let mut answers = Vec::new();
+        self.holding(Open::Job(topic), move |Context { session, .. }| {
+            loop {
+                let more = unasked.by_ref().take(UNDER_WAY_MAX - asked.len());
+                asked.extend(more.map(|query| session.ask_for(topic, query)));
+                let Some(&first) = asked.front() else {
+                    return Some(Ok(std::mem::take(&mut answers)));
+                };
+                match session.take_answer(first)? {
+                    Ok(answer) => answers.push(answer),
+                    Err(failure) => return Some(Err(failure)),
+                }
+                asked.pop_front();
+            }
+        })
+        .await
+    }
+
     pub async fn run<J>(&self, start: impl FnOnce(&mut Session<X>) -> J + 'static) -> J::Output
     where
         J: Job<X> + 'static,
@@ -222,7 +246,7 @@ impl<X: Extension + 'static> Log<X> {
         entries: Vec<Vec<(StreamId, Vec<u8>)>>,
     ) -> Result<Offset, Failure> {
         let id = self.open_writer(open).await?;
-        let mut left = std::collections::VecDeque::from(entries);
+        let mut left = VecDeque::from(entries);
         self.holding(Open::Writer(id), move |context| {
             while let Some(entry) = left.front() {
                 let drafts =

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tailrace_flow::FlowService;
 use tailrace_groups::GroupService;
+use tailrace_kafka_store::KafkaService;
 use tailrace_nic::tls::Credentials;
 use tailrace_tables_session::TableService;
 use tailrace_wire::handshake::Denial;
@@ -18,7 +19,8 @@ use super::{Progress, Survey};
 use crate::{Builder, Client, Error};
 
 /// What every cluster runs on its log.
-pub const SERVICES: Services = Services(&[&TableService, &FlowService, &GroupService]);
+pub const SERVICES: Services =
+    Services(&[&TableService, &FlowService, &GroupService, &KafkaService]);
 
 const PAUSES: Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);
 

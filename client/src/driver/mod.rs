@@ -9,6 +9,7 @@ mod deadline;
 mod sender;
 mod state;
 
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
@@ -278,6 +279,11 @@ impl Driver {
             self.tasks_wait.notify_one();
         }
         Poll::Pending
+    }
+
+    /// From now on, whoever drives wakes while `fd` is readable. Nobody may be driving now.
+    pub fn wake_for(&self, fd: OwnedFd) {
+        self.lock().watch.as_mut().expect("nobody drives").other = Some(fd);
     }
 
     /// Has all who wait for [`ANY`] look again, at something that the session does not know of.

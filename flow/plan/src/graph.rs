@@ -101,7 +101,15 @@ impl Plan {
             _ => None,
         });
         let written = Vec::from_iter(sinks.chain([Origin::Stream(self.errors_stream())]));
-        let is_fed_back = |operator: &&Operator| matches!(&operator.logic, Logic::Source(Source { origin, .. }) if written.contains(origin));
+        let reads = |source: &Origin, sink: &Origin| match (source, sink) {
+            (Origin::Stream(source), Origin::Stream(sink))
+                if let Some(prefix) = source.strip_suffix('*') =>
+            {
+                format!("{sink}/").starts_with(prefix)
+            }
+            _ => source == sink,
+        };
+        let is_fed_back = |operator: &&Operator| matches!(&operator.logic, Logic::Source(Source { origin, .. }) if written.iter().any(|sink| reads(origin, sink)));
         let cause = "it reads what this flow writes, so records would go round for ever";
         self.operators
             .iter()

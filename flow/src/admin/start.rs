@@ -1,13 +1,14 @@
 //! Making a flow's streams, and storing its definition.
 
+use tailrace_client_machines::prefix::takes;
 use tailrace_client_machines::{Failure, Query};
 use tailrace_flow_plan::{Logic, Operator, Origin, Plan, Sink, Source, Start};
 use tailrace_tables_session::{Tables, tablet_stream};
-use tailrace_wire::catalog::Amendment;
-use tailrace_wire::{ClusterState, Offset, Position, Refusal, StreamId};
+use tailrace_wire::{ClusterState, Level, Offset, Position, Refusal, StreamId};
 
 use super::{definition, find, named, request};
 use crate::definition::{Definition, Streams};
+use crate::prefix::{self, hold, hold_all};
 use crate::schema::{Flow, FlowRequest, Flows, Shape};
 use crate::{Files, Log, Revision, Trouble};
 
@@ -63,7 +64,8 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
             continue;
         };
         match log.ask(Query::FindStream { name: name.clone(), create: false }).await {
-            Err(Failure::Refused(Refusal::NoSuchStream)) if missing.contains(name) => {}
+            Err(Failure::Refused(Refusal::NoSuchStream))
+                if missing.contains(name) || prefix::of(operator).is_some() => {}
             Err(Failure::Refused(Refusal::NoSuchStream)) => missing.push(name.clone()),
             answer => drop(answer?),
         }
@@ -74,7 +76,9 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
 pub(super) fn shapes(plan: &Plan) -> Vec<Shape> {
     let shape = |stage| Shape {
         tasks: plan.head(stage).parallelism,
-        has_standby: plan.head(stage).standby.saves_state(),
+        // One that reads a prefix could not tell that a trim has overtaken it.
+        has_standby: plan.head(stage).standby.saves_state()
+            && prefix::of(plan.head(stage)).is_none(),
     };
     plan.stages.iter().map(shape).collect()
 }
@@ -129,6 +133,20 @@ async fn find_start(
 ) -> Result<(StreamId, Offset, bool), Trouble> {
     let mistake = |cause: String| Trouble::from(operator.mistake(cause));
     let stream = match &source.origin {
+        Origin::Stream(name) if prefix::of(operator).is_some() => {
+            match log.ask(Query::FindStream { name: name.clone(), create: false }).await {
+                Err(Failure::Refused(Refusal::NoSuchStream))
+                    if state.level < Level::PREFIX_SOURCES =>
+                {
+                    return Err(mistake(
+                        "the cluster's level has no prefixes yet: run `tailrace cluster upgrade`"
+                            .into(),
+                    ));
+                }
+                Err(Failure::Refused(Refusal::NoSuchStream)) => StreamId::LOG,
+                _ => log.stream(name.clone()).await?,
+            }
+        }
         Origin::Stream(name) => log.stream(name.clone()).await?,
         Origin::Table(name) => {
             let table = Tables::of(state)
@@ -170,7 +188,15 @@ pub(crate) async fn hold_sources(
 ) -> Result<(), Trouble> {
     let mut snapshots = Vec::new();
     for (task, streams) in tasks.iter_mut().enumerate() {
-        let Logic::Source(source) = &plan.head(plan.stage_of(task)).logic else { continue };
+        let head = plan.head(plan.stage_of(task));
+        let Logic::Source(source) = &head.logic else { continue };
+        if let Some(prefix) = prefix::of(head).filter(|_| streams.input == StreamId::LOG) {
+            hold_all(log, (&[cursor(task)], StreamId::LOG), |own, listed| {
+                takes(prefix, own, listed)
+            })
+            .await?;
+            continue;
+        }
         let from =
             if matches!(source.origin, Origin::Table(_)) { Offset(0) } else { streams.start };
         match hold(log, streams.input, from, &cursor(task)).await {
@@ -188,18 +214,6 @@ pub(crate) async fn hold_sources(
         snapshots.into_iter().for_each(|streams| streams.snapshot_until = now);
     }
     Ok(())
-}
-
-/// Returns the offset that it holds: the nearest to `from` that the stream has.
-async fn hold(log: &Log, stream: StreamId, from: Offset, cursor: &str) -> Result<Offset, Failure> {
-    loop {
-        let (_, left) = log.tail(stream).await?;
-        let offset = from.clamp(left.start, left.end);
-        match log.amend(stream, Amendment::SetCursor(cursor, offset)).await {
-            Err(Failure::Refused(Refusal::BelowTrim)) => {}
-            result => return result.map(|()| offset),
-        }
-    }
 }
 
 /// Appends a definition, and waits until no gap can take it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_client_machines::Failure;
+use tailrace_client_machines::jobs::CursorListing;
 use tailrace_flow_plan::{Logic, Origin, Source};
 use tailrace_wire::{Offset, Refusal, StreamId};
 
@@ -105,7 +106,7 @@ pub(super) async fn is_updating(
 /// Those of tasks that are not wanted are empty.
 async fn reports(
     log: &Log,
-    layout: &Program,
+    (flow, layout): (&Flow, &Program),
     is_wanted: impl Fn(usize) -> bool,
 ) -> Result<Vec<Report>, Trouble> {
     let (mut reports, mut sent) =
@@ -123,6 +124,16 @@ async fn reports(
         let (head, offset) =
             (layout.plan.head(layout.plan.stage_of(number)), facts.progress.input_position.offset);
         let backlog = match &head.logic {
+            // Its cursors are as of its last checkpoint.
+            Logic::Source(_) if streams.input == StreamId::LOG => {
+                let (cursors, name) =
+                    (log.run(CursorListing::start).await?, flow.cursor(flow.generation, number));
+                let lags = cursors
+                    .iter()
+                    .filter(|own| own.name == name)
+                    .map(|own| own.facts.next.since(own.facts.offset));
+                lags.sum::<u64>().div_ceil(head.parallelism as u64)
+            }
             Logic::Source(Source { origin, .. }) => {
                 let tail = log.tail(streams.input).await.map_or(Offset(0), |(_, left)| left.end);
                 let readers =
@@ -164,7 +175,7 @@ async fn look_again(
             Some(layout) => layout,
             None => definition(log, &flow, flow.first_revision).await?.compile()?,
         };
-        match reports(log, &layout, is_wanted).await {
+        match reports(log, (&flow, &layout), is_wanted).await {
             // A restart has ended meanwhile.
             Err(Trouble::Log(Failure::Refused(Refusal::NoSuchStream)))
                 if find(log, name).await?.first_revision != flow.first_revision => {}

@@ -76,7 +76,7 @@ impl Agreement {
         // A successor could not tell what it has been left to skip.
         runner.must_catch_up = is_head
             && latest.restarts()
-            && runner.source.skips.iter().any(|&stop| stop > runner.input_position().offset);
+            && runner.source.skips.iter().any(|&stop| stop > runner.read_until());
         runner.awaits_switch = is_head && !runner.must_catch_up;
         let Some(update) =
             latest.update.as_ref().filter(|_| runner.awaits_switch && runner.is_at_rest())

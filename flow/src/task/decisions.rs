@@ -26,6 +26,8 @@ struct Tail {
     signal: Signal,
     /// Where it was when it asked, if it was silent then.
     silent_at: Option<Offset>,
+    /// Whether its watermark holds only if nothing has come since.
+    is_advancing: bool,
 }
 
 pub(super) struct Decisions {
@@ -147,13 +149,11 @@ impl Decisions {
                     Offset(0),
                 ),
             };
-            // Its time goes on by itself only as long as nothing comes.
-            let is_broken = is_advancing && silent_at < Some(end);
-            let watermark = if is_broken { i64::MIN } else { watermark };
             Ok(Tail {
                 end,
                 signal: Signal { watermark, position, drains, ..Signal::default() },
                 silent_at,
+                is_advancing,
             })
         }));
     }
@@ -161,9 +161,12 @@ impl Decisions {
     fn take_tails(&mut self, runner: &mut Runner, source: &Source, context: &mut Context) {
         self.tails.extend(Script::poll_slot(&mut self.asking, context).and_then(Result::ok));
         let (offset, own) = (runner.input_position().offset, runner.output.signal);
-        while let Some(Tail { signal, silent_at, .. }) =
-            self.tails.pop_front_if(|tail| tail.end <= offset && runner.is_at_rest())
+        while let Some(Tail { mut signal, silent_at, is_advancing, .. }) =
+            self.tails.pop_front_if(|tail| tail.end <= runner.read_until() && runner.is_at_rest())
         {
+            if is_advancing && silent_at != Some(offset) {
+                signal.watermark = i64::MIN;
+            }
             if silent_at == Some(offset) && own.idle == 0 {
                 debug!(name: "SourceIdle", flow = runner.program.plan.name, number = runner.number, %offset, "a source is idle");
                 runner.set_idle(true);

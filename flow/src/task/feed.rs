@@ -3,12 +3,15 @@
 use tailrace_client_machines::{Failure, Merge, ReadRange, Step};
 use tailrace_wire::{Offset, Position, RequestId, Share, StreamId};
 
+use super::selection::Selection;
 use crate::progress::Commit;
 use crate::{Context, Trouble};
 
 pub(super) struct Feed {
     reader: RequestId,
     pub merge: Merge,
+    /// If it follows the whole log for a prefix.
+    pub selection: Option<Box<Selection>>,
 }
 
 impl Feed {
@@ -19,15 +22,29 @@ impl Feed {
     pub fn of_share(stream: StreamId, from: Offset, share: Share, context: &mut Context) -> Self {
         let range = ReadRange { stream, from, until: Offset::MAX, tail: Position::MAX };
         let (reader, merge) = context.session.add_reader_of(range, share);
-        Self { reader, merge }
+        Self { reader, merge, selection: None }
+    }
+
+    pub fn selecting(self, selection: Selection) -> Self {
+        Self { selection: Some(selection.into()), ..self }
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Step {
+        match &self.selection {
+            None => self.merge.step(),
+            Some(selection) => selection.step(&mut self.merge),
+        }
     }
 
     /// Returns whether anything is at hand. It may get over a failure.
     pub fn refill(&mut self, context: &mut Context) -> Result<bool, Failure> {
-        while self.merge.step() == Step::Starved {
-            let Some(result) = context.session.refill(self.reader, &mut self.merge) else {
-                return Ok(false);
+        while self.step() == Step::Starved {
+            let result = match (&mut self.selection, self.merge.step()) {
+                (Some(selection), Step::Ready(stream)) => selection.learn(stream, context),
+                _ => context.session.refill(self.reader, &mut self.merge),
             };
+            let Some(result) = result else { return Ok(false) };
             result?;
         }
         Ok(true)
@@ -46,6 +63,7 @@ impl Feed {
     }
 
     pub fn close(&self, context: &mut Context) {
+        self.selection.iter().for_each(|selection| selection.close(context));
         context.session.remove_reader(self.reader, context.outbox);
     }
 }

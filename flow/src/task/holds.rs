@@ -1,6 +1,6 @@
 //! When a primary writes a checkpoint, and what it then lets go of.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_flow_plan::{Logic, Origin, Source, Standby};
 use tailrace_wire::catalog::Amendment;
@@ -8,7 +8,6 @@ use tailrace_wire::record::Draft;
 use tailrace_wire::{EntryNumber, Monotonic, Offset, StreamId};
 use tracing::debug;
 
-use super::Orders;
 use super::runner::Runner;
 use crate::checkpoint::{Mark, Saver};
 use crate::output::Entry;
@@ -24,7 +23,7 @@ const DETERMINANTS_MAX: u32 = 32;
 struct Release {
     stored: (StreamId, Offset),
     trims: Vec<(StreamId, Offset)>,
-    cursor: Option<(StreamId, Offset)>,
+    cursors: BTreeMap<StreamId, Offset>,
     pause_ns: u64,
 }
 
@@ -34,6 +33,8 @@ pub(super) struct Holds {
     /// Where it was at the last checkpoint, and when the next may be.
     input_position: InputPosition,
     due: Monotonic,
+    /// Where a replay from that checkpoint starts.
+    needed_from: Offset,
     /// Without a saved store, a replay has to start before the oldest input of any open window. These
     /// are such places, each with the last window that was open there. The first is the one in force.
     candidates: VecDeque<(Mark, Option<i64>)>,
@@ -48,12 +49,13 @@ pub(super) struct Holds {
 
 impl Holds {
     /// The runner has just been restored, if it keeps no store.
-    pub fn new(runner: &Runner, state_tail: Offset, orders: &Orders) -> Self {
+    pub fn new(runner: &Runner, state_tail: Offset) -> Self {
         Self {
             saver: Saver::new(state_tail),
-            cursor: orders.flow.cursor(orders.flow.generation, orders.number),
+            cursor: runner.cursors[0].clone(),
             input_position: runner.input_position(),
             due: Monotonic(0),
+            needed_from: runner.input_position().offset,
             candidates: [(runner.place(), None)].into(),
             kept: (
                 if runner.head().saves_state() {
@@ -84,7 +86,9 @@ impl Holds {
                 || runner.input_position().determinants
                     >= self.input_position.determinants.saturating_add(DETERMINANTS_MAX)
                 || context.has_reached(self.due));
-        let Some(mark) = is_due.then(|| runner.mark()).flatten() else { return };
+        let Some(mark) = is_due.then(|| runner.mark()).flatten() else {
+            return self.release_passed(runner, tuning);
+        };
         let (saves_state, streams) =
             (runner.head().saves_state(), runner.program.tasks[runner.number]);
         (self.input_position, self.due) =
@@ -145,10 +149,45 @@ impl Holds {
                 None
             }
         };
-        let (stored, cursor) =
-            ((streams.state, self.saver.next), cursor.map(|offset| (streams.input, offset)));
+        let selection = runner.input.as_mut().and_then(|input| input.selection.as_mut());
+        let cursors = match selection {
+            Some(selection) => {
+                selection.release(self.input_position.offset, mark.input_position.offset)
+            }
+            None => cursor.map(|offset| (streams.input, offset)).into_iter().collect(),
+        };
+        self.needed_from = mark.input_position.offset;
+        let stored = (streams.state, self.saver.next);
         self.unacknowledged =
-            Some((Release { stored, trims, cursor, pause_ns: tuning.release_ns }, None));
+            Some((Release { stored, trims, cursors, pause_ns: tuning.release_ns }, None));
+    }
+
+    /// A prefix that has had no record since the last checkpoint needs none of the log that has gone by since.
+    fn release_passed(&mut self, runner: &mut Runner, tuning: Tuning) {
+        let (now, read_until, state) = (
+            runner.input_position().offset,
+            runner.read_until(),
+            runner.program.tasks[runner.number].state,
+        );
+        let is_quiet = runner.selection().is_some()
+            && now == self.needed_from
+            && self.unacknowledged.is_none()
+            && runner.is_at_rest();
+        let Some(selection) =
+            runner.input.as_mut().filter(|_| is_quiet).and_then(|input| input.selection.as_mut())
+        else {
+            return;
+        };
+        let cursors = selection.release(now, read_until);
+        if !cursors.is_empty() {
+            let release = Release {
+                stored: (state, self.saver.next),
+                trims: Vec::new(),
+                cursors,
+                pause_ns: tuning.release_ns,
+            };
+            self.unacknowledged = Some((release, None));
+        }
     }
 
     /// The latest place from which a replay without state gives all that is not yet committed. It gets
@@ -188,21 +227,30 @@ impl Holds {
             *entry = entry.or(last);
             entry.is_some_and(|entry| entry <= complete)
         };
-        if let Some((release, _)) = self.unacknowledged.take_if(is_acknowledged) {
+        if let Some((mut release, _)) = self.unacknowledged.take_if(is_acknowledged) {
+            if let Some(earlier) = self.release.as_mut().filter(|_| release.trims.is_empty()) {
+                release.trims = std::mem::take(&mut earlier.trims);
+            }
+            for (stream, offset) in
+                self.release.take().into_iter().flat_map(|earlier| earlier.cursors)
+            {
+                release.cursors.entry(stream).or_insert(offset);
+            }
             self.release = Some(release);
         }
         // The next release makes up for one that has failed.
         _ = Script::poll_slot(&mut self.releasing, context);
         let Some(release) = self.release.take_if(|_| self.releasing.is_none()) else { return };
-        debug!(cursor = self.cursor, trims = ?release.trims, hold = ?release.cursor, "releasing what a checkpoint has passed");
+        debug!(cursor = self.cursor, trims = ?release.trims, holds = ?release.cursors, "releasing what a checkpoint has passed");
         let name = self.cursor.clone();
         self.releasing = Some(Script::new(async move |log| {
             log.stored(release.stored.0, release.stored.1).await?;
             for (stream, before) in release.trims {
                 log.amend(stream, Amendment::Trim(before)).await?;
             }
-            if let Some((stream, offset)) = release.cursor {
-                log.amend(stream, Amendment::SetCursor(&name, offset)).await?;
+            for (stream, offset) in release.cursors {
+                // One stream's trouble is no cause to hold the others.
+                _ = log.amend(stream, Amendment::SetCursor(&name, offset)).await;
             }
             log.pause(release.pause_ns).await;
             Ok(())

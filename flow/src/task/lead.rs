@@ -110,8 +110,7 @@ impl Lead {
         debug!(task = %orders.id, epoch = ?orders.epoch, from = ?runner.input_position(), committed = ?runner.output.commit.facts.progress, has_lost_state = follower.has_lost_state, "taking a task over");
         context.session.add_writer(ownership.writer);
         context.session.writer(ownership.writer).fencing_token = ownership.fencing_token;
-        let (holds, last) =
-            (Holds::new(runner, ownership.state, orders), runner.output.commit.clone());
+        let (holds, last) = (Holds::new(runner, ownership.state), runner.output.commit.clone());
         if follower.has_lost_state {
             let (reason, at) = (
                 "its checkpoint is lost, with some or all of its state",

@@ -38,6 +38,7 @@ mod lead;
 mod open_batch;
 mod rows;
 mod runner;
+mod selection;
 mod siblings;
 mod snapshot;
 mod source;
@@ -350,7 +351,8 @@ fn open(
             programs.fetch(log, &flow, flow.revision).await?,
         );
         let streams = *first.tasks.get(number).ok_or("its definition has no such task")?;
-        let mut runner = Runner::new(first.clone(), number, tuning);
+        let mut runner =
+            Runner::new(first.clone(), number, |task| flow.cursor(flow.generation, task), tuning);
         runner.wiring.find_streams(log, &first, number).await?;
         Ok((
             runner,

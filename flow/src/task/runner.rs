@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use tailrace_flow_logic::Scope;
 use tailrace_flow_plan::{Logic, Operator, Origin, Source};
-use tailrace_wire::{Malformed, Offset, Position, Share};
+use tailrace_wire::{Malformed, Offset, Position, Share, StreamId};
 use tracing::{debug, trace};
 
 use super::due::Due;
 use super::feed::Feed;
 use super::inbox::Inbox;
 use super::open_batch::OpenBatch;
+use super::selection::Selection;
 use super::snapshot::Snapshot;
 use crate::batch::{Head, Sent, Signal};
 use crate::chain::Wiring;
@@ -20,7 +21,7 @@ use crate::output::Output;
 use crate::progress::{Commit, Counts, Demand, Determinant, InputPlace, InputPosition};
 use crate::state::State;
 use crate::store::Store;
-use crate::{Context, Program, Revision, Tuning};
+use crate::{Context, Program, Revision, Tuning, prefix};
 
 /// Where the task will be when the step has given all that is due.
 #[derive(Clone, Copy)]
@@ -55,6 +56,8 @@ pub(super) struct Runner {
     pub must_catch_up: bool,
     pub after_last_record: Position,
     pub number: usize,
+    /// The name under which it holds its input, and then those of its stage's other tasks.
+    pub cursors: Vec<String>,
     pub place_in_stage: usize,
     /// Its records of its input: all, unless that is a stream which its stage reads in turns.
     pub share: Share,
@@ -101,7 +104,12 @@ macro_rules! chain {
 pub(super) use chain;
 
 impl Runner {
-    pub fn new(program: Rc<Program>, number: usize, tuning: Tuning) -> Self {
+    pub fn new(
+        program: Rc<Program>,
+        number: usize,
+        cursor: impl Fn(usize) -> String,
+        tuning: Tuning,
+    ) -> Self {
         let (plan, (wiring, pipes)) = (&program.plan, Wiring::new(&program, number));
         let (stage, inbox) = (plan.stage_of(number), Inbox::new(plan, number));
         let mut output = Output::new(pipes, plan.is_precise, tuning);
@@ -120,6 +128,11 @@ impl Runner {
             must_catch_up: false,
             after_last_record: Position(0),
             number,
+            cursors: [number]
+                .into_iter()
+                .chain(stage.tasks.clone().filter(|&other| other != number))
+                .map(cursor)
+                .collect(),
             place_in_stage,
             share: match &plan.head(stage).logic {
                 Logic::Source(Source { origin: Origin::Stream(_), .. }) => {
@@ -245,7 +258,21 @@ impl Runner {
             .requeue
             .as_ref()
             .map_or(self.input_position().offset, |requeue| requeue.next.offset);
-        self.input = Some(Feed::of_share(stream, from, self.share, context));
+        self.input = Some(match prefix::of(self.head()).filter(|_| stream == StreamId::LOG) {
+            None => Feed::of_share(stream, from, self.share, context),
+            Some(prefix) => Feed::open(stream, from, context)
+                .selecting(Selection::new(prefix, self.cursors.clone())),
+        });
+    }
+
+    pub fn selection(&self) -> Option<&Selection> {
+        self.input.as_ref()?.selection.as_deref()
+    }
+
+    /// It has taken all its input below this offset. That of a prefix stays behind its last record while others' go by.
+    pub fn read_until(&self) -> Offset {
+        let input = self.input.as_ref().filter(|input| input.selection.is_some());
+        input.map_or(self.input_position().offset, |input| input.merge.next_offset())
     }
 
     /// Takes a commit of its own, or of its primary.

@@ -9,6 +9,7 @@ use tailrace_wire::{Offset, Position, Share, record};
 use tracing::{debug, trace};
 
 use super::event_clock::EventClock;
+use super::feed::Feed;
 use super::runner::{Ending, Runner, chain};
 use super::snapshot::row_id;
 use crate::Trouble;
@@ -67,7 +68,9 @@ impl Runner {
             }
         }
         let input_position = self.input_position();
-        let stored = self.input.as_mut().expect("it is not starved").merge.take();
+        let Feed { merge, selection, .. } = self.input.as_mut().expect("it is not starved");
+        let (offset, stored) = (merge.next_offset(), merge.take());
+        selection.iter_mut().for_each(|selection| selection.handle_taken(&stored.header));
         let Logic::Source(source) = &self.program.plan.operators[self.head].logic else {
             unreachable!("a task without channels has a source")
         };
@@ -76,16 +79,13 @@ impl Runner {
         let signal = &mut self.output.signal;
         (signal.position, signal.idle) = (signal.position.max(position), 0);
         let mut ending = Ending {
-            input_position: InputPosition {
-                offset: input_position.offset.next(),
-                ..input_position
-            },
+            input_position: InputPosition { offset: offset.next(), ..input_position },
             signal: Signal { position: signal.position.max(after), ..*signal },
             batch: None,
         };
         let own = stored.header.offset.next().0;
         let change = match source.origin {
-            Origin::Stream(_) if !self.source.is_own(stored.header.offset, self.share) => {
+            Origin::Stream(_) if !self.source.is_own(offset, self.share) => {
                 return Ok(Some(ending));
             }
             Origin::Stream(_) => None,
@@ -129,7 +129,7 @@ impl Runner {
             Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),
             Ok(record) => {
                 let mut clock = self.source.clock(chain.watermark, self.share);
-                if input_position.offset < chain.output.commit.facts.believes_until {
+                if offset < chain.output.commit.facts.believes_until {
                     clock.raise(&source.timing, envelope.time - source.timing.lateness_ms);
                 } else {
                     chain.output.count_ahead(clock.observe(

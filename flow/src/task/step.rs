@@ -29,7 +29,7 @@ impl Runner {
     pub fn is_starved(&mut self) -> bool {
         self.ending.is_none()
             && self.batch.is_used_up()
-            && self.input.as_mut().is_none_or(|input| input.merge.step() == Step::Starved)
+            && self.input.as_mut().is_none_or(|input| input.step() == Step::Starved)
             && self.next_release().is_none()
     }
 
@@ -137,7 +137,7 @@ impl Runner {
     #[inline]
     pub fn absence(&mut self) -> Option<(Absence, Offset)> {
         let input = self.input.as_mut().filter(|_| self.batch.is_used_up())?;
-        if let Step::Skip(why, _, until) = input.merge.step() { Some((why, until)) } else { None }
+        if let Step::Skip(why, _, until) = input.step() { Some((why, until)) } else { None }
     }
 
     pub fn report_absence(&mut self, why: Absence, offsets: Range<Offset>) -> Result<(), Trouble> {

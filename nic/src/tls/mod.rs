@@ -179,7 +179,7 @@ impl Credentials {
     }
 
     /// `None` on a node without credentials.
-    pub(crate) fn answer(&self) -> Option<Cipher> {
+    pub fn answer(&self) -> Option<Cipher> {
         Some(Cipher::new(ServerConnection::new(self.own()?.server.clone()).ok()?.into()))
     }
 }

@@ -5,12 +5,12 @@ use tailrace_client::{Client, PartStats, Table};
 use tailrace_flow::schema::Flows;
 use tailrace_wire::ClusterState;
 
-use super::page::Page;
+use crate::page::Page;
 
 /// What cannot be asked about does not keep the other kinds off the page.
 pub fn add(page: &mut Page, client: &Client, state: &ClusterState) -> Result<()> {
     add_streams(page, client)?;
-    let groups = add_groups(page, client);
+    let groups = add_groups(page, client).and(add_kafka_groups(page, client));
     let tables = client.tables()?.iter().try_for_each(|table| add_table(page, table));
     let mut flows = Flows::of(state).all.iter().filter(|flow| flow.definitions.is_some());
     flows.try_for_each(|flow| add_flow(page, client, &flow.name)).and(tables).and(groups)
@@ -64,6 +64,20 @@ fn add_groups(page: &mut Page, client: &Client) -> Result<()> {
             info.dead_letters,
         );
         page.gauge("group_state_bytes", "What its state takes in the log", group, info.state_bytes);
+    }
+    Ok(())
+}
+
+fn add_kafka_groups(page: &mut Page, client: &Client) -> Result<()> {
+    for info in client.kafka_groups()? {
+        let group = &[("topic", &info.topic as _), ("group", &info.name as _)];
+        page.gauge(
+            "kafka_group_lag_records",
+            "The records behind its committed offsets",
+            group,
+            info.lag,
+        );
+        page.gauge("kafka_group_members", "Those that subscribe to the topic", group, info.members);
     }
     Ok(())
 }

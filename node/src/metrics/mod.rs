@@ -2,7 +2,6 @@
 
 mod contents;
 mod node;
-mod page;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -11,9 +10,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tailrace_client::{Builder, Client, Transport};
 use tailrace_dataplane::NodeMetrics;
+use tailrace_kafka_store::Brokers;
 use tailrace_wire::NodeStatus;
 
-use self::page::Page;
+use crate::kafka;
+use crate::page::Page;
 
 /// For each query, so that a page comes within Prometheus's patience though the log stands still.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,6 +25,7 @@ pub struct Exporter {
     client: Mutex<Option<Client>>,
     dir: PathBuf,
     dropped_lines: Arc<dyn Fn() -> usize + Send + Sync>,
+    kafka: kafka::Counts,
 }
 
 impl Exporter {
@@ -31,9 +33,10 @@ impl Exporter {
         builder: Builder,
         dir: PathBuf,
         dropped_lines: Arc<dyn Fn() -> usize + Send + Sync>,
+        kafka: kafka::Counts,
     ) -> Self {
         let builder = builder.transport(Transport::Tcp).timeout(TIMEOUT);
-        Self { builder, client: Mutex::new(None), dir, dropped_lines }
+        Self { builder, client: Mutex::new(None), dir, dropped_lines, kafka }
     }
 
     fn add_contents(
@@ -53,6 +56,14 @@ impl tailrace_dataplane::Exporter for Exporter {
         node::add(&mut page, node_status, &metrics.log);
         node::add_tables(&mut page, &metrics.tables);
         node::add_process(&mut page, &self.dir, (self.dropped_lines)());
+        let slots = Brokers::of(&node_status.map.state).slot_count(node_status.node) as u64;
+        page.gauge(
+            "kafka_slots",
+            "Its share of the 24 slots for Kafka's partitions and groups",
+            &[],
+            slots,
+        );
+        self.kafka.export(&mut page);
         let (state, mut client) =
             (&node_status.map.state, self.client.lock().expect("a panic ends the process"));
         if state.has_view() && state.view.leader() == node_status.node {

@@ -11,7 +11,7 @@ use tailrace_tables::TableMetrics;
 use tailrace_wire::NodeStatus;
 use tailrace_wire::memory::MemoryReport;
 
-use super::page::Page;
+use crate::page::Page;
 
 pub fn add(page: &mut Page, node_status: &NodeStatus, metrics: &Metrics) {
     add_control_status(page, node_status);

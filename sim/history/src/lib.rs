@@ -4,6 +4,7 @@
 //! how the log works. All its times are on one clock, in any unit.
 
 pub mod groups;
+pub mod kafka;
 mod promises;
 pub mod tables;
 

@@ -7,6 +7,8 @@ use tailrace_client_machines::jobs::Job;
 use tailrace_client_machines::{Answer, Paths, Query};
 use tailrace_flow::{Log, Script, Trouble};
 use tailrace_tables_session::TableCalls;
+use tailrace_wire::StreamId;
+use tailrace_wire::record::Record;
 
 use crate::failure::Failure;
 use crate::party::{Party, node_of};
@@ -93,4 +95,13 @@ pub(super) fn inquire(world: &mut World, client: Party, query: Query) -> Result<
 /// Fails if one machine has refused another's frame.
 pub(super) fn check_frames(world: &mut World) -> Result<(), Failure> {
     world.net().malformed().first().map_or(Ok(()), |&malformed| Err(Failure::Protocol(malformed)))
+}
+
+pub(super) async fn read_all<T: 'static>(
+    log: &Log,
+    stream: StreamId,
+    item: impl Fn(Record) -> T + 'static,
+) -> Result<Vec<T>, tailrace_client_machines::Failure> {
+    let (tail, offsets) = log.tail(stream).await?;
+    log.fold(stream, offsets, tail, Vec::new(), move |all, record| all.push(item(record))).await
 }

@@ -4,14 +4,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tailrace_client_machines::Failure as LogFailure;
-use tailrace_flow::{Log, Script};
+use tailrace_flow::Script;
 use tailrace_groups::{Choices, Group, State, Tuning, admin};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::record::{Draft, Record, encode_entry};
 use tailrace_wire::{Offset, StreamId};
 
-use super::clients::{PATIENCE, add_any_client, check_frames, wait_until};
+use super::clients::{PATIENCE, add_any_client, check_frames, read_all, wait_until};
 use crate::failure::Failure;
 use crate::group_user::{GroupUser, Habits, POISON};
 use crate::party::Party;
@@ -188,15 +187,6 @@ fn await_release(
         }
         Ok(())
     })
-}
-
-async fn read_all<T: 'static>(
-    log: &Log,
-    stream: StreamId,
-    item: impl Fn(Record) -> T + 'static,
-) -> Result<Vec<T>, LogFailure> {
-    let (tail, offsets) = log.tail(stream).await?;
-    log.fold(stream, offsets, tail, Vec::new(), move |all, record| all.push(item(record))).await
 }
 
 fn offset_in_header(letter: Record) -> u64 {

@@ -3,6 +3,7 @@
 mod clients;
 mod flows;
 mod groups;
+mod kafka;
 mod log;
 mod tables;
 
@@ -35,6 +36,7 @@ enum Subject {
     Log,
     /// With flows or without.
     Tables,
+    /// A worker group, or Kafka's.
     Group,
 }
 
@@ -76,6 +78,15 @@ pub fn run_groups(seed: u64, trace: bool) -> Outcome {
         let run = world.add_group();
         nemesis::unleash(world);
         world.judge_group(&run)
+    })
+}
+
+/// Tries Kafka's brokers, in the same way.
+pub fn run_kafka(seed: u64, trace: bool) -> Outcome {
+    run_with(seed, trace, Subject::Group, |world| {
+        let run = world.add_kafka();
+        nemesis::unleash(world);
+        world.judge_kafka(&run)
     })
 }
 
@@ -122,6 +133,7 @@ fn run_with(
         acknowledged: world.history().acknowledged()
             + tables::table_writes(&world)
             + world.observer().groups.acks.len()
+            + world.observer().kafka_acks
             + world.flows().map_or(0, |run| run.shared.record_count()),
         faults: world.faults(),
         views: world.state().attempt.0,

@@ -1,6 +1,8 @@
 //! What can be seen of a world, and what its clients and operators can do.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
 
 use tailrace_client_machines::Paths;
 use tailrace_dataplane_machines::Peer;
@@ -18,6 +20,7 @@ use crate::client::Client;
 use crate::external_store::Pages;
 use crate::flows;
 use crate::group_user::GroupUser;
+use crate::kafka::Wires;
 use crate::net::Net;
 use crate::node::Node;
 use crate::observer::Observer;
@@ -44,6 +47,10 @@ impl World {
 
     pub(crate) fn net(&mut self) -> &mut Net {
         &mut self.env.net
+    }
+
+    pub(crate) fn wires(&self) -> Rc<RefCell<Wires>> {
+        self.env.wires.clone()
     }
 
     pub(crate) fn observer(&self) -> &Observer {

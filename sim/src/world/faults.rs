@@ -50,6 +50,8 @@ impl World {
             Fault::ClockStep(node) => {
                 self.nodes[node].set_clock_back(self.env.random.spread(MS..10_000 * MS))
             }
+            // A broker ends only with its process.
+            Fault::ClientCrash(client) if self.env.wires.borrow().brokers.contains(&client) => {}
             Fault::ClientCrash(client) => {
                 self.clients.replace(client, self.raft.state().clone(), &mut self.env)
             }

@@ -96,6 +96,7 @@ impl World {
                 random,
                 net: Net::new(hosts),
                 observer: Observer::default(),
+                wires: Rc::default(),
             },
             agenda: Agenda::new(),
             nodes: Cluster::new(nodes),

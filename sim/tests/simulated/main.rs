@@ -7,6 +7,7 @@ mod finality;
 mod finality_model;
 mod flows;
 mod groups;
+mod kafka;
 mod levels;
 mod members;
 mod reference;

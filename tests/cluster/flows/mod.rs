@@ -6,6 +6,7 @@ mod examples;
 mod faults;
 mod operators;
 mod order;
+mod prefix;
 mod tables;
 mod time;
 mod updates;
