@@ -318,10 +318,14 @@ impl Reader {
         let listed = listing.next(mode).await;
         self.listing = None;
         let (listed, wanted) = (listed.map_err(Error::failed)?.streams, self.prefix.as_deref());
+        let exists = |name: &str| {
+            listed.iter().any(|own| own.name == name)
+                || self.streams.iter().any(|own| *own.stream.name == *name)
+        };
         let known = listed.iter().map(|own| Known {
             stream: Stream { id: own.facts.stream, name: own.name.as_str().into() },
             trim_point: own.facts.first,
-            is_wanted: prefix::takes(wanted.unwrap_or(""), own, &listed),
+            is_wanted: prefix::takes(wanted.unwrap_or(""), &own.name, exists),
             expected: None,
         });
         Ok(known.collect())

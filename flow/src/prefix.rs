@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use tailrace_client_machines::jobs::{CursorListing, StreamListing};
+use tailrace_client_machines::prefix::{marker, takes};
 use tailrace_client_machines::{Failure, ListedStream};
 use tailrace_flow_plan::{Logic, Operator, Origin, Source};
 use tailrace_wire::catalog::Amendment;
@@ -24,7 +25,7 @@ pub(crate) fn of(operator: &Operator) -> Option<&str> {
 }
 
 /// The streams that a task holds, of all through `known`.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Held {
     pub known: StreamId,
     /// Where its cursors were.
@@ -40,12 +41,20 @@ impl Held {
     }
 }
 
-/// Holds the streams past `after` that `is_wanted`, for all tasks of a stage at once. So no trim takes a part of a stream that only
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Start,
+    /// It may have passed records of a stream that has been marked since, and a replay has to pass them too.
+    Task,
+}
+
+/// Holds the streams past `after` that `prefix` takes, for all tasks of a stage at once. So no trim takes a part of a stream that only
 /// some of them have read. The result is that of the first cursor, and has all streams that have that.
 pub(crate) async fn hold_all(
     log: &Log,
     (cursors, after): (&[String], StreamId),
-    is_wanted: impl Fn(&ListedStream, &[ListedStream]) -> bool,
+    prefix: &str,
+    holder: Holder,
 ) -> Result<Held, Failure> {
     let listing = log.run(move |session| StreamListing::start(session, after)).await?;
     let (tail, _) = log.tail(StreamId::LOG).await?;
@@ -53,12 +62,16 @@ pub(crate) async fn hold_all(
     let mut offsets = BTreeMap::from_iter(
         listed.iter().map(|own| ((&own.name, own.facts.stream), own.facts.offset)),
     );
-    for stream in listing
-        .streams
-        .iter()
-        .filter(|own| is_wanted(own, &listing.streams))
-        .map(|own| own.facts.stream)
-    {
+    let marker =
+        match listing.streams.iter().find(|own| prefix.strip_suffix('/') == Some(&own.name)) {
+            Some(first) => log.find_stream(marker(&first.name)).await?,
+            None => None,
+        };
+    let is_wanted = |own: &&ListedStream| {
+        let counts = |marker| holder == Holder::Start || marker < own.facts.stream;
+        takes(prefix, &own.name, |_| marker.is_some_and(counts))
+    };
+    for stream in listing.streams.iter().filter(is_wanted).map(|own| own.facts.stream) {
         for cursor in cursors {
             if let Entry::Vacant(vacant) = offsets.entry((cursor, stream)) {
                 match hold(log, stream, Offset(0), cursor).await {

@@ -1,33 +1,21 @@
 //! Looking at a group, and deleting it, without being one of its workers.
 
 use tailrace_client_machines::script::Log;
-use tailrace_client_machines::{Answer, Extension, Failure, Query};
+use tailrace_client_machines::{Extension, Failure};
+use tailrace_wire::Refusal;
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::{Refusal, StreamId};
 
 use crate::hold;
 use crate::names::Group;
 use crate::replica::Replica;
 use crate::state::State;
 
-pub(crate) async fn find_stream<X: Extension + 'static>(
-    log: &Log<X>,
-    name: String,
-) -> Result<Option<StreamId>, Failure> {
-    match log.ask(Query::FindStream { name, create: false }).await {
-        Ok(Answer::StreamFound(stream)) => Ok(Some(stream)),
-        Ok(_) => Err(Failure::UNEXPECTED),
-        Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(None),
-        Err(failure) => Err(failure),
-    }
-}
-
 /// `None` if the group is only half made, or half deleted.
 pub async fn load<X: Extension + 'static>(
     log: &Log<X>,
     group: &Group,
 ) -> Result<Option<State>, Failure> {
-    let Some(stream) = find_stream(log, group.command_stream()).await? else { return Ok(None) };
+    let Some(stream) = log.find_stream(group.command_stream()).await? else { return Ok(None) };
     let mut replica = Replica::new(stream);
     let loaded = log.until(move |context| {
         let result = loop {
@@ -50,8 +38,8 @@ pub async fn load<X: Extension + 'static>(
 /// Returns whether there was any of it. Its commands go first, since that stops its workers from keeping the cursor.
 pub async fn delete<X: Extension + 'static>(log: &Log<X>, group: &Group) -> Result<bool, Failure> {
     let (commands, cursor) =
-        (find_stream(log, group.command_stream()).await?, hold::find(log, group).await?);
-    let (guard, name) = (find_stream(log, group.guard_stream()).await?, group.cursor());
+        (log.find_stream(group.command_stream()).await?, hold::find(log, group).await?);
+    let (guard, name) = (log.find_stream(group.guard_stream()).await?, group.cursor());
     let streams = [commands, guard].into_iter().flatten().map(|stream| (stream, Amendment::Delete));
     for (stream, amendment) in streams.chain([(group.source, Amendment::DeleteCursor(&name))]) {
         match log.amend(stream, amendment).await {

@@ -11,6 +11,7 @@ use tailrace_wire::{CatalogVersion, Level, Monotonic, Objection, Offset, Refusal
 use tracing::debug;
 
 use crate::command::{Command, Head, Span, Verdict};
+use crate::hold;
 use crate::ids::{Lease, Sequence, WorkerId};
 use crate::limits::SECOND_NS;
 use crate::membership::{Membership, Tuning};
@@ -19,7 +20,6 @@ use crate::replica::Checkpoint;
 use crate::settings::{Choices, Start};
 use crate::state::State;
 use crate::worker::Worker;
-use crate::{admin, hold};
 
 /// Between two moves of the cursor, and after a chore has failed.
 const PAUSE_NS: u64 = SECOND_NS;
@@ -46,7 +46,7 @@ pub async fn join<X: Extension + 'static>(
     }
     let (_, offsets) = log.tail(group.source).await?;
     let start = match choices.start {
-        _ if admin::find_stream(log, group.command_stream()).await?.is_some() => offsets.start,
+        _ if log.find_stream(group.command_stream()).await?.is_some() => offsets.start,
         Start::First => offsets.start,
         Start::At(offset) => offset,
         Start::Tail => offsets.end,

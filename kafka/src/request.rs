@@ -47,9 +47,9 @@ macro_rules! apis {
 apis! {
     // It is served from version 3. Without the lower ones in the list, librdkafka does not compress.
     Produce(ProduceRequest) 0..=8;
-    Fetch(FetchRequest) 4..=12;
+    Fetch(FetchRequest) 4..=13;
     ListOffsets(ListOffsetsRequest) 1..=5;
-    // Topics have no ids. But librdkafka parses into four times an answer's size, which is too little without their field.
+    // librdkafka parses into four times an answer's size, which is too little for version 9 alone.
     Metadata(MetadataRequest) 0..=12;
     OffsetCommit(OffsetCommitRequest) 2..=8;
     OffsetFetch(OffsetFetchRequest) 1..=8;
@@ -62,8 +62,8 @@ apis! {
     ListGroups(ListGroupsRequest) 0..=4;
     SaslHandshake(SaslHandshakeRequest) 0..=1;
     ApiVersions(ApiVersionsRequest) 0..=3;
-    CreateTopics(CreateTopicsRequest) 2..=4;
-    DeleteTopics(DeleteTopicsRequest) 1..=5;
+    CreateTopics(CreateTopicsRequest) 2..=7;
+    DeleteTopics(DeleteTopicsRequest) 1..=6;
     DeleteRecords(DeleteRecordsRequest) 0..=2;
     InitProducerId(InitProducerIdRequest) 0..=4;
     DescribeConfigs(DescribeConfigsRequest) 1..=2;

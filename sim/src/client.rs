@@ -7,7 +7,8 @@ use tailrace_client_machines::script::Context;
 use tailrace_client_machines::{Dial, Paths};
 use tailrace_tables_session::{ClientId, Session, TableCalls};
 use tailrace_wire::handshake::Denial;
-use tailrace_wire::{ClusterState, Frame, Handled, LinkId, Malformed, Monotonic};
+use tailrace_wire::message::State;
+use tailrace_wire::{ClusterState, Frame, Handled, LinkId, Malformed, Message, Monotonic};
 
 use crate::cluster::Cluster;
 use crate::environment::Environment;
@@ -35,6 +36,8 @@ pub(crate) struct Client {
     group_user: Option<GroupUser>,
     flow_host: FlowHost,
     broker_host: Option<BrokerHost>,
+    /// A broker hears of no new state until then, and so goes on with slots that it has lost.
+    deaf_until: Option<u64>,
     /// What has come on each link that bypasses the session.
     bare: BTreeMap<LinkId, Vec<u8>>,
 }
@@ -51,6 +54,7 @@ impl Receiver for Client {
     fn frame(&mut self, link: LinkId, frame: Frame, _: &mut Port) -> Result<Handled, Malformed> {
         match self.bare.get_mut(&link) {
             Some(received) => received.extend_from_slice(frame.bytes()),
+            None if frame.kind == State::KIND && self.deaf_until.is_some() => {}
             None => self.session.handle_frame(link, frame)?,
         }
         Ok(Handled::Done)
@@ -102,6 +106,16 @@ impl Client {
         link
     }
 
+    fn tend_deafness(&mut self, nodes: &Cluster, env: &mut Environment) {
+        let state = self.flow_host.node().and_then(|node| nodes[node].known_state());
+        if self.deaf_until.take_if(|until| *until <= env.now).is_some() {
+            let news = state.filter(|state| state.version > self.session.cluster().version);
+            news.into_iter().for_each(|state| self.session.adopt_state(state.clone()));
+        } else if self.deaf_until.is_none() && env.is_unlucky(15) {
+            self.deaf_until = Some(env.now + env.random.spread(100 * MS..3000 * MS));
+        }
+    }
+
     /// Returns the links that its session wants made, or `None` if it could not run.
     pub fn turn(&mut self, nodes: &Cluster, env: &mut Environment) -> Option<Vec<Dial>> {
         let (party, now) = (self.party, env.now);
@@ -112,6 +126,9 @@ impl Client {
         if self.next_tick <= now {
             self.next_tick = now + TICK;
             self.session.handle_tick();
+            if self.broker_host.is_some() {
+                self.tend_deafness(nodes, env);
+            }
         }
         while env.net.deliver(party, now, &mut env.random, self) {}
         let port = env.net.port(party);
@@ -181,6 +198,7 @@ impl Clients {
             group_user,
             flow_host,
             broker_host: None,
+            deaf_until: None,
             bare,
         });
         party
@@ -228,8 +246,8 @@ impl Clients {
     /// Passes a state that a node has learnt on to its worker.
     pub fn tell_worker(&mut self, node: Party, state: &Arc<ClusterState>, env: &mut Environment) {
         let Some(worker) = self.worker_of(node) else { return };
-        let session = self.wake(worker, env).session();
-        if state.version > session.cluster().version {
+        let Client { session, deaf_until, .. } = self.wake(worker, env);
+        if state.version > session.cluster().version && deaf_until.is_none() {
             session.adopt_state(state.clone());
         }
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from clients import consumer_of, create, groups, kcat
+from confluent_kafka import TopicPartition
 from support import until
 from workload import Workload, check
 
@@ -31,6 +32,21 @@ def test_nodes_are_killed_and_paused_and_all_restart(own_cluster):
         cluster.run("cluster", "restart", "--timeout", "60s")
         workload.await_progress()
         workload.finish()
+
+
+def test_a_gap_is_no_part_of_a_groups_lag(own_cluster):
+    with own_cluster() as cluster:
+        kcat(cluster, "-P", "-t", "orders", data=b"record\n" * 100)
+        consumer = consumer_of(cluster, "orders")
+        consumer.commit(offsets=[TopicPartition("orders", 0, 30)], asynchronous=False)
+        consumer.close()
+        cluster.run("cluster", "restart", "--timeout", "60s")
+        cluster.kill(0, 1, 2)
+        cluster.start(0, 1, 2)
+        cluster.await_service()
+        kcat(cluster, "-P", "-t", "orders", data=b"record\n" * 5)
+        assert int(kcat(cluster, "-C", "-t", "orders", "-o-1", "-e", "-f%o")) > 104
+        assert groups(cluster)["orders", "orders"]["lag"] == 75
 
 
 @pytest.mark.parametrize("assignor", ["range", "cooperative-sticky"])

@@ -68,6 +68,32 @@ def test_a_topic_is_made_grown_trimmed_and_deleted(cluster, topic):
     assert error_of(admin.delete_topics([topic])) == KafkaError.UNKNOWN_TOPIC_OR_PART
 
 
+def test_a_flow_reads_a_topic_of_one_partition_that_is_made_after_it_and_grows(cluster, topic, tmp_path):
+    (tmp_path / "flow.toml").write_text(f"""
+        name = "{topic}"
+        operators.in = {{ kind = "source", stream = "{topic}/*" }}
+        operators.out = {{ kind = "sink", input = "in", stream = "{topic}.out" }}
+    """)
+    cluster.run("flow", "start", tmp_path / "flow.toml")
+    kcat(cluster, "-P", "-t", topic, data=b"1\n")
+    admin = admin_of(cluster)
+    results(admin.create_partitions([NewPartitions(topic, 2)]))
+    kcat(cluster, "-P", "-t", topic, "-p1", data=b"2\n")
+    cluster.run("flow", "drain", topic)
+    assert cluster.run("read", f"{topic}.out") == cluster.run("read", f"{topic}/*") == "1\n2\n"
+    cluster.run("flow", "delete", topic)
+
+
+def test_a_new_topic_takes_no_records_from_a_stream_with_a_partitions_name(cluster, topic):
+    cluster.run("append", f"{topic}/1", input="old\n")
+    admin = admin_of(cluster)
+    for count in [1, 3]:
+        assert error_of(admin.create_topics([NewTopic(topic, count)])) == KafkaError.POLICY_VIOLATION
+    kcat(cluster, "-P", "-t", topic, data=b"new\n")
+    assert kcat(cluster, "-C", "-t", topic, "-e") == b"new\n"
+    assert error_of(admin.create_partitions([NewPartitions(topic, 2)])) == KafkaError.POLICY_VIOLATION
+
+
 def test_many_small_topics_can_be_listed(own_cluster):
     with own_cluster() as cluster:
         admin, names = admin_of(cluster), [f"{number:x}" for number in range(256)]

@@ -1,23 +1,16 @@
 //! Which streams a prefix stands for.
 
-use tailrace_wire::StreamId;
 use tailrace_wire::limits::is_system_stream;
 
-use crate::ListedStream;
-
-/// While an empty stream of this name exists, the stream `NAME` with this id also counts as `NAME/0`. A stream cannot be
-/// renamed, so that is how one becomes the first of several.
-pub fn marker(stream: StreamId) -> String {
-    format!("_first-of-several-{stream}")
+/// While an empty stream of this name exists, the stream `name` also counts as `name/0`. A stream cannot be renamed, so that is how
+/// one is the first of several.
+pub fn marker(name: &str) -> String {
+    format!("_zero/{name}")
 }
 
-/// Whether the prefix takes `stream`, which is one of the `listed`.
-pub fn takes(prefix: &str, stream: &ListedStream, listed: &[ListedStream]) -> bool {
-    let is_marked = || {
-        let marker = marker(stream.facts.stream);
-        listed.iter().any(|other| other.name == marker)
-    };
-    !is_system_stream(&stream.name)
-        && (stream.name.starts_with(prefix)
-            || prefix.strip_suffix('/') == Some(&stream.name) && is_marked())
+/// Whether the prefix takes the stream `name`. `counts` says whether a marker does.
+pub fn takes(prefix: &str, name: &str, counts: impl FnOnce(&str) -> bool) -> bool {
+    !is_system_stream(name)
+        && (name.starts_with(prefix)
+            || prefix.strip_suffix('/') == Some(name) && counts(&marker(name)))
 }

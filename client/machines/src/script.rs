@@ -17,8 +17,8 @@ use tailrace_wire::catalog::Amendment;
 use tailrace_wire::message::Outcome;
 use tailrace_wire::record::{Draft, Record, Records};
 use tailrace_wire::{
-    ClusterState, Monotonic, Offset, Outbox, Position, RequestId, ServiceRequest, StreamId,
-    WriterId,
+    ClusterState, Monotonic, Offset, Outbox, Position, Refusal, RequestId, ServiceRequest,
+    StreamId, WriterId,
 };
 
 use crate::jobs::{Amending, CatchingUp, Job, Requesting};
@@ -299,6 +299,15 @@ impl<X: Extension + 'static> Log<X> {
     ) -> Result<Vec<Vec<u8>>, Failure> {
         self.fold(stream, offsets, tail, Vec::new(), |all, record| all.push(record.value().into()))
             .await
+    }
+
+    /// `None` if there is no such stream.
+    pub async fn find_stream(&self, name: String) -> Result<Option<StreamId>, Failure> {
+        match self.ask(Query::FindStream { name, create: false }).await {
+            Ok(Answer::StreamFound(stream)) => Ok(Some(stream)),
+            Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(None),
+            other => other.and(Err(Failure::UNEXPECTED)),
+        }
     }
 
     /// Shows `take` each of the same records.

@@ -1,6 +1,5 @@
 //! Making a flow's streams, and storing its definition.
 
-use tailrace_client_machines::prefix::takes;
 use tailrace_client_machines::{Failure, Query};
 use tailrace_flow_plan::{Logic, Operator, Origin, Plan, Sink, Source, Start};
 use tailrace_tables_session::{Tables, tablet_stream};
@@ -191,10 +190,7 @@ pub(crate) async fn hold_sources(
         let head = plan.head(plan.stage_of(task));
         let Logic::Source(source) = &head.logic else { continue };
         if let Some(prefix) = prefix::of(head).filter(|_| streams.input == StreamId::LOG) {
-            hold_all(log, (&[cursor(task)], StreamId::LOG), |own, listed| {
-                takes(prefix, own, listed)
-            })
-            .await?;
+            hold_all(log, (&[cursor(task)], StreamId::LOG), prefix, prefix::Holder::Start).await?;
             continue;
         }
         let from =

@@ -11,6 +11,7 @@ use tracing::{debug, trace};
 
 use super::runner::Runner;
 use super::siblings::Siblings;
+use super::stream_clocks::{EMPTY_WAIT_MS, Silence};
 use super::ticks::{LogClock, review};
 use crate::batch::Signal;
 use crate::progress::Demand;
@@ -18,6 +19,7 @@ use crate::{Context, Script, Trouble};
 
 /// How long a task rests before it looks at its siblings' records.
 const REVIEW_AFTER_NS: u64 = 50_000_000;
+const FOLLOW_EVERY_NS: u64 = 1_000_000_000;
 
 /// Once the task has read up to `end`, its signal may say this.
 #[derive(Clone, Copy)]
@@ -41,6 +43,9 @@ pub(super) struct Decisions {
     reviewing: Option<Script<i64>>,
     reviewed_until: Offset,
     reviewed_watermark: i64,
+    /// Of a prefix: where it has last looked at its streams' clocks, and when it next follows them unasked.
+    followed_at: Option<(Offset, Silence)>,
+    follows_at: Monotonic,
     siblings: Option<Siblings>,
 }
 
@@ -56,6 +61,8 @@ impl Decisions {
             reviewing,
             reviewed_until,
             reviewed_watermark: i64::MIN,
+            followed_at: None,
+            follows_at: now,
             siblings: None,
         }
     }
@@ -87,10 +94,43 @@ impl Decisions {
             self.ask(runner, source, (demand, drains, followed), context);
             self.take_tails(runner, source, context);
         }
-        if runner.share.turns > 1 && source.timing.time.is_some() {
-            self.review(runner, demand, context);
+        match source.timing.time {
+            Some(_) if runner.selection().is_some() => {
+                self.follow_streams(runner, source, demand, context)
+            }
+            Some(_) if runner.share.turns > 1 => self.review(runner, demand, context),
+            _ => {}
         }
         Ok(())
+    }
+
+    /// A prefix takes its streams' watermark at once if a window waits for that, and otherwise now and then.
+    fn follow_streams(
+        &mut self,
+        runner: &mut Runner,
+        source: &Source,
+        demand: Demand,
+        context: &mut Context,
+    ) {
+        let Some(selection) = runner.selection().filter(|_| runner.is_at_rest()) else { return };
+        let (signal, (offset, since)) = (runner.output.signal, self.resting);
+        let silence = match signal.idle {
+            1.. => Silence::Idle,
+            0 if context.has_reached(since.plus(EMPTY_WAIT_MS as u64 * 1_000_000)) => {
+                Silence::PastEmptyWait
+            }
+            0 => Silence::Short,
+        };
+        if self.followed_at.replace((offset, silence)) != Some((offset, silence)) {
+            self.reviewed_watermark = selection.clocks.watermark(&source.timing, silence);
+        }
+        let watermark = self.reviewed_watermark;
+        if watermark > signal.watermark
+            && (watermark >= demand.watermark || context.has_reached(self.follows_at))
+        {
+            self.follows_at = context.now.plus(FOLLOW_EVERY_NS);
+            runner.add_determinant(Signal { watermark, ..Signal::default() });
+        }
     }
 
     /// The watermark that an idle tablet may take from the others.

@@ -43,6 +43,7 @@ mod siblings;
 mod snapshot;
 mod source;
 mod step;
+mod stream_clocks;
 mod switch;
 mod ticks;
 

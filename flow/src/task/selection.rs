@@ -1,32 +1,30 @@
 //! What a task that reads a [prefix](crate::prefix) takes of the log, and how far it has got in each stream.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
+use std::collections::BTreeMap;
 
-use tailrace_client_machines::{Absence, Failure, ListedStream, Merge, Step};
+use tailrace_client_machines::{Absence, Failure, Merge, Step};
 use tailrace_wire::Offset;
 use tailrace_wire::StreamId;
-use tailrace_wire::limits::is_system_stream;
 use tailrace_wire::record::Header;
 
+use super::stream_clocks::StreamClocks;
 use crate::Context;
-use crate::prefix::{Held, hold_all};
+use crate::prefix::{Held, Holder, hold_all};
 
 type Script<T> = tailrace_client_machines::script::Script<T, tailrace_tables_session::TableCalls>;
 
-const RECENT_RECORDS: usize = 256;
 const RETRY_NS: u64 = 1_000_000_000;
 
 pub(super) struct Selection {
     prefix: String,
     /// Its own, and then those of its stage's other tasks.
     cursors: Vec<String>,
-    pub held: Rc<Held>,
+    held: Held,
+    pub clocks: StreamClocks,
     listing: Cell<Option<Script<Result<Held, Failure>>>>,
     /// Of the last listing.
     failure: Option<Failure>,
-    recent: VecDeque<Offset>,
     /// Behind the last record of each stream that has had one since the last checkpoint.
     taken: BTreeMap<StreamId, Offset>,
     /// By position: the offsets that the cursors may move to once a checkpoint there is stored.
@@ -35,8 +33,8 @@ pub(super) struct Selection {
 
 impl Selection {
     pub fn new(prefix: &str, cursors: Vec<String>) -> Self {
-        let (held, listing, failure, recent, taken, passed) = Default::default();
-        Self { prefix: prefix.into(), cursors, held, listing, failure, recent, taken, passed }
+        let (held, clocks, listing, failure, taken, passed) = Default::default();
+        Self { prefix: prefix.into(), cursors, held, clocks, listing, failure, taken, passed }
     }
 
     /// Passes over all that is not the task's. None of its own can have been trimmed, since it holds those.
@@ -55,15 +53,6 @@ impl Selection {
     #[inline]
     pub fn handle_taken(&mut self, header: &Header) {
         self.taken.insert(header.stream, header.offset.next());
-        if self.recent.len() == RECENT_RECORDS {
-            self.recent.pop_front();
-        }
-        self.recent.push_back(Offset(header.position.0));
-    }
-
-    /// The position of the earliest of its last few records.
-    pub fn recent_from(&self) -> Option<Offset> {
-        self.recent.front().copied()
     }
 
     /// The next record is of a stream that it does not know. Returns `None` until it does.
@@ -78,21 +67,19 @@ impl Selection {
             let pause_ns = if self.failure.is_some() { RETRY_NS } else { 0 };
             Script::new(async move |log| {
                 log.pause(pause_ns).await;
-                let is_wanted = |own: &ListedStream, _: &[ListedStream]| {
-                    own.name.starts_with(&prefix) && !is_system_stream(&own.name)
-                };
-                hold_all(log, (&cursors, after), is_wanted).await
+                hold_all(log, (&cursors, after), &prefix, Holder::Task).await
             })
         });
         match Script::poll_slot(self.listing.get_mut(), context) {
             None => self.failure.clone().map(Err),
             Some(Err(failure)) => Some(Err(self.failure.insert(failure).clone())),
             Some(Ok(Held { known, floors, ends: (tail, ends) })) => {
-                let held = Rc::make_mut(&mut self.held);
+                let held = &mut self.held;
                 (held.known, self.failure) = (known.max(stream), None);
                 floors
                     .into_iter()
                     .for_each(|(stream, floor)| _ = held.floors.entry(stream).or_insert(floor));
+                ends.iter().for_each(|&(stream, end)| self.clocks.add(stream, end == Offset(0)));
                 self.passed.entry(tail).or_default().extend(ends);
                 Some(Ok(()))
             }

@@ -84,8 +84,26 @@ impl Runner {
             batch: None,
         };
         let own = stored.header.offset.next().0;
+        // Each task of a prefix sees the times of all its records, and the first counts for all.
+        let counts_ahead = self.share.has(Offset(0));
+        let clocks =
+            selection.as_mut().filter(|_| source.timing.time.is_some()).map(|own| &mut own.clocks);
         let change = match source.origin {
             Origin::Stream(_) if !self.source.is_own(offset, self.share) => {
+                if let Some(clocks) = clocks {
+                    let plan = &self.program.plan;
+                    let mut envelope = envelope_of(plan, self.head, stored, position);
+                    let appended = envelope.time;
+                    if read((plan, source), stored, None, &mut envelope, &self.scope).is_ok() {
+                        let ahead = clocks.observe(
+                            stored.header.stream,
+                            &source.timing,
+                            envelope.time,
+                            appended,
+                        );
+                        self.output.count_ahead(if counts_ahead { ahead } else { 0 });
+                    }
+                }
                 return Ok(Some(ending));
             }
             Origin::Stream(_) => None,
@@ -127,6 +145,12 @@ impl Runner {
         }
         match read((chain.plan, source), stored, change, &mut envelope, chain.scope) {
             Ok(record) if source.gives_rows => chain.feed(at, 0, record, &envelope),
+            Ok(record) if let Some(clocks) = clocks => {
+                let ahead =
+                    clocks.observe(stored.header.stream, &source.timing, envelope.time, appended);
+                chain.output.count_ahead(if counts_ahead { ahead } else { 0 });
+                chain.feed(at, 0, record, &envelope);
+            }
             Ok(record) => {
                 let mut clock = self.source.clock(chain.watermark, self.share);
                 if offset < chain.output.commit.facts.believes_until {

@@ -8,7 +8,6 @@ use tailrace_wire::{Monotonic, Offset, Position, Timestamp};
 
 use super::event_clock::EventClock;
 use super::runner::Runner;
-use super::selection::Selection;
 use super::source::{envelope_of, read};
 use crate::{Program, Script};
 
@@ -81,21 +80,14 @@ impl LogClock {
 pub(super) fn review(runner: &Runner, from: Offset) -> Script<i64> {
     let (program, at): (Rc<Program>, _) = (runner.program.clone(), runner.head);
     let (streams, until) = (program.tasks[runner.number], runner.input_position().offset);
-    let recent_from = runner.selection().and_then(Selection::recent_from);
-    let from = from
-        .max(streams.start)
-        .max(recent_from.unwrap_or(Offset(until.0.saturating_sub(REVIEWED_RECORDS_MAX))));
+    let from = from.max(streams.start).max(Offset(until.0.saturating_sub(REVIEWED_RECORDS_MAX)));
     let clock =
         EventClock { watermark: runner.output.signal.watermark, held: None, shares_stream: false };
-    let held = runner.selection().map(|selection| selection.held.clone());
     Script::new(async move |log| {
         let (tail, mut scope) = (log.tail(streams.input).await?.0, Scope::default());
         let clock =
             log.fold(streams.input, from.min(until)..until, tail, clock, move |clock, stored| {
                 let Logic::Source(source) = &program.plan.operators[at].logic else { return };
-                if held.as_ref().is_some_and(|held| !held.has(&stored.header)) {
-                    return;
-                }
                 scope.reset();
                 let mut envelope = envelope_of(&program.plan, at, stored, Position(0));
                 let appended = envelope.time;

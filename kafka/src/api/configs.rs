@@ -35,6 +35,16 @@ fn find<'a>(topics: &'a Topics, kind: i8, name: &str) -> Result<&'a Topic, Rejec
     }
 }
 
+/// Each name, its value and where that comes from.
+pub(super) fn settings<'a>(
+    defaults: &'static [(&'static str, &'static str)],
+    config: &'a TopicConfig,
+) -> impl Iterator<Item = (&'static str, &'a str, i8)> {
+    defaults.iter().map(|&(name, default)| {
+        config.0.get(name).map_or((name, default, DEFAULT), |value| (name, value, SET_FOR_TOPIC))
+    })
+}
+
 pub(crate) async fn describe(
     log: &Log,
     request: DescribeConfigsRequest,
@@ -55,19 +65,18 @@ pub(crate) async fn describe(
             Err(rejection) => Err(rejection),
         };
         let (code, message) = Rejection::fields(&found);
-        let (defaults, TopicConfig(set)) = found.unwrap_or_default();
+        let (defaults, config) = found.unwrap_or_default();
         let is_wanted = |name: &str| {
             keys.as_ref().is_none_or(|keys| keys.is_empty() || keys.iter().any(|key| key == name))
         };
-        let configs =
-            defaults.iter().filter(|(name, _)| is_wanted(name)).map(|&(name, default)| {
-                let (value, source) =
-                    set.get(name).map_or((default, DEFAULT), |value| (value, SET_FOR_TOPIC));
+        let configs = settings(defaults, &config).filter(|(name, ..)| is_wanted(name)).map(
+            |(name, value, source)| {
                 let own = DescribeConfigsResourceResult::default()
                     .with_name(name.into())
                     .with_value(Some(text(value)));
                 own.with_config_source(source).with_read_only(kind == BROKER)
-            });
+            },
+        );
         let result = DescribeConfigsResult::default()
             .with_resource_type(kind)
             .with_resource_name(name.clone());

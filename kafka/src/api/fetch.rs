@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::FetchTopic;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, TopicName};
 use rustc_hash::FxHashMap;
@@ -11,9 +12,11 @@ use tailrace_client_machines::{Absence, Failure, Merge, ReadRange, Step};
 use tailrace_kafka_store::{PartitionHash, Topics};
 use tailrace_wire::time::TimeReset;
 use tailrace_wire::{Monotonic, Offset, Position, RequestId, StreamId};
+use uuid::Uuid;
 
+use super::topic_ids::name_of;
 use crate::batch::Writer;
-use crate::call::{Answer, Call};
+use crate::call::{Answer, Call, text};
 use crate::limits::{FETCH_BYTES_MAX, MS};
 use crate::rejection::code_of;
 use crate::slot::Slots;
@@ -37,6 +40,7 @@ pub(crate) struct Shared {
 
 struct Part {
     topic: TopicName,
+    topic_id: Uuid,
     partition: i32,
     stream: Result<StreamId, ResponseError>,
     /// Of the next record to read.
@@ -76,15 +80,20 @@ impl Fetch {
         now: Monotonic,
     ) -> Self {
         let parts = request.topics.into_iter().flat_map(|topic| {
+            let name: TopicName = text(name_in(&topic, topics));
             topic.partitions.into_iter().map(move |own| Part {
-                stream: match topics.stream(&topic.topic, own.partition) {
+                stream: match topics.stream(&name, own.partition) {
+                    None if name.is_empty() && !topic.topic_id.is_nil() => {
+                        Err(ResponseError::UnknownTopicId)
+                    }
                     None => Err(ResponseError::UnknownTopicOrPartition),
-                    _ if !slots.is_own(PartitionHash::new(&topic.topic, own.partition).slot()) => {
+                    _ if !slots.is_own(PartitionHash::new(&name, own.partition).slot()) => {
                         Err(ResponseError::NotLeaderOrFollower)
                     }
                     Some(stream) => Ok(stream),
                 },
-                topic: topic.topic.clone(),
+                topic: name.clone(),
+                topic_id: topic.topic_id,
                 partition: own.partition,
                 offset: Offset(own.fetch_offset as u64),
                 until: Offset(0),
@@ -262,13 +271,23 @@ impl Fetch {
                 .with_last_stable_offset(end)
                 .with_log_start_offset(first)
                 .with_records(Some(part.batch.finish().into()));
-            let topic = response.responses.pop_if(|last| last.topic == part.topic);
-            let topic =
-                topic.unwrap_or_else(|| FetchableTopicResponse::default().with_topic(part.topic));
+            let topic = response
+                .responses
+                .pop_if(|last| (&last.topic, last.topic_id) == (&part.topic, part.topic_id));
+            let topic = topic.unwrap_or_else(|| {
+                FetchableTopicResponse::default()
+                    .with_topic(part.topic)
+                    .with_topic_id(part.topic_id)
+            });
             response.responses.push_mut(topic).partitions.push(own);
         }
         self.call.answer(&response)
     }
+}
+
+/// Later versions give the topic's id instead.
+pub(super) fn name_in<'a>(topic: &'a FetchTopic, topics: &'a Topics) -> &'a str {
+    name_of(topic.topic_id, topics).map_or(&topic.topic, String::as_str)
 }
 
 /// Clients take only a few errors in a fetch's answer as a cause to try again.

@@ -6,7 +6,7 @@ use kafka_protocol::messages::FetchRequest;
 use tailrace_kafka_store::Topics;
 use tailrace_wire::{Monotonic, Offset, StreamId};
 
-use super::fetch::{Fetch, Shared};
+use super::fetch::{Fetch, Shared, name_in};
 use crate::call::{Answer, ConnectionId};
 use crate::limits::MS;
 use crate::tails::Tails;
@@ -56,7 +56,7 @@ impl Fetches {
             topic
                 .partitions
                 .iter()
-                .all(|own| is_known(&topic.topic, own.partition, own.fetch_offset))
+                .all(|own| is_known(name_in(topic, topics), own.partition, own.fetch_offset))
         });
         tails.follow_until(now.plus(FOLLOWING_NS)) && are_known
     }

@@ -15,13 +15,17 @@ use kafka_protocol::messages::{
     BrokerId, DescribeClusterRequest, DescribeClusterResponse, FindCoordinatorRequest,
     FindCoordinatorResponse, MetadataRequest, MetadataResponse,
 };
-use tailrace_client_machines::Query;
-use tailrace_kafka_store::{Brokers, PartitionHash, SlotId, Topics, check_topic_name};
+use tailrace_client_machines::prefix;
+use tailrace_kafka_store::{
+    Brokers, PartitionHash, SlotId, Topics, check_topic_name, partition_name,
+};
 use tailrace_wire::access::Rights;
 use tailrace_wire::{ClusterState, NodeId};
+use uuid::Uuid;
 
 use super::produce::unknown_topic;
-use super::topics::{discard, room_in};
+use super::topic_ids::{id_of, name_of};
+use super::topics::{discard, make_streams, room_in};
 use crate::call::{Answer, Call, text};
 use crate::{Log, Rejection, Settings};
 
@@ -39,18 +43,23 @@ pub(crate) struct Inquiry {
     call: Call,
     /// `None` for all topics.
     names: Option<BTreeSet<String>>,
+    ids: BTreeSet<Uuid>,
     may_create: bool,
 }
 
 impl Inquiry {
     pub fn new(call: Call, request: MetadataRequest, rights: Rights) -> Self {
         let topics = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+        let ids =
+            topics.iter().flatten().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
         let names = topics.map(|topics| {
-            topics.into_iter().filter_map(|topic| Some(topic.name?.to_string())).collect()
+            let named = topics.into_iter().filter(|topic| topic.topic_id.is_nil());
+            named.filter_map(|topic| Some(topic.name?.to_string())).collect()
         });
         Self {
             call,
             names,
+            ids,
             may_create: request.allow_auto_topic_creation && rights >= Rights::Write,
         }
     }
@@ -60,7 +69,7 @@ impl Inquiry {
         let names = self.names.iter().flatten().filter(|_| self.may_create);
         names
             .filter(|&name| !topics.all.contains_key(name) && check_topic_name(name).is_ok())
-            .take(room_in(topics))
+            .take(room_in(topics) / 2)
             .cloned()
             .collect()
     }
@@ -73,15 +82,12 @@ impl Inquiry {
         known: &Topics,
         settings: Settings,
     ) -> Answer {
-        _ = log
-            .ask_all(
-                missing
-                    .iter()
-                    .cloned()
-                    .map(|name| Query::FindStream { name, create: true })
-                    .collect(),
-            )
-            .await;
+        // A marker would make a stream that was there before into a partition.
+        let alone =
+            missing.iter().filter(|name| !known.strays.contains_key(&partition_name(name, 1)));
+        if make_streams(log, alone.map(|name| prefix::marker(name))).await.is_ok() {
+            _ = make_streams(log, missing.iter().cloned()).await;
+        }
         let topics = Topics::fetch(log).await;
         // CreateTopics may have made it meanwhile, with several partitions.
         let is_rivalled = |name: &String| {
@@ -89,7 +95,8 @@ impl Inquiry {
                 .as_ref()
                 .is_ok_and(|own| own.all.get(name).is_some_and(|topic| !topic.began_with_one))
         };
-        _ = discard(log, missing.into_iter().filter(is_rivalled)).await;
+        let rivalled = missing.into_iter().filter(is_rivalled);
+        _ = discard(log, rivalled.flat_map(|name| [prefix::marker(&name), name])).await;
         let state = log.with(|context| context.session.cluster().clone()).await;
         self.answer(topics.as_ref().unwrap_or(known), &state, &settings)
     }
@@ -115,10 +122,17 @@ impl Inquiry {
                     .with_replica_nodes(leader.into_iter().collect())
                     .with_isr_nodes(leader.into_iter().collect())
             });
-            own.with_partitions(partitions.collect())
+            own.with_topic_id(id_of(topic.streams[0])).with_partitions(partitions.collect())
+        };
+        let describe_by_id = |&id: &Uuid| {
+            let unknown = MetadataResponseTopic::default().with_topic_id(id);
+            name_of(id, topics)
+                .map_or(unknown.with_error_code(ResponseError::UnknownTopicId.code()), describe)
         };
         let described = match &self.names {
-            Some(names) => names.iter().map(describe).collect(),
+            Some(names) => {
+                names.iter().map(describe).chain(self.ids.iter().map(describe_by_id)).collect()
+            }
             None => topics.all.keys().map(describe).collect(),
         };
         // Any broker does what Kafka's controller does.

@@ -11,4 +11,5 @@ pub(crate) mod metadata;
 pub(crate) mod offsets;
 pub(crate) mod produce;
 mod topic_config;
+mod topic_ids;
 pub(crate) mod topics;

@@ -79,7 +79,7 @@ impl TopicConfig {
     /// `tailrace stream set` may have changed the retention, and then that counts.
     pub async fn load(log: &Log, topic: &Topic) -> Result<Self, Failure> {
         let mut config = Self::default();
-        if let Some(stream) = find_stream(log, Self::stream_name(topic.streams[0])).await? {
+        if let Some(stream) = log.find_stream(Self::stream_name(topic.streams[0])).await? {
             let (tail, offsets) = log.tail(stream).await?;
             if let Some(json) = log.read(stream, offsets, tail).await?.pop() {
                 config.0 = serde_json::from_slice(&json)
@@ -134,13 +134,5 @@ pub(super) async fn retain(
             Err(Failure::Refused(Refusal::Revised)) => {}
             result => return result.map(drop),
         }
-    }
-}
-
-pub(super) async fn find_stream(log: &Log, name: String) -> Result<Option<StreamId>, Failure> {
-    match log.ask(Query::FindStream { name, create: false }).await {
-        Ok(Answer::StreamFound(stream)) => Ok(Some(stream)),
-        Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(None),
-        other => other.and(Err(Failure::UNEXPECTED)),
     }
 }

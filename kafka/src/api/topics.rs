@@ -8,7 +8,9 @@ use std::ops::Range;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -20,9 +22,14 @@ use tailrace_wire::access::Rights;
 use tailrace_wire::catalog::{Amendment, Retention};
 use tailrace_wire::limits::STREAMS_MAX;
 use tailrace_wire::{Offset, Refusal, StreamId};
+use uuid::Uuid;
 
+use super::config_names::OF_TOPIC;
+use super::configs::settings;
 use super::produce::unknown_topic;
-use super::topic_config::{TopicConfig, find_stream, retain};
+use super::topic_config::{TopicConfig, retain};
+use super::topic_ids::{id_of, name_of};
+use crate::call::text;
 use crate::{Log, Rejection};
 
 /// Kept for the slots, and for whatever else the system needs.
@@ -42,18 +49,49 @@ pub(crate) async fn create(
             if topics.all.contains_key(topic.name.as_str()) || !made.insert(&topic.name) {
                 return Err(exists(&topic.name));
             }
-            room = room.checked_sub(count + 1).ok_or(Refusal::TooManyStreams)?;
-            if request.validate_only {
-                Ok(())
-            } else {
-                create_one(log, &topic.name, count, &config).await
-            }
+            room = room.checked_sub(count + 2).ok_or(Refusal::TooManyStreams)?;
+            check_strays(log, topics, &topic.name, 1..count).await?;
+            let first = match request.validate_only {
+                true => None,
+                false => Some(create_one(log, &topic.name, count, &config).await?),
+            };
+            Ok((first, count, config))
         };
-        let (code, message) = Rejection::fields(&created.await);
-        let result = CreatableTopicResult::default().with_name(topic.name.clone());
+        let created = created.await;
+        let (code, message) = Rejection::fields(&created);
+        let mut result = CreatableTopicResult::default().with_name(topic.name.clone());
+        if let Ok((first, count, config)) = created {
+            let configs = settings(OF_TOPIC, &config).map(|(name, value, source)| {
+                let own = CreatableTopicConfigs::default().with_name(name.into());
+                own.with_value(Some(text(value))).with_config_source(source)
+            });
+            result = result
+                .with_topic_id(first.map(id_of).unwrap_or_default())
+                .with_num_partitions(count as i32)
+                .with_replication_factor(1)
+                .with_configs(Some(configs.collect()));
+        }
         response.topics.push(result.with_error_code(code).with_error_message(message));
     }
     response
+}
+
+/// A stream that is named like one of the `new` partitions, or like the next, would bring its records into the topic.
+async fn check_strays(
+    log: &Log,
+    topics: &Topics,
+    name: &str,
+    new: Range<usize>,
+) -> Result<(), Rejection> {
+    for name in (new.start..=new.end).map(|number| partition_name(name, number)) {
+        if let Some(&stream) = topics.strays.get(&name)
+            && log.tail(stream).await?.1.end > Offset(0)
+        {
+            let text = format!("the stream {name:?} would become a partition. Delete it first.");
+            return Err(Rejection::new(ResponseError::PolicyViolation, text));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn room_in(topics: &Topics) -> usize {
@@ -94,34 +132,45 @@ fn check_new(topic: &CreatableTopic, rights: Rights) -> Result<(usize, TopicConf
     Ok((count, config))
 }
 
+/// Returns the stream of partition 0.
 async fn create_one(
     log: &Log,
     name: &str,
     count: usize,
     config: &TopicConfig,
-) -> Result<(), Rejection> {
+) -> Result<StreamId, Rejection> {
     let others = make_partitions(log, name, 1..count).await?;
-    let first = log.stream(if count == 1 { name.into() } else { partition_name(name, 0) }).await?;
-    // A client that has asked about the topic meanwhile has made it, with one partition.
-    let rival = if count == 1 { partition_name(name, 0) } else { name.into() };
-    if find_stream(log, rival).await?.is_some_and(|rival| rival < first) {
-        match count {
-            1 => discard(log, [name.into()].into_iter()).await?,
-            _ => discard(log, (0..count).map(|number| partition_name(name, number))).await?,
+    let (marker, numbered) = (prefix::marker(name), partition_name(name, 0));
+    let (own, rival) =
+        if count == 1 { (name.to_owned(), numbered) } else { (numbered, name.into()) };
+    if count == 1 {
+        log.stream(marker.clone()).await?;
+    }
+    let mut first = log.stream(own.clone()).await?;
+    match log.find_stream(rival).await?.filter(|&rival| rival < first) {
+        None => {}
+        Some(_) if count == 1 => {
+            discard(log, [marker, own].into_iter()).await?;
+            return Err(exists(name));
         }
-        return Err(exists(name));
+        // A client that has asked about the topic meanwhile has made it with one partition, and that grows.
+        Some(rival) => {
+            log.stream(marker).await?;
+            discard(log, [own].into_iter()).await?;
+            first = rival;
+        }
     }
     if *config != TopicConfig::default() {
         config.save(log, &[&[first], &others[..]].concat()).await?;
     }
-    Ok(())
+    Ok(first)
 }
 
 /// Deletes the streams that the loser of a race has made, so that they cannot take the winner's place later. One that has ever had
 /// a record stays.
 pub(super) async fn discard(log: &Log, names: impl Iterator<Item = String>) -> Result<(), Failure> {
     for name in names {
-        if let Some(stream) = find_stream(log, name).await?
+        if let Some(stream) = log.find_stream(name).await?
             && log.tail(stream).await?.1.end == Offset(0)
         {
             log.amend(stream, Amendment::Delete).await?;
@@ -135,8 +184,14 @@ async fn make_partitions(
     name: &str,
     numbers: Range<usize>,
 ) -> Result<Vec<StreamId>, Failure> {
-    let queries = numbers
-        .map(|number| Query::FindStream { name: partition_name(name, number), create: true });
+    make_streams(log, numbers.map(|number| partition_name(name, number))).await
+}
+
+pub(super) async fn make_streams(
+    log: &Log,
+    names: impl Iterator<Item = String>,
+) -> Result<Vec<StreamId>, Failure> {
+    let queries = names.map(|name| Query::FindStream { name, create: true });
     let stream_of = |answer| {
         if let Answer::StreamFound(stream) = answer { Ok(stream) } else { Err(Failure::UNEXPECTED) }
     };
@@ -163,6 +218,7 @@ pub(crate) async fn grow(
                 ));
             }
             room = room.checked_sub(new.len() + 1).ok_or(Refusal::TooManyStreams)?;
+            check_strays(log, topics, &wanted.name, new.clone()).await?;
             if request.validate_only {
                 Ok(())
             } else {
@@ -181,7 +237,7 @@ async fn grow_one(log: &Log, name: &str, topic: &Topic, new: Range<usize>) -> Re
     let mut streams = make_partitions(log, name, new.start + 1..new.end).await?;
     streams.push(log.stream(partition_name(name, new.start)).await?);
     if topic.began_with_one {
-        log.stream(prefix::marker(topic.streams[0])).await?;
+        log.stream(prefix::marker(name)).await?;
     }
     retain(log, &streams, topic.retention).await
 }
@@ -193,37 +249,34 @@ pub(crate) async fn delete(
     rights: Rights,
 ) -> DeleteTopicsResponse {
     let mut response = DeleteTopicsResponse::default();
-    for name in request.topic_names {
+    let named = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+    for (name, id) in named.chain(request.topics.into_iter().map(|own| (own.name, own.topic_id))) {
+        let name = name_of(id, topics).map(|name| text(name)).or(name.filter(|_| id.is_nil()));
         let deleted = async {
             Rejection::check_rights(rights, Rights::Admin)?;
-            match topics.all.get(name.as_str()).ok_or_else(|| unknown_topic(&name))? {
+            let name = name.as_ref().ok_or(ResponseError::UnknownTopicId)?;
+            match topics.all.get(name.as_str()).ok_or_else(|| unknown_topic(name))? {
                 topic if topic.is_held => Err(Rejection::from(Refusal::StreamHeld)),
-                topic => Ok(delete_one(log, topic).await?),
+                topic => Ok(delete_one(log, name, topic).await?),
             }
         };
         let (code, message) = Rejection::fields(&deleted.await);
-        response.responses.push(
-            DeletableTopicResult::default()
-                .with_name(Some(name))
-                .with_error_code(code)
-                .with_error_message(message),
-        );
+        let result = DeletableTopicResult::default().with_name(name).with_topic_id(id);
+        response.responses.push(result.with_error_code(code).with_error_message(message));
     }
     response
 }
 
-async fn delete_one(log: &Log, topic: &Topic) -> Result<(), Failure> {
-    let delete = async |stream| match log.amend(stream, Amendment::Delete).await {
-        // The answer to an earlier try may have been lost.
-        Err(Failure::Refused(Refusal::NoSuchStream)) => Ok(()),
-        result => result,
-    };
-    for &stream in topic.streams.iter().rev() {
-        delete(stream).await?;
-    }
-    for name in [prefix::marker(topic.streams[0]), TopicConfig::stream_name(topic.streams[0])] {
-        if let Some(stream) = find_stream(log, name).await? {
-            delete(stream).await?;
+async fn delete_one(log: &Log, name: &str, topic: &Topic) -> Result<(), Failure> {
+    let (first, others) = (topic.streams[0], &topic.streams[1..]);
+    let marker = log.find_stream(prefix::marker(name)).await?;
+    let config = log.find_stream(TopicConfig::stream_name(first)).await?;
+    // Once the first is gone, a client may make the topic and its marker again.
+    for stream in others.iter().rev().copied().chain(marker).chain([first]).chain(config) {
+        match log.amend(stream, Amendment::Delete).await {
+            // The answer to an earlier try may have been lost.
+            Err(Failure::Refused(Refusal::NoSuchStream)) => {}
+            result => result?,
         }
     }
     Ok(())

@@ -10,6 +10,7 @@ use tailrace_wire::record::{Draft, Record, encode_entry};
 use tailrace_wire::{Monotonic, Offset, Position, StreamId};
 use tracing::debug;
 
+use super::writer::Writer;
 use super::{Receipt, Slots, Writing};
 use crate::batch::{Head, Reader};
 use crate::limits::{BATCH_BYTES_MAX, MS};
@@ -76,8 +77,13 @@ impl Partitions {
                 metrics.repeated_batches += 1;
                 return Ok(Some(self.look_up(stream, stored, context)));
             }
-            Judgement::OutOfOrder => return Err(ResponseError::OutOfOrderSequenceNumber.into()),
-            Judgement::OldEpoch => return Err(ResponseError::InvalidProducerEpoch.into()),
+            Judgement::OutOfOrder => {
+                let error = ResponseError::OutOfOrderSequenceNumber;
+                return Ok(Some(self.refuse(error, writer, context)));
+            }
+            Judgement::OldEpoch => {
+                return Ok(Some(self.refuse(ResponseError::InvalidProducerEpoch, writer, context)));
+            }
         }
         let batch = self.reader.read(&head, packed);
         self.turn_bytes += batch.as_ref().map_or(BATCH_BYTES_MAX, |batch| batch.unpacked_bytes());
@@ -86,6 +92,23 @@ impl Partitions {
         metrics.produced_records += batch.count() as u64;
         metrics.produced_bytes += batch.unpacked_bytes() as u64;
         Ok(Some(receipt))
+    }
+
+    /// These errors end a producer. A broker that has been replaced would give them for want of the batches since.
+    fn refuse(
+        &mut self,
+        error: ResponseError,
+        writer: &mut Writer,
+        context: &mut Context,
+    ) -> Receipt {
+        writer.prove_ownership();
+        let (proof, receipt) = (writer.last_receipt(), Receipt::default());
+        let own = receipt.clone();
+        self.lookups.push(Script::new(async move |log| {
+            own.fill(log.until(move |_| proof.get().cloned()).await.and(Err(error.into())));
+        }));
+        context.due = context.now;
+        receipt
     }
 
     /// Returns false while a probe is under way.

@@ -1,11 +1,12 @@
 //! How far each of Kafka's groups is behind. It is read from the log, and so needs no broker.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use tailrace_client_machines::jobs::StreamListing;
 use tailrace_client_machines::script::Log;
 use tailrace_client_machines::{Extension, Failure};
-use tailrace_wire::{Offset, StreamId};
+use tailrace_wire::{Gap, Offset, StreamId};
 
 use crate::{Contents, SlotId, Topics};
 
@@ -35,6 +36,7 @@ pub async fn lags<X: Extension + 'static>(log: &Log<X>) -> Result<Vec<Lag>, Fail
         topic.streams.iter().map(move |&stream| (stream, name.as_str()))
     }));
 
+    let gaps = log.state().await?.gaps.clone();
     let mut lags = Vec::new();
     for (name, group) in &groups {
         let committed = group.offsets.keys().filter_map(|stream| topic_of.get(stream));
@@ -51,17 +53,45 @@ pub async fn lags<X: Extension + 'static>(log: &Log<X>) -> Result<Vec<Lag>, Fail
             let Some(streams) = topics.all.get(topic).map(|topic| &topic.streams) else { continue };
             let offset_in =
                 |stream| group.offsets.get(stream).map_or(0, |own| own.offset.max(0) as u64);
-            let behind = |stream| {
-                facts[stream].next.since(facts[stream].first.max(Offset(offset_in(stream))))
-            };
+            let mut records = 0;
+            for stream in streams {
+                let from = facts[stream].first.max(Offset(offset_in(stream)));
+                records += count_records(log, *stream, from..facts[stream].next, &gaps).await?;
+            }
             lags.push(Lag {
                 group: name.clone(),
                 topic: topic.into(),
                 offset: streams.iter().map(offset_in).fold(0, u64::saturating_add),
-                records: streams.iter().map(behind).sum(),
+                records,
                 members,
             });
         }
     }
     Ok(lags)
+}
+
+/// A gap has offsets and no records, and only a read shows where it begins.
+async fn count_records<X: Extension + 'static>(
+    log: &Log<X>,
+    stream: StreamId,
+    Range { start: mut from, end }: Range<Offset>,
+    gaps: &[Gap],
+) -> Result<u64, Failure> {
+    let mut records = 0;
+    for gap in gaps.iter().filter(|gap| stream <= gap.streams) {
+        let after = Offset(gap.until.0).min(end);
+        if from < after {
+            let (tail, _) = log.tail(stream).await?;
+            let (mut begin, mut tried) = (from..after, from);
+            while !begin.is_empty() {
+                match log.read(stream, tried..tried.next(), tail).await?.is_empty() {
+                    true => begin.end = tried,
+                    false => begin.start = tried.next(),
+                }
+                tried = Offset(begin.start.0.midpoint(begin.end.0));
+            }
+            (records, from) = (records + begin.start.since(from), after);
+        }
+    }
+    Ok(records + end.since(from))
 }

@@ -4,7 +4,7 @@
 //! |----------------------------------|------------------------------------------|
 //! | `T`                              | One partition                            |
 //! | `T/0`, `T/1`, …                  | As many as are numbered without a hole   |
-//! | `T`, its marker, `T/1`, `T/2`, … | The same. It has grown from one.         |
+//! | Its marker, `T`, `T/1`, `T/2`, … | The same. It has begun with one.         |
 //!
 //! If there are both `T` and `T/0`, the older counts. So no partition ever changes its stream.
 
@@ -35,6 +35,10 @@ pub struct Topic {
 #[derive(Debug, Default)]
 pub struct Topics {
     pub all: BTreeMap<String, Topic>,
+    /// By the stream of partition 0.
+    pub names: BTreeMap<StreamId, String>,
+    /// The streams that are named like a partition, and are none.
+    pub strays: BTreeMap<String, StreamId>,
     /// Of every kind.
     pub stream_count: usize,
 }
@@ -68,8 +72,7 @@ impl Topics {
                 continue;
             }
             let began_with_one = name == first.name;
-            let has_more =
-                !began_with_one || by_name.contains_key(&*prefix::marker(first.facts.stream));
+            let has_more = !began_with_one || by_name.contains_key(&*prefix::marker(name));
             let others = (1..if has_more { PARTITIONS_MAX } else { 1 })
                 .map_while(|partition| by_name.get(&*partition_name(name, partition)).copied());
             let partitions = Vec::from_iter([first].into_iter().chain(others));
@@ -81,7 +84,22 @@ impl Topics {
             };
             all.insert(name.to_owned(), topic);
         }
-        Self { all, stream_count: listed.len() }
+        let names = all.iter().map(|(name, topic)| (topic.streams[0], name.clone())).collect();
+        let is_stray = |stream: &&ListedStream| {
+            let partition = stream
+                .name
+                .rsplit_once('/')
+                .and_then(|(name, number)| Some((name, number.parse::<usize>().ok()?)));
+            partition.is_some_and(|(name, number)| {
+                all.get(name).is_none_or(|topic| number >= topic.streams.len())
+            })
+        };
+        let strays = listed
+            .iter()
+            .filter(is_stray)
+            .map(|own| (own.name.clone(), own.facts.stream))
+            .collect();
+        Self { all, names, strays, stream_count: listed.len() }
     }
 
     pub async fn fetch<X: Extension + 'static>(log: &Log<X>) -> Result<Self, Failure> {

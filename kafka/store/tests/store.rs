@@ -141,6 +141,6 @@ fn topics_follow_from_the_names_of_streams() {
     assert_eq!(partitions(&["t/1", "t/2", "t/4", "t/0"]), only(&[4, 1, 2]));
     assert_eq!(partitions(&["t", "t/0", "t/1"]), only(&[1]));
     assert_eq!(partitions(&["t/0", "t"]), only(&[1]));
-    assert_eq!(partitions(&["t", "t/1", &prefix::marker(StreamId(1))]), only(&[1, 2]));
+    assert_eq!(partitions(&["t", "t/1", &prefix::marker("t")]), only(&[1, 2]));
     assert_eq!(partitions(&["t/1", "_own", "_own/0", "with space", "a/b/0"]), []);
 }

@@ -77,7 +77,10 @@ async fn send(
         let answer = &response.responses[0].partition_responses[0];
         match ResponseError::try_from_code(answer.error_code) {
             Some(error) if error.is_retriable() => break,
-            Some(error) => return Err(error),
+            Some(error) => {
+                client.hang_up(node);
+                return Err(error);
+            }
             None => {}
         }
         let values = batches.pop_front().expect("it was sent").values;

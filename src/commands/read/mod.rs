@@ -99,6 +99,14 @@ fn choose(client: &Client, arguments: &Arguments) -> Result<(Option<Stream>, Rea
         || client.stream(name).is_err_and(|error| error.kind() == ErrorKind::NoSuchStream);
     let stream = match name.strip_suffix('*') {
         Some(prefix) if is_absent() => return Ok((None, Read::prefix(prefix))),
+        _ if is_absent() && client.stream(&format!("{name}/0")).is_ok() => {
+            note(format_args!("to read the stream {name}/0 and those beside it, name '{name}/*'"));
+            if arguments.follow {
+                await_creation(client, name, || ())?
+            } else {
+                find(client, name)?
+            }
+        }
         _ if arguments.follow => await_creation(client, name, || ())?,
         _ => find(client, name)?,
     };

@@ -112,3 +112,26 @@ fn tasks_that_share_a_prefix_close_windows_though_its_records_lie_far_apart() {
     await_value("two windows", || (column(&fleet, "all.out", "n") == json!([2, 2])).then_some(()))
         .unwrap();
 }
+
+#[test]
+fn a_stream_that_is_filled_after_another_has_no_late_record() {
+    let fleet = in_memory();
+    let seconds = 1_700_000_000..1_700_003_000;
+    ["orders/0", "orders/1", "orders/2"]
+        .iter()
+        .for_each(|stream| append(&fleet, stream, seconds.clone()));
+    let operators =
+        "last = { kind = 'aggregate', input = 'in', window = '100s', values = { n = 'count()' } }";
+    fleet
+        .start_flow(&flow(", parallelism = 2, time = 'record', time_unit = 's'", operators))
+        .unwrap();
+    let closed = |count| (column(&fleet, "all.out", "n") == json!(vec![300; count])).then_some(());
+    await_value("all windows but the last", || closed(29)).unwrap();
+    // Two streams go on, and the third holds the last window open for a record of its own.
+    ["orders/0", "orders/1"]
+        .iter()
+        .for_each(|stream| append(&fleet, stream, seconds.end..seconds.end + 1));
+    append(&fleet, "orders/2", seconds.end - 1..seconds.end + 1);
+    await_value("the last", || (column(&fleet, "all.out", "n")[29] == 301).then_some(())).unwrap();
+    assert_eq!(json(&fleet, "all.errors").len(), 0);
+}
