@@ -26,6 +26,11 @@ macro_rules! reword {
 }
 pub(crate) use reword;
 
+/// Of flags that do not go together. It ends the command as the parser's own errors do.
+pub fn usage(text: impl fmt::Display) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{text}\n")).into()
+}
+
 fn client_error(failure: &anyhow::Error) -> Option<&Error> {
     failure.chain().find_map(|cause| match cause.downcast_ref() {
         Some(Reworded(_, inner)) => client_error(inner),

@@ -91,7 +91,7 @@ pub struct Content<'a> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Given {
+pub struct Given {
     key: Option<String>,
     key_base64: Option<String>,
     #[serde(default, deserialize_with = "present")]
@@ -139,6 +139,10 @@ pub fn parse(line: &[u8]) -> Result<Content<'static>> {
         let cause = error.to_string().replace(" at line 1 column", " at column");
         anyhow!("{cause}. --json takes what `read --json` prints; leave it out to append lines as they are")
     })?;
+    content_of(given)
+}
+
+pub fn content_of(given: Given) -> Result<Content<'static>> {
     let key = bytes("key", given.key, given.key_base64)?;
     let mut extras = Extras::new();
     for header in given.headers.into_iter().flatten() {

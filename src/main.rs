@@ -20,7 +20,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     append, backup, bench, certs, check_tail, cluster, consume, cursor, dev, doctor, flow, group,
-    index, init, manual, node, read, status, stream, table, token, top, trim, verify,
+    index, init, manual, node, read, status, stream, table, token, top, transact, trim, verify,
 };
 use crate::connection::Connection;
 
@@ -108,6 +108,8 @@ enum Command {
     /// Make, list, split, move and drop the secondary indexes of tables
     #[command(subcommand)]
     Index(index::Command),
+    /// Change rows and append records, all or nothing
+    Transact(transact::Arguments),
     /// Start, watch, drain and stop dataflows
     #[command(subcommand)]
     Flow(flow::Command),
@@ -151,6 +153,7 @@ fn main() -> ExitCode {
         Command::Cursor(command) => cursor::run(&command),
         Command::Table(command) => table::run(&command),
         Command::Index(command) => index::run(&command),
+        Command::Transact(arguments) => transact::run(&arguments),
         Command::Flow(command) => flow::run(&command),
         Command::Bench(command) => bench::run(&command),
     });
@@ -158,6 +161,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
+            error.downcast_ref::<clap::Error>().inspect(|usage| usage.exit());
             failure::tell(&error, is_json(&matches));
             ExitCode::FAILURE
         }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use tailrace_client_machines::{self as machines, Absence, Failure};
+use tailrace_tables_session::field::quote;
 use tailrace_tables_session::{RowVersion, refusal};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::{Objection, Offset, Refusal};
@@ -55,6 +56,10 @@ pub enum ErrorKind {
     /// The token is missing, wrong, revoked or without the rights, or the node's certificate is not
     /// from the client's authority.
     Forbidden,
+    /// A row that a transaction has read has changed since, or another transaction has locked it. Nothing is written, and it can be tried again.
+    Conflict,
+    /// Another row has the key in a unique index.
+    Duplicate,
     /// Any other failure.
     Other,
 }
@@ -176,10 +181,14 @@ impl Error {
                 ErrorKind::Invalid
             }
             refusal::TABLET_FULL | refusal::OUT_OF_MEMORY => ErrorKind::Limit,
-            refusal::ROW_TOO_LARGE | refusal::TOO_MANY_PARTITIONS => ErrorKind::Limit,
+            refusal::ROW_TOO_LARGE
+            | refusal::TOO_MANY_PARTITIONS
+            | refusal::TRANSACTION_TOO_LARGE => ErrorKind::Limit,
             refusal::MISFIT | refusal::BAD_ROW_KEY | BadDefinition => ErrorKind::Invalid,
             refusal::NO_SUCH_TABLE => ErrorKind::NoSuchTable,
             refusal::NO_SUCH_INDEX => ErrorKind::NoSuchIndex,
+            refusal::LOCKED => ErrorKind::Conflict,
+            refusal::DUPLICATE => ErrorKind::Duplicate,
             refusal::UNMET => ErrorKind::ConditionFailed,
             #[cfg(feature = "admin")]
             tailrace_flow::refusal::TOO_MANY_TASKS => ErrorKind::Limit,
@@ -250,6 +259,14 @@ impl Error {
     pub(crate) fn in_stream(self, stream: &Stream) -> Self {
         Self {
             message: format!("in the stream {:?}, {}", stream.name(), self.message).into(),
+            ..self
+        }
+    }
+
+    pub(crate) fn in_row(self, table: &str, key: &[u8]) -> Self {
+        let key = quote(&String::from_utf8_lossy(key));
+        Self {
+            message: format!("the row {key:?} of the table {table:?}: {}", self.message).into(),
             ..self
         }
     }

@@ -73,7 +73,7 @@ pub use stream::Stream;
 pub use streams::{Retention, StreamInfo};
 pub use tables::{
     Change, Changes, Index, IndexPlacement, IndexSpec, IndexStats, Key, KeyType, Lookup, PartStats,
-    Recovery, Reply, Row, Rows, Table, TableSpec, TableStats, Write,
+    Recovery, Reply, Retries, Row, Rows, Table, TableSpec, TableStats, Transaction, Write,
 };
 pub use transport::{Durability, Transport};
 pub use writer::{Placement, Writer};

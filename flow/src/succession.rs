@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tailrace_client_machines::{FencingToken, Query};
-use tailrace_flow_plan::{Carry, Contents, Logic, Plan, Rewind, Stage};
+use tailrace_flow_plan::{Carry, Contents, Logic, Origin, Plan, Rewind, Source, Stage};
 use tailrace_wire::{Claim, Epoch, Offset, Position};
 use tracing::debug;
 
@@ -210,7 +210,13 @@ impl Restart<'_> {
             let stops = Vec::from_iter(readers.iter().map(|reader| reader.input_position.offset));
             let is_uneven = stops.iter().any(|&stop| stop > streams.start);
             mark.source = first.source.clone();
-            mark.source.skips = if is_uneven { stops } else { Vec::new() };
+            let plan = &self.new.plan;
+            if !matches!(
+                plan.head(plan.stage_of(task)).logic,
+                Logic::Source(Source { origin: Origin::Table(_), .. })
+            ) {
+                mark.source.skips = if is_uneven { stops } else { Vec::new() };
+            }
             mark.source.held_time.take_if(|_| readers.len() > 1);
         }
         mark

@@ -12,6 +12,7 @@ pub enum Failure {
     Group(groups::Violation),
     /// What Kafka's clients were told is wrong.
     Kafka(String),
+    Transaction(String),
     /// A call on a table or a group has failed in a way that no fault explains.
     Call(tailrace_client_machines::Failure),
     /// A flow has not written what it should.
@@ -32,7 +33,7 @@ impl fmt::Display for Failure {
             Self::Promise(violation) => violation.fmt(formatter),
             Self::Table(violation) => violation.fmt(formatter),
             Self::Group(violation) => violation.fmt(formatter),
-            Self::Kafka(text) => text.fmt(formatter),
+            Self::Kafka(text) | Self::Transaction(text) => text.fmt(formatter),
             Self::Call(failure) => write!(formatter, "a call has failed: {failure:?}"),
             Self::Flow(text) => write!(formatter, "a flow is wrong: {text}"),
             Self::Gap(gap) => write!(formatter, "a gap without cause: {gap}"),

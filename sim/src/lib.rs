@@ -45,5 +45,5 @@ pub use party::Party;
 pub use rare::{Counts, Rare, take_counts};
 pub use shape::{SERVICES, Shape};
 pub use time::{MS, US};
-pub use trial::{Outcome, run, run_flows, run_groups, run_kafka, run_tables};
+pub use trial::{Outcome, run, run_flows, run_groups, run_kafka, run_tables, run_transactions};
 pub use world::World;

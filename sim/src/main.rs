@@ -8,7 +8,9 @@ use std::time::Instant;
 
 use clap::Parser;
 use indicatif::ProgressBar;
-use tailrace_sim::{Outcome, Rare, run, run_flows, run_groups, run_kafka, run_tables};
+use tailrace_sim::{
+    Outcome, Rare, run, run_flows, run_groups, run_kafka, run_tables, run_transactions,
+};
 
 /// Runs Tailrace's protocol code under simulated faults, and checks its promises
 #[derive(Parser)]
@@ -26,6 +28,9 @@ struct Arguments {
     /// Try Kafka's brokers
     #[arg(long, conflicts_with_all = ["tables", "flows", "groups"])]
     kafka: bool,
+    /// Try transactions and unique indexes
+    #[arg(long, conflicts_with_all = ["tables", "flows", "groups", "kafka"])]
+    transactions: bool,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -41,13 +46,14 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { tables, flows, groups, kafka, from, seeds, replay, fail_fast } =
+    let Arguments { tables, flows, groups, kafka, transactions, from, seeds, replay, fail_fast } =
         Arguments::parse();
     let run = match (tables, flows, groups, kafka) {
         (true, ..) => run_tables,
         (_, true, ..) => run_flows,
         (.., true, _) => run_groups,
         (.., true) => run_kafka,
+        _ if transactions => run_transactions,
         _ => run,
     };
     let (from, seeds) = replay.map_or((from, seeds), |seed| (seed, 1));

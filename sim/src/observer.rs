@@ -32,6 +32,7 @@ pub(crate) struct Observer {
     pub tables: tables::History,
     pub groups: groups::History,
     pub kafka_acks: usize,
+    pub commits: usize,
     /// Sums up every step, to show that a replay is exact.
     digest: u64,
     is_tracing: bool,

@@ -51,6 +51,8 @@ rare! {
         DeadLetterRaced;
     KAFKA:
         SlotsMoved SlotLoaded SlotFailed SlotCheckpoint BatchRepeated MemberExpired BrokerStalled;
+    TRANSACTIONS:
+        IntentAborted IntentCopied DecisionSought CommitWriterClosed DecisionsReleased KeyContested;
 }
 
 pub type Counts = [u64; Rare::ALL.len()];

@@ -5,12 +5,13 @@ use clap::ValueEnum;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use tailrace_client::{
-    self as client, ErrorKind, Index, IndexPlacement, IndexSpec, IndexStats, PartStats, Table,
+    self as client, ErrorKind, Index, IndexPlacement, IndexSpec, IndexStats, PartStats, Row, Table,
 };
+use tailrace_tables_session::field;
 
 use super::table;
 use crate::connection::Connection;
-use crate::failure::reword;
+use crate::failure::{reword, usage};
 use crate::output::{list, note, spinner};
 use crate::values::{name, size};
 
@@ -64,12 +65,16 @@ pub struct Named {
 
 #[derive(clap::Args)]
 pub struct Create {
-    /// It may be dotted, as in `address.city`. Where it is missing, null or empty, a row has no entry
-    #[arg(long, value_name = "PATH", value_parser = name)]
-    field: String,
+    /// It may be dotted, as in `address.city`. Where it is missing, null or empty, a row has no entry. Repeat it, each time with a
+    /// --type, to sort by several
+    #[arg(long = "field", value_name = "PATH", value_parser = name, required = true)]
+    fields: Vec<String>,
     /// How the keys sort. Text that spells a number will do for one
-    #[arg(long = "type", value_name = "TYPE")]
-    key_type: KeyType,
+    #[arg(long = "type", value_name = "TYPE", required = true)]
+    key_types: Vec<KeyType>,
+    /// Refuse a row whose key another has
+    #[arg(long)]
+    unique: bool,
     /// Where the entries are
     #[arg(long, default_value = "global")]
     placement: Placement,
@@ -113,6 +118,11 @@ struct Listed<'a> {
     field: Option<&'a str>,
     #[serde(rename = "type")]
     key_type: String,
+    /// All of them, if there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    fields: Vec<Field<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unique: bool,
     placement: String,
     recovery: String,
     state: &'static str,
@@ -120,6 +130,13 @@ struct Listed<'a> {
     entries: u64,
     bytes: u64,
     indexlets: Vec<Indexlet<'a>>,
+}
+
+#[derive(Serialize)]
+struct Field<'a> {
+    field: &'a str,
+    #[serde(rename = "type")]
+    key_type: String,
 }
 
 /// Or one tablet's share of a local index.
@@ -145,7 +162,12 @@ impl<'a> Listed<'a> {
         IndexStats { index, is_ready, failure, parts, .. }: &'a IndexStats,
     ) -> Self {
         let word = |choice: &dyn std::fmt::Debug| format!("{choice:?}").to_lowercase();
+        let fields = index.fields().filter(|_| index.fields().count() > 1);
         Self {
+            fields: fields
+                .map(|(field, key_type)| Field { field, key_type: word(&key_type) })
+                .collect(),
+            unique: index.is_unique(),
             table: table.name(),
             name: index.name(),
             field: index.field(),
@@ -216,12 +238,16 @@ fn while_spinning<T>(deed: &str, work: impl FnOnce() -> T) -> T {
 
 impl Create {
     fn spec(&self) -> IndexSpec {
-        let key_type = match self.key_type {
+        let types = self.key_types.iter().map(|key_type| match key_type {
             KeyType::String => client::KeyType::String,
             KeyType::Integer => client::KeyType::Integer,
             KeyType::Float => client::KeyType::Float,
-        };
-        let spec = IndexSpec::new(&self.named.name, key_type).field(&self.field);
+        });
+        let mut fields = self.fields.iter().zip(types);
+        let (path, key_type) = fields.next().expect("one is required");
+        let spec = IndexSpec::new(&self.named.name, key_type).field(path);
+        let spec = fields.fold(spec, |spec, (path, key_type)| spec.then(path, key_type));
+        let spec = if self.unique { spec.unique() } else { spec };
         let spec = self.split_bytes.into_iter().fold(spec, IndexSpec::split_bytes);
         match (self.placement, self.recovery) {
             (Placement::Global, Recovery::Rebuild) => spec,
@@ -231,8 +257,29 @@ impl Create {
     }
 }
 
+const SEVERAL: &str = "as in `--field customer --type string --field date --type integer`";
+
+/// A name with a comma is taken for a list, unless some row has such a field.
+fn check_commas(table: &Table, paths: &[String]) -> Result<()> {
+    for path in paths.iter().filter(|path| path.contains(',')) {
+        let has_it = |row: &Row| {
+            field::find(row.value(), &[Some(path)]).is_ok_and(|found| found[0].is_some())
+        };
+        if table.scan().find(|row| row.as_ref().ok().is_none_or(has_it)).transpose()?.is_none() {
+            return Err(usage(format_args!(
+                "no row has a field named {path:?}. For several fields, repeat the flags, {SEVERAL}"
+            )));
+        }
+    }
+    Ok(())
+}
+
 fn create(arguments: &Create) -> Result<()> {
+    if arguments.fields.len() != arguments.key_types.len() {
+        return Err(usage(format_args!("each --field needs a --type of its own, {SEVERAL}")));
+    }
     let (table, name) = (arguments.named.table()?, &arguments.named.name);
+    check_commas(&table, &arguments.fields)?;
     if let (Placement::Local, Recovery::Backup) = (arguments.placement, arguments.recovery) {
         note("a local index needs no backup: it is rebuilt with its tablet");
     }
@@ -241,6 +288,7 @@ fn create(arguments: &Create) -> Result<()> {
         ErrorKind::InUse => {
             reword!(error, "{error}. Choose another name, or drop that index first")
         }
+        ErrorKind::Invalid if arguments.unique => reword!(error, "{error}. No index was made"),
         ErrorKind::Invalid => {
             reword!(error, "{error}. No index was made: change that row, or choose another --type")
         }
@@ -252,7 +300,7 @@ fn create(arguments: &Create) -> Result<()> {
     let noun = if entries == 1 { "entry" } else { "entries" };
     note(format_args!("{name} is ready, with {entries} {noun}"));
     if entries == 0 && stats.tablets.iter().any(|tablet| tablet.items > 0) {
-        note(format_args!("no row has a value in {:?}: check its spelling", arguments.field));
+        note(format_args!("no row has a value in {:?}: check its spelling", arguments.fields[0]));
     }
     Ok(())
 }
@@ -279,11 +327,13 @@ fn list_all(only: Option<&str>, json: bool, connection: &Connection) -> Result<(
         "SIZE",
     ];
     Ok(list(&Vec::from_iter(listed), json, heads, |listed| {
+        let more = || listed.fields.iter().skip(1);
+        let types = more().fold(listed.key_type.clone(), |all, own| all + ", " + &own.key_type);
         [
             listed.table.into(),
             listed.name.into(),
-            listed.field.unwrap_or("-").into(),
-            listed.key_type.clone(),
+            more().fold(listed.field.unwrap_or("-").to_owned(), |all, own| all + ", " + own.field),
+            if listed.unique { types + " (unique)" } else { types },
             listed.placement.clone(),
             listed.recovery.clone(),
             listed.state.into(),

@@ -22,5 +22,6 @@ pub mod stream;
 pub mod table;
 pub mod token;
 pub mod top;
+pub mod transact;
 pub mod trim;
 pub mod verify;

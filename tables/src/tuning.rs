@@ -13,6 +13,10 @@ pub struct Tuning {
     pub dedup_records_max: usize,
     /// How often the streams of partitions that are gone are looked for, if nothing has changed.
     pub stream_collector_ticks: u32,
+    /// How long a tablet waits for a transaction's client before it closes its writer.
+    pub intent_patience_ns: u64,
+    /// How often a tablet lets decisions go, and for how long they are kept at least.
+    pub release_decisions_ns: u64,
     /// Of the log's segments.
     pub segment_bytes: u64,
 }
@@ -24,6 +28,8 @@ impl Tuning {
             slice_rows: 512,
             dedup_records_max: 65_536,
             stream_collector_ticks: 1200,
+            intent_patience_ns: 1_000_000_000,
+            release_decisions_ns: 2_000_000_000,
             segment_bytes,
         }
     }

@@ -7,7 +7,8 @@
 //! | 3     | Records' headers, null values and writers' timestamps                 |
 //! | 4     | Finality that clients and shards see for themselves, quick suspicion, |
 //! |       | paced heartbeats, forwarded lookups, worker groups, one reader for a  |
-//! |       | cursor, Kafka's brokers, and sources that read a prefix               |
+//! |       | cursor, Kafka's brokers, sources that read a prefix, transactions,    |
+//! |       | rows that expire, composite and unique indexes, reverse lookups       |
 //!
 //! The cluster's state has a level, which only rises. What a level adds is used only once the cluster is at it, so
 //! until then any node can go back to its earlier release. A level only adds: it never changes what a lower one has.
@@ -48,6 +49,10 @@ impl Level {
     pub const CURSOR_CLAIMS: Self = Self(4);
     pub const KAFKA: Self = Self(4);
     pub const PREFIX_SOURCES: Self = Self(4);
+    pub const TRANSACTIONS: Self = Self(4);
+    pub const EXPIRY: Self = Self(4);
+    /// Composite and unique ones, and lookups in reverse.
+    pub const RICH_INDEXES: Self = Self(4);
 }
 
 /// That of a cluster which has never raised it, or which release 0.1.0 has founded.

@@ -125,6 +125,13 @@ impl Merge {
         Header::parse(&lane.records[lane.taken_bytes..]).expect("`step` parsed it")
     }
 
+    /// The record that `step` found ready, which stays the next.
+    #[inline]
+    pub fn peek_record(&self) -> Record<'_> {
+        let lane = &self.lanes[self.current];
+        Record::parse(&lane.records[lane.taken_bytes..]).expect("`step` parsed it")
+    }
+
     /// The record that `step` found ready.
     #[inline]
     pub fn take(&mut self) -> Record<'_> {

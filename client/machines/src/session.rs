@@ -34,6 +34,7 @@ pub struct Session<X = ()> {
     first_ids: FxHashMap<WriterId, WriterId>,
     reopening: BTreeMap<RequestId, WriterId>,
     writers_to_send: VecDeque<WriterId>,
+    writers_to_remove: Vec<WriterId>,
     readers: Readers,
     pub extension: X,
     news: Vec<Topic>,
@@ -50,6 +51,7 @@ impl<X: Extension> Session<X> {
             first_ids: FxHashMap::default(),
             reopening: BTreeMap::new(),
             writers_to_send: VecDeque::new(),
+            writers_to_remove: Vec::new(),
             readers: Readers::default(),
             extension,
             news: Vec::new(),
@@ -131,6 +133,11 @@ impl<X: Extension> Session<X> {
             outbox.send(agent, self.routes.cluster.view.number, &Release { writer }, &[]);
         }
         writer
+    }
+
+    /// The same, for a job, which has no outbox. It takes effect before anything more is sent.
+    pub fn remove_writer_soon(&mut self, id: WriterId) {
+        self.writers_to_remove.push(id);
     }
 
     #[inline]
@@ -222,7 +229,7 @@ impl<X: Extension> Session<X> {
         let Some(writer) = self.writers.get_mut(&id).filter(|writer| writer.id() == named) else {
             return Ok(());
         };
-        self.news.push(Topic::Writer(id));
+        self.news.push(writer.topic);
         match (frame.kind, purpose) {
             (Admitted::KIND, Purpose::Appends(target)) => {
                 let Admitted { through, .. } = frame.head()?;
@@ -271,7 +278,7 @@ impl<X: Extension> Session<X> {
             }
             self.first_ids.insert(writer.id(), id);
             list(id, writer, &mut self.writers_to_send);
-            self.news.push(Topic::Writer(id));
+            self.news.push(writer.topic);
             false
         });
     }
@@ -349,9 +356,9 @@ impl<X: Extension> Session<X> {
         self.calls.handle_tick(&self.routes, &mut self.news);
         self.take_reopenings();
         let mut waited_ticks = self.calls.waited_ticks();
-        for (&id, writer) in &mut self.writers {
+        for writer in self.writers.values_mut() {
             if writer.handle_tick(&self.routes) {
-                self.news.push(Topic::Writer(id));
+                self.news.push(writer.topic);
             }
             waited_ticks = waited_ticks.max(writer.waited_ticks());
         }
@@ -370,6 +377,9 @@ impl<X: Extension> Session<X> {
     #[inline]
     pub fn transmit(&mut self, outbox: &mut dyn Outbox) {
         self.routes.close_old(outbox);
+        while let Some(id) = self.writers_to_remove.pop() {
+            self.remove_writer(id, outbox);
+        }
         let view = self.routes.cluster.view.number;
         while let Some(&id) = self.writers_to_send.front() {
             match self.writers.get_mut(&id) {

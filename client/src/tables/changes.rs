@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use tailrace_client_machines::{Absence, Answer, Failure, Query, ReadRange, Step, Topic};
 use tailrace_tables_session::note::{Body, Note};
-use tailrace_tables_session::{refusal, tablet_stream};
+use tailrace_tables_session::{TableId, refusal, tablet_stream};
 use tailrace_wire::{EntryNumber, Offset, Position, Refusal};
 
 use super::Table;
@@ -46,12 +46,49 @@ struct Lane {
     wants_copies: bool,
 }
 
+/// Where a lane goes on.
+#[derive(Clone, Copy)]
+struct Place {
+    from: Offset,
+    past: Offset,
+    wants_copies: bool,
+}
+
+impl Place {
+    /// While it is in its snapshot it also has `past`, behind a letter that says whether it wants copies.
+    fn spell(self) -> String {
+        let Self { from, past, wants_copies } = self;
+        match wants_copies {
+            true => format!("{from}c{past}"),
+            false if from < past => format!("{from}s{past}"),
+            false => from.to_string(),
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (from, past) = text.split_once(['c', 's']).unwrap_or((text, text));
+        Some(Self {
+            from: Offset(from.parse().ok()?),
+            past: Offset(past.parse().ok()?),
+            wants_copies: text.contains('c'),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    End,
+    Snapshot,
+    After(&'a str),
+}
+
 /// Gives each row's changes in their order, and waits for more. Different rows' come in any order.
 ///
 /// It holds nothing back. One that falls a checkpoint behind fails with [`ErrorKind::Trimmed`], and
 /// one that meets a gap with [`ErrorKind::Lost`]. Both have to start again from a snapshot.
 pub struct Changes {
     client: Client,
+    table: TableId,
     lanes: Vec<Lane>,
     /// Lanes take turns.
     turn: usize,
@@ -122,6 +159,22 @@ impl Changes {
         self.receive_in(Mode::Async).await
     }
 
+    /// Stands for all changes that it has given. [`Table::changes_after`] goes on from there, in any process.
+    pub fn position(&self) -> String {
+        let places = self.lanes.iter().enumerate().map(
+            |(number, &Lane { ref range, past, wants_copies })| {
+                let is_ahead = number == self.turn && matches!(self.next, Some(Ok(_)));
+                Place {
+                    from: Offset(range.merge.next_offset().0 - u64::from(is_ahead)),
+                    past,
+                    wants_copies,
+                }
+                .spell()
+            },
+        );
+        format!("{}:{}", self.table, Vec::from_iter(places).join("."))
+    }
+
     /// Whether the next change or an error is at hand. Sends and receives, but never blocks.
     pub fn is_ready(&mut self) -> bool {
         self.is_at_hand() || {
@@ -180,26 +233,53 @@ impl Changes {
 impl Table {
     /// Every change that is committed after this returns.
     pub fn changes(&self) -> Result<Changes, Error> {
-        blocking(self.changes_in(Mode::Blocking, false))
+        blocking(self.changes_in(Mode::Blocking, Start::End))
     }
 
     /// Like [`changes`](Self::changes).
     pub async fn changes_async(&self) -> Result<Changes, Error> {
-        self.changes_in(Mode::Async, false).await
+        self.changes_in(Mode::Async, Start::End).await
     }
 
     /// Changes that add up to the rows as they are, and then all later ones. Whoever applies them in
     /// turn so keeps a copy of the table.
     pub fn snapshot_and_changes(&self) -> Result<Changes, Error> {
-        blocking(self.changes_in(Mode::Blocking, true))
+        blocking(self.changes_in(Mode::Blocking, Start::Snapshot))
     }
 
     /// Like [`snapshot_and_changes`](Self::snapshot_and_changes).
     pub async fn snapshot_and_changes_async(&self) -> Result<Changes, Error> {
-        self.changes_in(Mode::Async, true).await
+        self.changes_in(Mode::Async, Start::Snapshot).await
     }
 
-    async fn changes_in(&self, mode: Mode, snapshot: bool) -> Result<Changes, Error> {
+    /// Every change that a feed had yet to give at this [`position`](Changes::position).
+    pub fn changes_after(&self, position: &str) -> Result<Changes, Error> {
+        blocking(self.changes_in(Mode::Blocking, Start::After(position)))
+    }
+
+    /// Like [`changes_after`](Self::changes_after).
+    pub async fn changes_after_async(&self, position: &str) -> Result<Changes, Error> {
+        self.changes_in(Mode::Async, Start::After(position)).await
+    }
+
+    fn places_in(&self, position: &str) -> Option<Vec<Place>> {
+        let places =
+            position.trim().strip_prefix(&format!("{}:", self.id()))?.split('.').map(Place::parse);
+        places.collect::<Option<Vec<_>>>().filter(|places| places.len() == self.found.tablets.len())
+    }
+
+    async fn changes_in(&self, mode: Mode, start: Start<'_>) -> Result<Changes, Error> {
+        let foreign = || {
+            Error::new(
+                ErrorKind::Invalid,
+                format!("that is no position in the changes to the table {:?}", self.name()),
+            )
+        };
+        let places = if let Start::After(position) = start {
+            self.places_in(position).ok_or_else(foreign)?
+        } else {
+            Vec::new()
+        };
         let (client, mut lanes) = (&self.client, Vec::new());
         for (number, tablet) in self.renew(mode, None).await?.tablets.iter().enumerate() {
             let find = Query::FindStream { name: tablet_stream(self.id(), number), create: true };
@@ -211,13 +291,21 @@ impl Table {
             let Answer::Tail(_, left) = client.ask(mode, Query::CheckTail(stream)).await? else {
                 return Err(Error::unexpected());
             };
-            let from = if snapshot { left.start } else { left.end };
+            let Place { from, past, wants_copies } = match start {
+                Start::End => Place { from: left.end, past: left.end, wants_copies: false },
+                Start::Snapshot => {
+                    Place { from: left.start, past: left.end, wants_copies: left.start > Offset(0) }
+                }
+                Start::After(_) => Some(places[number])
+                    .filter(|place| place.from <= left.end)
+                    .ok_or_else(foreign)?,
+            };
             let range = OpenRange::new(
                 client,
                 ReadRange { stream, from, until: Offset::MAX, tail: Position::MAX },
             );
-            lanes.push(Lane { range, past: left.end, wants_copies: snapshot && from > Offset(0) });
+            lanes.push(Lane { range, past, wants_copies });
         }
-        Ok(Changes { client: client.clone(), lanes, turn: 0, next: None })
+        Ok(Changes { client: client.clone(), table: self.id(), lanes, turn: 0, next: None })
     }
 }

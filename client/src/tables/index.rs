@@ -1,14 +1,15 @@
 //! Secondary indexes, and lookups.
 
 use std::fmt;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use tailrace_tables_session::key::{self, KeyRange};
-use tailrace_tables_session::{self as tables, Ending, IndexId, Pages, TableRequest, Tables};
+use tailrace_tables_session::{
+    self as tables, Ending, IndexField, IndexId, Order, TableRequest, Tables,
+};
 use tailrace_wire::NodeId;
 
-use super::{Rows, Table};
+use super::Table;
 use crate::driver::{Mode, blocking};
 use crate::{Error, ErrorKind};
 
@@ -22,6 +23,24 @@ pub enum KeyType {
     Integer,
     /// As finite numbers of 64 bits. Text that spells a number will do for one.
     Float,
+}
+
+impl KeyType {
+    fn inner(self) -> key::KeyType {
+        match self {
+            Self::String => key::KeyType::String,
+            Self::Integer => key::KeyType::Integer,
+            Self::Float => key::KeyType::Float,
+        }
+    }
+
+    fn of(inner: key::KeyType) -> Self {
+        match inner {
+            key::KeyType::String => Self::String,
+            key::KeyType::Integer => Self::Integer,
+            key::KeyType::Float => Self::Float,
+        }
+    }
 }
 
 /// Where an index's entries are.
@@ -82,16 +101,14 @@ pub struct IndexSpec(tables::IndexSpec);
 impl IndexSpec {
     /// An index whose keys come from [`Write::index_key`](super::Write::index_key).
     pub fn new(name: &str, key_type: KeyType) -> Self {
-        let key_type = match key_type {
-            KeyType::String => key::KeyType::String,
-            KeyType::Integer => key::KeyType::Integer,
-            KeyType::Float => key::KeyType::Float,
-        };
-        let (field, is_local, is_backed_up, split_bytes) = (None, false, false, 128 << 20);
+        let (field, more, is_unique, is_local, is_backed_up) = Default::default();
+        let (name, key_type, split_bytes) = (name.into(), key_type.inner(), 128 << 20);
         Self(tables::IndexSpec {
-            name: name.into(),
+            name,
             field,
             key_type,
+            more,
+            is_unique,
             is_local,
             is_backed_up,
             split_bytes,
@@ -102,6 +119,19 @@ impl IndexSpec {
     /// dotted. A field that is missing, null or empty makes no entry.
     pub fn field(self, path: &str) -> Self {
         Self(tables::IndexSpec { field: Some(path.into()), ..self.0 })
+    }
+
+    /// Sorts the rows that are equal so far by one more field, up to eight in all. Those that have no value there come last.
+    pub fn then(mut self, path: &str, key_type: KeyType) -> Self {
+        self.0.more.push(IndexField { path: path.into(), key_type: key_type.inner() });
+        self
+    }
+
+    /// Has a write fail with [`ErrorKind::Duplicate`] if another row has its key. A row that lacks one of the fields equals no other.
+    ///
+    /// A key is free only once the write that gives it up is committed, so no transaction can hand it from one row to another.
+    pub fn unique(self) -> Self {
+        Self(tables::IndexSpec { is_unique: true, ..self.0 })
     }
 
     /// The default is [`IndexPlacement::Global`].
@@ -120,59 +150,12 @@ impl IndexSpec {
     }
 }
 
-/// Which rows to look up. An end that is not given is open.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Lookup<'a> {
-    from: Bound<Key<'a>>,
-    to: Bound<Key<'a>>,
-    count: u64,
-}
-
-impl<'a> Lookup<'a> {
-    /// Every row that has a key.
-    pub fn all() -> Self {
-        Self { from: Bound::Unbounded, to: Bound::Unbounded, count: u64::MAX }
-    }
-
-    /// The rows with this key.
-    pub fn equal(key: impl Into<Key<'a>>) -> Self {
-        let key = key.into();
-        Self::all().from(key).to(key)
-    }
-
-    /// Starts with this key.
-    pub fn from(self, key: impl Into<Key<'a>>) -> Self {
-        Self { from: Bound::Included(key.into()), ..self }
-    }
-
-    /// Starts after this key.
-    pub fn above(self, key: impl Into<Key<'a>>) -> Self {
-        Self { from: Bound::Excluded(key.into()), ..self }
-    }
-
-    /// Ends with this key.
-    pub fn to(self, key: impl Into<Key<'a>>) -> Self {
-        Self { to: Bound::Included(key.into()), ..self }
-    }
-
-    /// Ends before this key.
-    pub fn below(self, key: impl Into<Key<'a>>) -> Self {
-        Self { to: Bound::Excluded(key.into()), ..self }
-    }
-
-    /// Ends after this many rows at most.
-    pub fn count(self, count: u64) -> Self {
-        Self { count, ..self }
-    }
-}
-
 /// A secondary index of a table. Cheap to clone.
 #[derive(Clone)]
 pub struct Index {
     pub(super) table: Table,
     pub(super) id: IndexId,
-    spec: Arc<tables::IndexSpec>,
+    pub(super) spec: Arc<tables::IndexSpec>,
 }
 
 impl fmt::Debug for Index {
@@ -196,13 +179,20 @@ impl Index {
         self.spec.field.as_deref()
     }
 
-    /// How its keys sort.
+    /// How its keys sort, or their first field.
     pub fn key_type(&self) -> KeyType {
-        match self.spec.key_type {
-            key::KeyType::String => KeyType::String,
-            key::KeyType::Integer => KeyType::Integer,
-            key::KeyType::Float => KeyType::Float,
-        }
+        KeyType::of(self.spec.key_type)
+    }
+
+    /// All fields that its keys come from, in their order.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, KeyType)> {
+        let more = self.spec.more.iter().map(|own| (&*own.path, KeyType::of(own.key_type)));
+        self.field().map(|path| (path, self.key_type())).into_iter().chain(more)
+    }
+
+    /// Whether no two rows may have one key.
+    pub fn is_unique(&self) -> bool {
+        self.spec.is_unique
     }
 
     /// Where its entries are.
@@ -217,18 +207,22 @@ impl Index {
     }
 
     /// Whether a row with this value would fit the index. A write of one that does not is refused.
-    /// Whether a row with this value would fit the index.
     pub fn check(&self, value: &[u8]) -> Result<(), Error> {
-        let Some(path) = self.field() else { return Ok(()) };
-        tables::field::find(value, &[Some(path)])
-            .and_then(|fields| self.spec.encode_field(fields[0], &mut Vec::new()))
-            .map_err(|why| Error::new(ErrorKind::Invalid, why))
+        let fits = self.field().map_or(Ok(()), |_| self.spec.encode_row(value, &mut Vec::new()));
+        fits.map_err(|why| Error::new(ErrorKind::Invalid, why))
     }
 
+    /// As the field with this number has it.
     #[inline]
-    pub(super) fn encode(&self, Key(key): Key) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::new();
-        self.spec.key_type.encode(key, &mut bytes).map(|()| bytes).map_err(|wanted| {
+    pub(super) fn encode(&self, number: usize, Key(key): Key) -> Result<Vec<u8>, Error> {
+        let (mut bytes, name, fields) = (Vec::new(), self.name(), self.spec.more.len() + 1);
+        if number >= fields {
+            let text = format!(
+                "the lookup gives keys for more fields than the {fields} of the index {name:?}"
+            );
+            return Err(Error::new(ErrorKind::Invalid, text));
+        }
+        self.spec.encode_given(number, key, &mut bytes).map(|()| bytes).map_err(|wanted| {
             let given = match key {
                 key::Key::Text(text) => {
                     format!("{:?}", tables::field::quote(&String::from_utf8_lossy(text)))
@@ -236,31 +230,17 @@ impl Index {
                 key::Key::Integer(number) => number.to_string(),
                 key::Key::Float(number) => number.to_string(),
             };
-            let text =
-                format!("the index {:?} needs {wanted}, and {given} is not that", self.name());
+            let field = self
+                .fields()
+                .nth(number)
+                .filter(|_| fields > 1)
+                .map(|(path, _)| format!(" for {path:?}"));
+            let text = format!(
+                "the index {name:?} needs {wanted}{}, and {given} is not that",
+                field.unwrap_or_default()
+            );
             Error::new(ErrorKind::Invalid, text)
         })
-    }
-
-    /// The rows, by their keys and then by their primary keys. Nothing is asked before the first is.
-    ///
-    /// A row that has a key in the range for all of the lookup is found, and a row that is found had
-    /// its key at some moment of it. None comes twice under one key.
-    #[inline]
-    pub fn lookup(&self, Lookup { from, to, count }: Lookup) -> Result<Rows, Error> {
-        let encode = |end| match end {
-            Bound::Included(key) => self.encode(key).map(Bound::Included),
-            Bound::Excluded(key) => self.encode(key).map(Bound::Excluded),
-            Bound::Unbounded => Ok(Bound::Unbounded),
-        };
-        Ok(self.rows(KeyRange::between(encode(from)?, encode(to)?), count))
-    }
-
-    #[inline]
-    fn rows(&self, range: KeyRange, count: u64) -> Rows {
-        let (client, ids) = (&self.table.client, (self.table.id(), self.id));
-        let pages = Pages::lookup(&mut client.driver.lock().session, ids, range, count);
-        Rows::new(client, pages)
     }
 
     /// Has an indexlet start at this key, while the index serves.
@@ -289,7 +269,7 @@ impl Index {
         at: Option<Key<'_>>,
         to: Option<NodeId>,
     ) -> Result<(), Error> {
-        let (table, at) = (self.table.id(), at.map_or(Ok(Vec::new()), |key| self.encode(key))?);
+        let (table, at) = (self.table.id(), at.map_or(Ok(Vec::new()), |key| self.encode(0, key))?);
         let table_request = match to {
             Some(node) => TableRequest::Move(table, self.id, at, node),
             None => TableRequest::Split(table, self.id, at),
@@ -302,7 +282,7 @@ impl Table {
     /// Makes an index, unless there is one with this name and these settings, and waits until it has
     /// the rows that are there. Reads and writes go on meanwhile.
     ///
-    /// If a row does not fit, the error names it, and the index is dropped again.
+    /// If a row does not fit, or two have one unique key, the error names them, and the index is dropped again.
     pub fn create_index(&self, spec: &IndexSpec) -> Result<Index, Error> {
         blocking(self.build_index(Mode::Blocking, spec))
     }
@@ -363,7 +343,7 @@ impl Table {
                 self.renew(mode, Some(TableRequest::CreateIndex(self.id(), spec.clone()))).await?;
             let index = self.index_in(&table, &spec.name)?;
             // Only the tablets know when a local index is built, and a lookup waits for them all.
-            index.rows(KeyRange::nothing(), 1).next_in(mode).await.map(|_| index)
+            index.rows(KeyRange::nothing(), Order::Ascending, 1).next_in(mode).await.map(|_| index)
         };
         let result = built.await;
         let cluster = self.client.driver.lock().session.cluster().clone();

@@ -2,23 +2,28 @@
 
 mod changes;
 mod index;
+mod lookup;
 mod reply;
 mod rows;
 mod stats;
+mod transaction;
 mod write;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tailrace_client_machines::jobs::CatchingUp;
 use tailrace_tables_session::{self as tables, TableAdmin, TableId, TableRequest, Tables, field};
 use tailrace_wire::ClusterState;
 
 pub use self::changes::{Change, Changes};
-pub use self::index::{Index, IndexPlacement, IndexSpec, Key, KeyType, Lookup, Recovery};
+pub use self::index::{Index, IndexPlacement, IndexSpec, Key, KeyType, Recovery};
+pub use self::lookup::Lookup;
 pub use self::reply::Reply;
 pub use self::rows::{Row, Rows};
 pub use self::stats::{IndexStats, PartStats, TableStats};
+pub use self::transaction::{Retries, Transaction};
 pub use self::write::Write;
 use crate::driver::{Mode, blocking};
 use crate::{Client, Error, ErrorKind};
@@ -32,7 +37,7 @@ impl TableSpec {
     /// A name is 1 to 255 bytes without control characters.
     pub fn new(name: &str) -> Self {
         let (name, tablet_bytes) = (name.into(), 1 << 30);
-        Self(tables::TableSpec { name, key_field: None, tablets: None, tablet_bytes })
+        Self(tables::TableSpec { name, key_field: None, tablets: None, tablet_bytes, ttl_ns: None })
     }
 
     /// Where [`Table::key_of`] finds a JSON row's primary key. The path may be dotted.
@@ -48,6 +53,14 @@ impl TableSpec {
     /// The memory at which a tablet takes no more rows. The default is 1 GiB.
     pub fn tablet_bytes(self, tablet_bytes: u64) -> Self {
         Self(tables::TableSpec { tablet_bytes, ..self.0 })
+    }
+
+    /// Has each row deleted once this long has passed since its last write, by the log's clock.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self(tables::TableSpec {
+            ttl_ns: Some(ttl.as_nanos().try_into().unwrap_or(u64::MAX)),
+            ..self.0
+        })
     }
 }
 
@@ -81,6 +94,11 @@ impl Table {
     /// The field of a JSON row that has its primary key, if the table names one.
     pub fn key_field(&self) -> Option<&str> {
         self.found.spec.key_field.as_deref()
+    }
+
+    /// For how long a row lasts after its last write, if rows expire.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.found.spec.ttl_ns.map(Duration::from_nanos)
     }
 
     /// The primary key of a JSON row: the text of its key field, or a number as it is spelled.

@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use tailrace_client_machines::jobs::Job;
+use tailrace_tables_session::page::take_piece;
 use tailrace_tables_session::{self as tables, Gets, Pages, TableCalls};
 
+use super::lookup::token_of;
 use super::reply::Request;
 use super::{Reply, Table};
 use crate::driver::{Mode, blocking};
@@ -14,7 +16,7 @@ use crate::{Client, Error};
 
 /// A row, as a call found it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Row(tables::Row);
+pub struct Row(pub(super) tables::Row);
 
 impl Row {
     /// Its primary key.
@@ -27,7 +29,7 @@ impl Row {
         &self.0.value
     }
 
-    /// The version of the write that made it so. Never 0.
+    /// The version of the write that made it so. It is 0 only for a row that a transaction makes, until that is committed.
     pub fn version(&self) -> u64 {
         self.0.version.0
     }
@@ -40,6 +42,10 @@ impl Row {
 pub struct Rows {
     running: Running<Pages>,
     page: VecDeque<tables::Row>,
+    /// Of a lookup: its index, how much of its job's places is used up, and that of the last row that it gave.
+    identity: [u64; 2],
+    places_bytes: usize,
+    place: Vec<u8>,
     failure: Option<Error>,
     has_failed: bool,
 }
@@ -52,10 +58,13 @@ impl fmt::Debug for Rows {
 
 impl Rows {
     #[inline]
-    pub(super) fn new(client: &Client, pages: Pages) -> Self {
+    pub(super) fn new(client: &Client, pages: Pages, identity: [u64; 2]) -> Self {
         Self {
             running: Running::new(client, pages),
             page: VecDeque::new(),
+            identity,
+            places_bytes: 0,
+            place: Vec::new(),
             failure: None,
             has_failed: false,
         }
@@ -83,7 +92,7 @@ impl Rows {
     #[inline]
     fn take_page(&mut self, page: <Pages as Job<TableCalls>>::Output) {
         match page {
-            Ok(page) => self.page = page.into(),
+            Ok(page) => (self.page, self.places_bytes) = (page.into(), 0),
             Err(failure) => self.failure = Some(Error::failed(failure)),
         }
         self.running.set_ended(self.running.job.has_ended());
@@ -95,7 +104,23 @@ impl Rows {
             let page = self.running.next(mode).await;
             self.take_page(page);
         }
-        self.failure.take().map_or_else(|| Ok(self.page.pop_front().map(Row)), Err)
+        self.failure.take().map_or_else(|| Ok(self.take_row()), Err)
+    }
+
+    #[inline]
+    fn take_row(&mut self) -> Option<Row> {
+        let (row, places) = (self.page.pop_front()?, &self.running.job.places);
+        let mut rest = &places[self.places_bytes..];
+        take_piece(&mut rest).unwrap_or_default().clone_into(&mut self.place);
+        self.places_bytes = places.len() - rest.len();
+        Some(Row(row))
+    }
+
+    /// Says where the last row that it gave is in its index, for [`Lookup::after`](super::Lookup::after). `None` before the first, and for a scan.
+    ///
+    /// It is fit for a URL, and does not hide the row's keys.
+    pub fn token(&self) -> Option<String> {
+        (!self.place.is_empty()).then(|| token_of(self.identity, &self.place))
     }
 }
 
@@ -150,10 +175,21 @@ impl Table {
         self.start_gets(Mode::Async, keys, all).await?.await
     }
 
+    pub(super) async fn get_many_in(
+        &self,
+        mode: Mode,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Row>>, Error> {
+        match mode {
+            Mode::Blocking => self.get_many(keys),
+            Mode::Async => self.get_many_async(keys).await,
+        }
+    }
+
     /// Every row, in no useful order. One that is there all the while comes exactly once.
     pub fn scan(&self) -> Rows {
         let pages = Pages::scan(&mut self.client.driver.lock().session, self.id(), u64::MAX);
-        Rows::new(&self.client, pages)
+        Rows::new(&self.client, pages, [0; 2])
     }
 
     #[inline]

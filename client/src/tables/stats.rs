@@ -81,6 +81,7 @@ impl Table {
                     index.indexlet_at(at).is_some_and(|indexlet| indexlet.stage == Stage::Serving)
                 };
                 of.id == index.id
+                    && !index.spec.is_local
                     && !indexlet.is_leaving()
                     && (indexlet.stage == Stage::Serving || !serves(&indexlet.range.from))
             }));
@@ -101,7 +102,9 @@ impl Table {
                 Some(Ending::Failed(why)) => Some(why.clone()),
                 _ => None,
             };
-            let is_ready = failure.is_none() && parts.iter().all(|part| part.is_ready);
+            let is_ready = failure.is_none()
+                && (!index.spec.has_indexlets() || index.is_served())
+                && parts.iter().all(|part| part.is_ready);
             IndexStats { index: Index::new(self, index), is_ready, failure, parts }
         });
         let tablets =

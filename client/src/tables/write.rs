@@ -14,9 +14,9 @@ use crate::{Error, ErrorKind};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Write<'a> {
-    key: &'a [u8],
-    value: Option<&'a [u8]>,
-    condition: Option<RowVersion>,
+    pub(super) key: &'a [u8],
+    pub(super) value: Option<&'a [u8]>,
+    pub(super) condition: Option<RowVersion>,
     keys: Vec<(&'a Index, Key<'a>)>,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Write<'a> {
         self
     }
 
-    fn given(&self, table: &Table) -> Result<Vec<u8>, Error> {
+    pub(super) fn given(&self, table: &Table) -> Result<Vec<u8>, Error> {
         let mut given = Vec::new();
         for &(index, key) in &self.keys {
             if index.table.id() != table.id() || index.field().is_some() {
@@ -53,7 +53,8 @@ impl<'a> Write<'a> {
                     format!("the index {:?} has a field, or is another table's", index.name());
                 return Err(Error::new(ErrorKind::Invalid, text));
             }
-            HeldKey { index: index.id, id: EntryId(0), key: &index.encode(key)? }.put(&mut given);
+            HeldKey { index: index.id, id: EntryId(0), key: &index.encode(0, key)? }
+                .put(&mut given);
         }
         Ok(given)
     }

@@ -16,10 +16,10 @@ use tailrace_wire::{
 pub(super) fn rights_for(frame: Frame) -> Rights {
     match frame.kind {
         Append::KIND | EagerAppend::KIND | Payloads::KIND | Release::KIND => Rights::Write,
-        Change::KIND | ChangeAfter::KIND => Rights::Write,
+        Change::KIND | ChangeAfter::KIND | Prepare::KIND | Finish::KIND => Rights::Write,
         OpenWriter::KIND | ReopenWriter::KIND | CloseWriter::KIND => Rights::Write,
         ClaimCursor::KIND => Rights::Write,
-        SeekRow::KIND | Introduce::KIND => Rights::Read,
+        SeekRow::KIND | SeekBack::KIND | Introduce::KIND => Rights::Read,
         Get::KIND | Seek::KIND | Scan::KIND | Describe::KIND => Rights::Read,
         Subscribe::KIND | Credit::KIND | Cancel::KIND => Rights::Read,
         CheckTail::KIND | CheckStored::KIND | CheckState::KIND => Rights::Read,
@@ -128,7 +128,7 @@ impl Guard {
         );
         let code = if is_write { Refusal::NeedsWrite } else { Refusal::NeedsAdmin }.code();
         match frame.kind {
-            Change::KIND | ChangeAfter::KIND | AwaitLeases::KIND => {
+            Change::KIND | ChangeAfter::KIND | Prepare::KIND | AwaitLeases::KIND => {
                 outbox.send(
                     link,
                     frame.view,

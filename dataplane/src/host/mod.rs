@@ -243,10 +243,15 @@ impl Host {
             }
             &Directive::Lease(lease) => return self.guard.handle_lease(lease, &self.state),
             Directive::Time(_) => {
-                let sequencer = self.role_of(Service::Sequencer);
-                return sequencer.into_iter().for_each(|role_index| {
-                    self.roles.stir(role_index).handle_directive(directive, now, outbox)
-                });
+                for index in self.roles.indices() {
+                    if matches!(
+                        self.roles[index].service,
+                        Some(Service::Sequencer | Service::Core(_))
+                    ) {
+                        self.roles.stir(index).handle_directive(directive, now, outbox);
+                    }
+                }
+                return;
             }
             Directive::Tick => {
                 self.ticks += 1;

@@ -55,7 +55,8 @@ pub(crate) struct SourceMark {
     pub snapshot_until: Position,
     /// A time that counts only if the next record's bears it out.
     pub held_time: Option<i64>,
-    /// Where each of the tasks that shared its stream before a restart has halted.
+    /// Where each of the tasks that shared its stream before a restart has halted. Of a tablet, the changes
+    /// that it has given in the place of their intent.
     pub skips: Vec<Offset>,
 }
 

@@ -3,6 +3,7 @@
 use tailrace_client_machines::{Failure, Merge, ReadRange, Step};
 use tailrace_wire::{Offset, Position, RequestId, Share, StreamId};
 
+use super::outcomes::Outcomes;
 use super::selection::Selection;
 use crate::progress::Commit;
 use crate::{Context, Trouble};
@@ -12,6 +13,8 @@ pub(super) struct Feed {
     pub merge: Merge,
     /// If it follows the whole log for a prefix.
     pub selection: Option<Box<Selection>>,
+    /// If it follows a tablet for its rows.
+    pub outcomes: Option<Box<Outcomes>>,
 }
 
 impl Feed {
@@ -22,26 +25,37 @@ impl Feed {
     pub fn of_share(stream: StreamId, from: Offset, share: Share, context: &mut Context) -> Self {
         let range = ReadRange { stream, from, until: Offset::MAX, tail: Position::MAX };
         let (reader, merge) = context.session.add_reader_of(range, share);
-        Self { reader, merge, selection: None }
+        Self { reader, merge, selection: None, outcomes: None }
     }
 
     pub fn selecting(self, selection: Selection) -> Self {
         Self { selection: Some(selection.into()), ..self }
     }
 
+    pub fn of_rows(stream: StreamId, from: Offset, context: &mut Context) -> Self {
+        Self { outcomes: Some(Outcomes::new(stream).into()), ..Self::open(stream, from, context) }
+    }
+
     #[inline]
     pub fn step(&mut self) -> Step {
-        match &self.selection {
-            None => self.merge.step(),
-            Some(selection) => selection.step(&mut self.merge),
+        match (&self.selection, &self.outcomes) {
+            (None, None) => self.merge.step(),
+            (Some(selection), _) => selection.step(&mut self.merge),
+            (_, Some(outcomes)) => match self.merge.step() {
+                Step::Ready(_) if outcomes.lacks(self.merge.peek_record()) => Step::Starved,
+                step => step,
+            },
         }
     }
 
     /// Returns whether anything is at hand. It may get over a failure.
     pub fn refill(&mut self, context: &mut Context) -> Result<bool, Failure> {
         while self.step() == Step::Starved {
-            let result = match (&mut self.selection, self.merge.step()) {
-                (Some(selection), Step::Ready(stream)) => selection.learn(stream, context),
+            let result = match (&mut self.selection, &mut self.outcomes, self.merge.step()) {
+                (Some(selection), _, Step::Ready(stream)) => selection.learn(stream, context),
+                (_, Some(outcomes), Step::Ready(_)) => {
+                    outcomes.learn(self.merge.peek_record(), context)
+                }
                 _ => context.session.refill(self.reader, &mut self.merge),
             };
             let Some(result) = result else { return Ok(false) };
@@ -64,6 +78,7 @@ impl Feed {
 
     pub fn close(&self, context: &mut Context) {
         self.selection.iter().for_each(|selection| selection.close(context));
+        self.outcomes.iter().for_each(|outcomes| outcomes.close(context));
         context.session.remove_reader(self.reader, context.outbox);
     }
 }

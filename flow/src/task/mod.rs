@@ -36,6 +36,7 @@ mod holds;
 mod inbox;
 mod lead;
 mod open_batch;
+mod outcomes;
 mod rows;
 mod runner;
 mod selection;

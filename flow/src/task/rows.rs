@@ -140,6 +140,7 @@ impl Rows {
 fn is_rows_fault(failure: &Failure) -> bool {
     matches!(
         failure,
-        Failure::Refused(refusal::MISFIT) | Failure::Objected(Objection(refusal::MISFIT, _))
+        Failure::Refused(refusal::MISFIT | refusal::DUPLICATE)
+            | Failure::Objected(Objection(refusal::MISFIT | refusal::DUPLICATE, _))
     )
 }

@@ -259,6 +259,9 @@ impl Runner {
             .as_ref()
             .map_or(self.input_position().offset, |requeue| requeue.next.offset);
         self.input = Some(match prefix::of(self.head()).filter(|_| stream == StreamId::LOG) {
+            None if matches!(&self.head().logic, Logic::Source(source) if source.gives_rows) => {
+                Feed::of_rows(stream, from, context)
+            }
             None => Feed::of_share(stream, from, self.share, context),
             Some(prefix) => Feed::open(stream, from, context)
                 .selecting(Selection::new(prefix, self.cursors.clone())),

@@ -39,6 +39,16 @@ impl SourceMark {
         EventClock { watermark, held: self.held_time, shares_stream: share.turns > 1 }
     }
 
+    /// Whether a tablet's change has been given already.
+    #[inline]
+    fn pass_over(&mut self, offset: Offset) -> bool {
+        self.skips
+            .iter()
+            .position(|&own| own == offset)
+            .map(|at| self.skips.swap_remove(at))
+            .is_some()
+    }
+
     /// The tasks of one stream take its records in turn, as did those before a restart.
     #[inline]
     fn is_own(&self, offset: Offset, share: Share) -> bool {
@@ -68,7 +78,8 @@ impl Runner {
             }
         }
         let input_position = self.input_position();
-        let Feed { merge, selection, .. } = self.input.as_mut().expect("it is not starved");
+        let Feed { merge, selection, outcomes, .. } =
+            self.input.as_mut().expect("it is not starved");
         let (offset, stored) = (merge.next_offset(), merge.take());
         selection.iter_mut().for_each(|selection| selection.handle_taken(&stored.header));
         let Logic::Source(source) = &self.program.plan.operators[self.head].logic else {
@@ -108,6 +119,22 @@ impl Runner {
             }
             Origin::Stream(_) => None,
             Origin::Table(_) => Some(match Note::decode(stored.value())? {
+                Note::Put(..) | Note::Delete(_) if self.source.pass_over(offset) => {
+                    return Ok(Some(ending));
+                }
+                // A checkpoint's copy of the old row may yet come, and a snapshot has no use for the order.
+                Note::Intent(head, effect)
+                    if let Some(later) =
+                        outcomes.as_ref().and_then(|own| own.change_of(head.id, stored.key()?))
+                        && effect.writes()
+                        && !self.source.has_copies
+                        && later.position >= self.source.snapshot_until =>
+                {
+                    debug!(name: "RowGivenAtIntent", "giving a transaction's row in the place of its intent");
+                    self.source.skips.push(later.offset);
+                    let row = effect.put().map(Body::decode).transpose()?.map(|body| body.value);
+                    Change { version: later.offset.next().0, row }
+                }
                 Note::Put(_, body) => Change { version: own, row: Some(Body::decode(body)?.value) },
                 Note::Delete(_) => Change { version: own, row: None },
                 Note::Copy(version, body) if self.source.has_copies => {

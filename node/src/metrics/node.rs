@@ -211,6 +211,31 @@ pub fn add_tables(page: &mut Page, table_metrics: &TableMetrics) {
         table_metrics.stale_swept,
     );
     page.gauge("index_sweeps", "Indexlets whose sweep is not over", &[], table_metrics.sweeping);
+    for (name, help, count) in [
+        (
+            "table_lock_waits_total",
+            "Reads that have waited for a transaction's outcome",
+            table_metrics.lock_waits,
+        ),
+        ("table_expired_rows_total", "Rows that have expired", table_metrics.expired),
+        (
+            "transaction_commits_total",
+            "Transactions that its tablets have applied",
+            table_metrics.commits,
+        ),
+        (
+            "transaction_conflicts_total",
+            "Transactions that its tablets have refused for a changed or locked row",
+            table_metrics.conflicts,
+        ),
+        (
+            "transaction_aborts_total",
+            "Transactions that its tablets have prepared and then dropped",
+            table_metrics.aborts,
+        ),
+    ] {
+        page.counter(name, help, &[], count);
+    }
 }
 
 fn add_disk(page: &mut Page, disk_metrics: &DiskMetrics) {

@@ -7,6 +7,7 @@ pub mod groups;
 pub mod kafka;
 mod promises;
 pub mod tables;
+pub mod transactions;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -25,7 +25,8 @@ pub(crate) type RowWrite = (String, Option<String>);
 
 pub(super) async fn create(log: &Log, name: &str, tablets: u16) -> Result<(), Trouble> {
     let (name, key_field) = (name.into(), Some(KEY_FIELD.into()));
-    let spec = TableSpec { name, key_field, tablets: Some(tablets), tablet_bytes: 1 << 30 };
+    let spec =
+        TableSpec { name, key_field, tablets: Some(tablets), tablet_bytes: 1 << 30, ttl_ns: None };
     log.run(|session| TableAdmin::start(session, TableRequest::CreateTable(spec))).await?;
     Ok(())
 }

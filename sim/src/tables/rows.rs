@@ -14,7 +14,13 @@ pub(crate) const FIELDS: [&str; 3] = ["number", "inner.text", "given"];
 pub(crate) const GIVEN: usize = 2;
 
 pub(crate) fn table_spec(name: &str, tablets: u16) -> TableSpec {
-    TableSpec { name: name.into(), key_field: None, tablets: Some(tablets), tablet_bytes: 1 << 30 }
+    TableSpec {
+        name: name.into(),
+        key_field: None,
+        tablets: Some(tablets),
+        tablet_bytes: 1 << 30,
+        ttl_ns: None,
+    }
 }
 
 pub(crate) fn draw_index(field: usize, name: String, random: &mut Random) -> IndexSpec {
@@ -22,6 +28,8 @@ pub(crate) fn draw_index(field: usize, name: String, random: &mut Random) -> Ind
         name,
         field: (field != GIVEN).then(|| FIELDS[field].into()),
         key_type: if field == 0 { KeyType::Integer } else { KeyType::String },
+        more: Vec::new(),
+        is_unique: false,
         is_local: random.one_in(4),
         is_backed_up: random.one_in(2),
         split_bytes: random.pick(&[500, 1 << 20, 1 << 20]),

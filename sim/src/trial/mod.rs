@@ -6,6 +6,7 @@ mod groups;
 mod kafka;
 mod log;
 mod tables;
+mod transactions;
 
 use std::panic::{self, AssertUnwindSafe};
 
@@ -38,6 +39,7 @@ enum Subject {
     Tables,
     /// A worker group, or Kafka's.
     Group,
+    Transactions,
 }
 
 /// Tries the log. With `trace`, it tells on standard error what happens.
@@ -90,6 +92,15 @@ pub fn run_kafka(seed: u64, trace: bool) -> Outcome {
     })
 }
 
+/// Tries transactions and unique indexes, in the same way.
+pub fn run_transactions(seed: u64, trace: bool) -> Outcome {
+    run_with(seed, trace, Subject::Transactions, |world| {
+        let run = world.add_transactors();
+        nemesis::unleash(world);
+        world.judge_transactions(&run)
+    })
+}
+
 fn run_with(
     seed: u64,
     trace: bool,
@@ -119,6 +130,11 @@ fn run_with(
     if subject == Subject::Group {
         shape.level_max = shape.level_max.max(Level::WORKER_GROUPS);
     }
+    if subject == Subject::Transactions {
+        shape.level_max = shape.level_max.max(Level::TRANSACTIONS);
+        shape.tables.intent_patience_ns = random.pick(&[100 * MS, 1000 * MS]);
+        shape.tables.release_decisions_ns = random.pick(&[MS, 300 * MS]);
+    }
     let mut world = World::new(shape, world_seed);
     world.observer_mut().set_tracing(trace);
     world.observer().trace(0, format_args!("{shape:?}"));
@@ -134,6 +150,7 @@ fn run_with(
             + tables::table_writes(&world)
             + world.observer().groups.acks.len()
             + world.observer().kafka_acks
+            + world.observer().commits
             + world.flows().map_or(0, |run| run.shared.record_count()),
         faults: world.faults(),
         views: world.state().attempt.0,

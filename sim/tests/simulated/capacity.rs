@@ -17,6 +17,7 @@ fn create_table(scene: &mut Scene, tablets: u16) -> TableId {
         key_field: None,
         tablets: Some(tablets),
         tablet_bytes: 1 << 30,
+        ttl_ns: None,
     };
     let client = scene.client;
     scene

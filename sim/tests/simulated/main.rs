@@ -20,5 +20,7 @@ mod split;
 mod streams;
 mod suspicion;
 mod tables;
+mod transactions;
+mod transactions_model;
 mod updates;
 mod view_change;

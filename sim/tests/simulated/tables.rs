@@ -237,8 +237,13 @@ fn once_a_drop_returns_not_even_a_node_that_is_cut_off_serves_the_rows() {
     let administer = |world: &mut World, client, request| {
         world.await_job(client, |session| TableAdmin::start(session, request)).unwrap().unwrap()
     };
-    let spec =
-        TableSpec { name: "t".into(), key_field: None, tablets: Some(3), tablet_bytes: 1 << 30 };
+    let spec = TableSpec {
+        name: "t".into(),
+        key_field: None,
+        tablets: Some(3),
+        tablet_bytes: 1 << 30,
+        ttl_ns: None,
+    };
     world.run_for(1500 * MS);
     administer(&mut world, admin, TableRequest::CreateTable(spec));
     world.await_job(reader, CatchingUp::start).unwrap().unwrap();

@@ -65,11 +65,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (file, bar) = open(Some(&arguments.file))?;
     let table = find(&arguments.connection.connect()?, &arguments.table)?;
     let (indexes, pipeline) = (table.indexes()?, RefCell::new(Pipeline::default()));
-    let numeric = indexes.iter().filter(|index| index.key_type() != KeyType::String);
+    let numeric =
+        indexes.iter().flat_map(Index::fields).filter(|&(_, key_type)| key_type != KeyType::String);
     let fields = Fields {
         key: key_field(&table)?,
-        indexed: indexes.iter().filter_map(Index::field).collect(),
-        numeric: numeric.filter_map(Index::field).collect(),
+        indexed: indexes.iter().flat_map(Index::fields).map(|(path, _)| path).collect(),
+        numeric: numeric.map(|(path, _)| path).collect(),
     };
     let input = bar.wrap_read(Input { file, pipeline: &pipeline });
     let mut rows = RowFile::open(input, &fields, arguments.format())

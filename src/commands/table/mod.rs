@@ -1,9 +1,11 @@
 //! `tailrace table`
 
 mod load;
-mod print;
+pub(super) mod print;
 mod read;
 mod write;
+
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use indicatif::HumanBytes;
@@ -14,7 +16,7 @@ use tailrace_tables_session::limits::TABLETS_MAX;
 use crate::connection::Connection;
 use crate::failure::reword;
 use crate::output::{counted, list, note};
-use crate::values::{name, size};
+use crate::values::{duration, name, size};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,6 +66,9 @@ pub struct Create {
     /// The memory at which a tablet takes no more rows [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     tablet_bytes: Option<u64>,
+    /// Delete each row once this long has passed since its last write [default: never]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    ttl: Option<Duration>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -77,6 +82,8 @@ struct Listed<'a> {
     bytes: u64,
     indexes: Vec<&'a str>,
     state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl_seconds: Option<f64>,
 }
 
 impl<'a> From<&'a (Table, TableStats)> for Listed<'a> {
@@ -84,6 +91,7 @@ impl<'a> From<&'a (Table, TableStats)> for Listed<'a> {
         Self {
             name: table.name(),
             key: table.key_field(),
+            ttl_seconds: table.ttl().map(|ttl| ttl.as_secs_f64()),
             tablets: tablets.len(),
             rows: tablets.iter().map(|tablet| tablet.items).sum(),
             bytes: tablets.iter().map(|tablet| tablet.bytes).sum(),
@@ -128,10 +136,13 @@ pub fn run(command: &Command) -> Result<()> {
     }
 }
 
-fn create(Create { table: name, key, tablets, tablet_bytes, connection }: &Create) -> Result<()> {
+fn create(
+    Create { table: name, key, tablets, tablet_bytes, ttl, connection }: &Create,
+) -> Result<()> {
     let spec = TableSpec::new(name).key_field(key);
     let spec = tablets.iter().copied().fold(spec, TableSpec::tablets);
     let spec = tablet_bytes.iter().copied().fold(spec, TableSpec::tablet_bytes);
+    let spec = ttl.iter().copied().fold(spec, TableSpec::ttl);
     let table = connection.connect()?.create_table(&spec).map_err(|error| match error.kind() {
         ErrorKind::InUse => {
             reword!(error, "{error}. Choose another name, or drop that table first")
@@ -164,7 +175,7 @@ pub fn survey(mut tables: Vec<Table>) -> Result<Vec<(Table, TableStats)>, Error>
 }
 
 /// Only the library can make a table without one.
-fn key_field(table: &Table) -> Result<&str> {
+pub fn key_field(table: &Table) -> Result<&str> {
     table.key_field().ok_or_else(|| {
         anyhow!(
             "the table {:?} has no key field, so only the client library can write its rows",

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::IgnoredAny;
-use tailrace_client::Row;
+use tailrace_client::{Change, Row};
 
 /// Valid JSON has line breaks only between its tokens, where they mean nothing.
 pub fn one_line(json: &str) -> Cow<'_, str> {
@@ -25,12 +25,19 @@ fn as_object(value: &[u8]) -> Option<Cow<'_, str>> {
 pub fn row(out: &mut impl Write, row: &Row, is_versioned: bool) -> io::Result<()> {
     match (!is_versioned).then(|| as_object(row.value())).flatten() {
         Some(object) => writeln!(out, "{object}"),
-        None => versioned(out, row.key(), row.version(), Some(row.value())),
+        None => versioned(out, row.key(), row.version(), Some(row.value()))
+            .and_then(|()| out.write_all(b"}\n")),
     }
 }
 
-/// `{"key", "version", "row"}`. A deleted row is null, and one that is no JSON object is a `value`.
-pub fn versioned(
+pub fn change(out: &mut impl Write, change: &Change, position: Option<String>) -> io::Result<()> {
+    versioned(out, change.key(), change.version(), change.value())?;
+    position.into_iter().try_for_each(|position| write!(out, r#","position":"{position}""#))?;
+    out.write_all(b"}\n")
+}
+
+/// `{"key", "version", "row"`. A deleted row is null, and one that is no JSON object is a `value`.
+fn versioned(
     out: &mut impl Write,
     key: &[u8],
     version: u64,
@@ -42,7 +49,7 @@ pub fn versioned(
         Some(Ok(object)) => write!(out, r#","row":{object}"#)?,
         Some(Err(opaque)) => bytes(out, ",\"value", opaque)?,
     }
-    out.write_all(b"}\n")
+    Ok(())
 }
 
 /// `{"key", "version"}`

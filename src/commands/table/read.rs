@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
-use tailrace_client::{self as client, ErrorKind, Rows, Table};
+use tailrace_client::{self as client, Error, ErrorKind, Row, Table};
 
 use super::{find, print};
 use crate::commands::index;
 use crate::connection::Connection;
-use crate::failure::reword;
+use crate::failure::{reword, usage};
 use crate::output::{note, spinner, stdout};
 use crate::values::{name, row_key};
 
@@ -43,21 +43,27 @@ pub struct Lookup {
     table: String,
     #[arg(value_parser = name)]
     index: String,
-    /// Only this key
-    #[arg(long, value_name = "V", allow_hyphen_values = true, groups = ["start", "end"])]
-    eq: Option<String>,
-    /// Start with this key [default: the lowest]
+    /// Only this key. In an index with several fields, each fixes the next, and the range is that of the one after
+    #[arg(long, value_name = "V", allow_hyphen_values = true)]
+    eq: Vec<String>,
+    /// The lowest key
     #[arg(long, value_name = "A", allow_hyphen_values = true, group = "start")]
     from: Option<String>,
-    /// Start after this key
+    /// Only keys above this
     #[arg(long, value_name = "A", allow_hyphen_values = true, group = "start")]
     above: Option<String>,
-    /// End with this key [default: the highest]
+    /// The highest key
     #[arg(long, value_name = "B", allow_hyphen_values = true, group = "end")]
     to: Option<String>,
-    /// End before this key
+    /// Only keys below this
     #[arg(long, value_name = "B", allow_hyphen_values = true, group = "end")]
     below: Option<String>,
+    /// Print the same rows from the highest key down
+    #[arg(long)]
+    reverse: bool,
+    /// Go on from a lookup that --count has cut short, with the token that it told
+    #[arg(long, value_name = "TOKEN")]
+    after: Option<String>,
     /// Stop after this many rows
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -75,6 +81,12 @@ pub struct Changes {
     /// Start with changes that add up to the rows as they are
     #[arg(long)]
     snapshot: bool,
+    /// Add a "position" to each, which stands for it and all before it
+    #[arg(long)]
+    positions: bool,
+    /// Go on behind such a position
+    #[arg(long, value_name = "POSITION", conflicts_with = "snapshot")]
+    after: Option<String>,
     /// Stop after this many changes
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -102,18 +114,34 @@ pub fn scan(Scan { table, json, connection }: &Scan) -> Result<()> {
 }
 
 pub fn lookup(arguments: &Lookup) -> Result<()> {
-    let Lookup { eq, from, above, to, below, count, .. } = arguments;
+    let Lookup { eq, from, above, to, below, reverse, after, count, .. } = arguments;
     let table = find(&arguments.connection.connect()?, &arguments.table)?;
-    let lookup = eq.as_deref().map_or_else(client::Lookup::all, client::Lookup::equal);
+    let index = index::find(&table, &arguments.index)?;
+    if eq.len() >= index.fields().count().max(1)
+        && [from, above, to, below].iter().any(|end| end.is_some())
+    {
+        return Err(usage(
+            "--eq has fixed every field of the index, so none is left for --from, --above, --to or --below",
+        ));
+    }
+    let lookup = eq.iter().map(String::as_str).fold(client::Lookup::all(), client::Lookup::and);
     let lookup = from.as_deref().into_iter().fold(lookup, client::Lookup::from);
     let lookup = above.as_deref().into_iter().fold(lookup, client::Lookup::above);
     let lookup = to.as_deref().into_iter().fold(lookup, client::Lookup::to);
     let lookup = below.as_deref().into_iter().fold(lookup, client::Lookup::below);
-    let lookup = count.iter().copied().fold(lookup, client::Lookup::count);
-    print_all(index::find(&table, &arguments.index)?.lookup(lookup)?, arguments.json)
+    let lookup = after.as_deref().into_iter().fold(lookup, client::Lookup::after);
+    let lookup = if *reverse { lookup.reverse() } else { lookup };
+    // One more tells whether there is another page.
+    let count = count.unwrap_or(u64::MAX);
+    let mut rows = index.lookup(lookup.count(count.saturating_add(1)))?;
+    print_all(rows.by_ref().take(count as usize), arguments.json)?;
+    if let Some(token) = rows.token().filter(|_| rows.next().is_some()) {
+        note(format_args!("there are more rows: to go on, add --after {token}"));
+    }
+    Ok(())
 }
 
-fn print_all(mut rows: Rows, is_versioned: bool) -> Result<()> {
+fn print_all(mut rows: impl Iterator<Item = Result<Row, Error>>, is_versioned: bool) -> Result<()> {
     let bar = match io::stdout().is_terminal() {
         true => ProgressBar::hidden(),
         false => spinner("{human_pos} rows"),
@@ -128,9 +156,15 @@ fn print_all(mut rows: Rows, is_versioned: bool) -> Result<()> {
     printed.and(Ok(flushed?))
 }
 
-pub fn changes(Changes { table, snapshot, count, connection, .. }: &Changes) -> Result<()> {
+pub fn changes(
+    Changes { table, snapshot, positions, after, count, connection, .. }: &Changes,
+) -> Result<()> {
     let found = find(&connection.connect()?, table)?;
-    let mut changes = if *snapshot { found.snapshot_and_changes()? } else { found.changes()? };
+    let mut changes = match after {
+        Some(position) => found.changes_after(position)?,
+        None if *snapshot => found.snapshot_and_changes()?,
+        None => found.changes()?,
+    };
     note(format_args!("following the changes to {table}"));
     let mut out = stdout();
     for _ in 0..count.unwrap_or(u64::MAX) {
@@ -141,7 +175,7 @@ pub fn changes(Changes { table, snapshot, count, connection, .. }: &Changes) -> 
             ErrorKind::Trimmed | ErrorKind::Lost => reword!(error, "{error}, with --snapshot"),
             _ => error.into(),
         })?;
-        print::versioned(&mut out, change.key(), change.version(), change.value())?;
+        print::change(&mut out, &change, positions.then(|| changes.position()))?;
     }
     Ok(out.flush()?)
 }

@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::IndexSpec;
 use crate::key::{Key, KeyType};
 use crate::limits::INDEXES_MAX;
 
@@ -126,20 +125,18 @@ pub fn primary_key<'a>(row: &'a [u8], path: &str) -> Result<Cow<'a, str>, String
     }
 }
 
-impl IndexSpec {
-    /// Appends the key of a field that [`find`] has found, unless it makes no entry.
-    #[inline]
-    pub fn encode_field(&self, field: Option<&str>, buffer: &mut Vec<u8>) -> Result<(), String> {
-        let Some(field) = field.filter(|&field| field != "null") else { return Ok(()) };
-        let is_numeric = self.key_type != KeyType::String;
-        let encoded = match scalar(field).filter(|_| is_numeric || field.starts_with('"')) {
-            Some(text) if text.is_empty() || is_numeric && text.trim().is_empty() => Ok(()),
-            Some(text) => self.key_type.encode(Key::Text(text.as_bytes()), buffer),
-            None => self.key_type.encode(Key::Float(f64::NAN), buffer),
-        };
-        encoded.map_err(|wanted| {
-            let (path, name) = (self.field.as_deref().unwrap_or_default(), &self.name);
-            format!("{path:?} is {}, and the index {name:?} needs {wanted}", quote(field))
-        })
+/// Appends the key of a field that [`find`] has found, unless it has no value. An error says what it should be.
+#[inline]
+pub(crate) fn encode(
+    key_type: KeyType,
+    field: Option<&str>,
+    buffer: &mut Vec<u8>,
+) -> Result<(), &'static str> {
+    let Some(field) = field.filter(|&field| field != "null") else { return Ok(()) };
+    let is_numeric = key_type != KeyType::String;
+    match scalar(field).filter(|_| is_numeric || field.starts_with('"')) {
+        Some(text) if text.is_empty() || is_numeric && text.trim().is_empty() => Ok(()),
+        Some(text) => key_type.encode(Key::Text(text.as_bytes()), buffer),
+        None => key_type.encode(Key::Float(f64::NAN), buffer),
     }
 }

@@ -10,7 +10,8 @@ use tailrace_wire::{Malformed, Refusal, RequestId};
 use crate::answer::open_page;
 use crate::message::Get;
 use crate::page::{PagedRow, each, put_piece};
-use crate::table_calls::{Target, send_call};
+use crate::table_calls::send_call;
+use crate::target::Target;
 use crate::write::check_key;
 use crate::{IndexId, Row, Session, TableCalls, TableId, Tables, hash};
 

@@ -22,7 +22,8 @@ use crate::EntryId;
 
 const SIGN: u64 = 1 << 63;
 const ID_BYTES: usize = size_of::<EntryId>();
-const TEXT_BYTES_MAX: usize = 2 * KEY_BYTES_MAX + 1;
+/// Also the limit of a composite key.
+pub(crate) const TEXT_BYTES_MAX: usize = 2 * KEY_BYTES_MAX + 1;
 /// Every integer up to this is a float of its own.
 const EXACT_MAX: f64 = (1u64 << 53) as f64;
 
@@ -93,14 +94,6 @@ impl KeyType {
         length.and_then(|at| bytes.split_at_checked(at)).ok_or(Malformed("an index key is cut"))
     }
 
-    /// Makes `key` the primary key of a place or an entry.
-    #[inline]
-    pub fn primary_key(self, place: &[u8], key: &mut Vec<u8>) -> Result<(), Malformed> {
-        let (text, _) = Self::String.split(self.split(place)?.1)?;
-        take_text(text, key);
-        Ok(())
-    }
-
     /// Where an indexlet's range ends, for people. That may be only the start of a key.
     pub fn describe(self, bound: &[u8]) -> String {
         let mut word = [0; 8];
@@ -137,7 +130,7 @@ fn put_text(buffer: &mut Vec<u8>, mut text: &[u8]) {
 }
 
 #[inline]
-fn take_text(bytes: &[u8], text: &mut Vec<u8>) {
+pub(crate) fn take_text(bytes: &[u8], text: &mut Vec<u8>) {
     text.clear();
     let mut bytes = bytes.iter().copied().take_while(|&byte| byte != 0);
     while let Some(byte) = bytes.next() {
@@ -203,6 +196,11 @@ impl KeyRange {
     #[inline]
     pub fn contains(&self, entry: &[u8]) -> bool {
         *self.from <= *entry && is_below(entry, &self.until)
+    }
+
+    /// Whether it has what lies just below the end of another range.
+    pub fn leads_up_to(&self, until: &[u8]) -> bool {
+        is_below(&self.from, until) && (self.until.is_empty() || !is_below(&self.until, until))
     }
 }
 

@@ -2,14 +2,17 @@
 //!
 //! [`Tables`] is their section of the cluster's state, and a [`TableRequest`] changes it. A
 //! [`Session`] is the log's, extended by [`TableCalls`]: single requests, each sent again until its
-//! tablet or indexlet has answered. [`Writing`], [`Gets`] and [`Pages`] are the jobs that run on
+//! tablet or indexlet has answered. [`Writing`], [`Gets`], [`Pages`] and [`Committing`] are the jobs that run on
 //! it.
 
 mod answer;
+mod commit;
+mod commit_writers;
 pub mod field;
 mod forwarding;
 mod gets;
 mod ids;
+mod index_key;
 pub mod key;
 pub mod limits;
 pub mod message;
@@ -19,18 +22,21 @@ mod pages;
 pub mod refusal;
 mod schema;
 mod service;
+pub mod step;
 mod table_admin;
 mod table_calls;
 mod table_request;
+mod target;
 mod write;
 
 pub use answer::Row;
+pub use commit::{Abort, Committing, Steps};
 pub use gets::Gets;
 pub use ids::*;
-pub use pages::Pages;
+pub use pages::{Order, Pages};
 pub use schema::{
-    Ending, Index, IndexSpec, Indexlet, Stage, Table, TableSpec, Tables, Tablet, backup_stream,
-    hash, tablet_stream,
+    DECISIONS_STREAM, Ending, Index, IndexField, IndexSpec, Indexlet, Stage, Table, TableSpec,
+    Tables, Tablet, backup_stream, hash, tablet_stream,
 };
 pub use service::TableService;
 pub use table_admin::{TableAdmin, Tallies};

@@ -3,7 +3,7 @@
 use tailrace_wire::{Attempt, Epoch, RequestId, StateVersion, layouts};
 
 use crate::note::Origin;
-use crate::{EntryId, IndexId, ReturnAddress, RowVersion, Stamp};
+use crate::{EntryId, IndexId, ReturnAddress, RowVersion, Stamp, TransactionId};
 
 // Between a client and a table host. Payloads are made of [pieces and rows](crate::page).
 layouts! {
@@ -23,6 +23,13 @@ layouts! {
     /// Payload: both ends of a [range](crate::key::KeyRange). An indexlet's [`Page`] has
     /// places, and a tablet's has rows.
     Seek = 131 { to: Address, index: IndexId, count: u32 }
+    /// The same, from the range's end. Its page says where the range is to end next.
+    SeekBack = 152 { seek: Seek }
+    /// Payload: a transaction's [steps](crate::step) in this tablet. The answer is a [`Changed`], whose
+    /// `version` is the number of the step that is refused, if one is.
+    Prepare = 153 { to: Address, origin: Origin, transaction: TransactionId }
+    /// Tells the outcome of a transaction. It has no answer.
+    Finish = 154 { to: Address, transaction: TransactionId, commits: u64 }
     /// A [`Seek`] for an indexlet. If that finds just one place, and the row's tablet has a bit in `tablets`, it
     /// may have the tablet answer in its stead.
     SeekRow = 141 { seek: Seek, return_address: ReturnAddress, tablets: u64 }
@@ -56,6 +63,13 @@ layouts! {
 layouts! {
     /// Payload: an entry of the row with this `hash`.
     Insert = 144 { to: Address, from: Epoch, hash: u64 }
+    /// The same, for a unique index. It is not inserted while another row has an entry with its key.
+    InsertUnique = 155 { insert: Insert, transaction: TransactionId }
+    /// Asks whether that other row holds the key. Payload: its entry.
+    Probe = 156 { to: Address, from: Epoch, contender: Contender }
+    /// Payload: the same. A `code` of zero says that it is stale, and any other is for the contender.
+    Probed = 157 { to: Address, contender: Contender, code: u64 }
+    /// A `code` that says busy has the write start again. Its tag names the index of a duplicate.
     Inserted = 145 { to: Address, id: EntryId, hash: u64, code: u64 }
     /// Payload: an entry, as a piece.
     Remove = 146 { to: Address }
@@ -69,4 +83,7 @@ layouts! {
     Forward = 151 { to: Address, return_address: ReturnAddress }
     /// For no partition. The table host that was called sends it back, which shows that the link works.
     Ping = 150 { to: Address, is_first: u64 }
+
+    /// The write that wants a unique key.
+    Contender { tablet: Epoch, hash: u64, id: EntryId, transaction: TransactionId }
 }

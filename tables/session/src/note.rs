@@ -10,6 +10,10 @@
 //! 5 End          │ the offset at which its checkpoint began: 8 │
 //! 6 Insert       │ piece: entry … │
 //! 7 Remove       │ piece: entry … │
+//! 8 Intent       │ IntentHead: 56 │ effect: 1 │ body, of a put │
+//! 9 IntentCopy   │ the same │
+//! 10 Finished    │ the intent's id: 8 │
+//! 11 Decision    │ TransactionId: 24 │
 //!
 //! body           │ last index: 4 │ piece: held key … │ value … │
 //! held key       │ index: 4 │ id: 8 │ piece: index key │
@@ -18,12 +22,18 @@
 //! The version of a put or a delete is one more than its record's offset. A tablet's checkpoint is
 //! its dedup records, a copy of each row that is older than the checkpoint, and an end. An indexlet's is
 //! an insert of each entry. Later commits lie in between, so a replay just applies all in order.
+//!
+//! An intent is one entry, with a record for each of its rows, and a checkpoint copies those that are open. Its outcome is one entry
+//! too: any puts and deletes, and then a `Finished`. Decisions have a stream of their own.
+//!
+//! In a table whose rows expire, a held key of index 0 has the time of the write in place of an id.
 
-use tailrace_wire::{Malformed, Offset, RequestId, take};
+use tailrace_wire::{Epoch, Malformed, Offset, RequestId, StreamId, Timestamp, take};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::page::{each, put_piece, take_piece};
-use crate::{ClientId, EntryId, IndexId, RowVersion, Stamp};
+use crate::step::Effect;
+use crate::{ClientId, EntryId, IndexId, RowVersion, Stamp, TransactionId};
 
 const FORMAT: u8 = 1;
 
@@ -46,6 +56,16 @@ impl Origin {
         Self { client, request, floor, stamp: Stamp::MAX }
     }
 
+    /// Of a write in a transaction, or with the id 0 of an expiry. No client asks for it again.
+    pub fn of_intent(id: EntryId) -> Self {
+        Self { request: RequestId(id.0), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn intent(&self) -> Option<EntryId> {
+        (self.stamp == Stamp(0)).then_some(EntryId(self.request.0))
+    }
+
     #[inline]
     pub fn is_persistent(&self) -> bool {
         self.stamp == Stamp::MAX
@@ -63,6 +83,21 @@ pub struct DedupRecord {
     pub version: RowVersion,
 }
 
+/// What a tablet needs to find a transaction's outcome by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct IntentHead {
+    /// Also that of its new index entries.
+    pub id: EntryId,
+    pub transaction: TransactionId,
+    /// Of the tablet that has prepared it.
+    pub epoch: Epoch,
+    /// Its decision can be only in this stream, from this offset on.
+    pub decisions: StreamId,
+    pub from: Offset,
+}
+
+const _: () = assert!(size_of::<IntentHead>() == 56);
 const _: () = assert!(size_of::<Origin>() == 32 && size_of::<DedupRecord>() == 48);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +109,10 @@ pub enum Note<'a> {
     End(Offset),
     Insert(&'a [u8]),
     Remove(&'a [u8]),
+    Intent(IntentHead, Effect<&'a [u8]>),
+    IntentCopy(IntentHead, Effect<&'a [u8]>),
+    Finished(EntryId),
+    Decision(TransactionId),
 }
 
 impl<'a> Note<'a> {
@@ -87,6 +126,14 @@ impl<'a> Note<'a> {
             [FORMAT, 5] => Self::End(take(&mut bytes)?),
             [FORMAT, 6] => Self::Insert(bytes),
             [FORMAT, 7] => Self::Remove(bytes),
+            [FORMAT, 8] => {
+                Self::Intent(take(&mut bytes)?, Effect::decode(take(&mut bytes)?, bytes)?)
+            }
+            [FORMAT, 9] => {
+                Self::IntentCopy(take(&mut bytes)?, Effect::decode(take(&mut bytes)?, bytes)?)
+            }
+            [FORMAT, 10] => Self::Finished(take(&mut bytes)?),
+            [FORMAT, 11] => Self::Decision(take(&mut bytes)?),
             _ => return Err(Malformed("a table's record in a format that this version lacks")),
         })
     }
@@ -101,10 +148,19 @@ impl<'a> Note<'a> {
             Self::End(start) => (5, start.as_bytes(), &[]),
             Self::Insert(entries) => (6, &[], entries),
             Self::Remove(entries) => (7, &[], entries),
+            Self::Intent(head, effect) => (8, head.as_bytes(), effect.put().unwrap_or_default()),
+            Self::IntentCopy(head, effect) => {
+                (9, head.as_bytes(), effect.put().unwrap_or_default())
+            }
+            Self::Finished(id) => (10, id.as_bytes(), &[]),
+            Self::Decision(id) => (11, id.as_bytes(), &[]),
         };
-        [&[FORMAT, kind], head, rest]
-            .into_iter()
-            .for_each(|partition| buffer.extend_from_slice(partition));
+        buffer.extend_from_slice(&[FORMAT, kind]);
+        buffer.extend_from_slice(head);
+        if let Self::Intent(_, effect) | Self::IntentCopy(_, effect) = self {
+            buffer.push(effect.code());
+        }
+        buffer.extend_from_slice(rest);
     }
 }
 
@@ -129,6 +185,10 @@ impl<'a> HeldKey<'a> {
         Ok(Self { index: take(bytes)?, id: take(bytes)?, key: take_piece(bytes)? })
     }
 
+    pub fn of_time(written: Timestamp) -> Self {
+        Self { index: IndexId(0), id: EntryId(written.0), key: &[] }
+    }
+
     #[inline]
     pub fn find(keys: &'a [u8], index: IndexId) -> Option<Self> {
         each(keys, Self::take).flatten().find(|held| held.index == index)
@@ -149,6 +209,11 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn decode(mut bytes: &'a [u8]) -> Result<Self, Malformed> {
         Ok(Self { last_index: take(&mut bytes)?, keys: take_piece(&mut bytes)?, value: bytes })
+    }
+
+    /// Only a row that expires has that time.
+    pub fn written(&self) -> Option<Timestamp> {
+        HeldKey::find(self.keys, IndexId(0)).map(|held| Timestamp(held.id.0))
     }
 
     #[inline]

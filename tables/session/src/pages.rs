@@ -6,17 +6,25 @@
 use tailrace_client_machines::Failure;
 use tailrace_client_machines::jobs::Job;
 use tailrace_wire::limits::KIB;
-use tailrace_wire::{Malformed, RequestId, take};
+use tailrace_wire::{Level, Malformed, RequestId, take};
 
 use crate::answer::{open, open_page};
-use crate::key::{KeyRange, KeyType, is_below};
-use crate::message::{FoundRow, Scan, Seek};
+use crate::key::{KeyRange, after, is_below};
+use crate::message::{FoundRow, Scan, Seek, SeekBack};
 use crate::page::{PagedRow, each, put_piece, take_piece};
-use crate::table_calls::{Target, send_call};
+use crate::table_calls::send_call;
+use crate::table_request::check_level;
+use crate::target::Target;
 use crate::{Gets, IndexId, Row, Session, TableCalls, TableId, Tables};
 
 const PAGE_ROWS: u64 = KIB as u64;
 const NO_PROGRESS: Malformed = Malformed("a page that gets no further");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Ascending,
+    Descending,
+}
 
 enum Source {
     Table { tablet: usize, hash: u64 },
@@ -27,7 +35,7 @@ enum Step {
     Begin,
     Scanning(RequestId),
     /// Asking the indexlet, and then the tablets for the rows at the places that it has named.
-    Seeking(RequestId, KeyType),
+    Seeking(RequestId),
     Fetching(Gets, Vec<u8>),
     /// Asking every tablet's local index.
     Polling(Vec<RequestId>, Vec<Vec<u8>>),
@@ -42,6 +50,9 @@ pub struct Pages {
     left: u64,
     /// The most that a page has. Small pages let a test meet their ends often.
     pub page_rows: u64,
+    pub order: Order,
+    /// Those of the last page's rows, as pieces.
+    pub places: Vec<u8>,
     step: Step,
 }
 
@@ -61,7 +72,8 @@ impl Pages {
 
     fn new(session: &mut Session, table: TableId, source: Source, left: u64) -> Self {
         let step = if left == 0 { Step::Ended } else { Step::Begin };
-        Self { topic: session.new_request(), table, source, left, page_rows: PAGE_ROWS, step }
+        let (topic, order, places) = (session.new_request(), Order::Ascending, Vec::new());
+        Self { topic, table, source, left, page_rows: PAGE_ROWS, order, places, step }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -81,17 +93,30 @@ impl Pages {
         };
         let table = Tables::of(session.cluster()).get(self.table).map_err(Failure::Refused)?;
         let spec = &table.index(id).map_err(Failure::Objected)?.spec;
-        let (tablets, is_local, key_type) = (table.tablets.len(), spec.is_local, spec.key_type);
+        let (tablets, is_local) = (table.tablets.len(), spec.is_local);
+        if self.order == Order::Descending {
+            check_level(session.cluster(), Level::RICH_INDEXES, "lookups in reverse")
+                .map_err(Failure::Objected)?;
+        }
         let mut seek = |target, count: u64| {
             let head = Seek { index: id, count: count.min(self.left) as u32, ..Seek::default() };
-            send_call(session, self.topic, target, &head, |bytes| {
+            let fill = |bytes: &mut _| {
                 put_piece(bytes, &range.from);
                 put_piece(bytes, &range.until);
-            })
+            };
+            match self.order {
+                Order::Ascending => send_call(session, self.topic, target, &head, fill),
+                Order::Descending => {
+                    send_call(session, self.topic, target, &SeekBack { seek: head }, fill)
+                }
+            }
         };
         if !is_local {
-            let target = Target::Indexlet(self.table, id, range.from.clone());
-            return Ok(Step::Seeking(seek(target, self.page_rows), key_type));
+            let target = match self.order {
+                Order::Ascending => Target::Indexlet(self.table, id, range.from.clone()),
+                Order::Descending => Target::IndexletBelow(self.table, id, range.until.clone()),
+            };
+            return Ok(Step::Seeking(seek(target, self.page_rows)));
         }
         // The page ends where the first tablet's share does, so a share is not made too small.
         let share = (self.page_rows.min(self.left) / tablets as u64 + 16).min(self.page_rows);
@@ -111,8 +136,8 @@ impl Pages {
             &mut Step::Scanning(request) => {
                 answer(request)?.and_then(|page| self.take_scanned(&page, session))
             }
-            &mut Step::Seeking(request, key_type) => {
-                answer(request)?.and_then(|page| self.fetch(page, key_type, session))
+            &mut Step::Seeking(request) => {
+                answer(request)?.and_then(|page| self.fetch(page, session))
             }
             Step::Fetching(gets, page) => {
                 let (rows, page) = (gets.poll(session)?, std::mem::take(page));
@@ -150,21 +175,19 @@ impl Pages {
     }
 
     #[inline]
-    fn fetch(
-        &mut self,
-        page: Vec<u8>,
-        key_type: KeyType,
-        session: &mut Session,
-    ) -> Result<Vec<Row>, Failure> {
+    fn fetch(&mut self, page: Vec<u8>, session: &mut Session) -> Result<Vec<Row>, Failure> {
         if let Ok((FoundRow { .. }, mut row)) = open(&page) {
-            let row = Row::of(PagedRow::take(&mut row)?);
+            let row = PagedRow::take(&mut row)?;
+            put_piece(&mut self.places, row.place);
             self.step = Step::Ended;
-            return Ok(Vec::from_iter(row));
+            return Ok(Vec::from_iter(Row::of(row)));
         }
         let Source::Index(index, _) = self.source else { unreachable!("only a lookup seeks") };
         let (mut gets, mut key) = (Gets::new(self.topic, self.table, index), Vec::new());
+        let table = Tables::of(session.cluster()).get(self.table).map_err(Failure::Refused)?;
+        let spec = &table.index(index).map_err(Failure::Objected)?.spec;
         for place in each(open_page(&page)?.0, take_piece) {
-            key_type.primary_key(place?, &mut key)?;
+            spec.primary_key(place?, &mut key)?;
             gets.want(session, &key, place?).map_err(Failure::Refused)?;
         }
         gets.ask_all(session);
@@ -175,19 +198,31 @@ impl Pages {
     #[inline]
     fn take_fetched(&mut self, rows: Vec<Option<Row>>, page: &[u8]) -> Result<Vec<Row>, Malformed> {
         let (places, resume) = open_page(page)?;
-        self.go_on(each(places, take_piece).nth(rows.len()).transpose()?.or(resume))?;
+        match (each(places, take_piece).nth(rows.len()).transpose()?, self.order) {
+            (Some(unfetched), Order::Descending) => self.go_on(Some(&after(unfetched)))?,
+            (unfetched, _) => self.go_on(unfetched.or(resume))?,
+        }
+        let found = each(places, take_piece).flatten().zip(&rows).filter(|(_, row)| row.is_some());
+        found.for_each(|(place, _)| put_piece(&mut self.places, place));
         Ok(rows.into_iter().flatten().collect())
     }
 
-    /// All tablets have given what they have below the first place that any would go on from.
+    /// All tablets have given what they have up to the first place that any would go on from.
     fn merge(&mut self, pages: &[Vec<u8>]) -> Result<Vec<Row>, Malformed> {
         let pages = pages.iter().map(|page| open_page(page)).collect::<Result<Vec<_>, _>>()?;
-        let resume = pages.iter().filter_map(|&(_, resume)| resume).min();
+        let resumes = pages.iter().filter_map(|&(_, resume)| resume);
         let rows = pages.iter().flat_map(|&(rows, _)| each(rows, PagedRow::take));
         let mut rows = rows.collect::<Result<Vec<_>, _>>()?;
-        rows.retain(|row| is_below(row.place, resume.unwrap_or_default()));
         rows.sort_unstable_by_key(|row| row.place);
+        let resume = match self.order {
+            Order::Ascending => resumes.min().inspect(|first| rows.retain(|row| row.place < first)),
+            Order::Descending => {
+                rows.reverse();
+                resumes.max().inspect(|last| rows.retain(|row| row.place >= last))
+            }
+        };
         self.go_on(resume)?;
+        rows.iter().for_each(|row| put_piece(&mut self.places, row.place));
         Ok(rows.into_iter().filter_map(Row::of).collect())
     }
 
@@ -195,10 +230,16 @@ impl Pages {
     fn go_on(&mut self, resume: Option<&[u8]>) -> Result<(), Malformed> {
         self.step = Step::Ended;
         if let (Source::Index(_, range), Some(resume)) = (&mut self.source, resume) {
-            if *resume <= *range.from || resume.len() > u16::MAX.into() {
+            let (is_further, end) = match self.order {
+                Order::Ascending => (*resume > *range.from, &mut range.from),
+                Order::Descending => {
+                    (!resume.is_empty() && is_below(resume, &range.until), &mut range.until)
+                }
+            };
+            if !is_further || resume.len() > u16::MAX.into() {
                 return Err(NO_PROGRESS);
             }
-            (range.from, self.step) = (resume.into(), Step::Begin);
+            (*end, self.step) = (resume.into(), Step::Begin);
         }
         Ok(())
     }
@@ -215,6 +256,7 @@ impl Job<TableCalls> for Pages {
     #[inline]
     fn poll(&mut self, session: &mut Session) -> Option<Self::Output> {
         loop {
+            self.places.clear();
             match self.advance(session)? {
                 Ok(rows) if rows.is_empty() && !self.has_ended() => {}
                 Ok(mut rows) => {

@@ -12,4 +12,7 @@ tailrace_wire::service_refusals! {
     BAD_ROW_KEY = 36, "a primary key must be 1 to 1,024 bytes";
     TOO_MANY_PARTITIONS = 39, "there would be too many tables, tablets, indexes or indexlets";
     OUT_OF_MEMORY = 47, "a node has used up its memory budget: `tailrace status` says what does not fit. Delete rows, drop a table or an index, raise `memory`, or add a node";
+    LOCKED = 54, "another transaction has locked the row";
+    DUPLICATE = 55, "another row has this row's key in a unique index";
+    TRANSACTION_TOO_LARGE = 56, "a transaction is larger than the limit of 1,000 rows, or of 2 MiB for their keys and new values";
 }

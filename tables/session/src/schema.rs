@@ -12,13 +12,16 @@ use tailrace_wire::{
 };
 
 use crate::key::{KeyRange, KeyType};
-use crate::limits::{INDEXES_MAX, PARTITIONS_MAX, TABLETS_MAX};
+use crate::limits::{FIELDS_MAX, INDEXES_MAX, PARTITIONS_MAX, TABLETS_MAX};
 use crate::{IndexId, TableId, refusal};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tables {
     /// The last number that was given out as a [`TableId`] or an [`Epoch`].
     pub last_number: u64,
+    /// The epochs through this are of the cluster that a restored backup was taken from, and so are the writers that their intents name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Epoch>,
     /// By id.
     pub all: Vec<Arc<Table>>,
 }
@@ -32,6 +35,9 @@ pub struct TableSpec {
     pub tablets: Option<u16>,
     /// The memory at which a tablet is full.
     pub tablet_bytes: u64,
+    /// For how long a row lasts after its last write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_ns: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,10 +69,29 @@ pub struct IndexSpec {
     /// `None` if writers give the keys.
     pub field: Option<String>,
     pub key_type: KeyType,
+    /// The fields after the first, of a composite index.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more: Vec<IndexField>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unique: bool,
     pub is_local: bool,
     pub is_backed_up: bool,
     /// The memory at which an indexlet splits.
     pub split_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexField {
+    pub path: String,
+    pub key_type: KeyType,
+}
+
+impl IndexSpec {
+    /// A local index has them only to keep its keys unique.
+    #[inline]
+    pub fn has_indexlets(&self) -> bool {
+        !self.is_local || self.is_unique
+    }
 }
 
 /// Why an index no longer serves.
@@ -115,6 +140,9 @@ pub fn hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)
 }
 
+/// Has a record for each transaction that is committed. A tablet holds it by a cursor with the name of its own stream.
+pub const DECISIONS_STREAM: &str = "_decisions";
+
 pub fn tablet_stream(table: TableId, number: usize) -> String {
     format!("_tablet-{table}-{number}")
 }
@@ -158,13 +186,14 @@ impl Tables {
 
 impl Section for Tables {
     const NAME: &'static str = "tables";
-    const EMPTY: &'static Self = &Self { last_number: 0, all: Vec::new() };
+    const EMPTY: &'static Self = &Self { last_number: 0, restored: None, all: Vec::new() };
 
     fn is_sound(&self) -> bool {
         let is_sound = |table: &Arc<Table>| {
             (1..=TABLETS_MAX).contains(&table.tablets.len())
                 && table.indexes.len() <= INDEXES_MAX
                 && table.indexes.is_sorted_by(|earlier, later| earlier.id < later.id)
+                && table.indexes.iter().all(|index| index.spec.more.len() < FIELDS_MAX)
                 && table.last_index < IndexId::MAX
         };
         // A failure may leave an indexlet that is leaving beside each new one, and then again.
@@ -218,10 +247,20 @@ impl Index {
     /// Whom to ask for the entries from `at` on: the newest that serves them, or else will.
     #[inline]
     pub fn indexlet_at(&self, at: &[u8]) -> Option<&Indexlet> {
+        self.indexlet_with(|range| range.contains(at))
+    }
+
+    /// The same, for those just below the end of a range.
+    pub fn indexlet_below(&self, until: &[u8]) -> Option<&Indexlet> {
+        self.indexlet_with(|range| range.leads_up_to(until))
+    }
+
+    #[inline]
+    fn indexlet_with(&self, fits: impl Fn(&KeyRange) -> bool) -> Option<&Indexlet> {
         let able = self
             .indexlets
             .iter()
-            .filter(|indexlet| !indexlet.is_leaving() && indexlet.range.contains(at));
+            .filter(|indexlet| !indexlet.is_leaving() && fits(&indexlet.range));
         able.max_by_key(|indexlet| indexlet.stage == Stage::Serving)
     }
 

@@ -2,7 +2,7 @@
 
 use tailrace_wire::{ClusterState, LogService, NodeId, StreamId};
 
-use crate::Tables;
+use crate::{DECISIONS_STREAM, Tables};
 
 #[derive(Debug)]
 pub struct TableService;
@@ -42,6 +42,18 @@ impl LogService for TableService {
     fn last_stream(&self, state: &ClusterState) -> StreamId {
         let tablets = Tables::of(state).all.iter().flat_map(|table| &table.tablets);
         tablets.filter_map(|tablet| tablet.stream).max().unwrap_or(StreamId::LOG)
+    }
+
+    fn shares_stream(&self, stream: &str) -> bool {
+        stream == DECISIONS_STREAM
+    }
+
+    fn owns_cursor(&self, name: &str) -> bool {
+        name.starts_with("_tablet-")
+    }
+
+    fn needs_cursor(&self, state: &ClusterState, name: &str) -> bool {
+        self.owns_cursor(name) && !Tables::of(state).has_outlived(name)
     }
 
     /// A tablet takes only deletes while the log is full.

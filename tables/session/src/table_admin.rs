@@ -8,7 +8,8 @@ use tailrace_wire::{Assignment, Epoch, RequestId, items};
 
 use crate::answer::open;
 use crate::message::{AwaitLeases, Describe, Described, Tally};
-use crate::table_calls::{Target, send_call};
+use crate::table_calls::send_call;
+use crate::target::Target;
 use crate::{IndexId, Session, Table, TableCalls, TableRequest};
 
 pub struct TableAdmin {

@@ -7,68 +7,20 @@ use rustc_hash::FxHashMap;
 use tailrace_client_machines::{Extension, Failure, Fate, Routes, Topic};
 use tailrace_wire::limits::MIB;
 use tailrace_wire::{
-    Assignment, Attempt, ClusterState, Epoch, Frame, LinkId, Malformed, Message, Objection,
-    OpenFrame, Outbox, Refusal, RequestId, ViewNumber, encode,
+    Attempt, ClusterState, Epoch, Frame, LinkId, Malformed, Message, OpenFrame, Outbox, Refusal,
+    RequestId, ViewNumber, encode,
 };
 use zerocopy::IntoBytes;
 
+use crate::commit_writers::CommitWriters;
 use crate::forwarding::Forwarding;
 use crate::message::{Address, Change, ChangeAfter, Changed, Declined, Introduce, Tag, Working};
 use crate::note::Origin;
-use crate::{ClientId, IndexId, ReturnAddress, RowVersion, Stamp, TableId, Tables, refusal};
+use crate::target::{Target, Way};
+use crate::{ClientId, ReturnAddress, RowVersion, Stamp, TableId, Tables, refusal};
 
 const IN_FLIGHT_MAX: usize = 4096;
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
-
-#[derive(Clone, Debug)]
-pub(crate) enum Target {
-    /// The call fails with the index, unless that is 0.
-    Tablet(TableId, usize, IndexId),
-    /// The one that has this place.
-    Indexlet(TableId, IndexId, Vec<u8>),
-    /// The call ends without an answer when the partition is gone.
-    Partition(Assignment, Epoch),
-    AnyTableHost,
-}
-
-enum Way {
-    To(Assignment, Epoch),
-    Unknown,
-    Needless,
-}
-
-impl Target {
-    #[inline]
-    fn way(&self, cluster: &ClusterState) -> Result<Way, Objection> {
-        let tables = Tables::of(cluster);
-        Ok(match *self {
-            Self::Tablet(table, number, index) => {
-                let table = tables.get(table)?;
-                if index != IndexId(0) {
-                    table.index(index)?;
-                }
-                table
-                    .tablets
-                    .get(number)
-                    .map_or(Way::Unknown, |tablet| Way::To(tablet.assignment, tablet.epoch))
-            }
-            Self::Indexlet(table, index, ref at) => {
-                let indexlet = tables.get(table)?.index(index)?.indexlet_at(at);
-                indexlet
-                    .map_or(Way::Unknown, |indexlet| Way::To(indexlet.assignment, indexlet.epoch))
-            }
-            Self::Partition(assignment, epoch)
-                if tables.partitions().any(|partition| partition == (assignment, epoch)) =>
-            {
-                Way::To(assignment, epoch)
-            }
-            Self::AnyTableHost => {
-                Way::To(Assignment { node: cluster.view.leader(), core: 0 }, Epoch(0))
-            }
-            Self::Partition(..) => Way::Needless,
-        })
-    }
-}
 
 /// What only a write has.
 struct Once {
@@ -137,7 +89,8 @@ pub(crate) type Outcome = Result<Vec<u8>, (Failure, Fate)>;
 pub type Session = tailrace_client_machines::Session<TableCalls>;
 
 pub struct TableCalls {
-    client: ClientId,
+    pub(crate) client: ClientId,
+    pub(crate) commit_writers: CommitWriters,
     forwarding: Forwarding,
     open: BTreeMap<RequestId, Call>,
     open_bytes: usize,
@@ -159,6 +112,7 @@ impl TableCalls {
             Default::default();
         Self {
             client,
+            commit_writers: CommitWriters::default(),
             forwarding,
             open,
             open_bytes,
@@ -362,7 +316,11 @@ impl TableCalls {
             }
         }
         let follower = call.once.as_ref().and_then(|once| once.follower);
+        let has_no_answer = !call.is_wanted && call.once.is_none();
         self.release(follower);
+        if has_no_answer {
+            self.end(request, Ok(Vec::new()), news);
+        }
     }
 }
 
@@ -377,6 +335,7 @@ impl Extension for TableCalls {
 
     /// Its writes go on, and all else is dropped. No call is older than its topic.
     fn abandon(&mut self, topic: RequestId, last: RequestId) {
+        self.commit_writers.abandon(topic);
         self.ended.extract_if((topic, topic)..=(topic, last), |_, _| true).count();
         let dropped = self.open.extract_if(topic..=last, |_, call| {
             call.is_wanted &= call.topic != topic;
@@ -416,7 +375,9 @@ impl Extension for TableCalls {
             _ => 0,
         };
         let is_persistent = call.once.as_ref().is_some_and(|once| once.origin.is_some());
-        let is_final = [0, refusal::MISFIT.code(), refusal::UNMET.code()].contains(&code);
+        let is_final =
+            [0, refusal::MISFIT.code(), refusal::UNMET.code(), refusal::DUPLICATE.code()]
+                .contains(&code);
         match (frame.kind, &mut call.once) {
             (Declined::KIND, Some(once)) if code == Refusal::Busy.code() && once.has_followed => {
                 (call.sent, once.is_wary) = (None, true);
@@ -514,4 +475,11 @@ pub(crate) fn send_call(
     frame.finish(&mut bytes);
     session.extension.add((topic, request), target, bytes, None);
     request
+}
+
+/// Sends a message that has no answer, once there is a link for it.
+pub(crate) fn tell(session: &mut Session, target: Target, head: &impl Message) {
+    let topic = session.new_request();
+    let request = send_call(session, topic, target, head, |_| {});
+    session.extension.open.entry(request).and_modify(|call| call.is_wanted = false);
 }

@@ -2,9 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use tailrace_wire::limits::stream_name;
-use tailrace_wire::{Assignment, ClusterState, Epoch, NodeId, Objection, Refusal, ServiceRequest};
+use tailrace_wire::{
+    Assignment, ClusterState, Epoch, Level, NodeId, Objection, Refusal, ServiceRequest,
+};
 
-use crate::limits::{INDEXES_MAX, PARTITIONS_MAX, SPLIT_KEY_BYTES_MAX, TABLES_MAX, TABLETS_MAX};
+use crate::limits::{
+    FIELDS_MAX, INDEXES_MAX, PARTITIONS_MAX, SPLIT_KEY_BYTES_MAX, TABLES_MAX, TABLETS_MAX,
+};
 use crate::{Index, IndexId, IndexSpec, Stage, Table, TableId, TableSpec, Tables, refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +27,12 @@ type Verdict = tailrace_wire::Verdict<<TableRequest as ServiceRequest>::Wait>;
 
 fn require(is_so: bool, refusal: Refusal, text: impl FnOnce() -> String) -> Result<(), Objection> {
     if is_so { Ok(()) } else { Err(Objection(refusal, text())) }
+}
+
+pub(crate) fn check_level(state: &ClusterState, level: Level, what: &str) -> Result<(), Objection> {
+    require(state.level >= level, Refusal::NeedsLevel, || {
+        format!("the cluster's level has no {what} yet: run `tailrace cluster upgrade`")
+    })
 }
 
 fn check_name(what: &str, name: Option<&String>) -> Result<(), Objection> {
@@ -66,13 +76,13 @@ impl ServiceRequest for TableRequest {
         match self {
             Self::CreateTable(spec) => judge_table(spec, state),
             Self::DropTable(id) => unless(tables.get(*id).is_err()),
-            Self::CreateIndex(id, spec) => judge_index(spec, tables.get(*id)?, tables),
+            Self::CreateIndex(id, spec) => judge_index(spec, tables.get(*id)?, state),
             Self::DropIndex(id, index) => unless(
                 !tables.get(*id).is_ok_and(|table| table.listed().any(|kept| kept.id == *index)),
             ),
             Self::Split(id, index, at) | Self::Move(id, index, at, _) => {
                 let index = tables.get(*id)?.index(*index)?;
-                require(!index.spec.is_local, Refusal::BadDefinition, || {
+                require(index.spec.has_indexlets(), Refusal::BadDefinition, || {
                     "a local index has no indexlets: it lies beside the tablets".into()
                 })?;
                 let Some(indexlet) = index.indexlet_at(at).filter(|_| index.is_quiet()) else {
@@ -111,13 +121,17 @@ fn awaiting(index: &Index) -> Verdict {
 fn judge_table(spec: &TableSpec, state: &ClusterState) -> Result<Verdict, Objection> {
     check_name("a table's name", Some(&spec.name))?;
     check_name("a key's field", spec.key_field.as_ref())?;
+    if let Some(ttl_ns) = spec.ttl_ns {
+        require(ttl_ns > 0, Refusal::BadDefinition, || "a time to live is more than 0".into())?;
+        check_level(state, Level::EXPIRY, "rows that expire")?;
+    }
     let count = spec.tablets_in(state);
     require((1..=TABLETS_MAX).contains(&count), Refusal::BadDefinition, || {
         format!("a table has 1 to {TABLETS_MAX} tablets")
     })?;
     if let Some(old) = Tables::of(state).named(&spec.name) {
-        let is_same = (&old.spec.key_field, old.spec.tablet_bytes)
-            == (&spec.key_field, spec.tablet_bytes)
+        let is_same = (&old.spec.key_field, old.spec.tablet_bytes, old.spec.ttl_ns)
+            == (&spec.key_field, spec.tablet_bytes, spec.ttl_ns)
             && (spec.tablets.is_none() || old.tablets.len() == count);
         require(is_same, Refusal::NameTaken, || {
             format!("there is a table named {:?} already, with other settings", spec.name)
@@ -130,15 +144,32 @@ fn judge_table(spec: &TableSpec, state: &ClusterState) -> Result<Verdict, Object
     Tables::of(state).open_with(count)
 }
 
-fn judge_index(spec: &IndexSpec, table: &Table, tables: &Tables) -> Result<Verdict, Objection> {
+fn judge_index(
+    spec: &IndexSpec,
+    table: &Table,
+    state: &ClusterState,
+) -> Result<Verdict, Objection> {
     check_name("an index's name", Some(&spec.name))?;
     check_name("an index's field", spec.field.as_ref())?;
+    spec.more.iter().try_for_each(|own| check_name("an index's field", Some(&own.path)))?;
+    require(
+        spec.more.is_empty() || spec.field.is_some() && spec.more.len() < FIELDS_MAX,
+        Refusal::BadDefinition,
+        || format!("a composite index takes its keys from 2 to {FIELDS_MAX} fields"),
+    )?;
+    if spec.is_unique || !spec.more.is_empty() {
+        check_level(state, Level::RICH_INDEXES, "composite or unique indexes")?;
+    }
     if let Some(old) = table.named(&spec.name) {
         let old = table.index(old.id)?;
         require(old.spec == *spec, Refusal::NameTaken, || {
             format!("there is an index named {:?} already, with other settings", spec.name)
         })?;
-        return Ok(if spec.is_local || old.is_served() { Verdict::Met } else { awaiting(old) });
+        return Ok(if !spec.has_indexlets() || old.is_served() {
+            Verdict::Met
+        } else {
+            awaiting(old)
+        });
     }
     require(table.listed().count() < INDEXES_MAX, refusal::TOO_MANY_PARTITIONS, || {
         format!("the table already has the limit of {INDEXES_MAX} indexes")
@@ -146,5 +177,5 @@ fn judge_index(spec: &IndexSpec, table: &Table, tables: &Tables) -> Result<Verdi
     if table.indexes.len() == INDEXES_MAX {
         return Ok(Verdict::Waits(None));
     }
-    tables.open_with(usize::from(!spec.is_local))
+    Tables::of(state).open_with(usize::from(spec.has_indexlets()))
 }

@@ -10,7 +10,7 @@ use crate::limits::ROW_BYTES_MAX;
 use crate::message::{Change, Changed};
 use crate::note::Origin;
 use crate::page::put_piece;
-use crate::table_calls::Target;
+use crate::target::Target;
 use crate::{IndexId, RowVersion, Session, TableCalls, TableId, Tables, hash, refusal};
 
 #[derive(Clone, Copy, Debug)]
@@ -80,13 +80,19 @@ impl Job<TableCalls> for Writing {
         Some(session.extension.take(self.0, self.0)?.and_then(|answer| {
             let (Changed { code, version, .. }, text) =
                 open(&answer).map_err(|malformed| (malformed.into(), Fate::Unknown))?;
-            let failure = match refusal::from_code(code) {
-                _ if code == 0 => return Ok(Ok(version)),
-                refusal::UNMET => return Ok(Err(version)),
-                refusal if text.is_empty() => Failure::Refused(refusal),
-                why => Failure::Objected(Objection(why, String::from_utf8_lossy(text).into())),
-            };
-            Err((failure, Fate::NotWritten))
+            match refusal::from_code(code) {
+                _ if code == 0 => Ok(Ok(version)),
+                refusal::UNMET => Ok(Err(version)),
+                refusal => Err((failure_of(refusal, text), Fate::NotWritten)),
+            }
         }))
+    }
+}
+
+/// `text` is the payload of a [`Changed`].
+pub(crate) fn failure_of(refusal: Refusal, text: &[u8]) -> Failure {
+    match text {
+        [] => Failure::Refused(refusal),
+        _ => Failure::Objected(Objection(refusal, String::from_utf8_lossy(text).into())),
     }
 }

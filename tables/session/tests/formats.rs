@@ -15,12 +15,16 @@ fn encoded(key_type: KeyType, key: Key) -> Vec<u8> {
     key_type.encode(key, &mut bytes).map(|()| bytes).unwrap()
 }
 
+fn index_on(key_type: KeyType, path: &str) -> IndexSpec {
+    let (name, field, (more, is_unique, is_local, is_backed_up)) =
+        ("i".into(), Some(path.into()), Default::default());
+    IndexSpec { name, field, key_type, more, is_unique, is_local, is_backed_up, split_bytes: 1 }
+}
+
 /// The key that an index on `path` takes from a row. Empty if there is no entry.
 fn key_in(key_type: KeyType, path: &str, row: &str) -> Result<Vec<u8>, String> {
-    let (name, field, is_local, is_backed_up) = ("i".into(), Some(path.into()), false, false);
-    let spec = IndexSpec { name, field, key_type, is_local, is_backed_up, split_bytes: 1 };
     let mut key = Vec::new();
-    spec.encode_field(field::find(row.as_bytes(), &[Some(path)])?[0], &mut key).map(|()| key)
+    index_on(key_type, path).encode_row(row.as_bytes(), &mut key).map(|()| key)
 }
 
 #[test]
@@ -135,7 +139,7 @@ proptest! {
         });
         prop_assert_eq!(entries[0].cmp(&entries[1]), rows[0].cmp(&rows[1]));
         let ((place, found), mut primary) = (split_entry(&entries[0]).unwrap(), Vec::new());
-        KeyType::String.primary_key(place, &mut primary).unwrap();
+        index_on(KeyType::String, "n").primary_key(place, &mut primary).unwrap();
         prop_assert_eq!((&primary, found), (&rows[0].1, EntryId(id)));
     }
 

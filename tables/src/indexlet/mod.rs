@@ -2,13 +2,15 @@
 //!
 //! It has an entry for every key that a row holds, from before the row's commit. It gets those that
 //! are older than itself by a `gather` from the tablets, or from its backup. Its `sweep` finds the
-//! stale entries whose removal has been lost.
+//! stale entries whose removal has been lost. One of a `unique` index has at most one row for a key.
 
 mod gather;
 mod seek;
 mod sort_buffer;
 mod sweep;
 mod tree;
+mod unique;
+mod walk;
 
 use std::sync::Arc;
 
@@ -29,6 +31,8 @@ use zerocopy::IntoBytes;
 use self::gather::Gathering;
 use self::sweep::Sweep;
 pub(crate) use self::tree::Tree;
+use self::unique::Census;
+pub(crate) use self::walk::Walk;
 use crate::finding::Finding;
 use crate::partition::{Context, PAGE_BYTES, Partition, PartitionLog, Taken, VIEW, Wait};
 
@@ -54,6 +58,8 @@ pub(crate) struct Indexlet {
     /// It is built once its backup has committed this far.
     gathered: Offset,
     is_built: bool,
+    /// Of a unique index whose rows have yet to be shown to be so.
+    census: Option<Census>,
     sweep: Sweep,
     /// Counts its requests to tablets.
     attempts: u64,
@@ -69,6 +75,17 @@ pub(crate) struct Indexlet {
 fn for_entries(pieces: &[u8], mut take: impl FnMut(&[u8])) -> Result<(), Malformed> {
     each(pieces, take_piece)
         .try_for_each(|entry| split_entry(entry?).and_then(|_| entry.map(&mut take)))
+}
+
+/// Of either kind.
+#[inline]
+pub(crate) fn split_insert(frame: Frame<'_>) -> Result<(InsertUnique, &[u8]), Malformed> {
+    match frame.kind {
+        Insert::KIND => frame
+            .split()
+            .map(|(insert, entry)| (InsertUnique { insert, ..InsertUnique::default() }, entry)),
+        _ => frame.split(),
+    }
 }
 
 impl Indexlet {
@@ -95,6 +112,7 @@ impl Indexlet {
             gathering: (own.backup == own.epoch).then(|| Gathering::new(table)),
             gathered: Offset(0),
             is_built: false,
+            census: (index.spec.is_unique && own.backup == own.epoch).then(Census::default),
             sweep: Sweep::default(),
             attempts: 0,
             has_progressed: false,
@@ -118,7 +136,7 @@ impl Indexlet {
     fn insert(
         &mut self,
         link: LinkId,
-        (head, entry): (Insert, &[u8]),
+        (InsertUnique { insert: head, transaction }, entry): (InsertUnique, &[u8]),
         context: &mut Context,
     ) -> Taken {
         let (_, id) = split_entry(entry)?;
@@ -128,9 +146,24 @@ impl Indexlet {
         }
         let to = Address { epoch: head.from, ..head.to };
         let mut inserted = Inserted { to, id, hash: head.hash, code: 0 };
+        let must_judge =
+            self.spec.unique_key(entry).is_some() && (self.is_built || !self.is_covered());
+        if must_judge && !self.charge.is_unfit() {
+            if !self.is_built {
+                return Ok(Some(Wait::Load));
+            }
+            if let Some(rival) = self.rival_of(entry) {
+                self.probe(
+                    &rival,
+                    Contender { tablet: head.from, hash: head.hash, id, transaction },
+                    context,
+                );
+                return Ok(None);
+            }
+        }
         match &mut self.backup {
             // Its successor will gather the entry from the row, unless that goes by the backup too.
-            _ if self.charge.is_unfit() && !self.restores => {}
+            _ if self.charge.is_unfit() && !self.restores && !must_judge => {}
             _ if self.charge.is_unfit() || self.is_built && !self.charge.has_room() => {
                 inserted.code = refusal::OUT_OF_MEMORY.code()
             }
@@ -239,6 +272,8 @@ impl Indexlet {
         let (low, high) = (self.tree.entry_near(1, 3)?, self.tree.entry_near(1, 2)?);
         let (place, _) = split_entry(&high).ok()?;
         let shared = low.iter().zip(place).take_while(|(low, high)| low == high).count();
+        // One indexlet has to judge all that want a unique key.
+        let place = self.spec.unique_key(place).unwrap_or(place);
         place.get(..=shared).filter(|key| key.len() <= SPLIT_KEY_BYTES_MAX).map(Vec::from)
     }
 }
@@ -247,8 +282,8 @@ impl Partition for Indexlet {
     #[inline]
     fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
         match frame.kind {
-            Insert::KIND => self.insert(link, frame.split()?, context),
-            Remove::KIND | EntryPage::KIND if self.charge.is_unfit() => Ok(None),
+            Insert::KIND | InsertUnique::KIND => self.insert(link, split_insert(frame)?, context),
+            Remove::KIND | EntryPage::KIND | Probed::KIND if self.charge.is_unfit() => Ok(None),
             // It must not overtake an insert that has had to wait.
             Remove::KIND if !self.is_loaded() => Ok(Some(Wait::Load)),
             Remove::KIND
@@ -260,9 +295,12 @@ impl Partition for Indexlet {
                 Ok(Some(Wait::Room))
             }
             Remove::KIND => self.remove(frame.split::<Remove>()?.1, context).map(|()| None),
-            Seek::KIND if self.serves(context) => self.seek(link, frame.split()?, context),
+            Probed::KIND => self.take_probed(frame.split()?, context),
+            Seek::KIND | SeekBack::KIND if self.serves(context) => {
+                self.seek(link, Walk::parse(frame)?, context)
+            }
             SeekRow::KIND if self.serves(context) => self.seek_row(link, frame.split()?, context),
-            Seek::KIND | SeekRow::KIND => Ok(Some(Wait::Service)),
+            Seek::KIND | SeekBack::KIND | SeekRow::KIND => Ok(Some(Wait::Service)),
             Describe::KIND => self.describe(link, frame.head()?, context),
             EntryPage::KIND if self.gathering.is_some() => self.take_gathered(frame.split()?),
             EntryPage::KIND => self.take_sifted(frame.split()?, context),
@@ -279,6 +317,9 @@ impl Partition for Indexlet {
             self.gathering.iter_mut().for_each(|gathering| gathering.handle_table(table));
             self.sweep.handle_loss();
         }
+        if self.is_covered() {
+            self.census = None;
+        }
     }
 
     fn handle_relink(&mut self, _: &mut Context) {
@@ -289,6 +330,7 @@ impl Partition for Indexlet {
     fn handle_tick(&mut self, context: &mut Context) -> bool {
         self.backup.iter_mut().for_each(|backup| backup.handle_tick(context));
         self.sweep.handle_tick();
+        self.census.iter_mut().for_each(Census::handle_tick);
         std::mem::take(&mut self.has_progressed)
     }
 
@@ -301,6 +343,9 @@ impl Partition for Indexlet {
         }
         if self.gathering.is_some() {
             return worked | self.gather(context);
+        }
+        if self.census.is_some() {
+            return worked | self.take_census(context);
         }
         if !self.is_built
             && self.backup.as_ref().is_none_or(|backup| backup.committed() >= self.gathered)
@@ -328,6 +373,8 @@ impl Partition for Indexlet {
 
     fn report(&self, findings: &mut Vec<Finding>) {
         self.backup.iter().for_each(|backup| backup.report(findings));
+        let duplicate = self.census.as_ref().and_then(|census| census.duplicate.clone());
+        findings.extend(duplicate.map(|why| Finding::Misfit(self.table.id, self.index, why)));
         findings.extend((self.is_built && !self.is_serving).then_some(Finding::Built(self.epoch)));
         let is_large = self.tree.bytes() as u64 > self.spec.split_bytes;
         if self.is_serving && is_large && self.tree.len() >= SPLIT_ENTRIES_MIN {

@@ -1,13 +1,13 @@
 //! An indexlet's answers to lookups.
 
-use tailrace_tables_session::hash;
-use tailrace_tables_session::key::is_below;
-use tailrace_tables_session::message::{Forward, Get, Page, Seek, SeekRow};
+use tailrace_tables_session::key::{KeyRange, is_below};
+use tailrace_tables_session::message::{Forward, Get, Page, SeekRow};
 use tailrace_tables_session::page::{put_piece, take_piece};
+use tailrace_tables_session::{EntryId, Order, hash};
 use tailrace_wire::limits::KIB;
 use tailrace_wire::{LinkId, Malformed, OpenFrame};
 
-use super::Indexlet;
+use super::{Indexlet, Walk};
 use crate::partition::{Context, PAGE_BYTES, Taken, VIEW};
 
 /// Past this on the link to a tablet, the indexlet answers by itself. Only its own answers hold a client back.
@@ -15,40 +15,33 @@ const FORWARD_BACKLOG_BYTES_MAX: usize = 256 * KIB;
 
 impl Indexlet {
     #[inline]
-    pub(super) fn seek(
-        &mut self,
-        link: LinkId,
-        (head, mut range): (Seek, &[u8]),
-        context: &mut Context,
-    ) -> Taken {
+    pub(super) fn seek(&mut self, link: LinkId, walk: Walk, context: &mut Context) -> Taken {
         assert!(self.is_built && self.gathering.is_none(), "a lookup needs all entries");
-        let (from, until) = (take_piece(&mut range)?, take_piece(&mut range)?);
-        if !self.range.contains(from) {
+        let KeyRange { from: start, until: end } = &self.range;
+        // Where the next indexlet has to go on, if the lookup reaches that far.
+        let (is_here, beyond) = match walk.order {
+            Order::Ascending => {
+                (self.range.contains(walk.from), Some(end).filter(|end| is_below(end, walk.until)))
+            }
+            Order::Descending => (
+                self.range.leads_up_to(walk.until),
+                Some(start).filter(|start| start[..] > *walk.from),
+            ),
+        };
+        if !is_here {
             return Err(Malformed("a lookup outside the indexlet's range"));
         }
         self.reads += 1;
-        let (buffer, end) = (context.outbox.buffer(link), &self.range.until[..]);
+        let (buffer, resume) = (context.outbox.buffer(link), &mut self.scratch);
         let frame = OpenFrame::begin(buffer, VIEW, &Page::default());
-        let (mut left, mut last, mut resume_bytes) = (head.count.max(1), 0..0, 0);
-        self.tree.visit(from, |entry| {
-            let place = &entry[..entry.len() - size_of::<u64>()];
-            if !is_below(entry, until) || buffer[last.clone()] == *place {
-                return is_below(entry, until);
-            }
-            if left == 0 || frame.payload_bytes(buffer) >= PAGE_BYTES {
-                buffer.extend_from_slice(place);
-                resume_bytes = place.len();
-                return false;
-            }
+        walk.run((&self.tree, size_of::<EntryId>()), resume, |place| {
             put_piece(buffer, place);
-            (left, last) = (left - 1, buffer.len() - place.len()..buffer.len());
-            true
+            frame.payload_bytes(buffer) < PAGE_BYTES
         });
-        if resume_bytes == 0 && !end.is_empty() && is_below(end, until) {
-            buffer.extend_from_slice(end);
-            resume_bytes = end.len();
-        }
-        frame.finish_with(buffer, &Page { re: head.to.tag, resume_bytes: resume_bytes as u64 });
+        let resume = beyond.filter(|_| resume.is_empty()).unwrap_or(resume);
+        buffer.extend_from_slice(resume);
+        frame
+            .finish_with(buffer, &Page { re: walk.head.to.tag, resume_bytes: resume.len() as u64 });
         Ok(None)
     }
 
@@ -64,7 +57,7 @@ impl Indexlet {
             self.reads += 1;
             return Ok(None);
         }
-        self.seek(link, (head.seek, range), context)
+        self.seek(link, Walk::new(head.seek, Order::Ascending, range)?, context)
     }
 
     /// Returns whether it did.
@@ -90,7 +83,7 @@ impl Indexlet {
             has_more = is_below(entry, until) && own != *place;
             is_below(entry, until) && !has_more
         });
-        if has_more || self.spec.key_type.primary_key(place, &mut self.key).is_err() {
+        if has_more || self.spec.primary_key(place, &mut self.key).is_err() {
             return Ok(false);
         }
         let number = self.table.tablet_of(hash(&self.key));

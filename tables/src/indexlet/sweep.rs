@@ -65,7 +65,7 @@ impl Indexlet {
         self.tree.visit(from, |entry| {
             if left == 0 || bytes >= PAGE_BYTES {
                 next = Some(entry.into());
-            } else if self.spec.key_type.primary_key(entry, &mut self.scratch).is_ok() {
+            } else if self.spec.primary_key(entry, &mut self.scratch).is_ok() {
                 put_piece(
                     shares.entry(self.table.tablet_of(hash(&self.scratch))).or_default(),
                     entry,

@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tailrace_client_machines::HostedSession;
+use tailrace_client_machines::script::{self, Script};
 use tailrace_tables_session::message::{Address, Tag};
-use tailrace_tables_session::{IndexId, Table};
+use tailrace_tables_session::{EntryId, IndexId, Table};
+use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
     ClusterState, Epoch, Frame, LinkId, Malformed, Monotonic, Outbox, Services, StateVersion,
     ViewNumber, WriterId,
@@ -38,6 +40,8 @@ pub(crate) struct Shared {
     pub metrics: TableMetrics,
     /// See [`Collect::is_log_full`](tailrace_wire::control::Collect::is_log_full).
     pub is_log_full: bool,
+    /// As the monitor has last told it.
+    pub time: Option<AgreedTime>,
     /// Rows that nobody needs, and that are too many to be dropped at once.
     pub remains: Vec<Remains>,
 }
@@ -48,12 +52,29 @@ pub(crate) struct Context<'a> {
     pub outbox: &'a mut dyn Outbox,
     pub now: Monotonic,
     pub has_lease: bool,
+    /// What the request has last been parked for.
+    pub waited: Option<Wait>,
 }
 
 impl Context<'_> {
     #[inline]
     pub fn address(&self, epoch: Epoch, tag: Tag) -> Address {
         Address { tag, epoch, version: self.shared.cluster.version }
+    }
+
+    /// Empties the slot once its script has ended. Every tick brings a poll, so a script's pauses need no other wake-up.
+    #[inline]
+    pub fn poll_script<T>(&mut self, slot: &mut Option<Script<T, ()>>) -> Option<T> {
+        slot.as_ref()?;
+        self.with_log(|context| Script::poll_slot(slot, context))
+    }
+
+    pub fn with_log<T>(&mut self, act: impl FnOnce(&mut script::Context<()>) -> T) -> T {
+        let (now, mut result) = (self.now, None);
+        self.shared.log.sending(self.outbox, |session, outbox| {
+            result = Some(act(&mut script::Context::new(session, outbox, now)));
+        });
+        result.expect("it was called")
     }
 }
 
@@ -83,6 +104,11 @@ pub(crate) trait Partition {
 
     fn partition_log(&mut self) -> Option<&mut PartitionLog>;
 
+    /// The state no longer has it here.
+    fn close(&mut self, context: &mut Context) {
+        self.partition_log().into_iter().for_each(|log| log.close(context));
+    }
+
     /// Whether it has given up for want of memory. It then only waits to be replaced.
     fn is_unfit(&self) -> bool;
 
@@ -110,8 +136,14 @@ pub(crate) enum Wait {
     Index(IndexId),
     /// To an indexlet.
     Link,
-    /// For the write before it to the row with this hash.
+    /// For the write before it to the row with this hash, or for its lock.
     Row(u64),
+    /// For the outcome of some of the intents below this id.
+    Intents(EntryId),
+    /// For the end of the write that wants the same unique key.
+    Rival(EntryId),
+    /// For the tablet to hold the stream of decisions.
+    Decisions,
     /// For the log to take more, or to release answers.
     Room,
     /// For whatever the first in the queue waits for. A removal must not overtake its insert.

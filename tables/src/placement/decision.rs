@@ -54,6 +54,7 @@ impl<'r> Decision<'_, 'r> {
     /// Assigns every partition of a backup anew, as if all nodes had failed.
     pub fn restore(&mut self, tables: &mut Tables, backup: &Tables) {
         (tables.all, self.assignments.last_number) = (backup.all.clone(), backup.last_number);
+        tables.restored = (!backup.all.is_empty()).then_some(Epoch(backup.last_number));
         for table in tables.all.iter_mut().map(Arc::make_mut) {
             let mut indexes = std::mem::take(&mut table.indexes);
             for old in std::mem::take(&mut table.tablets) {
@@ -280,11 +281,11 @@ impl<'r> Decision<'_, 'r> {
             }
             TableRequest::DropTable(id) => tables.all.retain(|table| table.id != id),
             TableRequest::CreateIndex(id, spec) => {
-                let (table, is_local) = (edit(tables, id), spec.is_local);
+                let (table, has_indexlets) = (edit(tables, id), spec.has_indexlets());
                 let (id, at) = (table.last_index.next(), table.indexes.len());
                 table.indexes.push(Index { id, spec, ending: None, indexlets: Vec::new() });
                 table.last_index = id;
-                if !is_local {
+                if has_indexlets {
                     self.add_indexlet(table, at, KeyRange::default(), None);
                 }
             }

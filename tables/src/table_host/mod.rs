@@ -88,6 +88,7 @@ impl TableHost {
                 has_news: false,
                 metrics: TableMetrics::default(),
                 is_log_full: false,
+                time: None,
                 remains: Vec::new(),
             },
             lease: Lease::default(),
@@ -117,7 +118,7 @@ impl TableHost {
         let has_lease = self.lease.is_held(now);
         Some(act(
             &mut **partition,
-            &mut Context { shared: &mut self.shared, outbox, now, has_lease },
+            &mut Context { shared: &mut self.shared, outbox, now, has_lease, waited: None },
         ))
     }
 
@@ -182,7 +183,7 @@ impl TableHost {
             Some(table) => partition.handle_table(table, context),
             None => {
                 debug!(%epoch, "closing a partition that the state no longer has here");
-                partition.partition_log().into_iter().for_each(|log| log.close(context));
+                partition.close(context);
             }
         });
         let gone = self.partitions.extract_if(.., |epoch, _| !kept.contains_key(epoch));
@@ -300,7 +301,8 @@ impl TableHost {
             Directive::State(cluster) => self.handle_state(cluster, now, outbox),
             Directive::Tick => self.handle_tick(now, outbox),
             Directive::Collect(collect) => self.shared.is_log_full = collect.is_log_full,
-            Directive::Task(_) | Directive::Time(_) | Directive::Lease(_) => {}
+            &Directive::Time(time) => self.shared.time = Some(time),
+            Directive::Task(_) | Directive::Lease(_) => {}
         }
     }
 

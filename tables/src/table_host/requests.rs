@@ -5,11 +5,13 @@
 
 use tailrace_tables_session::key::split_entry;
 use tailrace_tables_session::message::*;
+use tailrace_tables_session::note::Origin;
 use tailrace_tables_session::{Stage, Tables, refusal};
 use tailrace_wire::limits::MIB;
 use tailrace_wire::{Epoch, Frame, LinkId, Malformed, Message, Now, Outbox, Refusal, take};
 
 use super::TableHost;
+use crate::indexlet::split_insert;
 use crate::partition::{Taken, VIEW, Wait};
 
 const LEASE_WAITS_MAX: usize = 256;
@@ -25,20 +27,26 @@ pub(super) struct LeaseWait {
 
 fn is_from_client(kind: u16) -> bool {
     is_write(kind)
-        || matches!(
-            kind,
-            Get::KIND
-                | Seek::KIND
-                | SeekRow::KIND
-                | Scan::KIND
-                | Describe::KIND
-                | AwaitLeases::KIND
-                | Introduce::KIND
-        )
+        || is_read(kind)
+        || matches!(kind, Finish::KIND | Describe::KIND | AwaitLeases::KIND | Introduce::KIND)
+}
+
+fn is_read(kind: u16) -> bool {
+    matches!(kind, Get::KIND | Seek::KIND | SeekBack::KIND | SeekRow::KIND | Scan::KIND)
 }
 
 fn is_write(kind: u16) -> bool {
-    matches!(kind, Change::KIND | ChangeAfter::KIND)
+    matches!(kind, Change::KIND | ChangeAfter::KIND | Prepare::KIND)
+}
+
+fn takes_turns(kind: u16) -> bool {
+    matches!(kind, Insert::KIND | InsertUnique::KIND | Remove::KIND)
+}
+
+/// Every write has it behind its address.
+fn origin_of(frame: Frame) -> Result<Origin, Malformed> {
+    let mut body = frame.body();
+    take::<Address>(&mut body).and_then(|_| take(&mut body))
 }
 
 /// Only a look at what a partition holds is of any use while that is nothing.
@@ -73,20 +81,16 @@ impl TableHost {
         if !is_from_client(frame.kind) && !is_table_host() {
             return Err(Malformed("a message that a table host does not take from a client"));
         }
-        self.shared.metrics.reads +=
-            u64::from(matches!(frame.kind, Get::KIND | Seek::KIND | SeekRow::KIND | Scan::KIND));
+        self.shared.metrics.reads += u64::from(is_read(frame.kind));
         self.shared.metrics.writes += u64::from(is_write(frame.kind));
         // In a task's name it could make the tablet drop that task's writes.
-        if frame.is_restricted
-            && is_write(frame.kind)
-            && take::<Change>(&mut frame.body())?.origin.is_persistent()
-        {
+        if frame.is_restricted && is_write(frame.kind) && origin_of(frame)?.is_persistent() {
             return decline(link, frame, Refusal::NeedsAdmin, outbox).map(drop);
         }
         // These do not go past others of their kind.
         let queue = match frame.kind {
-            Change::KIND | ChangeAfter::KIND => Some(Wait::Room),
-            Insert::KIND | Remove::KIND => Some(Wait::Turn),
+            kind if is_write(kind) => Some(Wait::Room),
+            kind if takes_turns(kind) => Some(Wait::Turn),
             Ping::KIND => return self.handle_ping(link, frame, outbox),
             Forward::KIND => return self.handle_forward(frame, now, outbox),
             Introduce::KIND => {
@@ -98,7 +102,7 @@ impl TableHost {
             _ => None,
         };
         let wait = match queue.filter(|&wait| self.parking.has((epoch, wait))) {
-            None => self.offer(link, frame, now, outbox)?,
+            None => self.offer((link, frame, None), now, outbox)?,
             wait => wait,
         };
         match wait {
@@ -149,17 +153,20 @@ impl TableHost {
     }
 
     #[inline]
-    fn offer(&mut self, link: LinkId, frame: Frame, now: Now, outbox: &mut dyn Outbox) -> Taken {
-        let takes_turns = matches!(frame.kind, Insert::KIND | Remove::KIND);
-        let wait = self.hand_over(link, frame, now, outbox)?;
-        Ok(wait.map(|wait| if takes_turns { Wait::Turn } else { wait }))
+    fn offer(
+        &mut self,
+        request: (LinkId, Frame, Option<Wait>),
+        now: Now,
+        outbox: &mut dyn Outbox,
+    ) -> Taken {
+        let wait = self.hand_over(request, now, outbox)?;
+        Ok(wait.map(|wait| if takes_turns(request.1.kind) { Wait::Turn } else { wait }))
     }
 
     #[inline]
     fn hand_over(
         &mut self,
-        link: LinkId,
-        frame: Frame,
+        (link, frame, waited): (LinkId, Frame, Option<Wait>),
         now: Now,
         outbox: &mut dyn Outbox,
     ) -> Taken {
@@ -170,6 +177,7 @@ impl TableHost {
             _ => return decline(link, frame, Refusal::Busy, outbox),
         }
         let taken = self.with_partition(epoch, now, outbox, |partition, context| {
+            context.waited = waited;
             let unfit =
                 (partition.is_unfit() && needs_service(frame)).then_some(refusal::OUT_OF_MEMORY);
             match unfit.or_else(|| partition.partition_log()?.refusal()) {
@@ -181,7 +189,7 @@ impl TableHost {
         });
         taken.unwrap_or_else(|| match frame.kind {
             AwaitLeases::KIND => self.handle_lease_wait(link, frame, outbox),
-            Insert::KIND => self.handle_late_insert(link, frame, outbox),
+            Insert::KIND | InsertUnique::KIND => self.handle_late_insert(link, frame, outbox),
             _ => decline(link, frame, refusal::MOVED, outbox),
         })
     }
@@ -189,7 +197,9 @@ impl TableHost {
     /// An indexlet that is leaving serves no more once its table host knows. It needs no entries then,
     /// from a tablet that knows too and so writes to its successors.
     fn handle_late_insert(&self, link: LinkId, frame: Frame, outbox: &mut dyn Outbox) -> Taken {
-        let ((Insert { to, from, hash }, entry), cluster) = (frame.split()?, &self.shared.cluster);
+        let ((InsertUnique { insert, .. }, entry), cluster) =
+            (split_insert(frame)?, &self.shared.cluster);
+        let Insert { to, from, hash } = insert;
         let mut indexlets = Tables::of(cluster).all.iter().flat_map(|table| table.indexlets());
         let stage = indexlets.find(|(_, indexlet)| {
             (indexlet.assignment, indexlet.epoch) == (self.assignment, to.epoch)
@@ -230,7 +240,7 @@ impl TableHost {
                 let frame = Frame::parse(&bytes).ok().flatten().expect("it came as a frame");
                 let taken = match outbox.backlog_bytes(link) > BACKLOG_BYTES_MAX {
                     true => decline(link, frame, Refusal::Busy, outbox),
-                    false => self.offer(link, frame, now, outbox),
+                    false => self.offer((link, frame, Some(wait)), now, outbox),
                 };
                 match taken {
                     Ok(Some(again)) if again == wait => {

@@ -4,16 +4,29 @@
 //! goes to that indexlet too, so it misses no key: neither of a row that the scan has passed, nor of
 //! one that it has yet to reach. The rows include those that the log has not yet acknowledged, and
 //! the answer that ends a scan waits for those, since the rows that they replace might come back.
+//! A scan also waits for the outcome of the intents that are older than its indexlet.
 
-use tailrace_tables_session::hash;
 use tailrace_tables_session::key::{put_entry, split_entry};
-use tailrace_tables_session::message::{EntryPage, Gather, Sift};
+use tailrace_tables_session::message::{EntryPage, Gather, Probe, Probed, Sift, Tag};
+use tailrace_tables_session::note::IntentHead;
 use tailrace_tables_session::page::{each, put_piece, take_piece};
-use tailrace_wire::{LinkId, Malformed, Offset, OpenFrame, encode};
+use tailrace_tables_session::{EntryId, Index, TransactionId, hash, refusal};
+use tailrace_wire::{LinkId, Malformed, Offset, Refusal, encode};
 
 use super::Tablet;
-use super::keys::key_in;
-use crate::partition::{Context, PAGE_BYTES, Taken, VIEW};
+use super::keys::{holds, key_in};
+use crate::partition::{Context, PAGE_BYTES, Taken, VIEW, Wait};
+
+/// What an entry is to its row.
+#[derive(PartialEq, Eq)]
+enum Standing {
+    Held,
+    /// It is that of a write which waits for its entries.
+    Inserting(EntryId, TransactionId),
+    /// This intent would give it to the row, or take it away.
+    Prepared(IntentHead),
+    Stale,
+}
 
 impl Tablet {
     pub(super) fn gather(&mut self, link: LinkId, head: Gather, context: &mut Context) -> Taken {
@@ -23,6 +36,9 @@ impl Tablet {
         else {
             return Ok(None);
         };
+        if self.intents.has_writer_below(self.indexed_from) {
+            return Ok(Some(Wait::Intents(self.indexed_from)));
+        }
         let (key, entry, entries) =
             (&mut self.scratch.key, &mut self.scratch.entry, &mut self.scratch.body);
         let (mut left, mut misfit) = (context.shared.tuning.slice_rows, None);
@@ -68,32 +84,90 @@ impl Tablet {
         (head, entries): (Sift, &[u8]),
         context: &mut Context,
     ) -> Taken {
-        let Some((index, _)) =
-            self.table.indexlets().find(|(_, indexlet)| indexlet.epoch == head.from)
+        let table = self.table.clone();
+        let Some((index, _)) = table.indexlets().find(|(_, indexlet)| indexlet.epoch == head.from)
         else {
             return Ok(None);
         };
-        let (key, stale) = (&mut self.scratch.entry, &mut self.scratch.body);
-        stale.clear();
         if entries.len() > 2 * PAGE_BYTES {
             return Err(Malformed("too many entries at once"));
         }
+        let mut stale = Vec::new();
         for entry in each(entries, take_piece) {
-            let (place, id) = split_entry(entry?)?;
-            index.spec.key_type.primary_key(place, key)?;
-            let (hash, row) = (hash(key), self.rows.get(hash(key), key));
-            let held = row.and_then(|row| key_in(index, row, &mut self.scratch.key).ok().flatten());
-            let is_held = held.is_some_and(|held| held.id == id && place.starts_with(held.key));
-            if !is_held && self.waiting.get(&hash).is_none_or(|write| write.id != id) {
-                put_piece(stale, entry?);
+            if self.standing_of(index, entry?)? == Standing::Stale {
+                put_piece(&mut stale, entry?);
             }
         }
         let head = EntryPage { to: context.address(head.from, head.to.tag), hash: 0, more: 0 };
         let shown = self.log.next();
         self.log.answer(link, context, |buffer| {
-            let frame = OpenFrame::begin(buffer, VIEW, &head);
-            buffer.extend_from_slice(stale);
-            frame.finish(buffer);
+            encode(buffer, VIEW, &head, &stale);
+            shown
+        });
+        Ok(None)
+    }
+
+    fn standing_of(&mut self, index: &Index, entry: &[u8]) -> Result<Standing, Malformed> {
+        let (entry @ (place, id), key) = (split_entry(entry)?, &mut self.scratch.entry);
+        index.spec.primary_key(place, key)?;
+        let (hash, buffer) = (hash(key), &mut self.scratch.key);
+        let is_held = holds(index, self.rows.get(hash, key), entry, buffer);
+        let intent =
+            self.intents.writer_of(hash).and_then(|intent| Some((intent, intent.row(key)?)));
+        Ok(
+            match intent.filter(|(_, next)| {
+                next.effect.writes() && holds(index, next.row(), entry, buffer) != is_held
+            }) {
+                Some((intent, _)) if intent.is_in_log() => Standing::Prepared(intent.head),
+                _ if is_held => Standing::Held,
+                Some((intent, _)) => Standing::Inserting(id, intent.head.transaction),
+                None if self.waiting.get(&hash).is_some_and(|write| write.id == id) => {
+                    Standing::Inserting(id, TransactionId::default())
+                }
+                None => Standing::Stale,
+            },
+        )
+    }
+
+    /// Says whether a row holds the unique key that a contender wants. While that is open, the contender waits only if no
+    /// circle of waits can come of it.
+    pub(super) fn probe(
+        &mut self,
+        link: LinkId,
+        (Probe { from, contender, .. }, entry): (Probe, &[u8]),
+        context: &mut Context,
+    ) -> Taken {
+        let table = self.table.clone();
+        let Some((index, _)) = table.indexlets().find(|(_, indexlet)| indexlet.epoch == from)
+        else {
+            return Ok(None);
+        };
+        let (own, epoch) = (contender.transaction, table.tablets[self.number].epoch);
+        let refusal = match self.standing_of(index, entry)? {
+            Standing::Stale => None,
+            Standing::Held => Some(refusal::DUPLICATE),
+            Standing::Prepared(IntentHead { transaction, .. })
+            | Standing::Inserting(_, transaction)
+                if transaction == own && own != TransactionId::default() =>
+            {
+                Some(refusal::DUPLICATE)
+            }
+            _ if own.needs_decision() => Some(refusal::LOCKED),
+            Standing::Inserting(id, _) if (id, epoch) < (contender.id, contender.tablet) => {
+                Some(Refusal::Busy)
+            }
+            Standing::Prepared(IntentHead { id, .. }) | Standing::Inserting(id, _) => {
+                return Ok(Some(Wait::Rival(id)));
+            }
+        };
+        let (to, shown) = (context.address(from, Tag::default()), self.log.next());
+        self.log.answer(link, context, |buffer| {
+            encode(
+                buffer,
+                VIEW,
+                &Probed { to, contender, code: refusal.map_or(0, Refusal::code) },
+                entry,
+            );
             shown
         });
         Ok(None)

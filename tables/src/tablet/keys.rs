@@ -21,12 +21,22 @@ pub(super) fn key_in<'a>(
         return Ok(HeldKey::find(keys, index.id));
     }
     buffer.clear();
-    field::find(value, &[index.spec.field.as_deref()])
-        .and_then(|fields| index.spec.encode_field(fields[0], buffer))
-        .map_err(|why| {
-            format!("in the row {:?}, {why}", quote(&String::from_utf8_lossy(row.key)))
-        })?;
+    index.spec.encode_row(value, buffer).map_err(|why| {
+        format!("in the row {:?}, {why}", quote(&String::from_utf8_lossy(row.key)))
+    })?;
     Ok((!buffer.is_empty()).then_some(HeldKey { index: index.id, id: EntryId(0), key: buffer }))
+}
+
+/// Whether an entry is that of this row.
+#[inline]
+pub(super) fn holds(
+    index: &Index,
+    row: Option<Row>,
+    (place, id): (&[u8], EntryId),
+    buffer: &mut Vec<u8>,
+) -> bool {
+    let held = row.and_then(|row| key_in(index, row, buffer).ok().flatten());
+    held.is_some_and(|held| held.id == id && place.starts_with(held.key))
 }
 
 /// Checks the keys that a writer has given.
@@ -35,7 +45,7 @@ pub(super) fn check_given(table: &Table, given: &[u8]) -> Result<(), Malformed> 
     each(given, HeldKey::take).try_for_each(|held| {
         let HeldKey { index, key, .. } = held?;
         let index = table.indexes.iter().find(|listed| listed.id == index);
-        let rest = index.map(|index| index.spec.key_type.split(key)).transpose()?;
+        let rest = index.map(|index| index.spec.split(key)).transpose()?;
         rest.is_none_or(|(_, rest)| rest.is_empty())
             .then_some(())
             .ok_or(Malformed("not an index key"))
@@ -79,7 +89,9 @@ impl NewKeys {
                     );
                     Ok(())
                 }
-                (Some(_), Ok(fields)) => index.spec.encode_field(fields[at], &mut self.new),
+                (Some(_), Ok(fields)) => {
+                    index.spec.encode_found((value, fields[at]), &mut self.new)
+                }
                 (Some(_), Err(why)) => Err(why.clone()),
             };
             // An index that is on its way out stands in no write's way.

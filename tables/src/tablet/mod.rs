@@ -3,42 +3,60 @@
 //! | File             | Job                                                         |
 //! |------------------|-------------------------------------------------------------|
 //! | `write`          | The ordered write: entries, then the row, then the removals |
+//! | `transact`       | Preparing and finishing transactions                        |
+//! | `callers`        | What those two check and answer alike                       |
+//! | `entries`        | What they do for the indexes                                |
+//! | `decisions`      | Finding the outcome of a transaction in the log             |
 //! | `read`           | Gets, scans, and lookups in local indexes                   |
 //! | `index_requests` | What indexlets ask: all their entries, and which are stale  |
+//! | `expiry`         | Deleting rows by their age                                  |
 //! | `upkeep`         | Loading, checkpoints, and building local indexes            |
 //!
-//! They work on its `rows`, the rows' secondary `keys`, and its clients' `dedup_records`.
+//! They work on its `rows`, the rows' secondary `keys`, its transactions' `intents`, and its clients' `dedup_records`.
 
+mod callers;
+mod decisions;
 mod dedup_records;
+mod entries;
+mod expiry;
 mod index_requests;
+mod intents;
 mod keys;
 mod read;
 mod rows;
+mod transact;
 mod upkeep;
 mod write;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tailrace_tables_session::message::{
-    Change, ChangeAfter, Describe, Gather, Get, Inserted, Scan, Seek, Sift,
+    Change, ChangeAfter, Describe, Finish, Gather, Get, Inserted, Prepare, Probe, Scan, Seek,
+    SeekBack, Sift,
 };
 use tailrace_tables_session::{EntryId, IndexId, Table, tablet_stream};
 use tailrace_wire::memory::Charge;
-use tailrace_wire::{Frame, LinkId, Malformed, Message, Offset};
+use tailrace_wire::{Frame, LinkId, Malformed, Message, Monotonic, Offset};
 use tracing::debug;
 
+use self::decisions::Decisions;
 use self::dedup_records::DedupRecords;
+use self::expiry::Ages;
+use self::intents::Intents;
 use self::keys::NewKeys;
 use self::rows::Rows;
 use self::upkeep::Copying;
 use self::write::Waiting;
 use crate::finding::Finding;
-use crate::indexlet::Tree;
+use crate::indexlet::{Tree, Walk};
 use crate::partition::{Context, Partition, PartitionLog, Remains, Taken, Wait};
 
 /// An entry's id is its tablet's generation, above a count of this many bits.
 const COUNT_BITS: u32 = 40;
+/// An insert into a unique index may have been lost between two other table hosts, if it takes this long.
+const CONTEST_NS: u64 = 1_000_000_000;
 
 /// A local index. Its tree has places, since only the tablet changes it.
 struct Local {
@@ -53,6 +71,7 @@ struct Scratch {
     keys: NewKeys,
     body: Vec<u8>,
     key: Vec<u8>,
+    new_key: Vec<u8>,
     entry: Vec<u8>,
 }
 
@@ -69,6 +88,13 @@ pub(crate) struct Tablet {
     waiting: FxHashMap<u64, Waiting>,
     waiting_bytes: usize,
     to_redo: Vec<(LinkId, Box<[u8]>)>,
+    intents: Intents,
+    /// Those whose outcome has yet to be appended.
+    decided: VecDeque<EntryId>,
+    /// An intent below this may lack its entries in an indexlet, or its keys in an index.
+    indexed_from: EntryId,
+    decisions: Decisions,
+    ages: Ages,
     /// That a row is not there may be said only once the log has committed this far.
     deleted: Offset,
     copying: Copying,
@@ -95,6 +121,11 @@ impl Tablet {
             waiting: FxHashMap::default(),
             waiting_bytes: 0,
             to_redo: Vec::new(),
+            intents: Intents::default(),
+            decided: VecDeque::new(),
+            indexed_from: EntryId(u64::from(own.generation) << COUNT_BITS),
+            decisions: Decisions::default(),
+            ages: Ages::default(),
             deleted: Offset(0),
             copying: Copying::default(),
             misfits: Vec::new(),
@@ -112,7 +143,10 @@ impl Tablet {
 
     #[inline]
     fn bytes(&self) -> usize {
-        self.rows.bytes() + self.locals.iter().map(|local| local.tree.bytes()).sum::<usize>()
+        self.rows.bytes()
+            + self.intents.bytes()
+            + self.ages.bytes()
+            + self.locals.iter().map(|local| local.tree.bytes()).sum::<usize>()
     }
 
     fn note_misfit(&mut self, index: IndexId, why: String, context: &mut Context) {
@@ -128,21 +162,38 @@ impl Partition for Tablet {
     #[inline]
     fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
         match frame.kind {
-            Inserted::KIND => self.handle_inserted(frame.head()?, context).map(|()| None),
+            Inserted::KIND => {
+                frame.head().map(|head| self.handle_inserted(head, context)).map(|()| None)
+            }
             Describe::KIND => self.describe(link, frame.head()?, context),
-            Gather::KIND | Sift::KIND if !self.log.is_open() => Ok(Some(Wait::Load)),
+            Gather::KIND | Sift::KIND | Finish::KIND if !self.log.is_open() => Ok(Some(Wait::Load)),
             Gather::KIND => self.gather(link, frame.head()?, context),
             Sift::KIND => self.sift(link, frame.split()?, context),
-            Get::KIND | Change::KIND | ChangeAfter::KIND | Seek::KIND | Scan::KIND
+            Finish::KIND => {
+                frame.head().map(|head| self.handle_finish(head, context)).map(|()| None)
+            }
+            Get::KIND
+            | Seek::KIND
+            | SeekBack::KIND
+            | Scan::KIND
+            | Change::KIND
+            | ChangeAfter::KIND
+            | Prepare::KIND
                 if !self.serves(context) =>
             {
                 Ok(Some(Wait::Service))
             }
-            Get::KIND | Seek::KIND | Scan::KIND if !self.log.can_hold() => Ok(Some(Wait::Room)),
+            Get::KIND | Seek::KIND | SeekBack::KIND | Scan::KIND if !self.log.can_hold() => {
+                Ok(Some(Wait::Room))
+            }
             Get::KIND => self.get(link, frame.split()?, context),
-            Seek::KIND => self.seek(link, frame.split()?, context),
+            Seek::KIND | SeekBack::KIND => self.seek(link, Walk::parse(frame)?, context),
             Scan::KIND => self.scan(link, frame.head()?, context),
             Change::KIND | ChangeAfter::KIND => self.handle_change(link, frame, context),
+            Prepare::KIND => self.handle_prepare(link, frame, context),
+            // Only a client is told that it does not wait in vain.
+            Probe::KIND if !self.serves(context) => Ok(Some(Wait::Load)),
+            Probe::KIND => self.probe(link, frame.split()?, context),
             _ => Err(Malformed("a message that a tablet does not take")),
         }
     }
@@ -151,7 +202,8 @@ impl Partition for Tablet {
         let earlier = std::mem::replace(&mut self.table, table.clone());
         // A write must have its entries in all indexlets that the tablet knows of when it commits.
         if earlier.indexes != table.indexes {
-            self.redo_all(context);
+            self.redo_all(Monotonic::MAX, context);
+            self.indexed_from = self.last_id.next();
         }
         self.misfits.retain(|&(id, _)| table.index(id).is_ok());
         self.locals.retain(|local| table.index(local.id).is_ok());
@@ -166,11 +218,15 @@ impl Partition for Tablet {
     }
 
     fn handle_relink(&mut self, context: &mut Context) {
-        self.redo_all(context);
+        self.redo_all(Monotonic::MAX, context);
     }
 
     fn handle_tick(&mut self, context: &mut Context) -> bool {
         self.log.handle_tick(context);
+        self.tick_decisions(context);
+        if self.table.indexes.iter().any(|index| index.spec.is_unique && index.is_served()) {
+            self.redo_all(Monotonic(context.now.0.saturating_sub(CONTEST_NS)), context);
+        }
         std::mem::take(&mut self.has_progressed)
     }
 
@@ -179,7 +235,9 @@ impl Partition for Tablet {
         let has_progressed = self.load(context) || self.build(context);
         self.has_progressed |= has_progressed;
         self.account(context);
-        has_progressed | self.checkpoint(context) | !self.to_redo.is_empty()
+        let has_worked =
+            self.poll_decisions(context) | self.finish_decided(context) | self.expire(context);
+        has_progressed | has_worked | self.checkpoint(context) | !self.to_redo.is_empty()
     }
 
     #[inline]
@@ -190,6 +248,11 @@ impl Partition for Tablet {
     #[inline]
     fn partition_log(&mut self) -> Option<&mut PartitionLog> {
         Some(&mut self.log)
+    }
+
+    fn close(&mut self, context: &mut Context) {
+        self.decisions.close(context);
+        self.log.close(context);
     }
 
     #[inline]

@@ -1,18 +1,18 @@
 //! A tablet's answers to reads. Each waits until the log has committed what it shows, and what it
-//! leaves out.
+//! leaves out. It also waits for the intents that were on its rows when it came, since those may have been committed.
 
-use tailrace_tables_session::key::is_below;
 use tailrace_tables_session::message::{
-    Declined, Describe, Described, FoundRow, Get, Page, Scan, Seek, Tag, Tally,
+    Declined, Describe, Described, FoundRow, Get, Page, Scan, Tag, Tally,
 };
 use tailrace_tables_session::page::{PagedRow, each, take_piece};
-use tailrace_tables_session::{IndexId, hash, refusal};
+use tailrace_tables_session::{EntryId, IndexId, hash, refusal};
 use tailrace_wire::{LinkId, Offset, OpenFrame};
 use zerocopy::IntoBytes;
 
 use super::Tablet;
 use super::keys::key_in;
 use super::rows::Row;
+use crate::indexlet::Walk;
 use crate::partition::{Context, PAGE_BYTES, Taken, VIEW, Wait};
 
 #[inline]
@@ -27,6 +27,21 @@ fn decline(link: LinkId, re: Tag, context: &mut Context) -> Taken {
 }
 
 impl Tablet {
+    /// `is_open` says whether an intent below that id concerns the read.
+    #[inline]
+    fn await_intents(
+        &self,
+        context: &mut Context,
+        is_open: impl FnOnce(EntryId) -> bool,
+    ) -> Option<Wait> {
+        let earlier =
+            if let Some(Wait::Intents(bound)) = context.waited { Some(bound) } else { None };
+        let bound = earlier.unwrap_or(self.last_id.next());
+        let waits = self.intents.bytes() > 0 && is_open(bound);
+        context.shared.metrics.lock_waits += u64::from(waits && earlier.is_none());
+        waits.then_some(Wait::Intents(bound))
+    }
+
     #[inline]
     pub(super) fn get(
         &mut self,
@@ -43,6 +58,14 @@ impl Tablet {
         };
         let wanted = || each(keys, |bytes| Ok((take_piece(bytes)?, take_piece(bytes)?)));
         wanted().try_for_each(|pieces| pieces.map(drop))?;
+        let is_open = |bound| {
+            let mut writers =
+                wanted().flatten().filter_map(|(key, _)| self.intents.writer_of(hash(key)));
+            writers.any(|intent| intent.head.id < bound && intent.is_in_log())
+        };
+        if let Some(wait) = self.await_intents(context, is_open) {
+            return Ok(Some(wait));
+        }
         self.reads += 1;
         let mut stale = 0;
         self.log.answer(link, context, |buffer| {
@@ -63,7 +86,9 @@ impl Tablet {
                 };
                 let row = row.filter(holds);
                 stale += u64::from(index.is_some() && row.is_none());
-                row.map_or_else(PagedRow::default, |row| paged(row, &[])).put(buffer);
+                // Any other client has the place already.
+                let place = if head.is_forwarded == 0 { &[] } else { place };
+                row.map_or_else(PagedRow::default, |row| paged(row, place)).put(buffer);
                 if frame.payload_bytes(buffer) >= PAGE_BYTES {
                     break;
                 }
@@ -75,13 +100,8 @@ impl Tablet {
         Ok(None)
     }
 
-    pub(super) fn seek(
-        &mut self,
-        link: LinkId,
-        (head, mut range): (Seek, &[u8]),
-        context: &mut Context,
-    ) -> Taken {
-        let (from, until, re) = (take_piece(&mut range)?, take_piece(&mut range)?, head.to.tag);
+    pub(super) fn seek(&mut self, link: LinkId, walk: Walk, context: &mut Context) -> Taken {
+        let (head, re) = (walk.head, walk.head.to.tag);
         let local = self.locals.iter().find(|local| local.id == head.index);
         let Some((local, index)) = local.zip(self.table.index(head.index).ok()) else {
             return decline(link, re, context);
@@ -98,28 +118,27 @@ impl Tablet {
         if local.unbuilt.is_some() {
             return Ok(Some(Wait::Index(local.id)));
         }
+        if let Some(wait) =
+            self.await_intents(context, |bound| self.intents.has_writer_below(bound))
+        {
+            return Ok(Some(wait));
+        }
         self.reads += 1;
-        let (shown, key) = (self.log.next(), &mut self.scratch.key);
+        let (shown, key, resume) =
+            (self.log.next(), &mut self.scratch.key, &mut self.scratch.entry);
         self.log.answer(link, context, |buffer| {
-            let (frame, mut page) =
-                (OpenFrame::begin(buffer, VIEW, &Page::default()), Page { re, resume_bytes: 0 });
-            let mut left = head.count.max(1);
-            local.tree.visit(from, |place| {
-                if !is_below(place, until) {
-                    return false;
-                }
-                if left == 0 || frame.payload_bytes(buffer) >= PAGE_BYTES {
-                    buffer.extend_from_slice(place);
-                    page.resume_bytes = place.len() as u64;
-                    return false;
-                }
-                let found = index.spec.key_type.primary_key(place, key).ok();
-                let row = found.and_then(|()| self.rows.get(hash(key), key));
+            let frame = OpenFrame::begin(buffer, VIEW, &Page::default());
+            walk.run((&local.tree, 0), resume, |place| {
+                let row = index
+                    .spec
+                    .primary_key(place, key)
+                    .ok()
+                    .and_then(|()| self.rows.get(hash(key), key));
                 row.inspect(|&row| paged(row, place).put(buffer));
-                left -= 1;
-                true
+                frame.payload_bytes(buffer) < PAGE_BYTES
             });
-            frame.finish_with(buffer, &page);
+            buffer.extend_from_slice(resume);
+            frame.finish_with(buffer, &Page { re, resume_bytes: resume.len() as u64 });
             shown
         });
         Ok(None)
@@ -131,6 +150,11 @@ impl Tablet {
         Scan { to, from }: Scan,
         context: &mut Context,
     ) -> Taken {
+        if let Some(wait) =
+            self.await_intents(context, |bound| self.intents.has_writer_below(bound))
+        {
+            return Ok(Some(wait));
+        }
         self.reads += 1;
         let (shown, mut left) = (self.log.next(), context.shared.tuning.slice_rows);
         self.log.answer(link, context, |buffer| {

@@ -99,6 +99,11 @@ impl Rows {
         self.segments[self.segment_of(hash)].find(spread(hash), is_it).map(Slot::row)
     }
 
+    pub fn get_version(&self, hash: u64, version: RowVersion) -> Option<Row<'_>> {
+        let is_it = |slot: &Slot| slot.hash == hash && slot.row().version == version;
+        self.segments[self.segment_of(hash)].find(spread(hash), is_it).map(Slot::row)
+    }
+
     /// How many rows have this very hash.
     #[inline]
     pub fn namesakes(&self, hash: u64) -> usize {

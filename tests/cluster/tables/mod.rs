@@ -1,9 +1,13 @@
 //! Tables and their indexes.
 
 mod commands;
+mod composite;
 mod faults;
+mod feeds;
 mod library;
 mod lookups;
+mod transactions;
+mod transfers;
 
 use tailrace_client::{Row, Rows, Table, Write};
 

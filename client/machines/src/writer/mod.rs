@@ -16,7 +16,7 @@ use tracing::debug;
 
 use self::kept::KeptBytes;
 use self::split::Way;
-use crate::{Failure, Fanout, FencingToken, Routes};
+use crate::{Failure, Fanout, FencingToken, Routes, Topic};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
@@ -65,6 +65,10 @@ pub struct Writer {
     /// What the sequencers know it as. It changes if it expires and is reopened.
     id: WriterId,
     pub fencing_token: FencingToken,
+    /// If not, its close is the end of it, and so settles what it has written.
+    pub may_reopen: bool,
+    /// Whose news its own count as.
+    pub topic: Topic,
     reopening: bool,
     /// The entries after `complete`.
     entries: VecDeque<Entry>,
@@ -94,6 +98,8 @@ impl Writer {
         Self {
             id,
             fencing_token: FencingToken::default(),
+            may_reopen: true,
+            topic: Topic::Writer(id),
             reopening: false,
             entries: VecDeque::new(),
             complete: EntryNumber(0),
@@ -323,7 +329,7 @@ impl Writer {
     pub(crate) fn handle_refused(&mut self, attempt: Attempt, refusal: Refusal) -> bool {
         let is_news = attempt == self.attempt && !self.reopening && self.failure.is_none();
         match refusal {
-            Refusal::WriterClosed if is_news => self.reopening = true,
+            Refusal::WriterClosed if is_news && self.may_reopen => self.reopening = true,
             _ if is_news => self.fail(Failure::Refused(refusal)),
             _ => {}
         }

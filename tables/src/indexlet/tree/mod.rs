@@ -47,6 +47,11 @@ impl Tree {
         self.root.visit(from, &mut visit);
     }
 
+    /// Shows the entries below `until`, or all if that is empty, in descending order.
+    pub fn visit_back(&self, until: &[u8], mut visit: impl FnMut(&[u8]) -> bool) {
+        self.root.visit_back(until, &mut visit);
+    }
+
     /// The entry with that fraction of all entries below it, rounded down, or else the last.
     pub fn entry_near(&self, numerator: usize, denominator: usize) -> Option<Vec<u8>> {
         let last = self.len().checked_sub(1)?;

@@ -84,6 +84,16 @@ impl Node {
             && self.children[index + 1..].iter().all(|child| child.visit(&[], visit))
     }
 
+    pub fn visit_back(&self, until: &[u8], visit: &mut impl FnMut(&[u8]) -> bool) -> bool {
+        let (Ok(index) | Err(index)) =
+            if until.is_empty() { Err(self.page.len()) } else { self.page.search(until) };
+        if self.is_leaf() {
+            return (0..index).rev().all(|at| visit(self.page.get(at)));
+        }
+        self.children[index].visit_back(until, visit)
+            && self.children[..index].iter().rev().all(|child| child.visit_back(&[], visit))
+    }
+
     /// The entry that has `rank` others below it.
     pub fn entry_at(&self, mut rank: usize) -> &[u8] {
         for child in &self.children {

@@ -8,10 +8,13 @@ mod checkpoint;
 mod held;
 mod load;
 
+use std::collections::VecDeque;
+use std::ops::Range;
+
 use tailrace_client_machines::{Failure, Query, Terms};
 use tailrace_tables_session::note::Note;
 use tailrace_wire::record::{Draft, HEADER_BYTES};
-use tailrace_wire::{Epoch, LinkId, Offset, Refusal, StreamId, WriterId};
+use tailrace_wire::{EntryNumber, Epoch, LinkId, Offset, Refusal, StreamId, WriterId};
 use tracing::{debug, trace};
 
 use self::checkpoint::Checkpoint;
@@ -39,8 +42,11 @@ pub(crate) struct PartitionLog {
     is_closed: bool,
     stream: StreamId,
     writer: Option<WriterId>,
-    /// Of the writer's first record, of the first that is not acknowledged, and of the next.
+    /// What an entry's number has to be added to for its end, as long as each has one record.
     base: Offset,
+    /// The entries in flight that have more, and how many more.
+    surplus: VecDeque<(EntryNumber, u64)>,
+    /// Of the first record that is not acknowledged, and of the next.
     committed: Offset,
     next: Offset,
     /// The log has refused an append for a full disk, and has taken none since.
@@ -51,7 +57,9 @@ pub(crate) struct PartitionLog {
     live_bytes: u64,
     checkpoint: Checkpoint,
     held: Held,
+    /// The keys and notes of the entry that is being made, and where they are in that.
     note: Vec<u8>,
+    staged: Vec<(Option<Range<usize>>, Range<usize>)>,
 }
 
 impl PartitionLog {
@@ -74,6 +82,8 @@ impl PartitionLog {
             checkpoint: Checkpoint::None,
             held: Held::default(),
             note: Vec::new(),
+            staged: Vec::new(),
+            surplus: VecDeque::new(),
         }
     }
 
@@ -135,6 +145,7 @@ impl PartitionLog {
     #[inline]
     pub fn append(&mut self, key: Option<&[u8]>, note: Note, context: &mut Context) -> Offset {
         assert!(!self.is_loading(), "offsets are known only once the stream is loaded");
+        debug_assert!(self.staged.is_empty(), "an entry is being made");
         self.note.clear();
         note.encode(&mut self.note);
         let draft = Draft::new(self.stream, key, &self.note);
@@ -147,6 +158,38 @@ impl PartitionLog {
         }
         self.bytes += (HEADER_BYTES + key.map_or(0, <[u8]>::len) + self.note.len()) as u64;
         self.next = self.next.next();
+        self.next
+    }
+
+    /// Adds a record to an entry, which [`append_staged`](Self::append_staged) has to end before all else. Returns the offset after its own.
+    pub fn stage(&mut self, key: Option<&[u8]>, note: Note) -> Offset {
+        if self.staged.is_empty() {
+            self.note.clear();
+        }
+        let start = self.note.len();
+        self.note.extend_from_slice(key.unwrap_or_default());
+        let middle = self.note.len();
+        note.encode(&mut self.note);
+        self.staged.push((key.map(|_| start..middle), middle..self.note.len()));
+        self.bytes += (HEADER_BYTES + self.note.len() - start) as u64;
+        self.next = self.next.next();
+        self.next
+    }
+
+    /// Returns the offset after the entry.
+    pub fn append_staged(&mut self, context: &mut Context) -> Offset {
+        let drafts = self.staged.iter().cloned().map(|(key, note)| {
+            Draft::new(self.stream, key.map(|key| &self.note[key]), &self.note[note])
+        });
+        let (writer, session) =
+            (self.writer.expect("it has room"), &mut context.shared.log.session);
+        match session.submit(writer, drafts, Terms::default()).expect("it has room") {
+            Ok(submitted) => {
+                self.surplus.push_back((submitted.entry, self.staged.len() as u64 - 1))
+            }
+            Err(failure) => self.fail(None, format!("an append has failed: {failure:?}")),
+        }
+        self.staged.clear();
         self.next
     }
 
@@ -181,6 +224,11 @@ impl PartitionLog {
     pub fn settle(&mut self, context: &mut Context) {
         let Some(id) = self.writer.filter(|_| self.is_open()) else { return };
         let writer = context.shared.log.session.writer(id);
+        while let Some((_, more)) =
+            self.surplus.pop_front_if(|(entry, _)| *entry <= writer.complete())
+        {
+            self.base = self.base.plus(more);
+        }
         let (committed, failure) = (self.base.plus(writer.complete().0), writer.failure().cloned());
         assert!(committed >= self.committed, "the log takes no acknowledgement back");
         assert!(committed <= self.next, "the log acknowledges only what was appended");

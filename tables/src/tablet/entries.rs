@@ -1,0 +1,146 @@
+//! What a tablet does for the indexes when a row changes.
+
+use tailrace_tables_session::key::put_entry;
+use tailrace_tables_session::message::{Insert, InsertUnique, Remove, Tag};
+use tailrace_tables_session::note::HeldKey;
+use tailrace_tables_session::page::put_piece;
+use tailrace_tables_session::{EntryId, Index, Indexlet, Table, TransactionId};
+use tailrace_wire::{OpenFrame, encode};
+
+use super::Tablet;
+use super::keys::key_in;
+use super::rows::Row;
+use crate::partition::{Context, To, VIEW};
+
+/// The entries that one attempt gives a row: those of its `keys` that have this id.
+#[derive(Clone, Copy)]
+pub(super) struct NewEntries<'a> {
+    pub hash: u64,
+    pub key: &'a [u8],
+    pub keys: &'a [u8],
+    pub id: EntryId,
+}
+
+/// Calls `visit` for each indexlet that is to have the entry of a held key.
+#[inline]
+fn for_indexlets(
+    index: &Index,
+    held: HeldKey,
+    key: &[u8],
+    entry: &mut Vec<u8>,
+    mut visit: impl FnMut(&Indexlet, &[u8]),
+) {
+    entry.clear();
+    put_entry(entry, held.key, key, Some(held.id));
+    index
+        .indexlets
+        .iter()
+        .filter(|indexlet| indexlet.range.contains(entry))
+        .for_each(|indexlet| visit(indexlet, entry));
+}
+
+impl NewEntries<'_> {
+    #[inline]
+    fn each(
+        self,
+        table: &Table,
+        entry: &mut Vec<u8>,
+        mut visit: impl FnMut(&Index, &Indexlet, &[u8]),
+    ) {
+        for index in table.indexes.iter().filter(|index| index.spec.has_indexlets()) {
+            if let Some(held) = HeldKey::find(self.keys, index.id).filter(|held| held.id == self.id)
+            {
+                for_indexlets(index, held, self.key, entry, |indexlet, entry| {
+                    visit(index, indexlet, entry)
+                });
+            }
+        }
+    }
+}
+
+#[inline]
+fn put_removal(buffer: &mut Vec<u8>, indexlet: &Indexlet, entry: &[u8], context: &Context) {
+    let head = Remove { to: context.address(indexlet.epoch, Tag::default()) };
+    let frame = OpenFrame::begin(buffer, VIEW, &head);
+    put_piece(buffer, entry);
+    frame.finish(buffer);
+}
+
+impl Tablet {
+    /// How many inserts they take. `None` if some indexlet cannot be reached.
+    #[inline]
+    pub(super) fn count_inserts(&mut self, new: NewEntries, context: &Context) -> Option<usize> {
+        let (mut count, mut is_linked) = (0, true);
+        new.each(&self.table, &mut self.scratch.entry, |_, indexlet, _| {
+            count += 1;
+            is_linked &= context.shared.peers.link(indexlet.assignment).is_some();
+        });
+        is_linked.then_some(count)
+    }
+
+    #[inline]
+    pub(super) fn send_inserts(
+        &mut self,
+        new: NewEntries,
+        transaction: TransactionId,
+        context: &mut Context,
+    ) {
+        let from = self.table.tablets[self.number].epoch;
+        new.each(&self.table, &mut self.scratch.entry, |index, indexlet, entry| {
+            let insert = Insert {
+                to: context.address(indexlet.epoch, Tag::default()),
+                from,
+                hash: new.hash,
+            };
+            context.shared.peers.send(indexlet.assignment, context.outbox, |bytes| {
+                match index.spec.is_unique {
+                    false => encode(bytes, VIEW, &insert, entry),
+                    true => encode(bytes, VIEW, &InsertUnique { insert, transaction }, entry),
+                }
+            });
+        });
+    }
+
+    /// Removes the entries of an attempt that will never commit.
+    pub(super) fn withdraw(&mut self, new: NewEntries, context: &mut Context) {
+        new.each(&self.table, &mut self.scratch.entry, |_, indexlet, entry| {
+            self.scratch.body.clear();
+            put_removal(&mut self.scratch.body, indexlet, entry, context);
+            context.shared.peers.defer(indexlet.assignment, &self.scratch.body, context.outbox);
+        });
+    }
+
+    /// Brings the local indexes up to date, and has the indexlets' old entries removed.
+    #[inline]
+    pub(super) fn reindex(
+        &mut self,
+        key: &[u8],
+        [old, new]: [Option<Row>; 2],
+        context: &mut Context,
+    ) {
+        let entry = &mut self.scratch.entry;
+        for index in &self.table.indexes {
+            let old = old.and_then(|old| key_in(index, old, &mut self.scratch.key).ok().flatten());
+            let new =
+                new.and_then(|new| key_in(index, new, &mut self.scratch.new_key).ok().flatten());
+            if old == new {
+                continue;
+            }
+            if let Some(local) = self.locals.iter_mut().find(|local| local.id == index.id) {
+                for (held, is_new) in
+                    old.map(|held| (held, false)).into_iter().chain(new.map(|held| (held, true)))
+                {
+                    entry.clear();
+                    put_entry(entry, held.key, key, None);
+                    _ = if is_new { local.tree.insert(entry) } else { local.tree.remove(entry) };
+                }
+            }
+            if let Some(old) = old.filter(|_| index.spec.has_indexlets()) {
+                for_indexlets(index, old, key, entry, |indexlet, entry| {
+                    let removal = |bytes: &mut _| put_removal(bytes, indexlet, entry, context);
+                    self.log.hold(To::TableHost(indexlet.assignment), removal);
+                });
+            }
+        }
+    }
+}
