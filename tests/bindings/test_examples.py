@@ -18,6 +18,7 @@ C_PROGRAMS = {
     "examples/event_loop": "200 acknowledged and 200 received, by ring",
     "examples/worker": "souffle, at attempt 2",
     "examples/rows": "not deleted: the condition has failed",
+    "examples/transfer": "0 and then 100",
     "tests/arguments": "all refused",
 }
 COMPILERS = {"c99": ["gcc", "-std=c99"], "c++17": ["g++", "-std=c++17", "-x", "c++"]}

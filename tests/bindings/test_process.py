@@ -179,7 +179,7 @@ def test_the_stubs_are_those_of_the_module(tmp_path):
 def test_the_stubs_for_asyncio_have_the_same_calls():
     def calls(file):
         text = (ROOT / "client/python/tailrace" / file).read_text().split("_Item_co = ")[1]
-        members = text.replace("async def", "def").split("def ")
+        members = text.replace("async def", "def").replace("Awaitable[_Result]", "_Result").split("def ")
         return ["".join(member.split("...")[0].split()).replace(",)", ")") for member in members if member[:2] != "__"]
 
     assert calls("_awaited.pyi") == calls("_native.pyi")

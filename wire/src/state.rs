@@ -128,6 +128,7 @@ impl ClusterState {
             is_group(shard.replicas.iter().map(|replica| replica.node).collect(), count)
         };
         let sound = (1..=SEQUENCERS_MAX).contains(&copies)
+            && self.view.number <= self.attempt
             && (earlier.layout.shards.len()..=SHARDS_MAX).contains(&shards.len())
             && self.layout.founded == earlier.layout.founded
             && self.members.len() <= NODES_MAX

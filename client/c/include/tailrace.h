@@ -62,6 +62,8 @@ typedef enum tailrace_status {
   TAILRACE_LOST = -17,
   TAILRACE_DAMAGED = -18,
   TAILRACE_TOO_LATE = -19,
+  TAILRACE_CONFLICT = -20,
+  TAILRACE_DUPLICATE = -21,
 } tailrace_status;
 
 // What is known of an append, a write or a verdict that has failed.
@@ -92,6 +94,9 @@ typedef struct tailrace_stream tailrace_stream;
 
 // A table.
 typedef struct tailrace_table tailrace_table;
+
+// One attempt at a transaction. It is good only within the function that is given it.
+typedef struct tailrace_transaction tailrace_transaction;
 
 // Its appends keep their order. Once one has failed for any reason but its arguments, all later ones do: open another.
 typedef struct tailrace_writer tailrace_writer;
@@ -325,6 +330,41 @@ const char *tailrace_error_message(void);
 
 // What became of the write that was this thread's last failure.
 enum tailrace_fate tailrace_error_fate(void);
+
+// Calls `body` with `context`, and commits all that it has done or nothing. It blocks.
+// After a conflict it calls it again, until the client's timeout has passed, and then fails with TAILRACE_CONFLICT.
+// If `body` returns anything but TAILRACE_OK, nothing is written and that is returned.
+int tailrace_transact(const struct tailrace_client *client,
+                      int (*body)(struct tailrace_transaction *transaction, void *context),
+                      void *context);
+
+// Reads a row, with the transaction's own writes, or returns TAILRACE_NO_ROW. It blocks. `value` is good until `body` returns.
+enum tailrace_status tailrace_transaction_get(struct tailrace_transaction *transaction,
+                                              const struct tailrace_table *table,
+                                              struct tailrace_bytes key,
+                                              struct tailrace_bytes *value);
+
+// Makes or replaces a row, with the commit.
+enum tailrace_status tailrace_transaction_put(struct tailrace_transaction *transaction,
+                                              const struct tailrace_table *table,
+                                              struct tailrace_bytes key,
+                                              struct tailrace_bytes value);
+
+// Deletes a row with the commit, if there is one.
+enum tailrace_status tailrace_transaction_delete(struct tailrace_transaction *transaction,
+                                                 const struct tailrace_table *table,
+                                                 struct tailrace_bytes key);
+
+// Has the commit fail with TAILRACE_CONDITION_FAILED unless the row has this version, or with 0 unless there is no row.
+enum tailrace_status tailrace_transaction_check(struct tailrace_transaction *transaction,
+                                                const struct tailrace_table *table,
+                                                struct tailrace_bytes key,
+                                                uint64_t version);
+
+// Appends records with the commit.
+enum tailrace_status tailrace_transaction_append(struct tailrace_transaction *transaction,
+                                                 const struct tailrace_draft *drafts,
+                                                 size_t count);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -67,7 +67,7 @@ impl tailrace_draft {
 
 /// Gives `submit` the entry. `drafts` and the pointers in them have to be null or valid.
 #[inline]
-unsafe fn with_entry(
+pub(crate) unsafe fn with_entry(
     drafts: *const tailrace_draft,
     count: usize,
     submit: impl FnOnce(&[Draft]) -> Outcome,

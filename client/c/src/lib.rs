@@ -16,3 +16,4 @@ mod record;
 mod request;
 mod rows;
 mod status;
+mod transaction;

@@ -18,13 +18,13 @@ use crate::status::{Failure, Outcome, free, guard};
 /// In place of a version: a write has no condition.
 pub const TAILRACE_ANY_VERSION: i64 = -1;
 /// cbindgen:ignore
-const ROW_BYTES_MAX: usize = 1_000_000;
+pub(crate) const ROW_BYTES_MAX: usize = 1_000_000;
 
 /// A table.
-pub struct tailrace_table(Table);
+pub struct tailrace_table(pub(crate) Table);
 
 /// `key` has to be null or valid.
-unsafe fn row_key<'a>(key: tailrace_bytes) -> Result<&'a [u8], Failure> {
+pub(crate) unsafe fn row_key<'a>(key: tailrace_bytes) -> Result<&'a [u8], Failure> {
     // SAFETY: the caller's promise.
     given(unsafe { key.get("key", KEY_BYTES_MAX) }?, "key")
 }

@@ -36,6 +36,8 @@ pub enum tailrace_status {
     TAILRACE_LOST = -17,
     TAILRACE_DAMAGED = -18,
     TAILRACE_TOO_LATE = -19,
+    TAILRACE_CONFLICT = -20,
+    TAILRACE_DUPLICATE = -21,
 }
 
 use tailrace_status::*;
@@ -91,6 +93,8 @@ impl From<Error> for Failure {
             ErrorKind::Lost => TAILRACE_LOST,
             ErrorKind::Damaged => TAILRACE_DAMAGED,
             ErrorKind::TooLate => TAILRACE_TOO_LATE,
+            ErrorKind::Conflict => TAILRACE_CONFLICT,
+            ErrorKind::Duplicate => TAILRACE_DUPLICATE,
             _ => TAILRACE_OTHER,
         };
         let fate = match error.fate() {

@@ -36,7 +36,7 @@ fn draft<'a>(
 
 impl Content {
     #[inline]
-    fn draft(&self, stream: &Stream) -> client::Draft<'_> {
+    pub fn draft(&self, stream: &Stream) -> client::Draft<'_> {
         draft(stream, &self.key, &self.value, &self.extras)
     }
 }

@@ -19,6 +19,7 @@ use crate::groups::{self, Consumer};
 use crate::infos::{CursorInfo, GroupInfo, StreamInfo};
 use crate::reads::{self, Reader};
 use crate::tables::Table;
+use crate::transaction::Transaction;
 use crate::values::{Data, Json, Many, Moment, NOTHING, Span, extras};
 
 #[pyfunction]
@@ -392,21 +393,34 @@ impl Client {
     }
 
     /// Makes a table, unless there is one with this name and these settings. `key` is the field of a row that has its
-    /// primary key.
-    #[pyo3(signature = (name, key=None, *, tablets=None))]
+    /// primary key. With `ttl`, a row is deleted so long after its last write.
+    #[pyo3(signature = (name, key=None, *, tablets=None, ttl=None))]
     fn create_table(
         &self,
         py: Python,
         name: &str,
         key: Option<&str>,
         tablets: Option<u16>,
+        ttl: Option<Span>,
     ) -> Answer {
         let spec = key.into_iter().fold(TableSpec::new(name), TableSpec::key_field);
+        let spec = ttl.into_iter().fold(spec, |spec, Span(ttl)| spec.ttl(ttl));
         let (spec, connection) =
             (tablets.into_iter().fold(spec, TableSpec::tablets), self.0.clone());
         self.0.call(py, async move |open| {
             Ok(Table::new(connection, open.client.create_table_async(&spec).await?))
         })
+    }
+
+    /// Calls `body` with a `Transaction`, commits all that it has done or nothing, and returns its result.
+    ///
+    /// After a conflict it calls it again, until the client's timeout has passed. So `body` should have no other effects.
+    fn transact(&self, py: Python, body: &Bound<PyAny>) -> Answer {
+        let name = if self.0.style == Style::Blocking { "blocking" } else { "awaited" };
+        Ok(py
+            .import("tailrace._transact")?
+            .call_method1(name, (Transaction::new(&self.0)?, body))?
+            .unbind())
     }
 
     /// The table of this name.

@@ -128,6 +128,13 @@ impl Feed {
         self.receive_as(py, 1, timeout, |mut items| items.pop())
     }
 
+    /// Of a lookup or of changes: it stands for all that it has given, and is for the `after` of a later one.
+    #[getter]
+    fn token(&self, py: Python) -> PyResult<Option<String>> {
+        let shared = self.shared()?;
+        Ok(py.detach(|| shared.token())?)
+    }
+
     /// Ends it. A reader saves its cursor, and a consumer leaves its group.
     fn close(&self, py: Python) -> Answer {
         self.end(py, Ending::Plain)

@@ -17,6 +17,7 @@ mod reads;
 mod records;
 mod source;
 mod tables;
+mod transaction;
 mod values;
 
 use pyo3::prelude::*;
@@ -36,6 +37,7 @@ mod _native {
         reads::Reader,
         records::{Change, Job, Record, Row},
         tables::Table,
+        transaction::Transaction,
     };
 
     #[pymodule_export]

@@ -138,6 +138,18 @@ impl Shared {
         }
     }
 
+    pub fn token(&self) -> Result<Option<String>, Failure> {
+        match &*self.stage() {
+            Stage::Open(_, Some(_)) => Err(Failure::invalid(
+                "an exception has kept an item from the program: take that first",
+            )),
+            Stage::Open(Source::Rows(rows), _) => Ok(rows.token()),
+            Stage::Open(Source::Changes(changes), _) => Ok(Some(changes.position())),
+            Stage::Closed => Err(Failure::closed("iterator")),
+            _ => Ok(None),
+        }
+    }
+
     /// For items that an exception keeps from the program.
     pub fn give_back(&self, items: Vec<Item>) {
         for item in items {

@@ -32,7 +32,11 @@ impl Table {
         self.connection.call(py, |_| call(self.table.peek().clone()))
     }
 
-    fn key_of(&self, row: &RowValue, given: Option<RowKey>) -> Result<Vec<u8>, Failure> {
+    pub fn inner(&self) -> &client::Table {
+        self.table.peek()
+    }
+
+    pub fn key_of(&self, row: &RowValue, given: Option<RowKey>) -> Result<Vec<u8>, Failure> {
         let table = self.table.peek();
         match (given, table.key_field()) {
             (Some(key), _) => Ok(key.0.to_vec()),
@@ -41,6 +45,15 @@ impl Table {
                 Err(Failure::invalid("the table has no key field, so a put needs key="))
             }
         }
+    }
+}
+
+fn key_type(name: &str) -> Result<KeyType, Failure> {
+    match name {
+        "string" => Ok(KeyType::String),
+        "integer" => Ok(KeyType::Integer),
+        "float" => Ok(KeyType::Float),
+        _ => Err(Failure::invalid(format!("{name:?} is no type: choose string, integer or float"))),
     }
 }
 
@@ -150,14 +163,15 @@ impl Table {
     }
 
     /// An endless iterator over the changes from now on. With `snapshot` it first gives the rows as they are.
-    #[pyo3(signature = (*, snapshot=false))]
-    fn changes(&self, py: Python, snapshot: bool) -> PyResult<Feed> {
+    /// With `after` it goes on from another's `token`.
+    #[pyo3(signature = (*, snapshot=false, after=None))]
+    fn changes(&self, py: Python, snapshot: bool, after: Option<String>) -> PyResult<Feed> {
         let table = self.table.get()?.clone();
         Feed::new(py, &self.connection, async move |_| {
-            let changes = if snapshot {
-                table.snapshot_and_changes_async().await
-            } else {
-                table.changes_async().await
+            let changes = match after {
+                Some(position) => table.changes_after_async(&position).await,
+                None if snapshot => table.snapshot_and_changes_async().await,
+                None => table.changes_async().await,
             };
             Ok(Source::Changes(changes?))
         })
@@ -165,21 +179,24 @@ impl Table {
 
     /// Makes an index on a field, unless there is one with this name and these settings, and waits until it has all rows.
     /// `type` is "string", "integer" or "float".
-    #[pyo3(signature = (name, *, field, r#type="string"))]
-    fn create_index(&self, py: Python, name: &str, field: &str, r#type: &str) -> Answer {
-        let key_type = match r#type {
-            "string" => KeyType::String,
-            "integer" => KeyType::Integer,
-            "float" => KeyType::Float,
-            other => {
-                return Err(Failure::invalid(format!(
-                    "{other:?} is no type: choose string, integer or float"
-                ))
-                .into());
-            }
-        };
+    ///
+    /// `then` has pairs of a field and a type, to sort by after that. With `unique`, a write raises `Duplicate` if another row has its key.
+    #[pyo3(signature = (name, *, field, r#type="string", then=None, unique=false))]
+    fn create_index(
+        &self,
+        py: Python,
+        name: &str,
+        field: &str,
+        r#type: &str,
+        then: Option<Vec<(String, String)>>,
+        unique: bool,
+    ) -> Answer {
+        let mut spec = IndexSpec::new(name, key_type(r#type)?).field(field);
+        for (path, name) in then.into_iter().flatten() {
+            spec = spec.then(&path, key_type(&name)?);
+        }
         let (spec, connection) =
-            (IndexSpec::new(name, key_type).field(field), self.connection.clone());
+            (if unique { spec.unique() } else { spec }, self.connection.clone());
         self.call(py, async move |table| {
             Ok(Index::new(connection, table.create_index_async(&spec).await?))
         })

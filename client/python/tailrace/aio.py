@@ -15,11 +15,11 @@ from ._values import Path, options_of
 
 # The classes are the same. A client knows which way it was connected.
 if TYPE_CHECKING:
-    from ._awaited import Client, Consumer, Feed, Flow, Index, Job, Reader, Table
+    from ._awaited import Client, Consumer, Feed, Flow, Index, Job, Reader, Table, Transaction
 else:
-    from ._native import Client, Consumer, Feed, Flow, Index, Job, Reader, Table
+    from ._native import Client, Consumer, Feed, Flow, Index, Job, Reader, Table, Transaction
 
-__all__ = ["Client", "Consumer", "Feed", "Flow", "Index", "Job", "Reader", "Table", "connect"]
+__all__ = ["Client", "Consumer", "Feed", "Flow", "Index", "Job", "Reader", "Table", "Transaction", "connect"]
 
 
 async def connect(

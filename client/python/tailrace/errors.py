@@ -71,6 +71,14 @@ class ConditionFailed(Error):
     """The next offset that the stream had."""
 
 
+class Conflict(Error):
+    """A transaction has met other ones on its rows for all of the client's timeout. Nothing is written."""
+
+
+class Duplicate(Error):
+    """Another row has the key in a unique index."""
+
+
 class InUse(Error):
     """A writer, a reader, a cursor, a flow or a backup holds it, or the name is taken."""
 

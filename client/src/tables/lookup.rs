@@ -2,11 +2,11 @@
 
 use std::ops::Bound;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use tailrace_tables_session::key::{KeyRange, after, is_below};
 use tailrace_tables_session::limits::FIELDS_MAX;
-use tailrace_tables_session::{IndexSpec, Order, Pages, hash};
+use tailrace_tables_session::{IndexSpec, Order, Pages};
 
+use super::token::place_of;
 use super::{Index, Key, Rows};
 use crate::{Error, ErrorKind};
 
@@ -81,13 +81,6 @@ impl<'a> Lookup<'a> {
     }
 }
 
-/// A token is a place in the index, and a checksum of that with the index's `identity`.
-pub(super) fn token_of(identity: [u64; 2], place: &[u8]) -> String {
-    let sum = hash(&[identity.map(u64::to_le_bytes).as_flattened(), place].concat());
-    // A hyphen at the start would read as a flag.
-    format!("t{}", BASE64_URL_SAFE_NO_PAD.encode([&sum.to_le_bytes()[..4], place].concat()))
-}
-
 impl Index {
     fn identity(&self) -> [u64; 2] {
         [self.table.id().0, self.id.0.into()]
@@ -135,16 +128,7 @@ impl Index {
     }
 
     fn place_of(&self, token: &str) -> Result<Vec<u8>, Error> {
-        let bytes = token
-            .get(1..)
-            .and_then(|rest| BASE64_URL_SAFE_NO_PAD.decode(rest).ok())
-            .unwrap_or_default();
-        let is_own = |place: &&[u8]| {
-            place.ends_with(&[0])
-                && place.len() <= u16::MAX.into()
-                && token_of(self.identity(), place) == token
-        };
-        bytes.get(4..).filter(is_own).map(Vec::from).ok_or_else(|| {
+        place_of(self.identity(), token).ok_or_else(|| {
             Error::new(
                 ErrorKind::Invalid,
                 format!("that is no token from a lookup in the index {:?}", self.name()),

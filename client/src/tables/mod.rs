@@ -6,6 +6,7 @@ mod lookup;
 mod reply;
 mod rows;
 mod stats;
+mod token;
 mod transaction;
 mod write;
 

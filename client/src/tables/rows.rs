@@ -7,8 +7,8 @@ use tailrace_client_machines::jobs::Job;
 use tailrace_tables_session::page::take_piece;
 use tailrace_tables_session::{self as tables, Gets, Pages, TableCalls};
 
-use super::lookup::token_of;
 use super::reply::Request;
+use super::token::token_of;
 use super::{Reply, Table};
 use crate::driver::{Mode, blocking};
 use crate::running::Running;

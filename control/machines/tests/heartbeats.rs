@@ -118,6 +118,7 @@ fn run(changes: &[(usize, usize, u64)]) -> ClusterState {
             monitor.handle_report(0, report(monitor.state(), installed[index]));
             monitor.handle_tick();
             while let Some(output) = monitor.poll(Now::default()) {
+                assert!(heartbeats.len() < 10_000, "it never comes to rest");
                 match output {
                     Output::Send(to, heartbeat) => {
                         heartbeats.push_back((NODES[index], to, heartbeat))
@@ -179,6 +180,12 @@ fn a_controller_that_has_forgotten_a_commit_hears_of_it_from_a_monitor() {
 fn a_state_that_claims_the_view_which_is_being_installed_ends_that_attempt() {
     let state = run(&[(1, 49, 2), (1, 48, u32::MAX.into())]);
     assert!(state.check(&state).is_ok());
+}
+
+#[test]
+fn a_state_whose_view_is_past_its_last_attempt_is_refused() {
+    let state = run(&[(1, 52, 2), (5, 53, u64::MAX)]);
+    assert!(state.view.number <= state.attempt);
 }
 
 proptest! {

@@ -121,7 +121,7 @@ pub fn lookup(arguments: &Lookup) -> Result<()> {
         && [from, above, to, below].iter().any(|end| end.is_some())
     {
         return Err(usage(
-            "--eq has fixed every field of the index, so none is left for --from, --above, --to or --below",
+            "--eq cannot be used with --from, --above, --to or --below once it has fixed every field of the index",
         ));
     }
     let lookup = eq.iter().map(String::as_str).fold(client::Lookup::all(), client::Lookup::and);

@@ -101,12 +101,13 @@ impl Tablet {
         });
     }
 
-    /// Removes the entries of an attempt that will never commit.
+    /// Removes the entries of an attempt that will never commit. That goes ahead of the next attempt, whose rivals they might be.
     pub(super) fn withdraw(&mut self, new: NewEntries, context: &mut Context) {
         new.each(&self.table, &mut self.scratch.entry, |_, indexlet, entry| {
             self.scratch.body.clear();
             put_removal(&mut self.scratch.body, indexlet, entry, context);
-            context.shared.peers.defer(indexlet.assignment, &self.scratch.body, context.outbox);
+            let removal = |bytes: &mut Vec<u8>| bytes.extend_from_slice(&self.scratch.body);
+            context.shared.peers.send(indexlet.assignment, context.outbox, removal);
         });
     }
 

@@ -154,7 +154,7 @@ impl Tablet {
             }
             _ if own.needs_decision() => Some(refusal::LOCKED),
             Standing::Inserting(id, _) if (id, epoch) < (contender.id, contender.tablet) => {
-                Some(Refusal::Busy)
+                Some(refusal::LOCKED)
             }
             Standing::Prepared(IntentHead { id, .. }) | Standing::Inserting(id, _) => {
                 return Ok(Some(Wait::Rival(id)));

@@ -88,6 +88,8 @@ pub(crate) struct Tablet {
     waiting: FxHashMap<u64, Waiting>,
     waiting_bytes: usize,
     to_redo: Vec<(LinkId, Box<[u8]>)>,
+    /// These have given way to a rival for a unique key. They start again with the next tick, so that it can get through.
+    yielding: Vec<(LinkId, Box<[u8]>)>,
     intents: Intents,
     /// Those whose outcome has yet to be appended.
     decided: VecDeque<EntryId>,
@@ -121,6 +123,7 @@ impl Tablet {
             waiting: FxHashMap::default(),
             waiting_bytes: 0,
             to_redo: Vec::new(),
+            yielding: Vec::new(),
             intents: Intents::default(),
             decided: VecDeque::new(),
             indexed_from: EntryId(u64::from(own.generation) << COUNT_BITS),
@@ -224,6 +227,7 @@ impl Partition for Tablet {
     fn handle_tick(&mut self, context: &mut Context) -> bool {
         self.log.handle_tick(context);
         self.tick_decisions(context);
+        self.to_redo.append(&mut self.yielding);
         if self.table.indexes.iter().any(|index| index.spec.is_unique && index.is_served()) {
             self.redo_all(Monotonic(context.now.0.saturating_sub(CONTEST_NS)), context);
         }

@@ -189,6 +189,9 @@ impl Tablet {
         if code == 0 || refusal == Refusal::Busy {
             return self.to_redo.push((caller.link, frame));
         }
+        if refusal == refusal::LOCKED && !intent.head.transaction.needs_decision() {
+            return self.yielding.push((caller.link, frame));
+        }
         let step = intent.rows.iter().position(|row| row.hash == hash);
         self.refuse_transaction(caller, (refusal, self.explain(refusal, to.tag), step), context);
     }

@@ -203,7 +203,10 @@ impl Tablet {
         let (waiting, refusal) =
             (self.waiting.remove(&hash).expect("it was found"), refusal::from_code(code));
         self.waiting_bytes -= waiting.bytes();
-        if code != 0 && refusal != Refusal::Busy {
+        if refusal == refusal::LOCKED {
+            self.withdraw(waiting.entries(), context);
+            self.yielding.push((waiting.link, waiting.frame));
+        } else if code != 0 && refusal != Refusal::Busy {
             self.withdraw(waiting.entries(), context);
             self.refuse(waiting.write(), refusal, &self.explain(refusal, to.tag), context);
         } else if code == 0 && self.log.has_room(context) {

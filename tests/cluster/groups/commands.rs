@@ -51,7 +51,7 @@ fn three_workers_share_the_records_and_a_later_one_finds_none() {
     all.sort_unstable();
     assert_eq!(all, Vec::from_iter(0..90));
     assert_eq!(work(&fleet, "jobs --group g", "cat"), "");
-    let idle = json!({"name": "g", "stream": "jobs", "offset": 90, "lag": 0, "in_flight": 0, "workers": 0, "dead_letters": 0});
+    let idle = json!({"name": "g", "kind": "workers", "stream": "jobs", "offset": 90, "lag": 0, "in_flight": 0, "workers": 0, "dead_letters": 0});
     assert_eq!(group(&fleet), idle);
     assert_eq!(work(&fleet, "jobs --group other --from 88", "cat"), "8889");
     assert_eq!(work(&fleet, "jobs --group late --from end", "cat"), "");
