@@ -136,10 +136,15 @@ fn value(
 
 pub fn parse(line: &[u8]) -> Result<Content<'static>> {
     let given: Given = serde_json::from_slice(line).map_err(|error| {
-        let cause = error.to_string().replace(" at line 1 column", " at column");
+        let cause = cause_of(error);
         anyhow!("{cause}. --json takes what `read --json` prints; leave it out to append lines as they are")
     })?;
     content_of(given)
+}
+
+/// Of JSON that is one line of many.
+pub fn cause_of(error: serde_json::Error) -> anyhow::Error {
+    anyhow!(error.to_string().replace(" at line 1 column", " at column"))
 }
 
 pub fn content_of(given: Given) -> Result<Content<'static>> {

@@ -71,6 +71,8 @@ pub enum Part {
     FlowState,
     /// Records a second through a worker group, beside Redis's consumer groups
     Groups,
+    /// A commit beside a put, and transfers a second beside PostgreSQL
+    Transactions,
     /// Appends from Python and from C, beside those from Rust
     Bindings,
     /// Kafka's clients beside Tailrace's own, and beside Kafka if KAFKA_HOME names one
@@ -129,6 +131,7 @@ impl Part {
             Self::Ycsb => tables::ycsb::run(options),
             Self::FlowState => flows::state::run(options),
             Self::Groups => groups::run(options),
+            Self::Transactions => tables::transactions::run(options),
             Self::Bindings => bindings::run(options),
             Self::Kafka => kafka::run(options),
             Self::Soak => soak::run(options),

@@ -124,6 +124,18 @@ fn a_group_is_measured_beside_redis() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn transfers_are_measured_beside_postgresql() {
+    let dir = tempfile::tempdir().unwrap();
+    done(suite(dir.path()).args(["transactions", "--rows", "100"]));
+    assert!(
+        ["PostgreSQL, memory", "Tailrace by ring, disk"]
+            .iter()
+            .all(|row| has_row(&results(dir.path()), row))
+    );
+}
+
+#[test]
 fn a_part_that_fails_is_named_and_the_others_are_kept() {
     let dir = tempfile::tempdir().unwrap();
     let output = suite(dir.path())

@@ -169,7 +169,7 @@ impl Clock {
 
 /// Unlike `Instant`, it goes on while the host is suspended, so no lease outlasts that.
 #[inline]
-fn uptime() -> Duration {
+pub fn uptime() -> Duration {
     ClockId::CLOCK_BOOTTIME.now().expect("every Linux has this clock").into()
 }
 

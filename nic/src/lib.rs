@@ -31,7 +31,7 @@ pub use caller::{Caller, Proof, Visitor, WebCall};
 pub use channel::pipe::Pipe;
 pub use connection::Connection;
 pub use entrance::Entrance;
-pub use idle::{Clock, Idler, Polling, Rest};
+pub use idle::{Clock, Idler, Polling, Rest, uptime};
 pub use links::{Links, Watch};
 pub use network::{Network, Transport};
 pub use nic::{Nic, Side};

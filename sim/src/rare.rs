@@ -52,7 +52,7 @@ rare! {
     KAFKA:
         SlotsMoved SlotLoaded SlotFailed SlotCheckpoint BatchRepeated MemberExpired BrokerStalled;
     TRANSACTIONS:
-        IntentAborted IntentCopied DecisionSought CommitWriterClosed DecisionsReleased KeyContested;
+        IntentAborted IntentCopied DecisionSought CommitWriterClosed DecisionsReleased KeyContested KeyHandedOver;
 }
 
 pub type Counts = [u64; Rare::ALL.len()];

@@ -15,7 +15,7 @@ use super::append::open;
 use super::table::{self, print};
 use crate::connection::{Connection, stream_name};
 use crate::failure::reword;
-use crate::json_record::{self, Content};
+use crate::json_record::{self, Content, cause_of};
 use crate::lines::{Lines, Next};
 use crate::output::{counted, note};
 
@@ -76,10 +76,6 @@ enum Step {
 struct Parser {
     client: Client,
     tables: BTreeMap<String, Table>,
-}
-
-fn cause_of(error: serde_json::Error) -> anyhow::Error {
-    anyhow!(error.to_string().replace(" at line 1 column", " at column"))
 }
 
 impl Parser {

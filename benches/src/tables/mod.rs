@@ -7,6 +7,7 @@ pub mod latency;
 pub mod overwrite;
 mod peers;
 pub mod rebuild;
+pub mod transactions;
 pub mod ycsb;
 mod zipfian;
 

@@ -29,6 +29,8 @@ pub enum Query {
     OpenByEpoch(FencingToken),
     ReopenWriter(WriterId, FencingToken),
     CloseWriter(WriterId),
+    /// The same on a client's behalf, and so without the right to close a service's writer.
+    CloseClientWriter(WriterId),
     FindStream {
         name: String,
         create: bool,
@@ -166,6 +168,14 @@ impl Query {
             }
             Self::CloseWriter(writer) => {
                 outbox.send(link, view, &CloseWriter { request, writer }, &[])
+            }
+            Self::CloseClientWriter(writer) => {
+                let mut bytes = Vec::new();
+                tailrace_wire::encode(&mut bytes, view, &CloseWriter { request, writer }, &[]);
+                let mut frame =
+                    tailrace_wire::Frame::parse(&bytes).ok().flatten().expect("it was just made");
+                frame.is_restricted = true;
+                outbox.pass_on(link, frame);
             }
             Self::FindStream { ref name, create } => {
                 let head = FindStream { request, create: create.into() };

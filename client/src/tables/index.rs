@@ -129,7 +129,7 @@ impl IndexSpec {
 
     /// Has a write fail with [`ErrorKind::Duplicate`] if another row has its key. A row that lacks one of the fields equals no other.
     ///
-    /// A key is free only once the write that gives it up is committed, so no transaction can hand it from one row to another.
+    /// A transaction is judged by what it leaves, so it can hand a key from one row to another.
     pub fn unique(self) -> Self {
         Self(tables::IndexSpec { is_unique: true, ..self.0 })
     }

@@ -10,6 +10,7 @@ use tailrace_tables_session::step::{Effect, Step};
 use tailrace_tables_session::{
     self as tables, Abort, Committing, RowVersion, Steps, TableId, refusal,
 };
+use tailrace_wire::Monotonic;
 use tailrace_wire::record::{Records, check_entry, encode_entry};
 
 use super::{Index, Lookup, Row, Table, Write};
@@ -249,8 +250,9 @@ impl Transaction {
             rows: rows.collect(),
             records: Records(&self.records).flatten().map(|own| own.draft()).collect(),
         };
+        let now = Monotonic(tailrace_nic::uptime().as_nanos() as u64);
         let mut running =
-            Running::start(&self.client, |session| Committing::start(session, &steps));
+            Running::start(&self.client, |session| Committing::start(session, &steps, now));
         let outcome = running.next(mode).await;
         running.set_ended(true);
         // The tablets are to hear of the outcome, though the program may end now.

@@ -62,11 +62,11 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
         let Logic::Source(Source { origin: Origin::Stream(name), .. }) = &operator.logic else {
             continue;
         };
-        match log.ask(Query::FindStream { name: name.clone(), create: false }).await {
-            Err(Failure::Refused(Refusal::NoSuchStream))
-                if missing.contains(name) || prefix::of(operator).is_some() => {}
-            Err(Failure::Refused(Refusal::NoSuchStream)) => missing.push(name.clone()),
-            answer => drop(answer?),
+        if prefix::of(operator).is_none()
+            && !missing.contains(name)
+            && log.find_stream(name.clone()).await?.is_none()
+        {
+            missing.push(name.clone());
         }
     }
     Ok(missing)
@@ -133,17 +133,14 @@ async fn find_start(
     let mistake = |cause: String| Trouble::from(operator.mistake(cause));
     let stream = match &source.origin {
         Origin::Stream(name) if prefix::of(operator).is_some() => {
-            match log.ask(Query::FindStream { name: name.clone(), create: false }).await {
-                Err(Failure::Refused(Refusal::NoSuchStream))
-                    if state.level < Level::PREFIX_SOURCES =>
-                {
+            match log.find_stream(name.clone()).await? {
+                None if state.level < Level::PREFIX_SOURCES => {
                     return Err(mistake(
                         "the cluster's level has no prefixes yet: run `tailrace cluster upgrade`"
                             .into(),
                     ));
                 }
-                Err(Failure::Refused(Refusal::NoSuchStream)) => StreamId::LOG,
-                _ => log.stream(name.clone()).await?,
+                found => found.unwrap_or(StreamId::LOG),
             }
         }
         Origin::Stream(name) => log.stream(name.clone()).await?,

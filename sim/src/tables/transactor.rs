@@ -156,6 +156,7 @@ impl Transactor<'_> {
             4..7 => self.put(row).await,
             7 => self.administer().await,
             8 => self.transact(&second, &BTreeSet::new()).await,
+            18 => self.transact(&second, &second).await,
             9..12 => self.transact(&few, &some).await,
             12..17 => self.transact(&(&some | &few), &few).await,
             17 => self.transact(&few, &few).await,
@@ -288,6 +289,7 @@ impl Transactor<'_> {
             Committing::start(
                 context.session,
                 &Steps { rows: rows.collect(), records: records.into_iter().collect() },
+                context.now,
             )
         };
         let outcome = match self.commit(self.log.with(start).await).await {

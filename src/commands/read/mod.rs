@@ -95,20 +95,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 /// With the stream, if it is just one. A stream whose own name ends in a star is read as that.
 fn choose(client: &Client, arguments: &Arguments) -> Result<(Option<Stream>, Read)> {
     let Some(name) = &arguments.stream else { return Ok((None, Read::log())) };
-    let is_absent =
-        || client.stream(name).is_err_and(|error| error.kind() == ErrorKind::NoSuchStream);
-    let stream = match name.strip_suffix('*') {
-        Some(prefix) if is_absent() => return Ok((None, Read::prefix(prefix))),
-        _ if is_absent() && client.stream(&format!("{name}/0")).is_ok() => {
-            note(format_args!("to read the stream {name}/0 and those beside it, name '{name}/*'"));
+    let stream = match (client.stream(name), name.strip_suffix('*')) {
+        (Ok(stream), _) => stream,
+        (Err(error), _) if error.kind() != ErrorKind::NoSuchStream => return Err(error.into()),
+        (Err(_), Some(prefix)) => return Ok((None, Read::prefix(prefix))),
+        (Err(_), None) => {
+            if client.stream(&format!("{name}/0")).is_ok() {
+                note(format_args!(
+                    "to read the stream {name}/0 and those beside it, name '{name}/*'"
+                ));
+            }
             if arguments.follow {
                 await_creation(client, name, || ())?
             } else {
                 find(client, name)?
             }
         }
-        _ if arguments.follow => await_creation(client, name, || ())?,
-        _ => find(client, name)?,
     };
     Ok((Some(stream.clone()), Read::stream(&stream)))
 }

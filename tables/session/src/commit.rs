@@ -12,7 +12,8 @@ use tailrace_client_machines::jobs::Job;
 use tailrace_client_machines::{Answer, Failure, Fate, Query, Terms, Topic};
 use tailrace_wire::record::{Draft, Records, check_entry, encode_entry};
 use tailrace_wire::{
-    EntryNumber, Level, OpenFrame, Refusal, RequestId, StreamId, ViewNumber, WriterId,
+    EntryNumber, Level, Monotonic, Objection, OpenFrame, Refusal, RequestId, StreamId, ViewNumber,
+    WriterId,
 };
 
 use crate::answer::open;
@@ -58,6 +59,8 @@ struct Share {
     steps: Vec<u8>,
     asked: Option<RequestId>,
     may_be_locked: bool,
+    /// Whether the tablet has been shown the steps in the table's other tablets too.
+    has_seen_all: bool,
 }
 
 enum Stage {
@@ -93,7 +96,7 @@ impl Steps<'_> {
             if value_bytes > ROW_BYTES_MAX || given.len() > u16::MAX.into() {
                 return Err(refusal::ROW_TOO_LARGE);
             }
-            bytes += key.len() + value_bytes;
+            bytes += key.len() + value_bytes + given.len();
         }
         if self.rows.len() > TRANSACTION_ROWS_MAX || bytes > TRANSACTION_BYTES_MAX {
             return Err(refusal::TRANSACTION_TOO_LARGE);
@@ -114,6 +117,7 @@ impl Steps<'_> {
                 steps,
                 asked,
                 may_be_locked,
+                has_seen_all: false,
             });
             share.numbers.push(number);
             step.put(&mut share.steps);
@@ -123,11 +127,13 @@ impl Steps<'_> {
 }
 
 impl Committing {
-    pub fn start(session: &mut Session, steps: &Steps) -> Self {
+    /// `now` has to go on while the program is paused.
+    pub fn start(session: &mut Session, steps: &Steps, now: Monotonic) -> Self {
         let writer = CommitWriter {
             id: WriterId(0),
             decisions: StreamId::LOG,
             gaps: session.cluster().gaps.len(),
+            used: now,
         };
         let (topic, (shares, records, abort)) = (session.new_request(), Default::default());
         let mut own = Self { topic, shares, records, writer, abort, stage: Stage::Preparing };
@@ -147,13 +153,19 @@ impl Committing {
         } else if self.shares.len() <= 1 {
             return Ok(self.prepare(session));
         }
-        Ok(match session.extension.commit_writers.take_idle(self.topic, self.writer.gaps) {
-            None => Stage::Opening(session.ask_for(self.topic, Query::OpenWriter)),
-            Some(writer) => {
-                self.writer = writer;
-                self.prepare(session)
-            }
-        })
+        Ok(
+            match session.extension.commit_writers.take_idle(
+                self.topic,
+                self.writer.gaps,
+                self.writer.used,
+            ) {
+                None => Stage::Opening(session.ask_for(self.topic, Query::OpenWriter)),
+                Some(writer) => {
+                    self.writer = writer;
+                    self.prepare(session)
+                }
+            },
+        )
     }
 
     fn id(&self, session: &Session) -> TransactionId {
@@ -165,26 +177,39 @@ impl Committing {
     }
 
     fn prepare(&mut self, session: &mut Session) -> Stage {
-        let head = Prepare { transaction: self.id(session), ..Prepare::default() };
-        for share in &mut self.shares {
-            let mut bytes = Vec::with_capacity(2 * size_of::<Prepare>() + share.steps.len());
-            let frame = OpenFrame::begin(&mut bytes, ViewNumber(0), &head);
-            bytes.append(&mut share.steps);
-            frame.finish(&mut bytes);
-            let (request, target) =
-                (session.new_request(), Target::Tablet(share.table, share.tablet, IndexId(0)));
-            // It is applied once, like a write, and keeps no order with any.
-            let once = Some((request.0, None, session.cluster().gaps.len()));
-            session.extension.add((self.topic, request), target, bytes, once);
-            share.asked = Some(request);
-        }
+        (0..self.shares.len()).for_each(|number| self.ask(number, session));
         Stage::Preparing
+    }
+
+    fn ask(&mut self, number: usize, session: &mut Session) {
+        let (head, share) =
+            (Prepare { transaction: self.id(session), ..Prepare::default() }, &self.shares[number]);
+        let mut bytes = Vec::with_capacity(2 * size_of::<Prepare>() + share.steps.len());
+        let frame = OpenFrame::begin(&mut bytes, ViewNumber(0), &head);
+        bytes.extend_from_slice(&share.steps);
+        if share.has_seen_all {
+            self.beside(number).for_each(|other| bytes.extend_from_slice(&other.steps));
+        }
+        frame.finish(&mut bytes);
+        let (request, target) =
+            (session.new_request(), Target::Tablet(share.table, share.tablet, IndexId(0)));
+        // It is applied once, like a write, and keeps no order with any.
+        let once = Some((request.0, None, session.cluster().gaps.len()));
+        session.extension.add((self.topic, request), target, bytes, once);
+        self.shares[number].asked = Some(request);
+    }
+
+    /// The other shares in this one's table.
+    fn beside(&self, number: usize) -> impl Iterator<Item = &Share> {
+        let own = &self.shares[number];
+        self.shares.iter().filter(|other| other.table == own.table && other.tablet != own.tablet)
     }
 
     /// Waits for all tablets also after a refusal, so that no abort overtakes its prepare.
     fn take_votes(&mut self, session: &mut Session) -> Option<Stage> {
         let id = self.id(session);
-        for share in &mut self.shares {
+        for number in 0..self.shares.len() {
+            let share = &mut self.shares[number];
             let Some(outcome) =
                 share.asked.and_then(|asked| session.extension.take(self.topic, asked))
             else {
@@ -195,6 +220,16 @@ impl Committing {
                 .and_then(|answer| share.vote_in(&answer));
             (share.asked, share.may_be_locked) =
                 (None, matches!(vote, Ok(()) | Err(Abort::Failed(_, Fate::Unknown, _))));
+            // The row that has the key may be one that gives it up in another tablet.
+            if matches!(
+                &vote,
+                Err(Abort::Failed(Failure::Objected(Objection(refusal::DUPLICATE, _)), ..))
+            ) && !std::mem::replace(&mut share.has_seen_all, true)
+                && self.beside(number).next().is_some()
+            {
+                self.ask(number, session);
+                continue;
+            }
             // What it has read may be out of date, and so may be the cause of any other refusal.
             let is_unmet = matches!(vote, Err(Abort::Unmet(_)));
             if self.abort.is_none() || is_unmet {

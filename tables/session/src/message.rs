@@ -25,7 +25,7 @@ layouts! {
     Seek = 131 { to: Address, index: IndexId, count: u32 }
     /// The same, from the range's end. Its page says where the range is to end next.
     SeekBack = 152 { seek: Seek }
-    /// Payload: a transaction's [steps](crate::step) in this tablet. The answer is a [`Changed`], whose
+    /// Payload: a transaction's [steps](crate::step) in this tablet, and perhaps then those in the table's others. The answer is a [`Changed`], whose
     /// `version` is the number of the step that is refused, if one is.
     Prepare = 153 { to: Address, origin: Origin, transaction: TransactionId }
     /// Tells the outcome of a transaction. It has no answer.
@@ -64,12 +64,13 @@ layouts! {
     /// Payload: an entry of the row with this `hash`.
     Insert = 144 { to: Address, from: Epoch, hash: u64 }
     /// The same, for a unique index. It is not inserted while another row has an entry with its key.
-    InsertUnique = 155 { insert: Insert, transaction: TransactionId }
+    /// The payload's last `passed_bytes` are an entry that does not count, since the transaction takes the key from its row.
+    InsertUnique = 155 { insert: Insert, transaction: TransactionId, passed_bytes: u64 }
     /// Asks whether that other row holds the key. Payload: its entry.
     Probe = 156 { to: Address, from: Epoch, contender: Contender }
     /// Payload: the same. A `code` of zero says that it is stale, and any other is for the contender.
     Probed = 157 { to: Address, contender: Contender, code: u64 }
-    /// A `code` that says busy has the write start again. Its tag names the index of a duplicate.
+    /// A `code` that says busy has the write start again. Of a duplicate, its tag names the index, and its payload is the other row's entry.
     Inserted = 145 { to: Address, id: EntryId, hash: u64, code: u64 }
     /// Payload: an entry, as a piece.
     Remove = 146 { to: Address }

@@ -77,15 +77,17 @@ fn for_entries(pieces: &[u8], mut take: impl FnMut(&[u8])) -> Result<(), Malform
         .try_for_each(|entry| split_entry(entry?).and_then(|_| entry.map(&mut take)))
 }
 
-/// Of either kind.
+/// Of either kind, with the entry and the rival that it may pass.
 #[inline]
-pub(crate) fn split_insert(frame: Frame<'_>) -> Result<(InsertUnique, &[u8]), Malformed> {
-    match frame.kind {
+pub(crate) fn split_insert(frame: Frame<'_>) -> Result<(InsertUnique, [&[u8]; 2]), Malformed> {
+    let (head, payload) = match frame.kind {
         Insert::KIND => frame
             .split()
-            .map(|(insert, entry)| (InsertUnique { insert, ..InsertUnique::default() }, entry)),
-        _ => frame.split(),
-    }
+            .map(|(insert, entry)| (InsertUnique { insert, ..InsertUnique::default() }, entry))?,
+        _ => frame.split::<InsertUnique>()?,
+    };
+    let entry_bytes = payload.len().checked_sub(head.passed_bytes as usize);
+    Ok((head, payload.split_at(entry_bytes.ok_or(Malformed("not an index entry"))?).into()))
 }
 
 impl Indexlet {
@@ -136,7 +138,10 @@ impl Indexlet {
     fn insert(
         &mut self,
         link: LinkId,
-        (InsertUnique { insert: head, transaction }, entry): (InsertUnique, &[u8]),
+        (InsertUnique { insert: head, transaction, .. }, [entry, passed]): (
+            InsertUnique,
+            [&[u8]; 2],
+        ),
         context: &mut Context,
     ) -> Taken {
         let (_, id) = split_entry(entry)?;
@@ -152,7 +157,7 @@ impl Indexlet {
             if !self.is_built {
                 return Ok(Some(Wait::Load));
             }
-            if let Some(rival) = self.rival_of(entry) {
+            if let Some(rival) = self.rival_of(entry, passed) {
                 self.probe(
                     &rival,
                     Contender { tablet: head.from, hash: head.hash, id, transaction },

@@ -56,10 +56,10 @@ impl Indexlet {
         self.table.index(self.index).is_ok_and(serves)
     }
 
-    pub(super) fn rival_of(&self, entry: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn rival_of(&self, entry: &[u8], passed: &[u8]) -> Option<Vec<u8>> {
         let (key, mut rival) = (self.spec.unique_key(entry)?, None);
         self.tree.visit(key, |other| {
-            rival = are_rivals(key, entry, other).then(|| other.into());
+            rival = (other != passed && are_rivals(key, entry, other)).then(|| other.into());
             rival.is_none() && other.starts_with(key)
         });
         rival
@@ -104,7 +104,7 @@ impl Indexlet {
             context
                 .shared
                 .peers
-                .send(tablet.assignment, context.outbox, |bytes| encode(bytes, VIEW, &head, &[]));
+                .send(tablet.assignment, context.outbox, |bytes| encode(bytes, VIEW, &head, rival));
         } else if contender.id == EntryId(self.attempts) {
             self.take_verdict(code, context);
         }

@@ -197,7 +197,7 @@ impl TableHost {
     /// An indexlet that is leaving serves no more once its table host knows. It needs no entries then,
     /// from a tablet that knows too and so writes to its successors.
     fn handle_late_insert(&self, link: LinkId, frame: Frame, outbox: &mut dyn Outbox) -> Taken {
-        let ((InsertUnique { insert, .. }, entry), cluster) =
+        let ((InsertUnique { insert, .. }, [entry, _]), cluster) =
             (split_insert(frame)?, &self.shared.cluster);
         let Insert { to, from, hash } = insert;
         let mut indexlets = Tables::of(cluster).all.iter().flat_map(|table| table.indexlets());

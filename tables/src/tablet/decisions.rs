@@ -195,8 +195,10 @@ async fn seek(
     let due = open.iter().filter(|(_, closing)| *closing == Closing::Due);
     for writer in BTreeSet::from_iter(due.map(|(head, _)| head.transaction.writer)) {
         debug!(name: "CommitWriterClosed", %writer, "closing the writer of a transaction that takes too long");
-        match log.ask(Query::CloseWriter(writer)).await {
+        match log.ask(Query::CloseClientWriter(writer)).await {
             Ok(_) | Err(Failure::Refused(Refusal::WriterClosed | Refusal::WriterLost)) => {}
+            // The prepare was forged, and a service's writer appends no decision.
+            Err(Failure::Refused(Refusal::NeedsAdmin)) => {}
             Err(failure) => return Err(failure),
         }
     }

@@ -1,14 +1,17 @@
 //! What a tablet does for the indexes when a row changes.
 
-use tailrace_tables_session::key::put_entry;
-use tailrace_tables_session::message::{Insert, InsertUnique, Remove, Tag};
+use tailrace_tables_session::key::{put_entry, split_entry};
+use tailrace_tables_session::message::{Insert, InsertUnique, Prepare, Remove, Tag};
 use tailrace_tables_session::note::HeldKey;
-use tailrace_tables_session::page::put_piece;
-use tailrace_tables_session::{EntryId, Index, Indexlet, Table, TransactionId};
-use tailrace_wire::{OpenFrame, encode};
+use tailrace_tables_session::page::{each, put_piece};
+use tailrace_tables_session::step::Step;
+use tailrace_tables_session::{EntryId, Index, IndexId, Indexlet, Table, TransactionId};
+use tailrace_wire::{Epoch, Frame, OpenFrame, encode};
+use tracing::debug;
 
 use super::Tablet;
-use super::keys::key_in;
+use super::intents::Stage;
+use super::keys::{NewKeys, key_in};
 use super::rows::Row;
 use crate::partition::{Context, To, VIEW};
 
@@ -40,6 +43,11 @@ fn for_indexlets(
 }
 
 impl NewEntries<'_> {
+    #[inline]
+    fn head(self, from: Epoch, indexlet: &Indexlet, context: &Context) -> Insert {
+        Insert { to: context.address(indexlet.epoch, Tag::default()), from, hash: self.hash }
+    }
+
     #[inline]
     fn each(
         self,
@@ -87,18 +95,65 @@ impl Tablet {
     ) {
         let from = self.table.tablets[self.number].epoch;
         new.each(&self.table, &mut self.scratch.entry, |index, indexlet, entry| {
-            let insert = Insert {
-                to: context.address(indexlet.epoch, Tag::default()),
-                from,
-                hash: new.hash,
-            };
+            let insert = new.head(from, indexlet, context);
             context.shared.peers.send(indexlet.assignment, context.outbox, |bytes| {
                 match index.spec.is_unique {
                     false => encode(bytes, VIEW, &insert, entry),
-                    true => encode(bytes, VIEW, &InsertUnique { insert, transaction }, entry),
+                    true => encode(
+                        bytes,
+                        VIEW,
+                        &InsertUnique { insert, transaction, passed_bytes: 0 },
+                        entry,
+                    ),
                 }
             });
         });
+    }
+
+    /// If `rival` has had an entry of this intent refused, and the transaction takes the key from the rival's row, inserts the entry
+    /// past it. Returns how many inserts that took.
+    ///
+    /// That is safe whatever the other tablet has seen so far. The entry counts only if the transaction commits, and so writes that row too.
+    pub(super) fn pass_rival(
+        &mut self,
+        (id, hash): (EntryId, u64),
+        index: IndexId,
+        rival: &[u8],
+        context: &mut Context,
+    ) -> Option<usize> {
+        let (intent, index) = (self.intents.get(id)?, self.table.index(index).ok()?);
+        let Stage::Inserting { frame, .. } = &intent.stage else { return None };
+        let (_, steps) = Frame::parse(frame).ok()??.split::<Prepare>().ok()?;
+        let (key, row) = (index.spec.unique_key(rival)?, &mut self.scratch.key);
+        index.spec.primary_key(split_entry(rival).ok()?.0, row).ok()?;
+        let step = each(steps, Step::take)
+            .map_while(Result::ok)
+            .find(|step| step.key == &row[..] && step.effect.writes())?;
+        let has_key = |keys| HeldKey::find(keys, index.id).is_some_and(|held| held.key == key);
+        let mut next = NewKeys::default();
+        if let Some(value) = step.effect.put() {
+            next.work_out(&self.table, (value, step.given), None, id).ok()?;
+        }
+        let new = intent
+            .entries()
+            .find(|new| new.hash == hash && has_key(new.keys))
+            .filter(|_| !has_key(&next.held))?;
+        let (from, transaction, mut count) =
+            (self.table.tablets[self.number].epoch, intent.head.transaction, 0);
+        debug!(name: "KeyHandedOver", table = %self.table.id, %id, "a transaction hands a unique key to another row");
+        new.each(&self.table, &mut self.scratch.entry, |own, indexlet, entry| {
+            if own.id == index.id {
+                let head = InsertUnique {
+                    insert: new.head(from, indexlet, context),
+                    transaction,
+                    passed_bytes: rival.len() as u64,
+                };
+                let insert = |bytes: &mut _| encode(bytes, VIEW, &head, &[entry, rival].concat());
+                context.shared.peers.send(indexlet.assignment, context.outbox, insert);
+                count += 1;
+            }
+        });
+        (count > 0).then_some(count)
     }
 
     /// Removes the entries of an attempt that will never commit. That goes ahead of the next attempt, whose rivals they might be.

@@ -165,9 +165,10 @@ impl Partition for Tablet {
     #[inline]
     fn handle_frame(&mut self, link: LinkId, frame: Frame, context: &mut Context) -> Taken {
         match frame.kind {
-            Inserted::KIND => {
-                frame.head().map(|head| self.handle_inserted(head, context)).map(|()| None)
-            }
+            Inserted::KIND => frame
+                .split()
+                .map(|(head, rival)| self.handle_inserted(head, rival, context))
+                .map(|()| None),
             Describe::KIND => self.describe(link, frame.head()?, context),
             Gather::KIND | Sift::KIND | Finish::KIND if !self.log.is_open() => Ok(Some(Wait::Load)),
             Gather::KIND => self.gather(link, frame.head()?, context),

@@ -12,7 +12,7 @@ use tailrace_tables_session::message::{Finish, Inserted, Prepare};
 use tailrace_tables_session::note::{Body, DedupRecord, IntentHead, Note, Origin};
 use tailrace_tables_session::page::each;
 use tailrace_tables_session::step::{Effect, Step};
-use tailrace_tables_session::{EntryId, RowVersion, Stamp, hash, refusal};
+use tailrace_tables_session::{EntryId, IndexId, RowVersion, Stamp, hash, refusal};
 use tailrace_wire::limits::{ENTRY_BYTES_MAX, KIB};
 use tailrace_wire::{Frame, Level, LinkId, Malformed, Monotonic, Offset, Refusal};
 use tracing::{debug, trace};
@@ -40,8 +40,11 @@ impl Tablet {
         let steps = each(steps, Step::take)
             .take(TRANSACTION_ROWS_MAX + 1)
             .map(|step| step.map(|step| (hash(step.key), step)));
-        let (steps, caller) =
+        let (mut steps, caller) =
             (steps.collect::<Result<Vec<_>, _>>()?, Caller { link, tag: to.tag, origin });
+        if transaction.needs_decision() {
+            steps.retain(|&(hash, _)| self.table.tablet_of(hash) == self.number);
+        }
         steps.iter().try_for_each(|&(hash, step)| self.check_step(hash, step))?;
         let is_sound = (1..=TRANSACTION_ROWS_MAX).contains(&steps.len())
             && steps.is_sorted_by(|(_, one), (_, next)| one.key < next.key)
@@ -99,20 +102,14 @@ impl Tablet {
         steps: &[(u64, Step)],
         context: &Context,
     ) -> Result<Vec<IntentRow>, Objection> {
-        let is_unmet = |&(hash, step): &(u64, Step)| {
-            ![
-                RowVersion::MAX,
-                self.rows.get(hash, step.key).map_or(RowVersion(0), |row| row.version),
-            ]
-            .contains(&step.condition)
-        };
-        // What its client has read may be the cause of any other fault.
-        if let Some(number) = steps.iter().position(is_unmet) {
-            return Err((refusal::UNMET, String::new(), Some(number)));
-        }
-        let mut rows = Vec::with_capacity(steps.len());
+        let (mut rows, mut objection) = (Vec::with_capacity(steps.len()), None);
         for (number, &(hash, step)) in steps.iter().enumerate() {
-            self.vet(hash, step, context).map_err(|(refusal, why)| (refusal, why, Some(number)))?;
+            match self.vet(hash, step, context) {
+                Ok(()) => {}
+                // What its client has read may be the cause of any other fault.
+                Err((refusal::UNMET, why)) => return Err((refusal::UNMET, why, Some(number))),
+                Err((refusal, why)) => _ = objection.get_or_insert((refusal, why, Some(number))),
+            }
             let effect = step.effect.map(|value| {
                 let (mut body, keys) = (Vec::new(), &self.scratch.keys.held);
                 Body { last_index: self.table.last_index, keys, value }.encode(&mut body);
@@ -120,6 +117,7 @@ impl Tablet {
             });
             rows.push(IntentRow { hash, key: step.key.into(), effect });
         }
+        objection.map_or(Ok(()), Err)?;
         match rows.iter().map(IntentRow::bytes).sum() {
             ..=INTENT_BYTES_MAX => Ok(rows),
             _ => Err((
@@ -171,14 +169,20 @@ impl Tablet {
     pub(super) fn handle_inserted_for_intent(
         &mut self,
         Inserted { to, id, hash, code }: Inserted,
+        rival: &[u8],
         context: &mut Context,
     ) {
+        let index = IndexId(to.tag.request.0 as u32);
+        let more = (code == refusal::DUPLICATE.code())
+            .then(|| self.pass_rival((id, hash), index, rival, context))
+            .flatten();
         let Some(Stage::Inserting { caller, unanswered, .. }) = self.intents.stage_mut(id) else {
             return;
         };
+        *unanswered += more.unwrap_or(0);
         *unanswered -= 1;
         let (caller, refusal) = (*caller, refusal::from_code(code));
-        if code == 0 && *unanswered > 0 {
+        if more.is_some() || code == 0 && *unanswered > 0 {
             return;
         }
         let (intent, frame) = self.unlock_inserting(id);

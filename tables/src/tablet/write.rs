@@ -190,10 +190,15 @@ impl Tablet {
     }
 
     #[inline]
-    pub(super) fn handle_inserted(&mut self, inserted: Inserted, context: &mut Context) {
+    pub(super) fn handle_inserted(
+        &mut self,
+        inserted: Inserted,
+        rival: &[u8],
+        context: &mut Context,
+    ) {
         let Inserted { to, id, hash, code } = inserted;
         let Some(waiting) = self.waiting.get_mut(&hash).filter(|waiting| waiting.id == id) else {
-            return self.handle_inserted_for_intent(inserted, context);
+            return self.handle_inserted_for_intent(inserted, rival, context);
         };
         assert!(waiting.unanswered > 0, "a write waits only while an indexlet has yet to answer");
         waiting.unanswered -= 1;

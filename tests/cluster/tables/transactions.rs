@@ -166,6 +166,40 @@ fn a_unique_index_is_not_built_on_duplicates_and_frees_a_key_that_is_given_up() 
 }
 
 #[test]
+fn a_transaction_hands_a_unique_key_on_within_a_tablet_and_between_tablets() {
+    for tablets in [1, 8] {
+        let cluster = in_memory();
+        run(&cluster, &format!("table create seats --key id --tablets {tablets}"), b"");
+        run(&cluster, "index create seats taken --field seat --type integer --unique", b"");
+        let put = |id, seat| {
+            format!("{{\"put\": \"seats\", \"row\": {{\"id\": {id}, \"seat\": {seat}}}}}\n")
+        };
+        for turn in 0..4 {
+            let steps = String::from_iter((0..6).map(|id| put(id, (id + turn) % 6)));
+            run(&cluster, "transact", steps.as_bytes());
+        }
+        run(
+            &cluster,
+            "transact",
+            format!("{}{{\"delete\": \"seats\", \"key\": 0}}", put(9, 3)).as_bytes(),
+        );
+        for steps in [
+            put(1, 4) + &put(10, 4),
+            put(1, 7) + &put(10, 4) + &put(11, 4),
+            put(1, 7) + &put(10, 5),
+        ] {
+            assert_fails(&attempt(&cluster, "transact", steps.as_bytes()), 1, "unique index");
+        }
+        let rows = run(&cluster, "table lookup seats taken --from 0", b"");
+        let ids = serde_json::Deserializer::from_slice(&rows).into_iter::<serde_json::Value>();
+        assert_eq!(
+            Vec::from_iter(ids.map(|row| row.unwrap()["id"].as_u64().unwrap())),
+            [3, 4, 5, 9, 1, 2]
+        );
+    }
+}
+
+#[test]
 fn a_refusal_that_comes_of_a_stale_read_is_a_conflict() {
     let fleet = fleet(3, "durability = \"memory\"");
     let client = fleet.client(Transport::Tcp).unwrap();

@@ -1,5 +1,6 @@
 //! Money moves between accounts, with an event for each transfer, while things fail.
 
+use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
@@ -8,11 +9,12 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 use tailrace_client::{Client, Draft, Error, Stream, Table, TableSpec, Transaction, Transport};
-use tailrace_harness::{Fleet, await_value};
+use tailrace_harness::{Fleet, Process, await_value, signal};
 
 use crate::support::*;
 
 const ACCOUNTS: usize = 10;
+const HELPER_VARIABLE: &str = "TRANSFERS_CLUSTER";
 
 struct Bank {
     client: Client,
@@ -22,7 +24,10 @@ struct Bank {
 
 impl Bank {
     fn open(fleet: &Fleet) -> Self {
-        let client = fleet.client(Transport::Tcp).unwrap();
+        Self::of(fleet.client(Transport::Tcp).unwrap())
+    }
+
+    fn of(client: Client) -> Self {
         let accounts = client.create_table(&TableSpec::new("accounts").key_field("id")).unwrap();
         Self { events: client.create_stream("events").unwrap(), accounts, client }
     }
@@ -134,6 +139,66 @@ fn the_events_give_the_balances_through_kills_pauses_and_a_restart_and_in_every_
         restored.done(&format!("restore {dir} --timeout 60s")).unwrap();
         assert!(audit(&restored) >= 600);
     }
+}
+
+/// Not a test by itself: the next one runs it as a process, which transfers until it is killed or its parent has gone.
+#[test]
+#[ignore = "a helper"]
+fn transfer_as_a_process() {
+    let Ok(cluster) = std::env::var(HELPER_VARIABLE) else { return };
+    let (bank, parent) =
+        (Bank::of(Client::connect(&cluster).unwrap()), std::os::unix::process::parent_id());
+    for number in (std::process::id() as usize..)
+        .take_while(|_| std::os::unix::process::parent_id() == parent)
+    {
+        _ = bank.client.transact(|transaction| bank.transfer(transaction, number));
+    }
+}
+
+#[test]
+fn the_events_give_the_balances_when_clients_are_killed_and_paused() {
+    let mut fleet = fleet(3, "durability = \"disk\"");
+    let (bank, address) = (Bank::open(&fleet), [1, 2, 3].map(|id| fleet.address(id)).join(","));
+    let start = || {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["transfer_as_a_process", "--ignored"]).env(HELPER_VARIABLE, &address);
+        Process::spawn(command.stdout(Stdio::null())).unwrap()
+    };
+    let go_on = || {
+        let count = || bank.client.check_tail(Some(&bank.events)).ok();
+        let wanted = await_value("the tail", count).unwrap() + 100;
+        await_value("transfers", || count().filter(|&count| count >= wanted)).unwrap();
+    };
+    let touch_all = || {
+        let began = Instant::now();
+        bank.client
+            .transact(|transaction| {
+                (0..ACCOUNTS).try_for_each(|number| bank.transfer(transaction, number))
+            })
+            .unwrap();
+        began.elapsed()
+    };
+    let mut longest = Duration::ZERO;
+    for round in 0..6 {
+        let clients = [(); 4].map(|()| start());
+        go_on();
+        if round % 3 == 2 {
+            fleet
+                .end(&[1, 2, 3][..round / 2 + 1], SIGKILL)
+                .and_then(|()| fleet.start_nodes(&[1, 2, 3][..round / 2 + 1]))
+                .unwrap();
+            fleet.await_whole().unwrap();
+            go_on();
+        }
+        clients.iter().for_each(|client| signal(client.0.id(), SIGSTOP).unwrap());
+        longest = longest.max(touch_all());
+        clients.iter().for_each(|client| signal(client.0.id(), SIGCONT).unwrap());
+        go_on();
+        clients.iter().for_each(|client| signal(client.0.id(), SIGKILL).unwrap());
+        longest = longest.max(touch_all());
+    }
+    println!("the rows were free after at most {longest:?}");
+    assert!(audit(&fleet) >= 1200);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! Each keeps two sets of rows, so that what the writes leave behind cannot slow the reads.
 
-mod postgres;
+pub mod postgres;
 mod redis;
 mod socket;
 

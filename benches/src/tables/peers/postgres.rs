@@ -3,8 +3,9 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,69 +14,117 @@ use tempfile::TempDir;
 
 use super::{KEY_FACTOR, Peer, Socket};
 use crate::Options;
+use crate::product::output_of;
 use crate::tables::ROW_BYTES;
 
 /// The user and the group that it runs as in place of root, which it refuses.
 const NOBODY: u32 = 65_534;
 const VALUE: [u8; ROW_BYTES] = [b'x'; ROW_BYTES];
+const SETTINGS: [&str; 7] = [
+    "--listen_addresses=127.0.0.1",
+    "--unix_socket_directories=",
+    "--maintenance_work_mem=256MB",
+    "--max_wal_size=8GB",
+    "--checkpoint_timeout=1h",
+    "--plan_cache_mode=force_generic_plan",
+    "--jit=off",
+];
 const STATEMENTS: &str = "
     PREPARE get (int8) AS SELECT value FROM read WHERE id = $1;
     PREPARE lookup (int8) AS SELECT id, value FROM read WHERE key = $1;
     PREPARE change (int8, int8, bytea) AS UPDATE written SET key = $2, value = $3 WHERE id = $1;
     PREPARE fresh (int8, int8, bytea) AS INSERT INTO written VALUES ($1, $2, $3)";
 
+/// A directory for PostgreSQL's servers.
+pub struct Site {
+    programs: PathBuf,
+    ports: Ports,
+    dir: TempDir,
+}
+
+impl Site {
+    /// Makes the data directory `data`.
+    pub fn new(options: &Options) -> Result<Self> {
+        let site = Self {
+            programs: options.postgres.clone(),
+            ports: Ports::claim()?,
+            dir: tempfile::tempdir_in(&options.dir)?,
+        };
+        if nix::unistd::geteuid().is_root() {
+            chown(site.dir.path(), Some(NOBODY), Some(NOBODY))?;
+        }
+        output_of(site.program("initdb", "data").args([
+            "--username=bench",
+            "--auth=trust",
+            "--no-locale",
+            "--no-sync",
+        ]))
+        .with_context(|| format!("initdb in {:?} has failed. See --postgres", options.postgres))?;
+        Ok(site)
+    }
+
+    pub fn version(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.dir.path().join("data/PG_VERSION"))?.trim().into())
+    }
+
+    fn program(&self, name: &str, data: &str) -> Command {
+        let mut command = Command::new(self.programs.join(name));
+        command.current_dir(self.dir.path()).args(["-D", data]);
+        if nix::unistd::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Makes the data directory `replica`, of a server that follows the first.
+    pub fn add_replica(&self) -> Result<()> {
+        let source = format!("--dbname=host=127.0.0.1 port={} user=bench", self.ports.port(0));
+        output_of(self.program("pg_basebackup", "replica").args([
+            &source,
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+        ]))
+        .map(drop)
+    }
+
+    /// Starts the first server, or with 1 its replica.
+    pub fn serve(&self, number: u16, settings: &[&str]) -> Result<Process> {
+        let (data, port) = (
+            ["data", "replica"][usize::from(number)],
+            format!("--port={}", self.ports.port(number)),
+        );
+        let log = self.dir.path().join(format!("{data}.log"));
+        let mut command = self.program("postgres", data);
+        let server = Process::spawn(
+            command.args(SETTINGS).arg(port).args(settings).stderr(File::create(&log)?),
+        )?;
+        await_value("PostgreSQL", || Connection::open(&self.ports.address(number)).ok())
+            .with_context(|| fs::read_to_string(&log).unwrap_or_default())?;
+        Ok(server)
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::open(&self.ports.address(0))
+    }
+}
+
 pub struct Postgres {
     pub version: String,
     /// The server stops only when this has closed, so it comes first.
     connection: Connection,
     _server: Process,
-    _ports: Ports,
-    _dir: TempDir,
+    _site: Site,
 }
 
 impl Postgres {
     pub fn start(options: &Options, rows: u32) -> Result<Self> {
-        let (ports, dir) = (Ports::claim()?, tempfile::tempdir_in(&options.dir)?);
-        let is_root = dir.path().metadata()?.uid() == 0;
-        if is_root {
-            chown(dir.path(), Some(NOBODY), Some(NOBODY))?;
-        }
-        let program = |name| {
-            let mut command = Command::new(options.postgres.join(name));
-            command.current_dir(dir.path()).args(["-D", "data"]);
-            if is_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            command
-        };
-        let made = program("initdb")
-            .args(["--username=bench", "--auth=trust", "--no-locale", "--no-sync"])
-            .output()
-            .with_context(|| {
-                format!("cannot run initdb in {:?}. See --postgres", options.postgres)
-            })?;
-        ensure!(made.status.success(), "initdb failed: {}", text(&made.stderr));
-
-        let settings = [
-            "--listen_addresses=127.0.0.1",
-            &format!("--port={}", ports.port(0)),
-            "--unix_socket_directories=",
-            // Both tables with their indexes take under 500 bytes a row.
-            &format!("--shared_buffers={}MB", 256 + rows / 1500),
-            "--maintenance_work_mem=256MB",
-            "--max_wal_size=8GB",
-            "--checkpoint_timeout=1h",
-            "--plan_cache_mode=force_generic_plan",
-            "--jit=off",
-        ];
-        let log = dir.path().join("log");
-        let server =
-            Process::spawn(program("postgres").args(settings).stderr(File::create(&log)?))?;
-        let mut connection = await_value("PostgreSQL", || Connection::open(&ports.address(0)).ok())
-            .with_context(|| fs::read_to_string(&log).unwrap_or_default())?;
+        let site = Site::new(options)?;
+        // Both tables with their indexes take under 500 bytes a row.
+        let server = site.serve(0, &[&format!("--shared_buffers={}MB", 256 + rows / 1500)])?;
+        let mut connection = site.connect()?;
         connection.load(rows)?;
-        let version = fs::read_to_string(dir.path().join("data/PG_VERSION"))?.trim().into();
-        Ok(Self { version, connection, _server: server, _ports: ports, _dir: dir })
+        Ok(Self { version: site.version()?, connection, _server: server, _site: site })
     }
 
     pub fn set_synced(&mut self, is_synced: bool) -> Result<()> {
@@ -105,18 +154,29 @@ impl Peer for Postgres {
     }
 }
 
-fn int8(number: u32) -> [u8; 8] {
+pub fn int8(number: u32) -> [u8; 8] {
     i64::from(number).to_be_bytes()
 }
 
-struct Connection {
+pub struct Connection {
     socket: Socket,
     body: Vec<u8>,
+    /// The last 8 bytes of each row that the latest exchange has brought.
+    pub numbers: Vec<i64>,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Outcome {
+    OneRow,
+    /// A failure to serialize, or a deadlock.
+    Conflict,
+    Other,
 }
 
 impl Connection {
     fn open(address: &str) -> Result<Self> {
-        let mut connection = Self { socket: Socket::connect(address)?, body: Vec::new() };
+        let mut connection =
+            Self { socket: Socket::connect(address)?, body: Vec::new(), numbers: Vec::new() };
         connection
             .message(b"", |body| body.extend(b"\0\x03\0\0user\0bench\0database\0postgres\0\0"));
         connection.exchange()?;
@@ -142,13 +202,28 @@ impl Connection {
             .try_for_each(|sql| self.query(sql))
     }
 
-    fn query(&mut self, sql: &str) -> Result<()> {
+    pub fn query(&mut self, sql: &str) -> Result<()> {
         self.message(b"Q", |body| body.extend(sql.bytes().chain([0])));
         self.exchange().map(drop)
     }
 
     /// The statement has to find or change exactly one row.
     fn execute(&mut self, statement: &str, parameters: &[&[u8]]) -> Result<()> {
+        self.add(statement, parameters);
+        ensure!(
+            self.sync()? == Outcome::OneRow,
+            "PostgreSQL's {statement} did not meet exactly one row"
+        );
+        Ok(())
+    }
+
+    /// For what `PREPARE` does not take. It is sent with the next [`sync`](Self::sync).
+    pub fn prepare(&mut self, name: &str, sql: &str) {
+        self.message(b"P", |body| body.extend(format!("{name}\0{sql}\0\0\0").bytes()));
+    }
+
+    /// The statements up to the next [`sync`](Self::sync) are one transaction, and take one round trip.
+    pub fn add(&mut self, statement: &str, parameters: &[&[u8]]) {
         const ALL_BINARY: [u8; 4] = [0, 1, 0, 1];
         self.message(b"B", |body| {
             body.push(0);
@@ -161,9 +236,11 @@ impl Connection {
             body.extend(ALL_BINARY);
         });
         self.message(b"E", |body| body.extend([0; 5]));
+    }
+
+    pub fn sync(&mut self) -> Result<Outcome> {
         self.message(b"S", |_| {});
-        ensure!(self.exchange()?, "PostgreSQL's {statement} did not meet exactly one row");
-        Ok(())
+        self.exchange()
     }
 
     fn message(&mut self, tag: &[u8], write_body: impl FnOnce(&mut Vec<u8>)) {
@@ -176,10 +253,11 @@ impl Connection {
         output[start..start + 4].copy_from_slice(&length.to_be_bytes());
     }
 
-    /// Sends, and reads until the server is ready again. Returns whether it counted one row.
-    fn exchange(&mut self) -> Result<bool> {
+    /// Sends, and reads until the server is ready again.
+    fn exchange(&mut self) -> Result<Outcome> {
         self.socket.send()?;
-        let mut is_one_row = false;
+        self.numbers.clear();
+        let mut outcome = Outcome::Other;
         loop {
             let mut head = [0; 5];
             self.socket.input.read_exact(&mut head)?;
@@ -187,9 +265,13 @@ impl Connection {
             self.body.resize((u32::from_be_bytes(length) as usize).saturating_sub(4), 0);
             self.socket.input.read_exact(&mut self.body)?;
             match tag {
-                b'C' => is_one_row = self.body.ends_with(b" 1\0"),
+                b'C' if self.body.ends_with(b" 1\0") => outcome = Outcome::OneRow,
+                b'D' => {
+                    self.numbers.extend(self.body.last_chunk().copied().map(i64::from_be_bytes))
+                }
+                b'E' if text(&self.body).contains("\0C40") => outcome = Outcome::Conflict,
                 b'E' => bail!("PostgreSQL says {}", text(&self.body).replace('\0', " ")),
-                b'Z' => return Ok(is_one_row),
+                b'Z' => return Ok(outcome),
                 _ => {}
             }
         }
