@@ -35,7 +35,7 @@ impl<J: Job<TableCalls>> Running<J> {
     fn step(job: &mut J, client: &Client, state: &mut State) -> Option<J::Output> {
         let output = job.poll(&mut state.session);
         if output.is_none() {
-            client.driver.send(state);
+            client.driver.send_soon(state);
         }
         output
     }
@@ -44,6 +44,12 @@ impl<J: Job<TableCalls>> Running<J> {
     #[inline]
     pub async fn next(&mut self, mode: Mode) -> J::Output {
         let (interest, Self { client, job, .. }) = (self.interest(), self);
+        if mode == Mode::Async {
+            if let Some(output) = job.poll(&mut client.driver.lock().session) {
+                return output;
+            }
+            client.driver.gather().await;
+        }
         client.driver.wait(mode, interest, |state| Self::step(job, client, state)).await
     }
 

@@ -88,11 +88,21 @@ impl Parser {
 
     fn parse(&mut self, line: &[u8]) -> Result<Step> {
         let mut fields: BTreeMap<String, &RawValue> =
-            serde_json::from_slice(line).map_err(cause_of)?;
+            serde_json::from_slice(line).map_err(|error| {
+                anyhow!("{}. Each step is one JSON object on a line of its own", cause_of(error))
+            })?;
+        ensure!(
+            fields.get("if_version").is_none_or(|own| own.get() != "null"),
+            "`if_version` is null. Leave it out, or write 0 for no row"
+        );
         if let Some(stream) = fields.remove("append") {
             let stream = stream_name(
                 &String::deserialize(stream).ok().context("`append` must be a stream's name")?,
             )?;
+            for name in ["key", "value"] {
+                let is_text = fields.get(name).is_none_or(|own| own.get().starts_with(['"', 'n']));
+                ensure!(is_text, "an append's `{name}` must be text, in quotes");
+            }
             let given = serde_json::from_value(serde_json::to_value(fields)?).map_err(cause_of)?;
             return Ok(Step::Append { stream, content: json_record::content_of(given)? });
         }

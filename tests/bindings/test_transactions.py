@@ -75,3 +75,22 @@ def test_a_resumed_feed_sees_a_row_expire(client, name):
     assert next(changes).value == {"id": "a"}
     until(lambda: table.get("a") is None)
     assert next(table.changes(after=changes.token)).value is None
+
+
+def test_reads_go_side_by_side_and_unique_keys_are_swapped(name):
+    async def main():
+        async with await tailrace.aio.connect(timeout=60) as client:
+            table = await client.create_table(name, "id")
+            await table.create_index("seats", field="seat", type="integer", unique=True)
+            for number in range(8):
+                await table.put({"id": str(number), "seat": number})
+
+            async def rotate(transaction):
+                rows = await asyncio.gather(*(transaction.get(table, str(number)) for number in range(8)))
+                for row in rows:
+                    transaction.put(table, row.value | {"seat": (row.value["seat"] + 1) % 8})
+
+            await asyncio.gather(*(client.transact(rotate) for _ in range(3)))
+            return (await table.get("0")).value["seat"]
+
+    assert asyncio.run(main()) == 3

@@ -333,7 +333,7 @@ enum tailrace_fate tailrace_error_fate(void);
 
 // Calls `body` with `context`, and commits all that it has done or nothing. It blocks.
 // After a conflict it calls it again, until the client's timeout has passed, and then fails with TAILRACE_CONFLICT.
-// If `body` returns anything but TAILRACE_OK, nothing is written and that is returned.
+// If `body` returns anything but TAILRACE_OK, nothing is written and that is returned. No exception or longjmp may leave it.
 int tailrace_transact(const struct tailrace_client *client,
                       int (*body)(struct tailrace_transaction *transaction, void *context),
                       void *context);

@@ -35,7 +35,7 @@ fn step(
 
 /// Calls `body` with `context`, and commits all that it has done or nothing. It blocks.
 /// After a conflict it calls it again, until the client's timeout has passed, and then fails with TAILRACE_CONFLICT.
-/// If `body` returns anything but TAILRACE_OK, nothing is written and that is returned.
+/// If `body` returns anything but TAILRACE_OK, nothing is written and that is returned. No exception or longjmp may leave it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tailrace_transact(
     client: Option<&tailrace_client>,
@@ -59,11 +59,10 @@ pub unsafe extern "C" fn tailrace_transact(
             };
             // SAFETY: the caller's promise.
             returned = unsafe { body(&raw mut own, context) };
-            own.failure.map_or(Ok(()), Err)?;
-            let Err(error) =
-                if returned == 0 { own.steps } else { own.steps.reads_only() }.commit()
+            let has_failed = returned != 0 || own.failure.is_some();
+            let Err(error) = if has_failed { own.steps.reads_only() } else { own.steps }.commit()
             else {
-                return Ok(TAILRACE_OK);
+                return own.failure.map_or(Ok(TAILRACE_OK), Err);
             };
             std::thread::sleep(retries.pause_after(&error).ok_or(error)?);
         }

@@ -54,6 +54,7 @@ impl<'py> FromPyObject<'_, 'py> for Wanted {
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         match object.cast::<PyTuple>() {
             Ok(keys) if !keys.is_empty() => object.extract().map(Self),
+            _ if object.is_instance_of::<pyo3::types::PyList>() => object.extract().map(Self),
             _ => object.extract().map(|key| Self(vec![key])),
         }
     }

@@ -23,23 +23,8 @@ struct Attempt {
     retries: Retries,
 }
 
-/// It is empty while a call has the attempt, and once the transaction has ended.
+/// It is empty during the commit, and once the transaction has ended.
 type Slot = Arc<Mutex<Option<Attempt>>>;
-
-/// Gives the attempt back also if its call is cancelled.
-struct Loan(Slot, Option<Attempt>);
-
-impl Loan {
-    fn attempt(&mut self) -> &mut Attempt {
-        self.1.as_mut().expect("it is there until the drop")
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        *lock(&self.0) = self.1.take();
-    }
-}
 
 /// What `Client.transact` gives its function. Reads wait, and writes and appends only take note of what is to be committed.
 #[pyclass(frozen, module = "tailrace")]
@@ -48,13 +33,37 @@ pub struct Transaction {
     slot: Local<Slot>,
 }
 
-fn take(slot: &Slot) -> Result<Attempt, Failure> {
-    let text = "the transaction has ended, or has another call under way: for several rows at once, use get_many";
-    lock(slot).take().ok_or_else(|| Failure::Own("Closed", text.into()))
+fn ended() -> Failure {
+    Failure::Own("Closed", "the transaction has ended".into())
 }
 
-fn borrow(slot: Slot) -> Result<Loan, Failure> {
-    take(&slot).map(|attempt| Loan(slot, Some(attempt)))
+fn with<T>(slot: &Slot, step: impl FnOnce(&mut Attempt) -> T) -> Result<T, Failure> {
+    lock(slot).as_mut().map(step).ok_or_else(ended)
+}
+
+/// Reads are made in a transaction of their own, so that several can be under way. This gives the rows as the attempt has them.
+fn include(
+    slot: &Slot,
+    reads: client::Transaction,
+    table: &client::Table,
+    keys: &[Vec<u8>],
+) -> Result<Vec<Option<Row>>, Failure> {
+    let rows = with(slot, |own| {
+        own.steps.include_reads(reads);
+        own.steps.get_many(table, keys)
+    })??;
+    Ok(rows.into_iter().map(|row| row.map(Row::from)).collect())
+}
+
+async fn read(
+    client: &client::Client,
+    slot: Slot,
+    table: client::Table,
+    keys: Vec<Vec<u8>>,
+) -> Result<Vec<Option<Row>>, Failure> {
+    let mut reads = client.transaction();
+    reads.get_many_async(&table, &keys).await?;
+    include(&slot, reads, &table, &keys)
 }
 
 impl Transaction {
@@ -73,11 +82,8 @@ impl Transaction {
     }
 
     fn write(&self, table: &Table, write: Write, if_version: Option<u64>) -> PyResult<()> {
-        borrow(self.slot()?)?
-            .attempt()
-            .steps
-            .write(table.inner(), &if_version.into_iter().fold(write, Write::if_version));
-        Ok(())
+        let write = if_version.into_iter().fold(write, Write::if_version);
+        Ok(with(&self.slot()?, |own| own.steps.write(table.inner(), &write))?)
     }
 }
 
@@ -86,8 +92,8 @@ impl Transaction {
     /// The row with this primary key, or None. It sees the transaction's own writes.
     fn get(&self, py: Python, table: &Table, key: RowKey) -> Answer {
         let (slot, table) = (self.slot()?, table.inner().clone());
-        self.connection.call(py, async move |_| {
-            Ok(borrow(slot)?.attempt().steps.get_async(&table, &key.0).await?.map(Row::from))
+        self.connection.call(py, async move |open| {
+            Ok(read(&open.client, slot, table, vec![key.0.to_vec()]).await?.pop().flatten())
         })
     }
 
@@ -96,12 +102,9 @@ impl Transaction {
         let (slot, table, keys) = (
             self.slot()?,
             table.inner().clone(),
-            Vec::from_iter(keys.0.into_iter().map(|key| key.0)),
+            Vec::from_iter(keys.0.into_iter().map(|key| key.0.to_vec())),
         );
-        self.connection.call(py, async move |_| {
-            let rows = borrow(slot)?.attempt().steps.get_many_async(&table, &keys).await?;
-            Ok(Vec::from_iter(rows.into_iter().map(|row| row.map(Row::from))))
-        })
+        self.connection.call(py, async move |open| read(&open.client, slot, table, keys).await)
     }
 
     /// A list of what `Index.lookup` gives. The commit fails if one of those rows has changed, but not if another has come.
@@ -123,10 +126,11 @@ impl Transaction {
             index.inner().clone(),
             Bounds { eq, start, above, to, below, reverse, count },
         );
-        self.connection.call(py, async move |_| {
-            let rows =
-                borrow(slot)?.attempt().steps.lookup_async(&index, bounds.lookup(&index)?).await?;
-            Ok(Vec::from_iter(rows.into_iter().map(Row::from)))
+        self.connection.call(py, async move |open| {
+            let mut reads = open.client.transaction();
+            let rows = reads.lookup_async(&index, bounds.lookup(&index)?).await?;
+            let keys = Vec::from_iter(rows.iter().map(|row| row.key().to_vec()));
+            Ok(Vec::from_iter(include(&slot, reads, index.table(), &keys)?.into_iter().flatten()))
         })
     }
 
@@ -150,8 +154,7 @@ impl Transaction {
 
     /// Has the commit raise `ConditionFailed` unless the row has this version, or with 0 unless there is no row.
     fn check(&self, table: &Table, key: RowKey, version: u64) -> PyResult<()> {
-        borrow(self.slot()?)?.attempt().steps.check(table.inner(), &key.0, version);
-        Ok(())
+        Ok(with(&self.slot()?, |own| own.steps.check(table.inner(), &key.0, version))?)
     }
 
     /// Like `Client.append`, with the commit.
@@ -165,15 +168,15 @@ impl Transaction {
         timestamp: Option<Moment>,
     ) -> PyResult<()> {
         let content = Content { key, value, extras: extras(headers, timestamp)? };
-        borrow(self.slot()?)?.attempt().records.push((stream, content));
-        Ok(())
+        Ok(with(&self.slot()?, |own| own.records.push((stream, content)))?)
     }
 
     /// Commits it, or after a failure only its reads. Returns None, or for how many seconds to pause before the next attempt.
     fn _end(&self, py: Python, has_failed: bool) -> Answer {
         let slot = self.slot()?;
         self.connection.call(py, async move |open| {
-            let Attempt { mut steps, records, mut retries } = take(&slot)?;
+            let Attempt { mut steps, records, mut retries } =
+                lock(&slot).take().ok_or_else(ended)?;
             for (name, content) in records.iter().filter(|_| !has_failed) {
                 steps.append(
                     content.draft(

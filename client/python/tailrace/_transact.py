@@ -11,11 +11,12 @@ if TYPE_CHECKING:
 
 
 def blocking(transaction: "_native.Transaction", body: "Callable[[_native.Transaction], object]") -> object:
-    if inspect.iscoroutinefunction(body):
-        raise TypeError("the client blocks: for asyncio, use tailrace.aio.connect")
     while True:
         try:
             result = body(transaction)
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError("the client blocks: for asyncio, use tailrace.aio.connect")
         except Exception:
             # Reads from different moments may be the cause.
             if (pause := transaction._end(has_failed=True)) is None:

@@ -150,6 +150,22 @@ impl Driver {
         any
     }
 
+    /// Leaves the sending to the background thread, if that is at work for other tasks.
+    pub fn send_soon(self: &Arc<Self>, state: &mut State) {
+        if state.tasks.is_empty() || state.watch.is_some() {
+            self.send(state);
+        } else {
+            self.waker.wake();
+        }
+    }
+
+    /// Lets the executor's other tasks add their requests, so that one send takes them all.
+    pub async fn gather(&self) {
+        if deadline::with(drop).is_none() && !self.lock().tasks.is_empty() {
+            futures_lite::future::yield_now().await;
+        }
+    }
+
     fn dial(self: &Arc<Self>, state: &mut State, dial: Dial) {
         let (driver, state_watch) =
             (self.clone(), Some(dial.to.node).filter(|_| dial.to.service == Service::StateWatch));

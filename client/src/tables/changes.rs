@@ -172,7 +172,8 @@ impl Changes {
                 .spell()
             },
         );
-        format!("{}:{}", self.table, Vec::from_iter(places).join("."))
+        // The table comes last, so that a position which has been cut short is refused.
+        format!("{}t{}", Vec::from_iter(places).join("."), self.table)
     }
 
     /// Whether the next change or an error is at hand. Sends and receives, but never blocks.
@@ -264,7 +265,7 @@ impl Table {
 
     fn places_in(&self, position: &str) -> Option<Vec<Place>> {
         let places =
-            position.trim().strip_prefix(&format!("{}:", self.id()))?.split('.').map(Place::parse);
+            position.trim().strip_suffix(&format!("t{}", self.id()))?.split('.').map(Place::parse);
         places.collect::<Option<Vec<_>>>().filter(|places| places.len() == self.found.tablets.len())
     }
 

@@ -82,6 +82,11 @@ impl<'a> Lookup<'a> {
 }
 
 impl Index {
+    /// The table whose rows it finds.
+    pub fn table(&self) -> &super::Table {
+        &self.table
+    }
+
     fn identity(&self) -> [u64; 2] {
         [self.table.id().0, self.id.0.into()]
     }
@@ -93,14 +98,17 @@ impl Index {
     #[inline]
     pub fn lookup(&self, lookup: Lookup) -> Result<Rows, Error> {
         let mut range = self.range_of(&lookup)?;
-        match (lookup.token.map(|token| self.place_of(token)).transpose()?, lookup.order) {
+        let place = lookup.token.map(|token| self.place_of(token)).transpose()?;
+        match (place.clone(), lookup.order) {
             (Some(place), Order::Ascending) => range.from = range.from.max(after(&place)),
             (Some(place), Order::Descending) if is_below(&place, &range.until) => {
                 range.until = place
             }
             _ => {}
         }
-        Ok(self.rows(range, lookup.order, lookup.count))
+        let mut rows = self.rows(range, lookup.order, lookup.count);
+        rows.place = place.unwrap_or_default();
+        Ok(rows)
     }
 
     #[inline]

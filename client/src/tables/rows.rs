@@ -45,7 +45,7 @@ pub struct Rows {
     /// Of a lookup: its index, how much of its job's places is used up, and that of the last row that it gave.
     identity: [u64; 2],
     places_bytes: usize,
-    place: Vec<u8>,
+    pub(super) place: Vec<u8>,
     failure: Option<Error>,
     has_failed: bool,
 }
@@ -116,7 +116,7 @@ impl Rows {
         Some(Row(row))
     }
 
-    /// Says where the last row that it gave is in its index, for [`Lookup::after`](super::Lookup::after). `None` before the first, and for a scan.
+    /// Says where the last row that it gave is in its index, for [`Lookup::after`](super::Lookup::after). Before the first row it is the token that the lookup went on from, if any.
     ///
     /// It is fit for a URL, and does not hide the row's keys.
     pub fn token(&self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_client_machines::Fate;
@@ -70,7 +71,21 @@ impl Touched {
 }
 
 impl Transaction {
+    /// A table's id means nothing in another cluster.
+    fn check_client(&self, table: &Table) -> Result<(), Error> {
+        let text = || {
+            format!(
+                "the table {:?} was opened by another client than the transaction's",
+                table.name()
+            )
+        };
+        Arc::ptr_eq(&self.client.driver, &table.client.driver)
+            .then_some(())
+            .ok_or_else(|| Error::new(ErrorKind::Invalid, text()))
+    }
+
     fn touch(&mut self, table: &Table, key: &[u8]) -> &mut Touched {
+        _ = self.check_client(table).map_err(|error| self.fail(error));
         self.tables.entry(table.id()).or_insert_with(|| table.clone());
         self.rows.entry((table.id(), key.into())).or_default()
     }
@@ -113,13 +128,16 @@ impl Transaction {
         table: &Table,
         keys: &[impl AsRef<[u8]>],
     ) -> Result<Vec<Option<Row>>, Error> {
+        self.check_client(table)?;
         let is_known = |own: &Touched| own.read.is_some() || own.effect.writes();
         let unread = keys
             .iter()
             .map(AsRef::as_ref)
             .filter(|&key| !self.rows.get(&(table.id(), key.into())).is_some_and(is_known));
         let unread = Vec::from_iter(unread);
-        for (key, row) in unread.iter().zip(table.get_many_in(mode, &unread).await?) {
+        let rows =
+            if unread.is_empty() { Vec::new() } else { table.get_many_in(mode, &unread).await? };
+        for (key, row) in unread.iter().zip(rows) {
             self.touch(table, key).read.get_or_insert(row);
         }
         Ok(keys.iter().map(AsRef::as_ref).map(|key| self.touch(table, key).current(key)).collect())
@@ -147,6 +165,7 @@ impl Transaction {
         index: &Index,
         lookup: Lookup<'_>,
     ) -> Result<Vec<Row>, Error> {
+        self.check_client(&index.table)?;
         let (mut rows, mut found) = (index.lookup(lookup)?, Vec::new());
         while let Some(row) = rows.next_in(mode).await? {
             let (key, own) = (row.key().to_vec(), self.touch(&index.table, row.key()));
@@ -157,6 +176,18 @@ impl Transaction {
             }
         }
         Ok(found)
+    }
+
+    /// Has a row's read by another transaction count as its own, unless it has read or written that row. So reads can be made side by side.
+    pub fn include_reads(&mut self, other: Self) {
+        for ((table, key), read) in
+            other.rows.into_iter().filter_map(|(row, own)| Some((row, own.read?)))
+        {
+            let own = self.touch(&other.tables[&table], &key);
+            if !own.effect.writes() {
+                own.read.get_or_insert(read);
+            }
+        }
     }
 
     /// Makes the row, or replaces all of it.
@@ -256,7 +287,7 @@ impl Transaction {
         let outcome = running.next(mode).await;
         running.set_ended(true);
         // The tablets are to hear of the outcome, though the program may end now.
-        self.client.driver.send(&mut self.client.driver.lock());
+        self.client.driver.send_soon(&mut self.client.driver.lock());
         outcome.map_err(|abort| self.error_of(abort))
     }
 
@@ -299,18 +330,20 @@ fn unmet() -> Error {
 /// The pauses between the attempts of [`Client::transact`], for a program that makes them by itself.
 #[derive(Clone, Debug)]
 pub struct Retries {
-    began: Instant,
+    /// Of the first conflict.
+    began: Option<Instant>,
     patience: Duration,
     pause_max: Duration,
 }
 
 impl Retries {
-    /// How long to pause after this error. `None` if it is no conflict, or if the client's timeout has passed since the first attempt.
+    /// How long to pause after this error. `None` if it is no conflict, or if the client's timeout has passed since the first conflict.
     pub fn pause_after(&mut self, error: &Error) -> Option<Duration> {
         let share = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
         let pause = self.pause_max.mul_f64(share);
         self.pause_max = PAUSE_MAX.min(2 * self.pause_max);
-        (error.kind() == ErrorKind::Conflict && self.began.elapsed() < self.patience)
+        (error.kind() == ErrorKind::Conflict
+            && self.began.get_or_insert_with(Instant::now).elapsed() < self.patience)
             .then_some(pause)
     }
 
@@ -365,12 +398,8 @@ impl Client {
         Transaction { client: self.clone(), tables, rows, records, failure }
     }
 
-    /// For a transaction whose first attempt begins now.
+    /// For one transaction.
     pub fn retries(&self) -> Retries {
-        Retries {
-            began: Instant::now(),
-            patience: self.driver.dialler.timeout,
-            pause_max: FIRST_PAUSE_MAX,
-        }
+        Retries { began: None, patience: self.driver.dialler.timeout, pause_max: FIRST_PAUSE_MAX }
     }
 }

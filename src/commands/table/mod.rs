@@ -150,7 +150,9 @@ fn create(
         _ => error.into(),
     })?;
     let tablets = counted(table.stats()?.tablets.len() as u64, "tablet");
-    note(format_args!("{name} has the key {key:?} and {tablets}"));
+    let expiry =
+        ttl.map(|ttl| format!(". Its rows expire after {}", humantime::format_duration(ttl)));
+    note(format_args!("{name} has the key {key:?} and {tablets}{}", expiry.unwrap_or_default()));
     Ok(())
 }
 

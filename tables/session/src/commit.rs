@@ -223,7 +223,11 @@ impl Committing {
             // The row that has the key may be one that gives it up in another tablet.
             if matches!(
                 &vote,
-                Err(Abort::Failed(Failure::Objected(Objection(refusal::DUPLICATE, _)), ..))
+                Err(Abort::Failed(
+                    Failure::Objected(Objection(refusal::DUPLICATE, _))
+                        | Failure::Refused(refusal::DUPLICATE),
+                    ..
+                ))
             ) && !std::mem::replace(&mut share.has_seen_all, true)
                 && self.beside(number).next().is_some()
             {

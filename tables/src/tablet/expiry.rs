@@ -13,6 +13,8 @@ use crate::partition::Context;
 
 /// An entry in a node that is half full.
 const AGE_BYTES: usize = 48;
+/// Two hosts' readings of the log's clock differ by far less.
+const FUTURE_NS: u64 = 60_000_000_000;
 
 /// The hash of each row that expires, oldest first.
 #[derive(Default)]
@@ -37,11 +39,20 @@ impl Tablet {
         let Some((ttl_ns, time)) = self.table.spec.ttl_ns.zip(context.shared.time) else {
             return false;
         };
-        let end = (Timestamp(time.for_retention(ttl_ns).0.saturating_sub(ttl_ns)), RowVersion(0));
+        let end = Timestamp(time.for_retention(ttl_ns).0.saturating_sub(ttl_ns));
+        // A row from the future was written before the log's time was set back, and its age counts from then.
+        let reset = context.shared.cluster.time_resets.last().filter(|reset| reset.timestamp < end);
+        let future = reset
+            .map_or(Timestamp::MAX, |_| time.time.plus(context.now.since(time.at) + FUTURE_NS));
         let is_free = |&(_, &hash): &(_, &u64)| {
             !self.waiting.contains_key(&hash) && !self.intents.is_locked(hash)
         };
-        let due = self.ages.0.range(..end).filter(is_free);
+        let due = self
+            .ages
+            .0
+            .range(..(end, RowVersion(0)))
+            .chain(self.ages.0.range((future, RowVersion(0))..))
+            .filter(is_free);
         let due = due.filter_map(|(&(_, version), &hash)| self.rows.get_version(hash, version));
         if due.clone().next().is_none()
             || !self.serves(context)

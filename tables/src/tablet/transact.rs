@@ -62,11 +62,9 @@ impl Tablet {
         if self.intents.id_of(transaction).is_some() {
             return Ok(Some(Wait::Row(steps[0].0)));
         }
-        if let Some(&(hash, _)) = steps.iter().find(|(hash, _)| self.waiting.contains_key(hash)) {
-            return Ok(Some(Wait::Row(hash)));
-        }
-        let barred =
-            steps.iter().position(|&(hash, step)| self.intents.bars(hash, step.effect.writes()));
+        let barred = steps.iter().position(|&(hash, step)| {
+            self.waiting.contains_key(&hash) || self.intents.bars(hash, step.effect.writes())
+        });
         let held = match barred {
             Some(number) if !transaction.needs_decision() => {
                 return Ok(Some(Wait::Row(steps[number].0)));

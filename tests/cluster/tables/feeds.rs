@@ -33,6 +33,7 @@ fn a_feed_that_is_resumed_after_every_few_changes_gives_each_once() {
         "{line}"
     );
     assert_eq!(other.changes_after(&position).unwrap_err().kind(), ErrorKind::Invalid);
+    assert!((0..position.len()).all(|length| table.changes_after(&position[..length]).is_err()));
 }
 
 #[test]

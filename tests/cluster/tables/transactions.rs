@@ -200,6 +200,18 @@ fn a_transaction_hands_a_unique_key_on_within_a_tablet_and_between_tablets() {
 }
 
 #[test]
+fn a_table_of_another_cluster_is_refused() {
+    let clusters = [in_memory(), in_memory()];
+    let [own, other] = clusters.each_ref().map(|cluster| cluster.client(Transport::Tcp).unwrap());
+    let tables = [&own, &other].map(|client| client.create_table(&TableSpec::new("t")).unwrap());
+    let mut transaction = own.transaction();
+    assert_eq!(transaction.get(&tables[1], b"a").unwrap_err().kind(), ErrorKind::Invalid);
+    transaction.put(&tables[1], b"a", b"1");
+    assert_eq!(transaction.commit().unwrap_err().kind(), ErrorKind::Invalid);
+    assert!(tables[0].get(b"a").unwrap().is_none());
+}
+
+#[test]
 fn a_refusal_that_comes_of_a_stale_read_is_a_conflict() {
     let fleet = fleet(3, "durability = \"memory\"");
     let client = fleet.client(Transport::Tcp).unwrap();
