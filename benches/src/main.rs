@@ -66,7 +66,7 @@ pub struct Options {
     #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(10..1 << 48))]
     overwrites: u64,
     /// How many events `nexmark` makes
-    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u32).range(200_000..))]
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(200_000..))]
     events: u32,
     /// How many nodes `soak` kills. It kills one every 60 times --duration
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(3..))]

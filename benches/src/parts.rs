@@ -43,7 +43,7 @@ pub enum Part {
     LargeLog,
     /// Building an index, and `rebuild` against `backup`
     Rebuild,
-    /// Nexmark's queries 1, 2, 3, 5, 7 and 8, beside Flink
+    /// Nexmark's queries, beside Flink
     Nexmark,
     /// What each kind of standby costs a flow, against how soon it is back
     Standby,

@@ -72,6 +72,12 @@ impl Id {
         }
         Self(hasher.finish128().as_bytes())
     }
+
+    /// To tell whether something has changed.
+    #[inline]
+    pub fn quick(bytes: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_128(bytes).to_le_bytes())
+    }
 }
 
 impl Role {

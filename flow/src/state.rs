@@ -28,11 +28,16 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// For an operator that needs to know nothing of what the key was like before.
+    pub fn touch(&mut self, pane: i64, key: &[u8], time: i64) {
+        self.touched.entry((pane, key.into())).or_insert(Touched { before: None, time });
+    }
+
     /// After the store has been replaced or rewritten.
     pub fn reindex(&mut self, keeper: Option<&Operator>) {
-        let Some(keeper) = keeper.filter(|keeper| keeper.remembers()) else { return };
+        let Some(keeper) = keeper else { return };
         let merges = match &keeper.logic {
-            Logic::Aggregate(aggregate) => {
+            Logic::Aggregate(aggregate) if aggregate.gap_ms.is_none() => {
                 Some(merges(aggregate).map(|(_, merge)| merge).collect())
             }
             _ => None,

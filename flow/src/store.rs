@@ -1,12 +1,16 @@
 //! A task's state: bytes by key, in a *pane* for each open window. It knows what has changed.
 //!
 //! An entry keeps its place until it is removed, so a checkpoint can copy the store a few entries at
-//! a time.
+//! a time. The entries that are [parts](crate::parts) can also be read in the order of their keys.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use hashbrown::HashTable;
 use tailrace_tables_session::hash;
+use tailrace_tables_session::key::after;
+
+use crate::sorted::{Sorted, is_sorted};
 
 /// The pane of state that never expires. Any other is named for its window's end.
 pub(crate) const FOR_EVER: i64 = i64::MAX;
@@ -15,6 +19,8 @@ const OVERHEAD_BYTES: u64 = 48;
 /// The first byte of a [contribution's](crate::contributions) key, and what the indexes take for one.
 pub(crate) const CONTRIBUTION: u8 = 3;
 const INDEX_BYTES: u64 = 160;
+/// What an entry takes to be kept in order, beside a copy of its key.
+const SORTED_BYTES: u64 = 96;
 
 /// A vacant place has one without a key.
 #[derive(Clone)]
@@ -31,6 +37,8 @@ struct Pane {
     entries: Vec<Entry>,
     /// Each with its key's hash, so that neither a miss nor growing has to read an entry.
     places: HashTable<(u32, u32)>,
+    /// It is made when it is first needed, which for a standby and for many sets is never.
+    sorted: OnceCell<Sorted>,
     changed: Vec<u32>,
     vacant: Vec<u32>,
     /// The saved keys that have gone since the last checkpoint.
@@ -73,7 +81,12 @@ impl Entry {
 
     fn weight(&self) -> u64 {
         let is_indexed = self.bytes.first() == Some(&CONTRIBUTION);
-        self.bytes.len() as u64 + OVERHEAD_BYTES + u64::from(is_indexed) * INDEX_BYTES
+        let sorted_bytes =
+            if is_sorted(&self.bytes) { u64::from(self.key_bytes) + SORTED_BYTES } else { 0 };
+        self.bytes.len() as u64
+            + OVERHEAD_BYTES
+            + u64::from(is_indexed) * INDEX_BYTES
+            + sorted_bytes
     }
 
     fn is_vacant(&self) -> bool {
@@ -120,6 +133,17 @@ fn spread(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+impl Pane {
+    #[inline]
+    fn sorted(&self) -> &Sorted {
+        self.sorted.get_or_init(|| {
+            let mut sorted = Sorted::default();
+            (0..).zip(&self.entries).for_each(|(at, entry)| sorted.insert(entry.key(), at));
+            sorted
+        })
+    }
+}
+
 impl Store {
     #[inline]
     pub fn find<'a>(&self, end: i64, key: Key<'a>) -> (Slot<'a>, Option<&[u8]>) {
@@ -155,6 +179,7 @@ impl Store {
                 None => pane.entries.push(new),
             }
             pane.places.insert_unique(spread(hash), (at as u32, hash), |&(_, hash)| spread(hash));
+            pane.sorted.get_mut().into_iter().for_each(|sorted| sorted.insert(key, at as u32));
             (self.keys, self.bytes) = (self.keys + 1, self.bytes + pane.entries[at].weight());
             at
         });
@@ -172,7 +197,7 @@ impl Store {
 
     /// Returns its value.
     pub fn remove(&mut self, end: i64, key: &[u8]) -> Option<Vec<u8>> {
-        let Pane { entries, places, vacant, removed, .. } = self.panes.get_mut(&end)?;
+        let Pane { entries, places, sorted, vacant, removed, .. } = self.panes.get_mut(&end)?;
         let sought = Key::new(key);
         let found = places.find_entry(spread(sought.hash), |place| sought.is_at(*place, entries));
         let ((at, _), _) = found.ok()?.remove();
@@ -182,19 +207,47 @@ impl Store {
         removed.extend(entry.is_saved.then(|| key.into()));
         (entry.bytes, entry.key_bytes) = Default::default();
         vacant.push(at);
+        sorted.get_mut().into_iter().for_each(|sorted| sorted.remove(key));
         if places.is_empty() {
             self.drop_pane(end);
         }
         Some(value)
     }
 
+    /// One key's parts, or the timers, from one entry's key to below another's.
+    pub fn between(
+        &self,
+        pane: i64,
+        from: &[u8],
+        until: &[u8],
+    ) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
+        let pane = self.panes.get(&pane);
+        let places = pane.map(|pane| pane.sorted().between(from, until)).unwrap_or_default();
+        let entries = pane.map_or(&[][..], |pane| &pane.entries);
+        places.map(|(_, &at)| &entries[at as usize])
+    }
+
+    pub fn starting_with(
+        &self,
+        pane: i64,
+        prefix: &[u8],
+    ) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
+        self.between(pane, prefix, &after(prefix))
+    }
+
+    #[inline]
+    pub fn first_sorted(&self, pane: i64, group: &[u8]) -> Option<&[u8]> {
+        let pane = self.panes.get(&pane)?;
+        pane.sorted().first(group).map(|at| pane.entries[at as usize].key())
+    }
+
     pub fn pane_after(&self, end: i64) -> Option<i64> {
         self.panes.range(end.checked_add(1)?..).next().map(|(&end, _)| end)
     }
 
-    pub fn copy_pane(&self, end: i64) -> Vec<Entry> {
+    pub fn copy_pane(&self, end: i64, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Entry> {
         let entries = self.panes.get(&end).into_iter().flat_map(|pane| &pane.entries);
-        entries.filter(|entry| !entry.is_vacant()).cloned().collect()
+        entries.filter(|entry| !entry.is_vacant() && is_wanted(entry.key())).cloned().collect()
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use tracing::debug;
 
 use crate::admin::{hold_sources, last_commit};
 use crate::batch::Signal;
-use crate::chain::{carry_over, give_again, owner_of};
+use crate::chain::{carry_over, comes_of_rows, give_again, owner_of};
 use crate::checkpoint::{Loader, Mark, Saver};
 use crate::contributions::Member;
 use crate::definition::Streams;
@@ -254,10 +254,15 @@ impl Restart<'_> {
         };
         let (own, was) = (&new.operators[at], &old.operators[was]);
         let carry = self.new.update.as_ref().map_or(Carry::Keep, |update| update.carry(at));
-        let rereads = own.properties.takes == Contents::Rows && self.rereads();
+        let rereads = own.properties.takes == Contents::Rows
+            && (own.properties.is_tabular || self.rewind == Rewind::All)
+            && self.rereads();
         let is_row = |member: Member| {
             let side = usize::from(member.side);
-            rereads && side < own.inputs.len() && new.input_of(at, side).gives == Contents::Rows
+            rereads
+                && side < own.inputs.len()
+                && new.input_of(at, side).gives == Contents::Rows
+                && (new.input_of(at, side).is_tabular || self.rewind == Rewind::All)
         };
         // The times of a new input may begin before the old watermark.
         let is_new =
@@ -274,10 +279,9 @@ impl Restart<'_> {
             }
             division.rejected.extend(carry_over(
                 &mut store,
-                &was.logic,
-                own,
+                [was, own],
                 carry,
-                new.state_bytes_max,
+                (self.marks[task].signal.watermark, new.state_bytes_max),
             ));
             if self.rewind == Rewind::All && !own.is_table_sink() {
                 store.clear();
@@ -287,7 +291,7 @@ impl Restart<'_> {
                 .as_ref()
                 .is_some_and(|update| update.gives_again.contains(&at))
             {
-                give_again(&mut store);
+                give_again(&mut store, own);
             }
             for (pane, entry) in store.all() {
                 let store = division.stores.entry(owner_of(own, entry.key())).or_default();
@@ -297,6 +301,7 @@ impl Restart<'_> {
                         store.put(pane, &Member { id: Id::STALE, ..member }.entry_key(row), &[])
                     }
                     Some(_) => {}
+                    None if rereads && comes_of_rows(entry.key(), is_row) => {}
                     None => store.put(pane, entry.key(), entry.value()),
                 }
             }

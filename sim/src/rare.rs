@@ -45,7 +45,7 @@ rare! {
         TaskReplaced InputReplayed StateRestored ActiveTookOver HoldPassedWindow DeterminantReplayed
         AmnesiaReported SourceIdle SnapshotRead StandbyOvertaken HeldForMarker SwitchReplayed
         StateRedivided HeldForOrder QueueRestored SwitchAgreed ClockTicked WindowGivenAgain
-        RowDeleted TableReread;
+        RowDeleted TableReread ResultReplaced SessionTakenBack StateExpired RecordUnmatched;
     GROUPS:
         LeaseOverdue WorkerSilent WorkerFailed GroupCheckpoint GroupReloaded DeadLetterWritten
         DeadLetterRaced;

@@ -49,6 +49,8 @@ impl Level {
     pub const CURSOR_CLAIMS: Self = Self(4);
     pub const KAFKA: Self = Self(4);
     pub const PREFIX_SOURCES: Self = Self(4);
+    /// Sessions, `top`, `distinct`, outer and interval joins, `ttl`, and the functions of aggregates beyond the first five.
+    pub const FLOW_ANALYTICS: Self = Self(4);
     pub const TRANSACTIONS: Self = Self(4);
     pub const EXPIRY: Self = Self(4);
     /// Composite and unique ones, and lookups in reverse.

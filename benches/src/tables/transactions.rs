@@ -19,7 +19,7 @@ use crate::product::{self, DURABILITIES};
 use crate::report::Sheet;
 use crate::report::Target::{AtLeast, AtMost};
 
-const CLIENTS: [usize; 4] = [1, 4, 16, 64];
+const CLIENTS: [usize; 4] = [1, 4, 32, 256];
 const TRANSPORTS: [Transport; 2] = [Transport::Tcp, Transport::Ring];
 const EVENT: [u8; ROW_BYTES] = [b'e'; ROW_BYTES];
 const STATEMENTS: &str = "
@@ -168,6 +168,7 @@ impl Postgres {
         let settings = [
             "--shared_buffers=256MB",
             "--log_min_messages=fatal",
+            "--max_connections=300",
             if durability == "disk" { "--fsync=on" } else { "--fsync=off" },
         ];
         let first = site.serve(0, &[&settings[..], &["--synchronous_standby_names=*"]].concat())?;

@@ -67,6 +67,12 @@ impl Merge {
         }
     }
 
+    /// Of a stream's records from its first, which no reader brings.
+    pub fn of_records(stream: StreamId, records: Vec<u8>) -> Self {
+        let range = ReadRange { stream, from: Offset(0), until: Offset::MAX, tail: Position::MAX };
+        Self { lanes: vec![Lane { records, taken_bytes: 0 }], ..Self::new(range) }
+    }
+
     pub fn next_offset(&self) -> Offset {
         self.next
     }

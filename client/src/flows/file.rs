@@ -23,23 +23,15 @@ pub struct FlowFile {
     pub(super) plan: Plan,
 }
 
-struct Host<'a> {
+/// Gives a table's count of tablets and its key field.
+type Describe<'a> = dyn FnMut(&str) -> Result<(usize, Option<String>), String> + 'a;
+
+struct Host<'a, 'b> {
     dir: &'a Path,
-    connect: &'a mut dyn FnMut() -> Result<Client, Error>,
-    state: Option<Arc<ClusterState>>,
+    describe: &'a mut Describe<'b>,
 }
 
-impl Host<'_> {
-    fn state(&mut self) -> Result<&ClusterState, Error> {
-        let state = match self.state.take() {
-            Some(state) => state,
-            None => (self.connect)()?.perform(async |log| Ok(log.state().await?))?,
-        };
-        Ok(self.state.insert(state))
-    }
-}
-
-impl Surroundings for Host<'_> {
+impl Surroundings for Host<'_, '_> {
     fn module(&mut self, path: &str) -> Result<Vec<u8>, String> {
         let (path, mut bytes) = (self.dir.join(path), Vec::new());
         let read =
@@ -48,15 +40,11 @@ impl Surroundings for Host<'_> {
     }
 
     fn tablets(&mut self, name: &str) -> Result<usize, String> {
-        let state = self.state().map_err(|error| error.to_string())?;
-        let table = Tables::of(state).named(name).map(|table| table.tablets.len());
-        table.ok_or_else(|| {
-            format!("there is no table named {name:?}. Make it with `tailrace table create`")
-        })
+        (self.describe)(name).map(|(tablets, _)| tablets)
     }
 
     fn key_field(&mut self, name: &str) -> Option<String> {
-        Tables::of(self.state().ok()?).named(name)?.spec.key_field.clone()
+        (self.describe)(name).ok()?.1
     }
 }
 
@@ -68,6 +56,30 @@ impl FlowFile {
         path: &Path,
         mut connect: impl FnMut() -> Result<Client, Error>,
     ) -> Result<Self, Error> {
+        let mut known: Option<Arc<ClusterState>> = None;
+        Self::read_with(path, &mut |name| {
+            let state = known
+                .clone()
+                .map_or_else(|| connect()?.perform(async |log| Ok(log.state().await?)), Ok);
+            let table =
+                Tables::of(known.insert(state.map_err(|error| error.to_string())?)).named(name);
+            let table = table.ok_or_else(|| {
+                format!("there is no table named {name:?}. Make it with `tailrace table create`")
+            })?;
+            Ok((table.tablets.len(), table.spec.key_field.clone()))
+        })
+    }
+
+    /// For `tailrace flow test`, which has each table's key field from its user.
+    #[doc(hidden)]
+    pub fn read_plan(
+        path: &Path,
+        key_field: impl Fn(&str) -> Result<String, String>,
+    ) -> Result<Plan, Error> {
+        Self::read_with(path, &mut |name| Ok((1, Some(key_field(name)?)))).map(|file| file.plan)
+    }
+
+    fn read_with(path: &Path, describe: &mut Describe) -> Result<Self, Error> {
         let mut text = String::new();
         let decoded = |file: File| {
             DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(READ_BYTES_MAX))
@@ -76,8 +88,7 @@ impl FlowFile {
         read.map_err(|error| {
             Error::new(ErrorKind::Invalid, format!("cannot read {}: {error}", path.display()))
         })?;
-        let mut host =
-            Host { dir: path.parent().unwrap_or(path), connect: &mut connect, state: None };
+        let mut host = Host { dir: path.parent().unwrap_or(path), describe };
         let (files, plan) =
             Files::plan(&text, &mut host).map_err(|mistake| locate(path, mistake.into()))?;
         let is_keyless =

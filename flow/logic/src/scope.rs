@@ -64,6 +64,13 @@ impl Scope {
         self.spend_bytes(bytes.len()).map(|()| &*self.arena.alloc_slice_copy(bytes))
     }
 
+    /// Room for so many items, which its caller fills in.
+    #[inline]
+    pub fn slice<T: Copy>(&self, count: usize, blank: T) -> Result<&mut [T], Fault> {
+        self.spend_bytes(2 * count * size_of::<T>())
+            .map(|()| self.arena.alloc_slice_fill_copy(count, blank))
+    }
+
     #[inline]
     pub fn collect<T>(&self, items: impl Iterator<Item = Result<T, Fault>>) -> Result<&[T], Fault> {
         let capacity = items.size_hint().0.min(RESERVED_ITEMS_MAX);

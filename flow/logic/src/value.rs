@@ -63,8 +63,24 @@ impl<'a> Value<'a> {
     pub(crate) fn find(&self, name: &str, scope: &Scope) -> Result<Option<&'a Self>, Fault> {
         let Self::Map(fields) = *self else { return Ok(None) };
         scope.spend(fields.len() as u64 / 4)?;
-        Ok(fields.iter().rfind(|(field, _)| *field == name).map(|(_, value)| value))
+        Ok(fields.iter().rfind(|(field, _)| is_same(field, name)).map(|(_, value)| value))
     }
+}
+
+/// Names are short, and a call to compare them would cost more than the comparison.
+#[inline(always)]
+fn is_same(one: &str, other: &str) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    let (one, other) = (one.as_bytes(), other.as_bytes());
+    one.len() == other.len()
+        && match one.len() {
+            2..4 => ends::<2>(one) == ends(other),
+            4..8 => ends::<4>(one) == ends(other),
+            8..=16 => ends::<8>(one) == ends(other),
+            _ => one == other,
+        }
 }
 
 /// Of the fields that have one name, keeps the last.

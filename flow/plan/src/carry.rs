@@ -43,7 +43,20 @@ impl Operator {
         let logic = &self.logic;
         let rows = [self.properties.takes, self.properties.gives]
             .map(|contents| contents == Contents::Rows);
-        let facts = (logic.kind(), logic.key(0), logic.key(1), logic.window(), rows);
+        let choices = match logic {
+            Logic::Join(join) => join.is_outer,
+            Logic::Top(top) => [top.is_ascending; 2],
+            _ => [self.closes_windows(); 2],
+        };
+        let facts = (
+            logic.kind(),
+            logic.key(0),
+            logic.key(1),
+            logic.window(),
+            logic.span_ms(),
+            choices,
+            rows,
+        );
         logic.has_state().then(|| format!("{facts:?}"))
     }
 }
@@ -125,18 +138,17 @@ impl Plan {
         match (carry, self.forebear(at, old).map(|at| &old.operators[at].logic), &own.logic) {
             (Carry::Reset, ..) => Ok(()),
             (_, None, _) => Err(own.mistake(
-                "with another kind, key or window, or another `as` before it, \
+                "with another kind, key, window, type or order, or another `as` before it, \
                  its state can only be reset",
             )),
-            (Carry::Migrate, ..) if own.properties.takes == Contents::Rows => Err(own.mistake(
+            (Carry::Migrate, ..) if own.properties.is_tabular => Err(own.mistake(
                 "its state is a table's rows, which cannot be migrated. \
                  With state = \"reset\" it reads them again",
             )),
             (Carry::Keep, Some(Logic::Aggregate(old)), Logic::Aggregate(new)) => {
-                let clash = new
-                    .values
-                    .iter()
-                    .find(|new| old.values.iter().any(|old| old.0 == new.0 && old.1 != new.1));
+                let clash = new.values.iter().find(|new| {
+                    old.values.iter().any(|old| old.0 == new.0 && !old.1.is_like(new.1))
+                });
                 clash.map_or(Ok(()), |(name, ..)| {
                     Err(own.mistake(format!(
                         "`{name}` has another function, so it cannot be kept. \
@@ -146,6 +158,49 @@ impl Plan {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Rows that come of a stream cannot be read again. So the state that gives them and all that holds them are kept or begin anew together.
+    pub(crate) fn check_resets(
+        &self,
+        old: &Self,
+        states: &[(usize, Carry)],
+        reach: &[u64],
+        rewind: Rewind,
+    ) -> Result<(), Mistake> {
+        let is_fresh =
+            |at: usize| states.contains(&(at, Carry::Reset)) || self.forebear(at, old).is_none();
+        let is_rewired = |own: &Operator| {
+            old.named(&own.name)
+                .is_none_or(|(_, former)| old.inputs_by_name(former) != self.inputs_by_name(own))
+        };
+        let all = || self.operators.iter().enumerate();
+        for (first, giver) in all().filter(|(_, own)| {
+            own.logic.has_state()
+                && own.properties.gives == Contents::Rows
+                && !own.properties.is_tabular
+        }) {
+            let follows = |at: usize| at != first && reach[first] >> at & 1 != 0;
+            for (at, holder) in all().filter(|&(at, own)| {
+                follows(at) && own.remembers() && own.properties.takes == Contents::Rows
+            }) {
+                let is_disturbed = rewind == Rewind::Tables && holder.properties.is_tabular
+                    || all().any(|(between, own)| {
+                        follows(between) && reach[between] >> at & 1 != 0 && is_rewired(own)
+                    });
+                let is_whole = match holder.is_table_sink() {
+                    true => {
+                        is_fresh(first)
+                            || !(rewind == Rewind::Tables && holder.properties.is_tabular)
+                    }
+                    false => is_fresh(first) == is_fresh(at) && (is_fresh(first) || !is_disturbed),
+                };
+                if !is_whole {
+                    return Err(holder.mistake(format!("it holds the results of {:?}, which cannot be given again. Give both state = \"reset\"", giver.name)));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A source that begins at its table's end is not to read the rows that are there, now or later.
@@ -182,6 +237,7 @@ impl Plan {
         self.operators.iter().enumerate().any(|(at, own)| {
             let former = old.named(&own.name).map(|(_, former)| wiring(old, former));
             own.properties.takes == Contents::Rows
+                && own.properties.is_tabular
                 && own.properties.needs_withdrawals
                 && (former != Some(wiring(self, own)) || states.contains(&(at, Carry::Reset)))
         })

@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
-use tailrace_flow_logic::{Expression, Guest, Window};
+use tailrace_flow_logic::{Expression, Guest};
 use tailrace_wire::limits::{self, MIB};
 use toml::de::DeTable;
 
 use crate::graph::{self, Reference};
 use crate::limits::{FLOW_FILE_BYTES_MAX, OPERATORS_MAX, PARALLELISM_MAX};
-use crate::section::{RECORD, Section, Setting, line_at};
+use crate::section::{Section, Setting, line_at};
 use crate::*;
 
 const STATE_BYTES: u64 = 1 << 30;
 const FUEL: u64 = 10_000_000;
 const GUEST_BYTES: u64 = 16 * MIB as u64;
-const VALUES_MAX: usize = 64;
 
 /// What an operator has unless it says otherwise.
 #[derive(Clone, Copy)]
@@ -115,6 +114,8 @@ fn operator(
         "union",
         "aggregate",
         "join",
+        "top",
+        "distinct",
         "wasm",
         "sink",
     ];
@@ -148,8 +149,10 @@ fn operator(
             Logic::Route(routes.iter().map(route).collect::<Result<_, _>>()?)
         }
         "union" => Logic::Union,
-        "aggregate" => Logic::Aggregate(aggregate(section)?),
-        "join" => Logic::Join(join_keys(section)?, window(section)?),
+        "aggregate" => Logic::Aggregate(stateful::aggregate(section)?),
+        "join" => Logic::Join(stateful::join(section)?),
+        "top" => Logic::Top(stateful::top(section)?),
+        "distinct" => Logic::Distinct(section.require("key", "\"record.id\"")?.expression()?),
         "wasm" => wasm(section, surroundings)?,
         _ => Logic::Sink(sink(section, surroundings)?),
     };
@@ -161,6 +164,7 @@ fn operator(
     };
     let (carry, migration) = if logic.has_state() { carry(section)? } else { (None, None) };
     let operator = Operator {
+        ttl_ms: stateful::ttl(&logic, section)?,
         name: setting.name.into(),
         line: setting.line,
         logic,
@@ -242,61 +246,6 @@ fn sink(section: &mut Section, surroundings: &mut dyn Surroundings) -> Result<Si
         Origin::Stream(name) => Sink::Stream(name, section.optional("key", Setting::expression)?),
         Origin::Table(name) => Sink::Table { key_field: surroundings.key_field(&name), name },
     })
-}
-
-fn window(section: &mut Section) -> Result<Option<Window>, Mistake> {
-    let [size, slide, timezone] = ["window", "slide", "timezone"].map(|name| section.take(name));
-    let Some(size) = size else {
-        let stray = slide.or(timezone);
-        return stray.map_or(Ok(None), |stray| Err(stray.mistake("it needs a `window`")));
-    };
-    let zone = timezone.as_ref().map(Setting::text).transpose()?;
-    let window =
-        Window::new(size.text_or_empty(), slide.as_ref().map(Setting::text_or_empty), zone);
-    window.map(Some).map_err(|(name, cause)| {
-        let wrong = [slide, timezone].into_iter().flatten().find(|setting| setting.is_named(name));
-        wrong.unwrap_or(size).mistake(cause)
-    })
-}
-
-fn aggregate(section: &mut Section) -> Result<Aggregate, Mistake> {
-    let (key, window) = (section.optional("key", Setting::expression)?, window(section)?);
-    let example = "{ hits = \"count()\", sent = \"sum(record.bytes)\" }";
-    let values = section.require("values", example)?.section(example)?.settings;
-    if let Some(extra) = values.get(VALUES_MAX) {
-        return Err(extra.mistake(format!("an aggregate has {VALUES_MAX} values at most")));
-    }
-    let value = |setting: &Setting| {
-        if matches!(setting.name, "key" | "window_start" | "window_end") {
-            return Err(setting.mistake("the output has a field of this name already"));
-        }
-        let call = Expression::compile_call(&setting.text()?.replace("(*)", "()"), RECORD);
-        let (name, argument) = call.map_err(|cause| setting.mistake(cause))?;
-        let fold = match (name.to_lowercase().as_str(), &argument) {
-            ("count", _) => Fold::Count,
-            ("sum", Some(_)) => Fold::Sum,
-            ("min", Some(_)) => Fold::Min,
-            ("max", Some(_)) => Fold::Max,
-            ("mean" | "avg", Some(_)) => Fold::Mean,
-            _ => {
-                return Err(setting
-                    .mistake("it must be count(), or count, sum, min, max or mean of a value"));
-            }
-        };
-        Ok((setting.name.into(), fold, argument))
-    };
-    Ok(Aggregate { key, window, values: values.iter().map(value).collect::<Result<_, _>>()? })
-}
-
-fn join_keys(section: &mut Section) -> Result<[Expression; 2], Mistake> {
-    match (section.take("key"), section.take("left_key"), section.take("right_key")) {
-        (Some(both), None, None) => Ok([both.expression()?, both.expression()?]),
-        (None, Some(left), Some(right)) => Ok([left.expression()?, right.expression()?]),
-        _ => {
-            Err(section
-                .mistake("it needs one `key` for both inputs, or `left_key` and `right_key`"))
-        }
-    }
 }
 
 fn wasm(section: &mut Section, surroundings: &mut dyn Surroundings) -> Result<Logic, Mistake> {

@@ -16,11 +16,12 @@ mod properties;
 mod section;
 mod source;
 mod stages;
+mod stateful;
 mod update;
 
 pub use carry::{Instruction, Rewind};
 pub use cover::{Component, Graph};
-pub use operator::{Aggregate, Carry, Fold, Logic, Operator, Output, Sink, Standby};
+pub use operator::{Aggregate, Carry, Fold, Join, Logic, Operator, Output, Sink, Standby, Top};
 pub use properties::{Contents, Properties, Sources};
 pub use section::{Mistake, is_word};
 pub use source::{Origin, Source, Start, Timing};

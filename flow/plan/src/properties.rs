@@ -9,7 +9,7 @@ pub enum Contents {
     Events,
     /// Most do, but one that a drain has given is replaced if its window changes.
     Results,
-    /// A table's current rows, or what comes of them. They have no order of time.
+    /// A table's current rows, a ranking without a window, or what comes of those. They have no order of time.
     Rows,
 }
 
@@ -21,6 +21,8 @@ pub struct Properties {
     /// The most changeable of its inputs.
     pub takes: Contents,
     pub gives: Contents,
+    /// Whether it takes or gives rows that a restart could read again from a table.
+    pub is_tabular: bool,
     /// Those whose watermarks its output follows.
     pub clocks: Sources,
     /// Whether it takes its input in the log's order, for its own sake or for that of a later operator.
@@ -37,6 +39,7 @@ pub struct Properties {
     pub feeds_repeats: bool,
     /// The same, for withdrawals.
     pub feeds_withdrawals: bool,
-    pub(crate) leads_to_window: bool,
+    /// Whether the times of its records matter to a later operator.
+    pub leads_to_window: bool,
     pub(crate) leads_to_table_join: bool,
 }

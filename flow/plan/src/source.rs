@@ -48,6 +48,18 @@ impl Origin {
         let (Self::Stream(name) | Self::Table(name)) = self;
         name
     }
+
+    /// Whether a source of this reads the other.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stream(own), Self::Stream(other))
+                if let Some(prefix) = own.strip_suffix('*') =>
+            {
+                other.starts_with(prefix)
+            }
+            _ => self == other,
+        }
+    }
 }
 
 impl Source {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::limits::{FLOW_TASKS_MAX, PARALLELISM_MAX};
-use crate::{Aggregate, Logic, Mistake, Operator, Plan};
+use crate::{Aggregate, Logic, Mistake, Operator, Plan, Top};
 
 /// A tree of operators. Only the first has inputs from outside, and one at most has state.
 pub struct Stage {
@@ -41,14 +41,26 @@ impl Plan {
         Ok(())
     }
 
+    /// The same, with one task for each stage.
+    pub fn serial(mut self) -> Self {
+        self.operators.iter_mut().for_each(|operator| operator.parallelism = 1);
+        self.stages.clear();
+        self.make_stages().expect("it has no more tasks than it had");
+        self
+    }
+
     fn parallelism(&self, operator: &Operator) -> Result<usize, Mistake> {
         let inputs = operator.inputs.iter().map(|input| self.operators[input.operator].parallelism);
         let inherited = inputs.max().unwrap_or(1);
         match (&operator.logic, operator.parallelism) {
-            (Logic::Aggregate(Aggregate { key: None, .. }), 0 | 1) => Ok(1),
-            (Logic::Aggregate(Aggregate { key: None, .. }), _) => {
-                Err(operator.mistake("it needs a `key` to run in parallel"))
-            }
+            (
+                Logic::Aggregate(Aggregate { key: None, .. }) | Logic::Top(Top { key: None, .. }),
+                0 | 1,
+            ) => Ok(1),
+            (
+                Logic::Aggregate(Aggregate { key: None, .. }) | Logic::Top(Top { key: None, .. }),
+                _,
+            ) => Err(operator.mistake("it needs a `key` to run in parallel")),
             (_, 0) => Ok(inherited.min(PARALLELISM_MAX)),
             (_, tasks) => Ok(tasks),
         }

@@ -29,7 +29,7 @@ pub struct Update {
     pub states: Vec<(usize, Carry)>,
     #[serde(default)]
     pub rewind: Rewind,
-    /// The aggregates with windows that lead to a change. What a drain has given has met the old logic.
+    /// The operators with windows that lead to a change. What a drain has given has met the old logic.
     #[serde(default)]
     pub gives_again: Vec<usize>,
 }
@@ -63,9 +63,12 @@ impl Logic {
             }
             Self::Route(routes) => format!("{routes:?}"),
             Self::Aggregate(aggregate) => format!("{:?}", aggregate.values),
+            Self::Top(top) => format!("{:?}", (&top.by, top.count)),
             Self::Wasm(guest, _) => format!("{guest:?}"),
             Self::Sink(Sink::Stream(_, key)) => format!("{key:?}"),
-            Self::Union | Self::Join(..) | Self::Sink(Sink::Table { .. }) => String::new(),
+            Self::Union | Self::Join(..) | Self::Distinct(_) | Self::Sink(Sink::Table { .. }) => {
+                String::new()
+            }
         };
         format!("{} {own}", self.kind())
     }
@@ -84,7 +87,7 @@ impl Logic {
     }
 
     fn multiplies(&self) -> bool {
-        matches!(self, Self::FlatMap(_) | Self::Join(..) | Self::Wasm(..))
+        matches!(self, Self::FlatMap(_) | Self::Join(..) | Self::Top(_) | Self::Wasm(..))
             || self.window().is_some_and(Window::is_sliding)
     }
 }
@@ -119,6 +122,10 @@ impl Plan {
                     "its stream, table, `as` or routes are others",
                 ),
                 (own.arrangement() != former.arrangement(), "its state, key or window is another"),
+                (
+                    own.properties.is_ordered != former.properties.is_ordered,
+                    "the order of its records has come to matter, or no longer does",
+                ),
                 (own.parallelism != former.parallelism, "its parallelism is another"),
                 (
                     (own.standby, own.checkpoint) != (former.standby, former.checkpoint),
@@ -161,7 +168,10 @@ impl Plan {
     fn changed_operators(&self, old: &Self, instruction: Instruction) -> Vec<usize> {
         let facts = |plan: &Self, operator: &Operator| {
             let (logic, inputs) = (&operator.logic, plan.inputs_by_name(operator));
-            format!("{:?}", (logic.behaviour(), logic.ends(), operator.arrangement(), inputs))
+            format!(
+                "{:?}",
+                (logic.behaviour(), logic.ends(), operator.arrangement(), operator.ttl_ms, inputs)
+            )
         };
         let is_changed = |&at: &usize| {
             let own = &self.operators[at];
@@ -223,6 +233,7 @@ impl Plan {
         changed.sort_unstable();
         changed.dedup();
         let rewind = self.choose_rewind(old, &states)?;
+        self.check_resets(old, &states, &reach, rewind)?;
         let method = if rewind == Rewind::None { method } else { Method::Restart };
         let components = match method {
             Method::Fries => self.components(&graph, changed.clone()),
@@ -230,8 +241,7 @@ impl Plan {
         };
         let gives_again = (0..self.operators.len()).filter(|&at| {
             let own = &self.operators[at];
-            matches!(own.logic, Logic::Aggregate(_))
-                && own.closes_windows()
+            own.gives_early()
                 && changed.iter().any(|&later| later != at && reach[at] >> later & 1 != 0)
         });
         let gives_again = gives_again.collect();

@@ -13,7 +13,9 @@ use crate::{Files, Log, Revision, Trouble};
 
 /// Returns false if this very flow was there already. `time` is for its history.
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
-    match Flows::of(&*log.state().await?).named(&plan.name) {
+    let state = log.state().await?;
+    check_level(&state, plan)?;
+    match Flows::of(&state).named(&plan.name) {
         Some(old) if old.definitions.is_none() => {
             drop(request(log, FlowRequest::Drop(old.id)).await?)
         }
@@ -70,6 +72,18 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
         }
     }
     Ok(missing)
+}
+
+pub(super) fn check_level(state: &ClusterState, plan: &Plan) -> Result<(), Trouble> {
+    let new = plan
+        .operators
+        .iter()
+        .find(|operator| state.level < Level::FLOW_ANALYTICS && operator.has_analytics());
+    new.map_or(Ok(()), |new| {
+        Err(new
+            .mistake("the cluster's level is too low for it: run `tailrace cluster upgrade`")
+            .into())
+    })
 }
 
 pub(super) fn shapes(plan: &Plan) -> Vec<Shape> {

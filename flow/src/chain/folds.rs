@@ -5,33 +5,40 @@
 use std::cmp::Ordering;
 
 use tailrace_flow_logic::Value::{Float, Integer, Null};
-use tailrace_flow_logic::{Fault, Value};
+use tailrace_flow_logic::{Fault, Scope, Value};
 use tailrace_flow_plan::{Aggregate, Fold};
 
 use super::cells::take_cell;
+use super::elements::value_in;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Merge {
     Add,
     /// The one that compares so with the other wins.
     Extreme(Ordering),
+    /// A record's cell is its element of a set, a group's is null, and a summary's is the result.
+    Set,
 }
 
 /// For each cell, with the name of its value.
 #[inline]
 pub(crate) fn merges(aggregate: &Aggregate) -> impl Iterator<Item = (&str, Merge)> {
-    aggregate.values.iter().flat_map(|(name, fold, _)| {
-        let (merge, cells) = match fold {
-            Fold::Count | Fold::Sum => (Merge::Add, 1),
-            Fold::Mean => (Merge::Add, 2),
-            Fold::Min => (Merge::Extreme(Ordering::Less), 1),
-            Fold::Max => (Merge::Extreme(Ordering::Greater), 1),
-        };
-        std::iter::repeat_n((&**name, merge), cells)
+    aggregate.values.iter().flat_map(|&(ref name, fold, _)| {
+        std::iter::repeat_n((&**name, merge_of(fold)), 1 + usize::from(fold == Fold::Mean))
     })
 }
 
-/// The cell of one argument, and for a mean a second.
+#[inline]
+pub(super) fn merge_of(fold: Fold) -> Merge {
+    match fold {
+        Fold::Count | Fold::Sum | Fold::Mean => Merge::Add,
+        Fold::Min | Fold::First => Merge::Extreme(Ordering::Less),
+        Fold::Max | Fold::Last => Merge::Extreme(Ordering::Greater),
+        Fold::CountDistinct | Fold::Percentile { .. } | Fold::Collect => Merge::Set,
+    }
+}
+
+/// The cell of one argument, and for a mean a second. Where the fold has [elements](super::elements), the argument is that.
 #[inline]
 pub(super) fn cells_of<'a>(
     fold: Fold,
@@ -49,6 +56,7 @@ pub(super) fn cells_of<'a>(
             _ if argument.order(argument).is_some() => (argument, None),
             _ => return Err(format!("{} has no least or greatest", argument.kind())),
         },
+        _ => (argument, None),
     })
 }
 
@@ -71,7 +79,7 @@ impl Merge {
     #[inline]
     pub(super) fn apply<'a>(self, one: Value<'a>, other: Value<'a>) -> Result<Value<'a>, Fault> {
         match (self, one, other) {
-            (_, Null, only) | (_, only, Null) => Ok(only),
+            (Self::Set, _, only) | (_, Null, only) | (_, only, Null) => Ok(only),
             (Self::Add, Integer(one), Integer(other)) => {
                 one.checked_add(other).map(Integer).ok_or_else(|| "the sum overflows".into())
             }
@@ -88,9 +96,18 @@ impl Merge {
 
 /// Takes the cells of one value, and gives that.
 #[inline]
-pub(super) fn finish<'a>(fold: Fold, cells: &mut &'a [u8]) -> Result<Value<'a>, Fault> {
+pub(super) fn finish<'a>(
+    fold: Fold,
+    cells: &mut &'a [u8],
+    scope: &'a Scope,
+) -> Result<Value<'a>, Fault> {
     match (fold, take_cell(cells)?) {
-        (Fold::Count, Null) => Ok(Integer(0)),
+        (Fold::Count | Fold::CountDistinct, Null) => Ok(Integer(0)),
+        (Fold::Collect, Null) => Ok(Value::List(&[])),
+        (Fold::Collect, Value::Text(list)) => Value::unpack_text(list, scope),
+        (Fold::First | Fold::Last, Value::Text(element)) => {
+            Value::unpack_text(value_in(element), scope)
+        }
         (Fold::Mean, sum) => {
             let parts = sum.as_float().zip(take_cell(cells)?.as_float());
             parts.map_or(Ok(Null), |(sum, count)| Value::float(sum / count))

@@ -1,4 +1,4 @@
-//! Inner joins. A record is kept, and paired at once with all that the other side has. Where only one
+//! Joins. A record is kept, and paired at once with all that the other side has. Where only one
 //! side is a table's rows, that side is only kept, and the other is only paired.
 //!
 //! ```text
@@ -9,12 +9,13 @@
 //! Those are the records that count for good, and the others are contributions. With an entry for each
 //! record, a checkpoint writes only those that are new.
 
-use tailrace_flow_logic::{Expression, Fault, Value};
-use tailrace_flow_plan::Contents;
+use tailrace_flow_logic::{Fault, Value};
+use tailrace_flow_plan::{Contents, Join};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::cells::{Kept, shown};
 use super::keys::GroupKey;
+use super::unmatched::outlet_of;
 use super::{Chain, Record};
 use crate::batch::RECORD_BYTES_MAX;
 use crate::contributions::{Contribution, Member};
@@ -38,6 +39,13 @@ impl Partner {
         }
     }
 
+    fn entry_key(self, side: usize, key: &[u8]) -> Vec<u8> {
+        match self {
+            Self::Settled(number) => record_key(side, number, key, &mut Vec::new()).into(),
+            Self::Current(member) => member.entry_key(key),
+        }
+    }
+
     /// `None` if neither of the two can be withdrawn.
     fn pair_id(self, side: usize, other: Self, pane: i64, key: &[u8]) -> Option<Id> {
         let [left, right] = if side == 0 { [self, other] } else { [other, self] };
@@ -57,18 +65,25 @@ impl<'a> Chain<'a> {
     pub(super) fn join(
         &mut self,
         at: usize,
-        (side, key): (usize, &'a Expression),
+        (side, join): (usize, &'a Join),
         record: Record<'a>,
         envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
-        let key = self.key(Some(key), record, envelope)?;
+        let key = self.key(Some(&join.keys[side]), record, envelope)?;
         // As in SQL, null equals nothing.
-        if key.value.holds_null() {
+        let is_null = key.value.holds_null();
+        if is_null && !join.is_outer[side] {
             return Ok(());
         }
         let (table_side, counts_key) = (self.table_side(at), self.counts_key(key.bytes)?);
         if table_side.is_some_and(|table_side| table_side != side) {
-            return self.look_up((at, side), key, counts_key, record, envelope);
+            return self.look_up(
+                (at, side),
+                (key, counts_key),
+                join.is_outer[side],
+                record,
+                envelope,
+            );
         }
         if let Role::Repeat(_) = envelope.role {
             return Ok(());
@@ -78,6 +93,9 @@ impl<'a> Chain<'a> {
             kept = self
                 .scope
                 .bytes(&Kept { given: None, spelling: key.spelling, body: kept }.to_vec())?;
+        }
+        if let Some(within_ms) = join.within_ms {
+            return self.join_within((at, join), (side, within_ms), (key, kept), record, envelope);
         }
         let has_room = self.has_room();
         self.for_panes(at, envelope.time, |chain, pane| {
@@ -100,7 +118,19 @@ impl<'a> Chain<'a> {
                 state.store.put(pane, record_key(side, number, key.bytes, chain.scratch), kept);
                 Partner::Settled(number)
             };
-            if table_side.is_some() || counts[1 - side] == 0 && state.contributions.is_empty() {
+            if chain.plan.operators[at].awaits_whole_changes() {
+                let is_only = chain.count_up_to_two(side, (pane, key.bytes)) == 1;
+                chain.touch_unmatched(
+                    at,
+                    (pane, &own.entry_key(side, key.bytes)),
+                    is_only,
+                    envelope.time,
+                );
+            }
+            if is_null
+                || table_side.is_some()
+                || counts[1 - side] == 0 && chain.state.contributions.is_empty()
+            {
                 return Ok(());
             }
             let time = if pane == FOR_EVER { envelope.time } else { pane - 1 };
@@ -117,8 +147,8 @@ impl<'a> Chain<'a> {
     fn look_up(
         &mut self,
         (at, side): (usize, usize),
-        key: GroupKey<'a>,
-        counts_key: Key,
+        (key, counts_key): (GroupKey<'a>, Key),
+        is_outer: bool,
         record: Record<'a>,
         envelope: &Envelope<'a>,
     ) -> Result<(), Fault> {
@@ -143,6 +173,14 @@ impl<'a> Chain<'a> {
             }
         }
         let envelope = Envelope { role: role.within(key.bytes), ..*envelope };
+        if is_outer && rows.is_empty() {
+            return self.pass(
+                at,
+                0,
+                Record::new(self.alone((side, key.value), None, record.value)?),
+                &envelope,
+            );
+        }
         self.pair((at, side), (FOR_EVER, key), rows, record, |_| envelope)
     }
 
@@ -198,20 +236,59 @@ impl<'a> Chain<'a> {
         record: Record<'a>,
         envelope: impl Fn(Partner) -> Envelope<'a>,
     ) -> Result<(), Fault> {
-        let scope = self.scope;
         if others.is_empty() {
             return Ok(());
         }
-        let heading = self.heading(key.value, self.plan.operators[at].logic.window(), pane)?;
+        let heading = self.heading(key.value, self.bounds(at, pane))?;
         self.pass_all(at, others.len(), |chain, number| {
-            let (other, Kept { spelling, body, .. }) =
-                (others[number].0, Kept::take(others[number].1)?);
-            let mut pair = [Value::unpack(body, scope)?; 2];
-            pair[side] = record.value;
-            let key = ("key", key.shown_with(shown(key.spelling, spelling), scope)?);
-            let fields = [key].into_iter().chain(heading[1..].iter().copied());
-            Ok((chain.object(fields.chain(SIDES.into_iter().zip(pair)))?, envelope(other)))
+            let (other, kept) = others[number];
+            Ok((
+                chain.pair_of((side, key), &heading[1..], record.value, Kept::take(kept)?)?,
+                envelope(other),
+            ))
         })
+    }
+
+    /// `bounds` are the fields of its window.
+    #[inline]
+    pub(super) fn pair_of(
+        &self,
+        (side, key): (usize, GroupKey<'a>),
+        bounds: &[(&'a str, Value<'a>)],
+        record: Value<'a>,
+        other: Kept<'a>,
+    ) -> Result<Value<'a>, Fault> {
+        let mut pair = [Value::unpack(other.body, self.scope)?; 2];
+        pair[side] = record;
+        let key = ("key", key.shown_with(shown(key.spelling, other.spelling), self.scope)?);
+        self.object(
+            [key].into_iter().chain(bounds.iter().copied()).chain(SIDES.into_iter().zip(pair)),
+        )
+    }
+
+    fn each_partner(
+        &self,
+        side: usize,
+        (pane, key): (i64, &[u8]),
+    ) -> impl Iterator<Item = Partner> {
+        let settled = 0..read_counts(self.state.store.get(pane, &[&[0], key].concat()))[side];
+        settled
+            .map(Partner::Settled)
+            .chain(self.state.contributions.members(pane, key, side).map(Partner::Current))
+    }
+
+    pub(super) fn count_up_to_two(&self, side: usize, (pane, key): (i64, &[u8])) -> usize {
+        let is_there = |partner: &Partner| {
+            self.state
+                .store
+                .get(pane, &partner.entry_key(side, key))
+                .is_some_and(|kept| !kept.is_empty())
+        };
+        self.each_partner(side, (pane, key)).filter(is_there).take(2).count()
+    }
+
+    pub(super) fn entry_keys(&self, side: usize, (pane, key): (i64, &[u8])) -> Vec<Vec<u8>> {
+        self.each_partner(side, (pane, key)).map(|partner| partner.entry_key(side, key)).collect()
     }
 
     /// Takes a withdrawal or a settlement.
@@ -226,6 +303,9 @@ impl<'a> Chain<'a> {
         // A record that has been paired stays under the name that its pairs know.
         if matches!(notice.role, Role::Settlement(_)) && !is_looked_up {
             return;
+        }
+        if let Some(within_ms) = self.plan.operators[at].logic.span_ms() {
+            return self.withdraw_from_interval((at, side), within_ms, id, notice);
         }
         for contribution in self.state.contributions.of(side, id) {
             self.state.contributions.remove(&mut self.state.store, &contribution);
@@ -242,11 +322,20 @@ impl<'a> Chain<'a> {
         let &Contribution { member, pane, ref key } = contribution;
         let (side, counts_key) = (usize::from(member.side), [&[0], &**key].concat());
         let counts_key = Key::new(&counts_key);
-        let settled = 0..read_counts(self.state.store.find(pane, counts_key).1)[1 - side];
-        let current = self.state.contributions.members(pane, key, 1 - side).map(Partner::Current);
-        let pairs = settled.map(Partner::Settled).chain(current);
-        let pairs =
-            pairs.filter_map(|other| Partner::Current(member).pair_id(side, other, pane, key));
+        let entry_key = member.entry_key(key);
+        self.take_back(outlet_of(at, pane, &entry_key), |_, _| None);
+        self.touch_unmatched(
+            at,
+            (pane, &entry_key),
+            self.count_up_to_two(side, (pane, key)) == 0,
+            notice.time,
+        );
+        if Value::unpack(key, self.scope).is_ok_and(Value::holds_null) {
+            return;
+        }
+        let pairs = self
+            .each_partner(1 - side, (pane, key))
+            .filter_map(|other| Partner::Current(member).pair_id(side, other, pane, key));
         for id in Vec::from_iter(pairs) {
             let Envelope { time, position, .. } = *notice;
             let role = Role::Withdrawal(id);
@@ -276,12 +365,12 @@ fn record_key<'a>(side: usize, number: u32, key: &[u8], buffer: &'a mut Vec<u8>)
 }
 
 /// The side of a record's entry, and the key that any entry is for.
-pub(super) fn split_key(key: &[u8]) -> (Option<&'static str>, &[u8]) {
+pub(super) fn split_key(key: &[u8]) -> (Option<usize>, &[u8]) {
     match (Member::split(key), key) {
-        (Some((member, key)), _) => (SIDES.get(usize::from(member.side)).copied(), key),
-        (_, &[side @ (1 | 2), _, _, _, _, ref key @ ..]) => {
-            (Some(SIDES[usize::from(side) - 1]), key)
+        (Some((member, key)), _) => {
+            (Some(member.side.into()).filter(|&side| side < SIDES.len()), key)
         }
+        (_, &[side @ (1 | 2), _, _, _, _, ref key @ ..]) => (Some(usize::from(side) - 1), key),
         _ => (None, key.get(1..).unwrap_or_default()),
     }
 }

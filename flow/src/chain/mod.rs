@@ -3,31 +3,40 @@
 mod aggregate;
 mod carry;
 mod cells;
+mod distinct;
+mod elements;
 mod errors;
+mod expiry;
+mod firing;
 mod folds;
+mod given;
+mod interval;
 mod join;
 mod keys;
 mod links;
 mod meta;
+mod migration;
 mod results;
+mod sessions;
+mod sets;
 mod sinks;
+mod top;
 mod totals;
+mod unmatched;
 mod wiring;
 
-use tailrace_flow_logic::{Expression, Fault, Guest, Scope, Value, Window};
+use tailrace_flow_logic::{Expression, Fault, Guest, Scope, Value};
 use tailrace_flow_plan::{Logic, Plan, Sink};
 use tailrace_wire::limits::VALUE_BYTES_MAX;
-use tracing::trace;
 
-pub(crate) use self::carry::owner_of;
-pub(crate) use self::carry::{carry_over, give_again};
+pub(crate) use self::carry::{carry_over, comes_of_rows, give_again, owner_of};
 pub(crate) use self::errors::{Culprit, gap, rejection};
+pub(crate) use self::firing::{Firing, Review};
 pub(crate) use self::folds::{Merge, merges};
-pub(crate) use self::results::Firing;
 pub(crate) use self::totals::Totals;
 pub(crate) use self::wiring::Wiring;
 use crate::envelope::{Envelope, Role};
-use crate::output::{Output, RowChange};
+use crate::output::Output;
 use crate::state::State;
 use crate::store::FOR_EVER;
 
@@ -37,6 +46,9 @@ pub(crate) struct Record<'a> {
     /// Until an operator changes it. It then leaves as it came.
     pub packed: Option<&'a [u8]>,
 }
+
+/// A window's start and end.
+type Bounds = (i64, i64);
 
 /// What one step works with.
 pub(crate) struct Chain<'a> {
@@ -114,7 +126,9 @@ impl<'a> Chain<'a> {
                 Ok(())
             }
             Logic::Aggregate(aggregate) => self.aggregate(at, aggregate, record, envelope),
-            Logic::Join(keys, _) => self.join(at, (input, &keys[input]), record, envelope),
+            Logic::Join(join) => self.join(at, (input, join), record, envelope),
+            Logic::Top(top) => self.rank((at, top), record, envelope),
+            Logic::Distinct(key) => self.deduplicate((at, key), record, envelope),
             Logic::Wasm(guest, key) => self.host(at, (guest, key.as_ref()), record, envelope),
             Logic::Sink(Sink::Stream(_, key)) => {
                 self.write_record(at, key.as_ref(), record, envelope)
@@ -128,6 +142,18 @@ impl<'a> Chain<'a> {
     /// Gives an operator a withdrawal or a settlement.
     pub fn notify(&mut self, at: usize, input: usize, notice: &Envelope<'a>) {
         match (&self.plan.operators[at].logic, notice.role) {
+            (Logic::Aggregate(aggregate), Role::Withdrawal(id) | Role::Settlement(id))
+                if let Some(gap_ms) = aggregate.gap_ms =>
+            {
+                self.notify_sessions((at, aggregate), gap_ms, id, notice)
+            }
+            (Logic::Top(top), Role::Withdrawal(id) | Role::Settlement(id)) => {
+                self.notify_top((at, top), id, notice)
+            }
+            (Logic::Distinct(_), Role::Withdrawal(id)) => {
+                self.withdraw_from_distinct(at, id, notice.time)
+            }
+            (Logic::Distinct(_), _) => {}
             (Logic::Aggregate(aggregate), Role::Withdrawal(id)) => {
                 self.withdraw_from_groups((at, aggregate), id, notice.time)
             }
@@ -143,14 +169,17 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Gives the effect that a whole change has had on one more group or row.
-    pub fn finish_change(&mut self, at: usize) {
-        let Some(((pane, key), touched)) = self.state.touched.pop_first() else { return };
-        if self.plan.operators[at].is_table_sink() {
-            trace!(name: "RowDeleted", "a sink deletes a row");
-            self.output.row(RowChange::Delete(key));
-        } else {
-            self.give_touched(at, pane, &key, touched);
+    /// Gives what is due for a key, or else an error that names the key.
+    fn for_key(
+        &mut self,
+        at: usize,
+        key: &[u8],
+        time: i64,
+        give: impl FnOnce(&mut Self, &'a [u8]) -> Result<(), Fault>,
+    ) {
+        if let Err(fault) = self.scope.bytes(key).and_then(|key| give(self, key)) {
+            let envelope = Envelope::regrouped(Role::Event, time, self.output.signal.position, 0);
+            self.reject(at, Culprit::Bytes(key), &envelope, &fault);
         }
     }
 
@@ -211,12 +240,25 @@ impl<'a> Chain<'a> {
             && self.plan.operators[at].closes_windows()
             && let Some(end) = window.ends(time).find(|&end| end <= self.watermark)
         {
-            let (time, end) = (self.time_text(time)?, self.time_text(end)?);
-            return Err(format!(
-                "it is late: its time is {time}, and the window that ends at {end} has closed"
+            return Err(self.late(
+                time,
+                &format!("the window that ends at {} has closed", self.time_text(end)?),
             ));
         }
         window.ends(time).try_for_each(|end| take(self, end))
+    }
+
+    #[cold]
+    fn late(&self, time: i64, cause: &str) -> Fault {
+        self.time_text(time).map_or_else(
+            |fault| fault,
+            |time| format!("it is late: its time is {time}, and {cause}"),
+        )
+    }
+
+    #[inline]
+    fn bounds(&self, at: usize, pane: i64) -> Option<Bounds> {
+        self.plan.operators[at].logic.window().map(|window| (window.start(pane), pane))
     }
 
     fn time_text(&self, ms: i64) -> Result<&'a str, Fault> {
@@ -227,13 +269,12 @@ impl<'a> Chain<'a> {
     fn heading(
         &self,
         key: Value<'a>,
-        window: Option<&Window>,
-        end: i64,
+        bounds: Option<Bounds>,
     ) -> Result<Vec<(&'a str, Value<'a>)>, Fault> {
         let mut fields = Vec::with_capacity(8);
         fields.push(("key", key));
-        if let Some(window) = window {
-            fields.push(("window_start", Value::Text(self.time_text(window.start(end))?)));
+        if let Some((start, end)) = bounds {
+            fields.push(("window_start", Value::Text(self.time_text(start)?)));
             fields.push(("window_end", Value::Text(self.time_text(end)?)));
         }
         Ok(fields)
@@ -274,6 +315,7 @@ impl<'a> Chain<'a> {
         let (scope, json) = (self.scope, self.json(record, VALUE_BYTES_MAX)?);
         let key =
             key.map(|key| self.key(Some(key), record, envelope)).transpose()?.map(|key| key.bytes);
+        key.map_or(Ok(()), |key| self.renew(at, key, envelope.time))?;
         let old = key.and_then(|key| self.state.store.get(FOR_EVER, key));
         let output = guest.run(json, old.unwrap_or_default(), scope)?;
         let parse = |json: &Vec<u8>| Value::parse(scope.bytes(json)?, scope);

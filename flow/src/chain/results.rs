@@ -1,39 +1,17 @@
 //! When an aggregate gives a result: as a window closes, at a drain, and once a change is whole.
 
 use tailrace_flow_logic::{Fault, Value};
-use tailrace_flow_plan::{Aggregate, Logic};
+use tailrace_flow_plan::{Aggregate, Contents, Logic};
 use tracing::trace;
 use zerocopy::IntoBytes;
 
 use super::cells::{GIVEN_BEFORE_RESET, Kept};
 use super::folds::finish;
 use super::keys::spelled;
-use super::{Chain, Culprit, Record};
-use crate::contributions::Member;
+use super::{Bounds, Chain, Record};
 use crate::envelope::{Envelope, Id, Role};
 use crate::state::Touched;
-use crate::store::{Entry, Key, Store};
-
-/// A window whose results are being given. They leave one at a time, in the order of their keys' bytes.
-pub(crate) struct Firing {
-    pub end: i64,
-    /// If not, a drain looks at it, and it stays open.
-    pub is_final: bool,
-    left: Vec<Entry>,
-}
-
-impl Firing {
-    pub fn new(store: &mut Store, end: i64, is_final: bool) -> Self {
-        let mut left = if is_final { store.drop_pane(end) } else { store.copy_pane(end) };
-        left.retain(|entry| Member::split(entry.key()).is_none());
-        left.sort_unstable_by(|one, other| other.key().cmp(one.key()));
-        Self { end, is_final, left }
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.left.is_empty()
-    }
-}
+use crate::store::{Entry, Key};
 
 /// One key of one of an aggregate's panes.
 #[derive(Clone, Copy)]
@@ -51,12 +29,12 @@ impl<'a> Chain<'a> {
         &self,
         aggregate: &'a Aggregate,
         key: Value<'a>,
-        pane: i64,
+        bounds: Option<Bounds>,
         mut cells: &'a [u8],
     ) -> Result<Value<'a>, Fault> {
-        let mut fields = self.heading(key, aggregate.window.as_ref(), pane)?;
+        let mut fields = self.heading(key, bounds)?;
         for (name, fold, _) in &aggregate.values {
-            fields.push((name, finish(*fold, &mut cells)?));
+            fields.push((name, finish(*fold, &mut cells, self.scope)?));
         }
         self.object(fields)
     }
@@ -76,7 +54,12 @@ impl<'a> Chain<'a> {
 
     fn give(&mut self, group: Group<'a>, summary: Kept<'a>, role: Role) -> Result<(), Fault> {
         let key = spelled(group.key, summary.spelling, self.scope)?;
-        let result = Record::new(self.result(group.aggregate, key, group.pane, summary.body)?);
+        let result = Record::new(self.result(
+            group.aggregate,
+            key,
+            self.bounds(group.at, group.pane),
+            summary.body,
+        )?);
         let envelope = self.envelope(group, role);
         if let Err(fault) = self.pass(group.at, 0, result, &envelope) {
             self.reject(group.at, result.into(), &envelope, &fault);
@@ -92,7 +75,9 @@ impl<'a> Chain<'a> {
         summary: Option<&[u8]>,
         role: Role,
     ) -> Result<(), Fault> {
-        if before.is_some() {
+        // A migration that fails empties a group without a word, and rows that come of a stream may be migrated.
+        let properties = self.plan.operators[group.at].properties;
+        if before.is_some() || properties.gives == Contents::Rows && !properties.is_tabular {
             self.notify_next(group.at, &self.envelope(group, Role::Withdrawal(self.id(group))));
         }
         let kept = Kept::take(self.scope.bytes(summary.or(before).unwrap_or_default())?)?;
@@ -110,26 +95,26 @@ impl<'a> Chain<'a> {
     ) {
         let Logic::Aggregate(aggregate) = &self.plan.operators[at].logic else { return };
         let time = if aggregate.window.is_some() { pane.saturating_sub(1) } else { time };
-        let given = self
-            .scope
-            .bytes(key)
-            .and_then(|key| give(self, Group { at, aggregate, pane, key, time }));
-        if let Err(fault) = given {
-            let envelope = Envelope::regrouped(Role::Event, time, self.output.signal.position, 0);
-            self.reject(at, Culprit::Bytes(key), &envelope, &fault);
-        }
+        self.for_key(at, key, time, |chain, key| {
+            give(chain, Group { at, aggregate, pane, key, time })
+        });
     }
 
-    /// Gives the next key's result, unless a drain has given the same.
-    pub fn fire(&mut self, at: usize, firing: &mut Firing) {
-        let (Some(entry), is_final) = (firing.left.pop(), firing.is_final) else { return };
-        self.for_group(at, (firing.end, entry.key(), 0), |chain, group| {
+    /// Gives a group's result, unless a drain has given the same.
+    pub(super) fn fire_group(&mut self, at: usize, pane: i64, entry: &Entry, is_final: bool) {
+        self.for_group(at, (pane, entry.key(), 0), |chain, group| {
             let kept = Kept::take(chain.scope.bytes(entry.value())?)?;
-            let is_plain = kept.given.is_none() && chain.state.contributions.is_empty();
+            let is_plain = kept.given.is_none()
+                && chain.state.contributions.is_empty()
+                && !group.aggregate.has_sets();
             if is_final && is_plain && !kept.body.is_empty() {
                 return chain.give(group, kept, Role::Event);
             }
-            let summary = chain.summary(group.aggregate, group.pane, group.key, entry.value())?;
+            let summary = chain.summary(group.aggregate, group.pane, group.key, entry.value());
+            if summary.is_err() && kept.given.is_some() {
+                chain.notify_next(at, &chain.envelope(group, Role::Withdrawal(chain.id(group))));
+            }
+            let summary = summary?;
             let (given, id) = (summary.as_deref().map(|bytes| Id::of(&[bytes])), chain.id(group));
             // A reset takes back no output.
             if given.is_none() && kept.given == Some(GIVEN_BEFORE_RESET) {

@@ -18,6 +18,9 @@ use super::folds::Merge;
 const INTEGER_BITS_MAX: u32 = 90;
 const FLOAT_MAX: f64 = 1e290;
 
+/// With the name of its value.
+pub(super) type Cell<'a> = (&'a str, Merge, Value<'a>);
+
 pub(crate) struct Totals {
     spellings: BTreeMap<Box<[u8]>, u32>,
     cells: Vec<Total>,
@@ -26,6 +29,7 @@ pub(crate) struct Totals {
 enum Total {
     Sum { integers: (u32, i128), floats: (u32, FSum) },
     Extreme(Ordering, BTreeMap<Candidate, u32>),
+    Set(BTreeMap<Box<str>, u32>),
 }
 
 /// A cell, in the order of its value.
@@ -79,6 +83,7 @@ impl Totals {
         let total = |merge: &Merge| match *merge {
             Merge::Add => Total::Sum { integers: (0, 0), floats: (0, FSum::new()) },
             Merge::Extreme(wanted) => Total::Extreme(wanted, BTreeMap::new()),
+            Merge::Set => Total::Set(BTreeMap::new()),
         };
         Self { spellings: BTreeMap::new(), cells: merges.iter().map(total).collect() }
     }
@@ -106,6 +111,10 @@ impl Totals {
                     *count = count.wrapping_add_signed(sign);
                     sum.add(f64::from(sign) * number.as_float().unwrap_or_default());
                 }
+                (Total::Set(elements), Value::Text(element)) => {
+                    count(elements, element.into(), sign)
+                }
+                (Total::Set(_), _) => {}
                 (Total::Extreme(_, candidates), value) => {
                     let mut cell = Vec::new();
                     put_cell(&mut cell, value);
@@ -120,9 +129,15 @@ impl Totals {
         all.reduce(super::cells::shown).unwrap_or_default()
     }
 
+    pub(super) fn sets(&self) -> impl Iterator<Item = &BTreeMap<Box<str>, u32>> {
+        self.cells.iter().filter_map(|total| {
+            if let Total::Set(elements) = total { Some(elements) } else { None }
+        })
+    }
+
     pub(super) fn cells(&self) -> impl Iterator<Item = Result<Value<'_>, Fault>> {
         self.cells.iter().map(|total| match total {
-            Total::Sum { integers: (0, _), floats: (0, _) } => Ok(Null),
+            Total::Set(_) | Total::Sum { integers: (0, _), floats: (0, _) } => Ok(Null),
             Total::Sum { integers: (_, sum), floats: (0, _) } => Ok(Integer(*sum)),
             // Adding zero turns a negative zero, which depends on the history, into zero.
             Total::Sum { integers: (_, sum), floats: (_, floats) } => {

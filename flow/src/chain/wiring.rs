@@ -46,6 +46,12 @@ impl Wiring {
         (Self { links, ..Self::default() }, pipes)
     }
 
+    /// Has each sink write the stream with its operator's number, and errors go to `errors`.
+    pub fn number_streams(&mut self, errors: StreamId) {
+        (self.sinks, self.errors) =
+            ((0..self.links.len()).map(|at| StreamId(at as _)).collect(), errors);
+    }
+
     /// Users' streams are found by name, and so made again if they have been deleted.
     pub async fn find_streams(
         &mut self,

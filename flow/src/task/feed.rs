@@ -28,6 +28,16 @@ impl Feed {
         Self { reader, merge, selection: None, outcomes: None }
     }
 
+    /// Of records that are all there, as a shard stores them. It is never refilled.
+    pub fn of_records(stream: StreamId, records: Vec<u8>) -> Self {
+        Self {
+            reader: RequestId(0),
+            merge: Merge::of_records(stream, records),
+            selection: None,
+            outcomes: None,
+        }
+    }
+
     pub fn selecting(self, selection: Selection) -> Self {
         Self { selection: Some(selection.into()), ..self }
     }

@@ -197,7 +197,7 @@ impl Holds {
         if std::mem::take(&mut runner.state.store.has_refused) {
             self.candidates.truncate(1);
         }
-        let (signal, open) = (now.signal, runner.state.store.last_pane());
+        let (signal, open) = (now.signal, runner.due.last_window(&runner.state.store));
         let count = self.candidates.len();
         self.candidates.pop_back_if(|(_, last_open)| {
             count > 1 && (*last_open == open || count == CANDIDATES_MAX)

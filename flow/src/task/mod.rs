@@ -20,6 +20,7 @@
 //! | `agreement`   | Places a head's switch                                         |
 //! | `switch`      | Turns to new logic                                             |
 //! | `rows`        | Writes to a table                                              |
+//! | `rehearsal`   | Runs a flow's tasks on streams in memory, for `flow test`      |
 //! | `footprint`   | Keeps its state within the node's memory budget                |
 //!
 //! Whatever goes wrong, a task drops all that it has in memory and starts again from the log.
@@ -37,6 +38,7 @@ mod inbox;
 mod lead;
 mod open_batch;
 mod outcomes;
+mod rehearsal;
 mod rows;
 mod runner;
 mod selection;
@@ -61,6 +63,7 @@ use tracing::debug;
 use self::follow::Follower;
 use self::footprint::Footprint;
 use self::lead::Lead;
+pub use self::rehearsal::{Given, Keyed, rehearse};
 use self::runner::Runner;
 use self::snapshot::Snapshot;
 use crate::definition::Programs;

@@ -1,5 +1,6 @@
 //! The steps of a source's task: each takes a record of a stream, or a change of a tablet.
 
+use tailrace_client_machines::Step;
 use tailrace_flow_logic::{Fault, Scope, Value};
 use tailrace_flow_plan::{Logic, Origin, Plan, Source};
 use tailrace_tables_session::hash;
@@ -65,6 +66,25 @@ impl Runner {
             let mut clock = self.source.clock(self.output.signal.watermark, self.share);
             self.output.count_ahead(clock.raise(&source.timing, watermark));
             self.source.held_time = clock.held;
+        }
+    }
+
+    /// Goes past the next records of its stream's other tasks. A step for each would come to the same, as one in a replay does.
+    #[inline]
+    pub(super) fn pass_others(&mut self) {
+        let is_free =
+            self.switch_at.is_none() && !self.is_halted && !self.awaits_switch && self.is_at_rest();
+        let Some(Feed { merge, selection: None, .. }) = self.input.as_mut().filter(|_| is_free)
+        else {
+            return;
+        };
+        while !self.share.has(merge.next_offset()) && matches!(merge.step(), Step::Ready(_)) {
+            let (after, signal) = (
+                self.source.position_of(merge.take().header.position.next()),
+                &mut self.output.signal,
+            );
+            (signal.position, signal.idle) = (signal.position.max(after), 0);
+            self.output.progress.input_position.offset = merge.next_offset();
         }
     }
 

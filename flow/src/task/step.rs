@@ -70,6 +70,9 @@ impl Runner {
             self.ending = self.give_next_due(&mut ending.signal).then_some(ending);
             if self.ending.is_none() {
                 self.end_step(ending);
+                if leads && self.share.turns > 1 {
+                    self.pass_others();
+                }
             }
         }
         assert!(leads || self.output.sealed.is_empty(), "a standby only replays");
@@ -173,9 +176,10 @@ impl Runner {
     #[inline]
     fn give_next_due(&mut self, signal: &mut Signal) -> bool {
         let Some(keeper) = self.keeper else { return false };
-        if self.due.closes_windows() {
-            let drains = signal.drains > self.output.signal.drains;
-            return self.due.fire(&mut chain!(self, signal.watermark), keeper, drains);
+        let drains = signal.drains > self.output.signal.drains;
+        let has_fired = self.due.fire(&mut chain!(self, signal.watermark), keeper, drains);
+        if has_fired || self.due.closes_windows() {
+            return has_fired;
         }
         if signal.position >= LIVE && std::mem::take(&mut self.state.has_stale_rows) {
             chain!(self, signal.watermark).notify_table(Role::Withdrawal(Id::STALE));

@@ -10,6 +10,7 @@ use tailrace_flow_plan::{Method, Plan, Update};
 use tailrace_wire::Malformed;
 use tracing::debug;
 
+use super::due::Due;
 use super::runner::Runner;
 use crate::chain::{carry_over, give_again};
 use crate::{Program, Revision};
@@ -89,18 +90,17 @@ impl Runner {
         if let Some((at, update)) =
             self.keeper.zip(self.program.update.as_ref()).filter(|_| !self.is_halted)
         {
-            let (old, new) = (&old.plan.operators[at].logic, &self.program.plan.operators[at]);
+            let (old, new) = (&old.plan.operators[at], &self.program.plan.operators[at]);
             for error in carry_over(
                 &mut self.state.store,
-                old,
-                new,
+                [old, new],
                 update.carry(at),
-                self.program.plan.state_bytes_max,
+                (self.output.signal.watermark, self.program.plan.state_bytes_max),
             ) {
                 self.output.error(self.wiring.errors, &error);
             }
             if update.gives_again.contains(&at) {
-                give_again(&mut self.state.store);
+                give_again(&mut self.state.store, new);
             }
             if update.states.iter().any(|&(operator, _)| operator == at) {
                 self.reindex();
@@ -117,6 +117,7 @@ impl Runner {
                 update.is_some_and(|update| has_markers(&self.program.plan, update, pipe.edge));
         }
         if !self.is_halted {
+            self.due = Due::new(&program.plan, program.plan.stage_of(self.number));
             self.program = program;
         }
     }

@@ -39,7 +39,12 @@ fn parse(text: &str) -> Json {
 fn by_group<'a>(results: impl IntoIterator<Item = &'a Json>) -> BTreeMap<String, Vec<&'a Json>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for result in results {
-        let group = format!("key {}, window {}", identity(&result["key"]), result["window_start"]);
+        let group = format!(
+            "key {}, window {}, rank {}",
+            identity(&result["key"]),
+            result["window_start"],
+            result["rank"]
+        );
         groups.entry(group).or_default().push(result);
     }
     groups
@@ -159,6 +164,13 @@ impl<'a> Comparison<'a> {
             let sides = if meaning == Meaning::Revisions { 2 } else { 1 };
             let repeats_max = sides * self.written.repeating_updates;
             let mistake = match distinct.windows(2) {
+                // A session that a drain has given may become part of another.
+                _ if total.is_empty()
+                    && results.len() > 1
+                    && results.last().is_some_and(|last| last["n"] == 0) =>
+                {
+                    continue;
+                }
                 _ if results.last() != total.last() => "its last result is not the total",
                 _ if self.recovery == Recovery::Rollback && self.written.drains > 1 => continue,
                 pairs if pairs.clone().filter(|two| two[0] == two[1]).count() > repeats_max => {

@@ -106,8 +106,10 @@ impl<'a> Writer<'a> {
         if !matches!(kind, "source" | "union" | "join") && !settings.contains("input") {
             self.line(&format!("input = '{}'", self.last));
         }
-        let has_state = matches!(kind, "aggregate" | "join");
-        let is_for_ever = has_state && (self.takes_rows || !settings.contains("window ="));
+        let has_state = matches!(kind, "aggregate" | "join" | "top" | "distinct");
+        let is_bounded = settings.contains("window =")
+            || settings.contains("within =") && !settings.contains("type =");
+        let is_for_ever = has_state && (self.takes_rows || !is_bounded);
         let has_own_standby = match self.standby {
             Some(standby) => is_for_ever && standby == "upstream",
             None => is_for_ever || self.random.one_in(5),
@@ -118,7 +120,7 @@ impl<'a> Writer<'a> {
         }
         if has_state {
             self.line(match self.takes_rows {
-                true if self.may_reset && kind == "aggregate" => KEEP_OR_RESET,
+                true if self.may_reset && matches!(kind, "aggregate" | "top") => KEEP_OR_RESET,
                 true => KEEP_ONLY,
                 false => KEEP_OR_MIGRATE,
             });

@@ -2,14 +2,9 @@
 //! where they take several ways, so none of these depends on it.
 
 use super::files::{FlowFile, Recovery, STANDBYS, VIEW, Writer};
-use super::versions;
+use super::pieces::{VALUES, copies, group_sinks, rows, sinks, streams, sums, totals, two_streams};
+use super::{analytics, versions};
 use crate::random::Random;
-
-/// Values over records, and over the results of an aggregate that has those.
-const VALUES: &str = "n = 'count()', v = 'sum(record.v)', least = 'min(record.v)', \
-    most = 'max(record.v)', known = 'count(record.v)', mean = 'mean(record.v)'";
-const VALUES_OF_RESULTS: &str = "n = 'count()', records = 'sum(record.n)', v = 'sum(record.v)', \
-    least = 'min(record.n)', most = 'max(record.most)', mean = 'mean(record.n)'";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -33,6 +28,14 @@ pub enum Kind {
     Lookups,
     /// A join of two tables.
     Pairs,
+    Sessions,
+    /// The functions of aggregates that keep sets, or go by time.
+    Sets,
+    Rankings,
+    /// De-duplication, and state with a `ttl`.
+    Expiry,
+    /// Outer and interval joins.
+    Matches,
 }
 
 impl Kind {
@@ -44,6 +47,8 @@ impl Kind {
             Pairs, Windows, Drains, Views,
         ]
     };
+    pub const ANALYTICS: [Self; 5] =
+        [Self::Sessions, Self::Sets, Self::Rankings, Self::Expiry, Self::Matches];
 }
 
 /// The flows of a run.
@@ -90,6 +95,11 @@ pub(crate) fn draw(kind: Kind, standby: Option<&'static str>, random: &mut Rando
         Kind::Views => views(&mut file, starts_late),
         Kind::Lookups => lookups(&mut file),
         Kind::Pairs => pairs(&mut file),
+        Kind::Sessions => analytics::sessions(&mut file),
+        Kind::Sets => analytics::sets(&mut file),
+        Kind::Rankings => analytics::rankings(&mut file),
+        Kind::Expiry => analytics::expiry(&mut file),
+        Kind::Matches => analytics::matches(&mut file),
     }
     let flow = file.finish();
     let follower = is_followed.then(|| changes("changes", "record.row", random));
@@ -106,62 +116,6 @@ pub(crate) fn changes(name: &str, to: &str, random: &mut Random) -> FlowFile {
          out = {{ kind = 'sink', input = 'rows', stream = '{name}.out' }}"
     );
     FlowFile { name: name.into(), text, recovery: Recovery::Precise }
-}
-
-/// Up to three records for each, and an error for some.
-fn copies<'a, 'b>(file: &'a mut Writer<'b>) -> &'a mut Writer<'b> {
-    let copy = r#"record + {"copy": i, "v": 12 / record.v}"#;
-    file.flat_map("copies", &format!("[0, 1, 2].filter(i, i < record.id % 4).map(i, {copy})"))
-}
-
-/// The union of two streams, of which the second may stop holding the first back.
-fn two_streams(file: &mut Writer) {
-    file.source("a").spread().source("b").spread();
-    if file.random.one_in(4) {
-        file.idle();
-    }
-    file.union("both", ["a", "b"]);
-}
-
-fn streams(file: &mut Writer) {
-    match file.random.below(8) {
-        0 | 1 => two_streams(file),
-        2 => _ = file.timed_source("a").spread().idle().line("when_idle = 'advance'"),
-        _ => _ = file.source("a").spread().maybe_idle(),
-    }
-}
-
-fn sums(file: &mut Writer, key: &str, has_window: bool) {
-    let window = if has_window { file.window() } else { String::new() };
-    file.aggregate("sums", Some(key), &window, VALUES);
-}
-
-/// A second level of aggregate, with two groups or one.
-fn totals(file: &mut Writer, has_window: bool) {
-    let window = if has_window { file.window() } else { String::new() };
-    if file.random.one_in(2) {
-        file.map("merged", "record");
-    }
-    let key = (!file.random.one_in(4)).then_some("int(record.key) % 2");
-    file.aggregate("totals", key, &window, VALUES_OF_RESULTS);
-}
-
-/// A stream sink, a table sink or both. Each record's row has the key `row_key`.
-fn sinks(file: &mut Writer, row_key: &str) {
-    let (input, choice) = (file.last, file.random.below(3));
-    if choice != 0 {
-        file.map("keyed", &format!(r#"record + {{"key": {row_key}}}"#)).table_sink();
-    }
-    if choice != 1 {
-        file.last = input;
-        file.stream_sink();
-    }
-}
-
-/// The same after an aggregate, with a row for each group.
-fn group_sinks(file: &mut Writer) {
-    let key = r#"(record.key == null ? "all" : string(record.key))"#;
-    sinks(file, &format!(r#"{key} + (has(record.window_start) ? record.window_start : "")"#));
 }
 
 fn windows(file: &mut Writer) {
@@ -229,32 +183,6 @@ fn order(file: &mut Writer) -> bool {
     }
     file.stream_sink();
     choice != 1
-}
-
-/// The rows of the table `t`, through operators without state. No two that it gives have one `key`.
-fn rows(file: &mut Writer) {
-    file.table_source("t").map("rows", "record.row");
-    match file.random.below(5) {
-        0 => {}
-        1 => _ = file.filter("some", "record.v > 1"),
-        2 => {
-            let copy = r#"record + {"key": int(record.key) + 100 * i, "v": 12 / record.v}"#;
-            file.flat_map(
-                "copies",
-                &format!("[0, 1, 2].filter(i, i < record.id % 4).map(i, {copy})"),
-            );
-        }
-        3 => {
-            file.add("ways", "route", "routes = { short = 'record.v < 2', long = 'record.v < 5' }");
-            file.last = "ways.long";
-            file.map("doubled", r#"record + {"v": 2 * record.v}"#);
-            file.union("again", ["ways.short", "doubled"]);
-        }
-        _ => {
-            file.map("twin", r#"record + {"key": int(record.key) + 100, "group": record.id % 4}"#);
-            file.union("twice", ["rows", "twin"]);
-        }
-    }
 }
 
 fn views(file: &mut Writer, starts_late: bool) {

@@ -1,10 +1,12 @@
 //! Drawn flows, the clients that feed and change them, and the checker of what they write.
 
+mod analytics;
 pub(crate) mod commands;
 mod compare;
 mod files;
 mod input;
 pub(crate) mod kinds;
+mod pieces;
 mod records;
 mod reference;
 pub(crate) mod routines;

@@ -81,7 +81,9 @@ impl World {
                 Origin::Table(name) => routines::table_writer(shared.clone(), name),
             });
         }
-        if kind == Kind::Drains || self.random().one_in(3) {
+        if kind == Kind::Drains
+            || self.random().one_in(if Kind::ANALYTICS.contains(&kind) { 2 } else { 3 })
+        {
             let (shared, name) = (run.shared.enlist(), name.clone());
             let is_busy = kind == Kind::Drains || self.random().one_in(3);
             let pause = if is_busy { 600 * MS } else { 4000 * MS };
@@ -158,7 +160,7 @@ fn await_closed_windows(
     input: &Input,
 ) -> Result<Option<Json>, Failure> {
     let mut pause = 100 * MS;
-    while file.text.contains("window =") {
+    while ["window =", "gap ="].iter().any(|setting| file.text.contains(setting)) {
         let name = file.name.clone();
         let written = world.perform(client, "the output is read", async move |log| {
             admin::resume(log, &*admin::find(log, &name).await?).await?;

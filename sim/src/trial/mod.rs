@@ -40,6 +40,7 @@ enum Subject {
     /// A worker group, or Kafka's.
     Group,
     Transactions,
+    Analytics,
 }
 
 /// Tries the log. With `trace`, it tells on standard error what happens.
@@ -60,10 +61,15 @@ pub fn run_tables(seed: u64, trace: bool) -> Outcome {
     })
 }
 
-/// Tries flows, in the same way. One run in four has no faults.
+/// Tries flows, in the same way. An odd seed draws their analytics, and one run in four has no faults.
 pub fn run_flows(seed: u64, trace: bool) -> Outcome {
-    run_with(seed, trace, Subject::Tables, |world| {
-        let kind = world.random().pick(&Kind::DRAWN);
+    let (subject, kinds) = if seed % 2 == 1 {
+        (Subject::Analytics, &Kind::ANALYTICS[..])
+    } else {
+        (Subject::Tables, &Kind::DRAWN[..])
+    };
+    run_with(seed, trace, subject, |world| {
+        let kind = world.random().pick(kinds);
         world.add_flows(kind, None);
         if world.random().one_in(4) {
             rush_now_and_then(world)
@@ -105,7 +111,7 @@ fn run_with(
     seed: u64,
     trace: bool,
     subject: Subject,
-    trial: fn(&mut World) -> Result<(), Failure>,
+    trial: impl Fn(&mut World) -> Result<(), Failure>,
 ) -> Outcome {
     rare::subscribe(trace);
     rare::take_counts();
@@ -129,6 +135,9 @@ fn run_with(
     }
     if subject == Subject::Group {
         shape.level_max = shape.level_max.max(Level::WORKER_GROUPS);
+    }
+    if subject == Subject::Analytics {
+        shape.level_max = shape.level_max.max(Level::FLOW_ANALYTICS);
     }
     if subject == Subject::Transactions {
         shape.level_max = shape.level_max.max(Level::TRANSACTIONS);

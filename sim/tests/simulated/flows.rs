@@ -90,6 +90,13 @@ fn a_task_takes_its_channels_in_the_logs_order() {
 }
 
 #[test]
+fn sessions_sets_rankings_expiry_and_outer_joins_equal_the_reference() {
+    for kind in Kind::ANALYTICS {
+        is_right_without_faults(0..3, kind);
+    }
+}
+
+#[test]
 fn a_replay_repeats_no_output() {
     survives_outages(0..2, Disk, Kind::Joins, "passive");
 }

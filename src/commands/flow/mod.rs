@@ -1,6 +1,7 @@
 //! `tailrace flow`
 
 mod status;
+mod test;
 mod update;
 
 use std::io::Write;
@@ -17,6 +18,8 @@ use crate::output::{counted, note, spinner, stdout};
 pub enum Command {
     /// Check a flow file, and run it
     Start(Start),
+    /// Run a flow on files, with no cluster, and print its output and errors
+    Test(test::Test),
     /// Change a running flow, and wait until its tasks have switched
     Update(update::Update),
     /// Go back to an earlier version, as a new one
@@ -77,6 +80,7 @@ pub struct Status {
 pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::Start(Start { file, connection }) => start(file, connection),
+        Command::Test(arguments) => test::run(arguments),
         Command::Update(arguments) => update::update(arguments),
         Command::Rollback(arguments) => update::rollback(arguments),
         Command::Reset(arguments) => update::reset(arguments),

@@ -1,5 +1,7 @@
 //! Flows, on real nodes.
 
+mod analytics;
+mod bounds;
 mod commands;
 mod errors;
 mod examples;
@@ -7,6 +9,7 @@ mod faults;
 mod operators;
 mod order;
 mod prefix;
+mod rehearsal;
 mod tables;
 mod time;
 mod updates;

@@ -18,6 +18,12 @@ pub(super) fn of_integers(
         Add => left.checked_add(right),
         Subtract => left.checked_sub(right),
         Multiply => left.checked_mul(right),
+        // The processor divides 64 bits, and a library call the rest.
+        Divide | Remainder
+            if let (Ok(left), Ok(right)) = (u64::try_from(left), u64::try_from(right)) =>
+        {
+            Some(if operator == Divide { left / right } else { left % right }.into())
+        }
         Divide => left.checked_div(right),
         Remainder => Some(left.wrapping_rem(right)),
         _ => return Err(operator.misfit(Integer(left), Integer(right))),

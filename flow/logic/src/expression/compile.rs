@@ -31,11 +31,9 @@ pub(super) fn parse(source: &str) -> Result<IdedExpr, Fault> {
     })
 }
 
-pub(super) fn split_call(tree: IdedExpr) -> Result<(String, Option<IdedExpr>), Fault> {
+pub(super) fn split_call(tree: IdedExpr) -> Result<(String, Vec<IdedExpr>), Fault> {
     match tree.expr {
-        Expr::Call(CallExpr { func_name, target: None, mut args }) if args.len() <= 1 => {
-            Ok((func_name, args.pop()))
-        }
+        Expr::Call(CallExpr { func_name, target: None, args }) => Ok((func_name, args)),
         _ => Err("it must be one call, such as count() or sum(record.bytes)".into()),
     }
 }

@@ -92,12 +92,21 @@ impl Expression {
         Compiler::new(variable, Absent::Fault).expression(source, &compile::parse(source)?)
     }
 
-    /// Takes a call with one argument or none, such as `sum(record.bytes)`, apart. In the argument,
-    /// a field that is absent counts as null.
-    pub fn compile_call(source: &str, variable: &str) -> Result<(String, Option<Self>), Fault> {
-        let (name, argument) = compile::split_call(compile::parse(source)?)?;
+    /// Takes a call such as `sum(record.bytes)` apart. In the arguments, a field that is absent counts as null.
+    pub fn compile_call(source: &str, variable: &str) -> Result<(String, Vec<Self>), Fault> {
+        let (name, arguments) = compile::split_call(compile::parse(source)?)?;
         let compile = |tree| Compiler::new(variable, Absent::Null).expression(source, tree);
-        Ok((name, argument.as_ref().map(compile).transpose()?))
+        Ok((name, arguments.iter().map(compile).collect::<Result<_, _>>()?))
+    }
+
+    /// Like such an argument.
+    pub fn compile_argument(source: &str, variable: &str) -> Result<Self, Fault> {
+        Compiler::new(variable, Absent::Null).expression(source, &compile::parse(source)?)
+    }
+
+    /// Its value, if it is a number that is written out.
+    pub fn as_number(&self) -> Option<f64> {
+        if let Node::Constant(value) = self.root { value.as_float() } else { None }
     }
 
     #[inline]
@@ -129,29 +138,57 @@ impl Expression {
 }
 
 impl Node {
-    /// Most nodes are paths and constants, which so need no call.
-    #[inline]
-    fn evaluate<'a>(
+    /// Most nodes are paths and constants, whose values lie somewhere already. To move one that is just written stalls the CPU, so
+    /// any other's is put into `slot` and read there.
+    #[inline(always)]
+    fn evaluate_by_reference<'a: 's, 's>(
         &'a self,
-        variables: &Variables<'a, '_>,
+        slot: &'s mut Value<'a>,
+        variables: &'s Variables<'a, '_>,
         scope: &'a Scope,
-    ) -> Result<Value<'a>, Fault> {
+    ) -> Result<&'s Value<'a>, Fault> {
         scope.spend(1)?;
         match self {
-            Self::Constant(value) => Ok(*value),
-            Self::Text(text) => Ok(Value::Text(text)),
+            Self::Constant(value) => return Ok(value),
+            Self::Text(text) => *slot = Value::Text(text),
             Self::Path(depth, names, absent) => {
                 let mut all = std::iter::successors(Some(variables), |inner| inner.outer);
                 let mut value = &all.nth(*depth).expect("it was compiled so").value;
                 for name in names {
                     match value.find(name, scope)? {
                         Some(field) => value = field,
-                        None => return absent.read(*value, name),
+                        None => return absent.read(*value, name).map(|_| &Value::Null),
                     }
                 }
-                Ok(*value)
+                return Ok(value);
             }
-            _ => self.compute(variables, scope),
+            _ => *slot = self.compute(variables, scope)?,
+        }
+        Ok(slot)
+    }
+
+    #[inline(always)]
+    fn evaluate_into<'a>(
+        &'a self,
+        slot: &mut Value<'a>,
+        variables: &Variables<'a, '_>,
+        scope: &'a Scope,
+    ) -> Result<(), Fault> {
+        *slot = *self.evaluate_by_reference(&mut Value::Null, variables, scope)?;
+        Ok(())
+    }
+
+    #[inline]
+    fn evaluate<'a>(
+        &'a self,
+        variables: &Variables<'a, '_>,
+        scope: &'a Scope,
+    ) -> Result<Value<'a>, Fault> {
+        match self {
+            Self::Constant(_) | Self::Text(_) | Self::Path(..) => {
+                self.evaluate_by_reference(&mut Value::Null, variables, scope).copied()
+            }
+            _ => scope.spend(1).and_then(|()| self.compute(variables, scope)),
         }
     }
 
@@ -164,14 +201,37 @@ impl Node {
         Ok(match self {
             Self::Constant(_) | Self::Text(_) | Self::Path(..) => unreachable!("they need no call"),
             Self::Field(object, name, absent) => field(inner(object)?, name, *absent, scope)?,
-            Self::Has(object, name) => Value::Bool(inner(object)?.field(name, scope)?.is_some()),
-            Self::List(items) => Value::List(scope.collect(items.iter().map(inner))?),
+            Self::Has(object, name) => Value::Bool(
+                object
+                    .evaluate_by_reference(&mut Value::Null, variables, scope)?
+                    .find(name, scope)?
+                    .is_some(),
+            ),
+            Self::List(items) => {
+                let made = scope.slice(items.len(), Value::Null)?;
+                made.iter_mut()
+                    .zip(items)
+                    .try_for_each(|(slot, item)| item.evaluate_into(slot, variables, scope))?;
+                Value::List(made)
+            }
             Self::Map(fields, may_repeat) => {
-                let field = |(name, value): &'a (Self, Self)| match inner(name)? {
-                    Value::Text(name) => Ok((name, inner(value)?)),
-                    other => Err(format!("a field's name is {}, and must be text", other.kind())),
-                };
-                let fields = scope.collect(fields.iter().map(field))?;
+                let made = scope.slice(fields.len(), ("", Value::Null))?;
+                for (slot, (name, value)) in made.iter_mut().zip(fields) {
+                    slot.0 = match name {
+                        Self::Text(name) => name,
+                        computed => match inner(computed)? {
+                            Value::Text(name) => name,
+                            other => {
+                                return Err(format!(
+                                    "a field's name is {}, and must be text",
+                                    other.kind()
+                                ));
+                            }
+                        },
+                    };
+                    value.evaluate_into(&mut slot.1, variables, scope)?;
+                }
+                let fields = &*made;
                 if !may_repeat {
                     return Ok(Value::Map(fields));
                 }
@@ -185,18 +245,29 @@ impl Node {
                 Value::Bool((Type::of(value) == *tested) == *wanted)
             }
             Self::Choice(parts) => inner(&parts[if inner(&parts[0])?.as_bool()? { 1 } else { 2 }])?,
-            Self::Logic(decisive, sides) => decide(*decisive, sides.iter().map(inner), scope)?,
+            Self::Logic(decisive, sides) => match inner(&sides[0]) {
+                Ok(Value::Bool(is_so)) if is_so == *decisive => Value::Bool(is_so),
+                Ok(Value::Bool(_)) => Value::Bool(inner(&sides[1])?.as_bool()?),
+                first => decide(
+                    *decisive,
+                    [first].into_iter().chain(sides[1..].iter().map(inner)),
+                    scope,
+                )?,
+            },
             Self::Binary(operator, sides) => {
-                // A result is read where it lies. To move one that is just written stalls the CPU.
-                let left = inner(&sides[0]);
-                let left = left.as_ref().map_err(Fault::clone)?;
-                let right = inner(&sides[1]);
-                return operator.apply(*left, *right.as_ref().map_err(Fault::clone)?, scope);
+                let mut computed = [Value::Null; 2];
+                let [left, right] = &mut computed;
+                let left = sides[0].evaluate_by_reference(left, variables, scope)?;
+                return operator.apply(
+                    *left,
+                    *sides[1].evaluate_by_reference(right, variables, scope)?,
+                    scope,
+                );
             }
             Self::Call(function, nodes) => {
                 let mut arguments = [Value::Null; functions::ARGUMENTS_MAX];
                 for (argument, node) in arguments.iter_mut().zip(nodes) {
-                    *argument = inner(node)?;
+                    node.evaluate_into(argument, variables, scope)?;
                 }
                 function.call(&arguments[..nodes.len()], scope)?
             }

@@ -64,6 +64,20 @@ impl<'a> Value<'a> {
         Writer::write(&self, Form::Packed, buffer, bytes_max)
     }
 
+    /// Appends its packed form without the first byte that marks that, and so text.
+    pub fn pack_as_text(self, buffer: &mut Vec<u8>, bytes_max: usize) -> Result<(), Fault> {
+        let start = buffer.len();
+        self.pack(buffer, bytes_max)?;
+        if buffer[start] == PACKED {
+            buffer.remove(start);
+        }
+        Ok(())
+    }
+
+    pub fn unpack_text(text: &'a str, scope: &'a Scope) -> Result<Self, Fault> {
+        Reader::read(text.as_bytes(), Form::Packed, scope)
+    }
+
     pub(crate) fn to_text(self, scope: &'a Scope) -> Result<&'a str, Fault> {
         let (mut bytes, bytes_max) = (Vec::new(), 2 << 20);
         self.encode(&mut bytes, bytes_max).inspect_err(|_| _ = scope.spend_bytes(bytes_max))?;

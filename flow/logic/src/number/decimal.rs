@@ -54,6 +54,11 @@ impl<'a> Decimal<'a> {
         self.digits[0].bytes().chain(self.digits[1].bytes())
     }
 
+    /// Whether it is negative, its point and its digits.
+    pub fn parts(self) -> (bool, i64, impl Iterator<Item = u8>) {
+        (self.is_negative, self.point, self.digits())
+    }
+
     fn length(self) -> i64 {
         (self.digits[0].len() + self.digits[1].len()) as i64
     }

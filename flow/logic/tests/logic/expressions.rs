@@ -148,7 +148,7 @@ fn an_expression_over_a_record_knows_meta() {
 #[test]
 fn an_absent_field_is_null_in_the_argument_of_an_aggregate() {
     let argument = |source: &str| {
-        let (_, argument) = Expression::compile_call(&format!("sum({source})"), "record")?;
+        let argument = Expression::compile_call(&format!("sum({source})"), "record")?.1.pop();
         let (argument, scope) = (argument.unwrap(), Scope::default());
         let record =
             Value::parse(br#"{"none": null, "o": {}, "l": [{"a": 1}, {}], "i": 1}"#, &scope)?;

@@ -5,6 +5,7 @@ mod guests;
 mod json;
 mod keys;
 mod numbers;
+mod orders;
 mod patterns;
 mod times;
 mod upgrades;

@@ -6,8 +6,8 @@ use serde_json::Value as Json;
 use tailrace_flow_logic::{Expression, Fault};
 use tailrace_flow_plan::{Aggregate, Fold};
 
-use super::values::{Bounds, Windows, evaluate, heading, identity, shown};
-use super::{Collection, Evaluation, FOR_EVER, Item, Meaning};
+use super::values::{Bounds, Windows, evaluate, has_expired, heading, identity, shown};
+use super::{Collection, Evaluation, FOR_EVER, Item, Meaning, over_time};
 
 /// A record of a group.
 #[derive(Clone)]
@@ -34,74 +34,115 @@ impl<'a> Member<'a> {
 
 struct Group<'a> {
     aggregate: &'a Aggregate,
+    /// Of its records.
+    meaning: Meaning,
     window: Option<Bounds>,
     /// In the log's order.
     members: Vec<Member<'a>>,
 }
 
-impl Group<'_> {
-    fn result_with_key(&self, key: Json, members: &[&Member]) -> Json {
-        let mut fields = heading(key, self.window);
-        for (index, (name, fold, _)) in self.aggregate.values.iter().enumerate() {
-            let numbers = members.iter().filter_map(|member| member.arguments[index]);
-            let (count, sum) = (numbers.clone().count(), numbers.clone().reduce(|a, b| a + b));
-            let value = match fold {
+impl<'a> Group<'a> {
+    fn values(&self, members: &[&Member]) -> impl Iterator<Item = (String, Json)> {
+        self.aggregate.values.iter().enumerate().map(|(index, (name, fold, _))| {
+            let known = members.iter().filter_map(|member| {
+                Some((member.item.order(self.meaning), member.arguments[index]?))
+            });
+            let by_time = Vec::from_iter(sorted(known).into_iter().map(|(_, number)| number));
+            let by_size = sorted(by_time.iter().copied());
+            let (count, sum) = (by_size.len(), by_size.iter().copied().reduce(|a, b| a + b));
+            let value = match *fold {
                 Fold::Count => count.into(),
                 Fold::Sum => sum.into(),
-                Fold::Min => numbers.min().into(),
-                Fold::Max => numbers.max().into(),
+                Fold::Min => by_size.first().copied().into(),
+                Fold::Max => by_size.last().copied().into(),
                 Fold::Mean => sum.map(|sum| sum as f64 / count as f64).into(),
+                Fold::First => by_time.first().copied().into(),
+                Fold::Last => by_time.last().copied().into(),
+                Fold::CountDistinct => BTreeSet::from_iter(by_size).len().into(),
+                // The numbers that are drawn are so small that it is exact.
+                Fold::Percentile { billionths } => by_size
+                    .get((count * billionths as usize).div_ceil(1_000_000_000).max(1) - 1)
+                    .copied()
+                    .into(),
+                Fold::Collect => by_time.into(),
             };
-            fields.insert(name.clone(), value);
-        }
-        fields.into()
+            (name.clone(), value)
+        })
     }
 
-    fn result(&self, members: &[&Member]) -> Json {
-        self.result_with_key(shown(members.iter().map(|member| &member.key)), members)
+    /// With its time, which is the last moment of any window or session.
+    fn result(&self, members: &[&Member]) -> (Json, i64) {
+        let last = members.last().expect("a result has records").item.time;
+        let session = self.aggregate.gap_ms.map(|gap_ms| (members[0].item.time, last + gap_ms));
+        let mut fields =
+            heading(shown(members.iter().map(|member| &member.key)), self.window.or(session));
+        fields.extend(self.values(members));
+        (
+            fields.into(),
+            self.window.map(|(_, end)| end - 1).or(session.map(|(_, end)| end)).unwrap_or(last),
+        )
     }
 
-    /// A window's result has the last moment of the window as its time.
-    fn item(&self, members: &[&Member], from: u64) -> Item {
-        let last = members.last().expect("a result has records").item;
-        let time = self.window.map_or(last.time, |(_, end)| end - 1);
-        Item::new(self.result(members), time, from, FOR_EVER)
+    /// Its sessions, or else all that count as one.
+    fn parts(&self, counts: impl Fn(&Item) -> bool) -> Vec<Vec<&Member<'a>>> {
+        let mut members = Vec::from_iter(self.members.iter().filter(|member| counts(member.item)));
+        members.sort_by_key(|member| self.aggregate.gap_ms.map(|_| member.item.time));
+        let is_near = |one: &&Member, next: &&Member| {
+            self.aggregate.gap_ms.is_none_or(|gap_ms| next.item.time - one.item.time <= gap_ms)
+        };
+        members.chunk_by(is_near).map(Vec::from).collect()
     }
 
-    fn total(&self) -> Vec<Item> {
-        let members = Vec::from_iter(&self.members);
-        vec![self.item(&members, members[members.len() - 1].item.from)]
+    fn item(&self, members: &[&Member]) -> Item {
+        let (value, time) = self.result(members);
+        Item::new(
+            value,
+            time,
+            members.iter().map(|member| member.item.from).max().expect("it has records"),
+            FOR_EVER,
+        )
     }
 
-    fn after_each_record(&self) -> Vec<Item> {
-        let members = Vec::from_iter(&self.members);
-        (0..members.len())
-            .map(|last| self.item(&members[..=last], members[last].item.from))
-            .collect()
-    }
-
-    /// The result over the current rows, at each position where that is another.
-    fn after_each_change(&self) -> Vec<Item> {
-        let ends = self.members.iter().flat_map(|member| [member.item.from, member.item.until]);
-        let mut results = Vec::<Item>::new();
-        for position in BTreeSet::from_iter(ends.filter(|&position| position != FOR_EVER)) {
-            let current = Vec::from_iter(
-                self.members.iter().filter(|member| member.item.is_current_at(position)),
-            );
-            let next = (!current.is_empty()).then(|| self.item(&current, position));
-            match (results.last_mut().filter(|last| !last.is_tombstone), next) {
-                (Some(last), Some(next)) if last.value == next.value => {}
-                (Some(last), next) => {
-                    last.until = position;
-                    let empty = || self.result_with_key(last.value["key"].clone(), &[]);
-                    let next = next.unwrap_or_else(|| Item::tombstone(empty(), position));
-                    results.push(next);
-                }
-                (None, next) => results.extend(next),
+    fn after_each_record(&self, ttl_ms: Option<i64>) -> Vec<Item> {
+        let mut members = Vec::<&Member>::new();
+        Vec::from_iter(self.members.iter().map(|member| {
+            if ttl_ms.is_some_and(|ttl_ms| {
+                members
+                    .iter()
+                    .map(|earlier| earlier.item.time)
+                    .max()
+                    .is_some_and(|last| has_expired(last, member.item.time, ttl_ms))
+            }) {
+                members.clear();
             }
-        }
-        results
+            members.push(member);
+            self.item(&members)
+        }))
     }
+
+    /// The results over the current rows, at each position where they are others.
+    fn after_each_change(&self) -> Vec<Item> {
+        let name = |members: &[&Member]| self.aggregate.gap_ms.map_or(0, |_| members[0].item.time);
+        let results = |position| {
+            self.parts(|item| item.is_current_at(position))
+                .iter()
+                .map(|part| (name(part), self.result(part)))
+                .collect()
+        };
+        let gone = |last: &Json| {
+            let mut fields = last.as_object().expect("a result is one").clone();
+            fields.extend(self.values(&[]));
+            if self.aggregate.gap_ms.is_some() {
+                fields["key"] = identity(&last["key"]);
+            }
+            fields.into()
+        };
+        over_time(self.members.iter().map(|member| member.item), results, gone)
+    }
+}
+
+fn sorted<T: Ord>(all: impl Iterator<Item = T>) -> Vec<T> {
+    std::collections::BinaryHeap::from_iter(all).into_sorted_vec()
 }
 
 impl Evaluation<'_> {
@@ -112,22 +153,27 @@ impl Evaluation<'_> {
                 self.reject(item);
                 continue;
             };
+            if aggregate.gap_ms.or(self.ttl_ms).is_some() && self.is_late(item) {
+                continue;
+            }
             for window in self.admit(item, windows) {
-                let empty = Group { aggregate, window, members: Vec::new() };
+                let empty =
+                    Group { aggregate, meaning: input.meaning, window, members: Vec::new() };
                 let group = groups.entry((identity(&member.key).to_string(), window));
                 group.or_insert(empty).members.push(member.clone());
             }
         }
         let meaning = match input.meaning {
             meaning if meaning.is_rows() => Meaning::RowGroups,
-            _ if windows.is_some() => Meaning::WindowResults,
+            _ if windows.is_some() || aggregate.gap_ms.is_some() => Meaning::WindowResults,
+            _ if self.is_ranked => Meaning::RowGroups,
             Meaning::Events => Meaning::Events,
             _ => Meaning::Revisions,
         };
         let results = groups.values().flat_map(|group| match meaning {
             Meaning::RowGroups => group.after_each_change(),
-            Meaning::Events => group.after_each_record(),
-            _ => group.total(),
+            Meaning::Events => group.after_each_record(self.ttl_ms),
+            _ => group.parts(|_| true).iter().map(|part| group.item(part)).collect(),
         });
         Collection::new(meaning, results.collect(), input.watermark)
     }

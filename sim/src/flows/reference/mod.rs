@@ -5,9 +5,12 @@
 //! table's row simply ends where the next write of its key is.
 
 mod aggregate;
+mod choice;
 mod join;
 mod sources;
 mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value as Json, json};
 use tailrace_flow_logic::Fault;
@@ -47,9 +50,40 @@ impl Item {
         Self { value, ..*self }
     }
 
+    /// What orders the records of a group. Only events have a position that counts.
+    fn order(&self, meaning: Meaning) -> (i64, u64) {
+        (self.time, if meaning == Meaning::Events { self.from } else { 0 })
+    }
+
     fn is_current_at(&self, position: u64) -> bool {
         (self.from..self.until).contains(&position)
     }
+}
+
+/// The results over the records that count at each position, by their names. Each lasts until its name has another, or none. `gone`
+/// makes the tombstone of one.
+fn over_time<'a>(
+    items: impl Iterator<Item = &'a Item>,
+    results: impl Fn(u64) -> BTreeMap<i64, (Json, i64)>,
+    gone: impl Fn(&Json) -> Json,
+) -> Vec<Item> {
+    let ends =
+        items.flat_map(|item| [item.from, item.until]).filter(|&position| position != FOR_EVER);
+    let (mut all, mut open) = (Vec::new(), BTreeMap::<i64, Item>::new());
+    for position in BTreeSet::from_iter(ends) {
+        let next = results(position);
+        for (name, last) in Vec::from_iter(open.extract_if(.., |name, last| {
+            next.get(name).is_none_or(|(value, _)| *value != last.value)
+        })) {
+            let tombstone =
+                (!next.contains_key(&name)).then(|| Item::tombstone(gone(&last.value), position));
+            all.extend([Item { until: position, ..last }].into_iter().chain(tombstone));
+        }
+        for (name, (value, time)) in next {
+            open.entry(name).or_insert_with(|| Item::new(value, time, position, FOR_EVER));
+        }
+    }
+    all.into_iter().chain(open.into_values()).collect()
 }
 
 /// What the records of an operator stand for. It decides how a sink's output is compared with them.
@@ -141,6 +175,9 @@ struct Evaluation<'a> {
     input: &'a Input,
     /// The name of the one in hand.
     operator: &'a str,
+    ttl_ms: Option<i64>,
+    /// Whether a ranking takes its results.
+    is_ranked: bool,
     reported_late: Vec<Json>,
     expected: Expected,
 }
@@ -148,12 +185,23 @@ struct Evaluation<'a> {
 /// A record that is further behind than the lateness may be counted or be an error. It is taken for an
 /// error if it is among those that the flow has `reported_late`.
 pub(super) fn run(plan: &Plan, input: &Input, reported_late: Vec<Json>) -> Expected {
-    let mut evaluation =
-        Evaluation { plan, input, operator: "", reported_late, expected: Expected::default() };
+    let mut evaluation = Evaluation {
+        plan,
+        input,
+        operator: "",
+        ttl_ms: None,
+        is_ranked: false,
+        reported_late,
+        expected: Expected::default(),
+    };
     let mut outputs = Vec::<Vec<Collection>>::new();
     for operator in &plan.operators {
         let inputs = operator.inputs.iter().map(|input| &outputs[input.operator][input.route]);
-        evaluation.operator = &operator.name;
+        (evaluation.operator, evaluation.ttl_ms) = (&operator.name, operator.ttl_ms);
+        // No flow that is drawn has a ranking on one branch and an aggregate on another.
+        evaluation.is_ranked = plan.operators[outputs.len()..]
+            .iter()
+            .any(|later| matches!(later.logic, Logic::Top(_)));
         outputs.push(evaluation.apply(&operator.logic, &Vec::from_iter(inputs)));
     }
     evaluation.expected
@@ -190,7 +238,9 @@ impl Evaluation<'_> {
             }
             Logic::Union => Collection::union(inputs),
             Logic::Aggregate(aggregate) => self.aggregate(aggregate, inputs[0]),
-            Logic::Join(keys, window) => self.join(keys, window.as_ref(), [inputs[0], inputs[1]]),
+            Logic::Join(join) => self.join(join, [inputs[0], inputs[1]]),
+            Logic::Top(top) => self.top(top, inputs[0]),
+            Logic::Distinct(key) => self.distinct(key, inputs[0]),
             Logic::Wasm(..) => unimplemented!("no guest is drawn"),
             Logic::Sink(sink) => {
                 let slot = match sink {
@@ -221,14 +271,23 @@ impl Evaluation<'_> {
     /// The windows that a record is counted in, which are none if it is late.
     fn admit(&mut self, item: &Item, windows: Option<Windows>) -> Vec<Option<Bounds>> {
         let holding = Windows::holding(windows, item.time);
-        if holding.iter().flatten().any(|&(_, end)| end <= item.late_until) {
-            let late = error(self.operator, &item.value, true);
-            if let Some(index) = self.reported_late.iter().position(|reported| *reported == late) {
-                self.expected.errors.push(item.with_value(self.reported_late.swap_remove(index)));
-                return Vec::new();
-            }
-        }
-        holding
+        let may_be_late = holding.iter().flatten().any(|&(_, end)| end <= item.late_until);
+        if may_be_late && self.was_reported_late(item) { Vec::new() } else { holding }
+    }
+
+    /// For an operator that goes by each record's own time.
+    fn is_late(&mut self, item: &Item) -> bool {
+        item.time < item.late_until && self.was_reported_late(item)
+    }
+
+    fn was_reported_late(&mut self, item: &Item) -> bool {
+        let late = error(self.operator, &item.value, true);
+        let index = self.reported_late.iter().position(|reported| *reported == late);
+        index
+            .map(|index| {
+                self.expected.errors.push(item.with_value(self.reported_late.swap_remove(index)))
+            })
+            .is_some()
     }
 
     /// A delete is never an error.

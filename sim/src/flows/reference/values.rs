@@ -96,3 +96,8 @@ pub(super) fn heading(key: Json, window: Option<Bounds>) -> Map<String, Json> {
     }
     fields
 }
+
+/// For a record of this time. A last time that is over a day further ahead came of a wrong clock.
+pub(super) fn has_expired(last: i64, time: i64, ttl_ms: i64) -> bool {
+    time - last >= ttl_ms || last - time > ttl_ms + 24 * 3_600_000
+}
