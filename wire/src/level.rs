@@ -8,7 +8,8 @@
 //! | 4     | Finality that clients and shards see for themselves, quick suspicion, |
 //! |       | paced heartbeats, forwarded lookups, worker groups, one reader for a  |
 //! |       | cursor, Kafka's brokers, sources that read a prefix, transactions,    |
-//! |       | rows that expire, composite and unique indexes, reverse lookups       |
+//! |       | rows that expire, composite and unique indexes, reverse lookups,      |
+//! |       | sessions, rankings, outer joins and state that expires                |
 //!
 //! The cluster's state has a level, which only rises. What a level adds is used only once the cluster is at it, so
 //! until then any node can go back to its earlier release. A level only adds: it never changes what a lower one has.
@@ -50,7 +51,7 @@ impl Level {
     pub const KAFKA: Self = Self(4);
     pub const PREFIX_SOURCES: Self = Self(4);
     /// Sessions, `top`, `distinct`, outer and interval joins, `ttl`, and the functions of aggregates beyond the first five.
-    pub const FLOW_ANALYTICS: Self = Self(4);
+    pub const ANALYTICS: Self = Self(4);
     pub const TRANSACTIONS: Self = Self(4);
     pub const EXPIRY: Self = Self(4);
     /// Composite and unique ones, and lookups in reverse.

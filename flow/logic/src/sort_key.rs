@@ -1,8 +1,14 @@
-//! Bytes that sort as values do in [`Value::order`], with lists item by item. None is the start of another.
+//! Bytes that sort as values rank. None is the start of another.
+//!
+//! The first byte orders the kinds, in the same way for either direction, so that a placeholder such as `-` never beats a number. To descend,
+//! the bytes behind it are inverted.
 //!
 //! ```text
-//! 1 null   2 negative │ inverted size │   3 zero   4 positive │ size │   5 text │ bytes, with 0 as 0 1 │ 0 0 │
-//! 6 timestamp: 16   7 duration: 16   8 false   9 true   10 list │ item … │ 0 │
+//! 1 number      │ 0 negative │ inverted size │,  │ 1 zero │  or  │ 2 positive │ size │
+//! 2 text        │ bytes, with 0 as 0 1 │ 0 0 │
+//! 3 timestamp: 16   4 duration: 16   5 boolean: 1
+//! 6 list        │ item … │ 0, or 255 to descend │, whose items are not inverted again
+//! 7 null, or empty text
 //!
 //! size   │ place of the decimal point: 8 │ digits … │ 0 │
 //! ```
@@ -14,25 +20,26 @@ const BYTES_MAX: usize = 4096;
 
 fn put_number(number: Decimal, buffer: &mut Vec<u8>) {
     let (is_negative, point, mut digits) = number.parts();
-    let Some(first) = digits.next() else { return buffer.push(3) };
-    buffer.push(if is_negative { 2 } else { 4 });
+    let Some(first) = digits.next() else { return buffer.extend([1, 1]) };
+    buffer.extend([1, if is_negative { 0 } else { 2 }]);
     let size = (point ^ i64::MIN).to_be_bytes().into_iter().chain([first]).chain(digits).chain([0]);
     buffer.extend(size.map(|byte| if is_negative { !byte } else { byte }));
 }
 
 impl Value<'_> {
     /// Appends them to `buffer`, which may so grow to 4 KiB.
-    pub fn put_sort_key(self, buffer: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn put_sort_key(self, is_ascending: bool, buffer: &mut Vec<u8>) -> Result<(), Fault> {
+        let start = buffer.len();
         match self {
-            _ if buffer.len() + self.text_bytes() >= BYTES_MAX => {
+            _ if start + self.text_bytes() >= BYTES_MAX => {
                 return Err("it is larger than the limit of 4 KiB".into());
             }
-            Self::Null => buffer.push(1),
+            Self::Null | Self::Text("") => buffer.push(7),
             Self::Text(text) if let Some(number) = Decimal::parse(text) => {
                 put_number(number, buffer)
             }
             Self::Text(text) => {
-                buffer.push(5);
+                buffer.push(2);
                 buffer.extend(
                     text.bytes()
                         .flat_map(|byte| [byte].into_iter().chain((byte == 0).then_some(1)))
@@ -40,14 +47,15 @@ impl Value<'_> {
                 );
             }
             Self::Time(ns) | Self::Span(ns) => {
-                buffer.push(if matches!(self, Self::Time(_)) { 6 } else { 7 });
+                buffer.push(if matches!(self, Self::Time(_)) { 3 } else { 4 });
                 buffer.extend((ns ^ i128::MIN).to_be_bytes());
             }
-            Self::Bool(is_so) => buffer.push(8 + u8::from(is_so)),
+            Self::Bool(is_so) => buffer.extend([5, u8::from(is_so)]),
             Self::List(items) => {
-                buffer.push(10);
-                items.iter().try_for_each(|item| item.put_sort_key(buffer))?;
-                buffer.push(0);
+                buffer.push(6);
+                items.iter().try_for_each(|item| item.put_sort_key(is_ascending, buffer))?;
+                buffer.push(if is_ascending { 0 } else { u8::MAX });
+                return Ok(());
             }
             Self::Map(_) => {
                 return Err("an object has no order. To sort by several values, list them".into());
@@ -58,6 +66,9 @@ impl Value<'_> {
                     Some(())
                 });
             }
+        }
+        if !is_ascending {
+            buffer.iter_mut().skip(start + 1).for_each(|byte| *byte = !*byte);
         }
         Ok(())
     }

@@ -145,6 +145,9 @@ impl Plan {
                 "its state is a table's rows, which cannot be migrated. \
                  With state = \"reset\" it reads them again",
             )),
+            (_, Some(Logic::Top(old)), Logic::Top(new)) if new.count > old.count => Err(own.mistake(
+                "it has kept no record for the new ranks, so with a higher `count` its state can only be reset",
+            )),
             (Carry::Keep, Some(Logic::Aggregate(old)), Logic::Aggregate(new)) => {
                 let clash = new.values.iter().find(|new| {
                     old.values.iter().any(|old| old.0 == new.0 && !old.1.is_like(new.1))

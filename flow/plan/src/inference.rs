@@ -55,6 +55,13 @@ impl Operator {
             {
                 "a match might come at any time. Say for how long a record waits for one: within = \"10m\", or a `window`"
             }
+            Logic::Top(_)
+                if self.logic.window().is_some()
+                    && takes == Contents::Rows
+                    && !self.properties.is_tabular =>
+            {
+                "it takes running results or ranks, each of which replaces the last and would leave that one's window. Give the operator that makes them the same `window`"
+            }
             _ if self.ttl_ms.is_some()
                 && takes == Contents::Rows
                 && !self.properties.is_tabular =>

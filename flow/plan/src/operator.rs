@@ -203,7 +203,7 @@ impl Operator {
             && !matches!(self.logic, Logic::Join(Join { is_outer: [false, false], .. }))
     }
 
-    /// Whether it needs `Level::FLOW_ANALYTICS`.
+    /// Whether it needs `Level::ANALYTICS`.
     pub fn has_analytics(&self) -> bool {
         use Fold::{Count, Max, Mean, Min, Sum};
         let is_new = match &self.logic {

@@ -78,7 +78,7 @@ pub(super) fn check_level(state: &ClusterState, plan: &Plan) -> Result<(), Troub
     let new = plan
         .operators
         .iter()
-        .find(|operator| state.level < Level::FLOW_ANALYTICS && operator.has_analytics());
+        .find(|operator| state.level < Level::ANALYTICS && operator.has_analytics());
     new.map_or(Ok(()), |new| {
         Err(new
             .mistake("the cluster's level is too low for it: run `tailrace cluster upgrade`")

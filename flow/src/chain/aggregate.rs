@@ -7,7 +7,7 @@ use tailrace_flow_logic::{Fault, Value};
 use tailrace_flow_plan::{Aggregate, Contents, Fold};
 
 use super::cells::{Kept, put_cell, shown, take_cell};
-use super::elements::{LEAST_ORDER, value_in};
+use super::cells::{LEAST_ORDER, value_in};
 use super::folds::{Merge, cells_of, merge_of, merges};
 use super::keys::GroupKey;
 use super::sets::Sets;

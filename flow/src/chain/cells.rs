@@ -128,3 +128,16 @@ pub(super) fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Value<'a>, Fault> {
     };
     cell().map_err(unsound)
 }
+
+/// Of an [element](super::elements) of `first`, `last` or `collect`.
+pub(super) const ORDER_BYTES: usize = 33;
+/// Before that of any record.
+pub(super) const LEAST_ORDER: &str = "@00000000000000000000000000000000";
+
+pub(super) fn value_in(element: &str) -> &str {
+    element.get(ORDER_BYTES..).unwrap_or_default()
+}
+
+pub(super) fn order_in(element: &str) -> &str {
+    element.get(..ORDER_BYTES).unwrap_or(LEAST_ORDER)
+}

@@ -15,23 +15,13 @@ use tailrace_wire::limits::KIB;
 use zerocopy::IntoBytes;
 
 use super::Chain;
+use super::cells::ORDER_BYTES;
 use super::folds::summand;
 use crate::batch::RECORD_BYTES_MAX;
 use crate::envelope::{Envelope, Id};
 
-const ORDER_BYTES: usize = 33;
-/// Before that of any record.
-pub(super) const LEAST_ORDER: &str = "@00000000000000000000000000000000";
 /// An element is in an entry's key.
 const COLLECTED_BYTES_MAX: usize = 16 * KIB;
-
-pub(super) fn value_in(element: &str) -> &str {
-    element.get(ORDER_BYTES..).unwrap_or_default()
-}
-
-pub(super) fn order_in(element: &str) -> &str {
-    element.get(..ORDER_BYTES).unwrap_or(LEAST_ORDER)
-}
 
 impl<'a> Chain<'a> {
     /// What orders two records of one time. It is 0 where positions depend on more than the input.

@@ -8,8 +8,7 @@ use tailrace_flow_logic::Value::{Float, Integer, Null};
 use tailrace_flow_logic::{Fault, Scope, Value};
 use tailrace_flow_plan::{Aggregate, Fold};
 
-use super::cells::take_cell;
-use super::elements::value_in;
+use super::cells::{take_cell, value_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Merge {

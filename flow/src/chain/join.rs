@@ -14,8 +14,8 @@ use tailrace_flow_plan::{Contents, Join};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::cells::{Kept, shown};
+use super::given::Outlet;
 use super::keys::GroupKey;
-use super::unmatched::outlet_of;
 use super::{Chain, Record};
 use crate::batch::RECORD_BYTES_MAX;
 use crate::contributions::{Contribution, Member};
@@ -52,6 +52,12 @@ impl Partner {
         let is_settled = matches!([left, right], [Self::Settled(_), Self::Settled(_)]);
         (!is_settled).then(|| Id::of(&[left.as_bytes(), right.as_bytes(), pane.as_bytes(), key]))
     }
+}
+
+/// That of a record without a match. It is named by what the key of the record's entry has before the join's key.
+pub(super) fn outlet_of(at: usize, pane: i64, entry_key: &[u8]) -> Outlet<'_> {
+    let (name, key) = entry_key.split_at(entry_key.len() - split_key(entry_key).1.len());
+    Outlet { at, pane, key, name }
 }
 
 impl<'a> Chain<'a> {

@@ -4,8 +4,7 @@ use tailrace_flow_logic::Value::{Integer, Map, Null, Text};
 use tailrace_flow_logic::{Expression, Fault, Scope, Value};
 use tailrace_flow_plan::{Aggregate, Fold, Logic, Operator};
 
-use super::cells::{Kept, put_cell, take_cell};
-use super::elements::{LEAST_ORDER, order_in, value_in};
+use super::cells::{Kept, LEAST_ORDER, order_in, put_cell, take_cell, value_in};
 use super::firing::is_plain;
 use super::folds::{cells_of, summand};
 use super::join::{SIDES, split_key};

@@ -179,7 +179,16 @@ impl<'a> Chain<'a> {
     ) {
         if let Err(fault) = self.scope.bytes(key).and_then(|key| give(self, key)) {
             let envelope = Envelope::regrouped(Role::Event, time, self.output.signal.position, 0);
-            self.reject(at, Culprit::Bytes(key), &envelope, &fault);
+            let when =
+                Value::rfc3339(time).map_or_else(|_| String::new(), |time| format!(" at {time}"));
+            let culprit =
+                if Value::is_json(key) { Culprit::Json(key) } else { Culprit::Bytes(key) };
+            self.reject(
+                at,
+                culprit,
+                &envelope,
+                &format!("{fault}, so this key has no result{when}"),
+            );
         }
     }
 
@@ -252,7 +261,7 @@ impl<'a> Chain<'a> {
     fn late(&self, time: i64, cause: &str) -> Fault {
         self.time_text(time).map_or_else(
             |fault| fault,
-            |time| format!("it is late: its time is {time}, and {cause}"),
+            |time| format!("it is late: its time is {time}, and {cause}. To wait for such records, raise the source's `lateness`"),
         )
     }
 

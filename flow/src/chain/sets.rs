@@ -15,7 +15,7 @@ use tailrace_tables_session::hash;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Chain;
-use super::elements::{LEAST_ORDER, value_in};
+use super::cells::{LEAST_ORDER, value_in};
 use super::folds::Merge;
 use super::totals::Cell;
 use crate::batch::RECORD_BYTES_MAX;
@@ -138,7 +138,8 @@ impl<'a> Chain<'a> {
                 let is_new = |element: &&str| {
                     store.get(only.pane, &[&prefix, element.as_bytes()].concat()).is_none()
                 };
-                let more = current.map_or(0, |current| current.keys().map(AsRef::as_ref).filter(is_new).count());
+                let more = current
+                    .map_or(0, |current| current.keys().map(AsRef::as_ref).filter(is_new).count());
                 return Ok(Value::Integer(
                     i128::from(count_in(store.get(only.pane, &prefix))) + more as i128,
                 ));

@@ -1,7 +1,7 @@
 //! Rankings. A key's records are [parts](crate::parts) whose names sort by rank:
 //!
 //! ```text
-//! │ sort key of `by`, inverted to descend │ time: 8 │ position: 8 │ the record's start │ digest: 16, if that is not all of it │ 0 │
+//! │ sort key of `by` │ time: 8 │ position: 8 │ the record's start │ digest: 16, if that is not all of it │ 0 │
 //! ```
 //!
 //! Of those that count for good it keeps only as many as it ranks, and the key's own entry says how many those are.
@@ -49,10 +49,7 @@ impl<'a> Chain<'a> {
             return Ok(());
         }
         let (operator, mut name) = (&self.plan.operators[at], Vec::with_capacity(2 * START_BYTES));
-        by.put_sort_key(&mut name).map_err(|why| format!("`by`: {why}"))?;
-        if !top.is_ascending {
-            name.iter_mut().for_each(|byte| *byte = !*byte);
-        }
+        by.put_sort_key(top.is_ascending, &mut name).map_err(|why| format!("`by`: {why}"))?;
         name.extend(sortable(if operator.properties.takes == Contents::Rows {
             0
         } else {

@@ -5,17 +5,10 @@ use tailrace_flow_plan::{Contents, Logic};
 use tracing::trace;
 
 use super::cells::Kept;
-use super::given::Outlet;
-use super::join::{SIDES, split_key};
+use super::join::{SIDES, outlet_of, split_key};
 use super::keys::spelled;
 use super::{Bounds, Chain};
 use crate::store::FOR_EVER;
-
-/// It is named by what the key of the record's entry has before the join's key.
-pub(super) fn outlet_of(at: usize, pane: i64, entry_key: &[u8]) -> Outlet<'_> {
-    let (name, key) = entry_key.split_at(entry_key.len() - split_key(entry_key).1.len());
-    Outlet { at, pane, key, name }
-}
 
 impl<'a> Chain<'a> {
     pub(super) fn alone(

@@ -137,7 +137,7 @@ fn run_with(
         shape.level_max = shape.level_max.max(Level::WORKER_GROUPS);
     }
     if subject == Subject::Analytics {
-        shape.level_max = shape.level_max.max(Level::FLOW_ANALYTICS);
+        shape.level_max = shape.level_max.max(Level::ANALYTICS);
     }
     if subject == Subject::Transactions {
         shape.level_max = shape.level_max.max(Level::TRANSACTIONS);

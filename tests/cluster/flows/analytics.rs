@@ -23,7 +23,7 @@ fn sessions_that_a_drain_has_given_are_replaced_when_they_grow_together() {
     feed(&fleet, json!([[110], [5000]]));
     assert_eq!(
         (column(&fleet, "f.out", "n"), rows(&fleet, "visits").len()),
-        (json!([1, 1, 3, 0, 1]), 2)
+        (json!([1, 1, 0, 3, 1]), 2)
     );
 }
 
@@ -79,6 +79,8 @@ fn an_update_gives_state_a_ttl_and_a_ranking_another_count() {
     };
     fleet.start_flow(&file("count = 2")).unwrap();
     feed(&fleet, json!([[2000, "a"], [1999, "a"]]));
+    let refusal = try_update(&fleet, &file("count = 3, state = 'keep'"), "").stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("can only be reset"));
     update(&fleet, &file("count = 1, ttl = '1min', state = 'keep'"), "");
     feed(&fleet, json!([[2001, "a"], [900_000, "b"]]));
     let ranks = Value::from_iter(

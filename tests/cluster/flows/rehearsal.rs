@@ -70,7 +70,7 @@ fn the_web_log_examples_give_their_answers() {
                 [1, "/"]
             ]),
         ),
-        ("hourly-load", "/clients /p95", json!([[2, 2050], [1, 128], [2, 2050], [1, 510]])),
+        ("hourly-load", "/clients /p95", json!([[2, 2060], [1, 128], [2, 2060], [1, 510]])),
         (
             "dead-ends",
             "/left/path /right/path",
@@ -146,6 +146,31 @@ fn a_ranking_orders_numbers_text_and_lists_and_skips_nulls() {
 }
 
 #[test]
+fn a_placeholder_ranks_behind_all_numbers() {
+    let ranks = |by: &str, values: Value| {
+        let operator = format!(
+            "last = {{ kind = 'top', input = 'in', by = '{by}', count = 9, window = '1s' }}"
+        );
+        let input = values.as_array().unwrap().iter().map(|value| json!([1, 0, value])).collect();
+        fields(&run(&operator, input).stdout, "/record/2")
+    };
+    assert_eq!(
+        ranks("record[2]", json!(["-", -5, true, "10", 9])),
+        json!([["10"], [9], [-5], ["-"], [true]])
+    );
+    assert_eq!(ranks("[record[2], 1]", json!(["", 1, "-", 2])), json!([[2], [1], ["-"], [""]]));
+}
+
+#[test]
+fn a_wrong_clock_costs_no_later_record_of_its_key() {
+    let operator = "last = { kind = 'distinct', input = 'in', key = '1', ttl = '1h' }";
+    let times = [1000, 2000, 9_000_000_000_000_i64, 3000, 8_000_000, 8_000_001];
+    let passed =
+        fields(&run(operator, times.iter().map(|time| json!([time])).collect()).stdout, "/0");
+    assert_eq!(passed, json!([[1000], [times[2]], [3000], [8_000_000]]));
+}
+
+#[test]
 fn state_starts_afresh_once_its_ttl_has_passed() {
     let operator = "last = { kind = 'aggregate', input = 'in', key = 'record[1]', ttl = '100ms', values = { n = 'count()' } }";
     let output = run(
@@ -218,6 +243,10 @@ fn settings_that_could_give_no_right_result_are_refused_with_a_remedy() {
             "passive",
         ),
         ("kind = 'top', input = 'in', by = 'record', count = 3, parallelism = 2", "needs a `key`"),
+        (
+            "kind = 'top', input = 'n', by = 'record.n', count = 3, window = '1d' }\nn = { kind = 'aggregate', input = 'in', values = { n = 'count()' }",
+            "the same `window`",
+        ),
     ] {
         let stderr =
             String::from_utf8(run(&format!("last = {{ {operator} }}"), json!([])).stderr).unwrap();

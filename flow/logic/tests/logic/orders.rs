@@ -3,9 +3,9 @@
 use proptest::prelude::*;
 use tailrace_flow_logic::{Bucket, Value};
 
-fn sort_key(value: Value) -> Vec<u8> {
+fn sort_key(value: Value, is_ascending: bool) -> Vec<u8> {
     let mut bytes = Vec::new();
-    value.put_sort_key(&mut bytes).unwrap();
+    value.put_sort_key(is_ascending, &mut bytes).unwrap();
     bytes
 }
 
@@ -16,10 +16,12 @@ fn finite() -> impl Strategy<Value = f64> {
 
 proptest! {
     #[test]
-    fn sort_keys_are_in_the_order_of_their_values(floats in [finite(), finite()], integer: i32, texts in ["[\0ab]{0,3}", "[\0ab]{0,3}"]) {
+    fn sort_keys_are_in_the_order_of_their_values(floats in [finite(), finite()], integer: i32, texts in ["[\0ab]{1,3}", "[\0ab]{1,3}"]) {
         let values = [Value::Float(floats[0]), Value::Float(floats[1]), Value::Integer(integer.into()), Value::Text(&texts[0]), Value::Text(&texts[1])];
         for (one, other) in values.iter().flat_map(|one| values.map(|other| (*one, other))) {
-            prop_assert_eq!(Some(sort_key(one).cmp(&sort_key(other))), one.compare(other).or(one.order(other)));
+            let [up, down] = [true, false].map(|is_ascending| sort_key(one, is_ascending).cmp(&sort_key(other, is_ascending)));
+            prop_assert_eq!(Some(up), one.compare(other).or(one.order(other)));
+            prop_assert_eq!(down, if matches!(one, Value::Text(_)) == matches!(other, Value::Text(_)) { up.reverse() } else { up });
         }
     }
 
