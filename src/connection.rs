@@ -13,10 +13,10 @@ use tailrace_client::admin::Admin;
 use tailrace_client::{Builder, Client, ErrorKind, Transport};
 use tailrace_nic::rdma;
 use tailrace_node::{check_address, credentials};
+use tailrace_text::reword;
 use tailrace_wire::handshake::Secret;
 use tailrace_wire::limits;
 
-use crate::failure::reword;
 use crate::output::{self, note};
 use crate::values::duration;
 

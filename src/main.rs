@@ -2,12 +2,10 @@
 
 mod commands;
 mod connection;
-mod decode;
 mod failure;
-mod json_record;
-mod lines;
 mod log;
 mod output;
+mod readings;
 mod row_file;
 mod signals;
 mod values;
@@ -19,8 +17,9 @@ use std::process::ExitCode;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    append, backup, bench, certs, check_tail, cluster, consume, cursor, dev, doctor, flow, group,
-    index, init, manual, node, read, status, stream, table, token, top, transact, trim, verify,
+    append, backup, bench, certs, check_tail, client, cluster, consume, cursor, dev, doctor, flow,
+    group, index, init, manual, node, read, status, stream, table, token, top, transact, trim,
+    verify,
 };
 use crate::connection::Connection;
 
@@ -51,6 +50,9 @@ enum Command {
     Status(status::Arguments),
     /// Show each node's rates and latencies as they change
     Top(top::Arguments),
+    /// Show who is sending how much
+    #[command(subcommand)]
+    Client(client::Command),
     /// Make, list and revoke the clients' tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -133,6 +135,7 @@ fn main() -> ExitCode {
         Command::Certs(arguments) => certs::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
+        Command::Client(command) => client::run(&command),
         Command::Token(command) => token::run(&command),
         Command::Backup { dir, connection } => backup::take(&dir, &connection),
         Command::Restore { dir, connection } => backup::restore(&dir, &connection),

@@ -53,6 +53,8 @@ pub enum Part {
     Model,
     /// Latency and throughput with TLS, beside those without
     Tls,
+    /// What scopes and quotas cost, and an append beside a client that floods
+    Teams,
     /// Five minutes at full load beside two busy threads, with quick suspicion and without
     Saturation,
     /// Split against inline placement, by size
@@ -122,6 +124,7 @@ impl Part {
             Self::Updates => flows::updates::run(options),
             Self::Model => log::model::run(options),
             Self::Tls => log::tls::run(options),
+            Self::Teams => log::teams::run(options),
             Self::Saturation => log::saturation::run(options),
             Self::Placement => log::placement::by_size(options),
             Self::Jetstream => log::jetstream::run(options),

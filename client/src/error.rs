@@ -21,7 +21,7 @@ pub enum ErrorKind {
     NoRdma,
     /// There was no progress for as long as the client's timeout.
     TimedOut,
-    /// A size or a count is past a limit, which the message names.
+    /// A size or a count is past a limit or a quota, which the message names.
     Limit,
     /// An argument cannot be used, such as a bad name, or a row that does not fit an index.
     Invalid,
@@ -53,7 +53,7 @@ pub enum ErrorKind {
     NoSuchTable,
     /// The index does not exist.
     NoSuchIndex,
-    /// The token is missing, wrong, revoked or without the rights, or the node's certificate is not
+    /// The token is missing, wrong, revoked, without the rights or for other names, or the node's certificate is not
     /// from the client's authority.
     Forbidden,
     /// A row that a transaction has read has changed since, or another transaction has locked it. Nothing is written, and it can be tried again.
@@ -192,7 +192,8 @@ impl Error {
             refusal::UNMET => ErrorKind::ConditionFailed,
             #[cfg(feature = "admin")]
             tailrace_flow::refusal::TOO_MANY_TASKS => ErrorKind::Limit,
-            NeedsWrite | NeedsAdmin => ErrorKind::Forbidden,
+            NeedsWrite | NeedsAdmin | OutOfScope | ForeignWriter => ErrorKind::Forbidden,
+            OverQuota => ErrorKind::Limit,
             NotRestoring | NeedsLevel | BadTimestamp => ErrorKind::Invalid,
             StreamOwned | StreamHeld | NameTaken | Restoring | BackingUp | CursorReserved
             | CursorInUse => ErrorKind::InUse,

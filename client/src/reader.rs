@@ -183,7 +183,8 @@ impl Reader {
     #[inline]
     fn is_unwanted(&self, id: StreamId) -> bool {
         self.whole.stream == StreamId::LOG
-            && self.index_of(id).is_some_and(|at| !self.streams[at].is_wanted)
+            && (id == StreamId::HIDDEN
+                || self.index_of(id).is_some_and(|at| !self.streams[at].is_wanted))
     }
 
     #[inline]
@@ -211,6 +212,7 @@ impl Reader {
             let (step, next) = (self.step(), self.range.merge.next_offset());
             let mut index = None;
             match step {
+                Step::Ready(StreamId::HIDDEN) => {}
                 Step::Ready(id) if id > self.known => {
                     self.learn_streams(mode, id).await?;
                     continue;
@@ -239,6 +241,7 @@ impl Reader {
             match (step, index) {
                 (_, Some(index)) if !self.streams[index].is_wanted => _ = self.range.merge.take(),
                 (_, Some(index)) => break index,
+                (Step::Ready(_), None) => _ = self.range.merge.take(),
                 (Step::Skip(why, from, until), _) => {
                     self.range.merge.take_skip();
                     self.streams.iter_mut().for_each(|known| known.expected = None);

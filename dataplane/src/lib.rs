@@ -10,5 +10,6 @@ mod reactor;
 pub use host::{Call, Host, RoleIndex, founding_roles, open_role};
 pub use metrics::NodeMetrics;
 pub use reactor::{
-    Adapter, ControlPort, Dataplane, DataplaneError, Exporter, Handle, Settings, cpus,
+    Adapter, ControlPort, Dataplane, DataplaneError, Handle, Permit, Settings, WebPort, WebVisit,
+    cpus,
 };

@@ -1,14 +1,20 @@
 //! All that a node's cores measure.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use tailrace_dataplane_machines::metrics::Metrics;
 use tailrace_tables::TableMetrics;
+use tailrace_wire::meter::{ClientUsage, Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeMetrics {
     pub log: Metrics,
     pub tables: TableMetrics,
+    pub clients: Vec<ClientUsage>,
+    /// By name.
+    pub tokens: BTreeMap<String, Usage>,
 }
 
 impl NodeMetrics {

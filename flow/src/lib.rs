@@ -11,6 +11,7 @@ pub mod admin;
 mod batch;
 mod chain;
 mod checkpoint;
+mod confinement;
 mod contributions;
 mod definition;
 mod envelope;

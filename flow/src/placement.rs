@@ -145,7 +145,8 @@ fn make_tasks(flow: &mut Flow, stages: &[Shape], last_number: &mut u64) {
 }
 
 /// The request must be open.
-fn meet(request: FlowRequest, Flows { last_number, all }: &mut Flows) {
+fn meet(request: FlowRequest, flows: &mut Flows) {
+    let Flows { last_number, all } = flows;
     let mut edit = |id, change: &mut dyn FnMut(&mut Flow)| {
         all.iter_mut().filter(|flow| flow.id == id).for_each(|flow| change(Arc::make_mut(flow)))
     };
@@ -180,6 +181,10 @@ fn meet(request: FlowRequest, Flows { last_number, all }: &mut Flows) {
             (flow.drains, flow.drain_token) = (flow.drains.saturating_add(1), token)
         }),
         FlowRequest::Drop(id) => all.retain(|flow| flow.id != id),
+        FlowRequest::Within(id, scope, request) => {
+            edit(id, &mut |flow| flow.scope = Some(scope.clone()));
+            meet(*request, flows);
+        }
     }
 }
 

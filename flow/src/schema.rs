@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_flow_plan::limits::{FLOW_TASKS_MAX, FLOWS_MAX, TASKS_MAX};
+use tailrace_wire::scope::Scope;
 use tailrace_wire::{
     ClusterState, Epoch, NodeId, Objection, Refusal, Section, ServiceRequest, StreamId, limits,
 };
@@ -27,6 +28,9 @@ pub struct Flows {
 pub struct Flow {
     pub id: FlowId,
     pub name: String,
+    /// That of the last scoped token to define it. Its tasks touch nothing outside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
     /// `None` while its client makes its streams.
     pub definitions: Option<StreamId>,
     /// Its latest revision, and that one's number as users count.
@@ -88,6 +92,8 @@ pub enum FlowRequest {
     /// With a random token, so that no drain which began earlier passes for this one.
     Drain(FlowId, u64),
     Drop(FlowId),
+    /// The leader makes this of a scoped token's start or update of the flow.
+    Within(FlowId, Scope, Box<Self>),
 }
 
 impl Flows {
@@ -118,8 +124,12 @@ impl Flows {
 
     /// Whether the stream or the cursor is one that a flow of this state has.
     pub fn needs(&self, name: &str) -> bool {
-        let id = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()?.parse().ok());
-        id.is_some_and(|id| self.get(FlowId(id)).is_ok()) && !self.has_outlived(name)
+        Self::owner(name).is_some_and(|id| self.get(id).is_ok()) && !self.has_outlived(name)
+    }
+
+    /// The flow that a stream or a cursor is named for.
+    pub fn owner(name: &str) -> Option<FlowId> {
+        name.strip_prefix(PREFIX)?.split('-').next()?.parse().ok().map(FlowId)
     }
 
     /// Whether the stream or the cursor was a flow's, and no later state can need it.
@@ -231,6 +241,7 @@ impl ServiceRequest for FlowRequest {
             }
             Self::Drain(id, token) => unless(started(id)?.drain_token == token),
             Self::Drop(id) => unless(flows.get(id).is_err()),
+            Self::Within(.., ref request) => request.judge(state),
         }
     }
 }

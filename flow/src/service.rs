@@ -1,9 +1,13 @@
 //! What the log knows of flows.
 
-use tailrace_wire::{ClusterState, LogService, NodeId};
+use tailrace_wire::scope::{Access, Belonging, Scope};
+use tailrace_wire::{
+    AdminRequest, ClusterState, LogService, NodeId, Opaque, Refusal, Section, Sections,
+    ServiceRequest,
+};
 
-use crate::TaskId;
-use crate::schema::Flows;
+use crate::schema::{FlowRequest, Flows};
+use crate::{TaskId, refusal};
 
 #[derive(Debug)]
 pub struct FlowService;
@@ -34,6 +38,44 @@ impl LogService for FlowService {
 
     fn needs_cursor(&self, state: &ClusterState, name: &str) -> bool {
         Flows::of(state).needs(name)
+    }
+
+    fn belonging<'a>(&self, state: &'a ClusterState, name: &'a str) -> Option<Belonging<'a>> {
+        let (flows, id) = (Flows::of(state), Flows::owner(name)?);
+        let named = flows.get(id).ok().map(|flow| Belonging::Named(&flow.name, Access::Full));
+        named.or((id.0 > flows.last_number).then_some(Belonging::Unknown))
+    }
+
+    fn show(&self, state: &ClusterState, scope: &Scope, sections: &mut Sections) {
+        let mut flows = Flows::of(state).clone();
+        flows.all.retain(|flow| scope.covers(&flow.name));
+        sections.set(&flows);
+    }
+
+    fn confine(
+        &self,
+        state: &ClusterState,
+        (name, request): (&str, &Opaque),
+        scope: &Scope,
+    ) -> Option<Result<AdminRequest, Refusal>> {
+        use FlowRequest::*;
+        let request: &FlowRequest = (name == Flows::NAME).then(|| request.parse())??;
+        let is_own = |id| Flows::of(state).get(id).is_ok_and(|flow| scope.covers(&flow.name));
+        let confined = match *request {
+            Create(ref name) if scope.covers(name) => Ok(request.clone()),
+            Start(id, ..) | Update { id, .. } if is_own(id) => {
+                Ok(Within(id, scope.clone(), request.clone().into()))
+            }
+            Stop(id) | Resume(id) | Drain(id, _) | Drop(id) if is_own(id) => Ok(request.clone()),
+            Create(_) | Replace(..) | Within(..) => Err(Refusal::OutOfScope),
+            _ => Err(refusal::NO_SUCH_FLOW),
+        };
+        // Its client has seen too little to judge the cluster's limits.
+        Some(
+            confined.and_then(|own| {
+                own.judge(state).map(|_| own.wrap()).map_err(|objection| objection.0)
+            }),
+        )
     }
 
     /// A table sink writes in its task's name.

@@ -3,6 +3,7 @@
 //! The guard is a stream that gets an empty record with each entry of dead letters, as that entry's condition.
 
 use tailrace_wire::limits::stream_name;
+use tailrace_wire::scope::Belonging;
 use tailrace_wire::{ClusterState, LogService, NodeId, Objection, Refusal, StreamId};
 
 use crate::limits::NAME_BYTES_MAX;
@@ -69,6 +70,12 @@ impl LogService for GroupService {
 
     fn has_outlived(&self, _: &ClusterState, _: &str) -> bool {
         false
+    }
+
+    fn belonging<'a>(&self, _: &'a ClusterState, name: &'a str) -> Option<Belonging<'a>> {
+        let rest = name.strip_prefix(PREFIX)?;
+        let source = rest.strip_prefix("guard-").unwrap_or(rest).split('-').next()?.parse().ok()?;
+        Some(Belonging::Stream(StreamId(source)))
     }
 
     fn shares_stream(&self, stream: &str) -> bool {

@@ -11,6 +11,7 @@ use crate::call::{Answer, Call, ConnectionId};
 use crate::catalog::{Depth, Ticket};
 use crate::connection::Connection;
 use crate::connections::{Connections, Output};
+use crate::grant::Grant;
 use crate::limits::MS;
 use crate::registrar::Registrar;
 use crate::request::Request;
@@ -69,6 +70,11 @@ impl Broker {
             .digest
             .map_or(Standing::Admitted(Pass::Free), |_| Standing::AwaitsHandshake);
         self.connections.add(Connection::new(host, standing, now))
+    }
+
+    /// `None` until it has been let in.
+    pub fn pass(&self, id: ConnectionId) -> Option<Pass> {
+        self.connections.get(id)?.standing.pass()
     }
 
     /// While this is false, nothing should be read from the connection.
@@ -205,7 +211,11 @@ impl Broker {
             .standing
             .pass()
             .ok_or(Malformed("it has sent a request before its token"))?;
-        let client = (pass.rights(), header.client_id.unwrap_or_default(), connection.host.clone());
+        let client = (
+            Grant::of(pass, context.session.cluster()),
+            header.client_id.unwrap_or_default(),
+            connection.host.clone(),
+        );
         let job = self.server.admit(call, request, client, context);
         self.begin(job.into(), context);
         Ok(true)

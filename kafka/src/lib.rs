@@ -10,6 +10,7 @@ mod call;
 mod catalog;
 mod connection;
 mod connections;
+mod grant;
 mod group;
 pub mod limits;
 mod metrics;

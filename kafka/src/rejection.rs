@@ -53,11 +53,13 @@ impl From<Refusal> for Rejection {
             Refusal::KeyTooLarge | Refusal::HeaderNameTooLong => ResponseError::InvalidRecord,
             Refusal::BadTimestamp => ResponseError::InvalidTimestamp,
             Refusal::NoSuchStream => ResponseError::UnknownTopicOrPartition,
+            Refusal::OutOfScope => ResponseError::TopicAuthorizationFailed,
             Refusal::PastTail => ResponseError::OffsetOutOfRange,
             Refusal::DiskFull | Refusal::Damaged => ResponseError::KafkaStorageError,
             Refusal::StreamOwned
             | Refusal::StreamHeld
             | Refusal::TooManyStreams
+            | Refusal::OverQuota
             | Refusal::BackingUp => ResponseError::PolicyViolation,
             _ => ResponseError::NotLeaderOrFollower,
         };

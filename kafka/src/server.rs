@@ -16,6 +16,7 @@ use crate::api::produce::Production;
 use crate::api::{commits, configs, groups, metadata, offsets, produce, topics};
 use crate::call::{Answer, Body, Call, ConnectionId};
 use crate::catalog::{Catalog, Depth, Ticket};
+use crate::grant::{Grant, ScopedTopics};
 use crate::request::Request;
 use crate::slot::{Held, Partitions, Slots, Writing};
 use crate::tails::Tails;
@@ -27,7 +28,7 @@ const SCRIPTS_MAX: usize = 1024;
 /// A request that has yet to begin.
 pub(crate) struct Job {
     pub call: Call,
-    pub rights: Rights,
+    pub grant: Grant,
     pub client_id: StrBytes,
     pub host: String,
     work: Work,
@@ -76,6 +77,7 @@ pub(crate) struct Server {
     /// A client that has been told of a change has to find it in this broker's fetches.
     awaiting_refresh: Vec<(Ticket, Answer)>,
     time_index: TimeIndex,
+    scoped_topics: ScopedTopics,
 }
 
 impl Server {
@@ -96,6 +98,7 @@ impl Server {
             scripts,
             awaiting_refresh,
             time_index,
+            scoped_topics: ScopedTopics::default(),
         }
     }
 
@@ -163,11 +166,11 @@ impl Server {
         &mut self,
         call: Call,
         request: Request,
-        (rights, client_id, host): (Rights, StrBytes, String),
+        (grant, client_id, host): (Grant, StrBytes, String),
         context: &Context,
     ) -> Job {
         use Request::*;
-        let topics = &self.catalog.topics;
+        let topics = &self.scoped_topics.of(&grant, &self.catalog.topics);
         let depth = match &request {
             Produce(request) => {
                 let mut all = request.topic_data.iter();
@@ -197,7 +200,7 @@ impl Server {
             _ => None,
         };
         let ticket = depth.map(|depth| self.catalog.request(depth)).unwrap_or_default();
-        Job { call, rights, client_id, host, work: Work::Request(request), ticket }
+        Job { call, grant, client_id, host, work: Work::Request(request), ticket }
     }
 
     /// Gives the job back if it has to wait.
@@ -205,11 +208,10 @@ impl Server {
         if !self.catalog.has(job.ticket) {
             return Err(job);
         }
-        let (call, rights) = (job.call, job.rights);
+        let (call, known) = (job.call, self.scoped_topics.of(&job.grant, &self.catalog.topics));
         match job.work {
             Work::Request(Request::Produce(request)) => {
-                job.work =
-                    Work::Production(Production::new(call, *request, rights, &self.catalog.topics));
+                job.work = Work::Production(Production::new(call, *request, &job.grant, &known));
                 self.begin(job, context)
             }
             Work::Production(mut production) => {
@@ -222,8 +224,9 @@ impl Server {
                 self.productions.push(production);
                 Ok(Begun::Overlapping)
             }
-            Work::Request(ref request) if let Some((slots, needed)) = slots_of(call, request) => {
-                let is_allowed = rights >= needed;
+            Work::Request(ref request)
+                if let Some((slots, is_allowed)) = slots_of(call, request, &job.grant) =>
+            {
                 if is_allowed
                     && slots
                         .into_iter()
@@ -239,7 +242,7 @@ impl Server {
                     ResponseError::GroupAuthorizationFailed
                 };
                 let answer = |coordinators: &mut Coordinators| {
-                    coordinate(&job, request, &self.catalog.topics, &self.settings, coordinators)
+                    coordinate(&job, request, &known, &self.settings, coordinators)
                 };
                 let Answer(_, fallback) = answer(&mut Coordinators::new(Err(error), context.now))
                     .expect("no group has taken it");
@@ -259,7 +262,7 @@ impl Server {
                 Err(job)
             }
             Work::Request(request) => {
-                self.begin_other(call, request, rights, context);
+                self.begin_other(call, request, (job.grant, known), context);
                 Ok(Begun::Plain)
             }
         }
@@ -279,16 +282,22 @@ impl Server {
         }
     }
 
-    fn begin_other(&mut self, call: Call, request: Request, rights: Rights, context: &mut Context) {
+    fn begin_other(
+        &mut self,
+        call: Call,
+        request: Request,
+        (grant, known): (Grant, Rc<Topics>),
+        context: &mut Context,
+    ) {
         use Request::*;
-        let (known, state) = (self.catalog.topics.clone(), context.session.cluster());
+        let (rights, state) = (grant.rights, context.session.cluster());
         match request {
             Fetch(request) => {
                 let fetch = self::Fetch::new(call, *request, &known, &self.slots, context.now);
                 self.fetches.add(call.connection, fetch, &self.tails);
             }
             Metadata(request) => {
-                self.answer_metadata(Inquiry::new(call, *request, rights), known, context)
+                self.answer_metadata(Inquiry::new(call, *request, grant), known, context)
             }
             FindCoordinator(request) => {
                 self.answers.push(metadata::find_coordinator(call, *request, state))
@@ -323,7 +332,7 @@ impl Server {
                 configs::alter_incrementally(log, *request, &known, rights).await
             }),
             CreateTopics(request) => self.run(call, Effect::Changes, async move |log| {
-                topics::create(log, *request, &known, rights).await
+                topics::create(log, *request, &known, &grant).await
             }),
             CreatePartitions(request) => self.run(call, Effect::Changes, async move |log| {
                 topics::grow(log, *request, &known, rights).await
@@ -366,8 +375,8 @@ impl Server {
     }
 }
 
-/// The slots that a request about groups needs, and the rights.
-fn slots_of(call: Call, request: &Request) -> Option<(Vec<SlotId>, Rights)> {
+/// The slots that a request about groups needs, and whether it is allowed.
+fn slots_of(call: Call, request: &Request, grant: &Grant) -> Option<(Vec<SlotId>, bool)> {
     use Request::*;
     let (groups, rights) = match request {
         JoinGroup(request) => (vec![&request.group_id], Rights::Write),
@@ -384,10 +393,11 @@ fn slots_of(call: Call, request: &Request) -> Option<(Vec<SlotId>, Rights)> {
         }
         DescribeGroups(request) => (request.groups.iter().collect(), Rights::Read),
         DeleteGroups(request) => (request.groups_names.iter().collect(), Rights::Admin),
-        ListGroups(_) => return Some((SlotId::all().collect(), Rights::Read)),
+        ListGroups(_) => return Some((SlotId::all().collect(), true)),
         _ => return None,
     };
-    Some((groups.into_iter().map(|group| SlotId::of_group(group)).collect(), rights))
+    let is_allowed = grant.rights >= rights && groups.iter().all(|group| grant.covers(group));
+    Some((groups.into_iter().map(|group| SlotId::of_group(group)).collect(), is_allowed))
 }
 
 /// `None` if a group has taken the request, and answers it.
@@ -410,7 +420,7 @@ fn coordinate(
         SyncGroup(request) => return groups::sync(call, request, coordinators),
         Heartbeat(request) => call.answer(&groups::heartbeat(request, coordinators)),
         LeaveGroup(request) => call.answer(&groups::leave(call, request, coordinators)),
-        ListGroups(request) => call.answer(&groups::list(request, coordinators)),
+        ListGroups(request) => call.answer(&groups::list(request, &job.grant, coordinators)),
         DescribeGroups(request) => call.answer(&groups::describe(request, coordinators)),
         DeleteGroups(request) => call.answer(&groups::delete(request, coordinators)),
         OffsetCommit(request) => call.answer(&commits::commit(request, topics, coordinators)),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
 use nix::unistd::geteuid;
-use tailrace_wire::handshake::{Denial, Hello, Secret, Welcome};
+use tailrace_wire::handshake::{Denial, Hello, Welcome};
 use tailrace_wire::{ClusterId, NodeId, Service};
 
 use crate::Connection;
@@ -118,6 +118,19 @@ impl Caller {
         self.line.proof()
     }
 
+    /// Its host, or on the ring socket its program and process.
+    pub fn address(&self) -> String {
+        let socket = &self.line.socket;
+        if self.line.is_local {
+            let pid = getsockopt(socket, sockopt::PeerCredentials).map_or(0, |peer| peer.pid());
+            let program = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+            return format!("{}[{pid}]", program.trim_end().escape_debug());
+        }
+        let peer =
+            socket.try_clone().and_then(|copy| TcpStream::from(OwnedFd::from(copy)).peer_addr());
+        peer.map(|peer| peer.ip().to_canonical().to_string()).unwrap_or_default()
+    }
+
     /// Hangs up after the answer. It blocks only for a long one.
     pub fn answer(self, answer: Result<&str, &Denial>) {
         self.line.finish(&Welcome::encode(answer));
@@ -154,41 +167,23 @@ impl Caller {
     }
 }
 
-/// An HTTP request. Its connection closes after the answer.
+/// A connection that has sent the head of an HTTP request.
 pub struct WebCall {
-    pub method: String,
-    /// Without its query.
-    pub path: String,
-    /// Its bearer token, or none.
-    pub token: Secret,
-    line: Line,
+    pub proof: Proof,
+    pub socket: TcpStream,
+    pub cipher: Option<Cipher>,
+    /// All that has come, decrypted.
+    pub received: Vec<u8>,
 }
 
 impl WebCall {
-    pub(crate) fn new(request: &httparse::Request, line: Line) -> Self {
-        let header =
-            request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("authorization"));
-        let token = header.and_then(|header| {
-            let (scheme, token) = str::from_utf8(header.value).ok()?.split_once(' ')?;
-            Secret::parse(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
-        });
-        let path = request.path.and_then(|path| path.split('?').next());
-        let [method, path] = [request.method, path].map(|text| text.unwrap_or_default().into());
-        Self { method, path, token: token.unwrap_or_default(), line }
-    }
-
-    pub fn proof(&self) -> Proof {
-        self.line.proof()
-    }
-
-    /// `status` is a code and its phrase. It blocks only for a long answer.
-    pub fn answer(self, status: &str, text: &str) {
-        let challenge = if status.starts_with("401") { "WWW-Authenticate: Bearer\r\n" } else { "" };
-        let (length, body) = (text.len(), if self.method == "HEAD" { "" } else { text });
-        let answer = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-             Content-Length: {length}\r\nConnection: close\r\n{challenge}\r\n{body}"
-        );
-        self.line.finish(answer.as_bytes());
+    pub(crate) fn new(line: Line, received: Vec<u8>) -> io::Result<Self> {
+        tune_tcp(&line.socket)?;
+        Ok(Self {
+            proof: line.proof(),
+            socket: OwnedFd::from(line.socket).into(),
+            cipher: line.cipher,
+            received,
+        })
     }
 }

@@ -170,11 +170,10 @@ impl Stranger {
             };
         }
         let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&self.said) {
+        match httparse::Request::new(&mut headers).parse(&self.said) {
             _ if self.line.is_local => Err(None),
             Ok(status) if status.is_partial() => Err(Some(self)),
-            Ok(_) => Ok(Visitor::Web(WebCall::new(&request, self.line))),
+            Ok(_) => WebCall::new(self.line, self.said).map(Visitor::Web).or(Err(None)),
             Err(_) => Err(None),
         }
     }

@@ -89,3 +89,13 @@ pub fn client_of_node(config: &Config, path: &Path, node: NodeId) -> Result<Buil
         None => Ok(builder),
     }
 }
+
+/// The way for a node to be the client of whoever shows it a token. `None` without `credentials`.
+pub(crate) fn client_for_tokens(
+    config: &Config,
+    path: &Path,
+    node: NodeId,
+) -> Result<Option<Builder>> {
+    let builder = Client::builder(&config.node(node)?.address);
+    Files::of(config, path).map(|files| Ok(builder.ca(&read(&files.authority())?))).transpose()
+}

@@ -7,6 +7,7 @@ use tailrace_client::Builder;
 use tailrace_kafka_store::Listener;
 use tailrace_nic::tls::Credentials;
 use tailrace_wire::control::Directive;
+use tailrace_wire::meter::Meters;
 use tailrace_wire::{ClusterId, NodeId};
 
 use crate::page::Page;
@@ -25,7 +26,7 @@ impl Kafka {
         _: (ClusterId, NodeId, Listener),
         _: TcpListener,
         _: (Credentials, Builder),
-        _: Counts,
+        _: (Counts, Meters),
     ) -> Result<Self> {
         bail!("the config has `kafka`, and this build lacks it. Build with `--features kafka`")
     }

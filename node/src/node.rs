@@ -16,11 +16,13 @@ use tailrace_control_machines::Placement;
 use tailrace_dataplane::{Dataplane, Settings, cpus};
 use tailrace_dataplane_machines::{Setup, Tuning};
 use tailrace_flow::FlowPlacement;
+use tailrace_http::Server;
 use tailrace_kafka_store::{KafkaPlacement, Listener};
 use tailrace_nic::tls::Credentials;
 use tailrace_nic::{Network, Transport};
 use tailrace_tables::TablePlacement;
 use tailrace_wire::memory::MemoryBudget;
+use tailrace_wire::meter::Meters;
 use tailrace_wire::{Boot, ClusterMap, FoundingConfig, Level, NodeId, NodeInfo, Outdated};
 
 use crate::catalog_copy::Copier;
@@ -58,6 +60,7 @@ impl Default for Options {
 pub struct Node {
     id: NodeId,
     dir: PathBuf,
+    http: Server,
     dataplane: Dataplane,
     control: Running,
     stopper: Stopper,
@@ -150,6 +153,7 @@ impl Node {
             .map_or_else(|| memory::default_budget_bytes(neighbours), Ok)?;
         let (boot, memory) = (Boot(getrandom::u64()?), MemoryBudget::new(memory_bytes));
         let external_stores = Arc::new(JetStream(config.logins(config_path)));
+        let meters = Meters::default();
         let settings = Settings {
             setup: Setup {
                 node,
@@ -171,16 +175,23 @@ impl Node {
             level_max: config.level_max(),
             network,
             adapter: external_stores.clone(),
+            meters: meters.clone(),
         };
         let client = credentials::client_of_node(&config, config_path, node)?;
         let counts = kafka::Counts::default();
         let kafka = own.kafka_address().zip(kafka_socket).map(|((host, port), socket)| {
             let broker = (map.cluster, node, Listener { boot, host: host.into(), port });
-            Kafka::start(broker, socket, (credentials.clone(), client.clone()), counts.clone())
+            Kafka::start(
+                broker,
+                socket,
+                (credentials.clone(), client.clone()),
+                (counts.clone(), meters.clone()),
+            )
         });
         let kafka = kafka.transpose()?;
         let exporter =
-            Box::new(Exporter::new(client.clone(), dir.clone(), options.dropped_log_lines, counts));
+            Exporter::new(client.clone(), dir.clone(), options.dropped_log_lines, counts);
+        let (web_port, visits) = tailrace_http::port();
         let (control, (sender, ends)) = (Control::default(), mpsc::channel());
         let (stopper, to_control) = (Stopper(sender), Box::new(ToControl(control.port())));
         let mut dataplane = Dataplane::listen(
@@ -188,8 +199,16 @@ impl Node {
             raft_store.state().cloned(),
             listener,
             to_control,
-            exporter,
+            web_port,
         )?;
+        let settings = tailrace_http::Settings {
+            dataplane: dataplane.handle(),
+            own_client: client.clone(),
+            token_client: credentials::client_for_tokens(&config, config_path, node)?,
+            meters,
+            exporter: Box::new(exporter),
+        };
+        let http = Server::start(settings, visits).context("cannot start the HTTP server")?;
         let on_failure = stopper.clone();
         dataplane.open(move || on_failure.stop())?;
         dataplane.serve();
@@ -245,7 +264,7 @@ impl Node {
             "node {node} serves on {}, with CPUs {cpus:?}",
             own.address
         );
-        Ok(Self { id: node, dir, dataplane, control, stopper, ends, _lock: lock })
+        Ok(Self { id: node, dir, http, dataplane, control, stopper, ends, _lock: lock })
     }
 
     pub fn stopper(&self) -> Stopper {
@@ -261,13 +280,14 @@ impl Node {
     /// Serves until the node is stopped, removed or asked to restart, or fails. Meanwhile the calling thread gives
     /// freed memory back to the kernel.
     pub fn wait(self) -> Result<End> {
-        let Self { id: node, dir, mut dataplane, control, ends, .. } = self;
+        let Self { id: node, dir, http, mut dataplane, control, ends, .. } = self;
         let first = loop {
             match ends.recv_timeout(heap::RELEASE_INTERVAL) {
                 Ok(end) => break end,
                 Err(_) => heap::release(),
             }
         };
+        drop(http);
         control.retire();
         let stopped = dataplane.stop();
         drop(control);

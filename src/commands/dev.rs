@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -50,6 +51,9 @@ pub struct Arguments {
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "9092")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     kafka: Option<u16>,
+    /// Listen on this IP address, such as 0.0.0.0 in a container. Whoever reaches it has every right [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    listen: Option<IpAddr>,
     /// Shards [default: 1]
     #[arg(long, value_name = "N", value_parser = from_one_to(SHARDS_MAX))]
     shards: Option<usize>,
@@ -86,7 +90,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let found = path.exists().then(|| Config::load(&path)).transpose()?;
     let config = configure(arguments, found.clone())?;
     for node in &config.nodes {
-        bind(&node.address, "pass another --port")?;
+        bind(node.listen.as_ref().unwrap_or(&node.address), "pass another --port")?;
         node.kafka_socket()
             .map(|address| bind(address, "pass another port to --kafka"))
             .transpose()?;
@@ -153,6 +157,9 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
 
     config.memory = arguments.memory.clone().or(config.memory);
     config.polling = arguments.polling.unwrap_or(config.polling);
+    if let Some(ip) = arguments.listen {
+        config.insecure = (!ip.is_loopback() && config.credentials.is_none()).then_some(true);
+    }
     let mut cpus =
         host_cpus::available().context("cannot list this host's CPUs")?.into_iter().cycle();
     for (index, node) in (0..).zip(&mut config.nodes) {
@@ -165,6 +172,15 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
             let port =
                 first.checked_add(index).context("--kafka leaves too few ports for the nodes")?;
             node.kafka = Some(format!("127.0.0.1:{port}"));
+        }
+        let kept =
+            node.listen.as_ref().and_then(|own| own.parse().ok()).map(|own: SocketAddr| own.ip());
+        if let Some(ip) = arguments.listen.or(kept.filter(|_| port.or(arguments.kafka).is_some())) {
+            let on_ip = |address: &str| {
+                Some(SocketAddr::new(ip, address.rsplit(':').next()?.parse().ok()?).to_string())
+            };
+            (node.listen, node.kafka_listen) =
+                (on_ip(&node.address), node.kafka.as_deref().and_then(on_ip));
         }
         node.cores = cores.map(|cores| cpus.by_ref().take(cores).collect()).or(node.cores.take());
     }
@@ -238,6 +254,13 @@ fn serve(
     let _ = writeln!(io::stdout(), "ready on {addresses}, with {}", describe(config, shards));
     if !brokers.is_empty() {
         let _ = writeln!(io::stdout(), "Kafka's clients can start at {}", brokers.join(","));
+    }
+    let scheme = if credentials.has_tls() { "https" } else { "http" };
+    let _ = writeln!(io::stdout(), "the console is at {scheme}://{}/", config.nodes[0].address);
+    if config.insecure == Some(true) {
+        note(
+            "whoever reaches these ports has every right. `--listen 127.0.0.1` closes them to other hosts",
+        );
     }
 
     while signals.recv()? == Signal::SIGCHLD {

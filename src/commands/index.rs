@@ -8,10 +8,11 @@ use tailrace_client::{
     self as client, ErrorKind, Index, IndexPlacement, IndexSpec, IndexStats, PartStats, Row, Table,
 };
 use tailrace_tables_session::field;
+use tailrace_text::reword;
+use tailrace_text::tables::{find_table, survey};
 
-use super::table;
 use crate::connection::Connection;
-use crate::failure::{reword, usage};
+use crate::failure::usage;
 use crate::output::{list, note, spinner};
 use crate::values::{name, size};
 
@@ -212,7 +213,7 @@ pub fn run(command: &Command) -> Result<()> {
 
 impl Named {
     fn table(&self) -> Result<Table> {
-        table::find(&self.connection.connect()?, &self.table)
+        find_table(&self.connection.connect()?, &self.table)
     }
 
     fn open(&self) -> Result<(Table, Index)> {
@@ -307,8 +308,8 @@ fn create(arguments: &Create) -> Result<()> {
 
 fn list_all(only: Option<&str>, json: bool, connection: &Connection) -> Result<()> {
     let client = connection.connect()?;
-    let tables = table::survey(match only {
-        Some(name) => vec![table::find(&client, name)?],
+    let tables = survey(match only {
+        Some(name) => vec![find_table(&client, name)?],
         None => client.tables()?,
     })?;
     let listed = tables

@@ -5,6 +5,7 @@ pub mod backup;
 pub mod bench;
 pub mod certs;
 pub mod check_tail;
+pub mod client;
 pub mod cluster;
 pub mod consume;
 pub mod cursor;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use tailrace_client::{Client, ErrorKind, Retention, Stream, StreamInfo};
+use tailrace_text::reword;
 
 use crate::connection::{Connection, stream_name};
-use crate::failure::reword;
 use crate::output::{list, note};
 use crate::values::{Limit, age_limit, size_limit};
 

@@ -1,25 +1,24 @@
 //! `tailrace top`
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use tailrace_client::admin::{Admin, NODE_TIMEOUT, Survey, ask_all};
-use tailrace_nic::dial;
-use tailrace_node::NodeMetrics;
+use tailrace_client::admin::Survey;
 use tailrace_node::{Histogram, Metrics};
-use tailrace_wire::handshake::Hello;
-use tailrace_wire::{Boot, Endpoint, NodeId, Service};
+use tailrace_wire::NodeId;
 
 use crate::connection::Connection;
 use crate::output::{json_line, stdout, table};
+use crate::readings::{ClientRates, Reading, client_rates, read};
 use crate::values::duration;
 
 /// To the top left, and erase from there.
 const CLEAR: &str = "\x1b[H\x1b[J";
+/// `client list` has them all.
+const SENDERS_MAX: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,21 +35,15 @@ pub struct Arguments {
     connection: Connection,
 }
 
-struct Reading {
-    time: Instant,
-    metrics: NodeMetrics,
-}
-
-/// Counters start again with each process.
-type Readings = BTreeMap<(NodeId, Boot), Reading>;
-
 #[derive(Serialize)]
-struct Row {
+struct Row<'a> {
     node: NodeId,
     role: &'static str,
     /// `None` unless it has answered twice in a row.
     #[serde(flatten)]
     rates: Option<Rates>,
+    /// Those of the cluster's busiest clients that send to it.
+    senders: Vec<&'a ClientRates<'a>>,
 }
 
 /// A latency is the bound of its bucket, so it may be up to twice too high.
@@ -127,24 +120,6 @@ impl Rates {
     }
 }
 
-fn read(admin: &Admin) -> Readings {
-    let (survey, credentials) = (admin.survey(), admin.credentials());
-    let readings = ask_all(survey.map.members(), |node| {
-        let boot = survey.answer(node.id)?.boot;
-        let hello = Hello::new(
-            survey.map.cluster,
-            Endpoint { node: node.id, service: Service::Metrics },
-            None,
-        );
-        let text = dial::ask(&node.address, &hello, credentials, NODE_TIMEOUT).ok()?;
-        Some((
-            (node.id, boot),
-            Reading { time: Instant::now(), metrics: serde_json::from_str(&text).ok()? },
-        ))
-    });
-    readings.into_iter().collect()
-}
-
 pub fn run(Arguments { interval, count, json, connection }: &Arguments) -> Result<()> {
     let mut admin = connection.admin()?;
     let (mut earlier, mut out) = (read(&admin), stdout());
@@ -152,6 +127,9 @@ pub fn run(Arguments { interval, count, json, connection }: &Arguments) -> Resul
         thread::sleep(*interval);
         let survey = admin.survey_again().clone();
         let (later, view) = (read(&admin), &survey.map.state.view);
+        let mut senders = client_rates(&earlier, &later);
+        senders.retain(|sender| sender.bytes_per_second > 0);
+        senders.truncate(SENDERS_MAX);
         let rows = Vec::from_iter(survey.map.state.members.keys().map(|&node| {
             let process = survey.answer(node).map(|status| (node, status.boot));
             let role = match view.sequencers.iter().position(|&other| other == node) {
@@ -162,11 +140,16 @@ pub fn run(Arguments { interval, count, json, connection }: &Arguments) -> Resul
             };
             let rates = process
                 .and_then(|pair| Some(Rates::between(earlier.get(&pair)?, later.get(&pair)?)));
-            Row { node, role, rates }
+            Row {
+                node,
+                role,
+                rates,
+                senders: senders.iter().filter(|sender| sender.node == node).collect(),
+            }
         }));
         match json {
             true => rows.iter().try_for_each(|row| json_line(&mut out, row))?,
-            false => print(&mut out, &survey, &rows)?,
+            false => print(&mut out, &survey, &rows, &senders)?,
         }
         out.flush()?;
         earlier = later;
@@ -178,6 +161,7 @@ fn print(
     out: &mut impl Write,
     Survey { map, control_status, .. }: &Survey,
     rows: &[Row],
+    senders: &[ClientRates],
 ) -> io::Result<()> {
     let start = if io::stdout().is_terminal() { CLEAR } else { "\n" };
     let trouble = control_status
@@ -186,7 +170,7 @@ fn print(
         .map(|text| format!(". Trouble: {text}"))
         .unwrap_or_default();
     writeln!(out, "{start}cluster {}: view {}{trouble}\n", map.cluster, map.state.view.number)?;
-    let row = |Row { node, role, rates }: &Row| {
+    let row = |Row { node, role, rates, .. }: &Row| {
         let mut cells = [node.to_string(), (*role).into()]
             .into_iter()
             .chain(rates.iter().flat_map(Rates::cells));
@@ -207,5 +191,10 @@ fn print(
         "CLIENTS",
         "BUSY",
     ];
-    table(out, heads, &Vec::from_iter(rows.iter().map(row)))
+    table(out, heads, &Vec::from_iter(rows.iter().map(row)))?;
+    if senders.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    table(out, ClientRates::HEADS, &Vec::from_iter(senders.iter().map(ClientRates::cells)))
 }

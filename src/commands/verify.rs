@@ -50,6 +50,7 @@ struct Replica {
 pub fn run(Arguments { json, connection }: &Arguments) -> Result<()> {
     let until = Position(connection.connect()?.check_tail(None)?);
     let mut admin = connection.admin()?;
+    admin.check_whole_cluster()?;
     let (map, credentials) = (admin.survey().map.clone(), admin.credentials().clone());
     let access = &Access { credentials: &credentials, timeout: connection.timeout };
     let bar = progress(u64::MAX, "{binary_bytes} read");

@@ -15,11 +15,11 @@ use std::io::Read;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use encoding_rs::Encoding;
+use tailrace_text::decode::Decoded;
 
 use self::csv::Csv;
 pub use self::numbers::DecimalMark;
 use self::text::Text;
-use crate::decode::Decoded;
 
 const ROW_BYTES_MAX: usize = 1_000_000;
 

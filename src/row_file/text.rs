@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::mem::take;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
+use tailrace_text::decode::Decoded;
 
 use super::{ROW_BYTES_MAX, too_long};
-use crate::decode::Decoded;
 
 const READ_BYTES: usize = 256 << 10;
 /// Leaves room for padding that is no part of the row.

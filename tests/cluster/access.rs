@@ -172,7 +172,7 @@ fn the_cursor_of_a_flow_cannot_be_deleted() {
     await_value("it to go with its flow", || held().is_none().then_some(())).unwrap();
 }
 
-fn ask(client: &Client, query: Query) -> Result<Answer, Failure> {
+pub fn ask(client: &Client, query: Query) -> Result<Answer, Failure> {
     let mut query = Some(query);
     let request = client.drive(|context| Some(context.session.ask(query.take()?)));
     client.drive(|context| context.session.take_answer(request))

@@ -16,8 +16,10 @@ fn every_example_runs_as_it_is_written() {
     }
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap();
     let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    // The guide to deploying has a test of its own, on four hosts.
-    let is_due = |page: &String| page.ends_with(".md") && page != "docs/deploying.md";
+    // The guide to deploying has a test of its own, on four hosts. That to teams needs credentials, and tests/web has it.
+    let is_due = |page: &String| {
+        page.ends_with(".md") && !["docs/deploying.md", "docs/teams.md"].contains(&&**page)
+    };
     for page in docs.chain(["README.md".into()]).filter(is_due) {
         let dir = tempfile::tempdir_in(SCRATCH).unwrap();
         let mut command = Command::new("unshare");

@@ -6,6 +6,7 @@ mod bad_input;
 mod clocks;
 mod commands;
 mod concurrency;
+mod dashboard;
 mod directories;
 #[cfg(feature = "jetstream")]
 mod docs;
@@ -35,5 +36,6 @@ mod storage;
 mod streams;
 mod support;
 mod tables;
+mod teams;
 mod upgrades;
 mod watching;

@@ -87,8 +87,9 @@ fn promtool_accepts_the_metrics_with_awkward_names_and_the_reference_lists_them_
         .skip_while(|line| *line != "## Metrics")
         .filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
     let listed = docs.flat_map(|names| names.split(", ")).map(|name| name.trim_matches('`'));
-    // Those need a Kafka client, so tests/kafka has them.
-    let listed = listed.filter(|name| !name.starts_with("kafka_group_"));
+    // Those need a Kafka client or a token, so tests/kafka and tests/web have them.
+    let listed =
+        listed.filter(|name| !name.starts_with("kafka_group_") && !name.starts_with("token_"));
     assert_eq!(BTreeSet::from_iter(served), BTreeSet::from_iter(listed));
 }
 
@@ -99,7 +100,7 @@ fn health_says_whether_a_node_is_at_work_and_why_not() {
         (http_get(fleet.address(1), "/health?probe") == (200, "ok\n".into())).then_some(())
     })
     .unwrap();
-    assert_eq!(http_get(fleet.address(1), "/").0, 404);
+    assert_eq!(http_get(fleet.address(1), "/nothing").0, 404);
     fleet.end(&[2, 3], SIGKILL).unwrap();
     let is_told =
         |(code, why): &(u16, String)| *code == 503 && why.contains("start or reconnect nodes 2, 3");

@@ -36,8 +36,10 @@ const MAY_USE: &[(&str, &str)] = &[
     ("client", "nic client/machines groups kafka/store tables/session flow/*"),
     ("client/c", "client"),
     ("client/python", "client"),
-    ("node", "uring nic ssd jetstream client control/* dataplane/* kafka/* tables/* flow/*"),
-    ("", "uring nic client node benches/load kafka/store tables/session flow/*"),
+    ("client/text", "client kafka/store tables/session flow"),
+    ("http", "nic dataplane client client/text"),
+    ("node", "uring nic ssd jetstream http client control/* dataplane/* kafka/* tables/* flow/*"),
+    ("", "uring nic client client/text node benches/load kafka/store tables/session flow/*"),
     ("sim/history", ""),
     (
         "sim",

@@ -1,21 +1,23 @@
 //! What one batch does to the log, and how an [`Order`] spells it.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
 use crate::catalog::Amendment;
 use crate::message::Order;
 use crate::{
-    BatchNumber, Claim, EntryNumber, Malformed, Position, StreamId, Timestamp, WriterId, take,
+    BatchNumber, Claim, EntryNumber, Malformed, Position, StreamId, Timestamp, TokenNumber,
+    WriterId, take,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Opening {
     /// The number that the writer's entries go on from.
     pub last: EntryNumber,
     /// The stream that it has to itself, unless this is [`StreamId::LOG`].
     pub stream: StreamId,
     pub claim: Claim,
+    /// If it is opened with a numbered token, no other such token may use it.
+    pub token: TokenNumber,
 }
 
 /// Why a writer was closed.
@@ -49,7 +51,12 @@ impl<'a> Action<'a> {
         let (writer, stream) = (WriterId(order.subject), StreamId(order.subject));
         match order.action {
             1 => Ok(Self::Place(payload)),
-            2 => Ok(Self::OpenWriter(writer, take(&mut payload)?)),
+            2 => {
+                let (last, stream, claim) =
+                    (take(&mut payload)?, take(&mut payload)?, take(&mut payload)?);
+                let token = take(&mut payload).unwrap_or(TokenNumber::NONE);
+                Ok(Self::OpenWriter(writer, Opening { last, stream, claim, token }))
+            }
             3 => Ok(Self::CloseWriter(writer, Ending::decode(take(&mut payload)?)?)),
             4 => Ok(Self::Amend(stream, Amendment::decode(payload)?)),
             _ => Err(Malformed("a batch of an unknown kind")),
@@ -70,7 +77,10 @@ impl<'a> Action<'a> {
         };
         match *self {
             Self::Place(spans) => put(1, 0, spans),
-            Self::OpenWriter(writer, opening) => put(2, writer.0, opening.as_bytes()),
+            Self::OpenWriter(writer, Opening { last, stream, claim, token }) => {
+                let token = if token == TokenNumber::NONE { &[] } else { token.as_bytes() };
+                put(2, writer.0, &[[last.0, stream.0, claim.0].as_bytes(), token].concat())
+            }
             Self::CloseWriter(writer, ending) => put(3, writer.0, (ending as u64).as_bytes()),
             Self::Amend(stream, amendment) => put(4, stream.0, &amendment.encode()),
         }

@@ -3,6 +3,7 @@
 //! An operator's tool sends one straight to the controller, which works with no view and gives a response. A session
 //! has the log's leader [relay](crate::message::Propose) it, and reads the outcome from the state.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use crate::access::Token;
 use crate::limits::MIB;
 use crate::{
     ClusterState, ExternalStore, Gap, Level, NodeId, NodeInfo, Objection, Opaque, Restoring,
-    Section, Sections, ShardId,
+    Section, Sections, ShardId, TokenNumber,
 };
 
 /// All but `AddShard` say what should be so, and may be made twice.
@@ -30,6 +31,8 @@ pub enum AdminRequest {
     RemoveNode(NodeId),
     AddToken(Token),
     RevokeToken(String),
+    /// From the leader: these tokens have used up their storage, and no others.
+    SetFullTokens(BTreeSet<TokenNumber>),
     /// The clocks are right, and the log is to go by them from now on.
     ResetTime,
     /// Every member can run this level, and none is to go back.

@@ -7,13 +7,14 @@
 //! └────────┴──────┴──────┴──────────────┴─────────────────┴───────────┘
 //! ```
 //!
-//! Integers are little-endian, nothing is aligned, and `length` counts the whole frame. `flag` is 1 if a
-//! node has passed the frame on for a client that is [restricted](Frame::is_restricted), and otherwise 0.
+//! Integers are little-endian, nothing is aligned, and `length` counts the whole frame. `flag` is 0 unless a
+//! node has passed the frame on for a client. Its lowest bit then says that the client is [restricted](Frame::is_restricted),
+//! and the others are the [number of its token](Frame::token).
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::ViewNumber;
 use crate::limits::FRAME_BYTES_MAX;
+use crate::{TokenNumber, ViewNumber};
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -48,6 +49,8 @@ pub struct Frame<'a> {
     pub view: ViewNumber,
     /// Its sender lacks admin rights, and so may not touch what belongs to a service or a restore.
     pub is_restricted: bool,
+    /// Its sender is held to this token's scope and storage.
+    pub token: TokenNumber,
     bytes: &'a [u8],
 }
 
@@ -59,14 +62,22 @@ impl<'a> Frame<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
         let Ok((header, _)) = Header::read_from_prefix(bytes) else { return Ok(None) };
         let length = header.length as usize;
-        if !(HEADER_BYTES..=FRAME_BYTES_MAX).contains(&length) || header.flag > 1 {
+        if !(HEADER_BYTES..=FRAME_BYTES_MAX).contains(&length) {
             return Err(Malformed("not a frame, or a frame past the size limit"));
         }
-        let (Header { kind, view, .. }, is_restricted) = (header, header.flag == 1);
-        Ok(bytes.get(..length).map(|bytes| Self { kind, view, is_restricted, bytes }))
+        let Header { kind, view, flag, .. } = header;
+        let (is_restricted, token) = (flag & 1 == 1, TokenNumber((flag >> 1).into()));
+        Ok(bytes.get(..length).map(|bytes| Self { kind, view, is_restricted, token, bytes }))
     }
 
-    /// Appends it to `buffer`. The copy is restricted if this is.
+    /// A copy to parse again later.
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut copy = Vec::with_capacity(self.bytes.len());
+        self.pass_on(&mut copy);
+        copy
+    }
+
+    /// Appends it to `buffer`. The copy has its restriction and its token.
     #[inline]
     pub fn pass_on(self, buffer: &mut Vec<u8>) {
         self.pass_header_on(buffer);
@@ -75,7 +86,8 @@ impl<'a> Frame<'a> {
 
     #[inline]
     pub(crate) fn pass_header_on(self, buffer: &mut Vec<u8>) {
-        let (length, flag) = (self.bytes.len() as u32, self.is_restricted.into());
+        let (length, flag) =
+            (self.bytes.len() as u32, u16::from(self.is_restricted) | (self.token.0 as u16) << 1);
         buffer.extend_from_slice(
             Header { length, kind: self.kind, flag, view: self.view }.as_bytes(),
         );

@@ -47,6 +47,8 @@ macro_rules! ids {
 ids! {
     /// A node, as numbered in the config. From 1.
     NodeId(u32);
+    /// Stands for a token with a scope or a limit of storage, in 15 bits. 0 is "none".
+    TokenNumber(u32);
     /// A shard. From 0.
     ShardId(u16);
     /// One life of a node's data directory. Random, and new whenever the directory is.
@@ -92,6 +94,8 @@ impl StreamId {
     pub const LOG: Self = Self(0);
     /// Names the spans of positions that a shard holds. Its offsets are positions too.
     pub const MAP: Self = Self::MAX;
+    /// In a read of the whole log, that of a record which is outside the reader's scope.
+    pub const HIDDEN: Self = Self::MAX;
 }
 
 /// The time, as an input to a protocol machine.

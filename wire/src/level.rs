@@ -9,7 +9,8 @@
 //! |       | paced heartbeats, forwarded lookups, worker groups, one reader for a  |
 //! |       | cursor, Kafka's brokers, sources that read a prefix, transactions,    |
 //! |       | rows that expire, composite and unique indexes, reverse lookups,      |
-//! |       | sessions, rankings, outer joins and state that expires                |
+//! |       | sessions, rankings, outer joins and state that expires, tokens        |
+//! |       | with a scope or a quota                                               |
 //!
 //! The cluster's state has a level, which only rises. What a level adds is used only once the cluster is at it, so
 //! until then any node can go back to its earlier release. A level only adds: it never changes what a lower one has.
@@ -52,6 +53,8 @@ impl Level {
     pub const PREFIX_SOURCES: Self = Self(4);
     /// Sessions, `top`, `distinct`, outer and interval joins, `ttl`, and the functions of aggregates beyond the first five.
     pub const ANALYTICS: Self = Self(4);
+    /// Tokens with a scope or a quota.
+    pub const TEAMS: Self = Self(4);
     pub const TRANSACTIONS: Self = Self(4);
     pub const EXPIRY: Self = Self(4);
     /// Composite and unique ones, and lookups in reverse.

@@ -27,6 +27,10 @@ pub const RINGS_MAX: usize = 512;
 pub const RDMA_LINKS_MAX: usize = 4096;
 pub const NODES_MAX: usize = 100;
 pub const TOKENS_MAX: usize = 1024;
+/// Of one token.
+pub const PREFIXES_MAX: usize = 16;
+/// In bytes a second.
+pub const RATE_MIN: u64 = 1000;
 pub const TIME_RESETS_MAX: usize = 256;
 /// Connections to one node that have not finished their handshake.
 pub const STRANGERS_MAX: usize = 256;

@@ -59,6 +59,7 @@ layouts! {
     /// Its entries are numbered on from `last`. Payload: an array of the [`Outcome`]s that an expired
     /// predecessor had not confirmed.
     WriterOpened = 17 { request: RequestId, writer: WriterId, last: EntryNumber }
+    /// Payload: perhaps a [`TokenNumber`] that has to be the writer's.
     CloseWriter = 18 { request: RequestId, writer: WriterId }
     WriterClosed = 19 { request: RequestId, last: EntryNumber }
     /// Payload: the name. A nonzero `create` makes the stream if there is none.
@@ -204,7 +205,7 @@ layouts! {
     Held = 115 { entrants: Entrants }
     /// A query: may the payload buffer acknowledge this writer's payloads?
     Enrol = 116 { request: RequestId, writer: WriterId }
-    Enrolled = 117 { request: RequestId, writer: WriterId, open: u64 }
+    Enrolled = 117 { request: RequestId, writer: WriterId, open: u32, token: TokenNumber }
     /// Payload: an array of [`Span`] that the payload buffer no longer needs, since the log is freed below
     /// `freed`. [`EntryNumber::MAX`] says that the writer is gone.
     Settled = 118 { freed: Position }
@@ -223,6 +224,12 @@ layouts! {
     CleanStopMarker = 124 { boot: Boot }
 
     Entrants { writer: WriterId, first: EntryNumber, last: EntryNumber }
+}
+
+// From any node to a client.
+layouts! {
+    /// The link's next request waits for its token's rate, and not in vain.
+    Slowed = 169 { zero: u64 }
 }
 
 // From a state watch.

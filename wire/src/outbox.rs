@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::limits::KIB;
-use crate::{Frame, Message, OpenFrame, ViewNumber, encode};
+use crate::{Frame, Message, OpenFrame, TokenNumber, ViewNumber, encode};
 
 /// From this size a system call of its own costs less than a copy.
 const BULK_BYTES: usize = 16 * KIB;
@@ -62,6 +62,22 @@ impl dyn Outbox + '_ {
         encode(self.buffer(link), view, head, payload);
     }
 
+    /// Like [`send`](Self::send), for a client: with whether that is restricted, and its token.
+    pub fn send_for<M: Message>(
+        &mut self,
+        link: LinkId,
+        view: ViewNumber,
+        (is_restricted, token): (bool, TokenNumber),
+        head: &M,
+        payload: &[u8],
+    ) {
+        let mut bytes = Vec::new();
+        encode(&mut bytes, view, head, payload);
+        let mut frame = Frame::parse(&bytes).ok().flatten().expect("it was just made");
+        (frame.is_restricted, frame.token) = (is_restricted, token);
+        self.pass_on(link, frame);
+    }
+
     /// Like [`send`](Self::send), for a payload that may be large. It lies in `parts`.
     #[inline]
     pub fn send_bulk<M: Message>(
@@ -79,7 +95,7 @@ impl dyn Outbox + '_ {
         }
     }
 
-    /// Sends a frame that may be large. The copy is restricted if this is.
+    /// Sends a frame that may be large. The copy has its restriction and its token.
     #[inline]
     pub fn pass_on(&mut self, link: LinkId, frame: Frame) {
         if frame.body().len() < BULK_BYTES {

@@ -93,6 +93,9 @@ refusals! {
     HeaderNameTooLong = 51, "a header's name is longer than the limit of 65,535 bytes";
     BadTimestamp = 52, "a writer's timestamp must lie in the years 0 to 9999";
     CursorInUse = 53, "another reader is using the cursor, and both would get every record: to share records among workers, use a group, as `tailrace consume --group` does";
+    OutOfScope = 57, "that is outside the token's prefixes, which `tailrace token list` shows";
+    OverQuota = 58, "the token has used up its storage quota: trim or delete some of what it has stored";
+    ForeignWriter = 59, "the writer belongs to another token";
 }
 
 /// A refusal, in words that fit the case.

@@ -2,7 +2,10 @@
 
 use std::fmt::Debug;
 
-use crate::{ClusterState, Malformed, NodeId, StreamId};
+use crate::access::Token;
+use crate::limits::is_system_stream;
+use crate::scope::{Access, Belonging, Scope};
+use crate::{AdminRequest, ClusterState, Malformed, NodeId, Opaque, Refusal, Sections, StreamId};
 
 /// A service keeps its data in the log, and its definitions in a [section](crate::Section) of the state.
 pub trait LogService: Debug + Sync {
@@ -51,6 +54,24 @@ pub trait LogService: Debug + Sync {
     /// Whether it still has the client of this id, which other services must then remember.
     fn has_client(&self, _state: &ClusterState, _id: u64) -> bool {
         false
+    }
+
+    /// Of a stream or a cursor that is the service's, if any scope may reach it.
+    fn belonging<'a>(&self, _state: &'a ClusterState, _name: &'a str) -> Option<Belonging<'a>> {
+        None
+    }
+
+    /// Adds as much of its section as a scope may see.
+    fn show(&self, _state: &ClusterState, _scope: &Scope, _sections: &mut Sections) {}
+
+    /// What the controller is to get for a scope's request to the section of this name. `None` if that is not the service's.
+    fn confine(
+        &self,
+        _state: &ClusterState,
+        _request: (&str, &Opaque),
+        _scope: &Scope,
+    ) -> Option<Result<AdminRequest, Refusal>> {
+        None
     }
 }
 
@@ -120,6 +141,60 @@ impl Services {
 
     pub fn need_cursor(self, state: &ClusterState, name: &str) -> bool {
         self.0.iter().any(|service| service.needs_cursor(state, name))
+    }
+
+    pub fn belonging<'a>(self, state: &'a ClusterState, name: &'a str) -> Option<Belonging<'a>> {
+        self.0.iter().find_map(|service| service.belonging(state, name))
+    }
+
+    /// For the name of any stream, or of a service's cursor.
+    #[inline]
+    pub fn access<'a>(
+        self,
+        state: &ClusterState,
+        scope: &Scope,
+        name: &str,
+        name_of: impl FnOnce(StreamId) -> Option<&'a str>,
+    ) -> Access {
+        if !is_system_stream(name) {
+            return if scope.covers(name) { Access::Full } else { Access::None };
+        }
+        match self.belonging(state, name) {
+            Some(Belonging::Named(owner, access)) if scope.covers(owner) => access,
+            Some(Belonging::Stream(id)) if name_of(id).is_some_and(|owner| scope.covers(owner)) => {
+                Access::Full
+            }
+            Some(Belonging::Shared) => Access::Find,
+            _ => Access::None,
+        }
+    }
+
+    /// The state without any name outside the token's scope, and without other tokens. With no token it has no name at all.
+    pub fn show(self, state: &ClusterState, token: Option<&Token>) -> ClusterState {
+        let (mut shown, nothing) = (state.clone(), Scope::default());
+        let Some(scope) = token.map_or(Some(&nothing), |token| token.scope.as_ref()) else {
+            return shown;
+        };
+        (shown.tokens, shown.sections) =
+            (token.into_iter().cloned().collect(), Sections::default());
+        shown.shown_scope = Some(scope.clone());
+        shown.full_tokens.retain(|&number| token.is_some_and(|token| token.number() == number));
+        self.0.iter().for_each(|service| service.show(state, scope, &mut shown.sections));
+        shown
+    }
+
+    /// A scope may only ask a service, and only about its own.
+    pub fn confine(
+        self,
+        state: &ClusterState,
+        request: &AdminRequest,
+        scope: &Scope,
+    ) -> Result<AdminRequest, Refusal> {
+        let AdminRequest::Service(name, request) = request else { return Err(Refusal::OutOfScope) };
+        self.0
+            .iter()
+            .find_map(|service| service.confine(state, (name, request), scope))
+            .unwrap_or(Err(Refusal::OutOfScope))
     }
 
     pub fn have_client(self, state: &ClusterState, id: u64) -> bool {

@@ -2,8 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Offset;
 use crate::record::{HEADER_BYTES, Header};
+use crate::{Offset, StreamId};
 
 /// The default has every record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -23,29 +23,38 @@ impl Share {
     /// reader still sees every offset, and can tell a record that is trimmed or lost from another's.
     #[inline]
     pub fn hollow_out(self, records: &mut Vec<u8>, start: usize) {
-        if self.turns <= 1 {
-            return;
+        if self.turns > 1 {
+            replace(records, start, |header| (!self.has(header.offset)).then(|| header.hollow()));
         }
-        let (mut from, mut to) = (start, start);
-        while let Ok(header) = Header::parse(&records[from..]) {
-            let end = from + header.record_bytes();
-            if self.has(header.offset) {
-                records.copy_within(from..end, to);
-                to += header.record_bytes();
-            } else {
-                header.hollow().store(&mut records[to..]);
-                to += HEADER_BYTES;
-            }
-            from = end;
-        }
-        records.truncate(to);
     }
+}
+
+/// Of the records from `start` on, leaves only the position of each whose stream is not shown.
+pub fn hide(records: &mut Vec<u8>, start: usize, is_shown: impl Fn(StreamId) -> bool) {
+    replace(records, start, |header| (!is_shown(header.stream)).then(|| header.hidden()));
+}
+
+/// Puts a header in the place of each record for which `substitute` gives one.
+#[inline]
+fn replace(records: &mut Vec<u8>, start: usize, substitute: impl Fn(Header) -> Option<Header>) {
+    let (mut from, mut to) = (start, start);
+    while let Ok(header) = Header::parse(&records[from..]) {
+        let end = from + header.record_bytes();
+        if let Some(substitute) = substitute(header) {
+            substitute.store(&mut records[to..]);
+            to += HEADER_BYTES;
+        } else {
+            records.copy_within(from..end, to);
+            to += header.record_bytes();
+        }
+        from = end;
+    }
+    records.truncate(to);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::StreamId;
     use crate::record::{Draft, Records, encode_entry};
 
     #[test]

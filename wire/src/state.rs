@@ -2,16 +2,17 @@
 //! that may be old.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Digest, Pass, Rights, Token};
 use crate::limits::{NODES_MAX, SEQUENCERS_MAX, SHARDS_MAX, TIME_RESETS_MAX, TOKENS_MAX};
+use crate::scope::Scope;
 use crate::time::TimeReset;
 use crate::{
     Boot, Duty, Endpoint, Layout, Level, Malformed, Member, NodeId, NodeInfo, Position, Replica,
-    Sections, Service, Shard, StateVersion, StreamId, Timestamp, ViewNumber, WriterId,
+    Sections, Service, Shard, StateVersion, StreamId, Timestamp, TokenNumber, ViewNumber, WriterId,
 };
 
 /// A backup that is on its way into the log. Meanwhile the log takes nothing else.
@@ -73,6 +74,12 @@ pub struct ClusterState {
     pub ceiling: Position,
     pub gaps: Vec<Gap>,
     pub tokens: Arc<[Token]>,
+    /// Those that have used up their storage, as the leader has last said.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub full_tokens: BTreeSet<TokenNumber>,
+    /// In a client's copy that has only the names of this scope.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown_scope: Option<Scope>,
     pub restoring: Option<Restoring>,
     #[serde(default)]
     pub time_resets: Arc<[TimeReset]>,
@@ -107,6 +114,8 @@ impl ClusterState {
             ceiling: Position(0),
             gaps: Vec::new(),
             tokens: Arc::default(),
+            full_tokens: BTreeSet::new(),
+            shown_scope: None,
             restoring: None,
             time_resets: Arc::default(),
             level: Level::LOWEST,
@@ -198,6 +207,22 @@ impl ClusterState {
 
     pub fn token(&self, digest: Digest) -> Option<&Token> {
         self.tokens.iter().find(|token| token.digest == digest)
+    }
+
+    #[inline]
+    pub fn numbered_token(&self, number: TokenNumber) -> Option<&Token> {
+        (number != TokenNumber::NONE)
+            .then(|| self.tokens.iter().find(|token| token.number() == number))?
+    }
+
+    /// `None` is the whole cluster. A token that has been revoked covers nothing.
+    #[inline]
+    pub fn scope_of(&self, number: TokenNumber) -> Option<&Scope> {
+        static NOTHING: LazyLock<Scope> = LazyLock::new(Scope::default);
+        match self.numbered_token(number) {
+            Some(token) => token.scope.as_ref(),
+            None => (number != TokenNumber::NONE).then(|| &*NOTHING),
+        }
     }
 
     /// Whether the committed view is the one to use: it exists, and no later attempt has begun.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Token;
 use crate::control::ControlStatus;
-use crate::{Boot, ClusterMap, Incarnation, Level, NodeId};
+use crate::{Boot, ClusterMap, Incarnation, Level, NodeId, Services};
 
 /// What a node tells any client.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +43,15 @@ impl NodeStatus {
             rdma,
             map,
         }
+    }
+
+    /// As much of it as the token may see, or as a stranger may. Warnings may name anybody's table or flow.
+    pub fn shown_to(mut self, token: Option<&Token>, services: Services) -> Self {
+        if token.is_none_or(|token| token.scope.is_some()) {
+            self.map.state = services.show(&self.map.state, token).into();
+            self.control_status.warnings.clear();
+        }
+        self
     }
 
     /// Why the node is not at work in a cluster that takes requests, if it is not.

@@ -16,4 +16,5 @@ pub mod retention;
 pub mod saturation;
 pub mod sustained;
 pub mod tail;
+pub mod teams;
 pub mod tls;

@@ -2,10 +2,17 @@
 
 use tailrace_wire::limits::is_system_stream;
 
+const MARKER: &str = "_zero/";
+
 /// While an empty stream of this name exists, the stream `name` also counts as `name/0`. A stream cannot be renamed, so that is how
 /// one is the first of several.
 pub fn marker(name: &str) -> String {
-    format!("_zero/{name}")
+    format!("{MARKER}{name}")
+}
+
+/// The stream that a marker is for.
+pub fn marked(marker: &str) -> Option<&str> {
+    marker.strip_prefix(MARKER)
 }
 
 /// Whether the prefix takes the stream `name`. `counts` says whether a marker does.

@@ -6,7 +6,8 @@ use tailrace_wire::catalog::{self, Amendment, Listed, take_name, take_optional_n
 use tailrace_wire::message::*;
 use tailrace_wire::{
     CatalogVersion, Claim, EntryNumber, Frame, LinkId, Malformed, Message, Offset, Outbox,
-    Position, Refusal, RequestId, StateVersion, StreamId, ViewNumber, WriterId, items, take,
+    Position, Refusal, RequestId, StateVersion, StreamId, TokenNumber, ViewNumber, WriterId, items,
+    take,
 };
 
 use crate::Failure;
@@ -30,7 +31,7 @@ pub enum Query {
     ReopenWriter(WriterId, FencingToken),
     CloseWriter(WriterId),
     /// The same on a client's behalf, and so without the right to close a service's writer.
-    CloseClientWriter(WriterId),
+    CloseClientWriter(WriterId, TokenNumber),
     FindStream {
         name: String,
         create: bool,
@@ -169,14 +170,13 @@ impl Query {
             Self::CloseWriter(writer) => {
                 outbox.send(link, view, &CloseWriter { request, writer }, &[])
             }
-            Self::CloseClientWriter(writer) => {
-                let mut bytes = Vec::new();
-                tailrace_wire::encode(&mut bytes, view, &CloseWriter { request, writer }, &[]);
-                let mut frame =
-                    tailrace_wire::Frame::parse(&bytes).ok().flatten().expect("it was just made");
-                frame.is_restricted = true;
-                outbox.pass_on(link, frame);
-            }
+            Self::CloseClientWriter(writer, token) => outbox.send_for(
+                link,
+                view,
+                (true, TokenNumber::NONE),
+                &CloseWriter { request, writer },
+                &token.0.to_le_bytes(),
+            ),
             Self::FindStream { ref name, create } => {
                 let head = FindStream { request, create: create.into() };
                 outbox.send(link, view, &head, name.as_bytes());

@@ -95,6 +95,8 @@ pub struct Routes {
     to_close: Vec<LinkId>,
     /// The ticks that anything may go without progress.
     pub(crate) patience: u32,
+    /// To wait for the token's rate counts as progress.
+    pub(crate) ticks_since_slowed: u32,
     /// Whether the client has written, or is about to.
     pub writes: bool,
 }
@@ -118,6 +120,7 @@ impl Routes {
             to_dial: VecDeque::new(),
             to_close: Vec::new(),
             patience,
+            ticks_since_slowed: u32::MAX,
             writes: false,
         };
         routes.add(Purpose::Calls);
@@ -436,7 +439,7 @@ impl Routes {
                 && matches!(route.trouble, Some(Denial::Limit(_) | Denial::Forbidden(_)))
         };
         let shut = troubles.clone().find(is_shut).filter(|_| ticks > 0);
-        (shut.is_some() || ticks > self.patience).then(|| {
+        (shut.is_some() || ticks.min(self.ticks_since_slowed) > self.patience).then(|| {
             match shut.or(troubles.next()).and_then(|route| route.to.zip(route.trouble.clone())) {
                 _ if shut.is_none() && self.watching && !self.cluster.has_view() => Failure::NoView,
                 Some((to, why)) => Failure::Unreachable(to, why),

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::limits::SHARDS_MAX;
-use tailrace_wire::message::{Admitted, AppendRefused, Kept, Outcomes, Placed, Release, State};
+use tailrace_wire::message::{
+    Admitted, AppendRefused, Kept, Outcomes, Placed, Release, Slowed, State,
+};
 use tailrace_wire::record::Draft;
 use tailrace_wire::{
     ClusterState, Frame, LinkId, Malformed, Message, NodeId, Outbox, Refusal, RequestId, Share,
@@ -199,6 +201,10 @@ impl<X: Extension> Session<X> {
     pub fn handle_frame(&mut self, link: LinkId, frame: Frame) -> Result<(), Malformed> {
         match self.routes.purpose(link) {
             None => Ok(()),
+            _ if frame.kind == Slowed::KIND => {
+                self.routes.ticks_since_slowed = 0;
+                Ok(())
+            }
             Some(purpose @ (Purpose::Appends(_) | Purpose::Payloads(..))) => {
                 self.handle_writer_frame(purpose, frame)
             }
@@ -251,8 +257,7 @@ impl<X: Extension> Session<X> {
             (AppendRefused::KIND, _) => {
                 let AppendRefused { attempt, code, .. } = frame.head()?;
                 debug!(writer = %named, %attempt, refusal = %Refusal::from_code(code), "an append was refused");
-                if writer.handle_refused(attempt, Refusal::from_code(code)) {
-                    let query = Query::ReopenWriter(named, writer.fencing_token);
+                if let Some(query) = writer.handle_refused(attempt, Refusal::from_code(code)) {
                     let request = self.ask(query);
                     self.reopening.insert(request, id);
                     // The cause may be a shard that is retiring.
@@ -273,6 +278,7 @@ impl<X: Extension> Session<X> {
                 Ok(Answer::WriterOpened(new, last, outcomes)) => {
                     writer.handle_reopened(new, last, &outcomes, self.routes.appends().len())
                 }
+                Ok(Answer::WriterClosed(last)) => writer.handle_closed(last),
                 Ok(_) => writer.fail(Failure::Refused(Refusal::WriterClosed)),
                 Err(failure) => writer.fail(failure),
             }
@@ -368,7 +374,8 @@ impl<X: Extension> Session<X> {
         }
         waited_ticks = waited_ticks.max(self.readers.handle_tick(&self.routes, &mut self.news));
         waited_ticks = waited_ticks.max(self.extension.handle_tick(&self.routes, &mut self.news));
-        if self.routes.handle_tick(waited_ticks) {
+        self.routes.ticks_since_slowed = self.routes.ticks_since_slowed.saturating_add(1);
+        if self.routes.handle_tick(waited_ticks.min(self.routes.ticks_since_slowed)) {
             self.handle_rerouted(true);
         }
     }

@@ -24,9 +24,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
+use tailrace_nic::dial;
 use tailrace_nic::tls::Credentials;
 pub use tailrace_wire::access::Rights;
-use tailrace_wire::{NodeId, ShardId};
+use tailrace_wire::handshake::Hello;
+use tailrace_wire::{Boot, Endpoint, NodeId, Service, ShardId};
 
 pub use self::backup::BackupInfo;
 pub use self::progress::Progress;
@@ -34,8 +37,8 @@ use self::requester::Requester;
 pub use self::requester::SERVICES;
 pub use self::shards::ShardInfo;
 pub use self::survey::{NODE_TIMEOUT, Survey, ask_all};
-pub use self::tokens::TokenInfo;
-use crate::{Builder, Error};
+pub use self::tokens::{TokenInfo, TokenLimits};
+use crate::{Builder, Error, ErrorKind};
 
 /// A call starts from a new survey, unless the last has only just been taken.
 const SURVEY_AGE_MAX: Duration = Duration::from_millis(1);
@@ -83,7 +86,41 @@ impl Admin {
         &self.requester.credentials
     }
 
+    /// The counters of each node that has answered the last survey. Their type is the node's, and may change in any release.
+    pub fn measure<T: DeserializeOwned + Send>(&self) -> Vec<(NodeId, Boot, T)> {
+        let survey = self.survey();
+        let credentials = self.credentials();
+        ask_all(survey.map.members(), |node| {
+            let boot = survey.answer(node.id)?.boot;
+            let hello = Hello::new(
+                survey.map.cluster,
+                Endpoint { node: node.id, service: Service::Metrics },
+                None,
+            );
+            let text = dial::ask(&node.address, &hello, credentials, NODE_TIMEOUT).ok()?;
+            Some((node.id, boot, serde_json::from_str(&text).ok()?))
+        })
+    }
+
     fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut Requester) -> anyhow::Result<T>,
+    ) -> Result<T, Error> {
+        self.check_whole_cluster().and_then(|()| self.look(call))
+    }
+
+    /// Fails for a token with prefixes, which every node would refuse.
+    pub fn check_whole_cluster(&self) -> Result<(), Error> {
+        match self.survey().map.state.shown_scope {
+            Some(_) => Err(Error::new(
+                ErrorKind::Forbidden,
+                "that is about the whole cluster, so it needs a token without prefixes",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn look<T>(
         &mut self,
         call: impl FnOnce(&mut Requester) -> anyhow::Result<T>,
     ) -> Result<T, Error> {
@@ -145,12 +182,22 @@ impl Admin {
 
     /// Returns the token's secret, which cannot be had again.
     pub fn create_token(&mut self, name: &str, rights: Rights) -> Result<String, Error> {
-        self.call(|requester| tokens::create(requester, name, rights))
+        self.create_limited_token(name, rights, &TokenLimits::default())
+    }
+
+    /// The same, for a token with prefixes or quotas.
+    pub fn create_limited_token(
+        &mut self,
+        name: &str,
+        rights: Rights,
+        limits: &TokenLimits,
+    ) -> Result<String, Error> {
+        self.call(|requester| tokens::create(requester, name, rights, limits))
     }
 
     /// Oldest first.
     pub fn tokens(&mut self) -> Result<Vec<TokenInfo>, Error> {
-        self.call(tokens::list)
+        self.look(tokens::list)
     }
 
     /// Returns once no node serves the token any more.

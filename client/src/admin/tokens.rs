@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use tailrace_nic::tls;
 use tailrace_wire::access::{Rights, Token};
 use tailrace_wire::handshake::Secret;
-use tailrace_wire::{AdminRequest, Timestamp};
+use tailrace_wire::scope::Scope;
+use tailrace_wire::{AdminRequest, Level, Timestamp};
 
 use super::Survey;
 use super::requester::Requester;
@@ -22,6 +23,22 @@ pub struct TokenInfo {
     pub rights: Rights,
     /// When it was made.
     pub created: SystemTime,
+    /// What holds it back.
+    pub limits: TokenLimits,
+    /// Whether it has used up its storage.
+    pub is_full: bool,
+}
+
+/// A token's scope and quotas. The default has none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TokenLimits {
+    /// It sees only the names that start with one of these, unless there are none.
+    pub prefixes: Vec<String>,
+    /// The bytes that each node takes from it in a second.
+    pub rate_bytes_per_s: Option<u64>,
+    /// It may add nothing once the streams, tables and flows that it sees take so much of the log.
+    pub storage_bytes: Option<u64>,
 }
 
 fn check_guarded(requester: &Requester) -> Result<()> {
@@ -32,12 +49,30 @@ fn check_guarded(requester: &Requester) -> Result<()> {
     Ok(())
 }
 
-pub fn create(requester: &mut Requester, name: &str, rights: Rights) -> Result<String> {
+pub fn create(
+    requester: &mut Requester,
+    name: &str,
+    rights: Rights,
+    limits: &TokenLimits,
+) -> Result<String> {
     check_guarded(requester)?;
-    let mut secret = Secret::default();
-    getrandom::fill(&mut secret.0)?;
-    let created = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64);
-    let token = Token { name: name.into(), rights, digest: tls::digest(&secret), created };
+    let TokenLimits { ref prefixes, rate_bytes_per_s, storage_bytes } = *limits;
+    let scope = (!prefixes.is_empty()).then(|| Scope(prefixes[..].into()));
+    let (mut secret, created) =
+        (Secret::default(), Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64));
+    let token = loop {
+        getrandom::fill(&mut secret.0)?;
+        let plain = Token::new(name.into(), rights, tls::digest(&secret), created);
+        let token = Token { scope: scope.clone(), rate_bytes_per_s, storage_bytes, ..plain };
+        if requester.state().numbered_token(token.number()).is_none() {
+            break token;
+        }
+    };
+    // An earlier release would drop the limits without a word.
+    ensure!(
+        !token.is_limited() || requester.state().level >= Level::TEAMS,
+        "the cluster's level has no prefixes or quotas yet: run `tailrace cluster upgrade`"
+    );
     requester.obtain(&AdminRequest::AddToken(token)).map(|()| secret.reveal())
 }
 
@@ -47,6 +82,12 @@ pub fn list(requester: &mut Requester) -> Result<Vec<TokenInfo>> {
         name: token.name.clone(),
         rights: token.rights,
         created: SystemTime::UNIX_EPOCH + Duration::from_nanos(token.created.0),
+        limits: TokenLimits {
+            prefixes: token.scope.iter().flat_map(|scope| scope.0.to_vec()).collect(),
+            rate_bytes_per_s: token.rate_bytes_per_s,
+            storage_bytes: token.storage_bytes,
+        },
+        is_full: requester.state().full_tokens.contains(&token.number()),
     };
     Ok(requester.state().tokens.iter().map(describe).collect())
 }

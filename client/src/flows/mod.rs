@@ -18,6 +18,7 @@
 //! Every call blocks. Those that change anything need a token with admin rights.
 
 mod file;
+mod layout;
 mod status;
 mod update;
 
@@ -30,6 +31,7 @@ use tailrace_flow::{Log, Trouble, schema};
 pub use tailrace_flow_plan::{Carry, Method, Rewind, Start};
 
 pub use self::file::FlowFile;
+pub use self::layout::{FlowLayout, OperatorInfo};
 pub use self::status::{FlowInfo, FlowStatus, TaskStatus};
 pub use self::update::{Applied, Update, UpdateComponent, UpdateSummary};
 use crate::{Client, Error, ErrorKind};
@@ -183,6 +185,11 @@ impl Flow {
     pub fn graph(&self) -> Result<String, Error> {
         let program = self.perform(admin::program)?;
         Ok(program.plan.mermaid(program.update.as_ref()))
+    }
+
+    /// Its graph as data.
+    pub fn layout(&self) -> Result<FlowLayout, Error> {
+        self.perform(admin::program).map(|program| FlowLayout::of(&program.plan))
     }
 
     /// Its versions, oldest first.

@@ -9,12 +9,12 @@ use std::time::{Duration, SystemTime};
 
 use tailrace_client_machines::Failure;
 use tailrace_groups::{Census, Choices, Group, Start, admin, group_of_cursor};
-use tailrace_wire::{Offset, StreamId, Timestamp};
+use tailrace_wire::{Offset, Refusal, StreamId, Timestamp};
 
 pub use self::consumer::Consumer;
 pub use self::job::{Job, Settling, Verdict};
 use crate::driver::{Mode, blocking};
-use crate::{Client, Error, Stream};
+use crate::{Client, Error, ErrorKind, Stream};
 
 /// Which group to work for, and how. A setting that is given becomes the group's, for all of its workers. One that is
 /// not stays as the group has it.
@@ -121,6 +121,22 @@ impl Client {
     async fn consume_in(&self, mode: Mode, consume: Consume) -> Result<Consumer, Error> {
         let Consume { stream, group, choices } = consume;
         let group = group_of(&stream, &group)?;
+        // It would otherwise fail only with its first dead letter.
+        if let Some(name) = &choices.dead_letters
+            && self
+                .driver
+                .lock()
+                .session
+                .cluster()
+                .shown_scope
+                .as_ref()
+                .is_some_and(|scope| !scope.covers(name))
+        {
+            return Err(Error::new(
+                ErrorKind::Forbidden,
+                format!("the dead letters cannot go to {name:?}: {}", Refusal::OutOfScope),
+            ));
+        }
         member::Member::join(self, mode, stream, group, choices).await.map(Consumer::new)
     }
 

@@ -9,6 +9,7 @@ mod leader_link;
 mod machine;
 pub mod metrics;
 mod roles;
+mod scopes;
 mod sequencer;
 mod setup;
 mod shard;

@@ -4,7 +4,9 @@ use std::any::Any;
 
 use tailrace_ssd::{Done, Request, StorageError};
 use tailrace_wire::control::{Directive, RolesReport};
-use tailrace_wire::{Endpoint, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Now, Outbox};
+use tailrace_wire::{
+    Endpoint, Frame, Handled, LinkId, Malformed, Monotonic, NodeId, Now, Outbox, TokenNumber,
+};
 
 use crate::metrics::Metrics;
 
@@ -40,6 +42,9 @@ pub trait Machine: Any {
     fn handle_undialled(&mut self, _ticket: LinkId) {}
 
     fn handle_open(&mut self, link: LinkId, peer: Peer);
+
+    /// The link that has just opened is held to this token.
+    fn handle_token(&mut self, _link: LinkId, _token: TokenNumber) {}
 
     fn handle_close(&mut self, link: LinkId, outbox: &mut dyn Outbox);
 

@@ -22,7 +22,7 @@ pub fn open_role(
         (Service::Sequencer, Some(volume)) => Box::new(Sequencer::open(setup.clone(), volume)?),
         (Service::Shard(id), Some(volume)) => Box::new(Shard::open(setup.clone(), id, volume)?),
         (Service::Agent, _) => Box::new(Agent::default()),
-        (Service::StateWatch, _) => Box::new(StateWatch::default()),
+        (Service::StateWatch, _) => Box::new(StateWatch::new(setup.services)),
         _ => unreachable!("the {service} is no role of the log, or needs a volume"),
     })
 }

@@ -5,7 +5,9 @@ mod calls;
 mod guard;
 mod role;
 mod role_set;
+mod scope;
 mod tables;
+mod throttle;
 
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
@@ -17,10 +19,11 @@ use tailrace_ssd::{Done, Request, StorageError, Volume};
 use tailrace_tables::{TableHost, TableHostSetup};
 use tailrace_wire::access::{Pass, Rights};
 use tailrace_wire::control::{Directive, RolesReport};
-use tailrace_wire::message::Refused;
+use tailrace_wire::message::{AppendRefused, Refused};
+use tailrace_wire::meter::Meter;
 use tailrace_wire::{
-    Assignment, ClusterState, Frame, Handled, KINDS_END, LinkId, Malformed, Monotonic, Now, Outbox,
-    Refusal, Service, ShardId, take,
+    Assignment, ClusterState, Frame, Handled, KINDS_END, LinkId, Malformed, Message, Monotonic,
+    NodeId, Now, Outbox, Refusal, Service, ShardId, TokenNumber, take,
 };
 
 pub use self::calls::Call;
@@ -29,7 +32,9 @@ use self::guard::Guard;
 use self::role::Role;
 pub use self::role_set::RoleIndex;
 use self::role_set::RoleSet;
+use self::scope::Scopes;
 use self::tables::TablesRole;
+use self::throttle::{FOLLOWER_LEAD_NS, Throttle};
 use crate::NodeMetrics;
 
 /// News of a view takes far less than this to reach a node that is not cut off.
@@ -58,11 +63,22 @@ pub fn open_role(
     Ok(Box::new(TablesRole(TableHost::new(setup))))
 }
 
+#[derive(Clone, Copy)]
+struct Owner {
+    role: RoleIndex,
+    peer: Peer,
+    rights: Rights,
+    token: TokenNumber,
+}
+
 pub struct Host {
+    node: NodeId,
     roles: RoleSet,
     /// By the slot of the link.
-    owners: Vec<Option<(RoleIndex, Peer, Rights)>>,
+    owners: Vec<Option<Owner>>,
     guard: Guard,
+    scopes: Scopes,
+    throttle: Throttle,
     calls: Calls,
     dials: VecDeque<Call>,
     state: Arc<ClusterState>,
@@ -91,9 +107,12 @@ impl Host {
         let (owners, guard, calls, dials, lacking, early, ticks) = Default::default();
         let (state, has_jetstream) = (setup.map.state.clone(), setup.has_jetstream);
         Self {
+            node: setup.node,
             roles,
             owners,
             guard,
+            scopes: Scopes::default(),
+            throttle: Throttle::default(),
             calls,
             dials,
             state,
@@ -132,18 +151,32 @@ impl Host {
 
     /// The name of the role that an open link belongs to.
     pub fn owner(&self, link: LinkId) -> Option<Service> {
-        self.owners[link.slot()].and_then(|(role, ..)| self.roles[role].service)
+        self.owners[link.slot()].and_then(|owner| self.roles[owner.role].service)
     }
 
     pub fn handle_open(&mut self, link: LinkId, role: RoleIndex, peer: Peer) {
         self.owners.resize(self.owners.len().max(link.slot() + 1), None);
-        self.owners[link.slot()] = Some((role, peer, Rights::Node));
+        self.owners[link.slot()] =
+            Some(Owner { role, peer, rights: Rights::Node, token: TokenNumber::NONE });
         self.roles.stir(role).handle_open(link, peer);
     }
 
-    /// Holds a link that has just opened to its pass.
-    pub fn handle_pass(&mut self, link: LinkId, pass: Pass, outbox: &mut dyn Outbox) {
-        self.owners[link.slot()].iter_mut().for_each(|(.., rights)| *rights = pass.rights());
+    /// Holds a link that has just opened to its pass. A client's has a meter.
+    pub fn handle_pass(
+        &mut self,
+        link: LinkId,
+        pass: Pass,
+        meter: Option<Arc<Meter>>,
+        outbox: &mut dyn Outbox,
+    ) {
+        let owner = self.owners[link.slot()].as_mut().expect("it has just opened");
+        owner.rights = pass.rights();
+        if let Pass::Token(digest, _) = pass {
+            // A token that this core does not know is about to lose its link, and gets a number that none has.
+            owner.token = self.state.token(digest).map_or(TokenNumber::MAX, |token| token.number());
+            self.roles.stir(owner.role).handle_token(link, owner.token);
+        }
+        meter.into_iter().for_each(|meter| self.throttle.handle_open(link, meter));
         // A state watch tells only the cluster's state, which a client needs to find the nodes that do serve it.
         let is_leased = self.owner(link) != Some(Service::StateWatch);
         self.guard.admit(link, (pass, is_leased), &self.state, outbox);
@@ -196,7 +229,8 @@ impl Host {
         now: Now,
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
-        let (role, _, rights) = self.owners[link.slot()].expect("every link has an owner");
+        let Owner { role, rights, token, .. } =
+            self.owners[link.slot()].expect("every link has an owner");
         if frame.kind >= KINDS_END && role != Self::RELAY {
             let refused =
                 Refused { request: take(&mut frame.body())?, code: Refusal::Unknown.code() };
@@ -212,8 +246,33 @@ impl Host {
                 return self.guard.refuse(link, frame, outbox);
             }
             frame.is_restricted |= rights < Rights::Admin;
+            frame.token = token;
         }
-        let handled = self.roles.stir(role).handle_frame(link, frame, now, outbox);
+        // The node behind a relay has been shown the token, and holds the link to it.
+        let service = self.roles[role].service;
+        if rights < Rights::Node && role != Self::RELAY {
+            let is_follower =
+                service == Some(Service::Sequencer) && self.state.view.leader() != self.node;
+            if self.throttle.holds_back(
+                link,
+                frame,
+                if is_follower { FOLLOWER_LEAD_NS } else { 0 },
+                now.monotonic,
+            ) {
+                return Ok(Handled::Later);
+            }
+        }
+        let is_admitted = frame.token == TokenNumber::NONE
+            || role == Self::RELAY
+            || frame.kind == AppendRefused::KIND
+            || self.scopes.admit((link, frame), service, &self.state, outbox)?;
+        let handled = match is_admitted {
+            true => self.roles.stir(role).handle_frame(link, frame, now, outbox),
+            false => Ok(Handled::Done),
+        };
+        if handled == Ok(Handled::Done) {
+            self.throttle.handle_taken(link, frame, now.monotonic);
+        }
         if handled == Ok(Handled::Later) && frame.view > self.state.attempt {
             self.early.entry(link).or_insert(self.ticks);
         }
@@ -221,9 +280,11 @@ impl Host {
     }
 
     pub fn handle_close(&mut self, link: LinkId, now: Now, outbox: &mut dyn Outbox) {
-        let (from, peer, _) = self.owners[link.slot()].take().expect("every link has an owner");
+        let Owner { role: from, peer, .. } =
+            self.owners[link.slot()].take().expect("every link has an owner");
         self.early.remove(&link);
         self.guard.handle_close(link);
+        self.throttle.handle_close(link);
         self.roles.stir(from).handle_close(link, outbox);
         if let Peer::Called(to) = peer {
             self.calls.handle_down(Call { from, to, ticket: None }, Some(link), now.monotonic);
@@ -237,7 +298,7 @@ impl Host {
                 let is_lacking = |&id: &ShardId| self.role_of(Service::Shard(id)).is_none();
                 self.lacking = state.layout.shard_ids().filter(is_lacking).collect();
                 self.guard.handle_state(&self.state, state, outbox);
-                self.state = state.clone();
+                (self.state, self.scopes) = (state.clone(), Scopes::default());
                 self.early.clear();
                 self.calls.hurry();
             }
@@ -255,6 +316,7 @@ impl Host {
             }
             Directive::Tick => {
                 self.ticks += 1;
+                self.throttle.handle_tick(outbox);
                 // A link that waits is not read, so not even its end would be noticed.
                 let overdue =
                     self.early.extract_if(.., |_, since| self.ticks - *since > EARLY_TICKS);
@@ -306,7 +368,7 @@ impl Host {
         outbox: &mut dyn Outbox,
         mut on_damage: impl FnMut(RoleIndex, StorageError),
     ) -> bool {
-        let mut any = false;
+        let mut any = self.throttle.poll(now.monotonic);
         self.guard.poll(now, outbox);
         self.roles.visit(|index, role| {
             if !role.poll(now, outbox) {
@@ -346,11 +408,20 @@ impl Host {
         let mut log = Metrics { forbidden: self.guard.forbidden, ..Metrics::default() };
         self.roles.iter().for_each(|role| role.measure(&mut log));
         let tables = self.roles.iter().find_map(|role| (role.machine() as &dyn Any).downcast_ref());
-        NodeMetrics { log, tables: tables.map(|TablesRole(own)| own.metrics()).unwrap_or_default() }
+        NodeMetrics {
+            log,
+            tables: tables.map(|TablesRole(own)| own.metrics()).unwrap_or_default(),
+            ..NodeMetrics::default()
+        }
     }
 
     pub fn deadline(&self) -> Option<Monotonic> {
-        self.roles.awake().filter_map(|role| role.deadline).chain(self.calls.deadline()).min()
+        self.roles
+            .awake()
+            .filter_map(|role| role.deadline)
+            .chain(self.calls.deadline())
+            .chain(self.throttle.deadline())
+            .min()
     }
 
     pub fn held_bytes(&self) -> usize {

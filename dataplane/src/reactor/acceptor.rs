@@ -7,18 +7,18 @@ use std::sync::atomic::Ordering;
 use serde::Serialize;
 use tailrace_dataplane_machines::Peer;
 use tailrace_nic::{Caller, Clock, Connection, Entrance, Visitor};
-use tailrace_wire::access::{Pass, Rights};
+use tailrace_wire::access::{Pass, Rights, Token};
 use tailrace_wire::handshake::Denial;
 use tailrace_wire::{Endpoint, NodeStatus, Refusal, Service};
 
+use super::WebVisit;
 use super::budget::{Permit, Use};
 use super::passes::Claim;
 use super::shared::{Admission, Carrier, Delivery, Shared};
-use super::web;
 
 enum Verdict {
-    NodeStatus,
-    Metrics(Permit),
+    NodeStatus(Box<NodeStatus>),
+    Metrics(Pass, Permit),
     Serve { service: Service, core: usize, admission: Admission },
     Relay { to: Endpoint, admission: Admission },
     Probe(Permit),
@@ -30,7 +30,10 @@ pub(super) fn run(shared: &Arc<Shared>, mut entrance: Entrance) {
         match entrance.wait(shared.acceptor.as_fd()) {
             Ok(Some(visitors)) => visitors.into_iter().for_each(|visitor| match visitor {
                 Visitor::Caller(caller) => answer(shared, caller),
-                Visitor::Web(call) => web::answer(shared, call),
+                Visitor::Web(call) => (shared.web)(WebVisit {
+                    call,
+                    permit: shared.budget.permit_link(Use::Tcp, false).ok(),
+                }),
             }),
             Ok(None) => return,
             Err(error) => return tracing::error!("no longer taking connections: {error}"),
@@ -45,7 +48,7 @@ fn json(value: &impl Serialize) -> String {
 fn answer(shared: &Arc<Shared>, caller: Caller) {
     match judge(shared, &caller) {
         Err(reason) => caller.answer(Err(&reason)),
-        Ok(Verdict::NodeStatus) => match json(&shared.describe()) {
+        Ok(Verdict::NodeStatus(status)) => match json(&status) {
             text if text.len() < Caller::BRIEF_BYTES / 2 => caller.answer(Ok(&text)),
             text => match shared.budget.permit(Use::Survey) {
                 Ok(permit) => shared.aside(move |_| {
@@ -55,8 +58,8 @@ fn answer(shared: &Arc<Shared>, caller: Caller) {
                 Err(denial) => caller.answer(Err(&denial)),
             },
         },
-        Ok(Verdict::Metrics(permit)) => shared.aside(move |shared| {
-            caller.answer(Ok(&json(&shared.metrics())));
+        Ok(Verdict::Metrics(pass, permit)) => shared.aside(move |shared| {
+            caller.answer(Ok(&json(&shared.metrics(pass))));
             drop(permit);
         }),
         Ok(Verdict::Serve { service, core, admission }) => {
@@ -106,7 +109,13 @@ fn judge(shared: &Shared, caller: &Caller) -> Result<Verdict, Denial> {
     }
     // A client learns from this whether the node is one that it may show its token to.
     if ring && service == Service::NodeStatus {
-        return Ok(Verdict::NodeStatus);
+        let status = shared.describe();
+        let shown = if shared.is_guarded() {
+            status.shown_to(None, shared.settings.setup.services)
+        } else {
+            status
+        };
+        return Ok(Verdict::NodeStatus(shown.into()));
     }
     // This comes first, so that no other cluster's node is told that it has been removed.
     let cluster = shared.settings.setup.map.cluster;
@@ -116,10 +125,20 @@ fn judge(shared: &Shared, caller: &Caller) -> Result<Verdict, Denial> {
     let pass =
         shared.admit(&Claim { proof: caller.proof(), from: hello.from(), token: hello.token })?;
     if service == Service::NodeStatus {
-        return Ok(Verdict::NodeStatus);
+        return Ok(Verdict::NodeStatus(shared.describe_to(pass).into()));
     }
     if service == Service::Control && pass.rights() < Rights::Admin {
         return Err(Denial::Forbidden(Refusal::NeedsAdmin.to_string()));
+    }
+    let token = shared.token_of(pass);
+    match (pass, &token) {
+        (Pass::Token(..), None) => return deny("the token has just been revoked".into()),
+        (_, Some(Token { scope: Some(_), .. })) if service == Service::Control => {
+            return Err(Denial::Forbidden(
+                "a token with prefixes cannot change the cluster or its tokens".into(),
+            ));
+        }
+        _ => {}
     }
     let NodeStatus { map, serving, .. } = &*shared.node_status();
     if !serving {
@@ -140,15 +159,32 @@ fn judge(shared: &Shared, caller: &Caller) -> Result<Verdict, Denial> {
         None => Use::Tcp,
     };
     let may_write = (hello.writes() || service == Service::Agent) && pass.rights() >= Rights::Write;
-    let admission =
-        |wanted| budget.permit_link(wanted, may_write).map(|permit| Admission { pass, permit });
+    let transport = if ring {
+        "ring"
+    } else if is_rdma {
+        "rdma"
+    } else {
+        "tcp"
+    };
+    let meter = || {
+        shared.settings.meters.open(
+            token.as_ref(),
+            caller.address(),
+            transport,
+            Clock::of_node().now().monotonic,
+        )
+    };
+    let admission = |wanted| {
+        let permit = budget.permit_link(wanted, may_write)?;
+        Ok::<_, Denial>(Admission { pass, permit, meter: (wanted != Use::Node).then(meter) })
+    };
     let shards = map.state.layout.shards.len();
     let is_known = !matches!(service, Service::Shard(shard) if usize::from(shard.0) >= shards);
     match (shared.core_of(to).filter(|_| is_known), service) {
         (Some(core), _) => Ok(Verdict::Serve { service, core, admission: admission(wanted)? }),
         (_, Service::Control) if to.node == node && !ring => Ok(Verdict::Control),
         (_, Service::Metrics) if to.node == node => {
-            Ok(Verdict::Metrics(budget.permit(Use::Survey)?))
+            Ok(Verdict::Metrics(pass, budget.permit(Use::Survey)?))
         }
         (_, Service::Probe) if to.node == node => Ok(Verdict::Probe(budget.permit(wanted)?)),
         _ if ring && is_of_frames && to.node != node && map.node(to.node).is_some() => {
@@ -158,11 +194,16 @@ fn judge(shared: &Shared, caller: &Caller) -> Result<Verdict, Denial> {
     }
 }
 
-/// The other node takes the link for this node's own, so this one's core holds it to its pass.
+/// The other node takes the link for this node's own, so this one's core holds it to its pass. Only a token with a scope or a quota is shown there too.
 fn relay(shared: &Shared, caller: Caller, to: Endpoint, admission: Admission) {
     let core = shared.core_of_own(Service::Agent);
     let network = &shared.settings.network;
-    let hello = network.hello(to, None).writing_if(caller.hello.writes());
+    let mut hello = network.hello(to, None).writing_if(caller.hello.writes());
+    if matches!(admission.pass, Pass::Token(..))
+        && shared.token_of(admission.pass).is_none_or(|token| token.is_limited())
+    {
+        hello.token = caller.hello.token;
+    }
     match network.dial(hello, &shared.mailboxes[core].pools) {
         // That is said of this node, and not of its client.
         Err(Denial::Forbidden(why) | Denial::Removed(why)) => {

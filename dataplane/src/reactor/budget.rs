@@ -57,7 +57,7 @@ pub(super) struct Budget {
 }
 
 /// One connection's share of the budget, given back when it closes.
-pub(super) struct Permit(Arc<Budget>, [usize; 5]);
+pub struct Permit(Arc<Budget>, [usize; 5]);
 
 impl Budget {
     /// Raises the process's limit of open files as far as it may.

@@ -13,7 +13,6 @@ mod passes;
 mod roles;
 mod shared;
 mod stopwatch;
-mod web;
 
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
@@ -25,13 +24,18 @@ use std::{fmt, io};
 
 use tailrace_dataplane_machines::Setup;
 use tailrace_nic::tls::Stream;
-use tailrace_nic::{Entrance, Network, Polling};
+use tailrace_nic::{Entrance, Network, Polling, Proof, WebCall};
 use tailrace_ssd::StorageError;
 use tailrace_uring::Uring;
+use tailrace_wire::access::{Pass, Token};
 use tailrace_wire::control::{ControlStatus, Directive, RolesReport};
+use tailrace_wire::handshake::{Denial, Secret};
+use tailrace_wire::meter::Meters;
 use tailrace_wire::{ClusterState, ExternalStore, Level, NodeId, NodeStatus};
 
+pub use self::budget::Permit;
 use self::core::Core;
+use self::passes::Claim;
 use self::shared::Shared;
 use crate::NodeMetrics;
 
@@ -43,10 +47,15 @@ pub trait ControlPort: Send + Sync {
     fn connect(&self, from: Option<NodeId>, stream: Stream);
 }
 
-/// Writes the page at `/metrics`. It may block.
-pub trait Exporter: Send + Sync {
-    fn export(&self, node_status: &NodeStatus, metrics: &NodeMetrics) -> String;
+/// A connection for the node's HTTP server.
+pub struct WebVisit {
+    pub call: WebCall,
+    /// Its share of the node's connections, unless there is none left.
+    pub permit: Option<Permit>,
 }
+
+/// It must not block.
+pub type WebPort = Box<dyn Fn(WebVisit) + Send + Sync>;
 
 /// The way to the external stores.
 pub trait Adapter: fmt::Debug + Send + Sync {
@@ -54,7 +63,7 @@ pub trait Adapter: fmt::Debug + Send + Sync {
     fn serve(&self, external_store: &ExternalStore, link: UnixStream);
 }
 
-/// The way from the control plane.
+/// The way from the control plane, and from the HTTP server.
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 
@@ -84,6 +93,29 @@ impl Handle {
     pub fn publish(&self, control_status: ControlStatus) {
         self.0.node_status().control_status = control_status;
     }
+
+    pub fn status(&self) -> NodeStatus {
+        self.0.describe()
+    }
+
+    /// What a client may do that has shown this much.
+    pub fn admit(&self, proof: Proof, token: Secret) -> Result<Pass, Denial> {
+        self.0.admit(&Claim { proof, from: None, token })
+    }
+
+    pub fn token_of(&self, pass: Pass) -> Option<Token> {
+        self.0.token_of(pass)
+    }
+
+    /// As much of the status as the pass may see.
+    pub fn status_for(&self, pass: Pass) -> NodeStatus {
+        self.0.describe_to(pass)
+    }
+
+    /// Asks every core. It blocks.
+    pub fn metrics(&self, pass: Pass) -> NodeMetrics {
+        self.0.metrics(pass)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -98,6 +130,7 @@ pub struct Settings {
     pub level_max: Level,
     pub network: Arc<Network>,
     pub adapter: Arc<dyn Adapter>,
+    pub meters: Meters,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -140,7 +173,7 @@ impl Dataplane {
         saved: Option<Arc<ClusterState>>,
         listener: TcpListener,
         control: Box<dyn ControlPort>,
-        exporter: Box<dyn Exporter>,
+        web: WebPort,
     ) -> Result<Self, DataplaneError> {
         drop(Uring::new().map_err(DataplaneError::Uring)?);
         let entrance = Entrance::new(listener, &settings.dir, settings.network.credentials.clone())
@@ -151,7 +184,7 @@ impl Dataplane {
             ..NodeStatus::new(node, incarnation, boot, map)
         };
         let (blocking_jobs, to_dial) = mpsc::channel();
-        let shared = Shared::new(settings, node_status, blocking_jobs, (control, exporter))
+        let shared = Shared::new(settings, node_status, blocking_jobs, (control, web))
             .map_err(system("start the node"))?;
         let shared = Arc::new(shared);
         saved.into_iter().for_each(|state| Handle(shared.clone()).direct(&Directive::State(state)));

@@ -42,6 +42,10 @@ pub(super) fn grant(claim: &Claim, own: &NodeStatus, is_guarded: bool) -> Result
         Pass::Node(node) if state.version > StateVersion(0) && state.has_removed(node) => {
             Err(Denial::Removed(format!("node {node} has been removed from the cluster")))
         }
+        // A node relays for a client.
+        Pass::Node(_) if is_guarded && claim.from.is_none() && !claim.token.is_none() => {
+            by_token(&claim.token, own)
+        }
         pass => Ok(pass),
     }
 }
@@ -76,7 +80,7 @@ mod tests {
         let mut map = ClusterMap::founding(ClusterId(7), Durability::Disk, nodes.into(), 0, 1);
         let (name, digest, created) = ("reader".into(), tls::digest(&GOOD), Default::default());
         let state = Arc::make_mut(&mut map.state);
-        state.tokens = [Token { name, rights: Rights::Read, digest, created }].into();
+        state.tokens = [Token::new(name, Rights::Read, digest, created)].into();
         state.version = StateVersion(1);
         let mut node_status =
             NodeStatus::new(NodeId(1), Default::default(), Default::default(), map);
@@ -107,6 +111,7 @@ mod tests {
             (Proof::Sealed, Some(3), GOOD, Err("only with its certificate")),
             (certified(3, 7), Some(3), none, Ok(Rights::Node)),
             (certified(3, 7), None, none, Ok(Rights::Node)),
+            (certified(3, 7), None, GOOD, Ok(Rights::Read)),
             (certified(3, 7), Some(1), none, Err("only with its certificate")),
             (certified(3, 8), Some(3), none, Err("another cluster")),
             (certified(2, 7), Some(2), none, Err("has been removed")),

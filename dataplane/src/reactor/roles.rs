@@ -191,9 +191,9 @@ impl Roles {
         }
     }
 
-    fn admit(&mut self, link: LinkId, Admission { pass, permit }: Admission, nic: &mut Nic) {
+    fn admit(&mut self, link: LinkId, Admission { pass, permit, meter }: Admission, nic: &mut Nic) {
         self.keep(link, Some(permit));
-        self.host.handle_pass(link, pass, nic);
+        self.host.handle_pass(link, pass, meter, nic);
     }
 
     fn keep(&mut self, link: LinkId, permit: Option<Permit>) {

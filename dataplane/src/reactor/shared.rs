@@ -10,14 +10,15 @@ use crossbeam_queue::ArrayQueue;
 use tailrace_dataplane_machines::metrics::Metrics;
 use tailrace_dataplane_machines::{Peer, role_path};
 use tailrace_nic::rdma::{self, Pools};
-use tailrace_nic::{Connection, Pipe, Waker};
-use tailrace_wire::access::Pass;
+use tailrace_nic::{Clock, Connection, Pipe, Waker};
+use tailrace_wire::access::{Pass, Token};
 use tailrace_wire::control::Directive;
+use tailrace_wire::meter::Meter;
 use tailrace_wire::{Endpoint, NodeStatus, RdmaStatus, Service, ShardId};
 
 use super::budget::{Budget, Permit};
 use super::passes::{self, Claim};
-use super::{ControlPort, Exporter, Settings};
+use super::{ControlPort, Settings, WebPort};
 use crate::{Call, NodeMetrics};
 use tailrace_wire::handshake::Denial;
 
@@ -35,6 +36,8 @@ pub(super) enum Carrier {
 pub(super) struct Admission {
     pub pass: Pass,
     pub permit: Permit,
+    /// A client has one.
+    pub meter: Option<Arc<Meter>>,
 }
 
 /// What a core has another thread do, since it may block.
@@ -94,7 +97,7 @@ pub(super) struct Shared {
     /// To the thread that dials, with the asking core. It holds one at most for each call or shard.
     blocking_jobs: mpsc::Sender<(usize, BlockingJob)>,
     pub control: Box<dyn ControlPort>,
-    pub exporter: Box<dyn Exporter>,
+    pub web: WebPort,
     /// Ends the acceptor's wait.
     pub acceptor: Waker,
     /// The handshakes that have lacked the rights.
@@ -128,7 +131,7 @@ impl Shared {
         settings: Settings,
         node_status: NodeStatus,
         blocking_jobs: mpsc::Sender<(usize, BlockingJob)>,
-        (control, exporter): (Box<dyn ControlPort>, Box<dyn Exporter>),
+        (control, web): (Box<dyn ControlPort>, WebPort),
     ) -> io::Result<Self> {
         let mailbox = |_| {
             let (deliveries, waker) = (ArrayQueue::new(MAILBOX_LINKS), Arc::new(Waker::new()?));
@@ -143,7 +146,7 @@ impl Shared {
             settings,
             blocking_jobs,
             control,
-            exporter,
+            web,
             acceptor,
             forbidden: AtomicU64::new(0),
             lease_until: AtomicU64::new(0),
@@ -168,6 +171,21 @@ impl Shared {
             counts: rdma::counts(),
         };
         NodeStatus { rdma, ..self.node_status().clone() }
+    }
+
+    pub fn token_of(&self, pass: Pass) -> Option<Token> {
+        let Pass::Token(digest, _) = pass else { return None };
+        self.node_status().map.state.token(digest).cloned()
+    }
+
+    /// As much of the status as the pass may see.
+    pub fn describe_to(&self, pass: Pass) -> NodeStatus {
+        match pass {
+            Pass::Token(..) => {
+                self.describe().shown_to(self.token_of(pass).as_ref(), self.settings.setup.services)
+            }
+            _ => self.describe(),
+        }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -226,8 +244,8 @@ impl Shared {
         }
     }
 
-    /// Asks every core. It blocks.
-    pub fn metrics(&self) -> NodeMetrics {
+    /// Asks every core. It blocks. A token with a scope sees no client but its own.
+    pub fn metrics(&self, pass: Pass) -> NodeMetrics {
         let ask = |mailbox: &Mailbox| {
             let (sender, answer) = mpsc::sync_channel(1);
             // The mailbox of a core that has stalled must keep room for links.
@@ -246,6 +264,16 @@ impl Shared {
         for answer in answers {
             let own = answer.recv_timeout(deadline.saturating_duration_since(Instant::now()));
             all.add(own.unwrap_or(of_log(Metrics { cores: vec![None], ..Metrics::default() })));
+        }
+        let (meters, state) = (&self.settings.meters, self.describe_to(pass).map.state);
+        (all.clients, all.tokens) = (
+            meters.clients(Clock::of_node().now().monotonic),
+            meters.tokens(&self.describe().map.state.tokens),
+        );
+        if state.shown_scope.is_some() {
+            let is_own = |name: &String| state.tokens.iter().any(|token| token.name == *name);
+            all.clients.retain(|client| is_own(&client.name.token));
+            all.tokens.retain(|name, _| is_own(name));
         }
         all
     }

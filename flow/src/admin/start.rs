@@ -6,6 +6,7 @@ use tailrace_tables_session::{Tables, tablet_stream};
 use tailrace_wire::{ClusterState, Level, Offset, Position, Refusal, StreamId};
 
 use super::{definition, find, named, request};
+use crate::confinement::check_names;
 use crate::definition::{Definition, Streams};
 use crate::prefix::{self, hold, hold_all};
 use crate::schema::{Flow, FlowRequest, Flows, Shape};
@@ -14,7 +15,7 @@ use crate::{Files, Log, Revision, Trouble};
 /// Returns false if this very flow was there already. `time` is for its history.
 pub async fn start(log: &Log, files: Files, plan: &Plan, time: String) -> Result<bool, Trouble> {
     let state = log.state().await?;
-    check_level(&state, plan)?;
+    check_plan(&state, plan)?;
     match Flows::of(&state).named(&plan.name) {
         Some(old) if old.definitions.is_none() => {
             drop(request(log, FlowRequest::Drop(old.id)).await?)
@@ -74,7 +75,15 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
     Ok(missing)
 }
 
-pub(super) fn check_level(state: &ClusterState, plan: &Plan) -> Result<(), Trouble> {
+/// Tells of what the cluster would not run.
+pub(super) fn check_plan(state: &ClusterState, plan: &Plan) -> Result<(), Trouble> {
+    let of_flow = || Flows::of(state).named(&plan.name)?.scope.as_ref();
+    state
+        .shown_scope
+        .as_ref()
+        .or_else(of_flow)
+        .into_iter()
+        .try_for_each(|scope| check_names(plan, scope))?;
     let new = plan
         .operators
         .iter()

@@ -6,7 +6,7 @@ use tailrace_flow_plan::{Carry, Instruction, Logic, Method, Origin, Plan, Rewind
 use tailrace_tables_session::Tables;
 use tailrace_wire::ClusterState;
 
-use super::start::{check_level, file, lay_out, shapes};
+use super::start::{check_plan, file, lay_out, shapes};
 use super::watch::is_updating;
 use super::{definition, named, request};
 use crate::definition::Definition;
@@ -88,7 +88,7 @@ impl Current {
         instruction: Instruction,
     ) -> Result<Option<Proposal>, Trouble> {
         let (files, plan) = self.adapt(files, plan, method)?;
-        check_level(&self.state, &plan)?;
+        check_plan(&self.state, &plan)?;
         let Self { flow, program: old, .. } = self;
         let update = plan.update_from(&old.plan, method, instruction)?;
         Ok(update.map(|update| Proposal { flow, old, plan, update, restores: None, files }))

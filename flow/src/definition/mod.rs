@@ -15,7 +15,7 @@ use tailrace_wire::{Claim, Epoch, Malformed, Offset, Position, StreamId, WriterI
 
 use crate::checkpoint::SourceMark;
 use crate::schema::Flow;
-use crate::{FlowId, Log, Revision, Trouble};
+use crate::{FlowId, Log, Revision, Trouble, confinement};
 
 const FORMAT: u32 = 2;
 
@@ -121,9 +121,18 @@ impl Programs {
         if let Some(program) = known() {
             return Ok(program);
         }
-        let definition =
-            Definition::read(log, flow.definitions.unwrap_or_default(), revision).await?;
+        let stream = flow.definitions.unwrap_or_default();
+        if flow.scope.is_some() {
+            confinement::check_own(log, flow, stream).await?;
+        }
+        let definition = Definition::read(log, stream, revision).await?;
         let program = known().map_or_else(|| definition.compile().map(Rc::new), Ok)?;
+        if let Some(scope) = &flow.scope {
+            let tasks =
+                program.tasks.iter().map(|own| [own.input, own.progress, own.state]).collect();
+            confinement::check_names(&program.plan, scope)?;
+            confinement::check_streams(log, flow, scope, (&program.plan, tasks)).await?;
+        }
         self.0.borrow_mut().retain(|_, weak| weak.strong_count() > 0);
         self.0.borrow_mut().insert((flow.id, revision), Rc::downgrade(&program));
         Ok(program)

@@ -99,6 +99,12 @@ impl Decisions {
                 self.follow_streams(runner, source, demand, context)
             }
             Some(_) if runner.share.turns > 1 => self.review(runner, demand, context),
+            // A restart may have made it of several tasks, with the least of their watermarks.
+            Some(_) if matches!(source.origin, Origin::Stream(_)) => self.review(
+                runner,
+                if self.reviewed_until == Offset(0) { demand } else { Demand::NONE },
+                context,
+            ),
             _ => {}
         }
         Ok(())
@@ -242,10 +248,15 @@ impl Decisions {
             self.reviewing = Some(review(runner, Offset(self.reviewed_until.0.saturating_sub(1))));
             self.reviewed_until = offset;
         }
-        if let Some(Ok(watermark)) = Script::poll_slot(&mut self.reviewing, context) {
-            self.reviewed_watermark = watermark;
-            // More may have come meanwhile.
-            context.due = context.now;
+        match Script::poll_slot(&mut self.reviewing, context) {
+            Some(Ok(watermark)) => {
+                // An earlier review's may not have been taken yet.
+                self.reviewed_watermark = self.reviewed_watermark.max(watermark);
+                // More may have come meanwhile.
+                context.due = context.now;
+            }
+            Some(Err(_)) => self.reviewed_until = Offset(0),
+            None => {}
         }
         if self.reviewed_watermark > runner.output.signal.watermark && runner.is_at_rest() {
             runner.add_determinant(Signal {

@@ -16,7 +16,7 @@ const NS_PER_MS: u64 = 1_000_000;
 const WHOLE_WAIT_MS_MAX: u64 = 60_000;
 const BACKOFF_MS_MAX: u64 = 10_000;
 /// How far back a task looks for the times of its siblings' records.
-const REVIEWED_RECORDS_MAX: u64 = 256;
+const REVIEWED_RECORDS_MIN: u64 = 256;
 
 /// Follows the log's clock. A reading is the timestamp of one of the task's own commits, so every record
 /// that is ordered after it has a later one.
@@ -80,21 +80,35 @@ impl LogClock {
 pub(super) fn review(runner: &Runner, from: Offset) -> Script<i64> {
     let (program, at): (Rc<Program>, _) = (runner.program.clone(), runner.head);
     let (streams, until) = (program.tasks[runner.number], runner.input_position().offset);
-    let from = from.max(streams.start).max(Offset(until.0.saturating_sub(REVIEWED_RECORDS_MAX)));
+    let from = from.max(streams.start).min(until);
     let clock =
         EventClock { watermark: runner.output.signal.watermark, held: None, shares_stream: false };
     Script::new(async move |log| {
-        let (tail, mut scope) = (log.tail(streams.input).await?.0, Scope::default());
-        let clock =
-            log.fold(streams.input, from.min(until)..until, tail, clock, move |clock, stored| {
-                let Logic::Source(source) = &program.plan.operators[at].logic else { return };
-                scope.reset();
-                let mut envelope = envelope_of(&program.plan, at, stored, Position(0));
-                let appended = envelope.time;
-                if read((&program.plan, source), stored, None, &mut envelope, &scope).is_ok() {
-                    clock.observe(&source.timing, envelope.time, appended);
-                }
-            });
-        Ok(clock.await?.watermark)
+        let (tail, mut offsets) = (log.tail(streams.input).await?.0, REVIEWED_RECORDS_MIN);
+        loop {
+            let (program, mut scope) = (program.clone(), Scope::default());
+            let start = from.max(Offset(until.0.saturating_sub(offsets)));
+            let observed = log.fold(
+                streams.input,
+                start..until,
+                tail,
+                (clock, 0),
+                move |(clock, count), stored| {
+                    let Logic::Source(source) = &program.plan.operators[at].logic else { return };
+                    scope.reset();
+                    *count += 1;
+                    let mut envelope = envelope_of(&program.plan, at, stored, Position(0));
+                    let appended = envelope.time;
+                    if read((&program.plan, source), stored, None, &mut envelope, &scope).is_ok() {
+                        clock.observe(&source.timing, envelope.time, appended);
+                    }
+                },
+            );
+            match observed.await? {
+                // The offsets of a gap have no records.
+                (_, ..REVIEWED_RECORDS_MIN) if start > from => offsets = offsets.saturating_mul(2),
+                (clock, _) => return Ok(clock.watermark),
+            }
+        }
     })
 }

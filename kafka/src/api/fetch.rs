@@ -260,7 +260,12 @@ impl Fetch {
         metrics.fetched_bytes += self.bytes as u64;
         for part in self.parts {
             metrics.fetched_records += part.batch.count() as u64;
-            let stream = part.stream.ok().or_else(|| topics.stream(&part.topic, part.partition));
+            // To this request the topic may be unknown because of its scope.
+            let is_known = part.stream != Err(ResponseError::UnknownTopicOrPartition);
+            let stream = part
+                .stream
+                .ok()
+                .or_else(|| topics.stream(&part.topic, part.partition).filter(|_| is_known));
             let offsets = stream.and_then(|stream| tails.get(stream));
             let (first, end) =
                 offsets.map_or((-1, -1), |offsets| (offsets.start.0 as i64, offsets.end.0 as i64));

@@ -12,6 +12,7 @@ use tailrace_kafka_store::{Member, Note, Protocol, SlotId};
 
 use super::coordinators::Coordinators;
 use crate::call::{Answer, Call, text};
+use crate::grant::Grant;
 use crate::group::{Group, Identity, Join, Reply};
 use crate::limits::{NAME_BYTES_MAX, SESSION_TIMEOUTS_MS};
 use crate::rejection::code_of;
@@ -154,6 +155,7 @@ fn summarise<'a>(slot: &'a Slot, name: &str) -> (&'static str, &'a str) {
 
 pub(crate) fn list(
     request: &ListGroupsRequest,
+    grant: &Grant,
     coordinators: &mut Coordinators,
 ) -> ListGroupsResponse {
     let mut response = ListGroupsResponse::default();
@@ -169,7 +171,11 @@ pub(crate) fn list(
             }
         };
         for name in BTreeSet::from_iter(
-            slot.contents().groups.keys().chain(slot.coordinator().live().keys()),
+            slot.contents()
+                .groups
+                .keys()
+                .chain(slot.coordinator().live().keys())
+                .filter(|name| grant.covers(name)),
         ) {
             let (state, protocol_type) = summarise(slot, name);
             if wanted.is_empty() || wanted.contains(&state.to_ascii_lowercase()) {

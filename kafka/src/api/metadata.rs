@@ -27,6 +27,7 @@ use super::produce::unknown_topic;
 use super::topic_ids::{id_of, name_of};
 use super::topics::{discard, make_streams, room_in};
 use crate::call::{Answer, Call, text};
+use crate::grant::Grant;
 use crate::{Log, Rejection, Settings};
 
 const GROUP: i8 = 0;
@@ -45,10 +46,11 @@ pub(crate) struct Inquiry {
     names: Option<BTreeSet<String>>,
     ids: BTreeSet<Uuid>,
     may_create: bool,
+    grant: Grant,
 }
 
 impl Inquiry {
-    pub fn new(call: Call, request: MetadataRequest, rights: Rights) -> Self {
+    pub fn new(call: Call, request: MetadataRequest, grant: Grant) -> Self {
         let topics = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
         let ids =
             topics.iter().flatten().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
@@ -60,13 +62,15 @@ impl Inquiry {
             call,
             names,
             ids,
-            may_create: request.allow_auto_topic_creation && rights >= Rights::Write,
+            may_create: request.allow_auto_topic_creation && grant.rights >= Rights::Write,
+            grant,
         }
     }
 
     /// The topics that it is to make.
     pub fn missing(&self, topics: &Topics) -> Vec<String> {
-        let names = self.names.iter().flatten().filter(|_| self.may_create);
+        let names =
+            self.names.iter().flatten().filter(|name| self.may_create && self.grant.covers(name));
         names
             .filter(|&name| !topics.all.contains_key(name) && check_topic_name(name).is_ok())
             .take(room_in(topics) / 2)
@@ -88,7 +92,7 @@ impl Inquiry {
         if make_streams(log, alone.map(|name| prefix::marker(name))).await.is_ok() {
             _ = make_streams(log, missing.iter().cloned()).await;
         }
-        let topics = Topics::fetch(log).await;
+        let topics = Topics::fetch(log).await.map(|all| all.only(|name| self.grant.covers(name)));
         // CreateTopics may have made it meanwhile, with several partitions.
         let is_rivalled = |name: &String| {
             topics
@@ -109,7 +113,12 @@ impl Inquiry {
         let describe = |name: &String| {
             let own = MetadataResponseTopic::default().with_name(Some(text(name)));
             let Some(topic) = topics.all.get(name) else {
-                return own.with_error_code(unknown_topic(name).error.code());
+                let error = if self.grant.covers(name) {
+                    unknown_topic(name).error
+                } else {
+                    ResponseError::TopicAuthorizationFailed
+                };
+                return own.with_error_code(error.code());
             };
             let partitions = (0..topic.streams.len() as i32).map(|index| {
                 let leader = Brokers::of(state)

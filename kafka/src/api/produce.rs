@@ -8,11 +8,13 @@ use kafka_protocol::messages::{
 };
 use tailrace_client_machines::{Failure, Query};
 use tailrace_kafka_store::{PartitionHash, ProducerId, Topics, check_topic_name};
+use tailrace_wire::Refusal;
 use tailrace_wire::access::Rights;
 use tailrace_wire::catalog::{Amendment, Retention};
 use tailrace_wire::{ClusterId, StreamId};
 
 use crate::call::{Answer, Body, Call};
+use crate::grant::Grant;
 use crate::slot::Receipt;
 use crate::tails::Tails;
 use crate::{Log, Rejection};
@@ -40,12 +42,13 @@ pub(crate) struct Production {
 }
 
 impl Production {
-    pub fn new(call: Call, request: ProduceRequest, rights: Rights, topics: &Topics) -> Self {
+    pub fn new(call: Call, request: ProduceRequest, grant: &Grant, topics: &Topics) -> Self {
         let refusal = match request.acks {
             _ if request.transactional_id.is_some_and(|id| !id.is_empty()) => {
                 Err(Rejection::TRANSACTION)
             }
-            -1..=1 => Rejection::check_rights(rights, Rights::Write),
+            -1..=1 if grant.is_over_quota => Err(Refusal::OverQuota.into()),
+            -1..=1 => Rejection::check_rights(grant.rights, Rights::Write),
             _ => Err(ResponseError::InvalidRequiredAcks.into()),
         };
         let parts = request.topic_data.into_iter().flat_map(|topic| {

@@ -30,6 +30,7 @@ use super::produce::unknown_topic;
 use super::topic_config::{TopicConfig, retain};
 use super::topic_ids::{id_of, name_of};
 use crate::call::text;
+use crate::grant::Grant;
 use crate::{Log, Rejection};
 
 /// Kept for the slots, and for whatever else the system needs.
@@ -39,13 +40,16 @@ pub(crate) async fn create(
     log: &Log,
     request: CreateTopicsRequest,
     topics: &Topics,
-    rights: Rights,
+    grant: &Grant,
 ) -> CreateTopicsResponse {
     let (mut response, mut room) = (CreateTopicsResponse::default(), room_in(topics));
     let mut made = std::collections::BTreeSet::new();
     for topic in &request.topics {
         let created = async {
-            let (count, config) = check_new(topic, rights)?;
+            let (count, config) = check_new(topic, grant.rights)?;
+            if !grant.covers(&topic.name) {
+                return Err(Refusal::OutOfScope.into());
+            }
             if topics.all.contains_key(topic.name.as_str()) || !made.insert(&topic.name) {
                 return Err(exists(&topic.name));
             }

@@ -107,6 +107,23 @@ impl Topics {
         Ok(Self::new(&listing.streams))
     }
 
+    pub fn only(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        let all = BTreeMap::from_iter(
+            self.all
+                .iter()
+                .filter(|(name, _)| is_kept(name))
+                .map(|(name, topic)| (name.clone(), topic.clone())),
+        );
+        let names = all.iter().map(|(name, topic)| (topic.streams[0], name.clone())).collect();
+        let strays = self
+            .strays
+            .iter()
+            .filter(|(name, _)| is_kept(name))
+            .map(|(name, &id)| (name.clone(), id))
+            .collect();
+        Self { all, names, strays, stream_count: self.stream_count }
+    }
+
     pub fn stream(&self, topic: &str, partition: i32) -> Option<StreamId> {
         self.all.get(topic)?.streams.get(usize::try_from(partition).ok()?).copied()
     }

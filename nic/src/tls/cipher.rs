@@ -36,7 +36,7 @@ impl Cipher {
     }
 
     /// The next `seal` says that no more will follow.
-    pub(crate) fn close(&mut self) {
+    pub fn close(&mut self) {
         self.0.send_close_notify();
     }
 

@@ -164,9 +164,10 @@ impl Credentials {
         Ok(())
     }
 
-    /// The hello as it is sent. A token never goes to a node that has proved nothing.
+    /// The hello as it is sent. A relay's has its client's token. A token never goes to a node that has proved nothing.
     pub(crate) fn sign(&self, mut hello: Hello) -> Hello {
-        hello.token = if self.has_tls() { self.token } else { Secret::default() };
+        let token = if hello.token.is_none() { self.token } else { hello.token };
+        hello.token = if self.has_tls() { token } else { Secret::default() };
         hello
     }
 

@@ -17,6 +17,7 @@ use tailrace_nic::Clock;
 use tailrace_nic::tls::{self, Credentials};
 use tailrace_wire::access::TokenLease;
 use tailrace_wire::control::Directive;
+use tailrace_wire::meter::Meters;
 use tailrace_wire::{ClusterId, Level, NodeId};
 
 use self::sockets::Sockets;
@@ -39,12 +40,12 @@ impl Kafka {
         (cluster, node, listener): (ClusterId, NodeId, Listener),
         socket: TcpListener,
         (credentials, client): (Credentials, Builder),
-        counts: Counts,
+        (counts, meters): (Counts, Meters),
     ) -> Result<Self> {
         let digest = credentials.has_tls().then_some(tls::digest as _);
         let settings = Settings { cluster, node, listener, digest, tuning: Tuning::default() };
         let ((sockets, waker), (sender, directives)) =
-            (Sockets::new(socket, credentials)?, mpsc::channel());
+            (Sockets::new(socket, credentials, meters)?, mpsc::channel());
         let thread = thread::Builder::new().name("kafka".into()).spawn(move || {
             if let Some(client) = connect(&client, &sockets, &directives) {
                 serve(Broker::new(settings), &client, sockets, &directives, &counts);
@@ -122,7 +123,7 @@ fn serve(
                 broker.handle_lease(
                     lease.version <= state.version && clock.now().monotonic < lease.until,
                 );
-                let has_received = sockets.receive(&mut broker, context.now);
+                let has_received = sockets.receive(&mut broker, state, context.now);
                 if has_received
                     && state.level < Level::KAFKA
                     && !std::mem::replace(&mut has_warned, true)
@@ -132,6 +133,9 @@ fn serve(
                     );
                 }
                 broker.poll(context);
+                context.due = sockets
+                    .wait_ns()
+                    .map_or(context.due, |wait_ns| context.due.min(context.now.plus(wait_ns)));
                 let has_worked = sockets.send(&mut broker, context.now) || has_received;
                 if has_worked {
                     *counts.0.lock().expect("a panic ends the process") = broker.metrics();

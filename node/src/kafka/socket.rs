@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use mio::net::TcpStream;
 use tailrace_nic::tls::Cipher;
+use tailrace_wire::Monotonic;
+use tailrace_wire::meter::Meter;
 
 const SLICES_MAX: usize = 64;
 /// The broker bounds its own frames far below this, so only TLS's answers to a client that does not read can get here.
@@ -30,11 +33,21 @@ pub(super) struct Socket {
     unsent: VecDeque<(Bytes, usize)>,
     /// The kernel says that only once, and it may be before all that came ahead of it has been read.
     pub has_hung_up: bool,
+    /// Once it has been let in. It is not read again before it is `due`.
+    pub meter: Option<Arc<Meter>>,
+    pub due: Monotonic,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, cipher: Option<Cipher>) -> Self {
-        Self { stream, cipher, unsent: VecDeque::new(), has_hung_up: false }
+        Self {
+            stream,
+            cipher,
+            unsent: VecDeque::new(),
+            has_hung_up: false,
+            meter: None,
+            due: Monotonic(0),
+        }
     }
 
     pub fn has_unsent(&self) -> bool {

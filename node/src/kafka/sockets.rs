@@ -10,9 +10,12 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use nix::sys::resource::{Resource, getrlimit};
 use tailrace_kafka::limits::CONNECTIONS_MAX;
 use tailrace_kafka::{Broker, ConnectionId, Output};
+use tailrace_nic::Clock;
 use tailrace_nic::tls::Credentials;
-use tailrace_wire::Monotonic;
+use tailrace_wire::access::Pass;
 use tailrace_wire::limits::KIB;
+use tailrace_wire::meter::Meters;
+use tailrace_wire::{ClusterState, Monotonic};
 
 use super::socket::{Buffers, Received, Socket};
 
@@ -34,6 +37,10 @@ pub(super) struct Sockets {
     readable: BTreeSet<ConnectionId>,
     to_flush: BTreeSet<ConnectionId>,
     buffers: Buffers,
+    meters: Meters,
+    clock: Clock,
+    /// Those that are readable and past their token's rate, with when that ends by `clock`.
+    slowed: BTreeSet<(Monotonic, ConnectionId)>,
 }
 
 impl Sockets {
@@ -41,6 +48,7 @@ impl Sockets {
     pub fn new(
         listener: std::net::TcpListener,
         credentials: Credentials,
+        meters: Meters,
     ) -> io::Result<(Self, Waker)> {
         listener.set_nonblocking(true)?;
         nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::MAXCONN)?;
@@ -60,6 +68,9 @@ impl Sockets {
             readable: BTreeSet::new(),
             to_flush: BTreeSet::new(),
             buffers,
+            meters,
+            clock: Clock::of_node(),
+            slowed: BTreeSet::new(),
         };
         Ok((sockets, waker))
     }
@@ -95,23 +106,52 @@ impl Sockets {
     }
 
     /// Reads once from each socket that has something. Returns whether any had.
-    pub fn receive(&mut self, broker: &mut Broker, now: Monotonic) -> bool {
-        let mut any = self.may_accept && self.accept(broker, now);
+    pub fn receive(&mut self, broker: &mut Broker, state: &ClusterState, now: Monotonic) -> bool {
+        let (mut any, node_now) =
+            (self.may_accept && self.accept(broker, now), self.clock.now().monotonic);
+        self.readable.extend(
+            self.slowed
+                .extract_if(..=(node_now, ConnectionId(u64::MAX)), |_| true)
+                .map(|(_, id)| id),
+        );
         self.readable.retain(|&id| {
             let Some(socket) = self.all.get_mut(&id) else { return false };
+            if socket.due > node_now {
+                self.slowed.insert((socket.due, id));
+                return false;
+            }
             if !broker.wants_bytes(id) {
                 return true;
+            }
+            if let (None, Some(pass)) = (&socket.meter, broker.pass(id)) {
+                let token =
+                    if let Pass::Token(digest, _) = pass { state.token(digest) } else { None };
+                let address =
+                    socket.stream.peer_addr().map(|peer| peer.ip().to_canonical().to_string());
+                socket.meter =
+                    Some(self.meters.open(token, address.unwrap_or_default(), "kafka", node_now));
             }
             any = true;
             let received = socket.receive(&mut self.buffers);
             self.to_flush.extend(socket.has_unsent().then_some(id));
             match received {
-                Received::Bytes(bytes, _) => broker.handle_bytes(id, bytes),
+                Received::Bytes(bytes, _) => {
+                    if let Some(meter) = &socket.meter {
+                        meter.count(bytes.len(), node_now);
+                        socket.due = meter.reserve(bytes.len(), 0, node_now);
+                    }
+                    broker.handle_bytes(id, bytes)
+                }
                 Received::End => broker.handle_end(id),
             }
             matches!(received, Received::Bytes(_, true))
         });
         any
+    }
+
+    /// Until a slowed connection may be read again.
+    pub fn wait_ns(&mut self) -> Option<u64> {
+        self.slowed.first().map(|(due, _)| due.since(self.clock.now().monotonic))
     }
 
     /// Takes one connection. After an error, such as too many open files, a later turn tries again.

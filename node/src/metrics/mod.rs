@@ -11,7 +11,7 @@ use anyhow::Result;
 use tailrace_client::{Builder, Client, Transport};
 use tailrace_dataplane::NodeMetrics;
 use tailrace_kafka_store::Brokers;
-use tailrace_wire::NodeStatus;
+use tailrace_wire::{ClusterState, NodeStatus};
 
 use crate::kafka;
 use crate::page::Page;
@@ -39,22 +39,33 @@ impl Exporter {
         Self { builder, client: Mutex::new(None), dir, dropped_lines, kafka }
     }
 
+    /// A token with a scope asks as itself.
     fn add_contents(
         &self,
         page: &mut Page,
-        node_status: &NodeStatus,
-        kept: &mut Option<Client>,
+        state: &ClusterState,
+        scoped: Option<Builder>,
     ) -> Result<()> {
+        if let Some(builder) = scoped {
+            return contents::add(page, &builder.timeout(TIMEOUT).connect()?, state);
+        }
+        let mut kept = self.client.lock().expect("a panic ends the process");
         let client = kept.take().map_or_else(|| self.builder.clone().connect(), Ok)?;
-        contents::add(page, &client, &node_status.map.state).map(|()| *kept = Some(client))
+        contents::add(page, &client, state).map(|()| *kept = Some(client))
     }
 }
 
-impl tailrace_dataplane::Exporter for Exporter {
-    fn export(&self, node_status: &NodeStatus, metrics: &NodeMetrics) -> String {
+impl tailrace_http::Exporter for Exporter {
+    fn export(
+        &self,
+        node_status: &NodeStatus,
+        metrics: &NodeMetrics,
+        scoped: Option<Builder>,
+    ) -> String {
         let mut page = Page::default();
         node::add(&mut page, node_status, &metrics.log);
         node::add_tables(&mut page, &metrics.tables);
+        node::add_tokens(&mut page, &node_status.map.state, &metrics.tokens);
         node::add_process(&mut page, &self.dir, (self.dropped_lines)());
         let slots = Brokers::of(&node_status.map.state).slot_count(node_status.node) as u64;
         page.gauge(
@@ -64,10 +75,9 @@ impl tailrace_dataplane::Exporter for Exporter {
             slots,
         );
         self.kafka.export(&mut page);
-        let (state, mut client) =
-            (&node_status.map.state, self.client.lock().expect("a panic ends the process"));
+        let state = &node_status.map.state;
         if state.has_view() && state.view.leader() == node_status.node {
-            let is_whole = self.add_contents(&mut page, node_status, &mut client).is_ok();
+            let is_whole = self.add_contents(&mut page, state, scoped).is_ok();
             page.gauge(
                 "contents_complete",
                 "Whether the leader could ask about every stream, table and flow",
@@ -75,7 +85,7 @@ impl tailrace_dataplane::Exporter for Exporter {
                 is_whole,
             );
         } else {
-            *client = None;
+            *self.client.lock().expect("a panic ends the process") = None;
         }
         page.finish()
     }

@@ -1,5 +1,6 @@
 //! The metrics that every node has.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -8,8 +9,9 @@ use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeValLike;
 use tailrace_dataplane_machines::metrics::{DiskMetrics, Metrics, SequencerMetrics};
 use tailrace_tables::TableMetrics;
-use tailrace_wire::NodeStatus;
 use tailrace_wire::memory::MemoryReport;
+use tailrace_wire::meter::Usage;
+use tailrace_wire::{ClusterState, NodeStatus};
 
 use crate::page::Page;
 
@@ -235,6 +237,33 @@ pub fn add_tables(page: &mut Page, table_metrics: &TableMetrics) {
         ),
     ] {
         page.counter(name, help, &[], count);
+    }
+}
+
+pub fn add_tokens(page: &mut Page, state: &ClusterState, usages: &BTreeMap<String, Usage>) {
+    for token in state.tokens.iter() {
+        let (labels, usage) =
+            (&[("token", &token.name as _)], usages.get(&token.name).copied().unwrap_or_default());
+        page.counter(
+            "token_sent_bytes_total",
+            "What the token's clients have sent to this node",
+            labels,
+            usage.sent_bytes,
+        );
+        page.counter(
+            "token_slowed_seconds_total",
+            "How long their requests have waited for its rate",
+            labels,
+            usage.slowed_ns as f64 / 1e9,
+        );
+        if token.storage_bytes.is_some() {
+            page.gauge(
+                "token_storage_full",
+                "Whether it has used up its storage",
+                labels,
+                state.full_tokens.contains(&token.number()),
+            );
+        }
     }
 }
 

@@ -168,7 +168,7 @@ fn await_closed_windows(
         })?;
         match Comparison::new(file, input, &written).missing_window() {
             Some(_) if pause < PATIENCE => world.run_for(pause),
-            missing => return Ok(missing),
+            missing => return Ok(missing.inspect(|_| _ = trace_tasks(world, &file.name))),
         }
         pause *= 2;
     }

@@ -2,32 +2,25 @@
 
 mod pipeline;
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
-use tailrace_client::{ErrorKind, Extras, Placement};
-use tailrace_wire::Refusal;
-use tailrace_wire::limits::{
-    ENTRY_BYTES_MAX, ENTRY_RECORDS_MAX, KEY_BYTES_MAX, KIB, VALUE_BYTES_MAX,
-};
+use tailrace_client::{ErrorKind, Placement};
+use tailrace_text::decode::encoding;
+use tailrace_text::lines::{Lines, Next};
+use tailrace_text::record_lines::{Atomic, Format, Shape, header};
+use tailrace_text::reword;
 
 use self::pipeline::Pipeline;
 use crate::connection::{Connection, stream_name};
-use crate::decode::encoding;
-use crate::failure::reword;
-use crate::json_record::{self, Content};
-use crate::lines::{Lines, Next};
 use crate::output::{counted, note, progress};
 use crate::values::{placements, separator};
 
-/// JSON may spell each byte with six.
-const JSON_LINE_BYTES_MAX: usize = 6 * (VALUE_BYTES_MAX + KEY_BYTES_MAX) + 4 * KIB;
 const PROGRESS_LINES: u64 = 1024;
 
 #[derive(clap::Args)]
@@ -77,31 +70,21 @@ pub struct Arguments {
     connection: Connection,
 }
 
-fn header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE")?;
-    Ok((name.into(), value.into()))
-}
-
 impl Arguments {
-    fn add_headers(&self, extras: &mut Extras) -> Result<()> {
-        for (name, value) in &self.header {
-            extras.add_header(name, Some(value.as_bytes()))?;
-        }
-        Ok(())
-    }
-
-    fn line_bytes_max(&self) -> usize {
-        match &self.key_separator {
-            Some(separator) => KEY_BYTES_MAX + separator.len() + VALUE_BYTES_MAX,
-            None if self.json => JSON_LINE_BYTES_MAX,
-            None => VALUE_BYTES_MAX,
-        }
+    fn format(&self) -> Result<Format> {
+        let shape = match self.key_separator.clone() {
+            Some(separator) => Shape::Keyed(separator),
+            None if self.json => Shape::Json,
+            None => Shape::Value(self.key.clone()),
+        };
+        Format::new(shape, self.header.clone())
     }
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (file, bar) = open(arguments.file.as_deref())?;
-    let open_lines = || Lines::open(&file, arguments.encoding, arguments.line_bytes_max());
+    let format = arguments.format()?;
+    let open_lines = || Lines::open(&file, arguments.encoding, format.line_bytes_max());
     // A file is refused before its stream is made or taken over. A pipe may be silent for long.
     let file_lines = file.metadata()?.is_file().then(open_lines).transpose();
     let file_lines =
@@ -124,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     writer.set_placement(arguments.placement);
     let mut pipeline = Pipeline::new(stream, writer, arguments);
     let lines = file_lines.map_or_else(open_lines, Ok);
-    let fed = lines.and_then(|lines| feed(&file, lines, arguments, &bar, &mut pipeline));
+    let fed = lines.and_then(|lines| feed(&file, lines, (arguments, &format), &bar, &mut pipeline));
     // What came before a bad line is still appended, and the user is told how far that was.
     let drained = pipeline.drain();
     drop(bar);
@@ -167,18 +150,16 @@ pub fn open(path: Option<&Path>) -> Result<(File, ProgressBar)> {
 /// Submits every line, and returns how many were blank.
 fn feed(
     mut file: &File,
-    mut lines: Lines,
-    arguments: &Arguments,
+    mut lines: Lines<&File>,
+    (arguments, format): (&Arguments, &Format),
     bar: &ProgressBar,
     pipeline: &mut Pipeline,
 ) -> Result<u64> {
     let is_endless = !file.metadata()?.is_file();
-    let line_bytes_max = arguments.line_bytes_max();
-    let (mut blank, mut atomic, mut extras) = (0, Atomic::default(), Extras::new());
-    arguments.add_headers(&mut extras)?;
+    let (mut blank, mut atomic) = (0, Atomic::default());
     // Input that may never end is given up when the acks' pipe closes, as in any pipeline.
     while !(is_endless && arguments.acks && pipeline.acks.is_none()) {
-        let (number, line) = match lines.next()? {
+        let (number, line) = match lines.read()? {
             Next::Line(number, line) => (number, line),
             Next::Idle => {
                 pipeline.drain()?;
@@ -186,21 +167,18 @@ fn feed(
             }
             Next::End => break,
         };
-        let mut take = || -> Result<()> {
-            ensure!(line.len() <= line_bytes_max, Refusal::ValueTooLarge);
-            let content = parse(line, arguments, &extras)?;
-            if arguments.atomic || arguments.if_offset.is_some() {
+        let taken = format.parse(line).and_then(|content| match content {
+            Some(content) if arguments.atomic || arguments.if_offset.is_some() => {
                 atomic.add(number, content)
-            } else {
-                pipeline.submit(&[content], &[number])
             }
-        };
-        if line.is_empty() || arguments.json && line.trim_ascii().is_empty() {
-            blank += 1;
-        } else {
-            take().with_context(|| format!("line {number}"))?;
-            pipeline.make_room()?;
-        }
+            Some(content) => pipeline.submit(&[content], &[number]),
+            None => {
+                blank += 1;
+                Ok(())
+            }
+        });
+        taken.with_context(|| format!("line {number}"))?;
+        pipeline.make_room()?;
         if !is_endless && number.is_multiple_of(PROGRESS_LINES) {
             bar.set_position(file.stream_position()?);
         }
@@ -209,54 +187,4 @@ fn feed(
         pipeline.submit(&atomic.contents, &atomic.lines)?;
     }
     Ok(blank)
-}
-
-/// `extras` has the headers of the command line.
-fn parse<'a>(line: &'a [u8], arguments: &'a Arguments, extras: &'a Extras) -> Result<Content<'a>> {
-    if arguments.json {
-        let mut content = json_record::parse(line).map_err(|error| match str::from_utf8(line) {
-            Ok(_) if !line.contains(&0) => error,
-            _ => anyhow!("this is not UTF-8 text. Give its --encoding, such as windows-1252"),
-        })?;
-        return arguments.add_headers(content.extras.to_mut()).map(|()| content);
-    }
-    let (key, value) = match &arguments.key_separator {
-        None => (arguments.key.as_ref().map(String::as_bytes), line),
-        Some(separator) => {
-            let at = memchr::memmem::find(line, separator.as_bytes())
-                .with_context(|| format!("it has no {separator:?} to end its key"))?;
-            (Some(&line[..at]), &line[at + separator.len()..])
-        }
-    };
-    Ok(Content {
-        key: key.map(Cow::from),
-        value: Some(value.into()),
-        extras: Cow::Borrowed(extras),
-    })
-}
-
-/// The input of `--atomic`, which is refused as soon as it passes the limit.
-#[derive(Default)]
-struct Atomic {
-    contents: Vec<Content<'static>>,
-    lines: Vec<u64>,
-    bytes: usize,
-}
-
-impl Atomic {
-    fn add(&mut self, line: u64, Content { key, value, extras }: Content) -> Result<()> {
-        self.bytes +=
-            key.iter().chain(&value).map(|bytes| bytes.len()).sum::<usize>() + extras.bytes();
-        ensure!(
-            self.bytes <= ENTRY_BYTES_MAX && self.lines.len() < ENTRY_RECORDS_MAX,
-            Refusal::EntryTooLarge
-        );
-        self.contents.push(Content {
-            key: key.map(|key| key.into_owned().into()),
-            value: value.map(|value| value.into_owned().into()),
-            extras: Cow::Owned(extras.into_owned()),
-        });
-        self.lines.push(line);
-        Ok(())
-    }
 }

@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tailrace_client::{Draft, Pending, Placed, Stream, Writer};
+use tailrace_text::json_record::Content;
 use tailrace_wire::limits::ENTRIES_IN_FLIGHT_MAX;
 
 use super::Arguments;
-use crate::json_record::Content;
 use crate::output::{Stdout, json_line, stdout};
 
 enum InFlight {
@@ -62,8 +62,8 @@ impl Pipeline {
             None => writer.submit(drafts).map(InFlight::Lazy),
         };
         let entry = match contents {
-            [content] => submit(&[draft(stream, content)]),
-            _ => submit(&contents.iter().map(|content| draft(stream, content)).collect::<Vec<_>>()),
+            [content] => submit(&[content.draft(stream)]),
+            _ => submit(&contents.iter().map(|content| content.draft(stream)).collect::<Vec<_>>()),
         };
         self.entries.push_back((entry?, lines.len()));
         self.lines.extend(lines);
@@ -122,10 +122,4 @@ impl Pipeline {
         }
         Ok(())
     }
-}
-
-fn draft<'a>(stream: &Stream, Content { key, value, extras }: &'a Content) -> Draft<'a> {
-    let draft = value.as_ref().map_or(Draft::null(stream), |value| Draft::new(stream, value));
-    let draft = draft.extras(extras);
-    key.as_ref().map_or(draft, |key| draft.key(key))
 }

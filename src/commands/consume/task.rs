@@ -14,8 +14,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
 use tailrace_client::Job;
-
-use crate::json_record::Printed;
+use tailrace_text::json_record::Printed;
 
 /// Linux takes no variable of 128 KiB or more.
 const VARIABLE_BYTES_MAX: usize = 127 << 10;

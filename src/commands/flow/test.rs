@@ -11,11 +11,11 @@ use tailrace_client::flows::FlowFile;
 use tailrace_flow::{Given, Keyed, rehearse};
 use tailrace_flow_plan::{Logic, Origin, Plan};
 use tailrace_tables_session::field::primary_key;
+use tailrace_text::lines::{Lines, Next};
 use tailrace_wire::Timestamp;
 use tailrace_wire::limits::VALUE_BYTES_MAX;
 
 use crate::commands::append::open;
-use crate::lines::{Lines, Next};
 use crate::output::{counted, note, stdout};
 
 const OUTPUT: &str = "It ends with a drain. Records go to standard output, and errors to standard error. A table gives its rows as they are in the end. \
@@ -54,7 +54,7 @@ impl Test {
         let (file, _) = open(Some(path))?;
         let (mut lines, mut records) = (Lines::open(&file, None, VALUE_BYTES_MAX)?, Vec::new());
         loop {
-            match lines.next()? {
+            match lines.read()? {
                 Next::Line(number, line) if !line.trim_ascii().is_empty() => {
                     ensure!(
                         line.len() <= VALUE_BYTES_MAX,

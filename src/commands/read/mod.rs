@@ -10,12 +10,12 @@ use std::time::SystemTime;
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use tailrace_client::{Client, Cursor, ErrorKind, Read, Reader, Record, Stream};
+use tailrace_text::json_record::Printed;
 
 use self::bookmark::{Bookmark, Mark};
 use self::outlet::Outlet;
 use super::stream::{await_creation, find};
 use crate::connection::{Connection, stream_name};
-use crate::json_record::Printed;
 use crate::output::{BUFFER_BYTES, counted, json_line, note, progress};
 use crate::values::{cursor_name, moment, separator};
 

@@ -12,12 +12,12 @@ use anyhow::{Context, Result, bail};
 use encoding_rs::Encoding;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tailrace_client::{Error, Fate, Index, KeyType, Reply, Table, Write};
+use tailrace_text::decode::encoding;
+use tailrace_text::reword;
+use tailrace_text::tables::{find_table, key_field};
 
-use super::{find, key_field};
 use crate::commands::append::open;
 use crate::connection::Connection;
-use crate::decode::encoding;
-use crate::failure::reword;
 use crate::output::{counted, note};
 use crate::row_file::{DecimalMark, Fields, Format, Row, RowFile, delimiter};
 use crate::values::name;
@@ -63,7 +63,7 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (file, bar) = open(Some(&arguments.file))?;
-    let table = find(&arguments.connection.connect()?, &arguments.table)?;
+    let table = find_table(&arguments.connection.connect()?, &arguments.table)?;
     let (indexes, pipeline) = (table.indexes()?, RefCell::new(Pipeline::default()));
     let numeric =
         indexes.iter().flat_map(Index::fields).filter(|&(_, key_type)| key_type != KeyType::String);

@@ -1,20 +1,19 @@
 //! `tailrace table`
 
 mod load;
-pub(super) mod print;
 mod read;
 mod write;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use indicatif::HumanBytes;
-use serde::Serialize;
-use tailrace_client::{Client, Error, ErrorKind, Table, TableSpec, TableStats};
+use tailrace_client::{ErrorKind, TableSpec};
 use tailrace_tables_session::limits::TABLETS_MAX;
+use tailrace_text::reword;
+use tailrace_text::tables::{Listed, find_table, survey};
 
 use crate::connection::Connection;
-use crate::failure::reword;
 use crate::output::{counted, list, note};
 use crate::values::{duration, name, size};
 
@@ -73,34 +72,6 @@ pub struct Create {
     connection: Connection,
 }
 
-#[derive(Serialize)]
-struct Listed<'a> {
-    name: &'a str,
-    key: Option<&'a str>,
-    tablets: usize,
-    rows: u64,
-    bytes: u64,
-    indexes: Vec<&'a str>,
-    state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ttl_seconds: Option<f64>,
-}
-
-impl<'a> From<&'a (Table, TableStats)> for Listed<'a> {
-    fn from((table, TableStats { tablets, indexes, .. }): &'a (Table, TableStats)) -> Self {
-        Self {
-            name: table.name(),
-            key: table.key_field(),
-            ttl_seconds: table.ttl().map(|ttl| ttl.as_secs_f64()),
-            tablets: tablets.len(),
-            rows: tablets.iter().map(|tablet| tablet.items).sum(),
-            bytes: tablets.iter().map(|tablet| tablet.bytes).sum(),
-            indexes: indexes.iter().map(|index| index.index.name()).collect(),
-            state: if tablets.iter().all(|tablet| tablet.is_ready) { "ready" } else { "loading" },
-        }
-    }
-}
-
 pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::Create(arguments) => create(arguments),
@@ -129,7 +100,7 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Changes(arguments) => read::changes(arguments),
         Command::Drop { table: name, connection } => {
             let client = connection.connect()?;
-            client.drop_table(&find(&client, name)?)?;
+            client.drop_table(&find_table(&client, name)?)?;
             note(format_args!("dropped {name}"));
             Ok(())
         }
@@ -154,34 +125,4 @@ fn create(
         ttl.map(|ttl| format!(". Its rows expire after {}", humantime::format_duration(ttl)));
     note(format_args!("{name} has the key {key:?} and {tablets}{}", expiry.unwrap_or_default()));
     Ok(())
-}
-
-/// A table that must exist.
-pub fn find(client: &Client, name: &str) -> Result<Table> {
-    client.table(name).map_err(|error| match error.kind() {
-        ErrorKind::NoSuchTable => anyhow!(
-            "{error}. `tailrace table list` shows the tables, and `tailrace table create` makes one"
-        ),
-        _ => error.into(),
-    })
-}
-
-/// What each table holds, by name, without those that are dropped meanwhile.
-pub fn survey(mut tables: Vec<Table>) -> Result<Vec<(Table, TableStats)>, Error> {
-    tables.sort_unstable_by(|one, other| one.name().cmp(other.name()));
-    let counted = tables.into_iter().filter_map(|table| match table.stats() {
-        Err(error) if error.kind() == ErrorKind::NoSuchTable => None,
-        stats => Some(stats.map(|stats| (table, stats))),
-    });
-    counted.collect()
-}
-
-/// Only the library can make a table without one.
-pub fn key_field(table: &Table) -> Result<&str> {
-    table.key_field().ok_or_else(|| {
-        anyhow!(
-            "the table {:?} has no key field, so only the client library can write its rows",
-            table.name()
-        )
-    })
 }

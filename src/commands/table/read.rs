@@ -5,11 +5,13 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 use tailrace_client::{self as client, Error, ErrorKind, Row, Table};
+use tailrace_text::reword;
+use tailrace_text::rows;
+use tailrace_text::tables::find_table;
 
-use super::{find, print};
 use crate::commands::index;
 use crate::connection::Connection;
-use crate::failure::{reword, usage};
+use crate::failure::usage;
 use crate::output::{note, spinner, stdout};
 use crate::values::{name, row_key};
 
@@ -102,20 +104,20 @@ pub fn absent(table: &Table, key: &str) -> anyhow::Error {
 }
 
 pub fn get(Get { table, key, json, connection }: &Get) -> Result<()> {
-    let table = find(&connection.connect()?, table)?;
+    let table = find_table(&connection.connect()?, table)?;
     let row = table.get(key.as_bytes())?.ok_or_else(|| absent(&table, key))?;
     let mut out = stdout();
-    print::row(&mut out, &row, *json)?;
+    rows::row(&mut out, &row, *json)?;
     Ok(out.flush()?)
 }
 
 pub fn scan(Scan { table, json, connection }: &Scan) -> Result<()> {
-    print_all(find(&connection.connect()?, table)?.scan(), *json)
+    print_all(find_table(&connection.connect()?, table)?.scan(), *json)
 }
 
 pub fn lookup(arguments: &Lookup) -> Result<()> {
     let Lookup { eq, from, above, to, below, reverse, after, count, .. } = arguments;
-    let table = find(&arguments.connection.connect()?, &arguments.table)?;
+    let table = find_table(&arguments.connection.connect()?, &arguments.table)?;
     let index = index::find(&table, &arguments.index)?;
     if eq.len() >= index.fields().count().max(1)
         && [from, above, to, below].iter().any(|end| end.is_some())
@@ -149,7 +151,7 @@ fn print_all(mut rows: impl Iterator<Item = Result<Row, Error>>, is_versioned: b
     let mut out = stdout();
     let printed = rows.try_for_each(|row| -> Result<()> {
         bar.inc(1);
-        Ok(print::row(&mut out, &row?, is_versioned)?)
+        Ok(rows::row(&mut out, &row?, is_versioned)?)
     });
     // The rows before an error are still the user's.
     let flushed = out.flush();
@@ -159,7 +161,7 @@ fn print_all(mut rows: impl Iterator<Item = Result<Row, Error>>, is_versioned: b
 pub fn changes(
     Changes { table, snapshot, positions, after, count, connection, .. }: &Changes,
 ) -> Result<()> {
-    let found = find(&connection.connect()?, table)?;
+    let found = find_table(&connection.connect()?, table)?;
     let mut changes = match after {
         Some(position) => found.changes_after(position)?,
         None if *snapshot => found.snapshot_and_changes()?,
@@ -175,7 +177,7 @@ pub fn changes(
             ErrorKind::Trimmed | ErrorKind::Lost => reword!(error, "{error}, with --snapshot"),
             _ => error.into(),
         })?;
-        print::change(&mut out, &change, positions.then(|| changes.position()))?;
+        rows::change(&mut out, &change, positions.then(|| changes.position()))?;
     }
     Ok(out.flush()?)
 }

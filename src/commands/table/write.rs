@@ -5,10 +5,11 @@ use std::io::Write as _;
 use anyhow::Result;
 use tailrace_client::{Table, Write};
 use tailrace_tables_session::field;
+use tailrace_text::reword;
+use tailrace_text::rows;
+use tailrace_text::tables::{find_table, key_field};
 
-use super::{find, key_field, print};
 use crate::connection::Connection;
-use crate::failure::reword;
 use crate::output::{note, stdout};
 use crate::values::{name, row_key};
 
@@ -44,26 +45,26 @@ pub struct Delete {
 
 fn object(text: &str) -> Result<String, String> {
     field::find(text.as_bytes(), &[])
-        .map(|_| print::one_line(text).into())
+        .map(|_| rows::one_line(text).into())
         .map_err(|why| format!(r#"{why}. Give one in single quotes, such as '{{"id": 7}}'"#))
 }
 
 pub fn put(arguments: &Put) -> Result<()> {
-    let table = find(&arguments.connection.connect()?, &arguments.table)?;
+    let table = find_table(&arguments.connection.connect()?, &arguments.table)?;
     key_field(&table)?;
     let row = arguments.row.as_bytes();
     let key = table.key_of(row)?;
     let version = write(&table, &key, Write::put(&key, row), arguments.if_version)?;
     let mut out = stdout();
     match arguments.json {
-        true => print::written(&mut out, &key, version)?,
+        true => rows::written(&mut out, &key, version)?,
         false => writeln!(out, "{version}")?,
     }
     Ok(out.flush()?)
 }
 
 pub fn delete(Delete { table, key, if_version, connection }: &Delete) -> Result<()> {
-    let table = find(&connection.connect()?, table)?;
+    let table = find_table(&connection.connect()?, table)?;
     write(&table, key.as_bytes(), Write::delete(key.as_bytes()), *if_version)?;
     note(format_args!("deleted {key:?} from {}", table.name()));
     Ok(())

@@ -10,7 +10,7 @@
 //! 5 End          │ the offset at which its checkpoint began: 8 │
 //! 6 Insert       │ piece: entry … │
 //! 7 Remove       │ piece: entry … │
-//! 8 Intent       │ IntentHead: 56 │ effect: 1 │ body, of a put │
+//! 8 Intent       │ IntentHead: 64 │ effect: 1 │ body, of a put │
 //! 9 IntentCopy   │ the same │
 //! 10 Finished    │ the intent's id: 8 │
 //! 11 Decision    │ TransactionId: 24 │
@@ -28,7 +28,7 @@
 //!
 //! In a table whose rows expire, a held key of index 0 has the time of the write in place of an id.
 
-use tailrace_wire::{Epoch, Malformed, Offset, RequestId, StreamId, Timestamp, take};
+use tailrace_wire::{Epoch, Malformed, Offset, RequestId, StreamId, Timestamp, TokenNumber, take};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::page::{each, put_piece, take_piece};
@@ -95,9 +95,12 @@ pub struct IntentHead {
     /// Its decision can be only in this stream, from this offset on.
     pub decisions: StreamId,
     pub from: Offset,
+    /// Its client's. The tablet closes no writer for it that another token has opened.
+    pub token: TokenNumber,
+    pub zero: u32,
 }
 
-const _: () = assert!(size_of::<IntentHead>() == 56);
+const _: () = assert!(size_of::<IntentHead>() == 64);
 const _: () = assert!(size_of::<Origin>() == 32 && size_of::<DedupRecord>() == 48);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,12 @@
 //! What the log knows of tables.
 
-use tailrace_wire::{ClusterState, LogService, NodeId, StreamId};
+use tailrace_wire::scope::{Access, Belonging, Scope};
+use tailrace_wire::{
+    AdminRequest, ClusterState, LogService, NodeId, Opaque, Refusal, Section, Sections,
+    ServiceRequest, StreamId,
+};
 
-use crate::{DECISIONS_STREAM, Tables};
+use crate::{DECISIONS_STREAM, TableId, TableRequest, Tables, refusal};
 
 #[derive(Debug)]
 pub struct TableService;
@@ -54,6 +58,46 @@ impl LogService for TableService {
 
     fn needs_cursor(&self, state: &ClusterState, name: &str) -> bool {
         self.owns_cursor(name) && !Tables::of(state).has_outlived(name)
+    }
+
+    fn belonging<'a>(&self, state: &'a ClusterState, name: &'a str) -> Option<Belonging<'a>> {
+        if name == DECISIONS_STREAM {
+            return Some(Belonging::Shared);
+        }
+        let id = name.strip_prefix("_tablet-")?.split('-').next()?.parse().ok()?;
+        Some(Belonging::Named(&Tables::of(state).get(TableId(id)).ok()?.spec.name, Access::Read))
+    }
+
+    fn show(&self, state: &ClusterState, scope: &Scope, sections: &mut Sections) {
+        let mut tables = Tables::of(state).clone();
+        tables.all.retain(|table| scope.covers(&table.spec.name));
+        sections.set(&tables);
+    }
+
+    fn confine(
+        &self,
+        state: &ClusterState,
+        (name, request): (&str, &Opaque),
+        scope: &Scope,
+    ) -> Option<Result<AdminRequest, Refusal>> {
+        use TableRequest::*;
+        let request: &TableRequest = (name == Tables::NAME).then(|| request.parse())??;
+        let is_own =
+            |id| Tables::of(state).get(id).is_ok_and(|table| scope.covers(&table.spec.name));
+        Some(match *request {
+            CreateTable(ref spec) if !scope.covers(&spec.name) => Err(Refusal::OutOfScope),
+            DropTable(id)
+            | CreateIndex(id, _)
+            | DropIndex(id, _)
+            | Split(id, ..)
+            | Move(id, ..)
+                if !is_own(id) =>
+            {
+                Err(refusal::NO_SUCH_TABLE)
+            }
+            // Its client has seen too little to judge the cluster's limits.
+            _ => request.judge(state).map(|_| request.wrap()).map_err(|objection| objection.0),
+        })
     }
 
     /// A tablet takes only deletes while the log is full.

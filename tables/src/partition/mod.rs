@@ -54,6 +54,8 @@ pub(crate) struct Context<'a> {
     pub has_lease: bool,
     /// What the request has last been parked for.
     pub waited: Option<Wait>,
+    /// Whether the request's token has used up its storage.
+    pub is_over_quota: bool,
 }
 
 impl Context<'_> {

@@ -118,7 +118,14 @@ impl TableHost {
         let has_lease = self.lease.is_held(now);
         Some(act(
             &mut **partition,
-            &mut Context { shared: &mut self.shared, outbox, now, has_lease, waited: None },
+            &mut Context {
+                shared: &mut self.shared,
+                outbox,
+                now,
+                has_lease,
+                waited: None,
+                is_over_quota: false,
+            },
         ))
     }
 

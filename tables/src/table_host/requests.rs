@@ -109,7 +109,7 @@ impl TableHost {
             Some(_) if !self.parking.has_room(link, is_from_client(frame.kind)) => {
                 decline(link, frame, Refusal::Busy, outbox)?;
             }
-            Some(wait) => self.parking.put((epoch, wait), link, frame.bytes().into()),
+            Some(wait) => self.parking.put((epoch, wait), link, frame.to_vec().into()),
             None if matches!(frame.kind, Get::KIND | Seek::KIND | SeekRow::KIND) => return Ok(()),
             None => {}
         }
@@ -178,6 +178,7 @@ impl TableHost {
         }
         let taken = self.with_partition(epoch, now, outbox, |partition, context| {
             context.waited = waited;
+            context.is_over_quota = context.shared.cluster.full_tokens.contains(&frame.token);
             let unfit =
                 (partition.is_unfit() && needs_service(frame)).then_some(refusal::OUT_OF_MEMORY);
             match unfit.or_else(|| partition.partition_log()?.refusal()) {

@@ -94,6 +94,9 @@ impl Tablet {
             return refuse(Refusal::DiskFull);
         }
         let Effect::Put(value) = step.effect else { return Ok(()) };
+        if context.is_over_quota {
+            return refuse(Refusal::OverQuota);
+        }
         let grows = old.is_none_or(|old| value.len() > old.body().value.len());
         if grows && (self.bytes() + self.waiting_bytes) as u64 >= self.table.spec.tablet_bytes
             || old.is_none() && self.rows.namesakes(hash) >= NAMESAKES_MAX

@@ -193,12 +193,14 @@ async fn seek(
     open: Vec<(IntentHead, Closing)>,
 ) -> Result<Vec<(EntryId, bool)>, Failure> {
     let due = open.iter().filter(|(_, closing)| *closing == Closing::Due);
-    for writer in BTreeSet::from_iter(due.map(|(head, _)| head.transaction.writer)) {
+    for (writer, token) in
+        BTreeSet::from_iter(due.map(|(head, _)| (head.transaction.writer, head.token)))
+    {
         debug!(name: "CommitWriterClosed", %writer, "closing the writer of a transaction that takes too long");
-        match log.ask(Query::CloseClientWriter(writer)).await {
+        match log.ask(Query::CloseClientWriter(writer, token)).await {
             Ok(_) | Err(Failure::Refused(Refusal::WriterClosed | Refusal::WriterLost)) => {}
-            // The prepare was forged, and a service's writer appends no decision.
-            Err(Failure::Refused(Refusal::NeedsAdmin)) => {}
+            // The prepare was forged, and a service's or another token's writer appends no decision for it.
+            Err(Failure::Refused(Refusal::NeedsAdmin | Refusal::ForeignWriter)) => {}
             Err(failure) => return Err(failure),
         }
     }

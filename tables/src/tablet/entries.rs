@@ -11,18 +11,9 @@ use tracing::debug;
 
 use super::Tablet;
 use super::intents::Stage;
-use super::keys::{NewKeys, key_in};
+use super::keys::{NewEntries, NewKeys, key_in};
 use super::rows::Row;
 use crate::partition::{Context, To, VIEW};
-
-/// The entries that one attempt gives a row: those of its `keys` that have this id.
-#[derive(Clone, Copy)]
-pub(super) struct NewEntries<'a> {
-    pub hash: u64,
-    pub key: &'a [u8],
-    pub keys: &'a [u8],
-    pub id: EntryId,
-}
 
 /// Calls `visit` for each indexlet that is to have the entry of a held key.
 #[inline]

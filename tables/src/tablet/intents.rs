@@ -11,7 +11,7 @@ use tailrace_tables_session::{EntryId, RowVersion, TransactionId};
 use tailrace_wire::Monotonic;
 
 use super::callers::Caller;
-use super::entries::NewEntries;
+use super::keys::NewEntries;
 use super::rows::Row;
 
 /// A record's header and an intent's head, or a row and its lock in memory.

@@ -52,6 +52,15 @@ pub(super) fn check_given(table: &Table, given: &[u8]) -> Result<(), Malformed> 
     })
 }
 
+/// The entries that one attempt gives a row: those of its `keys` that have this id.
+#[derive(Clone, Copy)]
+pub(super) struct NewEntries<'a> {
+    pub hash: u64,
+    pub key: &'a [u8],
+    pub keys: &'a [u8],
+    pub id: EntryId,
+}
+
 /// The keys of a row that is to be written.
 #[derive(Default)]
 pub(super) struct NewKeys {

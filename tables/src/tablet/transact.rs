@@ -81,7 +81,15 @@ impl Tablet {
             Err(objection) => self.refuse_transaction(caller, objection, context),
             Ok(((decisions, from), rows)) => {
                 let (head, stage) = (
-                    IntentHead { id, transaction, epoch, decisions, from },
+                    IntentHead {
+                        id,
+                        transaction,
+                        epoch,
+                        decisions,
+                        from,
+                        token: frame.token,
+                        zero: 0,
+                    },
                     Stage::Decided { commits: false },
                 );
                 return Ok(self.lock(
@@ -140,7 +148,8 @@ impl Tablet {
                 intent
                     .entries()
                     .for_each(|new| self.send_inserts(new, intent.head.transaction, context));
-                intent.stage = Stage::Inserting { caller, frame: frame.bytes().into(), unanswered };
+                intent.stage =
+                    Stage::Inserting { caller, frame: frame.to_vec().into(), unanswered };
                 self.waiting_bytes += frame.bytes().len();
                 self.intents.add(intent);
             }

@@ -22,7 +22,7 @@ use zerocopy::IntoBytes;
 use super::Tablet;
 use super::callers::Caller;
 use super::dedup_records::Memory;
-use super::entries::NewEntries;
+use super::keys::NewEntries;
 use super::keys::check_given;
 use super::rows::Row;
 use crate::partition::{Context, Taken, VIEW, Wait};
@@ -156,7 +156,7 @@ impl Tablet {
             Some(unanswered) => {
                 self.send_inserts(new, TransactionId::default(), context);
                 let (link, frame, keys) =
-                    (write.caller.link, frame.bytes().into(), keys[..].into());
+                    (write.caller.link, frame.to_vec().into(), keys[..].into());
                 let waiting = Waiting { link, frame, keys, id, unanswered, since: context.now };
                 self.waiting_bytes += waiting.bytes();
                 trace!(table = %self.table.id, hash, %id, unanswered, "a write waits for its entries");
@@ -178,8 +178,10 @@ impl Tablet {
         let mut shown = if refusal == refusal::UNMET { shown } else { Offset(0) };
         // A persistent client tries a full tablet again. Any other refusal has to outlast a
         // failover, or a replay could get the write in behind later ones.
-        let is_final =
-            !matches!(refusal, Refusal::DiskFull | refusal::TABLET_FULL | refusal::OUT_OF_MEMORY);
+        let is_final = !matches!(
+            refusal,
+            Refusal::DiskFull | Refusal::OverQuota | refusal::TABLET_FULL | refusal::OUT_OF_MEMORY
+        );
         if is_final || !record.origin.is_persistent() {
             self.remember(record, context);
         }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod requests;
 mod rules;
+mod teams;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -18,7 +19,7 @@ struct Broker {
     ports: Ports,
 }
 
-struct Link(TcpStream);
+struct Link<S = TcpStream>(S);
 
 fn frame<R: Request>(version: i16, request: &R) -> Vec<u8> {
     let (header, mut bytes) = (RequestHeader::default().with_request_api_key(R::KEY), Vec::new());
@@ -57,7 +58,7 @@ impl Broker {
     }
 }
 
-impl Link {
+impl<S: Read + Write> Link<S> {
     /// The broker may close the connection before it has all.
     fn send(&mut self, bytes: &[u8]) -> &mut Self {
         _ = self.0.write_all(bytes);

@@ -19,6 +19,19 @@ pub struct EntryRange<'a> {
 }
 
 impl<'a> EntryRange<'a> {
+    /// What a shard will have of them. A stub counts for its record.
+    #[inline]
+    pub fn stored_bytes(&self) -> usize {
+        let own = |record: super::Record| {
+            record.ticket().map_or(record.bytes().len(), |ticket| ticket.bytes as usize)
+        };
+        if self.has_stubs {
+            super::Records(self.bytes).flatten().map(own).sum()
+        } else {
+            self.bytes.len()
+        }
+    }
+
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut range = Self {

@@ -177,6 +177,12 @@ impl Header {
         Self { value_bytes: 0, key_bytes: 0, flags: self.flags & !OF_CONTENT, ..self }
     }
 
+    /// Of a record that tells only of its position.
+    #[inline]
+    pub(crate) fn hidden(self) -> Self {
+        Self { position: self.position, stream: StreamId::HIDDEN, ..Self::new_zeroed() }
+    }
+
     /// Writes the header back over the one that it was parsed from.
     #[inline]
     pub fn store(&self, record: &mut [u8]) {

@@ -16,7 +16,7 @@ use tracing::debug;
 
 use self::kept::KeptBytes;
 use self::split::Way;
-use crate::{Failure, Fanout, FencingToken, Routes, Topic};
+use crate::{Failure, Fanout, FencingToken, Query, Routes, Topic};
 
 const IN_FLIGHT_BYTES_MAX: usize = 4 * MIB;
 /// The most that one message carries, unless one entry alone is larger.
@@ -27,7 +27,7 @@ const SPLIT_SEND_BYTES: usize = 4 * MESSAGE_BYTES;
 /// What is known of an entry whose append failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// It never left the client.
+    /// It never left the client, or its writer was closed without it.
     NotWritten,
     /// Some sequencer may hold it. Only the writer's close can tell.
     Unknown,
@@ -69,7 +69,8 @@ pub struct Writer {
     pub may_reopen: bool,
     /// Whose news its own count as.
     pub topic: Topic,
-    reopening: bool,
+    /// It sends nothing while it is being reopened or closed.
+    awaits_leader: bool,
     /// The entries after `complete`.
     entries: VecDeque<Entry>,
     complete: EntryNumber,
@@ -83,6 +84,8 @@ pub struct Writer {
     /// The last entry sent in this attempt.
     sent: EntryNumber,
     ever_sent: EntryNumber,
+    /// No later entry can be in the log.
+    closed_after: EntryNumber,
     fanout: Fanout,
     admitted: EntryNumber,
     /// The eager entries whose outcome someone will take.
@@ -100,7 +103,7 @@ impl Writer {
             fencing_token: FencingToken::default(),
             may_reopen: true,
             topic: Topic::Writer(id),
-            reopening: false,
+            awaits_leader: false,
             entries: VecDeque::new(),
             complete: EntryNumber(0),
             bytes: KeptBytes::default(),
@@ -111,6 +114,7 @@ impl Writer {
             attempt: Attempt(1),
             sent: EntryNumber(0),
             ever_sent: EntryNumber(0),
+            closed_after: EntryNumber::MAX,
             fanout: Fanout::new(targets),
             admitted: EntryNumber(0),
             outcomes: BTreeMap::new(),
@@ -161,7 +165,11 @@ impl Writer {
         if entry <= self.complete {
             return Some(Ok(()));
         }
-        let fate = if entry <= self.ever_sent { Fate::Unknown } else { Fate::NotWritten };
+        let fate = if entry <= self.ever_sent.min(self.closed_after) {
+            Fate::Unknown
+        } else {
+            Fate::NotWritten
+        };
         self.failure.clone().map(|failure| Err((failure, fate)))
     }
 
@@ -231,7 +239,7 @@ impl Writer {
 
     #[inline]
     pub(crate) fn has_unsent(&self) -> bool {
-        self.sent < self.last() && self.failure.is_none() && !self.reopening
+        self.sent < self.last() && self.failure.is_none() && !self.awaits_leader
     }
 
     /// Sends one message to every target, whose links must have room. Returns false if it has to
@@ -324,16 +332,35 @@ impl Writer {
         self.bytes.drop_below(self.complete_bytes);
     }
 
-    /// What is left of an earlier attempt may well be refused, for the gap before it. Returns
-    /// whether the writer may have expired, and so should be reopened.
-    pub(crate) fn handle_refused(&mut self, attempt: Attempt, refusal: Refusal) -> bool {
-        let is_news = attempt == self.attempt && !self.reopening && self.failure.is_none();
-        match refusal {
-            Refusal::WriterClosed if is_news && self.may_reopen => self.reopening = true,
-            _ if is_news => self.fail(Failure::Refused(refusal)),
-            _ => {}
+    /// What is left of an earlier attempt may well be refused, for the gap before it. Returns what to ask the
+    /// leader, if the writer may have expired or has to be closed.
+    pub(crate) fn handle_refused(&mut self, attempt: Attempt, refusal: Refusal) -> Option<Query> {
+        if attempt != self.attempt || self.awaits_leader || self.failure.is_some() {
+            return None;
         }
-        is_news && self.reopening
+        let query = match refusal {
+            Refusal::WriterClosed if self.may_reopen => {
+                Query::ReopenWriter(self.id, self.fencing_token)
+            }
+            // Only the leader knows of quotas, so a follower may have the entry, and would order it after a failover.
+            Refusal::OverQuota => Query::CloseWriter(self.id),
+            _ => {
+                self.fail(Failure::Refused(refusal));
+                return None;
+            }
+        };
+        self.awaits_leader = true;
+        Some(query)
+    }
+
+    /// It has been closed for its quota, with the entries through `last` in the log and no others.
+    pub(crate) fn handle_closed(&mut self, last: EntryNumber) {
+        if (self.complete..=self.ever_sent).contains(&last) {
+            (self.admitted, self.closed_after) = (last, last);
+            self.entries.iter_mut().for_each(Entry::forget_payload_buffer);
+            self.advance();
+        }
+        self.fail(Failure::Refused(Refusal::OverQuota));
     }
 
     /// Goes on as the writer `id`. The expired one has all entries through `last` in the log.
@@ -360,7 +387,7 @@ impl Writer {
             self.fail(Failure::Refused(Refusal::WriterClosed));
         }
         if self.failure.is_none() {
-            (self.id, self.reopening) = (id, false);
+            (self.id, self.awaits_leader) = (id, false);
             self.start_afresh(targets);
         }
     }

@@ -1,9 +1,12 @@
 //! An operator's admin request, from its taking to its admin response. The controller has one at a time.
 
+use tailrace_wire::Level;
 use tailrace_wire::access::{Rights, Token};
 use tailrace_wire::control::STUCK_TICKS;
+use tailrace_wire::limits::RATE_MIN;
 use tailrace_wire::limits::{TOKENS_MAX, stream_name};
-use tailrace_wire::{AdminRequest, AdminResponse, ClusterState, Duty, Level, ViewNumber};
+use tailrace_wire::scope::Scope;
+use tailrace_wire::{AdminRequest, AdminResponse, ClusterState, Duty, ViewNumber};
 use tracing::debug;
 
 use super::round::Round;
@@ -198,6 +201,18 @@ fn apply(
                 earlier.tokens.iter().filter(|token| token.name != *name).cloned().collect();
             (format!("the token {name:?} is revoked"), Ok(()))
         }
+        AdminRequest::SetFullTokens(numbers) => {
+            next.full_tokens.clone_from(numbers);
+            let names =
+                numbers.iter().filter_map(|&number| Some(&earlier.numbered_token(number)?.name));
+            (
+                format!(
+                    "the tokens that have used up their storage are {:?}",
+                    Vec::from_iter(names)
+                ),
+                Ok(()),
+            )
+        }
         &AdminRequest::BeginRestore(of) => {
             ("a restore begins".into(), restore::begin(next, live_nodes, policy.services, of))
         }
@@ -224,6 +239,19 @@ fn add_token(next: &mut ClusterState, token: &Token) -> Result<(), String> {
     }
     if stream_name(token.name.as_bytes()).is_err() || token.rights > Rights::Admin {
         return Err("a token's name must be 1 to 255 bytes without control characters".into());
+    }
+    if token.is_limited() && next.level < Level::TEAMS {
+        return Err(
+            "the cluster's level has no prefixes or quotas yet: run `tailrace cluster upgrade`"
+                .into(),
+        );
+    }
+    token.scope.iter().try_for_each(Scope::check)?;
+    if token.rate_bytes_per_s.is_some_and(|rate| rate < RATE_MIN) {
+        return Err(format!("a rate is at least {RATE_MIN} bytes a second"));
+    }
+    if next.numbered_token(token.number()).is_some() {
+        return Err("another token has just been made that is too much like it. Try again".into());
     }
     if next.tokens.len() >= TOKENS_MAX {
         return Err(format!("the cluster has the limit of {TOKENS_MAX} tokens. Revoke one first"));

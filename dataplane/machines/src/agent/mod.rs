@@ -17,7 +17,7 @@ use tailrace_wire::message::{
 };
 use tailrace_wire::{
     Attempt, Endpoint, Frame, Handled, LinkId, Malformed, Message, Now, OpenFrame, Outbox,
-    ViewNumber, WriterId, items, take,
+    TokenNumber, ViewNumber, WriterId, items, take,
 };
 use zerocopy::IntoBytes;
 
@@ -32,6 +32,7 @@ struct Route {
     /// Only the sequencers can tell whether such a client may use the writer, so it displaces no
     /// other.
     is_restricted: bool,
+    token: TokenNumber,
 }
 
 #[derive(Default)]
@@ -72,8 +73,14 @@ impl Agent {
         }
         // Checked here, or one client's garbage would make a sequencer hang up on all of them.
         let (Append { writer, attempt, .. }, _) = parse_append(frame)?;
-        let is_restricted = frame.is_restricted;
-        match self.routes.get(&writer).filter(|route| is_restricted || !route.is_restricted) {
+        let (is_restricted, token) = (frame.is_restricted, frame.token);
+        let route = self.routes.get(&writer);
+        // One of the two is about to be refused by the sequencers, or has been all along.
+        if route.is_some_and(|route| token != TokenNumber::NONE && token != route.token) {
+            return Ok(Handled::Later);
+        }
+        match route.filter(|route| route.token == token && (is_restricted || !route.is_restricted))
+        {
             Some(route) if is_restricted && !route.is_restricted => {
                 return Err(Malformed("an append for another client's writer"));
             }
@@ -84,7 +91,7 @@ impl Agent {
             }
             _ => {
                 let fanout = Fanout::new(self.links.len());
-                self.routes.insert(writer, Route { client, attempt, fanout, is_restricted });
+                self.routes.insert(writer, Route { client, attempt, fanout, is_restricted, token });
             }
         }
         links.for_each(|link| outbox.pass_on(link, frame));
@@ -99,10 +106,17 @@ impl Agent {
         outbox: &mut dyn Outbox,
     ) -> Result<(), Malformed> {
         let writer = take(&mut frame.body())?;
-        let Some(Route { client, fanout, .. }) = self.routes.get_mut(&writer) else {
+        let Some(Route { client, fanout, token, .. }) = self.routes.get_mut(&writer) else {
             return Ok(());
         };
         match frame.kind {
+            // The writer is not that token's.
+            AppendRefused::KIND if frame.token != TokenNumber::NONE => {
+                if frame.token == *token {
+                    outbox.buffer(*client).extend_from_slice(frame.bytes());
+                    self.routes.remove(&writer);
+                }
+            }
             Admitted::KIND => {
                 if let Some(through) =
                     fanout.handle_admitted(sequencer, frame.head::<Admitted>()?.through)

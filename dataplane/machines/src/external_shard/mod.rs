@@ -134,8 +134,10 @@ impl ExternalShard {
             let leader = old.leader.map(|leader| leader.link);
             leader.into_iter().chain(old.archive.link).for_each(|link| outbox.close(link));
         }
+        self.subscriptions.scopes.handle_state(cluster);
         if self.leader_link.handle_state(cluster, outbox) {
             self.trims.handle_close();
+            self.subscriptions.scopes.handle_close();
         }
         let Some(epoch) = epoch else { return };
         let is_new = self.duty.is_none();
@@ -206,6 +208,7 @@ impl Machine for ExternalShard {
         self.node_links.remove(&link);
         if self.leader_link.handle_close(link) {
             self.trims.handle_close();
+            self.subscriptions.scopes.handle_close();
         }
         if let Some(duty) = &mut self.duty {
             duty.leader.take_if(|leader| leader.link == link);
@@ -234,7 +237,15 @@ impl Machine for ExternalShard {
             (message::Trims::KIND, _) if self.leader_link.is(link) => {
                 self.knows_trims |= self.trims.handle_frame(frame)?;
             }
-            (Subscribe::KIND, _) => subscriptions.subscribe(link, frame.head()?, outbox),
+            (message::Streams::KIND, _) if self.leader_link.is(link) => {
+                subscriptions.scopes.handle_frame(frame)?;
+                subscriptions.stir();
+            }
+            (Subscribe::KIND, _) => {
+                if subscriptions.subscribe(link, frame, outbox)? == Handled::Later {
+                    return Ok(Handled::Later);
+                }
+            }
             (Credit::KIND, _) => subscriptions.credit(link, frame.head()?),
             (Cancel::KIND, _) => subscriptions.remove((link, frame.head::<Cancel>()?.request)),
             (Verify::KIND, _) if self.verification.is_some() => return Ok(Handled::Later),
@@ -307,7 +318,14 @@ impl Machine for ExternalShard {
             }
             worked |= duty.tell_leader(self.subscriptions.any_follows(), outbox);
         }
+        let scopes = &mut self.subscriptions.scopes;
+        if scopes.has_questions() {
+            self.leader_link.want();
+        }
         worked
-            | self.leader_link.get().is_some_and(|leader_link| self.trims.poll(leader_link, outbox))
+            | self
+                .leader_link
+                .get()
+                .is_some_and(|link| self.trims.poll(link, outbox) | scopes.poll(link, outbox))
     }
 }

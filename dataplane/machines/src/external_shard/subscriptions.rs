@@ -3,10 +3,14 @@
 use std::mem::take;
 
 use tailrace_wire::message::{Credit, Lost, Passed, Records, Subscribe, Trimmed};
-use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, StreamId};
+use tailrace_wire::{
+    Frame, Handled, LinkId, Malformed, Offset, OpenFrame, Outbox, Position, Refusal, StreamId,
+    TokenNumber,
+};
 
 use super::archive::Archive;
 use super::cursor::{Cursor, Read};
+use crate::scopes::{Scopes, Verdict};
 use crate::subscriber_set::{Key, SubscriberSet, VIEW, Visit, end, is_backlogged};
 use crate::trims::Trims;
 
@@ -26,6 +30,8 @@ struct Subscription {
     credit_bytes: i64,
     /// How many shards its reader knows of.
     shards: u64,
+    /// Of a scope that reads the whole log.
+    token: Option<TokenNumber>,
     told_trimmed: Offset,
     told_passed: Position,
     /// Progress is told once a tick at most.
@@ -33,53 +39,69 @@ struct Subscription {
 }
 
 #[derive(Default)]
-pub(super) struct Subscriptions(SubscriberSet<Subscription>);
+pub(super) struct Subscriptions {
+    subscriber_set: SubscriberSet<Subscription>,
+    pub scopes: Scopes,
+}
 
 impl Subscriptions {
     pub fn stir(&mut self) {
-        self.0.stir();
+        self.subscriber_set.stir();
     }
 
     pub fn any_follows(&self) -> bool {
-        self.0.any_follows()
+        self.subscriber_set.any_follows()
     }
 
     pub fn handle_tick(&mut self) {
-        self.0.iter_mut().for_each(|subscription| subscription.may_tell = true);
+        self.subscriber_set.iter_mut().for_each(|subscription| subscription.may_tell = true);
         self.stir();
     }
 
-    pub fn subscribe(&mut self, link: LinkId, head: Subscribe, outbox: &mut dyn Outbox) {
-        let Subscribe { request, stream, from, until, tail, credit_bytes, shards, share: _ } = head;
+    pub fn subscribe(
+        &mut self,
+        link: LinkId,
+        frame: Frame,
+        outbox: &mut dyn Outbox,
+    ) -> Result<Handled, Malformed> {
+        let Subscribe { request, stream, from, until, tail, credit_bytes, shards, share: _ } =
+            frame.head()?;
         self.remove((link, request));
-        // That asks for a map of its positions, which it does not keep.
-        if stream == StreamId::MAX {
-            return end((link, request), Some(Refusal::NoSuchStream), outbox);
-        }
+        let token = match self.scopes.judge(frame.token, stream) {
+            // It keeps no map of its positions.
+            Verdict::Read(token) if stream != StreamId::MAP => token,
+            Verdict::Wait => return Ok(Handled::Later),
+            _ => {
+                end((link, request), Some(Refusal::NoSuchStream), outbox);
+                return Ok(Handled::Done);
+            }
+        };
         let subscription = Subscription {
             cursor: Cursor::new(stream, from..until, tail),
             tail,
             credit_bytes: 0i64.saturating_add_unsigned(credit_bytes),
             shards,
+            token,
             told_trimmed: Offset(0),
             told_passed: Position(from.0),
             may_tell: true,
         };
-        self.0.add((link, request), subscription, outbox);
+        self.subscriber_set.add((link, request), subscription, outbox);
+        Ok(Handled::Done)
     }
 
     pub fn credit(&mut self, link: LinkId, Credit { request, bytes }: Credit) {
-        if let Some(subscription) = self.0.get_mut((link, request)) {
+        if let Some(subscription) = self.subscriber_set.get_mut((link, request)) {
             subscription.credit_bytes = subscription.credit_bytes.saturating_add_unsigned(bytes);
         }
     }
 
     pub fn remove(&mut self, key: Key) {
-        self.0.remove(key);
+        self.subscriber_set.remove(key);
     }
 
     pub fn handle_close(&mut self, link: LinkId) {
-        while self.0.remove_any(link).is_some() {}
+        while self.subscriber_set.remove_any(link).is_some() {}
     }
 
     /// Returns whether it should be called again at once.
@@ -89,8 +111,8 @@ impl Subscriptions {
         mut archive: Option<&mut Archive>,
         outbox: &mut dyn Outbox,
     ) -> bool {
-        self.0.poll(outbox, |key, subscription, outbox| match &mut archive {
-            Some(archive) => subscription.serve(key, facts, archive, outbox),
+        self.subscriber_set.poll(outbox, |key, subscription, outbox| match &mut archive {
+            Some(archive) => subscription.serve(key, facts, (archive, &mut self.scopes), outbox),
             None => Visit::Over(Some(Refusal::Behind)),
         })
     }
@@ -101,7 +123,7 @@ impl Subscription {
         &mut self,
         (link, request): Key,
         facts: Facts,
-        archive: &mut Archive,
+        (archive, scopes): (&mut Archive, &mut Scopes),
         outbox: &mut dyn Outbox,
     ) -> Visit {
         let (cursor, is_following) = (&mut self.cursor, self.tail == Position::MAX);
@@ -126,9 +148,14 @@ impl Subscription {
         }
         let buffer = outbox.buffer(link);
         let frame = OpenFrame::begin(buffer, VIEW, &Records { request });
-        let read = cursor.read(archive, buffer);
+        let (start, read) = (buffer.len(), cursor.read(archive, buffer));
+        let unknown = self.token.and_then(|token| scopes.filter(token, buffer, start));
         self.credit_bytes -= frame.payload_bytes(buffer) as i64;
         frame.finish_unless_empty(buffer);
+        if let Some(position) = unknown {
+            *cursor = Cursor::new(StreamId::LOG, position..cursor.offsets.end, self.tail);
+            return Visit::Waits;
+        }
         let visit = match read {
             Read::Moved(bytes) => return Visit::Moved { bytes },
             Read::Lost(gap) => {

@@ -15,7 +15,7 @@ use tracing::{debug, trace};
 use super::leader::Leader;
 use super::ledger::Ledger;
 use super::state::{Role, State};
-use super::{access, backup};
+use super::{access, backup, scope};
 
 const HELD_ACKS_MAX: usize = 1 << 20;
 
@@ -94,7 +94,7 @@ impl Admission {
         &mut self,
         state: &mut State,
         cluster: &ClusterState,
-        leader: Option<&mut Leader>,
+        mut leader: Option<&mut Leader>,
         (link, frame): (LinkId, Frame),
         now: Now,
         outbox: &mut dyn Outbox,
@@ -109,6 +109,12 @@ impl Admission {
         };
         let is_disk_full = is_replica_full || self.lacks_disk_space;
         let Append { writer: id, attempt, first, confirmed } = take(&mut frame.body())?;
+        if let Err(refusal) = scope::check_writer(&state.ledger, id, frame.token) {
+            // An agent has to tell this from an answer to the writer's own client.
+            let refused = AppendRefused { writer: id, attempt, code: refusal.code() };
+            outbox.send_for(link, state.view, (false, frame.token), &refused, &[]);
+            return Ok(Handled::Done);
+        }
         let counts_outcomes = frame.kind == EagerAppend::KIND;
         let known = state.ledger.writers().get(id);
         if known.is_some_and(|writer| attempt < writer.attempt()) {
@@ -132,7 +138,10 @@ impl Admission {
             (!self.lacks_disk_space && state.ledger.held_bytes() < window_bytes / 8 * 7)
                 && stream.is_some_and(|stream| state.services.make_room(&stream.name))
         };
+        let in_scope = state.scoped(frame.token, cluster).check_append(entries);
         let unheld = match state.ledger.unheld(id, first, entries) {
+            Ok(Some(_)) if in_scope == Ok(false) => return Ok(Handled::Later),
+            Ok(Some(_)) if let Err(refusal) = in_scope => Err(refusal),
             _ if frame.is_restricted
                 && let Err(refusal) =
                     access::vet_append(&state.ledger, id, entries, cluster, state.services) =>
@@ -153,8 +162,14 @@ impl Admission {
             }
             unheld => unheld,
         };
+        let unheld = match (unheld, &mut leader) {
+            (Ok(Some(_)), _) if is_full => return Ok(Handled::Later),
+            (Ok(Some(entries)), Some(leader)) => {
+                leader.charge(state, frame.token, entries).map(|()| Some(entries))
+            }
+            (unheld, _) => unheld,
+        };
         let unheld = match unheld {
-            Ok(Some(_)) if is_full => return Ok(Handled::Later),
             Ok(unheld) => unheld,
             Err(refusal) => {
                 debug!(writer = %id, %attempt, %first, stream = %entries.lowest_stream, ?refusal, "refused an append");

@@ -1,8 +1,8 @@
 //! A sequencer: it acknowledges entries at once, and orders them later.
 //!
 //! Its `state` is a `ledger` and a journal. While a view runs it is the leader (`leader`) or a
-//! follower (`follow`), and in both roles it admits entries (`admit`), by the rules of `access`
-//! and `backup`, and watches its peers (`suspicion`). `checkpoint` saves and restores the ledger,
+//! follower (`follow`), and in both roles it admits entries (`admit`), by the rules of `access`,
+//! `scope` and `backup`, and watches its peers (`suspicion`). `checkpoint` saves and restores the ledger,
 //! and `salvage` reads what is saved without a cluster.
 //!
 //! This file takes it from one view to the next, by `install` and `image`:
@@ -25,6 +25,7 @@ mod install;
 mod leader;
 mod ledger;
 pub(crate) mod salvage;
+mod scope;
 mod state;
 mod striping;
 mod suspicion;
@@ -109,7 +110,7 @@ impl Sequencer {
             return;
         }
         if let Mode::Leader(leader) = &mut self.mode {
-            leader.handle_collect(&mut self.state, now);
+            self.has_news |= leader.handle_collect(&mut self.state, now);
         }
         let State { durability, ledger, journal, .. } = &mut self.state;
         if *durability == Durability::Memory

@@ -9,13 +9,14 @@ use tailrace_wire::message::{Amended, Entries, Free, Order, Placed};
 use tailrace_wire::record::EntryRange;
 use tailrace_wire::time::AgreedTime;
 use tailrace_wire::{
-    Action, BatchNumber, Durability, Layout, Message, OpenFrame, Outbox, Services, ShardId,
-    ViewNumber, WriterId,
+    Action, BatchNumber, ClusterState, Durability, Layout, Message, OpenFrame, Outbox, Services,
+    ShardId, TokenNumber, ViewNumber, WriterId,
 };
 use tracing::{debug, trace};
 
 use super::checkpoint::{self, Saved};
 use super::ledger::Ledger;
+use super::scope::Scoped;
 use crate::Setup;
 use crate::metrics::SequencerMetrics;
 
@@ -51,6 +52,11 @@ pub(super) struct State {
 }
 
 impl State {
+    #[inline]
+    pub fn scoped<'a>(&'a self, token: TokenNumber, cluster: &'a ClusterState) -> Scoped<'a> {
+        Scoped::new(token, &self.ledger, cluster, self.services)
+    }
+
     /// Also returns the damage that the journal was found with.
     pub fn open(
         setup: &Setup,

@@ -119,20 +119,26 @@ impl Shard {
 
     fn handle_line_closed(&mut self) {
         self.trims.handle_close();
+        self.subscriptions.scopes.handle_close();
         self.payload_buffer.leave();
     }
 
     /// Returns whether it did anything.
     #[inline]
     fn poll_line(&mut self, outbox: &mut dyn Outbox) -> bool {
-        let calls = (self.payload_buffer.wants_leader_link && self.leader_link.want())
+        let calls = ((self.payload_buffer.wants_leader_link
+            || self.subscriptions.scopes.has_questions())
+            && self.leader_link.want())
             | self.followers.want(self.is_replica && self.subscriptions.any_follows());
         self.has_news |= calls;
         let leader_link = self.leader_link.get();
         calls
             | self.followers.poll(self.id, outbox)
             | self.payload_buffer.poll(leader_link, outbox)
-            | leader_link.is_some_and(|leader_link| self.trims.poll(leader_link, outbox))
+            | leader_link.is_some_and(|leader_link| {
+                self.trims.poll(leader_link, outbox)
+                    | self.subscriptions.scopes.poll(leader_link, outbox)
+            })
     }
 
     fn handle_state(&mut self, cluster: &ClusterState, outbox: &mut dyn Outbox) {
@@ -155,6 +161,7 @@ impl Shard {
         }
         self.shards = cluster.layout.shards.len();
         self.copier.handle_state(node, cluster);
+        self.subscriptions.scopes.handle_state(cluster);
         self.subscriptions.stir();
     }
 }
@@ -212,8 +219,12 @@ impl Machine for Shard {
                 self.trims.handle_frame(frame)?;
                 subscriptions.stir();
             }
+            message::Streams::KIND if self.leader_link.is(link) => {
+                subscriptions.scopes.handle_frame(frame)?;
+                subscriptions.stir();
+            }
             _ if self.leader_link.is(link) => self.payload_buffer.handle_frame(frame, outbox)?,
-            Subscribe::KIND => subscriptions.subscribe(link, frame.head()?, runs, outbox),
+            Subscribe::KIND => return subscriptions.subscribe(link, frame, runs, outbox),
             Credit::KIND => subscriptions.credit(link, frame.head()?),
             Cancel::KIND => subscriptions.remove((link, frame.head::<Cancel>()?.request), runs),
             Verify::KIND if self.verification.is_some() => return Ok(Handled::Later),

@@ -5,10 +5,14 @@ use std::mem::take;
 
 use tailrace_ssd::StorageError;
 use tailrace_wire::message::{Credit, Lost, Passed, Records, Subscribe, Trimmed};
-use tailrace_wire::{LinkId, Offset, OpenFrame, Outbox, Position, Refusal, Share, StreamId};
+use tailrace_wire::{
+    Frame, Handled, LinkId, Malformed, Offset, OpenFrame, Outbox, Position, Refusal, Share,
+    StreamId, TokenNumber,
+};
 
 use super::runs::{Cursor, Read, Runs};
-use crate::subscriber_set::{Key, SubscriberSet, VIEW, Visit, is_backlogged};
+use crate::scopes::{Scopes, Verdict};
+use crate::subscriber_set::{Key, SubscriberSet, VIEW, Visit, end, is_backlogged};
 use crate::trims::Trims;
 
 /// What a read depends on, beside the records.
@@ -28,6 +32,8 @@ struct Subscription {
     /// How many shards its reader knows of.
     shards: u64,
     share: Share,
+    /// Of a scope that reads the whole log.
+    token: Option<TokenNumber>,
     /// The last trim point that its reader was told, or for the whole log the shard's progress.
     told: Offset,
     /// Progress is told once a tick at most. It matters only where records have been trimmed.
@@ -39,6 +45,7 @@ pub(super) struct Subscriptions {
     subscriber_set: SubscriberSet<Subscription>,
     /// The last damage that a read met, until it is reported.
     pub damage: Option<StorageError>,
+    pub scopes: Scopes,
 }
 
 impl Subscriptions {
@@ -66,21 +73,33 @@ impl Subscriptions {
     pub fn subscribe(
         &mut self,
         link: LinkId,
-        Subscribe { request, stream, from, until, tail, credit_bytes, shards, share }: Subscribe,
+        frame: Frame,
         runs: &mut Runs,
         outbox: &mut dyn Outbox,
-    ) {
+    ) -> Result<Handled, Malformed> {
+        let Subscribe { request, stream, from, until, tail, credit_bytes, shards, share } =
+            frame.head()?;
         self.remove((link, request), runs);
+        let token = match self.scopes.judge(frame.token, stream) {
+            Verdict::Read(token) => token,
+            Verdict::Wait => return Ok(Handled::Later),
+            Verdict::Refuse => {
+                end((link, request), Some(Refusal::NoSuchStream), outbox);
+                return Ok(Handled::Done);
+            }
+        };
         let subscription = Subscription {
             cursor: Cursor::new(stream, from..until, (credit_bytes as usize).saturating_mul(4)),
             tail,
             credit_bytes: 0i64.saturating_add_unsigned(credit_bytes),
             shards,
             share,
+            token,
             told: if stream == StreamId::LOG { from } else { Offset(0) },
             may_tell: true,
         };
         self.subscriber_set.add((link, request), subscription, outbox);
+        Ok(Handled::Done)
     }
 
     pub fn credit(&mut self, link: LinkId, Credit { request, bytes }: Credit) {
@@ -105,7 +124,8 @@ impl Subscriptions {
     #[inline]
     pub fn poll(&mut self, facts: Facts, runs: &mut Runs, outbox: &mut dyn Outbox) -> bool {
         self.subscriber_set.poll(outbox, |key, subscription, outbox| {
-            let visit = subscription.serve(key, facts, runs, &mut self.damage, outbox);
+            let visit =
+                subscription.serve(key, facts, runs, (&mut self.scopes, &mut self.damage), outbox);
             if matches!(visit, Visit::Over(_)) {
                 runs.release(&mut subscription.cursor);
             }
@@ -120,7 +140,7 @@ impl Subscription {
         (link, request): Key,
         facts: Facts,
         runs: &mut Runs,
-        damage: &mut Option<StorageError>,
+        (scopes, damage): (&mut Scopes, &mut Option<StorageError>),
         outbox: &mut dyn Outbox,
     ) -> Visit {
         let backlogged = is_backlogged(link, outbox);
@@ -155,8 +175,14 @@ impl Subscription {
             tracing::trace!(?link, %request, bytes, "pushing records to a reader");
         }
         self.share.hollow_out(buffer, start);
+        let unknown = self.token.and_then(|token| scopes.filter(token, buffer, start));
         self.credit_bytes -= frame.payload_bytes(buffer) as i64;
         frame.finish_unless_empty(buffer);
+        if let Some(position) = unknown {
+            runs.release(&mut self.cursor);
+            self.cursor = self.cursor.skipping_to(position);
+            return Visit::Waits;
+        }
         let refusal = match (read, facts.progress) {
             (Ok(Read::Moved), _) => return Visit::Moved { bytes },
             (Ok(Read::Lost(gap)), _) => {

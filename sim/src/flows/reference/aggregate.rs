@@ -45,9 +45,10 @@ impl<'a> Group<'a> {
     fn values(&self, members: &[&Member]) -> impl Iterator<Item = (String, Json)> {
         self.aggregate.values.iter().enumerate().map(|(index, (name, fold, _))| {
             let known = members.iter().filter_map(|member| {
-                Some((member.item.order(self.meaning), member.arguments[index]?))
+                member.arguments[index]
+                    .map(|number| (member.item.order(self.meaning), number.to_string(), number))
             });
-            let by_time = Vec::from_iter(sorted(known).into_iter().map(|(_, number)| number));
+            let by_time = Vec::from_iter(sorted(known).into_iter().map(|(.., number)| number));
             let by_size = sorted(by_time.iter().copied());
             let (count, sum) = (by_size.len(), by_size.iter().copied().reduce(|a, b| a + b));
             let value = match *fold {

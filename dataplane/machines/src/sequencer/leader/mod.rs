@@ -21,6 +21,7 @@ mod order;
 mod patience;
 mod payload_buffers;
 mod queries;
+mod quotas;
 mod relayed;
 mod reply;
 mod retention;
@@ -35,9 +36,11 @@ use tailrace_wire::control::SequencerReport;
 use tailrace_wire::message::{
     Demand, Echo, Fetch, Join, Ordered, Outcomes, Propose, Release, Stored,
 };
+use tailrace_wire::record::EntryRange;
 use tailrace_wire::{
-    Action, BatchNumber, ClusterState, Ending, Endpoint, Frame, Handled, Level, LinkId, Malformed,
-    Message, Monotonic, NodeId, Now, Outbox, Service, StreamId, WriterId,
+    Action, AdminRequest, BatchNumber, ClusterState, Ending, Endpoint, Frame, Handled, Level,
+    LinkId, Malformed, Message, Monotonic, NodeId, Now, Outbox, Refusal, Service, StreamId,
+    TokenNumber, WriterId,
 };
 use tracing::{debug, trace};
 
@@ -48,6 +51,7 @@ use self::order::Orderer;
 use self::payload_buffers::PayloadBuffers;
 use self::queries::Queries;
 pub(super) use self::queries::{is_query, refuse_query};
+use self::quotas::Quotas;
 use self::relayed::Relayed;
 use self::retention::RetentionRound;
 use self::verdict::PayloadSearch;
@@ -74,6 +78,7 @@ pub(super) struct Leader {
     feed: Feed,
     queries: Queries,
     relayed: Relayed,
+    quotas: Quotas,
     payload_buffers: PayloadBuffers,
     payload_search: PayloadSearch,
     expiry: Expiry,
@@ -96,6 +101,7 @@ impl Leader {
             feed: Feed::new(cluster, state.ledger.freed().batch, tuning.window_bytes),
             queries: Queries::default(),
             relayed: Relayed::default(),
+            quotas: Quotas::default(),
             payload_buffers: PayloadBuffers::default(),
             payload_search: PayloadSearch::new(tuning.window_bytes / 8),
             expiry: Expiry::default(),
@@ -150,7 +156,8 @@ impl Leader {
     }
 
     /// A round of garbage collection has begun.
-    pub fn handle_collect(&mut self, state: &mut State, now: Now) {
+    /// Returns whether it has news for the controller.
+    pub fn handle_collect(&mut self, state: &mut State, now: Now) -> bool {
         self.retention.begin();
         if let Some(cursor) = self.backups.handle_round(&state.ledger) {
             debug!(cursor, "deleting the cursor of a backup that has died");
@@ -160,6 +167,19 @@ impl Leader {
                 now,
             );
         }
+        self.quotas.handle_round(state, self.orderer.cluster());
+        self.quotas.news(self.orderer.cluster()).is_some()
+    }
+
+    /// Counts new entries against their token's storage.
+    #[inline]
+    pub fn charge(
+        &mut self,
+        state: &State,
+        token: TokenNumber,
+        entries: EntryRange,
+    ) -> Result<(), Refusal> {
+        self.quotas.admit(state, self.orderer.cluster(), token, entries)
     }
 
     /// Takes note of the entries that the ledger has just admitted.
@@ -197,7 +217,9 @@ impl Leader {
                 }
                 Ok(Handled::Done)
             }
-            Propose::KIND => self.relayed.handle_frame(link, frame, orderer.cluster(), outbox),
+            Propose::KIND => {
+                self.relayed.handle_frame(link, frame, (orderer.cluster(), state.services), outbox)
+            }
             kind if is_query(kind) => self.queries.handle_query(
                 &mut Context { state, orderer, buffers, now },
                 link,
@@ -226,7 +248,12 @@ impl Leader {
 
     /// Fills in what only a leader knows.
     pub fn report(&self, report: &mut SequencerReport) {
-        report.relayed = self.relayed.next(self.orderer.cluster());
+        let cluster = self.orderer.cluster();
+        let own = self
+            .quotas
+            .news(cluster)
+            .map(|full| (cluster.revision, AdminRequest::SetFullTokens(full)));
+        report.relayed = own.or_else(|| self.relayed.next(cluster));
         report.is_log_full = self.is_log_full();
         report.stuck_on = self.stuck_on();
         self.payload_search.report(report);

@@ -11,7 +11,7 @@ use tailrace_wire::catalog::Amendment;
 use tailrace_wire::message::*;
 use tailrace_wire::{
     BatchNumber, Frame, Handled, LinkId, Malformed, Message, Outbox, Refusal, RequestId, Round,
-    take,
+    StreamId, TokenNumber, take,
 };
 use tracing::{debug, trace};
 
@@ -159,9 +159,11 @@ impl Queries {
             return Err(Malformed("a query past the size limit"));
         }
         trace!(?link, kind = frame.kind, "a query waits for pending entries");
-        let mut copy = Vec::new();
-        frame.pass_on(&mut copy);
-        self.deferred.push_back(Deferred { arrivals: orderer.arrivals(), link, frame: copy });
+        self.deferred.push_back(Deferred {
+            arrivals: orderer.arrivals(),
+            link,
+            frame: frame.to_vec(),
+        });
         Ok(())
     }
 
@@ -191,35 +193,57 @@ impl Queries {
         let (state, orderer, now) = (&mut *context.state, &mut *context.orderer, context.now);
         let request: RequestId = take(&mut frame.body())?;
         self.is_asked_for_tail |= matches!(frame.kind, CheckTail::KIND | CheckStored::KIND);
+        let cluster = orderer.cluster().clone();
         let answer = match frame.kind {
+            _ if frame.token != TokenNumber::NONE
+                && let Err(refusal) = state.scoped(frame.token, &cluster).check_query(frame)? =>
+            {
+                Err(refusal)
+            }
             _ if frame.is_restricted
                 && let Err(refusal) =
                     access::vet_query(&state.ledger, frame, orderer.cluster(), state.services)? =>
             {
                 Err(refusal)
             }
-            OpenWriter::KIND => writers::open_writer(orderer, state, link, frame.head()?, now),
+            OpenWriter::KIND => {
+                writers::open_writer(orderer, state, (link, frame.token), frame.head()?, now)
+            }
             ReopenWriter::KIND => writers::reopen_writer(orderer, state, link, frame.head()?, now),
-            CloseWriter::KIND => writers::close_writer(orderer, state, frame.head()?, now),
+            CloseWriter::KIND => writers::close_writer(orderer, state, frame.split()?, now),
             FindStream::KIND => streams::find_stream(orderer, state, frame.split()?, now),
             Amend::KIND => {
-                let (query, amendment) = frame.split()?;
-                streams::amend(orderer, state, query, Amendment::decode(amendment)?, now)
+                let (query, amendment) = frame.split::<Amend>()?;
+                let (after, through) = (StreamId(query.stream.0.saturating_sub(1)), query.stream);
+                streams::amend(orderer, state, query, Amendment::decode(amendment)?, now).and_then(
+                    |()| {
+                        streams::list_streams(
+                            state,
+                            state.scoped(frame.token, &cluster),
+                            ListStreams { request, after, through },
+                        )
+                    },
+                )
             }
             CheckTail::KIND => streams::check_tail(state, frame.head()?),
             CheckStored::KIND => streams::check_stored(state, frame.head()?),
             CheckState::KIND => {
                 reply(state.view, StateChecked { request, version: orderer.cluster().version }, &[])
             }
-            ListStreams::KIND => streams::list_streams(state, frame.head()?),
-            ListCursors::KIND => streams::list_cursors(state, frame.split()?),
+            ListStreams::KIND => {
+                streams::list_streams(state, state.scoped(frame.token, &cluster), frame.head()?)
+            }
+            ListCursors::KIND => {
+                streams::list_cursors(state, state.scoped(frame.token, &cluster), frame.split()?)
+            }
             ClaimCursor::KIND => (self.cursor_readers.handle_claim(link, frame.split()?))
                 .and_then(|()| reply(state.view, Cursors { request, more: 0 }, &[])),
             AskTrims::KIND => streams::tell_trims(state, frame.head()?),
             _ => {
                 let Enrol { request, writer } = frame.head()?;
                 let open = context.buffers.enrol(&state.ledger, link, writer).into();
-                reply(state.view, Enrolled { request, writer, open }, &[])
+                let token = state.ledger.writers().token_of(writer).unwrap_or_default();
+                reply(state.view, Enrolled { request, writer, open, token }, &[])
             }
         };
         let refusal = |refusal: Refusal| {

@@ -7,6 +7,7 @@
 use tailrace_wire::message::{Propose, Refused, StateChecked};
 use tailrace_wire::{
     AdminRequest, ClusterState, Frame, Handled, LinkId, Malformed, Outbox, Refusal, RequestId,
+    Services,
 };
 
 /// Further requests wait on their links.
@@ -28,7 +29,7 @@ impl Relayed {
         &mut self,
         link: LinkId,
         frame: Frame,
-        cluster: &ClusterState,
+        (cluster, services): (&ClusterState, Services),
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         let (Propose { request, revision }, json) = frame.split()?;
@@ -38,14 +39,16 @@ impl Relayed {
         if self.0.len() >= WAITING_MAX {
             return Ok(Handled::Later);
         }
-        match serde_json::from_slice(json) {
+        // One for an earlier revision goes to no controller.
+        let scope = cluster.scope_of(frame.token).filter(|_| revision >= cluster.revision);
+        let parsed = serde_json::from_slice(json).or(Err(Refusal::Unknown));
+        match parsed.and_then(|own| {
+            scope.map(|scope| services.confine(cluster, &own, scope)).unwrap_or(Ok(own))
+        }) {
             Ok(admin_request) => self.0.push(Waiting { link, request, revision, admin_request }),
-            Err(_) => outbox.send(
-                link,
-                frame.view,
-                &Refused { request, code: Refusal::Unknown.code() },
-                &[],
-            ),
+            Err(refusal) => {
+                outbox.send(link, frame.view, &Refused { request, code: refusal.code() }, &[])
+            }
         }
         self.handle_state(cluster, outbox);
         Ok(Handled::Done)

@@ -16,9 +16,12 @@ use super::order::Orderer;
 use super::reply::{Reply, reply};
 use crate::sequencer::backup;
 use crate::sequencer::ledger::Ledger;
+use crate::sequencer::scope::Scoped;
 use crate::sequencer::state::State;
 
 const PAGE_BYTES: usize = 16 * KIB;
+/// Stands for a cursor whose name is outside the scope.
+const HIDDEN_CURSOR: &str = "_hidden";
 
 pub(super) fn find_stream(
     orderer: &mut Orderer,
@@ -49,8 +52,8 @@ pub(super) fn amend(
     query: Amend,
     amendment: Amendment,
     now: Now,
-) -> Reply {
-    let Amend { request, stream, .. } = query;
+) -> Result<(), Refusal> {
+    let stream = query.stream;
     let is_change = match amendment {
         Amendment::Create(_) | Amendment::Advance(_) => {
             backup::judge_restored(&state.ledger, stream, amendment, orderer.cluster())
@@ -71,10 +74,7 @@ pub(super) fn amend(
         debug!(%stream, ?amendment, "amending the catalog");
         orderer.order(state, Action::Amend(stream, amendment), now);
     }
-    list_streams(
-        state,
-        ListStreams { request, after: StreamId(stream.0.saturating_sub(1)), through: stream },
-    )
+    Ok(())
 }
 
 pub(super) fn check_tail(state: &State, CheckTail { request, stream }: CheckTail) -> Reply {
@@ -91,43 +91,56 @@ pub(super) fn check_stored(state: &State, CheckStored { request, stream }: Check
 
 pub(super) fn list_streams(
     state: &State,
+    scoped: Scoped,
     ListStreams { request, after, through }: ListStreams,
 ) -> Reply {
-    let (catalog, freed_catalog) = (state.ledger.catalog(), state.ledger.freed_catalog());
-    let (mut page, mut more) = (Vec::new(), 0);
-    for (id, stream) in catalog.from(after.next()).take_while(|&(id, _)| id <= through) {
+    let (catalog, mut page, mut more) = (state.ledger.catalog(), Vec::new(), 0);
+    let asked = catalog.from(after.next()).take_while(|&(id, _)| id <= through);
+    for (id, stream) in asked.filter(|&(id, _)| scoped.shows_stream(id)) {
         if page.len() >= PAGE_BYTES {
             more = 1;
             break;
         }
-        let (facts, milestones) =
-            (stream.facts, &freed_catalog.get(id).unwrap_or(stream).milestones);
+        let facts = stream.facts;
         let listed = Listed {
             stream: id,
             first: facts.first,
             next: facts.tail.offset,
-            bytes: milestones.bytes_from(facts.first, facts.tail),
+            bytes: state.ledger.bytes_of(id),
             retention: facts.retention,
         };
         page.extend_from_slice(listed.as_bytes());
         put_name(&mut page, Some(&stream.name));
-        put_name(&mut page, stream.holder().map(|(name, _)| name));
+        put_name(
+            &mut page,
+            stream
+                .holder()
+                .map(|(name, _)| if scoped.shows_cursor(name) { name } else { HIDDEN_CURSOR }),
+        );
     }
     let (version, last_stream) = (catalog.versions.last, catalog.versions.last_stream);
     reply(state.view, Streams { request, version, last_stream, more }, &page)
 }
 
-pub(super) fn list_cursors(state: &State, (query, first): (ListCursors, &[u8])) -> Reply {
+pub(super) fn list_cursors(
+    state: &State,
+    scoped: Scoped,
+    (query, first): (ListCursors, &[u8]),
+) -> Reply {
     let (ledger, first) = (&state.ledger, str::from_utf8(first).or(Err(Refusal::BadCursorName))?);
     let later = ledger.catalog().from(query.stream.next()).map(|(id, _)| (id, ""));
-    let cursors = [(query.stream, first)].into_iter().chain(later).filter_map(|(stream, first)| {
-        let (cursors, (_, next)) =
-            (ledger.catalog().cursors(stream)?, ledger.offsets(stream).ok()?);
-        let cursors = cursors.range::<str, _>((Bound::Included(first), Bound::Unbounded));
-        Some(cursors.map(move |(name, cursor)| {
-            (ListedCursor { stream, offset: cursor.offset, next }, name)
-        }))
-    });
+    let cursors = [(query.stream, first)]
+        .into_iter()
+        .chain(later)
+        .filter(|&(stream, _)| scoped.shows_stream(stream))
+        .filter_map(|(stream, first)| {
+            let (cursors, (_, next)) =
+                (ledger.catalog().cursors(stream)?, ledger.offsets(stream).ok()?);
+            let cursors = cursors.range::<str, _>((Bound::Included(first), Bound::Unbounded));
+            Some(cursors.filter(move |(name, _)| scoped.shows_cursor(name)).map(
+                move |(name, cursor)| (ListedCursor { stream, offset: cursor.offset, next }, name),
+            ))
+        });
     let (mut cursors, mut page) = (cursors.flatten().peekable(), Vec::new());
     while let Some((listed, name)) = cursors.next_if(|_| page.len() < PAGE_BYTES) {
         page.extend_from_slice(listed.as_bytes());

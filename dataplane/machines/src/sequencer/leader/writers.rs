@@ -1,11 +1,12 @@
-//! The leader opens and closes writers, and decides who has a stream to itorderer.
+//! The leader opens and closes writers, and decides who has a stream to itself.
 
 use tailrace_wire::limits::WRITERS_MAX;
 use tailrace_wire::message::{
     BY_EPOCH, CloseWriter, OpenWriter, ReopenWriter, WriterClosed, WriterOpened,
 };
 use tailrace_wire::{
-    Action, Ending, EntryNumber, LinkId, Now, Opening, Refusal, StreamId, WriterId,
+    Action, Ending, EntryNumber, LinkId, Now, Opening, Refusal, StreamId, TokenNumber, WriterId,
+    take,
 };
 use tracing::debug;
 use zerocopy::IntoBytes;
@@ -13,12 +14,13 @@ use zerocopy::IntoBytes;
 use super::order::Orderer;
 use super::reply::{Reply, reply};
 use crate::sequencer::ledger::Stream;
+use crate::sequencer::scope::check_writer;
 use crate::sequencer::state::State;
 
 pub(super) fn open_writer(
     orderer: &mut Orderer,
     state: &mut State,
-    link: LinkId,
+    (link, token): (LinkId, TokenNumber),
     OpenWriter { request, stream, claim, takeover }: OpenWriter,
     now: Now,
 ) -> Reply {
@@ -26,7 +28,7 @@ pub(super) fn open_writer(
     if state.ledger.catalog().get(stream).is_some_and(is_outdated) {
         return Err(Refusal::Fenced);
     }
-    let opening = Opening { last: EntryNumber(0), stream, claim };
+    let opening = Opening { last: EntryNumber(0), stream, claim, token };
     let Some(writer) = open(orderer, state, link, opening, takeover != 0, now)? else {
         return Ok(None);
     };
@@ -47,14 +49,14 @@ pub(super) fn reopen_writer(
     let closed =
         state.ledger.writers().get_closed(writer).ok_or(state.ledger.refusal_for(writer))?;
     let facts = state.ledger.catalog().get(stream).map(|stream| stream.facts);
-    match Ending::decode(closed.ending) {
+    match Ending::decode(closed.ending.into()) {
         // Nobody else may have had the stream meanwhile, or written to it.
         Ok(Ending::Expired)
             if facts
                 .is_none_or(|facts| (facts.claim, facts.parted) == (claim, facts.tail.offset)) =>
         {
             let (last, outcomes) = (closed.last, state.ledger.writers().outcomes_of(writer));
-            let opening = Opening { last, stream, claim };
+            let opening = Opening { last, stream, claim, token: closed.token };
             let Some(writer) = open(orderer, state, link, opening, false, now)? else {
                 return Ok(None);
             };
@@ -102,9 +104,10 @@ fn open(
 pub(super) fn close_writer(
     orderer: &mut Orderer,
     state: &mut State,
-    CloseWriter { request, writer }: CloseWriter,
+    (CloseWriter { request, writer }, mut owner): (CloseWriter, &[u8]),
     now: Now,
 ) -> Reply {
+    check_writer(&state.ledger, writer, take(&mut owner).unwrap_or(TokenNumber::NONE))?;
     if !orderer.close(state, writer, Ending::Asked, now) {
         return Ok(None);
     }

@@ -178,6 +178,13 @@ impl Ledger {
     }
 
     /// The offsets that a stream has left, or the log's positions.
+    pub fn bytes_of(&self, id: StreamId) -> u64 {
+        self.catalog().get(id).map_or(0, |stream| {
+            let milestones = &self.freed_catalog().get(id).unwrap_or(stream).milestones;
+            milestones.bytes_from(stream.facts.first, stream.facts.tail)
+        })
+    }
+
     pub fn offsets(&self, stream: StreamId) -> Result<(Offset, Offset), Refusal> {
         match self.catalog.get(stream) {
             Some(stream) => Ok((stream.facts.first, stream.facts.tail.offset)),

@@ -9,7 +9,7 @@ use tailrace_wire::message::{Outcome, Span};
 use tailrace_wire::record::EntryRange;
 use tailrace_wire::{
     Attempt, BatchNumber, Ending, EntryNumber, LinkId, Malformed, Message, OpenFrame, Opening,
-    Outbox, StreamId, ViewNumber, WriterId, take,
+    Outbox, StreamId, TokenNumber, ViewNumber, WriterId, take,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -27,7 +27,8 @@ pub(crate) struct Closed {
     /// Its last entry in the log.
     pub last: EntryNumber,
     /// An [`Ending`].
-    pub ending: u64,
+    pub ending: u32,
+    pub token: TokenNumber,
 }
 
 /// An outcome that its client had not confirmed when the writer expired.
@@ -71,6 +72,7 @@ pub(crate) struct Writer {
     ending: Option<Ending>,
     /// The stream that it has to itself, or [`StreamId::LOG`].
     stream: StreamId,
+    token: TokenNumber,
     /// Of eager entries, until the client confirms them.
     outcomes: VecDeque<(BatchNumber, Outcome)>,
     session: Session,
@@ -84,7 +86,12 @@ impl Writer {
     }
 
     fn as_closed(&self, writer: WriterId) -> Option<Closed> {
-        Some(Closed { writer, last: self.ordered.entry, ending: self.ending? as u64 })
+        Some(Closed {
+            writer,
+            last: self.ordered.entry,
+            ending: self.ending? as u32,
+            token: self.token,
+        })
     }
 
     #[inline]
@@ -268,6 +275,14 @@ impl Writers {
         self.by_id.get(&id).and_then(|writer| writer.as_closed(id)).or_else(freed)
     }
 
+    /// The token that it was opened with. `None` if the writer is not remembered.
+    #[inline]
+    pub fn token_of(&self, id: WriterId) -> Option<TokenNumber> {
+        self.get(id)
+            .map(|writer| writer.token)
+            .or_else(|| self.get_closed(id).map(|closed| closed.token))
+    }
+
     /// Those of an expired writer that its client may have missed.
     pub fn outcomes_of(&self, id: WriterId) -> Vec<Outcome> {
         let unfreed = self.by_id.get(&id).into_iter().flat_map(|writer| &writer.outcomes);
@@ -276,7 +291,10 @@ impl Writers {
     }
 
     pub fn open(&mut self, id: WriterId, opening: Opening) {
-        self.by_id.insert(id, Writer { stream: opening.stream, ..Writer::after(opening.last) });
+        self.by_id.insert(
+            id,
+            Writer { stream: opening.stream, token: opening.token, ..Writer::after(opening.last) },
+        );
     }
 
     pub fn close(&mut self, id: WriterId, ending: Ending) {
@@ -347,7 +365,7 @@ impl Writers {
         for (&id, writer) in writers {
             let outcomes = writer.outcomes.iter().filter(|(batch, _)| *batch <= freed);
             bytes.extend_from_slice(Span { writer: id, last: writer.freed.entry }.as_bytes());
-            bytes.extend_from_slice((outcomes.clone().count() as u64).as_bytes());
+            bytes.extend_from_slice([outcomes.clone().count() as u32, writer.token.0].as_bytes());
             outcomes.for_each(|(_, outcome)| bytes.extend_from_slice(outcome.as_bytes()));
         }
     }
@@ -362,10 +380,11 @@ impl Writers {
         let left_outcomes = (0..left).map(|_| take(bytes)).collect::<Result<_, _>>()?;
         let mut by_id = FxHashMap::default();
         for _ in 0..writers {
-            let (Span { writer, last }, outcomes) = (take(bytes)?, take::<u64>(bytes)?);
+            let (Span { writer, last }, outcomes, token) =
+                (take(bytes)?, take::<u32>(bytes)?, take(bytes)?);
             let outcomes = (0..outcomes).map(|_| Ok((freed, take(bytes)?)));
             let outcomes = outcomes.collect::<Result<_, _>>()?;
-            by_id.insert(writer, Writer { outcomes, ..Writer::after(last) });
+            by_id.insert(writer, Writer { outcomes, token, ..Writer::after(last) });
         }
         for (id, stream) in catalog.from(StreamId::LOG) {
             by_id.entry(stream.facts.owner).and_modify(|owner| owner.stream = id);

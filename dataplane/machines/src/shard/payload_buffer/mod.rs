@@ -18,7 +18,8 @@ use tailrace_wire::message::*;
 use tailrace_wire::record::{EntryRange, Records};
 use tailrace_wire::{
     Boot, ClusterState, EntryNumber, Frame, Handled, Level, LinkId, Malformed, Member, Message,
-    NodeId, OpenFrame, Outbox, Position, Refusal, RequestId, ShardId, ViewNumber, WriterId, items,
+    NodeId, OpenFrame, Outbox, Position, Refusal, RequestId, ShardId, TokenNumber, ViewNumber,
+    WriterId, items,
 };
 use tracing::{debug, trace};
 use zerocopy::IntoBytes;
@@ -35,7 +36,7 @@ const REPLIES_MAX: usize = 1 << 16;
 enum Enrolment {
     Asking(RequestId),
     /// With the last entry that ordering waits for.
-    Open(EntryNumber),
+    Open(EntryNumber, TokenNumber),
     Refused,
 }
 
@@ -158,8 +159,13 @@ impl PayloadBuffer {
             _ if needs_level && frame.view > view => return Ok(Handled::Later),
             _ if needs_level => Refusal::NeedsLevel,
             Some(Enrolment::Refused) => Refusal::WriterClosed,
-            Some(Enrolment::Open(_)) if self.is_full() => Refusal::DiskFull,
-            Some(Enrolment::Open(awaited)) => {
+            Some(Enrolment::Open(_, token))
+                if ![token, TokenNumber::NONE].contains(&frame.token) =>
+            {
+                Refusal::ForeignWriter
+            }
+            Some(Enrolment::Open(..)) if self.is_full() => Refusal::DiskFull,
+            Some(Enrolment::Open(awaited, _)) => {
                 // What ordering waits for gets in, or a payload buffer full of later entries would
                 // stop it.
                 let limit_bytes =
@@ -256,15 +262,18 @@ impl PayloadBuffer {
             .ok_or(Malformed("a message for a payload buffer that has not joined"))?;
         match frame.kind {
             Enrolled::KIND => {
-                let Enrolled { request, writer, open } = frame.head()?;
+                let Enrolled { request, writer, open, token } = frame.head()?;
                 trace!(shard = %self.shard, %writer, open, "the leader has answered an enrolment");
                 self.asking = self.asking.saturating_sub(1);
                 let asked = self
                     .writers
                     .get_mut(&writer)
                     .filter(|enrolment| **enrolment == Enrolment::Asking(request));
-                let answer =
-                    if open == 0 { Enrolment::Refused } else { Enrolment::Open(EntryNumber(0)) };
+                let answer = if open == 0 {
+                    Enrolment::Refused
+                } else {
+                    Enrolment::Open(EntryNumber(0), token)
+                };
                 asked.into_iter().for_each(|enrolment| *enrolment = answer);
             }
             Settled::KIND => {
@@ -274,7 +283,7 @@ impl PayloadBuffer {
             }
             Await::KIND => {
                 for Span { writer, last } in items(frame.split::<Await>()?.1)? {
-                    if let Some(Enrolment::Open(awaited)) = self.writers.get_mut(&writer) {
+                    if let Some(Enrolment::Open(awaited, _)) = self.writers.get_mut(&writer) {
                         *awaited = last;
                     }
                 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
-use tailrace_client::{Extras, Record};
+use tailrace_client::{Draft, Extras, Record, Stream};
 
 #[derive(Serialize)]
 pub struct Printed<'a> {
@@ -87,6 +87,15 @@ pub struct Content<'a> {
     /// `None` is null.
     pub value: Option<Cow<'a, [u8]>>,
     pub extras: Cow<'a, Extras>,
+}
+
+impl Content<'_> {
+    #[inline]
+    pub fn draft(&self, stream: &Stream) -> Draft<'_> {
+        let draft =
+            self.value.as_ref().map_or(Draft::null(stream), |value| Draft::new(stream, value));
+        self.key.as_deref().into_iter().fold(draft.extras(&self.extras), Draft::key)
+    }
 }
 
 #[derive(Deserialize)]

@@ -15,7 +15,7 @@ pub fn one_line(json: &str) -> Cow<'_, str> {
     }
 }
 
-fn as_object(value: &[u8]) -> Option<Cow<'_, str>> {
+pub fn as_object(value: &[u8]) -> Option<Cow<'_, str>> {
     let json =
         str::from_utf8(value).ok().filter(|text| text.trim_ascii_start().starts_with('{'))?;
     serde_json::from_str::<IgnoredAny>(json).ok().map(|_| one_line(json))

@@ -22,9 +22,26 @@ pub enum Next<'a> {
     End,
 }
 
-pub struct Lines<'a> {
-    file: &'a File,
-    input: Decoded<&'a File>,
+pub trait Source: Read + Copy {
+    /// Whether a read would return at once.
+    fn is_readable(self) -> io::Result<bool>;
+}
+
+impl Source for &File {
+    fn is_readable(self) -> io::Result<bool> {
+        Ok(poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0)
+    }
+}
+
+impl Source for &[u8] {
+    fn is_readable(self) -> io::Result<bool> {
+        Ok(true)
+    }
+}
+
+pub struct Lines<S> {
+    source: S,
+    input: Decoded<S>,
     line_bytes_max: usize,
     buffer: Vec<u8>,
     /// `buffer[start..end]` is unread, and has no line end before `searched`.
@@ -36,16 +53,16 @@ pub struct Lines<'a> {
     number: u64,
 }
 
-impl<'a> Lines<'a> {
+impl<S: Source> Lines<S> {
     /// Waits for the first line, and refuses input that does not consist of lines.
     pub fn open(
-        file: &'a File,
+        source: S,
         encoding: Option<&'static Encoding>,
         line_bytes_max: usize,
     ) -> Result<Self> {
         let mut lines = Self {
-            file,
-            input: Decoded::new(file, encoding)?,
+            source,
+            input: Decoded::new(source, encoding)?,
             line_bytes_max,
             buffer: Vec::new(),
             start: 0,
@@ -72,12 +89,12 @@ impl<'a> Lines<'a> {
         Ok(lines)
     }
 
-    pub fn next(&mut self) -> Result<Next<'_>> {
+    pub fn read(&mut self) -> Result<Next<'_>> {
         let line_end = loop {
             if let Some(line_end) = self.find_line_end() {
                 break line_end;
             }
-            if !std::mem::take(&mut self.said_idle) && !self.is_readable()? {
+            if !std::mem::take(&mut self.said_idle) && !self.source.is_readable()? {
                 self.said_idle = true;
                 return Ok(Next::Idle);
             }
@@ -100,10 +117,6 @@ impl<'a> Lines<'a> {
         self.searched = self.end;
         let is_too_long = self.end - self.start > self.line_bytes_max + b"\r".len();
         (self.ended || is_too_long).then_some(self.end)
-    }
-
-    fn is_readable(&self) -> io::Result<bool> {
-        Ok(poll(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0)
     }
 
     fn fill(&mut self) -> Result<()> {
@@ -142,7 +155,7 @@ mod tests {
         let mut said = Vec::new();
         let outcome = Lines::open(&file, encoding, 100).and_then(|mut lines| {
             loop {
-                match lines.next()? {
+                match lines.read()? {
                     Next::Line(_, line) => said.push(line.to_vec()),
                     Next::Idle => {}
                     Next::End => return Ok(()),
@@ -213,11 +226,11 @@ mod tests {
     fn half_a_line_is_idle_and_an_endless_one_is_not_waited_for() {
         let (file, mut input) = pipe_with(b"one\ntw");
         let mut lines = Lines::open(&file, None, 10).unwrap();
-        assert_eq!(lines.next().unwrap(), Next::Line(1, b"one"));
-        assert_eq!(lines.next().unwrap(), Next::Idle);
+        assert_eq!(lines.read().unwrap(), Next::Line(1, b"one"));
+        assert_eq!(lines.read().unwrap(), Next::Idle);
         input.write_all(b"o\n0123456789abcdefg").unwrap();
-        assert_eq!(lines.next().unwrap(), Next::Line(2, b"two"));
-        assert_eq!(lines.next().unwrap(), Next::Line(3, b"0123456789abcdefg"));
+        assert_eq!(lines.read().unwrap(), Next::Line(2, b"two"));
+        assert_eq!(lines.read().unwrap(), Next::Line(3, b"0123456789abcdefg"));
     }
 
     #[test]
@@ -225,14 +238,14 @@ mod tests {
         for encoding in [None, Some(encoding_rs::WINDOWS_1252)] {
             let (file, _input) = pipe_with(b"1\n");
             let mut lines = Lines::open(&file, encoding, 10).unwrap();
-            assert_eq!(lines.next().unwrap(), Next::Line(1, b"1"));
+            assert_eq!(lines.read().unwrap(), Next::Line(1, b"1"));
         }
         let (file, mut input) = pipe_with(b"\xff\xfe1\0\n\0");
         let mut lines = Lines::open(&file, None, 10).unwrap();
-        assert_eq!(lines.next().unwrap(), Next::Line(1, b"1"));
+        assert_eq!(lines.read().unwrap(), Next::Line(1, b"1"));
         input.write_all(b"2").unwrap();
-        assert_eq!(lines.next().unwrap(), Next::Idle);
+        assert_eq!(lines.read().unwrap(), Next::Idle);
         input.write_all(b"\0\n\0").unwrap();
-        assert_eq!(lines.next().unwrap(), Next::Line(2, b"2"));
+        assert_eq!(lines.read().unwrap(), Next::Line(2, b"2"));
     }
 }

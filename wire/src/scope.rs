@@ -1,0 +1,55 @@
+//! Scopes: the names that a token may use.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::StreamId;
+use crate::limits::{PREFIXES_MAX, is_system_stream, stream_name};
+
+/// The names that start with one of these prefixes. No system's name does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Scope(pub Arc<[String]>);
+
+/// What a scope allows with a stream or a cursor, as far as the token's rights go. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    None,
+    /// It can be found by its name, and nothing more.
+    Find,
+    Read,
+    Full,
+}
+
+/// Whose one of the system's streams or cursors is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Belonging<'a> {
+    /// It goes with a table, a flow or a stream of this name.
+    Named(&'a str, Access),
+    /// It goes with this stream in every way.
+    Stream(StreamId),
+    /// Anyone may append to it, and nobody reads it.
+    Shared,
+    /// Only a later state can tell.
+    Unknown,
+}
+
+impl Scope {
+    pub fn check(&self) -> Result<(), String> {
+        let is_bad = |own: &&String| stream_name(own.as_bytes()).is_err() || is_system_stream(own);
+        match self.0.iter().find(is_bad) {
+            Some(bad) => Err(format!(
+                "{bad:?} is no prefix: one is 1 to 255 bytes without control characters, and does not start with `_`"
+            )),
+            None if self.0.len() > PREFIXES_MAX => {
+                Err(format!("a token has {PREFIXES_MAX} prefixes at most"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn covers(&self, name: &str) -> bool {
+        self.0.iter().any(|prefix| name.starts_with(prefix))
+    }
+}
