@@ -32,7 +32,7 @@ pub struct ClientRates<'a> {
     #[serde(flatten)]
     name: &'a ClientName,
     pub node: NodeId,
-    links: u64,
+    pub links: u64,
     pub bytes_per_second: u64,
     sent_bytes: u64,
     /// Whether it has had to wait for its token's rate.

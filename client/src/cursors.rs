@@ -41,6 +41,11 @@ impl CursorInfo {
     pub fn lag(&self) -> u64 {
         self.facts.next.since(self.facts.offset)
     }
+
+    /// True if a flow or a worker group moves it, and no reader.
+    pub fn is_managed(&self) -> bool {
+        self.name.starts_with(FLOW_CURSOR_PREFIX) || group_of_cursor(&self.name).is_some()
+    }
 }
 
 /// Checks a cursor's name, and gives the id of its stream.

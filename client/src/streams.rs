@@ -185,6 +185,9 @@ impl Client {
             Err(error) if error.kind() == ErrorKind::NoSuchStream => {
                 Err(Error::new(error.kind(), format!("there is no stream named {name:?}")))
             }
+            Err(error) if error.kind() == ErrorKind::Forbidden => {
+                Err(Error::new(error.kind(), format!("no access to the stream {name:?}: {error}")))
+            }
             Err(error) => Err(error),
         }
     }

@@ -15,6 +15,8 @@ pub struct NodeMetrics {
     pub clients: Vec<ClientUsage>,
     /// By name.
     pub tokens: BTreeMap<String, Usage>,
+    /// From the leader, for each token with a limit on its storage.
+    pub stored_bytes: BTreeMap<String, u64>,
 }
 
 impl NodeMetrics {

@@ -69,10 +69,9 @@ pub(crate) async fn check_streams(
     let is_own_tablet = |name: &String| {
         let mut tables =
             Tables::of(&state).all.iter().filter(|table| scope.covers(&table.spec.name));
-        Tables::of(&state).has_outlived(name)
-            || tables.any(|table| {
-                (0..table.tablets.len()).any(|number| *name == tablet_stream(table.id, number))
-            })
+        tables.any(|table| {
+            (0..table.tablets.len()).any(|number| *name == tablet_stream(table.id, number))
+        })
     };
     for (number, [input, progress, saved]) in tasks.into_iter().enumerate() {
         let head = plan.head(plan.stage_of(number));
@@ -82,6 +81,10 @@ pub(crate) async fn check_streams(
             check_own(log, flow, input).await?;
         } else if input != StreamId::LOG || prefix::of(head).is_none() {
             let name = name_of(log, input).await?;
+            // Nothing tells whose table it was.
+            if name.as_ref().is_some_and(|name| Tables::of(&state).has_outlived(name)) {
+                return Err("the table that it reads has been dropped".into());
+            }
             name.is_none_or(|name| scope.covers(&name) || is_own_tablet(&name))
                 .then_some(())
                 .ok_or(FORGED)?;

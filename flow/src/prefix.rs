@@ -12,6 +12,7 @@ use tailrace_client_machines::{Failure, ListedStream};
 use tailrace_flow_plan::{Logic, Operator, Origin, Source};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::record::Header;
+use tailrace_wire::scope::Scope;
 use tailrace_wire::{Offset, Refusal, StreamId};
 
 use crate::Log;
@@ -53,7 +54,7 @@ pub(crate) enum Holder {
 pub(crate) async fn hold_all(
     log: &Log,
     (cursors, after): (&[String], StreamId),
-    prefix: &str,
+    (prefix, scope): (&str, Option<&Scope>),
     holder: Holder,
 ) -> Result<Held, Failure> {
     let listing = log.run(move |session| StreamListing::start(session, after)).await?;
@@ -70,6 +71,7 @@ pub(crate) async fn hold_all(
     let is_wanted = |own: &&ListedStream| {
         let counts = |marker| holder == Holder::Start || marker < own.facts.stream;
         takes(prefix, &own.name, |_| marker.is_some_and(counts))
+            && scope.is_none_or(|scope| scope.covers(&own.name))
     };
     for stream in listing.streams.iter().filter(is_wanted).map(|own| own.facts.stream) {
         for cursor in cursors {

@@ -42,7 +42,11 @@ impl LogService for FlowService {
 
     fn belonging<'a>(&self, state: &'a ClusterState, name: &'a str) -> Option<Belonging<'a>> {
         let (flows, id) = (Flows::of(state), Flows::owner(name)?);
-        let named = flows.get(id).ok().map(|flow| Belonging::Named(&flow.name, Access::Full));
+        let named = flows.get(id).ok().map(|flow| {
+            // What is written into a flow without a scope could come out anywhere. A stop only fences.
+            let is_confined = flow.scope.is_some() || flow.definitions.is_none();
+            Belonging::Named(&flow.name, if is_confined { Access::Full } else { Access::Fence })
+        });
         named.or((id.0 > flows.last_number).then_some(Belonging::Unknown))
     }
 

@@ -49,7 +49,7 @@ export async function watch() {
 }
 
 /** What an operator has to know, and to do. @param {Cluster} of @returns {["warn" | "bad", string][]} */
-export function troubles({ trouble, warnings, restoring, nodes, controller }) {
+export function troubles({ trouble, warnings, restoring, nodes, controller, quotas }) {
   const lost = nodes.filter(({ state }) => state === "down");
   const hasStopped = trouble !== null || controller === null;
   /** @type {["warn" | "bad", string | false][]} */
@@ -64,6 +64,9 @@ export function troubles({ trouble, warnings, restoring, nodes, controller }) {
   for (const { id, disk_full, damaged } of nodes) {
     all.push(["bad", disk_full && `The disk of node ${id} is full. Trim streams with \`tailrace trim\`, or free space there.`]);
     all.push(["warn", damaged > 0 && `Node ${id} has damage on its disk, which it repairs from another copy. If this stays, run \`tailrace verify\`.`]);
+  }
+  for (const { token, full } of quotas) {
+    all.push(["warn", full && `The token ${token} has used up its storage, so its writes are refused. Trim or delete some of what it has stored.`]);
   }
   for (const warning of warnings) all.push(["warn", warning]);
   return all.flatMap(([tone, text]) => (text ? [[tone, text]] : []));
@@ -98,10 +101,10 @@ function describe(of) {
     html(
       "div",
       { class: "plots" },
-      plot("Appends", samples, [["records", "records a second"]], count),
+      plot("Appends", samples, [["records", "records/s"]], count),
       plot("Acknowledgement, in the node", samples, [["ackMiddle", "p50"], ["ackTail", "p99"]], duration),
       plot("Synced disk write", samples, [["diskMiddle", "p50"], ["diskTail", "p99"]], duration),
-      plot("Tables, a second", samples, [["reads", "reads"], ["writes", "writes"]], count),
+      plot("Tables", samples, [["reads", "reads/s"], ["writes", "writes/s"]], count),
     ),
     html("h2", {}, "Nodes"),
     table("Nodes", of.nodes, [
@@ -112,6 +115,14 @@ function describe(of) {
       ["Memory for tables and flows", "number", (node) => (node.release ? `${bytes(node.memory_used_bytes)} of ${bytes(node.memory_budget_bytes)}` : NOTHING)],
       ["Release", "", ({ release }) => release ?? NOTHING],
     ]),
+    of.quotas.length > 0 && html("h2", {}, "Quotas"),
+    of.quotas.length > 0 &&
+      table("Quotas", of.quotas, [
+        ["Token", "name", ({ token }) => token],
+        ["Rate, per second", "number", (own) => bytes(own.rate_bytes_per_second)],
+        ["Storage", "number", (own) => bytes(own.storage_bytes)],
+        ["Used", "number", (own) => (own.full ? badge("warn", `${bytes(own.used_bytes)}, full`) : bytes(own.used_bytes))],
+      ]),
     html("h2", {}, "Who is sending"),
     senders.length === 0
       ? html("p", { class: "faint" }, "Nobody just now.")
@@ -120,8 +131,8 @@ function describe(of) {
           ["Client", "", ({ address }) => address],
           ["By", "", ({ transport }) => transport],
           ["To node", "", ({ node }) => String(node)],
-          ["Quota", "", ({ id }) => (sent.of(`slowed ${id}`) ? badge("warn", "slowed") : NOTHING)],
-          ["A second", "number", ({ id }) => bytes(sent.of(id))],
+          ["Slowed", "", ({ id }) => (sent.of(`slowed ${id}`) ? badge("warn", "by its rate") : NOTHING)],
+          ["Per second", "number", ({ id }) => bytes(sent.of(id))],
         ]),
   ];
 }

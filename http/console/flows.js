@@ -27,10 +27,11 @@ export function flowsPage() {
 function box({ name, kind, inputs, stream, table }, flow, rates) {
   const tasks = flow.tasks.filter(({ operators }) => operators[0] === name);
   const lines = [stream !== null ? `${kind}: stream ${stream}` : table !== null ? `${kind}: table ${table}` : kind];
+  if (kind === "join") lines.push(`left ${inputs[0]}, right ${inputs[1]}`);
   if (tasks.length === 0) return { name, inputs, lines, tone: "" };
   const [backlog, errors] = [sum(tasks.map((task) => task.backlog)), sum(tasks.map((task) => task.errors))];
   const [watermark] = tasks.flatMap((task) => task.watermark ?? []).sort();
-  lines.push(`${count(sum(tasks.map(({ task }) => rates.of(`in ${task}`))))} a second · backlog ${count(backlog)}${errors ? ` · errors ${count(errors)}` : ""}`);
+  lines.push(`${count(sum(tasks.map(({ task }) => rates.of(`in ${task}`))))} records/s · backlog ${count(backlog)}${errors ? ` · errors ${count(errors)}` : ""}`);
   if (watermark) lines.push(`watermark ${time(watermark)}`);
   return { name, inputs, lines, tone: tasks.some(({ trouble }) => trouble) ? "bad" : errors ? "warn" : "" };
 }
@@ -49,14 +50,16 @@ function describe(flow, rates, errors) {
     flow.state === "stopped" && notice("warn", ...prose("It is stopped, and holds its input. `tailrace flow resume` goes on with it.")),
     ...tasks.map(({ task, trouble }) => trouble !== null && notice("bad", ...prose(`Task ${task} cannot go on: ${trouble}`))),
     ...[...new Set(tasks.flatMap(({ held_back_by }) => held_back_by ?? []))].map((source) => html("p", { class: "faint" }, `Its windows wait for the source ${source}.`)),
+    html("p", { class: "faint" }, "An operator without figures runs in the same task as the one above it."),
     scrolling("Graph", graph(`The operators ${operators.map(({ name }) => name).join(", ")}`, operators.map((operator) => box(operator, flow, rates)))),
     html("h2", {}, "Tasks"),
     table("Tasks", tasks, [
       ["Task", "", ({ task }) => String(task)],
       ["Operators", "name", ({ operators }) => operators.join(", ")],
       ["Node", "", ({ node }) => String(node ?? NOTHING)],
-      ["In a second", "number", ({ task }) => count(rates.of(`in ${task}`))],
-      ["Out a second", "number", ({ task }) => count(rates.of(`out ${task}`))],
+      ["Records in", "number", (task) => count(task.records_in)],
+      ["In/s", "number", ({ task }) => count(rates.of(`in ${task}`))],
+      ["Out/s", "number", ({ task }) => count(rates.of(`out ${task}`))],
       ["Backlog", "number", ({ backlog }) => count(backlog)],
       ["Errors", "number", ({ errors }) => count(errors)],
       ["Watermark, UTC", "", ({ watermark, idle }) => (watermark ? time(watermark) : NOTHING) + (idle ? ", idle" : "")],
@@ -65,8 +68,8 @@ function describe(flow, rates, errors) {
     table("Versions", flow.versions.toReversed(), [
       ["Version", "", ({ version }) => String(version)],
       ["Time, UTC", "", (version) => time(version.time)],
-      ["By", "", ({ method }) => method],
-      ["Changed", "name", ({ changed }) => changed.join(", ") || NOTHING],
+      ["Method", "", ({ method }) => method],
+      ["Operators that changed", "name", ({ changed }) => changed.join(", ") || NOTHING],
     ]),
     errors.length > 0 && html("h2", {}, "The last errors, from ", link("streams", flow.errors_stream)),
     errors.length > 0 && recordTable("Errors", errors),

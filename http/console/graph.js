@@ -40,7 +40,7 @@ export function graph(label, boxes) {
       for (const from of inputs.flatMap((input) => places.get(input) ?? [])) {
         // An edge that passes a row goes round its boxes.
         const side = from.x >= width / 2 ? width - MARGIN : MARGIN;
-        const detour = depth - from.depth > 1 ? `v${GAP_Y / 3}H${side}V${top - (2 * GAP_Y) / 3}H${x}V${top}` : `C${from.x} ${top - 8} ${x} ${top - GAP_Y} ${x} ${top}`;
+        const detour = depth - from.depth > 1 ? `v${GAP_Y / 3}H${side}V${top - (2 * GAP_Y) / 3}H${x + Math.sign(side - x) * (WIDTH / 3)}V${top}` : `C${from.x} ${top - 8} ${x} ${top - GAP_Y} ${x} ${top}`;
         edges.append(svg("path", { d: `M${from.x} ${from.bottom}${detour}m-4 -7l4 7l4 -7` }));
       }
       const left = x - WIDTH / 2;

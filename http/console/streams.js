@@ -25,7 +25,7 @@ export function streamsPage() {
     table("Streams", streams, [
       ["Stream", "name", ({ name }) => link("streams", name)],
       ["Records", "number", (own) => count(own.next_offset - own.first_offset)],
-      ["A second", "number", ({ name }) => count(rates.of(name))],
+      ["Records/s", "number", ({ name }) => count(rates.of(name))],
       ["Size", "number", (own) => bytes(own.bytes)],
       ["Next offset", "number", (own) => count(own.next_offset)],
       ["Keeps", "", retention],
@@ -76,14 +76,14 @@ export function streamPage(name) {
   });
   const refresh = async () => {
     const stream = (await loadStreams(rates)).find((own) => own.name === name);
-    if (!stream) throw new Refusal(404, "there is no such stream. This page shows it once it is made");
+    if (!stream) throw new Refusal(404, "there is no such stream, or your token may not see it");
     /** @type {Consumer[]} */
     const consumers = await get("consumers");
     const own = consumers.filter((consumer) => consumer.stream === name);
     const records = count(stream.next_offset - stream.first_offset);
     update(
       summary,
-      facts({ Records: records, "A second": count(rates.of(name)), Size: bytes(stream.bytes), "First offset": count(stream.first_offset), Keeps: retention(stream) }),
+      facts({ Records: records, "Records/s": count(rates.of(name)), Size: bytes(stream.bytes), "First offset": count(stream.first_offset), Keeps: retention(stream) }),
       own.length > 0 && consumerTable(own),
     );
     const offsets = `${stream.first_offset} ${stream.next_offset}`;

@@ -49,6 +49,7 @@ interface Cluster {
   shards: { id: number; state: string; replicas: number[]; catching_up: number[] }[];
   gaps: { from: number; until: number }[];
   prefixes: string[] | null;
+  quotas: { token: string; rate_bytes_per_second: number | null; storage_bytes: number | null; used_bytes: number | null; full: boolean }[];
   counters: NodeCounters[];
 }
 

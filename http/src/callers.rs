@@ -38,7 +38,7 @@ pub struct Caller {
     reads: Arc<Semaphore>,
     client: OnceLock<Client>,
     /// Those that no request has now.
-    writers: Mutex<Vec<SharedWriter>>,
+    writers: Mutex<Vec<(Client, SharedWriter)>>,
     admin: Mutex<Option<Admin>>,
 }
 
@@ -131,12 +131,22 @@ impl Caller {
         Ok(self.client.get_or_init(|| client))
     }
 
-    /// Lends a writer that no other request has, so one request's failure is not another's. It blocks.
-    pub fn with_writer<T>(&self, work: impl FnOnce(&SharedWriter) -> Result<T>) -> Result<T> {
-        let (client, spare) = (self.client()?, lock(&self.writers).pop());
-        let writer = spare.unwrap_or_else(|| client.shared_writer(Placement::Inline));
-        let result = work(&writer.pinned()?);
-        lock(&self.writers).extend(result.is_ok().then_some(writer));
+    /// Lends a client and its writer that no other request has. So one request's failure is not another's, and a small one does not
+    /// queue behind a large one that is slowed. It blocks.
+    pub fn with_writer<T>(
+        &self,
+        work: impl FnOnce(&Client, &SharedWriter) -> Result<T>,
+    ) -> Result<T> {
+        let spare = lock(&self.writers).pop();
+        let new = || {
+            self.builder
+                .clone()
+                .connect()
+                .map(|client| (client.clone(), client.shared_writer(Placement::Inline)))
+        };
+        let (client, writer) = spare.map_or_else(new, Ok)?;
+        let result = work(&client, &writer);
+        lock(&self.writers).push((client, writer));
         result
     }
 

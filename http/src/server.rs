@@ -25,6 +25,8 @@ use crate::limits::{
 use crate::socket::Socket;
 use crate::{Settings, routes};
 
+/// Of the connections that have been answered, and that their clients have yet to close.
+const LINGERING_MAX: usize = 32;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The connections that the acceptor has handed over.
@@ -62,8 +64,8 @@ impl Drop for Server {
 
 async fn accept(callers: Arc<Callers>, Visits(mut visits): Visits) {
     let (router, mut sweeps) = (routes::router(callers.clone()), time::interval(SWEEP_INTERVAL));
-    let [room, spare] =
-        [CONNECTIONS_MAX, SPARE_CONNECTIONS_MAX].map(|count| Arc::new(Semaphore::new(count)));
+    let [room, spare, lingering] = [CONNECTIONS_MAX, SPARE_CONNECTIONS_MAX, LINGERING_MAX]
+        .map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let visit = select! {
             visit = visits.recv() => visit,
@@ -78,12 +80,13 @@ async fn accept(callers: Arc<Callers>, Visits(mut visits): Visits) {
         let Some(place) = place.or_else(|| spare.clone().try_acquire_owned().ok()) else {
             continue;
         };
-        let router = router.clone();
+        let (router, lingering) = (router.clone(), lingering.clone());
         tokio::spawn(async move {
-            if let Err(error) = serve(visit, has_room, router).await {
-                tracing::debug!("an HTTP connection has failed: {error}");
-            }
+            let served = serve(visit, has_room, router).await;
             drop(place);
+            if let (Ok(socket), Ok(_place)) = (served, lingering.try_acquire()) {
+                socket.linger().await;
+            }
         });
     }
 }
@@ -92,7 +95,7 @@ async fn serve(
     WebVisit { call, permit: _permit }: WebVisit,
     has_room: bool,
     router: Router,
-) -> anyhow::Result<()> {
+) -> io::Result<Socket> {
     let address = call.socket.peer_addr()?.ip().to_canonical();
     let peer = Arc::new(Peer { address, proof: call.proof, has_room, is_known: false.into() });
     let (mut socket, router) = (Socket::new(call)?, TowerToHyperService::new(router));
@@ -117,6 +120,6 @@ async fn serve(
         served = builder.serve_connection(TokioIo::new(&mut socket), service) => served,
         () = stays_a_stranger => Ok(()),
     };
-    socket.close().await;
-    Ok(served?)
+    served.unwrap_or_else(|error| tracing::debug!("an HTTP connection has failed: {error}"));
+    Ok(socket)
 }

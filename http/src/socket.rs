@@ -30,7 +30,7 @@ impl Socket {
     }
 
     /// To close with a body unread would reset the connection, and the client might never see why it was refused.
-    pub async fn close(mut self) {
+    pub async fn linger(mut self) {
         let closing = async {
             self.shutdown().await?;
             tokio::io::copy(&mut self.tcp, &mut tokio::io::sink()).await

@@ -17,7 +17,7 @@ pub enum Command {
         /// For how long to measure
         #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration)]
         interval: Duration,
-        /// Print one JSON object for each
+        /// Print one JSON object for each, also for those that have left in the last minute
         #[arg(long)]
         json: bool,
         #[command(flatten)]
@@ -29,5 +29,8 @@ pub fn run(Command::List { interval, json, connection }: &Command) -> Result<()>
     let admin = connection.admin()?;
     let earlier = read(&admin);
     thread::sleep(*interval);
-    Ok(list(&client_rates(&earlier, &read(&admin)), *json, ClientRates::HEADS, ClientRates::cells)?)
+    let later = read(&admin);
+    let mut rates = client_rates(&earlier, &later);
+    rates.retain(|client| *json || client.links > 0 || client.bytes_per_second > 0);
+    Ok(list(&rates, *json, ClientRates::HEADS, ClientRates::cells)?)
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -51,7 +51,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "9092")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     kafka: Option<u16>,
-    /// Listen on this IP address, such as 0.0.0.0 in a container. Whoever reaches it has every right [default: 127.0.0.1]
+    /// With 0.0.0.0, as in a container, listen on every address. Whoever reaches one has every right [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     listen: Option<IpAddr>,
     /// Shards [default: 1]
@@ -158,6 +158,10 @@ fn configure(arguments: &Arguments, found: Option<Config>) -> Result<Config> {
     config.memory = arguments.memory.clone().or(config.memory);
     config.polling = arguments.polling.unwrap_or(config.polling);
     if let Some(ip) = arguments.listen {
+        ensure!(
+            ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST,
+            "the nodes reach each other at 127.0.0.1, so --listen must be that or 0.0.0.0"
+        );
         config.insecure = (!ip.is_loopback() && config.credentials.is_none()).then_some(true);
     }
     let mut cpus =

@@ -12,6 +12,7 @@ use tailrace_wire::scope::Scope;
 
 use crate::connection::Connection;
 use crate::output::{self, note, stdout};
+use crate::readings;
 use crate::values::size;
 
 #[derive(clap::Subcommand)]
@@ -88,6 +89,7 @@ struct Listed<'a> {
     prefixes: &'a [String],
     rate_bytes_per_second: Option<u64>,
     storage_bytes: Option<u64>,
+    used_bytes: Option<u64>,
     full: bool,
 }
 
@@ -102,7 +104,8 @@ pub fn run(command: &Command) -> Result<()> {
             Ok(writeln!(out, "{secret}").and_then(|()| out.flush())?)
         }
         Command::List { json, access } => {
-            let all = access.admin()?.tokens()?;
+            let mut admin = access.admin()?;
+            let (all, readings) = (admin.tokens()?, readings::read(&admin));
             let tokens = Vec::from_iter(all.iter().map(|token| {
                 let created = humantime::format_rfc3339_seconds(token.created).to_string();
                 Listed {
@@ -112,13 +115,16 @@ pub fn run(command: &Command) -> Result<()> {
                     prefixes: &token.limits.prefixes,
                     rate_bytes_per_second: token.limits.rate_bytes_per_s,
                     storage_bytes: token.limits.storage_bytes,
+                    used_bytes: readings
+                        .values()
+                        .find_map(|reading| reading.metrics.stored_bytes.get(&token.name).copied()),
                     full: token.is_full,
                 }
             }));
             Ok(output::list(
                 &tokens,
                 *json,
-                ["TOKEN", "RIGHTS", "CREATED", "PREFIXES", "RATE", "STORAGE"],
+                ["TOKEN", "RIGHTS", "CREATED", "PREFIXES", "RATE", "STORAGE", "USED"],
                 |listed| {
                     let quota = |bytes: Option<u64>, end| {
                         bytes.map_or("-".into(), |bytes| format!("{}{end}", HumanBytes(bytes)))
@@ -133,7 +139,8 @@ pub fn run(command: &Command) -> Result<()> {
                             listed.prefixes.join(" ")
                         },
                         quota(listed.rate_bytes_per_second, "/s"),
-                        quota(listed.storage_bytes, if listed.full { ", full" } else { "" }),
+                        quota(listed.storage_bytes, ""),
+                        quota(listed.used_bytes, if listed.full { ", full" } else { "" }),
                     ]
                 },
             )?)

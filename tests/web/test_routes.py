@@ -87,8 +87,16 @@ def test_a_bad_line_or_a_misspelt_parameter_appends_nothing(cluster, name):
         assert (answer.status, cause in answer.json["message"]) == (status, True), answer
     chunked = curl(cluster, f"/v1/streams/{name}/records", "-H", "Transfer-Encoding: chunked", data="a\n" * 2**25)
     assert chunked.status == 413
+    assert "--data-binary" in curl(cluster, f"/v1/streams/{name}/records", "-F", "file=a").json["message"]
     assert curl(cluster, f"/v1/streams/{name}/records").json["kind"] == "NoSuchStream"
     assert curl(cluster, "/v1/streams/_tablet-1-0/records?if_offset=1", data="a").status == 400
+
+
+def test_a_charset_names_the_encoding(cluster, name):
+    curl(
+        cluster, f"/v1/streams/{name}/records", "-H", "Content-Type: text/plain; charset=windows-1252", data=b"cr\xe8me"
+    )
+    assert values(cluster, name) == ["crème"]
 
 
 def test_a_body_that_is_cut_short_appends_nothing(cluster, name):

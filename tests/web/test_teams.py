@@ -1,10 +1,12 @@
 """Every route with another team's token, without one, and past a quota."""
 
 import json
+import socket
 import subprocess
 import time
+from contextlib import ExitStack
 
-from support import examples, until
+from support import PATIENCE, examples, until
 from web import OPERATIONS, curl, curl_command
 
 STEPS = '{"put": "us/menu", "row": {"dish": "x"}}\n{"append": "them/WORD", "value": "x"}'
@@ -81,6 +83,10 @@ def test_quotas_hold_and_show_in_the_metrics(guarded):
         return {line.split("{")[0]: float(line.split()[1]) for line in lines if '{token="small"}' in line}
 
     until(lambda: samples()["tailrace_token_storage_full"] == 1)
+    (quota,) = curl(guarded, "/v1/cluster", token=token).json["quotas"]
+    assert (quota["full"], quota["used_bytes"] > 160_000) == (True, True)
+    assert json.loads(guarded.run("token", "list", "--json").splitlines()[-1])["used_bytes"] == quota["used_bytes"]
+    assert samples()["tailrace_token_storage_limit_bytes"] == 150_000
     assert samples()["tailrace_token_sent_bytes_total"] > 160_000
     assert samples()["tailrace_token_slowed_seconds_total"] > 1
     clients = map(json.loads, guarded.run("client", "list", "--json").splitlines())
@@ -99,3 +105,21 @@ def test_the_examples_of_the_manual_run(guarded):
     )
     assert done.returncode == 0, done.stderr
     assert ("shop/orders" in done.stdout, "us/orders" in done.stdout) == (True, False)
+
+
+def test_a_body_that_is_partly_appended_is_not_said_to_be_unwritten(guarded):
+    token = guarded.run(
+        "token", "create", "part", "--rights", "write", "--prefix", "part/", "--storage", "100kB"
+    ).strip()
+    answer = curl(guarded, "/v1/streams/part/s/records", data=("x" * 1000 + "\n") * 600, token=token).json
+    assert (answer["fate"], answer["fate_of_rest"]) == ("Unknown", "NotWritten")
+    assert 0 < answer["appended"] == int(guarded.run("check-tail", "part/s"))
+
+
+def test_strangers_that_stay_connected_keep_nobody_out(guarded):
+    with ExitStack() as stack:
+        for _ in range(700):
+            link = stack.enter_context(socket.create_connection(guarded.address.split(",")[0].split(":"), PATIENCE))
+            link.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+            assert b" 200 " in link.recv(4096)
+        assert curl(guarded, "/v1/streams", token=guarded.us).status == 200

@@ -89,11 +89,7 @@ impl Token {
     #[inline]
     pub fn number(&self) -> TokenNumber {
         let bits = u16::from_le_bytes([self.digest.0[0], self.digest.0[1]]) >> 1;
-        TokenNumber(if self.scope.is_some() || self.storage_bytes.is_some() {
-            bits.max(1).into()
-        } else {
-            0
-        })
+        TokenNumber(if self.is_limited() { bits.max(1).into() } else { 0 })
     }
 }
 

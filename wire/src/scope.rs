@@ -18,17 +18,19 @@ pub enum Access {
     /// It can be found by its name, and nothing more.
     Find,
     Read,
+    /// Its writer can be fenced, by opening another that cannot append.
+    Fence,
     Full,
 }
 
 /// Whose one of the system's streams or cursors is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Belonging<'a> {
-    /// It goes with a table, a flow or a stream of this name.
+    /// It goes with a stream of this name, or with what a service has under it.
     Named(&'a str, Access),
     /// It goes with this stream in every way.
     Stream(StreamId),
-    /// Anyone may append to it, and nobody reads it.
+    /// Anyone may append short records to it, and nobody reads it.
     Shared,
     /// Only a later state can tell.
     Unknown,

@@ -45,7 +45,7 @@ impl NodeStatus {
         }
     }
 
-    /// As much of it as the token may see, or as a stranger may. Warnings may name anybody's table or flow.
+    /// As much of it as the token may see, or as a stranger may. Warnings may have anybody's names in them.
     pub fn shown_to(mut self, token: Option<&Token>, services: Services) -> Self {
         if token.is_none_or(|token| token.scope.is_some()) {
             self.map.state = services.show(&self.map.state, token).into();

@@ -305,7 +305,9 @@ impl Transaction {
             Abort::Locked(number) => {
                 self.about(number, conflict("another transaction has locked it"))
             }
-            Abort::Interrupted => conflict("the commit was held up, and a tablet has aborted it"),
+            Abort::Interrupted => conflict(
+                "the commit was held up, by a pause or by its token's rate, and a tablet has aborted it",
+            ),
             Abort::Failed(failure, fate, None) => Error::failed(failure).with_fate(fate),
             Abort::Failed(failure, fate, Some(number)) => {
                 self.about(number, Error::failed(failure).with_fate(fate))

@@ -1,9 +1,11 @@
 //! What a node measures of itself. Each core counts in its own memory, and is asked when someone
 //! wants to know.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use tailrace_wire::{Position, ShardId};
+use tailrace_wire::{Position, ShardId, TokenNumber};
 
 /// Of durations. The bounds are whole powers of two, so a count costs a few instructions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +78,9 @@ pub struct SequencerMetrics {
     /// Records that wait for their position.
     pub pending: u64,
     pub held_bytes: u64,
+    /// As leader: what counts toward each token's storage.
+    #[serde(skip)]
+    pub stored_bytes: BTreeMap<TokenNumber, u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -270,6 +270,12 @@ impl Shared {
             meters.clients(Clock::of_node().now().monotonic),
             meters.tokens(&self.describe().map.state.tokens),
         );
+        let stored = std::mem::take(&mut all.log.sequencer.stored_bytes);
+        all.stored_bytes = state
+            .tokens
+            .iter()
+            .filter_map(|token| Some((token.name.clone(), *stored.get(&token.number())?)))
+            .collect();
         if state.shown_scope.is_some() {
             let is_own = |name: &String| state.tokens.iter().any(|token| token.name == *name);
             all.clients.retain(|client| is_own(&client.name.token));

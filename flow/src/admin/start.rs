@@ -210,7 +210,8 @@ pub(crate) async fn hold_sources(
         let head = plan.head(plan.stage_of(task));
         let Logic::Source(source) = &head.logic else { continue };
         if let Some(prefix) = prefix::of(head).filter(|_| streams.input == StreamId::LOG) {
-            hold_all(log, (&[cursor(task)], StreamId::LOG), prefix, prefix::Holder::Start).await?;
+            hold_all(log, (&[cursor(task)], StreamId::LOG), (prefix, None), prefix::Holder::Start)
+                .await?;
             continue;
         }
         let from =

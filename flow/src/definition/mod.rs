@@ -10,6 +10,7 @@ use std::rc::{Rc, Weak};
 use serde::{Deserialize, Serialize};
 use tailrace_client_machines::{Answer, Failure, FencingToken, Query};
 use tailrace_flow_plan::{Method, Mistake, Plan, Surroundings, Update};
+use tailrace_wire::scope::Scope;
 use tailrace_wire::time::TimeReset;
 use tailrace_wire::{Claim, Epoch, Malformed, Offset, Position, StreamId, WriterId};
 
@@ -102,6 +103,7 @@ pub struct Program {
     pub(crate) revision: Revision,
     pub(crate) previous: Option<Revision>,
     pub(crate) tasks: Vec<Streams>,
+    pub(crate) scope: Option<Scope>,
 }
 
 /// Those that a worker's tasks have compiled, by flow and revision.
@@ -126,7 +128,14 @@ impl Programs {
             confinement::check_own(log, flow, stream).await?;
         }
         let definition = Definition::read(log, stream, revision).await?;
-        let program = known().map_or_else(|| definition.compile().map(Rc::new), Ok)?;
+        let program = known().map_or_else(
+            || {
+                definition
+                    .compile()
+                    .map(|own| Rc::new(Program { scope: flow.scope.clone(), ..own }))
+            },
+            Ok,
+        )?;
         if let Some(scope) = &flow.scope {
             let tasks =
                 program.tasks.iter().map(|own| [own.input, own.progress, own.state]).collect();
@@ -291,6 +300,6 @@ impl Definition {
 
     pub fn into_program(self, revision: Revision, plan: Plan) -> Program {
         let Self { version, previous, update, tasks, .. } = self;
-        Program { plan, version, update, revision, previous, tasks }
+        Program { plan, version, update, revision, previous, tasks, scope: None }
     }
 }

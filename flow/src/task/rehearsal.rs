@@ -121,6 +121,7 @@ pub fn rehearse(
     };
     let tasks = (0..plan.tasks()).map(streams).collect();
     let program = Rc::new(Program {
+        scope: None,
         plan,
         version: 1,
         update: None,

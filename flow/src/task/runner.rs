@@ -263,8 +263,11 @@ impl Runner {
                 Feed::of_rows(stream, from, context)
             }
             None => Feed::of_share(stream, from, self.share, context),
-            Some(prefix) => Feed::open(stream, from, context)
-                .selecting(Selection::new(prefix, self.cursors.clone())),
+            Some(prefix) => Feed::open(stream, from, context).selecting(Selection::new(
+                prefix,
+                self.program.scope.clone(),
+                self.cursors.clone(),
+            )),
         });
     }
 

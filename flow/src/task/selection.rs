@@ -7,6 +7,7 @@ use tailrace_client_machines::{Absence, Failure, Merge, Step};
 use tailrace_wire::Offset;
 use tailrace_wire::StreamId;
 use tailrace_wire::record::Header;
+use tailrace_wire::scope::Scope;
 
 use super::stream_clocks::StreamClocks;
 use crate::Context;
@@ -18,6 +19,8 @@ const RETRY_NS: u64 = 1_000_000_000;
 
 pub(super) struct Selection {
     prefix: String,
+    /// The flow's. A prefix may also stand for a name that does not start with it.
+    scope: Option<Scope>,
     /// Its own, and then those of its stage's other tasks.
     cursors: Vec<String>,
     held: Held,
@@ -32,9 +35,19 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub fn new(prefix: &str, cursors: Vec<String>) -> Self {
+    pub fn new(prefix: &str, scope: Option<Scope>, cursors: Vec<String>) -> Self {
         let (held, clocks, listing, failure, taken, passed) = Default::default();
-        Self { prefix: prefix.into(), cursors, held, clocks, listing, failure, taken, passed }
+        Self {
+            prefix: prefix.into(),
+            scope,
+            cursors,
+            held,
+            clocks,
+            listing,
+            failure,
+            taken,
+            passed,
+        }
     }
 
     /// Passes over all that is not the task's. None of its own can have been trimmed, since it holds those.
@@ -64,10 +77,11 @@ impl Selection {
         self.listing.get_mut().get_or_insert_with(|| {
             let (prefix, cursors, after) =
                 (self.prefix.clone(), self.cursors.clone(), self.held.known);
+            let scope = self.scope.clone();
             let pause_ns = if self.failure.is_some() { RETRY_NS } else { 0 };
             Script::new(async move |log| {
                 log.pause(pause_ns).await;
-                hold_all(log, (&cursors, after), &prefix, Holder::Task).await
+                hold_all(log, (&cursors, after), (&prefix, scope.as_ref()), Holder::Task).await
             })
         });
         match Script::poll_slot(self.listing.get_mut(), context) {

@@ -5,7 +5,10 @@ use std::collections::VecDeque;
 use anyhow::Context;
 use axum::Json;
 use axum::body::Body;
-use encoding_rs::Encoding;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use encoding_rs::{Encoding, UTF_8};
+use mime::Mime;
 use serde::Serialize;
 use tailrace_client::{Client, ErrorKind, Fate, Pending, SharedWriter, Stream};
 use tailrace_text::decode::encoding;
@@ -58,22 +61,38 @@ fn format(query: &mut Query) -> Result<Format> {
     Ok(Format::new(shape, headers.map_err(|why| Problem::invalid(format!("in `header`, {why}")))?)?)
 }
 
+/// Any other Content-Type is taken for lines, since curl calls every body a form.
+fn charset(headers: &HeaderMap) -> Result<Option<&'static Encoding>> {
+    let media = headers.get(CONTENT_TYPE).and_then(|own| own.to_str().ok()?.parse::<Mime>().ok());
+    if media.as_ref().is_some_and(|media| media.type_() == mime::MULTIPART) {
+        return Err(Problem::invalid(
+            "the body is a form with parts. Send the lines themselves, as `curl --data-binary @FILE` does",
+        ));
+    }
+    let named = media.and_then(|media| encoding(media.get_param(mime::CHARSET)?.as_str()).ok());
+    Ok(named.filter(|&named| named != UTF_8))
+}
+
 pub async fn append(
     admitted: Admitted,
     Names(name): Names<String>,
     mut query: Query,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Appended>> {
-    let (format, encoding) = (format(&mut query)?, query.parsed("encoding", encoding)?);
+    let (format, encoding) =
+        (format(&mut query)?, query.parsed("encoding", encoding)?.or(charset(&headers)?));
     let (is_atomic, if_offset) = (query.flag("atomic")?, query.number("if_offset")?);
     query.finish()?;
     let input = Input { upload: Upload::receive(body, &admitted).await?, encoding, format };
     let appended = admitted.caller.run(move |caller| {
         let entry = input.check(is_atomic || if_offset.is_some())?;
-        let stream = find(caller.client()?, &name, if_offset)?;
-        caller.with_writer(|writer| match entry {
-            Some(entry) => append_entry(writer, &stream, &entry, if_offset),
-            None => input.append_lines(writer, &stream),
+        caller.with_writer(|client, writer| {
+            let (stream, writer) = (find(client, &name, if_offset)?, &writer.pinned()?);
+            match entry {
+                Some(entry) => append_entry(writer, &stream, &entry, if_offset),
+                None => input.append_lines(writer, &stream),
+            }
         })
     });
     appended.await.map(Json)
@@ -161,7 +180,13 @@ impl Input {
                     0 => reword!(error, "{cause}. No line was acknowledged"),
                     _ => reword!(error, "{cause}. The lines through {last_line} were acknowledged"),
                 };
-                Problem::from(error).with("appended", appended).with("through_line", last_line)
+                let problem =
+                    Problem::from(error).with("appended", appended).with("through_line", last_line);
+                let rest = problem.body["fate"].clone();
+                // To send it all again would repeat those.
+                let fate =
+                    if appended > 0 { format!("{:?}", Fate::Unknown).into() } else { rest.clone() };
+                problem.with("fate", fate).with("fate_of_rest", rest)
             },
         )
     }

@@ -39,7 +39,16 @@ pub async fn show(Admitted { caller, .. }: Admitted, query: Query) -> Result<Jso
         caller.with_survey(|admin| {
             let mut shown = json!(Status::of(admin.survey()));
             shown["prefixes"] = json!(admin.survey().map.state.shown_scope);
-            shown["counters"] = admin.measure().into_iter().map(counters).collect();
+            let (state, measured) = (&admin.survey().map.state, admin.measure::<NodeMetrics>());
+            let quotas = state.tokens.iter().filter(|token| token.rate_bytes_per_s.or(token.storage_bytes).is_some()).map(|token| {
+                json!({
+                    "token": token.name, "rate_bytes_per_second": token.rate_bytes_per_s, "storage_bytes": token.storage_bytes,
+                    "used_bytes": measured.iter().find_map(|(.., metrics)| metrics.stored_bytes.get(&token.name)),
+                    "full": state.full_tokens.contains(&token.number()),
+                })
+            });
+            shown["quotas"] = quotas.collect();
+            shown["counters"] = measured.into_iter().map(counters).collect();
             shown
         })
     });

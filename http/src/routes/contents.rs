@@ -2,7 +2,6 @@
 
 use axum::Json;
 use serde_json::{Value, json};
-use tailrace_client::admin::SERVICES;
 use tailrace_client::{Client, Error, Read, Stream, StreamInfo};
 use tailrace_text::tables::{Listed, survey};
 
@@ -48,7 +47,7 @@ fn age_seconds(client: &Client, stream: Option<&Stream>, offset: u64) -> Option<
 
 fn list_consumers(client: &Client) -> std::result::Result<Value, Error> {
     let mut all = Vec::new();
-    for cursor in client.cursors()?.iter().filter(|cursor| !SERVICES.own_cursor(cursor.name())) {
+    for cursor in client.cursors()?.iter().filter(|cursor| !cursor.is_managed()) {
         let shown = json!({"kind": "cursor", "name": cursor.name(), "stream": cursor.stream().map(Stream::name)});
         all.push((cursor.lag(), Some((cursor.stream().cloned(), cursor.offset())), shown));
     }

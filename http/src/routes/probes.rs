@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
+use crate::Settings;
 use crate::callers::Callers;
 use crate::gate::{admit, bearer};
 
@@ -41,20 +42,25 @@ pub async fn metrics(State(callers): State<Arc<Callers>>, parts: Parts) -> Respo
         Ok(pass) => pass,
         Err(denial) => return text(StatusCode::UNAUTHORIZED, format!("{denial}\n")),
     };
-    let turn = SCRAPES.acquire().await;
-    let page = spawn_blocking(move || {
-        let (settings, _turn) = (&callers.settings, turn);
-        let (metrics, node_status) =
-            (settings.dataplane.metrics(pass), settings.dataplane.status_for(pass));
-        let is_scoped = node_status.map.state.shown_scope.is_some();
-        settings.exporter.export(
-            &node_status,
-            &metrics,
-            is_scoped.then(|| callers.of(pass, &bearer(&parts.headers)).builder.clone()),
-        )
-    });
-    match page.await {
-        Ok(page) => text(StatusCode::OK, page),
-        Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "the node is stopping\n".into()),
-    }
+    let is_scoped =
+        callers.settings.dataplane.token_of(pass).is_some_and(|token| token.scope.is_some());
+    let scoped = is_scoped.then(|| callers.of(pass, &bearer(&parts.headers)));
+    let export = move |builder| {
+        let Settings { dataplane, exporter, .. } = &callers.settings;
+        exporter.export(&dataplane.status_for(pass), &dataplane.metrics(pass), builder)
+    };
+    let page = match scoped {
+        // It asks with its own token, and may have to wait for that one's rate.
+        Some(caller) => {
+            caller.run(move |caller| Ok(export(Some(caller.builder.clone())))).await.ok()
+        }
+        None => {
+            let turn = SCRAPES.acquire().await;
+            spawn_blocking(move || (export(None), turn).0).await.ok()
+        }
+    };
+    page.map_or_else(
+        || text(StatusCode::SERVICE_UNAVAILABLE, "the node is stopping\n".into()),
+        |page| text(StatusCode::OK, page),
+    )
 }

@@ -15,7 +15,9 @@ pub async fn transact(admitted: Admitted, query: Query, body: Body) -> Result<Js
     let upload = Upload::receive(body, &admitted).await?;
     let count = admitted
         .caller
-        .run(move |caller| Ok(steps::commit(caller.client()?, upload.bytes())?))
+        .run(move |caller| {
+            caller.with_writer(|client, _| Ok(steps::commit(client, upload.bytes())?))
+        })
         .await?;
     Ok(Json(json!({"committed": count})))
 }

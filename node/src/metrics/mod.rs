@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tailrace_client::{Builder, Client, Transport};
 use tailrace_dataplane::NodeMetrics;
 use tailrace_kafka_store::Brokers;
@@ -49,6 +49,8 @@ impl Exporter {
         if let Some(builder) = scoped {
             return contents::add(page, &builder.timeout(TIMEOUT).connect()?, state);
         }
+        // It has been revoked just now.
+        ensure!(state.shown_scope.is_none(), "the token is unknown");
         let mut kept = self.client.lock().expect("a panic ends the process");
         let client = kept.take().map_or_else(|| self.builder.clone().connect(), Ok)?;
         contents::add(page, &client, state).map(|()| *kept = Some(client))
@@ -65,7 +67,7 @@ impl tailrace_http::Exporter for Exporter {
         let mut page = Page::default();
         node::add(&mut page, node_status, &metrics.log);
         node::add_tables(&mut page, &metrics.tables);
-        node::add_tokens(&mut page, &node_status.map.state, &metrics.tokens);
+        node::add_tokens(&mut page, &node_status.map.state, metrics);
         node::add_process(&mut page, &self.dir, (self.dropped_lines)());
         let slots = Brokers::of(&node_status.map.state).slot_count(node_status.node) as u64;
         page.gauge(

@@ -1,16 +1,15 @@
 //! The metrics that every node has.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeValLike;
+use tailrace_dataplane::NodeMetrics;
 use tailrace_dataplane_machines::metrics::{DiskMetrics, Metrics, SequencerMetrics};
 use tailrace_tables::TableMetrics;
 use tailrace_wire::memory::MemoryReport;
-use tailrace_wire::meter::Usage;
 use tailrace_wire::{ClusterState, NodeStatus};
 
 use crate::page::Page;
@@ -240,10 +239,12 @@ pub fn add_tables(page: &mut Page, table_metrics: &TableMetrics) {
     }
 }
 
-pub fn add_tokens(page: &mut Page, state: &ClusterState, usages: &BTreeMap<String, Usage>) {
+pub fn add_tokens(page: &mut Page, state: &ClusterState, metrics: &NodeMetrics) {
     for token in state.tokens.iter() {
-        let (labels, usage) =
-            (&[("token", &token.name as _)], usages.get(&token.name).copied().unwrap_or_default());
+        let (labels, usage) = (
+            &[("token", &token.name as _)],
+            metrics.tokens.get(&token.name).copied().unwrap_or_default(),
+        );
         page.counter(
             "token_sent_bytes_total",
             "What the token's clients have sent to this node",
@@ -256,7 +257,11 @@ pub fn add_tokens(page: &mut Page, state: &ClusterState, usages: &BTreeMap<Strin
             labels,
             usage.slowed_ns as f64 / 1e9,
         );
-        if token.storage_bytes.is_some() {
+        if let Some(&bytes) = metrics.stored_bytes.get(&token.name) {
+            page.gauge("token_storage_used_bytes", "What counts toward its storage", labels, bytes);
+        }
+        if let Some(bytes) = token.storage_bytes {
+            page.gauge("token_storage_limit_bytes", "Its storage quota", labels, bytes);
             page.gauge(
                 "token_storage_full",
                 "Whether it has used up its storage",

@@ -97,6 +97,9 @@ fn choose(client: &Client, arguments: &Arguments) -> Result<(Option<Stream>, Rea
     let Some(name) = &arguments.stream else { return Ok((None, Read::log())) };
     let stream = match (client.stream(name), name.strip_suffix('*')) {
         (Ok(stream), _) => stream,
+        (Err(error), Some(prefix)) if error.kind() == ErrorKind::Forbidden => {
+            return Ok((None, Read::prefix(prefix)));
+        }
         (Err(error), _) if error.kind() != ErrorKind::NoSuchStream => return Err(error.into()),
         (Err(_), Some(prefix)) => return Ok((None, Read::prefix(prefix))),
         (Err(_), None) => {

@@ -235,7 +235,7 @@ impl Indexlet {
             }
         });
         self.has_progressed |= has_loaded;
-        if backup.begin_checkpoint(tree.bytes(), context) {
+        if backup.begin_checkpoint((tree.bytes(), &self.table), context) {
             self.uncopied = Some(Vec::new());
         }
         let has_copied = backup.copy(context, |backup, _, context| {

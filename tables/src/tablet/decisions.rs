@@ -8,9 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_client_machines::script::{Log, Script};
 use tailrace_client_machines::{Answer, Failure, Query};
+use tailrace_tables_session::limits::TRANSACTION_BYTES_MAX;
 use tailrace_tables_session::note::{IntentHead, Note};
 use tailrace_tables_session::{DECISIONS_STREAM, EntryId, Tables, tablet_stream};
 use tailrace_wire::catalog::{Amendment, Retention};
+use tailrace_wire::limits::ENTRY_BYTES_MAX;
 use tailrace_wire::record::Record;
 use tailrace_wire::{Level, Monotonic, Offset, Refusal, StreamId};
 use tracing::debug;
@@ -21,6 +23,9 @@ use crate::partition::Context;
 
 /// A client tells of an outcome well before this, unless it has gone.
 const SEEK_AFTER_NS: u64 = 20_000_000;
+/// A client whose token has a rate gets the time that the largest commit takes at that, up to a limit.
+const COMMIT_BYTES_MAX: u64 = (TRANSACTION_BYTES_MAX + ENTRY_BYTES_MAX) as u64;
+const SLOWED_NS_MAX: u64 = 30_000_000_000;
 
 type Task<T> = Option<Script<Result<T, Failure>, ()>>;
 
@@ -159,6 +164,15 @@ impl Tablet {
         );
         let judge = |intent: &Intent| {
             let Stage::Prepared { is_inherited, is_sought } = intent.stage else { return None };
+            let rate = context
+                .shared
+                .cluster
+                .numbered_token(intent.head.token)
+                .and_then(|token| token.rate_bytes_per_s);
+            let patience_ns = patience_ns
+                + rate.map_or(0, |rate| {
+                    (COMMIT_BYTES_MAX * 1_000_000_000 / rate.max(1)).min(SLOWED_NS_MAX)
+                });
             let closing = match context.now.since(intent.since) {
                 _ if Some(intent.head.epoch) <= restored => Closing::Needless,
                 age_ns if age_ns >= patience_ns => Closing::Due,

@@ -119,7 +119,7 @@ impl Tablet {
     #[inline]
     pub(super) fn checkpoint(&mut self, context: &mut Context) -> bool {
         if self.log.begin_checkpoint(
-            self.rows.bytes() + self.dedup.bytes() + self.intents.bytes(),
+            (self.rows.bytes() + self.dedup.bytes() + self.intents.bytes(), &self.table),
             context,
         ) {
             let Shared { services, cluster, .. } = &*context.shared;

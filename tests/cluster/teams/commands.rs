@@ -48,11 +48,11 @@ const ROWS: &[(&str, Outcome)] = &[
     ("read --json --last 100", Own),
     ("read --json --since 1h", Own),
     ("read --cursor all", Refused),
-    ("read them/* --json", Refused),
+    ("read them/* --json", Own),
     ("read us/* --json", Own),
     ("read _group-1-WORD", Refused),
     ("read _tablet-1-0", Refused),
-    ("read _transactions", Refused),
+    ("read _decisions", Refused),
     ("consume NAME --group WORD --exec true", Refused),
     ("consume us/own --group spill --exec false --max-attempts 1 --dead-letter NAME", Refused),
     ("group list", Own),
@@ -240,6 +240,14 @@ fn a_team_works_as_on_a_cluster_of_its_own_also_after_all_nodes_have_restarted()
         ));
         done(&format!("consume us/large --group g{round} --exec false --max-attempts 1"));
         assert_eq!(done(&format!("check-tail us/large.g{round}.dead")), format!("{}\n", round + 1));
+        for line in [
+            format!("stream create us/brief{round}"),
+            format!("consume us/brief{round} --group g --exec true"),
+            format!("group delete g --stream us/brief{round}"),
+            format!("stream delete us/brief{round}"),
+        ] {
+            done(&line);
+        }
         done("flow drain us/own --timeout 60s");
         assert_eq!(done("read us/own-copy"), done("read us/own"));
         assert_eq!(done("table lookup us/own own --eq x").lines().count(), round + 1);
@@ -270,5 +278,25 @@ fn a_team_works_as_on_a_cluster_of_its_own_also_after_all_nodes_have_restarted()
             .and_then(|()| teams.fleet.start_nodes(&ids))
             .unwrap();
         teams.fleet.await_whole().unwrap();
+    }
+}
+
+#[test]
+fn a_flow_that_the_clusters_admin_has_started_for_a_team_can_be_seen_and_stopped_but_not_changed() {
+    let fleet = fleet(1, GUARDED);
+    let token = team_token(&fleet, "us", "--rights admin --prefix us/");
+    fleet.start_flow(&copying("us/f", "stream = 'us/in'", "stream = 'us/out'")).unwrap();
+    let filtered = "name = 'us/f'\n[operators]\nin = { kind = 'source', stream = 'us/in' }\nout = { kind = 'sink', input = 'in', stream = 'us/other' }";
+    assert_fails(
+        &run_with(
+            &fleet,
+            &token,
+            &format!("flow update {} --method restart", file_with(&fleet, filtered)),
+        ),
+        1,
+        "prefixes",
+    );
+    for command in ["status", "drain", "stop", "resume", "delete"] {
+        done_with(&fleet, &token, &format!("flow {command} us/f"));
     }
 }

@@ -11,7 +11,7 @@ use tailrace_nic::{Connection, dial};
 use tailrace_tables_session::message::*;
 use tailrace_tables_session::note::Origin;
 use tailrace_tables_session::page::put_piece;
-use tailrace_tables_session::{RowVersion, TableRequest, Tables};
+use tailrace_tables_session::{DECISIONS_STREAM, RowVersion, TableRequest, Tables};
 use tailrace_wire::catalog::Amendment;
 use tailrace_wire::handshake::{Hello, Secret};
 use tailrace_wire::message::*;
@@ -56,6 +56,7 @@ struct Target {
     writer: WriterId,
     own_writer: WriterId,
     own_stream: StreamId,
+    decisions: StreamId,
     tail: Position,
 }
 
@@ -87,6 +88,9 @@ fn rows(target: &Target) -> Vec<Row> {
             record(stream)
         );
     }
+    let mut long = Vec::new();
+    encode_entry(&mut long, [Draft::new(target.decisions, None, &[0; 200])].into_iter(), false);
+    row!(Sequencers, Denied, Append { writer: own_writer, attempt, first }, long);
     row!(
         Shards,
         Denied,
@@ -364,6 +368,7 @@ fn no_request_reaches_what_is_another_teams() {
     let exclusive = theirs.create_stream("them/secret-held").unwrap();
     let mut held = theirs.exclusive_writer(&exclusive).unwrap();
     let root = fleet.client(tailrace_client::Transport::Tcp).unwrap();
+    ask(&root, Query::FindStream { name: DECISIONS_STREAM.into(), create: true }).unwrap();
     let is_ours = |name: &str| list(&ours).iter().any(|listed| listed.name == name);
     let target = Target {
         state: dial::status(
@@ -383,6 +388,7 @@ fn no_request_reaches_what_is_another_teams() {
         writer: open(&theirs),
         own_writer: open(&ours),
         own_stream: find(&ours, "us/own"),
+        decisions: find(&root, DECISIONS_STREAM),
         tail: Position(root.check_tail(None).unwrap()),
     };
     let (rows, before) = (rows(&target), teams.theirs());

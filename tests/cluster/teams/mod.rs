@@ -89,7 +89,6 @@ impl Teams {
             "table lookup them/secret secret",
             "flow history them/secret",
             "flow list",
-            "token list --json",
         ];
         let lists = ["cursor list --json", "group list --json"]
             .map(|line| json_lines(done_with(&self.fleet, &self.them, line).as_bytes()));

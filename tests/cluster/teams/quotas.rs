@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::SIGKILL;
-use tailrace_client::{Draft, ErrorKind, Fate, Placement};
+use tailrace_client::{Draft, ErrorKind, Fate, Placement, TableSpec};
 use tailrace_harness::await_value;
 
 use super::*;
@@ -98,4 +98,60 @@ fn limits_that_cannot_work_are_refused() {
         let output = fleet.run(&format!("token create t --rights write {flags}")).unwrap();
         assert!(!output.status.success() && said(&output).contains(cause), "{}", said(&output));
     }
+}
+
+#[test]
+fn a_group_works_a_full_stream_off_though_it_has_dead_letters() {
+    let fleet = fleet(1, GUARDED);
+    let token = team_token(&fleet, "small", "--rights admin --prefix us/ --storage 1kB");
+    done_with(
+        &fleet,
+        &token,
+        &format!(
+            "append us/s {} --atomic",
+            file_with(&fleet, &format!("{0}\n{0}\n", "7".repeat(1000)))
+        ),
+    );
+    assert_fails(
+        &run_with(&fleet, &token, &format!("append us/s {}", file_with(&fleet, "x"))),
+        1,
+        "storage",
+    );
+    done_with(&fleet, &token, "consume us/s --group g --exec false --max-attempts 1");
+    assert_eq!(done_with(&fleet, &token, "check-tail us/s.g.dead"), "2\n");
+}
+
+#[test]
+fn a_tables_history_is_given_back_before_it_fills_a_quota_and_deletes_make_room() {
+    let fleet = fleet(3, GUARDED);
+    let client = client_with(
+        &fleet,
+        &team_token(&fleet, "small", "--rights admin --prefix us/ --storage 1MB"),
+        Transport::Tcp,
+    );
+    let (table, value) = (client.create_table(&TableSpec::new("us/t")).unwrap(), [7; 20_000]);
+    for _ in 0..150 {
+        await_value("room to overwrite", || table.put(b"hot", &value).ok()).unwrap();
+    }
+    let mut keys = Vec::new();
+    let is_refused = || {
+        let key = keys.len().to_le_bytes();
+        table.put(&key, &value).map(|_| keys.push(key)).err()
+    };
+    assert_eq!(await_value("a refusal", is_refused).unwrap().kind(), ErrorKind::Limit);
+    keys.iter().for_each(|key| _ = table.delete(key).unwrap());
+    await_value("room", || table.put(b"new", &value).ok()).unwrap();
+}
+
+#[test]
+fn a_transaction_that_takes_seconds_at_its_tokens_rate_commits() {
+    let fleet = fleet(3, GUARDED);
+    let token = team_token(&fleet, "slow", "--rights admin --rate 100kB");
+    done_with(&fleet, &token, "table create t --key k");
+    let steps = format!(
+        "{{\"put\": \"t\", \"row\": {{\"k\": 1}}}}\n{{\"append\": \"s\", \"value\": \"{}\"}}",
+        "7".repeat(250_000)
+    );
+    done_with(&fleet, &token, &format!("transact {}", file_with(&fleet, &steps)));
+    assert_eq!(fleet.done("check-tail s").unwrap(), "1\n");
 }

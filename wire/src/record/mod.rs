@@ -226,9 +226,12 @@ impl<'a> Record<'a> {
     }
 
     /// Appends to `buffer` the record that this stamped stub stands for. Only the key, the value and the extras
-    /// come from the `payload`, so no client can break the log's order with it.
+    /// come from the `payload`, so no client can break the log's order with it. One that is larger than its ticket has not been paid for.
     #[inline]
     pub fn bind(&self, payload: Option<Record>, buffer: &mut Vec<u8>) {
+        let payload = payload.filter(|own| {
+            self.ticket().is_some_and(|ticket| own.bytes.len() <= ticket.bytes as usize)
+        });
         let Header { value_bytes, key_bytes, flags, .. } =
             payload.map_or(Header::new_zeroed(), |payload| payload.header);
         let flags = self.header.flags & (ENDS_ENTRY | EAGER) | flags & OF_CONTENT;

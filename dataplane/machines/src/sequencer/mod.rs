@@ -372,6 +372,9 @@ impl Machine for Sequencer {
             own.pending = ledger.pending().map(|arrival| arrival.records).sum();
         }
         own.held_bytes = ledger.held_bytes() as u64;
+        if let Mode::Leader(leader) = &self.mode {
+            own.stored_bytes = leader.stored_bytes().clone();
+        }
     }
 
     #[inline]

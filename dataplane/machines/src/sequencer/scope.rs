@@ -2,16 +2,21 @@
 //!
 //! A stream outside is refused as one that does not exist, and a name outside alike whether it exists or not.
 
+use std::ops::Bound::{Included, Unbounded};
+
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::limits::stream_name;
+use tailrace_wire::limits::{is_system_stream, stream_name};
 use tailrace_wire::message::*;
-use tailrace_wire::record::{EntryRange, Records};
+use tailrace_wire::record::{EntryRange, Record, Records};
 use tailrace_wire::scope::{Access, Belonging, Scope};
 use tailrace_wire::{
     ClusterState, Frame, Malformed, Message, Refusal, Services, StreamId, TokenNumber, WriterId,
 };
 
 use super::ledger::Ledger;
+
+/// A shared stream counts toward nobody's storage.
+const SHARED_RECORD_BYTES_MAX: usize = 128;
 
 /// One that has yet to be opened may become anybody's. One that is forgotten is of no use to anybody.
 #[inline]
@@ -72,7 +77,7 @@ impl<'a> Scoped<'a> {
     fn require(self, id: StreamId, needed: Access) -> Result<(), Refusal> {
         match self.name_of(id).map(|name| self.access(name)) {
             Some(access) if access >= needed => Ok(()),
-            Some(Access::Find | Access::Read) => Err(Refusal::OutOfScope),
+            Some(Access::Find | Access::Read | Access::Fence) => Err(Refusal::OutOfScope),
             _ => Err(Refusal::NoSuchStream),
         }
     }
@@ -80,11 +85,15 @@ impl<'a> Scoped<'a> {
     /// Returns false if the leader may have a later state that allows it.
     #[inline]
     pub fn check_append(self, entries: EntryRange) -> Result<bool, Refusal> {
-        let check = |id| {
+        let check = |record: Record| {
+            let (id, is_short) = (
+                record.header.stream,
+                record.ticket().is_none() && record.bytes().len() <= SHARED_RECORD_BYTES_MAX,
+            );
             self.require(id, Access::Full).map(|()| true).or_else(|refusal| {
                 match self.name_of(id).and_then(|name| self.services.belonging(self.cluster, name))
                 {
-                    Some(Belonging::Shared) => Ok(true),
+                    Some(Belonging::Shared) if is_short => Ok(true),
                     Some(Belonging::Unknown) => Ok(false),
                     _ => Err(refusal),
                 }
@@ -94,10 +103,14 @@ impl<'a> Scoped<'a> {
             None => Ok(true),
             _ if self.cluster.restoring.is_some() => Err(Refusal::Restoring),
             _ if entries.has_restored => Err(Refusal::OutOfScope),
-            _ if entries.lowest_stream == entries.highest_stream => check(entries.lowest_stream),
+            _ if entries.lowest_stream == entries.highest_stream
+                && self.require(entries.lowest_stream, Access::Full).is_ok() =>
+            {
+                Ok(true)
+            }
             _ => Records(entries.bytes)
                 .flatten()
-                .try_fold(true, |all, record| Ok(all & check(record.header.stream)?)),
+                .try_fold(true, |all, record| Ok(all & check(record)?)),
         }
     }
 
@@ -113,7 +126,7 @@ impl<'a> Scoped<'a> {
                 check_writer(writer).and(unless_log(stream, Access::Full))
             }
             _ if self.scope.is_none() => Ok(()),
-            OpenWriter::KIND => unless_log(frame.head::<OpenWriter>()?.stream, Access::Full),
+            OpenWriter::KIND => unless_log(frame.head::<OpenWriter>()?.stream, Access::Fence),
             FindStream::KIND => stream_name(frame.split::<FindStream>()?.1).and_then(|name| {
                 (self.access(name) > Access::None).then_some(()).ok_or(Refusal::OutOfScope)
             }),
@@ -140,6 +153,14 @@ impl<'a> Scoped<'a> {
         }
     }
 
+    fn has_dependants(self, stream: StreamId) -> bool {
+        let names = self.ledger.catalog().names.range::<str, _>((Included("_"), Unbounded));
+        let mut of_system = names.take_while(|(name, _)| is_system_stream(name));
+        of_system.any(|(name, _)| {
+            self.services.belonging(self.cluster, name) == Some(Belonging::Stream(stream))
+        })
+    }
+
     fn check_amendment(self, stream: StreamId, amendment: Amendment) -> Result<(), Refusal> {
         match amendment {
             Amendment::Create(_) | Amendment::Advance(_) | Amendment::ResetTime(_) => {
@@ -150,6 +171,12 @@ impl<'a> Scoped<'a> {
             {
                 self.check_change(stream, Access::Read)?;
                 (self.access(name) == Access::Full).then_some(()).ok_or(Refusal::CursorReserved)
+            }
+            // What goes with it would be nobody's, and count toward no quota.
+            Amendment::Delete
+                if self.require(stream, Access::Full).is_ok() && self.has_dependants(stream) =>
+            {
+                Err(Refusal::StreamHeld)
             }
             _ => self.check_change(stream, Access::Full),
         }

@@ -1,14 +1,16 @@
 //! When a partition copies its memory to its stream, how fast, and when all before the copy is trimmed.
 
 use tailrace_client_machines::{Answer, Query};
-use tailrace_tables_session::Tables;
 use tailrace_tables_session::note::Note;
+use tailrace_tables_session::{Table, Tables};
 use tailrace_wire::catalog::Amendment;
-use tailrace_wire::{CatalogVersion, Offset, RequestId};
+use tailrace_wire::{CatalogVersion, ClusterState, Offset, RequestId};
 use tracing::debug;
 
 use super::PartitionLog;
 use crate::partition::{Context, Shared};
+
+const SLACK_BYTES_MIN: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) enum Checkpoint {
@@ -32,12 +34,33 @@ impl Checkpoint {
     }
 }
 
+/// The dead history that each partition may keep. It counts toward storage quotas, and only a checkpoint gives it back.
+fn slack_bytes(table: &Table, cluster: &ClusterState) -> u64 {
+    let owners = cluster
+        .tokens
+        .iter()
+        .filter(|token| token.scope.as_ref().is_none_or(|scope| scope.covers(&table.spec.name)));
+    let shares = owners.filter_map(|token| match cluster.full_tokens.contains(&token.number()) {
+        true => Some(0),
+        false => Some(token.storage_bytes? / 8 / table.partitions().count() as u64),
+    });
+    shares.fold(u64::MAX, u64::min).max(SLACK_BYTES_MIN)
+}
+
 impl PartitionLog {
     /// Begins a checkpoint, if more than half of the stream is dead.
     #[inline]
-    pub fn begin_checkpoint(&mut self, live_bytes: usize, context: &Context) -> bool {
+    pub fn begin_checkpoint(
+        &mut self,
+        (live_bytes, table): (usize, &Table),
+        context: &Context,
+    ) -> bool {
+        let Shared { cluster, tuning, .. } = &*context.shared;
+        if self.slack.0 != cluster.version {
+            self.slack = (cluster.version, slack_bytes(table, cluster));
+        }
         self.live_bytes = live_bytes as u64;
-        let limit = 2 * self.live_bytes + context.shared.tuning.checkpoint_bytes;
+        let limit = 2 * self.live_bytes + tuning.checkpoint_bytes.min(self.slack.1);
         let is_due =
             self.bytes > limit && self.is_open() && matches!(self.checkpoint, Checkpoint::None);
         if is_due {

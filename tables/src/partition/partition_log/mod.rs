@@ -14,7 +14,9 @@ use std::ops::Range;
 use tailrace_client_machines::{Failure, Query, Terms};
 use tailrace_tables_session::note::Note;
 use tailrace_wire::record::{Draft, HEADER_BYTES};
-use tailrace_wire::{EntryNumber, Epoch, LinkId, Offset, Refusal, StreamId, WriterId};
+use tailrace_wire::{
+    EntryNumber, Epoch, LinkId, Offset, Refusal, StateVersion, StreamId, WriterId,
+};
 use tracing::{debug, trace};
 
 use self::checkpoint::Checkpoint;
@@ -55,6 +57,8 @@ pub(crate) struct PartitionLog {
     bytes: u64,
     /// What a checkpoint has to copy.
     live_bytes: u64,
+    /// What quotas leave for dead history, as of that state.
+    slack: (StateVersion, u64),
     checkpoint: Checkpoint,
     held: Held,
     /// The keys and notes of the entry that is being made, and where they are in that.
@@ -79,6 +83,7 @@ impl PartitionLog {
             is_full: false,
             bytes: 0,
             live_bytes: 0,
+            slack: (StateVersion(0), u64::MAX),
             checkpoint: Checkpoint::None,
             held: Held::default(),
             note: Vec::new(),

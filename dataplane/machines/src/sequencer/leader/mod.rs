@@ -29,6 +29,7 @@ mod streams;
 mod verdict;
 mod writers;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_wire::catalog::Amendment;
@@ -169,6 +170,11 @@ impl Leader {
         }
         self.quotas.handle_round(state, self.orderer.cluster());
         self.quotas.news(self.orderer.cluster()).is_some()
+    }
+
+    /// Of each token that has a limit.
+    pub fn stored_bytes(&self) -> &BTreeMap<TokenNumber, u64> {
+        self.quotas.used_bytes()
     }
 
     /// Counts new entries against their token's storage.

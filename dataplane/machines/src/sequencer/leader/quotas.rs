@@ -7,7 +7,7 @@ use std::ops::Bound::{Included, Unbounded};
 use tailrace_wire::access::Token;
 use tailrace_wire::limits::{MIB, is_system_stream};
 use tailrace_wire::record::{EntryRange, Records};
-use tailrace_wire::scope::Access;
+use tailrace_wire::scope::{Access, Belonging};
 use tailrace_wire::{ClusterState, Refusal, TokenNumber};
 
 use crate::sequencer::scope::Scoped;
@@ -15,7 +15,7 @@ use crate::sequencer::state::State;
 
 /// So many are measured anew in a round.
 const MEASURED_MAX: usize = 8;
-/// The system's streams may go so far past the limit, so that a group can still work its stream off.
+/// The system's streams and dead letters may go so far past the limit, so that a group can still work its stream off.
 const GRACE_BYTES: u64 = 64 * MIB as u64;
 
 #[derive(Default)]
@@ -66,16 +66,24 @@ impl Quotas {
         };
         let used_bytes =
             self.used_bytes.entry(number).or_insert_with(|| measure(state, cluster, token));
-        let is_of_system =
-            |id| state.ledger.catalog().get(id).is_some_and(|own| is_system_stream(&own.name));
-        let has_grace =
-            || Records(entries.bytes).flatten().all(|record| is_of_system(record.header.stream));
+        let names = || {
+            Records(entries.bytes)
+                .flatten()
+                .filter_map(|record| Some(&*state.ledger.catalog().get(record.header.stream)?.name))
+        };
+        let is_of_group =
+            |name| matches!(state.services.belonging(cluster, name), Some(Belonging::Stream(_)));
+        let has_grace = || names().all(is_system_stream) || names().any(is_of_group);
         if *used_bytes >= limit_bytes && (*used_bytes - limit_bytes >= GRACE_BYTES || !has_grace())
         {
             return Err(Refusal::OverQuota);
         }
         *used_bytes += entries.stored_bytes() as u64;
         Ok(())
+    }
+
+    pub fn used_bytes(&self) -> &BTreeMap<TokenNumber, u64> {
+        &self.used_bytes
     }
 
     /// The tokens that are full, unless the state has just those.
