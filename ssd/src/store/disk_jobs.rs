@@ -65,8 +65,9 @@ impl DiskJobs {
         self.0[kind as usize].iter_mut().for_each(|job| job.found_full = true);
     }
 
-    pub fn cancel_if_starved(&mut self, kind: Kind) {
-        self.0[kind as usize].take_if(|job| job.step == Step::Starved);
+    /// Returns whether it was.
+    pub fn cancel_if_starved(&mut self, kind: Kind) -> bool {
+        self.0[kind as usize].take_if(|job| job.step == Step::Starved).is_some()
     }
 
     #[inline]

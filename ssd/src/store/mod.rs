@@ -191,7 +191,7 @@ impl Store {
     /// Whether the disk has no space for what comes next. Half a segment is left at first.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.disk_jobs.is_full()
+        self.disk_jobs.is_full() || self.writer.space().is_short()
     }
 
     /// Whether it waits for `retry`.
@@ -201,6 +201,10 @@ impl Store {
 
     /// Tries again what a full disk has refused.
     pub fn retry(&mut self) {
+        if !self.writer.is_finishing() {
+            let head = self.writer.blocks().head();
+            self.writer.space_mut().allocate_for_waiting(head, &mut self.disk_jobs);
+        }
         self.disk_jobs.retry();
     }
 

@@ -18,6 +18,8 @@ pub(super) struct Space {
     segments: u32,
     /// Of a compaction output, which takes little more than this.
     expected_bytes: Option<u64>,
+    /// The disk has refused a whole segment, and the run lives on what its records need.
+    is_short: bool,
     /// Set once the rest is being given back: how many of those requests are not yet done.
     returning: Option<usize>,
     requests: Vec<Request>,
@@ -31,6 +33,7 @@ impl Space {
             asked: Location(0),
             segments,
             expected_bytes: None,
+            is_short: false,
             returning: None,
             requests: Vec::new(),
         }
@@ -43,6 +46,11 @@ impl Space {
     #[inline]
     pub fn allocated(&self) -> Location {
         self.allocated
+    }
+
+    #[inline]
+    pub fn is_short(&self) -> bool {
+        self.is_short
     }
 
     pub fn segments(&self) -> u32 {
@@ -63,11 +71,24 @@ impl Space {
             Some(_) => (head, head + head / 8),
             None => (head + self.shape.lap_bytes / 2, u64::MAX),
         };
+        self.is_short &= self.allocated.0 < needed && !is_finishing;
         if is_finishing && self.asked.0 > head {
             disk_jobs.cancel_if_starved(Kind::Segment);
         }
         if head > 0 && self.allocated.0 < needed && !disk_jobs.is_running(Kind::Segment) {
             self.allocate(wanted, disk_jobs);
+        }
+    }
+
+    /// Makes do with less than a segment, if the disk has refused one and records are waiting. Those
+    /// may be the ones that let a trim make room.
+    pub fn allocate_for_waiting(&mut self, Location(head): Location, disk_jobs: &mut DiskJobs) {
+        if self.expected_bytes.is_none()
+            && head > self.allocated.0
+            && disk_jobs.cancel_if_starved(Kind::Segment)
+        {
+            self.is_short = true;
+            self.allocate(head, disk_jobs);
         }
     }
 

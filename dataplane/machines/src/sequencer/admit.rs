@@ -18,6 +18,9 @@ use super::state::{Role, State};
 use super::{access, backup, scope};
 
 const HELD_ACKS_MAX: usize = 1 << 20;
+/// A service hears of a full disk some ticks after the leader, and must not use up the room that is left meanwhile.
+/// So its appends then take this many ticks for one window.
+const FULL_DISK_WINDOW_TICKS: usize = 32;
 
 struct HeldAck {
     location: Location,
@@ -45,6 +48,8 @@ pub(crate) fn parse_append(frame: Frame<'_>) -> Result<(Append, EntryRange<'_>),
 pub(super) struct Admission {
     window_bytes: usize,
     lacks_disk_space: bool,
+    /// What has been admitted on a full disk, less what the ticks since have paid off.
+    full_disk_debt_bytes: usize,
     /// Acknowledgements that wait for the journal, oldest first.
     held_acks: VecDeque<HeldAck>,
     /// When the appends arrived that have been acknowledged since the last `measure`.
@@ -56,6 +61,7 @@ impl Admission {
         Self {
             window_bytes,
             lacks_disk_space: false,
+            full_disk_debt_bytes: 0,
             held_acks: VecDeque::new(),
             acknowledged: Vec::new(),
         }
@@ -63,6 +69,15 @@ impl Admission {
 
     pub fn handle_disk_space(&mut self, is_lacking: bool) {
         self.lacks_disk_space = is_lacking;
+    }
+
+    fn full_disk_tick_bytes(&self) -> usize {
+        self.window_bytes / FULL_DISK_WINDOW_TICKS
+    }
+
+    pub fn handle_tick(&mut self) {
+        self.full_disk_debt_bytes =
+            self.full_disk_debt_bytes.saturating_sub(self.full_disk_tick_bytes());
     }
 
     /// A sealed sequencer acknowledges nothing more.
@@ -164,6 +179,11 @@ impl Admission {
         };
         let unheld = match (unheld, &mut leader) {
             (Ok(Some(_)), _) if is_full => return Ok(Handled::Later),
+            (Ok(Some(_)), _)
+                if is_disk_full && self.full_disk_debt_bytes >= self.full_disk_tick_bytes() =>
+            {
+                return Ok(Handled::Later);
+            }
             (Ok(Some(entries)), Some(leader)) => {
                 leader.charge(state, frame.token, entries).map(|()| Some(entries))
             }
@@ -189,6 +209,7 @@ impl Admission {
         let arrivals = state.ledger.arrivals().count();
         if let Some(entries) = unheld {
             trace!(writer = %id, %first, new_entries = entries.entries, "admitting entries");
+            self.full_disk_debt_bytes += if is_disk_full { entries.bytes.len() } else { 0 };
             state.admit(id, entries);
         } else {
             trace!(name: "DuplicateAcknowledged", writer = %id, %first, "acknowledged a duplicate");

@@ -332,6 +332,7 @@ impl Machine for Sequencer {
     fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
         if matches!(directive, Directive::Tick) {
             self.suspicion.handle_tick();
+            self.admission.handle_tick();
         }
         match (directive, &mut self.mode) {
             (Directive::State(cluster), _) => self.handle_state(cluster, now, outbox),

@@ -236,6 +236,32 @@ fn a_trim_gives_space_back_on_a_disk_without_a_free_byte() {
 }
 
 #[test]
+fn with_less_than_a_segment_free_waiting_records_are_stored_and_the_disk_stays_full() {
+    let mut rig = Rig::new();
+    rig.append(20, 2);
+    rig.rounds(1);
+    rig.capacity_bytes = rig.disk.used_bytes() + SEGMENT_BYTES * 7 / 8;
+    while rig.runs.stored() == rig.runs.last().end() {
+        rig.append(20, 2);
+    }
+    rig.begin_round();
+    while let requests = rig.requests()
+        && !requests.is_empty()
+    {
+        for request in requests {
+            rig.execute(request);
+            assert!(rig.runs.is_full());
+        }
+    }
+    rig.assert_whole();
+    Rig::open(rig.disk.clone(), rig.model.clone()).assert_whole();
+
+    rig.capacity_bytes = usize::MAX;
+    rig.rounds(1);
+    assert!(!rig.runs.is_full());
+}
+
+#[test]
 fn a_dead_run_reads_as_empty_when_others_take_the_space_that_it_gave() {
     let mut rig = Rig::new();
     rig.append(2000, usize::MAX);
