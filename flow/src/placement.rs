@@ -154,6 +154,10 @@ fn meet(request: FlowRequest, flows: &mut Flows) {
         FlowRequest::Create(name) => {
             all.push(Flow { id: FlowId(take_number(last_number)), name, ..Flow::default() }.into())
         }
+        FlowRequest::CreateWithin(name, scope) => {
+            let id = FlowId(take_number(last_number));
+            all.push(Flow { id, name, scope: Some(scope), ..Flow::default() }.into())
+        }
         FlowRequest::Start(id, stream, revision, stages) => edit(id, &mut |flow| {
             (flow.definitions, flow.revision, flow.version) = (Some(stream), revision, 1);
             make_tasks(flow, &stages, last_number);
@@ -181,10 +185,6 @@ fn meet(request: FlowRequest, flows: &mut Flows) {
             (flow.drains, flow.drain_token) = (flow.drains.saturating_add(1), token)
         }),
         FlowRequest::Drop(id) => all.retain(|flow| flow.id != id),
-        FlowRequest::Within(id, scope, request) => {
-            edit(id, &mut |flow| flow.scope = Some(scope.clone()));
-            meet(*request, flows);
-        }
     }
 }
 

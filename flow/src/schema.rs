@@ -28,7 +28,7 @@ pub struct Flows {
 pub struct Flow {
     pub id: FlowId,
     pub name: String,
-    /// That of the last scoped token to define it. Its tasks touch nothing outside.
+    /// That of the token that made it. Its tasks touch nothing outside.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
     /// `None` while its client makes its streams.
@@ -92,8 +92,8 @@ pub enum FlowRequest {
     /// With a random token, so that no drain which began earlier passes for this one.
     Drain(FlowId, u64),
     Drop(FlowId),
-    /// The leader makes this of a scoped token's start or update of the flow.
-    Within(FlowId, Scope, Box<Self>),
+    /// The leader makes this of a scoped token's `Create`.
+    CreateWithin(String, Scope),
 }
 
 impl Flows {
@@ -210,11 +210,11 @@ impl ServiceRequest for FlowRequest {
             _ => Err(Objection(Refusal::BadDefinition, "the flow has not been started".into())),
         };
         match *self {
-            Self::Create(ref name) if flows.named(name).is_some() => Ok(Verdict::Met),
-            Self::Create(_) if flows.all.len() >= FLOWS_MAX => Err(refusal::TOO_MANY_TASKS.into()),
-            Self::Create(ref name) => {
-                Ok(limits::stream_name(name.as_bytes()).map(|_| Verdict::Open)?)
-            }
+            Self::Create(ref name) | Self::CreateWithin(ref name, _) => match flows.named(name) {
+                Some(_) => Ok(Verdict::Met),
+                None if flows.all.len() >= FLOWS_MAX => Err(refusal::TOO_MANY_TASKS.into()),
+                None => Ok(limits::stream_name(name.as_bytes()).map(|_| Verdict::Open)?),
+            },
             Self::Start(id, _, revision, ref stages) => match flows.get(id)? {
                 flow if flow.definitions.is_none() => flows.has_room(id, stages),
                 flow if flow.revision == revision => Ok(Verdict::Met),
@@ -241,7 +241,6 @@ impl ServiceRequest for FlowRequest {
             }
             Self::Drain(id, token) => unless(started(id)?.drain_token == token),
             Self::Drop(id) => unless(flows.get(id).is_err()),
-            Self::Within(.., ref request) => request.judge(state),
         }
     }
 }

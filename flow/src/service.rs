@@ -1,6 +1,6 @@
 //! What the log knows of flows.
 
-use tailrace_wire::scope::{Access, Belonging, Scope};
+use tailrace_wire::scope::{Belonging, Scope};
 use tailrace_wire::{
     AdminRequest, ClusterState, LogService, NodeId, Opaque, Refusal, Section, Sections,
     ServiceRequest,
@@ -42,11 +42,7 @@ impl LogService for FlowService {
 
     fn belonging<'a>(&self, state: &'a ClusterState, name: &'a str) -> Option<Belonging<'a>> {
         let (flows, id) = (Flows::of(state), Flows::owner(name)?);
-        let named = flows.get(id).ok().map(|flow| {
-            // What is written into a flow without a scope could come out anywhere. A stop only fences.
-            let is_confined = flow.scope.is_some() || flow.definitions.is_none();
-            Belonging::Named(&flow.name, if is_confined { Access::Full } else { Access::Fence })
-        });
+        let named = flows.get(id).ok().map(|flow| Belonging::Job(&flow.name, flow.scope.as_ref()));
         named.or((id.0 > flows.last_number).then_some(Belonging::Unknown))
     }
 
@@ -64,14 +60,17 @@ impl LogService for FlowService {
     ) -> Option<Result<AdminRequest, Refusal>> {
         use FlowRequest::*;
         let request: &FlowRequest = (name == Flows::NAME).then(|| request.parse())??;
-        let is_own = |id| Flows::of(state).get(id).is_ok_and(|flow| scope.covers(&flow.name));
+        let own = |id| Flows::of(state).get(id).ok().filter(|flow| scope.covers(&flow.name));
         let confined = match *request {
-            Create(ref name) if scope.covers(name) => Ok(request.clone()),
-            Start(id, ..) | Update { id, .. } if is_own(id) => {
-                Ok(Within(id, scope.clone(), request.clone().into()))
+            Create(ref name) if scope.covers(name) => Ok(CreateWithin(name.clone(), scope.clone())),
+            Create(_) | CreateWithin(..) | Replace(..) => Err(Refusal::OutOfScope),
+            Start(id, ..) | Update { id, .. } if let Some(flow) = own(id) => {
+                let may_define = scope.includes(flow.scope.as_ref());
+                may_define.then(|| request.clone()).ok_or(Refusal::OutOfScope)
             }
-            Stop(id) | Resume(id) | Drain(id, _) | Drop(id) if is_own(id) => Ok(request.clone()),
-            Create(_) | Replace(..) | Within(..) => Err(Refusal::OutOfScope),
+            Stop(id) | Resume(id) | Drain(id, _) | Drop(id) if own(id).is_some() => {
+                Ok(request.clone())
+            }
             _ => Err(refusal::NO_SUCH_FLOW),
         };
         // Its client has seen too little to judge the cluster's limits.

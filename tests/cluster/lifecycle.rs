@@ -1,12 +1,14 @@
 //! Founding, stopping and starting.
 
 use std::fs;
+use std::net::TcpStream;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use nix::sys::signal::Signal;
 use tailrace_client::{Draft, Read};
-use tailrace_harness::{Cluster, Process, await_value, signal};
+use tailrace_harness::{Cluster, Process, await_value, is_in_own_namespaces, signal};
 
 use crate::support::*;
 
@@ -128,4 +130,34 @@ fn nodes_with_different_configs_found_no_cluster() {
         1,
         "node 1 has durability `memory`, not `disk`",
     );
+}
+
+#[test]
+fn dev_listens_beyond_loopback_only_while_it_is_told_to() {
+    if !is_in_own_namespaces().unwrap() {
+        return;
+    }
+    for line in ["link set lo up", "address add 10.1.2.3/32 dev lo"] {
+        assert!(Command::new("ip").args(words(line)).status().unwrap().success());
+    }
+    let mut cluster = in_memory();
+    let outer = format!("10.1.2.3:{}", cluster.ports.port(0));
+    // A flag that is left out keeps its value.
+    for (flags, is_open) in [
+        (&[][..], false),
+        (&["--listen", "0.0.0.0"], true),
+        (&[], true),
+        (&["--listen", "127.0.0.1"], false),
+    ] {
+        cluster.stop().unwrap();
+        let warnings = |cluster: &Cluster| cluster.log().matches("has every right").count();
+        let before = warnings(&cluster);
+        cluster.resume(flags).unwrap();
+        assert_eq!(TcpStream::connect(&outer).is_ok(), is_open, "{flags:?}");
+        run(&cluster, "append lines", b"one");
+        if is_open {
+            await_value("the warning", || (warnings(&cluster) > before).then_some(())).unwrap();
+            assert_eq!(http_get(&outer, "/health").0, 200);
+        }
+    }
 }

@@ -28,6 +28,9 @@ pub enum Access {
 pub enum Belonging<'a> {
     /// It goes with a stream of this name, or with what a service has under it.
     Named(&'a str, Access),
+    /// It is read by a job of this name, which writes within that scope, or with none anywhere. So only a scope that
+    /// includes the job's may write to it. Another that covers the name may stop the job.
+    Job(&'a str, Option<&'a Scope>),
     /// It goes with this stream in every way.
     Stream(StreamId),
     /// Anyone may append short records to it, and nobody reads it.
@@ -53,5 +56,10 @@ impl Scope {
     #[inline]
     pub fn covers(&self, name: &str) -> bool {
         self.0.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// Whether it covers every name that `other` does. `None` covers all.
+    pub fn includes(&self, other: Option<&Self>) -> bool {
+        other.is_some_and(|other| other.0.iter().all(|prefix| self.covers(prefix)))
     }
 }

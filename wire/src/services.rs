@@ -161,6 +161,13 @@ impl Services {
         }
         match self.belonging(state, name) {
             Some(Belonging::Named(owner, access)) if scope.covers(owner) => access,
+            Some(Belonging::Job(owner, reach)) if scope.covers(owner) => {
+                if scope.includes(reach) {
+                    Access::Full
+                } else {
+                    Access::Fence
+                }
+            }
             Some(Belonging::Stream(id)) if name_of(id).is_some_and(|owner| scope.covers(owner)) => {
                 Access::Full
             }

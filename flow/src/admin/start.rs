@@ -77,13 +77,8 @@ pub async fn missing_sources(log: &Log, plan: &Plan) -> Result<Vec<String>, Trou
 
 /// Tells of what the cluster would not run.
 pub(super) fn check_plan(state: &ClusterState, plan: &Plan) -> Result<(), Trouble> {
-    let of_flow = || Flows::of(state).named(&plan.name)?.scope.as_ref();
-    state
-        .shown_scope
-        .as_ref()
-        .or_else(of_flow)
-        .into_iter()
-        .try_for_each(|scope| check_names(plan, scope))?;
+    let of_flow = Flows::of(state).named(&plan.name).and_then(|flow| flow.scope.as_ref());
+    state.shown_scope.iter().chain(of_flow).try_for_each(|scope| check_names(plan, scope))?;
     let new = plan
         .operators
         .iter()

@@ -280,23 +280,3 @@ fn a_team_works_as_on_a_cluster_of_its_own_also_after_all_nodes_have_restarted()
         teams.fleet.await_whole().unwrap();
     }
 }
-
-#[test]
-fn a_flow_that_the_clusters_admin_has_started_for_a_team_can_be_seen_and_stopped_but_not_changed() {
-    let fleet = fleet(1, GUARDED);
-    let token = team_token(&fleet, "us", "--rights admin --prefix us/");
-    fleet.start_flow(&copying("us/f", "stream = 'us/in'", "stream = 'us/out'")).unwrap();
-    let filtered = "name = 'us/f'\n[operators]\nin = { kind = 'source', stream = 'us/in' }\nout = { kind = 'sink', input = 'in', stream = 'us/other' }";
-    assert_fails(
-        &run_with(
-            &fleet,
-            &token,
-            &format!("flow update {} --method restart", file_with(&fleet, filtered)),
-        ),
-        1,
-        "prefixes",
-    );
-    for command in ["status", "drain", "stop", "resume", "delete"] {
-        done_with(&fleet, &token, &format!("flow {command} us/f"));
-    }
-}

@@ -16,6 +16,7 @@ use tailrace_wire::catalog::Amendment;
 use tailrace_wire::handshake::{Hello, Secret};
 use tailrace_wire::message::*;
 use tailrace_wire::record::{Draft, encode_entry};
+use tailrace_wire::scope::Scope;
 use tailrace_wire::*;
 
 use super::{SECRET, Teams, client_with};
@@ -155,7 +156,7 @@ fn rows(target: &Target) -> Vec<Row> {
         FlowRequest::Create("them/new".into()).wrap(),
         FlowRequest::Stop(flow).wrap(),
         FlowRequest::Drop(flow).wrap(),
-        FlowRequest::Within(flow, Default::default(), FlowRequest::Drop(flow).into()).wrap(),
+        FlowRequest::CreateWithin("us/wide".into(), Scope(["them/".into()].into())).wrap(),
         AdminRequest::RevokeToken("secret-admin".into()),
         AdminRequest::SetFullTokens(state.tokens.iter().map(|token| token.number()).collect()),
         AdminRequest::Drain(NodeId(1)),

@@ -2,6 +2,7 @@
 //! Kafka's requests are in `kafka/teams.rs`, and HTTP's in `tests/web/`.
 
 mod commands;
+mod flows;
 mod frames;
 mod quotas;
 

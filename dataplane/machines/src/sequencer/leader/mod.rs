@@ -168,6 +168,10 @@ impl Leader {
                 now,
             );
         }
+        // A stream's size has only what is ordered.
+        if !self.quotas.used_bytes().is_empty() {
+            self.orderer.order_all(state, &self.payload_buffers, now);
+        }
         self.quotas.handle_round(state, self.orderer.cluster());
         self.quotas.news(self.orderer.cluster()).is_some()
     }
