@@ -9,7 +9,7 @@ use tailrace_wire::message::{
 };
 use tailrace_wire::record::Records;
 use tailrace_wire::{
-    Frame, Layout, LinkId, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId,
+    Frame, Gap, Layout, LinkId, Malformed, Message, Offset, Outbox, Position, Refusal, RequestId,
     ShardId, Share, StreamId, ViewNumber,
 };
 use tracing::debug;
@@ -56,6 +56,35 @@ impl Lane {
     fn move_on(&mut self) {
         (self.moves, self.subscribed) = (self.moves + 1, None);
     }
+
+    fn pass_gap(&mut self, from: Position, until: Offset) -> Result<(), Malformed> {
+        if self.gaps.len() == GAPS_MAX {
+            return Err(Malformed("more gaps than a log can have"));
+        }
+        // A shard that skips to a trim point may pass a gap twice.
+        self.gaps.extend((until > self.next).then_some(Offset(from.0)..until));
+        self.next = self.next.max(until);
+        Ok(())
+    }
+}
+
+/// The records before the first that lies in a gap, and that gap. A replica sends such records until it hears of the gap,
+/// which may be later than its reader does.
+#[inline]
+fn split_at_gap<'a>(bytes: &'a [u8], gaps: &[Gap]) -> Result<(&'a [u8], Option<Gap>), Malformed> {
+    if gaps.is_empty() {
+        return Ok((bytes, None));
+    }
+    let mut valid_bytes = 0;
+    for record in Records(bytes) {
+        let record = record?;
+        let covers = |gap: &&Gap| (gap.from..gap.until).contains(&record.header.position);
+        if let Some(&gap) = gaps.iter().find(covers) {
+            return Ok((&bytes[..valid_bytes], Some(gap)));
+        }
+        valid_bytes += record.bytes().len();
+    }
+    Ok((bytes, None))
 }
 
 fn is_timeout(failure: &Failure) -> bool {
@@ -196,21 +225,21 @@ impl Reader {
         match frame.kind {
             RecordsHead::KIND => {
                 let (RecordsHead { .. }, bytes) = frame.split()?;
-                lane.next = Records(bytes).try_fold(lane.next, |next, record| {
+                let (valid, gap) = split_at_gap(bytes, &routes.cluster.gaps)?;
+                lane.next = Records(valid).try_fold(lane.next, |next, record| {
                     let offset = record?.header.offset_in(self.range.stream);
                     let offset = offset.filter(|&offset| offset >= next);
                     offset.map(Offset::next).ok_or(Malformed("a record that was not asked for"))
                 })?;
-                lane.records.extend_from_slice(bytes);
+                lane.records.extend_from_slice(valid);
+                lane.owed_bytes += bytes.len() - valid.len();
+                if let Some(gap) = gap.filter(|gap| self.range.stream <= gap.streams) {
+                    lane.pass_gap(gap.from, Offset(gap.until.0))?;
+                }
             }
             Lost::KIND => {
                 let Lost { from, until, .. } = frame.head()?;
-                if lane.gaps.len() == GAPS_MAX {
-                    return Err(Malformed("more gaps than a log can have"));
-                }
-                // A shard that skips to a trim point may pass a gap twice.
-                lane.gaps.extend((until > lane.next).then_some(Offset(from.0)..until));
-                lane.next = lane.next.max(until);
+                lane.pass_gap(from, until)?;
             }
             Passed::KIND if self.range.stream != StreamId::LOG => {
                 lane.passed = lane.passed.max(frame.head::<Passed>()?.until)

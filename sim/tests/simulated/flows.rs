@@ -15,7 +15,7 @@ use crate::scene::{FOLLOWER, LEADER, SPARE};
 #[test]
 fn the_quick_set_passes() {
     // In 147 a gap lies behind the last records of a stream that several tasks share. In 1793 those tasks become one.
-    for seed in (0..8).chain([147, 1793]) {
+    for seed in (0..8).chain([147, 625, 1793, 1987]) {
         assert_eq!(
             run_flows(seed, false).result,
             Ok(()),

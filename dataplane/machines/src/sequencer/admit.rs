@@ -21,6 +21,9 @@ const HELD_ACKS_MAX: usize = 1 << 20;
 /// A service hears of a full disk some ticks after the leader, and must not use up the room that is left meanwhile.
 /// So its appends then take this many ticks for one window.
 const FULL_DISK_WINDOW_TICKS: usize = 32;
+/// A follower may be full of entries that the leader has refused. Their writers cannot send them again while their links
+/// to the follower are backed up, so after this many ticks it closes those links.
+const CLOGGED_TICKS: u32 = 20;
 
 struct HeldAck {
     location: Location,
@@ -50,6 +53,8 @@ pub(super) struct Admission {
     lacks_disk_space: bool,
     /// What has been admitted on a full disk, less what the ticks since have paid off.
     full_disk_debt_bytes: usize,
+    /// Those at which a follower has been full with nothing to free, since it last had room.
+    clogged_ticks: u32,
     /// Acknowledgements that wait for the journal, oldest first.
     held_acks: VecDeque<HeldAck>,
     /// When the appends arrived that have been acknowledged since the last `measure`.
@@ -62,6 +67,7 @@ impl Admission {
             window_bytes,
             lacks_disk_space: false,
             full_disk_debt_bytes: 0,
+            clogged_ticks: 0,
             held_acks: VecDeque::new(),
             acknowledged: Vec::new(),
         }
@@ -75,9 +81,31 @@ impl Admission {
         self.window_bytes / FULL_DISK_WINDOW_TICKS
     }
 
-    pub fn handle_tick(&mut self) {
+    /// A follower has more room, since it frees later. What it fetches from the leader needs
+    /// none, so dead writers' leftovers cannot keep it from following.
+    fn follower_room_bytes(&self) -> usize {
+        self.window_bytes + self.window_bytes / 2
+    }
+
+    pub fn handle_tick(&mut self, ledger: &Ledger) {
         self.full_disk_debt_bytes =
             self.full_disk_debt_bytes.saturating_sub(self.full_disk_tick_bytes());
+        self.clogged_ticks = match ledger.held_bytes() >= self.follower_room_bytes() {
+            true => {
+                self.clogged_ticks % CLOGGED_TICKS
+                    + u32::from(ledger.freed().batch == ledger.head().batch)
+            }
+            false => 0,
+        };
+    }
+
+    fn wait_for_room(&self, link: LinkId, is_follower: bool, outbox: &mut dyn Outbox) -> Handled {
+        if is_follower && self.clogged_ticks == CLOGGED_TICKS {
+            debug!(?link, "closing a link that waits for room which cannot come");
+            outbox.close(link);
+            return Handled::Done;
+        }
+        Handled::Later
     }
 
     /// A sealed sequencer acknowledges nothing more.
@@ -115,12 +143,10 @@ impl Admission {
         outbox: &mut dyn Outbox,
     ) -> Result<Handled, Malformed> {
         assert_eq!(frame.view, state.view, "only the running view admits entries");
-        // A follower has more room, since it frees later. What it fetches from the leader needs
-        // none, so dead writers' leftovers cannot keep it from following.
         let window_bytes = self.window_bytes;
         let (room_bytes, is_replica_full) = match &leader {
             Some(leader) => (window_bytes, leader.is_log_full()),
-            None => (window_bytes + window_bytes / 2, false),
+            None => (self.follower_room_bytes(), false),
         };
         let is_disk_full = is_replica_full || self.lacks_disk_space;
         let Append { writer: id, attempt, first, confirmed } = take(&mut frame.body())?;
@@ -145,7 +171,7 @@ impl Admission {
             || self.held_acks.len() >= HELD_ACKS_MAX
         {
             trace!(writer = %id, %first, held_bytes = state.ledger.held_bytes(), "an append waits for room");
-            return Ok(Handled::Later);
+            return Ok(self.wait_for_room(link, leader.is_none(), outbox));
         }
         let (_, entries) = parse_append(frame)?;
         let may_make_room = || {
@@ -178,7 +204,9 @@ impl Admission {
             unheld => unheld,
         };
         let unheld = match (unheld, &mut leader) {
-            (Ok(Some(_)), _) if is_full => return Ok(Handled::Later),
+            (Ok(Some(_)), leader) if is_full => {
+                return Ok(self.wait_for_room(link, leader.is_none(), outbox));
+            }
             (Ok(Some(_)), _)
                 if is_disk_full && self.full_disk_debt_bytes >= self.full_disk_tick_bytes() =>
             {

@@ -332,7 +332,7 @@ impl Machine for Sequencer {
     fn handle_directive(&mut self, directive: &Directive, now: Now, outbox: &mut dyn Outbox) {
         if matches!(directive, Directive::Tick) {
             self.suspicion.handle_tick();
-            self.admission.handle_tick();
+            self.admission.handle_tick(&self.state.ledger);
         }
         match (directive, &mut self.mode) {
             (Directive::State(cluster), _) => self.handle_state(cluster, now, outbox),
