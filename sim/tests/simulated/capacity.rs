@@ -1,11 +1,14 @@
 //! Disks, memory and rows that have more to take than they can.
 
 use tailrace_client_machines::jobs::Job;
-use tailrace_sim::{Crash, Fault, MS};
+use tailrace_client_machines::{Failure, Terms};
+use tailrace_sim::{Crash, Fault, MS, Shape};
 use tailrace_tables_session::{
     RowVersion, TableAdmin, TableId, TableRequest, TableSpec, Tables, Write, Writing,
 };
 use tailrace_wire::Durability::{Disk, Memory};
+use tailrace_wire::Refusal;
+use tailrace_wire::record::Draft;
 
 use crate::scene::*;
 
@@ -91,4 +94,39 @@ fn a_write_that_meets_a_full_copying_file_system_waits_for_room_and_nothing_is_l
     scene.await_result(entry).unwrap();
     assert_eq!(scene.values(), [&b"before"[..], b"meanwhile"]);
     assert_eq!(NODES.map(|node| scene.boot(node)), boots);
+}
+
+#[test]
+fn a_follower_that_is_full_of_refused_entries_lets_the_next_writer_go_on() {
+    const ENTRIES: usize = 20;
+    let mut shape = Shape::new(Disk, 1);
+    shape.tuning.window_bytes = 256 << 10;
+    let mut scene = Scene::of(shape);
+    scene.inflict(&Fault::FullDisk(SPARE));
+    let is_refused = |scene: &mut Scene| {
+        let entry = scene.submit(&[0; 100_000]);
+        scene.run_for(25 * MS);
+        scene.await_result(entry).is_err()
+    };
+    assert!((0..100).any(|_| is_refused(&mut scene)));
+
+    // The first burst fills the follower, and the second fills its writer's link to it.
+    let [_, last] = [1, 2].map(|byte| {
+        scene.switch_client(None, 1000);
+        let (client, writer, value) = (scene.client, scene.writer, vec![byte; 100_000]);
+        let [first, .., last] = [(); ENTRIES].map(|()| {
+            let drafts = [Draft::new(scene.stream, None, &value)].into_iter();
+            scene.session(client).submit(writer, drafts, Terms::default()).unwrap().unwrap().entry
+        });
+        assert_eq!(scene.await_result(first).unwrap_err().0, Failure::Refused(Refusal::DiskFull));
+        last
+    });
+
+    scene.heal(Fault::FullDisk(SPARE));
+    scene.await_that(|world| !world.control_status(SPARE).unwrap().disk_full);
+    scene.run();
+    let (client, writer) = (scene.client, scene.writer);
+    scene.session(client).resume(writer);
+    scene.await_result(last).unwrap();
+    assert_eq!(scene.values().iter().filter(|value| value[0] == 2).count(), ENTRIES);
 }
