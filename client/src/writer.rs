@@ -32,7 +32,7 @@ pub enum Placement {
     Auto,
 }
 
-/// The least size at which split's throughput passes inline's: see `docs/performance.md`.
+/// From here split's throughput can pass inline's: see `docs/performance.md`.
 const SPLIT_BYTES_MIN: usize = 4096;
 
 pub(crate) const LAZY: Terms = Terms { eager: false, split: false, condition: None, origin: None };
