@@ -177,7 +177,14 @@ fn a_disk_that_rows_have_filled_has_room_again_once_they_are_deleted() {
     );
     let errors = Vec::from_iter(puts.into_iter().filter_map(|put| put.wait().err()));
     assert_eq!(errors[0].kind(), ErrorKind::DiskFull);
-    keys.iter().for_each(|key| _ = table.delete(key).unwrap());
+    // A tablet refuses everything until the puts that it had taken before the disk filled are in the log.
+    for key in &keys {
+        let deleted = await_value("a tablet to go on", || match table.delete(key) {
+            Err(error) if error.kind() == ErrorKind::DiskFull => None,
+            result => Some(result),
+        });
+        deleted.unwrap().unwrap();
+    }
     await_value("room", || table.put(b"new", &value).ok()).unwrap();
     assert_eq!(table.scan().count(), 1);
 }
