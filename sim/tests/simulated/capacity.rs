@@ -103,12 +103,7 @@ fn a_follower_that_is_full_of_refused_entries_lets_the_next_writer_go_on() {
     shape.tuning.window_bytes = 256 << 10;
     let mut scene = Scene::of(shape);
     scene.inflict(&Fault::FullDisk(SPARE));
-    let is_refused = |scene: &mut Scene| {
-        let entry = scene.submit(&[0; 100_000]);
-        scene.run_for(25 * MS);
-        scene.await_result(entry).is_err()
-    };
-    assert!((0..100).any(|_| is_refused(&mut scene)));
+    scene.append_until_disk_full();
 
     // The first burst fills the follower, and the second fills its writer's link to it.
     let [_, last] = [1, 2].map(|byte| {

@@ -1,7 +1,7 @@
 //! Faults that similar systems have shipped, each with the right behaviour. Those that need real
 //! processes are in the `cluster` tests of the binary.
 
-use tailrace_client_machines::{Answer, Failure, Fate, Query};
+use tailrace_client_machines::{Answer, Fate, Query};
 use tailrace_sim::Fault::{
     self, Cut, FailedWrite, Flip, FullDisk, Hold, HungDisk, Pause, SlowDisk, Wipe,
 };
@@ -100,12 +100,7 @@ fn storage_the_disk_fills_then_restart_while_full_then_free_some_space() {
     scene.inflict(&FullDisk(SPARE));
     let mut written = 1;
     let fill = |scene: &mut Scene, written: &mut u64| {
-        let failure = std::iter::repeat_n((), 100).find_map(|()| {
-            let entry = scene.submit(&[0; 100_000]);
-            scene.run_for(25 * MS);
-            scene.await_result(entry).err()
-        });
-        assert_eq!(failure.unwrap().0, Failure::Refused(Refusal::DiskFull));
+        scene.append_until_disk_full();
         let Answer::WriterClosed(last) = scene.ask(Query::CloseWriter(scene.writer)) else {
             panic!()
         };

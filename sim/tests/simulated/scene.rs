@@ -154,6 +154,15 @@ impl Scene {
         self.await_result(entry).unwrap();
     }
 
+    pub fn append_until_disk_full(&mut self) {
+        let failure = (0..100).find_map(|_| {
+            let entry = self.submit(&[0; 100_000]);
+            self.run_for(25 * MS);
+            self.await_result(entry).err()
+        });
+        assert_eq!(failure.unwrap().0, Failure::Refused(Refusal::DiskFull));
+    }
+
     /// What the shards give of a range within `time`, and the gaps that they tell of.
     pub fn read_range(&mut self, range: ReadRange, time: u64) -> Found {
         let (client, mut records, mut gaps) = (self.client, Vec::new(), Vec::new());
